@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
-from symtrace.backends.native.llvm.types import I8, I32, I64, PTR, Type
+from symtrace.backends.native.llvm.types import F32, I8, I32, I64, PTR, Type
 
 if TYPE_CHECKING:
     from symtrace.backends.native.llvm.builder import Builder
@@ -182,6 +182,8 @@ class Value:
         source = self.type
         signed = signed and source.bits > 1
         widens = element.bits > source.bits
+        if source.element == "double" and element.element == "half":
+            return self._rounded_to_odd_float().cast("fptrunc", element)
         if source.is_float and element.is_float:
             return self.cast("fpext" if widens else "fptrunc", element)
         if source.is_float:
@@ -189,6 +191,13 @@ class Value:
         if element.is_float:
             return self.cast("sitofp" if signed else "uitofp", element)
         return self.cast(("sext" if signed else "zext") if widens else "trunc", element)
+
+    def _rounded_to_odd_float(self) -> Value:
+        """A float that rounds to the same half as this double. x86 has no direct conversion."""
+        nearest = self.cast("fptrunc", F32)
+        widened = nearest.cast("fpext", self.type)
+        truncated = nearest.bitcast(nearest.type.as_integer) - (abs(widened) > abs(self)).convert(I32)
+        return (truncated | widened.compare("one", self).convert(I32)).bitcast(nearest.type)
 
     def bitcast(self, type: Type) -> Value:
         """The same bits as `type`, which is taken as given, lanes included."""

@@ -1,0 +1,143 @@
+"""Turns IR text into machine code in this process."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache as memoized
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from symtrace.backends.native.llvm import cache
+from symtrace.backends.native.llvm.host import Host, host
+
+_CODEGEN_LEVEL = 1
+
+# Small, position-independent code reaches its constants without spending a register on their address.
+# On Windows llvmlite can load only what it generates under its own default.
+_RELOCATION, _CODE_MODEL = ("default", "jitdefault") if sys.platform == "win32" else ("pic", "small")
+
+_EXTERNAL_NAME = re.compile(r"^(?:declare [^@\n]*@(?!llvm\.)([\w.]+)|@([\w.]+) = external )", re.MULTILINE)
+
+# Guards the shared target machine. A fork waits for it, so that no child inherits LLVM mid-compilation.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+_providers: dict[str, Callable[[], int]] = {}
+
+
+class CompiledModule:
+    """Loaded machine code. It is unmapped when this object dies, so keep it as long as any address."""
+
+    def __init__(self, code: bytes) -> None:
+        with _lock:
+            # llvmlite's engine needs a module to start from. Taking it out again saves compiling it.
+            with llvm.parse_assembly("") as placeholder:
+                placeholder.triple = host().triple
+                # llvmlite's own memory manager keeps all sections together, as the small code model needs.
+                self._engine = llvm.create_mcjit_compiler(placeholder, _target_machine(host()), use_lmm=True)
+                self._engine.remove_module(placeholder)
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        """Where a function (not an internal one) or variable of this module is."""
+        with _lock:
+            address: int = self._engine.get_global_value_address(name)
+        if not address:
+            raise KeyError(f"the compiled module does not define {name}")
+        return address
+
+    def function(self, name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
+        """A ctypes function of these ctypes types. It releases the GIL, and keeps the code alive."""
+        function: Any = ctypes.CFUNCTYPE(result, *parameters)(self.address(name))
+        function.compiled_module = self
+        return function  # type: ignore[no-any-return]
+
+    def keep_forever(self) -> None:
+        """Never unmap this code, even while the interpreter shuts down."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+
+def compile_module(text: str, *, target: Host | None = None) -> CompiledModule:
+    """Compile and load `text`, or load it from the disk cache. Any thread may call this.
+
+    The module may call CPython's C API, libm and whatever `provide` has named. Invalid IR raises
+    `RuntimeError`, and a symbol that this process lacks `LookupError`. `target` is for testing code
+    for an older CPU than the host's.
+    """
+    target = target or host()
+    for function, variable in _EXTERNAL_NAME.findall(text):
+        _resolve(function or variable)
+    settings = llvmlite.__version__, llvm.llvm_version_info, target, _CODEGEN_LEVEL, _RELOCATION, _CODE_MODEL
+    key = cache.key_of(repr(settings), text)
+    code = cache.load(key)
+    if code is None:
+        code = _generate(text, target, llvm.TargetMachine.emit_object)
+        cache.store(key, code)
+    return CompiledModule(code)
+
+
+def assembly(text: str, *, target: Host | None = None) -> str:
+    """The machine code of `text`, to read."""
+    return str(_generate(text, target or host(), llvm.TargetMachine.emit_assembly))
+
+
+def provide(name: str, address: Callable[[], int]) -> None:
+    """Let modules use the symbol `name`. `address` is called when the first of them is compiled."""
+    _providers[name] = address
+
+
+def _generate(text: str, target: Host, emit: Callable[[Any, Any], Any]) -> Any:
+    # A context never frees its constants and types, so each module gets its own.
+    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        machine = _shared_target_machine(target)
+        module.triple = machine.triple
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        return emit(machine, module)
+
+
+def _resolve(name: str) -> None:
+    """Make sure that the loader will find `name`: it ends the process if it does not."""
+    with _lock:
+        _initialize()
+        if llvm.address_of_symbol(name):
+            return
+        llvm.add_symbol(name, _providers[name]() if name in _providers else _address_in_process(name))
+
+
+def _address_in_process(name: str) -> int:
+    for library in _libraries():
+        if hasattr(library, name):
+            return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+    raise LookupError(f"generated code uses {name}, which is not in CPython, libm or symtrace")
+
+
+@memoized
+def _libraries() -> list[ctypes.CDLL]:
+    return [ctypes.pythonapi, ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)]
+
+
+@memoized
+def _initialize() -> None:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+
+
+def _target_machine(target: Host) -> Any:
+    _initialize()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, _CODEGEN_LEVEL, _RELOCATION, _CODE_MODEL, jit=True
+    )
+
+
+# An engine takes ownership of its target machine, so only code generation can share one.
+_shared_target_machine = memoized(_target_machine)

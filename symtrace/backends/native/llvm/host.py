@@ -1,0 +1,52 @@
+"""What this machine's CPU can do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+
+@dataclass(frozen=True)
+class Host:
+    """A CPU, as LLVM names it. `features` reads like `+avx2,-avx512f`."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f",+{feature}," in f",{self.features},"
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def vector_bytes(self) -> int:
+        """The width of the widest vector register that holds both integers and floats."""
+        return 64 if self.has("avx512f") else 32 if self.has("avx2") else 16
+
+    @property
+    def has_fma(self) -> bool:
+        """Whether `llvm.fma` is one instruction. Otherwise it is a slow call to libm."""
+        return self.is_arm or self.has("fma")
+
+    @property
+    def has_half_conversions(self) -> bool:
+        """Whether `half` may be used at all. Otherwise it needs helpers that the process may lack."""
+        return self.is_arm or self.has("f16c")
+
+
+@cache
+def host() -> Host:
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # Some platforms cannot list them; the CPU's name then implies a safe set.
+        features = ""
+    return Host(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
