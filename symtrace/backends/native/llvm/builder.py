@@ -19,6 +19,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from symtrace.backends.native.llvm.host import Host, host
 from symtrace.backends.native.llvm.types import F16, F32, F64, I1, I8, I16, I32, I64, PTR, VOID, Type
 from symtrace.backends.native.llvm.values import Operand, Value
 
@@ -47,7 +48,8 @@ Results = Sequence[Value] | None
 class Module:
     """Functions and globals that compile together. `str(module)` is the IR."""
 
-    def __init__(self) -> None:
+    def __init__(self, target: Host | None = None) -> None:
+        self.target = target or host()
         self.functions: dict[str, Builder] = {}
         self._declarations: dict[str, str] = {}
         self._globals: dict[str, str] = {}

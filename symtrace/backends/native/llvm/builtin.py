@@ -24,7 +24,7 @@ def make_builtin(module: CompiledModule, name: str, self: object = None) -> Call
     with an exception set.
     """
     encoded_name = name.encode()
-    name_address = ctypes.cast(encoded_name, ctypes.c_void_p).value
+    name_address = ctypes.cast(ctypes.c_char_p(encoded_name), ctypes.c_void_p).value
     definition = _METHOD_DEF.pack(name_address, module.address(name), _METH_FASTCALL, 0)
     # The builtin's `__module__` slot owns what it points into. That must be a tuple, which the cycle
     # collector never empties: the builtin still reads its definition as it is being destroyed.
