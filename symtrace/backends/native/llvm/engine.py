@@ -76,6 +76,7 @@ def compile_module(text: str, *, target: Host | None = None) -> CompiledModule:
     target = target or host()
     for function, variable in _EXTERNAL_NAME.findall(text):
         _resolve(function or variable)
+    text = _with_calls_through_got(text)
     settings = llvmlite.__version__, llvm.llvm_version_info, target, _CODEGEN_LEVEL, _RELOCATION, _CODE_MODEL
     key = cache.key_of(repr(settings), text)
     code = cache.load(key)
@@ -87,7 +88,7 @@ def compile_module(text: str, *, target: Host | None = None) -> CompiledModule:
 
 def assembly(text: str, *, target: Host | None = None) -> str:
     """The machine code of `text`, to read."""
-    return str(_generate(text, target or host(), llvm.TargetMachine.emit_assembly))
+    return str(_generate(_with_calls_through_got(text), target or host(), llvm.TargetMachine.emit_assembly))
 
 
 def provide(name: str, address: Callable[[], int]) -> None:
@@ -103,6 +104,15 @@ def _generate(text: str, target: Host, emit: Callable[[Any, Any], Any]) -> Any:
         module.data_layout = str(machine.target_data)
         module.verify()
         return emit(machine, module)
+
+
+def _with_calls_through_got(text: str) -> str:
+    """Avoid the PLT, for declared functions and for those that LLVM itself calls, such as `fmod`.
+
+    The loader reserves no room for the table entries that x86 PLT stubs need, and aborts without it.
+    """
+    declared = re.sub(r"^declare .*", r"\g<0> nonlazybind", text, flags=re.MULTILINE)
+    return declared + '\n!llvm.module.flags = !{!0}\n!0 = !{i32 7, !"RtLibUseGOT", i32 1}\n'
 
 
 def _resolve(name: str) -> None:
