@@ -1,0 +1,1 @@
+"""Programs as callables. Each backend generates one straight-line Python function."""

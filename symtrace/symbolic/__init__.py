@@ -1,0 +1,1 @@
+"""Symbolic scalars: expressions, the prover and guards. Knows no arrays."""

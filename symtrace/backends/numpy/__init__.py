@@ -1,0 +1,8 @@
+"""The `numpy` backend: the calls that the function made, made again. Its results are NumPy's bit for bit."""
+
+from symtrace.backends.replay import Replay, ReplayWriter
+from symtrace.ir.program import Program
+
+
+def compile_program(program: Program) -> Replay:
+    return ReplayWriter(program).finish()

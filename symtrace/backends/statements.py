@@ -1,0 +1,194 @@
+"""Writes each node as the Python statement that it means."""
+
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symtrace.backends import runtime
+from symtrace.backends.source import Source
+from symtrace.ir.paths import is_plain_name
+from symtrace.ir.program import OBJECT, Buffer, Node, Region, Value
+from symtrace.ir.trees import leaves
+from symtrace.recorder import Line
+from symtrace.symbolic.expressions import Expr, is_expr, symbols_of
+from symtrace.symbolic.guards import Guard
+
+
+class StatementWriter(Source):
+    """A Value lives in the local variable of its own name. Backends override `write_nodes`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.user_lines: dict[int, Line] = {}  # by the number of the generated line
+        self.journal: str | None = None  # the Journal's name, while effects may have to be taken back
+        self.forks = "forks"
+        self.private: Collection[Buffer] = ()  # constants' buffers that nothing writes or keeps
+
+    def write_nodes(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> None:
+        """Write `nodes` in order. What they define may be dropped unless it is `needed_later`."""
+        last_use = {value: node for node in nodes for value in (*node.reads(), *node.defines())}
+        alive: set[Value] = set()
+        for node in nodes:
+            self.write_node(node)
+            alive.update(made for made in node.defines() if type(made) is Value)
+            if node.op.name == "fork":
+                alive.difference_update(node.reads())  # another thread may be using them
+            used = dict.fromkeys(value for value in (*node.reads(), *node.defines()) if value in alive)
+            dead = [v.name for v in used if last_use[v] is node and v not in needed_later and not v.scalar]
+            if dead:
+                self.line(f"del {', '.join(dead)}")
+
+    def write_node(self, node: Node) -> None:
+        """Write one node by its reference. The Values it reads must be in their locals."""
+        first = len(self.lines)
+        with self._errstate(node.errstate):
+            getattr(self, f"_write_{node.op.name}" if node.op.name in _OWN_FORMS else "_write_call")(node)
+        for number in range(first, len(self.lines)):
+            self.user_lines.setdefault(number + 1, node.line)
+
+    @contextlib.contextmanager
+    def _errstate(self, modes: Mapping[str, str] | None) -> Iterator[None]:
+        with self.block(f"with {self.refer(np.errstate)}({self._keywords(modes)}):") if modes else _NOTHING:
+            yield
+
+    def _keywords(self, keywords: Mapping[str, Any]) -> str:
+        if all(map(is_plain_name, keywords)):
+            return ", ".join(f"{name}={self.operand(value)}" for name, value in keywords.items())
+        return f"**{self.operand(dict(keywords))}"
+
+    def _arguments(self, node: Node) -> str:
+        return ", ".join(filter(None, [*map(self.operand, node.args), self._keywords(node.kwargs)]))
+
+    def _write_call(self, node: Node) -> None:
+        op = node.op
+        if self.journal and op.defer is not None:
+            return self.line(f"{self.journal}.deferred.append({self.refer(op.defer)}({self._arguments(node)}))")
+        if self.journal and op.undo is not None:
+            self.line(f"{self.journal}.undos.append({self.refer(op.undo)}({self._arguments(node)}))")
+        if op.template is not None and not node.kwargs and op.template.count("{}") == len(node.args):
+            call = op.template.format(*map(self.operand, node.args))
+        else:
+            call = f"{self.refer(op.reference, op.name.rpartition('.')[2])}({self._arguments(node)})"
+        if node.guard is not None:
+            call = self.assign("result", call)
+            form = f"{self.refer(runtime.form_of)}({call})"
+            with self.block(f"if {form} != {self.refer(node.details['form'], 'form')}:"):
+                self._reject(node.guard, f"{{'result': {form}}}")
+        self._unpack(node, call)
+        if node.guard is not None:
+            self.line(f"del {call}")
+        if node.details.get("verify"):
+            self._verify_results(node)
+
+    def _unpack(self, node: Node, code: str) -> None:
+        def target(tree: Any) -> str:
+            if isinstance(tree, (tuple, list)):
+                return f"[{', '.join(map(target, tree))}]"
+            return self._local(tree) if is_expr(tree) or (type(tree) is Value and tree not in node.writes) else "_"
+
+        if type(node.results) is dict:
+            code = f"{self.refer(leaves)}({code})"
+        names = target(leaves(node.results) if type(node.results) is dict else node.results)
+        self.line(code if names == "_" else f"{names} = {code}")
+        self._bind_sizes(node.sizes)
+
+    def _local(self, variable: Any) -> str:
+        """The local for a Value, or for a symbol that is bound here."""
+        if type(variable) is Value:
+            return str(variable.name)
+        if variable not in self.scalars:
+            self.bind(variable, self.fresh(variable.name))
+        return self.scalars[variable][0]
+
+    def _bind_sizes(self, sizes: Mapping[Expr, tuple[Value, int]]) -> None:
+        for symbol, (value, axis) in sizes.items():
+            self.line(f"{self._local(symbol)} = {value.name}.shape[{axis}]")
+
+    def _verify_results(self, node: Node) -> None:
+        """Kernels trust shapes and dtypes, so a rule outside the core is held to its word."""
+        for value in node.defines():
+            if type(value) is Value and value.dtype != OBJECT:
+                name, shape, dtype = value.name, self.operand(value.shape), self.refer(value.dtype)
+                kind = self.refer(np.generic if value.scalar else np.ndarray)
+                with self.block(f"if not isinstance({name}, {kind}) or {name}.shape != {shape} or {name}.dtype != {dtype}:"):
+                    where = f"{self.refer(node.op.name)}, {self.refer(node.line)}"
+                    self.line(f"raise {self.refer(runtime.wrong_result)}({where}, {name}, {shape}, {dtype})")
+
+    def _reject(self, guard: Guard, values: str) -> None:
+        self.line(f"raise {self.refer(runtime.Rejected)}({self.refer(guard)}, {values})")
+
+    def _write_scalar(self, node: Node) -> None:
+        self.scalar(node.args[0])
+
+    def _write_guard(self, node: Node) -> None:
+        assert node.guard is not None
+        with self.block(f"if not {self.scalar(node.args[0])}:", scoped=True):
+            symbols = sorted(symbols_of(node.args[0]), key=str)
+            self._reject(node.guard, self.operand({symbol.name: symbol for symbol in symbols}))
+
+    def _write_no_error(self, node: Node) -> None:
+        """Only marks how far an error must be caught; `ReplayWriter` writes the `try`."""
+
+    def _write_constant(self, node: Node) -> None:
+        copy = "" if node.results.scalar or node.results.buffers[0] in self.private else ".copy('K')"
+        self.line(f"{node.results.name} = {self.refer(node.args[0], 'constant')}{copy}")
+
+    # Control flow. Results and carries are flat lists.
+
+    def _assign_all(self, variables: Sequence[Any], values: Sequence[Any]) -> None:
+        if variables:
+            sources = ", ".join(map(self.operand, values))
+            self.line(f"{', '.join(map(self._local, variables))} = {sources}")
+
+    def _write_region(self, region: Region) -> None:
+        self._bind_sizes(region.sizes)
+        self.write_nodes(region.nodes, {value for value in region.results if type(value) is Value})
+
+    def _write_cond(self, node: Node) -> None:
+        for result in node.results:
+            self._local(result)
+        for header, region in zip((f"if {self.operand(node.args[0])}:", "else:"), node.regions, strict=True):
+            with self.block(header, scoped=True):
+                self._write_region(region)
+                self._assign_all(node.results, region.results)
+        self._bind_sizes(node.sizes)
+
+    def _write_while_loop(self, node: Node) -> None:
+        test, body = node.regions
+        self._assign_all(node.results, node.args)
+        with self.block("while True:", scoped=True):
+            self._assign_all(test.parameters, node.results)
+            self._write_region(test)
+            with self.block(f"if not {self.operand(test.results[0])}:"):
+                self.line("break")
+            self._write_turn(body, body.parameters, node.results)
+        self._bind_sizes(node.sizes)
+
+    def _write_fori_loop(self, node: Node) -> None:
+        (body,), (start, stop, step, *carried) = node.regions, node.args
+        self._assign_all(node.results, carried)
+        turns = f"range{self.operand((start, stop, step))}"
+        with self.block(f"for {self._local(body.parameters[0])} in {turns}:", scoped=True):
+            self._write_turn(body, body.parameters[1:], node.results)
+        self._bind_sizes(node.sizes)
+
+    def _write_turn(self, body: Region, parameters: Sequence[Any], carried: Sequence[Any]) -> None:
+        self._assign_all(parameters, carried)
+        self._write_region(body)
+        self._assign_all(carried, body.results)
+
+    def _write_fork(self, node: Node) -> None:
+        (body,), name = node.regions, self.fresh("forked")
+        with self.block(f"def {name}():", scoped=True):
+            self._write_region(body)
+            self.line(f"return {self.operand(body.results)}")
+        self.line(f"{node.results.name} = {self.forks}.start({name})")
+
+    def _write_wait(self, node: Node) -> None:
+        self._unpack(node, f"{node.args[0].name}.result()")
+
+
+_OWN_FORMS = {"scalar", "guard", "no_error", "constant", "cond", "while_loop", "fori_loop", "fork", "wait"}
+_NOTHING = contextlib.nullcontext()

@@ -1,0 +1,39 @@
+"""The errors and the one warning that symtrace raises."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+class SymtraceError(Exception):
+    """The base of every error that symtrace itself raises."""
+
+
+class GuardError(SymtraceError):
+    """A graph does not fit its arguments, or an `st.check` is false.
+
+    `failures` holds one `GuardFailure` for each guard that failed.
+    """
+
+    def __init__(self, message: str, failures: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.failures = list(failures)
+
+
+class TraceError(SymtraceError):
+    """The function does something that a graph could not reproduce."""
+
+
+class UndecidableError(TraceError):
+    """Python needs a value that the trace does not have."""
+
+
+class LimitError(TraceError):
+    """A trace is larger than a stated limit."""
+
+
+class FormatError(SymtraceError):
+    """A file is not a graph that this version can read."""
+
+
+class FallbackWarning(UserWarning):
+    """A jitted function ran eagerly. The message says why."""

@@ -1,0 +1,204 @@
+"""The conditions of guards that are not arithmetic: types, identities, structure and memory."""
+
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from symtrace.ir.paths import Path, Refer
+from symtrace.symbolic.operations import same_bits
+
+
+@dataclass(frozen=True)
+class Check:
+    """`template` is Python with a `{}` field for each operand: a Path, a tuple of them, or a constant.
+
+    `shown` are the paths whose values explain a failure. A check made in the middle of the graph
+    has no template.
+    """
+
+    text: str
+    template: str = ""
+    operands: tuple[Any, ...] = ()
+    shown: tuple[Path, ...] = ()
+
+    def code(self, load: Callable[[Path], str], refer: Refer) -> str:
+        def operand(value: Any) -> str:
+            if isinstance(value, _Paths):
+                return f"({''.join(load(path) + ', ' for path in value)})"
+            return load(value) if isinstance(value, Path) else refer(value)
+
+        return self.template.format(*map(operand, self.operands))
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class _Paths(tuple[Path, ...]):
+    """Tells a tuple of paths from a constant tuple."""
+
+
+def name_of(value: Any) -> str:
+    """A short name for a class, function or constant."""
+    name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
+    text = name.rpartition("<locals>.")[2] if isinstance(name, str) else repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def type_is(path: Path, kind: type) -> Check:
+    return Check(f"type({path}) is {name_of(kind)}", "type({}) is {}", (path, kind), (path.call(type),))
+
+
+def array_is(path: Path, kind: type, dtype: np.dtype[Any], rank: int) -> Check:
+    return Check(
+        f"{path}.dtype == {str(dtype)!r} and {path}.ndim == {rank}",
+        "type({0}) is {1} and {0}.dtype == {2} and {0}.ndim == {3}",
+        (path, kind, dtype, rank),
+        (path.call(describe_array, path.label),),
+    )
+
+
+def is_object(path: Path, value: Any, text: str | None = None) -> Check:
+    """`value` is a constant, or the path to another object."""
+    shown = (path, value) if isinstance(value, Path) else (path,)
+    return Check(text or f"{path} is {name_of(value)}", "{} is {}", (path, value), shown)
+
+
+def is_not_object(path: Path, other: Path) -> Check:
+    return Check(f"{path} is not {other}", "{} is not {}", (path, other))
+
+
+def equals(path: Path, value: Any) -> Check:
+    """The same type and value, floats by their bits, and likewise inside containers."""
+    template = "{0} is {1} or {2}({0}, {1})"
+    if type(value) in (int, str) or (type(value) is float and value and value == value):
+        template = "type({0}) is {3} and {0} == {1}"
+    return Check(f"{path} == {name_of(value)}", template, (path, value, same_constant, type(value)), (path,))
+
+
+def sequence_is(path: Path, kind: type, length: int) -> Check:
+    return Check(
+        f"type({path}) is {name_of(kind)} and len({path}) == {length}",
+        "type({0}) is {1} and len({0}) == {2}",
+        (path, kind, length),
+        (path.call(type), path.call(len)),
+    )
+
+
+def keys_are(path: Path, kind: type, keys: list[Any]) -> Check:
+    return Check(
+        f"list({path}) == {name_of(keys)}",
+        "type({0}) is {1} and {3}(list({0}), {2})",
+        (path, kind, keys, same_constant),
+        (path.call(type), path.call(list)),
+    )
+
+
+def numbers_are(path: Path, kind: type) -> Check:
+    return Check(
+        f"type({path}) is list and all(type(item) is {kind.__name__} for item in {path})",
+        "{2}({0}, {1})",
+        (path, kind, holds_only),
+        (path,),
+    )
+
+
+def has_attribute(path: Path, name: str, present: bool) -> Check:
+    text = f"{'' if present else 'not '}hasattr({path}, {name!r})"
+    return Check(text, "{}({}, {}) is {}", (defines, path, name, present))
+
+
+def is_writable(path: Path) -> Check:
+    flag = path.attribute("flags").attribute("writeable")
+    return Check(str(flag), "{}.flags.writeable", (path,), (flag,))
+
+
+def share_no_memory(written: Sequence[Path], others: Sequence[Path]) -> Check:
+    """No written array overlaps another written one, or any of the others."""
+    text = f"no_overlap(written={name_of(list(written))}, read={name_of(list(others))})"
+    return Check(text, "{}({}, {})", (no_overlap, _Paths(written), _Paths(others)))
+
+
+def all_distinct(paths: Sequence[Path]) -> Check:
+    return Check(f"distinct({name_of(list(paths))[1:].removesuffix(']')})", "{}({})", (distinct, _Paths(paths)))
+
+
+# What the checks call at replay.
+
+
+class _Description(str):
+    __repr__ = str.__str__
+
+
+def describe_array(value: Any) -> str:
+    if isinstance(value, np.generic) or not hasattr(value, "dtype") or not hasattr(value, "shape"):
+        return _Description(f"{name_of(value)}, of type {name_of(type(value))}")
+    kind = "array" if type(value) is np.ndarray else name_of(type(value))
+    return _Description(f"{kind} with dtype {value.dtype}, ndim {len(value.shape)} and shape {value.shape}")
+
+
+def same_constant(a: Any, b: Any) -> bool:
+    kind = type(a)
+    if kind is not type(b):
+        return False
+    if kind is float or kind is complex:
+        return same_bits(a, b)
+    if isinstance(a, (tuple, list)):
+        return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(same_constant, a, b)))
+    if isinstance(a, dict):
+        return same_constant(list(a), list(b)) and same_constant(list(a.values()), list(b.values()))
+    if kind is set or kind is frozenset:
+        return same_constant(list(a), list(b))
+    if kind is slice or kind is range:
+        return same_constant((a.start, a.stop, a.step), (b.start, b.stop, b.step))
+    if isinstance(a, np.generic):
+        return bool(a.dtype == b.dtype and (a.tobytes() == b.tobytes() or (a == b and a != 0)))
+    return a is b or bool(a == b and repr(a) == repr(b))
+
+
+def holds_only(items: Any, kind: type) -> bool:
+    if type(items) is not list or set(map(type, items)) != {kind}:
+        return False
+    return kind is float or (min(items) >= -(2**63) and max(items) < 2**63)
+
+
+def defines(owner: Any, name: str) -> bool:
+    """`hasattr`, without running a `__getattr__`."""
+    try:
+        type(owner).__getattribute__(owner, name)
+    except AttributeError:
+        return False
+    return True
+
+
+def distinct(objects: tuple[Any, ...]) -> bool:
+    return len(set(map(id, objects))) == len(objects)
+
+
+def no_overlap(written: tuple[Any, ...], others: tuple[Any, ...]) -> bool:
+    owners = [id(array) for array in written if array.flags.owndata]
+    if len(set(owners)) == len(written):
+        # NumPy points `.base` straight at the owner, unless another library's buffer comes between.
+        for array in others:
+            owner = array if array.base is None else array.base
+            if type(owner) is not np.ndarray or not owner.flags.owndata or id(owner) in owners:
+                break
+        else:
+            return True
+    return not any(min(pair) < len(written) for pair in overlapping_pairs([*written, *others]))
+
+
+def overlapping_pairs(arrays: Sequence[Any]) -> list[tuple[int, int]]:
+    """The places of every two arrays whose address ranges meet."""
+    spans = sorted((*byte_bounds(array), place) for place, array in enumerate(arrays) if array.size)
+    pairs = []
+    for first, (_, end, place) in enumerate(spans):
+        for start, _, other in itertools.islice(spans, first + 1, None):
+            if start >= end:
+                break
+            pairs.append((place, other))
+    return pairs

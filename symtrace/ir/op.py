@@ -1,0 +1,62 @@
+"""The record that describes one operation. `primitives/` holds the table of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+
+class Aliasing(Enum):
+    """Where an operation's results live."""
+
+    FRESH = "in new memory, each in its own"
+    VIEW = "in the first operand's memory"
+    MAYBE = "in the first operand's memory or in new memory, depending on its layout"
+    UNKNOWN = "in new memory or in any operand's, and perhaps read-only"
+
+
+class Raises(Enum):
+    """Whether a node can raise once the guards have passed. Floating-point errors aside."""
+
+    NEVER = "never"
+    BY_SCALARS = "only through its Python scalars: arithmetic on them, or an int too large for a dtype"
+    BY_DATA = "for any reason"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op:
+    """One operation. A node means `reference(*node.args, **node.kwargs)`.
+
+    `infer` takes the same arguments, with stand-ins for arrays and Syms for numbers. It returns
+    Specs in the structure of the result, a `Prediction` to say more, or NotImplemented when only
+    running the operation can tell. An operation writes to its `out=`, and to what `writes` returns.
+    """
+
+    name: str
+    reference: Callable[..., Any]
+    infer: Callable[..., Any] | None = None
+    aliasing: Aliasing = Aliasing.FRESH
+    raises: Raises = Raises.BY_DATA
+    writes: Callable[..., list[Any]] | None = None
+    parameters: tuple[str, ...] = ()  # positional names, where `out` may be among them
+    template: str | None = None  # shorter Python for the call, with a `{}` for each argument
+    ufunc: Any = None  # the ufunc that this applies, for operators too
+    sees_layout: bool = False  # the result's values may depend on an operand's strides
+    effect: bool = False  # changes or reads something outside the graph, so it keeps its place
+    undo: Callable[..., Callable[[], None]] | None = None  # called before; its result takes the effect back
+    defer: Callable[..., Callable[[], None]] | None = None  # called instead; its result has the effect
+    samples: Callable[..., Any] | None = None  # calls that the tests try; see `primitives/samples.py`
+
+    def __repr__(self) -> str:
+        return f"Op({self.name})"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """An output rule's answer, where it knows more about this call than the Op's defaults say."""
+
+    results: Any
+    aliasing: Aliasing | None = None
+    raises: Raises | None = None
+    read_only: bool = False
+    details: dict[str, Any] = field(default_factory=dict)  # copied to the node

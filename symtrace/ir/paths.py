@@ -1,0 +1,80 @@
+"""Access paths: how a replay finds a value that the function read from outside.
+
+Every path is read before the graph runs, so it gives the value as it was at the call. Paths are
+unique: asking twice for one step gives one object.
+"""
+
+import keyword
+from collections.abc import Callable
+from typing import Any
+
+Refer = Callable[[Any], str]  # gives an object a name in generated code
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether the name can stand in generated code as it is."""
+    return name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
+
+
+class Path:
+    """`step` is "argument", "object", "global", "attribute", "item" or "call"; `key` completes it."""
+
+    __slots__ = ("_children", "base", "key", "label", "step")
+
+    def __init__(self, base: "Path | None", step: str, key: Any, label: str) -> None:
+        self.base, self.step, self.key, self.label = base, step, key, label
+        self._children: dict[tuple[Any, ...], Path] = {}
+
+    @classmethod
+    def argument(cls, name: str) -> "Path":
+        return cls(None, "argument", name, name)
+
+    @classmethod
+    def object(cls, value: Any, label: str) -> "Path":
+        """An object that the graph itself holds, such as a class or a module's globals."""
+        return cls(None, "object", value, label)
+
+    def attribute(self, name: str, label: str | None = None) -> "Path":
+        return self._child("attribute", name, label or f"{self.label}.{name}")
+
+    def item(self, key: Any, label: str | None = None) -> "Path":
+        return self._child("item", key, label or f"{self.label}[{key!r}]")
+
+    def builtin(self, name: str) -> "Path":
+        """A builtin, unless this module's globals have come to hide it."""
+        return self._child("global", name, name)
+
+    def call(self, function: Callable[[Any], Any], label: str | None = None) -> "Path":
+        """`function(value)`, for a function of ours that only reads."""
+        return self._child("call", function, label or f"{function.__name__}({self.label})")
+
+    def _child(self, step: str, key: Any, label: str) -> "Path":
+        identity = step, type(key), key
+        if identity not in self._children:
+            self._children[identity] = Path(self, step, key, label)
+        return self._children[identity]
+
+    @property
+    def root(self) -> "Path":
+        path = self
+        while path.base is not None:
+            path = path.base
+        return path
+
+    def code(self, base: str, refer: Refer) -> str:
+        """Python for this step, given the code for `self.base`."""
+        if self.step == "attribute":
+            return f"{base}.{self.key}" if is_plain_name(self.key) else f"getattr({base}, {refer(self.key)})"
+        if self.step == "item":
+            return f"{base}[{refer(self.key)}]"
+        if self.step == "call":
+            return f"{refer(self.key)}({base})"
+        if self.step == "global":
+            name = refer(self.key)
+            return f"({base}[{name}] if {name} in {base} else builtins[{name}])"
+        return refer(self.key)
+
+    def __str__(self) -> str:
+        return self.label
+
+    __repr__ = __str__

@@ -1,0 +1,163 @@
+"""A program is a list of nodes in the order that Python reached them, and the guards it holds under.
+
+Each node is one NumPy call. Writes happen in place: a Value names an array for good, and what it
+holds changes when a node writes to one of its buffers. Python scalars are not nodes but sympy
+expressions in the arguments, over the symbols of the inputs and those that nodes bind.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from symtrace.ir.op import Aliasing, Op, Raises
+from symtrace.ir.paths import Path
+from symtrace.ir.trees import leaves
+from symtrace.recorder import Line
+from symtrace.symbolic.expressions import Expr, is_expr, symbols_of
+from symtrace.symbolic.facts import Facts
+from symtrace.symbolic.guards import Guard
+
+OBJECT = np.dtype(object)
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """A block of memory. Values with no buffer in common never overlap, if either is written."""
+
+    outside: bool = False  # the caller can see it, even if the replay raises
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """An array or a NumPy scalar; with dtype OBJECT, some other Python object made by a node."""
+
+    name: str  # unique in the program, and a Python identifier
+    shape: tuple[int | Expr, ...]
+    dtype: np.dtype[Any]
+    scalar: bool  # a NumPy scalar, which nothing can write or view
+    buffers: tuple[Buffer, ...]  # those it may live in
+    read_only: bool = False
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """`results = op.reference(*args, **kwargs)`.
+
+    The leaves of `args` and `kwargs` are Values, sympy expressions, Paths to outside objects, and
+    constants. `out` is always a keyword, and then the result is that same Value. The leaves of
+    `results` are Values, symbols (Python scalars bound here) and constants.
+    """
+
+    op: Op
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    results: Any
+    line: Line
+    aliasing: Aliasing = Aliasing.FRESH
+    raises: Raises = Raises.NEVER
+    writes: tuple[Value, ...] = ()
+    sizes: dict[Expr, tuple[Value, int]] = field(default_factory=dict)  # run-time size: result and axis
+    regions: tuple["Region", ...] = ()
+    guard: Guard | None = None  # the replay gives up here unless it holds
+    errstate: Mapping[str, str] | None = None  # the modes that `np.errstate` blocks set around it
+    details: dict[str, Any] = field(default_factory=dict)  # what the output rule worked out
+
+    def operands(self) -> list[Any]:
+        """Every leaf that the node reads, those that its regions take from outside included."""
+        found = leaves((self.args, self.kwargs))
+        for region in self.regions:
+            found += region.captured
+        return found
+
+    def reads(self) -> list[Value]:
+        return [operand for operand in self.operands() if type(operand) is Value]
+
+    def defines(self) -> list[Any]:
+        """The Values and symbols that come into being here."""
+        made = [r for r in leaves(self.results) if is_expr(r) or (type(r) is Value and r not in self.writes)]
+        return made + list(self.sizes)
+
+    def may_reject(self) -> bool:
+        return self.guard is not None or any(n.may_reject() for r in self.regions for n in r.nodes)
+
+    def is_ordered(self) -> bool:
+        """Whether the caller could tell if it ran before or after another such node."""
+        return (
+            self.op.effect
+            or self.raises is not Raises.NEVER
+            or self.guard is not None
+            or any(buffer.outside for value in self.writes for buffer in value.buffers)
+            or any(node.is_ordered() for region in self.regions for node in region.nodes)
+        )
+
+
+@dataclass(eq=False)
+class Region:
+    """A body that its node runs any number of times. It sees the Values and symbols around it."""
+
+    parameters: list[Any]  # Values and symbols
+    nodes: list[Node]
+    results: list[Any]  # Values, expressions and constants
+    sizes: dict[Expr, tuple[Value, int]] = field(default_factory=dict)  # bound from the parameters
+
+    @cached_property
+    def captured(self) -> list[Any]:
+        """The Values, symbols and Paths that it takes from outside."""
+        own = {*self.parameters, *self.sizes, *(made for node in self.nodes for made in node.defines())}
+        used = [operand for node in self.nodes for operand in node.operands()] + self.results
+        shapes = [v.shape for node in self.nodes for v in node.defines() if type(v) is Value]
+        found = [item for item in used if type(item) is Value or isinstance(item, Path)]
+        found += symbols_in(used + leaves(shapes))
+        return [item for item in dict.fromkeys(found) if item not in own]
+
+
+@dataclass(eq=False)
+class Program:
+    name: str
+    line: Line
+    parameters: list[Path]  # a replay takes one positional argument for each
+    inputs: dict[Value, Path]  # arrays and NumPy scalars, from arguments and captured state
+    symbols: dict[Expr, Path]  # where each symbol that no node binds is read
+    guards: list[Guard]  # all of them, in order; those not on a node are checked first
+    nodes: list[Node]
+    result: Any  # a tree with leaves as in a node's arguments
+    facts: Facts  # what the guards that are checked first establish
+
+    @cached_property
+    def value_at(self) -> dict[Any, Value]:
+        """The inputs, by their paths."""
+        return {path: value for value, path in self.inputs.items()}
+
+    def entry_guards(self) -> list[Guard]:
+        inside = {node.guard for node in walk(self.nodes)}
+        return [guard for guard in self.guards if guard not in inside]
+
+    def written_buffers(self) -> set[Buffer]:
+        return {buffer for node in walk(self.nodes) for value in node.writes for buffer in value.buffers}
+
+    def escaping_values(self) -> list[Value]:
+        """Those that outlive the replay: results, and whatever an effect is handed."""
+        kept = leaves(self.result) + [v for node in walk(self.nodes) if node.op.effect for v in node.reads()]
+        return [value for value in kept if type(value) is Value]
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[Node]:
+    """The nodes, each followed by those of its regions."""
+    for node in nodes:
+        yield node
+        for region in node.regions:
+            yield from walk(region.nodes)
+
+
+def symbols_in(items: Iterable[Any]) -> list[Expr]:
+    return [symbol for item in items if is_expr(item) for symbol in symbols_of(item)]

@@ -1,0 +1,91 @@
+"""How the lower layers reach the trace in progress, and the user's line, without importing upward."""
+
+import contextlib
+import linecache
+import os
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple, NoReturn, Protocol
+
+import numpy as np
+
+from symtrace.errors import TraceError
+
+
+class Line(NamedTuple):
+    """A line of the user's code."""
+
+    filename: str
+    lineno: int
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.filename)}:{self.lineno}"
+
+    def quoted(self) -> str:
+        """The place, followed by its source text where there is any."""
+        return f"{self}   {linecache.getline(self.filename, self.lineno).strip()}".rstrip()
+
+
+OWN_FOLDER = os.path.dirname(__file__) + os.sep
+_NOT_THE_USERS = (OWN_FOLDER, os.path.dirname(np.__file__) + os.sep, contextlib.__file__)
+
+
+def user_line() -> Line:
+    """The innermost line on the stack that belongs neither to symtrace nor to NumPy."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+        frame = frame.f_back
+    return Line(frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno)
+
+
+class Recorder(Protocol):
+    """The trace in progress. `capture/` implements it."""
+
+    env: Any
+    refusal: TraceError | None
+
+    def record(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Add a node and return stand-ins for its results."""
+
+    def record_scalar(self, expr: Any) -> None:
+        """Keep a scalar operation that can raise at its place among the effects."""
+
+    def record_guard(self, guard: Any) -> None:
+        """Check a guard at this point of the graph, instead of before it."""
+
+    def compute_hints(self) -> bool:
+        """Run the nodes so far, to give run-time symbols their hints. False if there is no data."""
+
+    def constant_value(self, array: Any) -> Any:
+        """The contents of a stand-in if they depend on no input, otherwise None."""
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function as the user's code would."""
+
+
+current: ContextVar[Recorder | None] = ContextVar("symtrace_recorder", default=None)
+
+
+def active() -> Recorder:
+    """The trace in progress, for code that holds a stand-in."""
+    recorder = current.get()
+    if recorder is None:
+        raise escaped()
+    return recorder
+
+
+def escaped() -> TraceError:
+    return TraceError(
+        f"a symbolic value was used outside the trace that made it.\n  at {user_line().quoted()}\n"
+        "Return it from the traced function instead of keeping it elsewhere."
+    )
+
+
+def refuse(what: str, remedy: str, kind: type[TraceError] = TraceError, line: Line | None = None) -> NoReturn:
+    """Give up on the trace. The refusal stands even if the user's code catches it."""
+    error = kind(f"{what}.\n  at {(line or user_line()).quoted()}\n{remedy}")
+    recorder = current.get()
+    if recorder is not None and recorder.refusal is None:
+        recorder.refusal = error
+    raise error

@@ -1,0 +1,287 @@
+"""ShapeEnv: the symbols of one trace, their hints, what is known of them, and the guards."""
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterator
+from enum import Enum
+from typing import Any
+
+from symtrace import recorder
+from symtrace.errors import TraceError, UndecidableError
+from symtrace.symbolic import operations as op
+from symtrace.symbolic.arithmetic import compare, truth
+from symtrace.symbolic.expressions import (
+    ZERO,
+    Expr,
+    constant,
+    evaluate,
+    is_constant,
+    symbol,
+    symbols_of,
+    type_of,
+    value_of,
+)
+from symtrace.symbolic.facts import Facts
+from symtrace.symbolic.guards import Guard, GuardKind, Guards, listeners
+from symtrace.symbolic.intervals import Interval
+from symtrace.symbolic.learning import learn
+from symtrace.symbolic.printing import python_text
+from symtrace.symbolic.prover import proves
+from symtrace.symbolic.scalars import Sym, SymComplex, SymFloat, SymInt, wrap
+from symtrace.symbolic.simplifier import simplify
+
+SIZE_RANGE = Interval(0, 2**63 - 1)
+_DIVISIONS = (op.FloorDiv, op.Mod, op.TrueDiv, op.FloatFloorDiv, op.FloatMod)
+
+
+class Role(Enum):
+    SIZE = "a size of an input"
+    SCALAR = "a number among the inputs"
+    RUN_TIME = "bound while the graph runs"
+
+
+class ShapeEnv:
+    """Makes symbols and answers questions about them, by proof if it can and by a guard if not.
+
+    >>> env = ShapeEnv()
+    >>> n = env.symint("n", hint=8, min=0)
+    >>> env.proves(n + 1 > 0), bool(n > 4), [str(guard) for guard in env.guards]
+    (True, True, ['n > 4'])
+    """
+
+    def __init__(self) -> None:
+        self.recorder: recorder.Recorder | None = None  # None outside a trace
+        self.closed = False
+        self.roles: dict[Expr, Role] = {}
+        self.reason = "branch"  # what asks for the guards being recorded now
+        self.input_facts = Facts()  # only what holds before the graph starts
+        self.facts = self.input_facts  # a copy, from the first fact that is learned later than that
+        self.region_depth = 0
+        self._guards: list[Guard] = []
+        self._guarded: set[Expr] = set()
+        self._hints: dict[Expr, Any] = {}
+        self._names: set[str] = set()
+        self._seniority: dict[Expr, int] = {}
+        self.unanswered: TraceError | None = None
+
+    @property
+    def guards(self) -> Guards:
+        return Guards(self._guards)
+
+    def symint(self, name: str, hint: int | None = None, min: int | None = None, max: int | None = None) -> SymInt:
+        """A new integer symbol, between `min` and `max` inclusive where those are given."""
+        hint, low, high = (None if n is None else operator.index(n) for n in (hint, min, max))
+        if low is not None and high is not None and low > high:
+            raise ValueError(f"{name} has an empty range: min={low}, max={high}")
+        if hint is not None and Interval(low, high).meet(Interval(hint, hint)) != (hint, hint):
+            raise ValueError(f"the hint {hint} of {name} is outside its range: min={low}, max={high}")
+        bounds = Interval(low, high)
+        role = Role.SIZE if bounds.at_least(0) else Role.SCALAR
+        result: SymInt = self.new_symbol(self._unused(name), int, role, hint, bounds)
+        return result
+
+    def symfloat(self, name: str, hint: float | None = None) -> SymFloat:
+        """A new float symbol. It may be any float, NaN included."""
+        result: SymFloat = self.new_symbol(self._unused(name), float, Role.SCALAR, hint)
+        return result
+
+    def symcomplex(self, name: str, hint: complex | None = None) -> SymComplex:
+        """A new complex symbol."""
+        result: SymComplex = self.new_symbol(self._unused(name), complex, Role.SCALAR, hint)
+        return result
+
+    def proves(self, condition: Any) -> bool:
+        """True only if `condition` always holds, given the guards so far. Never adds a guard."""
+        if not isinstance(condition, Sym):
+            return bool(condition)
+        if condition.env not in (self, None):
+            raise ValueError("this condition is about the symbols of another ShapeEnv")
+        return self.knows(truth(condition.expr))
+
+    # The rest works on expressions, for the other layers.
+
+    def _unused(self, name: str) -> str:
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"a symbol's name is a non-empty string, not {name!r}")
+        if name in self._names:
+            raise ValueError(f"this ShapeEnv already has a symbol named {name!r}")
+        return name
+
+    def new_symbol(self, name: str, kind: type, role: Role, hint: Any = None, bounds: Interval | None = None) -> Any:
+        while name in self._names:
+            name += "'"
+        self._names.add(name)
+        expr = symbol(name, kind, nonnegative=bounds is not None and bounds.at_least(0))
+        self.roles[expr] = role
+        # Equal symbols take the name of one that is known early, and has a hint if any does.
+        rank = 2 if role is Role.RUN_TIME else int(hint is None)
+        self._seniority[expr] = (rank << 40) + len(self._seniority)
+        if hint is not None:
+            self._hints[expr] = kind(hint)
+        if bounds is not None:
+            self.facts.ranges[expr] = self.input_facts.ranges[expr] = bounds
+        return wrap(expr, self)
+
+    def set_hint(self, expr: Expr, value: Any) -> None:
+        self._hints[expr] = value
+
+    def is_tracing(self) -> bool:
+        return self.recorder is not None and recorder.current.get() is self.recorder
+
+    def is_run_time(self, expr: Expr) -> bool:
+        return any(self.roles[s] is Role.RUN_TIME for s in symbols_of(expr))
+
+    def simplify(self, expr: Expr) -> Expr:
+        if self.closed or (self.recorder is not None and recorder.current.get() is not self.recorder):
+            raise recorder.escaped()
+        return simplify(expr, self.facts)
+
+    def interval(self, expr: Expr) -> Interval:
+        return self.facts.interval(expr)
+
+    def hint(self, expr: Expr) -> Any:
+        """The value under the hints, or None if a symbol has none or the expression raises."""
+        for candidate in (expr, simplify(expr, self.facts)):
+            with contextlib.suppress(KeyError, ArithmeticError, ValueError):
+                return evaluate(candidate, self._hints)
+        return None
+
+    def _computed_hint(self, expr: Expr) -> Any:
+        """The hint, running the graph so far if that is what it takes."""
+        hint = self.hint(expr)
+        if hint is None and self.recorder is not None and self.is_run_time(expr):
+            self.recorder.compute_hints()
+            hint = self.hint(expr)
+        return hint
+
+    def knows(self, condition: Expr) -> bool:
+        condition = self.simplify(condition)
+        return self.hint(condition) is not False and proves(condition, self.facts)
+
+    def decide(self, condition: Expr, reason: str | None = None, assume: bool = False) -> bool:
+        """The truth of `condition`: proved, or else taken from the hints under a guard.
+
+        With `assume`, a condition that has no hint is taken to hold, under a guard too.
+        """
+        condition = self.simplify(condition)
+        if is_constant(condition):
+            return bool(value_of(condition))
+        # A proof is only ever sought for the answer that the hints give.
+        hint = self.hint(condition)
+        for answer in (True, False) if hint is None or self.region_depth else (hint,):
+            if proves(condition if answer else op.negate(condition), self.facts):
+                return answer
+        if assume and self.region_depth:
+            self._guard(condition, reason, inside=True)  # the region may never run
+            return True
+        hint = self._computed_hint(condition)
+        if hint is None and not assume:
+            self._undecidable(f"cannot tell whether {python_text(condition)}", condition)
+        answer = hint is None or bool(hint)
+        self._guard(condition if answer else op.negate(condition), reason)
+        return answer
+
+    def pin(self, expr: Expr, reason: str) -> Any:
+        """The value of `expr`, under a guard that keeps it."""
+        expr = self.simplify(expr)
+        reason = reason if self.reason == "branch" else self.reason
+        if is_constant(expr):
+            return value_of(expr)
+        if type_of(expr) is bool:
+            return self.decide(expr, reason)
+        if type_of(expr) is int and (bounds := self.interval(expr)).low is not None and bounds.low == bounds.high:
+            return bounds.low
+        value = self._computed_hint(expr)
+        if value is None:
+            self._undecidable(f"Python needs the value of {python_text(expr)} ({reason})", expr)
+        pinned = constant(value)
+        ordinary = pinned.is_Integer or pinned.is_Float
+        self.decide(compare("==", expr, pinned) if ordinary else op.SameBits.node(expr, pinned), reason)
+        return value
+
+    def format(self, expr: Expr, show: Callable[[Any], str]) -> str:
+        """The pinned value as text. With no hint, the expression: good for an error message only."""
+        if self._computed_hint(expr) is not None:
+            return show(self.pin(expr, "formatted"))
+        self.unanswered = self.unanswered or UndecidableError(
+            f"a string needs the value of {python_text(expr)}.\n  at {recorder.user_line().quoted()}\n"
+            + self._remedy(expr)
+        )
+        return python_text(expr)
+
+    def assume(self, condition: Expr) -> None:
+        """Take `condition` as a fact of the current region, with no guard."""
+        condition = self.simplify(condition)
+        if not is_constant(condition):
+            self._separate_facts()
+            learn(condition, self.facts, self._seniority)
+
+    def may_raise(self, expr: Expr) -> None:
+        """Raise now if the hints do; otherwise leave it to each replay to find out, in order."""
+        try:
+            if not self.region_depth:
+                evaluate(expr, self._hints)
+        except KeyError:
+            pass
+        except (ArithmeticError, ValueError) as error:
+            # The caller may catch this and go on, and that path holds only while it raises.
+            if isinstance(error, ZeroDivisionError) and isinstance(expr, _DIVISIONS):
+                self.decide(compare("==", expr.args[1], ZERO), "division by zero")
+            else:
+                for operand in expr.args:
+                    self.pin(operand, f"raises {type(error).__name__}")
+            raise
+        if self.recorder is not None:
+            self.recorder.record_scalar(expr)
+
+    @contextlib.contextmanager
+    def region(self) -> Iterator[None]:
+        """Facts learned inside are forgotten afterwards, since the region may not run."""
+        self._separate_facts()
+        outer, self.facts = self.facts, self.facts.copy()
+        self.region_depth += 1
+        try:
+            yield
+        finally:
+            self.region_depth -= 1
+            self.facts = outer
+
+    def _separate_facts(self) -> None:
+        if self.facts is self.input_facts:
+            self.facts = self.input_facts.copy()
+
+    def _guard(self, condition: Expr, reason: str | None, inside: bool = False) -> None:
+        roles = {self.roles[s] for s in symbols_of(condition)}
+        kind: GuardKind = "data" if Role.RUN_TIME in roles else "shape" if roles == {Role.SIZE} else "scalar"
+        guard = Guard(kind, condition, recorder.user_line(), reason or self.reason)
+        if kind == "data" or inside:
+            self.add_guard(guard)
+            recorder.active().record_guard(guard)
+            self._separate_facts()
+        elif condition not in self._guarded:
+            self.add_guard(guard)
+            self._guarded.add(condition)
+            if self.facts is not self.input_facts:
+                learn(simplify(condition, self.input_facts), self.input_facts, self._seniority)
+        learn(condition, self.facts, self._seniority)
+
+    def add_guard(self, guard: Guard) -> None:
+        """Add a guard to the list, unless a listener raises to forbid it."""
+        for listener in listeners():
+            listener(guard)
+        self._guards.append(guard)
+
+    def _undecidable(self, what: str, expr: Expr) -> None:
+        recorder.refuse(what, self._remedy(expr), UndecidableError)
+
+    def _remedy(self, expr: Expr) -> str:
+        unknown = sorted((s for s in symbols_of(expr) if s not in self._hints), key=self._seniority.__getitem__)
+        state = f", or state what holds with st.check({python_text(expr)})" if type_of(expr) is bool else ""
+        if self.recorder is None:
+            return f"Give {', '.join(s.name for s in unknown)} a hint={state}."
+        if not self.is_run_time(expr):
+            hints = ", ".join(f"{s.name!r}: ..." for s in unknown)
+            return f"Give the Spec hints={{{hints}}}{state}."
+        if self.region_depth:
+            return "It differs from turn to turn, or exists only if this branch runs. Use st.cond or np.where."
+        return "It depends on array contents. Trace with real arrays, use st.cond, or state it with st.check."

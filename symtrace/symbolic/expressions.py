@@ -1,0 +1,234 @@
+"""Scalar expressions, held as sympy objects that sympy never gets to rewrite.
+
+Integer `+ - *` and comparisons are sympy's own classes, built without evaluation. Every other
+operation is an `Operation`, whose meaning is a Python function. Operations are interned, so
+comparing or hashing an expression never walks further than the nearest one.
+"""
+
+import itertools
+import math
+import threading
+import weakref
+from collections.abc import Callable, Container, Iterator
+from functools import lru_cache
+from typing import Any, ClassVar, TypeAlias
+
+import sympy
+from sympy.logic.boolalg import Boolean
+
+Expr: TypeAlias = Any
+Number: TypeAlias = bool | int | float | complex
+NUMBER_TYPES = (bool, int, float, complex)
+
+# Reasoning stops at operations nested deeper than this, which bounds its time and its recursion.
+MAX_DEPTH = 24
+
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], "Operation"] = weakref.WeakValueDictionary()
+_interning = threading.Lock()
+_serials = itertools.count()
+
+
+class Operation(sympy.Function):  # type: ignore[misc]
+    """One application of a Python operator or function. `operations.py` defines the subclasses."""
+
+    function: ClassVar[Callable[..., Any]]
+    template: ClassVar[str]  # Python source, with a `{}` for each operand
+    precedence: ClassVar[int]
+    latex: ClassVar[str | None]
+    returns: ClassVar[type | None]  # None: complex if an operand is, otherwise float
+    is_commutative = True
+
+    def __new__(cls, *args: Any, **_: Any) -> Expr:
+        """Constant operands give Python's answer, which is what makes `.subs` work."""
+        operands = tuple(constant(a) if type(a) in NUMBER_TYPES else a for a in args)
+        if all(map(is_constant, operands)):
+            return constant(cls.function(*map(value_of, operands)))
+        return cls.node(*operands)
+
+    @classmethod
+    def node(cls, *operands: Expr) -> Expr:
+        """The unevaluated application."""
+        with _interning:
+            node = _interned.get((cls, *operands))
+            if node is None:
+                node = sympy.Expr.__new__(cls, *operands)
+                node.depth = 1 + max(map(depth_of, operands), default=0)
+                node.symbols = frozenset().union(*map(symbols_of, operands))
+                node.type = cls.returns or (complex if complex in map(type_of, operands) else float)
+                node.serial = next(_serials)
+                _interned[(cls, *operands)] = node
+        return node
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __hash__(self) -> int:
+        return int(self.serial)
+
+    def compare(self, other: Expr) -> int:
+        if isinstance(other, Operation) and min(self.depth, other.depth) > MAX_DEPTH:
+            return int(self.serial > other.serial) - int(self.serial < other.serial)
+        return int(super().compare(other))
+
+    @property
+    def free_symbols(self) -> set[Expr]:
+        return set(self.symbols)
+
+
+class Predicate(Operation, Boolean):  # type: ignore[misc]
+    """An operation whose result is a bool."""
+
+
+class Literal(sympy.AtomicExpr):  # type: ignore[misc]
+    """A constant that sympy's numbers would lose: NaN, an infinity, a float zero or a complex."""
+
+    is_commutative = True
+
+    def __new__(cls, value: float | complex) -> "Literal":
+        literal: Literal = sympy.AtomicExpr.__new__(cls)
+        literal.value = value
+        return literal
+
+    def __getnewargs__(self) -> tuple[float | complex]:
+        return (self.value,)
+
+    def _hashable_content(self) -> tuple[Any, ...]:
+        signs = math.copysign(1, self.value.real), math.copysign(1, self.value.imag)
+        return repr(self.value), signs
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def _sympystr(self, _printer: Any) -> str:
+        return repr(self.value)
+
+    def _latex(self, _printer: Any) -> str:
+        return rf"\mathrm{{{self.value!r}}}"
+
+
+TRUE, FALSE, ZERO, ONE = sympy.true, sympy.false, sympy.S.Zero, sympy.S.One
+_CONSTANTS = (sympy.Integer, sympy.Float, Literal, type(TRUE), type(FALSE))
+_ASSUMPTIONS = {int: "integer", float: "extended_real", complex: "complex"}
+
+
+def symbol(name: str, kind: type, nonnegative: bool = False) -> Expr:
+    """A symbol whose sympy assumptions record its Python type."""
+    return sympy.Symbol(name, **{_ASSUMPTIONS[kind]: True}, **({"nonnegative": True} if nonnegative else {}))
+
+
+def constant(value: Number) -> Expr:
+    if isinstance(value, bool):
+        return TRUE if value else FALSE
+    if isinstance(value, int):
+        return sympy.Integer(value)
+    if isinstance(value, float) and value and math.isfinite(value):
+        return _float(value)
+    return Literal(value)
+
+
+@lru_cache(maxsize=4096)
+def _float(value: float) -> Expr:
+    return sympy.Float(value, precision=53)
+
+
+def is_constant(expr: Expr) -> bool:
+    return isinstance(expr, _CONSTANTS)
+
+
+def value_of(expr: Expr) -> Any:
+    """The Python value of a constant."""
+    if isinstance(expr, sympy.Integer):
+        return expr.p
+    if isinstance(expr, Literal):
+        return expr.value
+    return float(expr) if isinstance(expr, sympy.Float) else expr is TRUE
+
+
+def is_expr(value: object) -> bool:
+    return isinstance(value, sympy.Basic)
+
+
+def type_of(expr: Expr) -> type:
+    """The Python type of the expression's value."""
+    if isinstance(expr, Operation):
+        kind: type = expr.type
+        return kind
+    if expr.is_Symbol:
+        return int if expr.is_integer else float if expr.is_extended_real else complex
+    if is_constant(expr):
+        return type(value_of(expr))
+    return bool if expr.is_Relational else int
+
+
+def depth_of(expr: Expr) -> int:
+    """How deeply operations nest in the expression."""
+    if isinstance(expr, Operation):
+        return int(expr.depth)
+    return max(map(depth_of, expr.args), default=0)
+
+
+def symbols_of(expr: Expr) -> frozenset[Expr]:
+    if isinstance(expr, Operation):
+        symbols: frozenset[Expr] = expr.symbols
+        return symbols
+    if expr.is_Symbol:
+        return frozenset((expr,))
+    return frozenset().union(*map(symbols_of, expr.args))
+
+
+def postorder(root: Expr, done: Container[Expr]) -> Iterator[Expr]:
+    """The parts of `root` that are not `done`, operands first. The caller adds each to `done`."""
+    stack = [(root, False)]
+    while stack:
+        expr, operands_done = stack.pop()
+        if expr in done:
+            continue
+        if operands_done or not expr.args:
+            yield expr
+        else:
+            stack.append((expr, True))
+            stack.extend((operand, False) for operand in reversed(expr.args))
+
+
+_COMPARISONS: dict[str, Callable[[int, int], bool]] = {
+    "==": int.__eq__,
+    "!=": int.__ne__,
+    "<": int.__lt__,
+    "<=": int.__le__,
+    ">": int.__gt__,
+    ">=": int.__ge__,
+}
+_RELATIONS = {"==": sympy.Eq, "!=": sympy.Ne, "<": sympy.Lt, "<=": sympy.Le, ">": sympy.Gt, ">=": sympy.Ge}
+_OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+
+
+def relation(left: Expr, sign: str, right: Expr) -> Expr:
+    """A comparison of two integers. Floats have their own, since NaN breaks these laws."""
+    if left.is_Integer and right.is_Integer:
+        return constant(_COMPARISONS[sign](left.p, right.p))
+    return sympy.Basic.__new__(_RELATIONS[sign], left, right)
+
+
+def opposite(comparison: Expr) -> Expr:
+    return relation(comparison.lhs, _OPPOSITES[comparison.rel_op], comparison.rhs)
+
+
+def evaluate(root: Expr, values: dict[Expr, Any]) -> Any:
+    """Python's value for `root`. `values` maps its symbols, and remembers the parts computed."""
+    for expr in postorder(root, values):
+        operands = [values[operand] for operand in expr.args]
+        if isinstance(expr, Operation):
+            values[expr] = type(expr).function(*operands)
+        elif expr.is_Add:
+            values[expr] = sum(operands)
+        elif expr.is_Mul:
+            values[expr] = math.prod(operands)
+        elif expr.is_Pow:
+            values[expr] = operands[0] ** operands[1]
+        elif expr.is_Relational:
+            values[expr] = _COMPARISONS[expr.rel_op](*operands)
+        elif expr.is_Symbol:
+            raise KeyError(expr)
+        else:
+            values[expr] = value_of(expr)
+    return values[root]

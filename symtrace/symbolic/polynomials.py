@@ -1,0 +1,131 @@
+"""Integer `+ - *` in normal form: a sum of products of atoms, each with an integer coefficient.
+
+An atom is a symbol or an operation. Equal polynomials give equal expressions.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import cmp_to_key, lru_cache
+from typing import TypeAlias
+
+import sympy
+
+from symtrace.symbolic.expressions import ONE, ZERO, Expr
+from symtrace.symbolic.operations import IntMul
+
+Monomial: TypeAlias = tuple[Expr, ...]  # atoms, repeated for powers; () is the constant term
+Polynomial: TypeAlias = Mapping[Monomial, int]
+
+_MAX_TERMS = 64
+_MAX_DEGREE = 12
+_SYMPY_ORDER = cmp_to_key(lambda a, b: a.compare(b))
+
+
+def monomial(atoms: Iterable[Expr]) -> Monomial:
+    return tuple(sorted(atoms, key=hash))
+
+
+@lru_cache(maxsize=8192)
+def polynomial(expr: Expr) -> Polynomial:
+    if expr.is_Integer:
+        return {(): expr.p} if expr.p else {}
+    if expr.is_Add:
+        return {key: scale for term in expr.args for key, scale in polynomial(term).items()}
+    scale, atoms = 1, []
+    for factor in expr.args if expr.is_Mul else (expr,):
+        if factor.is_Integer:
+            scale = factor.p
+        else:
+            atoms += [factor.base] * factor.exp.p if factor.is_Pow else [factor]
+    return {monomial(atoms): scale}
+
+
+def expression(terms: Polynomial) -> Expr:
+    return _expression(frozenset(terms.items()))
+
+
+@lru_cache(maxsize=8192)
+def _expression(terms: frozenset[tuple[Monomial, int]]) -> Expr:
+    parts = sorted((_term(atoms, scale) for atoms, scale in terms if atoms), key=_SYMPY_ORDER)
+    parts[:0] = [sympy.Integer(scale) for atoms, scale in terms if not atoms]
+    return sympy.Add._from_args(parts, True) if parts else ZERO
+
+
+def _term(atoms: Monomial, scale: int) -> Expr:
+    powers = Counter(atoms).items()
+    factors = [atom if power == 1 else sympy.Pow(atom, power, evaluate=False) for atom, power in powers]
+    factors.sort(key=_SYMPY_ORDER)
+    return sympy.Mul._from_args(factors if scale == 1 else [sympy.Integer(scale), *factors], True)
+
+
+def combine(a: Polynomial, b: Polynomial, scale: int = 1) -> dict[Monomial, int]:
+    """a + scale * b."""
+    total = dict(a)
+    for atoms, coefficient in b.items():
+        total[atoms] = total.get(atoms, 0) + scale * coefficient
+        if not total[atoms]:
+            del total[atoms]
+    return total
+
+
+def times(a: Polynomial, b: Polynomial) -> dict[Monomial, int]:
+    total: dict[Monomial, int] = {}
+    for left, left_scale in a.items():
+        for right, right_scale in b.items():
+            atoms = monomial(left + right)
+            total[atoms] = total.get(atoms, 0) + left_scale * right_scale
+    return {atoms: scale for atoms, scale in total.items() if scale}
+
+
+def difference(a: Expr, b: Expr) -> dict[Monomial, int]:
+    return combine(polynomial(a), polynomial(b), -1)
+
+
+def add(a: Expr, b: Expr) -> Expr:
+    return expression(combine(polynomial(a), polynomial(b)))
+
+
+def subtract(a: Expr, b: Expr) -> Expr:
+    return expression(difference(a, b))
+
+
+def multiply(a: Expr, b: Expr) -> Expr:
+    left, right = polynomial(a), polynomial(b)
+    degree = max(map(len, left), default=0) + max(map(len, right), default=0)
+    too_large = len(left) * len(right) > _MAX_TERMS or degree > _MAX_DEGREE
+    if too_large and not (a.is_Integer or b.is_Integer):
+        return IntMul.node(a, b)
+    return expression(times(left, right))
+
+
+def product(factors: Iterable[Expr]) -> Expr:
+    total = ONE
+    for factor in factors:
+        total = multiply(total, factor)
+    return total
+
+
+def without(atoms: Monomial, factors: Monomial) -> Monomial | None:
+    """`atoms` divided by `factors`, or None if that leaves no product of atoms."""
+    rest = list(atoms)
+    for factor in factors:
+        if factor not in rest:
+            return None
+        rest.remove(factor)
+    return tuple(rest)
+
+
+def split_multiples(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """(q, r) with a == b * q + r, where q takes the terms of `a` that `b` visibly divides."""
+    terms, divisor = polynomial(a), polynomial(b)
+    if len(divisor) != 1:
+        return (ONE, ZERO) if a == b else (ZERO, a)
+    ((factors, factor_scale),) = divisor.items()
+    quotient, rest = {}, {}
+    for atoms, scale in terms.items():
+        left = without(atoms, factors)
+        if left is not None and scale % factor_scale == 0:
+            quotient[left] = scale // factor_scale
+        else:
+            rest[atoms] = scale
+    return expression(quotient), expression(rest)

@@ -1,0 +1,92 @@
+"""Expressions as Python source, for people to read and for replay to run."""
+
+import math
+from collections.abc import Callable
+from enum import IntEnum
+
+from symtrace.symbolic.expressions import Expr, Operation, is_constant, value_of
+
+
+class Precedence(IntEnum):
+    CONDITIONAL = 1
+    OR = 2
+    AND = 3
+    NOT = 4
+    COMPARISON = 5
+    BITWISE = 6
+    SUM = 7
+    PRODUCT = 8
+    UNARY = 9
+    POWER = 10
+    ATOM = 11
+
+
+Text = tuple[str, int]  # source, and the precedence of its outermost operator
+
+_MAX_PARTS_SHOWN = 200
+_MAX_DEPTH_SHOWN = 40
+
+
+def python_text(root: Expr) -> str:
+    """The expression as Python, with `...` for the depths of a very large one."""
+    budget = _MAX_PARTS_SHOWN
+
+    def render(expr: Expr, depth: int) -> Text:
+        nonlocal budget
+        budget -= 1
+        if expr.args and (budget < 0 or depth > _MAX_DEPTH_SHOWN):
+            return "...", Precedence.ATOM
+        return render_part(expr, lambda operand: render(operand, depth + 1))
+
+    return render(root, 0)[0]
+
+
+def render_part(expr: Expr, render: Callable[[Expr], Text]) -> Text:
+    """The outermost operation of `expr`, with its operands written by `render`."""
+
+    def inside(operand: Expr, precedence: int) -> str:
+        text, own = render(operand)
+        return text if own >= precedence else f"({text})"
+
+    if expr.is_Symbol:
+        return expr.name, Precedence.ATOM
+    if is_constant(expr):
+        return _constant_text(value_of(expr))
+    if isinstance(expr, Operation):
+        if expr.precedence == Precedence.ATOM:
+            floors = [Precedence.ATOM if expr.template.startswith("{}.") else 0] * len(expr.args)
+        else:
+            floors = [expr.precedence + 1] * len(expr.args)
+            if expr.precedence in (Precedence.SUM, Precedence.PRODUCT, Precedence.AND, Precedence.OR):
+                floors[0] = expr.precedence  # these group from the left
+        return expr.template.format(*map(inside, expr.args, floors)), expr.precedence
+    if expr.is_Relational:
+        left, right = (inside(side, Precedence.BITWISE) for side in expr.args)
+        return f"{left} {expr.rel_op} {right}", Precedence.COMPARISON
+    if expr.is_Pow:
+        return f"{inside(expr.base, Precedence.ATOM)} ** {expr.exp}", Precedence.POWER
+
+    def product(term: Expr) -> tuple[bool, str]:
+        factors = list(term.args) if term.is_Mul else [term]
+        scale = factors.pop(0).p if factors[0].is_Integer else 1
+        shown = [_constant_text(abs(scale))[0]] if abs(scale) != 1 or not factors else []
+        alone = len(shown) + len(factors) == 1 and expr.is_Add and scale > 0
+        floor = Precedence.PRODUCT if alone else Precedence.UNARY
+        return scale < 0, " * ".join(shown + [inside(factor, floor) for factor in factors])
+
+    # Positive terms lead, and among those of one sign the constant comes last.
+    ordered = sorted(expr.args, key=is_constant) if expr.is_Add else [expr]
+    (negative, first), *rest = sorted(map(product, ordered), key=lambda term: term[0])
+    text = "-" * negative + first + "".join(f" {'-' if minus else '+'} {term}" for minus, term in rest)
+    return text, Precedence.SUM if rest else Precedence.PRODUCT
+
+
+def _constant_text(value: bool | int | float | complex) -> Text:
+    if isinstance(value, complex):
+        return f"complex({_constant_text(value.real)[0]}, {_constant_text(value.imag)[0]})", Precedence.ATOM
+    if isinstance(value, float) and not math.isfinite(value):
+        text = ("-" if math.copysign(1, value) < 0 else "") + ("math.nan" if value != value else "math.inf")
+    else:
+        # Python refuses to print, or to parse, very long decimal integers.
+        text = hex(value) if isinstance(value, int) and value.bit_length() > 1000 else repr(value)
+    return text, Precedence.UNARY if text.startswith("-") else Precedence.ATOM

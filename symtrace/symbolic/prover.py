@@ -1,0 +1,165 @@
+"""Proves conditions from facts. It may fail to prove a true one; it never proves a false one.
+
+Ranges settle most questions. For the rest it assumes the opposite, adds the related facts and what
+each `//`, `%`, `min` and `max` means, and looks for a contradiction, splitting into cases if needed.
+"""
+
+from typing import TypeAlias
+
+from symtrace.symbolic import operations as op
+from symtrace.symbolic.expressions import FALSE, MAX_DEPTH, TRUE, Expr, Operation, depth_of, relation
+from symtrace.symbolic.facts import Facts
+from symtrace.symbolic.linear import is_unsolvable
+from symtrace.symbolic.polynomials import Monomial, Polynomial, combine, difference, polynomial, times
+
+Inequalities: TypeAlias = list[Polynomial]  # each is >= 0
+Cases: TypeAlias = list[Inequalities]  # at least one of them holds
+
+_MAX_UNKNOWNS = 20
+_MAX_SPLITS = 4
+_MINUS_ONE: Polynomial = {(): -1}
+
+
+def proves(condition: Expr, facts: Facts) -> bool:
+    """Whether `condition` holds wherever the facts do and it is defined."""
+    if condition is TRUE or condition is FALSE:
+        return condition is TRUE
+    answer = facts.proofs.get(condition)
+    if answer is None:
+        answer = facts.proofs[condition] = condition in facts.true or _proves(condition, facts)
+    return answer
+
+
+def holds(left: Expr, sign: str, right: Expr, facts: Facts) -> bool:
+    return proves(relation(left, sign, right), facts)
+
+
+def _proves(condition: Expr, facts: Facts) -> bool:
+    if condition.is_Relational:
+        return all(_is_impossible(case, facts) for case in cases_of(op.negate(condition)))
+    if depth_of(condition) > MAX_DEPTH:
+        return False
+    if isinstance(condition, op.And):
+        return all(proves(part, facts) for part in condition.args)
+    if isinstance(condition, op.Or):
+        if any(proves(part, facts) for part in condition.args):
+            return True
+        first, second = (cases_of(op.negate(part)) for part in condition.args)
+        return all(_is_impossible(a + b, facts) for a in first for b in second)
+    if isinstance(condition, op.Not) and isinstance(condition.args[0], (op.And, op.Or)):
+        dual = op.Or if isinstance(condition.args[0], op.And) else op.And
+        return proves(dual.node(*map(op.negate, condition.args[0].args)), facts)
+    return False
+
+
+def cases_of(condition: Expr) -> Cases:
+    """The condition as inequalities. Anything but an integer comparison says nothing."""
+    if not condition.is_Relational:
+        return [[]]
+    above, below = difference(*condition.args), difference(condition.rhs, condition.lhs)
+    match condition.rel_op:
+        case ">=" | "<=":
+            return [[above if condition.rel_op == ">=" else below]]
+        case ">" | "<":
+            return [[combine(above if condition.rel_op == ">" else below, _MINUS_ONE)]]
+        case "==":
+            return [[above, below]]
+    return [[combine(above, _MINUS_ONE)], [combine(below, _MINUS_ONE)]]
+
+
+def _is_impossible(assumed: Inequalities, facts: Facts) -> bool:
+    if any(facts.range_of_sum(inequality).at_most(-1) for inequality in assumed):
+        return True
+    known, splits = _related(assumed, facts)
+    return _refutes(known, splits[:_MAX_SPLITS])
+
+
+def _refutes(known: Inequalities, splits: list[Cases]) -> bool:
+    if is_unsolvable(known):
+        return True
+    return bool(splits) and all(_refutes(known + case, splits[1:]) for case in splits[0])
+
+
+def _related(assumed: Inequalities, facts: Facts) -> tuple[Inequalities, list[Cases]]:
+    """`assumed`, with what is known of its unknowns and then of theirs, nearest first."""
+    known, splits = list(assumed), []
+    unknowns: list[Monomial] = []
+    used: set[int] = set()
+
+    def reach(inequalities: Inequalities) -> None:
+        for inequality in inequalities:
+            unknowns.extend(unknown for unknown in inequality if unknown and unknown not in unknowns)
+
+    reach(assumed)
+    for count, unknown in enumerate(unknowns):
+        if count == _MAX_UNKNOWNS:
+            break
+        low, high = facts.range_of_product(unknown)
+        found: Inequalities = [] if low is None else [combine({unknown: 1}, {(): -low})]
+        found += [] if high is None else [combine({unknown: -1}, {(): high})]
+        found += [fact for fact in facts.nonnegative.get(unknown, ()) if id(fact) not in used]
+        choices = [
+            [[combine(fact, _MINUS_ONE)], [combine(_MINUS_ONE, fact, -1)]]
+            for fact in facts.nonzero.get(unknown, ())
+            if id(fact) not in used
+        ]
+        used.update(map(id, facts.nonnegative.get(unknown, ()) + facts.nonzero.get(unknown, ())))
+        if len(unknown) > 1:
+            found += _product_bounds(unknown, facts)
+            reach([{(atom,): 1} for atom in unknown])
+        elif isinstance(unknown[0], Operation) and unknown[0].depth <= MAX_DEPTH:
+            meaning, cases = _meaning(unknown[0], facts)
+            found += meaning
+            choices += [cases] if cases else []
+        known += found
+        splits += choices
+        reach(found + [inequality for cases in choices for case in cases for inequality in case])
+    return known, splits
+
+
+def _product_bounds(atoms: Monomial, facts: Facts) -> Inequalities:
+    """a * rest >= a * least, for a >= 0 and rest >= least."""
+    bounds: Inequalities = []
+    for place, atom in enumerate(atoms):
+        least = facts.range_of_product(atoms[:place] + atoms[place + 1 :]).low
+        if least is not None and least > 0 and facts.interval(atom).at_least(0):
+            bounds.append({atoms: 1, (atom,): -least})
+    return bounds
+
+
+def _meaning(atom: Expr, facts: Facts) -> tuple[Inequalities, Cases]:
+    """What always holds of an operation's value, and the cases that define it."""
+
+    def equals(value: Polynomial) -> Inequalities:
+        return [combine({(atom,): 1}, value, -1), combine(value, {(atom,): 1}, -1)]
+
+    if isinstance(atom, (op.Min, op.Max)):
+        sign = 1 if isinstance(atom, op.Min) else -1
+        bounds: Inequalities = [combine({}, difference(operand, atom), sign) for operand in atom.args]
+        return bounds, [equals(polynomial(operand)) for operand in atom.args]
+    if isinstance(atom, op.IntAbs):
+        values = polynomial(atom.args[0]), combine({}, polynomial(atom.args[0]), -1)
+        return [equals(value)[0] for value in values], [equals(value) for value in values]
+    if isinstance(atom, op.Select):
+        if_true, condition, if_false = atom.args
+        branches = (condition, if_true), (op.negate(condition), if_false)
+        return [], [case + equals(polynomial(value)) for taken, value in branches for case in cases_of(taken)]
+    if isinstance(atom, (op.FloorDiv, op.Mod)):
+        return _division(*atom.args, facts), []
+    return [], []
+
+
+def _division(a: Expr, b: Expr, facts: Facts) -> Inequalities:
+    """a == b * (a // b) + a % b, with the remainder between 0 and b."""
+    quotient, remainder = op.FloorDiv.node(a, b), op.Mod.node(a, b)
+    divisor = facts.interval(b)
+    if not (divisor.at_least(1) or divisor.at_most(-1)):
+        return []
+    excess = combine(difference(a, remainder), times(polynomial(b), {(quotient,): 1}), -1)
+    sign = 1 if divisor.at_least(1) else -1
+    return [
+        excess,
+        combine({}, excess, -1),
+        {(remainder,): sign},
+        combine(_MINUS_ONE, difference(b, remainder), sign),
+    ]
