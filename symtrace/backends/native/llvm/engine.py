@@ -17,6 +17,7 @@ import llvmlite.binding as llvm
 from symtrace.backends.native.llvm import cache
 from symtrace.backends.native.llvm.host import Host, host
 
+# Level 0 compiles a third faster, but its code takes nearly twice as long. Higher levels gain nothing.
 _CODEGEN_LEVEL = 1
 
 # Small, position-independent code reaches its constants without spending a register on their address.
@@ -74,6 +75,8 @@ def compile_module(text: str, *, target: Host | None = None) -> CompiledModule:
     for an older CPU than the host's.
     """
     target = target or host()
+    if not target.has_half_conversions and re.search(r"\bhalf\b", text):
+        raise LookupError("generated code uses half floats, which this CPU cannot convert")
     for function, variable in _EXTERNAL_NAME.findall(text):
         _resolve(function or variable)
     text = _with_calls_through_got(text)
@@ -116,7 +119,7 @@ def _with_calls_through_got(text: str) -> str:
 
 
 def _resolve(name: str) -> None:
-    """Make sure that the loader will find `name`: it ends the process if it does not."""
+    """Make sure that the loader will find `name`: a missing symbol would crash the process."""
     with _lock:
         _initialize()
         if llvm.address_of_symbol(name):
