@@ -20,82 +20,87 @@ from symtrace.backends.native.vectormath.arithmetic import (
 )
 from symtrace.backends.native.vectormath.coefficients import COS, SIN, TWO_OVER_PI
 
-Assemble = Callable[[Value, Value, Value, Value], Value]
-"""Gives the result from x, an integer that ends in the bits of n, sin(r) and cos(r)."""
+_HUGE_SINE = "huge_sine"
 
 
 def sin(x: Value) -> Value:
-    return _periodic(_sin, x)
+    size = abs(x)
+    result = _sine(*_reduce(size))
+    return flip_sign(_unless_huge(size, result, lambda: _huge_sine(size, 0)), to_bits(x))
 
 
 def cos(x: Value) -> Value:
-    return _periodic(_cos, x)
+    size = abs(x)
+    n, r = _reduce(size)
+    return _unless_huge(size, _sine(n + 1, r), lambda: _huge_sine(size, 1))
 
 
 def tan(x: Value) -> Value:
-    return _periodic(_tan, x)
+    size = abs(x)
+    n, r = _reduce(size)
+    odd, (sin_r, cos_r) = _is_odd(n), _sin_and_cos_near_zero(r)
+    result = odd.select(-cos_r, sin_r) / odd.select(sin_r, cos_r)
+    return flip_sign(
+        _unless_huge(size, result, lambda: _huge_sine(size, 0) / _huge_sine(size, 1)), to_bits(x)
+    )
 
 
-def _sin(x: Value, n: Value, sin_r: Value, cos_r: Value) -> Value:
-    return flip_sign(_is_odd(n).select(cos_r, sin_r), _second_bit(n) ^ to_bits(x))
+def _sine(n: Value, r: Value) -> Value:
+    """sin(n pi / 2 + r). Only the last two bits of the integer n matter."""
+    sin_r, cos_r = _sin_and_cos_near_zero(r)
+    return flip_sign(_is_odd(n).select(cos_r, sin_r), n << (n.type.bits - 2))
 
 
-def _cos(x: Value, n: Value, sin_r: Value, cos_r: Value) -> Value:
-    return flip_sign(_is_odd(n).select(sin_r, cos_r), _second_bit(n + 1))
-
-
-def _tan(x: Value, n: Value, sin_r: Value, cos_r: Value) -> Value:
-    odd = _is_odd(n)
-    return flip_sign(odd.select(-cos_r, sin_r) / odd.select(sin_r, cos_r), to_bits(x))
+def _sin_and_cos_near_zero(r: Value) -> tuple[Value, Value]:
+    square = r * r
+    return odd_polynomial(r, square, SIN), mul_add(square, polynomial(square, COS), 1)
 
 
 def _is_odd(n: Value) -> Value:
     return (n << (n.type.bits - 1)) < 0
 
 
-def _second_bit(n: Value) -> Value:
-    """Moved to the place of the sign."""
-    return n << (n.type.bits - 2)
-
-
-def _periodic(assemble: Assemble, x: Value) -> Value:
-    """Huge arguments go one by one to a scalar function, which the module holds once."""
-    b = x.builder
-    result = _from_reduced(assemble, x, *_reduce(abs(x)))
-    huge = abs(x) > _reduction_limit(x)
-
-    name = f"huge{assemble.__name__}"
-    if name not in b.module.functions:
-        scalar = b.module.function(name, F64, [F64], internal=True)
-        (argument,) = scalar.arguments
-        scalar.ret(_from_reduced(assemble, argument, *_reduce_huge(abs(argument))))
-
-    def patched() -> list[Value]:
-        return [huge.select(b.call_per_lane(name, x.convert(F64)).convert(x.type), result)]
-
-    return b.if_else(huge.any(), patched, lambda: [result], likely=False)[0]
-
-
-def _from_reduced(assemble: Assemble, x: Value, n: Value, r: Value) -> Value:
-    square = r * r
-    return assemble(x, n, odd_polynomial(r, square, SIN), mul_add(square, polynomial(square, COS), 1))
-
-
 def _reduce(size: Value) -> tuple[Value, Value]:
-    """n and r, by taking away n times each part of pi / 2 in turn (Cody and Waite)."""
+    """n and r, by taking away n times each part of pi / 2 in turn (Cody and Waite).
+
+    Near a multiple of pi / 2 nearly all bits cancel, so the products must be exact: either fused, or
+    in float64 with parts short enough for an n of 20 bits.
+    """
     format = format_of(size)
     biased = mul_add(size, float(2 / PI), format.rounder)
     n, r = biased - format.rounder, size
-    # Near a multiple of pi / 2 nearly all bits cancel, so the products must be exact: either fused,
-    # or in float64 with parts short enough for an n of 20 bits.
     if has_fma(size):
-        widths = [format.precision] * 3
+        for part in split_constant(PI / 2, *[format.precision] * 3):
+            r = mul_add(n, -part, r)
     else:
-        widths = [33, 53] if size.type.bits == 32 else [33, 33, 33, 53]
-        n, r = n.convert(F64), r.convert(F64)
-    for part in split_constant(PI / 2, *widths):
-        r = mul_add(n, -part, r)
-    return to_bits(biased), r.convert(size.type)
+        first, second, third, fourth = split_constant(PI / 2, 33, 33, 33, 53)
+        n = n.convert(F64)
+        r, second_error = exact_sum(r.convert(F64) - n * first, n * -second)
+        r, third_error = exact_sum(r, n * -third)
+        r = (r + (second_error + third_error - n * fourth)).convert(size.type)
+    return to_bits(biased), r
+
+
+def _unless_huge(size: Value, result: Value, slow_result: Callable[[], Value]) -> Value:
+    huge = size > _reduction_limit(size)
+    return size.builder.if_else(
+        huge.any(),
+        lambda: [huge.select(slow_result().convert(size.type), result)],
+        lambda: [result],
+        likely=False,
+    )[0]
+
+
+def _huge_sine(size: Value, quarter_turns: int) -> Value:
+    """sin(size + quarter_turns pi / 2) in float64, from a scalar function that the module holds once."""
+    module = size.builder.module
+    if _HUGE_SINE not in module.functions:
+        b = module.function(_HUGE_SINE, F64, [F64, I64], internal=True)
+        n, r = _reduce_huge(b.arguments[0])
+        b.ret(_sine(n + b.arguments[1], r))
+    return size.builder.call_per_lane(
+        _HUGE_SINE, size.convert(F64), size.builder.constant(I64, quarter_turns)
+    )
 
 
 def _reduction_limit(x: Value) -> float:
