@@ -16,7 +16,7 @@ No instruction carries a fast-math flag.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 from symtrace.backends.native.llvm.host import Host, host
@@ -101,6 +101,7 @@ class Builder:
         self._lines: list[str] = []
         self._block = "entry"
         self._name_count = 0
+        self._shared: dict[Hashable, Sequence[Value]] = {}
 
     def __str__(self) -> str:
         """The definition. A void function returns at its end; others must have called `ret`."""
@@ -126,6 +127,15 @@ class Builder:
     def _fresh(self, prefix: str) -> str:
         self._name_count += 1
         return f"{prefix}{self._name_count}"
+
+    def shared(self, key: Hashable, compute: Callable[[], Sequence[Value]]) -> Sequence[Value]:
+        """The values of a pure computation, reused if this body or one around it has made them already.
+
+        Code generation merges repeated work only within a block; this reaches across branches.
+        """
+        if key not in self._shared:
+            self._shared[key] = compute()
+        return self._shared[key]
 
     # Constants
 
@@ -270,8 +280,8 @@ class Builder:
         """`with b.when(condition):` is an `if` with no else and no results."""
         then, end = self._fresh("then"), self._fresh("end")
         self._branch(condition, then, end, likely)
-        self._start(then)
-        yield
+        with self._body(then):
+            yield
         self._jump(end)
         self._start(end)
 
@@ -288,8 +298,8 @@ class Builder:
         self._branch(condition, then, otherwise, likely)
         arms = []
         for label, body in ((then, if_true), (otherwise, if_false)):
-            self._start(label)
-            arms.append((body() or (), self._block))
+            with self._body(label):
+                arms.append((body() or (), self._block))
             self._jump(end)
         self._start(end)
         (true_values, true_block), (false_values, false_block) = arms
@@ -309,8 +319,8 @@ class Builder:
         first_phi = len(self._lines)
         current = [self.emit(value.type, "phi") for value in carried]
         self._branch(condition(*current), inside, end)
-        self._start(inside)
-        updated = body(*current) or ()
+        with self._body(inside):
+            updated = body(*current) or ()
         for line, (phi, initial, following) in enumerate(zip(current, carried, updated, strict=True)):
             self._lines[first_phi + line] = f"  {phi.text} = {_phi(initial, before, following, self._block)}"
         self._jump(head)
@@ -346,11 +356,19 @@ class Builder:
         phi_line = len(self._lines)
         index = self.emit(I64, "phi")
         self._branch(index < stop, inside, end)
-        self._start(inside)
-        yield index
+        with self._body(inside):
+            yield index
         self._lines[phi_line] = f"  {index.text} = {_phi(first, before, index + step, self._block)}"
         self._jump(head)
         self._start(end)
+
+    @contextmanager
+    def _body(self, label: str) -> Iterator[None]:
+        """Start code that may be skipped, so that nothing after it can share its values."""
+        outer = self._shared.copy()
+        self._start(label)
+        yield
+        self._shared = outer
 
     def _start(self, label: str) -> None:
         self._lines.append(f"{label}:")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from symtrace.backends.native.llvm.builder import F64, I64, Type, Value
 from symtrace.backends.native.vectormath.arithmetic import (
@@ -24,30 +24,36 @@ _HUGE_SINE = "huge_sine"
 
 
 def sin(x: Value) -> Value:
-    size = abs(x)
-    result = _sine(*_reduce(size))
-    return flip_sign(_unless_huge(size, result, lambda: _huge_sine(size, 0)), to_bits(x))
+    size, n, sin_r, cos_r = _parts(x)
+    return flip_sign(_unless_huge(size, _sine(n, sin_r, cos_r), lambda: _huge_sine(size, 0)), to_bits(x))
 
 
 def cos(x: Value) -> Value:
-    size = abs(x)
-    n, r = _reduce(size)
-    return _unless_huge(size, _sine(n + 1, r), lambda: _huge_sine(size, 1))
+    size, n, sin_r, cos_r = _parts(x)
+    return _unless_huge(size, _sine(n + 1, sin_r, cos_r), lambda: _huge_sine(size, 1))
 
 
 def tan(x: Value) -> Value:
-    size = abs(x)
-    n, r = _reduce(size)
-    odd, (sin_r, cos_r) = _is_odd(n), _sin_and_cos_near_zero(r)
+    size, n, sin_r, cos_r = _parts(x)
+    odd = _is_odd(n)
     result = odd.select(-cos_r, sin_r) / odd.select(sin_r, cos_r)
-    return flip_sign(
-        _unless_huge(size, result, lambda: _huge_sine(size, 0) / _huge_sine(size, 1)), to_bits(x)
-    )
+    result = _unless_huge(size, result, lambda: _huge_sine(size, 0) / _huge_sine(size, 1))
+    return flip_sign(result, to_bits(x))
 
 
-def _sine(n: Value, r: Value) -> Value:
+def _parts(x: Value) -> Sequence[Value]:
+    """|x|, n, sin(r) and cos(r). They are shared, so the sine and cosine of one angle cost about one."""
+
+    def compute() -> list[Value]:
+        size = abs(x)
+        n, r = _reduce(size)
+        return [size, n, *_sin_and_cos_near_zero(r)]
+
+    return x.builder.shared((_parts, x), compute)
+
+
+def _sine(n: Value, sin_r: Value, cos_r: Value) -> Value:
     """sin(n pi / 2 + r). Only the last two bits of the integer n matter."""
-    sin_r, cos_r = _sin_and_cos_near_zero(r)
     return flip_sign(_is_odd(n).select(cos_r, sin_r), n << (n.type.bits - 2))
 
 
@@ -97,7 +103,7 @@ def _huge_sine(size: Value, quarter_turns: int) -> Value:
     if _HUGE_SINE not in module.functions:
         b = module.function(_HUGE_SINE, F64, [F64, I64], internal=True)
         n, r = _reduce_huge(b.arguments[0])
-        b.ret(_sine(n + b.arguments[1], r))
+        b.ret(_sine(n + b.arguments[1], *_sin_and_cos_near_zero(r)))
     return size.builder.call_per_lane(
         _HUGE_SINE, size.convert(F64), size.builder.constant(I64, quarter_turns)
     )

@@ -134,6 +134,16 @@ def test_stack_space_in_a_loop_is_reserved_once():
     assert integer_function(total)(100_000) == sum(range(100_000))
 
 
+def test_values_are_shared_inward_but_not_outward():
+    b = Module().function("main", VOID, [I64])
+    (n,) = b.arguments
+    outer = b.shared("outer", lambda: [n + 1])
+    with b.loop(0, n):
+        assert b.shared("outer", lambda: [n + 1]) is outer
+        inner = b.shared("inner", lambda: [n + 2])
+    assert b.shared("inner", lambda: [n + 2]) is not inner
+
+
 def test_libm_is_called_for_each_lane():
     x = np.array([5.5, -7, 1e20])
     got = mapped(lambda v: v.builder.call_per_lane("fmod", v, v.like(3)), F64, x, "f8")
