@@ -28,7 +28,7 @@ class Op:
     """One operation. A node means `reference(*node.args, **node.kwargs)`.
 
     `infer` takes the same arguments, with stand-ins for arrays and Syms for numbers. It returns
-    Specs in the structure of the result, a `Prediction` to say more, or NotImplemented when only
+    Specs in the structure of the result, or a `Prediction` to say more; it raises `NoRule` when only
     running the operation can tell. An operation writes to its `out=`, and to what `writes` returns.
     """
 
@@ -45,6 +45,7 @@ class Op:
     effect: bool = False  # changes or reads something outside the graph, so it keeps its place
     undo: Callable[..., Callable[[], None]] | None = None  # called before; its result takes the effect back
     defer: Callable[..., Callable[[], None]] | None = None  # called instead; its result has the effect
+    variant: str = ""  # tells apart two spellings of one operation, such as `x.copy()` and `np.copy(x)`
     samples: Callable[..., Any] | None = None  # calls that the tests try; see `primitives/samples.py`
 
     def __repr__(self) -> str:

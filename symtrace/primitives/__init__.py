@@ -1,0 +1,12 @@
+"""The table of operations. Importing this package fills it; each module holds one family."""
+
+from symtrace.primitives import (  # noqa: F401
+    creation,
+    effects,
+    elementwise,
+    indexing,
+    joining,
+    products,
+    reductions,
+    views,
+)

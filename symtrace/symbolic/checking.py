@@ -7,7 +7,8 @@ from symtrace.errors import GuardError
 from symtrace.symbolic.arithmetic import truth
 from symtrace.symbolic.expressions import constant, symbols_of
 from symtrace.symbolic.guards import Guard, GuardFailure
-from symtrace.symbolic.scalars import Sym
+from symtrace.symbolic.scalars import Sym, compute
+from symtrace.symbolic.operations import FitsInt64
 
 
 def known(condition: Any) -> bool:
@@ -25,7 +26,24 @@ def require(condition: Any, reason: str | None = None) -> bool:
 
 
 def hint_of(value: Any) -> Any:
-    return value.hint if isinstance(value, Sym) else value
+    """The value on the example inputs, or None if they do not say. Never adds a guard."""
+    if isinstance(value, Sym):
+        return value.hint if value.env is None else value.env.computed_hint(value.expr)
+    return value
+
+
+def within(value: Any, low: int, high: int) -> bool:
+    """Whether an integer is known to lie in this range, ends included."""
+    if isinstance(value, Sym) and value.env is not None:
+        return value.env.interval(value.env.simplify(value.expr)).within(low, high)
+    return bool(low <= value <= high)
+
+
+def fits_int64(value: Any) -> bool:
+    """Whether NumPy makes an int64 of this integer, under a guard if need be."""
+    if within(value, -(2**63), 2**63 - 1):
+        return True
+    return require(compute(FitsInt64.function, lambda _, a: FitsInt64.node(a), value), "made an int64")
 
 
 def check(condition: Any, message: str = "") -> None:

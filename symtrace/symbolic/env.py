@@ -146,7 +146,7 @@ class ShapeEnv:
                 return evaluate(candidate, self._hints)
         return None
 
-    def _computed_hint(self, expr: Expr) -> Any:
+    def computed_hint(self, expr: Expr) -> Any:
         """The hint, running the graph so far if that is what it takes."""
         hint = self.hint(expr)
         if hint is None and self.recorder is not None and self.is_run_time(expr):
@@ -174,7 +174,7 @@ class ShapeEnv:
         if assume and self.region_depth:
             self._guard(condition, reason, inside=True)  # the region may never run
             return True
-        hint = self._computed_hint(condition)
+        hint = self.computed_hint(condition)
         if hint is None and not assume:
             self._undecidable(f"cannot tell whether {python_text(condition)}", condition)
         answer = hint is None or bool(hint)
@@ -191,7 +191,7 @@ class ShapeEnv:
             return self.decide(expr, reason)
         if type_of(expr) is int and (bounds := self.interval(expr)).low is not None and bounds.low == bounds.high:
             return bounds.low
-        value = self._computed_hint(expr)
+        value = self.computed_hint(expr)
         if value is None:
             self._undecidable(f"Python needs the value of {python_text(expr)} ({reason})", expr)
         pinned = constant(value)
@@ -201,7 +201,7 @@ class ShapeEnv:
 
     def format(self, expr: Expr, show: Callable[[Any], str]) -> str:
         """The pinned value as text. With no hint, the expression: good for an error message only."""
-        if self._computed_hint(expr) is not None:
+        if self.computed_hint(expr) is not None:
             return show(self.pin(expr, "formatted"))
         self.unanswered = self.unanswered or UndecidableError(
             f"a string needs the value of {python_text(expr)}.\n  at {recorder.user_line().quoted()}\n"

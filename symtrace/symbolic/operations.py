@@ -125,6 +125,9 @@ And = _infix("And", operator.and_, "and", bool, Precedence.AND, r"\wedge")
 Or = _infix("Or", operator.or_, "or", bool, Precedence.OR, r"\vee")
 Xor = _infix("Xor", operator.xor, "^", bool, Precedence.BITWISE, r"\veebar")
 SameBits = _define("SameBits", same_bits, "same_bits({}, {})", bool, latex=r"%s \equiv %s")
+FitsInt64 = _define(
+    "FitsInt64", lambda a: -(2**63) <= a < 2**63, "-2**63 <= {} < 2**63", bool, Precedence.COMPARISON, r"|%s| < 2^{63}"
+)
 IsInteger = _define("IsInteger", float.is_integer, "{}.is_integer()", bool)
 PowerIsComplex = _define(
     "PowerIsComplex", lambda a, b: isinstance(a**b, complex), "isinstance(pow({}, {}), complex)", bool

@@ -1,0 +1,129 @@
+"""Functions that make an array from sizes, numbers or nested lists."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from symtrace.ir.op import Aliasing, Prediction, Raises
+from symtrace.ir.spec import Spec
+from symtrace.ir.trees import leaves
+from symtrace.primitives.elementwise import storing_errors
+from symtrace.primitives.operands import NoRule, StandIn, is_array, probe, spec_of
+from symtrace.primitives.shapes import broadcast_into, integer, larger, new_shape, range_length
+from symtrace.primitives.table import core, define
+from symtrace.symbolic.checking import require
+from symtrace.symbolic.scalars import as_index, is_number, number_type
+
+
+def _constant(value: Any) -> Any:
+    return value.copy("K")
+
+
+CONSTANT = define(
+    "constant", _constant, lambda a: Spec.of(a.shape, a.dtype, isinstance(a, np.generic)), raises=Raises.NEVER
+)
+
+
+@core(np.zeros, np.ones, np.empty)
+def filled(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Spec:
+    return Spec.of(new_shape(shape), probe(np.zeros, 0, dtype, order, device=device).dtype)
+
+
+def _full(shape: Any, value: Any, dtype: np.dtype[Any]) -> Prediction:
+    if not is_number(value):
+        broadcast_into(spec_of(value).shape, shape, "could not broadcast input array into shape")
+    return Prediction(Spec.of(shape, dtype), raises=storing_errors(value, dtype))
+
+
+@core(np.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Prediction:
+    if dtype is None:
+        spec_of(fill_value)
+    ones = (1,) * (0 if is_number(fill_value) else spec_of(fill_value).ndim)
+    if isinstance(fill_value, (list, tuple)):
+        raise NoRule
+    return _full(new_shape(shape), fill_value, probe(np.full, ones, fill_value, dtype, order, device=device).dtype)
+
+
+@core(np.zeros_like, np.ones_like, np.empty_like)
+def filled_like(
+    a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: Any = None
+) -> Spec:
+    like = spec_of(a)
+    dtype = probe(np.zeros_like, np.float64(0), like.dtype if dtype is None else dtype, order, device=device).dtype
+    return Spec.of(like.shape if shape is None else new_shape(shape), dtype)
+
+
+@core(np.full_like)
+def full_like(a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Prediction:
+    like = filled_like(a, *args, **kwargs)
+    if is_number(fill_value):
+        probe(np.full_like, np.float64(0), fill_value, like.dtype)
+    return _full(like.shape, fill_value, like.dtype)
+
+
+@core(np.eye)
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: str = "C", *, device: Any = None) -> Spec:
+    as_index(k)
+    return filled((N, N if M is None else M), dtype, order, device=device)
+
+
+@core(np.tri)
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Spec:
+    sizes = N, N if M is None else M
+    if not all(number_type(n) is int for n in (*sizes, k)):
+        raise NoRule
+    spec_of(k)
+    return Spec.of([larger(size, 0) for size in sizes], np.dtype(dtype))
+
+
+@core(np.arange, parameters=())
+def arange(*bounds: Any, dtype: Any = None, device: Any = None) -> Prediction:
+    if not 1 <= len(bounds) <= 3 or any(bound is None or spec_of(bound).ndim for bound in bounds):
+        raise NoRule
+    result = probe(np.arange, *(spec_of(bound).dtype.type(1) for bound in bounds), dtype=dtype, device=device).dtype
+    whole = all(spec_of(bound).dtype.kind == "i" for bound in bounds)
+    if not whole and not all(number_type(bound) in (int, float) for bound in bounds):
+        raise NoRule
+    numbers = tuple(map(integer, bounds)) if whole else bounds
+    start, stop, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
+    if not require(step != 0):
+        raise ZeroDivisionError("division by zero")
+    if whole and all(map(is_number, bounds)) and result in (np.int64, np.float32, np.float64):
+        return Prediction(Spec.of([range_length(start, stop, step)], result))
+    length = range_length(start, stop, step) if whole else larger(math.ceil((stop - start) / step), 0)
+    return Prediction(Spec.of([length], result), raises=Raises.BY_DATA, details={"verify": True})
+
+
+def _array_rule(
+    copies: bool, least_rank: int, object: Any, dtype: Any = None, order: Any = None, **options: Any
+) -> Prediction:
+    copy, rank = options.pop("copy", copies or None), max(least_rank, int(options.pop("ndmin", 0)))
+    if options.keys() - {"subok", "device"} or copy not in (True, None):
+        raise NoRule
+    probe(np.array, 0, dtype, order=order)
+    found = spec_of(object)
+    result = Spec.of((1,) * (rank - found.ndim) + found.shape, found.dtype if dtype is None else np.dtype(dtype))
+    if is_array(object):
+        return Prediction(result, Aliasing.FRESH if copy or result.dtype != found.dtype else Aliasing.MAYBE)
+    if result.dtype == found.dtype or isinstance(object, StandIn):
+        errors = {Raises.NEVER if result.dtype == found.dtype else storing_errors(object, result.dtype)}
+    else:
+        errors = {storing_errors(leaf, result.dtype) for leaf in leaves(object)}
+        for leaf in filter(is_number, leaves(object)):
+            probe(np.array, leaf, result.dtype)
+    return Prediction(result, raises=max(errors, key=list(Raises).index, default=Raises.NEVER))
+
+
+_ARRAY_MAKERS: tuple[tuple[Callable[..., Any], bool, int], ...] = (
+    (np.array, True, 0),
+    (np.asarray, False, 0),
+    (np.asanyarray, False, 0),
+    (np.ascontiguousarray, False, 1),
+    (np.asfortranarray, False, 1),
+)
+for _function, _copies, _least_rank in _ARRAY_MAKERS:
+    define(_function.__name__, _function, partial(_array_rule, _copies, _least_rank), raises=Raises.NEVER)

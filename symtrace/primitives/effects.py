@@ -1,0 +1,208 @@
+"""Operations on the world outside the arrays: stores, prints and random draws; and the graph's own."""
+
+import builtins
+import copy
+import io
+import operator
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from symtrace.ir.op import Aliasing, Op, Prediction, Raises
+from symtrace.ir.program import OBJECT
+from symtrace.ir.spec import Spec
+from symtrace.primitives.operands import NoRule, probe
+from symtrace.primitives.shapes import new_shape
+from symtrace.primitives.table import define, method, positional_names, verified
+
+Undo = Callable[[], None]
+AN_OBJECT = Spec.of((), OBJECT, scalar=True)
+
+
+def _effect(name: str, reference: Callable[..., Any], result: Any = None, **traits: Any) -> Op:
+    return define(name, reference, lambda *_args, **_kwargs: result, effect=True, parameters=(), **traits)
+
+
+# Stores. Each can be undone, because a guard after it may still fail.
+
+
+def _save_attribute(owner: Any, name: str, *_: Any) -> Undo:
+    if hasattr(owner, "__dict__") and not isinstance(owner, type) and not hasattr(type(owner), name):
+        return _save_item(vars(owner), name)
+    own = vars(owner) if hasattr(owner, "__dict__") else {}
+    in_slot = hasattr(getattr(type(owner), name, None), "__set__") and hasattr(owner, name)
+    if name not in own and not in_slot:
+        return lambda: _set_attribute(owner, name)
+    before = own[name] if name in own else getattr(owner, name)
+    return lambda: _set_attribute(owner, name, before)
+
+
+def _set_attribute(owner: Any, name: str, *value: Any) -> None:
+    """Store, or with no value delete. The trace already holds what a `__setattr__` does around this."""
+    base: Any = next(cls for cls in type(owner).__mro__ if cls.__module__ in ("builtins", "types"))
+    if value:
+        base.__setattr__(owner, name, *value)
+    else:
+        base.__delattr__(owner, name)
+
+
+def _save_item(container: Any, key: Any, *value: Any) -> Undo:
+    if isinstance(container, dict) and key not in container:
+        return lambda: container.pop(key, None)
+    if not value:
+        return _save_contents(container)
+    before = container[key]
+    return lambda: container.__setitem__(key, before)
+
+
+def _set_item(container: Any, key: Any, *value: Any) -> None:
+    """Store, or with no value delete."""
+    if value:
+        container[key] = value[0]
+    else:
+        del container[key]
+
+
+def _save_contents(container: Any, *_: Any) -> Undo:
+    before = copy.copy(container)
+    return lambda: _set_contents(container, before)
+
+
+def _set_contents(container: Any, contents: Any) -> None:
+    container.clear()
+    (container.update if isinstance(container, (dict, set)) else container.extend)(contents)
+
+
+def _save_length(items: list[Any], *_: Any) -> Undo:
+    length = len(items)
+    return lambda: items.__delitem__(slice(length, None))
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+SET_ATTRIBUTE = _effect("set_attribute", _set_attribute, undo=_save_attribute, raises=Raises.NEVER)
+SET_ITEM = _effect("set_item", _set_item, undo=_save_item, raises=Raises.NEVER)
+SET_CONTENTS = _effect("set_contents", _set_contents, undo=_save_contents, raises=Raises.NEVER)
+APPEND = _effect("append", list.append, undo=_save_length, raises=Raises.NEVER)
+# Gives a new list, dict or instance an identity, so that later stores and results can name it.
+MAKE_OBJECT = _effect("make_object", _itself, AN_OBJECT, raises=Raises.NEVER)
+
+
+# Text.
+
+
+def _print_later(*values: Any, file: Any = None, flush: bool = False, **options: Any) -> Undo:
+    """The text is made now, since the arrays in it may change."""
+    text, stream = io.StringIO(), file or sys.stdout
+    print(*values, file=text, **options)
+    return lambda: print(text.getvalue(), end="", file=stream, flush=flush)
+
+
+def _print(*values: Any, **options: Any) -> None:
+    builtins.print(*values, **options)
+
+
+def _join(*parts: str) -> str:
+    return "".join(parts)
+
+
+PRINT = _effect("print", _print, defer=_print_later)
+TEXT = {
+    function: define(f"text.{name}", function, lambda *_args, **_kwargs: AN_OBJECT, parameters=())
+    for name, function in {
+        "str": str,
+        "repr": repr,
+        "ascii": ascii,
+        "format": format,
+        "str_format": str.format,
+        "percent": str.__mod__,
+        "join": _join,
+    }.items()
+}
+JOIN_TEXT = TEXT[_join]
+TEXT_EQUALS = define("text.equals", str.__eq__, lambda *_: bool, raises=Raises.NEVER, parameters=())
+IS = define("is", operator.is_, lambda *_: bool, raises=Raises.NEVER, sees_layout=True, template="{} is {}")
+
+
+# Random numbers, drawn at each replay from the user's own generator.
+
+_NOT_SHAPED_BY_SIZE = {"choice", "dirichlet", "multinomial", "multivariate_hypergeometric", "multivariate_normal"}
+NOT_DRAWS = {"spawn", "bytes", "get_state", "set_state"}
+
+
+def _save_generator(generator: Any, *_args: Any, **_kwargs: Any) -> Undo:
+    if isinstance(generator, np.random.RandomState):
+        legacy_state = generator.get_state(legacy=False)
+        return lambda: generator.set_state(legacy_state)
+    state = generator.bit_generator.state
+    return lambda: setattr(generator.bit_generator, "state", state)
+
+
+def scratch_generator(kind: type) -> Any:
+    return np.random.default_rng(0) if kind is np.random.Generator else np.random.RandomState(0)
+
+
+def _sample_draw(kind: type, name: str, *args: Any, **kwargs: Any) -> Any:
+    return getattr(scratch_generator(kind), name)(*args, **kwargs)
+
+
+@cache
+def draw_op(kind: type, name: str) -> Op:
+    names = positional_names(getattr(scratch_generator(kind), name))
+
+    def infer(_generator: Any, *args: Any, **kwargs: Any) -> Prediction:
+        if name in ("seed", "shuffle"):
+            return Prediction(None)
+        if name in ("rand", "randn"):
+            return verified(Spec.of(new_shape(args), np.dtype(float)) if args else float)
+        given = {**dict(zip(names, args, strict=False)), **kwargs}
+        if len(args) > len(names) or name in _NOT_SHAPED_BY_SIZE or given.get("size") is None:
+            raise NoRule
+        shape = new_shape(given["size"])
+        try:
+            example = probe(_sample_draw, kind, name, **{**given, "size": (0,) * max(len(shape), 1)})
+        except Exception:
+            raise NoRule from None
+        if not shape:
+            raise NoRule
+        return verified(Spec.of(shape, example.dtype))
+
+    def writes(_generator: Any, *args: Any, **kwargs: Any) -> list[Any]:
+        return [*args, kwargs.get("x")][:1] if name == "shuffle" else []
+
+    return define(
+        f"random.{kind.__name__}.{name}",
+        method(name),
+        infer,
+        effect=True,
+        undo=_save_generator,
+        writes=writes,
+        parameters=("generator", *names),
+    )
+
+
+def _new_generator(legacy: bool, seed: Any = None) -> Any:
+    return np.random.RandomState(seed) if legacy else np.random.default_rng(seed)
+
+
+NEW_GENERATOR = _effect("random.new", _new_generator, AN_OBJECT)
+
+
+# The graph's own structure. Backends write these themselves.
+
+
+def _structural(name: str, **traits: Any) -> Op:
+    def reference(*_: Any) -> None:
+        raise TypeError(f"{name} is part of a graph's structure, and cannot be called")
+
+    return define(name, reference, **traits)
+
+
+SCALAR, GUARD, NO_ERROR = _structural("scalar"), _structural("guard"), _structural("no_error")
+COND, WHILE_LOOP, FORI_LOOP = (_structural(n, aliasing=Aliasing.UNKNOWN) for n in ("cond", "while_loop", "fori_loop"))
+FORK, WAIT = _structural("fork", effect=True), _structural("wait", effect=True)

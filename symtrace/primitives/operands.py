@@ -1,0 +1,146 @@
+"""What output rules are handed, and how they ask NumPy for dtypes instead of restating its rules."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from symtrace import recorder
+from symtrace.ir.program import Value
+from symtrace.ir.spec import Spec
+from symtrace.ir.trees import leaves, map_leaves
+from symtrace.primitives.shapes import same_shape
+from symtrace.symbolic.checking import fits_int64
+from symtrace.symbolic.expressions import NUMBER_TYPES, is_constant, value_of
+from symtrace.symbolic.scalars import Sym, SymInt
+
+
+class StandIn:
+    """An array or NumPy scalar during a trace. Its sizes are ints and SymInts."""
+
+    __slots__ = ("__weakref__", "_recorder", "_shape", "_value")
+
+    def __init__(self, value: Value, shape: tuple[Any, ...], owner: recorder.Recorder) -> None:
+        self._value, self._shape, self._recorder = value, shape, owner
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._value.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+
+class RunTimeSize:
+    """In a rule's result, a size that only running the op can tell. One object is one size."""
+
+
+class NoRule(Exception):
+    """Raised inside an output rule that meets a case it does not cover. The op then runs to find out."""
+
+
+def is_array(value: object) -> bool:
+    """A stand-in for an ndarray, not for a NumPy scalar."""
+    return isinstance(value, StandIn) and not value._value.scalar
+
+
+def spec_of(value: Any) -> Any:
+    """The `.shape`, `.ndim` and `.dtype` of `np.asarray(value)`."""
+    if isinstance(value, StandIn):
+        return value
+    if isinstance(value, SymInt) and not fits_int64(value):
+        raise NoRule
+    if isinstance(value, Sym):
+        return Spec.of((), np.dtype(value.python_type))
+    if not any(isinstance(leaf, (StandIn, Sym)) for leaf in leaves(value)):
+        array = np.asarray(value)
+        return Spec.of(array.shape, array.dtype)
+    items = [spec_of(item) for item in value]
+    for item in items[1:]:
+        if not same_shape(items[0].shape, item.shape):
+            raise ValueError("setting an array element with a sequence. The requested array is inhomogeneous.")
+    return Spec.of((len(items), *items[0].shape), np.result_type(*{item.dtype for item in items}))
+
+
+def miniature(value: Any, size: int = 1) -> Any:
+    """A tiny real value of the same type, dtype and rank, or the pinned value of a number."""
+    if isinstance(value, StandIn):
+        ones = np.ones((size,) * value.ndim, value.dtype)
+        return ones[()] if value._value.scalar else ones
+    if isinstance(value, Sym):
+        expr = value.expr if value.env is None else value.env.simplify(value.expr)
+        return value_of(expr) if is_constant(expr) else value.python_type(1)
+    return value
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Run real NumPy on the side: nothing is recorded, and nothing warns."""
+    token = recorder.current.set(None)
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        recorder.current.reset(token)
+
+
+_probes: dict[Any, Any] = {}
+_MAX_PROBES = 4096
+
+
+def probe(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """What `function` returns for miniatures of the arguments. It raises what NumPy raises for them."""
+    key = function, _fingerprint(args), _fingerprint(kwargs) if kwargs else None
+    try:
+        return _probes[key]
+    except KeyError:
+        hashable = True
+    except TypeError:
+        hashable = False
+    args, kwargs = map_leaves(miniature, (args, kwargs))
+    with untraced():
+        result = function(*args, **kwargs)
+    if hashable:
+        if len(_probes) >= _MAX_PROBES:
+            _probes.clear()
+        _probes[key] = result
+    return result
+
+
+def _fingerprint(value: Any) -> Any:
+    if isinstance(value, StandIn):
+        return value._value.dtype, len(value._shape), value._value.scalar
+    if isinstance(value, (tuple, list)):
+        return type(value), *map(_fingerprint, value)
+    if isinstance(value, dict):
+        return dict, *value, *map(_fingerprint, value.values())
+    value = miniature(value)
+    return type(value), value
+
+
+def with_shapes(example: Any, shapes: Sequence[Sequence[Any]]) -> Any:
+    """Specs with the structure, types and dtypes of `example`, a probe's result, and these shapes.
+
+    A Python scalar in the example stands as its type, and takes no shape.
+    """
+    remaining = iter(shapes)
+
+    def spec(leaf: Any) -> Any:
+        if type(leaf) in NUMBER_TYPES:
+            return type(leaf)
+        if not isinstance(leaf, (np.ndarray, np.generic)):
+            return leaf
+        shape = next(remaining)
+        if len(shape) != leaf.ndim:
+            raise NoRule
+        return Spec.of(shape, leaf.dtype, isinstance(leaf, np.generic))
+
+    return map_leaves(spec, example)

@@ -1,0 +1,148 @@
+"""The arithmetic of shapes. What an operation requires of sizes becomes a guard here."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from symtrace import recorder
+from symtrace.ir.spec import shape_text
+from symtrace.symbolic.checking import hint_of, known, require
+from symtrace.symbolic.scalars import Sym, SymBool, as_index, extremum
+
+Shape = tuple[Any, ...]  # ints and SymInts
+
+
+def smaller(a: Any, b: Any) -> Any:
+    return extremum(min, a, b)
+
+
+def larger(a: Any, b: Any) -> Any:
+    return extremum(max, a, b)
+
+
+def product(sizes: Sequence[Any]) -> Any:
+    return math.prod(sizes[1:], start=sizes[0]) if sizes else 1
+
+
+def identical(a: Any, b: Any) -> bool:
+    """Whether two sizes are visibly one expression. Quick, and adds no guard."""
+    if isinstance(a, Sym) and isinstance(b, Sym):
+        return a.expr is b.expr or (a.env is not None and a.env.simplify(a.expr) == a.env.simplify(b.expr))
+    return type(a) is int and type(b) is int and a == b
+
+
+def equal(a: Any, b: Any) -> bool:
+    """Whether two sizes are equal, as an operation requires."""
+    return identical(a, b) or require(a == b)
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(map(equal, a, b))
+
+
+def impossible(problem: str, *shapes: Shape, error: type[Exception] = ValueError) -> Exception:
+    """The error for shapes that do not fit, with the values of their symbols and the user's line."""
+    texts = []
+    for shape in shapes:
+        hints = tuple(size.hint if isinstance(size, Sym) else size for size in shape)
+        text, hinted = shape_text(shape), shape_text(hints)
+        texts.append(text if None in hints or hinted == text else f"{text} = {hinted}")
+    listed = f": {' and '.join(texts)}" if texts else ""
+    return error(f"{problem}{listed}\n  at {recorder.user_line().quoted()}")
+
+
+def _is_stretched(size: Any, other: Any) -> bool:
+    """Whether to broadcast `size` as a 1. Equality is preferred where the hints allow both."""
+    if type(size) is int:
+        return size == 1 and not identical(other, 1)
+    if known(size == 1):
+        return not known(other == 1)
+    return not known(size == other) and hint_of(size) == 1 and hint_of(other) != 1 and require(size == 1)
+
+
+def broadcast(*shapes: Shape) -> tuple[Shape, list[tuple[bool, ...]]]:
+    """The common shape, and for each of `shapes` which of its axes are stretched."""
+    result = list(max(shapes, key=len, default=()))
+    for shape in shapes:
+        for axis in range(-len(shape), 0):
+            have, size = result[axis], shape[axis]
+            if identical(have, size) or identical(size, 1):
+                continue
+            if identical(have, 1):
+                result[axis] = size
+            elif _is_stretched(size, have):
+                continue
+            elif _is_stretched(have, size):
+                result[axis] = size
+            elif not equal(have, size):
+                _rule_out_ones(have, size)
+                raise impossible("operands could not be broadcast together with shapes", *filter(None, shapes))
+    return tuple(result), [_stretched_axes(shape, result) for shape in shapes]
+
+
+def _stretched_axes(shape: Shape, target: Sequence[Any]) -> tuple[bool, ...]:
+    sizes = zip(shape, target[len(target) - len(shape) :], strict=True)
+    return tuple(not identical(size, wanted) and known(size == 1) for size, wanted in sizes)
+
+
+def _rule_out_ones(*sizes: Any) -> None:
+    """A caller may catch the error, and that path holds only while neither size is 1."""
+    for size in sizes:
+        require(size != 1)
+
+
+def broadcast_into(shape: Shape, target: Shape, problem: str) -> tuple[bool, ...]:
+    """Which axes of `shape` stretch to make it `target`."""
+    if len(shape) > len(target):
+        raise impossible(problem, shape, target)
+    for size, wanted in zip(reversed(shape), reversed(target), strict=False):
+        if not (identical(size, wanted) or _is_stretched(size, wanted) or equal(size, wanted)):
+            _rule_out_ones(size)
+            raise impossible(problem, shape, target)
+    return _stretched_axes(shape, target)
+
+
+def integer(value: Any) -> Any:
+    """An int or SymInt where NumPy wants a size, which a bool is not."""
+    if isinstance(value, (bool, SymBool)):
+        raise TypeError("an integer is required")
+    return as_index(value)
+
+
+def integers(value: Any) -> Shape:
+    """One integer or a sequence of them, as NumPy reads a shape."""
+    is_sequence = isinstance(value, (tuple, list, range)) or getattr(value, "ndim", 0) > 0
+    return tuple(map(integer, value)) if is_sequence else (integer(value),)
+
+
+def new_shape(value: Any) -> Shape:
+    shape = integers(value)
+    if not all(require(size >= 0) for size in shape):
+        raise impossible("negative dimensions are not allowed", shape)
+    return shape
+
+
+def one_axis(axis: Any, rank: int) -> int:
+    """An axis is always pinned: a different one is a different program."""
+    return int(normalize_axis_index(operator.index(axis), rank))
+
+
+def several_axes(axes: Any, rank: int) -> tuple[int, ...]:
+    return tuple(normalize_axis_tuple([operator.index(axis) for axis in integers(axes)], rank))
+
+
+def replaced(shape: Shape, axis: int, *sizes: Any) -> Shape:
+    """`shape` with `sizes` in the place of one axis."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def range_length(start: Any, stop: Any, step: Any) -> Any:
+    """`len(range(start, stop, step))`, for a step that is not zero."""
+    if identical(step, 1):
+        return larger(stop - start, 0)
+    if require(step > 0):
+        return (larger(stop - start, 0) + step - 1) // step
+    return (larger(start - stop, 0) - step - 1) // -step

@@ -1,0 +1,153 @@
+"""The table of operations, the two ways to add one, and `apply`."""
+
+import contextlib
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from symtrace import recorder
+from symtrace.ir.op import Aliasing, Op, Prediction, Raises
+from symtrace.ir.trees import map_leaves
+from symtrace.primitives.operands import NoRule, probe, with_shapes
+from symtrace.symbolic.scalars import plain
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+OPS: dict[str, Op] = {}
+_BY_FUNCTION: dict[Any, Op] = {}
+
+
+def define(name: str, reference: Callable[..., Any], infer: Callable[..., Any] | None = None, **traits: Any) -> Op:
+    """Add an op. Unless `traits` say otherwise, its results are fresh and it may raise."""
+    if "parameters" not in traits:
+        traits["parameters"] = positional_names(reference)
+    op = Op(name, reference, infer, **traits)
+    key = f"{name}:{op.variant}" if op.variant else name
+    if key in OPS:
+        raise ValueError(f"the op {key} is already defined")
+    OPS[key] = op
+    with contextlib.suppress(TypeError):
+        _BY_FUNCTION.setdefault(reference, op)
+    return op
+
+
+def positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return ()
+    return tuple(p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
+
+
+def op_for(function: Any) -> Op | None:
+    """The op whose reference is this very function."""
+    return _BY_FUNCTION.get(function)
+
+
+def name_of(function: Any) -> str:
+    """`sum` for `np.sum`, `linalg.solve` for `np.linalg.solve`, `scipy.fft.dct` for itself."""
+    module = [part for part in (getattr(function, "__module__", None) or "").split(".") if not part.startswith("_")]
+    return ".".join([*(module[1:] if module[:1] == ["numpy"] else module), function.__name__])
+
+
+def method(name: str) -> Callable[..., Any]:
+    """A reference that calls a method, for arrays and NumPy scalars alike."""
+
+    def call(receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(receiver, name)(*args, **kwargs)
+
+    call.__name__ = name
+    return call
+
+
+def core(*references: Callable[..., Any], **traits: Any) -> Callable[[Rule], Rule]:
+    """Defines ops whose rule is exact: it returns Specs, and turns all that could raise into guards."""
+
+    def register(rule: Rule) -> Rule:
+        for reference in references:
+            settings = {"name": name_of(reference), "raises": Raises.NEVER, **traits}
+            define(settings.pop("name"), reference, rule, **settings)
+        return rule
+
+    return register
+
+
+def shaped(*references: Callable[..., Any], **traits: Any) -> Callable[[Rule], Rule]:
+    """Defines ops whose rule returns only a shape, or a list with the shape of each array result.
+
+    Dtypes and structure come from a probe, and replay verifies both. The rule need not find every
+    error, since NumPy raises its own at replay.
+    """
+
+    def register(rule: Rule) -> Rule:
+        for reference in references:
+            settings = {"name": name_of(reference), **traits}
+            define(settings.pop("name"), reference, _probing(reference, rule), **settings)
+        return rule
+
+    return register
+
+
+def _probing(reference: Callable[..., Any], rule: Callable[..., Any]) -> Callable[..., Any]:
+    def infer(*args: Any, **kwargs: Any) -> Any:
+        shapes = _call_rule(rule, args, kwargs)
+        try:
+            example = probe(reference, *args, **kwargs)
+        except Exception:
+            raise NoRule from None  # the miniatures may be to blame
+        return verified(with_shapes(example, shapes if isinstance(shapes, list) else [shapes]))
+
+    return infer
+
+
+def verified(results: Any, aliasing: Aliasing | None = None, read_only: bool = False) -> Prediction:
+    """A prediction that replay holds to its word."""
+    return Prediction(results, aliasing, read_only=read_only, details={"verify": True})
+
+
+def takes_out(rule: Rule) -> Rule:
+    """Marks a rule that checks `out=` itself. For the others, NumPy checks it at replay."""
+    vars(rule)["takes_out"] = True
+    return rule
+
+
+def _call_rule(rule: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    try:
+        return rule(*args, **kwargs)
+    except TypeError as error:
+        if error.__traceback__ is not None and error.__traceback__.tb_next is None:
+            raise NoRule from None  # arguments that the rule does not know
+        raise
+
+
+def with_out_as_keyword(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if "out" in op.parameters[: len(args)] and len(args) <= len(op.parameters):
+        place = op.parameters.index("out")
+        moved = dict(zip(op.parameters[place:], args[place:], strict=False))
+        if moved.keys().isdisjoint(kwargs):
+            args, kwargs = args[:place], {**moved, **kwargs}
+    if "out" in kwargs and kwargs["out"] is None:
+        kwargs = {name: value for name, value in kwargs.items() if name != "out"}
+    return args, kwargs
+
+
+def predict(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Prediction | None:
+    """What the call returns, or None if only running it can tell."""
+    if op.infer is None:
+        return None
+    if "out" in kwargs and not getattr(op.infer, "takes_out", False):
+        return None if isinstance(kwargs["out"], tuple) else Prediction(kwargs["out"], raises=Raises.BY_DATA)
+    try:
+        answer = _call_rule(op.infer, args, kwargs)
+    except NoRule:
+        return None
+    return answer if isinstance(answer, Prediction) else Prediction(answer)
+
+
+def apply(op: Op, /, *args: Any, **kwargs: Any) -> Any:
+    """Record the op if a trace is in progress; otherwise run it."""
+    tracer = recorder.current.get()
+    if tracer is not None:
+        return tracer.record(op, *with_out_as_keyword(op, args, kwargs))
+    args, kwargs = map_leaves(plain, (args, kwargs))
+    return op.reference(*args, **kwargs)

@@ -1,0 +1,146 @@
+"""Functions that give another shape to the same elements."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symtrace.ir.op import Aliasing, Prediction
+from symtrace.ir.spec import Spec
+from symtrace.primitives.operands import NoRule, is_array, probe, spec_of
+from symtrace.primitives.shapes import (
+    Shape,
+    broadcast_into,
+    equal,
+    identical,
+    impossible,
+    integers,
+    new_shape,
+    one_axis,
+    product,
+    several_axes,
+)
+from symtrace.primitives.table import core, method
+from symtrace.symbolic.checking import hint_of, require
+
+
+def rearranged(a: Any, axes: Sequence[int | None], shape: Shape | None = None, read_only: bool = False) -> Prediction:
+    """A view that takes each axis from `a`, or makes it anew where `axes` has None."""
+    if not is_array(a):
+        raise NoRule
+    shape = tuple(1 if axis is None else a.shape[axis] for axis in axes) if shape is None else shape
+    return Prediction(Spec.of(shape, a.dtype), Aliasing.VIEW, read_only=read_only, details={"axes": tuple(axes)})
+
+
+@core(np.transpose)
+def transpose(a: Any, axes: Any = None) -> Prediction:
+    rank = spec_of(a).ndim
+    if axes is not None and len(integers(axes)) != rank:
+        raise impossible("axes don't match array")
+    return rearranged(a, range(rank)[::-1] if axes is None else several_axes(axes, rank))
+
+
+@core(np.swapaxes)
+def swapaxes(a: Any, axis1: Any, axis2: Any) -> Prediction:
+    axes = list(range(spec_of(a).ndim))
+    first, second = one_axis(axis1, len(axes)), one_axis(axis2, len(axes))
+    axes[first], axes[second] = second, first
+    return rearranged(a, axes)
+
+
+@core(np.matrix_transpose)
+def matrix_transpose(x: Any, /) -> Prediction:
+    probe(np.matrix_transpose, x)
+    return swapaxes(x, -1, -2)
+
+
+@core(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Prediction:
+    rank = spec_of(a).ndim
+    moved = dict(zip(several_axes(destination, rank), several_axes(source, rank), strict=True))
+    staying = (axis for axis in range(rank) if axis not in moved.values())
+    return rearranged(a, [moved[place] if place in moved else next(staying) for place in range(rank)])
+
+
+@core(np.expand_dims)
+def expand_dims(a: Any, axis: Any) -> Prediction:
+    rank = spec_of(a).ndim + len(integers(axis))
+    added, old = several_axes(axis, rank), iter(range(rank))
+    return rearranged(a, [None if place in added else next(old) for place in range(rank)])
+
+
+@core(np.squeeze)
+def squeeze(a: Any, axis: Any = None) -> Prediction:
+    shape = spec_of(a).shape
+    if not shape or isinstance(axis, list):
+        raise NoRule
+    if axis is None:
+        return rearranged(a, [place for place, size in enumerate(shape) if size != 1])
+    dropped = several_axes(axis, len(shape))
+    if not all(equal(shape[place], 1) for place in dropped):
+        raise impossible("cannot select an axis to squeeze out which has size not equal to one", shape)
+    return rearranged(a, [place for place in range(len(shape)) if place not in dropped])
+
+
+@core(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Prediction:
+    target, own = new_shape(shape), spec_of(array).shape
+    stretched = broadcast_into(own, target, "operands could not be broadcast together with shapes")
+    axes = [None] * (len(target) - len(own)) + [None if wide else axis for axis, wide in enumerate(stretched)]
+    if not is_array(array):
+        return Prediction(Spec.of(target, spec_of(array).dtype), Aliasing.UNKNOWN, read_only=True)
+    return rearranged(array, axes, target, read_only=True)
+
+
+def reshaped(old: Shape, wanted: Shape) -> Shape:
+    """`wanted`, with its negative size worked out. Sizes that both shapes have stay out of the guards."""
+    unknown = [place for place, size in enumerate(wanted) if not require(size >= 0)]
+    if len(unknown) > 1:
+        raise impossible("can only specify one unknown dimension", wanted)
+    given = [size for place, size in enumerate(wanted) if place not in unknown]
+    spare, unmatched = list(old), []
+    for size in given:
+        match = next((place for place, other in enumerate(spare) if identical(size, other)), None)
+        if match is None:
+            unmatched.append(size)
+        else:
+            del spare[match]
+    have, need = product(spare), product(unmatched)
+    if not unknown:
+        if (hint_of(have == need) is not False and equal(have, need)) or equal(product(old), product(given)):
+            return wanted
+    elif all(require(size > 0) for size in given) and require(have % need == 0):
+        return tuple(have // need if place in unknown else size for place, size in enumerate(wanted))
+    raise impossible("cannot reshape an array of the first shape into the second", old, wanted)
+
+
+def _in_order(a: Any, shape: Shape, order: Any, aliasing: Aliasing) -> Prediction:
+    if order not in ("C", "F", None):
+        raise NoRule  # 'A' and 'K' follow the layout
+    if not is_array(a) and not shape:
+        raise NoRule
+    return Prediction(Spec.of(shape, spec_of(a).dtype), aliasing if is_array(a) else Aliasing.FRESH)
+
+
+@core(np.reshape)
+def reshape(a: Any, /, shape: Any, order: Any = "C") -> Prediction:
+    return _in_order(a, reshaped(spec_of(a).shape, integers(shape)), order, Aliasing.MAYBE)
+
+
+@core(np.ravel)
+def ravel(a: Any, order: Any = "C") -> Prediction:
+    return _in_order(a, (product(spec_of(a).shape),), order, Aliasing.MAYBE)
+
+
+@core(method("flatten"), name="flatten")
+def flatten(a: Any, order: Any = "C") -> Prediction:
+    return _in_order(a, (product(a.shape),), order, Aliasing.FRESH)
+
+
+@core(np.flip)
+def flip(m: Any, axis: Any = None) -> Prediction:
+    if not is_array(m) or not m.ndim:
+        raise NoRule
+    flipped = range(m.ndim) if axis is None else several_axes(axis, m.ndim)
+    index = [("slice", n - 1, -1, n) if place in flipped else ("slice", 0, 1, n) for place, n in enumerate(m.shape)]
+    return Prediction(Spec.of(m.shape, m.dtype), Aliasing.VIEW, details={"index": index})
