@@ -1,0 +1,1 @@
+"""Renders a scheduled kernel as LLVM IR."""

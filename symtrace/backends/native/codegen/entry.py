@@ -1,0 +1,173 @@
+"""The builtin that Python calls: it unpacks the arguments, checks its variant and starts the tasks.
+
+Its `self` is a list, `[ndarray, otherwise]`. Arguments that do not suit the variant are passed on to
+`otherwise`, before anything is written.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from functools import reduce
+
+from symtrace.backends.native.codegen.scope import Scope
+from symtrace.backends.native.codegen.task import FIRST_INPUT, OUT_OF_MEMORY, TASK_COUNT, Task
+from symtrace.backends.native.llvm.builder import F64, I1, I32, I64, PTR, VOID, Builder, Module, Value
+from symtrace.backends.native.llvm.host import host
+from symtrace.backends.native.llvm.pool import parallel_for, thread_count
+from symtrace.backends.native.schedule import Schedule, Stride, turns
+from symtrace.backends.native.variants import LARGE, Variant, short_candidates
+from symtrace.passes.loops.expressions import Argument, Array, Const, Expr, affine
+from symtrace.passes.loops.kernel import Kernel
+from symtrace.passes.loops.transforms import MAX_CHUNKS, SHORT
+
+ENTRY = "kernel"
+
+# Byte offsets in the objects' structs. NumPy's are part of its ABI.
+_WORD = ctypes.sizeof(ctypes.c_void_p)
+_HEADER = object.__basicsize__
+_TYPE = _HEADER - _WORD
+_DATA, _RANK, _SHAPE, _STRIDES, _, _, _FLAGS = range(_HEADER, _HEADER + 7 * _WORD, _WORD)
+_SCALAR_VALUE = _HEADER
+_C_OR_F_CONTIGUOUS = 3
+
+_THREADED_WORK = 400_000
+"""Weighted turns, some 20 microseconds' worth, from which waking other threads pays."""
+
+_TASKS_PER_THREAD = 8
+
+
+def render(kernel: Kernel, variant: Variant) -> str:
+    """The IR of a module whose function `ENTRY` runs `kernel`."""
+    module = Module()
+    _Entry(module.function(ENTRY, PTR, [PTR, PTR, I64]), kernel, variant).emit()
+    return str(module)
+
+
+class _Entry:
+    def __init__(self, builder: Builder, kernel: Kernel, variant: Variant) -> None:
+        self.builder = builder
+        self.kernel = kernel
+        self.variant = variant
+        self.schedule = Schedule(kernel, variant, host().vector_bytes)
+        self.inputs: dict[Expr, Value] = {}
+        self.required: list[Value] = []
+        self.improvable: list[Value] = []
+
+    def emit(self) -> None:
+        builder, kernel = self.builder, self.kernel
+        _, arguments, _ = builder.arguments
+        for position, parameter in enumerate([*kernel.arrays, *kernel.arguments]):
+            argument = builder.load(PTR, arguments.offset(position, PTR))
+            if isinstance(parameter, Array):
+                self._unpack_array(parameter, argument)
+            else:
+                self.inputs[parameter] = self._unbox(parameter, argument)
+        if kernel.arguments:
+            with builder.when(builder.call("PyErr_Occurred", PTR).ne(0), likely=False):
+                builder.ret(0)
+        self._check_variant()
+        self._run()
+
+    def _field(self, object: Value, offset: int) -> Value:
+        return self.builder.load(PTR, object.offset(offset))
+
+    def _own(self, position: int) -> Value:
+        state, _, _ = self.builder.arguments
+        return self.builder.call("PyList_GetItem", PTR, [state, self.builder.constant(I64, position)])
+
+    def _unbox(self, argument: Expr, number: Value) -> Value:
+        if argument.dtype.kind == "b":
+            return number.eq(self.builder.symbol("_Py_TrueStruct"))
+        if argument.dtype.kind == "f":
+            return self.builder.call("PyFloat_AsDouble", F64, [number])
+        return self.builder.call("PyLong_AsLongLong", I64, [number])
+
+    def _unpack_array(self, array: Array, argument: Value) -> None:
+        builder = self.builder
+        if not array.shape:
+            types = [self._field(argument, _TYPE), self._own(0)]
+            (self.inputs[array],) = builder.if_else(
+                builder.call("PyType_IsSubtype", I32, types).ne(0),
+                lambda: [self._field(argument, _DATA)],
+                lambda: [argument.offset(_SCALAR_VALUE)],
+            )
+            return
+        self.inputs[array] = self._field(argument, _DATA)
+        axes, layout = range(len(array.shape)), self.variant.layouts[array.label]
+        shape, strides = (
+            [builder.load(I64, numbers.offset(axis, I64)) for axis in axes]
+            for numbers in (self._field(argument, _SHAPE), self._field(argument, _STRIDES))
+        )
+        for size, actual in zip(array.shape, shape, strict=True):
+            if isinstance(size, Const) or size in self.inputs:
+                self.required.append(actual.eq(size.value if isinstance(size, Const) else self.inputs[size]))
+            else:
+                self.inputs[size] = actual
+        # A stride says nothing if its axis has one element, or the array none.
+        packed, expected = builder.constant(I1, True), builder.constant(I64, array.dtype.itemsize)
+        for axis in layout:
+            packed &= strides[axis].eq(expected) | shape[axis].eq(1)
+            expected *= shape[axis]
+        self.required.append(reduce(Value.__or__, [size.eq(0) for size in shape], packed))
+        loose = {Argument(Stride(array.label, axis)): strides[axis] for axis in axes if axis not in layout}
+        self.inputs.update(loose.items())
+        if loose:
+            self.improvable.append((builder.load(I32, argument.offset(_FLAGS)) & _C_OR_F_CONTIGUOUS).ne(0))
+
+    def _check_variant(self) -> None:
+        builder, variant = self.builder, self.variant
+        short = dict(variant.short)
+        self.required += [self.inputs[size].eq(value) for size, value in short.items()]
+        candidates = [size for size in short_candidates(self.kernel, variant.layouts) if size not in short]
+        self.improvable += [(self.inputs[size] - 1).compare("ult", SHORT) for size in candidates]
+        if variant.ambitious and self.improvable:
+            large = self._scope().get(turns(self.kernel, weighted=False)) >= LARGE
+            self.required.append(~(large & reduce(Value.__or__, self.improvable)))
+        with builder.when(~reduce(Value.__and__, self.required, builder.constant(I1, True)), likely=False):
+            _, arguments, count = builder.arguments
+            call = [self._own(1), arguments, count, builder.constant(PTR, 0)]
+            builder.ret(builder.call("PyObject_Vectorcall", PTR, call))
+
+    def _scope(self) -> Scope:
+        return Scope(self.builder, self.schedule, self.inputs.copy())
+
+    def _run(self) -> None:
+        builder, schedule = self.builder, self.schedule
+        # Fixing a short size changes the shape of the arrays that have it, but not their address.
+        addresses = {array.label: self.inputs.pop(array) for array in self.kernel.arrays}
+        self.inputs.update((array, addresses[array.label]) for array in schedule.arrays)
+        self.inputs.update((partial, builder.alloca(I64, MAX_CHUNKS)) for partial in schedule.partials)
+        slots = builder.alloca(I64, FIRST_INPUT + len(self.inputs))
+        builder.store(builder.constant(I64, 0), slots.offset(OUT_OF_MEMORY, I64))
+        for position, value in enumerate(self.inputs.values(), FIRST_INPUT):
+            builder.store(value, slots.offset(position, I64))
+
+        scope = self._scope()
+        work = scope.get(affine((turns(phase, weighted=True), 1) for phase in schedule.phases))
+        heavy = work >= _THREADED_WORK
+        (thread,) = builder.if_else(
+            heavy, lambda: [builder.call("PyEval_SaveThread", PTR)], lambda: [builder.constant(PTR, 0)]
+        )
+        for number, phase in enumerate(schedule.phases):
+            task = Task(f"phase{number}", schedule, phase)
+            task.emit(builder.module, list(self.inputs))
+            units = reduce(Value.__mul__, task.unit_counts(scope), builder.constant(I64, 1))
+            self._start(task, slots, units, heavy)
+        with builder.when(heavy):
+            builder.call("PyEval_RestoreThread", VOID, [thread])
+
+        with builder.when(builder.load(I64, slots.offset(OUT_OF_MEMORY, I64)).ne(0), likely=False):
+            builder.ret(builder.call("PyErr_NoMemory", PTR))
+        builder.call("Py_IncRef", VOID, [builder.symbol("_Py_NoneStruct")])
+        builder.ret(builder.symbol("_Py_NoneStruct"))
+
+    def _start(self, task: Task, slots: Value, units: Value, heavy: Value) -> None:
+        builder = self.builder
+        most = 1 if thread_count() == 1 else thread_count() * _TASKS_PER_THREAD
+        count = units.intrinsic("smin", heavy.select(units.like(most), 1))
+        builder.store(count, slots.offset(TASK_COUNT, I64))
+        with builder.when(count.eq(1)):
+            builder.call(task.name, VOID, [slots, builder.constant(I64, 0)])
+        if most > 1:
+            with builder.when(count > 1):
+                parallel_for(builder, builder.symbol(task.name), slots, count)

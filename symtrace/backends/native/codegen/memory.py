@@ -1,0 +1,178 @@
+"""Loads and stores of scalars and vectors. None touches a byte outside its array."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from symtrace.backends.native.codegen.operators import memory_type
+from symtrace.backends.native.llvm.builder import I8, I64, Type, Value
+from symtrace.backends.native.llvm.host import host
+from symtrace.passes.loops.expressions import ONE, ZERO, Const, Load, affine, linear_form
+
+if TYPE_CHECKING:
+    from symtrace.backends.native.codegen.scope import Lanes, Scope
+
+_LONGEST_ROW = 8
+
+
+class _Place(NamedTuple):
+    """Lane `k` is at `pointer + k * step + offsets[k]`. `items` is the step in elements, if it is known."""
+
+    pointer: Value
+    step: Value
+    offsets: Value | None
+    items: float | None
+
+    def lane(self, lane: Value | int) -> Value:
+        pointer = self.pointer.offset(self.step * lane)
+        return pointer if self.offsets is None else pointer.offset(self.offsets.extract(lane))
+
+
+class _Column(NamedTuple):
+    """A position in rows of `length` elements that follow one another, as x does in xyzxyz."""
+
+    row: Load
+    position: int
+    length: int
+
+
+def load(scope: Scope, access: Load) -> Value:
+    value = _load(scope, access, memory_type(access.dtype))
+    return value.ne(0) if access.dtype.kind == "b" else value
+
+
+def _load(scope: Scope, access: Load, element: Type) -> Value:
+    builder, lanes = scope.builder, scope.lanes
+    if lanes is not None and scope.has_lane_slots(access):
+        return builder.load(element.with_lanes(lanes.width), _lane_slot(scope, access, lanes))
+    if lanes is None or lanes.var not in access.free:
+        return builder.load(element, _place(scope, access).pointer)
+    type = element.with_lanes(lanes.width)
+    if column := _column(scope, access, lanes):
+        if column.row not in scope.rows:
+            rows = element.with_lanes(lanes.width * column.length)
+            scope.rows[column.row] = builder.load(rows, _place(scope, column.row).pointer)
+        picks = range(column.position, lanes.width * column.length, column.length)
+        return scope.rows[column.row].shuffle(picks)
+    place = _place(scope, access)
+    if lanes.active is not None:
+        if place.items == 1 and _has_masks(element):
+            return builder.masked_load(type, place.pointer, lanes.mask())
+        buffer = builder.alloca(type)
+        builder.store(builder.constant(type, 0), buffer)
+        with builder.loop(0, lanes.active) as lane:
+            builder.store(builder.load(element, place.lane(lane)), buffer.offset(lane, element))
+        return builder.load(type, buffer)
+    if place.items == 1:
+        return builder.load(type, place.pointer)
+    if place.items == -1:
+        return builder.load(type, place.lane(lanes.width - 1)).shuffle(range(lanes.width)[::-1])
+    return builder.pack([builder.load(element, place.lane(lane)) for lane in range(lanes.width)])
+
+
+def store_all(scope: Scope, stores: Sequence[tuple[Load, Value]]) -> None:
+    """Store to distinct elements. Those that fill short rows between them are written as whole rows."""
+    rows: dict[tuple[Load, int], dict[int, tuple[Load, Value]]] = {}
+    for target, value in stores:
+        value = value.convert(I8) if target.dtype.kind == "b" else value
+        if scope.lanes and scope.has_lane_slots(target):
+            scope.builder.store(value.splat(scope.lanes.width), _lane_slot(scope, target, scope.lanes))
+        elif scope.lanes and (column := _column(scope, target, scope.lanes)):
+            rows.setdefault((column.row, column.length), {})[column.position] = target, value
+        else:
+            _store(scope, target, value)
+    for (row, length), columns in rows.items():
+        if len(columns) == length:
+            values = [columns[position][1] for position in range(length)]
+            scope.builder.store(_interleaved(values), _place(scope, row).pointer)
+        else:
+            for target, value in columns.values():
+                _store(scope, target, value)
+
+
+def _store(scope: Scope, target: Load, value: Value) -> None:
+    builder, lanes, place = scope.builder, scope.lanes, _place(scope, target)
+    element = value.type.scalar
+    if lanes is None or value.type.lanes == 1 or (lanes.active is None and place.items == 1):
+        builder.store(value, place.pointer)
+    elif lanes.active is None:
+        for position in range(lanes.width):
+            builder.store(value.extract(position), place.lane(position))
+    elif place.items == 1 and _has_masks(element):
+        # Masked stores are slow on some processors, even with every lane on.
+        builder.if_else(
+            lanes.active.eq(lanes.width),
+            lambda: builder.store(value, place.pointer),
+            lambda: builder.masked_store(value, place.pointer, lanes.mask()),
+        )
+    else:
+        buffer = builder.alloca(value.type)
+        builder.store(value, buffer)
+        with builder.loop(0, lanes.active) as lane:
+            builder.store(builder.load(element, buffer.offset(lane, element)), place.lane(lane))
+
+
+def _lane_slot(scope: Scope, access: Load, lanes: Lanes) -> Value:
+    """The address of an element of a local that holds one value for each lane of the outer loop."""
+    offset = scope.builder.constant(I64, 0)
+    for axis, index in enumerate(access.index):
+        if access.array.shape[axis] is not ONE:
+            offset += scope.get(index) * scope.get(scope.schedule.stride(access.array, axis))
+    return scope.values[access.array].offset(offset * lanes.width)
+
+
+def _place(scope: Scope, access: Load) -> _Place:
+    lanes, schedule = scope.lanes, scope.schedule
+    pointer, offsets = scope.values[access.array], None
+    for axis, index in enumerate(access.index):
+        if index is ZERO or (access.array in schedule.locals and access.array.shape[axis] is ONE):
+            continue
+        stride = scope.get(schedule.stride(access.array, axis))
+        terms, constant = linear_form(index)
+        position = scope.builder.constant(I64, constant)
+        for atom, scale in terms.items():
+            value = lanes.first if lanes and atom is lanes.var else scope.get(atom)
+            if value.type.lanes == 1:
+                position += value * scale
+            else:
+                scattered = value * (stride * scale)
+                offsets = scattered if offsets is None else offsets + scattered
+        pointer = pointer.offset(position * stride)
+    step = schedule.step(access, lanes.var) if lanes else ZERO
+    known = isinstance(step, Const) and offsets is None
+    return _Place(pointer, scope.get(step), offsets, step.label / access.dtype.itemsize if known else None)
+
+
+def _column(scope: Scope, access: Load, lanes: Lanes) -> _Column | None:
+    schedule, array = scope.schedule, access.array
+    moving = [axis for axis, index in enumerate(access.index) if lanes.var in index.free]
+    if lanes.active is not None or len(moving) != 1 or moving[0] not in (layout := schedule.layout(array)):
+        return None
+    terms, _ = linear_form(access.index[moving[0]])
+    if terms.get(lanes.var) != 1 or any(atom is not lanes.var and lanes.var in atom.free for atom in terms):
+        return None
+    faster = layout[: layout.index(moving[0])]
+    stride, itemsize = schedule.stride(array, moving[0]), array.dtype.itemsize
+    if not isinstance(stride, Const) or not itemsize < stride.value <= _LONGEST_ROW * itemsize:
+        return None
+    if not all(isinstance(access.index[axis], Const) for axis in faster):
+        return None
+    offset = affine((schedule.stride(array, axis), access.index[axis].label) for axis in faster)
+    row = Load(array, [ZERO if axis in faster else index for axis, index in enumerate(access.index)])
+    return _Column(row, offset.label // itemsize, stride.value // itemsize)
+
+
+def _interleaved(columns: list[Value]) -> Value:
+    width, length = columns[0].type.lanes, len(columns)
+    while len(columns) > 2:
+        columns += columns[-1:] * (len(columns) % 2)
+        both = range(2 * columns[0].type.lanes)
+        columns = [left.shuffle(both, right) for left, right in zip(columns[::2], columns[1::2], strict=True)]
+    order = [column * width + lane for lane in range(width) for column in range(length)]
+    return columns[0].shuffle(order, columns[1])
+
+
+def _has_masks(element: Type) -> bool:
+    """Elsewhere LLVM would branch on each lane."""
+    return host().has("avx512bw") or (host().has("avx2") and element.bits >= 32)

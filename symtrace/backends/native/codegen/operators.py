@@ -1,0 +1,225 @@
+"""Each elementwise op, on scalars or vectors, with NumPy's results. Booleans are `i1`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from symtrace.backends.native.llvm.builder import F32, F64, I1, Type, Value
+from symtrace.backends.native.vectormath import FUNCTIONS
+from symtrace.passes.loops.expressions import DType
+
+Operator = Callable[..., Value]
+
+
+def register_type(dtype: DType) -> Type:
+    return I1 if dtype.kind == "b" else memory_type(dtype)
+
+
+def memory_type(dtype: DType) -> Type:
+    if dtype.kind == "f":
+        return F32 if dtype.itemsize == 4 else F64
+    return Type(f"i{8 * dtype.itemsize}")
+
+
+def supports(op: str, dtype: DType) -> bool:
+    """Whether the ufunc `op` can run on operands of `dtype`."""
+    return op in _OPERATORS[dtype.kind]
+
+
+def apply(op: str, dtype: DType, operands: Sequence[Value]) -> Value:
+    """`dtype` is that of the operands, which all have the same lanes."""
+    return _OPERATORS[dtype.kind][op](*operands)
+
+
+def convert(value: Value, source: DType, target: DType) -> Value:
+    if target.kind == "b":
+        return value.ne(0)
+    element = register_type(target)
+    if source.kind == "f" and target.kind != "f" and (target.itemsize < 4 or target.kind == "u"):
+        # Go through a wider signed integer, as C compilers do, so that -1.0 wraps as it does in NumPy.
+        wide = value.convert(Type("i32" if target.itemsize < 4 else "i64"))
+        if target.itemsize == 8:
+            return (value < 0).select(wide, value.convert(element, signed=False))
+        return wide.convert(element)
+    return value.convert(element, signed=(target if source.kind == "f" else source).kind != "u")
+
+
+def _always(truth: bool) -> Operator:
+    return lambda x: x.builder.constant(x.type.mask, truth)
+
+
+def _intrinsic(name: str) -> Operator:
+    return lambda x, *others: x.intrinsic(name, *others)
+
+
+def _comparisons(*predicates: str) -> dict[str, Operator]:
+    def comparison(predicate: str) -> Operator:
+        return lambda x, y: x.compare(predicate, y)
+
+    names = "less", "less_equal", "greater", "greater_equal"
+    return dict(zip(names, map(comparison, predicates), strict=True))
+
+
+def _same(x: Value) -> Value:
+    return x
+
+
+def _float_divmod(x: Value, y: Value) -> tuple[Value, Value]:
+    """Python's: the remainder takes the divisor's sign, and the quotient is a whole number."""
+    remainder = x.builder.call_per_lane("fmodf" if x.type.bits == 32 else "fmod", x, y)
+    quotient = (x - remainder) / y
+    wrong_side = remainder.ne(0) & ((y < 0) ^ (remainder < 0))
+    quotient = wrong_side.select(quotient - 1, quotient)
+    remainder = wrong_side.select(remainder + y, remainder)
+    whole = quotient.intrinsic("floor")
+    whole = (quotient - whole > 0.5).select(whole + 1, whole)
+    zero, ratio = x.like(0), x / y
+    whole = quotient.eq(0).select(zero.intrinsic("copysign", ratio), whole)
+    return y.eq(0).select(ratio, whole), remainder.eq(0).select(zero.intrinsic("copysign", y), remainder)
+
+
+def _scalar_power(x: Value, exponent: Value) -> Value:
+    """NumPy's `power` when the exponent is one number: it squares, or takes the square root."""
+    first, choose = exponent.extract(0), x.builder.if_else
+
+    def root_or_power() -> list[Value]:
+        return choose(first.eq(0.5), lambda: [x.intrinsic("sqrt")], lambda: [FUNCTIONS["power"](x, exponent)])
+
+    return choose(first.eq(2), lambda: [x * x], root_or_power)[0]
+
+
+def _truncated_quotient(x: Value, y: Value, signed: bool) -> Value:
+    """Doubles divide in vectors, and exactly enough for 32 bits. LLVM multiplies for a constant."""
+    if x.type.bits <= 32 and y.text.startswith("%"):
+        quotient = x.convert(F64, signed=signed) / y.convert(F64, signed=signed)
+        return quotient.convert(x.type, signed=signed)
+    return x.binary("sdiv" if signed else "udiv", y)
+
+
+def _safe_divisor(y: Value, unsafe: Value) -> Value:
+    if not y.text.startswith("%") and y.text not in (y.like(0).text, y.like(-1).text):
+        return y
+    return unsafe.select(1, y)
+
+
+def _signed_divmod(x: Value, y: Value) -> tuple[Value, Value]:
+    """Dividing by 0 gives 0, and the lowest integer by -1 wraps. The processor would trap on both."""
+    trivial = y.eq(0) | y.eq(-1)
+    divisor = _safe_divisor(y, trivial)
+    quotient = _truncated_quotient(x, divisor, signed=True)
+    remainder = x - quotient * divisor
+    wrong_side = remainder.ne(0) & ((remainder ^ y) < 0)
+    quotient = trivial.select(x * y, wrong_side.select(quotient - 1, quotient))
+    return quotient, wrong_side.select(remainder + y, remainder)
+
+
+def _unsigned_divmod(x: Value, y: Value) -> tuple[Value, Value]:
+    divisor = _safe_divisor(y, y.eq(0))
+    quotient = _truncated_quotient(x, divisor, signed=False)
+    return y.eq(0).select(0, quotient), x - quotient * divisor
+
+
+def _shift(opcode: str) -> Operator:
+    """A shift by the width or more, or by a negative count, moves every bit out."""
+
+    def shift(x: Value, count: Value) -> Value:
+        within = count.compare("ult", x.type.bits)
+        shifted = x.binary(opcode, within.select(count, x.type.bits - 1))
+        return shifted if opcode == "ashr" else within.select(shifted, 0)
+
+    return shift
+
+
+_ANY: dict[str, Operator] = {
+    "equal": Value.eq,
+    "not_equal": Value.ne,
+    "logical_and": lambda x, y: x.ne(0) & y.ne(0),
+    "logical_or": lambda x, y: x.ne(0) | y.ne(0),
+    "logical_xor": lambda x, y: x.ne(0) ^ y.ne(0),
+    "logical_not": lambda x: x.eq(0),
+}
+
+_NUMBER: dict[str, Operator] = {
+    **_ANY,
+    "add": Value.__add__,
+    "subtract": Value.__sub__,
+    "multiply": Value.__mul__,
+    "negative": Value.__neg__,
+    "positive": _same,
+    "conjugate": _same,
+    "square": lambda x: x * x,
+}
+
+_BITS: dict[str, Operator] = {
+    "bitwise_and": Value.__and__,
+    "bitwise_or": Value.__or__,
+    "bitwise_xor": Value.__xor__,
+    "invert": Value.__invert__,
+    "isnan": _always(False),
+    "isinf": _always(False),
+    "isfinite": _always(True),
+    **dict.fromkeys(["floor", "ceil", "trunc"], _same),
+}
+
+_BOOLEAN: dict[str, Operator] = {
+    **_ANY,
+    **_BITS,
+    **_comparisons("ult", "ule", "ugt", "uge"),
+    **dict.fromkeys(["add", "maximum", "fmax"], _BITS["bitwise_or"]),
+    **dict.fromkeys(["multiply", "minimum", "fmin"], _BITS["bitwise_and"]),
+    "absolute": _same,
+}
+
+_SIGNED: dict[str, Operator] = {
+    **_NUMBER,
+    **_BITS,
+    **_comparisons("slt", "sle", "sgt", "sge"),
+    **dict.fromkeys(["maximum", "fmax"], _intrinsic("smax")),
+    **dict.fromkeys(["minimum", "fmin"], _intrinsic("smin")),
+    "absolute": abs,
+    "sign": lambda x: x.intrinsic("smin", 1).intrinsic("smax", -1),
+    "floor_divide": lambda x, y: _signed_divmod(x, y)[0],
+    "remainder": lambda x, y: _signed_divmod(x, y)[1],
+    "left_shift": _shift("shl"),
+    "right_shift": _shift("ashr"),
+}
+
+_UNSIGNED: dict[str, Operator] = {
+    **_NUMBER,
+    **_BITS,
+    **_comparisons("ult", "ule", "ugt", "uge"),
+    **dict.fromkeys(["maximum", "fmax"], _intrinsic("umax")),
+    **dict.fromkeys(["minimum", "fmin"], _intrinsic("umin")),
+    "absolute": _same,
+    "sign": lambda x: x.intrinsic("umin", 1),
+    "floor_divide": lambda x, y: _unsigned_divmod(x, y)[0],
+    "remainder": lambda x, y: _unsigned_divmod(x, y)[1],
+    "left_shift": _shift("shl"),
+    "right_shift": _shift("lshr"),
+}
+
+_FLOAT: dict[str, Operator] = {
+    **FUNCTIONS,
+    **_NUMBER,
+    **_comparisons("olt", "ole", "ogt", "oge"),
+    **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fabs")},
+    "divide": Value.__truediv__,
+    "reciprocal": lambda x: 1 / x,
+    "absolute": abs,
+    "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x.eq(0).select(0, x))),
+    # `x > y ? x : y` is one instruction, and gives y if either is NaN.
+    "maximum": lambda x, y: x.is_nan().select(x, (x > y).select(x, y)),
+    "minimum": lambda x, y: x.is_nan().select(x, (x < y).select(x, y)),
+    "fmax": lambda x, y: y.is_nan().select(x, (x > y).select(x, y)),
+    "fmin": lambda x, y: y.is_nan().select(x, (x < y).select(x, y)),
+    "isnan": Value.is_nan,
+    "isinf": lambda x: abs(x).eq(math.inf),
+    "isfinite": lambda x: abs(x) < math.inf,
+    "signbit": lambda x: x.bitcast(x.type.as_integer) < 0,
+    "floor_divide": lambda x, y: _float_divmod(x, y)[0],
+    "remainder": lambda x, y: _float_divmod(x, y)[1],
+    "scalar_power": _scalar_power,
+}
+
+_OPERATORS = {"b": _BOOLEAN, "i": _SIGNED, "u": _UNSIGNED, "f": _FLOAT}

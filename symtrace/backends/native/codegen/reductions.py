@@ -1,0 +1,202 @@
+"""Loops that reduce.
+
+Inside a vectorised loop each lane reduces on its own. Otherwise the reduction's own loop may be the
+vectorised one, and its lanes are folded at the end. Float sums add short blocks plainly, and add the
+blocks' sums in higher precision, so their error does not grow with the length.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from symtrace.backends.native.codegen import operators
+from symtrace.backends.native.llvm.builder import F64, I64, Builder, Value
+from symtrace.passes.loops.expressions import POSITION_OF, Reduce, Var, identity
+
+if TYPE_CHECKING:
+    from symtrace.backends.native.codegen.scope import Scope
+
+_TURNS_PER_BLOCK = 32
+
+State = list[Value]
+
+
+class _Fold:
+    """A reduction whose state is one running value. A `total` gathers the states of whole blocks."""
+
+    state_size = total_size = 1
+
+    def __init__(self, builder: Builder, reduction: Reduce) -> None:
+        self.builder = builder
+        self.reduction = reduction
+        self.dtype = reduction.body.dtype
+        self.identity = identity(POSITION_OF.get(reduction.op, reduction.op), self.dtype).value
+
+    def start(self, width: int) -> State:
+        return [self.builder.constant(operators.register_type(self.dtype).with_lanes(width), self.identity)]
+
+    def step(self, state: State, element: Value, position: Value) -> State:
+        return self.combine(state, [element])
+
+    def combine(self, left: State, right: State) -> State:
+        return [operators.apply(self.reduction.op, self.dtype, [left[0], right[0]])]
+
+    def start_total(self, width: int) -> State:
+        return self.start(width)
+
+    def add_block(self, total: State, state: State) -> State:
+        return self.combine(total, state)
+
+    def result(self, total: State) -> Value:
+        return total[-1]
+
+    def narrow(self, state: State, width: int) -> State:
+        while (lanes := state[0].type.lanes) > width:
+            low, high = range(lanes // 2), range(lanes // 2, lanes)
+            state = self.combine([v.shuffle(low) for v in state], [v.shuffle(high) for v in state])
+        return state
+
+
+class _SingleSum(_Fold):
+    def start_total(self, width: int) -> State:
+        return [self.builder.constant(F64.with_lanes(width), 0)]
+
+    def add_block(self, total: State, state: State) -> State:
+        return [total[0] + state[0].convert(F64)]
+
+    def result(self, total: State) -> Value:
+        return total[0].convert(operators.register_type(self.dtype))
+
+
+class _DoubleSum(_Fold):
+    """The total is a sum, and the exact rounding errors of its additions (Knuth's two-sum)."""
+
+    total_size = 2
+
+    def start_total(self, width: int) -> State:
+        return self.start(width) * 2
+
+    def add_block(self, total: State, state: State) -> State:
+        (before, error), (block,) = total, state
+        after = before + block
+        added = after - before
+        return [after, error + ((before - (after - added)) + (block - added))]
+
+    def result(self, total: State) -> Value:
+        plain, error = total
+        return (abs(error) < math.inf).select(plain + error, plain)
+
+
+class _Position(_Fold):
+    """The best value and where it is. NaN beats every number, and the first of equals wins."""
+
+    state_size = total_size = 2
+
+    def start(self, width: int) -> State:
+        return [*super().start(width), self.builder.constant(I64.with_lanes(width), 0)]
+
+    def _beats(self, new: Value, best: Value) -> Value:
+        comparison = "less_equal" if self.reduction.op == "argmax" else "greater_equal"
+        beats = ~operators.apply(comparison, self.dtype, [new, best])
+        return beats & ~best.is_nan() if self.dtype.kind == "f" else beats
+
+    def step(self, state: State, element: Value, position: Value) -> State:
+        beats = self._beats(element, state[0])
+        return [beats.select(element, state[0]), beats.select(position, state[1])]
+
+    def combine(self, left: State, right: State) -> State:
+        beats = self._beats(right[0], left[0]) | (~self._beats(left[0], right[0]) & (right[1] < left[1]))
+        return [beats.select(new, old) for new, old in zip(right, left, strict=True)]
+
+
+def _fold_for(builder: Builder, reduction: Reduce) -> _Fold:
+    if reduction.op in POSITION_OF:
+        return _Position(builder, reduction)
+    if reduction.op == "add" and reduction.dtype.kind == "f":
+        return (_SingleSum if reduction.dtype.itemsize == 4 else _DoubleSum)(builder, reduction)
+    return _Fold(builder, reduction)
+
+
+def reduce_together(scope: Scope, group: Sequence[Reduce]) -> list[Value]:
+    """The results of reductions over the same variables, from one loop nest."""
+    return _Nest(scope, group).run(scope)
+
+
+class _Nest:
+    """Loops carry the states or totals of all folds as one flat list."""
+
+    def __init__(self, scope: Scope, group: Sequence[Reduce]) -> None:
+        schedule = scope.schedule
+        self.builder = scope.builder
+        self.folds = [_fold_for(scope.builder, reduction) for reduction in group]
+        self.bodies = [reduction.body for reduction in group]
+        self.result_widths = [scope.width(reduction) for reduction in group]
+        vars = schedule.ordered(group[0].vars, self.bodies)
+        self.vector_var = None if scope.lanes else schedule.vector_var(vars, self.bodies)
+        self.vars = sorted(vars, key=lambda var: var is self.vector_var)
+        self.widths = schedule.widths(self.vector_var, self.bodies) if self.vector_var else (1, 1)
+
+    def run(self, scope: Scope) -> list[Value]:
+        totals = [v for fold, width in self._with_widths() for v in fold.start_total(width)]
+        totals = self._loops(scope, self.vars, totals)
+        return [fold.result(total) for fold, total in self._totals(totals)]
+
+    def _with_widths(self) -> list[tuple[_Fold, int]]:
+        return list(zip(self.folds, self.result_widths, strict=True))
+
+    def _states(self, flat: Sequence[Value]) -> list[tuple[_Fold, State]]:
+        values = iter(flat)
+        return [(fold, list(islice(values, fold.state_size))) for fold in self.folds]
+
+    def _totals(self, flat: Sequence[Value]) -> list[tuple[_Fold, State]]:
+        values = iter(flat)
+        return [(fold, list(islice(values, fold.total_size))) for fold in self.folds]
+
+    def _loops(self, scope: Scope, vars: Sequence[Var], totals: Sequence[Value]) -> list[Value]:
+        var, extent = vars[0], scope.get(vars[0].extent)
+        scope.evaluate(self.bodies)
+
+        def row(index: Value, *totals: Value) -> list[Value]:
+            return self._loops(scope.nested({var: index}), vars[1:], totals)
+
+        def block(start: Value, stop: Value, totals: Sequence[Value]) -> list[Value]:
+            pairs = zip(self._totals(totals), self._states(self._block(scope, start, stop)), strict=True)
+            return [v for (fold, total), (_, state) in pairs for v in fold.add_block(total, state)]
+
+        length = _TURNS_PER_BLOCK * self.widths[0]
+
+        def short_block(start: Value, *totals: Value) -> list[Value]:
+            return block(start, (start + length).intrinsic("smin", extent), totals)
+
+        if len(vars) > 1:
+            return self.builder.for_range(0, extent, 1, row, totals)
+        if any(isinstance(fold, _SingleSum | _DoubleSum) for fold in self.folds):
+            return self.builder.for_range(0, extent, length, short_block, totals)
+        return block(extent.like(0), extent, totals)
+
+    def _block(self, scope: Scope, start: Value, stop: Value) -> list[Value]:
+        var = self.vars[-1]
+        if self.vector_var is None:
+            states = [v for fold, width in self._with_widths() for v in fold.start(width)]
+            return self.builder.for_range(
+                start, stop, 1, lambda index, *flat: self._step(scope.nested({var: index}), *flat), states
+            )
+
+        def narrow(flat: Sequence[Value], width: int = self.widths[1]) -> list[Value]:
+            return [v for fold, state in self._states(flat) for v in fold.narrow(state, width)]
+
+        states = [v for fold in self.folds for v in fold.start(self.widths[0])]
+        return narrow(scope.vector_loop(var, (start, stop), self.widths, self._step, states, narrow), 1)
+
+    def _step(self, scope: Scope, *flat: Value) -> list[Value]:
+        scope.evaluate(self.bodies)
+        updated: list[Value] = []
+        for fold, state in self._states(flat):
+            element = scope.get(fold.reduction.body, state[0].type.lanes)
+            if self.vector_var and scope.lanes and scope.lanes.active is not None:
+                element = scope.lanes.mask().select(element, fold.identity)
+            updated += fold.step(state, element, scope.values[self.vars[-1]])
+        return updated

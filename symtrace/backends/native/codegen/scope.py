@@ -1,0 +1,144 @@
+"""Evaluates expressions at one depth of a loop nest, each in the outermost loop that binds its variables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from symtrace.backends.native.codegen import memory, operators, reductions
+from symtrace.backends.native.llvm.builder import I32, I64, Builder, Value
+from symtrace.backends.native.schedule import Schedule
+from symtrace.passes.loops.expressions import (
+    Affine,
+    Apply,
+    Array,
+    Const,
+    Expr,
+    Load,
+    Reduce,
+    Var,
+    linear_form,
+    walk,
+)
+
+
+class Lanes(NamedTuple):
+    """`width` consecutive values of `var`, from `first`. In a tail, only `active` of them exist."""
+
+    var: Var
+    first: Value
+    width: int
+    active: Value | None = None
+
+    def mask(self) -> Value:
+        assert self.active is not None
+        builder = self.active.builder
+        return builder.vector(I32, range(self.width)) < self.active.convert(I32)
+
+
+@dataclass
+class Scope:
+    """What has been computed so far. An expression is a vector if it depends on `lanes.var`.
+
+    `values` starts with the value of each `Argument`, and the address of each `Array`.
+    """
+
+    builder: Builder
+    schedule: Schedule
+    values: dict[Expr, Value]
+    bound: frozenset[Var] = frozenset()
+    lanes: Lanes | None = None
+    rows: dict[Load, Value] = field(default_factory=dict)
+    lanes_are_outer: bool = False
+
+    def nested(self, indices: dict[Var, Value] | None = None) -> Scope:
+        indices = indices or {}
+        values = self.values.copy()
+        values.update(indices.items())
+        return replace(self, values=values, bound=self.bound.union(indices), rows=self.rows.copy())
+
+    def vectorised(self, lanes: Lanes) -> Scope:
+        indices = self.builder.vector(I64, range(lanes.width)) + lanes.first
+        return replace(self.nested({lanes.var: indices}), lanes=lanes)
+
+    def width(self, expr: Expr) -> int:
+        return self.lanes.width if self.lanes and self.lanes.var in expr.free else 1
+
+    def has_lane_slots(self, access: Load) -> bool:
+        """When an outer loop is vectorised, each element of a local is a whole vector."""
+        return self.lanes_are_outer and access.array in self.schedule.locals
+
+    def get(self, expr: Expr, width: int = 1) -> Value:
+        """The value of `expr`, with at least `width` lanes."""
+        if isinstance(expr, Const):
+            return self.builder.constant(operators.register_type(expr.dtype).with_lanes(width), expr.value)
+        if expr not in self.values:
+            self.evaluate([expr])
+        value = self.values[expr]
+        return value.splat(max(width, value.type.lanes))
+
+    def evaluate(self, roots: Iterable[Expr], changing: Container[Array] = ()) -> None:
+        """Compute all that can be computed under `roots`, short of reading the `changing` arrays.
+
+        Reductions that do not wait for one another share a loop where they run over the same variables.
+        """
+        rounds: dict[Expr, int] = {}
+        blocked: set[Expr] = set()
+        ready: list[Expr] = []
+        for expr in walk(roots, self.values):
+            rounds[expr] = max((rounds.get(operand, 0) for operand in expr.operands), default=0)
+            if not blocked.isdisjoint(expr.operands) or (isinstance(expr, Load) and expr.array in changing):
+                blocked.add(expr)
+            elif expr.free <= self.bound and not isinstance(expr, Const):
+                rounds[expr] += isinstance(expr, Reduce)
+                ready.append(expr)
+        ready.sort(key=lambda expr: (rounds[expr], not isinstance(expr, Reduce)))
+        for expr in ready:
+            if expr in self.values:
+                continue
+            if isinstance(expr, Reduce):
+                key = rounds[expr], expr.vars
+                group = [e for e in ready if isinstance(e, Reduce) and (rounds[e], e.vars) == key]
+                self.values.update(zip(group, reductions.reduce_together(self, group), strict=True))
+            else:
+                self.values[expr] = self._compute(expr)
+
+    def _compute(self, expr: Expr) -> Value:
+        width = self.width(expr)
+        if isinstance(expr, Load):
+            return memory.load(self, expr)
+        if isinstance(expr, Affine):
+            terms, constant = linear_form(expr)
+            start = self.builder.constant(I64.with_lanes(width), constant)
+            return sum((self.get(atom) * scale for atom, scale in terms.items()), start)
+        assert isinstance(expr, Apply), expr
+        operands = [self.get(operand, width) for operand in expr.operands]
+        if expr.op == "where":
+            return operands[0].select(*operands[1:])
+        if expr.op == "cast":
+            return operators.convert(operands[0], expr.operands[0].dtype, expr.dtype)
+        return operators.apply(expr.op, expr.operands[0].dtype, operands)
+
+    def vector_loop(
+        self,
+        var: Var,
+        bounds: tuple[Value, Value],
+        widths: tuple[int, int],
+        body: Callable[..., Sequence[Value] | None],
+        carried: Sequence[Value] = (),
+        narrow: Callable[[list[Value]], list[Value]] = list,
+    ) -> list[Value]:
+        """Run `body(scope, *carried)` on wide vectors, then `narrow` what is carried for the masked tail."""
+        (start, stop), (wide, tail) = bounds, widths
+
+        def whole(first: Value, *values: Value) -> Sequence[Value] | None:
+            return body(self.vectorised(Lanes(var, first, wide)), *values)
+
+        def partial(first: Value, *values: Value) -> Sequence[Value] | None:
+            count = (stop - first).intrinsic("smin", tail)
+            return body(self.vectorised(Lanes(var, first, tail, count)), *values)
+
+        middle = start + ((stop - start) & -wide)
+        carried = narrow(self.builder.for_range(start, middle, wide, whole, carried))
+        return self.builder.for_range(middle, stop, tail, partial, carried)

@@ -1,0 +1,77 @@
+"""Compiles the variants of a kernel when they are first needed, and chains them."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from symtrace.backends.native.codegen.entry import ENTRY, render
+from symtrace.backends.native.llvm.builtin import make_builtin
+from symtrace.backends.native.llvm.engine import compile_module
+from symtrace.backends.native.schedule import turns
+from symtrace.backends.native.variants import LARGE, Variant, layout_of, short_sizes, sizes_of
+from symtrace.passes.loops.expressions import Const, substitute
+from symtrace.passes.loops.kernel import Kernel
+
+_log = logging.getLogger("symtrace")
+
+_MAX_AMBITIOUS = 8
+MAX_VARIANTS = 16
+"""The last of them assumes nothing, so it serves every later call."""
+
+
+class CompiledKernel:
+    """The variants of one kernel. Each passes the calls that do not suit it to the next."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.variants: list[Variant] = []
+        self._builtins: list[Callable[..., None]] = []
+        self._last_state: list[object] = []
+        self._lock = threading.Lock()
+
+    def entry(self, arguments: Sequence[Any]) -> Callable[..., None]:
+        """What to call from now on. If nothing is compiled yet, its first variant suits `arguments`."""
+        return self._builtins[0] if self._builtins else self._variant_for(arguments, 0)
+
+    def _variant_for(self, arguments: Sequence[Any], position: int) -> Callable[..., None]:
+        with self._lock:
+            if position == len(self._builtins):  # Or else another thread was quicker.
+                self._add(self._choose(arguments))
+            return self._builtins[position]
+
+    def _choose(self, arguments: Sequence[Any]) -> Variant:
+        kernel = self.kernel
+        sizes = sizes_of(kernel, arguments)
+        if len(self.variants) + 1 >= MAX_VARIANTS:
+            return Variant(((),) * len(kernel.arrays))
+        layouts = tuple(map(layout_of, arguments[: len(kernel.arrays)]))
+        if len(self.variants) >= _MAX_AMBITIOUS:
+            return Variant(layouts)
+        known = {size: Const(value) for size, value in sizes.items()}
+        large = substitute(turns(kernel, weighted=False), known).label >= LARGE
+        return Variant(layouts, short_sizes(kernel, layouts, sizes) if large else (), ambitious=True)
+
+    def _add(self, variant: Variant) -> None:
+        _log.debug("compiling %s of\n%s", variant, self.kernel)
+        following = len(self.variants) + 1
+        state = [np.ndarray, lambda *arguments: self._variant_for(arguments, following)(*arguments)]
+        builtin = make_builtin(compile_module(render(self.kernel, variant)), ENTRY, state)
+        if self._last_state:
+            self._last_state[1] = builtin
+        self._last_state = state
+        self.variants.append(variant)
+        self._builtins.append(builtin)
+
+
+_compiled: WeakValueDictionary[Kernel, CompiledKernel] = WeakValueDictionary()
+
+
+def compiled(kernel: Kernel) -> CompiledKernel:
+    """Equal kernels share their variants, across graphs too."""
+    return _compiled.setdefault(kernel, CompiledKernel(kernel))

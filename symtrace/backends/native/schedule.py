@@ -1,0 +1,141 @@
+"""Decides how a kernel's loops run for one variant: their order, and which of them is vectorised."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from symtrace.backends.native.variants import Layout, Variant
+from symtrace.passes.loops.expressions import (
+    ONE,
+    Apply,
+    Argument,
+    Array,
+    Const,
+    Expr,
+    Load,
+    Reduce,
+    Var,
+    affine,
+    find,
+    linear_form,
+    product,
+    walk,
+)
+from symtrace.passes.loops.kernel import Kernel, cost
+from symtrace.passes.loops.transforms import collapse_loops, split_full_reductions, unroll_short_loops
+
+
+class Stride(NamedTuple):
+    """The source of an `Argument` that is read from an array's header."""
+
+    array: int
+    axis: int
+
+
+class Schedule:
+    """The `phases` that run one after another, and the arrays of `partials` that they pass on."""
+
+    def __init__(self, kernel: Kernel, variant: Variant, vector_bytes: int) -> None:
+        self._layouts = dict(enumerate(variant.layouts))
+        self._vector_bytes = vector_bytes
+        kernel = kernel.rewritten(given={size: Const(value) for size, value in variant.short})
+        kernel = collapse_loops(unroll_short_loops(kernel), self._follows)
+        self.arrays, self.locals = kernel.arrays, kernel.locals
+        phases, self.partials = split_full_reductions(kernel)
+        self.phases = [replace(phase, outer=self.ordered(phase.outer, phase.roots)) for phase in phases]
+
+    def layout(self, array: Array) -> Layout:
+        """The kernel's own arrays are in C order."""
+        return self._layouts.get(array.label, tuple(reversed(range(len(array.shape)))))
+
+    def stride(self, array: Array, axis: int) -> Expr:
+        """In bytes."""
+        layout = self.layout(array)
+        if axis not in layout:
+            return Argument(Stride(array.label, axis))
+        faster = layout[: layout.index(axis)]
+        return product([Const(array.dtype.itemsize), *(array.shape[other] for other in faster)])
+
+    def step(self, load: Load, var: Var) -> Expr:
+        """How many bytes `load` moves when `var` grows by one, apart from gathered indices."""
+        scales = [linear_form(index)[0].get(var, 0) for index in load.index]
+        return affine((self.stride(load.array, axis), scale) for axis, scale in enumerate(scales) if scale)
+
+    def _follows(self, array: Array, slow: int, fast: int) -> bool:
+        layout = [axis for axis in self.layout(array) if array.shape[axis] is not ONE]
+        return slow in layout and fast in layout and layout.index(slow) == layout.index(fast) + 1
+
+    def ordered(self, vars: Sequence[Var], roots: Iterable[Expr]) -> tuple[Var, ...]:
+        """`vars` from the outermost loop inwards, so that memory is walked in order."""
+        penalties = self._penalties(roots)
+        return tuple(sorted(vars, key=lambda var: -penalties[var]))
+
+    def vector_var(self, vars: Sequence[Var], roots: Sequence[Expr], inner: Sequence[Var] = ()) -> Var | None:
+        """The one of `vars` to vectorise. None if a loop inside them, or one of `inner`, is better."""
+        if not vars:
+            return None
+        loads = [load for load in find(Load, roots) if load.array not in self.locals]
+        nested = [*inner, *(var for reduction in find(Reduce, roots) for var in reduction.vars)]
+        votes: Counter[Var] = Counter()
+        for load in loads:
+            for var in load.free:
+                # Each further loop around an access multiplies how often it runs.
+                weight = 4 ** len(load.free)
+                votes[var] += weight * _VOTES[self._distance(load, var)]
+        best = max([*nested, *reversed(vars)], key=lambda var: (votes[var], var in nested))
+        return best if best in vars else None
+
+    def _distance(self, load: Load, var: Var) -> int:
+        """0 if `var` moves `load` to the next element, 1 if to a nearby one, and 2 otherwise."""
+        step = self.step(load, var)
+        if not isinstance(step, Const) or step.value == 0:
+            return 2
+        return 0 if abs(step.value) == load.dtype.itemsize else 1 if abs(step.value) <= 64 else 2
+
+    def _penalties(self, roots: Iterable[Expr]) -> Counter[Var]:
+        penalties: Counter[Var] = Counter()
+        for load in find(Load, roots):
+            layout = self.layout(load.array)
+            for axis, index in enumerate(load.index):
+                rank = layout.index(axis) if axis in layout else 2 * len(load.index) - axis
+                penalties.update(dict.fromkeys(index.free, rank))
+        return penalties
+
+    def widths(self, var: Var, roots: Sequence[Expr]) -> tuple[int, int]:
+        """The lanes of the main loop over `var`, and of its tail, which fill one register."""
+        varying = [expr for expr in walk(roots) if var in expr.free]
+        data = [expr for expr in varying if isinstance(expr, Apply | Load)]
+        lanes = self._vector_bytes // max((expr.dtype.itemsize for expr in data), default=8)
+        weight = sum(map(cost, varying))
+        # Several registers a turn hide latency, until the body is long enough to spill them.
+        return lanes * (4 if weight <= 24 else 2 if weight <= 200 else 1), lanes
+
+
+_VOTES = 2, 1, -1
+
+
+def turns(phase: Kernel, *, weighted: bool) -> Expr:
+    """How many loop turns a phase takes. If `weighted`, each counts for its vector instructions."""
+    nests: Counter[frozenset[Var]] = Counter()
+    for stage in phase.stages:
+        exprs = walk(stage.roots)
+        for expr in exprs:
+            loops = expr.body.free.union(expr.vars) if isinstance(expr, Reduce) else expr.free
+            nests[loops] += cost(expr) * max(expr.dtype.itemsize // 4, 1)
+    order = {var: position for position, var in enumerate(find(Var, phase.roots))}
+    return affine(
+        (
+            product(_largest(var.extent) for var in sorted(loops, key=order.__getitem__)),
+            weight if weighted else 1,
+        )
+        for loops, weight in nests.items()
+        if weight
+    )
+
+
+def _largest(extent: Expr) -> Expr:
+    """A chunk's extent is `minimum(length, what remains)`."""
+    return extent.operands[0] if extent.free else extent

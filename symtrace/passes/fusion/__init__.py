@@ -1,0 +1,1 @@
+"""Turns a block of nodes into kernels, and the calls between them. Start at `planning.py`."""

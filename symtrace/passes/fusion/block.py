@@ -1,0 +1,219 @@
+"""The state of lowering one block, and the terms in which each op's rule is written."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from symtrace.ir.op import Raises
+from symtrace.ir.program import Node, Program, Value
+from symtrace.passes.fusion.speculation import Speculation, Unfusable, bounds_to_check, is_known_early
+from symtrace.passes.fusion.statements import Assign, Statement, Storage, loops_over, scratch
+from symtrace.passes.loops.expressions import (
+    BOOL,
+    DOUBLE,
+    INDEX,
+    ONE,
+    ZERO,
+    Apply,
+    Argument,
+    Array,
+    Const,
+    DType,
+    Expr,
+    Load,
+    affine,
+    converted,
+    integer_range,
+)
+from symtrace.symbolic.expressions import is_constant, is_expr, type_of, value_of
+from symtrace.symbolic.prover import holds
+
+Index: TypeAlias = Sequence[Expr]
+Element: TypeAlias = Callable[[Index], Expr]
+Supports: TypeAlias = Callable[[str, DType], bool]
+"""Whether the backend can apply a ufunc, by name, to operands of a dtype."""
+
+_EXACT_IN_DOUBLE = 2**53
+
+
+class View(NamedTuple):
+    """Elements of `array`, starting at `origin`. Each own axis `moves` along one of its axes by a step."""
+
+    array: Array
+    shape: tuple[Expr, ...]
+    origin: tuple[Expr, ...]
+    moves: tuple[tuple[int, int] | None, ...]
+
+    @classmethod
+    def whole(cls, array: Array) -> View:
+        axes = range(len(array.shape))
+        return cls(array, array.shape, (ZERO,) * len(axes), tuple((axis, 1) for axis in axes))
+
+    def at(self, index: Index) -> Load:
+        position = list(self.origin)
+        for own, move in zip(index, self.moves, strict=True):
+            if move is not None and own is not ZERO:
+                axis, step = move
+                plain = step == 1 and position[axis] is ZERO
+                position[axis] = own if plain else affine([(own, step), (position[axis], 1)])
+        return Load(self.array, position)
+
+
+def is_fusable(dtype: DType) -> bool:
+    return dtype.isnative and dtype.metadata is None and (dtype.kind in "biu" or dtype.char in "fd")
+
+
+def plain(number: Any) -> Any:
+    """A constant expression as the Python number that it is. Anything else is returned as it is."""
+    return value_of(number) if is_expr(number) and is_constant(number) else number
+
+
+def size(number: Any) -> Expr:
+    number = plain(number)
+    return Argument(number) if is_expr(number) else Const(number)
+
+
+def shape_of(value: Value) -> tuple[Expr, ...]:
+    return tuple(map(size, value.shape))
+
+
+class Block:
+    """`statements` and `speculation` are those of the `node` being lowered, which may yet be given up."""
+
+    def __init__(
+        self, program: Program, origins: dict[Value, Value | None], supports: Supports, *, certain: bool
+    ) -> None:
+        self.program = program
+        self.supports = supports
+        self.views: dict[Value, View] = {}
+        self._origins = origins
+        self._certain = certain
+
+    def begin(self, node: Node) -> None:
+        self.node = node
+        self.statements: list[Statement] = []
+        self.speculation = Speculation()
+
+    # Reading
+
+    def view(self, value: Any) -> View:
+        if type(value) is not Value or not is_fusable(value.dtype):
+            raise Unfusable
+        if value not in self.views:
+            self.views[value] = View.whole(self._array(value, fresh=False))
+        return self.views[value]
+
+    def _array(self, value: Value, *, fresh: bool) -> Array:
+        # A NumPy scalar has no buffer, but the kernel that computes one does write memory.
+        storage = Storage(value, frozenset(value.buffers or [value]), fresh)
+        return Array(storage, value.dtype, shape_of(value))
+
+    def reader(
+        self, operand: Any, shape: Index, dtype: DType, stretched: Sequence[bool] | None = None
+    ) -> Element:
+        """The elements of an array or a number, broadcast to `shape` and converted to `dtype`."""
+        if type(operand) is not Value:
+            number = self.number(operand, dtype)
+            return lambda _: number
+        view = self.view(operand)
+        padded = [ONE] * (len(view.shape) - len(shape)) + list(shape)
+        sizes = zip(view.shape, padded[len(padded) - len(view.shape) :], strict=True)
+        fixed = stretched or [self._is_stretched(own, wanted) for own, wanted in sizes]
+
+        def element(index: Index) -> Expr:
+            trailing = ([ZERO] * len(fixed) + list(index))[len(index) :]
+            own = [ZERO if f or n is ONE else i for i, f, n in zip(trailing, fixed, view.shape, strict=True)]
+            return converted(view.at(own), dtype)
+
+        return element
+
+    def _is_stretched(self, own: Expr, wanted: Expr) -> bool:
+        if own is ONE or self.are_equal(own, wanted):
+            return own is ONE
+        raise Unfusable
+
+    def are_equal(self, one: Expr, other: Expr) -> bool:
+        both_symbolic = isinstance(one, Argument) and isinstance(other, Argument)
+        return one is other or (both_symbolic and holds(one.label, "==", other.label, self.program.facts))
+
+    def number(self, number: Any, dtype: DType) -> Expr:
+        """A Python or NumPy number as a `dtype`, where every way that NumPy converts one agrees."""
+        number = plain(number)
+        if isinstance(number, np.generic):
+            if not is_fusable(number.dtype):
+                raise Unfusable
+            if np.can_cast(number.dtype, dtype) or dtype.kind in "bf":
+                return converted(Const(number.item(), number.dtype), dtype)
+            number = number.item()
+        kind = type_of(number) if is_expr(number) else type(number)
+        if kind is float and dtype.kind in "iu":
+            if is_expr(number) or not math.isfinite(number):
+                raise Unfusable
+            number, kind = int(number), int
+        if kind not in (bool, int, float):
+            raise Unfusable
+        passed = BOOL if kind is bool else INDEX if kind is int and dtype.kind != "f" else DOUBLE
+        if kind is int:
+            self._require_fit(number, dtype)
+        return converted((Argument if is_expr(number) else Const)(number, passed), dtype)
+
+    def _require_fit(self, number: Any, dtype: DType) -> None:
+        if dtype.kind == "f":
+            late = is_expr(number) and not is_known_early(number, self.program)
+            if not (late and self.node.op.ufunc and self.node.raises is Raises.NEVER):
+                self.require(number, -_EXACT_IN_DOUBLE, _EXACT_IN_DOUBLE)
+        else:
+            low, high = integer_range(INDEX if dtype == BOOL else dtype)
+            self.require(number, low, min(high, integer_range(INDEX)[1]))
+
+    def require(self, number: Any, low: Any = None, high: Any = None) -> None:
+        """Speculate that `low <= number <= high`."""
+        conditions = bounds_to_check(number, low, high, self.program, certain=self._certain)
+        self.speculation.conditions.update(dict.fromkeys(conditions))
+
+    def apply(self, op: str, *operands: Expr, dtype: DType | None = None) -> Expr:
+        if not self.supports(op, operands[0].dtype):
+            raise Unfusable
+        return Apply(op, operands[0].dtype if dtype is None else dtype, *operands)
+
+    # Writing
+
+    @property
+    def result(self) -> Value:
+        result = self.node.results
+        if type(result) is not Value or not is_fusable(result.dtype):
+            raise Unfusable
+        return result
+
+    def allocate(self) -> View:
+        """The node's result, not filled yet."""
+        self.views[self.result] = View.whole(self._array(self.result, fresh=True))
+        return self.views[self.result]
+
+    def give(self, element: Element) -> None:
+        """Define the node's result, or fill its `out=`."""
+        if self.result in self.node.writes:
+            self.store(self.writable(self.result), element)
+        else:
+            self.store(self.allocate(), element, defines=True)
+
+    def temporary(self, shape: Index, element: Element) -> View:
+        view = View.whole(scratch(element(loops_over(shape)[1]).dtype, shape))
+        self.store(view, element, defines=True)
+        return view
+
+    def writable(self, value: Value) -> View:
+        if value not in self._origins:
+            raise Unfusable
+        if origin := self._origins[value]:
+            self.speculation.stored[origin] = None
+        return self.view(value)
+
+    def store(self, target: View, element: Element, *, defines: bool = False) -> None:
+        vars, index = loops_over(target.shape)
+        value = converted(element(index), target.array.dtype)
+        self.statements.append(Assign(self.node, vars, target.at(index), value, defines))

@@ -1,0 +1,121 @@
+"""What the whole program says about memory: where kernels may store, and whose layout can be seen."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from symtrace.ir.op import Aliasing
+from symtrace.ir.program import Buffer, Node, Program, Value, walk
+from symtrace.ir.trees import leaves
+
+_RESHAPES = frozenset(["reshape", "ravel"])
+_KEEPS_ORDER = _RESHAPES.union(
+    ("where", "clip", "round", "around", "astype", "copy", "array", "asarray", "ascontiguousarray"),
+    ("zeros", "ones", "empty", "full", "zeros_like", "ones_like", "empty_like", "full_like", "tri", "eye"),
+    ("sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all"),
+    ("concatenate", "stack", "expand_dims", "squeeze"),
+)
+
+
+def _values(tree: object) -> list[Value]:
+    return [leaf for leaf in leaves(tree) if type(leaf) is Value]
+
+
+def store_origins(program: Program) -> dict[Value, Value | None]:
+    """The arrays that can be written and hold no element twice, provided the input they map to does."""
+    origins: dict[Value, Value | None] = {value: value for value in program.inputs}
+    for node in walk(program.nodes):
+        if node.writes or node.regions or type(node.results) is not Value or node.results.read_only:
+            continue
+        source = node.args[0] if node.args and type(node.args[0]) is Value else None
+        if node.aliasing is Aliasing.FRESH and not node.op.effect and not node.details.get("verify"):
+            origins[node.results] = None
+        elif source in origins and (node.op.name in _RESHAPES or _is_plain_view(node)):
+            origins[node.results] = origins[source]
+    return origins
+
+
+def _is_plain_view(node: Node) -> bool:
+    return node.aliasing is Aliasing.VIEW and ("index" in node.details or "axes" in node.details)
+
+
+class VisibleLayouts:
+    """NumPy lays a result out like its operands, and a kernel may not. Few nodes can tell.
+
+    Each value that such a node depends on is `visible`. Either it is C-ordered in both, given that the
+    inputs in `must_be_c` are, or the node that makes it is `left_to_numpy`.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.left_to_numpy: set[Node] = set()
+        self.must_be_c: dict[Value, None] = {}
+        self.visible: set[Value] = set()
+        nodes = list(walk(program.nodes))
+        pending = [(value, False) for node in _observers(program, nodes) for value in node.reads()]
+        if not pending:
+            return
+        makers = {value: node for node in nodes for value in _made_by(node)}
+        ordered = set(program.inputs)
+        for node in nodes:
+            if _gives_c_order(node, ordered):
+                ordered.update(_made_by(node))
+        seen = set()
+        while pending:
+            value, feeds_kernel = item = pending.pop()
+            if item in seen:
+                continue
+            seen.add(item)
+            self.visible.add(value)
+            maker = makers.get(value)
+            if maker is None:
+                if feeds_kernel and value.ndim > 1:
+                    self.must_be_c[value] = None
+            elif maker.aliasing is not Aliasing.FRESH or maker.regions or value.ndim > 1:
+                if maker.aliasing is Aliasing.FRESH and value in ordered:
+                    feeds_kernel = True
+                elif maker.aliasing is Aliasing.FRESH:
+                    self.left_to_numpy.add(maker)
+                sources = maker.reads() + _values([region.results for region in maker.regions])
+                pending += [(source, feeds_kernel) for source in sources]
+
+
+def _made_by(node: Node) -> list[Value]:
+    return _values([node.defines(), [region.parameters for region in node.regions]])
+
+
+def _observers(program: Program, nodes: list[Node]) -> list[Node]:
+    """Nodes that read strides, or that choose between a view and a copy where it matters which."""
+    last_write: dict[Buffer, int] = {
+        buffer: position for position, node in enumerate(nodes) for v in node.writes for buffer in v.buffers
+    }
+    escapes = Counter(buffer for value in set(program.escaping_values()) for buffer in value.buffers)
+    top_level = set(program.nodes)
+
+    def is_visible(node: Node, position: int) -> bool:
+        since = position if node in top_level else 0  # A region may run again.
+        shared = [buffer for value in _values(node.results) for buffer in value.buffers]
+        return any(last_write.get(buffer, -1) >= since or escapes[buffer] > 1 for buffer in shared)
+
+    return [
+        node
+        for position, node in enumerate(nodes)
+        if node.op.sees_layout
+        or (
+            node.aliasing in (Aliasing.MAYBE, Aliasing.UNKNOWN)
+            and not node.regions
+            and is_visible(node, position)
+        )
+    ]
+
+
+def _gives_c_order(node: Node, ordered: set[Value]) -> bool:
+    """Whether strides shrink from the first axis to the last, if those of the `ordered` arrays do."""
+    if type(node.results) is not Value or node.regions:
+        return False
+    if node.results.ndim <= 1 or (node.op.name == "matmul" and node.results.ndim == 2):
+        return True
+    if any(type(leaf) is str and leaf.upper() == "F" for leaf in node.operands()):
+        return False
+    elementwise = node.op.ufunc is not None and node.op.ufunc.signature is None
+    keeps = elementwise or node.op.name in _KEEPS_ORDER or "index" in node.details
+    return keeps and ordered.issuperset(node.reads())

@@ -1,0 +1,90 @@
+"""Arrays made from sizes, and from other arrays laid side by side."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symtrace.ir.program import Value
+from symtrace.passes.fusion.block import Block, Index, View, plain, shape_of
+from symtrace.passes.fusion.rules.table import lowers, only_if
+from symtrace.passes.loops.expressions import BOOL, INDEX, ZERO, Apply, Const, Expr, affine
+from symtrace.symbolic.expressions import is_expr, type_of
+
+_MAX_PIECES = 16
+_MAX_SIZE = 2**48  # Beyond any memory, so NumPy would raise.
+
+
+def _new_shape(block: Block) -> tuple[Expr, ...]:
+    for size in block.result.shape:
+        block.require(size, high=_MAX_SIZE)
+    return shape_of(block.result)
+
+
+def _integer(block: Block, number: Any) -> Expr:
+    only_if((type_of(number) if is_expr(number) else type(number)) is int)
+    return block.number(number, INDEX)
+
+
+@lowers("zeros", "ones", "zeros_like", "ones_like")
+def _lower_constant(block: Block, shape: Any, dtype: Any = None) -> None:
+    _lower_full(block, shape, block.node.op.name.startswith("ones"))
+
+
+@lowers("full", "full_like")
+def _lower_full(block: Block, shape: Any, fill_value: Any, dtype: Any = None) -> None:
+    block.give(block.reader(fill_value, _new_shape(block), block.result.dtype))
+
+
+@lowers("empty", "empty_like")
+def _lower_empty(block: Block, shape: Any, dtype: Any = None) -> None:
+    _new_shape(block)
+    block.allocate()
+
+
+@lowers("arange")
+def _lower_arange(block: Block, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> None:
+    start, stop = (0, start) if stop is None else (plain(start), stop)
+    first, _, stride = (_integer(block, number) for number in (start, stop, step))
+    counts = first is ZERO and plain(step) == 1 and block.result.dtype.itemsize >= 4
+    only_if(isinstance(stride, Const) and (counts or block.result.dtype == INDEX))
+    _new_shape(block)
+    block.give(lambda at: affine([(at[0], stride.label), (first, 1)]))
+
+
+def _against_diagonal(block: Block, comparison: str, at: Index, k: Any) -> Expr:
+    """Compare `column - row`, which cannot overflow, with `k`."""
+    distance = affine([(at[-1], 1), (at[-2], -1)])
+    return block.apply(comparison, distance, _integer(block, k), dtype=BOOL)
+
+
+@lowers("tri", "eye")
+def _lower_mask(block: Block, N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> None:
+    _new_shape(block)
+    block.give(
+        lambda at: _against_diagonal(block, "equal" if block.node.op.name == "eye" else "less_equal", at, k)
+    )
+
+
+@lowers("triu", "tril")
+def _lower_triangle(block: Block, m: Any, k: Any = 0) -> None:
+    view, comparison = block.view(m), "greater_equal" if block.node.op.name == "triu" else "less_equal"
+    only_if(m.ndim >= 2)
+    zero = Const(0, m.dtype)
+    block.give(
+        lambda at: Apply("where", m.dtype, _against_diagonal(block, comparison, at, k), view.at(at), zero)
+    )
+
+
+@lowers("concatenate", "stack")
+def _lower_joined(block: Block, arrays: Any, axis: Any = 0) -> None:
+    only_if(type(arrays) in (list, tuple) and len(arrays) <= _MAX_PIECES and axis is not None)
+    only_if(all(type(piece) is Value for piece in arrays) and "axis" in block.node.details)
+    whole, axis, stacks = block.allocate(), block.node.details["axis"], block.node.op.name == "stack"
+    start: Expr = ZERO
+    for piece in arrays:
+        length = () if stacks else (block.view(piece).shape[axis],)
+        shape = (*whole.shape[:axis], *length, *whole.shape[axis + 1 :])
+        moves = (*whole.moves[: axis + len(length)], *whole.moves[axis + 1 :])
+        origin = (*whole.origin[:axis], start, *whole.origin[axis + 1 :])
+        block.store(View(whole.array, shape, origin, moves), block.view(piece).at)
+        start = affine([(start, 1), (length[0] if length else Const(1), 1)])

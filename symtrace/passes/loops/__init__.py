@@ -1,0 +1,1 @@
+"""Fused loops: what fusion produces, and what each kernel backend renders."""

@@ -1,0 +1,204 @@
+"""Changes to a kernel's loops that keep its meaning. A backend applies those that suit its machine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import pairwise
+from itertools import product as combinations
+from typing import cast
+
+from symtrace.passes.loops.expressions import (
+    BOOL,
+    INDEX,
+    POSITION_OF,
+    ZERO,
+    Apply,
+    Array,
+    Const,
+    Expr,
+    Load,
+    Reduce,
+    Var,
+    affine,
+    find,
+    identity,
+    linear_form,
+    product,
+    rewrite,
+    substitute,
+    walk,
+)
+from symtrace.passes.loops.kernel import Kernel, Stage, Store
+
+SHORT = 4
+"""Loops of at most this many turns are worth unrolling."""
+
+MAX_CHUNKS = 64
+_MIN_CHUNK = 16384
+
+
+def unroll_short_loops(kernel: Kernel) -> Kernel:
+    """Write out every loop of a short constant extent."""
+    kernel = kernel.rewritten(_unroll_reduction)
+    outer, stages = kernel.outer, kernel.stages
+    if len(stages) == 1 and not kernel.locals:
+        stage = _unroll_stage(Stage(outer + stages[0].vars, stages[0].stores))
+        return replace(kernel, outer=stage.vars, stages=(Stage((), stage.stores),))
+    return replace(kernel, stages=tuple(map(_unroll_stage, stages)))
+
+
+def _short(vars: Sequence[Var]) -> tuple[tuple[Var, ...], list[dict[Var, Expr]]]:
+    """The variables that stay, and each assignment of the others."""
+    ranges: dict[Var, list[Const]] = {}
+    copies = 1
+    for var in reversed(vars):
+        if isinstance(var.extent, Const) and 0 < var.extent.value <= min(SHORT, SHORT**2 // copies):
+            ranges = {var: [Const(turn) for turn in range(var.extent.value)], **ranges}
+            copies *= var.extent.value
+    turns = [dict(zip(ranges, turn, strict=True)) for turn in combinations(*ranges.values())]
+    return tuple(var for var in vars if var not in ranges), cast("list[dict[Var, Expr]]", turns)
+
+
+def _unroll_stage(stage: Stage) -> Stage:
+    kept, turns = _short(stage.vars)
+    roots = [root for turn in turns for root in rewrite(stage.roots, given=turn)]
+    targets = cast("list[Load]", roots[::2])
+    return Stage(kept, tuple(map(Store, targets, roots[1::2])))
+
+
+def _unroll_reduction(expr: Expr) -> Expr:
+    if not isinstance(expr, Reduce):
+        return expr
+    kept, turns = _short(expr.vars)
+    if kept == expr.vars:
+        return expr
+    terms = [substitute(expr.body, turn) for turn in turns]
+    if expr.op in POSITION_OF:
+        return _position_of_best(expr.op, terms)
+    if expr.op == "add" and not kept:
+        terms.insert(0, identity("add", expr.dtype))  # A sum of negative zeros is +0.0.
+    total = reduce(lambda left, right: Apply(expr.op, expr.dtype, left, right), terms)
+    return Reduce(expr.op, kept, total) if kept else total
+
+
+def _position_of_best(op: str, terms: list[Expr]) -> Expr:
+    best: Expr = terms[0]
+    position: Expr = ZERO
+    for turn, term in enumerate(terms[1:], 1):
+        no_better = Apply("less_equal" if op == "argmax" else "greater_equal", BOOL, term, best)
+        stays = Apply("logical_or", BOOL, no_better, Apply("isnan", BOOL, best))
+        best = Apply("where", best.dtype, stays, best, term)
+        position = Apply("where", INDEX, stays, position, Const(turn))
+    return position
+
+
+FollowsInMemory = Callable[[Array, int, int], bool]
+"""Whether one step along the first axis is known to be as far as a whole row along the second."""
+
+
+def collapse_loops(kernel: Kernel, follows: FollowsInMemory) -> Kernel:
+    """Make one loop of two wherever every access runs straight on from one row to the next.
+
+    The inner index then runs past its axis, so addresses must come from the strides that `follows` knows.
+    """
+
+    def collapsible(vars: Sequence[Var], roots: list[Expr]) -> dict[Var, Expr]:
+        exprs = walk(roots)
+        loads = [e for e in exprs if isinstance(e, Load) and e.array not in kernel.locals]
+        values = {var for var in vars if _is_value(var, roots, exprs)}
+        for slow, fast in [*pairwise(vars), *pairwise(reversed(vars))]:
+            if not values & {slow, fast} and all(_runs_on(load, slow, fast, follows) for load in loads):
+                return {slow: ZERO, fast: Var(fast.label, product([slow.extent, fast.extent]))}
+        return {}
+
+    def collapse_reduction(expr: Expr) -> Expr:
+        while isinstance(expr, Reduce) and (merged := collapsible(expr.vars, [expr.body])):
+            vars = [new for var in expr.vars if isinstance(new := merged.get(var, var), Var)]
+            expr = Reduce(expr.op, vars, substitute(expr.body, merged))
+        return expr
+
+    kernel = kernel.rewritten(collapse_reduction)
+    while merged := collapsible(kernel.outer, [root for stage in kernel.stages for root in stage.roots]):
+        kernel = kernel.rewritten(given=merged)
+    return kernel
+
+
+def _is_value(var: Var, roots: Iterable[Expr], exprs: list[Expr]) -> bool:
+    """Whether `var` is computed with, as `arange` does, besides indexing arrays."""
+    values = [*roots, *(e for expr in exprs if isinstance(expr, Apply) for e in expr.operands)]
+    values += [expr.body for expr in exprs if isinstance(expr, Reduce)]
+    return any(var in linear_form(value)[0] for value in values if value.dtype == INDEX)
+
+
+def _runs_on(load: Load, slow: Var, fast: Var, follows: FollowsInMemory) -> bool:
+    forms = [linear_form(index)[0] for index in load.index]
+    slow_axes = [axis for axis, form in enumerate(forms) if slow in form]
+    fast_axes = [axis for axis, form in enumerate(forms) if fast in form]
+    if len(slow_axes) != 1 or len(fast_axes) != 1:
+        return not slow_axes and not fast_axes
+    (slow_axis,), (fast_axis,) = slow_axes, fast_axes
+    return (
+        forms[slow_axis][slow] == 1
+        and load.index[fast_axis] is fast
+        and load.array.shape[fast_axis] is fast.extent
+        and follows(load.array, slow_axis, fast_axis)
+    )
+
+
+def split_full_reductions(kernel: Kernel) -> tuple[list[Kernel], list[Array]]:
+    """Give a kernel with no outer loop something to share among threads.
+
+    Each outermost reduction is cut into chunks, whose bounds depend on its extents alone. Returns the
+    kernels to run in order, and the arrays of `MAX_CHUNKS` partial results that they pass on.
+    """
+    if kernel.outer or len(kernel.stages) > 1 or kernel.stages[0].vars:
+        return [kernel], []
+    phases: list[Kernel] = []
+    partials: list[Array] = []
+    finished: set[Expr] = set()
+    while closed := [e for e in walk(kernel.roots, finished) if isinstance(e, Reduce) and not e.free]:
+        waiting = {e for e in closed if not set(closed).isdisjoint(walk([e.body], finished))}
+        group = [e for e in closed if e.vars == closed[0].vars and e not in waiting]
+        phase, totals = _split(group, partials)
+        phases.append(phase)
+        kernel = kernel.rewritten(given=totals)
+        finished.update(find(Reduce, totals.values()))
+    return [*phases, kernel], partials
+
+
+def _split(group: list[Reduce], partials: list[Array]) -> tuple[Kernel, dict[Expr, Expr]]:
+    """The kernel that reduces each chunk, and for each reduction the expression that finishes it."""
+    whole, *others = group[0].vars
+
+    def parts(total: Expr, size: Expr) -> Expr:
+        return Apply("floor_divide", INDEX, affine([(total, 1), (size, 1)], -1), size)
+
+    row = Apply("maximum", INDEX, product(var.extent for var in others), Const(1))
+    length: Expr = Apply(
+        "maximum", INDEX, parts(whole.extent, Const(MAX_CHUNKS)), parts(Const(_MIN_CHUNK), row)
+    )
+    if not others:
+        length = affine([(parts(length, Const(256)), 256)])  # Only the last chunk has a partial vector.
+    chunk = Var(f"chunk{len(partials)}", parts(whole.extent, length))
+    start = product([chunk, length])
+    step = Var(whole.label, Apply("minimum", INDEX, length, affine([(whole.extent, 1), (start, -1)])))
+    # A variable of its own, since these loops may end up inside a later phase's loop over chunks.
+    each = Var(f"partial{len(partials)}", chunk.extent)
+    stores: list[Store] = []
+
+    def partial(value: Expr) -> Array:
+        partials.append(Array(f"partials{len(partials)}", value.dtype, [Const(MAX_CHUNKS)]))
+        stores.append(Store(Load(partials[-1], [chunk]), value))
+        return partials[-1]
+
+    totals: dict[Expr, Expr] = {}
+    for reduction in group:
+        body = substitute(reduction.body, {whole: affine([(start, 1), (step, 1)])})
+        values = partial(Reduce(POSITION_OF.get(reduction.op, reduction.op), [step, *others], body))
+        totals[reduction] = Reduce(reduction.op, [each], Load(values, [each]))
+        if reduction.op in POSITION_OF:
+            positions = partial(affine([(start, 1), (Reduce(reduction.op, [step], body), 1)]))
+            totals[reduction] = Load(positions, [totals[reduction]])
+    return Kernel((chunk,), (Stage((), tuple(stores)),)), totals

@@ -1,0 +1,77 @@
+"""Removes the nodes of a block that nothing needs, and those that repeat an earlier one."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symtrace.ir.op import Aliasing, Op, Raises
+from symtrace.ir.program import OBJECT, Buffer, Node, Value
+from symtrace.symbolic.expressions import is_expr
+
+SAME = Op("same", lambda array: array, aliasing=Aliasing.VIEW, raises=Raises.NEVER, template="{}")
+"""Gives an earlier result a second name."""
+
+
+def _only_computes_an_array(node: Node) -> bool:
+    plain = not (node.op.effect or node.writes or node.regions or node.sizes or node.guard or node.errstate)
+    return plain and type(node.results) is Value and node.results.dtype != OBJECT
+
+
+def without_dead_nodes(nodes: Sequence[Node], needed: Collection[Value]) -> list[Node]:
+    """Floating-point errors must be neither raised nor reported, since a dead node could cause one."""
+    live = set(needed)
+    kept = []
+    for node in reversed(nodes):
+        if node.raises is not Raises.NEVER or not _only_computes_an_array(node) or node.results in live:
+            kept.append(node)
+            live.update(node.reads())
+    return kept[::-1]
+
+
+def without_repeats(
+    nodes: Sequence[Node], written: Collection[Buffer], kept: Collection[Buffer]
+) -> list[Node]:
+    """`written` buffers change at some point of the program, and `kept` ones outlive it."""
+    first: dict[Hashable, Value] = {}
+    originals: dict[Value, Value] = {}
+    versions: Counter[Buffer] = Counter()
+
+    def key(item: Any) -> Any:
+        kind = type(item)
+        if kind is Value:
+            return originals.get(item, item), *(versions[buffer] for buffer in item.buffers)
+        if kind is tuple or kind is list:
+            return kind, *map(key, item)
+        if kind is slice:
+            return kind, key(item.start), key(item.stop), key(item.step)
+        if item is None or item is Ellipsis or isinstance(item, int | float | str | np.number | np.bool_):
+            return kind, repr(item) if isinstance(item, float | np.inexact) else item
+        return (kind, item) if is_expr(item) or isinstance(item, np.dtype | type) else object()
+
+    result = []
+    for node in nodes:
+        value = node.results
+        versions.update(buffer for target in writes_of(node) for buffer in target.buffers)
+        is_view = node.aliasing is Aliasing.VIEW
+        if node.raises is not Raises.BY_DATA and _only_computes_an_array(node):
+            fresh = node.aliasing is Aliasing.FRESH and not any(b in written for b in value.buffers)
+            if is_view or fresh:
+                call = node.op, key(node.args), tuple(node.kwargs), key(tuple(node.kwargs.values()))
+                original = first.setdefault(call, value)
+                if is_view:
+                    originals[value] = original
+                elif original is not value and not any(buffer in kept for buffer in value.buffers):
+                    originals[value] = original
+                    axes = {"axes": tuple(range(value.ndim))}
+                    node = Node(SAME, (original,), {}, value, node.line, Aliasing.VIEW, details=axes)
+        result.append(node)
+    return result
+
+
+def writes_of(node: Node) -> list[Value]:
+    """What `node` writes, in its regions too."""
+    return [*node.writes, *(v for region in node.regions for inner in region.nodes for v in writes_of(inner))]
