@@ -75,10 +75,10 @@ class Schedule:
 
     def vector_var(self, vars: Sequence[Var], roots: Sequence[Expr], inner: Sequence[Var] = ()) -> Var | None:
         """The one of `vars` to vectorise. None if a loop inside them, or one of `inner`, is better."""
-        if not vars:
-            return None
         loads = [load for load in find(Load, roots) if load.array not in self.locals]
         nested = [*inner, *(var for reduction in find(Reduce, roots) for var in reduction.vars)]
+        if not vars or any(var.extent.free.intersection(vars) for var in nested):
+            return None  # Lanes cannot run inner loops of different lengths.
         votes: Counter[Var] = Counter()
         for load in loads:
             for var in load.free:

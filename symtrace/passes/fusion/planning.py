@@ -81,7 +81,9 @@ class Planner:
         for call in merged:
             if isinstance(call, Call):
                 assumed.pop(call.node, None)
-                needed.update(call.arrays)
+                needed.update(
+                    call.arrays, (block.views[v].array for v in call.node.defines() if v in block.views)
+                )
         for speculation in assumed.values():
             self.speculation.update(speculation)
         return _Steps(block, views, self._layouts.visible).of(merged, needed, results)
