@@ -35,7 +35,7 @@ def without_dead_nodes(nodes: Sequence[Node], needed: Collection[Value]) -> list
 def without_repeats(
     nodes: Sequence[Node], written: Collection[Buffer], kept: Collection[Buffer]
 ) -> list[Node]:
-    """`written` buffers change at some point of the program, and `kept` ones outlive it."""
+    """`written` buffers change at some point of the program, and `kept` ones must stay distinct."""
     first: dict[Hashable, Value] = {}
     originals: dict[Value, Value] = {}
     versions: Counter[Buffer] = Counter()

@@ -1,11 +1,14 @@
 """The `native` backend: fused loops as vectorised, threaded machine code, and NumPy for the rest."""
 
 from symtrace.backends.replay import Replay
-from symtrace.ir.program import Program
+from symtrace.ir.program import Program, walk
 
 
 def compile_program(program: Program) -> Replay:
     """Kernels themselves are compiled when they first run."""
-    from symtrace.backends.native.writer import NativeWriter  # Loads LLVM.
+    # These load LLVM.
+    from symtrace.backends.native.deferral import LONG, DeferringWriter
+    from symtrace.backends.native.writer import NativeWriter
 
-    return NativeWriter(program).finish()
+    is_long = sum(1 for _ in walk(program.nodes)) > LONG
+    return (DeferringWriter if is_long else NativeWriter)(program).finish()

@@ -14,9 +14,10 @@ from symtrace.backends.native.codegen.entry import ENTRY, render
 from symtrace.backends.native.llvm.builtin import make_builtin
 from symtrace.backends.native.llvm.engine import compile_module
 from symtrace.backends.native.schedule import turns
-from symtrace.backends.native.variants import LARGE, Variant, layout_of, short_sizes, sizes_of
+from symtrace.backends.native.variants import LARGE, Variant, layout_of, sizes_of, specialised
 from symtrace.passes.loops.expressions import Const, substitute
 from symtrace.passes.loops.kernel import Kernel
+from symtrace.passes.loops.listing import listing
 
 _log = logging.getLogger("symtrace")
 
@@ -55,10 +56,13 @@ class CompiledKernel:
             return Variant(layouts)
         known = {size: Const(value) for size, value in sizes.items()}
         large = substitute(turns(kernel, weighted=False), known).label >= LARGE
-        return Variant(layouts, short_sizes(kernel, layouts, sizes) if large else (), ambitious=True)
+        return specialised(kernel, layouts, sizes) if large else Variant(layouts, ambitious=True)
 
     def _add(self, variant: Variant) -> None:
-        _log.debug("compiling %s of\n%s", variant, self.kernel)
+        if _log.isEnabledFor(logging.DEBUG):
+            _log.debug(
+                "compiling a variant, with packed axes %s, of\n%s", variant.layouts, listing(self.kernel)
+            )
         following = len(self.variants) + 1
         state = [np.ndarray, lambda *arguments: self._variant_for(arguments, following)(*arguments)]
         builtin = make_builtin(compile_module(render(self.kernel, variant)), ENTRY, state)

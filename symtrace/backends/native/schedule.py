@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from symtrace.backends.native.variants import Layout, Variant
+from symtrace.backends.native.variants import NARROW, Layout, Variant
 from symtrace.passes.loops.expressions import (
     ONE,
     Apply,
@@ -25,6 +25,7 @@ from symtrace.passes.loops.expressions import (
     walk,
 )
 from symtrace.passes.loops.kernel import Kernel, cost
+from symtrace.passes.loops.pairing import find_pairing, with_rows_copied
 from symtrace.passes.loops.transforms import collapse_loops, split_full_reductions, unroll_short_loops
 
 
@@ -41,8 +42,12 @@ class Schedule:
     def __init__(self, kernel: Kernel, variant: Variant, vector_bytes: int) -> None:
         self._layouts = dict(enumerate(variant.layouts))
         self._vector_bytes = vector_bytes
+        self._narrow = {tactic.narrow for tactic in variant.tactics}
         kernel = kernel.rewritten(given={size: Const(value) for size, value in variant.short})
-        kernel = collapse_loops(unroll_short_loops(kernel), self._follows)
+        kernel = unroll_short_loops(kernel)
+        pairing = find_pairing(kernel) if None in self._narrow else None
+        self._side_by_side = pairing.outer[-1] if pairing else None
+        kernel = with_rows_copied(kernel, pairing) if pairing else collapse_loops(kernel, self._follows)
         self.arrays, self.locals = kernel.arrays, kernel.locals
         phases, self.partials = split_full_reductions(kernel)
         self.phases = [replace(phase, outer=self.ordered(phase.outer, phase.roots)) for phase in phases]
@@ -75,6 +80,8 @@ class Schedule:
 
     def vector_var(self, vars: Sequence[Var], roots: Sequence[Expr], inner: Sequence[Var] = ()) -> Var | None:
         """The one of `vars` to vectorise. None if a loop inside them, or one of `inner`, is better."""
+        if self._side_by_side in vars:
+            return self._side_by_side
         loads = [load for load in find(Load, roots) if load.array not in self.locals]
         nested = [*inner, *(var for reduction in find(Reduce, roots) for var in reduction.vars)]
         if not vars or any(var.extent.free.intersection(vars) for var in nested):
@@ -86,7 +93,13 @@ class Schedule:
                 weight = 4 ** len(load.free)
                 votes[var] += weight * _VOTES[self._distance(load, var)]
         best = max([*nested, *reversed(vars)], key=lambda var: (votes[var], var in nested))
-        return best if best in vars else None
+        if best in vars:
+            return best
+        wide = [var for var in vars if not self._is_narrow(var.extent)]
+        return wide[-1] if wide and self._is_narrow(best.extent) else None
+
+    def _is_narrow(self, extent: Expr) -> bool:
+        return extent.value <= NARROW if isinstance(extent, Const) else extent in self._narrow
 
     def _distance(self, load: Load, var: Var) -> int:
         """0 if `var` moves `load` to the next element, 1 if to a nearby one, and 2 otherwise."""
@@ -109,7 +122,11 @@ class Schedule:
         varying = [expr for expr in walk(roots) if var in expr.free]
         data = [expr for expr in varying if isinstance(expr, Apply | Load)]
         lanes = self._vector_bytes // max((expr.dtype.itemsize for expr in data), default=8)
-        weight = sum(map(cost, varying))
+        depth = max((len(expr.free) for expr in varying), default=0)
+        busiest = [expr for expr in varying if len(expr.free) == depth]
+        # An access that is not to nearby elements takes an instruction for each lane.
+        loads = [expr for expr in busiest if isinstance(expr, Load) and expr.array not in self.locals]
+        weight = sum(map(cost, busiest)) + 4 * lanes * sum(self._distance(load, var) == 2 for load in loads)
         # Several registers a turn hide latency, until the body is long enough to spill them.
         return lanes * (4 if weight <= 24 else 2 if weight <= 200 else 1), lanes
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from symtrace.errors import SymtraceError
 from symtrace.passes.loops.expressions import INDEX, Argument, Const, Expr, Load, Var, find, linear_form
 from symtrace.passes.loops.kernel import Kernel
+from symtrace.passes.loops.pairing import find_pairing
 from symtrace.passes.loops.transforms import SHORT
 
 Layout: TypeAlias = tuple[int, ...]
@@ -20,15 +21,33 @@ LARGE = 1 << 14
 """The number of loop turns from which a better variant repays its compilation."""
 
 
+NARROW = 16
+"""Rows of at most this length run faster side by side, one to a lane, than one at a time."""
+
+
+_UNBOUNDED = 2**63 - 1
+
+
+class Tactic(NamedTuple):
+    """A way to run the loops that is right for all sizes, and faster for those within `bounds`.
+
+    It puts `narrow` rows side by side, or if that is None, the rows of a `Pairing`.
+    """
+
+    bounds: tuple[tuple[Expr, int, int], ...]
+    narrow: Expr | None = None
+
+
 @dataclass(frozen=True)
 class Variant:
-    """A layout for each array, and the sizes that are fixed so that their loops unroll.
+    """A layout for each array, and the `short` sizes that are fixed so that their loops unroll.
 
     An `ambitious` variant declines a large problem that another variant would run faster.
     """
 
     layouts: tuple[Layout, ...]
     short: tuple[tuple[Argument, int], ...] = ()
+    tactics: tuple[Tactic, ...] = ()
     ambitious: bool = False
 
 
@@ -59,11 +78,28 @@ def short_candidates(kernel: Kernel, layouts: Sequence[Layout]) -> list[Argument
     return [size for size in dict.fromkeys(sizes) if isinstance(size, Argument)]
 
 
-def short_sizes(
-    kernel: Kernel, layouts: Sequence[Layout], sizes: Mapping[Expr, int]
-) -> tuple[tuple[Argument, int], ...]:
-    candidates = short_candidates(kernel, layouts)
-    return tuple((size, sizes[size]) for size in candidates if 1 <= sizes[size] <= SHORT)
+def possible_tactics(kernel: Kernel, layouts: Sequence[Layout]) -> list[Tactic]:
+    inner = {var.extent for var in find(Var, kernel.roots) if kernel.outer and var not in kernel.outer}
+    rows = [size for size in short_candidates(kernel, layouts) if size in inner]
+    tactics = [Tactic(((size, SHORT + 1, NARROW),), size) for size in rows]
+    if pairing := find_pairing(kernel):
+        many = (pairing.outer[-1].extent, 32, _UNBOUNDED), (pairing.partner.extent, SHORT + 1, _UNBOUNDED)
+        tactics.append(Tactic((*many, (pairing.along.extent, SHORT + 1, 256))))
+    return tactics
+
+
+def specialised(kernel: Kernel, layouts: tuple[Layout, ...], sizes: Mapping[Expr, int]) -> Variant:
+    """The best variant for a large problem of these sizes."""
+    short = [(size, sizes[size]) for size in short_candidates(kernel, layouts) if 1 <= sizes[size] <= SHORT]
+    tactics = [
+        tactic
+        for tactic in possible_tactics(kernel, layouts)
+        if all(
+            low <= (size.value if isinstance(size, Const) else sizes[size]) <= high
+            for size, low, high in tactic.bounds
+        )
+    ]
+    return Variant(layouts, tuple(short), tuple(tactics), ambitious=True)
 
 
 def sizes_of(kernel: Kernel, arguments: Sequence[Any]) -> dict[Expr, int]:

@@ -15,11 +15,13 @@ from symtrace.backends.native.dispatch import compiled
 from symtrace.backends.replay import ReplayWriter
 from symtrace.ir.program import Node, Program, Value
 from symtrace.ir.trees import leaves
-from symtrace.passes.fusion.planning import Allocate, Planner, Step, ToScalar
+from symtrace.passes.fusion.planning import Planner
 from symtrace.passes.fusion.sharing import Launch
 from symtrace.passes.fusion.statements import CheckIndices, Storage
+from symtrace.passes.fusion.steps import Allocate, Reuse, Step, ToScalar
 from symtrace.passes.loops.expressions import Array, Const, Expr
 from symtrace.passes.loops.kernel import Kernel
+from symtrace.passes.loops.listing import listing
 
 _Block = tuple[Node | None, int]
 """A block of nodes, by its first node and its length."""
@@ -95,6 +97,8 @@ class NativeWriter(ReplayWriter):
             return new, [value.name for value in step.reads()]
         if isinstance(step, Allocate):
             return [self._name(step.array)], [self._name(step.like)] if step.like else []
+        if isinstance(step, Reuse):
+            return [self._name(step.array)], [self._name(step.donor)]
         if isinstance(step, ToScalar):
             return [], [step.value.name]
         return [], list(map(self._name, step.arrays if isinstance(step, Launch) else [step.extremes]))
@@ -114,7 +118,9 @@ class NativeWriter(ReplayWriter):
         if isinstance(step, Node):
             self.write_node(step)
         elif isinstance(step, Allocate):
-            self._write_allocation(step.array, step.like)
+            self._write_allocation(step)
+        elif isinstance(step, Reuse):
+            self.line(f"{self._name(step.array)} = {self._name(step.donor)}")
         elif isinstance(step, ToScalar):
             self.line(f"{step.value.name} = {step.value.name}[()]")
         elif isinstance(step, CheckIndices):
@@ -125,10 +131,11 @@ class NativeWriter(ReplayWriter):
             arguments = ", ".join([*map(self._name, step.arrays), *map(self._number, step.arguments)])
             self.line(f"{self._kernel_name(step.kernel)}({arguments})")
 
-    def _write_allocation(self, array: Array, like: Array | None) -> None:
-        dtype = self.refer(array.dtype, array.dtype.name)
-        if like is not None:
-            self.line(f"{self._name(array)} = {self.refer(np.empty_like)}({self._name(like)}, {dtype})")
+    def _write_allocation(self, step: Allocate) -> None:
+        array, dtype = step.array, self.refer(step.array.dtype, "dtype")
+        if step.like is not None:
+            like = self._name(step.like) + f".transpose{step.axes}" * (list(step.axes) != sorted(step.axes))
+            self.line(f"{self._name(array)} = {self.refer(np.empty_like)}({like}, {dtype})")
         else:
             sizes = ", ".join(map(self._number, array.shape))
             shape = sizes if len(array.shape) == 1 else f"({sizes})"
@@ -143,8 +150,8 @@ class NativeWriter(ReplayWriter):
 
     def text(self) -> str:
         """The function, then each kernel as a comment."""
-        listings = (str(kernel).replace("kernel", name, 1) for kernel, name in self._kernels.items())
-        return "\n".join([super().text(), *(textwrap.indent(listing, "# ") + "\n" for listing in listings)])
+        listings = (listing(kernel, name) for kernel, name in self._kernels.items())
+        return "\n".join([super().text(), *(textwrap.indent(text, "# ") + "\n" for text in listings)])
 
 
 def _block(nodes: Sequence[Any]) -> _Block:

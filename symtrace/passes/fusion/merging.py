@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from symtrace.passes.fusion.statements import Assign, Call, CheckIndices, Statement, may_overlap, sole_var
 from symtrace.passes.loops.expressions import ONE, Apply, Array, Expr, Load, Var, find, substitute, walk
@@ -129,8 +130,11 @@ def _one_row(array: Array, accesses: list[Load], outer: tuple[Var, ...]) -> Arra
     return Array(array.label, array.dtype, shape) if outer and dropped == set(outer) else None
 
 
-def merge(statements: Sequence[Statement]) -> list[Nest | Call | CheckIndices]:
-    merged: list[Nest | Call | CheckIndices] = []
+Merged: TypeAlias = Nest | Call | CheckIndices
+
+
+def merge(statements: Sequence[Statement]) -> list[Merged]:
+    merged: list[Merged] = []
     for statement in statements:
         if not isinstance(statement, Assign):
             merged.append(statement)

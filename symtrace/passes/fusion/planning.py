@@ -4,39 +4,20 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
 
-from symtrace.ir.program import Node, Program, Value
+from symtrace.ir.op import Aliasing
+from symtrace.ir.program import Buffer, Node, Program, Value
 from symtrace.passes.fusion.block import Block, Supports
 from symtrace.passes.fusion.inlining import inline
 from symtrace.passes.fusion.lowering import as_call, lower
 from symtrace.passes.fusion.memory import VisibleLayouts, store_origins
-from symtrace.passes.fusion.merging import Nest, merge, private_arrays
-from symtrace.passes.fusion.sharing import Launch, share
+from symtrace.passes.fusion.merging import Merged, Nest, merge
 from symtrace.passes.fusion.speculation import Speculation, is_known_early
 from symtrace.passes.fusion.statements import Assign, Call, CheckIndices, Statement
-from symtrace.passes.loops.expressions import Array, Load, Reduce, find, walk
-from symtrace.passes.loops.kernel import EXPENSIVE, Kernel, cost
-from symtrace.passes.redundancy import without_dead_nodes, without_repeats
-
-
-@dataclass(eq=False)
-class Allocate:
-    """Make `array`, with no contents. Its best layout is that of `like`, if there is one."""
-
-    array: Array
-    like: Array | None = None
-
-
-@dataclass(eq=False)
-class ToScalar:
-    """Replace the 0-d array that holds `value` by the NumPy scalar that it is."""
-
-    value: Value
-
-
-Step: TypeAlias = Node | Allocate | Launch | CheckIndices | ToScalar
+from symtrace.passes.fusion.steps import Sequencer, Step
+from symtrace.passes.loops.expressions import Load, Reduce, walk
+from symtrace.passes.loops.kernel import EXPENSIVE, cost
+from symtrace.passes.redundancy import SAME, without_dead_nodes, without_repeats
 
 
 class Planner:
@@ -48,7 +29,8 @@ class Planner:
         self._layouts = VisibleLayouts(program)
         self._origins = store_origins(program)
         self._written = program.written_buffers()
-        self._kept = {buffer for value in program.escaping_values() for buffer in value.buffers}
+        observed = *program.escaping_values(), *self._layouts.visible
+        self._kept = {buffer for value in observed for buffer in value.buffers}
         self._top_level = set(program.nodes)
         self.speculation = Speculation(c_ordered=self._layouts.must_be_c)
 
@@ -86,12 +68,29 @@ class Planner:
                 )
         for speculation in assumed.values():
             self.speculation.update(speculation)
-        return _Steps(block, views, self._layouts.visible).of(merged, needed, results)
+        sequencer = Sequencer(block.views, views, self._layouts.visible)
+        return sequencer.steps(merged, needed, results, self._disposable(nodes, kept))
+
+    def _disposable(self, nodes: Sequence[Node], kept: set[Buffer]) -> set[Value]:
+        """The arrays that this block makes and that nothing holds on to, so a kernel may overwrite them."""
+        holders = [node for node in nodes if node.regions or node.op is SAME]
+        held = kept.union(*(value.buffers for node in holders for value in node.reads()))
+        made = (
+            node.results
+            for node in nodes
+            if node.aliasing is Aliasing.FRESH and not node.writes and node.op.name != "constant"
+        )
+        return {
+            value
+            for value in made
+            if type(value) is Value
+            and value.ndim
+            and self._origins.get(value, value) is None
+            and held.isdisjoint(value.buffers)
+        }
 
 
-def _without_lone_nodes(
-    merged: list[Nest | Call | CheckIndices], fused: set[Node], block: Block
-) -> list[Nest | Call | CheckIndices]:
+def _without_lone_nodes(merged: list[Merged], fused: set[Node], block: Block) -> list[Merged]:
     """Give a node back to NumPy if it fused with no other, and a kernel would run it no faster."""
     parts: dict[Node, list[Nest | CheckIndices]] = defaultdict(list)
     for item in merged:
@@ -115,6 +114,8 @@ def _without_lone_nodes(
 
 def _pays(statement: Assign) -> bool:
     """NumPy is as quick at one simple op on whole arrays, but not at reducing or broadcasting."""
+    if statement.node.op.name in ("any", "all") and not statement.vars:
+        return False  # NumPy stops at the first element that settles it.
     exprs = walk([statement.value])
     return statement.loops and any(
         isinstance(expr, Reduce)
@@ -122,76 +123,3 @@ def _pays(statement: Assign) -> bool:
         or (isinstance(expr, Load) and 0 < len(expr.free) < len(statement.vars))
         for expr in exprs
     )
-
-
-class _Steps:
-    """Makes each array and view just before its first use."""
-
-    def __init__(self, block: Block, views: dict[Value, Node], visible: set[Value]) -> None:
-        self._block = block
-        self._visible = visible
-        self._pending_views = views
-        self._made: set[Array] = set()
-        self._boxed: set[Value] = set()
-        self._steps: list[Step] = []
-
-    def of(
-        self, merged: list[Nest | Call | CheckIndices], needed: set[Array], results: list[Value]
-    ) -> list[Step]:
-        nests = [item for item in merged if isinstance(item, Nest)]
-        private = private_arrays(nests, needed)
-        kernels = {nest: kernel for nest in nests if (kernel := nest.kernel(private)).stages}
-        launches = dict(zip(kernels, share(list(kernels.values())), strict=True))
-        for item in merged:
-            if isinstance(item, Call):
-                for value in item.node.reads():
-                    self._realise(value)
-                self._steps.append(item.node)
-                views = self._block.views
-                self._made.update(views[v].array for v in item.node.defines() if v in views)
-            elif isinstance(item, CheckIndices):
-                self._steps.append(item)
-            elif item in launches:
-                for array in launches[item].arrays:
-                    if self._is_missing(array):
-                        self._allocate(array, self._model(array, item, kernels[item]))
-                self._steps.append(launches[item])
-        for value in results:
-            self._realise(value)
-        return self._steps
-
-    def _is_missing(self, array: Array) -> bool:
-        return array.label.fresh and array not in self._made
-
-    def _allocate(self, array: Array, like: Array | None = None) -> None:
-        self._made.add(array)
-        self._steps.append(Allocate(array, like))
-        if array.label.value is not None and array.label.value.scalar:
-            self._boxed.add(array.label.value)
-
-    def _model(self, array: Array, nest: Nest, kernel: Kernel) -> Array | None:
-        """An array that is read in step with `array`, if NumPy too would follow its operands' layout."""
-        if array.label.value in self._visible:
-            return None
-        for statement in nest.statements:
-            follows = statement.node.op.name not in ("copy", "array") and len(statement.vars) > 1
-            if statement.defines and statement.target.array is array and follows:
-                for load in find(Load, kernel.roots):
-                    alike = load.array.shape == array.shape and load.index == statement.target.index
-                    if alike and not self._is_missing(load.array):
-                        return load.array
-        return None
-
-    def _realise(self, value: Value) -> None:
-        """Put `value` in its local, as the object that NumPy would have made."""
-        chain: list[Node] = []
-        while value in self._pending_views:
-            chain.append(self._pending_views.pop(value))
-            value = chain[-1].args[0]
-        view = self._block.views.get(value)
-        if view is not None and self._is_missing(view.array):
-            self._allocate(view.array)
-        if value in self._boxed:
-            self._boxed.remove(value)
-            self._steps.append(ToScalar(value))
-        self._steps += reversed(chain)

@@ -34,9 +34,6 @@ class Storage:
     buffers: frozenset[Hashable]
     fresh: bool
 
-    def __repr__(self) -> str:
-        return "scratch" if self.value is None else str(self.value)
-
 
 def scratch(dtype: DType, shape: Sequence[Expr]) -> Array:
     return Array(Storage(None, frozenset([object()]), fresh=True), dtype, shape)

@@ -36,12 +36,13 @@ class Expr:
     @classmethod
     def _intern(cls, label: Hashable, dtype: DType, operands: tuple[Expr, ...] = ()) -> Self:
         key = cls, label, dtype, operands
-        with _lock:
-            found = _interned.get(key)
-            if found is None:
-                found = _interned[key] = object.__new__(cls)
-                found.label, found.dtype, found.operands = label, dtype, operands
-                found.free = found._free_vars()
+        found = _interned.get(key)
+        if found is None:
+            new = object.__new__(cls)
+            new.label, new.dtype, new.operands = label, dtype, operands
+            new.free = new._free_vars()
+            with _lock:
+                found = _interned.setdefault(key, new)
         return found  # type: ignore[return-value]
 
     def _free_vars(self) -> frozenset[Var]:
@@ -70,9 +71,6 @@ class Const(Expr):
     def value(self) -> Any:
         return float.fromhex(self.label) if self.dtype.kind == "f" else self.label
 
-    def __repr__(self) -> str:
-        return repr(self.value)
-
 
 class Argument(Expr):
     """A size, offset or Python number that is fixed for one call. `label` says where it comes from."""
@@ -81,9 +79,6 @@ class Argument(Expr):
 
     def __new__(cls, source: Hashable, dtype: DType = INDEX) -> Self:
         return cls._intern(source, dtype)
-
-    def __repr__(self) -> str:
-        return f"s{self.label}" if isinstance(self.label, int) else f"({self.label})"
 
 
 class Var(Expr):
@@ -101,9 +96,6 @@ class Var(Expr):
     def extent(self) -> Expr:
         return self.operands[0]
 
-    def __repr__(self) -> str:
-        return f"i{self.label}" if isinstance(self.label, int) else str(self.label)
-
 
 class Affine(Expr):
     """`constant + sum(coefficient * atom)`. Build one with `affine`."""
@@ -113,11 +105,6 @@ class Affine(Expr):
     def rebuilt(self, operands: tuple[Expr, ...]) -> Expr:
         coefficients, constant = self.label
         return affine(zip(operands, coefficients, strict=True), constant)
-
-    def __repr__(self) -> str:
-        terms, constant = linear_form(self)
-        parts = [repr(atom) if scale == 1 else f"{scale} * {atom}" for atom, scale in terms.items()]
-        return " + ".join([*parts, str(constant)] if constant else parts)
 
 
 class Apply(Expr):
@@ -139,9 +126,6 @@ class Apply(Expr):
             return Const((operands[0].label * operands[1].label + 2**63) % 2**64 - 2**63)
         return super().rebuilt(operands)
 
-    def __repr__(self) -> str:
-        return f"{self.dtype if self.op == 'cast' else self.op}({', '.join(map(repr, self.operands))})"
-
 
 class Array(Expr):
     """Strided memory. It appears only as the first operand of a `Load`."""
@@ -154,9 +138,6 @@ class Array(Expr):
     @property
     def shape(self) -> tuple[Expr, ...]:
         return self.operands
-
-    def __repr__(self) -> str:
-        return f"a{self.label}" if isinstance(self.label, int) else str(self.label)
 
 
 class Load(Expr):
@@ -174,9 +155,6 @@ class Load(Expr):
     @property
     def index(self) -> tuple[Expr, ...]:
         return self.operands[1:]
-
-    def __repr__(self) -> str:
-        return f"{self.array}[{', '.join(map(repr, self.index))}]"
 
 
 class Reduce(Expr):
@@ -201,9 +179,6 @@ class Reduce(Expr):
     @property
     def vars(self) -> tuple[Var, ...]:
         return cast("tuple[Var, ...]", self.operands[1:])
-
-    def __repr__(self) -> str:
-        return f"{self.op}({self.body}{''.join(f' for {var} < {var.extent}' for var in self.vars)})"
 
 
 POSITION_OF = {"argmax": "maximum", "argmin": "minimum"}

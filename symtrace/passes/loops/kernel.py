@@ -74,19 +74,6 @@ class Kernel:
         )
         return Kernel(kept(self.outer), stages, kept(self.arrays), kept(self.arguments), kept(self.locals))
 
-    def __str__(self) -> str:
-        def loops(vars: tuple[Var, ...], depth: int) -> list[str]:
-            return [f"{'  ' * (depth + k)}for {var} < {var.extent}:" for k, var in enumerate(vars)]
-
-        declared = [f"{array}: {array.dtype}{list(array.shape)}" for array in self.arrays]
-        declared += [f"{argument}: {argument.dtype}" for argument in self.arguments]
-        lines = [f"kernel({', '.join(declared)})", *loops(self.outer, 1)]
-        for stage in self.stages:
-            lines += loops(stage.vars, 1 + len(self.outer))
-            indent = "  " * (1 + len(self.outer) + len(stage.vars))
-            lines += [f"{indent}{target} = {value}" for target, value in stage.stores]
-        return "\n".join(lines)
-
 
 _SIMPLE_OPS = frozenset[str]().union(
     ("add", "subtract", "multiply", "negative", "positive", "absolute", "fabs", "square", "sign", "copysign"),

@@ -15,7 +15,7 @@ from symtrace.backends.native.llvm.builder import F64, I1, I32, I64, PTR, VOID, 
 from symtrace.backends.native.llvm.host import host
 from symtrace.backends.native.llvm.pool import parallel_for, thread_count
 from symtrace.backends.native.schedule import Schedule, Stride, turns
-from symtrace.backends.native.variants import LARGE, Variant, short_candidates
+from symtrace.backends.native.variants import LARGE, Variant, possible_tactics, short_candidates
 from symtrace.passes.loops.expressions import Argument, Array, Const, Expr, affine
 from symtrace.passes.loops.kernel import Kernel
 from symtrace.passes.loops.transforms import MAX_CHUNKS, SHORT
@@ -120,8 +120,12 @@ class _Entry:
         self.required += [self.inputs[size].eq(value) for size, value in short.items()]
         candidates = [size for size in short_candidates(self.kernel, variant.layouts) if size not in short]
         self.improvable += [(self.inputs[size] - 1).compare("ult", SHORT) for size in candidates]
+        scope = self._scope()
+        for tactic in possible_tactics(self.kernel, variant.layouts):
+            within = [(scope.get(size) - low).compare("ule", high - low) for size, low, high in tactic.bounds]
+            self.improvable.append(reduce(Value.__and__, within) ^ (tactic in variant.tactics))
         if variant.ambitious and self.improvable:
-            large = self._scope().get(turns(self.kernel, weighted=False)) >= LARGE
+            large = scope.get(turns(self.kernel, weighted=False)) >= LARGE
             self.required.append(~(large & reduce(Value.__or__, self.improvable)))
         with builder.when(~reduce(Value.__and__, self.required, builder.constant(I1, True)), likely=False):
             _, arguments, count = builder.arguments

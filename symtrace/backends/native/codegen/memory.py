@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from symtrace.backends.native.codegen.operators import memory_type
-from symtrace.backends.native.llvm.builder import I8, I64, Type, Value
+from symtrace.backends.native.llvm.builder import I8, I32, I64, PTR, VOID, Type, Value
 from symtrace.backends.native.llvm.host import host
 from symtrace.passes.loops.expressions import ONE, ZERO, Const, Load, affine, linear_form
 
 if TYPE_CHECKING:
     from symtrace.backends.native.codegen.scope import Lanes, Scope
 
+CACHE_LINE = 64
+
 _LONGEST_ROW = 8
+_ROWS_AHEAD = 16
 
 
 class _Place(NamedTuple):
@@ -56,19 +59,58 @@ def _load(scope: Scope, access: Load, element: Type) -> Value:
         picks = range(column.position, lanes.width * column.length, column.length)
         return scope.rows[column.row].shuffle(picks)
     place = _place(scope, access)
+    _prefetch(scope, access, place, lanes)
     if lanes.active is not None:
-        if place.items == 1 and _has_masks(element):
-            return builder.masked_load(type, place.pointer, lanes.mask())
-        buffer = builder.alloca(type)
-        builder.store(builder.constant(type, 0), buffer)
-        with builder.loop(0, lanes.active) as lane:
-            builder.store(builder.load(element, place.lane(lane)), buffer.offset(lane, element))
-        return builder.load(type, buffer)
+        return _load_tail(place, type, lanes.active, lanes)
     if place.items == 1:
         return builder.load(type, place.pointer)
     if place.items == -1:
         return builder.load(type, place.lane(lanes.width - 1)).shuffle(range(lanes.width)[::-1])
+    if place.items in (2, 3, 4):
+        return _load_spaced(place, type, int(place.items))
     return builder.pack([builder.load(element, place.lane(lane)) for lane in range(lanes.width)])
+
+
+def _prefetch(scope: Scope, access: Load, place: _Place, lanes: Lanes) -> None:
+    """A loop down a strip of columns jumps too far each turn for the processor to see what comes next."""
+    if place.items != 1 or scope.innermost is lanes.var or scope.innermost not in access.free:
+        return
+    builder = scope.builder
+    ahead = place.pointer.offset(scope.get(scope.schedule.step(access, scope.innermost)) * _ROWS_AHEAD)
+    for line in range(0, lanes.width * access.dtype.itemsize + CACHE_LINE, CACHE_LINE):
+        read_data_into_l2 = [builder.constant(I32, number) for number in (0, 2, 1)]
+        builder.call("llvm.prefetch.p0", VOID, [ahead.offset(line), *read_data_into_l2])
+
+
+def _load_spaced(place: _Place, type: Type, step: int) -> Value:
+    """Every `step`th element, from two loads that reach from the first to the last and no further."""
+    builder, half = place.pointer.builder, type.with_lanes(type.lanes * step // 2)
+    low = builder.load(half, place.pointer)
+    high = builder.load(half, place.pointer.offset(half.lanes - (step - 1), type.scalar))
+    picks = range(0, type.lanes * step, step)
+    return low.shuffle([pick if pick < half.lanes else pick + step - 1 for pick in picks], high)
+
+
+def _load_tail(place: _Place, type: Type, active: Value, lanes: Lanes) -> Value:
+    builder, element = active.builder, type.scalar
+
+    def through_buffer() -> list[Value]:
+        buffer = builder.alloca(type)
+        builder.store(builder.constant(type, 0), buffer)
+        if place.items == 1:
+            builder.call("memcpy", PTR, [buffer, place.pointer, active * element.itemsize])
+        else:
+            with builder.loop(0, active) as lane:
+                builder.store(builder.load(element, place.lane(lane)), buffer.offset(lane, element))
+        return [builder.load(type, buffer)]
+
+    if place.items != 1:
+        return through_buffer()[0]
+    if _has_masks(element):
+        return builder.masked_load(type, place.pointer, lanes.mask())
+    return builder.if_else(
+        active.eq(type.lanes), lambda: [builder.load(type, place.pointer)], through_buffer
+    )[0]
 
 
 def store_all(scope: Scope, stores: Sequence[tuple[Load, Value]]) -> None:
@@ -93,24 +135,35 @@ def store_all(scope: Scope, stores: Sequence[tuple[Load, Value]]) -> None:
 
 def _store(scope: Scope, target: Load, value: Value) -> None:
     builder, lanes, place = scope.builder, scope.lanes, _place(scope, target)
-    element = value.type.scalar
+    if lanes is not None:
+        _prefetch(scope, target, place, lanes)
     if lanes is None or value.type.lanes == 1 or (lanes.active is None and place.items == 1):
         builder.store(value, place.pointer)
     elif lanes.active is None:
         for position in range(lanes.width):
             builder.store(value.extract(position), place.lane(position))
-    elif place.items == 1 and _has_masks(element):
-        # Masked stores are slow on some processors, even with every lane on.
-        builder.if_else(
-            lanes.active.eq(lanes.width),
-            lambda: builder.store(value, place.pointer),
-            lambda: builder.masked_store(value, place.pointer, lanes.mask()),
-        )
     else:
+        _store_tail(place, value, lanes.active, lanes)
+
+
+def _store_tail(place: _Place, value: Value, active: Value, lanes: Lanes) -> None:
+    builder, element = active.builder, value.type.scalar
+
+    def partly() -> None:
+        if place.items == 1 and _has_masks(element):
+            return builder.masked_store(value, place.pointer, lanes.mask())
         buffer = builder.alloca(value.type)
         builder.store(value, buffer)
-        with builder.loop(0, lanes.active) as lane:
-            builder.store(builder.load(element, buffer.offset(lane, element)), place.lane(lane))
+        if place.items == 1:
+            builder.call("memcpy", PTR, [place.pointer, buffer, active * element.itemsize])
+        else:
+            with builder.loop(0, active) as lane:
+                builder.store(builder.load(element, buffer.offset(lane, element)), place.lane(lane))
+
+    if place.items == 1:  # Masked stores are slow on some processors, even with every lane on.
+        builder.if_else(active.eq(lanes.width), lambda: builder.store(value, place.pointer), partly)
+    else:
+        partly()
 
 
 def _lane_slot(scope: Scope, access: Load, lanes: Lanes) -> Value:

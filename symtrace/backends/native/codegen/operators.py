@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from symtrace.backends.native.llvm.builder import F32, F64, I1, Type, Value
+from symtrace.backends.native.llvm.host import host
 from symtrace.backends.native.vectormath import FUNCTIONS
 from symtrace.passes.loops.expressions import DType
 
@@ -65,9 +66,26 @@ def _same(x: Value) -> Value:
     return x
 
 
+def _fmod(x: Value, y: Value) -> Value:
+    """C's `fmod`, apart from the sign of a zero."""
+
+    def from_libm() -> list[Value]:
+        return [x.builder.call_per_lane("fmodf" if x.type.bits == 32 else "fmod", x, y)]
+
+    if not host().has_fma:
+        return from_libm()[0]
+    # While the quotient's digits fit, it is right or one too large, and the fused product is exact.
+    size, divisor = abs(x), abs(y)
+    quotient = (size / divisor).intrinsic("trunc")
+    rest = (-quotient).intrinsic("fma", divisor, size)
+    rest = (rest < 0).select(rest + divisor, rest).intrinsic("copysign", x)
+    exact = (quotient < 2.0 ** (23 if x.type.bits == 32 else 52)) & (divisor < math.inf)
+    return x.builder.if_else(exact.all(), lambda: [rest], from_libm, likely=True)[0]
+
+
 def _float_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     """Python's: the remainder takes the divisor's sign, and the quotient is a whole number."""
-    remainder = x.builder.call_per_lane("fmodf" if x.type.bits == 32 else "fmod", x, y)
+    remainder = _fmod(x, y)
     quotient = (x - remainder) / y
     wrong_side = remainder.ne(0) & ((y < 0) ^ (remainder < 0))
     quotient = wrong_side.select(quotient - 1, quotient)

@@ -13,13 +13,13 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from symtrace.backends.native.codegen import operators
-from symtrace.backends.native.llvm.builder import F64, I64, Builder, Value
+from symtrace.backends.native.llvm.builder import F64, I8, I32, I64, Builder, Value
 from symtrace.passes.loops.expressions import POSITION_OF, Reduce, Var, identity
 
 if TYPE_CHECKING:
     from symtrace.backends.native.codegen.scope import Scope
 
-_TURNS_PER_BLOCK = 32
+_TURNS_PER_SUM = 32
 
 State = list[Value]
 
@@ -28,6 +28,7 @@ class _Fold:
     """A reduction whose state is one running value. A `total` gathers the states of whole blocks."""
 
     state_size = total_size = 1
+    turns_per_block: int | None = None
 
     def __init__(self, builder: Builder, reduction: Reduce) -> None:
         self.builder = builder
@@ -47,7 +48,7 @@ class _Fold:
     def start_total(self, width: int) -> State:
         return self.start(width)
 
-    def add_block(self, total: State, state: State) -> State:
+    def add_block(self, total: State, state: State, start: Value) -> State:
         return self.combine(total, state)
 
     def result(self, total: State) -> Value:
@@ -60,11 +61,29 @@ class _Fold:
         return state
 
 
+class _Logical(_Fold):
+    """Kept in bytes, since LLVM carries a long vector of bits round a loop one bit at a time."""
+
+    def start(self, width: int) -> State:
+        return [self.builder.constant(I8.with_lanes(width), -self.identity)]
+
+    def step(self, state: State, element: Value, position: Value) -> State:
+        return self.combine(state, [element.cast("sext", I8)])
+
+    def combine(self, left: State, right: State) -> State:
+        return [left[0] & right[0] if self.identity else left[0] | right[0]]
+
+    def result(self, total: State) -> Value:
+        return total[0].ne(0)
+
+
 class _SingleSum(_Fold):
+    turns_per_block = _TURNS_PER_SUM
+
     def start_total(self, width: int) -> State:
         return [self.builder.constant(F64.with_lanes(width), 0)]
 
-    def add_block(self, total: State, state: State) -> State:
+    def add_block(self, total: State, state: State, start: Value) -> State:
         return [total[0] + state[0].convert(F64)]
 
     def result(self, total: State) -> Value:
@@ -75,11 +94,12 @@ class _DoubleSum(_Fold):
     """The total is a sum, and the exact rounding errors of its additions (Knuth's two-sum)."""
 
     total_size = 2
+    turns_per_block = _TURNS_PER_SUM
 
     def start_total(self, width: int) -> State:
         return self.start(width) * 2
 
-    def add_block(self, total: State, state: State) -> State:
+    def add_block(self, total: State, state: State, start: Value) -> State:
         (before, error), (block,) = total, state
         after = before + block
         added = after - before
@@ -94,9 +114,17 @@ class _Position(_Fold):
     """The best value and where it is. NaN beats every number, and the first of equals wins."""
 
     state_size = total_size = 2
+    turns_per_block = 1 << 20  # Positions within a block fit in 32 bits.
 
     def start(self, width: int) -> State:
+        position = I64 if self.dtype.itemsize == 8 else I32
+        return [*super().start(width), self.builder.constant(position.with_lanes(width), 0)]
+
+    def start_total(self, width: int) -> State:
         return [*super().start(width), self.builder.constant(I64.with_lanes(width), 0)]
+
+    def add_block(self, total: State, state: State, start: Value) -> State:
+        return self.step(total, state[0], state[1].convert(I64) + start)
 
     def _beats(self, new: Value, best: Value) -> Value:
         comparison = "less_equal" if self.reduction.op == "argmax" else "greater_equal"
@@ -104,7 +132,7 @@ class _Position(_Fold):
         return beats & ~best.is_nan() if self.dtype.kind == "f" else beats
 
     def step(self, state: State, element: Value, position: Value) -> State:
-        beats = self._beats(element, state[0])
+        beats, position = self._beats(element, state[0]), position.convert(state[1].type)
         return [beats.select(element, state[0]), beats.select(position, state[1])]
 
     def combine(self, left: State, right: State) -> State:
@@ -115,6 +143,8 @@ class _Position(_Fold):
 def _fold_for(builder: Builder, reduction: Reduce) -> _Fold:
     if reduction.op in POSITION_OF:
         return _Position(builder, reduction)
+    if reduction.dtype.kind == "b":
+        return _Logical(builder, reduction)
     if reduction.op == "add" and reduction.dtype.kind == "f":
         return (_SingleSum if reduction.dtype.itemsize == 4 else _DoubleSum)(builder, reduction)
     return _Fold(builder, reduction)
@@ -164,39 +194,47 @@ class _Nest:
 
         def block(start: Value, stop: Value, totals: Sequence[Value]) -> list[Value]:
             pairs = zip(self._totals(totals), self._states(self._block(scope, start, stop)), strict=True)
-            return [v for (fold, total), (_, state) in pairs for v in fold.add_block(total, state)]
+            return [v for (fold, total), (_, state) in pairs for v in fold.add_block(total, state, start)]
 
-        length = _TURNS_PER_BLOCK * self.widths[0]
+        length = min((f.turns_per_block for f in self.folds if f.turns_per_block), default=0) * self.widths[0]
 
         def short_block(start: Value, *totals: Value) -> list[Value]:
             return block(start, (start + length).intrinsic("smin", extent), totals)
 
         if len(vars) > 1:
             return self.builder.for_range(0, extent, 1, row, totals)
-        if any(isinstance(fold, _SingleSum | _DoubleSum) for fold in self.folds):
+        if length:
             return self.builder.for_range(0, extent, length, short_block, totals)
         return block(extent.like(0), extent, totals)
 
     def _block(self, scope: Scope, start: Value, stop: Value) -> list[Value]:
         var = self.vars[-1]
+
+        def scalar_step(index: Value, *flat: Value) -> list[Value]:
+            return self._step(scope.nested({var: index}), index - start, flat)
+
         if self.vector_var is None:
             states = [v for fold, width in self._with_widths() for v in fold.start(width)]
-            return self.builder.for_range(
-                start, stop, 1, lambda index, *flat: self._step(scope.nested({var: index}), *flat), states
-            )
+            return self.builder.for_range(start, stop, 1, scalar_step, states)
+
+        def vector_step(inner: Scope, *flat: Value) -> list[Value]:
+            assert inner.lanes is not None
+            first = (inner.lanes.first - start).convert(I32)
+            return self._step(inner, self.builder.vector(I32, range(inner.lanes.width)) + first, flat)
 
         def narrow(flat: Sequence[Value], width: int = self.widths[1]) -> list[Value]:
             return [v for fold, state in self._states(flat) for v in fold.narrow(state, width)]
 
         states = [v for fold in self.folds for v in fold.start(self.widths[0])]
-        return narrow(scope.vector_loop(var, (start, stop), self.widths, self._step, states, narrow), 1)
+        return narrow(scope.vector_loop(var, (start, stop), self.widths, vector_step, states, narrow), 1)
 
-    def _step(self, scope: Scope, *flat: Value) -> list[Value]:
+    def _step(self, scope: Scope, position: Value, flat: Sequence[Value]) -> list[Value]:
+        """`position` counts from the start of the block."""
         scope.evaluate(self.bodies)
         updated: list[Value] = []
         for fold, state in self._states(flat):
             element = scope.get(fold.reduction.body, state[0].type.lanes)
             if self.vector_var and scope.lanes and scope.lanes.active is not None:
                 element = scope.lanes.mask().select(element, fold.identity)
-            updated += fold.step(state, element, scope.values[self.vars[-1]])
+            updated += fold.step(state, element, position)
         return updated

@@ -51,12 +51,14 @@ class Scope:
     lanes: Lanes | None = None
     rows: dict[Load, Value] = field(default_factory=dict)
     lanes_are_outer: bool = False
+    innermost: Var | None = None
 
     def nested(self, indices: dict[Var, Value] | None = None) -> Scope:
         indices = indices or {}
         values = self.values.copy()
         values.update(indices.items())
-        return replace(self, values=values, bound=self.bound.union(indices), rows=self.rows.copy())
+        bound, innermost = self.bound.union(indices), next(reversed(indices), self.innermost)
+        return replace(self, values=values, bound=bound, rows=self.rows.copy(), innermost=innermost)
 
     def vectorised(self, lanes: Lanes) -> Scope:
         indices = self.builder.vector(I64, range(lanes.width)) + lanes.first

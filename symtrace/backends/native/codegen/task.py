@@ -18,7 +18,6 @@ TASK_COUNT, OUT_OF_MEMORY, FIRST_INPUT = range(3)
 
 _TILE = 1024
 _MAX_STACK_BYTES = 4096
-_CACHE_LINE = 64
 
 
 class Task:
@@ -35,6 +34,8 @@ class Task:
         self._widths = schedule.widths(var, self._roots) if var else (1, 1)
         reductions = find(Reduce, self._roots)
         self._tile = self._widths[0] if inner or reductions else _TILE
+        if reductions:  # Each turn of the tail would be another pass over the reduced axis.
+            self._widths = self._widths[0], self._widths[0]
 
     def unit_counts(self, scope: Scope) -> list[Value]:
         counts = [scope.get(var.extent) for var in self._scalar_vars]
@@ -76,14 +77,16 @@ class Task:
                 sizes[local] = size
         if not sizes:
             return None
-        total = affine([(size, 1) for size in sizes.values()], _CACHE_LINE * len(sizes))
+        total = affine([(size, 1) for size in sizes.values()], memory.CACHE_LINE * len(sizes))
         heap = builder.call("malloc", PTR, [scope.get(total)])
         with builder.when(heap.eq(0), likely=False):
             builder.atomic_store(builder.constant(I64, 1), slots.offset(OUT_OF_MEMORY, I64))
             builder.ret()
         pointer = heap
         for local, size in sizes.items():
-            scope.values[local] = pointer = pointer.offset(-pointer.cast("ptrtoint", I64) & (_CACHE_LINE - 1))
+            scope.values[local] = pointer = pointer.offset(
+                -pointer.cast("ptrtoint", I64) & (memory.CACHE_LINE - 1)
+            )
             pointer = pointer.offset(scope.get(size))
         return heap
 
