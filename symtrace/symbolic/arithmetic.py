@@ -167,7 +167,9 @@ def to_float(env: Context, a: Expr) -> Expr:
 def to_complex(env: Context, *parts: Expr) -> Expr:
     if len(parts) == 1 and type_of(parts[0]) is complex:
         return parts[0]
-    return _apply(env, op.ToComplex if len(parts) == 1 else op.Complex, *parts, safe=_convert_safely(env, *parts))
+    return _apply(
+        env, op.ToComplex if len(parts) == 1 else op.Complex, *parts, safe=_convert_safely(env, *parts)
+    )
 
 
 def rounded(env: Context, a: Expr, digits: Expr | None = None) -> Expr:
@@ -181,9 +183,17 @@ def rounded(env: Context, a: Expr, digits: Expr | None = None) -> Expr:
 def extremum(env: Context, pick: Callable[..., Any], a: Expr, b: Expr) -> Expr:
     """`min(a, b)` or `max(a, b)`. With operands of two types, the result's type needs a guard."""
     if type_of(a) is type_of(b):
-        on_bools, on_ints, on_floats = (op.And, op.Min, op.FloatMin) if pick is min else (op.Or, op.Max, op.FloatMax)
+        on_bools, on_ints, on_floats = (
+            (op.And, op.Min, op.FloatMin) if pick is min else (op.Or, op.Max, op.FloatMax)
+        )
         return {bool: on_bools, int: on_ints, float: on_floats}[type_of(a)].node(a, b)
     return b if env.decide(compare("<" if pick is min else ">", b, a), f"type of {pick.__name__}") else a
+
+
+def select(env: Context, if_true: Expr, condition: Expr, if_false: Expr) -> Expr:
+    if not (type_of(if_true) is type_of(if_false) is int):
+        return if_true if env.decide(truth(condition), "type of a choice") else if_false
+    return op.Select.node(if_true, truth(condition), if_false)
 
 
 def math_call(env: Context, name: str, *operands: Expr) -> Expr:

@@ -7,8 +7,8 @@ from symtrace.errors import GuardError
 from symtrace.symbolic.arithmetic import truth
 from symtrace.symbolic.expressions import constant, symbols_of
 from symtrace.symbolic.guards import Guard, GuardFailure
-from symtrace.symbolic.scalars import Sym, compute
 from symtrace.symbolic.operations import FitsInt64
+from symtrace.symbolic.scalars import Sym, compute
 
 
 def known(condition: Any) -> bool:

@@ -1,15 +1,18 @@
 """ShapeEnv: the symbols of one trace, their hints, what is known of them, and the guards."""
 
 import contextlib
+import numbers
 import operator
 from collections.abc import Callable, Iterator
 from enum import Enum
 from typing import Any
 
+import numpy as np
+
 from symtrace import recorder
 from symtrace.errors import TraceError, UndecidableError
 from symtrace.symbolic import operations as op
-from symtrace.symbolic.arithmetic import compare, truth
+from symtrace.symbolic.arithmetic import compare, is_integral, truth
 from symtrace.symbolic.expressions import (
     ZERO,
     Expr,
@@ -40,6 +43,12 @@ class Role(Enum):
     RUN_TIME = "bound while the graph runs"
 
 
+def _checked_hint(name: str, hint: Any, kind: type, accepted: type) -> Any:
+    if hint is not None and not isinstance(hint, accepted):
+        raise TypeError(f"the hint of {name} must be a {kind.__name__}, not {type(hint).__name__}")
+    return None if hint is None else kind(hint)
+
+
 class ShapeEnv:
     """Makes symbols and answers questions about them, by proof if it can and by a guard if not.
 
@@ -54,12 +63,12 @@ class ShapeEnv:
         self.closed = False
         self.roles: dict[Expr, Role] = {}
         self.reason = "branch"  # what asks for the guards being recorded now
-        self.input_facts = Facts()  # only what holds before the graph starts
+        self._hints: dict[Expr, Any] = {}
+        self.input_facts = Facts(example=self._hints)  # only what holds before the graph starts
         self.facts = self.input_facts  # a copy, from the first fact that is learned later than that
         self.region_depth = 0
         self._guards: list[Guard] = []
         self._guarded: set[Expr] = set()
-        self._hints: dict[Expr, Any] = {}
         self._names: set[str] = set()
         self._seniority: dict[Expr, int] = {}
         self.unanswered: TraceError | None = None
@@ -68,7 +77,9 @@ class ShapeEnv:
     def guards(self) -> Guards:
         return Guards(self._guards)
 
-    def symint(self, name: str, hint: int | None = None, min: int | None = None, max: int | None = None) -> SymInt:
+    def symint(
+        self, name: str, hint: int | None = None, min: int | None = None, max: int | None = None
+    ) -> SymInt:
         """A new integer symbol, between `min` and `max` inclusive where those are given."""
         hint, low, high = (None if n is None else operator.index(n) for n in (hint, min, max))
         if low is not None and high is not None and low > high:
@@ -82,18 +93,22 @@ class ShapeEnv:
 
     def symfloat(self, name: str, hint: float | None = None) -> SymFloat:
         """A new float symbol. It may be any float, NaN included."""
+        hint = _checked_hint(name, hint, float, numbers.Real)
         result: SymFloat = self.new_symbol(self._unused(name), float, Role.SCALAR, hint)
         return result
 
     def symcomplex(self, name: str, hint: complex | None = None) -> SymComplex:
         """A new complex symbol."""
+        hint = _checked_hint(name, hint, complex, numbers.Complex)
         result: SymComplex = self.new_symbol(self._unused(name), complex, Role.SCALAR, hint)
         return result
 
     def proves(self, condition: Any) -> bool:
         """True only if `condition` always holds, given the guards so far. Never adds a guard."""
-        if not isinstance(condition, Sym):
+        if isinstance(condition, (numbers.Number, np.bool_)):
             return bool(condition)
+        if not isinstance(condition, Sym):
+            raise TypeError(f"proves takes a condition such as `n > 0`, not {type(condition).__name__}")
         if condition.env not in (self, None):
             raise ValueError("this condition is about the symbols of another ShapeEnv")
         return self.knows(truth(condition.expr))
@@ -107,7 +122,9 @@ class ShapeEnv:
             raise ValueError(f"this ShapeEnv already has a symbol named {name!r}")
         return name
 
-    def new_symbol(self, name: str, kind: type, role: Role, hint: Any = None, bounds: Interval | None = None) -> Any:
+    def new_symbol(
+        self, name: str, kind: type, role: Role, hint: Any = None, bounds: Interval | None = None
+    ) -> Any:
         while name in self._names:
             name += "'"
         self._names.add(name)
@@ -123,6 +140,9 @@ class ShapeEnv:
         return wrap(expr, self)
 
     def set_hint(self, expr: Expr, value: Any) -> None:
+        if expr in self._hints:  # values computed from the old hint are remembered here too
+            for part in [part for part in self._hints if part.args]:
+                del self._hints[part]
         self._hints[expr] = value
 
     def is_tracing(self) -> bool:
@@ -141,10 +161,14 @@ class ShapeEnv:
 
     def hint(self, expr: Expr) -> Any:
         """The value under the hints, or None if a symbol has none or the expression raises."""
-        for candidate in (expr, simplify(expr, self.facts)):
-            with contextlib.suppress(KeyError, ArithmeticError, ValueError):
-                return evaluate(candidate, self._hints)
-        return None
+        hint = self._evaluated(expr)
+        return self._evaluated(simplify(expr, self.facts)) if hint is None else hint
+
+    def _evaluated(self, expr: Expr) -> Any:
+        try:
+            return evaluate(expr, self._hints)
+        except (KeyError, ArithmeticError, ValueError):
+            return None
 
     def computed_hint(self, expr: Expr) -> Any:
         """The hint, running the graph so far if that is what it takes."""
@@ -155,8 +179,7 @@ class ShapeEnv:
         return hint
 
     def knows(self, condition: Expr) -> bool:
-        condition = self.simplify(condition)
-        return self.hint(condition) is not False and proves(condition, self.facts)
+        return proves(self.simplify(condition), self.facts)
 
     def decide(self, condition: Expr, reason: str | None = None, assume: bool = False) -> bool:
         """The truth of `condition`: proved, or else taken from the hints under a guard.
@@ -166,9 +189,7 @@ class ShapeEnv:
         condition = self.simplify(condition)
         if is_constant(condition):
             return bool(value_of(condition))
-        # A proof is only ever sought for the answer that the hints give.
-        hint = self.hint(condition)
-        for answer in (True, False) if hint is None or self.region_depth else (hint,):
+        for answer in (True, False):
             if proves(condition if answer else op.negate(condition), self.facts):
                 return answer
         if assume and self.region_depth:
@@ -189,14 +210,20 @@ class ShapeEnv:
             return value_of(expr)
         if type_of(expr) is bool:
             return self.decide(expr, reason)
-        if type_of(expr) is int and (bounds := self.interval(expr)).low is not None and bounds.low == bounds.high:
+        if (
+            type_of(expr) is int
+            and (bounds := self.interval(expr)).low is not None
+            and bounds.low == bounds.high
+        ):
             return bounds.low
         value = self.computed_hint(expr)
         if value is None:
             self._undecidable(f"Python needs the value of {python_text(expr)} ({reason})", expr)
         pinned = constant(value)
         ordinary = pinned.is_Integer or pinned.is_Float
-        self.decide(compare("==", expr, pinned) if ordinary else op.SameBits.node(expr, pinned), reason)
+        condition = compare("==", expr, pinned) if ordinary else op.SameBits.node(expr, pinned)
+        if not self.decide(condition, reason):
+            self._guard(condition, reason)  # the hints do not enter this region, so no replay may
         return value
 
     def format(self, expr: Expr, show: Callable[[Any], str]) -> str:
@@ -225,20 +252,28 @@ class ShapeEnv:
             pass
         except (ArithmeticError, ValueError) as error:
             # The caller may catch this and go on, and that path holds only while it raises.
-            if isinstance(error, ZeroDivisionError) and isinstance(expr, _DIVISIONS):
-                self.decide(compare("==", expr.args[1], ZERO), "division by zero")
-            else:
-                for operand in expr.args:
-                    self.pin(operand, f"raises {type(error).__name__}")
+            self._keep_raising(expr, error)
             raise
         if self.recorder is not None:
             self.recorder.record_scalar(expr)
+
+    def _keep_raising(self, expr: Expr, error: Exception) -> None:
+        if isinstance(error, ZeroDivisionError) and isinstance(expr, _DIVISIONS):
+            dividend, divisor = expr.args
+            self.decide(compare("==", divisor, ZERO), "division by zero")
+            # An int that is too large for a float overflows before the divisor is looked at.
+            converts = type_of(dividend) is int and not is_integral(divisor)
+            if not converts or self.decide(op.FitsInt64(dividend), "division by zero"):
+                return
+        for operand in expr.args:
+            self.pin(operand, f"raises {type(error).__name__}")
 
     @contextlib.contextmanager
     def region(self) -> Iterator[None]:
         """Facts learned inside are forgotten afterwards, since the region may not run."""
         self._separate_facts()
         outer, self.facts = self.facts, self.facts.copy()
+        self.facts.example = {}  # the hints may not be among the values that reach it
         self.region_depth += 1
         try:
             yield
@@ -259,10 +294,12 @@ class ShapeEnv:
             recorder.active().record_guard(guard)
             self._separate_facts()
         elif condition not in self._guarded:
-            self.add_guard(guard)
+            if self.facts is self.input_facts:
+                self.add_guard(guard)
+            elif not proves(of_inputs := simplify(condition, self.input_facts), self.input_facts):
+                self.add_guard(guard)
+                learn(of_inputs, self.input_facts, self._seniority)
             self._guarded.add(condition)
-            if self.facts is not self.input_facts:
-                learn(simplify(condition, self.input_facts), self.input_facts, self._seniority)
         learn(condition, self.facts, self._seniority)
 
     def add_guard(self, guard: Guard) -> None:
@@ -275,7 +312,9 @@ class ShapeEnv:
         recorder.refuse(what, self._remedy(expr), UndecidableError)
 
     def _remedy(self, expr: Expr) -> str:
-        unknown = sorted((s for s in symbols_of(expr) if s not in self._hints), key=self._seniority.__getitem__)
+        unknown = sorted(
+            (s for s in symbols_of(expr) if s not in self._hints), key=self._seniority.__getitem__
+        )
         state = f", or state what holds with st.check({python_text(expr)})" if type_of(expr) is bool else ""
         if self.recorder is None:
             return f"Give {', '.join(s.name for s in unknown)} a hint={state}."
@@ -283,5 +322,7 @@ class ShapeEnv:
             hints = ", ".join(f"{s.name!r}: ..." for s in unknown)
             return f"Give the Spec hints={{{hints}}}{state}."
         if self.region_depth:
-            return "It differs from turn to turn, or exists only if this branch runs. Use st.cond or np.where."
+            return (
+                "It differs from turn to turn, or exists only if this branch runs. Use st.cond or np.where."
+            )
         return "It depends on array contents. Trace with real arrays, use st.cond, or state it with st.check."

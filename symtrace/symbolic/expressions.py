@@ -7,6 +7,7 @@ comparing or hashing an expression never walks further than the nearest one.
 
 import itertools
 import math
+import struct
 import threading
 import weakref
 from collections.abc import Callable, Container, Iterator
@@ -34,13 +35,13 @@ class Operation(sympy.Function):  # type: ignore[misc]
     function: ClassVar[Callable[..., Any]]
     template: ClassVar[str]  # Python source, with a `{}` for each operand
     precedence: ClassVar[int]
-    latex: ClassVar[str | None]
     returns: ClassVar[type | None]  # None: complex if an operand is, otherwise float
     is_commutative = True
+    is_number = False  # keeps sympy from walking the operands, or evaluating them its own way
 
     def __new__(cls, *args: Any, **_: Any) -> Expr:
         """Constant operands give Python's answer, which is what makes `.subs` work."""
-        operands = tuple(constant(a) if type(a) in NUMBER_TYPES else a for a in args)
+        operands = tuple(map(_as_operand, args))
         if all(map(is_constant, operands)):
             return constant(cls.function(*map(value_of, operands)))
         return cls.node(*operands)
@@ -48,15 +49,17 @@ class Operation(sympy.Function):  # type: ignore[misc]
     @classmethod
     def node(cls, *operands: Expr) -> Expr:
         """The unevaluated application."""
+        # Hashing a sympy Float imports modules, which fails when keys are dropped at exit.
+        key = (cls, *[operand._mpf_ if operand.is_Float else operand for operand in operands])
         with _interning:
-            node = _interned.get((cls, *operands))
+            node = _interned.get(key)
             if node is None:
                 node = sympy.Expr.__new__(cls, *operands)
                 node.depth = 1 + max(map(depth_of, operands), default=0)
                 node.symbols = frozenset().union(*map(symbols_of, operands))
                 node.type = cls.returns or (complex if complex in map(type_of, operands) else float)
                 node.serial = next(_serials)
-                _interned[(cls, *operands)] = node
+                _interned[key] = node
         return node
 
     def __eq__(self, other: object) -> bool:
@@ -69,6 +72,26 @@ class Operation(sympy.Function):  # type: ignore[misc]
         if isinstance(other, Operation) and min(self.depth, other.depth) > MAX_DEPTH:
             return int(self.serial > other.serial) - int(self.serial < other.serial)
         return int(super().compare(other))
+
+    def sort_key(self, order: Any = None) -> Any:
+        if self.depth <= MAX_DEPTH:
+            return super().sort_key(order)
+        return self.class_key(), (0, (self.serial,)), ONE.sort_key(), ONE
+
+    def _subs(self, old: Expr, new: Expr, **_: Any) -> Expr:
+        """sympy's own `subs` recurses, and visits a shared part once for each use."""
+        if not symbols_of(old) <= self.symbols:
+            return self
+        done = {old: new}
+        for part in postorder(self, done):
+            operands = tuple(done[operand] for operand in part.args)
+            if operands == part.args:
+                done[part] = part
+            elif part.is_Relational and any(map(symbols_of, operands)):
+                done[part] = relation(operands[0], part.rel_op, operands[1])
+            else:
+                done[part] = part.func(*operands)
+        return done[self]
 
     @property
     def free_symbols(self) -> set[Expr]:
@@ -93,8 +116,7 @@ class Literal(sympy.AtomicExpr):  # type: ignore[misc]
         return (self.value,)
 
     def _hashable_content(self) -> tuple[Any, ...]:
-        signs = math.copysign(1, self.value.real), math.copysign(1, self.value.imag)
-        return repr(self.value), signs
+        return isinstance(self.value, complex), struct.pack("dd", self.value.real, self.value.imag)
 
     def __float__(self) -> float:
         return float(self.value)
@@ -129,6 +151,15 @@ def constant(value: Number) -> Expr:
 @lru_cache(maxsize=4096)
 def _float(value: float) -> Expr:
     return sympy.Float(value, precision=53)
+
+
+def _as_operand(value: Any) -> Expr:
+    """Numbers, and sympy's other forms of them (`oo`, `nan`, `1/2`, `1 + 2*I`), as constants."""
+    if type(value) in NUMBER_TYPES:
+        return constant(value)
+    if isinstance(value, sympy.Expr) and value.is_number and not is_constant(value):
+        return constant(complex(value) if value.has(sympy.I) else float(value))
+    return value
 
 
 def is_constant(expr: Expr) -> bool:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from symtrace.symbolic import operations as op
-from symtrace.symbolic.expressions import MAX_DEPTH, Expr, Operation, type_of
+from symtrace.symbolic.expressions import MAX_DEPTH, Expr, Operation, evaluate, type_of
 from symtrace.symbolic.intervals import Interval
 from symtrace.symbolic.polynomials import Monomial, Polynomial, polynomial
 
+_MAX_BOUND_BITS = 4096
 _NEVER_NEGATIVE = (
     op.BitLength,
     op.BitCount,
@@ -26,6 +28,7 @@ class Facts:
     nonzero: dict[Monomial, tuple[Polynomial, ...]] = field(default_factory=dict)
     true: set[Expr] = field(default_factory=set)
     mentions: dict[Expr, tuple[Expr, ...]] = field(default_factory=dict)  # a symbol, to its conditions
+    example: dict[Expr, Any] = field(default_factory=dict)  # hints that satisfy the facts, if any do
 
     # Conclusions, dropped whenever a fact is added.
     intervals: dict[Expr, Interval] = field(default_factory=dict)
@@ -40,7 +43,18 @@ class Facts:
             dict(self.nonzero),
             set(self.true),
             dict(self.mentions),
+            self.example,
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Hints and conclusions stay out of saved graphs."""
+        return {**vars(self.copy()), "example": {}}
+
+    def has_counterexample(self, condition: Expr) -> bool:
+        try:
+            return bool(self.example) and not evaluate(condition, self.example)
+        except (KeyError, ArithmeticError, ValueError):
+            return False
 
     def forget_conclusions(self) -> None:
         self.intervals.clear()
@@ -82,7 +96,7 @@ class Facts:
             return Interval(0, 1)
         operands = [self.interval(operand) for operand in atom.args if type_of(operand) is int]
         rule = _RANGE_RULES.get(type(atom))
-        return rule(*operands) if rule else Interval()
+        return rule(*operands).widened(_MAX_BOUND_BITS) if rule else Interval()
 
 
 def _range_of_power(base: Interval, _exponent: Interval) -> Interval:
@@ -95,6 +109,7 @@ _RANGE_RULES: dict[type, Callable[..., Interval]] = {
     op.Min: Interval.minimum,
     op.Max: Interval.maximum,
     op.Select: Interval.hull,
+    op.IntAdd: Interval.plus,
     op.IntMul: Interval.times,
     op.IntAbs: Interval.magnitude,
     op.IntPow: _range_of_power,

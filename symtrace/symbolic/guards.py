@@ -1,6 +1,7 @@
 """Guards: the conditions under which a trace holds, each with the line that asked for it."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -79,18 +80,23 @@ def _shorten(value: object) -> str:
     return text if len(text) <= 80 else text[:77] + "..."
 
 
-_listeners: ContextVar[tuple[Callable[[Guard], object], ...]] = ContextVar("symtrace_listeners", default=())
+Listener: TypeAlias = Callable[[Guard], object]
+
+# Each with its thread, since a context can be copied into another one.
+_listeners: ContextVar[tuple[tuple[int, Listener], ...]] = ContextVar("symtrace_listeners", default=())
 
 
 @contextlib.contextmanager
-def on_guard(callback: Callable[[Guard], object]) -> Iterator[None]:
+def on_guard(callback: Listener) -> Iterator[None]:
     """Call `callback(guard)` for each guard recorded in this thread. It may raise to forbid one."""
-    token = _listeners.set((*_listeners.get(), callback))
+    if not callable(callback):
+        raise TypeError(f"on_guard takes a function of one guard, not {type(callback).__name__}")
+    token = _listeners.set((*_listeners.get(), (threading.get_ident(), callback)))
     try:
         yield
     finally:
         _listeners.reset(token)
 
 
-def listeners() -> tuple[Callable[[Guard], object], ...]:
-    return _listeners.get()
+def listeners() -> tuple[Listener, ...]:
+    return tuple(callback for thread, callback in _listeners.get() if thread == threading.get_ident())

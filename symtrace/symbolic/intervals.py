@@ -29,6 +29,10 @@ class Interval(NamedTuple):
             None if self.high is None or other.high is None else max(self.high, other.high),
         )
 
+    def widened(self, bits: int) -> "Interval":
+        """Without any bound longer than `bits`, which repeated squaring would make costly."""
+        return Interval(*(None if bound is None or bound.bit_length() > bits else bound for bound in self))
+
     def plus(self, other: "Interval") -> "Interval":
         return Interval(
             None if self.low is None or other.low is None else self.low + other.low,

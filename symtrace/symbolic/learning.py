@@ -3,12 +3,24 @@
 from collections.abc import Mapping
 
 from symtrace.symbolic import operations as op
-from symtrace.symbolic.expressions import MAX_DEPTH, ZERO, Expr, constant, depth_of, is_constant, relation, symbols_of, type_of
+from symtrace.symbolic.expressions import (
+    MAX_DEPTH,
+    ZERO,
+    Expr,
+    constant,
+    depth_of,
+    is_constant,
+    relation,
+    symbols_of,
+    type_of,
+)
 from symtrace.symbolic.facts import Facts
 from symtrace.symbolic.intervals import Interval
 from symtrace.symbolic.polynomials import Monomial, Polynomial, combine, difference, expression
 from symtrace.symbolic.prover import cases_of, holds
 from symtrace.symbolic.simplifier import simplify
+
+_MAX_FACTS_KEPT = 32  # for one term; forgetting older ones bounds the time of a proof
 
 
 def learn(condition: Expr, facts: Facts, seniority: Mapping[Expr, int]) -> None:
@@ -39,10 +51,14 @@ def _fixes_bits(condition: Expr) -> bool:
 
 def _learn_relation(condition: Expr, facts: Facts, seniority: Mapping[Expr, int]) -> None:
     gap = difference(*condition.args)
+    for factor in _nonzero_factors(condition, gap):
+        nonzero = relation(factor, "!=", ZERO)
+        if not is_constant(nonzero) and not _is_evident(nonzero, facts):
+            learn(nonzero, facts, seniority)
     if condition.rel_op == "==" and _replace_a_symbol(gap, facts, seniority):
         return
     for symbol in symbols_of(condition):
-        facts.mentions[symbol] = (*facts.mentions.get(symbol, ()), condition)
+        facts.mentions[symbol] = (*facts.mentions.get(symbol, ()), condition)[-_MAX_FACTS_KEPT:]
     if condition.rel_op == "!=":
         for sign, strict in ((">=", ">"), ("<=", "<")):
             if holds(condition.lhs, sign, condition.rhs, facts):
@@ -57,6 +73,14 @@ def _learn_relation(condition: Expr, facts: Facts, seniority: Mapping[Expr, int]
             facts.replacements[unknowns[0][0]] = constant(value)
 
 
+def _nonzero_factors(condition: Expr, gap: Polynomial) -> list[Expr]:
+    """What cannot be zero if `condition` holds: its divisors, and the factors of a non-zero product."""
+    found = [atom.args[1] for atoms in gap for atom in atoms if isinstance(atom, (op.FloorDiv, op.Mod))]
+    if condition.rel_op in ("!=", "<", ">") and len(gap) == 1:
+        found += [atom for atoms in gap if len(atoms) > 1 for atom in atoms]
+    return found
+
+
 def _learn_inequality(inequality: Polynomial, facts: Facts) -> None:
     unknowns = [atoms for atoms in inequality if atoms]
     if len(unknowns) == 1 and len(unknowns[0]) == 1:
@@ -69,13 +93,17 @@ def _learn_inequality(inequality: Polynomial, facts: Facts) -> None:
     # A fact about `n // 4` also bears on `n`, so it is filed under the symbols inside it too.
     for symbol in symbols_of(expression(inequality)):
         if (symbol,) not in inequality:
-            facts.nonnegative[symbol,] = (*facts.nonnegative.get((symbol,), ()), inequality)
+            _file(inequality, (symbol,), facts.nonnegative)
 
 
 def _index(terms: Polynomial, table: dict[Monomial, tuple[Polynomial, ...]]) -> None:
     for atoms in terms:
         if atoms:
-            table[atoms] = (*table.get(atoms, ()), terms)
+            _file(terms, atoms, table)
+
+
+def _file(terms: Polynomial, key: Monomial, table: dict[Monomial, tuple[Polynomial, ...]]) -> None:
+    table[key] = (*table.get(key, ()), terms)[-_MAX_FACTS_KEPT:]
 
 
 def _replace_a_symbol(gap: Polynomial, facts: Facts, seniority: Mapping[Expr, int]) -> bool:

@@ -6,57 +6,82 @@ integer unknowns, which can only add solutions: "no solution" is always right.
 
 import math
 from collections.abc import Iterable
+from typing import TypeAlias
 
-from symtrace.symbolic.polynomials import Monomial, Polynomial, combine
+from symtrace.symbolic.polynomials import Monomial, Polynomial
 
 _MAX_ROWS = 120
 
-_Rows = dict[frozenset[tuple[Monomial, int]], dict[Monomial, int]]
+_Terms: TypeAlias = tuple[tuple[int, int], ...]  # numbered unknowns in order, with their coefficients
 
 
 def is_unsolvable(inequalities: Iterable[Polynomial]) -> bool:
     """True only if no integers satisfy them all. False also means "not found quickly"."""
-    rows: _Rows = {}
-    if not all(_add_row(rows, inequality) for inequality in inequalities):
-        return True
-    while rows:
-        unknown = _cheapest_unknown(rows)
-        lower = [row for row in rows.values() if row.get(unknown, 0) > 0]
-        upper = [row for row in rows.values() if row.get(unknown, 0) < 0]
-        rows = {key: row for key, row in rows.items() if unknown not in row}
-        if len(rows) + len(lower) * len(upper) > _MAX_ROWS:
+    system = _System()
+    numbers: dict[Monomial, int] = {}
+    for inequality in inequalities:
+        row = {numbers.setdefault(atoms, len(numbers)): scale for atoms, scale in inequality.items() if atoms}
+        if not system.add(row, inequality.get((), 0)):
+            return True
+    while system.offsets:
+        lower, upper = system.take_rows_of_cheapest_unknown()
+        if len(system.offsets) + len(lower) * len(upper) > _MAX_ROWS:
             return False
-        for low in lower:
-            for high in upper:
-                if not _add_row(rows, combine(combine({}, low, -high[unknown]), high, low[unknown])):
+        for low_scale, low, low_offset in lower:
+            for high_scale, high, high_offset in upper:
+                row = {unknown: scale * high_scale for unknown, scale in low}
+                for unknown, scale in high:
+                    row[unknown] = row.get(unknown, 0) + scale * low_scale
+                if not system.add(row, low_offset * high_scale + high_offset * low_scale):
                     return True
     return False
 
 
-def _add_row(rows: _Rows, inequality: Polynomial) -> bool:
-    """Keep the tightest row of each direction. False if the inequality is plainly false."""
-    offset = inequality.get((), 0)
-    row = {unknown: scale for unknown, scale in inequality.items() if unknown}
-    if not row:
-        return offset >= 0
-    # Over the integers, g * s + c >= 0 is s + c // g >= 0.
-    common = math.gcd(*row.values())
-    if common > 1:
-        row = {unknown: scale // common for unknown, scale in row.items()}
+class _System:
+    """Rows `terms + offset >= 0`: the tightest of each direction, indexed by unknown."""
+
+    def __init__(self) -> None:
+        self.offsets: dict[_Terms, int] = {}
+        self._lower: dict[int, dict[_Terms, int]] = {}  # the rows that bound an unknown from below
+        self._upper: dict[int, dict[_Terms, int]] = {}
+        self._costs: dict[int, tuple[bool, int]] = {}
+        self._changed: set[int] = set()
+
+    def add(self, row: dict[int, int], offset: int) -> bool:
+        """False if the row is plainly false."""
+        common = math.gcd(*row.values())
+        if not common:
+            return offset >= 0
+        # Over the integers, g * s + c >= 0 is s + c // g >= 0.
+        terms = tuple(sorted([(unknown, scale // common) for unknown, scale in row.items() if scale]))
         offset //= common
-    key = frozenset(row.items())
-    if key not in rows or offset < rows[key][()]:
-        rows[key] = {**row, (): offset}
-    return True
+        if terms not in self.offsets:
+            for unknown, scale in terms:
+                (self._lower if scale > 0 else self._upper).setdefault(unknown, {})[terms] = abs(scale)
+                self._changed.add(unknown)
+        self.offsets[terms] = min(offset, self.offsets.get(terms, offset))
+        return True
 
+    def take_rows_of_cheapest_unknown(self) -> list[list[tuple[int, _Terms, int]]]:
+        """Remove its lower and its upper bounds, and give each with the size of its coefficient."""
+        self._costs.update({unknown: self._cost(unknown) for unknown in self._changed})
+        self._changed.clear()
+        chosen = min(self._costs, key=self._costs.__getitem__)
+        del self._costs[chosen]
+        bounds = [
+            [(size, terms, self.offsets.pop(terms)) for terms, size in side.pop(chosen, {}).items()]
+            for side in (self._lower, self._upper)
+        ]
+        for _, terms, _ in bounds[0] + bounds[1]:
+            for unknown, scale in terms:
+                if unknown != chosen:
+                    del (self._lower if scale > 0 else self._upper)[unknown][terms]
+                    self._changed.add(unknown)
+        return bounds
 
-def _cheapest_unknown(rows: _Rows) -> Monomial:
-    """Unit coefficients go first, since eliminating those loses nothing about divisibility."""
-    counts: dict[Monomial, list[int]] = {}
-    for key in rows:
-        for unknown, scale in rows[key].items():
-            if unknown:
-                count = counts.setdefault(unknown, [0, 0, 0])
-                count[scale < 0] += 1
-                count[2] |= abs(scale) > 1
-    return min(counts, key=lambda u: (counts[u][2] and counts[u][0] * counts[u][1] > 0, counts[u][0] * counts[u][1]))
+    def _cost(self, unknown: int) -> tuple[bool, int]:
+        """Unit coefficients go first, since eliminating those loses nothing about divisibility."""
+        lower, upper = self._lower.get(unknown), self._upper.get(unknown)
+        if not lower or not upper:
+            return False, 0
+        return max(*lower.values(), *upper.values()) > 1, len(lower) * len(upper)

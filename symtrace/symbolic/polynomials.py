@@ -11,14 +11,14 @@ from typing import TypeAlias
 import sympy
 
 from symtrace.symbolic.expressions import ONE, ZERO, Expr
-from symtrace.symbolic.operations import IntMul
+from symtrace.symbolic.operations import IntAdd, IntMul
 
 Monomial: TypeAlias = tuple[Expr, ...]  # atoms, repeated for powers; () is the constant term
 Polynomial: TypeAlias = Mapping[Monomial, int]
 
 _MAX_TERMS = 64
 _MAX_DEGREE = 12
-_SYMPY_ORDER = cmp_to_key(lambda a, b: a.compare(b))
+_SYMPY_ORDER = cmp_to_key(sympy.Basic.compare)  # so that sympy, rebuilding a sum, gives an equal one
 
 
 def monomial(atoms: Iterable[Expr]) -> Monomial:
@@ -51,6 +51,7 @@ def _expression(terms: frozenset[tuple[Monomial, int]]) -> Expr:
     return sympy.Add._from_args(parts, True) if parts else ZERO
 
 
+@lru_cache(maxsize=8192)
 def _term(atoms: Monomial, scale: int) -> Expr:
     powers = Counter(atoms).items()
     factors = [atom if power == 1 else sympy.Pow(atom, power, evaluate=False) for atom, power in powers]
@@ -82,11 +83,13 @@ def difference(a: Expr, b: Expr) -> dict[Monomial, int]:
 
 
 def add(a: Expr, b: Expr) -> Expr:
-    return expression(combine(polynomial(a), polynomial(b)))
+    total = combine(polynomial(a), polynomial(b))
+    return expression(total) if len(total) <= _MAX_TERMS else IntAdd.node(a, b)
 
 
 def subtract(a: Expr, b: Expr) -> Expr:
-    return expression(difference(a, b))
+    total = difference(a, b)
+    return expression(total) if len(total) <= _MAX_TERMS else IntAdd.node(a, multiply(-ONE, b))
 
 
 def multiply(a: Expr, b: Expr) -> Expr:
@@ -115,11 +118,30 @@ def without(atoms: Monomial, factors: Monomial) -> Monomial | None:
     return tuple(rest)
 
 
+def _exact_quotient(terms: Polynomial, divisor: Polynomial) -> Polynomial | None:
+    """Long division, or None if it leaves a remainder."""
+
+    def leading(of: Polynomial) -> Monomial:
+        return max(of, key=lambda atoms: (len(atoms), [hash(atom) for atom in atoms]))
+
+    lead = leading(divisor)
+    quotient: dict[Monomial, int] = {}
+    while terms:
+        first = leading(terms)
+        atoms = without(first, lead)
+        if atoms is None or terms[first] % divisor[lead] or len(quotient) == _MAX_TERMS:
+            return None
+        step = {atoms: terms[first] // divisor[lead]}
+        quotient, terms = combine(quotient, step), combine(terms, times(step, divisor), -1)
+    return quotient
+
+
 def split_multiples(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     """(q, r) with a == b * q + r, where q takes the terms of `a` that `b` visibly divides."""
     terms, divisor = polynomial(a), polynomial(b)
     if len(divisor) != 1:
-        return (ONE, ZERO) if a == b else (ZERO, a)
+        exact = _exact_quotient(terms, divisor) if divisor else None
+        return (ZERO, a) if exact is None else (expression(exact), ZERO)
     ((factors, factor_scale),) = divisor.items()
     quotient, rest = {}, {}
     for atoms, scale in terms.items():

@@ -29,16 +29,30 @@ _MAX_DEPTH_SHOWN = 40
 
 def python_text(root: Expr) -> str:
     """The expression as Python, with `...` for the depths of a very large one."""
+    return abridged(root, render_part, "...")[0]
+
+
+def abridged(root: Expr, render_one: Callable[[Expr, Callable[[Expr], Text]], Text], dots: str) -> Text:
+    """`root` as `render_one` writes each part. Sharing could make the full text exponentially long."""
     budget = _MAX_PARTS_SHOWN
 
     def render(expr: Expr, depth: int) -> Text:
         nonlocal budget
         budget -= 1
         if expr.args and (budget < 0 or depth > _MAX_DEPTH_SHOWN):
-            return "...", Precedence.ATOM
-        return render_part(expr, lambda operand: render(operand, depth + 1))
+            return dots, Precedence.ATOM
+        return render_one(expr, lambda operand: render(operand, depth + 1))
 
-    return render(root, 0)[0]
+    return render(root, 0)
+
+
+def signed_terms(expr: Expr) -> list[tuple[int, list[Expr]]]:
+    """A polynomial's coefficients and factors. Positive terms lead, and a constant ends its sign."""
+    terms = []
+    for term in expr.args if expr.is_Add else (expr,):
+        factors = list(term.args) if term.is_Mul else [term]
+        terms.append((factors.pop(0).p if factors[0].is_Integer else 1, factors))
+    return sorted(terms, key=lambda term: (term[0] < 0, not term[1]))
 
 
 def render_part(expr: Expr, render: Callable[[Expr], Text]) -> Text:
@@ -66,19 +80,15 @@ def render_part(expr: Expr, render: Callable[[Expr], Text]) -> Text:
     if expr.is_Pow:
         return f"{inside(expr.base, Precedence.ATOM)} ** {expr.exp}", Precedence.POWER
 
-    def product(term: Expr) -> tuple[bool, str]:
-        factors = list(term.args) if term.is_Mul else [term]
-        scale = factors.pop(0).p if factors[0].is_Integer else 1
+    text = ""
+    for scale, factors in signed_terms(expr):
         shown = [_constant_text(abs(scale))[0]] if abs(scale) != 1 or not factors else []
-        alone = len(shown) + len(factors) == 1 and expr.is_Add and scale > 0
+        # `-a // b` would negate `a`, and `2 * a // b` would double it.
+        alone = len(shown) + len(factors) == 1 and (scale > 0 or bool(text))
         floor = Precedence.PRODUCT if alone else Precedence.UNARY
-        return scale < 0, " * ".join(shown + [inside(factor, floor) for factor in factors])
-
-    # Positive terms lead, and among those of one sign the constant comes last.
-    ordered = sorted(expr.args, key=is_constant) if expr.is_Add else [expr]
-    (negative, first), *rest = sorted(map(product, ordered), key=lambda term: term[0])
-    text = "-" * negative + first + "".join(f" {'-' if minus else '+'} {term}" for minus, term in rest)
-    return text, Precedence.SUM if rest else Precedence.PRODUCT
+        text += (" - " if text else "-") if scale < 0 else " + " if text else ""
+        text += " * ".join(shown + [inside(factor, floor) for factor in factors])
+    return text, Precedence.SUM if expr.is_Add else Precedence.PRODUCT
 
 
 def _constant_text(value: bool | int | float | complex) -> Text:

@@ -35,6 +35,8 @@ def holds(left: Expr, sign: str, right: Expr, facts: Facts) -> bool:
 
 
 def _proves(condition: Expr, facts: Facts) -> bool:
+    if facts.has_counterexample(condition):
+        return False
     if condition.is_Relational:
         return all(_is_impossible(case, facts) for case in cases_of(op.negate(condition)))
     if depth_of(condition) > MAX_DEPTH:
@@ -82,7 +84,9 @@ def _refutes(known: Inequalities, splits: list[Cases]) -> bool:
 
 def _related(assumed: Inequalities, facts: Facts) -> tuple[Inequalities, list[Cases]]:
     """`assumed`, with what is known of its unknowns and then of theirs, nearest first."""
-    known, splits = list(assumed), []
+    known = list(assumed)
+    splits: list[Cases] = []
+    last_resorts: list[Cases] = []
     unknowns: list[Monomial] = []
     used: set[int] = set()
 
@@ -98,13 +102,14 @@ def _related(assumed: Inequalities, facts: Facts) -> tuple[Inequalities, list[Ca
         found: Inequalities = [] if low is None else [combine({unknown: 1}, {(): -low})]
         found += [] if high is None else [combine({unknown: -1}, {(): high})]
         found += [fact for fact in facts.nonnegative.get(unknown, ()) if id(fact) not in used]
-        choices = [
+        choices: list[Cases] = [
             [[combine(fact, _MINUS_ONE)], [combine(_MINUS_ONE, fact, -1)]]
             for fact in facts.nonzero.get(unknown, ())
             if id(fact) not in used
         ]
         used.update(map(id, facts.nonnegative.get(unknown, ()) + facts.nonzero.get(unknown, ())))
         if len(unknown) > 1:
+            last_resorts += _product_cases(unknown, facts)
             found += _product_bounds(unknown, facts)
             reach([{(atom,): 1} for atom in unknown])
         elif isinstance(unknown[0], Operation) and unknown[0].depth <= MAX_DEPTH:
@@ -114,7 +119,7 @@ def _related(assumed: Inequalities, facts: Facts) -> tuple[Inequalities, list[Ca
         known += found
         splits += choices
         reach(found + [inequality for cases in choices for case in cases for inequality in case])
-    return known, splits
+    return known, splits + last_resorts
 
 
 def _product_bounds(atoms: Monomial, facts: Facts) -> Inequalities:
@@ -125,6 +130,20 @@ def _product_bounds(atoms: Monomial, facts: Facts) -> Inequalities:
         if least is not None and least > 0 and facts.interval(atom).at_least(0):
             bounds.append({atoms: 1, (atom,): -least})
     return bounds
+
+
+def _product_cases(atoms: Monomial, facts: Facts) -> list[Cases]:
+    """For a, rest >= 0: either a is 0 and so is a * rest, or a >= 1 and a * rest >= rest."""
+    if not all(facts.interval(atom).at_least(0) for atom in atoms):
+        return []
+    return [
+        [
+            [{(atom,): 1, (): -1}, {atoms: 1, atoms[:place] + atoms[place + 1 :]: -1}],
+            [{(atom,): -1}, {atoms: -1}],
+        ]
+        for place, atom in enumerate(atoms)
+        if not facts.interval(atom).at_least(1)
+    ]
 
 
 def _meaning(atom: Expr, facts: Facts) -> tuple[Inequalities, Cases]:
@@ -145,7 +164,7 @@ def _meaning(atom: Expr, facts: Facts) -> tuple[Inequalities, Cases]:
         branches = (condition, if_true), (op.negate(condition), if_false)
         return [], [case + equals(polynomial(value)) for taken, value in branches for case in cases_of(taken)]
     if isinstance(atom, (op.FloorDiv, op.Mod)):
-        return _division(*atom.args, facts), []
+        return _division(atom.args[0], atom.args[1], facts), []
     return [], []
 
 

@@ -47,6 +47,38 @@ def whole_quotient(node: Expr, facts: Facts) -> Expr | None:
     return quotient if rest is ZERO else add(quotient, op.FloorDiv(rest, b))
 
 
+def _divides(b: Expr, a: Expr, facts: Facts) -> bool:
+    return facts.replacements.get(op.Mod.node(a, b)) is ZERO
+
+
+def _split_known_multiples(a: Expr, b: Expr, facts: Facts) -> tuple[Expr, Expr]:
+    """(q, r) with a == b * q + r, where q takes the terms with a factor that `b` is known to divide."""
+    quotient, rest = ZERO, dict(polynomial(a))
+    for atoms, scale in polynomial(a).items():
+        for place, atom in enumerate(atoms):
+            if _divides(b, atom, facts):
+                share = op.FloorDiv.node(atom, b)
+            elif isinstance(b, op.FloorDiv) and b.args[0] == atom and _divides(b.args[1], atom, facts):
+                share = b.args[1]
+            else:
+                continue
+            others = expression({atoms[:place] + atoms[place + 1 :]: scale})
+            quotient = add(quotient, multiply(share, others))
+            del rest[atoms]
+            break
+    return quotient, expression(rest)
+
+
+@simplifies(op.FloorDiv)
+def known_quotient(node: Expr, facts: Facts) -> Expr | None:
+    """(d * s + r) // b == (d // b) * s + r // b and d // (d // b) == b, for d % b == 0."""
+    a, b = node.args
+    quotient, rest = _split_known_multiples(a, b, facts)
+    if quotient is ZERO or quotient is node or not holds(b, "!=", ZERO, facts):
+        return None
+    return quotient if rest is ZERO else add(quotient, op.FloorDiv(rest, b))
+
+
 @simplifies(op.FloorDiv)
 def common_factor(node: Expr, facts: Facts) -> Expr | None:
     """(g * a + r) // (g * b) == a // b, for constants 0 <= r < g, and r == 0 or b > 0."""
@@ -90,14 +122,7 @@ def small_dividend(node: Expr, facts: Facts) -> Expr | None:
 def multiples_leave_nothing(node: Expr, facts: Facts) -> Expr | None:
     """(b * q + d * s + r) % b == r % b, for b != 0 and d % b == 0."""
     a, b = node.args
-    terms = polynomial(split_multiples(a, b)[1])
-    rest = expression(
-        {
-            atoms: scale
-            for atoms, scale in terms.items()
-            if not any(facts.replacements.get(op.Mod.node(atom, b)) is ZERO for atom in atoms)
-        }
-    )
+    rest = _split_known_multiples(split_multiples(a, b)[1], b, facts)[1]
     if (rest == a and a is not ZERO) or not holds(b, "!=", ZERO, facts):
         return None
     return ZERO if rest is ZERO else op.Mod.node(rest, b)
@@ -168,7 +193,7 @@ def exact_division(node: Expr, facts: Facts) -> Expr | None:
     terms = polynomial(node)
     for atoms, scale in terms.items():
         for atom in atoms:
-            if isinstance(atom, op.FloorDiv) and facts.replacements.get(op.Mod.node(*atom.args)) is ZERO:
+            if isinstance(atom, op.FloorDiv) and _divides(atom.args[1], atom.args[0], facts):
                 others = without(atoms, (atom,))
                 assert others is not None
                 factor, rest = split_multiples(expression({others: scale}), atom.args[1])
@@ -238,4 +263,6 @@ def known_truth(node: Expr, facts: Facts) -> Expr | None:
 def single_value(node: Expr, facts: Facts) -> Expr | None:
     """A division by a non-zero number whose range is one number is that number."""
     low, high = facts.interval(node)
-    return constant(low) if low is not None and low == high and holds(node.args[1], "!=", ZERO, facts) else None
+    if low is None or low != high or not holds(node.args[1], "!=", ZERO, facts):
+        return None
+    return constant(low)

@@ -4,6 +4,7 @@ They subclass no built-in number, so Python cannot read a value without going th
 exits here (`__index__`, `__bool__`, hashing, formatting), and every exit records a guard.
 """
 
+import functools
 import math
 import numbers
 import operator
@@ -11,13 +12,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import sympy
 
 from symtrace import recorder
 from symtrace.errors import TraceError
 from symtrace.symbolic import arithmetic
 from symtrace.symbolic import operations as op
 from symtrace.symbolic.expressions import NUMBER_TYPES, Expr, constant, is_constant, type_of, value_of
+from symtrace.symbolic.latex import latex_text
 from symtrace.symbolic.printing import python_text
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class Sym:
     """
 
     __slots__ = ("boxed", "env", "expr")
+    expr: Expr
     python_type: ClassVar[type]
     _accepts: ClassVar[tuple[type, ...]]
 
@@ -43,8 +45,8 @@ class Sym:
             self.expr = constant(self.python_type(value))
         else:
             raise TypeError(
-                f"{type(self).__name__} takes a plain {self.python_type.__name__}, not {type(value).__name__}. "
-                "Symbols come from a ShapeEnv or a trace."
+                f"{type(self).__name__} takes a plain {self.python_type.__name__}, "
+                f"not {type(value).__name__}. Symbols come from a ShapeEnv or a trace."
             )
 
     def is_symbolic(self) -> bool:
@@ -100,8 +102,7 @@ class Sym:
         return format(self.pin("formatted"), spec) if spec else str(self)
 
     def _repr_latex_(self) -> str:
-        names = {s: r"\mathtt{" + _escape_latex(s.name) + "}" for s in self.expr.free_symbols}
-        return f"${sympy.latex(self.expr, symbol_names=names)}$"
+        return f"${latex_text(self.expr)}$"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self) if self.boxed else self.python_type, (self.pin("pickled"),)
@@ -113,7 +114,9 @@ class Sym:
         return self
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return self._through_numpy(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **kwargs)
+        return self._through_numpy(
+            ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **kwargs
+        )
 
     def _through_numpy(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self.env is not None and self.env.is_tracing():
@@ -236,6 +239,17 @@ class _Integral(_Real):
     def __invert__(self) -> Any:
         return compute(lambda a: ~int(a), arithmetic.invert, self)
 
+    @property
+    def numerator(self) -> Any:
+        return +self
+
+    @property
+    def denominator(self) -> int:
+        return 1
+
+    def to_bytes(self, *args: Any, **kwargs: Any) -> bytes:
+        return int(self.pin("to_bytes")).to_bytes(*args, **kwargs)
+
     def bit_length(self) -> Any:
         return compute(int.bit_length, lambda _, a: op.BitLength.node(a), +self)
 
@@ -286,6 +300,9 @@ class SymFloat(_Real):
     def expect_float(self) -> float:
         """The plain value. Raises TraceError if symbolic."""
         return float(self._expect())
+
+    def hex(self) -> str:
+        return float(self.pin("hex")).hex()
 
     def is_integer(self) -> Any:
         return compute(float.is_integer, lambda _, a: op.IsInteger.node(a), self)
@@ -352,7 +369,9 @@ def compute(function: Callable[..., Any], rule: Callable[..., Expr], *operands: 
         return function(*operands)
     envs = {sym.env for sym in syms} - {None}
     if len(envs) > 1:
-        raise TraceError(f"these symbols come from different traces or ShapeEnvs.\n  at {recorder.user_line()}")
+        raise TraceError(
+            f"these symbols come from different traces or ShapeEnvs.\n  at {recorder.user_line()}"
+        )
     env, boxed = envs.pop() if envs else None, any(sym.boxed for sym in syms)
     exprs = [expr_of(operand) if env is None else env.simplify(expr_of(operand)) for operand in operands]
     if env is None or all(map(is_constant, exprs)):
@@ -370,7 +389,24 @@ def _check_types(function: Callable[..., Any], *types: type) -> None:
 
 
 def math_call(name: str, *operands: Any) -> Any:
-    return compute(getattr(math, name), lambda env, *exprs: arithmetic.math_call(env, name, *exprs), *operands)
+    """`math.<name>(*operands)`. What has no symbolic form is computed on pinned values."""
+    function = getattr(math, name)
+    if name in ("gcd", "lcm") and len(operands) not in (0, 2):
+        return functools.reduce(functools.partial(math_call, name), operands, function())
+    if (name, len(operands)) not in op.MATH or _has_late_type_error(function, operands):
+        return function(*map(plain, operands))
+    return compute(function, lambda env, *exprs: arithmetic.math_call(env, name, *exprs), *operands)
+
+
+def _has_late_type_error(function: Callable[..., Any], operands: tuple[Any, ...]) -> bool:
+    """Whether a wrong type may go unnoticed, as in `math.log(-1, 1j)`, whose value fails first."""
+    if len(operands) < 2 or not all(operand.has_hint() for operand in operands if isinstance(operand, Sym)):
+        return False
+    try:
+        _check_types(function, *map(number_type, operands))
+    except TypeError:
+        return True
+    return False
 
 
 def extremum(pick: Callable[..., Any], a: Any, b: Any) -> Any:
@@ -383,7 +419,7 @@ def extremum(pick: Callable[..., Any], a: Any, b: Any) -> Any:
 
 def select(condition: Any, if_true: Any, if_false: Any) -> Any:
     """`if_true if condition else if_false` for ints, without a guard."""
-    return compute(op.Select.function, lambda _, *exprs: op.Select.node(*exprs), if_true, condition, if_false)
+    return compute(op.Select.function, arithmetic.select, if_true, condition, if_false)
 
 
 def to_int(value: Any) -> Any:
@@ -404,10 +440,6 @@ def as_index(value: Any) -> Any:
         return value if isinstance(value, SymInt) else +value
     symbolic_index = getattr(type(value), "symbolic_index", None)
     return operator.index(value) if symbolic_index is None else symbolic_index(value)
-
-
-def _escape_latex(text: str) -> str:
-    return "".join(rf"\{c}" if c in "_#$%&{}" else c if c.isalnum() or c in ".,[]()'- " else "?" for c in text)
 
 
 def _attach(name: str, function: Callable[..., Any], rule: Callable[..., Expr], reflected: bool) -> None:

@@ -1,6 +1,14 @@
 """Substitutes known equalities and applies the rules, from the leaves up."""
 
-from symtrace.symbolic.expressions import MAX_DEPTH, Expr, Operation, constant, is_constant, relation
+from symtrace.symbolic.expressions import (
+    MAX_DEPTH,
+    Expr,
+    Operation,
+    constant,
+    is_constant,
+    relation,
+    symbols_of,
+)
 from symtrace.symbolic.facts import Facts
 from symtrace.symbolic.polynomials import combine, expression, polynomial, product
 from symtrace.symbolic.rules import RULES
@@ -22,18 +30,34 @@ def _simplify(expr: Expr, facts: Facts) -> Expr:
     elif isinstance(expr, Operation):
         rebuilt, head = _apply(type(expr), [simplify(operand, facts) for operand in expr.args]), type(expr)
     elif expr.is_Relational:
-        rebuilt, head = relation(simplify(expr.lhs, facts), expr.rel_op, simplify(expr.rhs, facts)), "relation"
+        rebuilt, head = (
+            relation(simplify(expr.lhs, facts), expr.rel_op, simplify(expr.rhs, facts)),
+            "relation",
+        )
     else:
         rebuilt, head = _simplify_atoms(expr, facts), "polynomial"
     if rebuilt is not expr and rebuilt != expr:
         return simplify(rebuilt, facts)
     if expr in facts.replacements:
-        return simplify(facts.replacements[expr], facts)
+        return _replacement(expr, facts)
     for rule in RULES.get(head, ()):
         rewritten = rule(expr, facts)
         if rewritten is not None:
             return simplify(rewritten, facts)
     return expr
+
+
+def _replacement(atom: Expr, facts: Facts) -> Expr:
+    """What `atom` equals. A chain of equalities can be long, so its far end is simplified first."""
+    waiting = [atom]
+    while waiting:
+        value = facts.replacements[waiting[-1]]
+        earlier = [s for s in symbols_of(value) if s in facts.replacements and s not in facts.simplified]
+        if earlier:
+            waiting += earlier
+        else:
+            facts.simplified[waiting.pop()] = simplify(value, facts)
+    return facts.simplified[atom]
 
 
 def _apply(operation: type[Operation], operands: list[Expr]) -> Expr:
@@ -47,7 +71,7 @@ def _apply(operation: type[Operation], operands: list[Expr]) -> Expr:
 
 def _simplify_atoms(expr: Expr, facts: Facts) -> Expr:
     terms = polynomial(expr)
-    if all(simplify(atom, facts) is atom for atoms in terms for atom in atoms):
+    if all(tuple([simplify(atom, facts) for atom in atoms]) == atoms for atoms in terms):
         return expr
     total: dict[tuple[Expr, ...], int] = {}
     for atoms, scale in terms.items():
