@@ -83,7 +83,8 @@ class Schedule:
         if self._side_by_side in vars:
             return self._side_by_side
         loads = [load for load in find(Load, roots) if load.array not in self.locals]
-        nested = [*inner, *(var for reduction in find(Reduce, roots) for var in reduction.vars)]
+        inside = [reduction for reduction in find(Reduce, roots) if not reduction.free.isdisjoint(vars)]
+        nested = [*inner, *(var for reduction in inside for var in reduction.vars)]
         if not vars or any(var.extent.free.intersection(vars) for var in nested):
             return None  # Lanes cannot run inner loops of different lengths.
         votes: Counter[Var] = Counter()
@@ -128,7 +129,7 @@ class Schedule:
         loads = [expr for expr in busiest if isinstance(expr, Load) and expr.array not in self.locals]
         weight = sum(map(cost, busiest)) + 4 * lanes * sum(self._distance(load, var) == 2 for load in loads)
         # Several registers a turn hide latency, until the body is long enough to spill them.
-        return lanes * (4 if weight <= 24 else 2 if weight <= 200 else 1), lanes
+        return lanes * (4 if weight <= 48 else 2 if weight <= 400 else 1), lanes
 
 
 _VOTES = 2, 1, -1

@@ -99,7 +99,7 @@ class Sequencer:
     def _placed(self, array: Array, nest: Nest, kernel: Kernel, donors: list[Array]) -> Allocate | Reuse:
         """Take the memory of an array that is read in step, or else its layout, as NumPy does."""
         makers = [s for s in nest.statements if s.defines and s.target.array is array]
-        if not makers or makers[0].node.op.name == "copy" or array.label.value in self._visible:
+        if not makers or _promises_c_order(makers[0].node) or array.label.value in self._visible:
             return Allocate(array)
         target = makers[0].target
         for donor in donors:
@@ -126,6 +126,10 @@ class Sequencer:
             self._boxed.remove(value)
             self._steps.append(ToScalar(value))
         self._steps += reversed(chain)
+
+
+def _promises_c_order(node: Node) -> bool:
+    return node.op.name == "copy" or any(type(leaf) is str and leaf == "C" for leaf in node.operands())
 
 
 def _buffers_used(item: Merged) -> list[Hashable]:

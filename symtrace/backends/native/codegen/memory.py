@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from symtrace.backends.native.codegen.operators import memory_type
 from symtrace.backends.native.llvm.builder import I8, I32, I64, PTR, VOID, Type, Value
 from symtrace.backends.native.llvm.host import host
-from symtrace.passes.loops.expressions import ONE, ZERO, Const, Load, affine, linear_form
+from symtrace.passes.loops.expressions import ONE, ZERO, Const, Load, Var, affine, linear_form
 
 if TYPE_CHECKING:
     from symtrace.backends.native.codegen.scope import Lanes, Scope
@@ -59,7 +59,7 @@ def _load(scope: Scope, access: Load, element: Type) -> Value:
         picks = range(column.position, lanes.width * column.length, column.length)
         return scope.rows[column.row].shuffle(picks)
     place = _place(scope, access)
-    _prefetch(scope, access, place, lanes)
+    _prefetch_strip(scope, access, place, lanes)
     if lanes.active is not None:
         return _load_tail(place, type, lanes.active, lanes)
     if place.items == 1:
@@ -71,15 +71,19 @@ def _load(scope: Scope, access: Load, element: Type) -> Value:
     return builder.pack([builder.load(element, place.lane(lane)) for lane in range(lanes.width)])
 
 
-def _prefetch(scope: Scope, access: Load, place: _Place, lanes: Lanes) -> None:
-    """A loop down a strip of columns jumps too far each turn for the processor to see what comes next."""
-    if place.items != 1 or scope.innermost is lanes.var or scope.innermost not in access.free:
-        return
-    builder = scope.builder
-    ahead = place.pointer.offset(scope.get(scope.schedule.step(access, scope.innermost)) * _ROWS_AHEAD)
-    for line in range(0, lanes.width * access.dtype.itemsize + CACHE_LINE, CACHE_LINE):
+def prefetch(scope: Scope, access: Load, var: Var, turns: int, beyond: int = 0) -> None:
+    """Ask for the vector that `access` will be at after `turns` more turns of `var`. It cannot fault."""
+    builder, step = scope.builder, scope.get(scope.schedule.step(access, var))
+    ahead = _place(scope, access).pointer.offset(step * turns)
+    for line in range(0, scope.width(access) * access.dtype.itemsize + beyond, CACHE_LINE):
         read_data_into_l2 = [builder.constant(I32, number) for number in (0, 2, 1)]
         builder.call("llvm.prefetch.p0", VOID, [ahead.offset(line), *read_data_into_l2])
+
+
+def _prefetch_strip(scope: Scope, access: Load, place: _Place, lanes: Lanes) -> None:
+    """A loop down a strip of columns jumps too far each turn for the processor to see what comes next."""
+    if place.items == 1 and scope.innermost is not lanes.var and scope.innermost in access.free:
+        prefetch(scope, access, scope.innermost, _ROWS_AHEAD, beyond=1)  # A strip need not start a line.
 
 
 def _load_spaced(place: _Place, type: Type, step: int) -> Value:
@@ -136,7 +140,7 @@ def store_all(scope: Scope, stores: Sequence[tuple[Load, Value]]) -> None:
 def _store(scope: Scope, target: Load, value: Value) -> None:
     builder, lanes, place = scope.builder, scope.lanes, _place(scope, target)
     if lanes is not None:
-        _prefetch(scope, target, place, lanes)
+        _prefetch_strip(scope, target, place, lanes)
     if lanes is None or value.type.lanes == 1 or (lanes.active is None and place.items == 1):
         builder.store(value, place.pointer)
     elif lanes.active is None:

@@ -4,19 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import cast
 
 from symtrace.backends.native.codegen import memory
 from symtrace.backends.native.codegen.operators import register_type
 from symtrace.backends.native.codegen.scope import Scope
 from symtrace.backends.native.llvm.builder import I8, I64, PTR, VOID, Builder, Module, Value
 from symtrace.backends.native.schedule import Schedule
-from symtrace.passes.loops.expressions import Array, Const, Expr, Reduce, affine, find, product
-from symtrace.passes.loops.kernel import Kernel, Stage
+from symtrace.passes.loops.expressions import (
+    Array,
+    Const,
+    Expr,
+    Load,
+    Reduce,
+    Var,
+    affine,
+    find,
+    product,
+    substitute,
+    walk,
+)
+from symtrace.passes.loops.kernel import Kernel, Stage, cost
 
 TASK_COUNT, OUT_OF_MEMORY, FIRST_INPUT = range(3)
 """Positions in the array of 64-bit slots that a task receives."""
 
 _TILE = 1024
+_STREAMING_COST = 20
 _MAX_STACK_BYTES = 4096
 
 
@@ -33,9 +47,12 @@ class Task:
         self._scalar_vars = [other for other in phase.outer if other is not var]
         self._widths = schedule.widths(var, self._roots) if var else (1, 1)
         reductions = find(Reduce, self._roots)
+        if var and reductions:
+            # Each turn is a pass over the reduced axis, so strips are wide, and the tail is too.
+            wide = self._widths[0]
+            streams = not phase.locals and sum(map(cost, walk(self._roots))) <= _STREAMING_COST
+            self._widths = wide * (1 + streams), wide
         self._tile = self._widths[0] if inner or reductions else _TILE
-        if reductions:  # Each turn of the tail would be another pass over the reduced axis.
-            self._widths = self._widths[0], self._widths[0]
 
     def unit_counts(self, scope: Scope) -> list[Value]:
         counts = [scope.get(var.extent) for var in self._scalar_vars]
@@ -101,16 +118,38 @@ class Task:
             self._stages(scope)
 
     def _stages(self, scope: Scope) -> None:
+        busiest = max(
+            self._phase.stages, key=lambda stage: len(stage.vars) * sum(map(cost, walk(stage.roots)))
+        )
         for stage in self._phase.stages:
             # Each stage has a scope of its own, since what one loaded the next may have overwritten.
-            _run_stage(scope.nested(), stage)
+            _run_stage(scope.nested(), stage, self._rows_in_step(stage) if stage is busiest else [])
+
+    def _rows_in_step(self, stage: Stage) -> list[tuple[Load, Var]]:
+        """The rows that any stage walks, as if `stage` did, each with the loop that leads to the next.
+
+        Memory would stand idle while a row is worked on, unless the next is asked for meanwhile.
+        """
+        if not stage.vars or not self._phase.outer or self._vector_var:
+            return []
+        row, along = self._phase.outer[-1], stage.vars[0]
+        found: dict[Load, Var] = {}
+        for load in find(Load, self._roots):
+            inner = [var for var in load.free if var not in self._phase.outer]
+            if load.array in self._schedule.arrays and row in load.free and len(inner) == 1:
+                unit = self._schedule.step(load, inner[0]) is Const(load.dtype.itemsize)
+                if unit and inner[0].extent is along.extent and len(find(Load, [load])) == 1:
+                    found[cast(Load, substitute(load, {inner[0]: along}))] = row
+        return list(found.items())
 
 
-def _run_stage(scope: Scope, stage: Stage) -> None:
+def _run_stage(scope: Scope, stage: Stage, upcoming: Sequence[tuple[Load, Var]] = ()) -> None:
     # Evaluating a target would load it.
     needed = [expr for target, value in stage.stores for expr in (*target.index, value)]
     scope.evaluate(needed)
     if not stage.vars:
+        for load, row in upcoming:
+            memory.prefetch(scope, load, row, 1)
         stores = [(target, scope.get(value, scope.width(target))) for target, value in stage.stores]
         memory.store_all(scope, stores)
         return
@@ -118,7 +157,9 @@ def _run_stage(scope: Scope, stage: Stage) -> None:
     extent = scope.get(var.extent)
     if scope.lanes is None and scope.schedule.vector_var([var], stage.roots):
         widths = scope.schedule.widths(var, stage.roots)
-        scope.vector_loop(var, (extent.like(0), extent), widths, lambda inner: _run_stage(inner, rest))
+        scope.vector_loop(
+            var, (extent.like(0), extent), widths, lambda inner: _run_stage(inner, rest, upcoming)
+        )
     else:
         with scope.builder.loop(0, extent) as index:
             _run_stage(scope.nested({var: index}), rest)
