@@ -14,6 +14,7 @@ from symtrace.errors import TraceError, UndecidableError
 from symtrace.symbolic import operations as op
 from symtrace.symbolic.arithmetic import compare, is_integral, truth
 from symtrace.symbolic.expressions import (
+    NO_VALUE,
     ZERO,
     Expr,
     constant,
@@ -167,7 +168,7 @@ class ShapeEnv:
     def _evaluated(self, expr: Expr) -> Any:
         try:
             return evaluate(expr, self._hints)
-        except (KeyError, ArithmeticError, ValueError):
+        except NO_VALUE:
             return None
 
     def computed_hint(self, expr: Expr) -> Any:

@@ -7,10 +7,11 @@ comparing or hashing an expression never walks further than the nearest one.
 
 import itertools
 import math
+import operator
 import struct
 import threading
 import weakref
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, ClassVar, TypeAlias
 
@@ -23,6 +24,7 @@ NUMBER_TYPES = (bool, int, float, complex)
 
 # Reasoning stops at operations nested deeper than this, which bounds its time and its recursion.
 MAX_DEPTH = 24
+_MAX_SYMBOLS_LISTED = 64  # or a running total of n symbols would take n * n memory
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], "Operation"] = weakref.WeakValueDictionary()
 _interning = threading.Lock()
@@ -36,6 +38,7 @@ class Operation(sympy.Function):  # type: ignore[misc]
     template: ClassVar[str]  # Python source, with a `{}` for each operand
     precedence: ClassVar[int]
     returns: ClassVar[type | None]  # None: complex if an operand is, otherwise float
+    all_symbols: frozenset[Expr] | None
     is_commutative = True
     is_number = False  # keeps sympy from walking the operands, or evaluating them its own way
 
@@ -56,7 +59,8 @@ class Operation(sympy.Function):  # type: ignore[misc]
             if node is None:
                 node = sympy.Expr.__new__(cls, *operands)
                 node.depth = 1 + max(map(depth_of, operands), default=0)
-                node.symbols = frozenset().union(*map(symbols_of, operands))
+                node.some_symbols, node.lists_all_symbols = _listed_symbols(operands)
+                node.all_symbols = node.some_symbols if node.lists_all_symbols else None
                 node.type = cls.returns or (complex if complex in map(type_of, operands) else float)
                 node.serial = next(_serials)
                 _interned[key] = node
@@ -92,6 +96,27 @@ class Operation(sympy.Function):  # type: ignore[misc]
             else:
                 done[part] = part.func(*operands)
         return done[self]
+
+    @property
+    def symbols(self) -> frozenset[Expr]:
+        """A long list is made on demand. It takes over the lists of the parts that it is made from."""
+        found = self.all_symbols
+        if found is None:
+            lists, seen, waiting = [], set(), list(self.args)
+            while waiting:
+                part = waiting.pop()
+                if part in seen:
+                    continue
+                seen.add(part)
+                if part.is_Symbol:
+                    lists.append(frozenset((part,)))
+                elif isinstance(part, Operation) and (listed := part.all_symbols) is not None:
+                    lists.append(listed)
+                    part.all_symbols = listed if part.lists_all_symbols else None
+                else:
+                    waiting += part.args
+            found = self.all_symbols = frozenset().union(*lists)
+        return found
 
     @property
     def free_symbols(self) -> set[Expr]:
@@ -207,6 +232,26 @@ def symbols_of(expr: Expr) -> frozenset[Expr]:
     return frozenset().union(*map(symbols_of, expr.args))
 
 
+def _listed_symbols(exprs: Iterable[Expr]) -> tuple[frozenset[Expr], bool]:
+    """A bounded number of their symbols, favouring the last, and whether those are all."""
+    found: frozenset[Expr] = frozenset()
+    is_complete = True
+    for expr in exprs:
+        if isinstance(expr, Operation):
+            own, are_all = expr.some_symbols, expr.lists_all_symbols
+        elif expr.is_Symbol:
+            own, are_all = frozenset((expr,)), True
+        elif expr.args:
+            own, are_all = _listed_symbols(expr.args)
+        else:
+            continue
+        found = found | own if found else own
+        if len(found) > _MAX_SYMBOLS_LISTED:
+            found, are_all = own, False
+        is_complete &= are_all
+    return found, is_complete
+
+
 def postorder(root: Expr, done: Container[Expr]) -> Iterator[Expr]:
     """The parts of `root` that are not `done`, operands first. The caller adds each to `done`."""
     stack = [(root, False)]
@@ -221,13 +266,13 @@ def postorder(root: Expr, done: Container[Expr]) -> Iterator[Expr]:
             stack.extend((operand, False) for operand in reversed(expr.args))
 
 
-_COMPARISONS: dict[str, Callable[[int, int], bool]] = {
-    "==": int.__eq__,
-    "!=": int.__ne__,
-    "<": int.__lt__,
-    "<=": int.__le__,
-    ">": int.__gt__,
-    ">=": int.__ge__,
+_COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
 }
 _RELATIONS = {"==": sympy.Eq, "!=": sympy.Ne, "<": sympy.Lt, "<=": sympy.Le, ">": sympy.Gt, ">=": sympy.Ge}
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
@@ -244,8 +289,17 @@ def opposite(comparison: Expr) -> Expr:
     return relation(comparison.lhs, _OPPOSITES[comparison.rel_op], comparison.rhs)
 
 
+# How `evaluate` fails. A TypeError needs values that break a guard, as when `2**n` is no int.
+NO_VALUE = (KeyError, ArithmeticError, ValueError, TypeError)
+
+
 def evaluate(root: Expr, values: dict[Expr, Any]) -> Any:
     """Python's value for `root`. `values` maps its symbols, and remembers the parts computed."""
+    if root in values:
+        return values[root]
+    for missing in _listed_symbols((root,))[0]:
+        if missing not in values:
+            raise KeyError(missing)  # without walking down to it
     for expr in postorder(root, values):
         operands = [values[operand] for operand in expr.args]
         if isinstance(expr, Operation):

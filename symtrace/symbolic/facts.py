@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from symtrace.symbolic import operations as op
-from symtrace.symbolic.expressions import MAX_DEPTH, Expr, Operation, evaluate, type_of
+from symtrace.symbolic.expressions import MAX_DEPTH, NO_VALUE, Expr, Operation, evaluate, type_of
 from symtrace.symbolic.intervals import Interval
 from symtrace.symbolic.polynomials import Monomial, Polynomial, polynomial
 
@@ -53,7 +53,7 @@ class Facts:
     def has_counterexample(self, condition: Expr) -> bool:
         try:
             return bool(self.example) and not evaluate(condition, self.example)
-        except (KeyError, ArithmeticError, ValueError):
+        except NO_VALUE:
             return False
 
     def forget_conclusions(self) -> None:

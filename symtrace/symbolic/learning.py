@@ -118,9 +118,12 @@ def _replace_a_symbol(gap: Polynomial, facts: Facts, seniority: Mapping[Expr, in
     facts.replacements[symbol] = value
     facts.forget_conclusions()
     # What was known of the symbol now has to be known of its value.
-    low, high = facts.ranges.get(symbol, Interval())
-    bounds = [(low, ">="), (high, "<=")]
-    earlier = [relation(symbol, sign, constant(bound)) for bound, sign in bounds if bound is not None]
+    evident = facts.interval(value)
+    needed = evident.meet(facts.ranges.get(symbol, Interval()))
+    bounds = zip((">=", "<="), needed, evident, strict=True)
+    earlier = [
+        relation(symbol, sign, constant(new)) for sign, new, old in bounds if new is not None and new != old
+    ]
     for condition in (*earlier, *facts.mentions.pop(symbol, ())):
         left, right = (simplify(side, facts) for side in condition.args)
         restated = relation(left, condition.rel_op, right)

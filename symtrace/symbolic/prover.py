@@ -7,7 +7,16 @@ each `//`, `%`, `min` and `max` means, and looks for a contradiction, splitting 
 from typing import TypeAlias
 
 from symtrace.symbolic import operations as op
-from symtrace.symbolic.expressions import FALSE, MAX_DEPTH, TRUE, Expr, Operation, depth_of, relation
+from symtrace.symbolic.expressions import (
+    FALSE,
+    MAX_DEPTH,
+    TRUE,
+    Expr,
+    Operation,
+    depth_of,
+    relation,
+    symbols_of,
+)
 from symtrace.symbolic.facts import Facts
 from symtrace.symbolic.linear import is_unsolvable
 from symtrace.symbolic.polynomials import Monomial, Polynomial, combine, difference, polynomial, times
@@ -38,6 +47,10 @@ def _proves(condition: Expr, facts: Facts) -> bool:
     if facts.has_counterexample(condition):
         return False
     if condition.is_Relational:
+        if condition.rel_op in ("==", "!=") and _has_free_term(gap := difference(*condition.args), facts):
+            # The usual question about a new size. Only ranges are worth asking.
+            values = facts.range_of_sum(gap)
+            return condition.rel_op == "!=" and (values.at_least(1) or values.at_most(-1))
         return all(_is_impossible(case, facts) for case in cases_of(op.negate(condition)))
     if depth_of(condition) > MAX_DEPTH:
         return False
@@ -51,6 +64,17 @@ def _proves(condition: Expr, facts: Facts) -> bool:
     if isinstance(condition, op.Not) and isinstance(condition.args[0], (op.And, op.Or)):
         dual = op.Or if isinstance(condition.args[0], op.And) else op.And
         return proves(dual.node(*map(op.negate, condition.args[0].args)), facts)
+    return False
+
+
+def _has_free_term(terms: Polynomial, facts: Facts) -> bool:
+    """Whether a term is a symbol that can vary by itself: no fact and no other term mentions it."""
+    for atoms, scale in terms.items():
+        if len(atoms) == 1 and abs(scale) == 1 and atoms[0].is_Symbol and atoms[0] not in facts.mentions:
+            low, high = facts.interval(atoms[0])
+            others = (atom for other in terms if other is not atoms for atom in other)
+            if (low is None or low != high) and not any(atoms[0] in symbols_of(atom) for atom in others):
+                return True
     return False
 
 

@@ -1,6 +1,7 @@
 """Syms give Python's bits, types and exceptions: concrete, at their hints, and at other values."""
 
 import itertools
+import math
 import random
 from collections import Counter
 
@@ -8,7 +9,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings, strategies
 
 from symtrace.symbolic import arithmetic, operations, polynomials
-from symtrace.symbolic.expressions import postorder
+from symtrace.symbolic.env import ShapeEnv
+from symtrace.symbolic.expressions import evaluate, postorder
 from symtrace.symbolic.scalars import Sym
 from tests.symbolic import trees
 
@@ -103,3 +105,9 @@ def test_a_wrong_normal_form_is_noticed(monkeypatch):
     monkeypatch.setattr(polynomials, "times", polynomials.combine)
     with pytest.raises(AssertionError, match="but Python gives"):
         compare_many(2000, seed=1)
+
+
+def test_abs_of_a_complex_nan_is_nan():
+    result = abs(ShapeEnv().symcomplex("z", hint=1j))  # computing the hint also clears errno
+    z = complex(math.nan, 1)
+    assert math.isnan(evaluate(result.expr, dict.fromkeys(result.expr.free_symbols, z)))

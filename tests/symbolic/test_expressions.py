@@ -1,6 +1,7 @@
 """`.expr` as a sympy object, as text and as LaTeX, however large it is."""
 
 import functools
+import itertools
 import math
 import pickle
 import random
@@ -211,3 +212,13 @@ def test_a_long_chain_of_equalities_leads_to_the_first_name():
     sizes = [env.symint(f"n{place}", hint=place) for place in range(1200)]
     assert all(sizes[place] == sizes[place - 1] + 1 for place in range(1199, 0, -1))
     assert str(+sizes[-1]) == "n0 + 1199"
+
+
+def test_a_running_total_of_symbols_takes_linear_memory():
+    env = ShapeEnv()
+    items = [env.symfloat(f"x{place}") for place in range(1500)]
+    totals = list(itertools.accumulate(items, lambda total, item: total / 2 + item))
+    assert [len(total.expr.free_symbols) for total in totals] == list(range(1, 1501))
+    assert totals[700].expr.free_symbols == {item.expr for item in items[:701]}
+    assert sum(len(total.expr.all_symbols or ()) for total in totals[1:]) < 5 * 1500
+    assert totals[-1].hint is None

@@ -279,3 +279,10 @@ def test_bad_input_is_refused_and_changes_nothing(env, n, error, call):
 def test_symbols_of_two_envs_do_not_mix(n):
     with pytest.raises(TraceError, match="different traces or ShapeEnvs"):
         n + ShapeEnv().symint("n", hint=1)
+
+
+def test_hints_that_skip_a_region_may_give_a_power_another_type(env):
+    k = env.symint("k", hint=-1)
+    with env.region():
+        env.assume((k >= 0).expr)
+        assert env.proves(2**k > 0) and (2**k & 1).hint is None
