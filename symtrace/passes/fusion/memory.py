@@ -28,7 +28,9 @@ def store_origins(program: Program) -> dict[Value, Value | None]:
         if node.writes or node.regions or type(node.results) is not Value or node.results.read_only:
             continue
         source = node.args[0] if node.args and type(node.args[0]) is Value else None
-        if node.aliasing is Aliasing.FRESH and not node.op.effect and not node.details.get("verify"):
+        if node.aliasing is Aliasing.FRESH and not (
+            node.op.effect or node.op.custom or "verify" in node.details
+        ):
             origins[node.results] = None
         elif source in origins and (node.op.name in _RESHAPES or _is_plain_view(node)):
             origins[node.results] = origins[source]
@@ -70,13 +72,20 @@ class VisibleLayouts:
             if maker is None:
                 if feeds_kernel and value.ndim > 1:
                     self.must_be_c[value] = None
-            elif maker.aliasing is not Aliasing.FRESH or maker.regions or value.ndim > 1:
+            elif not _has_one_layout(maker):
                 if maker.aliasing is Aliasing.FRESH and value in ordered:
                     feeds_kernel = True
                 elif maker.aliasing is Aliasing.FRESH:
                     self.left_to_numpy.add(maker)
                 sources = maker.reads() + _values([region.results for region in maker.regions])
                 pending += [(source, feeds_kernel) for source in sources]
+
+
+def _has_one_layout(node: Node) -> bool:
+    """Whether the result is fresh and C-ordered, however the operands are laid out."""
+    if type(node.results) is not Value or node.aliasing is not Aliasing.FRESH or node.regions or node.writes:
+        return False
+    return node.results.ndim <= (2 if node.op.name in ("matmul", "dot") else 1)
 
 
 def _made_by(node: Node) -> list[Value]:
@@ -112,7 +121,7 @@ def _gives_c_order(node: Node, ordered: set[Value]) -> bool:
     """Whether strides shrink from the first axis to the last, if those of the `ordered` arrays do."""
     if type(node.results) is not Value or node.regions:
         return False
-    if node.results.ndim <= 1 or (node.op.name == "matmul" and node.results.ndim == 2):
+    if node.results.ndim <= 1 or _has_one_layout(node):
         return True
     if any(type(leaf) is str and leaf.upper() == "F" for leaf in node.operands()):
         return False

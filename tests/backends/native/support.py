@@ -1,0 +1,73 @@
+"""Runs a function on the native backend and in NumPy, and compares everything a caller could see."""
+
+import copy
+import re
+import warnings
+
+import numpy as np
+
+import symtrace as st
+
+INTEGERS = [np.dtype(code) for code in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")]
+FLOATS = [np.dtype("f4"), np.dtype("f8")]
+DTYPES = [np.dtype(bool), *INTEGERS, *FLOATS]
+
+
+def native(function, *arguments):
+    return st.trace(function, *arguments).compile("native")
+
+
+def launches(replay):
+    """The kernel that each call in the generated function goes to."""
+    return re.findall(r"^ +(kernel_\d+)\(", replay.source, re.MULTILINE)
+
+
+def listings(replay):
+    return "\n".join(line for line in replay.source.splitlines() if line.startswith("#"))
+
+
+def allocations(replay):
+    return len(re.findall(r"= empty(_like)?_\d+\(", replay.source))
+
+
+def whole_numbers(*shape, dtype="f8", seed=0):
+    """Small whole numbers, whose sums are exact in any order."""
+    return np.random.default_rng([seed, *shape]).integers(-9, 10, shape).astype(dtype)
+
+
+def assert_identical(got, want, *, zero_signs=True, context=""):
+    assert type(got) is type(want), context
+    if isinstance(want, tuple | list):
+        assert len(got) == len(want), context
+        for position, (one, other) in enumerate(zip(got, want, strict=True)):
+            assert_identical(one, other, zero_signs=zero_signs, context=f"item {position} of {context}")
+    elif isinstance(want, np.ndarray | np.generic):
+        np.testing.assert_array_equal(got, want, strict=True, err_msg=context)
+        if zero_signs and want.dtype.kind == "f":
+            np.testing.assert_array_equal(
+                np.signbit(got) & (got == 0), np.signbit(want) & (want == 0), context
+            )
+    else:
+        assert got is want or got == want, context
+
+
+def outcome(function, arguments):
+    """The result or the type of the error, and the arguments afterwards."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return function(*arguments), list(arguments)
+        except (ArithmeticError, LookupError, ValueError, TypeError) as error:
+            return type(error), list(arguments)
+
+
+def assert_replays(replay, function, *arguments, zero_signs=True):
+    want = outcome(function, copy.deepcopy(arguments))
+    assert_identical(outcome(replay, arguments), want, zero_signs=zero_signs)
+
+
+def check(function, *arguments, zero_signs=True):
+    """Trace, replay on the same arguments, compare with NumPy, and return the replay."""
+    replay = native(function, *arguments)
+    assert_replays(replay, function, *arguments, zero_signs=zero_signs)
+    return replay

@@ -1,0 +1,176 @@
+"""Kernels stay inside their arrays, and treat layouts, overlap and errors as NumPy does."""
+
+import ctypes
+import mmap
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import symtrace as st
+from tests.backends.native.support import (
+    assert_identical,
+    assert_replays,
+    check,
+    launches,
+    native,
+    whole_numbers,
+)
+
+
+def fenced(values, at_end):
+    """A copy of `values` that touches a page which can be neither read nor written."""
+    page = mmap.PAGESIZE
+    room = -(-max(values.nbytes, 1) // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+    for start in (0, page + room):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
+    start = page + (room - values.nbytes) * at_end
+    array = memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
+    array[...] = values
+    return array
+
+
+def elementwise(x, out):
+    out[...] = x * x + x[::-1]
+    out[::2] += x[::2]
+    return (x + out).max(initial=0), (x * 2).sum()
+
+
+def rows(x, out):
+    out[...] = x - x.sum(-1, keepdims=True, dtype=x.dtype)
+    out[:, -1] = x[:, 0] * 2
+    return (x + 1).sum(0), (x[:, ::-1] + 1).argmax(1)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("dtype", ["i1", "i2", "f4", "f8"])
+@pytest.mark.parametrize("function", [elementwise, rows])
+def test_no_access_leaves_its_buffer(function, dtype, small_is_large):
+    lengths = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 1023, 1025]
+    shapes = (
+        [(n,) for n in lengths]
+        if function is elementwise
+        else [s for n in lengths for s in ((n, 3), (5, n + 4))]
+    )
+    replay = native(function, *[whole_numbers(*shapes[9], dtype=dtype) for _ in range(2)])
+    assert launches(replay)
+    for shape in shapes:
+        for at_end in (False, True):
+            x = whole_numbers(*shape, dtype=dtype)
+            assert_replays(replay, function, fenced(x, at_end), fenced(x + 1, at_end))
+
+
+def test_a_store_leaves_its_neighbours_alone(small_is_large):
+    def function(x):
+        x[1:-1, 1:-1] = x[1:-1, 1:-1] * 2 + 1
+
+    replay = native(function, np.ones((5, 5), "f4"))
+    for width in range(40):
+        assert_replays(replay, function, whole_numbers(50, width, dtype="f4"))
+
+
+def test_unaligned_and_oddly_strided_arrays():
+    records = np.zeros(100, [("tag", "u1"), ("value", "f8")])
+    records["value"] = whole_numbers(100)
+    shifted = np.frombuffer(bytearray(801), "f8", offset=1)
+
+    def function(x, out):
+        out[:] = x * x + 1
+
+    replay = native(function, np.ones(3), np.ones(3))
+    replay(records["value"], shifted)
+    replay(shifted, records["value"])
+    assert_identical(records["value"], (whole_numbers(100) ** 2 + 1) ** 2 + 1)
+    assert not records["tag"].any()
+
+
+def test_an_output_that_overlaps_itself_is_left_to_numpy():
+    def function(x, out):
+        out += x * 2
+
+    def run(function):
+        cell = np.zeros(1)
+        function(np.arange(50.0), np.lib.stride_tricks.as_strided(cell, (50,), (0,)))
+        return cell
+
+    assert_identical(run(native(function, np.ones(3), np.ones(3))), run(function))
+
+
+def test_an_error_keeps_the_writes_before_it_and_no_others():
+    def function(x, y, k):
+        x += 1
+        x *= 2
+        y += x * (1 / k)
+
+    replay = native(function, np.ones(3), np.ones(3), 2.0)
+    assert len(launches(replay)) == 1
+    jitted = st.jit(function, backend="native")
+    for k in (2.0, 0.0):
+        assert_replays(jitted, function, whole_numbers(9), whole_numbers(9), k)
+
+
+def test_floating_point_errors_are_raised_when_asked_for():
+    def asks(x):
+        with np.errstate(divide="raise"):
+            return 1 / x + 1
+
+    replay = native(lambda x: 1 / x + 1, np.ones(3))
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        replay(np.zeros(3))
+    with pytest.raises(FloatingPointError):
+        native(asks, np.ones(3))(np.zeros(3))
+
+
+def test_gathers_wrap_negative_indices_and_check_the_rest():
+    def function(table, rows, columns, log):
+        log += 1
+        picked = table[rows] * 2 + 1, table[rows, columns] + 1, table[:, columns].sum(0)
+        log += 1
+        return picked
+
+    table, indices = whole_numbers(6, 9), np.resize([0, -1, 5, -6], 41)
+    replay = check(function, table, indices, indices.astype("i1"), np.zeros(2))
+    assert "table[" not in replay.source
+    for bad in (6, -7, 2**62):
+        assert_replays(replay, function, table, np.append(indices, bad), np.zeros(42, "i1"), np.zeros(2))
+    assert_replays(replay, function, table, indices[:0], np.zeros(0, "i1"), np.zeros(2))
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_layout_that_can_be_seen_is_numpys(order):
+    def written(x):
+        y = x * 2 + 1
+        y.reshape(-1)[0] = -1
+        return y
+
+    def read(x):
+        return (x.T * 2 + 1).ravel(order="K")
+
+    for function in (written, read):
+        assert_replays(native(function, np.ones((2, 3))), function, whole_numbers(4, 5).copy(order))
+
+
+def test_equal_results_do_not_share_memory():
+    first, second = native(lambda x: (x * 2 + 1, x * 2 + 1), np.ones(3))(np.ones(3))
+    assert not np.shares_memory(first, second)
+
+
+def test_many_threads_may_call_one_graph():
+    def function(x):
+        shifted = np.floor(x / 2) - x.max(-1, keepdims=True)
+        return shifted + shifted.sum(-1, keepdims=True)
+
+    replay, results = native(function, np.ones((2, 2))), {}
+
+    def run(seed):
+        results[seed] = [replay(whole_numbers(300, 500, seed=seed)) for _ in range(5)]
+
+    threads = [threading.Thread(target=run, args=(seed,)) for seed in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    for seed in range(4):
+        assert_identical(results[seed], [function(whole_numbers(300, 500, seed=seed))] * 5)
