@@ -4,8 +4,9 @@ import contextlib
 import linecache
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
@@ -31,10 +32,28 @@ OWN_FOLDER = os.path.dirname(__file__) + os.sep
 _NOT_THE_USERS = (OWN_FOLDER, os.path.dirname(np.__file__) + os.sep, contextlib.__file__)
 
 
+_blamed: ContextVar[Line | None] = ContextVar("symtrace_line", default=None)
+
+
+@contextlib.contextmanager
+def at(line: Line) -> Iterator[None]:
+    """Place guards and refusals at a line that has already run."""
+    token = _blamed.set(line)
+    try:
+        yield
+    finally:
+        _blamed.reset(token)
+
+
 def user_line() -> Line:
     """The innermost line on the stack that belongs neither to symtrace nor to NumPy."""
-    frame = sys._getframe(1)
+    if (line := _blamed.get()) is not None:
+        return line
+    frame, recorder = sys._getframe(1), current.get()
+    outermost = recorder and recorder.outermost_frame
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+        if frame is outermost:
+            return recorder.definition  # type: ignore[union-attr]
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno)
 
@@ -44,6 +63,8 @@ class Recorder(Protocol):
 
     env: Any
     refusal: TraceError | None
+    outermost_frame: FrameType | None  # the one that calls the traced function
+    definition: Line  # of that function; it is the user's line before the function starts
 
     def record(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Add a node and return stand-ins for its results."""
@@ -54,11 +75,17 @@ class Recorder(Protocol):
     def record_guard(self, guard: Any) -> None:
         """Check a guard at this point of the graph, instead of before it."""
 
-    def compute_hints(self) -> bool:
-        """Run the nodes so far, to give run-time symbols their hints. False if there is no data."""
+    def compute_hints(self) -> None:
+        """Run the nodes so far, as far as there is data, to give run-time symbols their hints."""
 
     def constant_value(self, array: Any) -> Any:
         """The contents of a stand-in if they depend on no input, otherwise None."""
+
+    def example_of(self, made: Any, what: str) -> Any:
+        """The real value of a stand-in on the example inputs. Refuses if there is no data for it."""
+
+    def export(self, value: Any, keep: bool = False) -> Any:
+        """A value of the user's as a node's operand. `keep` says that it outlives the node."""
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a function as the user's code would."""
@@ -82,9 +109,9 @@ def escaped() -> TraceError:
     )
 
 
-def refuse(what: str, remedy: str, kind: type[TraceError] = TraceError, line: Line | None = None) -> NoReturn:
+def refuse(what: str, remedy: str, kind: type[TraceError] = TraceError) -> NoReturn:
     """Give up on the trace. The refusal stands even if the user's code catches it."""
-    error = kind(f"{what}.\n  at {(line or user_line()).quoted()}\n{remedy}")
+    error = kind(f"{what}.\n  at {user_line().quoted()}\n{remedy}")
     recorder = current.get()
     if recorder is not None and recorder.refusal is None:
         recorder.refusal = error

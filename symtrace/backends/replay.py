@@ -36,7 +36,9 @@ class ReplayWriter(StatementWriter):
         constants = (node.results for node in walk(program.nodes) if node.op.name == "constant")
         self.private = {buffer for value in constants for buffer in value.buffers} - self.written - kept
         for path in program.parameters:
-            self.paths[path] = program.value_at[path].name if path in program.value_at else self.fresh(path.label)
+            self.paths[path] = (
+                program.value_at[path].name if path in program.value_at else self.fresh(path.label)
+            )
         self.arguments = ", ".join(self.paths[path] for path in program.parameters)
 
     def write_start(self) -> None:
@@ -133,7 +135,9 @@ class ReplayWriter(StatementWriter):
         if handled:
             with self.block("except Exception as error:"):
                 self.line(f"{journal}.undo()")
-                self.line(f"return {self.refer(runtime.Rejected)}({self.refer(handled[0])}, {{'error': error}}).miss")
+                self.line(
+                    f"return {self.refer(runtime.Rejected)}({self.refer(handled[0])}, {{'error': error}}).miss"
+                )
         ending = f"{journal}.{'commit' if keep else 'undo'}()"
         with self.block("except BaseException:"):
             self.line(ending)

@@ -95,7 +95,9 @@ def form_of(result: Any) -> Any:
     return map_leaves(leaf, result)
 
 
-def wrong_result(name: str, line: Line, got: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> SymtraceError:
+def wrong_result(
+    name: str, line: Line, got: Any, shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> SymtraceError:
     found = f"{got.dtype} of shape {got.shape}" if hasattr(got, "dtype") else type(got).__name__
     return SymtraceError(
         f"{name} returned {found}, but its output rule promised {dtype} of shape {shape}.\n  at {line.quoted()}\n"

@@ -113,7 +113,9 @@ class Source:
         if kind is list:
             return f"[{', '.join(map(self.operand, tree))}]"
         if kind is dict:
-            return f"{{{', '.join(f'{self.refer(key)}: {self.operand(item)}' for key, item in tree.items())}}}"
+            return (
+                f"{{{', '.join(f'{self.refer(key)}: {self.operand(item)}' for key, item in tree.items())}}}"
+            )
         if kind is slice:
             return f"slice{self.operand((tree.start, tree.stop, tree.step))}"
         if kind is Path:

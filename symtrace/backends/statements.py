@@ -43,13 +43,13 @@ class StatementWriter(Source):
     def write_node(self, node: Node) -> None:
         """Write one node by its reference. The Values it reads must be in their locals."""
         first = len(self.lines)
-        with self._errstate(node.errstate):
+        with self.under_errstate(node.errstate):
             getattr(self, f"_write_{node.op.name}" if node.op.name in _OWN_FORMS else "_write_call")(node)
         for number in range(first, len(self.lines)):
             self.user_lines.setdefault(number + 1, node.line)
 
     @contextlib.contextmanager
-    def _errstate(self, modes: Mapping[str, str] | None) -> Iterator[None]:
+    def under_errstate(self, modes: Mapping[str, str] | None) -> Iterator[None]:
         with self.block(f"with {self.refer(np.errstate)}({self._keywords(modes)}):") if modes else _NOTHING:
             yield
 
@@ -64,7 +64,9 @@ class StatementWriter(Source):
     def _write_call(self, node: Node) -> None:
         op = node.op
         if self.journal and op.defer is not None:
-            return self.line(f"{self.journal}.deferred.append({self.refer(op.defer)}({self._arguments(node)}))")
+            return self.line(
+                f"{self.journal}.deferred.append({self.refer(op.defer)}({self._arguments(node)}))"
+            )
         if self.journal and op.undo is not None:
             self.line(f"{self.journal}.undos.append({self.refer(op.undo)}({self._arguments(node)}))")
         if op.template is not None and not node.kwargs and op.template.count("{}") == len(node.args):
@@ -86,7 +88,11 @@ class StatementWriter(Source):
         def target(tree: Any) -> str:
             if isinstance(tree, (tuple, list)):
                 return f"[{', '.join(map(target, tree))}]"
-            return self._local(tree) if is_expr(tree) or (type(tree) is Value and tree not in node.writes) else "_"
+            return (
+                self._local(tree)
+                if is_expr(tree) or (type(tree) is Value and tree not in node.writes)
+                else "_"
+            )
 
         if type(node.results) is dict:
             code = f"{self.refer(leaves)}({code})"
@@ -112,7 +118,9 @@ class StatementWriter(Source):
             if type(value) is Value and value.dtype != OBJECT:
                 name, shape, dtype = value.name, self.operand(value.shape), self.refer(value.dtype)
                 kind = self.refer(np.generic if value.scalar else np.ndarray)
-                with self.block(f"if not isinstance({name}, {kind}) or {name}.shape != {shape} or {name}.dtype != {dtype}:"):
+                with self.block(
+                    f"if not isinstance({name}, {kind}) or {name}.shape != {shape} or {name}.dtype != {dtype}:"
+                ):
                     where = f"{self.refer(node.op.name)}, {self.refer(node.line)}"
                     self.line(f"raise {self.refer(runtime.wrong_result)}({where}, {name}, {shape}, {dtype})")
 

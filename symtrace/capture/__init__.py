@@ -1,0 +1,1 @@
+"""Runs the user's Python, noting what it reads, calls and changes."""

@@ -1,0 +1,1 @@
+"""The stand-ins that traced code holds, and NumPy's functions expressed as ops."""

@@ -34,6 +34,11 @@ class Check:
 
         return self.template.format(*map(operand, self.operands))
 
+    def paths(self) -> list[Path]:
+        """Those that it reads. The first is its subject."""
+        groups = [operand if isinstance(operand, _Paths) else [operand] for operand in self.operands]
+        return [path for group in groups for path in group if isinstance(path, Path)]
+
     def __str__(self) -> str:
         return self.text
 
@@ -112,6 +117,21 @@ def has_attribute(path: Path, name: str, present: bool) -> Check:
     return Check(text, "{}({}, {}) is {}", (defines, path, name, present))
 
 
+def lacks_own_attribute(path: Path, name: str) -> Check:
+    return Check(f"{name!r} not in vars({path})", "{} not in {}.__dict__", (name, path))
+
+
+def lacks_key(path: Path, key: str) -> Check:
+    return Check(f"{key!r} not in {path}", "{} not in {}", (key, path))
+
+
+def function_is(path: Path, function: Any) -> Check:
+    """The same code in the same module. What it closes over has paths of its own."""
+    template = "{0}.__code__ is {1} and {0}.__globals__ is {2} and type({0}) is {3}"
+    operands = path, function.__code__, function.__globals__, type(function)
+    return Check(f"{path}.__code__ is <the code traced>", template, operands, (path,))
+
+
 def is_writable(path: Path) -> Check:
     flag = path.attribute("flags").attribute("writeable")
     return Check(str(flag), "{}.flags.writeable", (path,), (flag,))
@@ -124,7 +144,9 @@ def share_no_memory(written: Sequence[Path], others: Sequence[Path]) -> Check:
 
 
 def all_distinct(paths: Sequence[Path]) -> Check:
-    return Check(f"distinct({name_of(list(paths))[1:].removesuffix(']')})", "{}({})", (distinct, _Paths(paths)))
+    return Check(
+        f"distinct({name_of(list(paths))[1:].removesuffix(']')})", "{}({})", (distinct, _Paths(paths))
+    )
 
 
 # What the checks call at replay.

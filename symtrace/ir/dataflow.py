@@ -27,8 +27,7 @@ def dataflow(program: Program) -> nx.MultiDiGraph:
 def _subjects(guard: Guard, program: Program) -> list[Any]:
     if guard.expr is not None:
         return [guard.expr]
-    paths = [operand for operand in guard.condition.operands if isinstance(operand, Path)]
-    return [program.value_at[path] for path in paths if path in program.value_at]
+    return [program.value_at[path] for path in guard.condition.paths() if path in program.value_at]
 
 
 def _described(value: Any) -> dict[str, Any]:
@@ -49,7 +48,9 @@ class _Builder:
         self.graph.add_node(number, **attributes)
         for used in dict.fromkeys([item for item in uses if isinstance(item, Value)] + symbols_in(uses)):
             if used in self.source:
-                self.graph.add_edge(self.source[used], number, kind="data", value=used.name, **_described(used))
+                self.graph.add_edge(
+                    self.source[used], number, kind="data", value=used.name, **_described(used)
+                )
         self.source.update(dict.fromkeys(gives, number))
         return number
 
@@ -71,7 +72,12 @@ class _Builder:
 
     def add_node(self, node: Node) -> None:
         attributes = {"op": node.op.name, "filename": node.line.filename, "lineno": node.line.lineno}
-        attributes |= {"args": node.args, "kwargs": node.kwargs, "results": node.results, **_described(node.results)}
+        attributes |= {
+            "args": node.args,
+            "kwargs": node.kwargs,
+            "results": node.results,
+            **_described(node.results),
+        }
         if node.guard is not None:
             attributes["guard"] = node.guard
         if node.regions:

@@ -45,6 +45,7 @@ class Op:
     effect: bool = False  # changes or reads something outside the graph, so it keeps its place
     undo: Callable[..., Callable[[], None]] | None = None  # called before; its result takes the effect back
     defer: Callable[..., Callable[[], None]] | None = None  # called instead; its result has the effect
+    custom: bool = False  # a user's own function, which tracing runs only if it must
     variant: str = ""  # tells apart two spellings of one operation, such as `x.copy()` and `np.copy(x)`
     samples: Callable[..., Any] | None = None  # calls that the tests try; see `primitives/samples.py`
 

@@ -4,6 +4,7 @@ Every path is read before the graph runs, so it gives the value as it was at the
 unique: asking twice for one step gives one object.
 """
 
+import builtins
 import keyword
 from collections.abc import Callable
 from typing import Any
@@ -54,12 +55,24 @@ class Path:
             self._children[identity] = Path(self, step, key, label)
         return self._children[identity]
 
+    def lineage(self) -> list["Path"]:
+        """This path, its base, and so on to its root."""
+        paths = [self]
+        while paths[-1].base is not None:
+            paths.append(paths[-1].base)
+        return paths
+
     @property
     def root(self) -> "Path":
-        path = self
-        while path.base is not None:
-            path = path.base
-        return path
+        return self.lineage()[-1]
+
+    def follow(self, base: Any) -> Any:
+        """Take this step from the value of `self.base`."""
+        if self.step == "attribute":
+            return getattr(base, self.key)
+        if self.step == "global":
+            return base[self.key] if self.key in base else vars(builtins)[self.key]
+        return base[self.key] if self.step == "item" else self.key(base) if self.step == "call" else self.key
 
     def code(self, base: str, refer: Refer) -> str:
         """Python for this step, given the code for `self.base`."""

@@ -22,7 +22,9 @@ def build_instance(cls: type, attributes: dict[str, Any]) -> Any:
 
 
 def is_named_tuple(value: object) -> bool:
-    return isinstance(value, tuple) and hasattr(type(value), "_fields") and not hasattr(value, "__dict__")
+    return (
+        isinstance(value, tuple) and hasattr(type(value), "_fields") and not getattr(value, "__dict__", None)
+    )
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -1,6 +1,7 @@
 """The table of operations. Importing this package fills it; each module holds one family."""
 
 from symtrace.primitives import (  # noqa: F401
+    conversions,
     creation,
     effects,
     elementwise,
@@ -8,5 +9,6 @@ from symtrace.primitives import (  # noqa: F401
     joining,
     products,
     reductions,
+    special,
     views,
 )

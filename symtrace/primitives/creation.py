@@ -39,13 +39,17 @@ def _full(shape: Any, value: Any, dtype: np.dtype[Any]) -> Prediction:
 
 
 @core(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Prediction:
+def full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
+) -> Prediction:
     if dtype is None:
         spec_of(fill_value)
     ones = (1,) * (0 if is_number(fill_value) else spec_of(fill_value).ndim)
     if isinstance(fill_value, (list, tuple)):
         raise NoRule
-    return _full(new_shape(shape), fill_value, probe(np.full, ones, fill_value, dtype, order, device=device).dtype)
+    return _full(
+        new_shape(shape), fill_value, probe(np.full, ones, fill_value, dtype, order, device=device).dtype
+    )
 
 
 @core(np.zeros_like, np.ones_like, np.empty_like)
@@ -53,7 +57,9 @@ def filled_like(
     a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: Any = None
 ) -> Spec:
     like = spec_of(a)
-    dtype = probe(np.zeros_like, np.float64(0), like.dtype if dtype is None else dtype, order, device=device).dtype
+    dtype = probe(
+        np.zeros_like, np.float64(0), like.dtype if dtype is None else dtype, order, device=device
+    ).dtype
     return Spec.of(like.shape if shape is None else new_shape(shape), dtype)
 
 
@@ -66,7 +72,9 @@ def full_like(a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Prediction:
 
 
 @core(np.eye)
-def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: str = "C", *, device: Any = None) -> Spec:
+def eye(
+    N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: str = "C", *, device: Any = None
+) -> Spec:
     as_index(k)
     return filled((N, N if M is None else M), dtype, order, device=device)
 
@@ -84,7 +92,9 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Spec:
 def arange(*bounds: Any, dtype: Any = None, device: Any = None) -> Prediction:
     if not 1 <= len(bounds) <= 3 or any(bound is None or spec_of(bound).ndim for bound in bounds):
         raise NoRule
-    result = probe(np.arange, *(spec_of(bound).dtype.type(1) for bound in bounds), dtype=dtype, device=device).dtype
+    result = probe(
+        np.arange, *(spec_of(bound).dtype.type(1) for bound in bounds), dtype=dtype, device=device
+    ).dtype
     whole = all(spec_of(bound).dtype.kind == "i" for bound in bounds)
     if not whole and not all(number_type(bound) in (int, float) for bound in bounds):
         raise NoRule
@@ -106,7 +116,9 @@ def _array_rule(
         raise NoRule
     probe(np.array, 0, dtype, order=order)
     found = spec_of(object)
-    result = Spec.of((1,) * (rank - found.ndim) + found.shape, found.dtype if dtype is None else np.dtype(dtype))
+    result = Spec.of(
+        (1,) * (rank - found.ndim) + found.shape, found.dtype if dtype is None else np.dtype(dtype)
+    )
     if is_array(object):
         return Prediction(result, Aliasing.FRESH if copy or result.dtype != found.dtype else Aliasing.MAYBE)
     if result.dtype == found.dtype or isinstance(object, StandIn):

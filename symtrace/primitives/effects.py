@@ -131,7 +131,13 @@ IS = define("is", operator.is_, lambda *_: bool, raises=Raises.NEVER, sees_layou
 
 # Random numbers, drawn at each replay from the user's own generator.
 
-_NOT_SHAPED_BY_SIZE = {"choice", "dirichlet", "multinomial", "multivariate_hypergeometric", "multivariate_normal"}
+_NOT_SHAPED_BY_SIZE = {
+    "choice",
+    "dirichlet",
+    "multinomial",
+    "multivariate_hypergeometric",
+    "multivariate_normal",
+}
 NOT_DRAWS = {"spawn", "bytes", "get_state", "set_state"}
 
 
@@ -204,5 +210,7 @@ def _structural(name: str, **traits: Any) -> Op:
 
 
 SCALAR, GUARD, NO_ERROR = _structural("scalar"), _structural("guard"), _structural("no_error")
-COND, WHILE_LOOP, FORI_LOOP = (_structural(n, aliasing=Aliasing.UNKNOWN) for n in ("cond", "while_loop", "fori_loop"))
+COND, WHILE_LOOP, FORI_LOOP = (
+    _structural(n, aliasing=Aliasing.UNKNOWN) for n in ("cond", "while_loop", "fori_loop")
+)
 FORK, WAIT = _structural("fork", effect=True), _structural("wait", effect=True)

@@ -31,12 +31,16 @@ def elementwise(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[
     if outs:
         if len(outs) != len(leaves(example)):
             raise NoRule
-        stretched = [broadcast_into(shape, out.shape, _NO_BROADCAST_TO_OUT) for out in outs for shape in shapes]
+        stretched = [
+            broadcast_into(shape, out.shape, _NO_BROADCAST_TO_OUT) for out in outs for shape in shapes
+        ]
         results = tuple(outs) if isinstance(example, tuple) else outs[0]
     else:
         shape, stretched = broadcast(*shapes)
         results = with_shapes(example, [shape] * len(leaves(example)))
-    details = {"broadcast": [None if is_number(arg) else axes for arg, axes in zip(args, stretched, strict=False)]}
+    details = {
+        "broadcast": [None if is_number(arg) else axes for arg, axes in zip(args, stretched, strict=False)]
+    }
     raises = Raises.BY_DATA if len(outs) > 1 else conversion_errors(args, example)
     return Prediction(results, raises=raises, details=details)
 
@@ -105,7 +109,9 @@ def _operator(name: str, template: str, ufunc: np.ufunc) -> Op:
     """An operator is kept as one: on NumPy scalars, and for `**`, it is not quite its ufunc."""
     function = getattr(operator, f"__{name}__")
     rule = _ufunc_rule(function, ufunc)
-    return define(ufunc.__name__, function, rule, ufunc=ufunc, template=template, variant="operator", parameters=())
+    return define(
+        ufunc.__name__, function, rule, ufunc=ufunc, template=template, variant="operator", parameters=()
+    )
 
 
 OPERATORS = {

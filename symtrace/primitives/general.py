@@ -48,7 +48,14 @@ REFUSED = {
 }
 
 _WRITE_THEIR_FIRST = {"put", "place", "putmask", "fill_diagonal", "put_along_axis"}
-_METHODS_THAT_WRITE = {"sort", "partition", "put", "byteswap"}
+_METHODS_THAT_WRITE = {"sort", "partition"}
+_SEE_LAYOUT = {
+    "lib.stride_tricks.as_strided",
+    "shares_memory",
+    "may_share_memory",
+    "isfortran",
+    "ndarray.view",
+}
 _defining = threading.RLock()
 
 
@@ -58,6 +65,13 @@ def is_library_function(function: Any) -> bool:
         return ufunc_name(function) is not None
     module = getattr(function, "__module__", None)
     if isinstance(function, type) or not isinstance(module, str) or not hasattr(function, "__name__"):
+        return False
+    # `functools.wraps` copies `__module__`, so a Python function must also have been written there.
+    if (
+        not getattr(function, "__globals__", {"__name__": "numpy"})
+        .get("__name__", "")
+        .startswith(("numpy", "scipy"))
+    ):
         return False
     public = module.partition("._")[0]
     return public in _PURE_MODULES or public.startswith(("numpy.polynomial.", "scipy.signal.windows"))
@@ -78,9 +92,14 @@ def _writes(name: str, names: tuple[str, ...]) -> Callable[..., list[Any]]:
     return writes
 
 
+def _returns_nothing(*_args: Any, **_kwargs: Any) -> None:
+    return None
+
+
 def _general(name: str, reference: Callable[..., Any], writes: Callable[..., list[Any]], **traits: Any) -> Op:
     variant = "" if name not in OPS else f"{getattr(reference, '__module__', '')}.{id(reference)}"
-    return define(name, reference, None, aliasing=Aliasing.UNKNOWN, writes=writes, variant=variant, **traits)
+    infer = _returns_nothing if name in _WRITE_THEIR_FIRST else None
+    return define(name, reference, infer, aliasing=Aliasing.UNKNOWN, writes=writes, variant=variant, **traits)
 
 
 def library_op(function: Any) -> Op:
@@ -89,7 +108,9 @@ def library_op(function: Any) -> Op:
         op = ufunc_op(function) if isinstance(function, np.ufunc) else op_for(function)
         if op is None:
             name = name_of(function)
-            op = _general(name, function, _writes(name, positional_names(function)), sees_layout=True)
+            op = _general(
+                name, function, _writes(name, positional_names(function)), sees_layout=name in _SEE_LAYOUT
+            )
         return op
 
 
@@ -104,7 +125,8 @@ def ufunc_method_op(ufunc: np.ufunc, name: str) -> Op:
                 "reduceat": ("array", "indices", "axis", "dtype", "out"),
             }.get(name, ())
             writes = (lambda a, *_: [a]) if name == "at" else None
-            define(key, getattr(ufunc, name), writes=writes, parameters=parameters)
+            infer = _returns_nothing if name == "at" else None
+            define(key, getattr(ufunc, name), infer, writes=writes, parameters=parameters)
         return OPS[key]
 
 
@@ -114,5 +136,13 @@ def method_op(name: str) -> Op:
     with _defining:
         if key not in OPS:
             writes = (lambda a, *_args, **_kwargs: [a]) if name in _METHODS_THAT_WRITE else None
-            define(key, method(name), aliasing=Aliasing.UNKNOWN, writes=writes, sees_layout=True)
+            infer = _returns_nothing if writes else None
+            define(
+                key,
+                method(name),
+                infer,
+                aliasing=Aliasing.UNKNOWN,
+                writes=writes,
+                sees_layout=key in _SEE_LAYOUT,
+            )
         return OPS[key]

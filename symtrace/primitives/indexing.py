@@ -58,7 +58,11 @@ def slice_range(part: slice, size: Any) -> tuple[Any, Any, Any]:
         if stop is None and start is not None and known(start < 0):
             return first, step, range_length(0, smaller(-start, size), step)
     else:
-        first = size - 1 if start is None else _by_sign(start, lambda: start + size, lambda: smaller(start, size - 1))
+        first = (
+            size - 1
+            if start is None
+            else _by_sign(start, lambda: start + size, lambda: smaller(start, size - 1))
+        )
         end = -1 if stop is None else _by_sign(stop, lambda: larger(stop + size, -1), lambda: stop)
     length = range_length(first, end, step)
     if isinstance(start, Sym):  # it could be too large for a kernel's integers
@@ -92,7 +96,9 @@ def _classify(item: Any) -> tuple[str, Any]:
     found = spec_of(item) if isinstance(item, (StandIn, list, tuple, range)) else None
     if found is not None and found.dtype.kind == "b" and found.ndim:
         return "mask", found
-    if found is not None and (found.dtype.kind in "iu" or (isinstance(item, (list, range)) and not len(item))):
+    if found is not None and (
+        found.dtype.kind in "iu" or (isinstance(item, (list, range)) and not len(item))
+    ):
         return "array" if found.ndim or is_array(item) else "integer", found
     if number_type(item) in (bool, np.bool_) or (found is not None and found.dtype.kind == "b"):
         raise NoRule
@@ -122,7 +128,9 @@ def select_by(shape: Shape, key: Any) -> Selection:
             places.append((place, len(chosen.shape)))
             if kind == "mask":
                 if not all(equal(size, next(sizes)) for size in item.shape):
-                    raise impossible("boolean index did not match indexed array", item.shape, shape, error=IndexError)
+                    raise impossible(
+                        "boolean index did not match indexed array", item.shape, shape, error=IndexError
+                    )
                 picked.append((RunTimeSize(),))
             elif kind == "array" or isinstance(item, StandIn):
                 next(sizes)
@@ -146,7 +154,9 @@ def _pick_one(chosen: Selection, position: Any, size: Any) -> None:
         if in_range.env.region_depth or in_range.env.is_run_time(in_range.expr):
             return chosen.unchecked()
     if not require(in_range):
-        raise impossible(f"index {size_text(position)} is out of bounds for an axis of size", (size,), error=IndexError)
+        raise impossible(
+            f"index {size_text(position)} is out of bounds for an axis of size", (size,), error=IndexError
+        )
     chosen.add("at", select(position >= 0, position, position + size))
 
 
@@ -156,7 +166,9 @@ def _common_shape(chosen: Selection, shapes: list[Shape]) -> Shape:
         try:
             return broadcast(*shapes)[0]
         except ValueError:
-            raise impossible("indexing arrays could not be broadcast together", *shapes, error=IndexError) from None
+            raise impossible(
+                "indexing arrays could not be broadcast together", *shapes, error=IndexError
+            ) from None
     if len(shapes) == 1:
         return shapes[0]
     chosen.unchecked()
@@ -170,7 +182,9 @@ def getitem(a: Any, key: Any) -> Prediction:
     chosen = select_by(a.shape, key)
     aliasing = Aliasing.VIEW if chosen.is_view and not chosen.is_scalar else Aliasing.FRESH
     details = {} if chosen.index is None else {"index": chosen.index}
-    return Prediction(Spec.of(chosen.shape, a.dtype, chosen.is_scalar), aliasing, chosen.raises, details=details)
+    return Prediction(
+        Spec.of(chosen.shape, a.dtype, chosen.is_scalar), aliasing, chosen.raises, details=details
+    )
 
 
 def _first(a: Any, *_args: Any, **_kwargs: Any) -> list[Any]:
@@ -201,7 +215,7 @@ def setitem(a: Any, key: Any, value: Any) -> Prediction:
 
 @core(method("fill"), name="fill", writes=_first)
 def fill(a: Any, value: Any) -> Prediction:
-    if not is_number(value) and spec_of(value).ndim:
+    if not is_array(a) or (not is_number(value) and spec_of(value).ndim):
         raise NoRule
     probe(np.ndarray.fill, a, value)
     checked = isinstance(value, StandIn) and not np.can_cast(value.dtype, a.dtype)

@@ -9,7 +9,7 @@ from symtrace.ir.op import Prediction
 from symtrace.ir.spec import Spec
 from symtrace.primitives.operands import NoRule, probe, spec_of
 from symtrace.primitives.shapes import impossible, one_axis, product, replaced, same_shape
-from symtrace.primitives.table import core
+from symtrace.primitives.table import core, define
 
 
 def _parts(arrays: Any) -> list[Any]:
@@ -42,9 +42,19 @@ def concatenate(arrays: Any, /, axis: Any = 0, **options: Any) -> Prediction:
     axis = one_axis(axis, len(first))
     for part in parts[1:]:
         if part.ndim != len(first) or not same_shape(replaced(first, axis), replaced(part.shape, axis)):
-            raise impossible(f"arrays joined along axis {axis} must match in all other sizes", first, part.shape)
+            raise impossible(
+                f"arrays joined along axis {axis} must match in all other sizes", first, part.shape
+            )
     total = sum(part.shape[axis] for part in parts)
     return Prediction(Spec.of(replaced(first, axis, total), dtype), details={"axis": axis})
+
+
+def _subscript(trick: Any) -> Callable[[Any], Any]:
+    return lambda key: trick[key]
+
+
+for _name in ("r_", "c_", "mgrid", "ogrid"):
+    define(_name, _subscript(getattr(np, _name)))
 
 
 @core(np.stack)

@@ -65,7 +65,9 @@ def spec_of(value: Any) -> Any:
     items = [spec_of(item) for item in value]
     for item in items[1:]:
         if not same_shape(items[0].shape, item.shape):
-            raise ValueError("setting an array element with a sequence. The requested array is inhomogeneous.")
+            raise ValueError(
+                "setting an array element with a sequence. The requested array is inhomogeneous."
+            )
     return Spec.of((len(items), *items[0].shape), np.result_type(*{item.dtype for item in items}))
 
 

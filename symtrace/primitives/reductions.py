@@ -21,7 +21,9 @@ def reduced_axes(rank: int, axis: Any) -> tuple[int, ...]:
 
 def reduced(shape: Shape, axis: Any, keepdims: Any = False) -> Shape:
     axes, keep = reduced_axes(len(shape), axis), keepdims is not np._NoValue and bool(keepdims)  # type: ignore[attr-defined]
-    return tuple(1 if place in axes else size for place, size in enumerate(shape) if keep or place not in axes)
+    return tuple(
+        1 if place in axes else size for place, size in enumerate(shape) if keep or place not in axes
+    )
 
 
 def _reduction(function: Callable[..., Any], names: tuple[str, ...], *args: Any, **kwargs: Any) -> Prediction:

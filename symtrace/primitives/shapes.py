@@ -79,7 +79,9 @@ def broadcast(*shapes: Shape) -> tuple[Shape, list[tuple[bool, ...]]]:
                 result[axis] = size
             elif not equal(have, size):
                 _rule_out_ones(have, size)
-                raise impossible("operands could not be broadcast together with shapes", *filter(None, shapes))
+                raise impossible(
+                    "operands could not be broadcast together with shapes", *filter(None, shapes)
+                )
     return tuple(result), [_stretched_axes(shape, result) for shape in shapes]
 
 

@@ -17,7 +17,9 @@ OPS: dict[str, Op] = {}
 _BY_FUNCTION: dict[Any, Op] = {}
 
 
-def define(name: str, reference: Callable[..., Any], infer: Callable[..., Any] | None = None, **traits: Any) -> Op:
+def define(
+    name: str, reference: Callable[..., Any], infer: Callable[..., Any] | None = None, **traits: Any
+) -> Op:
     """Add an op. Unless `traits` say otherwise, its results are fresh and it may raise."""
     if "parameters" not in traits:
         traits["parameters"] = positional_names(reference)
@@ -46,7 +48,9 @@ def op_for(function: Any) -> Op | None:
 
 def name_of(function: Any) -> str:
     """`sum` for `np.sum`, `linalg.solve` for `np.linalg.solve`, `scipy.fft.dct` for itself."""
-    module = [part for part in (getattr(function, "__module__", None) or "").split(".") if not part.startswith("_")]
+    module = [
+        part for part in (getattr(function, "__module__", None) or "").split(".") if not part.startswith("_")
+    ]
     return ".".join([*(module[1:] if module[:1] == ["numpy"] else module), function.__name__])
 
 
@@ -120,7 +124,9 @@ def _call_rule(rule: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
         raise
 
 
-def with_out_as_keyword(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def with_out_as_keyword(
+    op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if "out" in op.parameters[: len(args)] and len(args) <= len(op.parameters):
         place = op.parameters.index("out")
         moved = dict(zip(op.parameters[place:], args[place:], strict=False))
@@ -135,7 +141,7 @@ def predict(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Prediction
     """What the call returns, or None if only running it can tell."""
     if op.infer is None:
         return None
-    if "out" in kwargs and not getattr(op.infer, "takes_out", False):
+    if "out" in kwargs and not (op.custom or getattr(op.infer, "takes_out", False)):
         return None if isinstance(kwargs["out"], tuple) else Prediction(kwargs["out"], raises=Raises.BY_DATA)
     try:
         answer = _call_rule(op.infer, args, kwargs)

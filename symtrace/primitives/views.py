@@ -24,12 +24,16 @@ from symtrace.primitives.table import core, method
 from symtrace.symbolic.checking import hint_of, require
 
 
-def rearranged(a: Any, axes: Sequence[int | None], shape: Shape | None = None, read_only: bool = False) -> Prediction:
+def rearranged(
+    a: Any, axes: Sequence[int | None], shape: Shape | None = None, read_only: bool = False
+) -> Prediction:
     """A view that takes each axis from `a`, or makes it anew where `axes` has None."""
     if not is_array(a):
         raise NoRule
     shape = tuple(1 if axis is None else a.shape[axis] for axis in axes) if shape is None else shape
-    return Prediction(Spec.of(shape, a.dtype), Aliasing.VIEW, read_only=read_only, details={"axes": tuple(axes)})
+    return Prediction(
+        Spec.of(shape, a.dtype), Aliasing.VIEW, read_only=read_only, details={"axes": tuple(axes)}
+    )
 
 
 @core(np.transpose)
@@ -142,5 +146,7 @@ def flip(m: Any, axis: Any = None) -> Prediction:
     if not is_array(m) or not m.ndim:
         raise NoRule
     flipped = range(m.ndim) if axis is None else several_axes(axis, m.ndim)
-    index = [("slice", n - 1, -1, n) if place in flipped else ("slice", 0, 1, n) for place, n in enumerate(m.shape)]
+    index = [
+        ("slice", n - 1, -1, n) if place in flipped else ("slice", 0, 1, n) for place, n in enumerate(m.shape)
+    ]
     return Prediction(Spec.of(m.shape, m.dtype), Aliasing.VIEW, details={"index": index})

@@ -1,0 +1,131 @@
+"""Finds every guard that fails for some arguments, with the values it saw. It changes nothing."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from symtrace.backends.replay import Replay, ReplayWriter
+from symtrace.errors import UndecidableError
+from symtrace.ir.paths import Path
+from symtrace.ir.program import Program
+from symtrace.symbolic.expressions import evaluate, symbols_of
+from symtrace.symbolic.guards import Guard, GuardFailure
+from symtrace.symbolic.operations import TEMPLATE_NAMES
+
+
+class GuardChecker:
+    """Checks the entry guards one at a time. Arguments may hold Syms, and arrays with no data."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._compiled: dict[Guard, Any] = {}
+        self._objects: list[Any] = []
+
+    def failures(
+        self,
+        values: Sequence[Any],
+        type_of: Callable[[Any], type] = type,
+        needs_data: bool = True,
+        only: Sequence[str] = (),
+    ) -> list[GuardFailure]:
+        found: dict[Path, Any] = dict(zip(self._program.parameters, values, strict=True))
+        failures: list[GuardFailure] = []
+        broken: set[Path] = set()  # what lies beyond these means nothing any more
+
+        def read(path: Path) -> Any:
+            if path not in found:
+                base = None if path.base is None else read(path.base)
+                found[path] = type_of(base) if path.key is type and path.step == "call" else path.follow(base)
+            return found[path]
+
+        for guard in self._program.entry_guards():
+            paths = self._paths_in(guard)
+            if any(step in broken for path in paths.values() for step in path.lineage()):
+                continue
+            if only and (guard.kind not in only or (guard.expr is None and not _is_about_arrays(guard))):
+                continue
+            if not needs_data and (guard.kind == "alias" or guard.reason == "written"):
+                continue
+            try:
+                if self._holds(guard, read, type_of):
+                    continue
+            except UndecidableError:
+                continue
+            except Exception:
+                pass  # a path that leads nowhere, or a formula that raises
+            failures.append(GuardFailure(guard, self._values(guard, paths, read)))
+            if guard.expr is None and guard.kind != "alias":
+                broken.update(list(paths.values())[:1])
+        return failures
+
+    def code_has_changed(self) -> bool:
+        """Whether a function that the graph reaches without any argument has been edited or replaced."""
+        found: dict[Path, Any] = {}
+
+        def read(path: Path) -> Any:
+            if path not in found:
+                found[path] = path.follow(None if path.base is None else read(path.base))
+            return found[path]
+
+        for guard in self._program.entry_guards():
+            if (
+                guard.expr is None
+                and "__code__" in guard.condition.template
+                and guard.condition.paths()[0].root.step == "object"
+            ):
+                try:
+                    if not self._holds(guard, read, type):
+                        return True
+                except Exception:
+                    return True
+        return False
+
+    def _paths_in(self, guard: Guard) -> dict[str, Path]:
+        if guard.expr is not None:
+            return {
+                symbol.name: self._program.symbols[symbol]
+                for symbol in sorted(symbols_of(guard.expr), key=str)
+            }
+        return {path.label: path for path in guard.condition.paths()}
+
+    def _holds(self, guard: Guard, read: Callable[[Path], Any], type_of: Callable[[Any], type]) -> bool:
+        if guard.expr is not None:
+            return bool(
+                evaluate(guard.expr, {s: read(self._program.symbols[s]) for s in symbols_of(guard.expr)})
+            )
+        if guard not in self._compiled:
+            code = guard.condition.code(lambda path: f"read({self._refer(path)})", self._refer)
+            self._compiled[guard] = compile(code, "<guard>", "eval")
+        return bool(
+            eval(
+                self._compiled[guard],
+                {**TEMPLATE_NAMES, "read": read, "type": type_of, "objects": self._objects},
+            )
+        )
+
+    def _refer(self, value: Any) -> str:
+        self._objects.append(value)
+        return f"objects[{len(self._objects) - 1}]"
+
+    def _values(self, guard: Guard, paths: Mapping[str, Path], read: Callable[[Path], Any]) -> dict[str, Any]:
+        values = {}
+        for name, path in (
+            paths if guard.expr is not None else {p.label: p for p in guard.condition.shown}
+        ).items():
+            with contextlib.suppress(Exception):
+                value = read(path)
+                values[name] = getattr(value, "hint", value) if hasattr(type(value), "guard_int") else value
+        return values
+
+
+def _is_about_arrays(guard: Guard) -> bool:
+    return ".dtype" in guard.condition.template
+
+
+def compile_rehearsal(program: Program) -> Replay:
+    """A replay that stops after the last guard and takes everything back. It returns a Miss or None."""
+    writer = ReplayWriter(program)
+    with writer.block(f"def replay({writer.arguments}):"):
+        writer.write_entry()
+        writer.write_tentative(writer.tentative_nodes(), set(), keep=False)
+    return writer.compiled()

@@ -1,0 +1,393 @@
+"""Python's attribute protocol, followed step by step so that every read is guarded and every store recorded."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+from symtrace.capture import kinds
+from symtrace.capture.instrument import is_instrumented
+from symtrace.capture.state import Mode, Opaque, State
+from symtrace.frontend.array import SymArray
+from symtrace.frontend.proxies import Proxy, apparent_type
+from symtrace.ir import checks
+from symtrace.ir.paths import Path
+from symtrace.primitives.effects import SET_ATTRIBUTE, SET_ITEM
+from symtrace.primitives.operands import untraced
+from symtrace.primitives.table import apply
+from symtrace.recorder import refuse
+from symtrace.symbolic.scalars import Sym
+
+ABSENT: Any = object()
+# These lead to mutable state by a way that has no path.
+_BACK_DOORS = {
+    "__globals__",
+    "__builtins__",
+    "__closure__",
+    "__subclasses__",
+    "gi_frame",
+    "tb_frame",
+    "__dict__",
+}
+_COMPILED_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+
+
+def find_in_class(name: str, after: type | None, cls: type) -> Any:
+    """The attribute as a class body defines it, before any descriptor has had its say."""
+    order = cls.__mro__
+    for base in order if after is None else order[order.index(after) + 1 :]:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return ABSENT
+
+
+@functools.lru_cache(maxsize=1024)
+def _finder(name: str) -> Callable[[type], Any]:
+    return functools.partial(find_in_class, name, None)
+
+
+def _class_path(state: State, cls: type, name: str, after: type | None = None) -> Path:
+    finder = _finder(name) if after is None else functools.partial(find_in_class, name, after)
+    return state.root(cls, cls.__name__).call(finder, f"{cls.__name__}.{name}")
+
+
+def special_method(state: State, receiver: Any, name: str) -> Any:
+    """`receiver`'s own Python implementation of an operator, bound; or None."""
+    cls = type(receiver)
+    if not state.is_users(cls):
+        return None
+    found = find_in_class(name, None, cls)
+    if type(found) is not types.FunctionType or kinds.runs_as_it_is(found):
+        return None
+    return types.MethodType(state.load(found, _class_path(state, cls, name)), receiver)
+
+
+def get_attribute(state: State, owner: Any, name: str) -> Any:
+    kind = type(owner)
+    if kind is Opaque and name in ("__name__", "__qualname__", "__doc__", "__module__"):
+        return _read(state, owner.original, name, owner.path)
+    if issubclass(kind, (SymArray, Proxy, Sym)):
+        if name == "__class__":
+            return apparent_type(owner)
+        if not issubclass(kind, Sym):
+            return owner.attribute(name)
+        exists = hasattr(kind, name) or not hasattr(owner.python_type, name)
+        return getattr(owner if exists else owner.pin(f".{name}"), name)
+    if state.is_users(kind) and not issubclass(kind, (type, types.ModuleType)):
+        return _get_from_instance(state, owner, name)
+    if name in _BACK_DOORS:
+        refuse(f"traced code reads .{name} of a {kind.__name__}", "Read the value you need by its own name.")
+    if issubclass(kind, types.ModuleType):
+        return _get_from_module(state, owner, name)
+    if kind is super:
+        cls = owner.__self_class__
+        found = find_in_class(name, owner.__thisclass__, cls)
+        if found is ABSENT:
+            return getattr(owner, name)
+        receiver = ABSENT if owner.__self__ is cls else owner.__self__
+        return _bind(state, found, _class_path(state, cls, name, owner.__thisclass__), receiver, cls)
+    if issubclass(kind, type) and state.is_users(owner):
+        stored = _stored_on_class(state, owner, name)
+        return _read(state, owner, name, state.root(owner, owner.__name__)) if stored is ABSENT else stored
+    if id(owner) in state.outside and kind is types.FunctionType:
+        return _read(state, owner, name, state.outside[id(owner)].path)
+    return getattr(owner, name)
+
+
+def _read(state: State, original: Any, name: str, path: Path, mode: Mode = Mode.STATE) -> Any:
+    """An attribute that no Python code of the user's stands behind."""
+    if (id(original), name) in state.stored:
+        value = state.stored[id(original), name]
+    else:
+        with untraced():
+            value = (
+                getattr(original, name, ABSENT)
+                if isinstance(original, type)
+                else _plain_lookup(original, name)
+            )
+        if value is not ABSENT:
+            return state.load(value, path.attribute(name), mode)
+        state.guard(checks.has_attribute(path, name, False))
+    if value is ABSENT:
+        raise AttributeError(f"{type(original).__name__!r} object has no attribute {name!r}")
+    return value
+
+
+def _plain_lookup(original: Any, name: str) -> Any:
+    try:
+        return kinds.compiled_base(type(original)).__getattribute__(original, name)
+    except AttributeError:
+        return ABSENT
+
+
+def _stored_on_class(state: State, cls: type, name: str) -> Any:
+    for base in cls.__mro__ if state.stored else ():
+        if (id(base), name) in state.stored:
+            return state.stored[id(base), name]
+        if name in vars(base):
+            break
+    return ABSENT
+
+
+def _get_from_instance(state: State, instance: Any, name: str) -> Any:
+    try:
+        custom = special_method(state, instance, "__getattribute__")
+        return state.tracer.call(custom, name) if custom else default_get(state, instance, name)
+    except AttributeError:
+        cls = type(instance)
+        fallback = find_in_class("__getattr__", None, cls)
+        if fallback is ABSENT:
+            raise
+    return state.tracer.call(
+        _bind(state, fallback, _class_path(state, cls, "__getattr__"), instance, cls), name
+    )
+
+
+def default_get(state: State, instance: Any, name: str) -> Any:
+    """`object.__getattribute__`."""
+    cls, outside = type(instance), state.outside.get(id(instance))
+    if name == "__class__":
+        return cls
+    if name == "__dict__":
+        return attributes_of(state, instance)
+    original = outside.original if outside else instance
+    found = find_in_class(name, None, cls)
+    own = _plain_lookup(original, "__dict__")
+    has_own = own is not ABSENT and name in own
+    if outside and (id(original), name) in state.stored:
+        has_own = state.stored[id(original), name] is not ABSENT
+    if not has_own and (stored := _stored_on_class(state, cls, name)) is not ABSENT:
+        if outside and own is not ABSENT:
+            state.guard(checks.lacks_own_attribute(outside.path, name))
+        return types.MethodType(stored, instance) if type(stored) is types.FunctionType else stored
+    takes_precedence = hasattr(type(found), "__set__") or hasattr(type(found), "__delete__")
+    if _runs_python(found) and (takes_precedence or not has_own):
+        if outside and not takes_precedence and (id(original), name) not in state.stored:
+            state.guard(checks.lacks_own_attribute(outside.path, name))
+        return _bind(state, found, _class_path(state, cls, name), instance, cls)
+    if not outside:
+        if has_own or takes_precedence or found is ABSENT:
+            return object.__getattribute__(instance, name)
+        return _bind(state, found, _class_path(state, cls, name), instance, cls)
+    if has_own and not takes_precedence and (_runs_python(found) or hasattr(cls, "__getattr__")):
+        if (id(original), name) not in state.stored:  # read so that a guard can never run that code
+            path = outside.path.call(vars, outside.path.label).item(name, f"{outside.path}.{name}")
+            return state.load(own[name], path, outside.mode)
+    if not has_own and found is not ABSENT and not takes_precedence:
+        if isinstance(found, _COMPILED_METHODS) or (id(original), name) in state.stored:
+            return _bind(state, found, _class_path(state, cls, name), instance, cls)
+    return _read(
+        state, original, name, outside.path, outside.mode if has_own or takes_precedence else Mode.STATE
+    )
+
+
+def _runs_python(found: Any) -> bool:
+    """Whether a class attribute is a descriptor that computes its value."""
+    getter = find_in_class("__get__", None, type(found))
+    trusted = kinds.is_own(type(found)) or type(found).__module__ == "enum"
+    return isinstance(found, property) or (type(getter) is types.FunctionType and not trusted)
+
+
+def _bind(state: State, found: Any, path: Path, instance: Any, cls: type) -> Any:
+    """What the class attribute `found` gives when it is read through `instance`, or through the class."""
+
+    def part(name: str) -> Any:
+        state.guard(checks.type_is(path, type(found)))
+        return state.load(getattr(found, name), path.attribute(name, path.label))
+
+    if isinstance(found, (staticmethod, classmethod)):
+        return (
+            part("__func__") if isinstance(found, staticmethod) else types.MethodType(part("__func__"), cls)
+        )
+    if isinstance(found, property) and instance is not ABSENT:
+        if found.fget is None:
+            raise AttributeError(f"property {path} has no getter")
+        return state.tracer.call(part("fget"), instance)
+    if type(found) is functools.cached_property and instance is not ABSENT:
+        value = state.tracer.call(part("func"), instance)
+        _store(state, instance, str(found.attrname), value)
+        return value
+    held = state.load(found, path)
+    if _runs_python(found) and (getter := special_method(state, held, "__get__")):
+        return state.tracer.call(getter, None if instance is ABSENT else instance, cls)
+    binds = callable(found) and hasattr(type(found), "__get__") and not isinstance(found, type)
+    return types.MethodType(held, instance) if binds and instance is not ABSENT else held
+
+
+def attributes_of(state: State, instance: Any) -> dict[str, Any]:
+    """`vars(instance)`. For an object from outside, a copy that must not change."""
+    outside = state.outside.get(id(instance))
+    if outside is None and id(instance) not in state.exported:
+        own: dict[str, Any] = object.__getattribute__(instance, "__dict__")
+        return own
+    if outside is None or any(owner == id(outside.original) for owner, _ in state.stored):
+        refuse("an object's __dict__ is read after a store to it", "Read its attributes by name.")
+    names = list(vars(outside.original))
+    state.guard(checks.keys_are(outside.path.call(vars), dict, names))
+    state.copied_dicts.add(id(outside.original))
+    copy = {name: default_get(state, instance, name) for name in names}
+    state.mirror(copy, None)
+    return copy
+
+
+def set_attribute(state: State, owner: Any, name: str, value: Any = ABSENT) -> None:
+    """Store, or with no value delete."""
+    custom = special_method(state, owner, "__delattr__" if value is ABSENT else "__setattr__")
+    if custom is not None:
+        state.tracer.call(custom, name, *[value][: value is not ABSENT])
+    elif isinstance(owner, SymArray) and name in ("real", "imag") and value is not ABSENT:
+        getattr(owner, name)[...] = value
+    elif isinstance(owner, SymArray) and name == "flat" and value is not ABSENT:
+        owner.flat[:] = value
+    elif isinstance(owner, (SymArray, Proxy, Sym)):
+        refuse(
+            f"traced code sets .{name} of a {apparent_type(owner).__name__}",
+            "Make a new one instead, as reshape does.",
+        )
+    elif isinstance(owner, types.ModuleType):
+        set_global(state, vars(owner), name, value)
+    else:
+        default_set(state, owner, name, value)
+
+
+def default_set(state: State, owner: Any, name: str, value: Any = ABSENT) -> None:
+    """`object.__setattr__` and `object.__delattr__`."""
+    cls, deleting = type(owner), value is ABSENT
+    found = find_in_class(name, None, cls)
+    if name in ("__class__", "__dict__", "__code__", "__defaults__", "__kwdefaults__", "__bases__"):
+        refuse(f"traced code sets .{name} of an object", "Do that outside the traced function.")
+    if isinstance(found, property):
+        role, path = "fdel" if deleting else "fset", _class_path(state, cls, name)
+        setter = state.load(getattr(found, role), path.attribute(role, path.label))
+        if setter is None:
+            raise AttributeError(
+                f"property {name!r} of {cls.__name__!r} object has no {'deleter' if deleting else 'setter'}"
+            )
+        state.tracer.call(setter, owner, *[value][: not deleting])
+    elif (
+        type(find_in_class(role := "__delete__" if deleting else "__set__", None, type(found)))
+        is types.FunctionType
+    ):
+        descriptor = state.load(found, _class_path(state, cls, name))
+        state.tracer.call(get_attribute(state, descriptor, role), owner, *[value][: not deleting])
+    else:
+        _store(state, owner, name, value)
+
+
+def _store(state: State, owner: Any, name: str, value: Any) -> None:
+    given = [] if value is ABSENT else [value]
+    outside = state.outside.get(id(owner))
+    if outside is None and not isinstance(owner, type):
+        if kinds.is_own(type(owner)) or (
+            type(owner) is types.FunctionType and not is_instrumented(owner.__code__)
+        ):
+            refuse(
+                f"traced code sets .{name} of {checks.name_of(owner)}", "Do that outside the traced function."
+            )
+        (object.__setattr__ if given else object.__delattr__)(owner, name, *given)  # type: ignore[operator]
+        if id(owner) in state.exported:
+            apply(
+                SET_ATTRIBUTE, state.exported[id(owner)], name, *state.tracer.export(tuple(given), keep=True)
+            )
+        return
+    original, path = (
+        (outside.original, outside.path) if outside else (owner, state.root(owner, owner.__name__))
+    )
+    if id(original) in state.copied_dicts or _plain_lookup(original, "__dict__") is original:
+        refuse(
+            f"traced code sets .{name} of an object whose __dict__ it also uses directly",
+            "Use one or the other.",
+        )
+    in_slot = type(find_in_class(name, None, type(original))) is types.MemberDescriptorType
+    if not in_slot and (
+        _plain_lookup(original, "__dict__") is ABSENT
+        or (isinstance(owner, type) and not state.is_users(owner))
+    ):
+        raise AttributeError(f"cannot set attribute {name!r} of {type(original).__name__!r} object")
+    if not given:
+        get_attribute(state, owner, name)  # deleting what is not there raises
+    apply(SET_ATTRIBUTE, path, name, *state.tracer.export(tuple(given), keep=True))
+    state.stored[id(original), name] = value
+
+
+# Globals, module attributes and closure cells.
+
+
+def _namespace_path(state: State, namespace: dict[str, Any]) -> Path:
+    return state.root(namespace, f"vars({namespace.get('__name__', 'module')})")
+
+
+def get_global(state: State, namespace: dict[str, Any], builtins: dict[str, Any], name: str) -> Any:
+    value = state.stored.get((id(namespace), name), namespace)
+    if value is namespace:
+        path = _namespace_path(state, namespace)
+        if name in namespace:
+            return state.load(namespace[name], path.item(name, name))
+        if name in builtins:
+            return state.load(builtins[name], path.builtin(name))
+        state.guard(checks.lacks_key(path, name))
+    elif value is not ABSENT:
+        return value
+    raise NameError(f"name {name!r} is not defined", name=name)
+
+
+def _get_from_module(state: State, module: types.ModuleType, name: str) -> Any:
+    namespace = vars(module)
+    value = state.stored.get((id(namespace), name), namespace)
+    if value is ABSENT:
+        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+    if value is not namespace:
+        return value
+    label = "np" + module.__name__[5:] if module.__name__.partition(".")[0] == "numpy" else module.__name__
+    if name not in namespace:
+        try:
+            with untraced():  # a module's __getattr__ may import
+                value = getattr(module, name)
+        except AttributeError:
+            state.guard(checks.lacks_key(_namespace_path(state, namespace), name))
+            raise
+        if name not in namespace:
+            return state.load(value, state.root(module, label).attribute(name))
+    return state.load(namespace[name], _namespace_path(state, namespace).item(name, f"{label}.{name}"))
+
+
+def set_global(state: State, namespace: dict[str, Any], name: str, value: Any = ABSENT) -> None:
+    given = () if value is ABSENT else (state.tracer.export(value, keep=True),)
+    if not given:
+        get_global(state, namespace, {}, name)
+    apply(SET_ITEM, _namespace_path(state, namespace), name, *given)
+    state.stored[id(namespace), name] = value
+
+
+def get_cell(state: State, cell: types.CellType, name: str) -> Any:
+    outside = state.outside.get(id(cell))
+    value = state.stored.get((id(cell), "cell_contents"), cell) if outside else cell
+    if value is cell:
+        value = _plain_cell(cell)
+        if outside and value is ABSENT:
+            refuse(f"the variable {name!r} is read before it has a value", "Assign it first.")
+        if outside:
+            return state.load(value, outside.path.attribute("cell_contents", name))
+    if value is ABSENT:
+        raise NameError(
+            f"cannot access free variable {name!r} where it is not associated with a value", name=name
+        )
+    return value
+
+
+def _plain_cell(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return ABSENT
+
+
+def set_cell(state: State, cell: types.CellType, value: Any = ABSENT) -> None:
+    outside = state.outside.get(id(cell))
+    given = () if value is ABSENT else (value,)
+    if outside is None:
+        (setattr if given else delattr)(cell, "cell_contents", *given)  # type: ignore[operator]
+        return
+    apply(SET_ATTRIBUTE, outside.path, "cell_contents", *state.tracer.export(given, keep=True))
+    state.stored[id(cell), "cell_contents"] = value
+    state.identity_matters = True

@@ -1,0 +1,279 @@
+"""Decides what a call in traced code becomes: instrumented Python, a node, a pure builtin or a refusal."""
+
+import enum
+import functools
+import itertools
+import operator
+import types
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from symtrace.capture import hooks, kinds, protocols
+from symtrace.capture.attributes import find_in_class, get_attribute, special_method
+from symtrace.capture.contexts import errstate_decorated
+from symtrace.capture.instrument import instrumented, is_instrumented
+from symtrace.capture.models import MODELS, TEXT_MAKERS
+from symtrace.capture.state import State, custom_op_remedy
+from symtrace.frontend.adapters import ADAPTERS
+from symtrace.frontend.array import SymArray
+from symtrace.frontend.dispatch import call_numpy, is_numpy_callable
+from symtrace.frontend.proxies import STAND_INS, Proxy, as_python
+from symtrace.frontend.text import SymText
+from symtrace.ir import checks
+from symtrace.ir.trees import map_leaves
+from symtrace.primitives.custom import custom_op_for
+from symtrace.primitives.table import apply
+from symtrace.recorder import refuse
+from symtrace.symbolic.scalars import plain
+
+Args, Keywords = tuple[Any, ...], dict[str, Any]
+
+_DESCRIPTORS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+# Where compiled functions take a function to call. `key=` and `func=` always are one.
+_CALLBACK_PLACES = {
+    **dict.fromkeys((map, filter, functools.reduce, functools.cmp_to_key, itertools.starmap), 0),
+    **dict.fromkeys((itertools.takewhile, itertools.dropwhile, itertools.filterfalse), 0),
+    **dict.fromkeys((itertools.accumulate, itertools.groupby), 1),
+}
+_CALLBACKS_BY_ID = {id(function): place for function, place in _CALLBACK_PLACES.items()}
+# Compiled functions that keep an argument without looking at it, so that a lazy list can stay one.
+_ONLY_KEEP = {
+    "append",
+    "appendleft",
+    "insert",
+    "setdefault",
+    "get",
+    "pop",
+    "partial",
+    "SimpleNamespace",
+    "__init__",
+}
+_ONLY_READ = {
+    "get",
+    "keys",
+    "values",
+    "items",
+    "index",
+    "count",
+    "copy",
+    "zip",
+    "enumerate",
+    "sorted",
+    "tuple",
+}
+_ITERATING = {
+    "iter",
+    "tuple",
+    "set",
+    "frozenset",
+    "zip",
+    "enumerate",
+    "sorted",
+    "map",
+    "filter",
+    "any",
+    "all",
+}
+_ITERATING |= {"reduce", "chain", "islice", "product", "extend", "join", "deque", "zip_longest", "accumulate"}
+_FROM_OUTSIDE = "Call it outside the traced function and pass in its result."
+
+
+class Inlined:
+    """A callable of symtrace's own whose call, during a trace, is the call of a plain function."""
+
+    def inlined(self, args: Args, kwargs: Keywords) -> tuple[Callable[..., Any], Args, Keywords]:
+        raise NotImplementedError
+
+
+def invoke(state: State, function: Any, args: Args, kwargs: Keywords, lazy: bool = False) -> Any:
+    """`function(*args, **kwargs)`. `lazy` lets a string that is made stay symbolic."""
+    kind = type(function)
+    if kind is types.MethodType and not is_numpy_callable(function):
+        return invoke(state, function.__func__, (function.__self__, *args), kwargs, lazy)
+    if kind is functools.partial:
+        return invoke(state, function.func, (*function.args, *args), function.keywords | kwargs, lazy)
+    if kind is types.BuiltinMethodType and type(function.__self__) is str and function.__name__ == "format":
+        function, args = str.format, (function.__self__, *args)
+    if id(function) in TEXT_MAKERS:
+        return protocols.text(state, function, args, kwargs, lazy)
+    if function is not print:
+        args = tuple(arg.as_python() if type(arg) is SymText else arg for arg in args)
+        kwargs = {name: arg.as_python() if type(arg) is SymText else arg for name, arg in kwargs.items()}
+    if op := custom_op_for(function):
+        args, kwargs = without_proxies_of_data((args, kwargs))
+        return apply(op, *args, **kwargs)
+    if id(function) in MODELS:
+        return MODELS[id(function)](state, *args, **kwargs)
+    if kind is types.FunctionType and (is_instrumented(function.__code__) or kinds.is_own(function)):
+        return function(*args, **kwargs)
+    if not isinstance(function, Proxy) and not state.is_users(kind) and is_numpy_callable(function):
+        return call_numpy(function, args, kwargs)
+    if kind is types.FunctionType:
+        return _call_python(state, function, args, kwargs)
+    if isinstance(function, Inlined):
+        target, args, kwargs = function.inlined(args, kwargs)
+        return invoke(state, target if id(function) in state.made else state.adopt(target), args, kwargs)
+    if isinstance(function, type):
+        return _instantiate(state, function, args, kwargs)
+    if method := special_method(state, function, "__call__"):
+        return invoke(state, method, args, kwargs)
+    if kinds.is_own(kind) or not callable(function):
+        return function(*args, **kwargs)
+    if kind in (operator.attrgetter, operator.itemgetter, operator.methodcaller):
+        return _call_getter(state, function, *args)
+    return _call_compiled(state, function, args, kwargs)
+
+
+def without_proxies_of_data(tree: Any) -> Any:
+    """Lists and ranges spelled out. Other objects reach a custom op as they are."""
+
+    def convert(leaf: Any) -> Any:
+        is_data = isinstance(leaf, Proxy) and leaf.python_type in (list, range)
+        return without_proxies_of_data(leaf.as_python()) if is_data else leaf
+
+    return map_leaves(convert, tree)
+
+
+def _call_python(state: State, function: types.FunctionType, args: Args, kwargs: Keywords) -> Any:
+    if kinds.runs_as_it_is(function):
+        return function(*args, **kwargs)
+    if kinds.is_method_of_a_value(function):
+        args, kwargs = map_leaves(plain, (args, kwargs))
+        return function(*args, **kwargs)
+    module = str(function.__globals__.get("__name__"))
+    if adapter := ADAPTERS.get((module, function.__name__)):
+        return adapter(*args, **kwargs)
+    state.adopt(function)
+    if decorated := errstate_decorated(state, function):
+        return decorated(*args, **kwargs)
+    if module.partition(".")[0] in ("numpy", "scipy"):
+        _refuse_unknown(state, function, f"{module.partition('._')[0]}.{function.__qualname__}")
+    path, code = state.outside[id(function)].path, function.__code__
+    copy_code, has_try = instrumented(code, hooks)
+    state.tracer.has_try |= has_try
+    copy = types.FunctionType(copy_code, function.__globals__, function.__name__, None, function.__closure__)
+    copy.__qualname__ = function.__qualname__
+    for place, cell in enumerate(function.__closure__ or ()):
+        state.load_cell(cell, path.attribute("__closure__").item(place))
+    if not kwargs.keys() >= set(code.co_varnames[len(args) : code.co_argcount]):
+        copy.__defaults__ = state.load(function.__defaults__, path.attribute("__defaults__"))
+    if not kwargs.keys() >= set(
+        code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+    ):
+        copy.__kwdefaults__ = state.load(function.__kwdefaults__, path.attribute("__kwdefaults__"))
+    return copy(*args, **kwargs)
+
+
+def _instantiate(state: State, cls: Any, args: Args, kwargs: Keywords) -> Any:
+    if kinds.is_own(cls):
+        made = cls(*args, **kwargs)
+        return state.made_instance(made) if isinstance(made, Inlined) else made
+    if isinstance(cls, enum.EnumType) or issubclass(cls, kinds.VALUE_CLASSES):
+        args, kwargs = map_leaves(
+            lambda leaf: leaf.item() if isinstance(leaf, SymArray) else leaf, (args, kwargs)
+        )
+        args, kwargs = map_leaves(plain, (args, kwargs))
+        return cls(*args, **kwargs)
+    if method := special_method(state, cls, "__call__"):
+        return invoke(state, method, args, kwargs)
+    if not state.is_users(cls) or cls is types.SimpleNamespace:
+        made = _call_compiled(state, cls, args, kwargs)
+        return state.made_instance(made) if cls is types.SimpleNamespace else made
+    return _construct(state, cls, *args, **kwargs)
+
+
+def _construct(state: State, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`type.__call__`."""
+    if hasattr(cls, "__del__"):
+        refuse(f"a {cls.__qualname__} is made, and its __del__ would run at another time", _FROM_OUTSIDE)
+    new = get_attribute(state, cls, "__new__")
+    has_init = find_in_class("__init__", None, cls) is not object.__init__
+    instance = (
+        object.__new__(cls)
+        if new is object.__new__ and has_init
+        else invoke(state, new, (cls, *args), kwargs)
+    )
+    if isinstance(instance, cls):
+        if id(instance) not in state.outside:
+            state.made_instance(instance)
+        if has_init:
+            invoke(state, get_attribute(state, instance, "__init__"), args, kwargs)
+    return instance
+
+
+MODELS[id(type.__call__)] = _construct
+
+
+def _call_getter(state: State, getter: Any, subject: Any) -> Any:
+    maker, parts = getter.__reduce__()
+    if type(getter) is operator.methodcaller:
+        name, *args = (*getattr(maker, "args", ()), *parts)
+        return invoke(state, get_attribute(state, subject, name), tuple(args), getattr(maker, "keywords", {}))
+    if type(getter) is operator.itemgetter:
+        found = [protocols.get_item(state, subject, key) for key in parts]
+    else:
+        found = [
+            functools.reduce(functools.partial(get_attribute, state), name.split("."), subject)
+            for name in parts
+        ]
+    return found[0] if len(found) == 1 else tuple(found)
+
+
+def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
+    if isinstance(function, _DESCRIPTORS) and args and isinstance(args[0], STAND_INS):
+        return invoke(state, get_attribute(state, args[0], function.__name__), args[1:], kwargs)
+    if not kinds.is_pure_compiled(function) and type(function).__name__ != "KeyWrapper":
+        _refuse_unknown(state, function, None)
+    name = getattr(function, "__name__", "")
+    receiver = args[0] if isinstance(function, _DESCRIPTORS) and args else getattr(function, "__self__", None)
+    if (
+        id(receiver) in state.outside
+        and id(receiver) not in state.mirrors
+        and name not in ("__init__", "__eq__", "__ne__")
+    ):
+        if not isinstance(receiver, (type, enum.Enum)):
+            refuse(f"{function.__qualname__} is called on an object from outside", _FROM_OUTSIDE)
+    if name in ("format_map", "__format__", "__mod__"):
+        protocols.check_printable(state, list(args))
+    place = _CALLBACKS_BY_ID.get(
+        id(function), 0 if name == "defaultdict" or (name == "iter" and len(args) == 2) else None
+    )
+
+    def prepared(arg: Any, is_callback: bool) -> Any:
+        if (is_callback or type(receiver).__module__ == "re") and callable(arg):
+            return functools.partial(state.tracer.call, arg)
+        if name in _ITERATING:
+            arg = protocols.iterable(state, arg)
+        if isinstance(receiver, (np.generic, *kinds.VALUE_CLASSES)):
+            return map_leaves(plain, arg)
+        spelled_out = name not in _ONLY_KEEP and isinstance(arg, Proxy) and arg.python_type is list
+        return as_python(arg) if spelled_out else arg
+
+    if name == "reversed" and args and (method := special_method(state, args[0], "__reversed__")):
+        return invoke(state, method, (), {})
+    args = tuple(prepared(arg, index == place) for index, arg in enumerate(args))
+    kwargs = {
+        key: prepared(arg, key in ("key", "func") and name not in ("dict", *_ONLY_KEEP, "update"))
+        for key, arg in kwargs.items()
+    }
+    try:
+        result = function(*args, **kwargs)
+    finally:
+        if name not in _ONLY_READ:
+            state.synchronize(receiver, *args[:1])
+    return state.tracer.adopt(result) if isinstance(receiver, np.generic) else result
+
+
+def _refuse_unknown(state: State, function: Any, label: str | None) -> NoReturn:
+    module = getattr(function, "__module__", None) or getattr(
+        getattr(function, "__self__", None), "__name__", None
+    )
+    name = getattr(function, "__qualname__", None) or checks.name_of(function)
+    label = label or (name if module in (None, "builtins") else f"{module}.{name}")
+    refuse(
+        f"{label} is {'library' if isinstance(function, types.FunctionType) else 'compiled'} code "
+        "that may read or change anything",
+        f"{_FROM_OUTSIDE} {custom_op_remedy(function, label)}",
+    )

@@ -1,0 +1,93 @@
+"""`with` statements, and `np.errstate`, whose modes each node takes with it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symtrace.capture.attributes import get_attribute
+from symtrace.capture.state import State
+from symtrace.frontend.proxies import Proxy
+from symtrace.recorder import refuse, user_line
+
+_ERRORS = ("divide", "over", "under", "invalid")
+_DECORATED = np.errstate()(len).__code__  # type: ignore[attr-defined]
+
+
+class Errstate(Proxy):
+    python_type = np.errstate
+
+    def __init__(self, state: State, **modes: Any) -> None:
+        if "call" in modes or {"call", "log"} & set(modes.values()):
+            refuse("np.errstate calls back into Python", "Use 'raise', 'warn' or 'ignore'.")
+        self._tracer, self._real = state.tracer, np.errstate(**modes)
+        chosen = {error: modes.get(error) or modes.get("all") for error in _ERRORS}
+        self._modes = {error: mode for error, mode in chosen.items() if mode}
+
+    def as_python(self) -> Any:
+        refuse("an np.errstate is used other than by `with`", "Write `with np.errstate(...):`.")
+
+    as_operand = as_python
+
+    def attribute(self, name: str) -> Any:
+        return getattr(self, name) if name in ("__enter__", "__exit__") else self.as_python()
+
+    def __enter__(self) -> None:
+        self._real.__enter__()  # for the arithmetic on pinned NumPy scalars that happens now
+        self._outer, self._tracer.errstate = self._tracer.errstate, self._tracer.errstate | self._modes
+
+    def __exit__(self, *error: Any) -> None:
+        self._tracer.errstate = self._outer
+        self._real.__exit__(*error)
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def decorated(*args: Any, **kwargs: Any) -> Any:
+            self._real = np.errstate(**self._modes)  # type: ignore[arg-type]
+            with self:
+                return self._tracer.call(function, *args, **kwargs)
+
+        return decorated
+
+
+def errstate_decorated(state: State, function: Any) -> Callable[..., Any] | None:
+    """If `function` was made by `@np.errstate(...)`, what stands for it."""
+    if function.__code__ is not _DECORATED:
+        return None
+    path = state.outside[id(function)].path
+
+    def load(finder: Callable[[Any], Any]) -> Any:
+        return state.load(finder(function), path.call(finder, path.label))
+
+    return Errstate(state, **dict(load(_modes_of)))(load(_function_in))
+
+
+def _closed_over(function: Any, name: str) -> Any:
+    return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
+
+
+def _function_in(function: Any) -> Any:
+    return _closed_over(function, "func")
+
+
+def _modes_of(function: Any) -> tuple[tuple[str, Any], ...]:
+    return tuple((name, getattr(_closed_over(function, "self"), f"_{name}")) for name in ("all", *_ERRORS))
+
+
+def context_method(state: State, manager: Any, name: str) -> Callable[..., Any]:
+    """`__enter__` or `__exit__`, bound. Between the two, an error would be the manager's to see."""
+    if not isinstance(manager, Proxy) and not hasattr(type(manager), name):
+        raise TypeError(f"{type(manager).__name__!r} object does not support the context manager protocol")
+    method, tracer = get_attribute(state, manager, name), state.tracer
+    if isinstance(manager, Errstate):
+        return lambda *args: method(*args)
+
+    def enter() -> Any:
+        line, entered = user_line(), tracer.call(method)
+        tracer.with_blocks.append(line)
+        return entered
+
+    def leave(*error: Any) -> Any:
+        del tracer.with_blocks[-1:]
+        return tracer.call(method, *error)
+
+    return enter if name == "__enter__" else leave

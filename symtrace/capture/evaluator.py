@@ -1,0 +1,225 @@
+"""Runs the nodes recorded so far on the example inputs, when the trace needs a real value.
+
+It works on copies of whatever gets written or drawn from, and skips prints and stores.
+"""
+
+import copy
+import ctypes
+import weakref
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from symtrace.backends.runtime import Rejected
+from symtrace.backends.statements import StatementWriter
+from symtrace.ir.checks import overlapping_pairs
+from symtrace.ir.paths import Path
+from symtrace.ir.program import Buffer, Node, Value, symbols_in, walk
+from symtrace.primitives import effects
+from symtrace.primitives.operands import StandIn, untraced
+from symtrace.symbolic.env import ShapeEnv
+from symtrace.symbolic.expressions import Expr, is_expr, type_of
+
+_SKIPPED = (effects.PRINT, effects.SET_ATTRIBUTE, effects.SET_ITEM, effects.SET_CONTENTS, effects.APPEND)
+_GENERATORS = (np.random.Generator, np.random.RandomState)
+
+
+class ProgramFailed(BaseException):
+    """A node raised on the example inputs. The user's code is past that point, so it may not catch this."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+class NoData(Exception):
+    """The value depends on an input that was given as a Spec."""
+
+
+class _Steps(StatementWriter):
+    """Statements that run at module level, so that their variables last from one batch to the next."""
+
+    def __init__(self, env: ShapeEnv, examples: Mapping[Any, Any]) -> None:
+        super().__init__()
+        self._env, self._examples = env, examples
+        self._copies: dict[int, Any] = {}  # one memo, so that generators which share a state still do
+        self.namespace[self.forks] = self
+
+    def load_symbol(self, symbol: Expr) -> str:
+        return self.refer(self._env.hint(symbol))
+
+    def load(self, path: Path) -> str:
+        value = self._examples[path]
+        return self.refer(copy.deepcopy(value, self._copies) if isinstance(value, _GENERATORS) else value)
+
+    def write_node(self, node: Node) -> None:
+        if node.op not in _SKIPPED:
+            super().write_node(node)
+
+    def start(self, function: Callable[[], Any]) -> "Future[Any]":
+        future: Future[Any] = Future()
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def flush(self) -> None:
+        try:
+            if self.lines:
+                with untraced():
+                    self.run("<trace>")
+        except (Exception, Rejected) as error:
+            raise ProgramFailed(error) from None
+        finally:
+            self.lines.clear()
+            self.user_lines.clear()
+
+
+class Evaluator:
+    def __init__(self, env: ShapeEnv, nodes: list[Node], inputs: Mapping[Value, Path]) -> None:
+        self.examples: dict[Any, Any] = {}  # the real input for a Value, and the real object for a Path
+        self._env, self._nodes, self._inputs = env, nodes, inputs
+        self._holders: dict[Value, weakref.ref[StandIn]] = {}
+        self._written: set[Buffer] = set()
+        self._scanned = 0
+        self._copy_all = False
+        self._restart()
+
+    def _restart(self) -> None:
+        self._steps = _Steps(self._env, self.examples)
+        self._done = 0
+        self._copied: dict[Value, bool] = {}  # the inputs bound so far
+        self._missing: set[Any] = set()
+        self._alive: list[Value] = []
+
+    def watch(self, stand_in: StandIn) -> None:
+        """Its value is kept for as long as the user's code holds it."""
+        self._holders[stand_in._value] = weakref.ref(stand_in)
+
+    def advance(self, pending: Node | None = None) -> None:
+        """Run every node that has data. `pending` is about to be recorded, and its operands are kept."""
+        self._bind_inputs([pending] if pending else [])
+        batch = [node for node in self._nodes[self._done :] if self._has_data(node)]
+        self._done = len(self._nodes)
+        made = [item for node in batch for item in node.defines()]
+        self._alive += [item for item in made if type(item) is Value]
+        keep = {v for v in self._alive if self._env.region_depth or self._is_held(v)}
+        self._steps.write_nodes(batch, keep)
+        self._steps.flush()
+        for value in self._alive:
+            if value not in keep:
+                self._steps.namespace.pop(value.name, None)
+        self._alive = [value for value in self._alive if value in keep]
+        for symbol in filter(is_expr, made):
+            self._env.set_hint(symbol, type_of(symbol)(self._steps.namespace[self._steps.scalar(symbol)]))
+
+    def _is_held(self, value: Value) -> bool:
+        # Objects are named by their Values long after their stand-ins are gone.
+        return value.dtype == object or value not in self._holders or self._holders[value]() is not None
+
+    def value_of(self, value: Value) -> Any:
+        self.advance()
+        if value.name not in self._steps.namespace or not self._missing.isdisjoint(value.buffers):
+            raise NoData
+        return self._steps.namespace[value.name]
+
+    def call(self, node: Node) -> tuple[Any, Any]:
+        """The result of a node that is not recorded yet, and its real `out=`."""
+        self.advance(node)
+        if self._env.region_depth or not self._has_data(node):
+            raise NoData
+        steps = self._steps
+        steps.line(f"arguments = {steps.operand((node.args, node.kwargs))}")
+        with steps.under_errstate(node.errstate):
+            steps.line(f"outcome = {steps.refer(node.op.reference)}(*arguments[0], **arguments[1])")
+        steps.flush()
+        return steps.namespace.pop("outcome"), steps.namespace.pop("arguments")[1].get("out")
+
+    def adopt(self, real: Mapping[Any, Any]) -> None:
+        """Take the values that `call` gave for the node just recorded, instead of running it again."""
+        self._done = len(self._nodes)
+        for variable, value in real.items():
+            if type(variable) is Value:
+                self._steps.namespace[variable.name] = value
+                self._alive.append(variable)
+            else:
+                self._env.set_hint(variable, type_of(variable)(value))
+
+    def _has_data(self, node: Node) -> bool:
+        operands = node.operands()
+        values = [operand for operand in operands if type(operand) is Value]
+        needed = [
+            *values,
+            *(b for value in values for b in value.buffers),
+            *(p for p in operands if type(p) is Path),
+        ]
+        symbols = symbols_in(
+            operands + [size for made in node.defines() for size in getattr(made, "shape", ())]
+        )
+        unknown = [s for s in symbols if not self._env.is_run_time(s) and self._env.hint(s) is None]
+        if self._missing.isdisjoint(needed) and self._missing.isdisjoint(symbols) and not unknown:
+            return True
+        self._missing.update(node.defines(), (b for value in node.writes for b in value.buffers))
+        if any(inner.op.undo is not None and inner.op not in _SKIPPED for inner in walk([node])):
+            self._missing.update(
+                o for o in operands if type(o) is Path or getattr(o, "dtype", None) == object
+            )
+        return False
+
+    def _bind_inputs(self, extra: list[Node]) -> None:
+        before = len(self._written)
+        for node in walk(self._nodes[self._scanned :] + extra):
+            self._written.update(
+                buffer for value in node.writes for buffer in value.buffers if buffer.outside
+            )
+        self._scanned = len(self._nodes)
+        if len(self._written) == before and len(self._copied) == len(self._inputs):
+            return
+        groups = overlapping_groups(
+            {v: self.examples[v] for v in self._inputs if v in self.examples and not v.scalar}
+        )
+        written = [group for group in groups if any(v.buffers[0] in self._written for v in group)]
+        bound = [[self._copied.get(value) for value in group] for group in written]
+        if any(False in states or (True in states and None in states) for states in bound):
+            # Views of the caller's own memory are already in use. Copying all now avoids another restart.
+            self._copy_all = True
+            self._restart()
+        for group in groups if self._copy_all else written:
+            if not any(value in self._copied for value in group):
+                for value, array in zip(
+                    group, _copy_together([self.examples[v] for v in group]), strict=True
+                ):
+                    self._steps.namespace[value.name], self._copied[value] = array, True
+        for value in self._inputs.keys() - self._copied.keys():
+            self._copied[value] = False
+            if value in self.examples:
+                self._steps.namespace[value.name] = self.examples[value]
+            else:
+                self._missing.add(value)
+
+
+def overlapping_groups(arrays: Mapping[Value, Any]) -> list[list[Value]]:
+    values = list(arrays)
+    group_of = {value: [value] for value in values}
+    for first, second in overlapping_pairs(list(arrays.values())):
+        a, b = group_of[values[first]], group_of[values[second]]
+        if a is not b:
+            a += b
+            group_of.update(dict.fromkeys(b, a))
+    return list({id(group): group for group in group_of.values()}.values())
+
+
+def _copy_together(arrays: list[Any]) -> list[Any]:
+    """Copies with the same strides, which overlap each other as the originals do."""
+    if not all(array.size for array in arrays):
+        return [array.copy() for array in arrays]
+    low, high = min(byte_bounds(a)[0] for a in arrays), max(byte_bounds(a)[1] for a in arrays)
+    memory = np.empty(high - low, np.uint8)
+    ctypes.memmove(memory.ctypes.data, low, high - low)
+    copies = [np.ndarray(a.shape, a.dtype, memory, a.ctypes.data - low, a.strides) for a in arrays]
+    for array, duplicate in zip(arrays, copies, strict=True):
+        duplicate.flags.writeable = array.flags.writeable
+    return copies

@@ -1,0 +1,167 @@
+"""Turns what traced code holds into operands of nodes: results, stored values and things printed."""
+
+import collections
+import enum
+import functools
+import types
+from typing import Any
+
+import numpy as np
+
+from symtrace.capture import kinds
+from symtrace.capture.instrument import is_instrumented
+from symtrace.capture.mirrors import contents_of
+from symtrace.capture.state import State
+from symtrace.frontend.proxies import Proxy
+from symtrace.frontend.sequences import ArrayList
+from symtrace.ir.trees import Instance, is_named_tuple
+from symtrace.primitives.conversions import CONSTRUCT
+from symtrace.primitives.effects import MAKE_OBJECT
+from symtrace.primitives.operands import StandIn
+from symtrace.primitives.table import apply
+from symtrace.recorder import refuse
+from symtrace.symbolic.scalars import Sym, plain
+
+
+def export(state: State, value: Any, keep: bool) -> Any:
+    """With `keep`, or if it occurs twice, a new list, dict or instance gets an identity in the graph."""
+    return _Exporter(state, keep, _repeated(state, value)).export(value)
+
+
+def _parts(state: State, value: Any) -> list[Any]:
+    if id(value) in state.outside or id(value) in state.mirrors or id(value) in state.exported:
+        return []
+    if isinstance(value, (tuple, *kinds.CONTAINERS)):
+        return list(tuple.__iter__(value)) if isinstance(value, tuple) else contents_of(value)[1]
+    return list(attributes_now(value).values()) if id(value) in state.made else []
+
+
+def _repeated(state: State, root: Any) -> set[int]:
+    seen, repeated, pending = set(), set(), [root]
+    while pending:
+        value = pending.pop()
+        if id(value) in seen:
+            repeated.add(id(value))
+        else:
+            seen.add(id(value))
+            pending += _parts(state, value)
+    return repeated
+
+
+def attributes_now(instance: Any) -> dict[str, Any]:
+    found = {}
+    for cls in type(instance).__mro__:
+        for name, member in vars(cls).items():
+            if (
+                type(member) is types.MemberDescriptorType
+                and name != "__dict__"
+                and not kinds.is_compiled_class(cls)
+            ):
+                try:
+                    found[name] = member.__get__(instance)
+                except AttributeError:
+                    continue
+    try:
+        return found | dict(object.__getattribute__(instance, "__dict__"))
+    except AttributeError:
+        return found
+
+
+class _Exporter:
+    def __init__(self, state: State, keep: bool, repeated: set[int]) -> None:
+        self._state, self._keep, self._repeated = state, keep, repeated
+        self._open: set[int] = set()
+
+    def export(self, value: Any) -> Any:
+        state, kind = self._state, type(value)
+        if isinstance(value, StandIn):
+            operand = state.tracer.array_operand(value)
+            for buffer in operand.buffers if self._keep else ():
+                buffer.outside = True
+            return operand
+        if isinstance(value, Sym):
+            number = state.tracer.scalar_operand(value)
+            return self._construct(kind, number) if value.boxed else number
+        if kinds.is_constant(value) or isinstance(value, (np.generic, type, enum.Enum, types.ModuleType)):
+            return value
+        if id(value) in state.mirrors and state.mirrors[id(value)].operand is not None:
+            state.synchronize(value)
+            return state.mirrors[id(value)].operand
+        if isinstance(value, ArrayList):
+            return self._export_list(value)
+        if isinstance(value, Proxy):
+            return value.as_operand()
+        if id(value) in state.outside:
+            return state.outside[id(value)].path
+        if id(value) in state.exported:
+            return state.exported[id(value)]
+        if kind is tuple or is_named_tuple(value):
+            return tuple.__new__(kind, [self.export(item) for item in tuple.__iter__(value)])
+        if kind is slice:
+            return slice(*map(self.export, (value.start, value.stop, value.step)))
+        if kind is types.MethodType:
+            return self._construct(kind, self.export(value.__func__), self.export(value.__self__))
+        if id(value) in state.unique:
+            return value
+        if id(value) in self._open:
+            refuse(f"a {kind.__name__} that contains itself leaves the trace", "Break the cycle.")
+        self._open.add(id(value))
+        try:
+            return self._export_new(value)
+        finally:
+            self._open.remove(id(value))
+
+    def _export_list(self, value: ArrayList) -> Any:
+        if value.items is not None:
+            return self.export(value.items)
+        operand = value.as_operand()
+        value.on_spelled_out = lambda items: self._state.mirror(items, operand)
+        return operand
+
+    def _export_new(self, value: Any) -> Any:
+        state, kind = self._state, type(value)
+        if kind in (list, dict, set, frozenset, collections.OrderedDict, collections.deque):
+            keys, items = contents_of(value)
+            items = [
+                self.export(plain(item) if isinstance(value, (set, frozenset)) else item) for item in items
+            ]
+            made = dict(zip(map(self._key, keys), items, strict=True)) if isinstance(value, dict) else items
+            if kind not in (list, dict):
+                made = self._construct(kind, made, *[value.maxlen] if kind is collections.deque else [])
+            elif self._keep or id(value) in self._repeated:
+                made = apply(MAKE_OBJECT, made)._value
+            if not isinstance(made, (list, dict)) and kind is not frozenset:
+                state.mirror(value, made)
+            return made
+        if id(value) in state.made and kinds.compiled_base(kind) is object and not kinds.is_own(kind):
+            instance = Instance(
+                kind, {name: self.export(part) for name, part in attributes_now(value).items()}
+            )
+            if not self._keep and id(value) not in self._repeated:
+                return instance
+            state.exported[id(value)] = apply(MAKE_OBJECT, instance)._value
+            return state.exported[id(value)]
+        closure = kind is functools.partial or (
+            kind is types.FunctionType and is_instrumented(value.__code__)
+        )
+        refuse(
+            f"a {'function' if closure else kind.__qualname__} made while tracing is returned or stored",
+            "A graph can make arrays, numbers, strings, and containers and plain objects of those. "
+            "Make this one outside the traced function.",
+        )
+
+    def _key(self, key: Any) -> Any:
+        if isinstance(key, tuple):
+            return tuple.__new__(type(key), [self._key(part) for part in key])
+        if isinstance(key, StandIn):
+            return key.dtype.type(plain(key.item()))  # type: ignore[attr-defined]
+        key = plain(key)
+        if self.export(key) is not key:
+            refuse(
+                f"a dict with a {type(key).__qualname__} as a key leaves the trace",
+                "Use strings or numbers as keys.",
+            )
+        return key
+
+    def _construct(self, kind: type, *parts: Any) -> Any:
+        return apply(CONSTRUCT, kind, *parts)._value

@@ -1,0 +1,146 @@
+"""From the nodes of a completed trace to a Program."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from symtrace.capture.evaluator import overlapping_groups
+from symtrace.capture.state import State
+from symtrace.ir import checks
+from symtrace.ir.checks import Check
+from symtrace.ir.paths import Path
+from symtrace.ir.program import Buffer, Node, Program, Value, walk
+from symtrace.ir.trees import leaves, map_leaves
+from symtrace.primitives import effects
+from symtrace.primitives.creation import CONSTANT
+from symtrace.recorder import at, refuse
+from symtrace.symbolic.expressions import is_constant, is_expr, value_of
+from symtrace.symbolic.guards import Guard
+from symtrace.symbolic.simplifier import simplify
+
+
+def finish(state: State, name: str, parameters: list[Path], result: Any) -> Program:
+    tracer = state.tracer
+    state.guard_identities()
+    _guard_memory(state)
+    _check_forks(tracer.nodes)
+    if tracer.last_protected is not None:
+        place, line = tracer.last_protected
+        guard = Guard("data", Check("nothing raises"), line, "an error would be handled")
+        tracer.env.add_guard(guard)
+        tracer.nodes.insert(place + 1, Node(effects.NO_ERROR, (), {}, None, line, guard=guard))
+    _name_equal_sizes_alike(state)
+    nodes = _without_unused_constants(tracer.nodes, result)
+    # A loop body that was traced twice leaves behind the guards of its first try.
+    dropped = tracer.placed_guards - {node.guard for node in walk(nodes)}
+    guards = [guard for guard in tracer.env.guards if guard not in dropped]
+    return Program(
+        name,
+        tracer.definition,
+        parameters,
+        tracer.inputs,
+        tracer.symbols,
+        guards,
+        nodes,
+        result,
+        tracer.env.input_facts,
+    )
+
+
+def replace_buffers(values: Sequence[Value], replacements: Mapping[Buffer, Sequence[Buffer]]) -> None:
+    for value in values if replacements else ():
+        value.buffers = tuple(
+            dict.fromkeys(new for old in value.buffers for new in replacements.get(old, (old,)))
+        )
+
+
+def _guard_memory(state: State) -> None:
+    """A written input must be writable, and must overlap no input that it did not overlap here."""
+    tracer, examples = state.tracer, state.tracer.evaluator.examples
+    writers = {
+        buffer: node
+        for node in reversed(list(walk(tracer.nodes)))
+        for v in node.writes
+        for buffer in v.buffers
+    }
+    arrays = {
+        value: path for value, path in tracer.inputs.items() if not value.scalar and path.step != "call"
+    }
+    written = [value for value in arrays if value.buffers[0] in writers]
+    if not written:
+        return
+    for value in written:
+        if value.buffers[0] not in tracer.read_only_inputs:
+            with at(writers[value.buffers[0]].line):
+                state.guard(checks.is_writable(arrays[value]), kind="input", reason="written")
+    groups = [
+        group
+        for group in overlapping_groups({v: examples[v] for v in arrays if v in examples})
+        if len(group) > 1
+    ]
+    grouped = {value for group in groups for value in group}
+    with at(writers[written[0].buffers[0]].line):
+        # Inputs that overlap here share a buffer, which is right whether or not they overlap later.
+        for together in [[value for value in written if value not in grouped], *groups]:
+            is_group = together and together[0] in grouped
+            for part in [[value] for value in together if value in written] if is_group else [together]:
+                others = [path for value, path in arrays.items() if value not in together]
+                if part and len(part) + len(others) > 1:
+                    check = checks.share_no_memory([arrays[value] for value in part], others)
+                    state.guard(check, kind="alias", reason="written")
+    replace_buffers(
+        tracer.values, {value.buffers[0]: group[0].buffers for group in groups for value in group}
+    )
+
+
+def _check_forks(nodes: Sequence[Node]) -> None:
+    """Between a fork and its wait, neither side may write what the other uses."""
+    running: dict[Value, tuple[Node, set[Buffer], set[Buffer]]] = {}
+    for node in nodes:
+        for region in node.regions:
+            _check_forks(region.nodes)
+        if node.op is effects.WAIT:
+            running.pop(node.args[0], None)
+            continue
+        if not running and node.op is not effects.FORK:
+            continue
+        reads, writes = (
+            {buffer for value in values for buffer in value.buffers} for values in (node.reads(), node.writes)
+        )
+        for fork, fork_reads, fork_writes in running.values():
+            if writes & fork_reads or reads & fork_writes:
+                with at(node.line):
+                    refuse(
+                        f"an array is written while both this line and the function forked at {fork.line} use it",
+                        "Call st.wait first, or give one of them a copy.",
+                    )
+        if node.op is effects.FORK:
+            running[node.results] = node, reads, writes
+
+
+def _name_equal_sizes_alike(state: State) -> None:
+    """Values made early were described before later guards showed their sizes to be equal."""
+    facts = state.env.input_facts
+
+    def final(size: Any) -> Any:
+        if not is_expr(size):
+            return size
+        size = simplify(size, facts)
+        return value_of(size) if is_constant(size) else size
+
+    shapes: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+    for value in state.tracer.values:
+        if value.shape not in shapes:
+            shapes[value.shape] = tuple(map(final, value.shape))
+        value.shape = shapes[value.shape]
+    for node in walk(state.tracer.nodes):
+        if "index" in node.details:
+            node.details = map_leaves(final, node.details)
+
+
+def _without_unused_constants(nodes: list[Node], result: Any) -> list[Node]:
+    if not any(node.op is CONSTANT for node in nodes):
+        return nodes
+    used = {value for node in nodes for value in node.reads()} | {
+        v for v in leaves(result) if type(v) is Value
+    }
+    return [node for node in nodes if node.op is not CONSTANT or node.results in used]

@@ -1,0 +1,227 @@
+"""What instrumented code calls in place of its instructions. Arguments come in the stack's order."""
+
+import builtins
+import sys
+from collections.abc import Sequence
+from types import CellType
+from typing import Any, NoReturn
+
+from symtrace import recorder
+from symtrace.capture import attributes, protocols
+from symtrace.capture.contexts import context_method
+from symtrace.capture.opcodes import NO_RECEIVER
+from symtrace.capture.state import State
+from symtrace.frontend.array import SymArray
+from symtrace.frontend.proxies import Proxy, as_python
+from symtrace.primitives.effects import JOIN_TEXT
+from symtrace.primitives.operands import untraced
+
+# `case int(n)` binds the subject itself for these.
+_MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
+
+
+def _capture() -> Any:
+    return recorder.active()
+
+
+def _state() -> State:
+    state: State = _capture().state
+    return state
+
+
+def load_global(name: str) -> Any:
+    frame = sys._getframe(1)
+    return attributes.get_global(_state(), frame.f_globals, frame.f_builtins, name)
+
+
+def store_global(value: Any, name: str) -> None:
+    attributes.set_global(_state(), sys._getframe(1).f_globals, name, value)
+
+
+def delete_global(name: str) -> None:
+    attributes.set_global(_state(), sys._getframe(1).f_globals, name)
+
+
+def load_cell(cell: CellType, name: str) -> Any:
+    return attributes.get_cell(_state(), cell, name)
+
+
+def store_cell(value: Any, cell: CellType) -> None:
+    attributes.set_cell(_state(), cell, value)
+
+
+def delete_cell(cell: CellType) -> None:
+    attributes.set_cell(_state(), cell)
+
+
+def load_attribute(owner: Any, name: str) -> Any:
+    return attributes.get_attribute(_state(), owner, name)
+
+
+def load_from_super(make_super: Any, cls: type, receiver: Any, name: str) -> Any:
+    return load_attribute(_capture().call(make_super, cls, receiver), name)
+
+
+def store_attribute(value: Any, owner: Any, name: str) -> None:
+    attributes.set_attribute(_state(), owner, name, value)
+
+
+def delete_attribute(owner: Any, name: str) -> None:
+    attributes.set_attribute(_state(), owner, name)
+
+
+def import_module(level: int, names: tuple[str, ...] | None, name: str) -> Any:
+    """The import is real: it happens once in a process, whoever asks for it."""
+    namespace, state = sys._getframe(1).f_globals, _state()
+    try:
+        with untraced():
+            module = builtins.__import__(name, namespace, None, names, level)
+    except ImportError as error:
+        if state.tracer.handler() is None:
+            raise
+        recorder.refuse(
+            f"an import fails ({error}), and a later one may not", "Import at the top of the module."
+        )
+    if sys.modules.get(module.__name__) is not module:
+        return state.adopt(module)
+    return state.load(module, state.root(sys.modules, "sys.modules").item(module.__name__))
+
+
+def import_from(module: Any, name: str) -> Any:
+    try:
+        return load_attribute(module, name)
+    except AttributeError:
+        raise ImportError(f"cannot import name {name!r} from {module.__name__!r}") from None
+
+
+def define_class(_: None) -> NoReturn:
+    recorder.refuse("a class is defined while tracing", "Move it out of the traced function.")
+
+
+def make_template(_: Any) -> NoReturn:
+    recorder.refuse("a template string is made while tracing", "Use an f-string.")
+
+
+def call(stack: tuple[Any, ...], names: tuple[str, ...], lazy: bool) -> Any:
+    return _call(stack, names, lazy)
+
+
+def call_with_names(stack: tuple[Any, ...], lazy: bool) -> Any:
+    return _call(stack[:-1], stack[-1], lazy)
+
+
+def _call(stack: Sequence[Any], names: tuple[str, ...], lazy: bool) -> Any:
+    function, *args = stack[1:] if stack[0] is NO_RECEIVER else stack
+    if args and args[0] is NO_RECEIVER:
+        del args[0]
+    if function is super and not args:
+        args = _implicit_arguments_of_super(sys._getframe(2))
+    count = len(args) - len(names)
+    return _capture().invoke(function, tuple(args[:count]), dict(zip(names, args[count:], strict=True)), lazy)
+
+
+def _implicit_arguments_of_super(frame: Any) -> list[Any]:
+    variables = frame.f_locals
+    if "__class__" not in variables or not frame.f_code.co_argcount:
+        raise RuntimeError("super(): no arguments")
+    return [variables["__class__"], variables[frame.f_code.co_varnames[0]]]
+
+
+def call_unpacked(stack: tuple[Any, ...], lazy: bool) -> Any:
+    function, args, *keywords = (item for item in stack if item is not NO_RECEIVER)
+    return _capture().invoke(function, tuple(iterable(args)), dict(*keywords), lazy)
+
+
+def load_item(container: Any, key: Any) -> Any:
+    return container[key] if type(container) is SymArray else protocols.get_item(_state(), container, key)
+
+
+def store_item(value: Any, container: Any, key: Any) -> None:
+    protocols.set_item(_state(), container, key, value)
+
+
+def delete_item(container: Any, key: Any) -> None:
+    protocols.set_item(_state(), container, key)
+
+
+def binary(a: Any, b: Any, name: str, in_place: bool, lazy: bool) -> Any:
+    return protocols.binary(_state(), a, b, name, in_place, lazy)
+
+
+def unary(value: Any, name: str) -> Any:
+    return protocols.unary(_state(), value, name)
+
+
+def truth(value: Any) -> bool:
+    return value if type(value) is bool else protocols.truth(_state(), value)
+
+
+def identical(a: Any, b: Any, negated: bool) -> bool:
+    return protocols.identical(_state(), a, b) != negated
+
+
+def contains(item: Any, container: Any, negated: bool) -> bool:
+    return protocols.contains(_state(), item, container) != negated
+
+
+def iterable(value: Any) -> Any:
+    return protocols.iterable(_state(), value)
+
+
+def mapping(value: Any) -> Any:
+    return protocols.mapping(_state(), value)
+
+
+def convert_value(value: Any, conversion: Any, lazy: bool) -> Any:
+    return protocols.text(_state(), conversion, (value,), {}, lazy)
+
+
+def format_value(value: Any, spec: Any, conversion: Any, lazy: bool) -> Any:
+    value = value if conversion is None else convert_value(value, conversion, lazy)
+    return protocols.text(_state(), format, (value, spec), {}, lazy)
+
+
+def join_text(parts: tuple[Any, ...]) -> Any:
+    return protocols.text(_state(), JOIN_TEXT.reference, parts, {}, True)
+
+
+def enter(manager: Any) -> tuple[Any, Any]:
+    leave = context_method(_state(), manager, "__exit__")
+    return context_method(_state(), manager, "__enter__")(), leave
+
+
+def load_special(manager: Any, name: str) -> tuple[Any, Any]:
+    """A function and its first argument: the one form in which CPython may also call it unhooked."""
+    return context_method(_state(), manager, name), _call_first
+
+
+def _call_first(function: Any, *args: Any) -> Any:
+    return function(*args)
+
+
+def match_subject(subject: Any) -> Any:
+    return (
+        as_python(subject) if isinstance(subject, Proxy) and subject.python_type in (list, range) else subject
+    )
+
+
+def match_class(subject: Any, cls: Any, names: tuple[str, ...], positional: int) -> tuple[Any, ...] | None:
+    if not _capture().call(isinstance, subject, cls):
+        return None
+    found = []
+    if (
+        positional
+        and not hasattr(cls, "__match_args__")
+        and issubclass(cls, _MATCH_THEMSELVES)
+        and positional == 1
+    ):
+        found, positional = [subject], 0
+    fields = load_attribute(cls, "__match_args__") if positional and hasattr(cls, "__match_args__") else ()
+    if len(fields) < positional:
+        raise TypeError(
+            f"{cls.__name__}() accepts {len(fields)} positional sub-patterns ({positional} given)"
+        )
+    try:
+        return (*found, *(load_attribute(subject, name) for name in (*fields[:positional], *names)))
+    except AttributeError:
+        return None

@@ -1,0 +1,65 @@
+"""Makes an instrumented copy of a code object. It needs no source, and keeps every line number."""
+
+import weakref
+from types import CodeType, ModuleType
+from typing import Any
+
+from bytecode import Bytecode, Instr
+
+from symtrace.capture.opcodes import CALLS, Rewriter, global_name
+from symtrace.capture.protection import note_handlers
+
+_MARK = object()  # the last constant of instrumented code
+_copies: dict[int, tuple[weakref.ref[CodeType], CodeType, bool]] = {}
+
+
+def is_instrumented(code: CodeType) -> bool:
+    return bool(code.co_consts) and code.co_consts[-1] is _MARK
+
+
+def instrumented(code: CodeType, hooks: ModuleType) -> tuple[CodeType, bool]:
+    """The copy, and whether there is a `try` in it or in the functions that it defines."""
+    key = id(code)  # code objects from different files can be equal
+    if key not in _copies:
+        forget = _copies.pop
+        _copies[key] = weakref.ref(code, lambda _: forget(key, None)), *_rewrite(code, hooks)
+    return _copies[key][1:]
+
+
+def _rewrite(code: CodeType, hooks: ModuleType) -> tuple[CodeType, bool]:
+    program = Bytecode.from_code(code)
+    items: list[Any] = list(program)
+    spans = _print_calls([item for item in items if isinstance(item, Instr)])
+    rewriter, has_try = Rewriter(hooks), False
+    program.clear()
+    for item in items:
+        steps = None
+        if isinstance(item, Instr) and isinstance(item.arg, CodeType):
+            inner, inner_has_try = _rewrite(item.arg, hooks)
+            steps, has_try = [(item.name, inner)], has_try or inner_has_try
+        elif isinstance(item, Instr):
+            start, end = _span(item)
+            steps = rewriter.rewrite(item, any(first < start and end < last for first, last in spans))
+        program.extend([item] if steps is None else [Instr(*step, location=item.location) for step in steps])
+    copy = program.to_code()
+    copy = copy.replace(co_consts=(*copy.co_consts, _MARK))
+    return copy, note_handlers(copy) or has_try
+
+
+_Position = tuple[int, int]
+
+
+def _span(instruction: Instr) -> tuple[_Position, _Position]:
+    at = instruction.location
+    if at is None or at.lineno is None or at.col_offset is None:
+        return (0, 0), (0, 0)
+    return (at.lineno, at.col_offset), (at.end_lineno or 0, at.end_col_offset or 0)
+
+
+def _print_calls(instructions: list[Instr]) -> list[tuple[_Position, _Position]]:
+    """Where each `print(...)` starts and ends. Strings made in there need not pin what they show."""
+    starts = {_span(instruction)[0] for instruction in instructions if global_name(instruction) == "print"}
+    spans = (
+        [_span(instruction) for instruction in instructions if instruction.name in CALLS] if starts else []
+    )
+    return [span for span in spans if span[0] in starts]

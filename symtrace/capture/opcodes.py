@@ -1,0 +1,183 @@
+"""Rewrites single instructions into calls of hooks. All that differs between CPython versions is here.
+
+A call's NULL becomes the constant `NO_RECEIVER`, so that everything on the stack is an object and
+any instruction can be replaced by a hook that takes its operands.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+from bytecode import FreeVar, Instr
+from bytecode.instr import UNSET
+
+_VERSION = sys.version_info[:2]
+SUPPORTED = (3, 11) <= _VERSION <= (3, 14)
+NO_RECEIVER = object()
+
+Step = tuple[str, Any]  # an instruction's name and argument
+
+_OPERATORS = {
+    "ADD": "add",
+    "SUBTRACT": "sub",
+    "MULTIPLY": "mul",
+    "MATRIX_MULTIPLY": "matmul",
+    "TRUE_DIVIDE": "truediv",
+    "FLOOR_DIVIDE": "floordiv",
+    "REMAINDER": "mod",
+    "POWER": "pow",
+}
+_UNARY = {"UNARY_NEGATIVE": "neg", "UNARY_POSITIVE": "pos", "UNARY_INVERT": "invert"}
+_CONVERSIONS = (None, str, repr, ascii)
+_ITERATE_THE_TOP = {
+    "GET_ITER",
+    "GET_YIELD_FROM_ITER",
+    "UNPACK_SEQUENCE",
+    "UNPACK_EX",
+    "LIST_EXTEND",
+    "SET_UPDATE",
+}
+_TEST_THE_TOP = {"TO_BOOL"} if _VERSION >= (3, 13) else {
+    "UNARY_NOT",
+    *(f"POP_JUMP_{way}IF_{truth}" for way in ("", "FORWARD_", "BACKWARD_") for truth in ("TRUE", "FALSE")),
+}  # fmt: skip
+CALLS = {"CALL", "CALL_KW", "CALL_FUNCTION_EX"}
+
+
+def global_name(instruction: Instr) -> str | None:
+    return str(instruction.arg[1]) if instruction.name == "LOAD_GLOBAL" else None  # type: ignore[index]
+
+
+class Rewriter:
+    """Turns each instruction of one code object into the steps that replace it."""
+
+    def __init__(self, hooks: ModuleType) -> None:
+        self._hooks = hooks
+        self._keywords: tuple[str, ...] = ()
+
+    def _hook(self, name: str, taken: int, *constants: Any) -> Iterator[Step]:
+        """Replace the top `taken` items with `hook(*items, *constants)`."""
+        yield "LOAD_CONST", getattr(self._hooks, name)
+        yield from (("SWAP", depth) for depth in range(taken + 1, 1, -1))
+        yield from (("LOAD_CONST", constant) for constant in constants)
+        # In the form of a method call, where the first argument takes the receiver's place.
+        count = taken + len(constants) - 1
+        if _VERSION == (3, 11):
+            yield "PRECALL", count
+        yield "CALL", count
+
+    def _effect(self, name: str, taken: int, *constants: Any) -> Iterator[Step]:
+        yield from self._hook(name, taken, *constants)
+        yield "POP_TOP", UNSET
+
+    def _cell(self, variable: FreeVar) -> Step:
+        return "LOAD_FAST" if _VERSION >= (3, 13) else "LOAD_CLOSURE", variable
+
+    def rewrite(self, instruction: Instr, lazy: bool) -> Sequence[Step] | None:
+        """None keeps the instruction. `lazy` says that it computes an argument of `print`."""
+        steps = list(self._steps(instruction.name, instruction.arg, lazy))
+        return steps or None
+
+    def _steps(self, name: str, arg: Any, lazy: bool) -> Iterator[Step]:
+        hook, effect, no_receiver = self._hook, self._effect, ("LOAD_CONST", NO_RECEIVER)
+        match name:
+            case "PUSH_NULL":
+                yield no_receiver
+            case "LOAD_GLOBAL":
+                yield from [no_receiver][: arg[0] and _VERSION < (3, 13)]
+                yield from hook("load_global", 0, arg[1])
+                yield from [no_receiver][: arg[0] and _VERSION >= (3, 13)]
+            case "STORE_GLOBAL" | "DELETE_GLOBAL":
+                yield from (
+                    effect("store_global", 1, arg) if name[0] == "S" else effect("delete_global", 0, arg)
+                )
+            case "LOAD_DEREF" if isinstance(arg, FreeVar):
+                yield self._cell(arg)
+                yield from hook("load_cell", 1, arg.name)
+            case "STORE_DEREF" | "DELETE_DEREF" if isinstance(arg, FreeVar):
+                yield self._cell(arg)
+                yield from effect("store_cell", 2) if name[0] == "S" else effect("delete_cell", 1)
+            case "LOAD_ATTR" | "LOAD_METHOD":
+                is_method, attribute = arg if isinstance(arg, tuple) else (name == "LOAD_METHOD", arg)
+                yield from hook("load_attribute", 1, attribute)
+                yield from [no_receiver][:is_method]
+            case "LOAD_SUPER_ATTR":
+                yield from hook("load_from_super", 3, arg[2])
+                yield from [no_receiver][: arg[0]]
+            case "STORE_ATTR" | "DELETE_ATTR":
+                yield from (
+                    effect("store_attribute", 2, arg)
+                    if name[0] == "S"
+                    else effect("delete_attribute", 1, arg)
+                )
+            case "IMPORT_NAME":
+                yield from hook("import_module", 2, arg)
+            case "IMPORT_FROM":
+                yield "COPY", 1
+                yield from hook("import_from", 1, arg)
+            case "LOAD_BUILD_CLASS":
+                yield from hook("define_class", 0, None)
+            case "KW_NAMES" | "PRECALL":
+                self._keywords = arg if name == "KW_NAMES" else self._keywords
+                yield "NOP", UNSET
+            case "CALL":
+                yield "BUILD_TUPLE", arg + 2
+                yield from hook("call", 1, self._keywords, lazy)
+                self._keywords = ()
+            case "CALL_KW":
+                yield "BUILD_TUPLE", arg + 3
+                yield from hook("call_with_names", 1, lazy)
+            case "CALL_FUNCTION_EX":
+                yield "BUILD_TUPLE", 4 if _VERSION >= (3, 14) else 3 + arg
+                yield from hook("call_unpacked", 1, lazy)
+            case "BINARY_SUBSCR" | "BINARY_OP" if name == "BINARY_SUBSCR" or arg.name == "SUBSCR":
+                yield from hook("load_item", 2)
+            case "STORE_SUBSCR" | "DELETE_SUBSCR":
+                yield from effect("store_item", 3) if name[0] == "S" else effect("delete_item", 2)
+            case "BINARY_SLICE" | "STORE_SLICE":
+                yield "BUILD_SLICE", 2
+                yield from hook("load_item", 2) if name[0] == "B" else effect("store_item", 3)
+            case "BINARY_OP":
+                plain = arg.name.removeprefix("INPLACE_")
+                yield from hook("binary", 2, _OPERATORS.get(plain, plain.lower()), plain != arg.name, lazy)
+            case "COMPARE_OP":
+                yield from hook("binary", 2, arg.name[:2].lower(), False, False)
+                if arg.name.endswith("_CAST"):
+                    yield from hook("truth", 1)
+            case "IS_OP" | "CONTAINS_OP":
+                yield from hook("identical" if name == "IS_OP" else "contains", 2, bool(arg))
+            case _ if name in _UNARY:
+                yield from hook("unary", 1, _UNARY[name])
+            case _ if (
+                name in _TEST_THE_TOP or name in _ITERATE_THE_TOP or name in ("DICT_MERGE", "DICT_UPDATE")
+            ):
+                yield from hook(
+                    "truth" if name in _TEST_THE_TOP else "iterable" if name[0] != "D" else "mapping", 1
+                )
+                yield name, arg
+            case "FORMAT_VALUE":
+                yield from [("LOAD_CONST", "")][: not arg & 4]
+                yield from hook("format_value", 2, _CONVERSIONS[arg & 3], lazy)
+            case "CONVERT_VALUE":
+                yield from hook("convert_value", 1, _CONVERSIONS[int(arg)], lazy)
+            case "FORMAT_SIMPLE" | "FORMAT_WITH_SPEC":
+                yield from [("LOAD_CONST", "")][: name == "FORMAT_SIMPLE"]
+                yield from hook("format_value", 2, None, lazy)
+            case "BUILD_STRING" if lazy:
+                yield "BUILD_TUPLE", arg
+                yield from hook("join_text", 1)
+            case "BUILD_TEMPLATE":
+                yield name, arg
+                yield from hook("make_template", 1)
+            case "BEFORE_WITH":
+                yield from hook("enter", 1)
+                yield "UNPACK_SEQUENCE", 2
+            case "LOAD_SPECIAL":
+                yield from hook("load_special", 1, f"__{arg.name.lower()}__")
+                yield "UNPACK_SEQUENCE", 2
+            case "MATCH_CLASS":
+                yield from hook("match_class", 3, arg)
+            case "MATCH_SEQUENCE" | "MATCH_MAPPING":
+                yield from hook("match_subject", 1)
+                yield name, arg

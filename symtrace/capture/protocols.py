@@ -1,0 +1,274 @@
+"""Operators, subscripts, iteration, identity and text, for any object that traced code may hold."""
+
+import enum
+import operator
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symtrace.capture import kinds
+from symtrace.capture.attributes import ABSENT, find_in_class, get_attribute, special_method
+from symtrace.capture.state import State
+from symtrace.frontend import operators as array_operators
+from symtrace.frontend.array import SymArray
+from symtrace.frontend.dispatch import is_index_trick, subscript_index_trick
+from symtrace.frontend.proxies import STAND_INS, Proxy, apparent_type, as_python, without_proxies
+from symtrace.frontend.sequences import LazyList
+from symtrace.frontend.text import SymText, make_text
+from symtrace.ir import checks
+from symtrace.ir.trees import leaves
+from symtrace.primitives.effects import IS, JOIN_TEXT
+from symtrace.primitives.operands import is_array
+from symtrace.primitives.table import apply
+from symtrace.recorder import refuse
+from symtrace.symbolic.scalars import Sym, SymBool, is_number, plain
+
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_SMALL_INTS = range(-5, 257)  # CPython keeps one object for each
+
+
+def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False, lazy: bool = False) -> Any:
+    """`a <name> b`, for a name such as "add" or "lt"."""
+    function = getattr(operator, f"__{'i' * in_place}{name}__")
+    if is_number(a) and is_number(b):
+        return function(a, b)
+    if isinstance(a, (str, SymText)):
+        if name == "mod":
+            return text(state, str.__mod__, (a, b), {}, lazy)
+        if name == "add" and SymText in (type(a), type(b)) and isinstance(b, (str, SymText)):
+            return text(state, JOIN_TEXT.reference, (a, b), {}, lazy)
+    if state.is_users(type(a)) or state.is_users(type(b)):
+        result = _by_users_methods(state, a, b, name, in_place)
+        if result is not NotImplemented:
+            return result
+    if isinstance(a, SymArray) or isinstance(b, SymArray):
+        return (
+            function(a, b)
+            if isinstance(a, SymArray)
+            else _or_python(array_operators.binary(name, a, b), function, a, b)
+        )
+    if isinstance(a, LazyList) and name == "add" and in_place and type(b) in (list, tuple):
+        for item in b:
+            a.append(item)
+        return a
+    if isinstance(a, LazyList) and name == "add" and not in_place:
+        return a + b
+    left, right = as_python(a), as_python(b)
+    if isinstance(left, np.generic) != isinstance(right, np.generic) and (
+        isinstance(left, Sym) or isinstance(right, Sym)
+    ):
+        return array_operators.binary(name, left, right)
+    if not isinstance(left, Sym) or not isinstance(right, (Sym, np.generic)):
+        left, right = (
+            (plain(n) for n in (left, right))
+            if isinstance(left, Sym) or isinstance(right, Sym)
+            else (left, right)
+        )
+    result = function(left, right)
+    if in_place:
+        state.synchronize(left)
+    return a if result is left else state.tracer.adopt(result) if isinstance(result, np.ndarray) else result
+
+
+def _or_python(result: Any, function: Callable[..., Any], a: Any, b: Any) -> Any:
+    return function(a, b) if result is NotImplemented else result
+
+
+def _by_users_methods(state: State, a: Any, b: Any, name: str, in_place: bool) -> Any:
+    reflected = f"__{_MIRRORED.get(name, 'r' + name)}__"
+    attempts = [(a, f"__{name}__", b), (b, reflected, a)][: 1 + (type(a) is not type(b) or name in _MIRRORED)]
+    overrides = name in _MIRRORED or find_in_class(reflected, None, type(b)) is not find_in_class(
+        reflected, None, type(a)
+    )
+    if type(a) is not type(b) and issubclass(type(b), type(a)) and overrides:
+        attempts.reverse()
+    if isinstance(a, SymArray) and getattr(type(b), "__array_ufunc__", ABSENT) is not None:
+        if not is_array(a) or getattr(type(b), "__array_priority__", 0) <= 0:
+            refuse(
+                f"an array meets a {type(b).__qualname__}, which makes an object array",
+                "Convert it to an array first.",
+            )
+    tried = False
+    for receiver, method_name, other in [(a, f"__i{name}__", b)][:in_place] + attempts:
+        method, negate = special_method(state, receiver, method_name), False
+        if method is None and name == "ne" and find_in_class("__ne__", None, type(receiver)) is object.__ne__:
+            method, negate = special_method(state, receiver, "__eq__"), True
+        if method is not None:
+            tried, result = True, state.tracer.call(method, other)
+            if result is not NotImplemented:
+                return not truth(state, result) if negate else result
+        elif id(receiver) in state.outside and kinds.compares_attributes(type(receiver)):
+            refuse("a namespace from outside is compared as a whole", "Compare its attributes.")
+    if not tried:
+        return NotImplemented
+    if name in ("eq", "ne"):
+        return (a is b) == (name == "eq")
+    raise TypeError(
+        f"unsupported operand types for {name}: {apparent_type(a).__name__!r} and {apparent_type(b).__name__!r}"
+    )
+
+
+def unary(state: State, value: Any, name: str) -> Any:
+    method = special_method(state, value, f"__{name}__")
+    return state.tracer.call(method) if method else getattr(operator, name)(value)
+
+
+def truth(state: State, value: Any) -> bool:
+    if state.is_users(type(value)):
+        method = special_method(state, value, "__bool__")
+        if method is None and not hasattr(type(value), "__bool__"):
+            method = special_method(state, value, "__len__")
+        value = state.tracer.call(method) if method else value
+    return bool(value)
+
+
+def iterable(state: State, value: Any) -> Any:
+    """Something that Python may iterate itself, with the same items."""
+    if not state.is_users(type(value)):
+        return value
+    if method := special_method(state, value, "__iter__"):
+        value = state.tracer.call(method)
+        if not special_method(state, value, "__next__"):
+            return value
+        return _calling(lambda _: state.tracer.call(special_method(state, value, "__next__")), StopIteration)
+    if not hasattr(type(value), "__iter__") and (method := special_method(state, value, "__getitem__")):
+        return _calling(lambda place: state.tracer.call(method, place), (IndexError, StopIteration))
+    return value
+
+
+def _calling(step: Callable[[int], Any], end: Any) -> Any:
+    place = 0
+    while True:
+        try:
+            item = step(place)
+        except end:
+            return
+        yield item
+        place += 1
+
+
+def mapping(state: State, value: Any) -> Any:
+    """Something that `**` may read itself."""
+    if not state.is_users(type(value)) or isinstance(value, dict) or not hasattr(type(value), "keys"):
+        return value
+    keys = iterable(state, state.tracer.call(get_attribute(state, value, "keys")))
+    return {key: get_item(state, value, key) for key in keys}
+
+
+def contains(state: State, item: Any, container: Any) -> bool:
+    if method := special_method(state, container, "__contains__"):
+        return truth(state, state.tracer.call(method, item))
+    container = container if hasattr(type(container), "__contains__") else iterable(state, container)
+    return (as_python(item) if isinstance(item, SymText) else item) in container
+
+
+def get_item(state: State, container: Any, key: Any) -> Any:
+    if isinstance(container, SymArray):
+        return container[key]
+    if is_index_trick(container):
+        return subscript_index_trick(container, key)
+    if method := special_method(state, container, "__getitem__"):
+        return state.tracer.call(method, key)
+    if isinstance(container, dict) and (missing := special_method(state, container, "__missing__")):
+        return container[key] if key in container else state.tracer.call(missing, key)
+    if isinstance(container, type) and state.is_users(container) and not isinstance(container, enum.EnumType):
+        return state.tracer.call(get_attribute(state, container, "__class_getitem__"), key)
+    item = (as_python(container) if isinstance(container, SymText) else container)[key]
+    if isinstance(container, defaultdict):
+        state.synchronize(container)
+    return state.tracer.adopt(item) if isinstance(item, np.ndarray) else item
+
+
+def set_item(state: State, container: Any, key: Any, value: Any = ABSENT) -> None:
+    """Store, or with no value delete."""
+    given = () if value is ABSENT else (value,)
+    if method := special_method(state, container, "__setitem__" if given else "__delitem__"):
+        state.tracer.call(method, key, *given)
+        return
+    if isinstance(container, SymArray) and not given:
+        raise ValueError("cannot delete array elements")
+    container = container.as_python() if isinstance(container, LazyList) else container
+    (operator.setitem if given else operator.delitem)(container, key, *given)  # type: ignore[operator]
+    state.synchronize(container)
+
+
+def identical(state: State, a: Any, b: Any) -> bool:
+    """`a is b`."""
+    if id(a) in state.mirrors or isinstance(a, LazyList):
+        state.identity_matters = state.identity_matters or apparent_type(a) is apparent_type(b)
+    if a is b or apparent_type(a) is not apparent_type(b):
+        return a is b
+    if isinstance(a, Sym) or isinstance(b, Sym):
+        if isinstance(a, (bool, SymBool)) or not a == b:
+            return isinstance(a, (bool, SymBool)) and bool(a == b)
+        if apparent_type(a) is int and plain(a) in _SMALL_INTS:
+            return True
+        refuse("`is` compares two equal numbers, which Python leaves unspecified", "Use ==.")
+    if isinstance(a, SymArray) and isinstance(b, SymArray):
+        return _same_array(state, a, b)
+    if isinstance(a, (SymArray, SymText)) or isinstance(b, (SymArray, SymText)):
+        return bool(apply(IS, a, b)) if apparent_type(a) is np.bool_ else False
+    if (
+        type(a) in (int, float, complex, str, bytes, tuple)
+        and checks.same_constant(a, b)
+        and not isinstance(a, Proxy)
+    ):
+        refuse(
+            f"`is` compares two equal values of type {type(a).__name__}, which Python leaves unspecified",
+            "Use ==.",
+        )
+    return isinstance(a, LazyList) and isinstance(b, list) and a.items is b
+
+
+def _same_array(state: State, a: SymArray, b: SymArray) -> bool:
+    tracer, first, second = state.tracer, a._value, b._value
+    if (a.dtype, a.ndim) != (b.dtype, b.ndim):
+        return False
+    if first in tracer.inputs and second in tracer.inputs:
+        examples = tracer.evaluator.examples
+        same = first in examples and examples[first] is examples.get(second)
+        check = checks.is_object if same else checks.is_not_object
+        state.guard(check(tracer.inputs[first], tracer.inputs[second]), kind="alias", reason="is")
+        return same
+    from_outside = all(any(buffer.outside for buffer in value.buffers) for value in (first, second))
+    may_be = from_outside or not set(first.buffers).isdisjoint(second.buffers) or apparent_type(a) is np.bool_
+    return may_be and bool(apply(IS, a, b))
+
+
+def text(
+    state: State, function: Callable[..., str], args: tuple[Any, ...], kwargs: dict[str, Any], lazy: bool
+) -> Any:
+    """`str`, `repr`, `format` and the like."""
+    if function in (str, repr, ascii, format) and args and state.is_users(type(args[0])):
+        subject, *rest = args
+        names = {str: ["__str__", "__repr__"], format: ["__format__", "__str__", "__repr__"]}.get(
+            function, ["__repr__"]
+        )
+        for name in names:
+            if method := special_method(state, subject, name):
+                result = state.tracer.call(method, *((rest or [""]) if name == "__format__" else ()))
+                return result.encode("ascii", "backslashreplace").decode() if function is ascii else result
+            if any(rest) or find_in_class(name, None, type(subject)) is not vars(object)[name]:
+                break
+    for leaf in leaves((args, kwargs)):
+        check_printable(state, leaf)
+    if not lazy:
+        args, kwargs = without_proxies((args, kwargs))
+    return make_text(function, args, kwargs, lazy)
+
+
+def check_printable(state: State, value: Any) -> None:
+    """The text of most objects holds an address, or state that no guard covers."""
+    if isinstance(value, (set, frozenset, *kinds.CONTAINERS)):
+        for leaf in leaves([*value, *value.values()] if isinstance(value, dict) else [*value]):
+            check_printable(state, leaf)
+    elif not (
+        isinstance(value, (*STAND_INS, np.generic, type, enum.Enum, BaseException))
+        or kinds.is_constant(value)
+    ):
+        refuse(
+            f"a {type(value).__qualname__} is turned into text",
+            "Format its attributes, or its __name__, instead.",
+        )

@@ -1,0 +1,143 @@
+"""One trace, from its arguments to its Program."""
+
+import enum
+import inspect
+import sys
+import types
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from symtrace import recorder
+from symtrace.capture import kinds, opcodes
+from symtrace.capture.calls import invoke
+from symtrace.capture.evaluator import ProgramFailed
+from symtrace.capture.export import export
+from symtrace.capture.finishing import finish
+from symtrace.capture.interface import argument_tree
+from symtrace.capture.signature import Signature
+from symtrace.capture.state import Mode, State
+from symtrace.capture.tracer import Tracer
+from symtrace.errors import TraceError
+from symtrace.frontend.dispatch import is_numpy_callable
+from symtrace.frontend.proxies import Proxy, apparent_type
+from symtrace.ir.op import Op
+from symtrace.ir.paths import Path
+from symtrace.ir.program import Program, Value
+from symtrace.symbolic.expressions import is_expr
+
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class Capture(Tracer):
+    """The Recorder. Use one for a single `run`."""
+
+    def __init__(self, signature: Signature, volatile: Collection[str] = ()) -> None:
+        super().__init__(signature.definition)
+        self.signature = signature
+        self.state = State(self, volatile)
+        self.parameters = [Path.argument(name) for name in signature.names]
+        self.arguments: dict[str, Any] = {}
+        self.error_was_handled = False  # the trace stopped at an error that the user's code would catch
+
+    def invoke(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], lazy: bool = False) -> Any:
+        return invoke(self.state, function, args, kwargs, lazy)
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return invoke(self.state, function, args, kwargs)
+
+    def export(self, value: Any, keep: bool = False) -> Any:
+        return export(self.state, value, keep)
+
+    def operand(self, leaf: Any, op: Op) -> Any:
+        if type(leaf) in (Value, Path) or kinds.is_constant(leaf) or is_expr(leaf):
+            return leaf
+        if isinstance(leaf, (np.generic, type, enum.Enum)) or id(leaf) in self.state.unique:
+            if (
+                not callable(leaf)
+                or isinstance(leaf, type)
+                or is_numpy_callable(leaf)
+                or op.effect
+                or op.custom
+            ):
+                return leaf
+        elif op.custom:
+            return self.export(leaf)
+        if isinstance(leaf, Proxy):
+            leaf.as_python()
+        what = "a Python function" if callable(leaf) else f"a {apparent_type(leaf).__qualname__}"
+        recorder.refuse(
+            f"{op.name} is given {what}, which symtrace cannot follow into NumPy",
+            "Write it with array operations, or wrap the whole call in an st.custom_op.",
+        )
+
+    def run(self, values: Sequence[Any], pinned: Collection[str]) -> Program:
+        """Trace the function on one value for each parameter. Raises a TraceError, or the program's own error."""
+        if not opcodes.SUPPORTED:
+            raise TraceError(f"symtrace does not know the bytecode of Python {sys.version.split()[0]} yet.")
+        if recorder.current.get() is not None:
+            recorder.refuse(
+                "st.trace is called during a trace", "Trace it beforehand, or call the function itself."
+            )
+        self.outermost_frame = sys._getframe()
+        token = recorder.current.set(self)
+        try:
+            return self._run(values, pinned)
+        except ProgramFailed as failure:
+            self.error_was_handled = self.last_protected is not None
+            raise (self.refusal or failure.error) from None
+        except Exception as error:
+            if self.refusal is not None and self.refusal is not error:
+                raise self.refusal from None
+            raise
+        finally:
+            self.state.watch.stop()
+            recorder.current.reset(token)
+            self.env.closed, self.outermost_frame = True, None
+
+    def release(self) -> None:
+        """Let go of the example inputs now, instead of when the collector finds the cycles they are in."""
+        vars(self.state).clear()
+        vars(self.evaluator).clear()
+        vars(self.constants).clear()
+
+    def _run(self, values: Sequence[Any], pinned: Collection[str]) -> Program:
+        state, signature = self.state, self.signature
+        if signature.code is not None and signature.code.co_flags & _SUSPENDS:
+            recorder.refuse(
+                f"{signature.name}() is a generator or coroutine function", "Trace the step that it repeats."
+            )
+        held = [
+            state.load(value, path, Mode.PINNED if path.key in pinned else Mode.ARGUMENT)
+            for value, path in zip(values, self.parameters, strict=True)
+        ]
+        self.arguments = {path.key: argument_tree(state, path) for path in self.parameters}
+        label = (
+            "self"
+            if not isinstance(signature.function, (types.FunctionType, types.MethodType))
+            else signature.name
+        )
+        function = state.load(signature.function, state.root(signature.function, label))
+        returned = self.invoke(function, *signature.as_call(held))
+        for mirror in list(state.mirrors.values()):
+            state.synchronize(mirror.held)
+        result = self.export(returned)
+        if self.refusal or self.env.unanswered:
+            raise self.refusal or self.env.unanswered  # type: ignore[misc]
+        return finish(state, signature.name, self.parameters, result)
+
+    def guards_so_far(self) -> Program:
+        """After a refusal: a program with no nodes, whose guards hold for the calls that would be refused alike."""
+        guards = [guard for guard in self.env.guards if guard not in self.placed_guards]
+        return Program(
+            self.signature.name,
+            self.definition,
+            self.parameters,
+            {},
+            self.symbols,
+            guards,
+            [],
+            None,
+            self.env.input_facts,
+        )

@@ -1,0 +1,109 @@
+"""Binds a call's arguments to a function's parameters, one value for each, with today's defaults."""
+
+import functools
+import inspect
+import operator
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from symtrace.recorder import Line, user_line
+
+Parameter = inspect.Parameter
+_ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
+
+
+def _layers(function: Any) -> list[Any]:
+    """The partials around a callable, and last the Python function inside it if there is one."""
+    if isinstance(function, functools.partial):
+        return [function, *_layers(function.func)]
+    if isinstance(function, types.MethodType):
+        return _layers(function.__func__)
+    call = function if isinstance(function, types.FunctionType) else type(function).__call__
+    return [call] if isinstance(call, types.FunctionType) else []
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"expected a function to trace, not a {type(function).__qualname__}")
+        self.function = function
+        self._layers = _layers(function)
+        inner = (
+            self._layers[-1] if self._layers and isinstance(self._layers[-1], types.FunctionType) else None
+        )
+        named = next((f for f in (function, inner) if hasattr(f, "__name__")), type(function))
+        self.name = type(function).__name__ if named.__name__ == "__call__" else str(named.__name__)  # type: ignore[union-attr]
+        self._inner, self._made_at = inner, user_line()
+        self._read()
+
+    def _sources(self) -> list[Any]:
+        """All that the signature depends on and that can be edited."""
+        found: list[Any] = []
+        for layer in self._layers:
+            keywords = layer.keywords if layer is not self._inner else layer.__kwdefaults__ or {}
+            found += (*keywords, *keywords.values())
+        return found if self._inner is None else [*found, self._inner.__code__, self._inner.__defaults__]
+
+    def _read(self) -> None:
+        self._read_from = self._sources()
+        self.code = self._inner and self._inner.__code__
+        self.definition = (
+            Line(self.code.co_filename, self.code.co_firstlineno) if self.code else self._made_at
+        )
+        # What the code takes counts, not what a decorator says of it.
+        honest = self._inner is not None and not any(
+            "__signature__" in getattr(f, "__dict__", ()) for f in (self.function, self._inner)
+        )
+        signature = inspect.signature(self.function, follow_wrapped=False) if honest else _ANY_ARGUMENTS
+        self._parameters = list(signature.parameters.values())
+        self.names = [parameter.name for parameter in self._parameters]
+        self._positional = [
+            p.name for p in self._parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+        ]
+        # A call with this many arguments, all positional, needs no binding.
+        self.plain_count = len(self.names) if self._positional == self.names else -1
+        self._bind = _binder(self._parameters, self.name)
+
+    def refresh(self) -> None:
+        sources = self._sources()
+        if len(sources) != len(self._read_from) or not all(map(operator.is_, sources, self._read_from)):
+            self._read()
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """Raises Python's own TypeError for a call that does not fit."""
+        self.refresh()
+        return self._bind(*args, **kwargs)
+
+    def omitted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> set[str]:
+        given = {*self._positional[: len(args)], *kwargs}
+        return {p.name for p in self._parameters if p.default is not p.empty and p.name not in given}
+
+    def as_call(self, values: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The reverse of `bind`."""
+        args: list[Any] = []
+        kwargs: dict[str, Any] = {}
+        for parameter, value in zip(self._parameters, values, strict=True):
+            if parameter.kind in (Parameter.KEYWORD_ONLY, Parameter.VAR_KEYWORD):
+                kwargs |= value if parameter.kind is Parameter.VAR_KEYWORD else {parameter.name: value}
+            else:
+                args += value if parameter.kind is Parameter.VAR_POSITIONAL else [value]
+        return tuple(args), kwargs
+
+
+def _binder(parameters: list[Parameter], name: str) -> Callable[..., tuple[Any, ...]]:
+    """A function with these parameters that returns their values, so that CPython does the binding."""
+    placeholders = [Parameter(f"p{place}", parameter.kind) for place, parameter in enumerate(parameters)]
+    namespace: dict[str, Any] = {}
+    exec(
+        f"def bind{inspect.Signature(placeholders)}: return ({''.join(p.name + ', ' for p in placeholders)})",
+        namespace,
+    )
+    code = namespace["bind"].__code__
+    names = tuple(parameters[int(placeholder[1:])].name for placeholder in code.co_varnames)
+    bind = types.FunctionType(code.replace(co_varnames=names), {})
+    optional = [parameter for parameter in parameters if parameter.default is not parameter.empty]
+    bind.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
+    bind.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
+    bind.__qualname__ = name
+    return bind

@@ -1,0 +1,569 @@
+"""Everything that traced code reads from outside: each value's path, its guard, and what stands for it."""
+
+import collections
+import dataclasses
+import enum
+import functools
+import types
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from symtrace import recorder
+from symtrace.capture import kinds
+from symtrace.capture.mirrors import Mirror, contents_of
+from symtrace.capture.static import is_marked, unmarked
+from symtrace.capture.tracer import Tracer, refuse_dtype, refuse_subclass
+from symtrace.capture.watch import Watch
+from symtrace.errors import LimitError, TraceError
+from symtrace.frontend.dispatch import is_index_trick, is_numpy_callable
+from symtrace.frontend.generators import SymGenerator
+from symtrace.frontend.proxies import STAND_INS, Proxy
+from symtrace.frontend.sequences import LIST_DTYPES, LazyList, pinned_count
+from symtrace.ir import checks
+from symtrace.ir.checks import Check
+from symtrace.ir.paths import Path
+from symtrace.ir.program import Buffer
+from symtrace.ir.spec import Spec
+from symtrace.ir.trees import is_named_tuple
+from symtrace.primitives.custom import custom_op_for
+from symtrace.recorder import refuse, user_line
+from symtrace.symbolic.checking import require
+from symtrace.symbolic.env import SIZE_RANGE, Role
+from symtrace.symbolic.expressions import is_expr
+from symtrace.symbolic.guards import Guard, GuardKind
+from symtrace.symbolic.scalars import Sym, wrap
+
+MAX_NESTING = 100
+CAPTURED_NUMBER = "captured number"
+_MANY = 64  # a longer container of plain data gets one guard, not one for each item
+_GENERATORS = (np.random.Generator, np.random.RandomState)
+
+
+class Mode(enum.Enum):
+    ARGUMENT = "numbers are symbolic"
+    PINNED = "an argument whose numbers and sizes are pinned"
+    STATE = "numbers are pinned until they are seen to change"
+
+
+@dataclass
+class Outside:
+    """An object that has an identity outside the trace."""
+
+    path: Path
+    original: Any
+    held: Any  # what traced code has in its place; often the object itself
+    mode: Mode
+    group: Any = None  # objects of one group have guards that cannot tell them apart
+
+
+class State:
+    def __init__(self, tracer: Tracer, volatile: Collection[str]) -> None:
+        self.tracer, self.env = tracer, tracer.env
+        self.volatile = volatile  # the paths of captured numbers that have been seen to change
+        self.watch = Watch()
+        self.outside: dict[int, Outside] = {}  # by the id of what is held
+        self.unique: dict[int, Any] = {}  # objects that are guarded by identity
+        self.mirrors: dict[int, Mirror] = {}
+        self.made: dict[int, Any] = {}  # instances that the trace made
+        self.exported: dict[int, Any] = {}  # of those, the ones that replay makes too
+        self.stored: dict[tuple[int, str], Any] = {}  # attributes and globals written so far
+        self.copied_dicts: set[int] = set()  # objects whose __dict__ was read as a whole
+        self.identity_matters = False  # for containers and cells: one is changed, or compared by `is`
+        self.loaded: dict[Path, Any] = {}
+        self._originals: dict[int, Outside] = {}
+        self._roots: dict[int, Path] = {}
+        self._named_sizes: dict[str, Any] = {}
+        self._checked: set[tuple[Any, ...]] = set()
+        self._users_classes: dict[type, bool] = {}
+        self._depth = 0
+
+    def guard(
+        self, check: Check, mode: Mode = Mode.STATE, reason: str | None = None, kind: GuardKind | None = None
+    ) -> None:
+        identity = check.template, *(o if isinstance(o, (Path, str)) else id(o) for o in check.operands)
+        if identity not in self._checked:
+            self._checked.add(identity)
+            kind = kind or ("state" if mode is Mode.STATE else "input")
+            default = "captured" if mode is Mode.STATE else "argument"
+            self.env.add_guard(Guard(kind, check, user_line(), reason or default))
+
+    def is_users(self, cls: type) -> bool:
+        if cls not in self._users_classes:
+            self._users_classes[cls] = kinds.is_users_class(cls)
+        return self._users_classes[cls]
+
+    def made_instance(self, instance: Any) -> Any:
+        self.made[id(instance)] = instance
+        self.watch.notice(type(instance))
+        return instance
+
+    def root(self, value: Any, label: str) -> Path:
+        """The path of an object that the graph holds on to."""
+        if id(value) not in self._roots:
+            self._roots[id(value)] = path = Path.object(value, label)
+            self.tracer.evaluator.examples[path] = value
+        return self._roots[id(value)]
+
+    def adopt(self, value: Any) -> Any:
+        """Load an object that was reached through something that is guarded by identity."""
+        if id(value) in self._originals:
+            return self._originals[id(value)].held
+        return self.load(
+            value, self.root(value, checks.name_of(value) if callable(value) else type(value).__name__)
+        )
+
+    def load(self, value: Any, path: Path, mode: Mode = Mode.STATE) -> Any:
+        """What traced code gets for `value`, found at `path`, with the guards that make it so."""
+        if path not in self.loaded:
+            self._depth += 1
+            try:
+                if self._depth > MAX_NESTING:
+                    problem = f"{path.root} is nested more than {MAX_NESTING} deep"
+                    refuse(problem, "Pass a flatter structure.", LimitError)
+                self.loaded[path] = self._load(value, path, mode)
+            finally:
+                self._depth -= 1
+        return self.loaded[path]
+
+    def _load(self, value: Any, path: Path, mode: Mode) -> Any:
+        if is_marked(value):
+            value, mode = unmarked(value), Mode.PINNED
+        kind = type(value)
+        if kind in (int, float, complex):
+            return self._load_number(value, path, mode)
+        if kind is Spec or (issubclass(kind, (np.ndarray, np.generic)) and kind is not np.str_):
+            return self._load_array(value, path, mode)
+        if issubclass(kind, STAND_INS):
+            return self._load_boxed(value, path, mode)
+        if kind is tuple or (issubclass(kind, tuple) and is_named_tuple(value)):
+            return self._load_tuple(value, path, mode)
+        if kind in kinds.SINGLETON_TYPES or _is_unique(value):
+            if path.step != "object":
+                self.guard(checks.is_object(path, value), mode)
+            self.unique[id(value)] = value
+            if issubclass(kind, enum.Enum):
+                self._remember(value, value, self.root(value, path.label), Mode.STATE)
+            return value
+        if kinds.is_constant(value):
+            self.guard(checks.equals(path, value), mode)
+            return value
+        if kind in (
+            types.MethodType,
+            types.BuiltinMethodType,
+            types.MethodWrapperType,
+            functools.partial,
+            slice,
+        ):
+            self.guard(checks.type_is(path, kind), mode)
+            return self._rebuild(value, path, mode)
+        if id(value) in self._originals:
+            self.guard(
+                checks.is_object(path, (first := self._originals[id(value)]).path),
+                kind="alias",
+                reason="one object",
+            )
+            return first.held
+        return self._load_object(value, path, mode)
+
+    def load_cell(self, cell: types.CellType, path: Path) -> None:
+        """Note that a closure's variable belongs to the outside. It is guarded when it is read."""
+        first = self._originals.get(id(cell))
+        if first is None:
+            self._remember(cell, cell, path, Mode.STATE, types.CellType)
+        elif first.path is not path:
+            self.guard(checks.is_object(path, first.path), kind="alias", reason="one variable")
+
+    def _remember(self, original: Any, held: Any, path: Path, mode: Mode, group: Any = None) -> Any:
+        self.outside[id(held)] = self._originals[id(original)] = Outside(path, original, held, mode, group)
+        self.tracer.evaluator.examples[path] = original
+        if self.is_users(type(original)):
+            self.watch.notice(type(original))
+        return held
+
+    def _load_number(self, value: Any, path: Path, mode: Mode) -> Any:
+        if mode is Mode.ARGUMENT or (mode is Mode.STATE and path.label in self.volatile):
+            self.guard(checks.type_is(path, type(value)), mode)
+            return self.input_symbol(path, type(value), Role.SCALAR, value)
+        if mode is Mode.PINNED:
+            self.guard(checks.equals(path, value), mode, "static, or a default")
+        else:
+            self.guard(checks.equals(path, value), mode, CAPTURED_NUMBER)
+        return value
+
+    def _load_boxed(self, value: Any, path: Path, mode: Mode) -> Any:
+        if not isinstance(value, Sym) or value.is_symbolic():
+            self.tracer.refusal = recorder.escaped()
+            raise self.tracer.refusal
+        self.guard(checks.type_is(path, type(value)), mode)
+        number = self.load(value.hint, path.call(_plain_value, path.label), mode)
+        return wrap(number.expr, self.env, boxed=True) if isinstance(number, Sym) else value
+
+    def input_symbol(self, path: Path, kind: type, role: Role, hint: Any, name: str | None = None) -> Any:
+        bounds = SIZE_RANGE if role is Role.SIZE else None
+        number = self.env.new_symbol(name or path.label, kind, role, hint, bounds)
+        self.tracer.symbols[number.expr] = path
+        return number
+
+    def _load_array(self, value: Any, path: Path, mode: Mode) -> Any:
+        scalar = isinstance(value, np.generic) or (type(value) is Spec and value.scalar)
+        kind = value.dtype.type if scalar else np.ndarray if type(value) is Spec else type(value)
+        self.guard(
+            checks.type_is(path, kind) if scalar else checks.array_is(path, kind, value.dtype, value.ndim),
+            mode,
+        )
+        if not scalar and kind not in (np.ndarray, np.memmap):
+            refuse_subclass(kind, path.label)
+        if value.dtype.kind not in "biufc":
+            refuse_dtype(value.dtype, path.label)
+        if scalar and mode is Mode.PINNED and type(value) is not Spec:
+            self.guard(checks.equals(path, value), mode, "static, or a default")
+            return value
+        shape = [
+            self._load_size(value, axis, path.attribute("shape").item(axis), mode)
+            for axis in range(value.ndim)
+        ]
+        return self.input_array(value, Spec.of(shape, value.dtype, scalar), path)
+
+    def input_array(self, example: Any, spec: Spec, path: Path) -> Any:
+        array = self.tracer.new_array(spec, (Buffer(outside=True),))
+        self.tracer.inputs[array._value] = path
+        if type(example) is not Spec:
+            self.tracer.evaluator.examples[array._value] = example
+            if not spec.scalar and not example.flags.writeable:
+                self.tracer.read_only_inputs.update(array._value.buffers)
+        return array
+
+    def _load_size(self, array: Any, axis: int, path: Path, mode: Mode) -> Any:
+        size = array.shape[axis]
+        name, hint = (size, array.hints.get(size)) if isinstance(size, str) else (None, size)
+        if is_expr(size) or isinstance(size, Sym):
+            if not (is_expr(size) and size.is_Symbol) and not (isinstance(size, Sym) and size.expr.is_Symbol):
+                raise TraceError(
+                    f"{path} is given as the formula {size}. To trace, a size is an int or a name."
+                )
+            name, hint = (size.name, None) if is_expr(size) else (size.expr.name, size.hint)
+        first = self._named_sizes.get(name or "")
+        symbol = self.input_symbol(
+            path, int, Role.SIZE, hint if first is None else None, None if first is not None else name
+        )
+        if first is not None:
+            if hint is not None and first.hint not in (None, hint):
+                raise ValueError(f"the size {name!r} has two hints: {first.hint} and {hint}")
+            if hint is not None:
+                self.env.set_hint(first.expr, hint)
+            if first.hint is not None:
+                self.env.set_hint(symbol.expr, first.hint)
+            require(symbol == first, "same name")
+        elif name is not None:
+            self._named_sizes[name] = symbol
+        if mode is Mode.PINNED or (type(array) is Spec and name is None):
+            return symbol.pin("static" if mode is Mode.PINNED else "Spec")
+        return symbol if first is None else first
+
+    def _load_tuple(self, value: Any, path: Path, mode: Mode) -> Any:
+        if len(value) > _MANY and mode is not Mode.ARGUMENT and kinds.is_plain_data(value):
+            self.guard(checks.equals(path, value), mode)
+            return value
+        self.guard(checks.sequence_is(path, type(value), len(value)), mode)
+        if type(value) is not tuple:
+            self.watch.notice(type(value))
+        labels = [f"{path}.{name}" for name in getattr(value, "_fields", ())] or [None] * len(value)
+        items = [
+            self.load(item, path.item(place, labels[place]), mode)
+            for place, item in enumerate(tuple.__iter__(value))
+        ]
+        return tuple.__new__(type(value), items)
+
+    def _rebuild(self, value: Any, path: Path, mode: Mode) -> Any:
+        """Objects that only bundle others are made again from what stands for those."""
+
+        def part(name: str, label: str | None = None, inner: Mode = Mode.STATE) -> Any:
+            return self.load(getattr(value, name), path.attribute(name, label), inner)
+
+        if type(value) is slice:
+            return slice(part("start"), part("stop"), part("step"))
+        if type(value) is functools.partial:
+            return functools.partial(part("func"), *part("args"), **part("keywords"))
+        receiver = part("__self__", "self" if path.step == "object" else None)
+        if type(value) is types.MethodType and not isinstance(receiver, SymGenerator):
+            return types.MethodType(part("__func__", path.label), receiver)
+        return self.tracer.call(getattr, receiver, part("__name__"))
+
+    def _load_object(self, value: Any, path: Path, mode: Mode) -> Any:
+        kind = type(value)
+        if kind is types.FunctionType:
+            self.guard(checks.function_is(path, value), mode)
+            return self._remember(value, value, path, Mode.STATE, value.__code__)
+        base = kinds.compiled_base(kind)
+        if base in kinds.CONTAINERS and (base is not list or kind is not list):
+            return self._load_container(value, base, path, mode)
+        self.guard(checks.type_is(path, kind), mode)
+        if kind is list:
+            held = self._remember(value, OutsideList(self, value, path, mode), path, mode, list)
+            if mode is not Mode.STATE and not (
+                mode is Mode.ARGUMENT and (not value or _holds_numbers(value))
+            ):
+                held.as_python()
+            return held
+        if kind in _GENERATORS:
+            return self._remember(value, SymGenerator(kind, path), path, mode, kind)
+        if (
+            base is not object
+            or kinds.is_foreign_array(kind)
+            or not (kind is object or kinds.is_users_class(kind))
+        ):
+            return self._remember(value, Opaque(value, path), path, mode, kind)
+        is_record = dataclasses.is_dataclass(kind) and mode is not Mode.STATE
+        self._remember(value, value, path, mode if is_record else Mode.STATE, kind)
+        for field in dataclasses.fields(value) if is_record else ():
+            if checks.defines(value, field.name) and not isinstance(
+                getattr(kind, field.name, None), property
+            ):
+                self.load(getattr(value, field.name), path.attribute(field.name), mode)
+        return value
+
+    def _load_container(self, value: Any, base: Any, path: Path, mode: Mode) -> Any:
+        held = base.__new__(type(value))
+        self._remember(value, held, path, mode, type(value))
+        keys, items = contents_of(value)
+        if base is set:
+            keys, items = items, []
+        if (
+            len(keys) + len(items) > _MANY
+            and mode is Mode.STATE
+            and kinds.is_plain_data((*keys, *items))
+            and type(value) is base
+        ):
+            self.guard(checks.equals(path, value.copy()), mode)
+        else:
+            if base in (list, collections.deque):
+                self.guard(checks.sequence_is(path, type(value), len(items)), mode)
+            else:
+                self.guard(checks.keys_are(path, type(value), keys), mode)
+            for key in keys:
+                self._check_key(key, path)
+            places = keys or range(len(items))
+            stored = path if type(value) is base else path.call(_stored_items, path.label)
+            places = places if type(value) is base else range(len(items))
+            labels = [f"{path}[{key!r}]" for key in keys or places]
+            items = [
+                self.load(item, stored.item(place, label), mode)
+                for item, place, label in zip(items, places, labels, strict=False)
+            ]
+        if base is collections.deque:
+            base.__init__(held, items, self.load(value.maxlen, path.attribute("maxlen")))
+        elif base is collections.defaultdict:
+            factory = self.load(value.default_factory, path.attribute("default_factory"))
+            base.__init__(held, factory and functools.partial(self.tracer.call, factory))
+        if base is set:
+            set.update(held, value)
+            if contents_of(held)[1] != keys:
+                set.clear(held)
+                set.update(held, keys)
+        elif base is list:
+            list.extend(held, items)
+        elif base is not collections.deque:
+            for key, item in zip(keys, items, strict=True):
+                base.__setitem__(held, key, item)
+        self.mirror(held, path)
+        return held
+
+    def _check_key(self, key: Any, path: Path) -> None:
+        if not (kinds.is_constant(key) or isinstance(key, np.generic) or self.adopt(key) is key):
+            refuse(
+                f"{path} has a key of type {type(key).__qualname__}",
+                "Use strings, numbers or tuples of them as keys.",
+            )
+
+    def mirror(self, held: Any, operand: Any) -> None:
+        self.mirrors[id(held)] = Mirror(operand, held, *contents_of(held))
+
+    def synchronize(self, *containers: Any) -> None:
+        for container in containers:
+            if id(container) in self.mirrors and self.mirrors[id(container)].synchronize():
+                self.identity_matters = True
+
+    def guard_identities(self) -> None:
+        """Objects that were distinct must stay so, or a store to one or a test of identity would differ."""
+        groups: dict[Any, dict[Path, None]] = collections.defaultdict(dict)
+        changed = self.identity_matters or any(
+            getattr(o.held, "appended", None) for o in self.outside.values() if isinstance(o.held, LazyList)
+        )
+        for found in self.outside.values():
+            by_contents = isinstance(found.original, (*kinds.CONTAINERS, types.CellType))
+            if found.group is not None and (changed or not by_contents):
+                groups[found.group][found.path] = None
+        for paths in groups.values():
+            if len(paths) > 1:
+                self.guard(checks.all_distinct(list(paths)), kind="alias", reason="distinct objects")
+
+
+def _is_unique(value: Any) -> bool:
+    """Objects that are guarded by identity alone."""
+    kind = type(value)
+    if (
+        issubclass(kind, (type, types.ModuleType, enum.Enum, types.CodeType))
+        or kinds.is_own(kind)
+        or custom_op_for(value)
+    ):
+        return True
+    if kind is types.FunctionType:
+        return kinds.is_own(value) or is_numpy_callable(value)
+    if kind is types.BuiltinFunctionType:
+        return (
+            value.__self__ is None
+            or isinstance(value.__self__, types.ModuleType)
+            or value.__name__ == "__new__"
+        )
+    if kind in (types.WrapperDescriptorType, types.MethodDescriptorType, np.ufunc) or is_index_trick(value):
+        return True
+    return kind.__name__ in ("cython_function_or_method", "_ArrayFunctionDispatcher", "_NoValueType") or (
+        kind.__module__.startswith(("numpy.", "scipy.")) and callable(value) and is_numpy_callable(value)
+    )
+
+
+def _plain_value(number: Sym) -> Any:
+    if number.is_symbolic():
+        raise TypeError("not a plain value")
+    return number.hint
+
+
+def _stored_items(container: Any) -> list[Any]:
+    return contents_of(container)[1]
+
+
+def _holds_numbers(items: list[Any]) -> bool:
+    return any(checks.holds_only(items, kind) for kind in LIST_DTYPES)
+
+
+class OutsideList(LazyList):
+    """A list from outside. Only what the code looks at is guarded, so a growing one needs one graph."""
+
+    def __init__(self, state: State, original: list[Any], path: Path, mode: Mode) -> None:
+        super().__init__()
+        self._state, self._original, self._mode = state, original, mode
+        self.operand = path
+        self.on_spelled_out = self._mirror
+
+    def _mirror(self, items: list[Any]) -> None:
+        self._state.mirror(items, self.operand)
+
+    @functools.cached_property
+    def _length(self) -> Any:
+        return self._state.input_symbol(self.operand.call(len), int, Role.SIZE, len(self._original))
+
+    def first_length(self) -> Any:
+        return self._length
+
+    def first_items(self) -> list[Any]:
+        state, original = self._state, self._original
+        if "_length" in vars(self):
+            pinned_count(self._length, "items of a list")
+        if len(original) > _MANY and self._mode is Mode.STATE and kinds.is_plain_data(tuple(original)):
+            state.guard(checks.equals(self.operand, original.copy()), self._mode)
+            return original.copy()
+        state.guard(checks.sequence_is(self.operand, list, len(original)), self._mode)
+        return [state.load(item, self.operand.item(place), self._mode) for place, item in enumerate(original)]
+
+    def first_item(self, place: int) -> Any:
+        if not require(self._length > (place if place >= 0 else -place - 1), "list index"):
+            raise IndexError("list index out of range")
+        return self._state.load(self._original[place], self.operand.item(place), self._mode)
+
+    @functools.cached_property
+    def _array(self) -> Any:
+        if not _holds_numbers(self._original):
+            return None
+        kind, path = type(self._original[0]), self.operand
+        self._state.guard(checks.numbers_are(path, kind), self._mode)
+        spec = Spec.of([self._length], LIST_DTYPES[kind])
+        return self._state.input_array(
+            np.array(self._original), spec, path.call(np.array, f"np.array({path})")
+        )
+
+    def first_array(self) -> Any:
+        return self._array
+
+
+class Opaque(Proxy):
+    """An object from outside whose state symtrace cannot see. It can be passed along, but not used."""
+
+    def __init__(self, original: Any, path: Path) -> None:
+        self.python_type, self.path, self.original = type(original), path, original
+
+    def as_operand(self) -> Path:
+        return self.path
+
+    def as_python(self, *_: Any, **__: Any) -> NoReturn:
+        kind = self.python_type
+        name = (
+            kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
+        )
+        remedy = (
+            "Use it outside the traced function and pass in what you need, or use it inside an st.custom_op."
+        )
+        if kinds.is_foreign_array(kind):
+            remedy = "Pass np.asarray(...) of it."
+        elif callable(self.original):
+            remedy = custom_op_remedy(self.original, self.path.label)
+        refuse(f"{self.path} is a {name}, whose state symtrace cannot follow", remedy)
+
+
+def custom_op_remedy(function: Any, label: str) -> str:
+    name = getattr(function, "__name__", label)
+    return f'If its result depends only on its arguments, make it an op, once, before tracing:\n  st.custom_op("{name}")({label})'
+
+
+for _name in [
+    "bool",
+    "len",
+    "iter",
+    "next",
+    "reversed",
+    "contains",
+    "getitem",
+    "setitem",
+    "delitem",
+    "call",
+    "hash",
+    "repr",
+    "str",
+    "format",
+    "index",
+    "int",
+    "float",
+    "enter",
+    "exit",
+    "neg",
+    "pos",
+    "abs",
+    "invert",
+    "eq",
+    "ne",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "array",
+]:
+    setattr(Opaque, f"__{_name}__", Opaque.as_python)
+for _name in [
+    "add",
+    "sub",
+    "mul",
+    "matmul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+]:
+    setattr(Opaque, f"__{_name}__", Opaque.as_python)
+    setattr(Opaque, f"__r{_name}__", Opaque.as_python)

@@ -1,0 +1,402 @@
+"""Records nodes: the half of a trace that knows arrays and nothing of the user's Python."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from functools import cache
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from symtrace import recorder
+from symtrace.backends.runtime import form_of
+from symtrace.capture.evaluator import Evaluator, NoData
+from symtrace.capture.folding import Constants, NotConstant, is_small
+from symtrace.capture.protection import enclosing_try
+from symtrace.errors import LimitError, TraceError, UndecidableError
+from symtrace.frontend.array import SymArray
+from symtrace.ir.checks import Check
+from symtrace.ir.op import Aliasing, Op, Prediction, Raises
+from symtrace.ir.paths import Path
+from symtrace.ir.program import OBJECT, Buffer, Node, Value
+from symtrace.ir.spec import Spec
+from symtrace.ir.trees import leaves, map_leaves
+from symtrace.primitives import effects
+from symtrace.primitives.creation import CONSTANT
+from symtrace.primitives.operands import RunTimeSize, StandIn, is_array, miniature, untraced
+from symtrace.primitives.table import predict
+from symtrace.recorder import Line, refuse, user_line
+from symtrace.symbolic.env import SIZE_RANGE, Role, ShapeEnv
+from symtrace.symbolic.expressions import NUMBER_TYPES, Expr, is_constant, value_of
+from symtrace.symbolic.guards import Guard
+from symtrace.symbolic.intervals import Interval
+from symtrace.symbolic.scalars import Sym, wrap
+
+MAX_NODES = 1_000_000
+_STORES = (effects.SET_ATTRIBUTE, effects.SET_ITEM, effects.SET_CONTENTS, effects.APPEND)
+
+
+class Tracer:
+    """`Capture` completes it with the three methods that know the user's objects."""
+
+    def __init__(self, definition: Line) -> None:
+        self.definition = definition
+        self.env = ShapeEnv()
+        self.env.recorder = self
+        self.refusal: TraceError | None = None
+        self.nodes: list[Node] = []
+        self.inputs: dict[Value, Path] = {}
+        self.symbols: dict[Expr, Path] = {}
+        self.values: list[Value] = []
+        self.placed_guards: set[Guard] = set()  # those that belong on a node
+        self.errstate: dict[str, str] = {}
+        self.read_only_inputs: set[Buffer] = set()
+        self.constants = Constants()
+        self.evaluator = Evaluator(self.env, self.nodes, self.inputs)
+        self.outermost_frame: FrameType | None = None
+        self.has_try = False  # whether any code that has run holds a `try`
+        self.with_blocks: list[Line] = []
+        self.last_protected: tuple[int, Line] | None = None  # the last node that a handler covers
+        self.open_nodes = self.nodes  # where nodes go now: the top level or a region
+        self._count = 0
+        self._checked_scalars: set[Expr] = set()
+
+    def operand(self, leaf: Any, op: Op) -> Any:
+        """A leaf of an op's arguments, other than a stand-in array or number, as the IR holds it."""
+        raise NotImplementedError
+
+    def export(self, value: Any, keep: bool = False) -> Any:
+        raise NotImplementedError
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    # Values and symbols.
+
+    def scalar_operand(self, number: Any) -> Any:
+        if not isinstance(number, Sym):
+            return number
+        if number.env not in (None, self.env):
+            raise recorder.escaped()
+        expr = self.env.simplify(number.expr)
+        return value_of(expr) if is_constant(expr) else expr
+
+    def array_operand(self, array: StandIn) -> Value:
+        if array._recorder is not self:
+            raise recorder.escaped()
+        return array._value
+
+    def new_array(self, spec: Any, buffers: tuple[Buffer, ...], read_only: bool = False) -> SymArray:
+        if spec.dtype.kind not in "biufc" and not (spec.dtype == OBJECT and spec.scalar):
+            refuse_dtype(spec.dtype, "an array")
+        shape = tuple(map(self.scalar_operand, spec.shape))
+        value = Value(
+            f"v{len(self.values)}", shape, spec.dtype, spec.scalar, buffers, read_only and not spec.scalar
+        )
+        self.values.append(value)
+        array = SymArray(value, tuple(n if type(n) is int else wrap(n, self.env) for n in shape), self)  # type: ignore[arg-type]
+        self.evaluator.watch(array)
+        return array
+
+    def new_number(self, name: str, kind: type) -> tuple[Any, Expr]:
+        """A Python scalar that a node binds, and its symbol. A bool is bound as 0 or 1."""
+        bounds = Interval(0, 1) if kind is bool else None
+        number = self.env.new_symbol(name, int if kind is bool else kind, Role.RUN_TIME, bounds=bounds)
+        return number != 0 if kind is bool else number, number.expr
+
+    def new_result(
+        self, spec: Any, buffers: tuple[Buffer, ...], sizes: dict[Any, Any], read_only: bool = False
+    ) -> SymArray:
+        """`sizes` collects, for each RunTimeSize met, its symbol and where to read it."""
+        fresh = {}
+        for axis, size in enumerate(spec.shape):
+            if isinstance(size, RunTimeSize) and size not in sizes and size not in fresh:
+                name = f"v{len(self.values)}.shape[{axis}]"
+                fresh[size] = self.env.new_symbol(name, int, Role.RUN_TIME, bounds=SIZE_RANGE), axis
+        if fresh or sizes:
+            shape = [(fresh.get(n) or sizes[n])[0] if isinstance(n, RunTimeSize) else n for n in spec.shape]
+            spec = Spec.of(shape, spec.dtype, spec.scalar)
+        array = self.new_array(spec, buffers, read_only)
+        sizes.update({size: (symbol, array._value, axis) for size, (symbol, axis) in fresh.items()})
+        return array
+
+    def adopt(self, result: Any) -> Any:
+        """Real arrays in `result` become constants. Traced code never holds a real one."""
+
+        def adopted(leaf: Any) -> Any:
+            if not isinstance(leaf, np.ndarray):
+                return leaf
+            if type(leaf) is not np.ndarray:
+                refuse_subclass(type(leaf), "a result")
+            return self.new_constant(leaf)
+
+        return map_leaves(adopted, result)
+
+    def new_constant(self, real: Any) -> SymArray:
+        array = self.new_array(Spec.of(real.shape, real.dtype, isinstance(real, np.generic)), (Buffer(),))
+        self.append(Node(CONSTANT, (real,), {}, array._value, user_line()))
+        self.constants.add(array._value, real)
+        return array
+
+    # Nodes.
+
+    def append(self, node: Node) -> None:
+        self._count += 1
+        if self._count > MAX_NODES:
+            remedy = (
+                "Keep a long loop in the graph with st.fori_loop or st.while_loop, or trace its body alone."
+            )
+            refuse(f"the trace has more than {MAX_NODES:,} nodes", remedy, LimitError)
+        if (line := self.handler()) is not None:
+            self.last_protected = len(self.nodes), line
+        self.constants.written.update(buffer for value in node.writes for buffer in value.buffers)
+        self.open_nodes.append(node)
+
+    def handler(self) -> Line | None:
+        """A line inside a `try` or `with` that would see an error raised now."""
+        if self.with_blocks:
+            return self.with_blocks[-1]
+        return enclosing_try(self.outermost_frame) if self.has_try else None
+
+    @contextlib.contextmanager
+    def region(self) -> Iterator[list[Node]]:
+        outer, checked = self.open_nodes, self._checked_scalars
+        self.open_nodes, self._checked_scalars = [], set(checked)
+        try:
+            with self.env.region():
+                yield self.open_nodes
+        finally:
+            self.open_nodes, self._checked_scalars = outer, checked
+
+    def record_scalar(self, expr: Expr) -> None:
+        if expr not in self._checked_scalars:
+            self._checked_scalars.add(expr)
+            self.append(Node(effects.SCALAR, (expr,), {}, None, user_line(), raises=Raises.BY_SCALARS))
+
+    def record_guard(self, guard: Guard) -> None:
+        self.placed_guards.add(guard)
+        self.append(Node(effects.GUARD, (guard.condition,), {}, None, guard.line, guard=guard))
+
+    def record(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.env.region_depth and op in _STORES:
+            refuse(
+                "a branch or loop body changes a Python object", "Return the new value from the body instead."
+            )
+
+        def convert(leaf: Any) -> Any:
+            if isinstance(leaf, StandIn):
+                return self.array_operand(leaf)
+            return self.scalar_operand(leaf) if isinstance(leaf, Sym) else self.operand(leaf, op)
+
+        map_leaves(convert, (args, kwargs))  # what no graph can hold is refused before a rule sees it
+        outer_reason, self.env.reason = self.env.reason, op.name
+        try:
+            prediction = predict(op, args, kwargs)
+        finally:
+            self.env.reason = outer_reason
+        node_args, node_kwargs = map_leaves(convert, (args, kwargs))  # the rule may have pinned numbers
+        node = Node(op, node_args, node_kwargs, None, user_line(), errstate=self.errstate or None)
+        written = [] if op.custom else [kwargs.get("out")]
+        written += op.writes(*args, **kwargs) if op.writes else []
+        node.writes = tuple(dict.fromkeys(array._value for array in leaves(written) if is_array(array)))
+        if any(value.read_only for value in node.writes):
+            raise ValueError("assignment destination is read-only")
+        if prediction is None:
+            result = self._record_by_running(node, args, kwargs)
+        else:
+            result = self._record_predicted(node, prediction)
+        if any(buffer in self.read_only_inputs for value in node.writes for buffer in value.buffers):
+            self.evaluator.advance()  # NumPy knows whether it is that input or a copy that gets written
+        return result
+
+    def _record_predicted(self, node: Node, prediction: Prediction) -> Any:
+        node.aliasing = prediction.aliasing or node.op.aliasing
+        node.raises = prediction.raises or node.op.raises
+        node.details = map_leaves(self.scalar_operand, prediction.details)
+        constant = not self.env.region_depth and self.constants.can_run(node)
+        if constant and not self.constants.stays_a_node(node) and not prediction.read_only:
+            specs = [spec for spec in leaves(prediction.results) if isinstance(spec, Spec)]
+            if all(is_small([self.scalar_operand(n) for n in spec.shape]) for spec in specs):  # type: ignore[arg-type]
+                with contextlib.suppress(NotConstant):
+                    return self._folded(node)
+        result = self._bind_results(node, prediction.results, prediction.read_only)
+        self.append(node)
+        if constant and self.constants.stays_a_node(node):
+            self.constants.remember(node)
+        return result
+
+    def _folded(self, node: Node) -> Any:
+        result = self.constants.run(node)
+        if any(isinstance(leaf, str) for leaf in leaves(result)) and node.op in effects.TEXT.values():
+            raise NotConstant  # text follows NumPy's print options
+        arrays = [leaf for leaf in leaves(result) if isinstance(leaf, np.ndarray)]
+        operands = [self.constants.get(value) for value in node.reads()]
+        shares = any(
+            np.may_share_memory(a, b) for n, a in enumerate(arrays) for b in (*operands, *arrays[:n])
+        )
+        if shares or not all(array.flags.writeable for array in arrays) or node.op.name == "tolist":
+            raise NotConstant
+        return self.adopt(result)
+
+    def _bind_results(self, node: Node, specs: Any, read_only: bool = False) -> Any:
+        """Give the node its results, and return the stand-ins for them."""
+        arrays = [value for value in node.reads() if not value.scalar]
+        sources = (
+            arrays
+            if node.aliasing is Aliasing.UNKNOWN
+            else []
+            if node.aliasing is Aliasing.FRESH
+            else arrays[:1]
+        )
+        own = () if node.aliasing is Aliasing.VIEW else (Buffer(),)
+        shared = tuple(dict.fromkeys([*(buffer for value in sources for buffer in value.buffers), *own]))
+        read_only = read_only or (node.aliasing is Aliasing.VIEW and sources[0].read_only)
+        sizes: dict[Any, Any] = {}
+        variables: list[Any] = []
+
+        def bind(spec: Any) -> Any:
+            made = variable = spec
+            if isinstance(spec, Spec):
+                fresh = spec.scalar or node.aliasing is Aliasing.FRESH
+                made = self.new_result(spec, (Buffer(),) if fresh else shared, sizes, read_only)
+            elif isinstance(spec, type) and spec in NUMBER_TYPES:
+                subject = "".join(value.name for value in node.reads()[:1])
+                made, variable = self.new_number(f"{node.op.name.rpartition('.')[2]}({subject})", spec)
+            variables.append(made._value if isinstance(made, StandIn) else variable)
+            return made
+
+        result = map_leaves(bind, specs)
+        in_order = iter(variables)
+        node.results = map_leaves(lambda _: next(in_order), specs)
+        node.sizes = {symbol.expr: (value, axis) for symbol, value, axis in sizes.values()}
+        return result
+
+    def _record_by_running(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """With no rule to go by, the form of one real result is assumed, and guarded at each replay."""
+        node.op, node.aliasing, node.raises = _without_rule(node), Aliasing.UNKNOWN, Raises.BY_DATA
+        if not self.env.region_depth and self.constants.can_run(node):
+            with contextlib.suppress(NotConstant):
+                return self._folded(node)
+        if (line := self.handler()) is not None:
+            self.last_protected = len(self.nodes), line
+        try:
+            real, real_out = self.evaluator.call(node)
+            has_data = True
+        except NoData:
+            real, real_out = _run_on_miniatures(node.op, args, kwargs)
+            has_data = False
+        outs = dict(zip(map(id, leaves(real_out)), leaves(kwargs.get("out")), strict=True))
+        result = self._bind_results(
+            node, map_leaves(lambda leaf: outs.get(id(leaf), _spec_for(leaf, node)), real)
+        )
+        node.details = {"form": form_of(real)}
+        text = f"{node.op.name}(...) returns {str(node.details['form']).replace(chr(39), '')}"
+        node.guard = Guard("data", Check(text), node.line, "no output rule")
+        self.placed_guards.add(node.guard)
+        self.env.add_guard(node.guard)
+        self.append(node)
+        if has_data:
+            made = node.defines()
+            bound = {
+                v: r
+                for v, r in zip(leaves(node.results), leaves(real), strict=True)
+                if any(v is m for m in made)
+            }
+            self.evaluator.adopt(
+                bound | {symbol: bound[v].shape[axis] for symbol, (v, axis) in node.sizes.items()}
+            )
+        return result
+
+    # Real values.
+
+    def compute_hints(self) -> None:
+        self.evaluator.advance()
+
+    def constant_value(self, array: StandIn) -> Any:
+        with contextlib.suppress(NotConstant):
+            return None if self.env.region_depth else self.constants.get(array._value)
+        return None
+
+    def example_of(self, made: StandIn, what: str) -> Any:
+        try:
+            return self.evaluator.value_of(made._value)
+        except NoData:
+            refuse(f"{what} needs the contents of an array", "Trace with real arrays.", UndecidableError)
+
+
+def _without_rule(node: Node) -> Op:
+    """The op as backends should see it: nothing to fuse, and perhaps dependent on layout."""
+    by_layout = any(
+        type(leaf) is str and leaf.upper() in ("K", "A") for leaf in leaves((node.args, node.kwargs))
+    )
+    return _variant(node.op, by_layout) if by_layout or node.op.ufunc is not None else node.op
+
+
+@cache
+def _variant(op: Op, by_layout: bool) -> Op:
+    return dataclasses.replace(op, ufunc=None, sees_layout=op.sees_layout or by_layout)
+
+
+def _spec_for(real: Any, node: Node) -> Any:
+    if isinstance(real, (np.ndarray, np.generic)):
+        if isinstance(real, np.ndarray) and type(real) not in (np.ndarray, np.memmap):
+            refuse_subclass(type(real), f"the result of {node.op.name}")
+        if real.dtype.kind not in "biufc":
+            refuse_dtype(real.dtype, f"the result of {node.op.name}")
+        return Spec.of([RunTimeSize() for _ in real.shape], real.dtype, isinstance(real, np.generic))
+    if type(real) in NUMBER_TYPES:
+        return type(real)
+    if real is None or isinstance(real, (str, np.dtype)):
+        return real
+    refuse(
+        f"{node.op.name} returns a {type(real).__qualname__}, which a graph cannot hold",
+        "Call it outside the traced function, or inside an st.custom_op that returns arrays.",
+    )
+
+
+def _run_on_miniatures(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    for size in (2, 1, 3):
+        small_args, small_kwargs = map_leaves(_miniaturizer(op, size), (args, kwargs))
+        with contextlib.suppress(Exception), untraced():
+            return op.reference(*small_args, **small_kwargs), small_kwargs.get("out")
+    remedy = (
+        "Trace with real arrays, outside st.cond and loops; or wrap the call in an st.custom_op with infer=."
+    )
+    refuse(
+        f"{op.name} has no output rule for these arguments, and there is no data to run it on",
+        remedy,
+        UndecidableError,
+    )
+
+
+def _miniaturizer(op: Op, size: int) -> Callable[[Any], Any]:
+    def small(leaf: Any) -> Any:
+        if op.name.startswith("random.") and (type(leaf) is Path or getattr(leaf, "dtype", None) == OBJECT):
+            return effects.scratch_generator(getattr(np.random, op.name.split(".")[1]))
+        return miniature(leaf, size)
+
+    return small
+
+
+def refuse_dtype(dtype: np.dtype[Any], what: str) -> None:
+    kinds = {
+        "O": "object",
+        "U": "string",
+        "S": "string",
+        "T": "string",
+        "V": "structured",
+        "M": "datetime",
+        "m": "timedelta",
+    }
+    refuse(
+        f"{what} has the {kinds.get(dtype.kind, 'unknown')} dtype {str(dtype)!r}, which cannot be traced",
+        "Only bool, integer, float and complex arrays can. Convert it, or keep it outside the traced function.",
+    )
+
+
+def refuse_subclass(kind: type, what: str) -> None:
+    refuse(
+        f"{what} is a {kind.__module__}.{kind.__qualname__}, an ndarray subclass with behaviour of its own",
+        "Pass np.asarray(...) of it if plain array behaviour is what you mean.",
+    )

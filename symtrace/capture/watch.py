@@ -1,0 +1,58 @@
+"""Catches Python entering the user's code unasked, as it does for `__eq__` or `__hash__` from C.
+
+Such a frame is not instrumented, so what it reads would go unguarded. It is refused before it
+runs. Most traces meet no class with such methods, and then nothing is installed.
+"""
+
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from symtrace.capture import kinds
+from symtrace.recorder import current, refuse
+
+# The hooks always get to these first, or Python never calls them on an instance.
+_NEVER_UNASKED = {
+    *("__init__", "__new__", "__post_init__", "__init_subclass__", "__class_getitem__", "__del__"),
+    *("__enter__", "__exit__", "__getnewargs__", "__subclasshook__", "__annotate_func__", "__replace__"),
+    *("__getstate__", "__setstate__", "__setattr__", "__delattr__"),
+}
+
+
+class Watch:
+    def __init__(self) -> None:
+        self._codes: set[CodeType] = set()
+        self._classes: set[type] = set()
+        self._restore: Callable[[], None] | None = None
+
+    def notice(self, cls: type) -> None:
+        if cls in self._classes:
+            return
+        self._classes.add(cls)
+        self._codes.update(
+            member.__code__
+            for base in cls.__mro__
+            for name, member in vars(base).items()
+            if type(member) is FunctionType and name.startswith("__") and name.endswith("__")
+            if name not in _NEVER_UNASKED and name != "__call__" and not kinds.runs_as_it_is(member)
+        )
+        if self._codes and self._restore is None:
+            # Debuggers and coverage use the trace hook, and profilers the other.
+            get, install = (
+                (sys.gettrace, sys.settrace) if sys.gettrace() is None else (sys.getprofile, sys.setprofile)
+            )
+            previous: Any = get()
+            self._restore = lambda: install(previous if callable(previous) else None)
+            install(self._on_event)
+
+    def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and frame.f_code in self._codes and current.get() is not None:
+            refuse(
+                f"Python calls {frame.f_code.co_qualname} from compiled code, where symtrace cannot follow it",
+                "Call that method yourself, or use plain values here.",
+            )
+
+    def stop(self) -> None:
+        if self._restore is not None:
+            self._restore()

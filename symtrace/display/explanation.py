@@ -1,0 +1,78 @@
+"""Why a jitted function traced again, or ran eagerly."""
+
+import html
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from symtrace.symbolic.guards import GuardFailure
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """The first guard of one graph that a call failed, and the values which that graph was traced on."""
+
+    graph: int
+    failure: GuardFailure
+    traced_on: Mapping[str, Any]
+    inside: bool  # the guard is in the middle of the graph
+
+    def rows(self) -> list[tuple[str, str]]:
+        guard = self.failure.guard
+        rows = [
+            ("needs", str(guard)),
+            ("traced", GuardFailure(guard, self.traced_on).describe_values()),
+            ("got", self.failure.describe_values()),
+            ("because", guard.line.quoted()),
+        ]
+        return [row for row in rows if row[1]]
+
+
+@dataclass(frozen=True)
+class Event:
+    title: str
+    mismatches: Sequence[Mismatch] = ()
+    cause: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """A report of each trace and fallback, as text or, in a notebook, as HTML."""
+
+    headline: str
+    events: Sequence[Event]
+
+    def __str__(self) -> str:
+        lines = [self.headline]
+        for event in self.events:
+            lines += ["", event.title, *(f"  {line}" for line in event.cause.splitlines())]
+            for mismatch in event.mismatches:
+                lines += [
+                    f"  graph {mismatch.graph}",
+                    *(f"    {name:8}{text}" for name, text in mismatch.rows()),
+                ]
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+    def __contains__(self, text: str) -> bool:
+        return text in str(self)
+
+    def _repr_html_(self) -> str:
+        cell = '<td style="text-align:left">{}</td>'.format
+        parts = [f"<p><b>{html.escape(self.headline)}</b></p><ol>"]
+        for event in self.events:
+            parts += [
+                f"<li>{html.escape(event.title)}",
+                f"<pre>{html.escape(event.cause)}</pre>" * bool(event.cause),
+            ]
+            for mismatch in event.mismatches:
+                rows = (
+                    f"<tr>{cell(name)}{cell(f'<code>{html.escape(text)}</code>')}</tr>"
+                    for name, text in mismatch.rows()
+                )
+                parts.append(
+                    f'<table><tr><th colspan="2" style="text-align:left">graph {mismatch.graph}</th></tr>{"".join(rows)}</table>'
+                )
+            parts.append("</li>")
+        return f"<div>{''.join(parts)}</ol></div>"

@@ -1,0 +1,344 @@
+"""SymArray: what traced code holds in place of an ndarray or a NumPy scalar."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from symtrace import recorder
+from symtrace.frontend.operators import attach_operators
+from symtrace.frontend.proxies import Proxy, apparent_type, as_array_like, without_proxies
+from symtrace.frontend.sequences import LIST_DTYPES, ArrayList, pinned_count
+from symtrace.frontend.text import make_text
+from symtrace.ir.spec import shape_text
+from symtrace.primitives import conversions
+from symtrace.primitives.general import method_op
+from symtrace.primitives.operands import StandIn, is_array, probe
+from symtrace.primitives.shapes import equal, impossible, product
+from symtrace.primitives.table import OPS, apply
+from symtrace.symbolic.scalars import Sym, SymComplex, plain, to_complex, to_float, to_int
+
+# Methods that mean the function of the same name, with the array as its first argument.
+_FUNCTIONS = (
+    "all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min nonzero prod "
+    "put ravel repeat round searchsorted squeeze std sum swapaxes take trace var"
+)
+_OWN_METHODS = "sort partition view"
+
+
+def _numpy(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return recorder.active().call(function, *args, **kwargs)
+
+
+class SymArray(StandIn):
+    """Every use becomes a node, or a guard where Python itself needs a value."""
+
+    __slots__ = ("_as_int",)
+    _as_int: Callable[[], Any]  # set where `int(self)` is a formula of sizes, as for `np.prod(x.shape)`
+
+    @property
+    def size(self) -> Any:
+        return product(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    @property
+    def device(self) -> str:
+        return "cpu"
+
+    @property
+    def T(self) -> Any:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Any:
+        return _numpy(np.matrix_transpose, self)
+
+    @property
+    def real(self) -> Any:
+        return apply(conversions.REAL, self) if self.dtype.kind == "c" else self
+
+    @property
+    def imag(self) -> Any:
+        return apply(conversions.IMAG, self)
+
+    @property
+    def strides(self) -> Any:
+        return apply(conversions.STRIDES, self)
+
+    @property
+    def flags(self) -> "Flags":
+        return Flags(self)
+
+    @property
+    def flat(self) -> "Flat":
+        return Flat(self)
+
+    def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
+        unchanged = (
+            not args and kwargs.keys() == {"copy"} and not kwargs["copy"] and np.dtype(dtype) == self.dtype
+        )
+        return self if unchanged else apply(OPS["astype"], self, dtype, *args, **kwargs)
+
+    def copy(self, *args: Any, **kwargs: Any) -> Any:
+        return apply(OPS["copy:method"], self, *args, **kwargs)
+
+    def flatten(self, *args: Any, **kwargs: Any) -> Any:
+        return apply(OPS["flatten"], self, *args, **kwargs)
+
+    def fill(self, value: Any) -> None:
+        apply(OPS["fill"], self, value)
+
+    def reshape(self, first: Any, /, *rest: Any, **kwargs: Any) -> Any:
+        return _numpy(np.reshape, self, (first, *rest) if rest else first, **kwargs)
+
+    def transpose(self, *axes: Any) -> Any:
+        return _numpy(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
+
+    def clip(self, min: Any = None, max: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return _numpy(np.clip, self, min, max, *args, **kwargs)
+
+    def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
+        return _numpy(np.compress, condition, self, *args, **kwargs)
+
+    def conjugate(self) -> Any:
+        return _numpy(np.conjugate, self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> "SymArray":
+        probe(np.ndarray.to_device, self, device, stream=stream)
+        return self
+
+    def item(self, *where: Any) -> Any:
+        if where:
+            place = where[0] if len(where) == 1 else where
+            return (self[place] if isinstance(place, tuple) else self.ravel()[place]).item()
+        known = recorder.active().constant_value(self)
+        if known is not None:
+            return known.item()
+        if hasattr(self, "_as_int") and self.dtype.kind == "i":
+            return self._as_int()
+        return apply(OPS["item"], self)
+
+    def tolist(self) -> Any:
+        known = recorder.active().constant_value(self)
+        if known is not None:
+            return known.tolist()
+        if self.ndim == 1 and isinstance(self.shape[0], Sym):
+            wide = next(
+                (d for d in LIST_DTYPES.values() if d.kind == self.dtype.kind.replace("u", "i")), None
+            )
+            if wide is not None and np.can_cast(self.dtype, wide):
+                return ArrayList(self.astype(wide))
+        return [row.tolist() for row in self] if self.ndim else self.item()
+
+    def is_integer(self) -> Any:
+        return self.dtype.kind in "iu" or self.item().is_integer()
+
+    # The symbolic forms of `len`, `bool`, `int`, `float`, `complex` and `operator.index`.
+
+    def length(self) -> Any:
+        if not self.ndim:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def symbolic_truth(self) -> Any:
+        if not all(equal(size, 1) for size in self.shape):
+            problem = "the truth value of an array is ambiguous unless it has one element. Use .any() or .all(); shape"
+            raise impossible(problem, self.shape)
+        return self.item() if self.dtype.kind == "b" else self.item() != 0
+
+    def symbolic_number(self, kind: type) -> Any:
+        probe(kind, self)
+        if kind is int and hasattr(self, "_as_int"):
+            return self._as_int()
+        number = self.item()
+        if kind is not complex and isinstance(number, (complex, SymComplex)):
+            number = number.real
+        return {int: to_int, float: to_float, complex: to_complex}[kind](number)
+
+    def symbolic_index(self) -> Any:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return self.item()
+
+    # The exits, where Python itself reads a value.
+
+    def __len__(self) -> int:
+        return pinned_count(self.length(), "len()")
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return (self[row] for row in range(pinned_count(self.shape[0], "loop count")))
+
+    def __bool__(self) -> bool:
+        return bool(self.symbolic_truth())
+
+    def __int__(self) -> int:
+        return int(self.symbolic_number(int))
+
+    def __float__(self) -> float:
+        return float(self.symbolic_number(float))
+
+    def __complex__(self) -> complex:
+        return complex(self.symbolic_number(complex))
+
+    def __index__(self) -> int:
+        return int(plain(self.symbolic_index()))
+
+    def __hash__(self) -> int:
+        if is_array(self):
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        return hash(self.item())
+
+    def __round__(self, digits: Any = None) -> Any:
+        probe(round, self)
+        return round(self.item()) if digits is None else _numpy(np.round, self, digits)
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(_numpy(np.any, self == value))
+
+    def __repr__(self) -> str:
+        if recorder.current.get() is not self._recorder:
+            return f"<traced {self.dtype} array of shape {shape_text(self.shape)}>"
+        return str(make_text(repr, (self,), {}, lazy=False))
+
+    def __str__(self) -> str:
+        return (
+            repr(self) if recorder.current.get() is not self._recorder else make_text(str, (self,), {}, False)
+        )
+
+    def __format__(self, spec: str) -> str:
+        return str(make_text(format, (self, spec), {}, lazy=False)) if spec else str(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        recorder.active()
+        recorder.refuse(
+            "an array's contents are handed to code that symtrace cannot follow",
+            "Make that call an operation with st.custom_op.",
+        )
+
+    def __copy__(self) -> Any:
+        return self.copy("K")
+
+    def __deepcopy__(self, _memo: object) -> Any:
+        return self.copy("K")
+
+    def __getitem__(self, key: Any) -> Any:
+        return apply(OPS["getitem"], self, _key(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not is_array(self):
+            raise TypeError(f"'numpy.{self.dtype.type.__name__}' object does not support item assignment")
+        array = value.as_array(self.dtype) if isinstance(value, Proxy) else None
+        apply(OPS["setitem"], self, _key(key), without_proxies(value) if array is None else array)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return _numpy(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **kwargs)
+
+    def __array_function__(self, function: Any, _types: Any, args: Any, kwargs: Any) -> Any:
+        return _numpy(function, *args, **kwargs)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        """NumPy itself, whose functions a trace records."""
+        return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+
+    def attribute(self, name: str) -> Any:
+        """`getattr` as traced code sees it: only what the real object has."""
+        kind = apparent_type(self)
+        if not hasattr(kind, name):
+            raise AttributeError(f"'numpy.{kind.__name__}' object has no attribute {name!r}")
+        if name == "__class__":
+            return kind
+        if not hasattr(SymArray, name):
+            recorder.refuse(f"an array's .{name} cannot be traced", "Use it outside the traced function.")
+        return getattr(self, name)
+
+
+def _key(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(as_array_like(part, index=True) for part in key)
+    return as_array_like(key, index=True)
+
+
+def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: _numpy(function, self, *args, **kwargs)
+
+
+def _as_method(name: str) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: apply(method_op(name), self, *without_proxies(args), **kwargs)
+
+
+def _rounding(function: Callable[[Any], Any]) -> Callable[[SymArray], Any]:
+    def rounded(self: SymArray) -> Any:
+        probe(function, self)
+        exact = hasattr(apparent_type(self), f"__{function.__name__}__")
+        return function(self.item() if exact else self.symbolic_number(float))
+
+    return rounded
+
+
+attach_operators(SymArray)
+for _name in _FUNCTIONS.split():
+    setattr(SymArray, _name, _as_function(getattr(np, _name)))
+for _name in _OWN_METHODS.split():
+    setattr(SymArray, _name, _as_method(_name))
+for _function in (math.floor, math.ceil, math.trunc):
+    setattr(SymArray, f"__{_function.__name__}__", _rounding(_function))
+
+
+class _PartOfArray(Proxy):
+    def __init__(self, array: SymArray) -> None:
+        self._array = array
+
+    def as_python(self) -> NoReturn:
+        recorder.refuse(
+            f"this use of an array's {self.python_type.__name__} cannot be traced", "Use the array itself."
+        )
+
+    as_operand = as_python
+
+
+class Flags(_PartOfArray):
+    python_type = type(np.empty(0).flags)
+
+    def attribute(self, name: str) -> Any:
+        getattr(np.empty(0).flags, name)
+        if name == "owndata":  # true of a fused result where NumPy may have made a view, and the reverse
+            self.as_python()
+        return apply(conversions.FLAG, self._array, name)
+
+    def __getitem__(self, key: str) -> Any:
+        np.empty(0).flags[key]  # type: ignore[index]
+        short = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "O": "owndata", "A": "aligned"}
+        return self.attribute(short.get(key, key.lower()))
+
+
+class Flat(_PartOfArray):
+    python_type = np.flatiter
+
+    def as_array(self, dtype: Any = None, index: bool = False) -> Any:
+        return _numpy(np.array, self._array.ravel(), dtype)
+
+    def length(self) -> Any:
+        return self._array.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[place] for place in range(pinned_count(self.length(), "loop count")))
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, (int, Sym)) and apparent_type(key) is int:
+            return self._array.ravel()[key]
+        return apply(conversions.GET_FLAT, self._array, _key(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        apply(conversions.SET_FLAT, self._array, _key(key), without_proxies(value))

@@ -1,0 +1,61 @@
+"""Python's operators where an operand is an array or a NumPy scalar."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symtrace.frontend.proxies import STAND_INS, apparent_type, as_array_like
+from symtrace.primitives.elementwise import OPERATORS, POWER_IN_PLACE, ufunc_op
+from symtrace.primitives.operands import StandIn, is_array
+from symtrace.primitives.table import OPS, apply
+from symtrace.symbolic.expressions import NUMBER_TYPES
+
+_OPERANDS = (*STAND_INS, *NUMBER_TYPES, np.generic, np.ndarray, list, tuple, range)
+_UNARY = ("neg", "pos", "abs", "invert")
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+
+def binary(name: str, a: Any, b: Any) -> Any:
+    """`a <name> b`, or NotImplemented."""
+    if not (isinstance(a, _OPERANDS) and isinstance(b, _OPERANDS)):
+        other = b if isinstance(a, _OPERANDS) else a
+        if name in ("eq", "ne") and (other is None or isinstance(other, str)):
+            return apply(OPERATORS[name], a, b)
+        return NotImplemented
+    if not (is_array(a) or is_array(b)):
+        kinds = apparent_type(a), apparent_type(b)
+        if kinds == (complex, np.float64):  # an np.float64 is a float, so Python's complex takes it
+            return getattr(operator, f"__{name}__")(a, b.item())
+        if name == "mul" and {list, tuple} & set(kinds):  # an integer repeats a sequence
+            sequence, count = (a, b) if kinds[0] in (list, tuple) else (b, a)
+            return sequence * operator.index(count)
+    op = OPS["matmul:operator"] if name == "matmul" else OPERATORS[name]
+    return apply(op, as_array_like(a), as_array_like(b))
+
+
+def in_place(name: str, a: StandIn, b: Any) -> Any:
+    if not is_array(a) or not isinstance(b, _OPERANDS):
+        return binary(name, a, b)
+    op = {"pow": POWER_IN_PLACE, "matmul": OPS["matmul"]}.get(name) or ufunc_op(OPERATORS[name].ufunc)
+    assert op is not None
+    return apply(op, a, as_array_like(b), out=a)
+
+
+def attach_operators(cls: type) -> None:
+    def attach(name: str, method: Callable[..., Any]) -> None:
+        setattr(cls, f"__{name}__", method)
+
+    def attach_all(name: str) -> None:
+        if name in _UNARY:
+            return attach(name, lambda self: apply(OPERATORS[name], self))
+        attach(name, lambda self, other: binary(name, self, other))
+        if name not in _COMPARISONS:
+            attach(f"r{name}", lambda self, other: binary(name, other, self))
+            attach(f"i{name}", lambda self, other: in_place(name, self, other))
+
+    for name in (*OPERATORS, "matmul"):
+        attach_all(name)
+    attach("divmod", lambda self, other: apply(OPS["divmod"], self, as_array_like(other)))
+    attach("rdivmod", lambda self, other: apply(OPS["divmod"], as_array_like(other), self))

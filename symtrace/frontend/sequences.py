@@ -1,0 +1,238 @@
+"""Lists and ranges whose length stays symbolic until Python walks through them."""
+
+import operator
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from typing import Any
+
+import numpy as np
+
+from symtrace import recorder
+from symtrace.frontend.proxies import Proxy, as_python
+from symtrace.primitives.conversions import CONSTRUCT, FROM_LIST, TO_LIST
+from symtrace.primitives.effects import APPEND
+from symtrace.primitives.shapes import range_length
+from symtrace.primitives.table import OPS, apply
+from symtrace.symbolic.checking import fits_int64, require
+from symtrace.symbolic.scalars import Sym, as_index, number_type, plain
+
+LIST_DTYPES: dict[type, np.dtype[Any]] = {int: np.dtype(np.int64), float: np.dtype(np.float64)}
+
+
+def pinned_count(count: Any, reason: str) -> int:
+    return int(count.pin(reason) if isinstance(count, Sym) else count)
+
+
+class SymRange(Proxy):
+    python_type = range
+
+    def __init__(self, *bounds: Any) -> None:
+        range(*[1] * len(bounds))  # Python's own error for a wrong number of arguments
+        numbers = [as_index(bound) for bound in bounds]
+        self.start, self.stop, self.step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
+        if not require(self.step != 0, "range"):
+            raise ValueError("range() arg 3 must not be zero")
+
+    def length(self) -> Any:
+        return range_length(self.start, self.stop, self.step)
+
+    def as_python(self) -> range:
+        return range(*map(plain, (self.start, self.stop, self.step)))
+
+    def as_array(self, dtype: Any = None, index: bool = False) -> Any:
+        # An empty range makes a float64 array, which still works as an index.
+        if dtype is None and not (index or require(self.length() > 0, "dtype of an array")):
+            return None
+        array = apply(OPS["arange"], self.start, self.stop, self.step)
+        return array if dtype is None or np.dtype(dtype) == array.dtype else apply(FROM_LIST, array, dtype)
+
+    def as_operand(self) -> Any:
+        return apply(CONSTRUCT, range, self.start, self.stop, self.step)._value
+
+    def attribute(self, name: str) -> Any:
+        return getattr(self if name in ("start", "stop", "step") else self.as_python(), name)
+
+    def __len__(self) -> int:
+        return pinned_count(self.length(), "loop count")
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self.start + turn * self.step for turn in range(len(self)))
+
+    def __reversed__(self) -> Iterator[Any]:
+        return reversed(list(self))
+
+    def __bool__(self) -> bool:
+        return bool(self.length() > 0)
+
+    def __contains__(self, value: Any) -> bool:
+        if number_type(value) is int and plain(self.step) == 1:
+            return bool((self.start <= value) & (value < self.stop))
+        return plain(value) in self.as_python()
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.as_python()[key]
+
+    def __eq__(self, other: object) -> bool:
+        return self.as_python() == as_python(other)
+
+    def __hash__(self) -> int:
+        return hash(self.as_python())
+
+    def __repr__(self) -> str:
+        return repr(self.as_python())
+
+
+class LazyList(Proxy):
+    """A list that is not spelled out until something needs all its items. Then it forwards to `items`.
+
+    Until then it answers `len`, subscripts, `append`, `+` and conversion to an array.
+    """
+
+    python_type = list
+
+    def __init__(self) -> None:
+        self.items: list[Any] | None = None
+        self.appended: list[Any] = []
+        self.operand: Any = None  # how nodes name it, once it exists outside the trace
+        self.on_spelled_out: Callable[[list[Any]], None] | None = None
+
+    def first_length(self) -> Any:
+        """The length, the items and the array before anything was appended."""
+        raise NotImplementedError
+
+    def first_items(self) -> list[Any]:
+        raise NotImplementedError
+
+    def first_item(self, place: int) -> Any:
+        raise NotImplementedError
+
+    def first_array(self) -> Any:
+        """None unless it holds only ints that fit int64, or only floats."""
+        raise NotImplementedError
+
+    def length(self) -> Any:
+        return self.first_length() + len(self.appended) if self.items is None else len(self.items)
+
+    def as_python(self) -> list[Any]:
+        if self.items is None:
+            self.items = []  # an item may lead back to this list
+            self.items += self.first_items() + self.appended
+            if self.on_spelled_out is not None:
+                self.on_spelled_out(self.items)
+        return self.items
+
+    def _numbers(self, extra: Sequence[Any] = ()) -> Any:
+        """The items followed by `extra`, as an array that nothing may write; or None."""
+        array = self.first_array() if self.items is None else None
+        extra = [*self.appended, *extra]
+        if array is None or not extra:
+            return array
+        if set(map(number_type, extra)) != {int if array.dtype.kind == "i" else float}:
+            return None
+        if array.dtype.kind == "i" and not all(map(fits_int64, extra)):
+            return None
+        return apply(OPS["concatenate"], (array, extra))
+
+    def as_array(self, dtype: Any = None, index: bool = False) -> Any:
+        array = self._numbers()
+        if array is None or (index and array.dtype.kind == "i"):
+            return array
+        if dtype is not None and np.dtype(dtype) != array.dtype:
+            return apply(FROM_LIST, array, dtype)
+        if (
+            dtype is None
+            and (index or array.dtype.kind == "i")
+            and not require(array.shape[0] > 0, "dtype of an array")
+        ):
+            return None
+        return apply(OPS["copy"], array)
+
+    def as_operand(self) -> Any:
+        if self.operand is None:
+            self.operand = apply(TO_LIST, self._numbers())._value
+        return self.operand
+
+    def attribute(self, name: str) -> Any:
+        return self.append if name == "append" else getattr(self.as_python(), name)
+
+    def append(self, item: Any) -> None:
+        tracer = recorder.active()
+        if self.items is not None or (self.operand is None and self._numbers([item]) is None):
+            tracer.call(self.as_python().append, item)
+            return
+        if self.operand is not None:
+            apply(APPEND, self.operand, tracer.export(item, keep=True))
+        self.appended.append(item)
+
+    def __getitem__(self, key: Any) -> Any:
+        if self.items is None and type(key) is int:
+            if -len(self.appended) <= key < 0:
+                return self.appended[key]
+            if key < 0 or not self.appended:
+                return self.first_item(key + len(self.appended) if key < 0 else key)
+        if (isinstance(key, slice) or number_type(key) is int) and (array := self._numbers()) is not None:
+            if not isinstance(key, slice):
+                return array[key].item()
+            appended = list(self.appended)
+            return ArrayList(array[key], lambda: (self.first_items() + appended)[key])
+        return self.as_python()[key]
+
+    def __add__(self, other: Any) -> Any:
+        if type(other) is list and (array := self._numbers(other)) is not None:
+            extra = self.appended + other
+            return ArrayList(array, lambda: self.first_items() + extra)
+        return self.as_python() + as_python(other)
+
+    def __bool__(self) -> bool:
+        return bool(self.length() > 0)
+
+    def __len__(self) -> int:
+        return len(self.as_python())
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+class ArrayList(LazyList):
+    """A list of ints or of floats that was made during the trace, held as an array.
+
+    `spell_out` gives its items without reading the array, so that guards on them can come first.
+    """
+
+    def __init__(self, array: Any, spell_out: Callable[[], list[Any]] | None = None) -> None:
+        super().__init__()
+        self._array, self._spell_out = array, spell_out
+
+    def first_length(self) -> Any:
+        return self._array.shape[0]
+
+    def first_items(self) -> list[Any]:
+        if self._spell_out is not None:
+            return self._spell_out()
+        return [
+            self.first_item(place) for place in range(pinned_count(self.first_length(), "items of a list"))
+        ]
+
+    def first_item(self, place: int) -> Any:
+        return self._array[place].item()
+
+    def first_array(self) -> Any:
+        return self._array
+
+
+def _forward(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    def forwarded(self: LazyList, *args: Any) -> Any:
+        operands = [self.as_python(), *map(as_python, args)]
+        return function(*(operands[::-1] if reflected else operands))
+
+    return forwarded
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge", "mul", "contains", "setitem", "delitem"):
+    setattr(LazyList, f"__{_name}__", _forward(getattr(operator, _name)))
+for _name, _function in (("iter", iter), ("reversed", reversed), ("repr", repr)):
+    setattr(LazyList, f"__{_name}__", _forward(_function))
+for _name in ("add", "mul"):
+    setattr(LazyList, f"__r{_name}__", _forward(getattr(operator, _name), reflected=True))
+
+# This is what a `match` statement's sequence patterns look at.
+Sequence.register(SymRange)
+MutableSequence.register(LazyList)

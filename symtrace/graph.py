@@ -1,0 +1,248 @@
+"""Graph: a traced function as users hold it; and `trace`, which makes one."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symtrace import recorder
+from symtrace.backends.failures import GuardChecker, compile_rehearsal
+from symtrace.backends.replay import Replay
+from symtrace.backends.runtime import Miss
+from symtrace.backends.selection import check_backend, compile_program
+from symtrace.capture.calls import Inlined
+from symtrace.capture.interface import described
+from symtrace.capture.session import Capture
+from symtrace.capture.signature import Signature
+from symtrace.capture.static import without_marks
+from symtrace.display.listing import GraphGuards, listing
+from symtrace.errors import GuardError
+from symtrace.frontend.proxies import apparent_type
+from symtrace.ir.program import Program
+from symtrace.ir.spec import Spec
+from symtrace.ir.trees import map_leaves
+from symtrace.symbolic.env import ShapeEnv
+from symtrace.symbolic.guards import GuardFailure, Guards
+
+if TYPE_CHECKING:
+    import networkx
+
+_MAX_FAILURES_SHOWN = 5
+
+
+def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Graph":
+    """Trace `fn(*args, **kwargs)` with symbolic sizes and scalars. Nothing is written, printed or drawn.
+
+    An array may be given as a `Spec`. Raises TraceError for what a graph could not reproduce, and the
+    function's own error if these arguments lead to one.
+    """
+    signature = Signature(fn.__wrapped__ if isinstance(fn, Inlined) else fn)  # type: ignore[attr-defined]
+    capture = Capture(signature)
+    try:
+        program = capture.run(signature.bind(args, kwargs), signature.omitted(args, kwargs))
+        return Graph(program, signature, capture.arguments)
+    except Exception as error:
+        raise error.with_traceback(users_frames(error.__traceback__))  # noqa: B904
+    finally:
+        capture.release()
+
+
+def users_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """Drop the hooks' frames from between the user's. Those after the user's last say where the error arose."""
+    entries = []
+    while traceback is not None:
+        entries.append(traceback)
+        traceback = traceback.tb_next
+    is_own = [entry.tb_frame.f_code.co_filename.startswith(recorder.OWN_FOLDER) for entry in entries]
+    for place, entry in reversed(list(enumerate(entries))):
+        if not is_own[place] or place == len(entries) - 1:
+            traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback
+
+
+class Graph(Inlined):
+    """A function's dataflow, with the guards under which a replay is the call."""
+
+    def __init__(self, program: Program, signature: Signature, arguments: dict[str, Any]) -> None:
+        self._program, self._signature, self._arguments = program, signature, arguments
+        self.__wrapped__ = signature.function
+        self._checker = GuardChecker(program)
+        self._replays: dict[str, Replay] = {}
+        self._auto: CompiledGraph | None = None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Check the guards and replay. Raises GuardError, before anything has happened, if one fails."""
+        if self._auto is None:
+            self._auto = self.compile()
+        return self._auto(*args, **kwargs)
+
+    def compile(self, backend: str = "auto") -> "CompiledGraph":
+        """A callable that replays on "numpy", "native" or "auto". Its `.source` is the generated code."""
+        return CompiledGraph(self, self._replay(backend))
+
+    def _replay(self, backend: str) -> Replay:
+        check_backend(backend)
+        backend = "native" if backend == "auto" else backend
+        if backend not in self._replays:
+            self._replays[backend] = compile_program(self._program, backend)
+        return self._replays[backend]
+
+    @cached_property
+    def guards(self) -> Guards:
+        """Every guard, in the order that the trace met them."""
+        return GraphGuards(self._program.guards)
+
+    def failures(self, /, *args: Any, **kwargs: Any) -> list[GuardFailure]:
+        """The guards that these arguments fail; empty if they pass. Changes nothing.
+
+        With a `Spec` for an array, guards that need its data, or a size that has no hint, are left out.
+        """
+        stand_ins = _SpecStandIns()
+        values = tuple(map(stand_ins.replace, map(without_marks, self._bind(args, kwargs))))
+        failures = self._checker.failures(values, _type_of, needs_data=not stand_ins.used)
+        return failures if failures or stand_ins.used else self._failures_inside(values)
+
+    def _failures_inside(self, values: Sequence[Any]) -> list[GuardFailure]:
+        if not any(node.may_reject() for node in self._program.nodes):
+            return []
+        try:
+            miss = self._rehearsal.function(*values)
+        except Exception:
+            return []  # the program's own error comes before any later guard
+        return [miss.failure] if miss is not None and miss.failure is not None else []
+
+    @cached_property
+    def _rehearsal(self) -> Replay:
+        return compile_rehearsal(self._program)
+
+    @cached_property
+    def symbols(self) -> dict[str, Any]:
+        """The sympy symbol for each name, for use with `.subs`."""
+        bound = [
+            made for node in self._program.nodes for made in node.defines() if hasattr(made, "is_Symbol")
+        ]
+        return {symbol.name: symbol for symbol in (*self._program.symbols, *bound)}
+
+    @cached_property
+    def inputs(self) -> dict[str, Any]:
+        """The parameters by name, with a Spec for each array and a symbol for each symbolic number."""
+        return {name: described(tree) for name, tree in self._arguments.items()}
+
+    @cached_property
+    def outputs(self) -> Any:
+        """The result's structure, with a Spec for each array and an expression for each symbolic number."""
+        return described(self._program.result)
+
+    @cached_property
+    def dataflow(self) -> "networkx.MultiDiGraph":
+        """A read-only, acyclic networkx graph in which any topological order is a valid run."""
+        from symtrace.ir.dataflow import dataflow  # networkx is slow to import
+
+        return dataflow(self._program)
+
+    def __str__(self) -> str:
+        return listing(self._program)
+
+    __repr__ = __str__
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        values = self._signature.bind(args, kwargs)
+        if self._signature.names != [path.key for path in self._program.parameters]:
+            raise GuardError(
+                f"the parameters of {self._program.name}() have changed since it was traced. Trace it again."
+            )
+        return values
+
+    def _error(self, failures: Sequence[GuardFailure]) -> GuardError:
+        lines = [f"this graph of {self._program.name}() does not fit these arguments."]
+        lines += map(str, failures[:_MAX_FAILURES_SHOWN])
+        if len(failures) > _MAX_FAILURES_SHOWN:
+            lines.append(
+                f"  and {len(failures) - _MAX_FAILURES_SHOWN} more, listed in this error's .failures"
+            )
+        reasons = {failure.guard.reason for failure in failures}
+        if "branch" in reasons:
+            lines.append(
+                "Trace again with such an input, use st.jit to do that automatically, or keep both branches with st.cond."
+            )
+        else:
+            lines.append(
+                "If these arguments are right, trace again with them, or use st.jit to do that automatically."
+            )
+        lines += [f"({reason})" for reason in sorted(reasons) if reason.startswith("check: ")]
+        return GuardError("\n".join(lines), failures)
+
+    def inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        failures = self._checker.failures(
+            self._bind(args, kwargs), apparent_type, needs_data=False, only=("input", "shape", "scalar")
+        )
+        if failures:
+            raise self._error(failures)
+        return self.__wrapped__, args, kwargs
+
+
+class CompiledGraph(Inlined):
+    """A graph on one backend."""
+
+    def __init__(self, graph: Graph, replay: Replay) -> None:
+        self._graph, self._function = graph, replay.function
+        self._count = graph._signature.plain_count
+        self.__wrapped__ = graph.__wrapped__
+        self.source = replay.source
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        values = args if len(args) == self._count and not kwargs else self._graph._bind(args, kwargs)
+        result = self._function(*values)
+        return result if type(result) is not Miss else self._after_miss(values, result)
+
+    def _after_miss(self, values: tuple[Any, ...], miss: Miss) -> Any:
+        unmarked = tuple(map(without_marks, values))
+        if any(a is not b for a, b in zip(values, unmarked, strict=True)):
+            miss = self._function(*unmarked)
+            if type(miss) is not Miss:
+                return miss
+        raise self._graph._error([miss.failure] if miss.failure else self._graph._checker.failures(unmarked))
+
+    def inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._graph.inlined(args, kwargs)
+
+
+class _SpecStandIns:
+    """Replaces Specs with ones whose named sizes are SymInts, so that guards can be tried on them."""
+
+    def __init__(self) -> None:
+        self.used = False
+        self._env = ShapeEnv()
+        self._sizes: dict[str, Any] = {}
+
+    def replace(self, value: Any) -> Any:
+        was_used, self.used = self.used, False
+        replaced = map_leaves(self._leaf, value)
+        changed, self.used = self.used, self.used or was_used
+        return replaced if changed else value
+
+    def _leaf(self, leaf: Any) -> Any:
+        if dataclasses.is_dataclass(leaf) and not isinstance(leaf, type):
+            leaf = copy.copy(leaf)
+            for field in dataclasses.fields(leaf):
+                object.__setattr__(leaf, field.name, self.replace(getattr(leaf, field.name, None)))
+        if not isinstance(leaf, Spec):
+            return leaf
+        self.used = True
+        return Spec.of([self._size(size, leaf) for size in leaf.shape], leaf.dtype, leaf.scalar)
+
+    def _size(self, size: Any, spec: Spec) -> Any:
+        if isinstance(size, int):
+            return size
+        name = str(size)
+        if name not in self._sizes:
+            self._sizes[name] = spec.hints[name] if name in spec.hints else self._env.symint(name, min=0)
+        return self._sizes[name]
+
+
+def _type_of(value: Any) -> type:
+    return (value.dtype.type if value.scalar else np.ndarray) if type(value) is Spec else type(value)

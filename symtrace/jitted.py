@@ -1,0 +1,325 @@
+"""`jit`: picks the graph whose guards pass, traces when none does, and runs eagerly what it cannot trace."""
+
+import functools
+import logging
+import threading
+import types
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+import numpy as np
+
+from symtrace import recorder
+from symtrace.backends.runtime import Miss
+from symtrace.backends.selection import check_backend, compile_program
+from symtrace.capture.calls import Inlined
+from symtrace.capture.session import Capture
+from symtrace.capture.signature import Signature
+from symtrace.capture.state import CAPTURED_NUMBER
+from symtrace.capture.static import is_marked, without_marks
+from symtrace.capture.static import static as mark_static
+from symtrace.display.explanation import Event, Explanation, Mismatch
+from symtrace.errors import FallbackWarning, LimitError, TraceError
+from symtrace.graph import Graph, users_frames
+from symtrace.ir.trees import leaves
+from symtrace.symbolic.expressions import symbols_of
+from symtrace.symbolic.guards import GuardFailure
+
+logger = logging.getLogger("symtrace")
+_MAX_EVENTS = 100
+
+
+@overload
+def jit(
+    fn: Callable[..., Any],
+    *,
+    backend: str = ...,
+    fallback: bool = ...,
+    max_graphs: int = ...,
+    static: str | Iterable[str] = ...,
+) -> "Jitted": ...
+@overload
+def jit(
+    *, backend: str = ..., fallback: bool = ..., max_graphs: int = ..., static: str | Iterable[str] = ...
+) -> Callable[[Callable[..., Any]], "Jitted"]: ...
+def jit(
+    fn: Callable[..., Any] | None = None,
+    *,
+    backend: str = "auto",
+    fallback: bool = True,
+    max_graphs: int = 16,
+    static: str | Iterable[str] = (),
+) -> Any:
+    """Make `fn` replay a graph, tracing it again whenever no graph's guards pass.
+
+    What cannot be traced, or would take more than `max_graphs` graphs, runs eagerly with one
+    FallbackWarning; with `fallback=False` it raises TraceError. `static` names parameters to pin.
+    """
+    check_backend(backend)
+    if type(max_graphs) is not int or max_graphs < 1:
+        raise ValueError(f"max_graphs must be a positive int, not {max_graphs!r}")
+    names = frozenset([static] if isinstance(static, str) else static)
+
+    def decorate(function: Callable[..., Any]) -> Jitted:
+        jitted = Jitted(function, backend, fallback, max_graphs, names)
+        tracer: Any = recorder.current.get()
+        return jitted if tracer is None else tracer.state.made_instance(jitted)
+
+    return decorate if fn is None else decorate(fn)
+
+
+@dataclass
+class _Entry:
+    number: int
+    graph: Graph
+    replay: Callable[..., Any]
+    hints: dict[str, Any]  # the values of its symbols when it was traced
+
+
+class Jitted(Inlined):
+    """A function with a cache of graphs."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        backend: str,
+        fallback: bool,
+        max_graphs: int,
+        static: frozenset[str],
+    ) -> None:
+        if isinstance(function, (staticmethod, classmethod)):
+            raise TypeError(f"put @{type(function).__name__} above @st.jit, not below it")
+        function = function.__wrapped__ if isinstance(function, Jitted) else function  # type: ignore[has-type]
+        self._signature = Signature(function)
+        functools.update_wrapper(self, function, updated=())
+        self.__wrapped__ = function
+        if unknown := sorted(static - set(self._signature.names), key=str):
+            raise ValueError(
+                f"static names {unknown[0]!r}, but the parameters of {self._signature.name}() are {self._signature.names}"
+            )
+        self._backend, self._fallback, self._max_graphs, self._static = backend, fallback, max_graphs, static
+        self._lock = threading.RLock()
+        self._volatile: set[str] = set()
+        self._warned: set[str] = set()
+        self._events: list[Event] = []
+        self._traced = 0
+        self._forget_graphs()
+
+    def _forget_graphs(self) -> None:
+        self._names, self._count = self._signature.names, self._signature.plain_count
+        self._entries: list[_Entry] = []
+        # Replaced whole, never changed in place, so that calls need no lock. The last one used leads.
+        self._replays: tuple[Callable[..., Any], ...] = ()
+        self._refusals: tuple[Callable[..., Any], ...] = ()  # guards of the calls known to fall back
+        self._full = False
+
+    @property
+    def graphs(self) -> Sequence[Graph]:
+        """The graphs made so far, oldest first."""
+        return [entry.graph for entry in self._entries]
+
+    def explain(self) -> Explanation:
+        """A report of each trace and fallback: which guard failed, at which line, with which values."""
+        count = len(self._entries)
+        return Explanation(
+            f"{self._signature.name}() has {count} graph{'s' * (count != 1)}.", tuple(self._events)
+        )
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        binds = instance is not None and isinstance(self.__wrapped__, types.FunctionType)
+        return types.MethodType(self, instance) if binds else self
+
+    def __repr__(self) -> str:
+        return f"<jitted {self._signature.name} with {len(self._entries)} graph{'s' * (len(self._entries) != 1)}>"
+
+    def inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._static:
+            values = zip(self._signature.names, self._signature.bind(args, kwargs), strict=True)
+            args, kwargs = self._signature.as_call(
+                [mark_static(v) if name in self._static else v for name, v in values]
+            )
+        return self.__wrapped__, args, kwargs
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        values = args if len(args) == self._count and not kwargs else self._bind(args, kwargs)
+        replays = self._replays
+        for replay in replays:
+            result = replay(*values)
+            if type(result) is not Miss:
+                if replay is not replays[0] and self._replays is replays:
+                    self._replays = (replay, *(other for other in replays if other is not replay))
+                return result
+        for refused in self._refusals:
+            if refused(*values) is None:
+                return self.__wrapped__(*args, **kwargs)
+        return self._after_miss(args, kwargs, replays)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        values = self._signature.bind(args, kwargs)
+        if self._signature.names != self._names or self._signature.plain_count != self._count:
+            self._forget_graphs()  # the function's code was replaced by one with other parameters
+        return values
+
+    def _after_miss(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: Sequence[Callable[..., Any]]
+    ) -> Any:
+        if (tracer := recorder.current.get()) is not None:
+            return tracer.call(self, *args, **kwargs)
+        marked = self._bind(args, kwargs)
+        values = tuple(map(without_marks, marked))
+        if any(a is not b for a, b in zip(values, marked, strict=True)):
+            tried = ()
+        outcome: Any = None
+        while outcome is None:
+            untried = [replay for replay in self._replays if replay not in tried]
+            for replay in untried:
+                result = replay(*values)
+                if type(result) is not Miss:
+                    return result
+            tried = (*tried, *untried)
+            with self._lock:
+                if all(replay in tried for replay in self._replays):  # or else another thread has just traced
+                    outcome = self._trace(
+                        marked, values, self._static | self._signature.omitted(args, kwargs)
+                    )
+        if isinstance(outcome, _Entry):
+            # Rounding can take a branch on data the other way than it went while tracing.
+            for backend in dict.fromkeys((self._backend, "numpy")):
+                result = outcome.graph._replay(backend).function(*values)
+                if type(result) is not Miss:
+                    return result
+        result = self.__wrapped__(
+            *map(without_marks, args), **{k: without_marks(v) for k, v in kwargs.items()}
+        )
+        if isinstance(outcome, _Failed):
+            self._fall_back(outcome.as_refusal(), values, outcome.guards)
+        return result
+
+    def _trace(self, marked: tuple[Any, ...], values: tuple[Any, ...], pinned: Iterable[str]) -> Any:
+        """A new entry; or, for a call that has to run eagerly, a `_Failed` or False."""
+        if self._full and not any(map(self._is_outdated, self._entries)):
+            return self._fall_back(self._limit_error(()), values, None)
+        mismatches = [found for entry in self._entries if (found := self._mismatch(entry, values))]
+        if any(mismatch.failure.guard.reason == "an error would be handled" for mismatch in mismatches):
+            return False
+        if len(self._entries) >= self._max_graphs:
+            self._drop([entry for entry in self._entries if self._is_outdated(entry)])
+        self._full = max(len(self._entries), len(self._refusals)) >= self._max_graphs
+        if self._full:
+            return self._fall_back(self._limit_error(mismatches), values, None)
+        capture = Capture(self._signature, self._volatile)
+        try:
+            program = capture.run(marked, frozenset(pinned))
+        except TraceError as error:
+            refusal = error.with_traceback(users_frames(error.__traceback__))
+            return self._fall_back(refusal, values, capture.guards_so_far())
+        except Exception as error:
+            logger.debug("tracing %s() ended in an error", self._signature.name, exc_info=True)
+            return not capture.error_was_handled and _Failed(error, capture.guards_so_far())
+        finally:
+            capture.release()
+        graph = Graph(program, self._signature, capture.arguments)
+        for mismatch in mismatches:  # a guard on data can fail on the input that made it
+            entry = next((entry for entry in self._entries if entry.number == mismatch.graph), None)
+            if entry and mismatch.inside and _same_graph(entry.graph, graph):
+                return entry
+        self._traced += 1
+        hints = {symbol.name: capture.env.hint(symbol) for symbol in capture.env.roles}
+        entry = _Entry(self._traced, graph, graph._replay(self._backend).function, hints)
+        self._entries = [*self._entries, entry]
+        self._replays = (entry.replay, *self._replays)
+        cause = (
+            "because no earlier graph fits"
+            if mismatches
+            else "at the first call"
+            if self._traced == 1
+            else "anew"
+        )
+        self._note(Event(f"Graph {entry.number} was traced {cause}.", mismatches))
+        return entry
+
+    def _mismatch(self, entry: _Entry, values: tuple[Any, ...]) -> Mismatch | None:
+        """Why this graph does not serve. A captured number that has changed will be symbolic from now on."""
+        failures: list[GuardFailure] = entry.graph._checker.failures(values)
+        for failure in failures:
+            if failure.guard.reason == CAPTURED_NUMBER:
+                self._volatile.add(failure.guard.condition.paths()[0].label)
+        inside = not failures
+        failures = failures or entry.graph._failures_inside(values)
+        if not failures:
+            return Mismatch(entry.number, GuardFailure(entry.graph.guards[-1], {}), {}, True)
+        expr = failures[0].guard.expr
+        names = sorted(symbol.name for symbol in symbols_of(expr)) if expr is not None else []
+        return Mismatch(
+            entry.number,
+            failures[0],
+            {n: entry.hints[n] for n in names if entry.hints.get(n) is not None},
+            inside,
+        )
+
+    def _is_outdated(self, entry: _Entry) -> bool:
+        return entry.graph._checker.code_has_changed()
+
+    def _drop(self, entries: list[_Entry]) -> None:
+        self._entries = [entry for entry in self._entries if not any(entry is other for other in entries)]
+        self._replays = tuple(entry.replay for entry in reversed(self._entries))
+
+    def _limit_error(self, mismatches: Sequence[Mismatch]) -> TraceError:
+        latest = f" The latest does not fit:\n{mismatches[-1].failure}" if mismatches else ""
+        return LimitError(
+            f"{self._signature.name}() has reached its limit of {self._max_graphs} graphs.{latest}\n"
+            "See .explain() for what tells them apart, or raise max_graphs."
+        )
+
+    def _fall_back(self, error: TraceError, values: tuple[Any, ...], guards: Any) -> bool:
+        if not self._fallback or any(map(_is_foreign_array, leaves(values))):
+            raise error
+        if guards is not None and not any(map(is_marked, leaves(values))):
+            self._refusals = (*self._refusals, compile_program(guards, "numpy").function)
+        key = "limit" if guards is None else "\n".join(str(error).splitlines()[1:2])
+        if key not in self._warned:
+            self._warned.add(key)
+            self._note(Event("A call ran eagerly.", cause=str(error)))
+            line = recorder.user_line()
+            message = f"{self._signature.name}() runs eagerly, because {error}"
+            warnings.warn_explicit(message, FallbackWarning, line.filename, line.lineno)
+        return False
+
+    def _note(self, event: Event) -> None:
+        logger.info("%s(): %s", self._signature.name, event.title)
+        self._events = [*self._events[-_MAX_EVENTS:], event]
+
+
+@dataclass
+class _Failed:
+    """A trace that ended in an error. If the eager call does not, the trace was at fault."""
+
+    error: Exception
+    guards: Any
+
+    def as_refusal(self) -> TraceError:
+        frames = users_frames(self.error.__traceback__)
+        line = recorder.user_line()
+        while frames is not None:
+            if not frames.tb_frame.f_code.co_filename.startswith(recorder.OWN_FOLDER):
+                line = recorder.Line(frames.tb_frame.f_code.co_filename, frames.tb_lineno)
+            frames = frames.tb_next
+        refusal = TraceError(
+            f"tracing raised {type(self.error).__name__}, though the function itself does not.\n  at {line.quoted()}\n"
+            f"Something there does not accept a symbolic value: {self.error}"
+        )
+        refusal.__cause__ = self.error
+        return refusal
+
+
+def _same_graph(a: Graph, b: Graph) -> bool:
+    return (
+        list(map(str, a.guards)) == list(map(str, b.guards))
+        and a._replay("numpy").source == b._replay("numpy").source
+    )
+
+
+def _is_foreign_array(value: Any) -> bool:
+    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray)

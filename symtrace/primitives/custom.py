@@ -1,0 +1,128 @@
+"""Users' own operations, and the callables that stand for them."""
+
+import inspect
+import threading
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from symtrace.errors import SymtraceError
+from symtrace.ir.op import Aliasing, Op, Prediction
+from symtrace.ir.spec import Spec
+from symtrace.ir.trees import leaves, map_leaves
+from symtrace.primitives.operands import RunTimeSize, StandIn
+from symtrace.primitives.shapes import new_shape
+from symtrace.primitives.table import OPS, verified
+from symtrace.symbolic.scalars import SYM_TYPES
+
+_by_name: dict[str, Op] = {}
+_by_callable: dict[int, Op] = {}  # the Op keeps its callable alive
+_wrappers: WeakKeyDictionary[Any, Op] = WeakKeyDictionary()
+_registering = threading.Lock()
+
+
+def custom_op_for(function: Any) -> Op | None:
+    op = _by_callable.get(id(function))
+    return _wrappers.get(function) if op is None and type(function) is FunctionType else op
+
+
+def stands_for(wrapper: Callable[..., Any], op: Op) -> None:
+    """Calls of `wrapper` record `op`, even after its name has been registered again."""
+    _wrappers[wrapper] = op
+
+
+def register(
+    name: str, function: Callable[..., Any], infer: Callable[..., Any] | None, mutates: Sequence[Any]
+) -> Op:
+    op = Op(
+        name,
+        function,
+        infer and _rule(name, infer),
+        Aliasing.UNKNOWN,
+        writes=_writes(function, mutates),
+        custom=True,
+    )
+    with _registering:
+        earlier = _by_name.get(name)
+        if name in OPS:
+            raise SymtraceError(
+                f"{name!r} is the name of a built-in op. Choose another, such as 'my.{name}'."
+            )
+        if earlier is not None and _origin(earlier.reference) != _origin(function):
+            raise SymtraceError(
+                f"the custom op {name!r} is already registered for {_describe(earlier.reference)}, "
+                f"so it cannot also be {_describe(function)}. Choose another name."
+            )
+        if earlier is not None and _by_callable.get(id(earlier.reference)) is earlier:
+            del _by_callable[id(earlier.reference)]
+        _by_name[name] = _by_callable[id(function)] = op
+    return op
+
+
+def _origin(function: Any) -> Any:
+    """What stays the same when a notebook cell runs again. Lambdas all share a name, so their code counts."""
+    name = getattr(function, "__qualname__", None)
+    if name is None or not inspect.isfunction(function):
+        return function if name is None else (getattr(function, "__module__", None), name, type(function))
+    code = function.__code__
+    return (
+        function.__module__,
+        name,
+        (code.co_code, code.co_names, code.co_consts) if "<lambda>" in name else None,
+    )
+
+
+def _describe(function: Any) -> str:
+    name = getattr(function, "__qualname__", None)
+    return repr(function) if name is None else f"{getattr(function, '__module__', None) or 'builtins'}.{name}"
+
+
+def _writes(function: Callable[..., Any], mutates: Sequence[Any]) -> Callable[..., list[Any]] | None:
+    if not mutates:
+        return None
+    try:
+        names = list(inspect.signature(function).parameters)
+    except (TypeError, ValueError):
+        names = []
+    for target in mutates:
+        if not (
+            target in names
+            or (type(target) is int and target >= 0)
+            or (isinstance(target, str) and not names)
+        ):
+            raise ValueError(f"mutates names {target!r}, which is not a parameter of {_describe(function)}")
+
+    def writes(*args: Any, **kwargs: Any) -> list[Any]:
+        given = {**dict(enumerate(args)), **dict(zip(names, args, strict=False)), **kwargs}
+        given |= {place: given[name] for place, name in enumerate(names) if name in kwargs}
+        return [given.get(target) for target in mutates]
+
+    return writes
+
+
+def _rule(name: str, infer: Callable[..., Any]) -> Callable[..., Prediction]:
+    def as_spec(leaf: Any) -> Any:
+        return Spec.of(leaf.shape, leaf.dtype, leaf._value.scalar) if isinstance(leaf, StandIn) else leaf
+
+    def rule(*args: Any, **kwargs: Any) -> Prediction:
+        args, kwargs = map_leaves(as_spec, (args, kwargs))
+        answer = infer(*args, **kwargs)
+        if not all(leaf is None or isinstance(leaf, Spec) or leaf in SYM_TYPES for leaf in leaves(answer)):
+            raise TypeError(
+                f"the infer rule of {name!r} must return a Spec, or a tuple of them; not {answer!r}"
+            )
+        unknown: dict[str, RunTimeSize] = {}
+
+        def checked(spec: Any) -> Any:
+            if not isinstance(spec, Spec):
+                return spec
+            sizes = [
+                unknown.setdefault(n, RunTimeSize()) if isinstance(n, str) else new_shape(n)[0]
+                for n in spec.shape
+            ]
+            return Spec.of(sizes, spec.dtype, spec.scalar)
+
+        return verified(map_leaves(checked, answer))
+
+    return rule

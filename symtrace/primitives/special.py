@@ -1,0 +1,38 @@
+"""Operations of `symtrace.ops` that are no composition of NumPy's."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from symtrace.ir.op import Raises
+from symtrace.ir.spec import Spec
+from symtrace.primitives.operands import spec_of
+from symtrace.primitives.table import core
+from symtrace.symbolic.checking import require
+from symtrace.symbolic.scalars import as_index
+
+
+def _check_arguments(dtype: np.dtype[Any], p: Any) -> None:
+    if dtype.kind != "f":
+        raise TypeError(f"mvlgamma takes a floating-point array, not one of {dtype}")
+    if not require(as_index(p) >= 1):
+        raise ValueError("mvlgamma needs p >= 1")
+
+
+def _mvlgamma(x: Any, p: Any) -> Any:
+    from scipy.special import gammaln  # slow to import
+
+    x = np.asarray(x)
+    _check_arguments(x.dtype, p)
+    if not (x > (p - 1) / 2).all():
+        raise ValueError(f"mvlgamma with p={p} needs every element above (p - 1) / 2 = {(p - 1) / 2}")
+    terms = gammaln(x.astype(np.float64)[..., None] - np.arange(p) / 2)
+    return (terms.sum(axis=-1) + p * (p - 1) / 4 * math.log(math.pi)).astype(x.dtype)
+
+
+@core(_mvlgamma, name="mvlgamma", raises=Raises.BY_DATA)
+def mvlgamma(x: Any, p: Any) -> Spec:
+    x = spec_of(x)
+    _check_arguments(x.dtype, p)
+    return Spec.of(x.shape, x.dtype, scalar=not x.ndim)
