@@ -26,10 +26,12 @@ ARITHMETIC = """
 REDUCTIONS = """
     {x}.sum(-1) % 11; {x}.sum(0) % 11; {x}.sum() % 11; {x}.max(-1, keepdims=True); {x}.min(0); {x}.argmax(-1)
     {x} - {x}.min(-1, keepdims=True); {x} + {y}.sum(-1, keepdims=True) % 3; ({x} > 0).any(0); {x}.argmin(0)
+    abs({x}[:, None] - {y}).sum(-1) % 11; ({x} * {y}).sum(0) % 11; {x}.sum((0, -1)) % 11; ({x} > {y}).all(-1)
 """
 STORES = """
     {x} += {y}; {x} -= k; {x}[...] = {y}; {x}[1:] = {y}[:-1]; {x}[0] = k; {x}[:, 1] = {y}; {x}[{x} > 2] = 1
-    np.maximum({x}, {y}, out={x}); {x}[...].fill(3); {x}[..., 0] += {y}[..., 1]; {x} -= {x}.max(-1, keepdims=True)
+    np.maximum({x}, {y}, out={x}); {x}[...].fill(3); {x}[..., 0] += {y}[..., 1]
+    {x} -= {x}.max(-1, keepdims=True)
 """
 SHAPES = [(5, 7), (0, 3), (1, 1), (2, 33), (17, 8), (9, 0), (31, 4), (70, 3), (45, 11), (40, 41)]
 
@@ -50,6 +52,7 @@ def make_arguments(n, m, dtypes, layouts):
                 layout, array
             )
         )
+    arrays[1] = {"same": arrays[0], "flipped": arrays[0][::-1]}.get(layouts[1], arrays[1])
     return *arrays, 2
 
 
@@ -58,7 +61,7 @@ def random_program(rng, dtypes):
     names = ["c", "d", "b", "a"]
     values = {"np": np, **dict(zip("abcdk", make_arguments(5, 7, dtypes, "CCCC"), strict=True))}
     lines = []
-    for _ in range(rng.randint(4, 14)):
+    for _ in range(rng.randint(4, 20)):
         (kind,) = rng.choices([VIEWS, ARITHMETIC, REDUCTIONS, STORES], [3, 6, 2, 2])
         for _ in range(30):
             x, y = rng.choices(names, [(place + 1) ** 2 for place in range(len(names))], k=2)
@@ -72,7 +75,7 @@ def random_program(rng, dtypes):
                 lines.append(line)
                 names += [name] * (kind is not STORES)
                 break
-    results = {names[-1], *rng.sample(names, 2)}
+    results = {names[-1], *rng.sample(names, rng.randint(1, 4))}
     return "\n    ".join(["def program(a, b, c, d, k):", *lines, f"return {', '.join(sorted(results))},"])
 
 
@@ -86,6 +89,7 @@ def compare_with_numpy(seed):
     rng = random.Random(seed)
     dtypes = rng.choices(rng.choice([["f8"], ["f4"], ["i8"], ["f4", "i2", "f8", "i4"]]), k=4)
     layouts = rng.choices(rng.choice([["C"], ["C"], ["F"], ["C", "F", "step", "rows"]]), k=4)
+    layouts[1] = rng.choices([layouts[1], "same", "flipped"], [8, 1, 1])[0]
     source, namespace = random_program(rng, dtypes), {"np": np}
     exec(source, namespace)
     fast = st.jit(namespace["program"], backend="native", fallback=False)
