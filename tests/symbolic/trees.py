@@ -187,7 +187,10 @@ def random_points(random, tree, count=4):
 
 def source(tree):
     if type(tree) is tuple:
-        return tree[0].template.format(*(f"({source(operand)})" for operand in tree[1:]))
+        template = tree[0].template
+        if "{0}" in template:  # it reorders its operands, and the first of them to fail must fail first
+            template = f"(lambda a, b, c: {template.format(*'abc')})({{}}, {{}}, {{}})"
+        return template.format(*(f"({source(operand)})" for operand in tree[1:]))
     return tree if type(tree) is str else python_text(scalars.expr_of(tree))
 
 
