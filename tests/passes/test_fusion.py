@@ -92,12 +92,12 @@ def test_unrolled_steps_share_one_kernel():
 
 def test_a_long_chain_is_cut_into_kernels_that_repeat():
     def function(x):
-        for _ in list(range(1000)):
+        for _ in list(range(2000)):
             x = abs(x - 3)
         return x
 
     replay = check(function, whole_numbers(20))
-    assert len(set(launches(replay))) <= 3 < len(launches(replay))
+    assert 2 * len(set(launches(replay))) < len(launches(replay))
 
 
 @pytest.mark.parametrize(

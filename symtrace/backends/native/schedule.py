@@ -26,7 +26,15 @@ from symtrace.passes.loops.expressions import (
 )
 from symtrace.passes.loops.kernel import Kernel, cost
 from symtrace.passes.loops.pairing import find_pairing, with_rows_copied
-from symtrace.passes.loops.transforms import collapse_loops, split_full_reductions, unroll_short_loops
+from symtrace.passes.loops.transforms import (
+    collapse_loops,
+    is_short,
+    split_full_reductions,
+    unroll_short_loops,
+)
+
+_VOTES = 2, 1, -1
+"""How an access votes on vectorising a variable, by the `_distance` that the variable moves it."""
 
 
 class Stride(NamedTuple):
@@ -42,10 +50,10 @@ class Schedule:
     def __init__(self, kernel: Kernel, variant: Variant, vector_bytes: int) -> None:
         self._layouts = dict(enumerate(variant.layouts))
         self._vector_bytes = vector_bytes
-        self._narrow = {tactic.narrow for tactic in variant.tactics}
+        self._narrow = {tactic.length for tactic in variant.tactics if tactic.kind == "narrow"}
         kernel = kernel.rewritten(given={size: Const(value) for size, value in variant.short})
         kernel = unroll_short_loops(kernel)
-        pairing = find_pairing(kernel) if None in self._narrow else None
+        pairing = find_pairing(kernel) if any(tactic.kind == "pairs" for tactic in variant.tactics) else None
         self._side_by_side = pairing.outer[-1] if pairing else None
         kernel = with_rows_copied(kernel, pairing) if pairing else collapse_loops(kernel, self._follows)
         self.arrays, self.locals = kernel.arrays, kernel.locals
@@ -93,7 +101,8 @@ class Schedule:
                 # Each further loop around an access multiplies how often it runs.
                 weight = 4 ** len(load.free)
                 votes[var] += weight * _VOTES[self._distance(load, var)]
-        best = max([*nested, *reversed(vars)], key=lambda var: (votes[var], var in nested))
+        candidates = [*nested, *reversed(vars)]
+        best = max(candidates, key=lambda var: (not is_short(var.extent), votes[var], var in nested))
         if best in vars:
             return best
         wide = [var for var in vars if not self._is_narrow(var.extent)]
@@ -130,9 +139,6 @@ class Schedule:
         weight = sum(map(cost, busiest)) + 4 * lanes * sum(self._distance(load, var) == 2 for load in loads)
         # Several registers a turn hide latency, until the body is long enough to spill them.
         return lanes * (4 if weight <= 48 else 2 if weight <= 400 else 1), lanes
-
-
-_VOTES = 2, 1, -1
 
 
 def turns(phase: Kernel, *, weighted: bool) -> Expr:

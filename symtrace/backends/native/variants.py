@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -31,11 +31,12 @@ _UNBOUNDED = 2**63 - 1
 class Tactic(NamedTuple):
     """A way to run the loops that is right for all sizes, and faster for those within `bounds`.
 
-    It puts `narrow` rows side by side, or if that is None, the rows of a `Pairing`.
+    Both kinds put rows of `length` side by side, one to a lane: narrow ones, or those of a `Pairing`.
     """
 
+    kind: Literal["narrow", "pairs"]
+    length: Expr
     bounds: tuple[tuple[Expr, int, int], ...]
-    narrow: Expr | None = None
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,13 @@ def short_candidates(kernel: Kernel, layouts: Sequence[Layout]) -> list[Argument
 def possible_tactics(kernel: Kernel, layouts: Sequence[Layout]) -> list[Tactic]:
     inner = {var.extent for var in find(Var, kernel.roots) if kernel.outer and var not in kernel.outer}
     rows = [size for size in short_candidates(kernel, layouts) if size in inner]
-    tactics = [Tactic(((size, SHORT + 1, NARROW),), size) for size in rows]
+    tactics = [Tactic("narrow", size, ((size, SHORT + 1, NARROW),)) for size in rows]
     if pairing := find_pairing(kernel):
-        many = (pairing.outer[-1].extent, 32, _UNBOUNDED), (pairing.partner.extent, SHORT + 1, _UNBOUNDED)
-        tactics.append(Tactic((*many, (pairing.along.extent, SHORT + 1, 256))))
+        length = pairing.along.extent
+        fill_the_lanes = pairing.outer[-1].extent, 32, _UNBOUNDED
+        repay_the_copy = pairing.partner.extent, SHORT + 1, _UNBOUNDED
+        stay_in_cache = length, SHORT + 1, 256
+        tactics.append(Tactic("pairs", length, (fill_the_lanes, repay_the_copy, stay_in_cache)))
     return tactics
 
 

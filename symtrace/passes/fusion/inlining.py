@@ -29,8 +29,8 @@ from symtrace.passes.loops.kernel import EXPENSIVE, cost
 _CHEAP = 5
 """Instructions, loads included, that cost no more than a trip through memory."""
 
-_MAX_INLINED = 96
-"""Definitions in one root. It bounds the size of kernels, and keeps this pass linear."""
+_MAX_INLINED = 256
+"""The cost of the definitions in one root. It bounds the size of kernels, and keeps this pass linear."""
 
 _Reads = dict[Load, bool]
 """Loads, and for each whether it visits no element twice."""
@@ -149,8 +149,9 @@ def _choose(statements: Sequence[Statement], loads: dict[Assign, _Reads], needed
         reads = readers.pop(statement.target.array, {}) if statement.defines else {}
         if can_inline(statement, position, reads):
             chosen.add(statement)
+            weight = max(sum(map(cost, walk([statement.value]))), 1)
             for (root, read), once in reads.items():
-                inlined_into[root] += 1
+                inlined_into[root] += weight
                 has_loops.add(root)
                 for load, own_once in loads[statement].items():
                     note(root, cast(Load, _element(statement, load, read)), once and own_once)

@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from symtrace.passes.fusion.statements import Assign, Call, CheckIndices, Statement, may_overlap, sole_var
-from symtrace.passes.loops.expressions import ONE, Apply, Array, Expr, Load, Var, find, substitute, walk
-from symtrace.passes.loops.kernel import Kernel, Stage, Store
+from symtrace.passes.loops.expressions import ONE, Array, Expr, Load, Var, find, substitute, walk
+from symtrace.passes.loops.kernel import Kernel, Stage, Store, cost
 
-_MAX_OPERATIONS = 256
+_MAX_COST = 400
 _MAX_ARRAYS = 24
 
 
@@ -41,6 +41,7 @@ class Nest:
         self.depth = len(first.vars)
         self._stages = [_Stage(first.vars)]
         self._operations: set[Expr] = set()
+        self._cost = 0
         self._arrays: set[Array] = set()
         self._open = first.loops
         self._append(first, walk([first.value]))
@@ -70,9 +71,9 @@ class Nest:
         return True
 
     def _has_room(self, exprs: list[Expr]) -> bool:
-        new = [expr for expr in exprs if isinstance(expr, Apply | Load) and expr not in self._operations]
+        new = [expr for expr in exprs if expr not in self._operations]
         arrays = self._arrays.union(expr for expr in exprs if isinstance(expr, Array))
-        return len(self._operations) + len(new) <= _MAX_OPERATIONS and len(arrays) <= _MAX_ARRAYS
+        return self._cost + sum(map(cost, new)) <= _MAX_COST and len(arrays) <= _MAX_ARRAYS
 
     def _append(self, statement: Assign, exprs: list[Expr]) -> None:
         stage = self._stages[-1]
@@ -80,7 +81,9 @@ class Nest:
         stage.loads.update(load for load in loads if load not in stage.stores)
         forwarded = {load: stage.stores[load] for load in loads if load in stage.stores}
         stage.stores[statement.target] = substitute(statement.value, forwarded)
-        self._operations.update([statement.target], (e for e in exprs if isinstance(e, Apply | Load)))
+        new = {statement.target, *exprs} - self._operations
+        self._operations |= new
+        self._cost += sum(map(cost, new))
         self._arrays.update([statement.target.array], (load.array for load in loads))
         self.statements.append(statement)
 

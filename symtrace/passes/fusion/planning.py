@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Buffer, Node, Program, Value
@@ -15,9 +16,15 @@ from symtrace.passes.fusion.merging import Merged, Nest, merge
 from symtrace.passes.fusion.speculation import Speculation, is_known_early
 from symtrace.passes.fusion.statements import Assign, Call, CheckIndices, Statement
 from symtrace.passes.fusion.steps import Sequencer, Step
-from symtrace.passes.loops.expressions import Load, Reduce, walk
+from symtrace.passes.loops.expressions import Array, Load, Reduce, walk
 from symtrace.passes.loops.kernel import EXPENSIVE, cost
 from symtrace.passes.redundancy import SAME, without_dead_nodes, without_repeats
+
+
+class _Lowered(NamedTuple):
+    statements: list[Statement]
+    assumptions: dict[Node, Speculation]
+    views: dict[Value, Node]  # those that exist only as index arithmetic
 
 
 class Planner:
@@ -40,36 +47,34 @@ class Planner:
         # What leaves a region may be written or kept under another name.
         kept = self._kept.union(*(value.buffers for value in needed_later))
         nodes = without_dead_nodes(without_repeats(nodes, self._written, kept), needed_later)
-        statements: list[Statement] = []
-        assumed: dict[Node, Speculation] = {}
-        views: dict[Value, Node] = {}
+        lowered = self._lower(block, nodes, certain)
+
+        results = [value for value in block.views if value in needed_later]
+        needed = {block.views[value].array for value in results} | _in_memory(lowered.statements, block)
+        fused: set[Node] = set()
+        merged = _without_lone_nodes(merge(inline(lowered.statements, needed, fused)), fused, block)
+        needed |= _in_memory(merged, block)
+
+        called = {call.node for call in merged if isinstance(call, Call)}
+        for node, assumed in lowered.assumptions.items():
+            if node not in called:
+                self.speculation.update(assumed)
+        sequencer = Sequencer(block.views, lowered.views, self._layouts.visible)
+        return sequencer.steps(merged, needed, results, self._disposable(nodes, kept))
+
+    def _lower(self, block: Block, nodes: Sequence[Node], certain: bool) -> _Lowered:
+        lowered = _Lowered([], {}, {})
         for node in nodes:
             if certain and node.op.name == "scalar" and is_known_early(node.args[0], self._program):
                 self.speculation.scalars[node.args[0]] = None
             elif node not in self._layouts.left_to_numpy and lower(block, node):
-                statements += block.statements
-                assumed[node] = block.speculation
-                if not block.statements and block.views[node.results].array.label.value is not node.results:
-                    views[node.results] = node
+                lowered.statements.extend(block.statements)
+                lowered.assumptions[node] = block.speculation
+                if node.aliasing is Aliasing.VIEW and not block.statements:
+                    lowered.views[node.results] = node
             else:
-                statements.append(as_call(block, node))
-
-        results = [value for value in block.views if value in needed_later]
-        needed = {block.views[value].array for value in results}
-        needed.update(array for call in statements if isinstance(call, Call) for array in call.arrays)
-        needed.update(check.extremes for check in statements if isinstance(check, CheckIndices))
-        fused: set[Node] = set()
-        merged = _without_lone_nodes(merge(inline(statements, needed, fused)), fused, block)
-        for call in merged:
-            if isinstance(call, Call):
-                assumed.pop(call.node, None)
-                needed.update(
-                    call.arrays, (block.views[v].array for v in call.node.defines() if v in block.views)
-                )
-        for speculation in assumed.values():
-            self.speculation.update(speculation)
-        sequencer = Sequencer(block.views, views, self._layouts.visible)
-        return sequencer.steps(merged, needed, results, self._disposable(nodes, kept))
+                lowered.statements.append(as_call(block, node))
+        return lowered
 
     def _disposable(self, nodes: Sequence[Node], kept: set[Buffer]) -> set[Value]:
         """The arrays that this block makes and that nothing holds on to, so a kernel may overwrite them."""
@@ -88,6 +93,19 @@ class Planner:
             and self._origins.get(value, value) is None
             and held.isdisjoint(value.buffers)
         }
+
+
+def _in_memory(items: Iterable[Statement | Merged], block: Block) -> set[Array]:
+    """The arrays that something other than a kernel reads or makes."""
+    arrays: set[Array] = set()
+    for item in items:
+        if isinstance(item, Call):
+            arrays.update(
+                item.arrays, (block.views[v].array for v in item.node.defines() if v in block.views)
+            )
+        elif isinstance(item, CheckIndices):
+            arrays.add(item.extremes)
+    return arrays
 
 
 def _without_lone_nodes(merged: list[Merged], fused: set[Node], block: Block) -> list[Merged]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -30,17 +31,27 @@ from symtrace.passes.loops.expressions import (
     substitute,
     walk,
 )
-from symtrace.passes.loops.kernel import Kernel, Stage, Store
+from symtrace.passes.loops.kernel import Kernel, Stage, Store, cost
 
 SHORT = 4
 """Loops of at most this many turns are worth unrolling."""
+
+_MAX_UNROLLED_COST = 1000
 
 MAX_CHUNKS = 64
 _MIN_CHUNK = 16384
 
 
+def is_short(extent: Expr) -> bool:
+    return isinstance(extent, Const) and 0 < extent.value <= SHORT
+
+
 def unroll_short_loops(kernel: Kernel) -> Kernel:
-    """Write out every loop of a short constant extent."""
+    """Write out every loop of a short constant extent, unless the code would be slow to compile."""
+    copies = {var: var.extent.label for var in find(Var, kernel.roots) if is_short(var.extent)}
+    size = sum(cost(e) * math.prod(copies.get(var, 1) for var in e.free) for e in walk(kernel.roots))
+    if size > _MAX_UNROLLED_COST:
+        return kernel
     kernel = kernel.rewritten(_unroll_reduction)
     outer, stages = kernel.outer, kernel.stages
     if len(stages) == 1 and not kernel.locals:
@@ -51,12 +62,7 @@ def unroll_short_loops(kernel: Kernel) -> Kernel:
 
 def _short(vars: Sequence[Var]) -> tuple[tuple[Var, ...], list[dict[Var, Expr]]]:
     """The variables that stay, and each assignment of the others."""
-    ranges: dict[Var, list[Const]] = {}
-    copies = 1
-    for var in reversed(vars):
-        if isinstance(var.extent, Const) and 0 < var.extent.value <= min(SHORT, SHORT**2 // copies):
-            ranges = {var: [Const(turn) for turn in range(var.extent.value)], **ranges}
-            copies *= var.extent.value
+    ranges = {var: map(Const, range(var.extent.label)) for var in vars if is_short(var.extent)}
     turns = [dict(zip(ranges, turn, strict=True)) for turn in combinations(*ranges.values())]
     return tuple(var for var in vars if var not in ranges), cast("list[dict[Var, Expr]]", turns)
 

@@ -85,3 +85,14 @@ def test_pairs_of_rows(finish, dtype, compilations):
     assert len(compilations) == 1
     assert_replays(replay, function, whole_numbers(2, 33, dtype=dtype), whole_numbers(900, 33, dtype=dtype))
     assert len(compilations) == 2
+
+
+def test_many_short_axes_do_not_multiply_the_code(compilations):
+    def function(x):
+        y = x.reshape((4,) * 8) * 2
+        for _ in list(range(7)):
+            y = abs(y.sum(-1)) - 1
+        return y
+
+    assert_replays(native(function, np.ones(4**8)), function, whole_numbers(4**8))
+    assert max(text.count("\n") for text in compilations) < 5000

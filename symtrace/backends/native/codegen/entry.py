@@ -30,8 +30,8 @@ _DATA, _RANK, _SHAPE, _STRIDES, _, _, _FLAGS = range(_HEADER, _HEADER + 7 * _WOR
 _SCALAR_VALUE = _HEADER
 _C_OR_F_CONTIGUOUS = 3
 
-_THREADED_WORK = 1_000_000
-"""Weighted turns, some 20 microseconds' worth, from which waking other threads pays."""
+_THREADED_WORK = 400_000
+"""Weighted turns, some ten microseconds' worth, from which waking other threads pays."""
 
 _TASKS_PER_THREAD = 8
 

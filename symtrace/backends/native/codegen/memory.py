@@ -152,22 +152,20 @@ def _store(scope: Scope, target: Load, value: Value) -> None:
 
 def _store_tail(place: _Place, value: Value, active: Value, lanes: Lanes) -> None:
     builder, element = active.builder, value.type.scalar
-
-    def partly() -> None:
-        if place.items == 1 and _has_masks(element):
-            return builder.masked_store(value, place.pointer, lanes.mask())
-        buffer = builder.alloca(value.type)
-        builder.store(value, buffer)
-        if place.items == 1:
-            builder.call("memcpy", PTR, [place.pointer, buffer, active * element.itemsize])
-        else:
-            with builder.loop(0, active) as lane:
-                builder.store(builder.load(element, buffer.offset(lane, element)), place.lane(lane))
-
-    if place.items == 1:  # Masked stores are slow on some processors, even with every lane on.
-        builder.if_else(active.eq(lanes.width), lambda: builder.store(value, place.pointer), partly)
-    else:
-        partly()
+    if place.items == 1 and host().has("avx512bw"):
+        return builder.masked_store(value, place.pointer, lanes.mask())
+    buffer = builder.alloca(value.type)
+    builder.store(value, buffer)
+    if place.items != 1:
+        with builder.loop(0, active) as lane:
+            builder.store(builder.load(element, buffer.offset(lane, element)), place.lane(lane))
+        return
+    # AVX's masked store is slow on AMD processors. Store one piece for each bit of the count instead.
+    for piece in (lanes.width >> shift for shift in range(lanes.width.bit_length())):
+        with builder.when((active & piece).ne(0)):
+            start = active & -(2 * piece)
+            part = builder.load(element.with_lanes(piece), buffer.offset(start, element))
+            builder.store(part, place.pointer.offset(start, element))
 
 
 def _lane_slot(scope: Scope, access: Load, lanes: Lanes) -> Value:
