@@ -3,4 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-ADAPTERS: dict[tuple[str, str], Callable[..., Any]] = {}
+from symtrace.frontend import patterns
+
+ADAPTERS: dict[tuple[str, str], Callable[..., Any]] = {
+    ("einops.einops", "rearrange"): patterns.rearrange,
+    ("einops.einops", "reduce"): patterns.reduce,
+    ("einops.einops", "repeat"): patterns.repeat,
+}

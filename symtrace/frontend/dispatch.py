@@ -6,23 +6,24 @@ from typing import Any
 import numpy as np
 
 from symtrace import recorder
+from symtrace.frontend import callbacks, compositions  # noqa: F401  (they add to EXPANSIONS)
 from symtrace.frontend.expansions import EXPANSIONS, NotExpanded
 from symtrace.frontend.proxies import as_array_like, without_proxies
-from symtrace.primitives.general import REFUSED, is_library_function, library_op, ufunc_method_op
+from symtrace.primitives.general import REFUSED, is_library_function, library_op
 from symtrace.primitives.table import OPS, apply, name_of
+from symtrace.primitives.ufunc_methods import UFUNC_METHODS, ufunc_method_op
 
-_UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 _INDEX_TRICKS = {id(getattr(np, name)): name for name in ("r_", "c_", "mgrid", "ogrid")}
 
 
 def is_numpy_callable(function: Any) -> bool:
     if isinstance(function, type):
-        return function is np.ndarray or (
+        return function in (np.ndarray, np.__array_namespace_info__) or (
             function.__module__ == "numpy" and issubclass(function, (np.number, np.bool_))
         )
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
-        return function.__name__ in _UFUNC_METHODS and is_library_function(owner)
+        return function.__name__ in UFUNC_METHODS and is_library_function(owner)
     return is_library_function(function)
 
 

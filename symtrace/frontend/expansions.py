@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from symtrace import recorder
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.proxies import Proxy, as_array_like, is_symbolic, without_proxies
 from symtrace.primitives.operands import is_array, probe, spec_of
@@ -38,6 +39,11 @@ def expands(*functions: Any) -> Callable[[Expansion], Expansion]:
         return expansion
 
     return register
+
+
+def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function as the traced code would."""
+    return recorder.active().call(function, *args, **kwargs)
 
 
 # Questions.
@@ -81,6 +87,28 @@ for _function in (
     np.common_type,
 ):
     EXPANSIONS[_function] = _by_dtype(_function)
+
+
+class NamespaceInfo:
+    """`xp.__array_namespace_info__()`. Its answers are constants of NumPy."""
+
+    def capabilities(self) -> Any:
+        return np.__array_namespace_info__().capabilities()
+
+    def default_device(self) -> Any:
+        return np.__array_namespace_info__().default_device()
+
+    def devices(self) -> Any:
+        return np.__array_namespace_info__().devices()
+
+    def default_dtypes(self, **options: Any) -> Any:
+        return np.__array_namespace_info__().default_dtypes(**options)
+
+    def dtypes(self, **options: Any) -> Any:
+        return np.__array_namespace_info__().dtypes(**options)
+
+
+EXPANSIONS[np.__array_namespace_info__] = NamespaceInfo
 
 
 # Calls that may hand back their argument itself.

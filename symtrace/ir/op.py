@@ -47,7 +47,6 @@ class Op:
     defer: Callable[..., Callable[[], None]] | None = None  # called instead; its result has the effect
     custom: bool = False  # a user's own function, which tracing runs only if it must
     variant: str = ""  # tells apart two spellings of one operation, such as `x.copy()` and `np.copy(x)`
-    samples: Callable[..., Any] | None = None  # calls that the tests try; see `primitives/samples.py`
 
     def __repr__(self) -> str:
         return f"Op({self.name})"

@@ -2,13 +2,22 @@
 
 from symtrace.primitives import (  # noqa: F401
     conversions,
+    counting,
     creation,
     effects,
+    einsum,
     elementwise,
+    fourier,
+    grids,
     indexing,
     joining,
+    linalg,
+    lookups,
     products,
     reductions,
+    repeating,
+    scans,
     special,
+    statistics,
     views,
 )

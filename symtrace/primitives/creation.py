@@ -12,8 +12,18 @@ from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves
 from symtrace.primitives.elementwise import storing_errors
 from symtrace.primitives.operands import NoRule, StandIn, is_array, probe, spec_of
-from symtrace.primitives.shapes import broadcast_into, integer, larger, new_shape, range_length
+from symtrace.primitives.shaped import Operand, Sizes, shaped
+from symtrace.primitives.shapes import (
+    Shape,
+    broadcast_into,
+    integer,
+    larger,
+    new_shape,
+    product,
+    range_length,
+)
 from symtrace.primitives.table import core, define
+from symtrace.primitives.views import diagonal
 from symtrace.symbolic.checking import require
 from symtrace.symbolic.scalars import as_index, is_number, number_type
 
@@ -79,6 +89,29 @@ def eye(
     return filled((N, N if M is None else M), dtype, order, device=device)
 
 
+@core(np.triu, np.tril)
+def triangle(m: Any, k: Any = 0) -> Spec:
+    if not is_array(m) or not m.ndim or number_type(k) is not int:
+        raise NoRule
+    spec_of(k)
+    return Spec.of(m.shape if m.ndim > 1 else m.shape * 2, probe(np.triu, m).dtype)
+
+
+@shaped(np.diagflat)
+def diagflat(v: Operand, k: Sizes = 0) -> Shape:
+    return (product(v.shape) + abs(as_index(k)),) * 2
+
+
+@shaped(np.diag)
+def diag(v: Operand, k: Sizes = 0) -> Any:
+    return diagflat(v, k) if v.ndim == 1 else diagonal(v, k)
+
+
+@shaped(np.vander)
+def vander(x: Operand, N: Sizes = None, increasing: Any = False) -> Shape:
+    return (*x.shape, *(x.shape if N is None else new_shape(N)))
+
+
 @core(np.tri)
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Spec:
     sizes = N, N if M is None else M
@@ -89,7 +122,14 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Spec:
 
 
 @core(np.arange, parameters=())
-def arange(*bounds: Any, dtype: Any = None, device: Any = None) -> Prediction:
+def arange(*bounds: Any, dtype: Any = None, device: Any = None, **named: Any) -> Prediction:
+    if named:
+        names = ("start", "stop", "step")[len(bounds) : len(bounds) + len(named)]
+        if named.keys() != set(names):
+            raise NoRule
+        bounds += tuple(named[name] for name in names)
+        if len(bounds) == 1:
+            raise NoRule  # a start alone
     if not 1 <= len(bounds) <= 3 or any(bound is None or spec_of(bound).ndim for bound in bounds):
         raise NoRule
     result = probe(

@@ -10,11 +10,12 @@ import numpy as np
 
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.trees import leaves
-from symtrace.primitives.operands import NoRule, StandIn, probe, spec_of, with_shapes
-from symtrace.primitives.shapes import broadcast, broadcast_into
+from symtrace.primitives.operands import Miniature, NoRule, StandIn, probe, shrunk, spec_of, with_shapes
+from symtrace.primitives.shaped import Operand, shaped, unless_empty
+from symtrace.primitives.shapes import Shape, broadcast, broadcast_into
 from symtrace.primitives.table import core, define, method, op_for, takes_out
 from symtrace.symbolic.checking import known, within
-from symtrace.symbolic.scalars import SymFloat, SymInt, is_number, plain
+from symtrace.symbolic.scalars import Sym, SymFloat, SymInt, is_number, plain
 
 _NO_BROADCAST_TO_OUT = "non-broadcastable output operand does not match the broadcast shape"
 
@@ -24,10 +25,11 @@ def elementwise(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[
     if not any(isinstance(arg, (StandIn, np.generic)) for arg in args):
         for arg in args:
             spec_of(arg)  # with no array to take a dtype from, an int's dtype depends on its size
-    example = probe(function, *args, **kwargs)
+    masks = {"where": shrunk(kwargs["where"])} if "where" in kwargs else {}
+    example = probe(function, *map(shrunk, args), **kwargs | masks)
     operands = [*args, kwargs.get("where", True)]
     shapes = [() if is_number(operand) or operand is None else spec_of(operand).shape for operand in operands]
-    outs = [out for out in leaves(kwargs.get("out")) if out is not None]
+    outs = [out for out in leaves(kwargs.get("out")) if isinstance(out, StandIn)]
     if outs:
         if len(outs) != len(leaves(example)):
             raise NoRule
@@ -68,11 +70,31 @@ def storing_errors(value: Any, dtype: np.dtype[Any]) -> Raises:
     return conversion_errors([value], np.empty(0, dtype))
 
 
+def _unless_exponent_decides(power: Callable[..., Any], base: Any, exponent: Any, **options: Any) -> None:
+    """`**` has shortcuts with dtypes of their own, and a negative power fails only if there is an integer."""
+    if isinstance(exponent, Sym) or (isinstance(exponent, StandIn) and not exponent.ndim):
+        trials = [_like(exponent, value) for value in (1, 2, 3)]
+    else:
+        trials = [shrunk(exponent)]
+    try:
+        dtypes = {probe(power, shrunk(base), trial, **options).dtype for trial in trials}
+    except ValueError:
+        raise NoRule from None
+    if len(dtypes) > 1:
+        raise NoRule
+
+
+def _like(number: Any, value: int) -> Any:
+    return number.python_type(value) if isinstance(number, Sym) else Miniature.of(number, fill=value)
+
+
 def _ufunc_rule(function: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
     @takes_out
     def rule(*args: Any, **kwargs: Any) -> Prediction:
-        if len(args) != ufunc.nin or ufunc.signature is not None:
+        if len(args) != ufunc.nin:
             raise NoRule
+        if ufunc is np.power:
+            _unless_exponent_decides(function, *args, **kwargs)
         prediction = elementwise(function, args, kwargs)
         if ufunc is np.power and prediction.results.dtype.kind == "i":
             exponent = args[1]
@@ -96,7 +118,8 @@ def ufunc_op(ufunc: np.ufunc) -> Op | None:
     op = op_for(ufunc)
     if op is None and (name := ufunc_name(ufunc)) is not None:
         parameters = (*"xyzuvwabcd"[: ufunc.nin], "out") if ufunc.nout == 1 else ()
-        op = define(name, ufunc, _ufunc_rule(ufunc, ufunc), ufunc=ufunc, parameters=parameters)
+        rule = _ufunc_rule(ufunc, ufunc) if ufunc.signature is None else None
+        op = define(name, ufunc, rule, ufunc=ufunc, parameters=parameters)
     return op
 
 
@@ -173,6 +196,42 @@ def round_(a: Any, decimals: Any = 0) -> Prediction:
     if spec_of(a).dtype.kind in "biu":  # some versions of NumPy hand back the array itself
         return Prediction(prediction.results, Aliasing.UNKNOWN, details=prediction.details)
     return prediction
+
+
+@shaped(np.angle, np.sinc, np.i0, np.fix, np.isreal, np.iscomplex, np.isposinf, np.isneginf)
+def each_element(x: Operand, /, deg: Any = False) -> Shape:
+    return tuple(x.shape)
+
+
+def _unless_copied(x: Any, copy: Any = True, *_args: Any, **_options: Any) -> list[Any]:
+    return [] if copy else [x]
+
+
+@shaped(np.nan_to_num, writes=_unless_copied)
+def nan_to_num(
+    x: Operand, copy: Any = True, nan: Operand = None, posinf: Operand = None, neginf: Operand = None
+) -> Prediction:
+    return Prediction(x.shape, Aliasing.FRESH if copy else Aliasing.UNKNOWN)
+
+
+@shaped(np.isclose, np.allclose)
+def isclose(
+    a: Operand, b: Operand, rtol: Operand = None, atol: Operand = None, equal_nan: Any = False
+) -> Shape:
+    return broadcast(*(x.shape for x in (a, b, rtol, atol) if x is not None))[0]
+
+
+@shaped(np.array_equal, np.array_equiv)
+def array_equal(a1: Operand, a2: Operand, equal_nan: Any = False) -> list[Shape]:
+    return []
+
+
+@shaped(np.polyval)
+def polyval(p: Operand, x: Operand) -> Shape:
+    if p.ndim != 1:
+        raise NoRule
+    unless_empty(*p.shape)
+    return tuple(x.shape)
 
 
 def _conversion(function: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Prediction:

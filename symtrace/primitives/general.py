@@ -1,14 +1,13 @@
 """Any other pure NumPy or SciPy function: kept whole, with its result's sizes bound at run time."""
 
-import threading
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from symtrace.ir.op import Aliasing, Op
 from symtrace.primitives.elementwise import ufunc_name, ufunc_op
-from symtrace.primitives.table import OPS, define, method, name_of, op_for, positional_names
+from symtrace.primitives.table import OPS, define, defining, method, name_of, op_for, positional_names
+from symtrace.primitives.writes import first_argument, overwritten
 
 _PURE_MODULES = (
     "numpy",
@@ -30,15 +29,23 @@ _PURE_MODULES = (
 REFUSED = {
     name: cause
     for cause, names in {
-        "it reads or writes a file": "save savez savez_compressed savetxt load loadtxt genfromtxt fromfile fromregex",
+        "it reads or writes a file": (
+            "save savez savez_compressed savetxt load loadtxt genfromtxt fromfile fromregex"
+        ),
         "it changes a setting of the whole process": (
-            "seterr seterrcall setbufsize set_printoptions printoptions scipy.special.seterr scipy.fft.set_workers "
-            "scipy.fft.set_backend scipy.fft.set_global_backend scipy.fft.register_backend scipy.fft.skip_backend"
+            "seterr seterrcall setbufsize set_printoptions printoptions polynomial.set_default_printstyle "
+            "scipy.special.seterr scipy.fft.set_workers scipy.fft.set_backend scipy.fft.set_global_backend "
+            "scipy.fft.register_backend scipy.fft.skip_backend"
         ),
         "it reads a setting of the whole process": (
             "geterr geterrcall getbufsize get_printoptions scipy.special.geterr scipy.fft.get_workers"
         ),
-        "it looks at raw memory": "frombuffer from_dlpack lib.array_utils.byte_bounds nested_iters",
+        "it looks at raw memory": "frombuffer lib.array_utils.byte_bounds nested_iters",
+        "it may draw from NumPy's global generator": (
+            "scipy.linalg.clarkson_woodruff_transform scipy.linalg.cwt_matrix scipy.linalg.logm "
+            "scipy.linalg.fractional_matrix_power"
+        ),
+        "it may time the machine": "scipy.signal.choose_conv_method",
         "it prints": "info show_config show_runtime test",
         "it calls back into Python": "frompyfunc",
         "it works on dates": "busday_count busday_offset is_busday datetime_as_string",
@@ -47,16 +54,9 @@ REFUSED = {
     for name in names.split()
 }
 
-_WRITE_THEIR_FIRST = {"put", "place", "putmask", "fill_diagonal", "put_along_axis"}
 _METHODS_THAT_WRITE = {"sort", "partition"}
-_SEE_LAYOUT = {
-    "lib.stride_tricks.as_strided",
-    "shares_memory",
-    "may_share_memory",
-    "isfortran",
-    "ndarray.view",
-}
-_defining = threading.RLock()
+_SEE_LAYOUT = {"shares_memory", "may_share_memory", "isfortran", "ndarray.view"}
+_READ_PRINT_OPTIONS = {"array2string", "array_repr", "array_str"}
 
 
 def is_library_function(function: Any) -> bool:
@@ -77,72 +77,31 @@ def is_library_function(function: Any) -> bool:
     return public in _PURE_MODULES or public.startswith(("numpy.polynomial.", "scipy.signal.windows"))
 
 
-def _writes(name: str, names: tuple[str, ...]) -> Callable[..., list[Any]]:
-    """What a function may overwrite, going by NumPy's and SciPy's habits in naming parameters."""
-
-    def writes(*args: Any, **kwargs: Any) -> list[Any]:
-        given = {**dict(zip(names, args, strict=False)), **kwargs}
-        first = [*args, *kwargs.values()][:1] if not names or names[0] not in given else [given[names[0]]]
-        if name in _WRITE_THEIR_FIRST or (name == "nan_to_num" and not given.get("copy", True)):
-            return first
-        if any(key.startswith(("overwrite", "inplace")) and value for key, value in given.items()):
-            return [*args, *kwargs.values()]
-        return [given.get(key) for key in ("output", "distances", "indices" if "scipy" in name else "")]
-
-    return writes
-
-
-def _returns_nothing(*_args: Any, **_kwargs: Any) -> None:
-    return None
-
-
-def _general(name: str, reference: Callable[..., Any], writes: Callable[..., list[Any]], **traits: Any) -> Op:
-    variant = "" if name not in OPS else f"{getattr(reference, '__module__', '')}.{id(reference)}"
-    infer = _returns_nothing if name in _WRITE_THEIR_FIRST else None
-    return define(name, reference, infer, aliasing=Aliasing.UNKNOWN, writes=writes, variant=variant, **traits)
-
-
 def library_op(function: Any) -> Op:
     """The op for a function that `is_library_function` accepts."""
-    with _defining:
+    with defining:
         op = ufunc_op(function) if isinstance(function, np.ufunc) else op_for(function)
         if op is None:
             name = name_of(function)
-            op = _general(
-                name, function, _writes(name, positional_names(function)), sees_layout=name in _SEE_LAYOUT
+            outputs = ("output", "distances", "indices") if name.startswith("scipy.ndimage") else ()
+            op = define(
+                name,
+                function,
+                aliasing=Aliasing.UNKNOWN,
+                writes=overwritten(positional_names(function), outputs),
+                sees_layout=name in _SEE_LAYOUT,
+                effect=name in _READ_PRINT_OPTIONS,
+                variant=f"{function.__module__}.{id(function)}" if name in OPS else "",
             )
         return op
-
-
-def ufunc_method_op(ufunc: np.ufunc, name: str) -> Op:
-    """`np.add.reduce` and the like."""
-    key = f"{ufunc_name(ufunc)}.{name}"
-    with _defining:
-        if key not in OPS:
-            parameters = {
-                "reduce": ("array", "axis", "dtype", "out", "keepdims", "initial", "where"),
-                "accumulate": ("array", "axis", "dtype", "out"),
-                "reduceat": ("array", "indices", "axis", "dtype", "out"),
-            }.get(name, ())
-            writes = (lambda a, *_: [a]) if name == "at" else None
-            infer = _returns_nothing if name == "at" else None
-            define(key, getattr(ufunc, name), infer, writes=writes, parameters=parameters)
-        return OPS[key]
 
 
 def method_op(name: str) -> Op:
     """An ndarray method that has no function of the same meaning."""
     key = f"ndarray.{name}"
-    with _defining:
-        if key not in OPS:
-            writes = (lambda a, *_args, **_kwargs: [a]) if name in _METHODS_THAT_WRITE else None
-            infer = _returns_nothing if writes else None
-            define(
-                key,
-                method(name),
-                infer,
-                aliasing=Aliasing.UNKNOWN,
-                writes=writes,
-                sees_layout=key in _SEE_LAYOUT,
-            )
-        return OPS[key]
+    with defining:
+        if key in OPS:
+            return OPS[key]
+        if name in _METHODS_THAT_WRITE:
+            return define(key, method(name), lambda *_args, **_kwargs: None, writes=first_argument)
+        return define(key, method(name), aliasing=Aliasing.UNKNOWN, sees_layout=key in _SEE_LAYOUT)

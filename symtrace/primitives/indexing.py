@@ -9,7 +9,7 @@ import numpy as np
 from symtrace.ir.op import Aliasing, Prediction, Raises
 from symtrace.ir.spec import Spec, size_text
 from symtrace.primitives.elementwise import storing_errors
-from symtrace.primitives.operands import NoRule, RunTimeSize, StandIn, is_array, probe, spec_of
+from symtrace.primitives.operands import NoRule, RunTimeSize, StandIn, is_array, probe, shrunk, spec_of
 from symtrace.primitives.shapes import (
     Shape,
     broadcast,
@@ -21,6 +21,7 @@ from symtrace.primitives.shapes import (
     smaller,
 )
 from symtrace.primitives.table import core, method
+from symtrace.primitives.writes import first_argument
 from symtrace.symbolic.checking import known, require
 from symtrace.symbolic.expressions import symbols_of
 from symtrace.symbolic.scalars import Sym, as_index, is_number, number_type, select
@@ -187,11 +188,7 @@ def getitem(a: Any, key: Any) -> Prediction:
     )
 
 
-def _first(a: Any, *_args: Any, **_kwargs: Any) -> list[Any]:
-    return [a]
-
-
-@core(operator.setitem, name="setitem", writes=_first)
+@core(operator.setitem, name="setitem", writes=first_argument)
 def setitem(a: Any, key: Any, value: Any) -> Prediction:
     unchecked = Prediction(None, raises=Raises.BY_DATA)
     try:
@@ -202,9 +199,11 @@ def setitem(a: Any, key: Any, value: Any) -> Prediction:
     if is_number(value) or isinstance(value, np.generic):
         probe(operator.setitem, a, (0,) * a.ndim, value)
         stretched = None if is_number(value) else ()
-    elif not isinstance(value, StandIn) or value.ndim > len(chosen.shape):
-        return unchecked
-    elif value.ndim and any(isinstance(size, RunTimeSize) for size in chosen.shape):
+    elif (
+        not isinstance(value, StandIn)
+        or value.ndim > len(chosen.shape)
+        or (value.ndim and any(isinstance(size, RunTimeSize) for size in chosen.shape))
+    ):
         return unchecked
     else:
         stretched = broadcast_into(value.shape, tuple(chosen.shape), _CANNOT_ASSIGN)
@@ -213,10 +212,10 @@ def setitem(a: Any, key: Any, value: Any) -> Prediction:
     return Prediction(None, raises=raises, details={} if chosen.index is None else details)
 
 
-@core(method("fill"), name="fill", writes=_first)
+@core(method("fill"), name="fill", writes=first_argument)
 def fill(a: Any, value: Any) -> Prediction:
     if not is_array(a) or (not is_number(value) and spec_of(value).ndim):
-        raise NoRule
+        return Prediction(None, raises=Raises.BY_DATA)
     probe(np.ndarray.fill, a, value)
     checked = isinstance(value, StandIn) and not np.can_cast(value.dtype, a.dtype)
     return Prediction(None, raises=Raises.BY_DATA if checked else storing_errors(value, a.dtype))
@@ -224,11 +223,9 @@ def fill(a: Any, value: Any) -> Prediction:
 
 @core(np.copyto, writes=lambda dst, *_args, **_kwargs: [dst])
 def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> Prediction:
-    if not isinstance(src, StandIn) and not is_number(src):
-        raise NoRule
-    if isinstance(src, StandIn) and src.ndim > dst.ndim:
-        raise NoRule
-    probe(np.copyto, dst, src, casting, where)
+    if not is_array(dst) or not (is_number(src) or (isinstance(src, StandIn) and src.ndim <= dst.ndim)):
+        return Prediction(None, raises=Raises.BY_DATA)
+    probe(np.copyto, dst, src, casting, shrunk(where))
     stretched = None if is_number(src) else broadcast_into(src.shape, dst.shape, _CANNOT_ASSIGN)
     broadcast_into(spec_of(where).shape, dst.shape, _CANNOT_ASSIGN)
     return Prediction(None, raises=storing_errors(src, dst.dtype), details={"broadcast": [stretched]})

@@ -7,9 +7,10 @@ import numpy as np
 
 from symtrace.ir.op import Prediction
 from symtrace.ir.spec import Spec
-from symtrace.primitives.operands import NoRule, probe, spec_of
+from symtrace.primitives.operands import NoRule, is_array, probe, spec_of
 from symtrace.primitives.shapes import impossible, one_axis, product, replaced, same_shape
-from symtrace.primitives.table import core, define
+from symtrace.primitives.table import core
+from symtrace.symbolic.checking import require
 
 
 def _parts(arrays: Any) -> list[Any]:
@@ -30,6 +31,11 @@ def _join_empty(function: Callable[..., Any], dtypes: tuple[Any, ...], options: 
 
 @core(np.concatenate, parameters=("arrays", "axis", "out"))
 def concatenate(arrays: Any, /, axis: Any = 0, **options: Any) -> Prediction:
+    if is_array(arrays) and arrays.ndim > 1 and axis is not None and require(arrays.shape[0] > 0):
+        count, *row = arrays.shape
+        axis = one_axis(axis, len(row))
+        shape = replaced(tuple(row), axis, count * row[axis])
+        return Prediction(Spec.of(shape, _joined_dtype(np.concatenate, [arrays], options)))
     parts = _parts(arrays)
     dtype = _joined_dtype(np.concatenate, parts, options)
     if axis is None:
@@ -47,14 +53,6 @@ def concatenate(arrays: Any, /, axis: Any = 0, **options: Any) -> Prediction:
             )
     total = sum(part.shape[axis] for part in parts)
     return Prediction(Spec.of(replaced(first, axis, total), dtype), details={"axis": axis})
-
-
-def _subscript(trick: Any) -> Callable[[Any], Any]:
-    return lambda key: trick[key]
-
-
-for _name in ("r_", "c_", "mgrid", "ogrid"):
-    define(_name, _subscript(getattr(np, _name)))
 
 
 @core(np.stack)

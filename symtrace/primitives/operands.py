@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -68,14 +70,40 @@ def spec_of(value: Any) -> Any:
             raise ValueError(
                 "setting an array element with a sequence. The requested array is inhomogeneous."
             )
-    return Spec.of((len(items), *items[0].shape), np.result_type(*{item.dtype for item in items}))
+    # Promotion is not associative, and `np.array` takes the elements in order.
+    dtype = reduce(np.promote_types, (spec_of(leaf).dtype for leaf in leaves(value)))
+    return Spec.of((len(items), *items[0].shape), dtype)
+
+
+@dataclass(frozen=True)
+class Miniature:
+    """Among a probe's arguments, an array with `extent` equal elements along each axis."""
+
+    dtype: np.dtype[Any]
+    ndim: int
+    scalar: bool
+    extent: int
+    fill: int
+
+    @classmethod
+    def of(cls, value: Any, extent: int = 1, fill: int = 1) -> "Miniature":
+        found = spec_of(value)
+        return cls(found.dtype, found.ndim, isinstance(value, StandIn) and value._value.scalar, extent, fill)
+
+    def build(self) -> Any:
+        array = np.full((self.extent,) * self.ndim, self.fill, self.dtype)
+        return array[()] if self.scalar else array
+
+
+def shrunk(value: Any) -> Any:
+    """For a probe: a list that NumPy would make an array of, cut down to match the miniatures."""
+    return Miniature.of(value) if isinstance(value, (list, tuple, range)) else value
 
 
 def miniature(value: Any, size: int = 1) -> Any:
     """A tiny real value of the same type, dtype and rank, or the pinned value of a number."""
-    if isinstance(value, StandIn):
-        ones = np.ones((size,) * value.ndim, value.dtype)
-        return ones[()] if value._value.scalar else ones
+    if isinstance(value, (StandIn, Miniature)):
+        return (value if isinstance(value, Miniature) else Miniature.of(value, size)).build()
     if isinstance(value, Sym):
         expr = value.expr if value.env is None else value.env.simplify(value.expr)
         return value_of(expr) if is_constant(expr) else value.python_type(1)
@@ -98,7 +126,7 @@ _probes: dict[Any, Any] = {}
 _MAX_PROBES = 4096
 
 
-def probe(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def probe(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """What `function` returns for miniatures of the arguments. It raises what NumPy raises for them."""
     key = function, _fingerprint(args), _fingerprint(kwargs) if kwargs else None
     try:
@@ -124,6 +152,8 @@ def _fingerprint(value: Any) -> Any:
         return type(value), *map(_fingerprint, value)
     if isinstance(value, dict):
         return dict, *value, *map(_fingerprint, value.values())
+    if isinstance(value, Miniature):
+        return value
     value = miniature(value)
     return type(value), value
 
@@ -140,8 +170,8 @@ def with_shapes(example: Any, shapes: Sequence[Sequence[Any]]) -> Any:
             return type(leaf)
         if not isinstance(leaf, (np.ndarray, np.generic)):
             return leaf
-        shape = next(remaining)
-        if len(shape) != leaf.ndim:
+        shape = next(remaining, None)
+        if shape is None or len(shape) != leaf.ndim:
             raise NoRule
         return Spec.of(shape, leaf.dtype, isinstance(leaf, np.generic))
 

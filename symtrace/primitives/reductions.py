@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from symtrace.ir.op import Prediction, Raises
-from symtrace.primitives.operands import NoRule, probe, spec_of, with_shapes
-from symtrace.primitives.shapes import Shape, impossible, several_axes
+from symtrace.primitives.operands import NoRule, probe, shrunk, spec_of, with_shapes
+from symtrace.primitives.shapes import Shape, broadcast, broadcast_into, impossible, same_shape, several_axes
 from symtrace.primitives.table import define, positional_names
 from symtrace.symbolic.checking import require
 
 _NO_IDENTITY = (np.max, np.min, np.amax, np.amin, np.argmax, np.argmin)
+_ARRAYS = {"a", "where", "mean"}
 
 
 def reduced_axes(rank: int, axis: Any) -> tuple[int, ...]:
@@ -26,25 +27,33 @@ def reduced(shape: Shape, axis: Any, keepdims: Any = False) -> Shape:
     )
 
 
+def require_elements(shape: Shape, axis: Any) -> None:
+    """What a reduction with no identity needs."""
+    if not all(require(shape[place] > 0) for place in reduced_axes(len(shape), axis)):
+        raise impossible("a reduction with no identity has no value on an empty axis", shape)
+
+
 def _reduction(function: Callable[..., Any], names: tuple[str, ...], *args: Any, **kwargs: Any) -> Prediction:
+    if len(args) > len(names) or not kwargs.keys().isdisjoint(names[: len(args)]):
+        raise NoRule
     given = {**dict(zip(names, args, strict=False)), **kwargs}
-    if "a" not in given or not (a := spec_of(given["a"])).ndim:
+    if "a" not in given or given.get("keepdims", False) not in (True, False):
         raise NoRule
-    axis = given.get("axis")
-    if given.get("keepdims", False) not in (True, False):
+    a, axis, keepdims = spec_of(given["a"]), given.get("axis"), bool(given.get("keepdims"))
+    if not a.ndim and axis is not None:
+        raise NoRule  # some functions let a scalar have an axis 0
+    axes = reduced_axes(a.ndim, axis)
+    example = probe(function, **given | {name: shrunk(given[name]) for name in given.keys() & _ARRAYS})
+    if function in _NO_IDENTITY and "initial" not in given:
+        require_elements(a.shape, axis)
+    if "where" in given:
+        broadcast_into(spec_of(given["where"]).shape, a.shape, "where= does not broadcast to the operand")
+    if "mean" in given and not same_shape(broadcast(spec_of(given["mean"]).shape, a.shape)[0], a.shape):
         raise NoRule
-    axes, keepdims = reduced_axes(a.ndim, axis), bool(given.get("keepdims"))
-    extras = given.keys() - {"a", "axis", "dtype", "keepdims", "ddof"}
-    try:
-        example = probe(function, *args, **kwargs)
-    except ValueError:
-        raise NoRule from None  # a `where=` list does not fit a miniature
-    if function in _NO_IDENTITY and "initial" not in given and not all(require(a.shape[i] > 0) for i in axes):
-        raise impossible(f"{function.__name__} of an empty axis has no value", a.shape)
     result = with_shapes(example, [reduced(a.shape, axis, keepdims)])
-    if extras:
+    if given.keys() - {"a", "axis", "dtype", "keepdims", "ddof"}:
         return Prediction(result, raises=Raises.BY_DATA)
-    return Prediction(result, details={"axes": axes, "keepdims": keepdims})
+    return Prediction(result, details={"axes": axes, "keepdims": keepdims} if a.ndim else {})
 
 
 for _function in (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, *_NO_IDENTITY):

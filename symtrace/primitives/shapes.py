@@ -3,16 +3,18 @@
 import math
 import operator
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from symtrace import recorder
 from symtrace.ir.spec import shape_text
-from symtrace.symbolic.checking import hint_of, known, require
+from symtrace.symbolic.checking import equate_quickly, hint_of, known, require
 from symtrace.symbolic.scalars import Sym, SymBool, as_index, extremum
 
 Shape = tuple[Any, ...]  # ints and SymInts
+_AT = "\n  at "
 
 
 def smaller(a: Any, b: Any) -> Any:
@@ -27,6 +29,11 @@ def product(sizes: Sequence[Any]) -> Any:
     return math.prod(sizes[1:], start=sizes[0]) if sizes else 1
 
 
+def aligned_products(a: Shape, b: Shape) -> Shape:
+    """Size by size from the last axis, with ones in front of the shorter shape."""
+    return tuple(x * y for x, y in zip_longest(reversed(a), reversed(b), fillvalue=1))[::-1]
+
+
 def identical(a: Any, b: Any) -> bool:
     """Whether two sizes are visibly one expression. Quick, and adds no guard."""
     if isinstance(a, Sym) and isinstance(b, Sym):
@@ -36,7 +43,7 @@ def identical(a: Any, b: Any) -> bool:
 
 def equal(a: Any, b: Any) -> bool:
     """Whether two sizes are equal, as an operation requires."""
-    return identical(a, b) or require(a == b)
+    return identical(a, b) or equate_quickly(a, b) or require(a == b)
 
 
 def same_shape(a: Shape, b: Shape) -> bool:
@@ -51,7 +58,12 @@ def impossible(problem: str, *shapes: Shape, error: type[Exception] = ValueError
         text, hinted = shape_text(shape), shape_text(hints)
         texts.append(text if None in hints or hinted == text else f"{text} = {hinted}")
     listed = f": {' and '.join(texts)}" if texts else ""
-    return error(f"{problem}{listed}\n  at {recorder.user_line().quoted()}")
+    return error(f"{problem}{listed}{_AT}{recorder.user_line().quoted()}")
+
+
+def is_impossible(error: Exception) -> bool:
+    """Whether a rule raised this on purpose, through `impossible`."""
+    return _AT in str(error)
 
 
 def _is_stretched(size: Any, other: Any) -> bool:
@@ -73,7 +85,7 @@ def broadcast(*shapes: Shape) -> tuple[Shape, list[tuple[bool, ...]]]:
                 continue
             if identical(have, 1):
                 result[axis] = size
-            elif _is_stretched(size, have):
+            elif equate_quickly(have, size) or _is_stretched(size, have):
                 continue
             elif _is_stretched(have, size):
                 result[axis] = size
@@ -101,7 +113,9 @@ def broadcast_into(shape: Shape, target: Shape, problem: str) -> tuple[bool, ...
     if len(shape) > len(target):
         raise impossible(problem, shape, target)
     for size, wanted in zip(reversed(shape), reversed(target), strict=False):
-        if not (identical(size, wanted) or _is_stretched(size, wanted) or equal(size, wanted)):
+        if identical(size, wanted) or (not identical(size, 1) and equate_quickly(size, wanted)):
+            continue
+        if not (_is_stretched(size, wanted) or equal(size, wanted)):
             _rule_out_ones(size)
             raise impossible(problem, shape, target)
     return _stretched_axes(shape, target)
@@ -134,6 +148,13 @@ def one_axis(axis: Any, rank: int) -> int:
 
 def several_axes(axes: Any, rank: int) -> tuple[int, ...]:
     return tuple(normalize_axis_tuple([operator.index(axis) for axis in integers(axes)], rank))
+
+
+def flat_unless(axis: Any, shape: Shape) -> tuple[Shape, int]:
+    """The shape and axis that a function works on, if it flattens its operand when given no axis."""
+    if axis is None or not shape:
+        return (product(shape),), one_axis(0 if axis is None else axis, 1)
+    return shape, one_axis(axis, len(shape))
 
 
 def replaced(shape: Shape, axis: int, *sizes: Any) -> Shape:

@@ -1,20 +1,22 @@
-"""The table of operations, the two ways to add one, and `apply`."""
+"""The table of operations, how to add one, and `apply`."""
 
 import contextlib
 import inspect
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from symtrace import recorder
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.trees import map_leaves
-from symtrace.primitives.operands import NoRule, probe, with_shapes
+from symtrace.primitives.operands import NoRule, is_array
 from symtrace.symbolic.scalars import plain
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 OPS: dict[str, Op] = {}
 _BY_FUNCTION: dict[Any, Op] = {}
+defining = threading.RLock()  # held while an op is looked for and, if absent, defined
 
 
 def define(
@@ -76,34 +78,6 @@ def core(*references: Callable[..., Any], **traits: Any) -> Callable[[Rule], Rul
     return register
 
 
-def shaped(*references: Callable[..., Any], **traits: Any) -> Callable[[Rule], Rule]:
-    """Defines ops whose rule returns only a shape, or a list with the shape of each array result.
-
-    Dtypes and structure come from a probe, and replay verifies both. The rule need not find every
-    error, since NumPy raises its own at replay.
-    """
-
-    def register(rule: Rule) -> Rule:
-        for reference in references:
-            settings = {"name": name_of(reference), **traits}
-            define(settings.pop("name"), reference, _probing(reference, rule), **settings)
-        return rule
-
-    return register
-
-
-def _probing(reference: Callable[..., Any], rule: Callable[..., Any]) -> Callable[..., Any]:
-    def infer(*args: Any, **kwargs: Any) -> Any:
-        shapes = _call_rule(rule, args, kwargs)
-        try:
-            example = probe(reference, *args, **kwargs)
-        except Exception:
-            raise NoRule from None  # the miniatures may be to blame
-        return verified(with_shapes(example, shapes if isinstance(shapes, list) else [shapes]))
-
-    return infer
-
-
 def verified(results: Any, aliasing: Aliasing | None = None, read_only: bool = False) -> Prediction:
     """A prediction that replay holds to its word."""
     return Prediction(results, aliasing, read_only=read_only, details={"verify": True})
@@ -115,7 +89,7 @@ def takes_out(rule: Rule) -> Rule:
     return rule
 
 
-def _call_rule(rule: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_rule(rule: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     try:
         return rule(*args, **kwargs)
     except TypeError as error:
@@ -127,6 +101,9 @@ def _call_rule(rule: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
 def with_out_as_keyword(
     op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if op.ufunc is not None and op.ufunc.nout > 1 and len(args) > op.ufunc.nin and "out" not in kwargs:
+        missing = (None,) * (op.ufunc.nargs - len(args))
+        args, kwargs = args[: op.ufunc.nin], {**kwargs, "out": args[op.ufunc.nin :] + missing}
     if "out" in op.parameters[: len(args)] and len(args) <= len(op.parameters):
         place = op.parameters.index("out")
         moved = dict(zip(op.parameters[place:], args[place:], strict=False))
@@ -142,9 +119,10 @@ def predict(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Prediction
     if op.infer is None:
         return None
     if "out" in kwargs and not (op.custom or getattr(op.infer, "takes_out", False)):
-        return None if isinstance(kwargs["out"], tuple) else Prediction(kwargs["out"], raises=Raises.BY_DATA)
+        out = kwargs["out"]  # for a 0-d one, some functions return it and others a scalar
+        return Prediction(out, raises=Raises.BY_DATA) if is_array(out) and out.ndim else None
     try:
-        answer = _call_rule(op.infer, args, kwargs)
+        answer = call_rule(op.infer, args, kwargs)
     except NoRule:
         return None
     return answer if isinstance(answer, Prediction) else Prediction(answer)

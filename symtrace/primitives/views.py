@@ -1,27 +1,35 @@
 """Functions that give another shape to the same elements."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from symtrace.ir.op import Aliasing, Prediction
+from symtrace.ir.op import Aliasing, Prediction, Raises
 from symtrace.ir.spec import Spec
 from symtrace.primitives.operands import NoRule, is_array, probe, spec_of
+from symtrace.primitives.shaped import Operand, Sizes, shaped
 from symtrace.primitives.shapes import (
     Shape,
+    broadcast,
     broadcast_into,
     equal,
     identical,
     impossible,
     integers,
+    larger,
     new_shape,
     one_axis,
     product,
     several_axes,
+    smaller,
 )
-from symtrace.primitives.table import core, method
+from symtrace.primitives.table import core, define, method, verified
 from symtrace.symbolic.checking import hint_of, require
+from symtrace.symbolic.scalars import as_index
 
 
 def rearranged(
@@ -52,7 +60,7 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Prediction:
     return rearranged(a, axes)
 
 
-@core(np.matrix_transpose)
+@core(np.matrix_transpose, np.linalg.matrix_transpose)
 def matrix_transpose(x: Any, /) -> Prediction:
     probe(np.matrix_transpose, x)
     return swapaxes(x, -1, -2)
@@ -64,6 +72,14 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Prediction:
     moved = dict(zip(several_axes(destination, rank), several_axes(source, rank), strict=True))
     staying = (axis for axis in range(rank) if axis not in moved.values())
     return rearranged(a, [moved[place] if place in moved else next(staying) for place in range(rank)])
+
+
+@core(np.rollaxis)
+def rollaxis(a: Any, axis: Any, start: Any = 0) -> Prediction:
+    rank, start = spec_of(a).ndim, operator.index(start)
+    probe(np.rollaxis, a, operator.index(axis), start)
+    axis, start = one_axis(axis, rank), start + rank * (start < 0)
+    return moveaxis(a, axis, start - (axis < start))
 
 
 @core(np.expand_dims)
@@ -127,8 +143,11 @@ def _in_order(a: Any, shape: Shape, order: Any, aliasing: Aliasing) -> Predictio
 
 
 @core(np.reshape)
-def reshape(a: Any, /, shape: Any, order: Any = "C") -> Prediction:
-    return _in_order(a, reshaped(spec_of(a).shape, integers(shape)), order, Aliasing.MAYBE)
+def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Prediction:
+    if shape is None or copy is False:
+        raise NoRule
+    aliasing = Aliasing.FRESH if copy else Aliasing.MAYBE
+    return _in_order(a, reshaped(spec_of(a).shape, integers(shape)), order, aliasing)
 
 
 @core(np.ravel)
@@ -150,3 +169,61 @@ def flip(m: Any, axis: Any = None) -> Prediction:
         ("slice", n - 1, -1, n) if place in flipped else ("slice", 0, 1, n) for place, n in enumerate(m.shape)
     ]
     return Prediction(Spec.of(m.shape, m.dtype), Aliasing.VIEW, details={"index": index})
+
+
+@shaped(np.broadcast_arrays, aliasing=Aliasing.UNKNOWN)
+def broadcast_arrays(*args: Operand, subok: Any = False) -> list[Shape]:
+    return [broadcast(*(array.shape for array in args))[0]] * len(args)
+
+
+def diagonal_shape(shape: Shape, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Shape:
+    first, second, offset = one_axis(axis1, len(shape)), one_axis(axis2, len(shape)), as_index(offset)
+    length = smaller(shape[first] + smaller(offset, 0), shape[second] - larger(offset, 0))
+    return (*(size for axis, size in enumerate(shape) if axis not in (first, second)), larger(length, 0))
+
+
+@shaped(np.diagonal)
+def diagonal(a: Operand, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Prediction:
+    return Prediction(diagonal_shape(a.shape, offset, axis1, axis2), Aliasing.UNKNOWN, read_only=True)
+
+
+@shaped(np.linalg.diagonal)
+def last_diagonal(x: Operand, /, *, offset: Any = 0) -> Prediction:
+    return diagonal(x, offset, -2, -1)
+
+
+@shaped(sliding_window_view, extent=2)
+def windows(
+    x: Operand, window_shape: Sizes, axis: Any = None, *, subok: Any = False, writeable: Any = False
+) -> Prediction:
+    window, shape = new_shape(window_shape), list(x.shape)
+    axes = range(x.ndim) if axis is None else [one_axis(place, x.ndim) for place in integers(axis)]
+    for place, width in zip(axes, window, strict=True):
+        if not require(width <= shape[place]):
+            raise impossible("window shape cannot be larger than input array shape", window, x.shape)
+        shape[place] -= width - 1
+    return Prediction((*shape, *window), Aliasing.UNKNOWN, read_only=not writeable)
+
+
+@shaped(np.from_dlpack, aliasing=Aliasing.UNKNOWN)
+def from_dlpack(x: Operand, /, *, device: Any = None, copy: Any = None) -> Shape:
+    return tuple(x.shape)
+
+
+@core(as_strided, raises=Raises.BY_DATA, sees_layout=True)
+def strided(
+    x: Any, shape: Any = None, strides: Any = None, subok: Any = False, writeable: Any = True
+) -> Prediction:
+    x = spec_of(x)
+    result = Spec.of(x.shape if shape is None else new_shape(shape), x.dtype)
+    return verified(result, Aliasing.UNKNOWN, read_only=not writeable)
+
+
+def _stays_inside(x: Any, shape: Any, strides: Any) -> bool:
+    """Whether `as_strided(x, shape, strides)` reaches no further than the first and last bytes of `x`."""
+    view = as_strided(x, shape, strides)
+    (low, high), (first, last) = byte_bounds(x), byte_bounds(view)
+    return not view.size or bool(x.size and low <= first and last <= high)
+
+
+STAYS_INSIDE = define("stays_inside", _stays_inside, lambda *_: bool, sees_layout=True)

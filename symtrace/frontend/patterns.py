@@ -1,0 +1,102 @@
+"""einops' `rearrange`, `reduce` and `repeat`, as the NumPy calls that einops makes, on symbolic sizes."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from symtrace.frontend.expansions import call
+from symtrace.frontend.proxies import without_proxies
+from symtrace.primitives.operands import is_array, untraced
+from symtrace.primitives.shapes import impossible, product
+from symtrace.symbolic.checking import require
+from symtrace.symbolic.scalars import as_index
+
+Groups = list[list[str]]  # for each axis of an array, the named axes that it is made of
+
+_GROUP = re.compile(r"\(([^)]*)\)|([^\s()]+)")
+
+
+def rearrange(tensor: Any, pattern: str, **axes_lengths: Any) -> Any:
+    return reduce(tensor, pattern, "rearrange", **axes_lengths)
+
+
+def repeat(tensor: Any, pattern: str, **axes_lengths: Any) -> Any:
+    return reduce(tensor, pattern, "repeat", **axes_lengths)
+
+
+def reduce(tensor: Any, pattern: str, reduction: Any, **axes_lengths: Any) -> Any:
+    x = without_proxies(tensor)
+    if isinstance(x, list) and x and is_array(x[0]):
+        x = call(np.stack, x)
+    if not is_array(x):
+        raise (TypeError if x == [] else RuntimeError)(f"einops cannot work on {type(tensor).__name__}")
+    sizes = {name: as_index(size) for name, size in axes_lengths.items()}
+    _check_pattern(x, pattern, reduction, list(sizes))
+    left, right = _parse(pattern, x.ndim, sizes)
+    for group, size in zip(left, x.shape, strict=True):
+        _solve(group, size, sizes)
+    before, after = ([name for group in side for name in group] for side in (left, right))
+    kept, dropped = [name for name in after if name in before], [name for name in before if name not in after]
+
+    if any(len(group) != 1 for group in left):
+        x = x.reshape([sizes[name] for name in before])
+    if kept + dropped != before:
+        x = x.transpose([before.index(name) for name in kept + dropped])
+    if dropped:
+        axes = tuple(range(len(kept), len(before)))
+        x = call(reduction, x, axes) if callable(reduction) else getattr(x, reduction)(axis=axes)
+    if kept != after:
+        x = call(np.expand_dims, x, tuple(place for place, name in enumerate(after) if name not in before))
+        x = call(np.tile, x, tuple(1 if name in before else sizes[name] for name in after))
+    if any(len(group) != 1 for group in right):
+        x = x.reshape([product([sizes[name] for name in group]) for group in right])
+    return x
+
+
+def _check_pattern(x: Any, pattern: str, reduction: Any, names: list[str]) -> None:
+    """Let einops judge all that does not depend on sizes: with every number a 1, an array of ones fits."""
+    import einops  # the caller has imported it
+
+    ones = re.sub(r"\b[1-9]\d*\b", "1", pattern) if reduction != "rearrange" else pattern
+    with untraced():
+        einops.reduce(
+            np.ones((1,) * x.ndim, x.dtype),
+            ones,
+            np.sum if callable(reduction) else reduction,
+            **dict.fromkeys(names, 1),
+        )
+
+
+def _parse(pattern: str, rank: int, sizes: dict[str, Any]) -> tuple[Groups, Groups]:
+    """Names every axis: those under an ellipsis, and numbers, whose lengths go into `sizes`."""
+    left, right = pattern.replace("…", "...").split("->")
+    rest = [f".{place}" for place in range(rank - len(_GROUP.findall(left)) + 1)]
+
+    def names(word: str) -> list[str]:
+        if not word.isdecimal():
+            return rest if word == "..." else [word]
+        sizes[name := f"#{len(sizes)}"] = int(word)
+        return [name] * (int(word) != 1)
+
+    def groups(side: str) -> Groups:
+        found: Groups = []
+        for inside, alone in _GROUP.findall(side):
+            group = [name for word in (inside or alone).split() for name in names(word)]
+            found += [[name] for name in group] if alone == "..." else [group]
+        return found
+
+    return groups(left), groups(right)
+
+
+def _solve(group: list[str], size: Any, sizes: dict[str, Any]) -> None:
+    """Work out the one length of `group` that may be unknown."""
+    from einops import EinopsError
+
+    given = product([sizes[name] for name in group if name in sizes])
+    unknown = [name for name in group if name not in sizes]
+    if not require(size % given == 0 if unknown else size == given, "einops"):
+        raise impossible(
+            "an axis does not fit the lengths in the pattern", (size,), (given,), error=EinopsError
+        )
+    sizes.update(dict.fromkeys(unknown, size // given) if unknown else {})

@@ -1,0 +1,78 @@
+"""`np.fft`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symtrace.primitives.operands import NoRule
+from symtrace.primitives.shaped import Operand, Sizes, shaped
+from symtrace.primitives.shapes import Shape, impossible, integer, integers, one_axis, replaced
+from symtrace.symbolic.checking import require
+
+Transform = Callable[[Any, Any], Any]  # from an axis's size and the `n` given, to its size in the result
+
+
+def _points(n: Any) -> Any:
+    if not require(n >= 1):
+        raise impossible("invalid number of FFT data points", (n,))
+    return n
+
+
+def _complex(size: Any, n: Any) -> Any:
+    return _points(size if n is None else n)
+
+
+def _from_real(size: Any, n: Any) -> Any:
+    return _complex(size, n) // 2 + 1
+
+
+def _to_real(size: Any, n: Any) -> Any:
+    return _complex(2 * (size - 1), n)
+
+
+def _along_one_axis(transform: Transform) -> Callable[..., Shape]:
+    def rule(a: Operand, n: Sizes = None, axis: Any = -1, norm: Any = None) -> Shape:
+        axis = one_axis(axis, a.ndim)
+        return replaced(a.shape, axis, transform(a.shape[axis], None if n is None else integer(n)))
+
+    return rule
+
+
+def _along_axes(last: Transform, default_axes: tuple[int, ...] | None) -> Callable[..., Shape]:
+    def rule(a: Operand, s: Sizes = None, axes: Any = default_axes, norm: Any = None) -> Shape:
+        sizes = None if s is None else integers(s)
+        axes = range(-len(sizes or a.shape), 0) if axes is None else integers(axes)
+        places, shape = [one_axis(axis, a.ndim) for axis in axes], list(a.shape)
+        if not places or len(set(places)) < len(places) or not all(require(n != -1) for n in sizes or ()):
+            raise NoRule
+        for place, n in zip(places, [None] * len(places) if sizes is None else sizes, strict=True):
+            shape[place] = (last if place == places[-1] else _complex)(shape[place], n)
+        return tuple(shape)
+
+    return rule
+
+
+for _name, _transform in {"fft": _complex, "ifft": _complex, "rfft": _from_real, "irfft": _to_real}.items():
+    shaped(getattr(np.fft, _name), extent=2)(_along_one_axis(_transform))
+    shaped(getattr(np.fft, f"{_name}2"), extent=2)(_along_axes(_transform, (-2, -1)))
+    shaped(getattr(np.fft, f"{_name}n"), extent=2)(_along_axes(_transform, None))
+shaped(np.fft.hfft, extent=2)(_along_one_axis(_to_real))
+shaped(np.fft.ihfft, extent=2)(_along_one_axis(_from_real))
+
+
+@shaped(np.fft.fftshift, np.fft.ifftshift)
+def fftshift(x: Operand, axes: Any = None) -> Shape:
+    return tuple(x.shape)
+
+
+@shaped(np.fft.fftfreq)
+def fftfreq(n: Sizes, d: Operand = None, device: Any = None) -> Shape:
+    if (d is not None and d.ndim) or not require(integer(n) > 0):
+        raise NoRule
+    return (integer(n),)
+
+
+@shaped(np.fft.rfftfreq)
+def rfftfreq(n: Sizes, d: Operand = None, device: Any = None) -> Shape:
+    return (fftfreq(n, d)[0] // 2 + 1,)

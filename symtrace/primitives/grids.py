@@ -1,0 +1,195 @@
+"""Evenly spaced numbers, coordinate grids and windows."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symtrace.ir.op import Aliasing, Prediction
+from symtrace.primitives.operands import NoRule, probe, shrunk, spec_of, with_shapes
+from symtrace.primitives.shaped import Operand, Sizes, shaped
+from symtrace.primitives.shapes import (
+    Shape,
+    broadcast,
+    impossible,
+    integer,
+    larger,
+    new_shape,
+    one_axis,
+    product,
+    range_length,
+    same_shape,
+)
+from symtrace.primitives.table import define, verified
+from symtrace.symbolic.checking import require
+from symtrace.symbolic.scalars import as_index, number_type, to_int
+
+
+def _spaced(ends: list[Any], num: Any, axis: Any) -> Shape:
+    shape, _ = broadcast(*(end.shape for end in ends))
+    place = one_axis(axis, len(shape) + 1)
+    return (*shape[:place], *new_shape(as_index(num)), *shape[place:])
+
+
+@shaped(np.linspace)
+def linspace(
+    start: Operand,
+    stop: Operand,
+    num: Sizes = 50,
+    endpoint: Any = True,
+    retstep: Any = False,
+    dtype: Any = None,
+    axis: Any = 0,
+    *,
+    device: Any = None,
+) -> list[Shape]:
+    if retstep and not require(as_index(num) > bool(endpoint)):
+        raise NoRule  # with no interval, the step is a Python NaN
+    return [_spaced([start, stop], num, axis), broadcast(start.shape, stop.shape)[0]]
+
+
+@shaped(np.logspace)
+def logspace(
+    start: Operand,
+    stop: Operand,
+    num: Sizes = 50,
+    endpoint: Any = True,
+    base: Operand = None,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Shape:
+    if base is not None and base.ndim:
+        raise NoRule
+    return _spaced([start, stop], num, axis)
+
+
+@shaped(np.geomspace)
+def geomspace(
+    start: Operand, stop: Operand, num: Sizes = 50, endpoint: Any = True, dtype: Any = None, axis: Any = 0
+) -> Shape:
+    return _spaced([start, stop], num, axis)
+
+
+@shaped(np.hanning, np.hamming, np.blackman, np.bartlett)
+def window(M: Sizes) -> Shape:
+    return (larger(integer(M), 0),)
+
+
+@shaped(np.kaiser)
+def kaiser(M: Sizes, beta: Operand) -> Shape:
+    if beta.ndim:
+        raise NoRule
+    return window(M)
+
+
+def _open_grid(shape: Shape) -> list[Shape]:
+    return [tuple(size if axis == own else 1 for axis, size in enumerate(shape)) for own in range(len(shape))]
+
+
+@shaped(np.indices)
+def indices(dimensions: Sizes, dtype: Any = int, sparse: Any = False) -> list[Shape]:
+    shape = tuple(map(integer, dimensions))
+    if not all(require(size >= 0) for size in shape):
+        raise NoRule
+    return _open_grid(shape) if sparse else [(len(shape), *shape)]
+
+
+@shaped(np.meshgrid)
+def meshgrid(*xi: Operand, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Prediction:
+    shape = tuple(product(x.shape) for x in xi)
+    shapes = _open_grid(shape) if sparse else [shape] * len(xi)
+    if indexing == "xy" and len(xi) > 1:
+        shapes = [(second, first, *rest) for first, second, *rest in shapes]
+    return Prediction(shapes, Aliasing.FRESH if copy else Aliasing.UNKNOWN)
+
+
+@shaped(np.ix_)
+def ix_(*args: Operand) -> Prediction:
+    if any(index.ndim != 1 or index.dtype.kind not in "iu" for index in args):
+        raise NoRule
+    return Prediction(_open_grid(tuple(index.shape[0] for index in args)), Aliasing.UNKNOWN)
+
+
+# `np.mgrid[key]`, `np.r_[key]` and their relatives.
+
+
+def _slice_length(part: Any) -> Any:
+    """A complex step is a number of points."""
+    if not isinstance(part, slice):
+        raise NoRule
+    start, stop, step = (
+        (0 if part.start is None else part.start),
+        part.stop,
+        1 if part.step is None else part.step,
+    )
+    if not {number_type(start), number_type(stop)} <= {int, float}:
+        raise NoRule
+    if number_type(step) is complex:
+        return to_int(abs(step))
+    if number_type(step) not in (int, float) or not require(step != 0):
+        raise NoRule
+    if {number_type(start), number_type(stop), number_type(step)} == {int}:
+        for bound in (start, stop, step):
+            spec_of(bound)
+        return range_length(start, stop, step)
+    return larger(math.ceil((stop - start) / step), 0)
+
+
+def _short(part: Any) -> Any:
+    """A part of a key, as one of the same types that stands for one element."""
+    if not isinstance(part, slice):
+        return shrunk(part)
+    numbers = zip((part.start, part.stop, part.step), (0, 1, 1), strict=True)
+    return slice(*(None if given is None else number_type(given)(small) for given, small in numbers))
+
+
+def _dense(parts: tuple[Any, ...]) -> list[Shape]:
+    return [(len(parts), *map(_slice_length, parts))]
+
+
+def _sparse(parts: tuple[Any, ...]) -> list[Shape]:
+    return _open_grid(tuple(map(_slice_length, parts)))
+
+
+def _piece_shapes(parts: tuple[Any, ...]) -> list[Shape]:
+    if not parts or any(isinstance(part, str) for part in parts):
+        raise NoRule
+    return [
+        (_slice_length(part),) if isinstance(part, slice) else spec_of(part).shape or (1,) for part in parts
+    ]
+
+
+def _joined(shapes: list[Shape]) -> Shape:
+    """Along the first axis."""
+    for shape in shapes[1:]:
+        if not same_shape(shapes[0][1:], shape[1:]):
+            raise impossible("the pieces must match in all other sizes", shapes[0], shape)
+    return (sum(shape[0] for shape in shapes), *shapes[0][1:])
+
+
+def _rows(parts: tuple[Any, ...]) -> list[Shape]:
+    return [_joined(_piece_shapes(parts))]
+
+
+def _columns(parts: tuple[Any, ...]) -> list[Shape]:
+    return [_joined([shape[::-1] if len(shape) > 1 else (1, *shape) for shape in _piece_shapes(parts)])[::-1]]
+
+
+def _define_subscript(name: str, shapes_of: Callable[[tuple[Any, ...]], list[Shape]]) -> None:
+    def subscript(key: Any) -> Any:
+        return getattr(np, name)[key]
+
+    def rule(key: Any) -> Prediction:
+        if isinstance(key, tuple):
+            shapes, short = shapes_of(key), tuple(map(_short, key))
+        else:
+            shapes = [(_slice_length(key),)] if name.endswith("grid") else shapes_of((key,))
+            short = _short(key)
+        return verified(with_shapes(probe(subscript, short), shapes))
+
+    define(name, subscript, rule)
+
+
+for _name, _shapes_of in {"mgrid": _dense, "ogrid": _sparse, "r_": _rows, "c_": _columns}.items():
+    _define_subscript(_name, _shapes_of)
