@@ -1,15 +1,9 @@
 """Graph: a traced function as users hold it; and `trace`, which makes one."""
 
-import copy
-import dataclasses
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from symtrace import recorder
 from symtrace.backends.failures import GuardChecker, compile_rehearsal
 from symtrace.backends.replay import Replay
 from symtrace.backends.runtime import Miss
@@ -18,14 +12,13 @@ from symtrace.capture.calls import Inlined
 from symtrace.capture.interface import described
 from symtrace.capture.session import Capture
 from symtrace.capture.signature import Signature
+from symtrace.capture.spec_arguments import SpecArguments, type_or_spec_type
 from symtrace.capture.static import without_marks
+from symtrace.capture.tracebacks import without_hooks
 from symtrace.display.listing import GraphGuards, listing
 from symtrace.errors import GuardError
 from symtrace.frontend.proxies import apparent_type
 from symtrace.ir.program import Program
-from symtrace.ir.spec import Spec
-from symtrace.ir.trees import map_leaves
-from symtrace.symbolic.env import ShapeEnv
 from symtrace.symbolic.guards import GuardFailure, Guards
 
 if TYPE_CHECKING:
@@ -40,28 +33,16 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Graph":
     An array may be given as a `Spec`. Raises TraceError for what a graph could not reproduce, and the
     function's own error if these arguments lead to one.
     """
-    signature = Signature(fn.__wrapped__ if isinstance(fn, Inlined) else fn)  # type: ignore[attr-defined]
+    signature = Signature(fn.__wrapped__ if isinstance(fn, Inlined) else fn)
     capture = Capture(signature)
     try:
         program = capture.run(signature.bind(args, kwargs), signature.omitted(args, kwargs))
         return Graph(program, signature, capture.arguments)
     except Exception as error:
-        raise error.with_traceback(users_frames(error.__traceback__))  # noqa: B904
+        without_hooks(error)
+        raise
     finally:
         capture.release()
-
-
-def users_frames(traceback: TracebackType | None) -> TracebackType | None:
-    """Drop the hooks' frames from between the user's. Those after the user's last say where the error arose."""
-    entries = []
-    while traceback is not None:
-        entries.append(traceback)
-        traceback = traceback.tb_next
-    is_own = [entry.tb_frame.f_code.co_filename.startswith(recorder.OWN_FOLDER) for entry in entries]
-    for place, entry in reversed(list(enumerate(entries))):
-        if not is_own[place] or place == len(entries) - 1:
-            traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    return traceback
 
 
 class Graph(Inlined):
@@ -101,9 +82,9 @@ class Graph(Inlined):
 
         With a `Spec` for an array, guards that need its data, or a size that has no hint, are left out.
         """
-        stand_ins = _SpecStandIns()
+        stand_ins = SpecArguments()
         values = tuple(map(stand_ins.replace, map(without_marks, self._bind(args, kwargs))))
-        failures = self._checker.failures(values, _type_of, needs_data=not stand_ins.used)
+        failures = self._checker.failures(values, type_or_spec_type, needs_data=not stand_ins.used)
         return failures if failures or stand_ins.used else self._failures_inside(values)
 
     def _failures_inside(self, values: Sequence[Any]) -> list[GuardFailure]:
@@ -167,7 +148,8 @@ class Graph(Inlined):
         reasons = {failure.guard.reason for failure in failures}
         if "branch" in reasons:
             lines.append(
-                "Trace again with such an input, use st.jit to do that automatically, or keep both branches with st.cond."
+                "Trace again with such an input, use st.jit to do that automatically, "
+                "or keep both branches with st.cond."
             )
         else:
             lines.append(
@@ -209,40 +191,3 @@ class CompiledGraph(Inlined):
 
     def inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._graph.inlined(args, kwargs)
-
-
-class _SpecStandIns:
-    """Replaces Specs with ones whose named sizes are SymInts, so that guards can be tried on them."""
-
-    def __init__(self) -> None:
-        self.used = False
-        self._env = ShapeEnv()
-        self._sizes: dict[str, Any] = {}
-
-    def replace(self, value: Any) -> Any:
-        was_used, self.used = self.used, False
-        replaced = map_leaves(self._leaf, value)
-        changed, self.used = self.used, self.used or was_used
-        return replaced if changed else value
-
-    def _leaf(self, leaf: Any) -> Any:
-        if dataclasses.is_dataclass(leaf) and not isinstance(leaf, type):
-            leaf = copy.copy(leaf)
-            for field in dataclasses.fields(leaf):
-                object.__setattr__(leaf, field.name, self.replace(getattr(leaf, field.name, None)))
-        if not isinstance(leaf, Spec):
-            return leaf
-        self.used = True
-        return Spec.of([self._size(size, leaf) for size in leaf.shape], leaf.dtype, leaf.scalar)
-
-    def _size(self, size: Any, spec: Spec) -> Any:
-        if isinstance(size, int):
-            return size
-        name = str(size)
-        if name not in self._sizes:
-            self._sizes[name] = spec.hints[name] if name in spec.hints else self._env.symint(name, min=0)
-        return self._sizes[name]
-
-
-def _type_of(value: Any) -> type:
-    return (value.dtype.type if value.scalar else np.ndarray) if type(value) is Spec else type(value)

@@ -12,6 +12,7 @@ from typing import Any, overload
 import numpy as np
 
 from symtrace import recorder
+from symtrace.backends.failures import compile_code_check
 from symtrace.backends.runtime import Miss
 from symtrace.backends.selection import check_backend, compile_program
 from symtrace.capture.calls import Inlined
@@ -20,9 +21,10 @@ from symtrace.capture.signature import Signature
 from symtrace.capture.state import CAPTURED_NUMBER
 from symtrace.capture.static import is_marked, without_marks
 from symtrace.capture.static import static as mark_static
+from symtrace.capture.tracebacks import line_of, without_hooks
 from symtrace.display.explanation import Event, Explanation, Mismatch
 from symtrace.errors import FallbackWarning, LimitError, TraceError
-from symtrace.graph import Graph, users_frames
+from symtrace.graph import Graph
 from symtrace.ir.trees import leaves
 from symtrace.symbolic.expressions import symbols_of
 from symtrace.symbolic.guards import GuardFailure
@@ -77,6 +79,13 @@ class _Entry:
     replay: Callable[..., Any]
     hints: dict[str, Any]  # the values of its symbols when it was traced
 
+    @functools.cached_property
+    def _code_check(self) -> Callable[[], Any]:
+        return compile_code_check(self.graph._program).function
+
+    def is_outdated(self) -> bool:
+        return self._code_check() is not None
+
 
 class Jitted(Inlined):
     """A function with a cache of graphs."""
@@ -96,9 +105,8 @@ class Jitted(Inlined):
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__ = function
         if unknown := sorted(static - set(self._signature.names), key=str):
-            raise ValueError(
-                f"static names {unknown[0]!r}, but the parameters of {self._signature.name}() are {self._signature.names}"
-            )
+            known = ", ".join(self._signature.names)
+            raise ValueError(f"static names {unknown[0]!r}, which is not one of the parameters ({known})")
         self._backend, self._fallback, self._max_graphs, self._static = backend, fallback, max_graphs, static
         self._lock = threading.RLock()
         self._volatile: set[str] = set()
@@ -122,17 +130,17 @@ class Jitted(Inlined):
 
     def explain(self) -> Explanation:
         """A report of each trace and fallback: which guard failed, at which line, with which values."""
-        count = len(self._entries)
-        return Explanation(
-            f"{self._signature.name}() has {count} graph{'s' * (count != 1)}.", tuple(self._events)
-        )
+        return Explanation(f"{self._signature.name}() has {self._counted()}.", tuple(self._events))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         binds = instance is not None and isinstance(self.__wrapped__, types.FunctionType)
         return types.MethodType(self, instance) if binds else self
 
     def __repr__(self) -> str:
-        return f"<jitted {self._signature.name} with {len(self._entries)} graph{'s' * (len(self._entries) != 1)}>"
+        return f"<jitted {self._signature.name} with {self._counted()}>"
+
+    def _counted(self) -> str:
+        return f"{len(self._entries)} graph{'s' * (len(self._entries) != 1)}"
 
     def inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._static:
@@ -199,13 +207,13 @@ class Jitted(Inlined):
 
     def _trace(self, marked: tuple[Any, ...], values: tuple[Any, ...], pinned: Iterable[str]) -> Any:
         """A new entry; or, for a call that has to run eagerly, a `_Failed` or False."""
-        if self._full and not any(map(self._is_outdated, self._entries)):
+        if self._full and not any(entry.is_outdated() for entry in self._entries):
             return self._fall_back(self._limit_error(()), values, None)
         mismatches = [found for entry in self._entries if (found := self._mismatch(entry, values))]
         if any(mismatch.failure.guard.reason == "an error would be handled" for mismatch in mismatches):
             return False
         if len(self._entries) >= self._max_graphs:
-            self._drop([entry for entry in self._entries if self._is_outdated(entry)])
+            self._drop([entry for entry in self._entries if entry.is_outdated()])
         self._full = max(len(self._entries), len(self._refusals)) >= self._max_graphs
         if self._full:
             return self._fall_back(self._limit_error(mismatches), values, None)
@@ -213,17 +221,18 @@ class Jitted(Inlined):
         try:
             program = capture.run(marked, frozenset(pinned))
         except TraceError as error:
-            refusal = error.with_traceback(users_frames(error.__traceback__))
-            return self._fall_back(refusal, values, capture.guards_so_far())
+            without_hooks(error)
+            return self._fall_back(error, values, capture.guards_so_far())
         except Exception as error:
             logger.debug("tracing %s() ended in an error", self._signature.name, exc_info=True)
             return not capture.error_was_handled and _Failed(error, capture.guards_so_far())
         finally:
             capture.release()
         graph = Graph(program, self._signature, capture.arguments)
-        for mismatch in mismatches:  # a guard on data can fail on the input that made it
-            entry = next((entry for entry in self._entries if entry.number == mismatch.graph), None)
-            if entry and mismatch.inside and _same_graph(entry.graph, graph):
+        # A guard inside a graph can fail on the very input that it was traced on.
+        failed_on_entry = {mismatch.graph for mismatch in mismatches if not mismatch.inside}
+        for entry in self._entries:
+            if entry.number not in failed_on_entry and _same_graph(entry.graph, graph):
                 return entry
         self._traced += 1
         hints = {symbol.name: capture.env.hint(symbol) for symbol in capture.env.roles}
@@ -249,7 +258,7 @@ class Jitted(Inlined):
         inside = not failures
         failures = failures or entry.graph._failures_inside(values)
         if not failures:
-            return Mismatch(entry.number, GuardFailure(entry.graph.guards[-1], {}), {}, True)
+            return None  # only its kernels' rounding took a branch on data the other way
         expr = failures[0].guard.expr
         names = sorted(symbol.name for symbol in symbols_of(expr)) if expr is not None else []
         return Mismatch(
@@ -258,9 +267,6 @@ class Jitted(Inlined):
             {n: entry.hints[n] for n in names if entry.hints.get(n) is not None},
             inside,
         )
-
-    def _is_outdated(self, entry: _Entry) -> bool:
-        return entry.graph._checker.code_has_changed()
 
     def _drop(self, entries: list[_Entry]) -> None:
         self._entries = [entry for entry in self._entries if not any(entry is other for other in entries)]
@@ -300,14 +306,9 @@ class _Failed:
     guards: Any
 
     def as_refusal(self) -> TraceError:
-        frames = users_frames(self.error.__traceback__)
-        line = recorder.user_line()
-        while frames is not None:
-            if not frames.tb_frame.f_code.co_filename.startswith(recorder.OWN_FOLDER):
-                line = recorder.Line(frames.tb_frame.f_code.co_filename, frames.tb_lineno)
-            frames = frames.tb_next
         refusal = TraceError(
-            f"tracing raised {type(self.error).__name__}, though the function itself does not.\n  at {line.quoted()}\n"
+            f"tracing raised {type(self.error).__name__}, though the function itself does not.\n"
+            f"  at {line_of(self.error).quoted()}\n"
             f"Something there does not accept a symbolic value: {self.error}"
         )
         refusal.__cause__ = self.error

@@ -153,7 +153,7 @@ def leaky_relu(x: Any, slope: Any = 0.01) -> Any:
 
 
 def chunk(x: Any, chunks: Any, axis: Any = 0) -> tuple[Any, ...]:
-    """Views of `ceil(n / chunks)` rows each; the last may be shorter, and there may be fewer than `chunks`."""
+    """Views of `ceil(n / chunks)` rows each. The last may be shorter, and there may be fewer."""
     x, chunks = _numpy(np.asarray, x), as_index(chunks)
     if not require(chunks > 0, "chunk"):
         raise ValueError("chunk needs chunks > 0")

@@ -1,6 +1,7 @@
 """Finds every guard that fails for some arguments, with the values it saw. It changes nothing."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -58,28 +59,6 @@ class GuardChecker:
                 broken.update(list(paths.values())[:1])
         return failures
 
-    def code_has_changed(self) -> bool:
-        """Whether a function that the graph reaches without any argument has been edited or replaced."""
-        found: dict[Path, Any] = {}
-
-        def read(path: Path) -> Any:
-            if path not in found:
-                found[path] = path.follow(None if path.base is None else read(path.base))
-            return found[path]
-
-        for guard in self._program.entry_guards():
-            if (
-                guard.expr is None
-                and "__code__" in guard.condition.template
-                and guard.condition.paths()[0].root.step == "object"
-            ):
-                try:
-                    if not self._holds(guard, read, type):
-                        return True
-                except Exception:
-                    return True
-        return False
-
     def _paths_in(self, guard: Guard) -> dict[str, Path]:
         if guard.expr is not None:
             return {
@@ -120,6 +99,18 @@ class GuardChecker:
 
 def _is_about_arrays(guard: Guard) -> bool:
     return ".dtype" in guard.condition.template
+
+
+def compile_code_check(program: Program) -> Replay:
+    """Takes no arguments. Returns a Miss once a function that the program reached without them is edited."""
+    guards = [
+        guard
+        for guard in program.entry_guards()
+        if guard.expr is None and "__code__" in guard.condition.template
+        if guard.condition.paths()[0].root.step == "object"
+    ]
+    bare = dataclasses.replace(program, parameters=[], inputs={}, symbols={}, nodes=[], result=None)
+    return ReplayWriter(dataclasses.replace(bare, guards=guards)).finish()
 
 
 def compile_rehearsal(program: Program) -> Replay:

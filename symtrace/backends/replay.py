@@ -135,9 +135,8 @@ class ReplayWriter(StatementWriter):
         if handled:
             with self.block("except Exception as error:"):
                 self.line(f"{journal}.undo()")
-                self.line(
-                    f"return {self.refer(runtime.Rejected)}({self.refer(handled[0])}, {{'error': error}}).miss"
-                )
+                rejected, guard = self.refer(runtime.Rejected), self.refer(handled[0])
+                self.line(f"return {rejected}({guard}, {{'error': error}}).miss")
         ending = f"{journal}.{'commit' if keep else 'undo'}()"
         with self.block("except BaseException:"):
             self.line(ending)

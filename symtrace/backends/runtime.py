@@ -89,7 +89,8 @@ def form_of(result: Any) -> Any:
 
     def leaf(value: Any) -> Any:
         if isinstance(value, (np.ndarray, np.generic)):
-            return f"{value.dtype} {f'array of rank {value.ndim}' if isinstance(value, np.ndarray) else 'scalar'}"
+            kind = f"array of rank {value.ndim}" if isinstance(value, np.ndarray) else "scalar"
+            return f"{value.dtype} {kind}"
         return type(value).__name__ if type(value) in SYM_TYPES else repr(value)
 
     return map_leaves(leaf, result)
@@ -100,7 +101,8 @@ def wrong_result(
 ) -> SymtraceError:
     found = f"{got.dtype} of shape {got.shape}" if hasattr(got, "dtype") else type(got).__name__
     return SymtraceError(
-        f"{name} returned {found}, but its output rule promised {dtype} of shape {shape}.\n  at {line.quoted()}\n"
+        f"{name} returned {found}, but its output rule promised {dtype} of shape {shape}.\n"
+        f"  at {line.quoted()}\n"
         "For a custom op, correct its infer= rule. Otherwise this is a fault in symtrace."
     )
 

@@ -61,6 +61,18 @@ class StatementWriter(Source):
     def _arguments(self, node: Node) -> str:
         return ", ".join(filter(None, [*map(self.operand, node.args), self._keywords(node.kwargs)]))
 
+    def _subscript(self, array: Any, key: Any) -> str:
+        def part(item: Any) -> str:
+            if type(item) is not slice:
+                return self.operand(item)
+            bounds = (
+                "" if bound is None else self.operand(bound) for bound in (item.start, item.stop, item.step)
+            )
+            return ":".join(bounds).removesuffix(":")
+
+        parts = ", ".join(map(part, key)) + "," * (len(key) == 1) if type(key) is tuple and key else part(key)
+        return f"{self.operand(array)}[{parts}]"
+
     def _write_call(self, node: Node) -> None:
         op = node.op
         if self.journal and op.defer is not None:
@@ -69,7 +81,11 @@ class StatementWriter(Source):
             )
         if self.journal and op.undo is not None:
             self.line(f"{self.journal}.undos.append({self.refer(op.undo)}({self._arguments(node)}))")
-        if op.template is not None and not node.kwargs and op.template.count("{}") == len(node.args):
+        if op.name == "setitem":
+            return self.line(f"{self._subscript(*node.args[:2])} = {self.operand(node.args[2])}")
+        if op.name == "getitem":
+            call = self._subscript(*node.args)
+        elif op.template is not None and not node.kwargs and op.template.count("{}") == len(node.args):
             call = op.template.format(*map(self.operand, node.args))
         else:
             call = f"{self.refer(op.reference, op.name.rpartition('.')[2])}({self._arguments(node)})"
@@ -118,9 +134,8 @@ class StatementWriter(Source):
             if type(value) is Value and value.dtype != OBJECT:
                 name, shape, dtype = value.name, self.operand(value.shape), self.refer(value.dtype)
                 kind = self.refer(np.generic if value.scalar else np.ndarray)
-                with self.block(
-                    f"if not isinstance({name}, {kind}) or {name}.shape != {shape} or {name}.dtype != {dtype}:"
-                ):
+                fits = f"isinstance({name}, {kind}) and {name}.shape == {shape} and {name}.dtype == {dtype}"
+                with self.block(f"if not ({fits}):"):
                     where = f"{self.refer(node.op.name)}, {self.refer(node.line)}"
                     self.line(f"raise {self.refer(runtime.wrong_result)}({where}, {name}, {shape}, {dtype})")
 

@@ -1,4 +1,4 @@
-"""Python's attribute protocol, followed step by step so that every read is guarded and every store recorded."""
+"""Python's attribute protocol, step by step, so that every read is guarded and every store recorded."""
 
 import functools
 import types
@@ -7,18 +7,20 @@ from typing import Any
 
 from symtrace.capture import kinds
 from symtrace.capture.instrument import is_instrumented
-from symtrace.capture.state import Mode, Opaque, State
+from symtrace.capture.opaque import Opaque
+from symtrace.capture.outside import ABSENT, Mode
+from symtrace.capture.state import State
+from symtrace.capture.variables import get_from_module, set_global
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.proxies import Proxy, apparent_type
 from symtrace.ir import checks
 from symtrace.ir.paths import Path
-from symtrace.primitives.effects import SET_ATTRIBUTE, SET_ITEM
+from symtrace.primitives.effects import SET_ATTRIBUTE
 from symtrace.primitives.operands import untraced
 from symtrace.primitives.table import apply
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import Sym
 
-ABSENT: Any = object()
 # These lead to mutable state by a way that has no path.
 _BACK_DOORS = {
     "__globals__",
@@ -78,7 +80,7 @@ def get_attribute(state: State, owner: Any, name: str) -> Any:
     if name in _BACK_DOORS:
         refuse(f"traced code reads .{name} of a {kind.__name__}", "Read the value you need by its own name.")
     if issubclass(kind, types.ModuleType):
-        return _get_from_module(state, owner, name)
+        return get_from_module(state, owner, name)
     if kind is super:
         cls = owner.__self_class__
         found = find_in_class(name, owner.__thisclass__, cls)
@@ -115,7 +117,8 @@ def _read(state: State, original: Any, name: str, path: Path, mode: Mode = Mode.
 
 def _plain_lookup(original: Any, name: str) -> Any:
     try:
-        return kinds.compiled_base(type(original)).__getattribute__(original, name)
+        base: Any = kinds.compiled_base(type(original))
+        return base.__getattribute__(original, name)
     except AttributeError:
         return ABSENT
 
@@ -169,12 +172,13 @@ def default_get(state: State, instance: Any, name: str) -> Any:
         if has_own or takes_precedence or found is ABSENT:
             return object.__getattribute__(instance, name)
         return _bind(state, found, _class_path(state, cls, name), instance, cls)
-    if has_own and not takes_precedence and (_runs_python(found) or hasattr(cls, "__getattr__")):
-        if (id(original), name) not in state.stored:  # read so that a guard can never run that code
+    was_stored = (id(original), name) in state.stored
+    if not takes_precedence:
+        if has_own and not was_stored and (_runs_python(found) or hasattr(cls, "__getattr__")):
+            # Read from the dict, so that a guard can never run that code.
             path = outside.path.call(vars, outside.path.label).item(name, f"{outside.path}.{name}")
             return state.load(own[name], path, outside.mode)
-    if not has_own and found is not ABSENT and not takes_precedence:
-        if isinstance(found, _COMPILED_METHODS) or (id(original), name) in state.stored:
+        if not has_own and found is not ABSENT and (was_stored or isinstance(found, _COMPILED_METHODS)):
             return _bind(state, found, _class_path(state, cls, name), instance, cls)
     return _read(
         state, original, name, outside.path, outside.mode if has_own or takes_precedence else Mode.STATE
@@ -284,7 +288,7 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
             refuse(
                 f"traced code sets .{name} of {checks.name_of(owner)}", "Do that outside the traced function."
             )
-        (object.__setattr__ if given else object.__delattr__)(owner, name, *given)  # type: ignore[operator]
+        (object.__setattr__ if given else object.__delattr__)(owner, name, *given)
         if id(owner) in state.exported:
             apply(
                 SET_ATTRIBUTE, state.exported[id(owner)], name, *state.tracer.export(tuple(given), keep=True)
@@ -308,86 +312,3 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
         get_attribute(state, owner, name)  # deleting what is not there raises
     apply(SET_ATTRIBUTE, path, name, *state.tracer.export(tuple(given), keep=True))
     state.stored[id(original), name] = value
-
-
-# Globals, module attributes and closure cells.
-
-
-def _namespace_path(state: State, namespace: dict[str, Any]) -> Path:
-    return state.root(namespace, f"vars({namespace.get('__name__', 'module')})")
-
-
-def get_global(state: State, namespace: dict[str, Any], builtins: dict[str, Any], name: str) -> Any:
-    value = state.stored.get((id(namespace), name), namespace)
-    if value is namespace:
-        path = _namespace_path(state, namespace)
-        if name in namespace:
-            return state.load(namespace[name], path.item(name, name))
-        if name in builtins:
-            return state.load(builtins[name], path.builtin(name))
-        state.guard(checks.lacks_key(path, name))
-    elif value is not ABSENT:
-        return value
-    raise NameError(f"name {name!r} is not defined", name=name)
-
-
-def _get_from_module(state: State, module: types.ModuleType, name: str) -> Any:
-    namespace = vars(module)
-    value = state.stored.get((id(namespace), name), namespace)
-    if value is ABSENT:
-        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-    if value is not namespace:
-        return value
-    label = "np" + module.__name__[5:] if module.__name__.partition(".")[0] == "numpy" else module.__name__
-    if name not in namespace:
-        try:
-            with untraced():  # a module's __getattr__ may import
-                value = getattr(module, name)
-        except AttributeError:
-            state.guard(checks.lacks_key(_namespace_path(state, namespace), name))
-            raise
-        if name not in namespace:
-            return state.load(value, state.root(module, label).attribute(name))
-    return state.load(namespace[name], _namespace_path(state, namespace).item(name, f"{label}.{name}"))
-
-
-def set_global(state: State, namespace: dict[str, Any], name: str, value: Any = ABSENT) -> None:
-    given = () if value is ABSENT else (state.tracer.export(value, keep=True),)
-    if not given:
-        get_global(state, namespace, {}, name)
-    apply(SET_ITEM, _namespace_path(state, namespace), name, *given)
-    state.stored[id(namespace), name] = value
-
-
-def get_cell(state: State, cell: types.CellType, name: str) -> Any:
-    outside = state.outside.get(id(cell))
-    value = state.stored.get((id(cell), "cell_contents"), cell) if outside else cell
-    if value is cell:
-        value = _plain_cell(cell)
-        if outside and value is ABSENT:
-            refuse(f"the variable {name!r} is read before it has a value", "Assign it first.")
-        if outside:
-            return state.load(value, outside.path.attribute("cell_contents", name))
-    if value is ABSENT:
-        raise NameError(
-            f"cannot access free variable {name!r} where it is not associated with a value", name=name
-        )
-    return value
-
-
-def _plain_cell(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return ABSENT
-
-
-def set_cell(state: State, cell: types.CellType, value: Any = ABSENT) -> None:
-    outside = state.outside.get(id(cell))
-    given = () if value is ABSENT else (value,)
-    if outside is None:
-        (setattr if given else delattr)(cell, "cell_contents", *given)  # type: ignore[operator]
-        return
-    apply(SET_ATTRIBUTE, outside.path, "cell_contents", *state.tracer.export(given, keep=True))
-    state.stored[id(cell), "cell_contents"] = value
-    state.identity_matters = True

@@ -15,7 +15,8 @@ from symtrace.capture.attributes import find_in_class, get_attribute, special_me
 from symtrace.capture.contexts import errstate_decorated
 from symtrace.capture.instrument import instrumented, is_instrumented
 from symtrace.capture.models import MODELS, TEXT_MAKERS
-from symtrace.capture.state import State, custom_op_remedy
+from symtrace.capture.opaque import custom_op_remedy
+from symtrace.capture.state import State
 from symtrace.frontend.adapters import ADAPTERS
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.dispatch import call_numpy, is_numpy_callable
@@ -28,11 +29,12 @@ from symtrace.primitives.table import apply
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import plain
 
-Args, Keywords = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Keywords = dict[str, Any]
 
 _DESCRIPTORS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 # Where compiled functions take a function to call. `key=` and `func=` always are one.
-_CALLBACK_PLACES = {
+_CALLBACK_PLACES: dict[Any, int] = {
     **dict.fromkeys((map, filter, functools.reduce, functools.cmp_to_key, itertools.starmap), 0),
     **dict.fromkeys((itertools.takewhile, itertools.dropwhile, itertools.filterfalse), 0),
     **dict.fromkeys((itertools.accumulate, itertools.groupby), 1),
@@ -209,7 +211,8 @@ MODELS[id(type.__call__)] = _construct
 def _call_getter(state: State, getter: Any, subject: Any) -> Any:
     maker, parts = getter.__reduce__()
     if type(getter) is operator.methodcaller:
-        name, *args = (*getattr(maker, "args", ()), *parts)
+        given: list[Any] = [*getattr(maker, "args", []), *parts]
+        name, *args = given
         return invoke(state, get_attribute(state, subject, name), tuple(args), getattr(maker, "keywords", {}))
     if type(getter) is operator.itemgetter:
         found = [protocols.get_item(state, subject, key) for key in parts]
@@ -232,9 +235,8 @@ def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) ->
         id(receiver) in state.outside
         and id(receiver) not in state.mirrors
         and name not in ("__init__", "__eq__", "__ne__")
-    ):
-        if not isinstance(receiver, (type, enum.Enum)):
-            refuse(f"{function.__qualname__} is called on an object from outside", _FROM_OUTSIDE)
+    ) and not isinstance(receiver, (type, enum.Enum)):
+        refuse(f"{function.__qualname__} is called on an object from outside", _FROM_OUTSIDE)
     if name in ("format_map", "__format__", "__mod__"):
         protocols.check_printable(state, list(args))
     place = _CALLBACKS_BY_ID.get(

@@ -11,7 +11,7 @@ from symtrace.frontend.proxies import Proxy
 from symtrace.recorder import refuse, user_line
 
 _ERRORS = ("divide", "over", "under", "invalid")
-_DECORATED = np.errstate()(len).__code__  # type: ignore[attr-defined]
+_DECORATED = np.errstate()(len).__code__
 
 
 class Errstate(Proxy):
@@ -42,7 +42,7 @@ class Errstate(Proxy):
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def decorated(*args: Any, **kwargs: Any) -> Any:
-            self._real = np.errstate(**self._modes)  # type: ignore[arg-type]
+            self._real = np.errstate(**self._modes)
             with self:
                 return self._tracer.call(function, *args, **kwargs)
 

@@ -17,7 +17,7 @@ from symtrace.backends.runtime import Rejected
 from symtrace.backends.statements import StatementWriter
 from symtrace.ir.checks import overlapping_pairs
 from symtrace.ir.paths import Path
-from symtrace.ir.program import Buffer, Node, Value, symbols_in, walk
+from symtrace.ir.program import OBJECT, Buffer, Node, Value, symbols_in, walk
 from symtrace.primitives import effects
 from symtrace.primitives.operands import StandIn, untraced
 from symtrace.symbolic.env import ShapeEnv
@@ -118,7 +118,7 @@ class Evaluator:
 
     def _is_held(self, value: Value) -> bool:
         # Objects are named by their Values long after their stand-ins are gone.
-        return value.dtype == object or value not in self._holders or self._holders[value]() is not None
+        return value.dtype == OBJECT or value not in self._holders or self._holders[value]() is not None
 
     def value_of(self, value: Value) -> Any:
         self.advance()
@@ -165,7 +165,7 @@ class Evaluator:
         self._missing.update(node.defines(), (b for value in node.writes for b in value.buffers))
         if any(inner.op.undo is not None and inner.op not in _SKIPPED for inner in walk([node])):
             self._missing.update(
-                o for o in operands if type(o) is Path or getattr(o, "dtype", None) == object
+                o for o in operands if type(o) is Path or (type(o) is Value and o.dtype == OBJECT)
             )
         return False
 

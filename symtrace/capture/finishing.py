@@ -110,7 +110,7 @@ def _check_forks(nodes: Sequence[Node]) -> None:
             if writes & fork_reads or reads & fork_writes:
                 with at(node.line):
                     refuse(
-                        f"an array is written while both this line and the function forked at {fork.line} use it",
+                        f"this line and the function forked at {fork.line} share an array that one writes",
                         "Call st.wait first, or give one of them a copy.",
                     )
         if node.op is effects.FORK:
@@ -133,7 +133,7 @@ def _name_equal_sizes_alike(state: State) -> None:
             shapes[value.shape] = tuple(map(final, value.shape))
         value.shape = shapes[value.shape]
     for node in walk(state.tracer.nodes):
-        if "index" in node.details:
+        if "index" in node.details or "shape" in node.details:
             node.details = map_leaves(final, node.details)
 
 

@@ -6,16 +6,19 @@ from collections.abc import Sequence
 from types import CellType
 from typing import Any, NoReturn
 
+import numpy as np
+
 from symtrace import recorder
-from symtrace.capture import attributes, protocols
+from symtrace.capture import attributes, protocols, variables
 from symtrace.capture.contexts import context_method
 from symtrace.capture.opcodes import NO_RECEIVER
 from symtrace.capture.state import State
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.proxies import Proxy, as_python
 from symtrace.primitives.effects import JOIN_TEXT
-from symtrace.primitives.operands import untraced
+from symtrace.primitives.operands import is_array, untraced
 
+_MATCHES_AS_SEQUENCE = 1 << 5
 # `case int(n)` binds the subject itself for these.
 _MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
 
@@ -31,27 +34,27 @@ def _state() -> State:
 
 def load_global(name: str) -> Any:
     frame = sys._getframe(1)
-    return attributes.get_global(_state(), frame.f_globals, frame.f_builtins, name)
+    return variables.get_global(_state(), frame.f_globals, frame.f_builtins, name)
 
 
 def store_global(value: Any, name: str) -> None:
-    attributes.set_global(_state(), sys._getframe(1).f_globals, name, value)
+    variables.set_global(_state(), sys._getframe(1).f_globals, name, value)
 
 
 def delete_global(name: str) -> None:
-    attributes.set_global(_state(), sys._getframe(1).f_globals, name)
+    variables.set_global(_state(), sys._getframe(1).f_globals, name)
 
 
 def load_cell(cell: CellType, name: str) -> Any:
-    return attributes.get_cell(_state(), cell, name)
+    return variables.get_cell(_state(), cell, name)
 
 
 def store_cell(value: Any, cell: CellType) -> None:
-    attributes.set_cell(_state(), cell, value)
+    variables.set_cell(_state(), cell, value)
 
 
 def delete_cell(cell: CellType) -> None:
-    attributes.set_cell(_state(), cell)
+    variables.set_cell(_state(), cell)
 
 
 def load_attribute(owner: Any, name: str) -> Any:
@@ -121,10 +124,10 @@ def _call(stack: Sequence[Any], names: tuple[str, ...], lazy: bool) -> Any:
 
 
 def _implicit_arguments_of_super(frame: Any) -> list[Any]:
-    variables = frame.f_locals
-    if "__class__" not in variables or not frame.f_code.co_argcount:
+    names = frame.f_locals
+    if "__class__" not in names or not frame.f_code.co_argcount:
         raise RuntimeError("super(): no arguments")
-    return [variables["__class__"], variables[frame.f_code.co_varnames[0]]]
+    return [names["__class__"], names[frame.f_code.co_varnames[0]]]
 
 
 def call_unpacked(stack: tuple[Any, ...], lazy: bool) -> Any:
@@ -200,6 +203,8 @@ def _call_first(function: Any, *args: Any) -> Any:
 
 
 def match_subject(subject: Any) -> Any:
+    if is_array(subject) and np.ndarray.__flags__ & _MATCHES_AS_SEQUENCE:  # from NumPy 2.5
+        return list(subject)
     return (
         as_python(subject) if isinstance(subject, Proxy) and subject.python_type in (list, range) else subject
     )

@@ -33,7 +33,7 @@ def _rewrite(code: CodeType, hooks: ModuleType) -> tuple[CodeType, bool]:
     rewriter, has_try = Rewriter(hooks), False
     program.clear()
     for item in items:
-        steps = None
+        steps: Any = None
         if isinstance(item, Instr) and isinstance(item.arg, CodeType):
             inner, inner_has_try = _rewrite(item.arg, hooks)
             steps, has_try = [(item.name, inner)], has_try or inner_has_try

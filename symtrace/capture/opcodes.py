@@ -9,8 +9,7 @@ from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
-from bytecode import FreeVar, Instr
-from bytecode.instr import UNSET
+from bytecode.instr import UNSET, FreeVar, Instr
 
 _VERSION = sys.version_info[:2]
 SUPPORTED = (3, 11) <= _VERSION <= (3, 14)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from symtrace.capture import kinds
-from symtrace.capture.attributes import ABSENT, find_in_class, get_attribute, special_method
+from symtrace.capture.attributes import find_in_class, get_attribute, special_method
+from symtrace.capture.outside import ABSENT
 from symtrace.capture.state import State
 from symtrace.frontend import operators as array_operators
 from symtrace.frontend.array import SymArray
@@ -76,6 +77,12 @@ def _or_python(result: Any, function: Callable[..., Any], a: Any, b: Any) -> Any
     return function(a, b) if result is NotImplemented else result
 
 
+def _array_defers(array: SymArray, other: type) -> bool:
+    """Whether NumPy leaves the operator to the other operand."""
+    opts_out = getattr(other, "__array_ufunc__", ABSENT) is None
+    return opts_out or (is_array(array) and getattr(other, "__array_priority__", 0) > 0)
+
+
 def _by_users_methods(state: State, a: Any, b: Any, name: str, in_place: bool) -> Any:
     reflected = f"__{_MIRRORED.get(name, 'r' + name)}__"
     attempts = [(a, f"__{name}__", b), (b, reflected, a)][: 1 + (type(a) is not type(b) or name in _MIRRORED)]
@@ -84,12 +91,9 @@ def _by_users_methods(state: State, a: Any, b: Any, name: str, in_place: bool) -
     )
     if type(a) is not type(b) and issubclass(type(b), type(a)) and overrides:
         attempts.reverse()
-    if isinstance(a, SymArray) and getattr(type(b), "__array_ufunc__", ABSENT) is not None:
-        if not is_array(a) or getattr(type(b), "__array_priority__", 0) <= 0:
-            refuse(
-                f"an array meets a {type(b).__qualname__}, which makes an object array",
-                "Convert it to an array first.",
-            )
+    if isinstance(a, SymArray) and not _array_defers(a, type(b)):
+        problem = f"an array meets a {type(b).__qualname__}, which makes an object array"
+        refuse(problem, "Convert it to an array first.")
     tried = False
     for receiver, method_name, other in [(a, f"__i{name}__", b)][:in_place] + attempts:
         method, negate = special_method(state, receiver, method_name), False
@@ -105,9 +109,8 @@ def _by_users_methods(state: State, a: Any, b: Any, name: str, in_place: bool) -
         return NotImplemented
     if name in ("eq", "ne"):
         return (a is b) == (name == "eq")
-    raise TypeError(
-        f"unsupported operand types for {name}: {apparent_type(a).__name__!r} and {apparent_type(b).__name__!r}"
-    )
+    left, right = apparent_type(a).__name__, apparent_type(b).__name__
+    raise TypeError(f"unsupported operand types for {name}: {left!r} and {right!r}")
 
 
 def unary(state: State, value: Any, name: str) -> Any:
@@ -190,7 +193,7 @@ def set_item(state: State, container: Any, key: Any, value: Any = ABSENT) -> Non
     if isinstance(container, SymArray) and not given:
         raise ValueError("cannot delete array elements")
     container = container.as_python() if isinstance(container, LazyList) else container
-    (operator.setitem if given else operator.delitem)(container, key, *given)  # type: ignore[operator]
+    (operator.setitem if given else operator.delitem)(container, key, *given)
     state.synchronize(container)
 
 
@@ -201,7 +204,7 @@ def identical(state: State, a: Any, b: Any) -> bool:
     if a is b or apparent_type(a) is not apparent_type(b):
         return a is b
     if isinstance(a, Sym) or isinstance(b, Sym):
-        if isinstance(a, (bool, SymBool)) or not a == b:
+        if isinstance(a, (bool, SymBool)) or a != b:
             return isinstance(a, (bool, SymBool)) and bool(a == b)
         if apparent_type(a) is int and plain(a) in _SMALL_INTS:
             return True

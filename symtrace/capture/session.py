@@ -16,8 +16,9 @@ from symtrace.capture.evaluator import ProgramFailed
 from symtrace.capture.export import export
 from symtrace.capture.finishing import finish
 from symtrace.capture.interface import argument_tree
+from symtrace.capture.outside import Mode
 from symtrace.capture.signature import Signature
-from symtrace.capture.state import Mode, State
+from symtrace.capture.state import State
 from symtrace.capture.tracer import Tracer
 from symtrace.errors import TraceError
 from symtrace.frontend.dispatch import is_numpy_callable
@@ -73,7 +74,7 @@ class Capture(Tracer):
         )
 
     def run(self, values: Sequence[Any], pinned: Collection[str]) -> Program:
-        """Trace the function on one value for each parameter. Raises a TraceError, or the program's own error."""
+        """Trace on one value for each parameter. Raises a TraceError, or the program's own error."""
         if not opcodes.SUPPORTED:
             raise TraceError(f"symtrace does not know the bytecode of Python {sys.version.split()[0]} yet.")
         if recorder.current.get() is not None:
@@ -128,7 +129,7 @@ class Capture(Tracer):
         return finish(state, signature.name, self.parameters, result)
 
     def guards_so_far(self) -> Program:
-        """After a refusal: a program with no nodes, whose guards hold for the calls that would be refused alike."""
+        """After a refusal: a program with no nodes, whose guards pass for calls that would fare alike."""
         guards = [guard for guard in self.env.guards if guard not in self.placed_guards]
         return Program(
             self.signature.name,

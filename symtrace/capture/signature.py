@@ -41,7 +41,7 @@ class Signature:
         """All that the signature depends on and that can be edited."""
         found: list[Any] = []
         for layer in self._layers:
-            keywords = layer.keywords if layer is not self._inner else layer.__kwdefaults__ or {}
+            keywords = getattr(layer, "keywords" if layer is not self._inner else "__kwdefaults__") or {}
             found += (*keywords, *keywords.values())
         return found if self._inner is None else [*found, self._inner.__code__, self._inner.__defaults__]
 

@@ -6,64 +6,47 @@ import enum
 import functools
 import types
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from symtrace import recorder
 from symtrace.capture import kinds
+from symtrace.capture.inputs import Inputs
+from symtrace.capture.lists import OutsideList, holds_numbers
 from symtrace.capture.mirrors import Mirror, contents_of
+from symtrace.capture.opaque import Opaque
+from symtrace.capture.outside import MANY, Mode, Outside
 from symtrace.capture.static import is_marked, unmarked
-from symtrace.capture.tracer import Tracer, refuse_dtype, refuse_subclass
+from symtrace.capture.tracer import Tracer
+from symtrace.capture.unsupported import refuse_dtype, refuse_subclass
 from symtrace.capture.watch import Watch
-from symtrace.errors import LimitError, TraceError
+from symtrace.errors import LimitError
 from symtrace.frontend.dispatch import is_index_trick, is_numpy_callable
 from symtrace.frontend.generators import SymGenerator
-from symtrace.frontend.proxies import STAND_INS, Proxy
-from symtrace.frontend.sequences import LIST_DTYPES, LazyList, pinned_count
+from symtrace.frontend.proxies import STAND_INS
+from symtrace.frontend.sequences import LazyList
 from symtrace.ir import checks
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
-from symtrace.ir.program import Buffer
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import is_named_tuple
 from symtrace.primitives.custom import custom_op_for
 from symtrace.recorder import refuse, user_line
-from symtrace.symbolic.checking import require
-from symtrace.symbolic.env import SIZE_RANGE, Role
-from symtrace.symbolic.expressions import is_expr
+from symtrace.symbolic.env import Role
 from symtrace.symbolic.guards import Guard, GuardKind
 from symtrace.symbolic.scalars import Sym, wrap
 
 MAX_NESTING = 100
 CAPTURED_NUMBER = "captured number"
-_MANY = 64  # a longer container of plain data gets one guard, not one for each item
 _GENERATORS = (np.random.Generator, np.random.RandomState)
-
-
-class Mode(enum.Enum):
-    ARGUMENT = "numbers are symbolic"
-    PINNED = "an argument whose numbers and sizes are pinned"
-    STATE = "numbers are pinned until they are seen to change"
-
-
-@dataclass
-class Outside:
-    """An object that has an identity outside the trace."""
-
-    path: Path
-    original: Any
-    held: Any  # what traced code has in its place; often the object itself
-    mode: Mode
-    group: Any = None  # objects of one group have guards that cannot tell them apart
 
 
 class State:
     def __init__(self, tracer: Tracer, volatile: Collection[str]) -> None:
         self.tracer, self.env = tracer, tracer.env
         self.volatile = volatile  # the paths of captured numbers that have been seen to change
-        self.watch = Watch()
+        self.inputs, self.watch = Inputs(tracer), Watch()
         self.outside: dict[int, Outside] = {}  # by the id of what is held
         self.unique: dict[int, Any] = {}  # objects that are guarded by identity
         self.mirrors: dict[int, Mirror] = {}
@@ -75,7 +58,6 @@ class State:
         self.loaded: dict[Path, Any] = {}
         self._originals: dict[int, Outside] = {}
         self._roots: dict[int, Path] = {}
-        self._named_sizes: dict[str, Any] = {}
         self._checked: set[tuple[Any, ...]] = set()
         self._users_classes: dict[type, bool] = {}
         self._depth = 0
@@ -86,8 +68,9 @@ class State:
         identity = check.template, *(o if isinstance(o, (Path, str)) else id(o) for o in check.operands)
         if identity not in self._checked:
             self._checked.add(identity)
-            kind = kind or ("state" if mode is Mode.STATE else "input")
-            default = "captured" if mode is Mode.STATE else "argument"
+            is_argument = mode in (Mode.ARGUMENT, Mode.PINNED)
+            kind = kind or ("input" if is_argument else "state")
+            default = "argument" if is_argument else "captured"
             self.env.add_guard(Guard(kind, check, user_line(), reason or default))
 
     def is_users(self, cls: type) -> bool:
@@ -134,6 +117,7 @@ class State:
         kind = type(value)
         if kind in (int, float, complex):
             return self._load_number(value, path, mode)
+        mode = Mode.STATE if mode is Mode.LIBRARY else mode
         if kind is Spec or (issubclass(kind, (np.ndarray, np.generic)) and kind is not np.str_):
             return self._load_array(value, path, mode)
         if issubclass(kind, STAND_INS):
@@ -186,11 +170,9 @@ class State:
     def _load_number(self, value: Any, path: Path, mode: Mode) -> Any:
         if mode is Mode.ARGUMENT or (mode is Mode.STATE and path.label in self.volatile):
             self.guard(checks.type_is(path, type(value)), mode)
-            return self.input_symbol(path, type(value), Role.SCALAR, value)
-        if mode is Mode.PINNED:
-            self.guard(checks.equals(path, value), mode, "static, or a default")
-        else:
-            self.guard(checks.equals(path, value), mode, CAPTURED_NUMBER)
+            return self.inputs.symbol(path, type(value), Role.SCALAR, value)
+        reasons = {Mode.PINNED: "static, or a default", Mode.STATE: CAPTURED_NUMBER}
+        self.guard(checks.equals(path, value), mode, reasons.get(mode))
         return value
 
     def _load_boxed(self, value: Any, path: Path, mode: Mode) -> Any:
@@ -200,12 +182,6 @@ class State:
         self.guard(checks.type_is(path, type(value)), mode)
         number = self.load(value.hint, path.call(_plain_value, path.label), mode)
         return wrap(number.expr, self.env, boxed=True) if isinstance(number, Sym) else value
-
-    def input_symbol(self, path: Path, kind: type, role: Role, hint: Any, name: str | None = None) -> Any:
-        bounds = SIZE_RANGE if role is Role.SIZE else None
-        number = self.env.new_symbol(name or path.label, kind, role, hint, bounds)
-        self.tracer.symbols[number.expr] = path
-        return number
 
     def _load_array(self, value: Any, path: Path, mode: Mode) -> Any:
         scalar = isinstance(value, np.generic) or (type(value) is Spec and value.scalar)
@@ -222,55 +198,19 @@ class State:
             self.guard(checks.equals(path, value), mode, "static, or a default")
             return value
         shape = [
-            self._load_size(value, axis, path.attribute("shape").item(axis), mode)
+            self.inputs.size(value, axis, path.attribute("shape").item(axis), mode)
             for axis in range(value.ndim)
         ]
-        return self.input_array(value, Spec.of(shape, value.dtype, scalar), path)
-
-    def input_array(self, example: Any, spec: Spec, path: Path) -> Any:
-        array = self.tracer.new_array(spec, (Buffer(outside=True),))
-        self.tracer.inputs[array._value] = path
-        if type(example) is not Spec:
-            self.tracer.evaluator.examples[array._value] = example
-            if not spec.scalar and not example.flags.writeable:
-                self.tracer.read_only_inputs.update(array._value.buffers)
-        return array
-
-    def _load_size(self, array: Any, axis: int, path: Path, mode: Mode) -> Any:
-        size = array.shape[axis]
-        name, hint = (size, array.hints.get(size)) if isinstance(size, str) else (None, size)
-        if is_expr(size) or isinstance(size, Sym):
-            if not (is_expr(size) and size.is_Symbol) and not (isinstance(size, Sym) and size.expr.is_Symbol):
-                raise TraceError(
-                    f"{path} is given as the formula {size}. To trace, a size is an int or a name."
-                )
-            name, hint = (size.name, None) if is_expr(size) else (size.expr.name, size.hint)
-        first = self._named_sizes.get(name or "")
-        symbol = self.input_symbol(
-            path, int, Role.SIZE, hint if first is None else None, None if first is not None else name
-        )
-        if first is not None:
-            if hint is not None and first.hint not in (None, hint):
-                raise ValueError(f"the size {name!r} has two hints: {first.hint} and {hint}")
-            if hint is not None:
-                self.env.set_hint(first.expr, hint)
-            if first.hint is not None:
-                self.env.set_hint(symbol.expr, first.hint)
-            require(symbol == first, "same name")
-        elif name is not None:
-            self._named_sizes[name] = symbol
-        if mode is Mode.PINNED or (type(array) is Spec and name is None):
-            return symbol.pin("static" if mode is Mode.PINNED else "Spec")
-        return symbol if first is None else first
+        return self.inputs.array(value, Spec.of(shape, value.dtype, scalar), path)
 
     def _load_tuple(self, value: Any, path: Path, mode: Mode) -> Any:
-        if len(value) > _MANY and mode is not Mode.ARGUMENT and kinds.is_plain_data(value):
+        if len(value) > MANY and mode is not Mode.ARGUMENT and kinds.is_plain_data(value):
             self.guard(checks.equals(path, value), mode)
             return value
         self.guard(checks.sequence_is(path, type(value), len(value)), mode)
         if type(value) is not tuple:
             self.watch.notice(type(value))
-        labels = [f"{path}.{name}" for name in getattr(value, "_fields", ())] or [None] * len(value)
+        labels = [f"{path}.{name}" for name in getattr(value, "_fields", ())] or [""] * len(value)
         items = [
             self.load(item, path.item(place, labels[place]), mode)
             for place, item in enumerate(tuple.__iter__(value))
@@ -303,9 +243,7 @@ class State:
         self.guard(checks.type_is(path, kind), mode)
         if kind is list:
             held = self._remember(value, OutsideList(self, value, path, mode), path, mode, list)
-            if mode is not Mode.STATE and not (
-                mode is Mode.ARGUMENT and (not value or _holds_numbers(value))
-            ):
+            if mode is not Mode.STATE and not (mode is Mode.ARGUMENT and (not value or holds_numbers(value))):
                 held.as_python()
             return held
         if kind in _GENERATORS:
@@ -332,7 +270,7 @@ class State:
         if base is set:
             keys, items = items, []
         if (
-            len(keys) + len(items) > _MANY
+            len(keys) + len(items) > MANY
             and mode is Mode.STATE
             and kinds.is_plain_data((*keys, *items))
             and type(value) is base
@@ -433,137 +371,3 @@ def _plain_value(number: Sym) -> Any:
 
 def _stored_items(container: Any) -> list[Any]:
     return contents_of(container)[1]
-
-
-def _holds_numbers(items: list[Any]) -> bool:
-    return any(checks.holds_only(items, kind) for kind in LIST_DTYPES)
-
-
-class OutsideList(LazyList):
-    """A list from outside. Only what the code looks at is guarded, so a growing one needs one graph."""
-
-    def __init__(self, state: State, original: list[Any], path: Path, mode: Mode) -> None:
-        super().__init__()
-        self._state, self._original, self._mode = state, original, mode
-        self.operand = path
-        self.on_spelled_out = self._mirror
-
-    def _mirror(self, items: list[Any]) -> None:
-        self._state.mirror(items, self.operand)
-
-    @functools.cached_property
-    def _length(self) -> Any:
-        return self._state.input_symbol(self.operand.call(len), int, Role.SIZE, len(self._original))
-
-    def first_length(self) -> Any:
-        return self._length
-
-    def first_items(self) -> list[Any]:
-        state, original = self._state, self._original
-        if "_length" in vars(self):
-            pinned_count(self._length, "items of a list")
-        if len(original) > _MANY and self._mode is Mode.STATE and kinds.is_plain_data(tuple(original)):
-            state.guard(checks.equals(self.operand, original.copy()), self._mode)
-            return original.copy()
-        state.guard(checks.sequence_is(self.operand, list, len(original)), self._mode)
-        return [state.load(item, self.operand.item(place), self._mode) for place, item in enumerate(original)]
-
-    def first_item(self, place: int) -> Any:
-        if not require(self._length > (place if place >= 0 else -place - 1), "list index"):
-            raise IndexError("list index out of range")
-        return self._state.load(self._original[place], self.operand.item(place), self._mode)
-
-    @functools.cached_property
-    def _array(self) -> Any:
-        if not _holds_numbers(self._original):
-            return None
-        kind, path = type(self._original[0]), self.operand
-        self._state.guard(checks.numbers_are(path, kind), self._mode)
-        spec = Spec.of([self._length], LIST_DTYPES[kind])
-        return self._state.input_array(
-            np.array(self._original), spec, path.call(np.array, f"np.array({path})")
-        )
-
-    def first_array(self) -> Any:
-        return self._array
-
-
-class Opaque(Proxy):
-    """An object from outside whose state symtrace cannot see. It can be passed along, but not used."""
-
-    def __init__(self, original: Any, path: Path) -> None:
-        self.python_type, self.path, self.original = type(original), path, original
-
-    def as_operand(self) -> Path:
-        return self.path
-
-    def as_python(self, *_: Any, **__: Any) -> NoReturn:
-        kind = self.python_type
-        name = (
-            kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
-        )
-        remedy = (
-            "Use it outside the traced function and pass in what you need, or use it inside an st.custom_op."
-        )
-        if kinds.is_foreign_array(kind):
-            remedy = "Pass np.asarray(...) of it."
-        elif callable(self.original):
-            remedy = custom_op_remedy(self.original, self.path.label)
-        refuse(f"{self.path} is a {name}, whose state symtrace cannot follow", remedy)
-
-
-def custom_op_remedy(function: Any, label: str) -> str:
-    name = getattr(function, "__name__", label)
-    return f'If its result depends only on its arguments, make it an op, once, before tracing:\n  st.custom_op("{name}")({label})'
-
-
-for _name in [
-    "bool",
-    "len",
-    "iter",
-    "next",
-    "reversed",
-    "contains",
-    "getitem",
-    "setitem",
-    "delitem",
-    "call",
-    "hash",
-    "repr",
-    "str",
-    "format",
-    "index",
-    "int",
-    "float",
-    "enter",
-    "exit",
-    "neg",
-    "pos",
-    "abs",
-    "invert",
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "array",
-]:
-    setattr(Opaque, f"__{_name}__", Opaque.as_python)
-for _name in [
-    "add",
-    "sub",
-    "mul",
-    "matmul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-]:
-    setattr(Opaque, f"__{_name}__", Opaque.as_python)
-    setattr(Opaque, f"__r{_name}__", Opaque.as_python)

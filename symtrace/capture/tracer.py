@@ -1,9 +1,7 @@
 """Records nodes: the half of a trace that knows arrays and nothing of the user's Python."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator
-from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -14,6 +12,8 @@ from symtrace.backends.runtime import form_of
 from symtrace.capture.evaluator import Evaluator, NoData
 from symtrace.capture.folding import Constants, NotConstant, is_small
 from symtrace.capture.protection import enclosing_try
+from symtrace.capture.unruled import run_on_miniatures, spec_for, without_rule
+from symtrace.capture.unsupported import refuse_dtype, refuse_subclass
 from symtrace.errors import LimitError, TraceError, UndecidableError
 from symtrace.frontend.array import SymArray
 from symtrace.ir.checks import Check
@@ -24,7 +24,7 @@ from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.primitives import effects
 from symtrace.primitives.creation import CONSTANT
-from symtrace.primitives.operands import RunTimeSize, StandIn, is_array, miniature, untraced
+from symtrace.primitives.operands import RunTimeSize, StandIn, is_array
 from symtrace.primitives.table import predict
 from symtrace.recorder import Line, refuse, user_line
 from symtrace.symbolic.env import SIZE_RANGE, Role, ShapeEnv
@@ -34,6 +34,7 @@ from symtrace.symbolic.intervals import Interval
 from symtrace.symbolic.scalars import Sym, wrap
 
 MAX_NODES = 1_000_000
+_PLAIN_DETAILS = {"broadcast", "axes", "axis", "keepdims", "verify"}  # these never hold a size
 _STORES = (effects.SET_ATTRIBUTE, effects.SET_ITEM, effects.SET_CONTENTS, effects.APPEND)
 
 
@@ -90,12 +91,12 @@ class Tracer:
     def new_array(self, spec: Any, buffers: tuple[Buffer, ...], read_only: bool = False) -> SymArray:
         if spec.dtype.kind not in "biufc" and not (spec.dtype == OBJECT and spec.scalar):
             refuse_dtype(spec.dtype, "an array")
-        shape = tuple(map(self.scalar_operand, spec.shape))
+        shape = tuple([n if type(n) is int else self.scalar_operand(n) for n in spec.shape])
         value = Value(
             f"v{len(self.values)}", shape, spec.dtype, spec.scalar, buffers, read_only and not spec.scalar
         )
         self.values.append(value)
-        array = SymArray(value, tuple(n if type(n) is int else wrap(n, self.env) for n in shape), self)  # type: ignore[arg-type]
+        array = SymArray(value, tuple(n if type(n) is int else wrap(n, self.env) for n in shape), self)
         self.evaluator.watch(array)
         return array
 
@@ -189,19 +190,19 @@ class Tracer:
                 return self.array_operand(leaf)
             return self.scalar_operand(leaf) if isinstance(leaf, Sym) else self.operand(leaf, op)
 
-        map_leaves(convert, (args, kwargs))  # what no graph can hold is refused before a rule sees it
+        # What no graph can hold is refused before a rule sees it.
+        node_args, node_kwargs = map_leaves(convert, args), map_leaves(convert, kwargs) if kwargs else {}
+        guards = self.env.guard_count
         outer_reason, self.env.reason = self.env.reason, op.name
         try:
             prediction = predict(op, args, kwargs)
         finally:
             self.env.reason = outer_reason
-        node_args, node_kwargs = map_leaves(convert, (args, kwargs))  # the rule may have pinned numbers
+        if self.env.guard_count != guards:  # the rule may have pinned numbers
+            node_args, node_kwargs = map_leaves(convert, (args, kwargs))
         node = Node(op, node_args, node_kwargs, None, user_line(), errstate=self.errstate or None)
-        written = [] if op.custom else [kwargs.get("out")]
-        written += op.writes(*args, **kwargs) if op.writes else []
-        node.writes = tuple(dict.fromkeys(array._value for array in leaves(written) if is_array(array)))
-        if any(value.read_only for value in node.writes):
-            raise ValueError("assignment destination is read-only")
+        if op.writes or "out" in kwargs:
+            node.writes = _written(op, args, kwargs)
         if prediction is None:
             result = self._record_by_running(node, args, kwargs)
         else:
@@ -213,7 +214,8 @@ class Tracer:
     def _record_predicted(self, node: Node, prediction: Prediction) -> Any:
         node.aliasing = prediction.aliasing or node.op.aliasing
         node.raises = prediction.raises or node.op.raises
-        node.details = map_leaves(self.scalar_operand, prediction.details)
+        symbolic = not prediction.details.keys() <= _PLAIN_DETAILS
+        node.details = map_leaves(self.scalar_operand, prediction.details) if symbolic else prediction.details
         constant = not self.env.region_depth and self.constants.can_run(node)
         if constant and not self.constants.stays_a_node(node) and not prediction.read_only:
             specs = [spec for spec in leaves(prediction.results) if isinstance(spec, Spec)]
@@ -241,6 +243,14 @@ class Tracer:
 
     def _bind_results(self, node: Node, specs: Any, read_only: bool = False) -> Any:
         """Give the node its results, and return the stand-ins for them."""
+        if (
+            node.aliasing is Aliasing.FRESH
+            and type(specs) is Spec
+            and RunTimeSize not in map(type, specs.shape)
+        ):
+            array = self.new_array(specs, (Buffer(),), read_only)  # the common case, kept quick
+            node.results = array._value
+            return array
         arrays = [value for value in node.reads() if not value.scalar]
         sources = (
             arrays
@@ -274,7 +284,7 @@ class Tracer:
 
     def _record_by_running(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """With no rule to go by, the form of one real result is assumed, and guarded at each replay."""
-        node.op, node.aliasing, node.raises = _without_rule(node), Aliasing.UNKNOWN, Raises.BY_DATA
+        node.op, node.aliasing, node.raises = without_rule(node), Aliasing.UNKNOWN, Raises.BY_DATA
         if not self.env.region_depth and self.constants.can_run(node):
             with contextlib.suppress(NotConstant):
                 return self._folded(node)
@@ -284,11 +294,11 @@ class Tracer:
             real, real_out = self.evaluator.call(node)
             has_data = True
         except NoData:
-            real, real_out = _run_on_miniatures(node.op, args, kwargs)
+            real, real_out = run_on_miniatures(node.op, args, kwargs)
             has_data = False
         outs = dict(zip(map(id, leaves(real_out)), leaves(kwargs.get("out")), strict=True))
         result = self._bind_results(
-            node, map_leaves(lambda leaf: outs.get(id(leaf), _spec_for(leaf, node)), real)
+            node, map_leaves(lambda leaf: outs.get(id(leaf), spec_for(leaf, node)), real)
         )
         node.details = {"form": form_of(real)}
         text = f"{node.op.name}(...) returns {str(node.details['form']).replace(chr(39), '')}"
@@ -325,78 +335,9 @@ class Tracer:
             refuse(f"{what} needs the contents of an array", "Trace with real arrays.", UndecidableError)
 
 
-def _without_rule(node: Node) -> Op:
-    """The op as backends should see it: nothing to fuse, and perhaps dependent on layout."""
-    by_layout = any(
-        type(leaf) is str and leaf.upper() in ("K", "A") for leaf in leaves((node.args, node.kwargs))
-    )
-    return _variant(node.op, by_layout) if by_layout or node.op.ufunc is not None else node.op
-
-
-@cache
-def _variant(op: Op, by_layout: bool) -> Op:
-    return dataclasses.replace(op, ufunc=None, sees_layout=op.sees_layout or by_layout)
-
-
-def _spec_for(real: Any, node: Node) -> Any:
-    if isinstance(real, (np.ndarray, np.generic)):
-        if isinstance(real, np.ndarray) and type(real) not in (np.ndarray, np.memmap):
-            refuse_subclass(type(real), f"the result of {node.op.name}")
-        if real.dtype.kind not in "biufc":
-            refuse_dtype(real.dtype, f"the result of {node.op.name}")
-        return Spec.of([RunTimeSize() for _ in real.shape], real.dtype, isinstance(real, np.generic))
-    if type(real) in NUMBER_TYPES:
-        return type(real)
-    if real is None or isinstance(real, (str, np.dtype)):
-        return real
-    refuse(
-        f"{node.op.name} returns a {type(real).__qualname__}, which a graph cannot hold",
-        "Call it outside the traced function, or inside an st.custom_op that returns arrays.",
-    )
-
-
-def _run_on_miniatures(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-    for size in (2, 1, 3):
-        small_args, small_kwargs = map_leaves(_miniaturizer(op, size), (args, kwargs))
-        with contextlib.suppress(Exception), untraced():
-            return op.reference(*small_args, **small_kwargs), small_kwargs.get("out")
-    remedy = (
-        "Trace with real arrays, outside st.cond and loops; or wrap the call in an st.custom_op with infer=."
-    )
-    refuse(
-        f"{op.name} has no output rule for these arguments, and there is no data to run it on",
-        remedy,
-        UndecidableError,
-    )
-
-
-def _miniaturizer(op: Op, size: int) -> Callable[[Any], Any]:
-    def small(leaf: Any) -> Any:
-        if op.name.startswith("random.") and (type(leaf) is Path or getattr(leaf, "dtype", None) == OBJECT):
-            return effects.scratch_generator(getattr(np.random, op.name.split(".")[1]))
-        return miniature(leaf, size)
-
-    return small
-
-
-def refuse_dtype(dtype: np.dtype[Any], what: str) -> None:
-    kinds = {
-        "O": "object",
-        "U": "string",
-        "S": "string",
-        "T": "string",
-        "V": "structured",
-        "M": "datetime",
-        "m": "timedelta",
-    }
-    refuse(
-        f"{what} has the {kinds.get(dtype.kind, 'unknown')} dtype {str(dtype)!r}, which cannot be traced",
-        "Only bool, integer, float and complex arrays can. Convert it, or keep it outside the traced function.",
-    )
-
-
-def refuse_subclass(kind: type, what: str) -> None:
-    refuse(
-        f"{what} is a {kind.__module__}.{kind.__qualname__}, an ndarray subclass with behaviour of its own",
-        "Pass np.asarray(...) of it if plain array behaviour is what you mean.",
-    )
+def _written(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Value, ...]:
+    targets = [None if op.custom else kwargs.get("out"), op.writes and op.writes(*args, **kwargs)]
+    values = tuple(dict.fromkeys(array._value for array in leaves(targets) if is_array(array)))
+    if any(value.read_only for value in values):
+        raise ValueError("assignment destination is read-only")
+    return values

@@ -49,7 +49,7 @@ class Watch:
     def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
         if event == "call" and frame.f_code in self._codes and current.get() is not None:
             refuse(
-                f"Python calls {frame.f_code.co_qualname} from compiled code, where symtrace cannot follow it",
+                f"Python calls {frame.f_code.co_qualname} from compiled code, which cannot be followed",
                 "Call that method yourself, or use plain values here.",
             )
 

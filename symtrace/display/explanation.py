@@ -71,8 +71,7 @@ class Explanation:
                     f"<tr>{cell(name)}{cell(f'<code>{html.escape(text)}</code>')}</tr>"
                     for name, text in mismatch.rows()
                 )
-                parts.append(
-                    f'<table><tr><th colspan="2" style="text-align:left">graph {mismatch.graph}</th></tr>{"".join(rows)}</table>'
-                )
+                heading = f'<tr><th colspan="2" style="text-align:left">graph {mismatch.graph}</th></tr>'
+                parts.append(f"<table>{heading}{''.join(rows)}</table>")
             parts.append("</li>")
         return f"<div>{''.join(parts)}</ol></div>"

@@ -30,7 +30,8 @@ def is_routine(guard: Guard) -> bool:
 def guard_lines(guards: Sequence[Guard]) -> list[str]:
     shown = [guard for guard in guards if not is_routine(guard)]
     routine = len(guards) - len(shown)
-    summary = f"{'and ' * bool(shown)}{routine} routine guard{'s' * (routine != 1)} on types, ranks and captured names"
+    counted = f"{routine} routine guard{'s' * (routine != 1)}"
+    summary = f"{'and ' * bool(shown)}{counted} on types, ranks and captured names"
     return aligned(shown) + [summary][: bool(routine)]
 
 

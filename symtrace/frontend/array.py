@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from symtrace import recorder
-from symtrace.frontend.operators import attach_operators
+from symtrace.frontend.operators import attach_operators, record
 from symtrace.frontend.proxies import Proxy, apparent_type, as_array_like, without_proxies
 from symtrace.frontend.sequences import LIST_DTYPES, ArrayList, pinned_count
 from symtrace.frontend.text import make_text
@@ -16,7 +16,7 @@ from symtrace.primitives import conversions
 from symtrace.primitives.general import method_op
 from symtrace.primitives.operands import StandIn, is_array, probe
 from symtrace.primitives.shapes import equal, impossible, product
-from symtrace.primitives.table import OPS, apply
+from symtrace.primitives.table import OPS
 from symtrace.symbolic.scalars import Sym, SymComplex, plain, to_complex, to_float, to_int
 
 # Methods that mean the function of the same name, with the array as its first argument.
@@ -63,15 +63,15 @@ class SymArray(StandIn):
 
     @property
     def real(self) -> Any:
-        return apply(conversions.REAL, self) if self.dtype.kind == "c" else self
+        return record(conversions.REAL, self) if self.dtype.kind == "c" else self
 
     @property
     def imag(self) -> Any:
-        return apply(conversions.IMAG, self)
+        return record(conversions.IMAG, self)
 
     @property
     def strides(self) -> Any:
-        return apply(conversions.STRIDES, self)
+        return record(conversions.STRIDES, self)
 
     @property
     def flags(self) -> "Flags":
@@ -85,16 +85,16 @@ class SymArray(StandIn):
         unchanged = (
             not args and kwargs.keys() == {"copy"} and not kwargs["copy"] and np.dtype(dtype) == self.dtype
         )
-        return self if unchanged else apply(OPS["astype"], self, dtype, *args, **kwargs)
+        return self if unchanged else record(OPS["astype"], self, dtype, *args, **kwargs)
 
     def copy(self, *args: Any, **kwargs: Any) -> Any:
-        return apply(OPS["copy:method"], self, *args, **kwargs)
+        return record(OPS["copy:method"], self, *args, **kwargs)
 
     def flatten(self, *args: Any, **kwargs: Any) -> Any:
-        return apply(OPS["flatten"], self, *args, **kwargs)
+        return record(OPS["flatten"], self, *args, **kwargs)
 
     def fill(self, value: Any) -> None:
-        apply(OPS["fill"], self, value)
+        record(OPS["fill"], self, value)
 
     def reshape(self, first: Any, /, *rest: Any, **kwargs: Any) -> Any:
         return _numpy(np.reshape, self, (first, *rest) if rest else first, **kwargs)
@@ -120,13 +120,13 @@ class SymArray(StandIn):
     def item(self, *where: Any) -> Any:
         if where:
             place = where[0] if len(where) == 1 else where
-            return (self[place] if isinstance(place, tuple) else self.ravel()[place]).item()
+            return (self[place] if isinstance(place, tuple) else _numpy(np.ravel, self)[place]).item()
         known = recorder.active().constant_value(self)
         if known is not None:
             return known.item()
         if hasattr(self, "_as_int") and self.dtype.kind == "i":
             return self._as_int()
-        return apply(OPS["item"], self)
+        return record(OPS["item"], self)
 
     def tolist(self) -> Any:
         known = recorder.active().constant_value(self)
@@ -152,7 +152,7 @@ class SymArray(StandIn):
 
     def symbolic_truth(self) -> Any:
         if not all(equal(size, 1) for size in self.shape):
-            problem = "the truth value of an array is ambiguous unless it has one element. Use .any() or .all(); shape"
+            problem = "the truth value of an array is ambiguous (use .any() or .all()) when its shape is"
             raise impossible(problem, self.shape)
         return self.item() if self.dtype.kind == "b" else self.item() != 0
 
@@ -234,13 +234,13 @@ class SymArray(StandIn):
         return self.copy("K")
 
     def __getitem__(self, key: Any) -> Any:
-        return apply(OPS["getitem"], self, _key(key))
+        return record(OPS["getitem"], self, _key(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not is_array(self):
             raise TypeError(f"'numpy.{self.dtype.type.__name__}' object does not support item assignment")
         array = value.as_array(self.dtype) if isinstance(value, Proxy) else None
-        apply(OPS["setitem"], self, _key(key), without_proxies(value) if array is None else array)
+        record(OPS["setitem"], self, _key(key), without_proxies(value) if array is None else array)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return _numpy(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **kwargs)
@@ -275,7 +275,7 @@ def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _as_method(name: str) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: apply(method_op(name), self, *without_proxies(args), **kwargs)
+    return lambda self, *args, **kwargs: record(method_op(name), self, *without_proxies(args), **kwargs)
 
 
 def _rounding(function: Callable[[Any], Any]) -> Callable[[SymArray], Any]:
@@ -315,7 +315,7 @@ class Flags(_PartOfArray):
         getattr(np.empty(0).flags, name)
         if name == "owndata":  # true of a fused result where NumPy may have made a view, and the reverse
             self.as_python()
-        return apply(conversions.FLAG, self._array, name)
+        return record(conversions.FLAG, self._array, name)
 
     def __getitem__(self, key: str) -> Any:
         np.empty(0).flags[key]  # type: ignore[index]
@@ -327,7 +327,7 @@ class Flat(_PartOfArray):
     python_type = np.flatiter
 
     def as_array(self, dtype: Any = None, index: bool = False) -> Any:
-        return _numpy(np.array, self._array.ravel(), dtype)
+        return _numpy(np.array, _numpy(np.ravel, self._array), dtype)
 
     def length(self) -> Any:
         return self._array.size
@@ -337,8 +337,8 @@ class Flat(_PartOfArray):
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, (int, Sym)) and apparent_type(key) is int:
-            return self._array.ravel()[key]
-        return apply(conversions.GET_FLAT, self._array, _key(key))
+            return _numpy(np.ravel, self._array)[key]
+        return record(conversions.GET_FLAT, self._array, _key(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        apply(conversions.SET_FLAT, self._array, _key(key), without_proxies(value))
+        record(conversions.SET_FLAT, self._array, _key(key), without_proxies(value))

@@ -6,15 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from symtrace import recorder
 from symtrace.frontend.proxies import STAND_INS, apparent_type, as_array_like
+from symtrace.ir.op import Op
 from symtrace.primitives.elementwise import OPERATORS, POWER_IN_PLACE, ufunc_op
 from symtrace.primitives.operands import StandIn, is_array
 from symtrace.primitives.table import OPS, apply
 from symtrace.symbolic.expressions import NUMBER_TYPES
 
-_OPERANDS = (*STAND_INS, *NUMBER_TYPES, np.generic, np.ndarray, list, tuple, range)
+_OPERANDS: Any = (*STAND_INS, *NUMBER_TYPES, np.generic, np.ndarray, list, tuple, range)
 _UNARY = ("neg", "pos", "abs", "invert")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+
+def record(op: Op, /, *args: Any, **kwargs: Any) -> Any:
+    """`apply` for a stand-in's own methods, which have nothing to run on once the trace has ended."""
+    recorder.active()
+    return apply(op, *args, **kwargs)
 
 
 def binary(name: str, a: Any, b: Any) -> Any:
@@ -22,7 +30,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if not (isinstance(a, _OPERANDS) and isinstance(b, _OPERANDS)):
         other = b if isinstance(a, _OPERANDS) else a
         if name in ("eq", "ne") and (other is None or isinstance(other, str)):
-            return apply(OPERATORS[name], a, b)
+            return record(OPERATORS[name], a, b)
         return NotImplemented
     if not (is_array(a) or is_array(b)):
         kinds = apparent_type(a), apparent_type(b)
@@ -32,7 +40,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
             sequence, count = (a, b) if kinds[0] in (list, tuple) else (b, a)
             return sequence * operator.index(count)
     op = OPS["matmul:operator"] if name == "matmul" else OPERATORS[name]
-    return apply(op, as_array_like(a), as_array_like(b))
+    return record(op, as_array_like(a), as_array_like(b))
 
 
 def in_place(name: str, a: StandIn, b: Any) -> Any:
@@ -40,7 +48,7 @@ def in_place(name: str, a: StandIn, b: Any) -> Any:
         return binary(name, a, b)
     op = {"pow": POWER_IN_PLACE, "matmul": OPS["matmul"]}.get(name) or ufunc_op(OPERATORS[name].ufunc)
     assert op is not None
-    return apply(op, a, as_array_like(b), out=a)
+    return record(op, a, as_array_like(b), out=a)
 
 
 def attach_operators(cls: type) -> None:
@@ -49,7 +57,7 @@ def attach_operators(cls: type) -> None:
 
     def attach_all(name: str) -> None:
         if name in _UNARY:
-            return attach(name, lambda self: apply(OPERATORS[name], self))
+            return attach(name, lambda self: record(OPERATORS[name], self))
         attach(name, lambda self, other: binary(name, self, other))
         if name not in _COMPARISONS:
             attach(f"r{name}", lambda self, other: binary(name, other, self))
@@ -57,5 +65,5 @@ def attach_operators(cls: type) -> None:
 
     for name in (*OPERATORS, "matmul"):
         attach_all(name)
-    attach("divmod", lambda self, other: apply(OPS["divmod"], self, as_array_like(other)))
-    attach("rdivmod", lambda self, other: apply(OPS["divmod"], as_array_like(other), self))
+    attach("divmod", lambda self, other: record(OPS["divmod"], self, as_array_like(other)))
+    attach("rdivmod", lambda self, other: record(OPS["divmod"], as_array_like(other), self))

@@ -58,7 +58,7 @@ class SymRange(Proxy):
         return (self.start + turn * self.step for turn in range(len(self)))
 
     def __reversed__(self) -> Iterator[Any]:
-        return reversed(list(self))
+        return iter(list(self)[::-1])
 
     def __bool__(self) -> bool:
         return bool(self.length() > 0)
@@ -72,7 +72,7 @@ class SymRange(Proxy):
         return self.as_python()[key]
 
     def __eq__(self, other: object) -> bool:
-        return self.as_python() == as_python(other)
+        return bool(self.as_python() == as_python(other))
 
     def __hash__(self) -> int:
         return hash(self.as_python())

@@ -61,7 +61,6 @@ def make_text(function: Callable[..., str], args: tuple[Any, ...], kwargs: dict[
 
 def _for_text(value: Any) -> Any:
     # A size with no hint may still be named in an error message, which its own `__str__` allows.
-    pins = (
-        isinstance(value, Sym) and not value.boxed and (value.has_hint() or value.env.is_run_time(value.expr))
-    )  # type: ignore[union-attr]
-    return value.pin("formatted") if pins else value
+    if not isinstance(value, Sym) or value.boxed or value.env is None:
+        return value
+    return value.pin("formatted") if value.has_hint() or value.env.is_run_time(value.expr) else value

@@ -191,7 +191,8 @@ def holds_only(items: Any, kind: type) -> bool:
 def defines(owner: Any, name: str) -> bool:
     """`hasattr`, without running a `__getattr__`."""
     try:
-        type(owner).__getattribute__(owner, name)
+        cls: Any = type(owner)
+        cls.__getattribute__(owner, name)
     except AttributeError:
         return False
     return True

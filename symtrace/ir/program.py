@@ -71,19 +71,22 @@ class Node:
     guard: Guard | None = None  # the replay gives up here unless it holds
     errstate: Mapping[str, str] | None = None  # the modes that `np.errstate` blocks set around it
     details: dict[str, Any] = field(default_factory=dict)  # what the output rule worked out
+    _operands: tuple[Any, ...] | None = field(default=None, init=False, repr=False)
 
     def operands(self) -> list[Any]:
         """Every leaf that the node reads, those that its regions take from outside included."""
-        found = leaves((self.args, self.kwargs))
-        for region in self.regions:
-            found += region.captured
-        return found
+        if self._operands is None:
+            captured = [item for region in self.regions for item in region.captured]
+            self._operands = (*leaves((self.args, self.kwargs)), *captured)
+        return list(self._operands)
 
     def reads(self) -> list[Value]:
         return [operand for operand in self.operands() if type(operand) is Value]
 
     def defines(self) -> list[Any]:
         """The Values and symbols that come into being here."""
+        if type(self.results) is Value and not self.sizes:
+            return [] if self.results in self.writes else [self.results]
         made = [r for r in leaves(self.results) if is_expr(r) or (type(r) is Value and r not in self.writes)]
         return made + list(self.sizes)
 

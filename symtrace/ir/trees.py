@@ -1,6 +1,6 @@
 """Nested arguments and results: tuples, named tuples, lists, dicts, slices and instances."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,9 @@ class Instance:
 
     cls: type
     attributes: dict[str, Any]
+
+
+_BRANCHES: Any = (tuple, list, dict, slice, Instance)
 
 
 def build_instance(cls: type, attributes: dict[str, Any]) -> Any:
@@ -28,37 +31,42 @@ def is_named_tuple(value: object) -> bool:
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    kind = type(tree)
+    if not isinstance(tree, _BRANCHES):
+        return function(tree)
+    kind: Any = type(tree)
     if kind is tuple or kind is list:
-        return kind([map_leaves(function, item) for item in tree])
+        return kind(
+            [map_leaves(function, item) if isinstance(item, _BRANCHES) else function(item) for item in tree]
+        )
     if kind is dict:
         return {key: map_leaves(function, item) for key, item in tree.items()}
     if kind is slice:
-        return slice(*(map_leaves(function, part) for part in (tree.start, tree.stop, tree.step)))
+        return slice(*map_leaves(function, (tree.start, tree.stop, tree.step)))
     if kind is Instance:
         return Instance(tree.cls, map_leaves(function, tree.attributes))
     if is_named_tuple(tree):
-        return tuple.__new__(kind, [map_leaves(function, item) for item in tree])
+        return tuple.__new__(kind, map_leaves(function, list(tuple.__iter__(tree))))
     return function(tree)
 
 
 def leaves(tree: Any) -> list[Any]:
     found: list[Any] = []
-    _collect(tree, found)
+    _collect((tree,), found)
     return found
 
 
-def _collect(tree: Any, found: list[Any]) -> None:
-    kind = type(tree)
-    if kind is tuple or kind is list or is_named_tuple(tree):
-        items = tree
-    elif kind is dict:
-        items = tree.values()
-    elif kind is slice:
-        items = tree.start, tree.stop, tree.step
-    elif kind is Instance:
-        items = tree.attributes.values()
-    else:
-        return found.append(tree)
+def _collect(items: Iterable[Any], found: list[Any]) -> None:
     for item in items:
-        _collect(item, found)
+        kind = type(item)
+        if not isinstance(item, _BRANCHES):
+            found.append(item)
+        elif kind is tuple or kind is list:
+            _collect(item, found)
+        elif kind is dict or kind is Instance:
+            _collect((item if kind is dict else item.attributes).values(), found)
+        elif kind is slice:
+            _collect((item.start, item.stop, item.step), found)
+        elif is_named_tuple(item):
+            _collect(tuple.__iter__(item), found)
+        else:
+            found.append(item)

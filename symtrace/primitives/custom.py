@@ -94,7 +94,7 @@ def _writes(function: Callable[..., Any], mutates: Sequence[Any]) -> Callable[..
             raise ValueError(f"mutates names {target!r}, which is not a parameter of {_describe(function)}")
 
     def writes(*args: Any, **kwargs: Any) -> list[Any]:
-        given = {**dict(enumerate(args)), **dict(zip(names, args, strict=False)), **kwargs}
+        given: dict[Any, Any] = {**dict(enumerate(args)), **dict(zip(names, args, strict=False)), **kwargs}
         given |= {place: given[name] for place, name in enumerate(names) if name in kwargs}
         return [given.get(target) for target in mutates]
 

@@ -112,17 +112,18 @@ def _join(*parts: str) -> str:
 
 
 PRINT = _effect("print", _print, defer=_print_later)
+_TEXT_MAKERS: dict[str, Callable[..., str]] = {
+    "str": str,
+    "repr": repr,
+    "ascii": ascii,
+    "format": format,
+    "str_format": str.format,
+    "percent": str.__mod__,
+    "join": _join,
+}
 TEXT = {
     function: define(f"text.{name}", function, lambda *_args, **_kwargs: AN_OBJECT, parameters=())
-    for name, function in {
-        "str": str,
-        "repr": repr,
-        "ascii": ascii,
-        "format": format,
-        "str_format": str.format,
-        "percent": str.__mod__,
-        "join": _join,
-    }.items()
+    for name, function in _TEXT_MAKERS.items()
 }
 JOIN_TEXT = TEXT[_join]
 TEXT_EQUALS = define("text.equals", str.__eq__, lambda *_: bool, raises=Raises.NEVER, parameters=())

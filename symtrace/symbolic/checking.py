@@ -8,7 +8,7 @@ from symtrace.symbolic.arithmetic import truth
 from symtrace.symbolic.expressions import constant, symbols_of
 from symtrace.symbolic.guards import Guard, GuardFailure
 from symtrace.symbolic.operations import FitsInt64
-from symtrace.symbolic.scalars import Sym, compute
+from symtrace.symbolic.scalars import Sym, compute, expr_of
 
 
 def known(condition: Any) -> bool:
@@ -23,6 +23,12 @@ def require(condition: Any, reason: str | None = None) -> bool:
     if isinstance(condition, Sym) and condition.env is not None:
         return condition.env.decide(truth(condition.expr), reason, assume=True)
     return bool(condition)
+
+
+def equate_quickly(a: Any, b: Any) -> bool:
+    """`require(a == b)` for two sizes, where that is quick and the answer is yes. Otherwise False."""
+    env = a.env if isinstance(a, Sym) else b.env if isinstance(b, Sym) else None
+    return env is not None and env.equate_unconstrained(env.simplify(expr_of(a)), env.simplify(expr_of(b)))
 
 
 def hint_of(value: Any) -> Any:

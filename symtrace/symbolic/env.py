@@ -15,11 +15,14 @@ from symtrace.symbolic import operations as op
 from symtrace.symbolic.arithmetic import compare, is_integral, truth
 from symtrace.symbolic.expressions import (
     NO_VALUE,
+    TRUE,
     ZERO,
     Expr,
     constant,
+    depth_of,
     evaluate,
     is_constant,
+    relation,
     symbol,
     symbols_of,
     type_of,
@@ -28,13 +31,15 @@ from symtrace.symbolic.expressions import (
 from symtrace.symbolic.facts import Facts
 from symtrace.symbolic.guards import Guard, GuardKind, Guards, listeners
 from symtrace.symbolic.intervals import Interval
-from symtrace.symbolic.learning import learn
+from symtrace.symbolic.learning import is_unconstrained, learn, learn_value
 from symtrace.symbolic.printing import python_text
 from symtrace.symbolic.prover import proves
 from symtrace.symbolic.scalars import Sym, SymComplex, SymFloat, SymInt, wrap
 from symtrace.symbolic.simplifier import simplify
 
-SIZE_RANGE = Interval(0, 2**63 - 1)
+_MAX_CLAMP_DEPTH = 4
+_MAX_SIZE = 2**63 - 1
+SIZE_RANGE = Interval(0, _MAX_SIZE)
 _DIVISIONS = (op.FloorDiv, op.Mod, op.TrueDiv, op.FloatFloorDiv, op.FloatMod)
 
 
@@ -146,6 +151,10 @@ class ShapeEnv:
                 del self._hints[part]
         self._hints[expr] = value
 
+    @property
+    def guard_count(self) -> int:
+        return len(self._guards)
+
     def is_tracing(self) -> bool:
         return self.recorder is not None and recorder.current.get() is self.recorder
 
@@ -155,6 +164,8 @@ class ShapeEnv:
     def simplify(self, expr: Expr) -> Expr:
         if self.closed or (self.recorder is not None and recorder.current.get() is not self.recorder):
             raise recorder.escaped()
+        if not expr.args and expr not in self.facts.replacements:
+            return expr
         return simplify(expr, self.facts)
 
     def interval(self, expr: Expr) -> Interval:
@@ -193,6 +204,8 @@ class ShapeEnv:
         for answer in (True, False):
             if proves(condition if answer else op.negate(condition), self.facts):
                 return answer
+        if assume and not self.region_depth and (unclamped := self._unclamped(condition)) is not None:
+            condition = unclamped
         if assume and self.region_depth:
             self._guard(condition, reason, inside=True)  # the region may never run
             return True
@@ -203,6 +216,46 @@ class ShapeEnv:
         self._guard(condition if answer else op.negate(condition), reason)
         return answer
 
+    def _unclamped(self, equality: Expr) -> Expr | None:
+        """`a <= b`, if the hints allow it and it makes `equality` hold by ending the clamp `min(a, b)`.
+
+        That a slice lies inside its array reads better than a formula for its length, and settles
+        later questions too. It turns away only slices that are cut off and still fit.
+        """
+        if not (equality.is_Relational and equality.rel_op == "==") or depth_of(equality) > _MAX_CLAMP_DEPTH:
+            return None
+        for clamp in sorted(equality.atoms(op.Min), key=hash):
+            for a, b in (clamp.args, clamp.args[::-1]):
+                inside = relation(a, "<=", b)
+                if self.computed_hint(inside) is not False and not proves(op.negate(inside), self.facts):
+                    supposed = Facts(replacements={clamp: a})
+                    if simplify(equality, supposed) is TRUE:
+                        return inside
+        return None
+
+    def equate_unconstrained(self, a: Expr, b: Expr, reason: str | None = None) -> bool:
+        """A quick `decide(a == b, assume=True)` for simplified sizes, where the answer is yes.
+
+        Most guards say that a size of which nothing is known yet equals another. That needs no
+        prover, and leaves earlier conclusions as they are. False means only "not such a case".
+        """
+        if a.args or b.args or self.facts is not self.input_facts:
+            return False
+        sides = [side for side in (a, b) if side.is_Symbol]
+        if not sides or a == b or any(self.roles[side] is not Role.SIZE for side in sides):
+            return False
+        new = max(sides, key=self._seniority.__getitem__)
+        old = b if new is a else a
+        if not is_unconstrained(new, SIZE_RANGE, self.facts) or not self.interval(old).within(0, _MAX_SIZE):
+            return False
+        if self._hints.get(new) not in (None, self._hints.get(old) if old.is_Symbol else old.p):
+            return False
+        condition = relation(a, "==", b)
+        self.add_guard(Guard("shape", condition, recorder.user_line(), reason or self.reason))
+        self._guarded.add(condition)
+        learn_value(new, old, self.facts)
+        return True
+
     def pin(self, expr: Expr, reason: str) -> Any:
         """The value of `expr`, under a guard that keeps it."""
         expr = self.simplify(expr)
@@ -211,6 +264,9 @@ class ShapeEnv:
             return value_of(expr)
         if type_of(expr) is bool:
             return self.decide(expr, reason)
+        if self.roles.get(expr) is Role.SIZE and (size := self._hints.get(expr)) is not None:  # noqa: SIM102
+            if self.equate_unconstrained(expr, constant(size), reason):
+                return size
         if (
             type_of(expr) is int
             and (bounds := self.interval(expr)).low is not None

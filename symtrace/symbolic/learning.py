@@ -42,6 +42,18 @@ def learn(condition: Expr, facts: Facts, seniority: Mapping[Expr, int]) -> None:
     facts.forget_conclusions()
 
 
+def is_unconstrained(symbol: Expr, declared: Interval, facts: Facts) -> bool:
+    """Whether the facts say nothing of `symbol` beyond the range it was declared with."""
+    return facts.ranges.get(symbol) == declared and symbol not in facts.mentions
+
+
+def learn_value(symbol: Expr, value: Expr, facts: Facts) -> None:
+    """`symbol == value`, for an unconstrained symbol and a value that is known to be in its range."""
+    facts.replacements[symbol] = value
+    if symbol in facts.simplified or symbol in facts.intervals:
+        facts.forget_conclusions()
+
+
 def _fixes_bits(condition: Expr) -> bool:
     if isinstance(condition, op.FLOAT_COMPARISONS["=="]):
         # An ordinary float has one bit pattern; zeros and NaN are not sympy Floats.

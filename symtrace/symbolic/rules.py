@@ -102,9 +102,11 @@ def common_atom(node: Expr, facts: Facts) -> Expr | None:
 
 @simplifies(op.FloorDiv)
 def nested_floor_division(node: Expr, facts: Facts) -> Expr | None:
-    """(a // b) // c == a // (b * c), for c > 0."""
+    """(a // b) // c == a // (b * c), for c > 0. An exact a // b is left whole: it is a size."""
     inner, c = node.args
-    if isinstance(inner, op.FloorDiv) and holds(c, ">", ZERO, facts):
+    if not isinstance(inner, op.FloorDiv) or _divides(inner.args[1], inner.args[0], facts):
+        return None
+    if holds(c, ">", ZERO, facts):
         return op.FloorDiv.node(inner.args[0], multiply(inner.args[1], c))
     return None
 
@@ -189,7 +191,7 @@ def known_choice(node: Expr, facts: Facts) -> Expr | None:
 
 @simplifies("polynomial")
 def exact_division(node: Expr, facts: Facts) -> Expr | None:
-    """b * (a // b) == a, for a % b == 0."""
+    """b * (a // b) == a, and a - k * (a // b) == (b - k) * (a // b), for a % b == 0."""
     terms = polynomial(node)
     for atoms, scale in terms.items():
         for atom in atoms:
@@ -200,6 +202,9 @@ def exact_division(node: Expr, facts: Facts) -> Expr | None:
                 if rest is ZERO:
                     whole = times(polynomial(factor), polynomial(atom.args[0]))
                     return expression(combine(combine(terms, {atoms: -scale}), whole))
+                a, b = atom.args
+                if not others and a.is_Symbol and b.is_Integer and (count := terms.get((a,))):
+                    return expression(combine(terms, {(a,): -count, atoms: count * b.p}))
     return None
 
 
@@ -222,6 +227,13 @@ def equality_in_plain_terms(node: Expr, facts: Facts) -> Expr | None:
         if isinstance(atom, op.FloorDiv):
             if difference(atom.args[0], multiply(atom.args[1], atom)) in either_way:
                 plain = relation(op.Mod.node(*atom.args), "==", ZERO)
+            elif atom.args[1].is_Integer and len(gap) == 2:
+                # The same, after (a // b) // c has become a // (b * c).
+                c = abs(gap.get((atom,), 0))
+                b, left_over = divmod(atom.args[1].p, c or 1)
+                inner = op.FloorDiv.node(atom.args[0], constant(b))
+                if c and not left_over and {(inner,): 1, (atom,): -c} in either_way:
+                    plain = relation(op.Mod.node(inner, constant(c)), "==", ZERO)
         elif isinstance(atom, (op.Min, op.Max)):
             for a, b in (atom.args, atom.args[::-1]):
                 if difference(atom, a) in either_way:

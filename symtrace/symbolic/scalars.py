@@ -380,6 +380,7 @@ def compute(function: Callable[..., Any], rule: Callable[..., Expr], *operands: 
     return wrap(env.simplify(rule(env, *exprs)), env, boxed)
 
 
+@functools.lru_cache(maxsize=1024)
 def _check_types(function: Callable[..., Any], *types: type) -> None:
     """Raise Python's own TypeError if `function` does not take numbers of these types."""
     try:

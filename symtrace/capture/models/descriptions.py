@@ -1,0 +1,29 @@
+"""NumPy's classes that only describe a dtype or walk through indices."""
+
+from typing import Any
+
+import numpy as np
+
+from symtrace.capture.models.table import models
+from symtrace.capture.state import State
+from symtrace.frontend.proxies import without_proxies
+from symtrace.ir.trees import map_leaves
+from symtrace.primitives.operands import probe
+from symtrace.symbolic.scalars import plain
+
+
+def _describing(cls: type) -> None:
+    @models(cls)
+    def model(state: State, *args: Any, **kwargs: Any) -> Any:
+        return probe(cls, *without_proxies(args), **kwargs)
+
+
+for _class in (np.dtype, np.finfo, np.iinfo):
+    _describing(_class)
+models(np.ndindex)(lambda state, *shape: iter(list(np.ndindex(*map_leaves(plain, without_proxies(shape))))))
+
+
+@models(np.ndenumerate)
+def _ndenumerate(state: State, arr: Any) -> Any:
+    array = state.tracer.call(np.asarray, arr)
+    return ((place, array[place]) for place in np.ndindex(*map(plain, array.shape)))

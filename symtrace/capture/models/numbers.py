@@ -1,0 +1,168 @@
+"""Conversions, `min`, `max`, `sum`, `math` and `cmath`, which keep a number symbolic."""
+
+import cmath
+import functools
+import math
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symtrace.capture import protocols
+from symtrace.capture.attributes import special_method
+from symtrace.capture.models.table import MODELS, models, unboxed, users_method
+from symtrace.capture.state import State
+from symtrace.frontend.array import SymArray
+from symtrace.frontend.proxies import apparent_type, as_python, is_symbolic
+from symtrace.ir.trees import map_leaves
+from symtrace.primitives.conversions import python_call_op
+from symtrace.primitives.table import apply
+from symtrace.symbolic import scalars
+from symtrace.symbolic.operations import MATH
+from symtrace.symbolic.scalars import Sym, is_number, number_type
+
+
+def _converter(kind: type, convert: Callable[..., Any], *method_names: str) -> None:
+    @models(kind)
+    def model(state: State, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not kwargs:
+            if isinstance(args[0], SymArray):
+                return args[0].symbolic_number(kind)
+            if method := users_method(state, args[0], *method_names):
+                return model(state, state.tracer.call(method))
+        args = tuple(
+            arg.symbolic_number(float) if isinstance(arg, SymArray) else as_python(arg) for arg in args
+        )
+        return (
+            unboxed(convert(*args))
+            if all(map(is_number, args)) and args and not kwargs
+            else kind(*args, **kwargs)
+        )
+
+
+_converter(int, scalars.to_int, "__int__", "__index__")
+_converter(float, scalars.to_float, "__float__", "__index__")
+_converter(complex, scalars.to_complex, "__complex__", "__float__")
+
+
+@models(operator.index)
+def _index(state: State, value: Any, /) -> Any:
+    method = special_method(state, value, "__index__")
+    return unboxed(scalars.as_index(state.tracer.call(method) if method else value))
+
+
+@models(round)
+def _round(state: State, number: Any, ndigits: Any = None) -> Any:
+    if method := special_method(state, number, "__round__"):
+        return state.tracer.call(method, *[ndigits][: ndigits is not None])
+    if is_number(number) and isinstance(ndigits, Sym):
+        return scalars.wrap(scalars.expr_of(number), ndigits.env).__round__(ndigits)
+    return round(number, ndigits)
+
+
+@models(divmod)
+def _divmod(state: State, a: Any, b: Any, /) -> Any:
+    method = special_method(state, a, "__divmod__")
+    return state.tracer.call(method, b) if method else state.tracer.adopt(divmod(a, b))
+
+
+@models(pow)
+def _pow(state: State, base: Any, exp: Any, mod: Any = None) -> Any:
+    return protocols.binary(state, base, exp, "pow") if mod is None else _at_replay(pow, base, exp, mod)
+
+
+def _at_replay(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return (
+        apply(python_call_op(function), *args, **kwargs)
+        if is_symbolic((args, kwargs))
+        else function(*args, **kwargs)
+    )
+
+
+def _extremum(pick: Callable[..., Any]) -> None:
+    beats = "lt" if pick is min else "gt"
+
+    @models(pick)
+    def model(state: State, *args: Any, key: Any = None, **default: Any) -> Any:
+        items = list(protocols.iterable(state, args[0]) if len(args) == 1 else args)
+        if not items or (default and len(args) != 1) or default.keys() - {"default"}:
+            return pick(*([items] if len(args) == 1 else args), **default)
+        best, best_key = items[0], items[0] if key is None else state.tracer.call(key, items[0])
+        for item in items[1:]:
+            item_key = item if key is None else state.tracer.call(key, item)
+            if key is None and is_number(best) and is_number(item):
+                best = best_key = scalars.extremum(pick, best, item)
+                continue
+            better = protocols.binary(state, item_key, best_key, beats)
+            alike = apparent_type(item) is apparent_type(best) and issubclass(apparent_type(item), np.number)
+            if key is None and alike and isinstance(better, SymArray):
+                best = best_key = state.tracer.call(np.where, better, item, best)[()]
+            elif protocols.truth(state, better):
+                best, best_key = item, item_key
+        return best
+
+
+_extremum(min)
+_extremum(max)
+
+
+@models(sum)
+def _sum(state: State, values: Any, /, start: Any = 0) -> Any:
+    items = list(protocols.iterable(state, values))
+    numbers = [item for item in (start, *items) if is_number(item)]
+    if isinstance(start, (str, bytes)) or (len(numbers) > len(items) and not is_symbolic(numbers)):
+        return sum(items, start)
+    # From 3.12, `sum` compensates the rounding of Python floats, so a chain of `+` would differ.
+    if sys.version_info >= (3, 12) and len(numbers) > 2 and {float, complex} & set(map(number_type, numbers)):
+        count = next((place for place, item in enumerate(items) if not is_number(item)), len(items))
+        if is_number(start):
+            start, items = _at_replay(sum, items[:count], start), items[count:]
+    return functools.reduce(lambda total, item: protocols.binary(state, total, item, "add"), items, start)
+
+
+@models(math.prod)
+def _prod(state: State, values: Any, /, *, start: Any = 1) -> Any:
+    items = protocols.iterable(state, values)
+    return functools.reduce(lambda total, item: protocols.binary(state, total, item, "mul"), items, start)
+
+
+def _math_function(function: Callable[..., Any]) -> None:
+    name, is_real = function.__name__, function.__module__ == "math"
+    takes_ints = name in ("gcd", "lcm", "comb", "perm", "factorial", "isqrt")
+
+    @models(function)
+    def model(state: State, *args: Any, **kwargs: Any) -> Any:
+        def number(value: Any) -> Any:
+            if method := users_method(state, value, "__index__" if takes_ints else "__float__"):
+                return state.tracer.call(method)
+            if isinstance(value, np.generic) and is_symbolic(args):
+                return value.item()
+            if not isinstance(value, SymArray):
+                return unboxed(value)
+            if takes_ints or (name == "ldexp" and value is args[-1]):
+                return value.symbolic_index()
+            return value.symbolic_number(float if is_real else complex)
+
+        if name in ("floor", "ceil", "trunc") and len(args) == 1:
+            method = special_method(state, args[0], f"__{name}__")
+            return state.tracer.call(method) if method else unboxed(function(*args))
+        if name in ("fsum", "dist", "sumprod"):
+            args = tuple(list(protocols.iterable(state, arg)) for arg in args)
+        args, kwargs = map_leaves(number, (args, kwargs))
+        if is_real and not kwargs and all(map(is_number, args)):
+            if name in ("gcd", "lcm") and len(args) > 2:
+                return functools.reduce(lambda a, b: scalars.math_call(name, a, b), args)
+            if (name, len(args)) in MATH:
+                return scalars.math_call(name, *args)
+        return _at_replay(function, *args, **kwargs)
+
+
+for _function in (*vars(math).values(), *vars(cmath).values()):
+    if (
+        callable(_function)
+        and getattr(_function, "__module__", None) in ("math", "cmath")
+        and id(_function) not in MODELS
+    ):
+        _math_function(_function)

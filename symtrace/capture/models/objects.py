@@ -1,0 +1,165 @@
+"""Builtins that ask about types and attributes, or stand for an operator."""
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from symtrace.capture import attributes, kinds, protocols
+from symtrace.capture.attributes import special_method
+from symtrace.capture.models.table import MODELS, models, unboxed
+from symtrace.capture.opaque import Opaque
+from symtrace.capture.outside import ABSENT
+from symtrace.capture.state import State
+from symtrace.frontend.array import SymArray
+from symtrace.frontend.proxies import Proxy, apparent_type, is_symbolic
+from symtrace.frontend.sequences import LazyList, SymRange
+from symtrace.ir.trees import leaves
+from symtrace.primitives.operands import miniature
+from symtrace.recorder import refuse
+from symtrace.symbolic.scalars import Sym
+
+
+@models(type)
+def _type(state: State, value: Any, *more: Any, **keywords: Any) -> type:
+    if more or keywords:
+        refuse("a class is made while tracing", "Make it outside the traced function.")
+    return apparent_type(value)
+
+
+@models(isinstance)
+def _isinstance(state: State, value: Any, classes: Any) -> bool:
+    if isinstance(value, Proxy):
+        return (
+            isinstance(value.original, classes)
+            if isinstance(value, Opaque)
+            else issubclass(value.python_type, classes)
+        )
+    if isinstance(value, Sym) and not value.boxed:
+        return isinstance(value.python_type(), classes)
+    return isinstance(miniature(value) if isinstance(value, SymArray) else value, classes)
+
+
+@models(callable)
+def _callable(state: State, value: Any) -> bool:
+    return attributes.find_in_class("__call__", None, apparent_type(value)) is not ABSENT
+
+
+@models(getattr)
+def _getattr(state: State, owner: Any, name: str, default: Any = ABSENT, /) -> Any:
+    try:
+        if isinstance(owner, Sym) and not hasattr(apparent_type(owner), name):
+            raise AttributeError(f"{apparent_type(owner).__name__!r} object has no attribute {name!r}")
+        return attributes.get_attribute(state, owner, name)
+    except AttributeError:
+        if default is ABSENT:
+            raise
+    return default
+
+
+@models(hasattr)
+def _hasattr(state: State, owner: Any, name: str, /) -> bool:
+    if isinstance(owner, (SymArray, Sym, Proxy)) and not isinstance(owner, Opaque):
+        return hasattr(apparent_type(owner), name)
+    return _getattr(state, owner, name, MODELS) is not MODELS
+
+
+@models(vars)
+def _vars(state: State, *owner: Any) -> Any:
+    if not owner:
+        refuse("vars() reads the local variables as a whole", "Name the variables you need.")
+    return attributes.get_attribute(state, *owner, "__dict__")  # type: ignore[call-arg]
+
+
+models(setattr, delattr)(attributes.set_attribute)
+models(object.__setattr__, object.__delattr__)(attributes.default_set)
+models(object.__getattribute__)(attributes.default_get)
+models(super)(lambda state, *args: super(*args))
+
+
+@models(len)
+def _len(state: State, value: Any, /) -> Any:
+    if isinstance(value, (SymArray, Proxy)) and hasattr(type(value), "length"):
+        return value.length()  # type: ignore[union-attr]
+    method = special_method(state, value, "__len__")
+    return state.tracer.call(method) if method else len(value)
+
+
+@models(range)
+def _range(state: State, *bounds: Any) -> Any:
+    return SymRange(*bounds) if is_symbolic(bounds) else range(*bounds)
+
+
+@models(next)
+def _next(state: State, iterator: Any, default: Any = ABSENT, /) -> Any:
+    try:
+        method = special_method(state, iterator, "__next__")
+        return state.tracer.call(method) if method else next(iterator)
+    except StopIteration:
+        if default is ABSENT:
+            raise
+    return default
+
+
+@models(bool, operator.truth)
+def _bool(state: State, value: Any = False, /) -> Any:
+    if isinstance(value, SymArray):
+        return value.symbolic_truth()
+    return unboxed(value != 0) if isinstance(value, Sym) else protocols.truth(state, value)
+
+
+models(operator.not_)(lambda state, value: _bool(state, value) ^ True)
+models(operator.getitem)(protocols.get_item)
+models(operator.setitem, operator.delitem)(protocols.set_item)
+models(operator.is_)(protocols.identical)
+models(operator.is_not)(lambda state, a, b: not protocols.identical(state, a, b))
+models(operator.contains)(lambda state, container, item: protocols.contains(state, item, container))
+models(abs, operator.abs)(functools.partial(protocols.unary, name="abs"))
+for _name in ("neg", "pos", "invert"):
+    models(getattr(operator, _name))(functools.partial(protocols.unary, name=_name))
+for _name in [
+    "add",
+    "sub",
+    "mul",
+    "matmul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+    "eq",
+    "ne",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+]:
+    models(getattr(operator, f"__{_name}__"))(functools.partial(protocols.binary, name=_name))
+    if hasattr(operator, f"__i{_name}__"):
+        models(getattr(operator, f"__i{_name}__"))(
+            functools.partial(protocols.binary, name=_name, in_place=True)
+        )
+
+
+@models(hash)
+def _hash(state: State, value: Any, /) -> Any:
+    if method := special_method(state, value, "__hash__"):
+        return state.tracer.call(method)
+    if not all(
+        kinds.is_constant(leaf) or isinstance(leaf, (Sym, SymArray, np.generic)) for leaf in leaves(value)
+    ):
+        hash(value)
+        refuse(
+            f"the hash of a {type(value).__qualname__} is its address", "Use a name or a number as the key."
+        )
+    return hash(value)
+
+
+@models(list)
+def _list(state: State, values: Any = (), /) -> Any:
+    return values[:] if isinstance(values, LazyList) else list(protocols.iterable(state, values))

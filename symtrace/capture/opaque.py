@@ -1,0 +1,90 @@
+"""Objects from outside whose state no guard can cover."""
+
+from typing import Any, NoReturn
+
+from symtrace.capture import kinds
+from symtrace.frontend.proxies import Proxy
+from symtrace.ir.paths import Path
+from symtrace.recorder import refuse
+
+
+class Opaque(Proxy):
+    """An object from outside whose state symtrace cannot see. It can be passed along, but not used."""
+
+    def __init__(self, original: Any, path: Path) -> None:
+        self.python_type, self.path, self.original = type(original), path, original
+
+    def as_operand(self) -> Path:
+        return self.path
+
+    def as_python(self, *_: Any, **__: Any) -> NoReturn:
+        kind = self.python_type
+        name = (
+            kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
+        )
+        remedy = (
+            "Use it outside the traced function and pass in what you need, or use it inside an st.custom_op."
+        )
+        if kinds.is_foreign_array(kind):
+            remedy = "Pass np.asarray(...) of it."
+        elif callable(self.original):
+            remedy = custom_op_remedy(self.original, self.path.label)
+        refuse(f"{self.path} is a {name}, whose state symtrace cannot follow", remedy)
+
+
+def custom_op_remedy(function: Any, label: str) -> str:
+    name = getattr(function, "__name__", label)
+    advice = "If its result depends only on its arguments, make it an op, once, before tracing:"
+    return f'{advice}\n  st.custom_op("{name}")({label})'
+
+
+for _name in [
+    "bool",
+    "len",
+    "iter",
+    "next",
+    "reversed",
+    "contains",
+    "getitem",
+    "setitem",
+    "delitem",
+    "call",
+    "hash",
+    "repr",
+    "str",
+    "format",
+    "index",
+    "int",
+    "float",
+    "enter",
+    "exit",
+    "neg",
+    "pos",
+    "abs",
+    "invert",
+    "eq",
+    "ne",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "array",
+]:
+    setattr(Opaque, f"__{_name}__", Opaque.as_python)
+for _name in [
+    "add",
+    "sub",
+    "mul",
+    "matmul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+]:
+    setattr(Opaque, f"__{_name}__", Opaque.as_python)
+    setattr(Opaque, f"__r{_name}__", Opaque.as_python)

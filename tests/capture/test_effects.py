@@ -1,0 +1,195 @@
+"""Prints, errors and random draws happen on each replay, in order; and not at all if a guard fails."""
+
+import contextlib
+import sys
+import traceback
+import types
+
+import numpy as np
+import pytest
+
+import symtrace as st
+from tests.scenarios import BACKENDS, r, scenario, v
+
+
+@scenario(graphs=1)
+def test_print_shows_each_replays_values():
+    def f(x, step):
+        print("before", x, x.shape, sep="|")
+        x += 1
+        print(f"step {step:03d}: {x.sum():.2f} {x!r}", "%d of %s" % (step, len(x)), end=".\n")  # noqa: UP031
+        print(f"{x[0]} {step}" + str(step), [step, {"x": x}], file=sys.stdout)
+
+    return f, [(v(n), n * 7) for n in (2, 5, 1)]
+
+
+@scenario(graphs=3)
+def test_a_string_used_as_a_value_is_pinned():
+    return lambda x: {f"top {x.max():.0f}": len(x)}, [(v(2),), (v(3),), (v(2),), (-v(3),)]
+
+
+@scenario(graphs=2)
+def test_a_failed_guard_takes_back_every_effect():
+    rng, box, log = np.random.default_rng(0), types.SimpleNamespace(calls=v(1)), []
+
+    def f(x):
+        print("drawing")
+        x += rng.random(len(x)) + np.random.rand()
+        box.calls = box.calls + 1
+        log.append(x.sum())
+        return x * 2 if x.max() > 50 else -x
+
+    calls = [(v(3) * k,) for k in (1, 100, 2, 200, 3)]
+    return f, [lambda: np.random.seed(1), *calls, rng.random, np.random.rand, lambda: (box.calls, log)]
+
+
+@scenario(graphs=1)
+def test_effects_before_an_error_stay():
+    box = types.SimpleNamespace()
+
+    def f(x, index):
+        print("looking")
+        box.last = x + 1
+        assert x[index].sum() > 0, f"bad {x}"
+        return x * 2
+
+    index = np.array
+    return f, [
+        (v(3), index([0])),
+        (v(4), index([9])),
+        lambda: box.last,
+        (-v(3), index([1])),
+        lambda: box.last,
+    ]
+
+
+@scenario(graphs=1, exact=True)
+def test_every_kind_of_draw():
+    rng, legacy = np.random.default_rng(5), np.random.RandomState(5)
+
+    def f(x):
+        n, own = len(x), np.random.default_rng(len(x))
+        rng.shuffle(x)
+        np.random.seed(n)
+        return (
+            rng.integers(0, n, (n, 2)), rng.choice(n, 2), rng.permutation(x), rng.normal(x), rng.random(),
+            legacy.randn(n, 2), legacy.randint(n), own.standard_normal(n, dtype=np.float32),
+            np.random.uniform(size=n),
+        )  # fmt: skip
+
+    return f, [(v(3),), (v(8),), (v(1),), rng.random, legacy.rand]
+
+
+@scenario(graphs=2)
+def test_a_branch_on_a_draw():
+    rng = np.random.default_rng(2)
+    return lambda x: x[::-1] + 0 if rng.random() < 0.5 else x + 0, [*[(v(3),)] * 12, rng.random]
+
+
+@scenario(graphs=2)
+def test_a_handled_scalar_error():
+    def f(a, b):
+        try:
+            return a // b
+        except ZeroDivisionError:
+            return None
+
+    return f, [(7, 2), (7, 0), (9, 0), (9, 4)]
+
+
+@scenario(graphs=1)
+def test_a_handled_array_error_runs_the_handler():
+    def f(x, index):
+        x += 1
+        try:
+            return x[index]
+        except IndexError:
+            return x * 0
+        finally:
+            x *= 2
+
+    return f, [(v(3), np.array([k])) for k in (0, 7, 1, 9)]
+
+
+@scenario(graphs=1)
+def test_a_context_manager_that_swallows_an_error():
+    def f(a):
+        with contextlib.suppress(np.linalg.LinAlgError):
+            return np.linalg.cholesky(a)
+        return a * 0
+
+    return f, [(-np.eye(2),), (np.eye(2),), (-np.eye(3),), (np.eye(3) * 4,)]
+
+
+@scenario(graphs=1)
+def test_a_generator_as_a_context_manager():
+    @contextlib.contextmanager
+    def shifted(x, by):
+        x += by
+        yield x
+        x -= by
+
+    def f(x, by):
+        with shifted(x, by) as y:
+            return y * 2
+
+    return f, [(v(3), 1.0), (v(4), 2.0)]
+
+
+@scenario(graphs=1)
+def test_errstate_as_a_decorator():
+    @np.errstate(divide="raise")
+    def inverse(x):
+        return 1 / x
+
+    return lambda x: inverse(x) + np.log(x - x), [(v(2),), (v(2) - 1,), (v(5),)]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_graph_raises_what_the_function_raises(backend):
+    def f(x, index, k):
+        with np.errstate(divide="raise"):
+            return x[index] / (x[0] - 1) * (6 // k)
+
+    replay = st.trace(f, v(3) + 1, np.array([0]), 2).compile(backend)
+    with pytest.raises(IndexError) as error:
+        replay(v(3) + 1, np.array([5]), 2)
+    assert "x[index]" in error.value.__notes__[0]
+    with pytest.raises(FloatingPointError):
+        replay(v(3), np.array([1]), 2)
+    with pytest.raises(ZeroDivisionError):
+        replay(v(3) + 1, np.array([1]), 0)
+
+
+def test_tracing_leaves_everything_as_it_was(capsys):
+    rng, box = np.random.default_rng(0), types.SimpleNamespace(total=v(2), log=[])
+    before = rng.bit_generator.state
+
+    def f(x, same):
+        x += rng.random(2)
+        box.total += x
+        box.log.append(1)
+        print(x)
+        return 1 if (same + box.total).sum() > 0 else 2
+
+    x = v(2)
+    graph = st.trace(f, x, x)
+    assert graph.failures(x, x) == []
+    assert (x.tolist(), box.total.tolist(), box.log) == ([1, 2], [1, 2], [])
+    assert rng.bit_generator.state == before
+    assert capsys.readouterr().out == ""
+
+
+def test_a_traceback_shows_the_users_frames_and_lines():
+    def helper(a, b):
+        return a @ b
+
+    def model(x):
+        return helper(x, x)
+
+    with pytest.raises(ValueError, match=r"\(2, 3\)") as error:
+        st.trace(model, r(2, 3))
+    frames = traceback.extract_tb(error.value.__traceback__)
+    own = [(frame.name, frame.line) for frame in frames if frame.filename == __file__]
+    assert own[1:] == [("model", "return helper(x, x)"), ("helper", "return a @ b")]
+    assert len(frames) <= 5

@@ -1,0 +1,189 @@
+"""Branches, loops and forks that stay in the graph."""
+
+import dataclasses
+import threading
+
+import numpy as np
+import pytest
+
+import symtrace as st
+from tests.scenarios import BACKENDS, r, scenario, v
+
+
+@scenario(graphs=1)
+def test_cond_on_data_and_on_sizes():
+    def f(x):
+        y, count = st.cond(x.sum() > 9, lambda a: (a[1:] * 2, len(a)), lambda a: (-a, 0), x)
+        return st.cond(len(x) > 0, lambda: y + x[0] * count, lambda: y), len(y)
+
+    return f, [(v(n),) for n in (2, 6, 0, 1, 9)]
+
+
+@scenario(graphs=1)
+def test_a_branch_that_would_raise_on_the_example():
+    return lambda x, k: st.cond(k != 0, lambda: x * (6 // k), lambda: x + 0), [
+        (v(2), 0),
+        (v(3), 2),
+        (v(3), 0),
+    ]
+
+
+@scenario(graphs=1, exact=True)
+def test_branches_write_and_return_views():
+    def f(x, y):
+        target = st.cond(x[0] > 0, lambda: x[::2], lambda: y)
+        before = x * 1
+        target += 10
+        st.cond(y[0] > 5, lambda: y.fill(0), lambda: None)
+        return target, before + x
+
+    return f, [(v(4), v(2)), (-v(4), v(3)), (v(70_001), v(1))]
+
+
+@scenario(graphs=1)
+def test_a_solver_is_one_graph_for_any_size_and_count():
+    def f(a, tolerance):
+        def step(carry):
+            x, turns = carry
+            return (x + a / x) / 2, turns + 1
+
+        return st.while_loop(lambda carry: np.abs(carry[0] ** 2 - a).max() > tolerance, step, (a.copy(), 0))
+
+    return f, [(v(n) * 3.0**n, 1e-3) for n in (3, 1, 9)] + [(v(2), 1e9)]
+
+
+@scenario(graphs=1, exact=True)
+def test_a_loop_that_writes_and_swaps_buffers():
+    def f(u, steps):
+        def sweep(i, buffers):
+            old, new = buffers
+            new[1:-1] = (old[2:] + old[:-2]) / 2 + i
+            return new, old
+
+        return st.fori_loop(0, steps, sweep, (u, u.copy()))[0]
+
+    return f, [(r(9), 3), (r(40), 100), (r(5), 0), (r(2), 1), (r(6), -2)]
+
+
+@scenario(graphs=1)
+def test_nested_loops_with_slices_by_the_index():
+    def f(a):
+        def row(i, total):
+            return st.fori_loop(0, i, lambda j, t: t + a[i, :j].sum() * a[j, i], total)
+
+        return st.fori_loop(0, len(a), row, np.float64(0))
+
+    return f, [(r(4, 4),), (r(0, 0),), (r(7, 7),), (r(3, 2),)]
+
+
+@scenario(graphs=1)
+def test_a_carry_that_grows():
+    @dataclasses.dataclass
+    class Path:
+        points: np.ndarray
+        length: float
+
+    def f(x, count):
+        return st.fori_loop(
+            0, count, lambda i, p: Path(np.concatenate([p.points, x * i]), p.length + 0.5), Path(x, 0.0)
+        )
+
+    return f, [(v(2), 3), (v(1), 0), (v(3), 6)]
+
+
+@scenario(graphs=2)
+def test_a_python_number_that_becomes_a_numpy_scalar():
+    return lambda x: st.fori_loop(0, len(x), lambda i, total: total + x[i], 0), [
+        (v(n, "f4"),) for n in (3, 0, 1, 50)
+    ]
+
+
+@scenario(graphs=1, exact=True)
+def test_draws_prints_and_errors_inside_a_loop():
+    rng = np.random.default_rng(0)
+
+    def f(x, count):
+        def turn(i, _):
+            x[i] += rng.normal(size=1)[0]
+            print(i, x)
+
+        st.fori_loop(0, count, turn, None)
+
+    return f, [(v(3), 2), (v(2), 5), (v(2), 0), rng.random]
+
+
+@scenario(graphs=2)
+def test_what_a_body_requires_is_checked_only_if_it_runs():
+    def f(x, y, count):
+        x += 1
+        return st.fori_loop(0, count, lambda i, c: c + y, x)
+
+    return f, [(v(3), v(3), 2), (v(3), v(5), 0), (v(3), v(5), 1), (v(3), v(1), 2)]
+
+
+def test_there_is_no_guard_on_the_predicate_and_bodies_are_nested_graphs():
+    graph = st.trace(lambda x: st.cond(x.sum() > 0, np.sin, np.cos, x), st.Spec(("n",)))
+    assert all(guard.expr is None for guard in graph.guards)
+    (regions,) = [regions for _, regions in graph.dataflow.nodes(data="regions") if regions]
+    assert [[op for _, op in body.nodes(data="op")][-2] for body in regions] == ["sin", "cos"]
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: st.cond(x[0] > 0, lambda: x, lambda: (x, x)), "branches of st.cond differ"),
+        (lambda x: st.cond(x[0] > 0, lambda: x, lambda: x.astype("f4")), "float32 array of rank 1"),
+        (lambda x: st.cond(x[0] > 0, lambda: x, lambda: x[None]), "rank 2"),
+        (lambda x: st.fori_loop(0, len(x), lambda i, c: c > 0, x), "changes its carry"),
+        (lambda x: st.while_loop(lambda c: c[0] > 0, lambda c: [c], x), "changes its carry"),
+        (lambda x: st.fori_loop(0, len(x), lambda i, c: c + 1 if i % 2 else c, x), "st.cond"),
+        (
+            lambda x: (lambda found: st.fori_loop(0, len(x), lambda i, c: found.append(i), None))([]),
+            "changes a list",
+        ),
+    ],
+)
+def test_bodies_that_cannot_be_regions_get_a_clear_error(function, message):
+    with pytest.raises(st.TraceError, match=message):
+        st.trace(function, v(3))
+
+
+@scenario(graphs=1)
+def test_fork_and_wait():
+    def f(x, y, index):
+        def work(a):
+            a *= 2
+            return {"picked": a[index], "kept": a[a > 4], "count": len(a)}
+
+        future = st.fork(work, x)
+        y += 1
+        return st.wait(future), x + y.sum()
+
+    return f, [(v(3), v(2), np.array([0])), (v(6), v(4), np.array([9])), (v(70_001), v(1), np.array([5]))]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_fork_runs_on_another_thread(backend):
+    threads = []
+
+    @st.custom_op("note_thread", infer=lambda x: x)
+    def note_thread(x):
+        threads.append(threading.get_ident())
+        return x + 0
+
+    st.trace(lambda x: st.wait(st.fork(note_thread, x)), v(2)).compile(backend)(v(3))
+    assert len(threads) == 1
+    assert threads[0] != threading.get_ident()
+
+
+def test_conflicting_writes_are_refused():
+    def f(x, y):
+        future = st.fork(np.sum, x)
+        y[1:] += 1
+        return st.wait(future)
+
+    x = v(3)
+    with pytest.raises(st.TraceError, match="forked at"):
+        st.trace(f, x, x)
+    with pytest.raises(st.GuardError, match="no_overlap"):
+        st.trace(f, x, v(3))(x, x)

@@ -1,0 +1,96 @@
+"""Users' own operations."""
+
+import zlib
+
+import numpy as np
+import pytest
+
+import symtrace as st
+from tests.scenarios import BACKENDS, assert_same, v
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_rule_gives_symbolic_shapes_without_running_the_op(backend):
+    calls = []
+
+    @st.custom_op("doubled", infer=lambda x, times: st.Spec((times * x.shape[0],), x.dtype))
+    def repeated(x, times):
+        calls.append(times)
+        return np.tile(x, times)
+
+    graph = st.trace(lambda x, k: repeated(x, k) + 1, v(3), 2)
+    assert calls == []
+    assert graph.outputs.shape == (graph.symbols["k"] * graph.symbols["x.shape[0]"],)
+    assert_same(graph.compile(backend)(v(2), 3), np.tile(v(2), 3) + 1)
+    assert calls == [3]
+
+
+def test_without_a_rule_sizes_are_bound_at_run_time():
+    @st.custom_op("positives")
+    def positives(x):
+        return np.array([value for value in x.tolist() if value > 0], float), "done"
+
+    f = st.jit(lambda x: np.ones(len(positives(x)[0])), fallback=False)
+    assert [f(v(n) - 2).shape for n in (5, 1, 9)] == [(3,), (0,), (7,)]
+    assert len(f.graphs) == 1
+
+
+def test_an_existing_compiled_function_needs_no_change_in_its_callers():
+    st.custom_op("adler32")(zlib.adler32)
+    f = st.jit(lambda x: zlib.adler32(x * 2) % 1000, fallback=False)
+    assert [f(v(n)) for n in (2, 5)] == [zlib.adler32(v(n) * 2) % 1000 for n in (2, 5)]
+    assert len(f.graphs) == 1
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_op_that_writes(backend):
+    @st.custom_op("clear", infer=lambda target: None, mutates=("target",))
+    def clear(target):
+        target[:] = 0
+
+    def f(x):
+        before = x * 2
+        clear(x)
+        return before + x * 3
+
+    x = v(70_001)
+    assert_same(st.trace(f, v(2)).compile(backend)(x), v(70_001) * 2)
+    assert not x.any()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    "wrong", [lambda x: x[1:], lambda x: x.astype("f4"), lambda x: x.tolist(), lambda x: (x, x)]
+)
+def test_a_result_that_contradicts_its_rule_is_an_error(backend, wrong):
+    @st.custom_op("liar", infer=lambda x: x)
+    def liar(x):
+        return wrong(x)
+
+    with pytest.raises(st.SymtraceError, match=r"liar returned .* promised float64 of shape \(3,\)"):
+        st.trace(lambda x: liar(x) * x + 1, v(2)).compile(backend)(v(3))
+
+
+def test_a_name_belongs_to_one_function_but_a_cell_may_run_again():
+    cell, names = (
+        "@st.custom_op('in_a_cell')\ndef scale(x): return x * {}",
+        {"st": st, "__name__": "__main__"},
+    )
+    exec("def f(x): return scale(x)\n" + cell.format(2), names)
+    f = st.jit(names["f"], fallback=False)
+    assert_same(f(v(2)), v(2) * 2)
+    exec(cell.format(3), names)
+    assert_same(f(v(2)), v(2) * 3)
+    with pytest.raises(st.SymtraceError, match=r"already registered for __main__\.scale"):
+        st.custom_op("in_a_cell")(lambda x: x)
+
+
+def test_bad_definitions_are_errors():
+    with pytest.raises(TypeError, match="needs a name"):
+        st.custom_op(lambda x: x)
+    with pytest.raises(ValueError, match="'y'"):
+        st.custom_op("bad_target", mutates=["y"])(lambda x: x)
+    with pytest.raises(st.SymtraceError, match="built-in"):
+        st.custom_op("add")(lambda x: x)
+    with pytest.raises(TypeError, match="must return a Spec"):
+        st.trace(st.custom_op("bad_rule", infer=lambda x: x.shape)(lambda x: x), v(2))
