@@ -1,0 +1,99 @@
+"""Measures one system on the workloads, in this process, and prints JSON. `run.py` starts it."""
+
+import copy
+import importlib.metadata
+import json
+import statistics
+import sys
+import time
+import tracemalloc
+import warnings
+from pathlib import Path
+
+import numpy as np
+import workloads
+from systems import SYSTEMS
+
+
+def seconds(function, *args):
+    start = time.perf_counter()
+    result = function(*args)
+    return time.perf_counter() - start, result
+
+
+def steady_seconds(function, *args, budget=1.0):
+    """The median over at least five batches, each long enough for the clock."""
+    batch = max(1, int(1e-3 / seconds(function, *args)[0]))
+    times, deadline = [], time.perf_counter() + budget
+    while len(times) < 5 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        for _ in range(batch):
+            function(*args)
+        times.append((time.perf_counter() - start) / batch)
+    return statistics.median(times)
+
+
+def check(got, want):
+    for a, b in zip(got, want, strict=True):
+        if isinstance(b, np.ndarray):
+            tolerance = {"float32": 2e-5, "float64": 1e-11}.get(b.dtype.name, 0)
+            np.testing.assert_allclose(np.asarray(a), b, rtol=tolerance, atol=tolerance * np.abs(b).max())
+
+
+def checked_call(system, function, name, scale):
+    """Times one call on new arguments, and compares its result and its writes with NumPy's."""
+    reference, make = workloads.WORKLOADS[name]
+    args = make(np.random.default_rng(0), scale)
+    expected = copy.deepcopy(args)
+    args = system.arguments(args)
+    took, result = seconds(function, *args)
+    check((result, *args), (reference(*expected), *expected))
+    return took, args
+
+
+def peak_bytes(function, args):
+    tracemalloc.start()
+    function(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def measure(system, module, name):
+    function = system.compile(getattr(module, name))
+    first, args = checked_call(system, function, name, 1.0)
+    new_shape, _ = checked_call(system, function, name, 0.7)
+    checked_call(system, function, name, 0.013)
+    time.sleep(0.3)  # BLAS threads spin for a while after the reference's products
+    found = {"first": first, "new_shape": new_shape, "steady": steady_seconds(function, *args)}
+    if system.package in ("numpy", "symtrace"):
+        found["peak"] = peak_bytes(function, args)
+    if system.package == "symtrace" and len(function.graphs) != 1:
+        raise AssertionError(f"{name} took {len(function.graphs)} graphs")
+    return found
+
+
+def main(package, *names):
+    warnings.simplefilter("ignore")
+    start = time.perf_counter()
+    system = SYSTEMS[package]()
+    warm_up = system.load(Path(__file__).with_name("warm_up.py"))
+    system.compile(warm_up.unrelated)(*system.arguments((np.ones((700, 900)),)))
+    report = {
+        "version": importlib.metadata.version(package),
+        "start_up": time.perf_counter() - start,
+        "workloads": {},
+    }
+    module = system.load(Path(workloads.__file__))
+    for name in names or workloads.WORKLOADS:
+        try:
+            report["workloads"][name] = measure(system, module, name)
+        except Exception as error:
+            if package in ("numpy", "symtrace"):
+                raise
+            print(f"{package} does not run {name} unchanged: {type(error).__name__}", file=sys.stderr)
+    print(json.dumps(report))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,88 @@
+"""The systems that are compared. Each turns a module of NumPy functions into runnable ones."""
+
+import importlib.util
+import types
+
+import numpy as np
+
+
+class NumPy:
+    package = "numpy"
+
+    def load(self, path):
+        """A private copy of the module, which a system may change."""
+        spec = importlib.util.spec_from_file_location(path.stem, path)
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+    def compile(self, function):
+        return function
+
+    def arguments(self, args):
+        """In the form that this system runs fastest on. Converting is not timed."""
+        return args
+
+
+class Symtrace(NumPy):
+    package = "symtrace"
+
+    def compile(self, function):
+        import symtrace
+
+        return symtrace.jit(function, fallback=False)
+
+
+class Jax(NumPy):
+    """`jax.jit`, with `np` swapped for `jax.numpy` and arrays already on its device."""
+
+    package = "jax"
+
+    def __init__(self):
+        import jax
+
+        jax.config.update("jax_enable_x64", True)
+        self.jax = jax
+
+    def load(self, path):
+        module = super().load(path)
+        module.np = self.jax.numpy
+        return module
+
+    def compile(self, function):
+        jitted = self.jax.jit(function)
+        return lambda *args: jitted(*args).block_until_ready()
+
+    def arguments(self, args):
+        put = self.jax.device_put
+        return tuple(put(arg).block_until_ready() if isinstance(arg, np.ndarray) else arg for arg in args)
+
+
+class Torch(NumPy):
+    """`torch.compile` with dynamic shapes, on the NumPy function itself."""
+
+    package = "torch"
+
+    def compile(self, function):
+        import torch
+
+        return torch.compile(function, dynamic=True)
+
+
+class Numba(NumPy):
+    """`numba.njit(parallel=True)` on the function and on its helpers."""
+
+    package = "numba"
+
+    def load(self, path):
+        import numba
+
+        module = super().load(path)
+        for name, value in list(vars(module).items()):
+            if isinstance(value, types.FunctionType):
+                setattr(module, name, numba.njit(value, parallel=True))
+        return module
+
+
+SYSTEMS = {system.package: system for system in (NumPy, Symtrace, Jax, Torch, Numba)}
+PEERS = ("jax", "torch", "numba")

@@ -1,0 +1,7 @@
+"""What each system compiles first, so that loading its compiler counts as start-up and not as a first call."""
+
+import numpy as np
+
+
+def unrelated(x):
+    return np.sum(np.floor(x * 3 - 1), axis=1)
