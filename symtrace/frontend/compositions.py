@@ -112,14 +112,15 @@ def _as_reduction(function: Callable[..., Any], takes_dtype: bool) -> Callable[.
     return expansion
 
 
-for _ufunc, _function in {
+_REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: np.sum,
     np.multiply: np.prod,
     np.maximum: np.max,
     np.minimum: np.min,
     np.logical_or: np.any,
     np.logical_and: np.all,
-}.items():
+}
+for _ufunc, _function in _REDUCTIONS.items():
     EXPANSIONS[_ufunc.reduce] = _as_reduction(_function, _ufunc in (np.add, np.multiply))
 
 

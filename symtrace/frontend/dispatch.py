@@ -13,6 +13,7 @@ from symtrace.primitives.general import REFUSED, is_library_function, library_op
 from symtrace.primitives.table import OPS, apply, name_of
 from symtrace.primitives.ufunc_methods import UFUNC_METHODS, ufunc_method_op
 
+_COPY_MODE = vars(np)["_CopyMode"]  # an older spelling of `copy=`, which array_api_compat uses
 _INDEX_TRICKS = {id(getattr(np, name)): name for name in ("r_", "c_", "mgrid", "ogrid")}
 
 
@@ -29,6 +30,8 @@ def is_numpy_callable(function: Any) -> bool:
 
 def call_numpy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`function(*args, **kwargs)`, for a function that `is_numpy_callable` accepts."""
+    if isinstance(kwargs.get("copy"), _COPY_MODE):
+        kwargs = {**kwargs, "copy": {"ALWAYS": True, "NEVER": False}.get(kwargs["copy"]._name_)}
     expansion = EXPANSIONS.get(function)
     if expansion is not None:
         try:

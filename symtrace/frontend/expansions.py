@@ -74,19 +74,10 @@ def _by_dtype(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **kwargs: probe(function, *without_proxies(args), **kwargs)
 
 
-for _function in (
-    np.isscalar,
-    np.iscomplexobj,
-    np.isrealobj,
-    np.iterable,
-    np.issubdtype,
-    np.isdtype,
-    np.result_type,
-    np.promote_types,
-    np.can_cast,
-    np.common_type,
-):
-    EXPANSIONS[_function] = _by_dtype(_function)
+_ABOUT_DTYPES = """isscalar iscomplexobj isrealobj iterable issubdtype isdtype result_type promote_types
+can_cast common_type"""
+for _name in _ABOUT_DTYPES.split():
+    EXPANSIONS[getattr(np, _name)] = _by_dtype(getattr(np, _name))
 
 
 class NamespaceInfo:
@@ -206,7 +197,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0, even: bool = 
         raise NotExpanded
     axis = one_axis(axis, ary.ndim)
     length = ary.shape[axis]
-    if isinstance(cuts, (list, tuple, range)) or getattr(cuts, "ndim", 0):
+    if isinstance(cuts, (list, tuple, range)) or getattr(cuts, "ndim", 0) > 0:
         return _pieces(ary, [0, *integers(cuts), length], axis)
     count = plain(as_index(cuts))
     if count <= 0:

@@ -39,6 +39,9 @@ def reduce(tensor: Any, pattern: str, reduction: Any, **axes_lengths: Any) -> An
     before, after = ([name for group in side for name in group] for side in (left, right))
     kept, dropped = [name for name in after if name in before], [name for name in before if name not in after]
 
+    if (dropped and reduction == "repeat") or (kept != after and reduction != "repeat"):
+        raise _mismatch(f"a number in {pattern!r} stands for an axis that is on one side only")
+
     if any(len(group) != 1 for group in left):
         x = x.reshape([sizes[name] for name in before])
     if kept + dropped != before:
@@ -91,12 +94,15 @@ def _parse(pattern: str, rank: int, sizes: dict[str, Any]) -> tuple[Groups, Grou
 
 def _solve(group: list[str], size: Any, sizes: dict[str, Any]) -> None:
     """Work out the one length of `group` that may be unknown."""
-    from einops import EinopsError
-
     given = product([sizes[name] for name in group if name in sizes])
     unknown = [name for name in group if name not in sizes]
     if not require(size % given == 0 if unknown else size == given, "einops"):
-        raise impossible(
-            "an axis does not fit the lengths in the pattern", (size,), (given,), error=EinopsError
-        )
-    sizes.update(dict.fromkeys(unknown, size // given) if unknown else {})
+        raise _mismatch("an axis does not fit the lengths in the pattern", (size,), (given,))
+    if unknown:
+        sizes[unknown[0]] = size // given
+
+
+def _mismatch(problem: str, *shapes: Any) -> Exception:
+    from einops import EinopsError
+
+    return impossible(problem, *shapes, error=EinopsError)

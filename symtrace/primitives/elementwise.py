@@ -108,7 +108,7 @@ def _ufunc_rule(function: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., 
 def ufunc_name(ufunc: np.ufunc) -> str | None:
     """Its public name, or None for a ufunc from elsewhere, which may do anything."""
     if getattr(np, ufunc.__name__, None) is ufunc:
-        return ufunc.__name__
+        return str(ufunc.__name__)
     special = vars(sys.modules["scipy.special"]) if "scipy.special" in sys.modules else {}
     names = [name for name, value in special.items() if value is ufunc and not name.startswith("_")]
     return f"scipy.special.{ufunc.__name__ if ufunc.__name__ in names else names[0]}" if names else None
@@ -168,7 +168,8 @@ OPERATORS = {
 
 def _power_in_place(base: Any, exponent: Any, out: Any) -> Any:
     """`out **= exponent`, where `base` is `out`."""
-    return operator.ipow(out, exponent)
+    out **= exponent
+    return out
 
 
 POWER_IN_PLACE = define(

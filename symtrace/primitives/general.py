@@ -42,11 +42,10 @@ REFUSED = {
         ),
         "it looks at raw memory": "frombuffer lib.array_utils.byte_bounds nested_iters",
         "it may draw from NumPy's global generator": (
-            "scipy.linalg.clarkson_woodruff_transform scipy.linalg.cwt_matrix scipy.linalg.logm "
-            "scipy.linalg.fractional_matrix_power"
+            "scipy.linalg.clarkson_woodruff_transform scipy.linalg.logm scipy.linalg.fractional_matrix_power"
         ),
         "it may time the machine": "scipy.signal.choose_conv_method",
-        "it prints": "info show_config show_runtime test",
+        "it prints": "info show_config show_runtime test scipy.linalg.funm scipy.linalg.signm",
         "it calls back into Python": "frompyfunc",
         "it works on dates": "busday_count busday_offset is_busday datetime_as_string",
         "it makes an np.matrix": "asmatrix bmat",

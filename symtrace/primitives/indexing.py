@@ -114,9 +114,12 @@ def select_by(shape: Shape, key: Any) -> Selection:
         raise IndexError("an index can only have a single ellipsis ('...')")
     if used > len(shape):
         raise impossible(f"too many indices ({used}) for an array of shape", shape, error=IndexError)
+    _check_masks(shape, items, len(shape) - used)
+    if "rest" not in kinds:
+        items.append(("rest", Ellipsis))
     chosen = Selection(is_view=not {"array", "mask"} & set(kinds))
     sizes, picked, places = iter(shape), [], []
-    for place, (kind, item) in enumerate(items if "rest" in kinds else [*items, ("rest", None)]):
+    for place, (kind, item) in enumerate(items):
         if kind == "new":
             chosen.shape.append(1)
             chosen.add("new")
@@ -128,10 +131,8 @@ def select_by(shape: Shape, key: Any) -> Selection:
         else:
             places.append((place, len(chosen.shape)))
             if kind == "mask":
-                if not all(equal(size, next(sizes)) for size in item.shape):
-                    raise impossible(
-                        "boolean index did not match indexed array", item.shape, shape, error=IndexError
-                    )
+                for _ in item.shape:
+                    next(sizes)
                 picked.append((RunTimeSize(),))
             elif kind == "array" or isinstance(item, StandIn):
                 next(sizes)
@@ -148,12 +149,24 @@ def select_by(shape: Shape, key: Any) -> Selection:
     return chosen
 
 
+def _check_masks(shape: Shape, items: list[tuple[str, Any]], rest: int) -> None:
+    """NumPy does this first, and lets an empty axis of a mask stand against any size."""
+    axis = 0
+    for kind, item in items:
+        for size, wanted in zip(item.shape if kind == "mask" else (), shape[axis:], strict=False):
+            if not equal(size, wanted) and not equal(size, 0):
+                raise impossible(
+                    "boolean index did not match indexed array", item.shape, shape, error=IndexError
+                )
+        axis += item.ndim if kind == "mask" else {"new": 0, "rest": rest}.get(kind, 1)
+
+
 def _pick_one(chosen: Selection, position: Any, size: Any) -> None:
     in_range = position < size if known(position >= 0) else size >= -position if known(position < 0) else None
     in_range = (position >= -size) & (position < size) if in_range is None else in_range
-    if isinstance(in_range, Sym) and in_range.env is not None and not known(in_range):
-        if in_range.env.region_depth or in_range.env.is_run_time(in_range.expr):
-            return chosen.unchecked()
+    env = in_range.env if isinstance(in_range, Sym) and not known(in_range) else None
+    if env is not None and (env.region_depth or env.is_run_time(in_range.expr)):
+        return chosen.unchecked()
     if not require(in_range):
         raise impossible(
             f"index {size_text(position)} is out of bounds for an axis of size", (size,), error=IndexError
@@ -195,7 +208,7 @@ def setitem(a: Any, key: Any, value: Any) -> Prediction:
         chosen = select_by(a.shape, key)
     except NoRule:
         return unchecked
-    stretched = None
+    stretched: tuple[bool, ...] | None
     if is_number(value) or isinstance(value, np.generic):
         probe(operator.setitem, a, (0,) * a.ndim, value)
         stretched = None if is_number(value) else ()

@@ -13,6 +13,7 @@ from symtrace.primitives.table import define, positional_names
 from symtrace.symbolic.checking import require
 
 _NO_IDENTITY = (np.max, np.min, np.amax, np.amin, np.argmax, np.argmin)
+_NOT_GIVEN = vars(np)["_NoValue"]
 _ARRAYS = {"a", "where", "mean"}
 
 
@@ -21,7 +22,7 @@ def reduced_axes(rank: int, axis: Any) -> tuple[int, ...]:
 
 
 def reduced(shape: Shape, axis: Any, keepdims: Any = False) -> Shape:
-    axes, keep = reduced_axes(len(shape), axis), keepdims is not np._NoValue and bool(keepdims)  # type: ignore[attr-defined]
+    axes, keep = reduced_axes(len(shape), axis), keepdims is not _NOT_GIVEN and bool(keepdims)
     return tuple(
         1 if place in axes else size for place, size in enumerate(shape) if keep or place not in axes
     )

@@ -77,7 +77,8 @@ def _is_stretched(size: Any, other: Any) -> bool:
 
 def broadcast(*shapes: Shape) -> tuple[Shape, list[tuple[bool, ...]]]:
     """The common shape, and for each of `shapes` which of its axes are stretched."""
-    result = list(max(shapes, key=len, default=()))
+    longest: Shape = max(shapes, key=len, default=())
+    result = list(longest)
     for shape in shapes:
         for axis in range(-len(shape), 0):
             have, size = result[axis], shape[axis]

@@ -61,7 +61,7 @@ def nanquantile(
 
 
 def _unless_nan_changes_dtype(a: Any, q: Any) -> None:
-    """A NaN result has the array's dtype, and any other is promoted with `q` unless that is a Python number."""
+    """A NaN result has the array's dtype, but a `q` that is no Python number promotes the others."""
     if a.dtype.kind == "f" and not q.scalar and np.result_type(a.dtype, q.dtype, np.float64) != a.dtype:
         raise NoRule
 

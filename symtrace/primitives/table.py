@@ -50,10 +50,8 @@ def op_for(function: Any) -> Op | None:
 
 def name_of(function: Any) -> str:
     """`sum` for `np.sum`, `linalg.solve` for `np.linalg.solve`, `scipy.fft.dct` for itself."""
-    module = [
-        part for part in (getattr(function, "__module__", None) or "").split(".") if not part.startswith("_")
-    ]
-    return ".".join([*(module[1:] if module[:1] == ["numpy"] else module), function.__name__])
+    module = (getattr(function, "__module__", None) or "").partition("._")[0].split(".")
+    return ".".join([*(module[1:] if module[0] in ("numpy", "") else module), function.__name__])
 
 
 def method(name: str) -> Callable[..., Any]:

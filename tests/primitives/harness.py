@@ -159,7 +159,7 @@ def assert_graph_tells_the_truth(graph, names, args, before, result):
             for size, wanted in zip(map(sympy.sympify, spec.shape), real.shape, strict=True):
                 if size.free_symbols <= known.keys() and all(s.is_integer for s in size.free_symbols):
                     assert size.subs(known) == wanted
-    inputs = {value: values[path.key] for value, path in program.inputs.items()}
+    inputs = {value: values[path.key] for value, path in program.inputs.items() if path.key in values}
     for value, real in inputs.items():
         unchanged = np.array_equal(real, before[names.index(program.inputs[value].key)], equal_nan=True)
         assert unchanged or value.buffers[0] in program.written_buffers(), "an undeclared write"
@@ -185,7 +185,8 @@ def check(line, dtype="float64", sizes=REPLAYED_AT, backends=("numpy", "native")
             if graph is None:
                 graph = outcome(st.trace, function, *inputs())
                 if isinstance(graph, Exception):
-                    if type(graph) is not type(expected):
+                    # An index array is checked only at replay, so a trace can get past it to another error.
+                    if type(graph) is not type(expected) and "is out of bounds for" not in str(expected):
                         raise AssertionError(f"tracing raised, where NumPy gives {expected!r}") from graph
                     continue
                 graphs += [graph] * (not isinstance(expected, Exception))

@@ -1,0 +1,65 @@
+"""Writes the coverage table of docs/operations.md from the op table and the fusion rules."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from symtrace.frontend import callbacks, dispatch
+from symtrace.passes.fusion.rules import RULES
+from symtrace.primitives import counting
+from symtrace.primitives.general import REFUSED
+from symtrace.primitives.table import OPS, name_of
+
+PAGE = Path(__file__).parent.parent / "docs" / "operations.md"
+MARK = "<!-- The rest is written by tools/coverage_table.py. -->"
+_INDEXING = {"getitem": "x[key]", "setitem": "x[key] = value", "fill": "x.fill", "flatten": "x.flatten"}
+
+
+def _is_public(name: str) -> bool:
+    """Whether it is a function of NumPy's. Ufuncs, which vary by version, share one entry."""
+    found: Any = np
+    for part in name.split("."):
+        found = getattr(found, part, None)
+        if isinstance(found, np.ufunc):
+            return False
+    return found is not None or name in _INDEXING
+
+
+def _expansion_name(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    return f"{owner.__name__}.{function.__name__}" if isinstance(owner, np.ufunc) else name_of(function)
+
+
+def tiers() -> dict[str, list[str]]:
+    rules = {op.name: op.infer for op in OPS.values() if op.infer and not (op.effect or op.custom)}
+    rules = {name: rule for name, rule in rules.items() if _is_public(name)}
+    counted = {name for name, rule in rules.items() if inspect.getmodule(rule) is counting}
+    expansions = {_expansion_name(f): inspect.getmodule(e) for f, e in dispatch.EXPANSIONS.items()}
+    called_back = {name for name, module in expansions.items() if module is callbacks}
+    found = {
+        "symbolic, fused": rules.keys() & RULES.keys(),
+        "symbolic, as other ops or from shapes alone": expansions.keys() - rules.keys() - called_back,
+        "symbolic, run by NumPy": rules.keys() - RULES.keys() - counted,
+        "run-time size": counted,
+        "callback traced": called_back,
+    }
+    return {tier: sorted(_INDEXING.get(name, name) for name in names) for tier, names in found.items()}
+
+
+def table() -> str:
+    rows = [f"| {tier} | {', '.join(f'`{name}`' for name in names)} |" for tier, names in tiers().items()]
+    for cause in dict.fromkeys(REFUSED.values()):
+        names = ", ".join(f"`{name}`" for name in REFUSED if REFUSED[name] == cause)
+        rows.append(f"| refused: {cause} | {names} |")
+    return "\n".join(["| tier | functions |", "| --- | --- |", *rows]) + "\n"
+
+
+def page() -> str:
+    """The page as it should be."""
+    return f"{PAGE.read_text().partition(MARK)[0]}{MARK}\n\n{table()}"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
