@@ -62,7 +62,7 @@ def against_numpy(function, *args):
 
 
 def tracing():
-    """A 12-layer GPT-2 with a symbolic length and fixed weight shapes. A new function each time defeats caches."""
+    """A 12-layer GPT-2 with a symbolic length and fixed weight shapes; the best of seven."""
     specs = gpt2.make_weights(lambda shape: st.Spec(shape, "float32"), 12, 768, 50257, 1024)
     tokens = st.Spec(("n",), "int64")
     found = {
@@ -73,8 +73,10 @@ def tracing():
     if importlib.util.find_spec("jax"):
         system = Jax()
         jax, model = system.jax, system.load(GPT2)
+        model.len = lambda array: array.shape[0]  # JAX cannot take len() of a symbolic size
         shapes = gpt2.make_weights(lambda shape: jax.ShapeDtypeStruct(shape, "float32"), 12, 768, 50257, 1024)
         tokens = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n", constraints=["n <= 1024"]), "int64")
+        # JAX remembers the trace of a function, so each try gets a new one.
         traces = (
             jax.make_jaxpr(lambda ids, weights: model.next_token_logits(ids, weights, 12)) for _ in range(7)
         )

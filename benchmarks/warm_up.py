@@ -1,4 +1,4 @@
-"""What each system compiles first, so that loading its compiler counts as start-up and not as a first call."""
+"""What each system compiles first, so that loading its compiler counts as start-up."""
 
 import numpy as np
 

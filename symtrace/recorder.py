@@ -32,6 +32,14 @@ OWN_FOLDER = os.path.dirname(__file__) + os.sep
 _NOT_THE_USERS = (OWN_FOLDER, os.path.dirname(np.__file__) + os.sep, contextlib.__file__)
 
 
+class _OwnFiles(dict[str, bool]):
+    """Whether a file is not the user's. Every node asks this of a dozen frames, so ours are remembered."""
+
+    def __missing__(self, filename: str) -> bool:
+        return filename.startswith(_NOT_THE_USERS) and self.setdefault(filename, True)
+
+
+_is_ours = _OwnFiles()
 _blamed: ContextVar[Line | None] = ContextVar("symtrace_line", default=None)
 
 
@@ -51,10 +59,10 @@ def user_line() -> Line:
         return line
     frame, recorder = sys._getframe(1), current.get()
     outermost = recorder and recorder.outermost_frame
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+    while _is_ours[frame.f_code.co_filename] and (caller := frame.f_back) is not None:
         if frame is outermost:
             return recorder.definition  # type: ignore[union-attr]
-        frame = frame.f_back
+        frame = caller
     return Line(frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno)
 
 

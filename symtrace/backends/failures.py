@@ -98,7 +98,7 @@ class GuardChecker:
 
 
 def _is_about_arrays(guard: Guard) -> bool:
-    return ".dtype" in guard.condition.template
+    return ".dtype" in guard.condition.template or guard.kind == "shape"
 
 
 def compile_code_check(program: Program) -> Replay:

@@ -102,17 +102,15 @@ class StatementWriter(Source):
 
     def _unpack(self, node: Node, code: str) -> None:
         def target(tree: Any) -> str:
-            if isinstance(tree, (tuple, list)):
-                return f"[{', '.join(map(target, tree))}]"
             return (
                 self._local(tree)
                 if is_expr(tree) or (type(tree) is Value and tree not in node.writes)
                 else "_"
             )
 
-        if type(node.results) is dict:
-            code = f"{self.refer(leaves)}({code})"
-        names = target(leaves(node.results) if type(node.results) is dict else node.results)
+        nested = isinstance(node.results, (tuple, list, dict))
+        code = f"{self.refer(leaves)}({code})" if nested else code
+        names = f"[{', '.join(map(target, leaves(node.results)))}]" if nested else target(node.results)
         self.line(code if names == "_" else f"{names} = {code}")
         self._bind_sizes(node.sizes)
 

@@ -32,7 +32,9 @@ def finish(state: State, name: str, parameters: list[Path], result: Any) -> Prog
     nodes = _without_unused_constants(tracer.nodes, result)
     # A loop body that was traced twice leaves behind the guards of its first try.
     dropped = tracer.placed_guards - {node.guard for node in walk(nodes)}
-    guards = [guard for guard in tracer.env.guards if guard not in dropped]
+    guards = _without_superseded(
+        [guard for guard in tracer.env.guards if guard not in dropped], tracer.placed_guards
+    )
     return Program(
         name,
         tracer.definition,
@@ -44,6 +46,19 @@ def finish(state: State, name: str, parameters: list[Path], result: Any) -> Prog
         result,
         tracer.env.input_facts,
     )
+
+
+def _without_superseded(guards: list[Guard], placed: set[Guard]) -> list[Guard]:
+    """A line in a loop may need `n >= 1`, then `n >= 2`, and so on. Its last bound implies the others."""
+
+    def bound(guard: Guard) -> Any:
+        expr = guard.condition
+        if guard in placed or not getattr(expr, "is_Relational", False) or expr.rel_op in ("==", "!="):
+            return guard
+        return (guard.line, expr.lhs, expr.rel_op) if expr.rhs.is_Integer and expr.lhs.is_Symbol else guard
+
+    last = {bound(guard): guard for guard in guards}
+    return list(last.values())
 
 
 def replace_buffers(values: Sequence[Value], replacements: Mapping[Buffer, Sequence[Buffer]]) -> None:

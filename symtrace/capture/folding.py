@@ -40,6 +40,8 @@ class Constants:
         return self._contents[value]() if self.holds(value) else None
 
     def can_run(self, node: Node) -> bool:
+        if node.args and type(node.args[0]) is Value and node.args[0] not in self._contents:
+            return False  # the usual answer, found quickly
         if node.op.effect or node.op.custom or node.op.sees_layout or node.writes or "empty" in node.op.name:
             return False
         return not any(

@@ -13,11 +13,13 @@ from symtrace.capture import attributes, protocols, variables
 from symtrace.capture.contexts import context_method
 from symtrace.capture.opcodes import NO_RECEIVER
 from symtrace.capture.state import State
+from symtrace.frontend import operators
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.proxies import Proxy, as_python
 from symtrace.primitives.effects import JOIN_TEXT
 from symtrace.primitives.operands import is_array, untraced
 
+_ARRAY_OPERANDS = (SymArray, int, float)
 _MATCHES_AS_SEQUENCE = 1 << 5
 # `case int(n)` binds the subject itself for these.
 _MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
@@ -148,6 +150,8 @@ def delete_item(container: Any, key: Any) -> None:
 
 
 def binary(a: Any, b: Any, name: str, in_place: bool, lazy: bool) -> Any:
+    if type(a) is SymArray and type(b) in _ARRAY_OPERANDS and a.shape and not in_place:
+        return _capture().record(operators.op_for_operator(name), (a, b), {})  # the common case, kept quick
     return protocols.binary(_state(), a, b, name, in_place, lazy)
 
 

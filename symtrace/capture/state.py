@@ -197,6 +197,9 @@ class State:
         if scalar and mode is Mode.PINNED and type(value) is not Spec:
             self.guard(checks.equals(path, value), mode, "static, or a default")
             return value
+        if type(value) is Spec and all(type(size) is int for size in value.shape):
+            self.guard(checks.shape_is(path, value.shape), mode, kind="shape")
+            return self.inputs.array(value, value, path)
         shape = [
             self.inputs.size(value, axis, path.attribute("shape").item(axis), mode)
             for axis in range(value.ndim)

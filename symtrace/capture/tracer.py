@@ -11,6 +11,7 @@ from symtrace import recorder
 from symtrace.backends.runtime import form_of
 from symtrace.capture.evaluator import Evaluator, NoData
 from symtrace.capture.folding import Constants, NotConstant, is_small
+from symtrace.capture.precedents import Precedent, as_precedent, question
 from symtrace.capture.protection import enclosing_try
 from symtrace.capture.unruled import run_on_miniatures, spec_for, without_rule
 from symtrace.capture.unsupported import refuse_dtype, refuse_subclass
@@ -35,6 +36,7 @@ from symtrace.symbolic.scalars import Sym, wrap
 
 MAX_NODES = 1_000_000
 _PLAIN_DETAILS = {"broadcast", "axes", "axis", "keepdims", "verify"}  # these never hold a size
+_PLAIN_LEAVES = frozenset((int, float, bool, str, type(None), type(Ellipsis)))
 _STORES = (effects.SET_ATTRIBUTE, effects.SET_ITEM, effects.SET_CONTENTS, effects.APPEND)
 
 
@@ -61,6 +63,8 @@ class Tracer:
         self.last_protected: tuple[int, Line] | None = None  # the last node that a handler covers
         self.open_nodes = self.nodes  # where nodes go now: the top level or a region
         self._count = 0
+        self._contents_read = 0  # how often the contents of a stand-in have been asked for
+        self._precedents: dict[Any, Precedent | None] = {}
         self._checked_scalars: set[Expr] = set()
 
     def operand(self, leaf: Any, op: Op) -> Any:
@@ -92,11 +96,15 @@ class Tracer:
         if spec.dtype.kind not in "biufc" and not (spec.dtype == OBJECT and spec.scalar):
             refuse_dtype(spec.dtype, "an array")
         shape = tuple([n if type(n) is int else self.scalar_operand(n) for n in spec.shape])
-        value = Value(
-            f"v{len(self.values)}", shape, spec.dtype, spec.scalar, buffers, read_only and not spec.scalar
+        sizes = tuple([n if type(n) is int else wrap(n, self.env) for n in shape])
+        return self._new_stand_in(
+            shape, sizes, spec.dtype, spec.scalar, buffers, read_only and not spec.scalar
         )
+
+    def _new_stand_in(self, shape: tuple[Any, ...], sizes: tuple[Any, ...], *rest: Any) -> SymArray:
+        value = Value(f"v{len(self.values)}", shape, *rest)
         self.values.append(value)
-        array = SymArray(value, tuple(n if type(n) is int else wrap(n, self.env) for n in shape), self)
+        array = SymArray(value, sizes, self)
         self.evaluator.watch(array)
         return array
 
@@ -151,7 +159,8 @@ class Tracer:
             refuse(f"the trace has more than {MAX_NODES:,} nodes", remedy, LimitError)
         if (line := self.handler()) is not None:
             self.last_protected = len(self.nodes), line
-        self.constants.written.update(buffer for value in node.writes for buffer in value.buffers)
+        for value in node.writes:
+            self.constants.written.update(value.buffers)
         self.open_nodes.append(node)
 
     def handler(self) -> Line | None:
@@ -162,13 +171,13 @@ class Tracer:
 
     @contextlib.contextmanager
     def region(self) -> Iterator[list[Node]]:
-        outer, checked = self.open_nodes, self._checked_scalars
-        self.open_nodes, self._checked_scalars = [], set(checked)
+        outer = self.open_nodes, self._checked_scalars, self._precedents
+        self.open_nodes, self._checked_scalars, self._precedents = [], set(self._checked_scalars), {}
         try:
             with self.env.region():
                 yield self.open_nodes
         finally:
-            self.open_nodes, self._checked_scalars = outer, checked
+            self.open_nodes, self._checked_scalars, self._precedents = outer
 
     def record_scalar(self, expr: Expr) -> None:
         if expr not in self._checked_scalars:
@@ -187,29 +196,56 @@ class Tracer:
 
         def convert(leaf: Any) -> Any:
             if isinstance(leaf, StandIn):
-                return self.array_operand(leaf)
+                return leaf._value if leaf._recorder is self else self.array_operand(leaf)
+            if type(leaf) in _PLAIN_LEAVES:
+                return leaf
             return self.scalar_operand(leaf) if isinstance(leaf, Sym) else self.operand(leaf, op)
 
         # What no graph can hold is refused before a rule sees it.
-        node_args, node_kwargs = map_leaves(convert, args), map_leaves(convert, kwargs) if kwargs else {}
-        guards = self.env.guard_count
-        outer_reason, self.env.reason = self.env.reason, op.name
-        try:
-            prediction = predict(op, args, kwargs)
-        finally:
-            self.env.reason = outer_reason
-        if self.env.guard_count != guards:  # the rule may have pinned numbers
-            node_args, node_kwargs = map_leaves(convert, (args, kwargs))
-        node = Node(op, node_args, node_kwargs, None, user_line(), errstate=self.errstate or None)
+        operands = map_leaves(convert, args), map_leaves(convert, kwargs) if kwargs else {}
+        node = Node(op, *operands, None, user_line(), errstate=self.errstate or None)
         if op.writes or "out" in kwargs:
             node.writes = _written(op, args, kwargs)
-        if prediction is None:
-            result = self._record_by_running(node, args, kwargs)
+        key: Any = op, question(node.args), question(node.kwargs) if kwargs else None
+        try:
+            precedent = self._precedents.get(key)
+        except TypeError:
+            precedent = key = None
+        if precedent is not None and not self.constants.can_run(node):
+            result = self._record_like(precedent, node, kwargs.get("out"))
         else:
-            result = self._record_predicted(node, prediction)
-        if any(buffer in self.read_only_inputs for value in node.writes for buffer in value.buffers):
+            before = self._count, self._contents_read
+            outer_reason, self.env.reason = self.env.reason, op.name
+            try:
+                prediction = predict(op, args, kwargs)
+            finally:
+                self.env.reason = outer_reason
+            saw_only_types = before == (self._count, self._contents_read)
+            node.replace_operands(*map_leaves(convert, (args, kwargs)))  # the rule may have pinned numbers
+            if prediction is None:
+                result = self._record_by_running(node, args, kwargs)
+            else:
+                result = self._record_predicted(node, prediction)
+                if saw_only_types and key is not None and self.open_nodes[-1:] == [node]:
+                    self._precedents[key] = as_precedent(node, result)
+        if node.writes and any(not self.read_only_inputs.isdisjoint(v.buffers) for v in node.writes):
             self.evaluator.advance()  # NumPy knows whether it is that input or a copy that gets written
         return result
+
+    def _record_like(self, precedent: Precedent, node: Node, out: Any) -> Any:
+        earlier, result = precedent.node, out
+        node.aliasing, node.raises, node.details = earlier.aliasing, earlier.raises, earlier.details
+        if precedent.shape is not None:
+            like = earlier.results
+            shared = () if like.scalar or node.aliasing is Aliasing.FRESH else node.args[0].buffers
+            buffers = shared if shared and node.aliasing is Aliasing.VIEW else (*shared, Buffer())
+            result = self._new_stand_in(
+                like.shape, precedent.shape, like.dtype, like.scalar, buffers, like.read_only
+            )
+        if earlier.results is not None:
+            node.results = result._value
+        self.append(node)
+        return None if earlier.results is None else result
 
     def _record_predicted(self, node: Node, prediction: Prediction) -> Any:
         node.aliasing = prediction.aliasing or node.op.aliasing
@@ -324,6 +360,7 @@ class Tracer:
         self.evaluator.advance()
 
     def constant_value(self, array: StandIn) -> Any:
+        self._contents_read += 1
         with contextlib.suppress(NotConstant):
             return None if self.env.region_depth else self.constants.get(array._value)
         return None

@@ -39,8 +39,11 @@ def binary(name: str, a: Any, b: Any) -> Any:
         if name == "mul" and {list, tuple} & set(kinds):  # an integer repeats a sequence
             sequence, count = (a, b) if kinds[0] in (list, tuple) else (b, a)
             return sequence * operator.index(count)
-    op = OPS["matmul:operator"] if name == "matmul" else OPERATORS[name]
-    return record(op, as_array_like(a), as_array_like(b))
+    return record(op_for_operator(name), as_array_like(a), as_array_like(b))
+
+
+def op_for_operator(name: str) -> Op:
+    return OPS["matmul:operator"] if name == "matmul" else OPERATORS[name]
 
 
 def in_place(name: str, a: StandIn, b: Any) -> Any:

@@ -67,6 +67,10 @@ def array_is(path: Path, kind: type, dtype: np.dtype[Any], rank: int) -> Check:
     )
 
 
+def shape_is(path: Path, shape: tuple[int, ...]) -> Check:
+    return Check(f"{path}.shape == {shape}", "{}.shape == {}", (path, shape), (path.attribute("shape"),))
+
+
 def is_object(path: Path, value: Any, text: str | None = None) -> Check:
     """`value` is a constant, or the path to another object."""
     shown = (path, value) if isinstance(value, Path) else (path,)

@@ -73,6 +73,9 @@ class Node:
     details: dict[str, Any] = field(default_factory=dict)  # what the output rule worked out
     _operands: tuple[Any, ...] | None = field(default=None, init=False, repr=False)
 
+    def replace_operands(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.args, self.kwargs, self._operands = args, kwargs, None
+
     def operands(self) -> list[Any]:
         """Every leaf that the node reads, those that its regions take from outside included."""
         if self._operands is None:

@@ -204,8 +204,8 @@ class ShapeEnv:
         for answer in (True, False):
             if proves(condition if answer else op.negate(condition), self.facts):
                 return answer
-        if assume and not self.region_depth and (unclamped := self._unclamped(condition)) is not None:
-            condition = unclamped
+        if assume and not self.region_depth and (bounds := self._ends_of_clamps(condition)):
+            return all(self.decide(bound, reason, assume=True) for bound in bounds)
         if assume and self.region_depth:
             self._guard(condition, reason, inside=True)  # the region may never run
             return True
@@ -216,22 +216,24 @@ class ShapeEnv:
         self._guard(condition if answer else op.negate(condition), reason)
         return answer
 
-    def _unclamped(self, equality: Expr) -> Expr | None:
-        """`a <= b`, if the hints allow it and it makes `equality` hold by ending the clamp `min(a, b)`.
+    def _ends_of_clamps(self, equality: Expr) -> list[Expr]:
+        """Conditions `a <= n` that the hints allow, and that make `equality` hold by ending each `min(a, n)`.
 
-        That a slice lies inside its array reads better than a formula for its length, and settles
+        That slices lie inside their array reads better than a formula for their lengths, and settles
         later questions too. It turns away only slices that are cut off and still fit.
         """
         if not (equality.is_Relational and equality.rel_op == "==") or depth_of(equality) > _MAX_CLAMP_DEPTH:
-            return None
-        for clamp in sorted(equality.atoms(op.Min), key=hash):
-            for a, b in (clamp.args, clamp.args[::-1]):
-                inside = relation(a, "<=", b)
-                if self.computed_hint(inside) is not False and not proves(op.negate(inside), self.facts):
-                    supposed = Facts(replacements={clamp: a})
-                    if simplify(equality, supposed) is TRUE:
-                        return inside
-        return None
+            return []
+        clamps = sorted(equality.atoms(op.Min), key=hash)
+        for limit in dict.fromkeys(operand for clamp in clamps for operand in clamp.args):
+            ends = {c: c.args[c.args[0] == limit] for c in clamps if limit in c.args}
+            # Larger constants first, since those imply the others.
+            ordered = sorted(ends.values(), key=lambda end: -end.p if end.is_Integer else 0)
+            bounds = [relation(limit, ">=", a) if a.is_Integer else relation(a, "<=", limit) for a in ordered]
+            if all(self.computed_hint(b) is not False and not self.knows(op.negate(b)) for b in bounds):  # noqa: SIM102
+                if simplify(equality, Facts(replacements=ends)) is TRUE:
+                    return bounds
+        return []
 
     def equate_unconstrained(self, a: Expr, b: Expr, reason: str | None = None) -> bool:
         """A quick `decide(a == b, assume=True)` for simplified sizes, where the answer is yes.
