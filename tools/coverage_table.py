@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.backends.native.codegen.operators import supports
 from symtrace.frontend import callbacks, dispatch
 from symtrace.passes.fusion.rules import RULES
 from symtrace.primitives import counting
@@ -19,12 +20,12 @@ _INDEXING = {"getitem": "x[key]", "setitem": "x[key] = value", "fill": "x.fill",
 
 def _is_public(name: str) -> bool:
     """Whether it is a function of NumPy's. Ufuncs, which vary by version, share one entry."""
-    found: Any = np
-    for part in name.split("."):
-        found = getattr(found, part, None)
-        if isinstance(found, np.ufunc):
-            return False
-    return found is not None or name in _INDEXING
+    root = name.partition(".")[0]
+    return name in _INDEXING or (hasattr(np, root) and not _is_ufunc(root))
+
+
+def _is_ufunc(name: str) -> bool:
+    return isinstance(getattr(np, name, None), np.ufunc)
 
 
 def _expansion_name(function: Any) -> str:
@@ -37,8 +38,11 @@ def tiers() -> dict[str, list[str]]:
     rules = {name: rule for name, rule in rules.items() if _is_public(name)}
     counted = {name for name, rule in rules.items() if inspect.getmodule(rule) is counting}
     expansions = {_expansion_name(f): inspect.getmodule(e) for f, e in dispatch.EXPANSIONS.items()}
+    expansions = {name: module for name, module in expansions.items() if not _is_ufunc(name)}
     called_back = {name for name, module in expansions.items() if module is callbacks}
+    ufuncs = {op.name for op in OPS.values() if op.ufunc is not None and op.name in vars(np)}
     found = {
+        "ufuncs with a kernel": {u for u in ufuncs if any(supports(u, np.dtype(code)) for code in "?qQd")},
         "symbolic, fused": rules.keys() & RULES.keys(),
         "symbolic, as other ops or from shapes alone": expansions.keys() - rules.keys() - called_back,
         "symbolic, run by NumPy": rules.keys() - RULES.keys() - counted,

@@ -13,12 +13,13 @@ from numpy.lib.stride_tricks import as_strided
 from symtrace import recorder
 from symtrace.frontend.expansions import EXPANSIONS, NotExpanded, call, expands
 from symtrace.frontend.proxies import without_proxies
+from symtrace.frontend.sequences import pinned_count
 from symtrace.primitives.operands import is_array, probe
 from symtrace.primitives.shapes import one_axis
 from symtrace.primitives.table import OPS, apply
 from symtrace.primitives.views import STAYS_INSIDE
 from symtrace.symbolic.checking import require
-from symtrace.symbolic.scalars import number_type, plain
+from symtrace.symbolic.scalars import number_type
 
 _MAX_DIFFERENCES = 4  # more would make a long graph
 
@@ -103,6 +104,16 @@ def ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return call(np.subtract, *(call(end, a, axis=axis, keepdims=keepdims) for end in (np.max, np.min)))
 
 
+@expands(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    """The length of each vector along an axis. With no axis, NumPy takes a dot product instead."""
+    if not is_array(x) or x.dtype.kind != "f" or number_type(axis) is not int or x.ndim == 0:
+        raise NotExpanded
+    if ord is not None and (type(ord) is not int or ord != 2):
+        raise NotExpanded
+    return call(np.sqrt, call(np.sum, x * x, axis, keepdims=keepdims))
+
+
 def _as_reduction(function: Callable[..., Any], takes_dtype: bool) -> Callable[..., Any]:
     def expansion(array: Any, /, axis: Any = 0, dtype: Any = None, *, keepdims: Any = False) -> Any:
         if not is_array(array) or not array.ndim or (dtype is not None and not takes_dtype):
@@ -147,9 +158,11 @@ EXPANSIONS |= {np.flipud: _flipping(np.flipud, 0), np.fliplr: _flipping(np.flipl
 
 @expands(np.rot90)
 def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    if number_type(k) is not int:
+        raise NotExpanded
     m, axes = _array(m), tuple(map(operator.index, axes))
     probe(np.rot90, m, 1, axes)
-    turns = plain(k % 4) if number_type(k) is int else operator.index(k) % 4
+    turns = pinned_count(k % 4, "rot90")
     if turns % 2 == 0:
         return call(np.flip, m, axes) if turns else m[:]
     return call(np.swapaxes, call(np.flip, m, axes[1] if turns == 1 else axes[0]), *axes)

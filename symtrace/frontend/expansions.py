@@ -193,11 +193,13 @@ def _pieces(ary: Any, bounds: list[Any], axis: int) -> list[Any]:
 @expands(np.array_split)
 def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0, even: bool = False) -> list[Any]:
     cuts = without_proxies(indices_or_sections)
-    if not is_array(ary) or not -ary.ndim <= plain(axis) < ary.ndim or number_type(cuts) is float:
+    if not is_array(ary) or not -ary.ndim <= plain(axis) < ary.ndim:
+        raise NotExpanded
+    if spec_of(cuts).dtype.kind not in "iu":
         raise NotExpanded
     axis = one_axis(axis, ary.ndim)
     length = ary.shape[axis]
-    if isinstance(cuts, (list, tuple, range)) or getattr(cuts, "ndim", 0) > 0:
+    if spec_of(cuts).ndim:
         return _pieces(ary, [0, *integers(cuts), length], axis)
     count = plain(as_index(cuts))
     if count <= 0:

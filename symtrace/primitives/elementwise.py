@@ -236,10 +236,11 @@ def polyval(p: Operand, x: Operand) -> Shape:
 
 
 def _conversion(function: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Prediction:
-    if not isinstance(x, StandIn) or len(args) > 2 or kwargs.get("casting") == "same_value":
+    if len(args) > 2 or kwargs.get("casting") == "same_value":
         raise NoRule
-    result = with_shapes(probe(function, x, *args, **kwargs), [x.shape])
-    may_be_itself = not kwargs.get("copy", True) and result.dtype == x.dtype and not result.scalar
+    found = spec_of(x)
+    result = with_shapes(probe(function, x, *args, **kwargs), [found.shape])
+    may_be_itself = not kwargs.get("copy", True) and result.dtype == found.dtype and not result.scalar
     return Prediction(result, Aliasing.MAYBE if may_be_itself else Aliasing.FRESH)
 
 

@@ -150,6 +150,8 @@ def _fingerprint(value: Any) -> Any:
         return value._value.dtype, len(value._shape), value._value.scalar
     if isinstance(value, (tuple, list)):
         return type(value), *map(_fingerprint, value)
+    if isinstance(value, slice):
+        return slice, *map(_fingerprint, (value.start, value.stop, value.step))
     if isinstance(value, dict):
         return dict, *value, *map(_fingerprint, value.values())
     if isinstance(value, Miniature):

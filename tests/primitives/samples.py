@@ -132,6 +132,7 @@ SYMBOLIC = [
         np.linalg.cross(np.tile(v[:, None], 3), np.ones(3))
         np.convolve(v, u, "same"), np.convolve(v, u, "valid"), np.correlate(v, [1, 2], "full")
         np.linalg.solve(s, v), np.linalg.solve(s, a), np.linalg.matrix_power(s, 1)
+        np.linalg.norm(t, axis=-1), np.linalg.norm(a, 2, 0, True), np.linalg.norm(v, axis=0)
         np.linalg.norm(t, 1, 1, True), np.linalg.vector_norm(t, axis=(0, 1))
         np.linalg.qr(t, "complete"), np.linalg.qr(a, "r"), np.linalg.qr(a, "raw")
         np.linalg.svd(t, False), np.linalg.svd(a, compute_uv=False)
