@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -110,16 +111,33 @@ def miniature(value: Any, size: int = 1) -> Any:
     return value
 
 
+_muted: ContextVar[bool] = ContextVar("symtrace_muted", default=False)
+
+
+class _MatchesWhileMuted(type):
+    def __subclasscheck__(cls, _category: type) -> bool:
+        return _muted.get()
+
+
+class _MutedWarning(Warning, metaclass=_MatchesWhileMuted):
+    """A filter on this silences one thread. `warnings.catch_warnings` would silence them all."""
+
+
 @contextmanager
 def untraced() -> Iterator[None]:
     """Run real NumPy on the side: nothing is recorded, and nothing warns."""
-    token = recorder.current.set(None)
+    tracing, muting = recorder.current.set(None), _muted.set(True)
+    filters: Any = warnings.filters
+    mute = ("ignore", None, _MutedWarning, None, 0)
+    filters.insert(0, mute)
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with np.errstate(all="ignore"):
             yield
     finally:
-        recorder.current.reset(token)
+        with suppress(ValueError):  # what ran may have reset the filters
+            filters.remove(mute)
+        _muted.reset(muting)
+        recorder.current.reset(tracing)
 
 
 _probes: dict[Any, Any] = {}

@@ -237,7 +237,8 @@ def equality_in_plain_terms(node: Expr, facts: Facts) -> Expr | None:
         elif isinstance(atom, (op.Min, op.Max)):
             for a, b in (atom.args, atom.args[::-1]):
                 if difference(atom, a) in either_way:
-                    plain = relation(a, "<=" if isinstance(atom, op.Min) else ">=", b)
+                    low, high = (a, b) if isinstance(atom, op.Min) else (b, a)
+                    plain = relation(high, ">=", low) if low.is_Integer else relation(low, "<=", high)
         if plain is not None:
             return plain if node.rel_op == "==" else op.negate(plain)
     return None
