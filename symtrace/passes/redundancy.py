@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.ir.op import Aliasing, Op, Raises
-from symtrace.ir.program import OBJECT, Buffer, Node, Value
+from symtrace.ir.program import OBJECT, Buffer, Node, Value, walk
 from symtrace.symbolic.expressions import is_expr
 
 SAME = Op("same", lambda array: array, aliasing=Aliasing.VIEW, raises=Raises.NEVER, template="{}")
@@ -56,6 +56,8 @@ def without_repeats(
     for node in nodes:
         value = node.results
         versions.update(buffer for target in writes_of(node) for buffer in target.buffers)
+        if runs_user_code(node):
+            first.clear()
         is_view = node.aliasing is Aliasing.VIEW
         if node.raises is not Raises.BY_DATA and _only_computes_an_array(node):
             fresh = node.aliasing is Aliasing.FRESH and not any(b in written for b in value.buffers)
@@ -70,6 +72,11 @@ def without_repeats(
                     node = Node(SAME, (original,), {}, value, node.line, Aliasing.VIEW, details=axes)
         result.append(node)
     return result
+
+
+def runs_user_code(node: Node) -> bool:
+    """A custom op may own memory that the graph reads too, such as an output buffer that it refills."""
+    return any(inner.op.custom for inner in walk([node]))
 
 
 def writes_of(node: Node) -> list[Value]:

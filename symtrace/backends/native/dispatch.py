@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,6 +26,11 @@ _MAX_AMBITIOUS = 8
 MAX_VARIANTS = 16
 """The last of them assumes nothing, so it serves every later call."""
 
+# A fork waits for it, or the child could wait for ever on a thread that it does not have.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
 
 class CompiledKernel:
     """The variants of one kernel. Each passes the calls that do not suit it to the next."""
@@ -34,14 +40,13 @@ class CompiledKernel:
         self.variants: list[Variant] = []
         self._builtins: list[Callable[..., None]] = []
         self._last_state: list[object] = []
-        self._lock = threading.Lock()
 
     def entry(self, arguments: Sequence[Any]) -> Callable[..., None]:
         """What to call from now on. If nothing is compiled yet, its first variant suits `arguments`."""
         return self._builtins[0] if self._builtins else self._variant_for(arguments, 0)
 
     def _variant_for(self, arguments: Sequence[Any], position: int) -> Callable[..., None]:
-        with self._lock:
+        with _lock:
             if position == len(self._builtins):  # Or else another thread was quicker.
                 self._add(self._choose(arguments))
             return self._builtins[position]

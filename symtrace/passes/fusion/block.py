@@ -10,6 +10,7 @@ import numpy as np
 
 from symtrace.ir.op import Raises
 from symtrace.ir.program import Node, Program, Value
+from symtrace.passes.fusion.memory import Origins
 from symtrace.passes.fusion.speculation import Speculation, Unfusable, bounds_to_check, is_known_early
 from symtrace.passes.fusion.statements import Assign, Statement, Storage, loops_over, scratch
 from symtrace.passes.loops.expressions import (
@@ -84,9 +85,7 @@ def shape_of(value: Value) -> tuple[Expr, ...]:
 class Block:
     """`statements` and `speculation` are those of the `node` being lowered, which may yet be given up."""
 
-    def __init__(
-        self, program: Program, origins: dict[Value, Value | None], supports: Supports, *, certain: bool
-    ) -> None:
+    def __init__(self, program: Program, origins: Origins, supports: Supports, *, certain: bool) -> None:
         self.program = program
         self.supports = supports
         self.views: dict[Value, View] = {}
@@ -207,10 +206,10 @@ class Block:
         return view
 
     def writable(self, value: Value) -> View:
-        if value not in self._origins:
+        inputs = self._origins.get(value)
+        if inputs is None:
             raise Unfusable
-        if origin := self._origins[value]:
-            self.speculation.stored[origin] = None
+        self.speculation.stored.update(dict.fromkeys(sorted(inputs, key=repr)))
         return self.view(value)
 
     def store(self, target: View, element: Element, *, defines: bool = False) -> None:

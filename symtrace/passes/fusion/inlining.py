@@ -25,6 +25,7 @@ from symtrace.passes.fusion.statements import (
 )
 from symtrace.passes.loops.expressions import Array, Expr, Load, Reduce, find, rewrite, substitute, walk
 from symtrace.passes.loops.kernel import EXPENSIVE, cost
+from symtrace.passes.redundancy import runs_user_code
 
 _CHEAP = 5
 """Instructions, loads included, that cost no more than a trip through memory."""
@@ -98,11 +99,14 @@ def _cheap_arrays(loads: dict[Assign, _Reads], needed: set[Array]) -> set[Array]
 
 
 class _Writes:
-    """The positions at which each buffer is written."""
+    """The positions at which each buffer is written, and those at which any could be."""
 
     def __init__(self, statements: Sequence[Statement]) -> None:
         self._positions: dict[Hashable, list[int]] = defaultdict(list)
+        self._anything: list[int] = []
         for position, statement in enumerate(statements):
+            if isinstance(statement, Call) and runs_user_code(statement.node):
+                self._anything.append(position)
             if isinstance(statement, Assign | Call):
                 written = statement.writes if isinstance(statement, Call) else buffers(statement.target.array)
                 for buffer in written:
@@ -110,8 +114,8 @@ class _Writes:
 
     def between(self, arrays: Iterable[Array], start: int, stop: int) -> bool:
         for array in arrays:
-            for buffer in buffers(array):
-                positions = self._positions.get(buffer, ())
+            named = [self._positions.get(buffer, []) for buffer in buffers(array)]
+            for positions in (*named, [] if array.label.fresh else self._anything):
                 following = bisect_right(positions, start)
                 if following < len(positions) and positions[following] < stop:
                     return True

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Buffer, Node, Program, Value, walk
@@ -21,20 +23,66 @@ def _values(tree: object) -> list[Value]:
     return [leaf for leaf in leaves(tree) if type(leaf) is Value]
 
 
-def store_origins(program: Program) -> dict[Value, Value | None]:
-    """The arrays that can be written and hold no element twice, provided the input they map to does."""
-    origins: dict[Value, Value | None] = {value: value for value in program.inputs}
-    for node in walk(program.nodes):
-        if node.writes or node.regions or type(node.results) is not Value or node.results.read_only:
-            continue
-        source = node.args[0] if node.args and type(node.args[0]) is Value else None
-        if node.aliasing is Aliasing.FRESH and not (
-            node.op.effect or node.op.custom or "verify" in node.details
-        ):
-            origins[node.results] = None
-        elif source in origins and (node.op.name in _RESHAPES or _is_plain_view(node)):
-            origins[node.results] = origins[source]
+Origins: TypeAlias = dict[Value, frozenset[Value] | None]
+"""For an array that can be written and holds no element twice, the inputs of which that must be true."""
+
+
+def store_origins(program: Program) -> Origins:
+    origins: Origins = {value: frozenset([value]) for value in program.inputs}
+    _note_origins(program.nodes, origins)
     return origins
+
+
+def _note_origins(nodes: Sequence[Node], origins: Origins) -> None:
+    for node in nodes:
+        if node.op.name in ("fori_loop", "while_loop"):
+            _note_carries(node, origins)
+            continue
+        for region in node.regions:
+            _note_origins(region.nodes, origins)
+        if node.op.name == "cond":
+            for result, *choices in zip(node.results, *(r.results for r in node.regions), strict=True):
+                if type(result) is Value:
+                    origins[result] = _either(choices, origins)
+        elif type(node.results) is Value and not (node.writes or node.regions or node.results.read_only):
+            trusted = not (node.op.effect or node.op.custom or "verify" in node.details)
+            if node.aliasing is Aliasing.FRESH and trusted:
+                origins[node.results] = frozenset()
+            elif node.op.name in _RESHAPES or _is_plain_view(node):
+                origins[node.results] = _either(node.args[:1], origins)
+
+
+def _note_carries(loop: Node, origins: Origins) -> None:
+    """A carried array is the one that the loop starts with, or one that its body returns."""
+    # Bounds and the index come before the carries.
+    starts, returned, *variables = (
+        items[len(items) - len(loop.results) :]
+        for items in (
+            loop.args,
+            loop.regions[-1].results,
+            loop.results,
+            *(r.parameters for r in loop.regions),
+        )
+    )
+    found = [_either([start], origins) for start in starts]
+    while True:
+        for names in variables:
+            origins.update(pair for pair in zip(names, found, strict=True) if type(pair[0]) is Value)
+        for region in loop.regions:
+            _note_origins(region.nodes, origins)
+        widened = [_either(choices, origins) for choices in zip(variables[0], returned, strict=True)]
+        if widened == found:
+            return
+        found = widened
+
+
+def _either(choices: Iterable[object], origins: Origins) -> frozenset[Value] | None:
+    inputs: frozenset[Value] = frozenset()
+    for choice in choices:
+        if type(choice) is not Value or (own := origins.get(choice)) is None:
+            return None
+        inputs |= own
+    return inputs
 
 
 def _is_plain_view(node: Node) -> bool:
@@ -93,7 +141,7 @@ def _made_by(node: Node) -> list[Value]:
 
 
 def _observers(program: Program, nodes: list[Node]) -> list[Node]:
-    """Nodes that read strides, or that choose between a view and a copy where it matters which."""
+    """Nodes that may read strides, or that choose between a view and a copy where it matters which."""
     last_write: dict[Buffer, int] = {
         buffer: position for position, node in enumerate(nodes) for v in node.writes for buffer in v.buffers
     }
@@ -109,6 +157,7 @@ def _observers(program: Program, nodes: list[Node]) -> list[Node]:
         node
         for position, node in enumerate(nodes)
         if node.op.sees_layout
+        or node.op.custom
         or (
             node.aliasing in (Aliasing.MAYBE, Aliasing.UNKNOWN)
             and not node.regions

@@ -90,7 +90,7 @@ class Planner:
             for value in made
             if type(value) is Value
             and value.ndim
-            and self._origins.get(value, value) is None
+            and self._origins.get(value) == frozenset()
             and held.isdisjoint(value.buffers)
         }
 

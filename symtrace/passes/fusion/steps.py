@@ -15,6 +15,8 @@ from symtrace.passes.fusion.statements import Call, CheckIndices, buffers
 from symtrace.passes.loops.expressions import Array, Load, find
 from symtrace.passes.loops.kernel import Kernel
 
+_C_ORDERED = frozenset(["copy", "zeros", "ones", "full", "eye", "tri"])
+
 
 @dataclass(eq=False)
 class Allocate:
@@ -129,7 +131,7 @@ class Sequencer:
 
 
 def _promises_c_order(node: Node) -> bool:
-    return node.op.name == "copy" or any(type(leaf) is str and leaf == "C" for leaf in node.operands())
+    return node.op.name in _C_ORDERED or any(type(leaf) is str and leaf == "C" for leaf in node.operands())
 
 
 def _buffers_used(item: Merged) -> list[Hashable]:

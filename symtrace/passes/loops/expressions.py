@@ -6,6 +6,8 @@ and cannot fail. Every operand of an `Apply` already has the dtype of NumPy's in
 
 from __future__ import annotations
 
+import math
+import os
 import threading
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeAlias, TypeVar, cast
@@ -21,6 +23,8 @@ DOUBLE: DType = np.dtype(np.float64)
 
 _interned: WeakValueDictionary[Any, Expr] = WeakValueDictionary()
 _lock = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Expr:
@@ -60,12 +64,16 @@ class Expr:
 _NO_VARS: frozenset[Var] = frozenset()
 
 
+def _digits(value: float) -> str:
+    return "-" * (math.copysign(1, value) < 0) + float(abs(value)).hex()
+
+
 class Const(Expr):
     __slots__ = ()
 
     def __new__(cls, value: float, dtype: DType = INDEX) -> Self:
         # Floats are keyed by their digits, since 0.0 == -0.0 and nan != nan.
-        return cls._intern(float(value).hex() if dtype.kind == "f" else int(value), dtype)
+        return cls._intern(_digits(value) if dtype.kind == "f" else int(value), dtype)
 
     @property
     def value(self) -> Any:
@@ -108,7 +116,7 @@ class Affine(Expr):
 
 
 class Apply(Expr):
-    """A ufunc by name, `cast` or `where`, on single elements."""
+    """A ufunc by name, `cast`, `where` or `within`, on single elements."""
 
     __slots__ = ()
 
@@ -233,6 +241,11 @@ def converted(expr: Expr, dtype: DType) -> Expr:
         with np.errstate(all="ignore"):
             return Const(np.array(expr.value, expr.dtype).astype(dtype).item(), dtype)
     return Apply("cast", dtype, expr)
+
+
+def within(expr: Expr, index: Sequence[Expr]) -> Expr:
+    """`expr`, kept inside the loops that `index` runs over, even if it turns out not to depend on them."""
+    return Apply("within", expr.dtype, expr, *index)
 
 
 def identity(op: str, dtype: DType) -> Const:

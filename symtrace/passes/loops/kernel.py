@@ -89,6 +89,6 @@ EXPENSIVE = 24
 
 def cost(expr: Expr) -> int:
     """Roughly how many vector instructions `expr` takes, without its operands."""
-    if isinstance(expr, Apply):
+    if isinstance(expr, Apply) and expr.op != "within":
         return 1 if expr.op in _SIMPLE_OPS else 8 if expr.op in _DIVIDER_OPS else EXPENSIVE
     return int(isinstance(expr, Load | Reduce))

@@ -79,3 +79,43 @@ def test_forked_work_fuses():
         return (y * 3 - 1) + st.wait(future)
 
     check(function, whole_numbers(50, 50))
+
+
+def smooth_into_the_other(i, grids):
+    old, new = grids
+    new[1:-1] = (old[2:] + old[:-2]) % 7
+    return new, old
+
+
+def test_stores_into_carried_arrays_fuse():
+    def function(x, y, count):
+        return st.fori_loop(0, count, smooth_into_the_other, (x, y))
+
+    replay = check(function, whole_numbers(9), np.zeros(9), 3)
+    assert "[1:(-1)] =" not in replay.source
+    for count in (0, 1, 4):
+        assert_replays(replay, function, whole_numbers(70), np.zeros(70), count)
+
+
+def test_a_read_only_array_that_a_later_turn_writes_raises_then():
+    def function(x, count):
+        return st.fori_loop(0, count, smooth_into_the_other, (np.broadcast_to(x[:1], x.shape), x))
+
+    replay = check(function, whole_numbers(9), 1)
+    assert_replays(replay, function, whole_numbers(9), 2)
+
+
+def test_a_carried_array_that_overlaps_itself_is_left_to_numpy():
+    def function(x, y):
+        def body(i, pair):
+            pair[0][...] += pair[1] * 2
+            return pair[::-1]
+
+        st.fori_loop(0, 2, body, (x, y))
+
+    def run(function):
+        cell = np.ones(1)
+        function(np.arange(50.0), np.lib.stride_tricks.as_strided(cell, (50,), (0,)))
+        return cell
+
+    assert_identical(run(check(function, np.ones(3), np.ones(3))), run(function))

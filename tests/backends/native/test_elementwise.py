@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import symtrace as st
 from symtrace.backends.native.vectormath import FUNCTIONS
 from tests.backends.native.support import (
     DTYPES,
@@ -154,3 +155,22 @@ def test_a_bool_that_is_neither_zero_nor_one_is_true():
 @pytest.mark.parametrize("dtype", ["f2", "c16", "g", ">f8"])
 def test_other_dtypes_go_through_numpy(dtype):
     assert not launches(check(lambda x: x * x - x, np.arange(9).astype(dtype)))
+
+
+def test_a_constant_nan_keeps_its_sign():
+    check(lambda x: (np.copysign(x + 1, -np.nan), np.copysign(x + 1, np.nan)), np.arange(9.0))
+
+
+def test_a_condition_may_come_from_a_numpy_float():
+    @st.custom_op("tests.native.total", infer=lambda x: float)
+    def total(x):
+        return x.sum()
+
+    assert launches(check(lambda x: x * (total(x) > 0) + 1, np.arange(9.0)))
+
+
+def test_a_diagonal_too_far_for_numpy_raises():
+    def function(x, k):
+        return np.tril(x, k) + 1
+
+    assert_replays(check(function, np.ones((4, 4)), 1), function, np.ones((4, 4)), -(2**63))

@@ -2,6 +2,8 @@
 
 import ctypes
 import mmap
+import multiprocessing
+import os
 import sys
 import threading
 
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
+from symtrace.backends.native import dispatch
 from tests.backends.native.support import (
     assert_identical,
     assert_replays,
@@ -174,3 +177,104 @@ def test_many_threads_may_call_one_graph():
         thread.join()
     for seed in range(4):
         assert_identical(results[seed], [function(whole_numbers(300, 500, seed=seed))] * 5)
+
+
+def test_an_index_that_is_never_used_is_never_followed():
+    def function(table, indices, count):
+        repeated = np.broadcast_to(indices[:, None], (len(indices), count))
+        return (table[repeated] * 2).sum(1)
+
+    replay = check(function, whole_numbers(5), np.array([1, 2]), 2)
+    assert "table[" not in replay.source
+    assert_replays(replay, function, whole_numbers(5), np.array([1, 2**40]), 0)
+
+
+def test_a_single_index_is_checked_beside_an_empty_array():
+    def function(table, row, columns):
+        return table[row, columns] * 2 + 1
+
+    replay = check(function, whole_numbers(5, 4), np.int64(1), np.array([1, 2]))
+    assert_replays(replay, function, whole_numbers(5, 4), np.int64(9), np.array([], int))
+
+
+def test_a_scalar_can_be_taken_from():
+    check(lambda x, indices: np.take(x.max(), indices, axis=-1) * 2, whole_numbers(5), np.array([0, -1]))
+
+
+def test_zeros_stay_in_c_order():
+    def function(x):
+        total = np.zeros(x.shape)
+        total += x * 2
+        return total
+
+    x = whole_numbers(4, 5).copy("F")
+    assert native(function, x)(x).flags.c_contiguous
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_custom_op_gets_the_layout_that_numpy_gives(order):
+    @st.custom_op("tests.native.in_memory_order", infer=lambda x: x)
+    def in_memory_order(x):
+        return x.ravel("K").reshape(x.shape).copy()
+
+    def function(x):
+        return in_memory_order(x * 2 + x.T), in_memory_order(x.T * 2 + 1)
+
+    check(function, whole_numbers(4, 4).copy(order))
+
+
+def test_an_array_that_a_custom_op_keeps_is_not_reused():
+    kept = []
+
+    @st.custom_op("tests.native.remember", infer=lambda x: None)
+    def remember(x):
+        kept.append(x)
+
+    def function(x):
+        square = x @ x
+        remember(square)
+        return square * 2 + 1
+
+    x = whole_numbers(4, 4)
+    native(function, x)(x)
+    assert_identical(kept[-1], x @ x)
+
+
+def test_a_read_is_not_moved_past_a_custom_op_that_refills_its_result():
+    output = np.zeros(9)
+
+    @st.custom_op("tests.native.negate_into_buffer", infer=lambda x: x)
+    def negate(x):
+        return np.negative(x, out=output)
+
+    def function(x, y):
+        first = negate(x)
+        before = first * 2
+        return negate(y) + before + first * 2
+
+    check(function, whole_numbers(9), whole_numbers(9, seed=1))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_child_forked_during_a_compilation_can_run_the_kernel(small_is_large, monkeypatch):
+    started, forking, render = threading.Event(), threading.Event(), dispatch.render
+
+    def render_slowly(*arguments):
+        started.set()
+        forking.wait()
+        return render(*arguments)
+
+    monkeypatch.setattr(dispatch, "render", render_slowly)
+    x = whole_numbers(5000)
+    replay = native(lambda x: x * 2 + 1, x)
+    thread = threading.Thread(target=replay, args=(x,))
+    thread.start()
+    started.wait()
+    child = multiprocessing.get_context("fork").Process(target=lambda: assert_identical(replay(x), x * 2 + 1))
+    forking.set()
+    child.start()
+    thread.join()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0

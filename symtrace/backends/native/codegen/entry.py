@@ -77,7 +77,7 @@ class _Entry:
 
     def _unbox(self, argument: Expr, number: Value) -> Value:
         if argument.dtype.kind == "b":
-            return number.eq(self.builder.symbol("_Py_TrueStruct"))
+            return self.builder.call("PyObject_IsTrue", I32, [number]) > 0
         if argument.dtype.kind == "f":
             return self.builder.call("PyFloat_AsDouble", F64, [number])
         return self.builder.call("PyLong_AsLongLong", I64, [number])

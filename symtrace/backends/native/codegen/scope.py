@@ -116,6 +116,8 @@ class Scope:
             return sum((self.get(atom) * scale for atom, scale in terms.items()), start)
         assert isinstance(expr, Apply), expr
         operands = [self.get(operand, width) for operand in expr.operands]
+        if expr.op == "within":
+            return operands[0]
         if expr.op == "where":
             return operands[0].select(*operands[1:])
         if expr.op == "cast":

@@ -53,8 +53,9 @@ def _lower_arange(block: Block, start: Any, stop: Any = None, step: Any = 1, dty
 
 def _against_diagonal(block: Block, comparison: str, at: Index, k: Any) -> Expr:
     """Compare `column - row`, which cannot overflow, with `k`."""
-    distance = affine([(at[-1], 1), (at[-2], -1)])
-    return block.apply(comparison, distance, _integer(block, k), dtype=BOOL)
+    distance, diagonal = affine([(at[-1], 1), (at[-2], -1)]), _integer(block, k)
+    block.require(k, -_MAX_SIZE, _MAX_SIZE)  # NumPy's own arithmetic on it can overflow.
+    return block.apply(comparison, distance, diagonal, dtype=BOOL)
 
 
 @lowers("tri", "eye")

@@ -22,6 +22,7 @@ from symtrace.passes.loops.expressions import (
     Reduce,
     Var,
     affine,
+    within,
 )
 
 _EVERYTHING = slice(None)
@@ -110,8 +111,8 @@ def _lower_copyto(block: Block, dst: Any, src: Any) -> None:
 @lowers("take")
 def _lower_take(block: Block, a: Any, indices: Any, axis: Any = None) -> None:
     rank, axis = len(block.view(a).shape), plain(axis)
-    only_if(type(axis) is int or (axis is None and rank == 1))
-    _lower_gather(block, a, (_EVERYTHING,) * ((axis or 0) % max(rank, 1)) + (indices,))
+    only_if(rank and (type(axis) is int or (axis is None and rank == 1)))
+    _lower_gather(block, a, (_EVERYTHING,) * ((axis or 0) % rank) + (indices,))
 
 
 def _lower_gather(block: Block, a: Any, key: tuple[Any, ...]) -> None:
@@ -120,9 +121,9 @@ def _lower_gather(block: Block, a: Any, key: tuple[Any, ...]) -> None:
     axes = [axis for axis, part in enumerate(key) if type(part) is not slice or part != _EVERYTHING]
     only_if(axes and axes[-1] - axes[0] == len(axes) - 1)
     for axis in axes:
-        only_if(
-            block.view(key[axis]) and key[axis].dtype.kind in "iu" and np.can_cast(key[axis].dtype, INDEX)
-        )
+        # NumPy checks a single index even if the other arrays are empty.
+        only_if(block.view(key[axis]).shape)
+        only_if(key[axis].dtype.kind in "iu" and np.can_cast(key[axis].dtype, INDEX))
     first, rank = axes[0], len(shape) - len(view.shape) + len(axes)
     picked = shape[first : first + rank]
     for whole in (*a.shape[:first], *a.shape[axes[-1] + 1 :]):
@@ -134,6 +135,8 @@ def _lower_gather(block: Block, a: Any, key: tuple[Any, ...]) -> None:
     def element(at: Index) -> Expr:
         indices = [read(at[first : first + rank]) for read in readers]
         wrapped = [_from_the_end(index, view.shape[axis]) for index, axis in zip(indices, axes, strict=True)]
+        # If one of these loops has no turns, no index has been checked.
+        wrapped[-1] = within(wrapped[-1], at[first : first + rank])
         return view.at([*at[:first], *wrapped, *at[first + rank :]])
 
     block.give(element)
