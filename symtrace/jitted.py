@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import sys
 import threading
 import types
 import warnings
@@ -16,9 +17,9 @@ from symtrace.backends.failures import compile_code_check
 from symtrace.backends.runtime import Miss
 from symtrace.backends.selection import check_backend, compile_program
 from symtrace.capture.calls import Inlined
+from symtrace.capture.outside import CAPTURED_NUMBER
 from symtrace.capture.session import Capture
 from symtrace.capture.signature import Signature
-from symtrace.capture.state import CAPTURED_NUMBER
 from symtrace.capture.static import is_marked, without_marks
 from symtrace.capture.static import static as mark_static
 from symtrace.capture.tracebacks import line_of, without_hooks
@@ -136,6 +137,15 @@ class Jitted(Inlined):
         binds = instance is not None and isinstance(self.__wrapped__, types.FunctionType)
         return types.MethodType(self, instance) if binds else self
 
+    def __reduce__(self) -> Any:
+        """By name, like a function, if it has one; otherwise as its function and options, with no graphs."""
+        name = getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        options = self._backend, self._fallback, self._max_graphs, self._static
+        return name if found is self else (Jitted, (self.__wrapped__, *options))
+
     def __repr__(self) -> str:
         return f"<jitted {self._signature.name} with {self._counted()}>"
 
@@ -223,7 +233,7 @@ class Jitted(Inlined):
         except TraceError as error:
             without_hooks(error)
             return self._fall_back(error, values, capture.guards_so_far())
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             logger.debug("tracing %s() ended in an error", self._signature.name, exc_info=True)
             return not capture.error_was_handled and _Failed(error, capture.guards_so_far())
         finally:
@@ -280,9 +290,9 @@ class Jitted(Inlined):
         )
 
     def _fall_back(self, error: TraceError, values: tuple[Any, ...], guards: Any) -> bool:
-        if not self._fallback or any(map(_is_foreign_array, leaves(values))):
+        if not self._fallback or any(map(_is_foreign_array, _leaves(values))):
             raise error
-        if guards is not None and not any(map(is_marked, leaves(values))):
+        if guards is not None and not any(map(is_marked, _leaves(values))):
             self._refusals = (*self._refusals, compile_program(guards, "numpy").function)
         key = "limit" if guards is None else "\n".join(str(error).splitlines()[1:2])
         if key not in self._warned:
@@ -302,14 +312,18 @@ class Jitted(Inlined):
 class _Failed:
     """A trace that ended in an error. If the eager call does not, the trace was at fault."""
 
-    error: Exception
+    error: BaseException
     guards: Any
 
     def as_refusal(self) -> TraceError:
+        cause = (
+            " ".join(getattr(self.error, "__notes__", ()))
+            or "Something there does not accept a symbolic value."
+        )
         refusal = TraceError(
             f"tracing raised {type(self.error).__name__}, though the function itself does not.\n"
             f"  at {line_of(self.error).quoted()}\n"
-            f"Something there does not accept a symbolic value: {self.error}"
+            f"{cause} The error was: {self.error}"
         )
         refusal.__cause__ = self.error
         return refusal
@@ -320,6 +334,13 @@ def _same_graph(a: Graph, b: Graph) -> bool:
         list(map(str, a.guards)) == list(map(str, b.guards))
         and a._replay("numpy").source == b._replay("numpy").source
     )
+
+
+def _leaves(values: tuple[Any, ...]) -> list[Any]:
+    try:
+        return leaves(values)
+    except RecursionError:  # a container that holds itself
+        return list(values)
 
 
 def _is_foreign_array(value: Any) -> bool:

@@ -187,3 +187,60 @@ def test_conflicting_writes_are_refused():
         st.trace(f, x, x)
     with pytest.raises(st.GuardError, match="no_overlap"):
         st.trace(f, x, v(3))(x, x)
+
+
+@scenario(graphs=1)
+def test_a_body_that_changes_its_carry_changes_the_original():
+    def halve(state):
+        state["x"], state["turns"] = state["x"] / 2, state["turns"] + 1
+        return state
+
+    def f(state):
+        return st.while_loop(lambda state: state["x"].sum() > 1, halve, state) is state, state["turns"]
+
+    return f, [({"x": v(n), "turns": 0},) for n in (2, 5, 1)]
+
+
+@scenario(falls_back="can also reach")
+def test_a_changed_carry_that_the_body_also_reads_by_name():
+    state = {"x": v(2)}
+
+    def body(_, carry):
+        carry["x"] = carry["x"] + state["x"]
+        return carry
+
+    return lambda n: st.fori_loop(0, n, body, state)["x"], [(3,)]
+
+
+@scenario(graphs=1)
+def test_a_container_that_passes_through_is_the_same_one():
+    table = {"x": v(2)}
+
+    def f(x, n):
+        st.cond(n > 0, lambda: table, lambda: table)["x"] = x * 2
+        st.wait(st.fork(lambda: table))["x"] += 1
+        return st.fori_loop(0, n, lambda _, carry: (carry[0], carry[1] + 1), (table, x))[0] is table
+
+    return f, [(v(2), 1), (v(2), 0), lambda: table]
+
+
+@scenario(falls_back="may be a container from outside")
+def test_changing_a_result_that_may_be_from_outside():
+    table = {"x": v(2)}
+
+    def f(x, n):
+        st.cond(n > 0, lambda: table, lambda: {"x": x})["x"] = x * 2
+
+    return f, [(v(2), 1), lambda: table]
+
+
+@scenario(graphs=1)
+def test_a_carried_dataclass_keeps_attributes_that_are_not_fields():
+    @dataclasses.dataclass
+    class Point:
+        x: np.ndarray
+
+        def __post_init__(self):
+            self.twice = self.x * 2
+
+    return lambda x, n: st.fori_loop(0, n, lambda _, point: Point(point.x + 1), Point(x)).twice, [(v(2), 2)]

@@ -1,5 +1,7 @@
 """Choosing among graphs, tracing again, and falling back."""
 
+import copy
+import pickle
 import threading
 import time
 import warnings
@@ -160,3 +162,41 @@ def test_threads_share_one_trace(traces):
 def test_bad_options_are_errors(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         st.jit(abs, **options)
+
+
+@st.jit
+def doubled(x):
+    return x * 2
+
+
+class Scaler:
+    def __init__(self, scale):
+        self.scale, self.fast = scale, st.jit(self.apply)
+
+    def apply(self, x):
+        return x * self.scale
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_jitted_functions_can_be_copied_and_pickled(duplicate):
+    assert duplicate(doubled) is doubled
+    scaler = duplicate(Scaler(2))
+    scaler.scale = 3
+    assert scaler.fast(np.ones(1)) == 3
+
+
+def test_what_comes_before_an_exit_happens(capsys):
+    def f(x):
+        print("giving up")
+        raise SystemExit(1)
+
+    with pytest.raises(SystemExit):
+        st.jit(f)(np.ones(2))
+    assert capsys.readouterr().out == "giving up\n"
+
+
+def test_an_argument_that_holds_itself_can_fall_back():
+    loop = []
+    loop.append(loop)
+    with pytest.warns(st.FallbackWarning):
+        assert st.jit(lambda items: id(items))(loop) == id(loop)

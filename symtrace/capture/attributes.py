@@ -1,5 +1,6 @@
 """Python's attribute protocol, step by step, so that every read is guarded and every store recorded."""
 
+import enum
 import functools
 import types
 from collections.abc import Callable
@@ -31,13 +32,17 @@ _BACK_DOORS = {
     "tb_frame",
     "__dict__",
 }
+_STRUCTURAL = {"__class__", "__dict__", "__code__", "__defaults__", "__kwdefaults__"}
 _COMPILED_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+
+
+def _bases(cls: type, after: type | None) -> tuple[type, ...]:
+    return cls.__mro__[0 if after is None else cls.__mro__.index(after) + 1 :]
 
 
 def find_in_class(name: str, after: type | None, cls: type) -> Any:
     """The attribute as a class body defines it, before any descriptor has had its say."""
-    order = cls.__mro__
-    for base in order if after is None else order[order.index(after) + 1 :]:
+    for base in cls.__mro__ if after is None else _bases(cls, after):
         if name in base.__dict__:
             return base.__dict__[name]
     return ABSENT
@@ -54,12 +59,16 @@ def _class_path(state: State, cls: type, name: str, after: type | None = None) -
 
 
 def special_method(state: State, receiver: Any, name: str) -> Any:
-    """`receiver`'s own Python implementation of an operator, bound; or None."""
+    """`receiver`'s own implementation of an operator, bound; or None."""
     cls = type(receiver)
     if not state.is_users(cls):
         return None
     found = find_in_class(name, None, cls)
-    if type(found) is not types.FunctionType or kinds.runs_as_it_is(found):
+    if found is ABSENT or found is None or (isinstance(found, _COMPILED_METHODS) and found.__name__ == name):
+        return None
+    if type(found) is not types.FunctionType:  # as in `__setattr__ = dict.__setitem__`, or a jitted method
+        return _bind(state, found, _class_path(state, cls, name), receiver, cls)
+    if kinds.runs_as_it_is(found):
         return None
     return types.MethodType(state.load(found, _class_path(state, cls, name)), receiver)
 
@@ -77,22 +86,32 @@ def get_attribute(state: State, owner: Any, name: str) -> Any:
         return getattr(owner if exists else owner.pin(f".{name}"), name)
     if state.is_users(kind) and not issubclass(kind, (type, types.ModuleType)):
         return _get_from_instance(state, owner, name)
+    if name == "__dict__" and kind is types.FunctionType:
+        return attributes_of(state, owner)
     if name in _BACK_DOORS:
         refuse(f"traced code reads .{name} of a {kind.__name__}", "Read the value you need by its own name.")
     if issubclass(kind, types.ModuleType):
         return get_from_module(state, owner, name)
     if kind is super:
         cls = owner.__self_class__
+        if (stored := _stored_on_class(state, cls, name, owner.__thisclass__)) is not ABSENT:
+            return types.MethodType(stored, owner.__self__) if type(stored) is types.FunctionType else stored
         found = find_in_class(name, owner.__thisclass__, cls)
         if found is ABSENT:
             return getattr(owner, name)
         receiver = ABSENT if owner.__self__ is cls else owner.__self__
         return _bind(state, found, _class_path(state, cls, name, owner.__thisclass__), receiver, cls)
     if issubclass(kind, type) and state.is_users(owner):
-        stored = _stored_on_class(state, owner, name)
-        return _read(state, owner, name, state.root(owner, owner.__name__)) if stored is ABSENT else stored
-    if id(owner) in state.outside and kind is types.FunctionType:
-        return _read(state, owner, name, state.outside[id(owner)].path)
+        return _get_from_class(state, owner, name)
+    if id(owner) in state.outside and kind in (types.FunctionType, functools.partial):
+        outside, own = state.outside[id(owner)], _opened_dict(state, owner)
+        if own is not None and name in own:
+            return own[name]
+        is_rebuilt = kind is functools.partial and name in ("func", "args", "keywords")
+        if name == "__call__":
+            return owner
+        if not is_rebuilt and name != "__get__":
+            return _read(state, outside.original, name, outside.path)
     return getattr(owner, name)
 
 
@@ -123,8 +142,19 @@ def _plain_lookup(original: Any, name: str) -> Any:
         return ABSENT
 
 
-def _stored_on_class(state: State, cls: type, name: str) -> Any:
-    for base in cls.__mro__ if state.stored else ():
+def _get_from_class(state: State, cls: type, name: str) -> Any:
+    if (stored := _stored_on_class(state, cls, name)) is not ABSENT:
+        return stored
+    meta, found = type(cls), find_in_class(name, None, cls)
+    if meta is not enum.EnumType and isinstance(computed := find_in_class(name, None, meta), property):
+        return _bind(state, computed, _class_path(state, meta, name), cls, meta)
+    if _runs_python(found) and not isinstance(found, (property, functools.cached_property)):
+        return _bind(state, found, _class_path(state, cls, name), ABSENT, cls)
+    return _read(state, cls, name, state.root(cls, cls.__name__))
+
+
+def _stored_on_class(state: State, cls: type, name: str, after: type | None = None) -> Any:
+    for base in _bases(cls, after) if state.stored else ():
         if (id(base), name) in state.stored:
             return state.stored[id(base), name]
         if name in vars(base):
@@ -156,8 +186,9 @@ def default_get(state: State, instance: Any, name: str) -> Any:
     original = outside.original if outside else instance
     found = find_in_class(name, None, cls)
     own = _plain_lookup(original, "__dict__")
-    has_own = own is not ABSENT and name in own
-    if outside and (id(original), name) in state.stored:
+    opened = _opened_dict(state, instance)
+    has_own = own is not ABSENT and dict.__contains__(own if opened is None else opened, name)
+    if outside and opened is None and (id(original), name) in state.stored:
         has_own = state.stored[id(original), name] is not ABSENT
     if not has_own and (stored := _stored_on_class(state, cls, name)) is not ABSENT:
         if outside and own is not ABSENT:
@@ -167,6 +198,12 @@ def default_get(state: State, instance: Any, name: str) -> Any:
     if _runs_python(found) and (takes_precedence or not has_own):
         if outside and not takes_precedence and (id(original), name) not in state.stored:
             state.guard(checks.lacks_own_attribute(outside.path, name))
+        return _bind(state, found, _class_path(state, cls, name), instance, cls)
+    if opened is not None and not takes_precedence:
+        if has_own:
+            return dict.__getitem__(opened, name)
+        if found is ABSENT:
+            raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
         return _bind(state, found, _class_path(state, cls, name), instance, cls)
     if not outside:
         if has_own or takes_precedence or found is ABSENT:
@@ -219,19 +256,20 @@ def _bind(state: State, found: Any, path: Path, instance: Any, cls: type) -> Any
 
 
 def attributes_of(state: State, instance: Any) -> dict[str, Any]:
-    """`vars(instance)`. For an object from outside, a copy that must not change."""
+    """`vars(instance)`. For an object from outside it is a mirror, which its attributes then go through."""
     outside = state.outside.get(id(instance))
-    if outside is None and id(instance) not in state.exported:
-        own: dict[str, Any] = object.__getattribute__(instance, "__dict__")
-        return own
-    if outside is None or any(owner == id(outside.original) for owner, _ in state.stored):
-        refuse("an object's __dict__ is read after a store to it", "Read its attributes by name.")
-    names = list(vars(outside.original))
-    state.guard(checks.keys_are(outside.path.call(vars), dict, names))
-    state.copied_dicts.add(id(outside.original))
-    copy = {name: default_get(state, instance, name) for name in names}
-    state.mirror(copy, None)
-    return copy
+    own: dict[str, Any] = object.__getattribute__(outside.original if outside else instance, "__dict__")
+    return state.load(own, outside.path.call(vars), outside.mode) if outside else own
+
+
+def _opened_dict(state: State, instance: Any) -> dict[str, Any] | None:
+    """The mirror of its __dict__, if the trace has met that by another path."""
+    outside = state.outside.get(id(instance))
+    if outside is None:
+        return None
+    own = _plain_lookup(outside.original, "__dict__")
+    is_open = state.has_loaded(own) or state.stored_into.get(id(own), outside) is not outside
+    return attributes_of(state, instance) if is_open else None
 
 
 def set_attribute(state: State, owner: Any, name: str, value: Any = ABSENT) -> None:
@@ -258,7 +296,7 @@ def default_set(state: State, owner: Any, name: str, value: Any = ABSENT) -> Non
     """`object.__setattr__` and `object.__delattr__`."""
     cls, deleting = type(owner), value is ABSENT
     found = find_in_class(name, None, cls)
-    if name in ("__class__", "__dict__", "__code__", "__defaults__", "__kwdefaults__", "__bases__"):
+    if name in _STRUCTURAL or (isinstance(owner, type) and name.startswith("__") and name.endswith("__")):
         refuse(f"traced code sets .{name} of an object", "Do that outside the traced function.")
     if isinstance(found, property):
         role, path = "fdel" if deleting else "fset", _class_path(state, cls, name)
@@ -288,8 +326,10 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
             refuse(
                 f"traced code sets .{name} of {checks.name_of(owner)}", "Do that outside the traced function."
             )
+        state.synchronize(_plain_lookup(owner, "__dict__"))
         (object.__setattr__ if given else object.__delattr__)(owner, name, *given)
         if id(owner) in state.exported:
+            state.freeze_dict_of(owner)
             apply(
                 SET_ATTRIBUTE, state.exported[id(owner)], name, *state.tracer.export(tuple(given), keep=True)
             )
@@ -297,11 +337,6 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
     original, path = (
         (outside.original, outside.path) if outside else (owner, state.root(owner, owner.__name__))
     )
-    if id(original) in state.copied_dicts or _plain_lookup(original, "__dict__") is original:
-        refuse(
-            f"traced code sets .{name} of an object whose __dict__ it also uses directly",
-            "Use one or the other.",
-        )
     in_slot = type(find_in_class(name, None, type(original))) is types.MemberDescriptorType
     if not in_slot and (
         _plain_lookup(original, "__dict__") is ABSENT
@@ -310,5 +345,11 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
         raise AttributeError(f"cannot set attribute {name!r} of {type(original).__name__!r} object")
     if not given:
         get_attribute(state, owner, name)  # deleting what is not there raises
+    if not in_slot and (opened := _opened_dict(state, owner)) is not None:
+        (dict.__setitem__ if given else dict.__delitem__)(opened, name, *given)
+        state.synchronize(opened)
+        return
+    if outside and not in_slot:
+        state.stored_into[id(_plain_lookup(original, "__dict__"))] = outside
     apply(SET_ATTRIBUTE, path, name, *state.tracer.export(tuple(given), keep=True))
     state.stored[id(original), name] = value

@@ -2,9 +2,10 @@
 
 import enum
 import functools
-import itertools
+import logging
 import operator
 import types
+import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -12,7 +13,8 @@ import numpy as np
 
 from symtrace.capture import hooks, kinds, protocols
 from symtrace.capture.attributes import find_in_class, get_attribute, special_method
-from symtrace.capture.contexts import errstate_decorated
+from symtrace.capture.compiled import ONLY_READ, prepared
+from symtrace.capture.decorators import undecorated
 from symtrace.capture.instrument import instrumented, is_instrumented
 from symtrace.capture.models import MODELS, TEXT_MAKERS
 from symtrace.capture.opaque import custom_op_remedy
@@ -20,7 +22,8 @@ from symtrace.capture.state import State
 from symtrace.frontend.adapters import ADAPTERS
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.dispatch import call_numpy, is_numpy_callable
-from symtrace.frontend.proxies import STAND_INS, Proxy, as_python
+from symtrace.frontend.proxies import STAND_INS, Proxy, as_array_like
+from symtrace.frontend.sequences import LazyList
 from symtrace.frontend.text import SymText
 from symtrace.ir import checks
 from symtrace.ir.trees import map_leaves
@@ -33,52 +36,8 @@ Args = tuple[Any, ...]
 Keywords = dict[str, Any]
 
 _DESCRIPTORS = (types.WrapperDescriptorType, types.MethodDescriptorType)
-# Where compiled functions take a function to call. `key=` and `func=` always are one.
-_CALLBACK_PLACES: dict[Any, int] = {
-    **dict.fromkeys((map, filter, functools.reduce, functools.cmp_to_key, itertools.starmap), 0),
-    **dict.fromkeys((itertools.takewhile, itertools.dropwhile, itertools.filterfalse), 0),
-    **dict.fromkeys((itertools.accumulate, itertools.groupby), 1),
-}
-_CALLBACKS_BY_ID = {id(function): place for function, place in _CALLBACK_PLACES.items()}
-# Compiled functions that keep an argument without looking at it, so that a lazy list can stay one.
-_ONLY_KEEP = {
-    "append",
-    "appendleft",
-    "insert",
-    "setdefault",
-    "get",
-    "pop",
-    "partial",
-    "SimpleNamespace",
-    "__init__",
-}
-_ONLY_READ = {
-    "get",
-    "keys",
-    "values",
-    "items",
-    "index",
-    "count",
-    "copy",
-    "zip",
-    "enumerate",
-    "sorted",
-    "tuple",
-}
-_ITERATING = {
-    "iter",
-    "tuple",
-    "set",
-    "frozenset",
-    "zip",
-    "enumerate",
-    "sorted",
-    "map",
-    "filter",
-    "any",
-    "all",
-}
-_ITERATING |= {"reduce", "chain", "islice", "product", "extend", "join", "deque", "zip_longest", "accumulate"}
+# These make an array of their first argument, so that a list there can keep a symbolic length.
+_REDUCTIONS = set(map(id, (np.sum, np.prod, np.mean, np.std, np.var, np.median, np.min, np.max)))
 _FROM_OUTSIDE = "Call it outside the traced function and pass in its result."
 
 
@@ -100,7 +59,7 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords, lazy: bool
         function, args = str.format, (function.__self__, *args)
     if id(function) in TEXT_MAKERS:
         return protocols.text(state, function, args, kwargs, lazy)
-    if function is not print:
+    if not _shows_text(function):
         args = tuple(arg.as_python() if type(arg) is SymText else arg for arg in args)
         kwargs = {name: arg.as_python() if type(arg) is SymText else arg for name, arg in kwargs.items()}
     if op := custom_op_for(function):
@@ -111,6 +70,8 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords, lazy: bool
     if kind is types.FunctionType and (is_instrumented(function.__code__) or kinds.is_own(function)):
         return function(*args, **kwargs)
     if not isinstance(function, Proxy) and not state.is_users(kind) and is_numpy_callable(function):
+        if id(function) in _REDUCTIONS and args and isinstance(args[0], LazyList):
+            args = as_array_like(args[0]), *args[1:]
         return call_numpy(function, args, kwargs)
     if kind is types.FunctionType:
         return _call_python(state, function, args, kwargs)
@@ -126,6 +87,12 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords, lazy: bool
     if kind in (operator.attrgetter, operator.itemgetter, operator.methodcaller):
         return _call_getter(state, function, *args)
     return _call_compiled(state, function, args, kwargs)
+
+
+def _shows_text(function: Any) -> bool:
+    """Whether it only passes strings on to a reader, so that they can stay symbolic."""
+    is_logging = type(function) is types.FunctionType and function.__globals__ is vars(logging)
+    return is_logging or function is print or function is warnings.warn
 
 
 def without_proxies_of_data(tree: Any) -> Any:
@@ -147,8 +114,9 @@ def _call_python(state: State, function: types.FunctionType, args: Args, kwargs:
     module = str(function.__globals__.get("__name__"))
     if adapter := ADAPTERS.get((module, function.__name__)):
         return adapter(*args, **kwargs)
-    state.adopt(function)
-    if decorated := errstate_decorated(state, function):
+    if id(function) not in state.outside:
+        state.adopt(function)
+    if decorated := undecorated(state, function, args):
         return decorated(*args, **kwargs)
     if module.partition(".")[0] in ("numpy", "scipy"):
         _refuse_unknown(state, function, f"{module.partition('._')[0]}.{function.__qualname__}")
@@ -234,36 +202,24 @@ def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) ->
     if (
         id(receiver) in state.outside
         and id(receiver) not in state.mirrors
-        and name not in ("__init__", "__eq__", "__ne__")
-    ) and not isinstance(receiver, (type, enum.Enum)):
+        and name not in ("__init__", "__eq__", "__ne__", "__get__")
+    ) and not isinstance(receiver, (type, enum.Enum, types.MappingProxyType)):
         refuse(f"{function.__qualname__} is called on an object from outside", _FROM_OUTSIDE)
+    if name in ("index", "count", "remove"):
+        protocols.check_comparable(state, args)
+    if name == "pop" and isinstance(receiver, set) and id(receiver) in state.outside:
+        refuse("an item is popped from a set from outside, whose order a copy may not have", _FROM_OUTSIDE)
     if name in ("format_map", "__format__", "__mod__"):
         protocols.check_printable(state, list(args))
-    place = _CALLBACKS_BY_ID.get(
-        id(function), 0 if name == "defaultdict" or (name == "iter" and len(args) == 2) else None
-    )
-
-    def prepared(arg: Any, is_callback: bool) -> Any:
-        if (is_callback or type(receiver).__module__ == "re") and callable(arg):
-            return functools.partial(state.tracer.call, arg)
-        if name in _ITERATING:
-            arg = protocols.iterable(state, arg)
-        if isinstance(receiver, (np.generic, *kinds.VALUE_CLASSES)):
-            return map_leaves(plain, arg)
-        spelled_out = name not in _ONLY_KEEP and isinstance(arg, Proxy) and arg.python_type is list
-        return as_python(arg) if spelled_out else arg
-
     if name == "reversed" and args and (method := special_method(state, args[0], "__reversed__")):
         return invoke(state, method, (), {})
-    args = tuple(prepared(arg, index == place) for index, arg in enumerate(args))
-    kwargs = {
-        key: prepared(arg, key in ("key", "func") and name not in ("dict", *_ONLY_KEEP, "update"))
-        for key, arg in kwargs.items()
-    }
+    skipped = int(isinstance(function, _DESCRIPTORS))  # the receiver is among the arguments
+    given, kwargs = prepared(state, name, receiver, args[skipped:], kwargs)
+    args = (*args[:skipped], *given)
     try:
         result = function(*args, **kwargs)
     finally:
-        if name not in _ONLY_READ:
+        if name not in ONLY_READ:
             state.synchronize(receiver, *args[:1])
     return state.tracer.adopt(result) if isinstance(receiver, np.generic) else result
 

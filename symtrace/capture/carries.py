@@ -1,9 +1,11 @@
 """What passes into and out of a region: flattening it, comparing it, and making variables for it."""
 
+import dataclasses
+import enum
 import functools
+import operator
 import types
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,6 @@ import numpy as np
 from symtrace.capture import kinds
 from symtrace.capture.export import attributes_now
 from symtrace.capture.instrument import is_instrumented
-from symtrace.capture.mirrors import contents_of
 from symtrace.capture.state import State
 from symtrace.frontend.proxies import apparent_type
 from symtrace.frontend.sequences import LazyList
@@ -19,6 +20,7 @@ from symtrace.ir.checks import name_of, same_constant
 from symtrace.ir.program import Buffer
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import Instance, build_instance, is_named_tuple, map_leaves
+from symtrace.primitives.effects import contents_of
 from symtrace.primitives.operands import RunTimeSize, StandIn
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import is_number
@@ -26,18 +28,68 @@ from symtrace.symbolic.scalars import is_number
 _SLOT = object()
 
 
-@dataclass
+class Fate(enum.Enum):
+    """What becomes of a list, dict or dataclass that comes out of a region."""
+
+    NEW = "a new one stands for it"
+    PERHAPS_OUTSIDE = "likewise, though some inputs would give one from outside, so it must not change"
+    KEPT = "it is the one from before, as it was"
+    CHANGED = "it is the one from before, with other contents"
+
+
+def fate_of_either(state: State, *holders: Any) -> Fate:
+    """For a result that is one of these, depending on the input."""
+    if all(holder is holders[0] for holder in holders):
+        return Fate.KEPT
+    return Fate.PERHAPS_OUTSIDE if any(id(holder) in state.outside for holder in holders) else Fate.NEW
+
+
+def _places(frame: Any) -> dict[Any, Any]:
+    if isinstance(frame, Instance):
+        return frame.attributes
+    return frame if isinstance(frame, dict) else dict(enumerate(frame))
+
+
+@dataclasses.dataclass
 class Flat:
-    """`items` are the arrays and numbers. `frame` is the structure, with everything else left in it."""
+    """`items` are the arrays and numbers. `frame` is the structure, with everything else left in it.
+
+    `holders` are its lists, dicts and dataclasses, each after those inside it.
+    """
 
     frame: Any
     items: list[Any]
+    holders: list[Any]
 
-    def rebuilt(self, state: State, items: Sequence[Any]) -> Any:
-        remaining = iter(items)
-        return _with_instances(
-            state, map_leaves(lambda leaf: next(remaining) if leaf is _SLOT else leaf, self.frame)
-        )
+    def rebuilt(self, state: State, items: Sequence[Any], fates: Sequence[Fate] | None = None) -> Any:
+        """The structure around other items. Without `fates`, every holder is new."""
+        remaining, holders = iter(items), iter(zip(self.holders, fates or (), strict=False))
+
+        def build(frame: Any) -> Any:
+            if frame is _SLOT:
+                return next(remaining)
+            if type(frame) is tuple or is_named_tuple(frame):
+                return tuple.__new__(type(frame), [build(part) for part in frame])
+            if type(frame) not in (list, dict, Instance):
+                return frame
+            parts = {key: build(part) for key, part in _places(frame).items()}
+            holder, fate = next(holders, (None, Fate.NEW))
+            if fate is Fate.CHANGED:
+                for key, part in parts.items():
+                    state.tracer.call(
+                        object.__setattr__ if type(frame) is Instance else operator.setitem, holder, key, part
+                    )
+            if fate in (Fate.KEPT, Fate.CHANGED):
+                return holder
+            if type(frame) is Instance:
+                return state.made_instance(build_instance(frame.cls, parts))
+            made = parts if type(frame) is dict else list(parts.values())
+            if fate is Fate.PERHAPS_OUTSIDE:
+                problem = "the result of a branch or loop is changed, and it may be a container from outside"
+                state.freeze(made, problem, "Change a copy of it.")
+            return made
+
+        return build(self.frame)
 
     def described(self) -> str:
         remaining = iter(self.items)
@@ -51,40 +103,42 @@ class _Text(str):
 
 
 def flatten(state: State, tree: Any) -> Flat:
-    items = []
+    items, holders = [], []
 
-    def take(leaf: Any) -> Any:
-        if isinstance(leaf, LazyList):
-            return map_leaves(take, leaf.as_python())
-        if isinstance(leaf, np.generic):
-            leaf = state.tracer.new_constant(leaf)
-        if isinstance(leaf, StandIn) or is_number(leaf):
-            items.append(leaf)
+    def take(part: Any) -> Any:
+        if isinstance(part, np.generic):
+            part = state.tracer.new_constant(part)
+        if isinstance(part, StandIn) or is_number(part):
+            items.append(part)
             return _SLOT
-        if hasattr(type(leaf), "__dataclass_fields__"):
-            fields = {
-                name: state.tracer.call(getattr, leaf, name) for name in type(leaf).__dataclass_fields__
-            }
-            return map_leaves(take, Instance(type(leaf), fields))
-        if not (kinds.is_constant(leaf) or id(leaf) in state.unique or id(leaf) in state.outside):
+        if type(part) is tuple or is_named_tuple(part):
+            return tuple.__new__(type(part), [take(item) for item in tuple.__iter__(part)])
+        frame: Any
+        if type(part) is dict:
+            frame = {key: take(item) for key, item in part.items()}
+        elif apparent_type(part) is list:
+            frame = [take(item) for item in part]
+        elif hasattr(type(part), "__dataclass_fields__"):
+            frame = Instance(
+                type(part), {name: take(item) for name, item in _attributes(state, part).items()}
+            )
+        elif kinds.is_constant(part) or id(part) in state.unique or id(part) in state.outside:
+            return part
+        else:
             remedy = "Carry arrays and numbers, in tuples, lists, dicts, named tuples or dataclasses."
             refuse(
-                f"a {apparent_type(leaf).__qualname__} passes into or out of a branch or loop body", remedy
+                f"a {apparent_type(part).__qualname__} passes into or out of a branch or loop body", remedy
             )
-        return leaf
+        holders.append(part)
+        return frame
 
-    return Flat(map_leaves(take, tree), items)
+    return Flat(take(tree), items, holders)
 
 
-def _with_instances(state: State, tree: Any) -> Any:
-    if isinstance(tree, Instance):
-        return state.made_instance(build_instance(tree.cls, _with_instances(state, tree.attributes)))
-    if type(tree) is dict:
-        return {key: _with_instances(state, item) for key, item in tree.items()}
-    if type(tree) in (tuple, list) or is_named_tuple(tree):
-        items = [_with_instances(state, item) for item in tree]
-        return items if type(tree) is list else tuple.__new__(type(tree), items)
-    return tree
+def _attributes(state: State, record: Any) -> dict[str, Any]:
+    names = [field.name for field in dataclasses.fields(record)]
+    names += state.tracer.call(getattr, record, "__dict__", ())
+    return {name: state.tracer.call(getattr, record, name) for name in names}
 
 
 def describe(item: Any) -> str:
@@ -162,24 +216,29 @@ def _number_type(number: Any) -> type:
     return kind
 
 
+def reachable(state: State, roots: Sequence[Any]) -> dict[int, Any]:
+    """By id, what these hold at any depth, short of the attributes of objects from outside."""
+    found: dict[int, Any] = {}
+    pending = list(roots)
+    while pending:
+        value = pending.pop()
+        if id(value) not in found:
+            found[id(value)] = value
+            pending += _parts(state, value)
+    return found
+
+
 def watching_for_changes(
     state: State, function: Callable[..., Any], args: Sequence[Any]
 ) -> Callable[[], None]:
     """A body is traced once, so a change to a Python object would happen once. The result checks for one."""
-    watched: dict[int, tuple[Any, list[Any]]] = {}
-    pending = [function, *args]
-    while pending:
-        value = pending.pop()
-        if id(value) not in watched:
-            if hasattr(type(value), "__next__") and not kinds.is_own(type(value)):
-                refuse(
-                    "a branch or loop body can reach an iterator", "Turn it into a list or an array first."
-                )
-            watched[id(value)] = value, _parts(state, value)
-            pending += watched[id(value)][1]
+    found = reachable(state, [function, *args])
+    if any(hasattr(type(value), "__next__") and not kinds.is_own(type(value)) for value in found.values()):
+        refuse("a branch or loop body can reach an iterator", "Turn it into a list or an array first.")
+    watched = [(value, _parts(state, value)) for value in found.values() if id(value) not in state.outside]
 
     def check() -> None:
-        for value, before in watched.values():
+        for value, before in watched:
             after = _parts(state, value)
             if len(after) != len(before) or any(a is not b for a, b in zip(after, before, strict=True)):
                 what = (
@@ -192,12 +251,16 @@ def watching_for_changes(
     return check
 
 
+def snapshot(state: State, holder: Any) -> list[int]:
+    """Tells whether a holder that the trace made has changed, for as long as what it held is alive."""
+    return list(map(id, _parts(state, holder)))
+
+
 def _parts(state: State, value: Any) -> list[Any]:
-    """What an object made by the trace holds. Changes to the others are stores, which a region refuses."""
-    if id(value) in state.outside:
-        return []
     if isinstance(value, LazyList):
-        return [*value.appended]
+        return [*value.appended, *[value.items][: id(value) in state.outside and value.items is not None]]
+    if id(value) in state.outside and id(value) not in state.mirrors:
+        return []
     if isinstance(value, (tuple, *kinds.CONTAINERS)):
         return [part for parts in contents_of(value) for part in parts]
     if type(value) is types.FunctionType and is_instrumented(value.__code__):

@@ -10,8 +10,7 @@ from symtrace.capture.state import State
 from symtrace.frontend.proxies import Proxy
 from symtrace.recorder import refuse, user_line
 
-_ERRORS = ("divide", "over", "under", "invalid")
-_DECORATED = np.errstate()(len).__code__
+ERRORS = ("divide", "over", "under", "invalid")
 
 
 class Errstate(Proxy):
@@ -21,7 +20,7 @@ class Errstate(Proxy):
         if "call" in modes or {"call", "log"} & set(modes.values()):
             refuse("np.errstate calls back into Python", "Use 'raise', 'warn' or 'ignore'.")
         self._tracer, self._real = state.tracer, np.errstate(**modes)
-        chosen = {error: modes.get(error) or modes.get("all") for error in _ERRORS}
+        chosen = {error: modes.get(error) or modes.get("all") for error in ERRORS}
         self._modes = {error: mode for error, mode in chosen.items() if mode}
 
     def as_python(self) -> Any:
@@ -47,30 +46,6 @@ class Errstate(Proxy):
                 return self._tracer.call(function, *args, **kwargs)
 
         return decorated
-
-
-def errstate_decorated(state: State, function: Any) -> Callable[..., Any] | None:
-    """If `function` was made by `@np.errstate(...)`, what stands for it."""
-    if function.__code__ is not _DECORATED:
-        return None
-    path = state.outside[id(function)].path
-
-    def load(finder: Callable[[Any], Any]) -> Any:
-        return state.load(finder(function), path.call(finder, path.label))
-
-    return Errstate(state, **dict(load(_modes_of)))(load(_function_in))
-
-
-def _closed_over(function: Any, name: str) -> Any:
-    return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
-
-
-def _function_in(function: Any) -> Any:
-    return _closed_over(function, "func")
-
-
-def _modes_of(function: Any) -> tuple[tuple[str, Any], ...]:
-    return tuple((name, getattr(_closed_over(function, "self"), f"_{name}")) for name in ("all", *_ERRORS))
 
 
 def context_method(state: State, manager: Any, name: str) -> Callable[..., Any]:

@@ -10,13 +10,13 @@ import numpy as np
 
 from symtrace.capture import kinds
 from symtrace.capture.instrument import is_instrumented
-from symtrace.capture.mirrors import contents_of
 from symtrace.capture.state import State
 from symtrace.frontend.proxies import Proxy
 from symtrace.frontend.sequences import ArrayList
+from symtrace.frontend.text import SymText
 from symtrace.ir.trees import Instance, is_named_tuple
 from symtrace.primitives.conversions import CONSTRUCT
-from symtrace.primitives.effects import MAKE_OBJECT
+from symtrace.primitives.effects import MAKE_OBJECT, contents_of
 from symtrace.primitives.operands import StandIn
 from symtrace.primitives.table import apply
 from symtrace.recorder import refuse
@@ -46,6 +46,14 @@ def _repeated(state: State, root: Any) -> set[int]:
             seen.add(id(value))
             pending += _parts(state, value)
     return repeated
+
+
+def callback_in(function: Any) -> Any:
+    """The user's function, if this is what compiled code was given in its place."""
+    is_wrapper = type(function) is functools.partial and kinds.is_own(
+        getattr(function.func, "__func__", None)
+    )
+    return function.args[0] if is_wrapper and function.func.__name__ == "call" else function
 
 
 def attributes_now(instance: Any) -> dict[str, Any]:
@@ -120,13 +128,15 @@ class _Exporter:
 
     def _export_new(self, value: Any) -> Any:
         state, kind = self._state, type(value)
-        if kind in (list, dict, set, frozenset, collections.OrderedDict, collections.deque):
+        if kind in (*kinds.CONTAINERS, frozenset, collections.Counter):
             keys, items = contents_of(value)
             items = [
                 self.export(plain(item) if isinstance(value, (set, frozenset)) else item) for item in items
             ]
             made = dict(zip(map(self._key, keys), items, strict=True)) if isinstance(value, dict) else items
-            if kind not in (list, dict):
+            if kind is collections.defaultdict:
+                made = self._construct(kind, self.export(callback_in(value.default_factory)), made)
+            elif kind not in (list, dict):
                 made = self._construct(kind, made, *[value.maxlen] if kind is collections.deque else [])
             elif self._keep or id(value) in self._repeated:
                 made = apply(MAKE_OBJECT, made)._value
@@ -140,7 +150,10 @@ class _Exporter:
             if not self._keep and id(value) not in self._repeated:
                 return instance
             state.exported[id(value)] = apply(MAKE_OBJECT, instance)._value
+            state.freeze_dict_of(value)
             return state.exported[id(value)]
+        if isinstance(value, BaseException) and not state.is_users(kind) and not vars(value):
+            return self._construct(kind, *self.export(value.args))
         closure = kind is functools.partial or (
             kind is types.FunctionType and is_instrumented(value.__code__)
         )
@@ -155,7 +168,7 @@ class _Exporter:
             return tuple.__new__(type(key), [self._key(part) for part in key])
         if isinstance(key, StandIn):
             return key.dtype.type(plain(key.item()))  # type: ignore[attr-defined]
-        key = plain(key)
+        key = plain(key.as_python() if isinstance(key, SymText) else key)
         if self.export(key) is not key:
             refuse(
                 f"a dict with a {type(key).__qualname__} as a key leaves the trace",

@@ -6,9 +6,11 @@ from typing import Any
 
 from bytecode import Bytecode, Instr
 
-from symtrace.capture.opcodes import CALLS, Rewriter, global_name
+from symtrace.capture.opcodes import CALLS, Rewriter, name_loaded
 from symtrace.capture.protection import note_handlers
 
+# Only a guess at what is called: any other function gets such a string pinned.
+_SHOWING = {"print", "warn", "debug", "info", "warning", "error", "critical"}
 _MARK = object()  # the last constant of instrumented code
 _copies: dict[int, tuple[weakref.ref[CodeType], CodeType, bool]] = {}
 
@@ -29,7 +31,7 @@ def instrumented(code: CodeType, hooks: ModuleType) -> tuple[CodeType, bool]:
 def _rewrite(code: CodeType, hooks: ModuleType) -> tuple[CodeType, bool]:
     program = Bytecode.from_code(code)
     items: list[Any] = list(program)
-    spans = _print_calls([item for item in items if isinstance(item, Instr)])
+    spans = _calls_that_show([item for item in items if isinstance(item, Instr)])
     rewriter, has_try = Rewriter(hooks), False
     program.clear()
     for item in items:
@@ -56,9 +58,9 @@ def _span(instruction: Instr) -> tuple[_Position, _Position]:
     return (at.lineno, at.col_offset), (at.end_lineno or 0, at.end_col_offset or 0)
 
 
-def _print_calls(instructions: list[Instr]) -> list[tuple[_Position, _Position]]:
-    """Where each `print(...)` starts and ends. Strings made in there need not pin what they show."""
-    starts = {_span(instruction)[0] for instruction in instructions if global_name(instruction) == "print"}
+def _calls_that_show(instructions: list[Instr]) -> list[tuple[_Position, _Position]]:
+    """Where each call like `print(...)` starts and ends. Strings made there need not pin what they show."""
+    starts = {_span(instruction)[0] for instruction in instructions if name_loaded(instruction) in _SHOWING}
     spans = (
         [_span(instruction) for instruction in instructions if instruction.name in CALLS] if starts else []
     )

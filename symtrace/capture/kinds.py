@@ -12,7 +12,9 @@ import functools
 import heapq
 import math
 import operator
+import os
 import re
+import sys
 import types
 import typing
 from typing import Any
@@ -54,6 +56,8 @@ def is_constant(value: Any) -> bool:
         return True
     if kind is tuple or kind is frozenset:
         return all(map(is_constant, value))
+    if value is sys.float_info or value is sys.version_info:
+        return True
     if kind is slice:
         return is_constant((value.start, value.stop, value.step))
     return isinstance(value, (*VALUE_CLASSES, np.str_)) or is_annotation(value)
@@ -137,6 +141,8 @@ _PURE_CALLABLES = {
         *_named(operator, "attrgetter itemgetter methodcaller length_hint countOf indexOf concat"),
         *_named(heapq, "heapify heappop heappush heappushpop heapreplace"),
         *_named(bisect, "bisect_left bisect_right insort_left insort_right"),
+        os.fspath,
+        sys.intern,
         types.SimpleNamespace,
         types.MappingProxyType,
     )
@@ -182,7 +188,3 @@ def is_pure_compiled(function: Any) -> bool:
     return function is str.maketrans or (
         owner is not None and isinstance(function, (types.BuiltinFunctionType, types.MethodWrapperType))
     )
-
-
-def compares_attributes(cls: type) -> bool:
-    return issubclass(cls, types.SimpleNamespace)

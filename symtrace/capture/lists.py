@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symtrace.capture import kinds
-from symtrace.capture.outside import MANY, Mode
+from symtrace.capture.outside import CAPTURED_NUMBER, Mode
 from symtrace.frontend.sequences import LIST_DTYPES, LazyList, pinned_count
 from symtrace.ir import checks
 from symtrace.ir.paths import Path
@@ -45,8 +44,8 @@ class OutsideList(LazyList):
         state, original = self._state, self._original
         if "_length" in vars(self):
             pinned_count(self._length, "items of a list")
-        if len(original) > MANY and self._mode is Mode.STATE and kinds.is_plain_data(tuple(original)):
-            state.guard(checks.equals(self.operand, original.copy()), self._mode)
+        if state.is_table(tuple(original), self.operand, self._mode):
+            state.guard(checks.equals(self.operand, original.copy()), self._mode, CAPTURED_NUMBER)
             return original.copy()
         state.guard(checks.sequence_is(self.operand, list, len(original)), self._mode)
         return [state.load(item, self.operand.item(place), self._mode) for place, item in enumerate(original)]

@@ -6,22 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from symtrace import recorder
-from symtrace.primitives.effects import APPEND, SET_CONTENTS, SET_ITEM
+from symtrace.primitives.effects import APPEND, SET_CONTENTS, SET_ITEM, contents_of
 from symtrace.primitives.table import apply
 from symtrace.symbolic.scalars import plain
-
-
-def contents_of(container: Any) -> tuple[list[Any], list[Any]]:
-    """Keys, if it has any, and items; read without running a subclass's methods."""
-    base: Any = next(
-        cls
-        for cls in type(container).__mro__
-        if cls.__module__ in ("builtins", "collections") and "__iter__" in vars(cls)
-    )
-    if isinstance(container, dict):
-        keys = list(base.__iter__(container))
-        return keys, [dict.__getitem__(container, key) for key in keys]
-    return [], list(base.__iter__(container))
 
 
 @dataclass
@@ -30,6 +17,7 @@ class Mirror:
     held: Any
     keys: list[Any]
     items: list[Any]
+    refusal: tuple[str, str] | None = None  # why it must not change, and what to do instead
 
     def synchronize(self) -> bool:
         """Record whatever has changed since last time. Says whether anything had."""
@@ -39,13 +27,12 @@ class Mirror:
         changed = [n for n, (new, old) in enumerate(zip(items, old_items, strict=False)) if new is not old]
         if same_places and not changed and len(items) == len(old_items):
             return False
-        if self.operand is None:
-            recorder.refuse("an object's __dict__ is changed directly", "Assign to its attributes instead.")
+        if self.refusal is not None:
+            recorder.refuse(*self.refusal)
         self.keys, self.items = keys, items
         tracer = recorder.active()
         if isinstance(self.held, (set, deque)) or not same_places:
-            contents = dict(zip(keys, items, strict=True)) if isinstance(self.held, dict) else items
-            apply(SET_CONTENTS, self.operand, tracer.export(contents, keep=True))
+            apply(SET_CONTENTS, self.operand, _kept(list(map(plain, keys))), _kept(items))
             return True
         for place in (*changed, *range(len(old_items), len(items))):
             item = tracer.export(items[place], keep=True)
@@ -56,3 +43,7 @@ class Mirror:
             else:
                 apply(APPEND, self.operand, item)
         return True
+
+
+def _kept(items: list[Any]) -> list[Any]:
+    return list(recorder.active().export(tuple(items), keep=True))

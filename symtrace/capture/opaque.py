@@ -1,11 +1,12 @@
 """Objects from outside whose state no guard can cover."""
 
+import sys
 from typing import Any, NoReturn
 
 from symtrace.capture import kinds
 from symtrace.frontend.proxies import Proxy
 from symtrace.ir.paths import Path
-from symtrace.recorder import refuse
+from symtrace.recorder import active, refuse
 
 
 class Opaque(Proxy):
@@ -16,6 +17,17 @@ class Opaque(Proxy):
 
     def as_operand(self) -> Path:
         return self.path
+
+    def attribute(self, name: str) -> Any:
+        is_console = self.original is sys.stdout or self.original is sys.stderr
+        return getattr(self, f"_{name}") if is_console and name in ("write", "flush") else self.as_python()
+
+    def _write(self, text: str, /) -> int:
+        active().call(print, "".join([text]), end="", file=self)
+        return len(text)
+
+    def _flush(self) -> None:
+        active().call(print, end="", file=self, flush=True)
 
     def as_python(self, *_: Any, **__: Any) -> NoReturn:
         kind = self.python_type
@@ -38,53 +50,10 @@ def custom_op_remedy(function: Any, label: str) -> str:
     return f'{advice}\n  st.custom_op("{name}")({label})'
 
 
-for _name in [
-    "bool",
-    "len",
-    "iter",
-    "next",
-    "reversed",
-    "contains",
-    "getitem",
-    "setitem",
-    "delitem",
-    "call",
-    "hash",
-    "repr",
-    "str",
-    "format",
-    "index",
-    "int",
-    "float",
-    "enter",
-    "exit",
-    "neg",
-    "pos",
-    "abs",
-    "invert",
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "array",
-]:
+_ARITHMETIC = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift"
+_OTHER_USES = (
+    "bool len iter next reversed contains getitem setitem delitem call hash repr str format index int float "
+    "enter exit neg pos abs invert eq ne lt le gt ge array"
+)
+for _name in (*_OTHER_USES.split(), *(side + name for name in _ARITHMETIC.split() for side in ("", "r"))):
     setattr(Opaque, f"__{_name}__", Opaque.as_python)
-for _name in [
-    "add",
-    "sub",
-    "mul",
-    "matmul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-]:
-    setattr(Opaque, f"__{_name}__", Opaque.as_python)
-    setattr(Opaque, f"__r{_name}__", Opaque.as_python)

@@ -44,8 +44,12 @@ _TEST_THE_TOP = {"TO_BOOL"} if _VERSION >= (3, 13) else {
 CALLS = {"CALL", "CALL_KW", "CALL_FUNCTION_EX"}
 
 
-def global_name(instruction: Instr) -> str | None:
-    return str(instruction.arg[1]) if instruction.name == "LOAD_GLOBAL" else None  # type: ignore[index]
+def name_loaded(instruction: Instr) -> str | None:
+    """The name of the global or attribute that it reads."""
+    arg: Any = instruction.arg
+    if instruction.name not in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD"):
+        return None
+    return str(arg[1] if isinstance(arg, tuple) else arg)
 
 
 class Rewriter:
@@ -74,7 +78,7 @@ class Rewriter:
         return "LOAD_FAST" if _VERSION >= (3, 13) else "LOAD_CLOSURE", variable
 
     def rewrite(self, instruction: Instr, lazy: bool) -> Sequence[Step] | None:
-        """None keeps the instruction. `lazy` says that it computes an argument of `print`."""
+        """None keeps the instruction. `lazy` says that it computes an argument of `print` or the like."""
         steps = list(self._steps(instruction.name, instruction.arg, lazy))
         return steps or None
 

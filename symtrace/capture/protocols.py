@@ -2,6 +2,9 @@
 
 import enum
 import operator
+import string
+import types
+import typing
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -9,16 +12,17 @@ from typing import Any
 import numpy as np
 
 from symtrace.capture import kinds
-from symtrace.capture.attributes import find_in_class, get_attribute, special_method
+from symtrace.capture.attributes import attributes_of, find_in_class, get_attribute, special_method
 from symtrace.capture.outside import ABSENT
 from symtrace.capture.state import State
 from symtrace.frontend import operators as array_operators
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.dispatch import is_index_trick, subscript_index_trick
-from symtrace.frontend.proxies import STAND_INS, Proxy, apparent_type, as_python, without_proxies
+from symtrace.frontend.proxies import STAND_INS, apparent_type, as_python, without_proxies
 from symtrace.frontend.sequences import LazyList
 from symtrace.frontend.text import SymText, make_text
 from symtrace.ir import checks
+from symtrace.ir.paths import Path
 from symtrace.ir.trees import leaves
 from symtrace.primitives.effects import IS, JOIN_TEXT
 from symtrace.primitives.operands import is_array
@@ -41,6 +45,10 @@ def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False, lazy
         if name == "add" and SymText in (type(a), type(b)) and isinstance(b, (str, SymText)):
             return text(state, JOIN_TEXT.reference, (a, b), {}, lazy)
     if state.is_users(type(a)) or state.is_users(type(b)):
+        if isinstance(a, (SymArray, Sym)) and _is_int_member(b):
+            return binary(state, a, _as_operand_for(a, b), name, in_place)
+        if isinstance(b, (SymArray, Sym)) and _is_int_member(a):
+            return binary(state, _as_operand_for(b, a), b, name)
         result = _by_users_methods(state, a, b, name, in_place)
         if result is not NotImplemented:
             return result
@@ -51,8 +59,7 @@ def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False, lazy
             else _or_python(array_operators.binary(name, a, b), function, a, b)
         )
     if isinstance(a, LazyList) and name == "add" and in_place and type(b) in (list, tuple):
-        for item in b:
-            a.append(item)
+        a.extend(b)
         return a
     if isinstance(a, LazyList) and name == "add" and not in_place:
         return a + b
@@ -67,10 +74,34 @@ def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False, lazy
             if isinstance(left, Sym) or isinstance(right, Sym)
             else (left, right)
         )
+    if name in _MIRRORED and isinstance(left, (list, tuple, dict)):
+        check_comparable(state, (left, right))
     result = function(left, right)
     if in_place:
         state.synchronize(left)
     return a if result is left else state.tracer.adopt(result) if isinstance(result, np.ndarray) else result
+
+
+def check_comparable(state: State, tree: Any) -> None:
+    """Compiled code would compare namespaces by attributes that no guard covers."""
+    for leaf in leaves(tree):
+        if isinstance(leaf, types.SimpleNamespace) and id(leaf) in state.outside:
+            refuse("a namespace from outside is compared inside a container", "Compare its attributes.")
+
+
+def _is_int_member(value: Any) -> bool:
+    """Whether it is a member of an IntEnum that adds no operators to int's."""
+    cls = type(value)
+    return isinstance(value, enum.IntEnum) and all(
+        find_in_class(name, None, cls) is member
+        for name, member in vars(int).items()
+        if type(member) is types.WrapperDescriptorType and name not in ("__repr__", "__hash__")
+    )
+
+
+def _as_operand_for(other: Any, member: int) -> Any:
+    """NumPy takes only an exact int as weakly typed."""
+    return np.asarray(member)[()] if isinstance(other, SymArray) else int(member)
 
 
 def _or_python(result: Any, function: Callable[..., Any], a: Any, b: Any) -> Any:
@@ -103,8 +134,8 @@ def _by_users_methods(state: State, a: Any, b: Any, name: str, in_place: bool) -
             tried, result = True, state.tracer.call(method, other)
             if result is not NotImplemented:
                 return not truth(state, result) if negate else result
-        elif id(receiver) in state.outside and kinds.compares_attributes(type(receiver)):
-            refuse("a namespace from outside is compared as a whole", "Compare its attributes.")
+        elif name in ("eq", "ne") and all(isinstance(side, types.SimpleNamespace) for side in (a, b)):
+            return binary(state, attributes_of(state, a), attributes_of(state, b), name)
     if not tried:
         return NotImplemented
     if name in ("eq", "ne"):
@@ -163,6 +194,11 @@ def mapping(state: State, value: Any) -> Any:
 def contains(state: State, item: Any, container: Any) -> bool:
     if method := special_method(state, container, "__contains__"):
         return truth(state, state.tracer.call(method, item))
+    if apparent_type(container) in (list, tuple) and (is_array(item) or state.is_users(type(item))):
+        return any(
+            identical(state, other, item) or truth(state, binary(state, other, item, "eq"))
+            for other in container
+        )
     container = container if hasattr(type(container), "__contains__") else iterable(state, container)
     return (as_python(item) if isinstance(item, SymText) else item) in container
 
@@ -177,6 +213,8 @@ def get_item(state: State, container: Any, key: Any) -> Any:
     if isinstance(container, dict) and (missing := special_method(state, container, "__missing__")):
         return container[key] if key in container else state.tracer.call(missing, key)
     if isinstance(container, type) and state.is_users(container) and not isinstance(container, enum.EnumType):
+        if find_in_class("__class_getitem__", None, container) is vars(typing.Generic)["__class_getitem__"]:
+            return container[key]  # type: ignore[index]
         return state.tracer.call(get_attribute(state, container, "__class_getitem__"), key)
     item = (as_python(container) if isinstance(container, SymText) else container)[key]
     if isinstance(container, defaultdict):
@@ -203,6 +241,9 @@ def identical(state: State, a: Any, b: Any) -> bool:
         state.identity_matters = state.identity_matters or apparent_type(a) is apparent_type(b)
     if a is b or apparent_type(a) is not apparent_type(b):
         return a is b
+    if id(a) in state.rebuilt and id(b) in state.rebuilt:
+        first, second = state.rebuilt[id(a)], state.rebuilt[id(b)]
+        return _guard_identity(state, first.path, second.path, first.original is second.original)
     if isinstance(a, Sym) or isinstance(b, Sym):
         if isinstance(a, (bool, SymBool)) or a != b:
             return isinstance(a, (bool, SymBool)) and bool(a == b)
@@ -215,14 +256,21 @@ def identical(state: State, a: Any, b: Any) -> bool:
         return bool(apply(IS, a, b)) if apparent_type(a) is np.bool_ else False
     if (
         type(a) in (int, float, complex, str, bytes, tuple)
+        and kinds.is_constant((a, b))
         and checks.same_constant(a, b)
-        and not isinstance(a, Proxy)
     ):
         refuse(
             f"`is` compares two equal values of type {type(a).__name__}, which Python leaves unspecified",
             "Use ==.",
         )
-    return isinstance(a, LazyList) and isinstance(b, list) and a.items is b
+    return any(isinstance(lazy, LazyList) and lazy.items is other for lazy, other in ((a, b), (b, a)))
+
+
+def _guard_identity(state: State, first: Path, second: Path, same: bool) -> bool:
+    state.guard(
+        (checks.is_object if same else checks.is_not_object)(first, second), kind="alias", reason="is"
+    )
+    return same
 
 
 def _same_array(state: State, a: SymArray, b: SymArray) -> bool:
@@ -232,9 +280,7 @@ def _same_array(state: State, a: SymArray, b: SymArray) -> bool:
     if first in tracer.inputs and second in tracer.inputs:
         examples = tracer.evaluator.examples
         same = first in examples and examples[first] is examples.get(second)
-        check = checks.is_object if same else checks.is_not_object
-        state.guard(check(tracer.inputs[first], tracer.inputs[second]), kind="alias", reason="is")
-        return same
+        return _guard_identity(state, tracer.inputs[first], tracer.inputs[second], same)
     from_outside = all(any(buffer.outside for buffer in value.buffers) for value in (first, second))
     may_be = from_outside or not set(first.buffers).isdisjoint(second.buffers) or apparent_type(a) is np.bool_
     return may_be and bool(apply(IS, a, b))
@@ -257,9 +303,15 @@ def text(
                 break
     for leaf in leaves((args, kwargs)):
         check_printable(state, leaf)
+        if function is str.format and isinstance(leaf, (type, enum.Enum)) and _reads_attributes(args[0]):
+            refuse(f"a format string reads an attribute of {checks.name_of(leaf)}", "Use an f-string.")
     if not lazy:
         args, kwargs = without_proxies((args, kwargs))
     return make_text(function, args, kwargs, lazy)
+
+
+def _reads_attributes(template: str) -> bool:
+    return any("." in (field or "") for _, field, _, _ in string.Formatter().parse(template))
 
 
 def check_printable(state: State, value: Any) -> None:

@@ -8,20 +8,25 @@ from concurrent.futures import Future
 from typing import Any, NoReturn
 
 from symtrace.capture.carries import (
+    Fate,
     Flat,
     Variables,
     agree,
     buffers_of,
     describe,
+    fate_of_either,
     flatten,
     operand_of,
+    reachable,
     require_agreement,
     same_frame,
+    snapshot,
     watching_for_changes,
 )
 from symtrace.capture.finishing import replace_buffers
 from symtrace.capture.state import State
-from symtrace.frontend.proxies import Proxy
+from symtrace.errors import TraceError
+from symtrace.frontend.proxies import Proxy, apparent_type
 from symtrace.ir.op import Aliasing, Op, Raises
 from symtrace.ir.program import OBJECT, Buffer, Node, Region, Value, walk
 from symtrace.ir.spec import Spec
@@ -40,7 +45,12 @@ def _run_body(state: State, function: Function, *args: Any, may_change: Sequence
     check = watching_for_changes(
         state, function, [arg for arg in args if not any(arg is own for own in may_change)]
     )
-    result = state.tracer.call(function, *args)
+    try:
+        result = state.tracer.call(function, *args)
+    except Exception as error:
+        if not isinstance(error, TraceError):
+            error.add_note("Each branch and loop body is traced, whether or not this call would run it.")
+        raise
     check()
     return result
 
@@ -94,7 +104,8 @@ def trace_cond(
         ]
         results.add(a, varying, buffers_of(a, b))
     _record(state, effects.COND, [operand_of(state, taken)], regions, results.operands, results.sizes)
-    return branches[0].rebuilt(state, results.held)
+    pairs = zip(branches[0].holders, branches[1].holders, strict=True)
+    return branches[0].rebuilt(state, results.held, [fate_of_either(state, *pair) for pair in pairs])
 
 
 def _bound_in(regions: Sequence[Region]) -> set[Any]:
@@ -106,12 +117,14 @@ def _mentions(size: Any, symbols: set[Any]) -> bool:
 
 
 class _Loop:
-    def __init__(self, state: State, name: str, carry: Any) -> None:
-        self.state, self.name = state, name
+    def __init__(self, state: State, name: str, carry: Any, functions: Sequence[Function]) -> None:
+        self.state, self.name, self.functions = state, name, functions
         self.start = flatten(state, carry)
+        self.first_load = len(state.history)
         self.varying = [[False] * getattr(item, "ndim", 0) for item in self.start.items]
         # Where a carried array lives depends on the body, so a placeholder stands for that meanwhile.
         self.places = [Buffer() for _ in self.start.items]
+        self.fates: list[Fate] = []
         self.first_value = len(state.tracer.values)
 
     def variables(self) -> Variables:
@@ -126,7 +139,10 @@ class _Loop:
         while True:
             with state.tracer.region() as nodes:
                 given = self.variables()
-                indices, returned = turn(self.start.rebuilt(state, given.held))
+                carry = self.start.rebuilt(state, given.held)
+                before = flatten(state, carry)
+                contents = [snapshot(state, holder) for holder in before.holders]
+                indices, returned = turn(carry)
                 results = flatten(state, returned)
                 if self._needs_peeling(results):
                     return None
@@ -135,6 +151,9 @@ class _Loop:
                     ("given", "returned"),
                     self.start,
                     results,
+                )
+                self.fates = list(
+                    map(self._fate, self.start.holders, before.holders, contents, results.holders)
                 )
                 changed = [
                     [
@@ -150,6 +169,18 @@ class _Loop:
                 return Region([*indices, *given.operands], nodes, operands, given.sizes), results
             self.varying = changed
 
+    def _fate(self, first: Any, given: Any, contents: list[int], returned: Any) -> Fate:
+        """A body that changes what it is given changes, on its first turn, what the loop started with."""
+        changed = snapshot(self.state, given) != contents
+        if returned is given:
+            return Fate.CHANGED if changed else Fate.KEPT
+        if changed:
+            refuse(
+                f"the body of st.{self.name} changes a carried {type(given).__name__} and returns another",
+                "Return the one that it changed, or leave that one as it was.",
+            )
+        return fate_of_either(self.state, first, returned)
+
     def _needs_peeling(self, results: Flat) -> bool:
         if agree(self.start, results) or not same_frame(self.start.frame, results.frame):
             return False
@@ -158,8 +189,23 @@ class _Loop:
         ]
         return not any(isinstance(item, StandIn) for item in differing)
 
+    def _check_changes_are_unseen(self) -> None:
+        """The body changed a copy of the carry, so it must have no other way to the original."""
+        state, holders = self.state, self.start.holders
+        for holder, fate in zip(holders, self.fates, strict=True):
+            if fate is Fate.CHANGED and (
+                sum(holder is other for other in holders) > 1
+                or id(holder) in reachable(state, [*self.functions, *state.history[self.first_load :]])
+            ):
+                kind = apparent_type(holder).__name__
+                refuse(
+                    f"the body of st.{self.name} changes a carried {kind} that it can also reach otherwise",
+                    f"Return a new {kind} from the body instead.",
+                )
+
     def finish(self, op: Op, bounds: list[Any], regions: list[Region], results: Flat) -> Any:
         state, outcome = self.state, self.variables()
+        self._check_changes_are_unseen()
         sources = {
             place: buffers_of(a, b)
             for place, a, b in zip(self.places, self.start.items, results.items, strict=True)
@@ -169,7 +215,7 @@ class _Loop:
         )
         args = [*bounds, *(operand_of(state, item) for item in self.start.items)]
         _record(state, op, args, regions, outcome.operands, outcome.sizes)
-        return self.start.rebuilt(state, outcome.held)
+        return self.start.rebuilt(state, outcome.held, self.fates)
 
 
 def _reachable(place: Buffer, sources: dict[Buffer, tuple[Buffer, ...]]) -> list[Buffer]:
@@ -191,7 +237,7 @@ def _refuse_unsettled(name: str) -> NoReturn:
 
 def trace_while(state: State, test: Function, body: Function, carry: Any) -> Any:
     for _ in range(_MAX_PEELED + 1):
-        loop = _Loop(state, "while_loop", carry)
+        loop = _Loop(state, "while_loop", carry, [test, body])
         traced = loop.trace_body(lambda given: ([], _run_body(state, body, given, may_change=[given])))
         if traced is not None:
             with state.tracer.region() as nodes:
@@ -218,7 +264,7 @@ def trace_fori(state: State, start: Any, stop: Any, body: Function, carry: Any) 
     for _ in range(_MAX_PEELED + 1):
         if known(start >= stop):
             return carry
-        loop = _Loop(state, "fori_loop", carry)
+        loop = _Loop(state, "fori_loop", carry, [body])
         if (traced := loop.trace_body(turn)) is not None:
             bounds = [operand_of(state, start), operand_of(state, stop), 1]
             return loop.finish(effects.FORI_LOOP, bounds, [traced[0]], traced[1])
@@ -231,8 +277,9 @@ def trace_fori(state: State, start: Any, stop: Any, body: Function, carry: Any) 
 class SymFuture(Proxy):
     python_type = Future
 
-    def __init__(self, state: State, handle: Value, region: Region, results: Flat) -> None:
-        self._state, self._handle, self._region, self._results = state, handle, region, results
+    def __init__(self, state: State, handle: Value, region: Region, results: Flat, fates: list[Fate]) -> None:
+        self._state, self._handle, self._region = state, handle, region
+        self._results, self._fates = results, fates
         self._depth = state.env.region_depth
         self._waited: list[Any] = []
 
@@ -267,7 +314,7 @@ class SymFuture(Proxy):
                 results.sizes,
             )
             state.tracer.append(node)
-            self._waited = [self._results.rebuilt(state, results.held)]
+            self._waited = [self._results.rebuilt(state, results.held, self._fates)]
         return self._waited[0]
 
 
@@ -284,4 +331,6 @@ def trace_fork(state: State, function: Function, args: Sequence[Any]) -> SymFutu
             )
     handle = tracer.new_array(Spec.of((), OBJECT, scalar=True), (Buffer(),))._value
     _record(state, effects.FORK, [], [region], handle, {})
-    return SymFuture(state, handle, region, results)
+    earlier = reachable(state, [function, *args]).keys() | state.outside.keys()
+    fates = [Fate.KEPT if id(holder) in earlier else Fate.NEW for holder in results.holders]
+    return SymFuture(state, handle, region, results, fates)

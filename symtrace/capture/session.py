@@ -26,6 +26,7 @@ from symtrace.frontend.proxies import Proxy, apparent_type
 from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Program, Value
+from symtrace.primitives.effects import Channel
 from symtrace.symbolic.expressions import is_expr
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -52,7 +53,12 @@ class Capture(Tracer):
         return export(self.state, value, keep)
 
     def operand(self, leaf: Any, op: Op) -> Any:
-        if type(leaf) in (Value, Path) or kinds.is_constant(leaf) or is_expr(leaf):
+        if (
+            type(leaf) in (Value, Path)
+            or kinds.is_constant(leaf)
+            or is_expr(leaf)
+            or isinstance(leaf, Channel)
+        ):
             return leaf
         if isinstance(leaf, (np.generic, type, enum.Enum)) or id(leaf) in self.state.unique:
             if (

@@ -2,8 +2,11 @@
 
 import collections
 import dataclasses
+import decimal
 import enum
 import functools
+import gc
+import sys
 import types
 from collections.abc import Collection
 from typing import Any
@@ -14,9 +17,9 @@ from symtrace import recorder
 from symtrace.capture import kinds
 from symtrace.capture.inputs import Inputs
 from symtrace.capture.lists import OutsideList, holds_numbers
-from symtrace.capture.mirrors import Mirror, contents_of
+from symtrace.capture.mirrors import Mirror
 from symtrace.capture.opaque import Opaque
-from symtrace.capture.outside import MANY, Mode, Outside
+from symtrace.capture.outside import ABSENT, CAPTURED_NUMBER, MANY, Mode, Outside
 from symtrace.capture.static import is_marked, unmarked
 from symtrace.capture.tracer import Tracer
 from symtrace.capture.unsupported import refuse_dtype, refuse_subclass
@@ -32,13 +35,13 @@ from symtrace.ir.paths import Path
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import is_named_tuple
 from symtrace.primitives.custom import custom_op_for
+from symtrace.primitives.effects import contents_of, fill
 from symtrace.recorder import refuse, user_line
 from symtrace.symbolic.env import Role
 from symtrace.symbolic.guards import Guard, GuardKind
 from symtrace.symbolic.scalars import Sym, wrap
 
 MAX_NESTING = 100
-CAPTURED_NUMBER = "captured number"
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 
 
@@ -46,16 +49,18 @@ class State:
     def __init__(self, tracer: Tracer, volatile: Collection[str]) -> None:
         self.tracer, self.env = tracer, tracer.env
         self.volatile = volatile  # the paths of captured numbers that have been seen to change
-        self.inputs, self.watch = Inputs(tracer), Watch()
+        self.inputs, self.watch = Inputs(tracer), Watch(self._guard_fields)
         self.outside: dict[int, Outside] = {}  # by the id of what is held
         self.unique: dict[int, Any] = {}  # objects that are guarded by identity
         self.mirrors: dict[int, Mirror] = {}
         self.made: dict[int, Any] = {}  # instances that the trace made
         self.exported: dict[int, Any] = {}  # of those, the ones that replay makes too
         self.stored: dict[tuple[int, str], Any] = {}  # attributes and globals written so far
-        self.copied_dicts: set[int] = set()  # objects whose __dict__ was read as a whole
+        self.stored_into: dict[int, Outside] = {}  # the objects in `stored`, by the id of their __dict__
+        self.rebuilt: dict[int, Outside] = {}  # tuples and methods, which are made anew for each path
         self.identity_matters = False  # for containers and cells: one is changed, or compared by `is`
         self.loaded: dict[Path, Any] = {}
+        self.history: list[Any] = []  # what each `load` gave, in order
         self._originals: dict[int, Outside] = {}
         self._roots: dict[int, Path] = {}
         self._checked: set[tuple[Any, ...]] = set()
@@ -80,8 +85,30 @@ class State:
 
     def made_instance(self, instance: Any) -> Any:
         self.made[id(instance)] = instance
-        self.watch.notice(type(instance))
+        self._notice(type(instance))
         return instance
+
+    def _notice(self, cls: type) -> None:
+        if self.is_users(cls) and self.watch.notice(cls):
+            for base in cls.__mro__:
+                if self.is_users(base) and base.__module__.partition(".")[0] not in sys.stdlib_module_names:
+                    self.guard(checks.gains_no_member(self.root(base, base.__name__), base))
+
+    def _guard_fields(self, instance: Any) -> bool:
+        """Pin a dataclass's fields, so that uninstrumented code may read them. False if that cannot be."""
+
+        def is_pinned(held: Any, real: Any) -> bool:
+            if type(held) is tuple is type(real):
+                return len(held) == len(real) and all(map(is_pinned, held, real))
+            return held is real or (isinstance(held, Sym) and checks.same_constant(held.pin("field"), real))
+
+        if id(instance) not in self.outside or not dataclasses.is_dataclass(instance):
+            return True
+        names = [field.name for field in dataclasses.fields(instance) if field.compare or field.hash]
+        return all(is_pinned(self.tracer.call(getattr, instance, n), getattr(instance, n)) for n in names)
+
+    def has_loaded(self, original: Any) -> bool:
+        return id(original) in self._originals
 
     def root(self, value: Any, label: str) -> Path:
         """The path of an object that the graph holds on to."""
@@ -92,10 +119,8 @@ class State:
 
     def adopt(self, value: Any) -> Any:
         """Load an object that was reached through something that is guarded by identity."""
-        if id(value) in self._originals:
-            return self._originals[id(value)].held
         return self.load(
-            value, self.root(value, checks.name_of(value) if callable(value) else type(value).__name__)
+            value, self.root(value, checks.name_of(value) if _is_named(value) else type(value).__name__)
         )
 
     def load(self, value: Any, path: Path, mode: Mode = Mode.STATE) -> Any:
@@ -109,6 +134,7 @@ class State:
                 self.loaded[path] = self._load(value, path, mode)
             finally:
                 self._depth -= 1
+        self.history.append(self.loaded[path])
         return self.loaded[path]
 
     def _load(self, value: Any, path: Path, mode: Mode) -> Any:
@@ -124,6 +150,8 @@ class State:
             return self._load_boxed(value, path, mode)
         if kind is tuple or (issubclass(kind, tuple) and is_named_tuple(value)):
             return self._load_tuple(value, path, mode)
+        if value is decimal.Decimal or kind is decimal.Decimal:
+            self.load(_settings(decimal), self.root(decimal, "decimal").call(_settings), Mode.LIBRARY)
         if kind in kinds.SINGLETON_TYPES or _is_unique(value):
             if path.step != "object":
                 self.guard(checks.is_object(path, value), mode)
@@ -134,15 +162,9 @@ class State:
         if kinds.is_constant(value):
             self.guard(checks.equals(path, value), mode)
             return value
-        if kind in (
-            types.MethodType,
-            types.BuiltinMethodType,
-            types.MethodWrapperType,
-            functools.partial,
-            slice,
-        ):
+        if kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, slice):
             self.guard(checks.type_is(path, kind), mode)
-            return self._rebuild(value, path, mode)
+            return self._note_rebuilt(value, self._rebuild(value, path), path, mode)
         if id(value) in self._originals:
             self.guard(
                 checks.is_object(path, (first := self._originals[id(value)]).path),
@@ -163,8 +185,11 @@ class State:
     def _remember(self, original: Any, held: Any, path: Path, mode: Mode, group: Any = None) -> Any:
         self.outside[id(held)] = self._originals[id(original)] = Outside(path, original, held, mode, group)
         self.tracer.evaluator.examples[path] = original
-        if self.is_users(type(original)):
-            self.watch.notice(type(original))
+        self._notice(type(original))
+        return held
+
+    def _note_rebuilt(self, original: Any, held: Any, path: Path, mode: Mode) -> Any:
+        self.rebuilt[id(held)] = Outside(path, original, held, mode)
         return held
 
     def _load_number(self, value: Any, path: Path, mode: Mode) -> Any:
@@ -211,21 +236,22 @@ class State:
             self.guard(checks.equals(path, value), mode)
             return value
         self.guard(checks.sequence_is(path, type(value), len(value)), mode)
-        if type(value) is not tuple:
-            self.watch.notice(type(value))
+        self._notice(type(value))
         labels = [f"{path}.{name}" for name in getattr(value, "_fields", ())] or [""] * len(value)
         items = [
             self.load(item, path.item(place, labels[place]), mode)
             for place, item in enumerate(tuple.__iter__(value))
         ]
-        return tuple.__new__(type(value), items)
+        return self._note_rebuilt(value, tuple.__new__(type(value), items), path, mode)
 
-    def _rebuild(self, value: Any, path: Path, mode: Mode) -> Any:
+    def _rebuild(self, value: Any, path: Path) -> Any:
         """Objects that only bundle others are made again from what stands for those."""
 
-        def part(name: str, label: str | None = None, inner: Mode = Mode.STATE) -> Any:
-            return self.load(getattr(value, name), path.attribute(name, label), inner)
+        def part(name: str, label: str | None = None) -> Any:
+            return self.load(getattr(value, name), path.attribute(name, label))
 
+        if type(value) is types.MappingProxyType:
+            return types.MappingProxyType(self.load(_behind(value), path.call(_behind, path.label)))
         if type(value) is slice:
             return slice(part("start"), part("stop"), part("step"))
         if type(value) is functools.partial:
@@ -249,6 +275,8 @@ class State:
             if mode is not Mode.STATE and not (mode is Mode.ARGUMENT and (not value or holds_numbers(value))):
                 held.as_python()
             return held
+        if kind in (functools.partial, types.MappingProxyType):
+            return self._remember(value, self._rebuild(value, path), path, mode, kind)
         if kind in _GENERATORS:
             return self._remember(value, SymGenerator(kind, path), path, mode, kind)
         if (
@@ -272,13 +300,8 @@ class State:
         keys, items = contents_of(value)
         if base is set:
             keys, items = items, []
-        if (
-            len(keys) + len(items) > MANY
-            and mode is Mode.STATE
-            and kinds.is_plain_data((*keys, *items))
-            and type(value) is base
-        ):
-            self.guard(checks.equals(path, value.copy()), mode)
+        if type(value) is base and self.is_table((*keys, *items), path, mode):
+            self.guard(checks.equals(path, value.copy()), mode, CAPTURED_NUMBER)
         else:
             if base in (list, collections.deque):
                 self.guard(checks.sequence_is(path, type(value), len(items)), mode)
@@ -289,31 +312,48 @@ class State:
             places = keys or range(len(items))
             stored = path if type(value) is base else path.call(_stored_items, path.label)
             places = places if type(value) is base else range(len(items))
-            labels = [f"{path}[{key!r}]" for key in keys or places]
+            labels = [f"{path}[{checks.name_of_key(key)}]" for key in keys or places]
             items = [
                 self.load(item, stored.item(place, label), mode)
                 for item, place, label in zip(items, places, labels, strict=False)
             ]
         if base is collections.deque:
-            base.__init__(held, items, self.load(value.maxlen, path.attribute("maxlen")))
+            base.__init__(held, (), self.load(value.maxlen, path.attribute("maxlen")))
         elif base is collections.defaultdict:
             factory = self.load(value.default_factory, path.attribute("default_factory"))
             base.__init__(held, factory and functools.partial(self.tracer.call, factory))
         if base is set:
-            set.update(held, value)
-            if contents_of(held)[1] != keys:
-                set.clear(held)
-                set.update(held, keys)
-        elif base is list:
-            list.extend(held, items)
-        elif base is not collections.deque:
-            for key, item in zip(keys, items, strict=True):
-                base.__setitem__(held, key, item)
+            set.update(held, value)  # a copy of its table keeps the order that adding each item may not
+        if base is not set or contents_of(held)[1] != keys:
+            fill(held, keys, keys if base is set else items)
+        if (owner := self.stored_into.get(id(value))) is not None:
+            self._catch_up(held, path, owner)
         self.mirror(held, path)
         return held
 
+    def is_table(self, contents: tuple[Any, ...], path: Path, mode: Mode) -> bool:
+        """Whether a container is long, plain and not seen to change, so that one guard should cover it."""
+        is_steady = mode is Mode.STATE and path.label not in self.volatile
+        return len(contents) > MANY and is_steady and kinds.is_plain_data(contents)
+
+    def _catch_up(self, held: Any, path: Path, owner: Outside) -> None:
+        """`held` stands for `owner`'s __dict__, so it shows the attributes that were stored before."""
+        own = owner.path.call(vars)
+        if path is not own:
+            self.guard(checks.is_object(path, own), kind="alias", reason="one object")
+        for (target, name), value in self.stored.items():
+            if target == id(owner.original) and not hasattr(getattr(type(owner.held), name, None), "__set__"):
+                if value is ABSENT:
+                    dict.pop(held, name, None)
+                else:
+                    dict.__setitem__(held, name, value)
+
     def _check_key(self, key: Any, path: Path) -> None:
-        if not (kinds.is_constant(key) or isinstance(key, np.generic) or self.adopt(key) is key):
+        if isinstance(key, tuple):
+            self._notice(type(key))
+            for part in tuple.__iter__(key):
+                self._check_key(part, path)
+        elif not (kinds.is_constant(key) or isinstance(key, np.generic) or self.adopt(key) is key):
             refuse(
                 f"{path} has a key of type {type(key).__qualname__}",
                 "Use strings, numbers or tuples of them as keys.",
@@ -321,6 +361,16 @@ class State:
 
     def mirror(self, held: Any, operand: Any) -> None:
         self.mirrors[id(held)] = Mirror(operand, held, *contents_of(held))
+
+    def freeze(self, held: Any, problem: str, remedy: str) -> None:
+        """A change to this container could not be replayed, and will be refused."""
+        self.mirrors[id(held)] = Mirror(None, held, *contents_of(held), (problem, remedy))
+
+    def freeze_dict_of(self, instance: Any) -> None:
+        """Nodes can name an instance that the trace made and stored, but not its __dict__."""
+        if type(instance).__dictoffset__:
+            problem = "the __dict__ of a new object is changed after the object was stored"
+            self.freeze(object.__getattribute__(instance, "__dict__"), problem, "Assign to its attributes.")
 
     def synchronize(self, *containers: Any) -> None:
         for container in containers:
@@ -374,3 +424,18 @@ def _plain_value(number: Sym) -> Any:
 
 def _stored_items(container: Any) -> list[Any]:
     return contents_of(container)[1]
+
+
+def _behind(proxy: Any) -> Any:
+    """The mapping that a MappingProxyType shows."""
+    return gc.get_referents(proxy)[0]
+
+
+def _is_named(value: Any) -> bool:
+    return isinstance(value, (type, types.FunctionType, types.MethodType, types.BuiltinFunctionType))
+
+
+def _settings(module: Any) -> str:
+    """What `decimal`'s arithmetic depends on."""
+    context = module.getcontext()
+    return f"{context.prec} digits, {context.rounding}"

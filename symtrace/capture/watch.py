@@ -1,7 +1,8 @@
 """Catches Python entering the user's code unasked, as it does for `__eq__` or `__hash__` from C.
 
 Such a frame is not instrumented, so what it reads would go unguarded. It is refused before it
-runs. Most traces meet no class with such methods, and then nothing is installed.
+runs, unless `dataclasses` wrote it: then it reads only fields, which can be guarded on the spot.
+Most traces meet no class with such methods, and then nothing is installed.
 """
 
 import sys
@@ -21,14 +22,16 @@ _NEVER_UNASKED = {
 
 
 class Watch:
-    def __init__(self) -> None:
+    def __init__(self, guard_fields: Callable[[Any], bool]) -> None:
+        self._guard_fields = guard_fields
         self._codes: set[CodeType] = set()
         self._classes: set[type] = set()
         self._restore: Callable[[], None] | None = None
 
-    def notice(self, cls: type) -> None:
+    def notice(self, cls: type) -> bool:
+        """Watch its methods from now on. Says whether it is new."""
         if cls in self._classes:
-            return
+            return False
         self._classes.add(cls)
         self._codes.update(
             member.__code__
@@ -45,9 +48,12 @@ class Watch:
             previous: Any = get()
             self._restore = lambda: install(previous if callable(previous) else None)
             install(self._on_event)
+        return True
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
         if event == "call" and frame.f_code in self._codes and current.get() is not None:
+            if _compares_fields(frame) and all(map(self._guard_fields, frame.f_locals.values())):
+                return
             refuse(
                 f"Python calls {frame.f_code.co_qualname} from compiled code, which cannot be followed",
                 "Call that method yourself, or use plain values here.",
@@ -56,3 +62,9 @@ class Watch:
     def stop(self) -> None:
         if self._restore is not None:
             self._restore()
+
+
+def _compares_fields(frame: FrameType) -> bool:
+    code = frame.f_code
+    generated = code.co_filename == "<string>" and code.co_qualname.startswith("__create_fn__.")
+    return generated and code.co_name in ("__eq__", "__hash__", "__lt__", "__le__", "__gt__", "__ge__")

@@ -1,5 +1,6 @@
 """SymArray: what traced code holds in place of an ndarray or a NumPy scalar."""
 
+import enum
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -243,6 +244,8 @@ class SymArray(StandIn):
         record(OPS["setitem"], self, _key(key), without_proxies(value) if array is None else array)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        # A NumPy scalar that is compared with this arrives as a 0-d array.
+        inputs = tuple(x[()] if type(x) is np.ndarray and not x.ndim else x for x in inputs)
         return _numpy(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **kwargs)
 
     def __array_function__(self, function: Any, _types: Any, args: Any, kwargs: Any) -> Any:
@@ -266,8 +269,8 @@ class SymArray(StandIn):
 
 def _key(key: Any) -> Any:
     if isinstance(key, tuple):
-        return tuple(as_array_like(part, index=True) for part in key)
-    return as_array_like(key, index=True)
+        return tuple(map(_key, key))
+    return int(key) if isinstance(key, enum.IntEnum) else as_array_like(key, index=True)
 
 
 def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -152,7 +152,7 @@ class LazyList(Proxy):
         return self.operand
 
     def attribute(self, name: str) -> Any:
-        return self.append if name == "append" else getattr(self.as_python(), name)
+        return getattr(self if name in ("append", "extend", "copy") else self.as_python(), name)
 
     def append(self, item: Any) -> None:
         tracer = recorder.active()
@@ -162,6 +162,16 @@ class LazyList(Proxy):
         if self.operand is not None:
             apply(APPEND, self.operand, tracer.export(item, keep=True))
         self.appended.append(item)
+
+    def extend(self, items: Any) -> None:
+        if type(items) not in (list, tuple) or items is self.items:
+            recorder.active().call(self.as_python().extend, items)
+            return
+        for item in items:
+            self.append(item)
+
+    def copy(self) -> Any:
+        return self[:]
 
     def __getitem__(self, key: Any) -> Any:
         if self.items is None and type(key) is int:

@@ -14,7 +14,7 @@ from symtrace.symbolic.scalars import Sym
 
 
 class SymText(Proxy):
-    """A string that each replay makes anew. Only the arguments of `print` hold one."""
+    """A string that each replay makes anew. Only the arguments of `print` and the like hold one."""
 
     python_type = str
 
@@ -43,7 +43,9 @@ def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: function(*map(as_python, args))
 
 
-for _function in (repr, len, iter, bool, format, operator.eq, operator.ne, operator.lt, operator.gt):
+_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+_FORWARDED: Any = (repr, len, iter, bool, format, operator.contains, operator.getitem, *_COMPARISONS)
+for _function in _FORWARDED:
     setattr(SymText, f"__{_function.__name__}__", _forward(_function))
 
 

@@ -1,7 +1,9 @@
 """The conditions of guards that are not arithmetic: types, identities, structure and memory."""
 
+import enum
 import itertools
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +13,8 @@ from numpy.lib.array_utils import byte_bounds
 
 from symtrace.ir.paths import Path, Refer
 from symtrace.symbolic.operations import same_bits
+
+_LIBRARIES = sys.stdlib_module_names | {"numpy", "typing_extensions"}
 
 
 @dataclass(frozen=True)
@@ -100,11 +104,30 @@ def sequence_is(path: Path, kind: type, length: int) -> Check:
 
 def keys_are(path: Path, kind: type, keys: list[Any]) -> Check:
     return Check(
-        f"list({path}) == {name_of(keys)}",
+        f"list({path}) == {name_of([_without_repr(key) for key in keys[:30]])}",
         "type({0}) is {1} and {3}(list({0}), {2})",
         (path, kind, keys, same_constant),
         (path.call(type), path.call(list)),
     )
+
+
+def name_of_key(key: Any) -> str:
+    return repr(_without_repr(key))
+
+
+def _without_repr(key: Any) -> Any:
+    """Naming a key must not run the user's code."""
+    if type(key) is tuple:
+        return tuple(map(_without_repr, key))
+    is_plain = type(key).__module__ in ("builtins", "numpy") or isinstance(key, enum.Enum)
+    return key if is_plain else _Description(f"<{name_of(type(key))}>")
+
+
+def gains_no_member(path: Path, cls: type) -> Check:
+    """What the trace did not find in a class, such as `__bool__` or an override, is still not there."""
+    members = vars(cls)
+    operands = members, len(members), count_members, count_members(members)
+    return Check(f"len(vars({path})) == {len(members)}", "len({0}) == {1} or {2}({0}) == {3}", operands)
 
 
 def numbers_are(path: Path, kind: type) -> Check:
@@ -183,7 +206,15 @@ def same_constant(a: Any, b: Any) -> bool:
         return same_constant((a.start, a.stop, a.step), (b.start, b.stop, b.step))
     if isinstance(a, np.generic):
         return bool(a.dtype == b.dtype and (a.tobytes() == b.tobytes() or (a == b and a != 0)))
-    return a is b or bool(a == b and repr(a) == repr(b))
+    if a is b or kind.__module__.partition(".")[0] not in _LIBRARIES:  # a user's `__eq__` must not run
+        return a is b
+    return bool(a == b and repr(a) == repr(b))
+
+
+def count_members(members: Any) -> int:
+    """Leaving out what `copy`, `pickle` and `inspect` cache on a class."""
+    caches = ("__slotnames__", "__annotations__", "__annotations_cache__", "__annotate_func__")
+    return len(members) - sum(name in members for name in caches)
 
 
 def holds_only(items: Any, kind: type) -> bool:

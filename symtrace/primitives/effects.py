@@ -1,11 +1,11 @@
 """Operations on the world outside the arrays: stores, prints and random draws; and the graph's own."""
 
 import builtins
-import copy
+import collections
 import io
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -19,6 +19,7 @@ from symtrace.primitives.shapes import new_shape
 from symtrace.primitives.table import define, method, positional_names, verified
 
 Undo = Callable[[], None]
+_STORAGES = (list, tuple, dict, set, frozenset, collections.OrderedDict, collections.deque)
 AN_OBJECT = Spec.of((), OBJECT, scalar=True)
 
 
@@ -29,9 +30,9 @@ def _effect(name: str, reference: Callable[..., Any], result: Any = None, **trai
 # Stores. Each can be undone, because a guard after it may still fail.
 
 
-def _save_attribute(owner: Any, name: str, *_: Any) -> Undo:
+def _save_attribute(owner: Any, name: str, *value: Any) -> Undo:
     if hasattr(owner, "__dict__") and not isinstance(owner, type) and not hasattr(type(owner), name):
-        return _save_item(vars(owner), name)
+        return _save_item(vars(owner), name, *value)
     own = vars(owner) if hasattr(owner, "__dict__") else {}
     in_slot = hasattr(getattr(type(owner), name, None), "__set__") and hasattr(owner, name)
     if name not in own and not in_slot:
@@ -49,36 +50,57 @@ def _set_attribute(owner: Any, name: str, *value: Any) -> None:
         base.__delattr__(owner, name)
 
 
+def _storage(container: Any) -> Any:
+    """The built-in class that holds its items. The trace already holds what a subclass does around it."""
+    kind = type(container)
+    return kind if kind is dict or kind is list else next(cls for cls in kind.__mro__ if cls in _STORAGES)
+
+
+def contents_of(container: Any) -> tuple[list[Any], list[Any]]:
+    """Keys, if it has any, and items; read without running a subclass's methods."""
+    found = list(_storage(container).__iter__(container))
+    if isinstance(container, dict):
+        return found, [dict.__getitem__(container, key) for key in found]
+    return [], found
+
+
+def fill(container: Any, keys: Sequence[Any], items: Sequence[Any]) -> None:
+    """The reverse of `contents_of`."""
+    storage = _storage(container)
+    storage.clear(container)
+    if isinstance(container, dict):
+        for key, item in zip(keys, items, strict=True):
+            storage.__setitem__(container, key, item)
+    else:
+        (storage.update if storage is set else storage.extend)(container, items)
+
+
 def _save_item(container: Any, key: Any, *value: Any) -> Undo:
-    if isinstance(container, dict) and key not in container:
-        return lambda: container.pop(key, None)
+    storage = _storage(container)
+    if isinstance(container, dict) and not dict.__contains__(container, key):
+        return lambda: _set_item(container, key) if dict.__contains__(container, key) else None
     if not value:
         return _save_contents(container)
-    before = container[key]
-    return lambda: container.__setitem__(key, before)
+    before = storage.__getitem__(container, key)
+    return lambda: _set_item(container, key, before)
 
 
 def _set_item(container: Any, key: Any, *value: Any) -> None:
     """Store, or with no value delete."""
     if value:
-        container[key] = value[0]
+        _storage(container).__setitem__(container, key, *value)
     else:
-        del container[key]
+        _storage(container).__delitem__(container, key)
 
 
 def _save_contents(container: Any, *_: Any) -> Undo:
-    before = copy.copy(container)
-    return lambda: _set_contents(container, before)
-
-
-def _set_contents(container: Any, contents: Any) -> None:
-    container.clear()
-    (container.update if isinstance(container, (dict, set)) else container.extend)(contents)
+    before = contents_of(container)
+    return lambda: fill(container, *before)
 
 
 def _save_length(items: list[Any], *_: Any) -> Undo:
-    length = len(items)
-    return lambda: items.__delitem__(slice(length, None))
+    length = list.__len__(items)
+    return lambda: list.__delitem__(items, slice(length, None))
 
 
 def _itself(value: Any) -> Any:
@@ -87,7 +109,7 @@ def _itself(value: Any) -> Any:
 
 SET_ATTRIBUTE = _effect("set_attribute", _set_attribute, undo=_save_attribute, raises=Raises.NEVER)
 SET_ITEM = _effect("set_item", _set_item, undo=_save_item, raises=Raises.NEVER)
-SET_CONTENTS = _effect("set_contents", _set_contents, undo=_save_contents, raises=Raises.NEVER)
+SET_CONTENTS = _effect("set_contents", fill, undo=_save_contents, raises=Raises.NEVER)
 APPEND = _effect("append", list.append, undo=_save_length, raises=Raises.NEVER)
 # Gives a new list, dict or instance an identity, so that later stores and results can name it.
 MAKE_OBJECT = _effect("make_object", _itself, AN_OBJECT, raises=Raises.NEVER)
@@ -96,15 +118,28 @@ MAKE_OBJECT = _effect("make_object", _itself, AN_OBJECT, raises=Raises.NEVER)
 # Text.
 
 
+class Channel:
+    """Where a `print` node sends its values, other than to a file: a log, or the warnings."""
+
+    def prepare(self, *values: Any) -> Callable[[], None]:
+        """Take the values as they are now. The result sends them."""
+        raise NotImplementedError
+
+
 def _print_later(*values: Any, file: Any = None, flush: bool = False, **options: Any) -> Undo:
     """The text is made now, since the arrays in it may change."""
+    if isinstance(file, Channel):
+        return file.prepare(*values)
     text, stream = io.StringIO(), file or sys.stdout
     print(*values, file=text, **options)
     return lambda: print(text.getvalue(), end="", file=stream, flush=flush)
 
 
-def _print(*values: Any, **options: Any) -> None:
-    builtins.print(*values, **options)
+def _print(*values: Any, file: Any = None, **options: Any) -> None:
+    if isinstance(file, Channel):
+        file.prepare(*values)()
+    else:
+        builtins.print(*values, file=file, **options)
 
 
 def _join(*parts: str) -> str:

@@ -1,17 +1,24 @@
 """The `copy` module."""
 
+import collections
 import copy
+import enum
+import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from symtrace.capture import attributes, kinds
+from symtrace.capture import attributes, kinds, protocols
 from symtrace.capture.attributes import special_method
 from symtrace.capture.models.table import models, users_method
 from symtrace.capture.state import State
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.proxies import as_python
+from symtrace.ir import checks
+from symtrace.ir.trees import is_named_tuple
+from symtrace.primitives.effects import contents_of, fill
+from symtrace.primitives.operands import is_array
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import Sym
 
@@ -23,35 +30,55 @@ def _copy(state: State, x: Any) -> Any:
 
 @models(copy.deepcopy)
 def _deepcopy(state: State, x: Any, memo: Any = None) -> Any:
+    """What was one object stays one in the copy, so the graph depends on which inputs are."""
     memo = {} if memo is None else memo
-    if id(x) not in memo:
-        memo[id(x)] = _copied(state, x, lambda part: _deepcopy(state, part, memo), "__deepcopy__", memo)
-    return memo[id(x)]
+    state.identity_matters, tracer = True, state.tracer
+    arrays: dict[int, Any] = memo.setdefault("arrays", {})  # inputs, by the id of their examples
+
+    def copy_once(part: Any) -> Any:
+        if is_array(part) and part._value in tracer.inputs and part._value in tracer.evaluator.examples:
+            first = arrays.setdefault(id(tracer.evaluator.examples[part._value]), part)
+            part = first if protocols.identical(state, first, part) else part
+        if id(part) not in memo:
+            memo.setdefault("alive", []).append(part)
+            memo[id(part)] = _copied(state, part, copy_once, "__deepcopy__", memo)
+        return memo[id(part)]
+
+    duplicate = copy_once(x)
+    if len(arrays) > 1:
+        paths = [tracer.inputs[array._value] for array in arrays.values()]
+        state.guard(checks.all_distinct(paths), kind="alias", reason="deepcopy")
+    return duplicate
 
 
 def _copied(state: State, value: Any, copy_part: Callable[[Any], Any], method_name: str, *memo: Any) -> Any:
     if isinstance(value, SymArray):
         return value.copy("K")
+    if isinstance(value, (Sym, np.generic, type, enum.Enum, types.FunctionType)) or kinds.is_constant(value):
+        return value
+    if id(value) in state.unique:
+        return value
     if method := special_method(state, value, method_name):
         return state.tracer.call(method, *memo)
     value = as_python(value)
     kind = type(value)
-    if kind is dict:
-        return {key: copy_part(item) for key, item in value.items()}
-    if kind in (list, set) or isinstance(value, tuple):
-        items = [copy_part(item) for item in value]
-        return tuple.__new__(kind, items) if isinstance(value, tuple) else kind(items)
-    if kinds.is_constant(value) or isinstance(value, (Sym, np.generic)) or not state.is_users(kind):
-        if isinstance(value, kinds.CONTAINERS):
-            refuse(f"a {kind.__name__} is copied with the copy module", "Use its own constructor.")
-        return value
+    if kind is tuple or is_named_tuple(value):
+        return tuple.__new__(kind, [copy_part(item) for item in value])
+    if kind in (*kinds.CONTAINERS, collections.Counter):
+        keys, items = contents_of(value)
+        container = value.copy()
+        fill(container, list(map(copy_part, keys)), list(map(copy_part, items)))
+        return container
     customized = users_method(state, value, "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
-    if customized or kinds.compiled_base(kind) is not object or hasattr(kind, "__slots__"):
+    has_slots = any(vars(base).get("__slots__") for base in kind.__mro__) or not kind.__dictoffset__
+    if customized or not state.is_users(kind) or kinds.compiled_base(kind) is not object or has_slots:
         refuse(
             f"a {kind.__qualname__} is copied, and has its own way of being copied",
             "Build the copy yourself.",
         )
     duplicate = state.made_instance(kind() if kind.__module__ == "types" else object.__new__(kind))
+    for table in memo:
+        table[id(value)] = duplicate  # a part may lead back to it
     vars(duplicate).update(
         {name: copy_part(part) for name, part in attributes.attributes_of(state, value).items()}
     )

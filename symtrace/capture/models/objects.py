@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,18 @@ from symtrace.capture import attributes, kinds, protocols
 from symtrace.capture.attributes import special_method
 from symtrace.capture.models.table import MODELS, models, unboxed
 from symtrace.capture.opaque import Opaque
-from symtrace.capture.outside import ABSENT
+from symtrace.capture.outside import ABSENT, Mode
 from symtrace.capture.state import State
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.proxies import Proxy, apparent_type, is_symbolic
 from symtrace.frontend.sequences import LazyList, SymRange
+from symtrace.ir.checks import name_of
 from symtrace.ir.trees import leaves
-from symtrace.primitives.operands import miniature
+from symtrace.primitives.operands import is_array, miniature
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import Sym
+
+_BINARY = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift eq ne lt le gt ge"
 
 
 @models(type)
@@ -30,15 +34,32 @@ def _type(state: State, value: Any, *more: Any, **keywords: Any) -> type:
 
 @models(isinstance)
 def _isinstance(state: State, value: Any, classes: Any) -> bool:
+    outside = state.outside.get(id(value))
+    if outside is not None and any(_decides_for_itself(cls) for cls in leaves(classes)):
+        test = _instance_test(classes)
+        label = f"isinstance({outside.path}, {name_of(classes)})"
+        return bool(state.load(test(outside.original), outside.path.call(test, label)))
+    if isinstance(value, Opaque):
+        return isinstance(value.original, classes)
     if isinstance(value, Proxy):
-        return (
-            isinstance(value.original, classes)
-            if isinstance(value, Opaque)
-            else issubclass(value.python_type, classes)
-        )
+        return issubclass(value.python_type, classes)
     if isinstance(value, Sym) and not value.boxed:
         return isinstance(value.python_type(), classes)
     return isinstance(miniature(value) if isinstance(value, SymArray) else value, classes)
+
+
+def _decides_for_itself(cls: Any) -> bool:
+    """Whether an object's type may not settle it, as with a protocol or a class that registers others."""
+    return (
+        isinstance(cls, type)
+        and type(cls) is not type
+        and cls.__module__ not in ("collections.abc", "numbers")
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _instance_test(classes: Any) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, classes)
 
 
 @models(callable)
@@ -118,27 +139,7 @@ models(operator.contains)(lambda state, container, item: protocols.contains(stat
 models(abs, operator.abs)(functools.partial(protocols.unary, name="abs"))
 for _name in ("neg", "pos", "invert"):
     models(getattr(operator, _name))(functools.partial(protocols.unary, name=_name))
-for _name in [
-    "add",
-    "sub",
-    "mul",
-    "matmul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-]:
+for _name in _BINARY.split():
     models(getattr(operator, f"__{_name}__"))(functools.partial(protocols.binary, name=_name))
     if hasattr(operator, f"__i{_name}__"):
         models(getattr(operator, f"__i{_name}__"))(
@@ -158,6 +159,18 @@ def _hash(state: State, value: Any, /) -> Any:
             f"the hash of a {type(value).__qualname__} is its address", "Use a name or a number as the key."
         )
     return hash(value)
+
+
+@models(id)
+def _id(state: State, value: Any, /) -> Any:
+    """Optimizers key their state by the ids of parameters. An argument's would change with each call."""
+    tracer, outside = state.tracer, state.outside.get(id(value))
+    path, original = (outside.path, outside.original) if outside else (None, None)
+    if isinstance(value, SymArray) and is_array(value) and value._value in tracer.evaluator.examples:
+        path, original = tracer.inputs.get(value._value), tracer.evaluator.examples[value._value]
+    if path is None or path.step in ("argument", "call"):
+        refuse("the id of an argument or of a new object is read", "Use a name or a number as the key.")
+    return state.load(id(original), path.call(id), Mode.LIBRARY)
 
 
 @models(list)

@@ -1,0 +1,69 @@
+"""What pure compiled functions do with their arguments: call them, iterate them or only keep them."""
+
+import functools
+import re
+from typing import Any
+
+import numpy as np
+
+from symtrace.capture import kinds, protocols
+from symtrace.capture.state import State
+from symtrace.frontend.proxies import as_python
+from symtrace.frontend.sequences import LazyList
+from symtrace.ir.trees import map_leaves
+from symtrace.symbolic.scalars import plain
+
+Args = tuple[Any, ...]
+Keywords = dict[str, Any]
+
+
+def _each(names: str, value: Any = None) -> dict[str, Any]:
+    return dict.fromkeys(names.split(), value)
+
+
+# Where they take a function to call, by position or keyword.
+_CALLBACKS = {
+    **_each("map filter reduce cmp_to_key starmap takewhile dropwhile filterfalse defaultdict", (0,)),
+    **_each("sorted sort bisect_left bisect_right insort_left insort_right", ("key",)),
+    "accumulate": (1, "func"),
+    "groupby": (1, "key"),
+}
+# Which of their positional arguments they iterate.
+_ITERATED = {
+    **_each("zip chain product zip_longest compress", slice(None)),
+    **_each("map filter starmap takewhile dropwhile filterfalse", slice(1, None)),
+    **_each("iter tuple set frozenset enumerate sorted any all extend join deque fromkeys", slice(1)),
+    **_each("islice accumulate groupby pairwise cycle batched from_iterable", slice(1)),
+    **_each("permutations combinations combinations_with_replacement", slice(1)),
+    "reduce": slice(1, 2),
+}
+_TAKE_A_MAPPING = _each("dict OrderedDict update")
+# These keep an argument without looking at it, so that a lazy list can stay one.
+_ONLY_KEEP = _each("append appendleft insert setdefault get pop partial SimpleNamespace __init__")
+ONLY_READ = _each("get keys values items index count copy zip enumerate sorted tuple")
+
+
+def prepared(state: State, name: str, receiver: Any, args: Args, kwargs: Keywords) -> tuple[Args, Keywords]:
+    """The arguments of a compiled function, such that the user's code in them is still followed."""
+    callbacks = _CALLBACKS.get(name, ())
+    if name == "iter" and len(args) == 2:
+        return (functools.partial(state.tracer.call, args[0]), args[1]), kwargs
+    iterated = range(len(args))[_ITERATED.get(name, slice(0))]
+
+    def prepare(arg: Any, place: int | str) -> Any:
+        if (place in callbacks or isinstance(receiver, re.Pattern)) and callable(arg):
+            return functools.partial(state.tracer.call, arg)
+        if name in _TAKE_A_MAPPING and place == 0 and not isinstance(receiver, set):
+            arg = protocols.mapping(state, arg)
+        if place in iterated:
+            arg = protocols.iterable(state, arg)
+        if name == "join":
+            return [as_python(part) for part in arg]
+        if isinstance(receiver, (np.generic, *kinds.VALUE_CLASSES)):
+            return map_leaves(plain, arg)
+        is_kept = name in _ONLY_KEEP or (name in _TAKE_A_MAPPING and place != 0)
+        return arg.as_python() if isinstance(arg, LazyList) and not is_kept else arg
+
+    return tuple(map(prepare, args, range(len(args)))), {
+        key: prepare(arg, key) for key, arg in kwargs.items()
+    }

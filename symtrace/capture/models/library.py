@@ -1,0 +1,35 @@
+"""Standard-library functions that are pure, though they go through caches or compiled code."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from symtrace.capture import kinds
+from symtrace.capture.models.table import models
+from symtrace.capture.state import State
+from symtrace.frontend.array import SymArray
+from symtrace.frontend.proxies import without_proxies
+from symtrace.ir.trees import leaves, map_leaves
+from symtrace.recorder import refuse
+from symtrace.symbolic.scalars import plain
+
+
+def _on_constants(function: Callable[..., Any]) -> None:
+    @models(function)
+    def model(state: State, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = map_leaves(plain, without_proxies((args, kwargs)))
+        for leaf in leaves((args, kwargs)):
+            if not kinds.is_constant(leaf) and not isinstance(leaf, re.RegexFlag):
+                what = "an array" if isinstance(leaf, SymArray) else f"a {type(leaf).__qualname__}"
+                refuse(
+                    f"{function.__module__}.{function.__name__} is given {what}",
+                    "Give it strings and Python numbers, or call it outside the traced function.",
+                )
+        return function(*args, **kwargs)
+
+
+_SEARCHES = (re.match, re.fullmatch, re.search, re.findall, re.finditer)
+_PURE: Any = (json.dumps, json.loads, re.compile, re.split, re.sub, re.subn, *_SEARCHES)
+for _function in _PURE:
+    _on_constants(_function)

@@ -1,0 +1,162 @@
+"""`logging` and `warnings.warn`. Each replay reports for itself, from the line of the user's call."""
+
+import functools
+import itertools
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from symtrace.capture import protocols
+from symtrace.capture.models.table import models
+from symtrace.capture.state import State
+from symtrace.ir.trees import leaves, map_leaves
+from symtrace.primitives.effects import PRINT, Channel
+from symtrace.primitives.table import apply
+from symtrace.recorder import OWN_FOLDER, refuse
+from symtrace.symbolic.scalars import plain
+
+_NOT_CALLERS = (OWN_FOLDER, "<replay of ", logging.__file__)
+
+
+@dataclass(frozen=True)
+class _Caller:
+    filename: str
+    lineno: int
+    function: str
+    namespace: dict[str, Any] = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls, frame: FrameType) -> "_Caller":
+        return cls(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, frame.f_globals)
+
+
+def _callers(outermost: FrameType | None = None) -> Iterator[_Caller]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame is not outermost:
+        if not frame.f_code.co_filename.startswith(_NOT_CALLERS):
+            yield _Caller.of(frame)
+        frame = frame.f_back
+
+
+class _Report(Channel):
+    def __init__(self, state: State, stacklevel: Any) -> None:
+        level = max(plain(stacklevel), 1)
+        inside = list(itertools.islice(_callers(state.tracer.outermost_frame), level))
+        self._beyond = level - len(inside)  # how far above the traced function the line to name is
+        self._inside = None if self._beyond else inside[-1]
+
+    def caller(self) -> _Caller:
+        return self._inside or list(itertools.islice(_callers(), self._beyond))[-1]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__[1:].lower()}>"
+
+
+class _Log(_Report):
+    def prepare(self, *values: Any) -> Callable[[], None]:
+        logger, level, *contents = values
+        message, args, extra = map_leaves(lambda v: v.copy() if isinstance(v, np.ndarray) else v, contents)
+        at = self.caller()
+        record = logger.makeRecord(
+            logger.name, level, at.filename, at.lineno, message, args, None, at.function, extra
+        )
+        return functools.partial(logger.handle, record)
+
+
+class _Warnings(_Report):
+    def prepare(self, *values: Any) -> Callable[[], None]:
+        (message, category), at = values, self.caller()
+        category = type(message) if isinstance(message, Warning) else category or UserWarning
+        module = at.namespace.get("__name__", "<string>")
+
+        def warn() -> None:
+            registry = at.namespace.setdefault("__warningregistry__", {})
+            warnings.warn_explicit(message, category, at.filename, at.lineno, module, registry)
+
+        if _action(str(message), category, module, at.lineno) == "error":
+            warn()  # it raises, so it cannot wait for later guards
+        return warn
+
+
+def _action(text: str, category: type, module: str, lineno: int) -> str | None:
+    def matches(pattern: Any, subject: str) -> bool:
+        return pattern is None or bool(
+            pattern == subject if isinstance(pattern, str) else pattern.match(subject)
+        )
+
+    filters = getattr(warnings, "_get_filters", lambda: warnings.filters)()  # per context, from 3.14
+    for action, message, kind, source, line in filters:
+        if (
+            matches(message, text)
+            and issubclass(category, kind)
+            and matches(source, module)
+            and line in (0, lineno)
+        ):
+            return str(action)
+    return None
+
+
+def _send(state: State, report: _Report, receivers: tuple[Any, ...], contents: tuple[Any, ...]) -> None:
+    for leaf in leaves(contents):
+        protocols.check_printable(state, leaf)
+    apply(PRINT, *state.tracer.export((*receivers, *contents)), file=report)
+
+
+@models(warnings.warn)
+def _warn(state: State, message: Any, category: Any = None, stacklevel: Any = 1, **others: Any) -> None:
+    if others:
+        refuse(f"warnings.warn is given {', '.join(others)}", "Leave that out.")
+    if not isinstance(message, Warning) and not issubclass(category or UserWarning, Warning):
+        raise TypeError(f"category must be a Warning subclass, not {category.__name__!r}")
+    _send(state, _Warnings(state, stacklevel), (), (message, category))
+
+
+@models(logging.getLogger)
+def _get_logger(state: State, name: str | None = None) -> Any:
+    """The call is real: a logger is made once in a process, whoever asks for it."""
+    return state.adopt(logging.getLogger(name))
+
+
+@functools.cache
+def _enabled_for(level: int) -> Callable[[logging.Logger], bool]:
+    return lambda logger: logging.Logger.isEnabledFor(logger, level)
+
+
+@models(logging.Logger.isEnabledFor)
+def _is_enabled_for(state: State, logger: Any, level: Any) -> Any:
+    outside, level = state.outside.get(id(logger)), plain(level)
+    if outside is None or any(owner == id(logger) for owner, _ in state.stored):
+        refuse("a logger is made or changed while tracing", "Set it up outside the traced function.")
+    is_enabled = _enabled_for(level)
+    path = outside.path.call(is_enabled, f"{outside.path}.isEnabledFor({level})")
+    return state.load(is_enabled(logger), path)
+
+
+@models(logging.Logger._log)
+def _log(
+    state: State,
+    logger: Any,
+    level: Any,
+    msg: Any,
+    args: Any,
+    extra: Any = None,
+    stacklevel: Any = 1,
+    **others: Any,
+) -> None:
+    if any(others.values()):
+        refuse("a log record asks for a traceback or the stack", "Log it outside the traced function.")
+    _send(state, _Log(state, stacklevel), (logger, level), (msg, args, extra))
+
+
+@models(warnings.catch_warnings, warnings.simplefilter, warnings.filterwarnings)
+def _change_filters(state: State, /, *args: Any, **kwargs: Any) -> None:
+    refuse(
+        "the warning filters are changed, which a graph cannot do",
+        "Do that around the call of the traced function. np.errstate silences floating-point warnings.",
+    )
