@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from symtrace.backends.native.codegen.operators import supports
-from symtrace.frontend import callbacks, dispatch
+from symtrace.frontend import callbacks, compositions  # noqa: F401  (they add to EXPANSIONS)
+from symtrace.frontend.expansions import EXPANSIONS
 from symtrace.passes.fusion.rules import RULES
 from symtrace.primitives import counting
 from symtrace.primitives.general import REFUSED
@@ -37,7 +38,7 @@ def tiers() -> dict[str, list[str]]:
     rules = {op.name: op.infer for op in OPS.values() if op.infer and not (op.effect or op.custom)}
     rules = {name: rule for name, rule in rules.items() if _is_public(name)}
     counted = {name for name, rule in rules.items() if inspect.getmodule(rule) is counting}
-    expansions = {_expansion_name(f): inspect.getmodule(e) for f, e in dispatch.EXPANSIONS.items()}
+    expansions = {_expansion_name(f): inspect.getmodule(e) for f, e in EXPANSIONS.items()}
     expansions = {name: module for name, module in expansions.items() if not _is_ufunc(name)}
     called_back = {name for name, module in expansions.items() if module is callbacks}
     ufuncs = {op.name for op in OPS.values() if op.ufunc is not None and op.name in vars(np)}

@@ -6,7 +6,16 @@ import numpy as np
 
 from symtrace.ir.op import Aliasing, Op
 from symtrace.primitives.elementwise import ufunc_name, ufunc_op
-from symtrace.primitives.table import OPS, define, defining, method, name_of, op_for, positional_names
+from symtrace.primitives.table import (
+    OPS,
+    define,
+    defining,
+    method,
+    name_of,
+    op_for,
+    positional_names,
+    public_module,
+)
 from symtrace.primitives.writes import first_argument, overwritten
 
 _PURE_MODULES = (
@@ -62,18 +71,14 @@ def is_library_function(function: Any) -> bool:
     """Whether this is a function of the pure parts of NumPy or SciPy."""
     if isinstance(function, np.ufunc):
         return ufunc_name(function) is not None
-    module = getattr(function, "__module__", None)
-    if isinstance(function, type) or not isinstance(module, str) or not hasattr(function, "__name__"):
+    if isinstance(function, type) or not hasattr(function, "__name__"):
         return False
     # `functools.wraps` copies `__module__`, so a Python function must also have been written there.
-    if (
-        not getattr(function, "__globals__", {"__name__": "numpy"})
-        .get("__name__", "")
-        .startswith(("numpy", "scipy"))
-    ):
+    written_in = getattr(function, "__globals__", {"__name__": "numpy"}).get("__name__", "")
+    if not written_in.startswith(("numpy", "scipy")) or written_in == "numpy.__config__":
         return False
-    public = module.partition("._")[0]
-    return public in _PURE_MODULES or public.startswith(("numpy.polynomial.", "scipy.signal.windows"))
+    module = public_module(function)
+    return module in _PURE_MODULES or module.startswith(("numpy.polynomial.", "scipy.signal.windows"))
 
 
 def library_op(function: Any) -> Op:

@@ -48,9 +48,16 @@ def op_for(function: Any) -> Op | None:
     return _BY_FUNCTION.get(function)
 
 
+def public_module(function: Any) -> str:
+    module = str(getattr(function, "__module__", None) or "")
+    if module == "numpy.lib._scimath_impl":  # before NumPy 2.2
+        return "numpy.lib.scimath"
+    return module.partition("._")[0]
+
+
 def name_of(function: Any) -> str:
     """`sum` for `np.sum`, `linalg.solve` for `np.linalg.solve`, `scipy.fft.dct` for itself."""
-    module = (getattr(function, "__module__", None) or "").partition("._")[0].split(".")
+    module = public_module(function).split(".")
     return ".".join([*(module[1:] if module[0] in ("numpy", "") else module), function.__name__])
 
 

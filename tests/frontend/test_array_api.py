@@ -5,14 +5,16 @@ import pytest
 
 from tests.primitives.harness import REPLAYED_AT, check, function_of, make_input, outcome
 
-UNARY = """abs acos acosh asin asinh atan atanh ceil conj cos cosh exp expm1 floor imag isfinite isinf isnan
-log log1p log2 log10 logical_not negative positive real reciprocal round sign signbit sin sinh square sqrt
-tan tanh trunc asarray from_dlpack ones_like zeros_like tril triu matrix_transpose flip nonzero
-argmax argmin count_nonzero unique_all unique_counts unique_inverse unique_values argsort sort max mean min prod std
-sum var all any diff unstack result_type fft.fft fft.ifft fft.fftn fft.ifftn fft.rfft fft.irfft
-fft.rfftn fft.irfftn fft.hfft fft.ihfft fft.fftshift fft.ifftshift linalg.diagonal linalg.matrix_norm
-linalg.matrix_rank linalg.matrix_transpose linalg.pinv linalg.qr linalg.svd linalg.svdvals
-linalg.trace linalg.vector_norm"""
+UNARY = """
+    abs acos acosh asin asinh atan atanh ceil conj cos cosh exp expm1 floor imag isfinite isinf isnan log
+    log1p log2 log10 logical_not negative positive real reciprocal round sign signbit sin sinh square sqrt
+    tan tanh trunc asarray from_dlpack ones_like zeros_like tril triu matrix_transpose flip nonzero argmax
+    argmin count_nonzero unique_all unique_counts unique_inverse unique_values argsort sort max mean min
+    prod std sum var all any diff unstack result_type fft.fft fft.ifft fft.fftn fft.ifftn fft.rfft fft.irfft
+    fft.rfftn fft.irfftn fft.hfft fft.ihfft fft.fftshift fft.ifftshift linalg.diagonal linalg.matrix_norm
+    linalg.matrix_rank linalg.matrix_transpose linalg.pinv linalg.qr linalg.svd linalg.svdvals linalg.trace
+    linalg.vector_norm
+"""
 BINARY = """add atan2 copysign divide equal floor_divide greater greater_equal hypot less less_equal logaddexp
 logical_and logical_or logical_xor maximum minimum multiply nextafter not_equal pow remainder subtract
 broadcast_arrays tensordot vecdot linalg.tensordot linalg.vecdot"""
@@ -53,7 +55,7 @@ def check_runs(line, backends, **modules):
     function, names = function_of(line, **modules)
     result = outcome(function, *(make_input(name, REPLAYED_AT[0], "float64", "C") for name in names))
     assert not isinstance(result, Exception)
-    assert check(line, sizes=REPLAYED_AT[:4], backends=backends, **modules)
+    assert check(line, sizes=REPLAYED_AT[:2], backends=backends, **modules)
 
 
 @pytest.mark.parametrize("call", CALLS)

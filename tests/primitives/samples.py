@@ -90,7 +90,7 @@ SYMBOLIC = [
         np.broadcast_to(u, (2, *a.shape)), np.broadcast_arrays(v[:, None], u, f)
         np.concatenate([a, c.T], 1), np.concatenate([a, v], None), np.stack([a, b], -1)
         np.append(a, f), np.append(a, b, 0), np.hstack([v, 1]), np.column_stack([v, a])
-        np.array_split(v, 3), np.split(a, [1, k], 1)
+        np.array_split(v, 3), np.split(a, [1, len(v)], 1)
         np.tile(a, 2), np.tile(v, (len(u), 1, 2))
         np.repeat(a, len(v), 1), a.repeat(2), np.repeat(np.stack([v, w]), [1, 300], 0)
         np.resize(v, (2, len(u))), np.roll(a, k), np.roll(t, (k, -1), (0, 2))

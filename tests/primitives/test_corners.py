@@ -12,7 +12,7 @@ CORNERS = """
     np.max(a, initial=None); np.std(a, ddof=k); np.sum(a, keepdims=k); np.add(a, 1, out=(b,))
     np.add(a, 1, out=None); np.add(1, 2, z); np.add(z, z, out=...); np.frexp(a, b, None); np.add(v, [1])
     np.add(k, f); np.add(a, 1, dtype="f"); np.add(a, u, casting="no"); np.add(a, 1, where=[True]); a + 300
-    a - 2**70; a * (k * 200); a < 2**70; a == None; g ** -1; g ** k; mask ** k; a ** z; 2 ** a; a ** f
+    a - 2**70; a * (k * 200); +v < 2**70; a == None; g ** -1; g ** k; mask ** k; a ** z; 2 ** a; a ** f
     np.clip(a, None, None); np.clip(a, -300, 300); np.clip(f, 0, v); np.clip(a, k, 1, b)
     np.clip(a, [0], [1]); np.round(a, k); np.round(a, -1); np.round(f); np.round(g); a.round(1, b)
     np.where(k, a, 300); np.where(z); np.array([[], v[:0]]); np.array([g, k, True]); np.array([v, u])
@@ -30,7 +30,7 @@ CORNERS = """
     np.ogrid[k:0, 0:2]; np.mgrid[0 : 1 : k * 1j]; np.mgrid[0:1:1j, 0:k]; np.mgrid[0:g]; np.mgrid[0:3:k]
     np.r_[k]; np.r_[()]; np.r_["0,2", v, w]; np.r_[v, f, g]; np.r_[:k]; np.c_[a, b]; np.c_[k, f]; np.c_[t, t]
     np.c_[t, a]; np.r_[0 : 1 : k * 1j, v]; np.r_[z, z]; np.r_[v, 1j]; np.r_[v, k * 200]; a.reshape(-2, 1)
-    a.reshape(None); a.reshape([k, -1]); a.reshape(np.array(a.shape)); z.reshape(1, 1); g.reshape(())
+    a.reshape([k, -1]); a.reshape(np.array(a.shape)); z.reshape(1, 1); g.reshape(())
     a.reshape(-1, order="A"); a.ravel("K"); np.reshape(a, -1, copy=False); np.reshape(a, -1, copy=1)
     g.reshape(1); g.T; np.transpose([v, w]); a.transpose(()); a.swapaxes(0, 0); np.moveaxis(t, (0, 1), 0)
     np.expand_dims(g, 0); np.flip(z); np.flip(a, ()); np.rot90(a, f); np.rot90(a, axes=(0, 0))

@@ -142,7 +142,7 @@ def test_any_other_is_refused_by_name(name):
     )
     if function is None:
         pytest.skip("not in this version")
-    with pytest.raises(st.TraceError, match=re.escape(path[-1])):
+    with pytest.raises(st.TraceError, match=re.escape(getattr(function, "__name__", name))):
         st.trace(lambda x: function(x), np.ones(3))
 
 

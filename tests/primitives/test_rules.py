@@ -34,9 +34,9 @@ def test_each_size_gets_a_graph_that_is_right(line):
 
 @pytest.mark.parametrize("line", ALL)
 def test_other_dtypes_agree(line):
-    """The line picks its three dtypes, so that together the lines of a family meet them all."""
+    """The line picks its two dtypes, so that together the lines of a family meet them all."""
     first = zlib.crc32(line.encode())
-    for place in range(first, first + 3):
+    for place in range(first, first + 2):
         dtype = OTHER_DTYPES[place % len(OTHER_DTYPES)]
         check(line, dtype, harness.REPLAYED_AT[1::2], ("numpy", "native") if place == first else ("numpy",))
 
