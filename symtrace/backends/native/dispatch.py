@@ -15,8 +15,7 @@ from symtrace.backends.native.codegen.entry import ENTRY, render
 from symtrace.backends.native.llvm.builtin import make_builtin
 from symtrace.backends.native.llvm.engine import compile_module
 from symtrace.backends.native.schedule import turns
-from symtrace.backends.native.variants import LARGE, Variant, layout_of, sizes_of, specialised
-from symtrace.passes.loops.expressions import Const, substitute
+from symtrace.backends.native.variants import LARGE, Variant, evaluated, layout_of, sizes_of, specialised
 from symtrace.passes.loops.kernel import Kernel
 from symtrace.passes.loops.listing import listing
 
@@ -59,8 +58,7 @@ class CompiledKernel:
         layouts = tuple(map(layout_of, arguments[: len(kernel.arrays)]))
         if len(self.variants) >= _MAX_AMBITIOUS:
             return Variant(layouts)
-        known = {size: Const(value) for size, value in sizes.items()}
-        large = substitute(turns(kernel, weighted=False), known).label >= LARGE
+        large = evaluated(turns(kernel, weighted=False), sizes) >= LARGE
         return specialised(kernel, layouts, sizes) if large else Variant(layouts, ambitious=True)
 
     def _add(self, variant: Variant) -> None:

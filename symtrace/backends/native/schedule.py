@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from symtrace.backends.native.variants import NARROW, Layout, Variant
+from symtrace.passes.loops.chunks import split_reductions
 from symtrace.passes.loops.expressions import (
     ONE,
     Apply,
@@ -29,7 +30,6 @@ from symtrace.passes.loops.pairing import find_pairing, with_rows_copied
 from symtrace.passes.loops.transforms import (
     collapse_loops,
     is_short,
-    split_full_reductions,
     unroll_short_loops,
 )
 
@@ -57,8 +57,9 @@ class Schedule:
         self._side_by_side = pairing.outer[-1] if pairing else None
         kernel = with_rows_copied(kernel, pairing) if pairing else collapse_loops(kernel, self._follows)
         self.arrays, self.locals = kernel.arrays, kernel.locals
-        phases, self.partials = split_full_reductions(kernel)
-        self.phases = [replace(phase, outer=self.ordered(phase.outer, phase.roots)) for phase in phases]
+        kernel = replace(kernel, outer=self.ordered(kernel.outer, kernel.roots))
+        splits = not kernel.outer or any(tactic.kind == "columns" for tactic in variant.tactics)
+        self.phases, self.partials = split_reductions(kernel) if splits else ([kernel], [])
 
     def layout(self, array: Array) -> Layout:
         """The kernel's own arrays are in C order."""
@@ -93,8 +94,10 @@ class Schedule:
         loads = [load for load in find(Load, roots) if load.array not in self.locals]
         inside = [reduction for reduction in find(Reduce, roots) if not reduction.free.isdisjoint(vars)]
         nested = [*inner, *(var for reduction in inside for var in reduction.vars)]
-        if not vars or any(var.extent.free.intersection(vars) for var in nested):
-            return None  # Lanes cannot run inner loops of different lengths.
+        # Lanes cannot run inner loops of different lengths.
+        vars = [var for var in vars if not any(var in other.extent.free for other in nested)]
+        if not vars:
+            return None
         votes: Counter[Var] = Counter()
         for load in loads:
             for var in load.free:

@@ -9,7 +9,19 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from symtrace.errors import SymtraceError
-from symtrace.passes.loops.expressions import INDEX, Argument, Const, Expr, Load, Var, find, linear_form
+from symtrace.passes.loops.chunks import outermost_reductions
+from symtrace.passes.loops.expressions import (
+    INDEX,
+    Argument,
+    Const,
+    Expr,
+    Load,
+    Var,
+    find,
+    linear_form,
+    product,
+    substitute,
+)
 from symtrace.passes.loops.kernel import Kernel
 from symtrace.passes.loops.pairing import find_pairing
 from symtrace.passes.loops.transforms import SHORT
@@ -24,17 +36,18 @@ LARGE = 1 << 14
 NARROW = 16
 """Rows of at most this length run faster side by side, one to a lane, than one at a time."""
 
-
+_TALL = 1024
 _UNBOUNDED = 2**63 - 1
 
 
 class Tactic(NamedTuple):
     """A way to run the loops that is right for all sizes, and faster for those within `bounds`.
 
-    Both kinds put rows of `length` side by side, one to a lane: narrow ones, or those of a `Pairing`.
+    Two kinds put rows of `length` side by side, one to a lane: narrow ones, or those of a `Pairing`.
+    The third reduces columns of `length` a chunk of rows at a time.
     """
 
-    kind: Literal["narrow", "pairs"]
+    kind: Literal["narrow", "pairs", "columns"]
     length: Expr
     bounds: tuple[tuple[Expr, int, int], ...]
 
@@ -89,7 +102,21 @@ def possible_tactics(kernel: Kernel, layouts: Sequence[Layout]) -> list[Tactic]:
         repay_the_copy = pairing.partner.extent, SHORT + 1, _UNBOUNDED
         stay_in_cache = length, SHORT + 1, 256
         tactics.append(Tactic("pairs", length, (fill_the_lanes, repay_the_copy, stay_in_cache)))
+    elif height := _column_length(kernel, layouts):
+        too_few_to_share = product(var.extent for var in kernel.outer), SHORT + 1, 256
+        tactics.append(Tactic("columns", height, ((height, _TALL, _UNBOUNDED), too_few_to_share)))
     return tactics
+
+
+def _column_length(kernel: Kernel, layouts: Sequence[Layout]) -> Expr | None:
+    """The number of terms in a reduction that runs across the rows of an array."""
+    for reduction in outermost_reductions(kernel):
+        for load in find(Load, [reduction.body]):
+            fastest = [load.index[axis] for axis in layouts[load.array.label][:1]]
+            along_rows = any(index.free & reduction.free for index in fastest)
+            if along_rows and load.free == {*kernel.outer, *reduction.vars}:
+                return product(var.extent for var in reduction.vars)
+    return None
 
 
 def specialised(kernel: Kernel, layouts: tuple[Layout, ...], sizes: Mapping[Expr, int]) -> Variant:
@@ -98,12 +125,14 @@ def specialised(kernel: Kernel, layouts: tuple[Layout, ...], sizes: Mapping[Expr
     tactics = [
         tactic
         for tactic in possible_tactics(kernel, layouts)
-        if all(
-            low <= (size.value if isinstance(size, Const) else sizes[size]) <= high
-            for size, low, high in tactic.bounds
-        )
+        if all(low <= evaluated(size, sizes) <= high for size, low, high in tactic.bounds)
     ]
     return Variant(layouts, tuple(short), tuple(tactics), ambitious=True)
+
+
+def evaluated(size: Expr, sizes: Mapping[Expr, int]) -> int:
+    """A sum of products of sizes, in one call."""
+    return int(substitute(size, {known: Const(value) for known, value in sizes.items()}).label)
 
 
 def sizes_of(kernel: Kernel, arguments: Sequence[Any]) -> dict[Expr, int]:

@@ -22,7 +22,6 @@ from symtrace.passes.loops.expressions import (
     Load,
     Reduce,
     Var,
-    affine,
     find,
     identity,
     linear_form,
@@ -37,9 +36,6 @@ SHORT = 4
 """Loops of at most this many turns are worth unrolling."""
 
 _MAX_UNROLLED_COST = 1000
-
-MAX_CHUNKS = 64
-_MIN_CHUNK = 16384
 
 
 def is_short(extent: Expr) -> bool:
@@ -151,60 +147,3 @@ def _runs_on(load: Load, slow: Var, fast: Var, follows: FollowsInMemory) -> bool
         and load.array.shape[fast_axis] is fast.extent
         and follows(load.array, slow_axis, fast_axis)
     )
-
-
-def split_full_reductions(kernel: Kernel) -> tuple[list[Kernel], list[Array]]:
-    """Give a kernel with no outer loop something to share among threads.
-
-    Each outermost reduction is cut into chunks, whose bounds depend on its extents alone. Returns the
-    kernels to run in order, and the arrays of `MAX_CHUNKS` partial results that they pass on.
-    """
-    if kernel.outer or len(kernel.stages) > 1 or kernel.stages[0].vars:
-        return [kernel], []
-    phases: list[Kernel] = []
-    partials: list[Array] = []
-    finished: set[Expr] = set()
-    while closed := [e for e in walk(kernel.roots, finished) if isinstance(e, Reduce) and not e.free]:
-        waiting = {e for e in closed if not set(closed).isdisjoint(walk([e.body], finished))}
-        group = [e for e in closed if e.vars == closed[0].vars and e not in waiting]
-        phase, totals = _split(group, partials)
-        phases.append(phase)
-        kernel = kernel.rewritten(given=totals)
-        finished.update(find(Reduce, totals.values()))
-    return [*phases, kernel], partials
-
-
-def _split(group: list[Reduce], partials: list[Array]) -> tuple[Kernel, dict[Expr, Expr]]:
-    """The kernel that reduces each chunk, and for each reduction the expression that finishes it."""
-    whole, *others = group[0].vars
-
-    def parts(total: Expr, size: Expr) -> Expr:
-        return Apply("floor_divide", INDEX, affine([(total, 1), (size, 1)], -1), size)
-
-    row = Apply("maximum", INDEX, product(var.extent for var in others), Const(1))
-    length: Expr = Apply(
-        "maximum", INDEX, parts(whole.extent, Const(MAX_CHUNKS)), parts(Const(_MIN_CHUNK), row)
-    )
-    if not others:
-        length = affine([(parts(length, Const(256)), 256)])  # Only the last chunk has a partial vector.
-    chunk = Var(f"chunk{len(partials)}", parts(whole.extent, length))
-    start = product([chunk, length])
-    step = Var(whole.label, Apply("minimum", INDEX, length, affine([(whole.extent, 1), (start, -1)])))
-    # A variable of its own, since these loops may end up inside a later phase's loop over chunks.
-    each = Var(f"partial{len(partials)}", chunk.extent)
-    stores: list[Store] = []
-
-    def partial(value: Expr) -> Array:
-        partials.append(Array(f"partials{len(partials)}", value.dtype, [Const(MAX_CHUNKS)]))
-        stores.append(Store(Load(partials[-1], [chunk]), value))
-        return partials[-1]
-
-    totals: dict[Expr, Expr] = {}
-    for reduction in group:
-        body = substitute(reduction.body, {whole: affine([(start, 1), (step, 1)])})
-        values = partial(Reduce(POSITION_OF.get(reduction.op, reduction.op), [step, *others], body))
-        totals[reduction] = Reduce(reduction.op, [each], Load(values, [each]))
-        if reduction.op in POSITION_OF:
-            positions = partial(affine([(start, 1), (Reduce(reduction.op, [step], body), 1)]))
-            totals[reduction] = Load(positions, [totals[reduction]])
-    return Kernel((chunk,), (Stage((), tuple(stores)),)), totals

@@ -47,6 +47,19 @@ def test_nan_wins_and_ties_go_first(axis):
         assert_replays(replay, function, x)
 
 
+@pytest.mark.parametrize("shape", [(5000, 37), (60, 70, 9)], ids=str)
+def test_tall_columns_are_reduced_in_chunks(shape):
+    def function(x):
+        rows = tuple(range(x.ndim - 1))
+        return x.sum(rows), abs(x - x.max(rows)).sum(rows), (x + 1).argmin(0)
+
+    x = whole_numbers(*shape, dtype="f4")
+    x[41, ..., 3] = np.nan
+    replay = check(function, x)
+    for rows in (1, 33, 1025):
+        assert_replays(replay, function, whole_numbers(rows, *shape[1:], dtype="f4"))
+
+
 def test_the_first_best_of_many_chunks_wins():
     replay = native(lambda x: x.argmax(), np.ones(3))
     x = np.zeros(500_000)
@@ -98,7 +111,7 @@ import hashlib, numpy as np, symtrace as st
 x = np.random.default_rng(0).standard_normal((700, 1501), np.float32)
 graph = st.trace(lambda x: (np.exp(x).sum(), (x * x).sum(0), x.var(1), x[:, 1:].sum()), x)
 f = graph.compile("native")
-print(hashlib.sha256(b"".join(part.tobytes() for part in f(x))).hexdigest())
+print(hashlib.sha256(b"".join(part.tobytes() for part in f(x) + f(x.reshape(-1, 20)))).hexdigest())
 """
 
 

@@ -16,9 +16,10 @@ from symtrace.backends.native.llvm.host import host
 from symtrace.backends.native.llvm.pool import parallel_for, thread_count
 from symtrace.backends.native.schedule import Schedule, Stride, turns
 from symtrace.backends.native.variants import LARGE, Variant, possible_tactics, short_candidates
-from symtrace.passes.loops.expressions import Argument, Array, Const, Expr, affine
+from symtrace.passes.loops.chunks import MAX_CHUNKS
+from symtrace.passes.loops.expressions import Argument, Array, Const, Expr, affine, product
 from symtrace.passes.loops.kernel import Kernel
-from symtrace.passes.loops.transforms import MAX_CHUNKS, SHORT
+from symtrace.passes.loops.transforms import SHORT
 
 ENTRY = "kernel"
 
@@ -140,7 +141,7 @@ class _Entry:
         # Fixing a short size changes the shape of the arrays that have it, but not their address.
         addresses = {array.label: self.inputs.pop(array) for array in self.kernel.arrays}
         self.inputs.update((array, addresses[array.label]) for array in schedule.arrays)
-        self.inputs.update((partial, builder.alloca(I64, MAX_CHUNKS)) for partial in schedule.partials)
+        heap = self._allocate_partials()
         slots = builder.alloca(I64, FIRST_INPUT + len(self.inputs))
         builder.store(builder.constant(I64, 0), slots.offset(OUT_OF_MEMORY, I64))
         for position, value in enumerate(self.inputs.values(), FIRST_INPUT):
@@ -159,11 +160,29 @@ class _Entry:
             self._start(task, slots, units, heavy)
         with builder.when(heavy):
             builder.call("PyEval_RestoreThread", VOID, [thread])
+        if heap is not None:
+            builder.call("free", VOID, [heap])
 
         with builder.when(builder.load(I64, slots.offset(OUT_OF_MEMORY, I64)).ne(0), likely=False):
             builder.ret(builder.call("PyErr_NoMemory", PTR))
         builder.call("Py_IncRef", VOID, [builder.symbol("_Py_NoneStruct")])
         builder.ret(builder.symbol("_Py_NoneStruct"))
+
+    def _allocate_partials(self) -> Value | None:
+        builder, partials = self.builder, self.schedule.partials
+        if all(len(partial.shape) == 1 for partial in partials):
+            self.inputs.update((partial, builder.alloca(I64, MAX_CHUNKS)) for partial in partials)
+            return None
+        sizes = [product([Const(partial.dtype.itemsize), *partial.shape]) for partial in partials]
+        scope = self._scope()
+        heap = builder.call("malloc", PTR, [scope.get(affine([(size, 1) for size in sizes], 1))])
+        with builder.when(heap.eq(0), likely=False):
+            builder.ret(builder.call("PyErr_NoMemory", PTR))
+        pointer = heap
+        for partial, size in zip(partials, sizes, strict=True):
+            self.inputs[partial] = pointer
+            pointer = pointer.offset(scope.get(size))
+        return heap
 
     def _start(self, task: Task, slots: Value, units: Value, heavy: Value) -> None:
         builder = self.builder
