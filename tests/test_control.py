@@ -244,3 +244,12 @@ def test_a_carried_dataclass_keeps_attributes_that_are_not_fields():
             self.twice = self.x * 2
 
     return lambda x, n: st.fori_loop(0, n, lambda _, point: Point(point.x + 1), Point(x)).twice, [(v(2), 2)]
+
+
+@scenario(graphs=4)
+def test_a_guard_in_a_fork_counts_whether_or_not_it_is_waited_for():
+    def f(a, b, waits):
+        future = st.fork(np.add, a, b, a)
+        return st.wait(future) if waits else None
+
+    return f, [(v(3), v(n), waits) for waits in (True, False) for n in (3, 1, 2)]

@@ -116,7 +116,14 @@ class ReplayWriter(StatementWriter):
     def tentative_nodes(self) -> list[Node]:
         """The nodes up to the last guard. Their effects stand only once it has passed."""
         nodes = self.program.nodes
-        return nodes[: max((place + 1 for place, node in enumerate(nodes) if node.may_reject()), default=0)]
+        # A forked guard has passed only once its thread is waited for.
+        futures = {node.results for node in nodes if node.op.name == "fork" and node.may_reject()}
+        ends = (
+            place + 1
+            for place, node in enumerate(nodes)
+            if node.may_reject() or (node.op.name == "wait" and node.args[0] in futures)
+        )
+        return nodes[: max(ends, default=0)]
 
     def write_tentative(self, nodes: Sequence[Node], needed_later: set[Value], keep: bool = True) -> None:
         journal = self.assign("journal", f"{self.refer(runtime.Journal)}()")

@@ -60,6 +60,7 @@ class Forks:
 
     def __init__(self) -> None:
         self._threads: list[threading.Thread] = []
+        self._rejections: list[Rejected] = []
 
     def start(self, function: Callable[[], Any]) -> "Future[Any]":
         future: Future[Any] = Future()
@@ -68,6 +69,8 @@ class Forks:
             try:
                 future.set_result(function())
             except BaseException as error:
+                if isinstance(error, Rejected):
+                    self._rejections.append(error)
                 future.set_exception(error)
 
         # The copied context carries `np.errstate` over.
@@ -82,6 +85,8 @@ class Forks:
     def __exit__(self, *_: object) -> None:
         for thread in self._threads:
             thread.join()
+        if self._rejections:  # a failed guard counts whether or not anyone waited for it
+            raise self._rejections[0]
 
 
 def form_of(result: Any) -> Any:

@@ -15,6 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from symtrace.backends.runtime import Rejected
 from symtrace.backends.statements import StatementWriter
+from symtrace.errors import GuardError
 from symtrace.ir.checks import overlapping_pairs
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Buffer, Node, Value, symbols_in, walk
@@ -71,7 +72,11 @@ class _Steps(StatementWriter):
             if self.lines:
                 with untraced():
                     self.run("<trace>")
-        except (Exception, Rejected) as error:
+        except Rejected as rejected:
+            failure = rejected.miss.failure
+            problem = f"a branch or loop body does not fit the arguments it is traced on.\n{failure}"
+            raise ProgramFailed(GuardError(problem, [failure])) from None
+        except Exception as error:
             raise ProgramFailed(error) from None
         finally:
             self.lines.clear()

@@ -71,7 +71,12 @@ def broadcast_shapes(*shapes: Any) -> Any:
 
 
 def _by_dtype(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **kwargs: probe(function, *without_proxies(args), **kwargs)
+    def expansion(*args: Any, **kwargs: Any) -> Any:
+        if function is np.result_type and len(args) == 1 and isinstance(args[0], SymInt):
+            args = args if fits_int64(args[0]) else (plain(args[0]),)  # alone, an int goes by its size
+        return probe(function, *without_proxies(args), **kwargs)
+
+    return expansion
 
 
 _ABOUT_DTYPES = """isscalar iscomplexobj isrealobj iterable issubdtype isdtype result_type promote_types

@@ -55,3 +55,17 @@ def test_an_input_is_first_written_after_a_branch_has_read_it():
         return 1 if head.sum() > 0 else 2
 
     return f, [(x, x[::-1]) for x in (v(3), v(3) + 10, v(4))]
+
+
+@scenario()
+def test_a_loop_body_that_fails_on_the_example_before_a_branch():
+    def f(a):
+        rows = st.fori_loop(0, a.shape[1], lambda i, rows: (rows.argmin(0), a)[1], a[1:])
+        return 1 if rows.sum() > 0 else 2
+
+    return f, [(np.ones((0, 3)),), (np.ones((2, 3)),)]
+
+
+@scenario(graphs=2)
+def test_the_dtype_of_a_lone_int_goes_by_its_size():
+    return lambda k: np.result_type(k), [(1,), (2**63,), (-5,)]
