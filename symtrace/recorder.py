@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
@@ -63,7 +63,12 @@ def user_line() -> Line:
         if frame is outermost:
             return recorder.definition  # type: ignore[union-attr]
         frame = caller
-    return Line(frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno)
+    # Finding a frame's line number takes a walk through its code's whole table.
+    code, known = frame.f_code, {} if recorder is None else recorder.lines
+    place = id(code), frame.f_lasti
+    if place not in known:
+        known[place] = Line(code.co_filename, frame.f_lineno or code.co_firstlineno), code
+    return known[place][0]
 
 
 class Recorder(Protocol):
@@ -72,6 +77,7 @@ class Recorder(Protocol):
     env: Any
     refusal: TraceError | None
     outermost_frame: FrameType | None  # the one that calls the traced function
+    lines: dict[tuple[int, int], tuple[Line, CodeType]]  # by instruction; holding the code keeps its id
     definition: Line  # of that function; it is the user's line before the function starts
 
     def record(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

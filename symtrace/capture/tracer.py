@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,7 @@ class Tracer:
         self.constants = Constants()
         self.evaluator = Evaluator(self.env, self.nodes, self.inputs)
         self.outermost_frame: FrameType | None = None
+        self.lines: dict[tuple[int, int], tuple[Line, CodeType]] = {}
         self.has_try = False  # whether any code that has run holds a `try`
         self.with_blocks: list[Line] = []
         self.last_protected: tuple[int, Line] | None = None  # the last node that a handler covers

@@ -9,6 +9,7 @@ from symtrace import recorder
 from symtrace.frontend import callbacks, compositions  # noqa: F401  (they add to EXPANSIONS)
 from symtrace.frontend.expansions import EXPANSIONS, NotExpanded
 from symtrace.frontend.proxies import as_array_like, without_proxies
+from symtrace.ir.op import Op
 from symtrace.primitives.general import REFUSED, is_library_function, library_op
 from symtrace.primitives.table import OPS, apply, name_of
 from symtrace.primitives.ufunc_methods import UFUNC_METHODS, ufunc_method_op
@@ -17,7 +18,12 @@ _COPY_MODE = vars(np)["_CopyMode"]  # an older spelling of `copy=`, which array_
 _INDEX_TRICKS = {id(getattr(np, name)): name for name in ("r_", "c_", "mgrid", "ogrid")}
 
 
+_ops: dict[int, tuple[Any, Op]] = {}  # the functions called so far and their ops, by id
+
+
 def is_numpy_callable(function: Any) -> bool:
+    if id(function) in _ops:
+        return True
     if isinstance(function, type):
         return function in (np.ndarray, np.__array_namespace_info__) or (
             function.__module__ == "numpy" and issubclass(function, (np.number, np.bool_))
@@ -45,6 +51,8 @@ def call_numpy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
     if isinstance(function, np.ufunc) or isinstance(owner, np.ufunc):
         args = tuple(arg if isinstance(arg, tuple) else as_array_like(arg) for arg in args)
     args, kwargs = without_proxies((args, kwargs))
+    if id(function) in _ops:
+        return apply(_ops[id(function)][1], *args, **kwargs)
     if isinstance(owner, np.ufunc):
         return apply(ufunc_method_op(owner, function.__name__), *args, **kwargs)
     if function is np.ndarray:
@@ -57,7 +65,9 @@ def call_numpy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
             f"{name if name.startswith('scipy') else 'np.' + name} cannot be traced, because {REFUSED[name]}",
             "Call it outside the traced function, and pass in what you need.",
         )
-    return apply(library_op(function), *args, **kwargs)
+    op = library_op(function)
+    _ops[id(function)] = function, op
+    return apply(op, *args, **kwargs)
 
 
 def is_index_trick(value: Any) -> bool:

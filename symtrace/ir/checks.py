@@ -1,6 +1,7 @@
 """The conditions of guards that are not arithmetic: types, identities, structure and memory."""
 
 import enum
+import functools
 import itertools
 import operator
 import sys
@@ -62,9 +63,12 @@ def type_is(path: Path, kind: type) -> Check:
     return Check(f"type({path}) is {name_of(kind)}", "type({}) is {}", (path, kind), (path.call(type),))
 
 
+_dtype_name = functools.lru_cache(maxsize=64)(str)  # NumPy takes microseconds over it
+
+
 def array_is(path: Path, kind: type, dtype: np.dtype[Any], rank: int) -> Check:
     return Check(
-        f"{path}.dtype == {str(dtype)!r} and {path}.ndim == {rank}",
+        f"{path}.dtype == {_dtype_name(dtype)!r} and {path}.ndim == {rank}",
         "type({0}) is {1} and {0}.dtype == {2} and {0}.ndim == {3}",
         (path, kind, dtype, rank),
         (path.call(describe_array, path.label),),
