@@ -224,7 +224,7 @@ def test_a_container_that_passes_through_is_the_same_one():
     return f, [(v(2), 1), (v(2), 0), lambda: table]
 
 
-@scenario(falls_back="may be a container from outside")
+@scenario(falls_back="may be an object from before")
 def test_changing_a_result_that_may_be_from_outside():
     table = {"x": v(2)}
 
@@ -253,3 +253,17 @@ def test_a_guard_in_a_fork_counts_whether_or_not_it_is_waited_for():
         return st.wait(future) if waits else None
 
     return f, [(v(3), v(n), waits) for waits in (True, False) for n in (3, 1, 2)]
+
+
+@scenario(falls_back="may be an object from before")
+def test_changing_a_result_that_is_one_of_two_older_objects():
+    @dataclasses.dataclass
+    class Box:
+        x: np.ndarray
+
+    def f(x, n):
+        a, b = Box(x), Box(-x)
+        st.cond(n > 0, lambda: a, lambda: b).x = x * 2
+        return a.x
+
+    return f, [(v(2), 1)]

@@ -38,6 +38,7 @@ Keywords = dict[str, Any]
 _DESCRIPTORS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 # These make an array of their first argument, so that a list there can keep a symbolic length.
 _REDUCTIONS = set(map(id, (np.sum, np.prod, np.mean, np.std, np.var, np.median, np.min, np.max)))
+_SHOW_OR_KEEP = (print, warnings.warn, logging.Logger._log)
 _FROM_OUTSIDE = "Call it outside the traced function and pass in its result."
 
 
@@ -48,18 +49,18 @@ class Inlined:
         raise NotImplementedError
 
 
-def invoke(state: State, function: Any, args: Args, kwargs: Keywords, lazy: bool = False) -> Any:
-    """`function(*args, **kwargs)`. `lazy` lets a string that is made stay symbolic."""
+def invoke(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
+    """`function(*args, **kwargs)`."""
     kind = type(function)
     if kind is types.MethodType and not is_numpy_callable(function):
-        return invoke(state, function.__func__, (function.__self__, *args), kwargs, lazy)
+        return invoke(state, function.__func__, (function.__self__, *args), kwargs)
     if kind is functools.partial:
-        return invoke(state, function.func, (*function.args, *args), function.keywords | kwargs, lazy)
+        return invoke(state, function.func, (*function.args, *args), function.keywords | kwargs)
     if kind is types.BuiltinMethodType and type(function.__self__) is str and function.__name__ == "format":
         function, args = str.format, (function.__self__, *args)
     if id(function) in TEXT_MAKERS:
-        return protocols.text(state, function, args, kwargs, lazy)
-    if not _shows_text(function):
+        return protocols.text(state, function, args, kwargs)
+    if SymText in map(type, (*args, *kwargs.values())) and not _takes_symbolic_text(function):
         args = tuple(arg.as_python() if type(arg) is SymText else arg for arg in args)
         kwargs = {name: arg.as_python() if type(arg) is SymText else arg for name, arg in kwargs.items()}
     if op := custom_op_for(function):
@@ -89,17 +90,20 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords, lazy: bool
     return _call_compiled(state, function, args, kwargs)
 
 
-def _shows_text(function: Any) -> bool:
-    """Whether it only passes strings on to a reader, so that they can stay symbolic."""
-    is_logging = type(function) is types.FunctionType and function.__globals__ is vars(logging)
-    return is_logging or function is print or function is warnings.warn
+def _takes_symbolic_text(function: Any) -> bool:
+    """Whether it only shows or keeps a string, or is Python code that will be followed."""
+    if type(function) is not types.FunctionType or id(function) in MODELS:
+        return any(function is other for other in _SHOW_OR_KEEP)
+    name = str(function.__globals__.get("__name__")), function.__name__
+    tests = (kinds.is_own, kinds.runs_as_it_is, kinds.is_method_of_a_value, is_numpy_callable, custom_op_for)
+    return function is LazyList.append or (name not in ADAPTERS and not any(test(function) for test in tests))
 
 
 def without_proxies_of_data(tree: Any) -> Any:
-    """Lists and ranges spelled out. Other objects reach a custom op as they are."""
+    """Lists, ranges and strings spelled out. Other objects reach a custom op as they are."""
 
     def convert(leaf: Any) -> Any:
-        is_data = isinstance(leaf, Proxy) and leaf.python_type in (list, range)
+        is_data = isinstance(leaf, Proxy) and leaf.python_type in (list, range, str)
         return without_proxies_of_data(leaf.as_python()) if is_data else leaf
 
     return map_leaves(convert, tree)
@@ -145,13 +149,29 @@ def _instantiate(state: State, cls: Any, args: Args, kwargs: Keywords) -> Any:
             lambda leaf: leaf.item() if isinstance(leaf, SymArray) else leaf, (args, kwargs)
         )
         args, kwargs = map_leaves(plain, (args, kwargs))
-        return cls(*args, **kwargs)
+        return (
+            _member(state, cls, args[0])
+            if isinstance(cls, enum.EnumType) and len(args) == 1
+            else cls(*args, **kwargs)
+        )
     if method := special_method(state, cls, "__call__"):
         return invoke(state, method, args, kwargs)
     if not state.is_users(cls) or cls is types.SimpleNamespace:
         made = _call_compiled(state, cls, args, kwargs)
         return state.made_instance(made) if cls is types.SimpleNamespace else made
     return _construct(state, cls, *args, **kwargs)
+
+
+def _member(state: State, cls: Any, value: Any) -> Any:
+    """`cls(value)` for an enum, whose `_missing_` may be the user's code."""
+    missing = getattr(cls._missing_, "__func__", cls._missing_)
+    known = isinstance(value, cls) or any(member._value_ == value for member in cls.__members__.values())
+    if known or kinds.runs_as_it_is(missing):
+        return cls(value)
+    member = invoke(state, get_attribute(state, cls, "_missing_"), (value,), {})
+    if not isinstance(member, cls):
+        raise ValueError(f"{value!r} is not a valid {cls.__qualname__}")
+    return member
 
 
 def _construct(state: State, cls: Any, /, *args: Any, **kwargs: Any) -> Any:

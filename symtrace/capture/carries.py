@@ -5,7 +5,7 @@ import enum
 import functools
 import operator
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from symtrace.capture.instrument import is_instrumented
 from symtrace.capture.state import State
 from symtrace.frontend.proxies import apparent_type
 from symtrace.frontend.sequences import LazyList
+from symtrace.frontend.text import SymText
 from symtrace.ir.checks import name_of, same_constant
 from symtrace.ir.program import Buffer
 from symtrace.ir.spec import Spec
@@ -32,16 +33,16 @@ class Fate(enum.Enum):
     """What becomes of a list, dict or dataclass that comes out of a region."""
 
     NEW = "a new one stands for it"
-    PERHAPS_OUTSIDE = "likewise, though some inputs would give one from outside, so it must not change"
+    PERHAPS_OLD = "likewise, though some inputs would give one from before, so it must not change"
     KEPT = "it is the one from before, as it was"
     CHANGED = "it is the one from before, with other contents"
 
 
-def fate_of_either(state: State, *holders: Any) -> Fate:
-    """For a result that is one of these, depending on the input."""
-    if all(holder is holders[0] for holder in holders):
+def fate_of_either(first: Any, second: Any, earlier: Collection[int]) -> Fate:
+    """For a result that is one or the other, depending on the input. `earlier` are ids of older objects."""
+    if first is second:
         return Fate.KEPT
-    return Fate.PERHAPS_OUTSIDE if any(id(holder) in state.outside for holder in holders) else Fate.NEW
+    return Fate.PERHAPS_OLD if id(first) in earlier or id(second) in earlier else Fate.NEW
 
 
 def _places(frame: Any) -> dict[Any, Any]:
@@ -81,12 +82,13 @@ class Flat:
                     )
             if fate in (Fate.KEPT, Fate.CHANGED):
                 return holder
+            made: Any = list(parts.values()) if type(frame) is list else parts
             if type(frame) is Instance:
-                return state.made_instance(build_instance(frame.cls, parts))
-            made = parts if type(frame) is dict else list(parts.values())
-            if fate is Fate.PERHAPS_OUTSIDE:
-                problem = "the result of a branch or loop is changed, and it may be a container from outside"
-                state.freeze(made, problem, "Change a copy of it.")
+                made = state.made_instance(build_instance(frame.cls, parts))
+            contents = getattr(made, "__dict__", None) if type(frame) is Instance else made
+            if fate is Fate.PERHAPS_OLD and contents is not None:
+                problem = "the result of a branch or loop is changed, and it may be an object from before"
+                state.freeze(contents, problem, "Change a copy of it.")
             return made
 
         return build(self.frame)
@@ -106,6 +108,8 @@ def flatten(state: State, tree: Any) -> Flat:
     items, holders = [], []
 
     def take(part: Any) -> Any:
+        if isinstance(part, SymText):
+            return part.as_python()
         if isinstance(part, np.generic):
             part = state.tracer.new_constant(part)
         if isinstance(part, StandIn) or is_number(part):

@@ -8,7 +8,7 @@ import numpy as np
 
 from symtrace.capture import kinds, protocols
 from symtrace.capture.state import State
-from symtrace.frontend.proxies import as_python
+from symtrace.frontend.proxies import as_python, without_proxies
 from symtrace.frontend.sequences import LazyList
 from symtrace.ir.trees import map_leaves
 from symtrace.symbolic.scalars import plain
@@ -51,7 +51,9 @@ def prepared(state: State, name: str, receiver: Any, args: Args, kwargs: Keyword
     iterated = range(len(args))[_ITERATED.get(name, slice(0))]
 
     def prepare(arg: Any, place: int | str) -> Any:
-        if (place in callbacks or isinstance(receiver, re.Pattern)) and callable(arg):
+        if isinstance(receiver, re.Pattern) and callable(arg):
+            return lambda match: as_python(state.tracer.call(arg, match))
+        if place in callbacks and callable(arg):
             return functools.partial(state.tracer.call, arg)
         if name in _TAKE_A_MAPPING and place == 0 and not isinstance(receiver, set):
             arg = protocols.mapping(state, arg)
@@ -61,6 +63,8 @@ def prepared(state: State, name: str, receiver: Any, args: Args, kwargs: Keyword
             return [as_python(part) for part in arg]
         if isinstance(receiver, (np.generic, *kinds.VALUE_CLASSES)):
             return map_leaves(plain, arg)
+        if name in ("startswith", "endswith"):
+            return without_proxies(arg)
         is_kept = name in _ONLY_KEEP or (name in _TAKE_A_MAPPING and place != 0)
         return arg.as_python() if isinstance(arg, LazyList) and not is_kept else arg
 

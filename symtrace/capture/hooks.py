@@ -107,22 +107,22 @@ def make_template(_: Any) -> NoReturn:
     recorder.refuse("a template string is made while tracing", "Use an f-string.")
 
 
-def call(stack: tuple[Any, ...], names: tuple[str, ...], lazy: bool) -> Any:
-    return _call(stack, names, lazy)
+def call(stack: tuple[Any, ...], names: tuple[str, ...]) -> Any:
+    return _call(stack, names)
 
 
-def call_with_names(stack: tuple[Any, ...], lazy: bool) -> Any:
-    return _call(stack[:-1], stack[-1], lazy)
+def call_with_names(stack: tuple[Any, ...]) -> Any:
+    return _call(stack[:-1], stack[-1])
 
 
-def _call(stack: Sequence[Any], names: tuple[str, ...], lazy: bool) -> Any:
+def _call(stack: Sequence[Any], names: tuple[str, ...]) -> Any:
     function, *args = stack[1:] if stack[0] is NO_RECEIVER else stack
     if args and args[0] is NO_RECEIVER:
         del args[0]
     if function is super and not args:
         args = _implicit_arguments_of_super(sys._getframe(2))
     count = len(args) - len(names)
-    return _capture().invoke(function, tuple(args[:count]), dict(zip(names, args[count:], strict=True)), lazy)
+    return _capture().invoke(function, tuple(args[:count]), dict(zip(names, args[count:], strict=True)))
 
 
 def _implicit_arguments_of_super(frame: Any) -> list[Any]:
@@ -132,9 +132,10 @@ def _implicit_arguments_of_super(frame: Any) -> list[Any]:
     return [names["__class__"], names[frame.f_code.co_varnames[0]]]
 
 
-def call_unpacked(stack: tuple[Any, ...], lazy: bool) -> Any:
+def call_unpacked(stack: tuple[Any, ...]) -> Any:
     function, args, *keywords = (item for item in stack if item is not NO_RECEIVER)
-    return _capture().invoke(function, tuple(iterable(args)), dict(*keywords), lazy)
+    named = {as_python(name): value for name, value in dict(*keywords).items()}
+    return _capture().invoke(function, tuple(iterable(args)), named)
 
 
 def load_item(container: Any, key: Any) -> Any:
@@ -149,10 +150,10 @@ def delete_item(container: Any, key: Any) -> None:
     protocols.set_item(_state(), container, key)
 
 
-def binary(a: Any, b: Any, name: str, in_place: bool, lazy: bool) -> Any:
+def binary(a: Any, b: Any, name: str, in_place: bool) -> Any:
     if type(a) is SymArray and type(b) in _ARRAY_OPERANDS and a.shape and not in_place:
         return _capture().record(operators.op_for_operator(name), (a, b), {})  # the common case, kept quick
-    return protocols.binary(_state(), a, b, name, in_place, lazy)
+    return protocols.binary(_state(), a, b, name, in_place)
 
 
 def unary(value: Any, name: str) -> Any:
@@ -179,17 +180,17 @@ def mapping(value: Any) -> Any:
     return protocols.mapping(_state(), value)
 
 
-def convert_value(value: Any, conversion: Any, lazy: bool) -> Any:
-    return protocols.text(_state(), conversion, (value,), {}, lazy)
+def convert_value(value: Any, conversion: Any) -> Any:
+    return protocols.text(_state(), conversion, (value,), {})
 
 
-def format_value(value: Any, spec: Any, conversion: Any, lazy: bool) -> Any:
-    value = value if conversion is None else convert_value(value, conversion, lazy)
-    return protocols.text(_state(), format, (value, spec), {}, lazy)
+def format_value(value: Any, spec: Any, conversion: Any) -> Any:
+    value = value if conversion is None else convert_value(value, conversion)
+    return protocols.text(_state(), format, (value, spec), {})
 
 
 def join_text(parts: tuple[Any, ...]) -> Any:
-    return protocols.text(_state(), JOIN_TEXT.reference, parts, {}, True)
+    return protocols.text(_state(), JOIN_TEXT.reference, parts, {})
 
 
 def enter(manager: Any) -> tuple[Any, Any]:

@@ -6,11 +6,9 @@ from typing import Any
 
 from bytecode import Bytecode, Instr
 
-from symtrace.capture.opcodes import CALLS, Rewriter, name_loaded
+from symtrace.capture.opcodes import Rewriter
 from symtrace.capture.protection import note_handlers
 
-# Only a guess at what is called: any other function gets such a string pinned.
-_SHOWING = {"print", "warn", "debug", "info", "warning", "error", "critical"}
 _MARK = object()  # the last constant of instrumented code
 _copies: dict[int, tuple[weakref.ref[CodeType], CodeType, bool]] = {}
 
@@ -31,7 +29,6 @@ def instrumented(code: CodeType, hooks: ModuleType) -> tuple[CodeType, bool]:
 def _rewrite(code: CodeType, hooks: ModuleType) -> tuple[CodeType, bool]:
     program = Bytecode.from_code(code)
     items: list[Any] = list(program)
-    spans = _calls_that_show([item for item in items if isinstance(item, Instr)])
     rewriter, has_try = Rewriter(hooks), False
     program.clear()
     for item in items:
@@ -40,28 +37,8 @@ def _rewrite(code: CodeType, hooks: ModuleType) -> tuple[CodeType, bool]:
             inner, inner_has_try = _rewrite(item.arg, hooks)
             steps, has_try = [(item.name, inner)], has_try or inner_has_try
         elif isinstance(item, Instr):
-            start, end = _span(item)
-            steps = rewriter.rewrite(item, any(first < start and end < last for first, last in spans))
+            steps = rewriter.rewrite(item)
         program.extend([item] if steps is None else [Instr(*step, location=item.location) for step in steps])
     copy = program.to_code()
     copy = copy.replace(co_consts=(*copy.co_consts, _MARK))
     return copy, note_handlers(copy) or has_try
-
-
-_Position = tuple[int, int]
-
-
-def _span(instruction: Instr) -> tuple[_Position, _Position]:
-    at = instruction.location
-    if at is None or at.lineno is None or at.col_offset is None:
-        return (0, 0), (0, 0)
-    return (at.lineno, at.col_offset), (at.end_lineno or 0, at.end_col_offset or 0)
-
-
-def _calls_that_show(instructions: list[Instr]) -> list[tuple[_Position, _Position]]:
-    """Where each call like `print(...)` starts and ends. Strings made there need not pin what they show."""
-    starts = {_span(instruction)[0] for instruction in instructions if name_loaded(instruction) in _SHOWING}
-    spans = (
-        [_span(instruction) for instruction in instructions if instruction.name in CALLS] if starts else []
-    )
-    return [span for span in spans if span[0] in starts]

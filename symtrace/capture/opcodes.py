@@ -41,15 +41,6 @@ _TEST_THE_TOP = {"TO_BOOL"} if _VERSION >= (3, 13) else {
     "UNARY_NOT",
     *(f"POP_JUMP_{way}IF_{truth}" for way in ("", "FORWARD_", "BACKWARD_") for truth in ("TRUE", "FALSE")),
 }  # fmt: skip
-CALLS = {"CALL", "CALL_KW", "CALL_FUNCTION_EX"}
-
-
-def name_loaded(instruction: Instr) -> str | None:
-    """The name of the global or attribute that it reads."""
-    arg: Any = instruction.arg
-    if instruction.name not in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD"):
-        return None
-    return str(arg[1] if isinstance(arg, tuple) else arg)
 
 
 class Rewriter:
@@ -77,12 +68,12 @@ class Rewriter:
     def _cell(self, variable: FreeVar) -> Step:
         return "LOAD_FAST" if _VERSION >= (3, 13) else "LOAD_CLOSURE", variable
 
-    def rewrite(self, instruction: Instr, lazy: bool) -> Sequence[Step] | None:
-        """None keeps the instruction. `lazy` says that it computes an argument of `print` or the like."""
-        steps = list(self._steps(instruction.name, instruction.arg, lazy))
+    def rewrite(self, instruction: Instr) -> Sequence[Step] | None:
+        """None keeps the instruction."""
+        steps = list(self._steps(instruction.name, instruction.arg))
         return steps or None
 
-    def _steps(self, name: str, arg: Any, lazy: bool) -> Iterator[Step]:
+    def _steps(self, name: str, arg: Any) -> Iterator[Step]:
         hook, effect, no_receiver = self._hook, self._effect, ("LOAD_CONST", NO_RECEIVER)
         match name:
             case "PUSH_NULL":
@@ -126,14 +117,14 @@ class Rewriter:
                 yield "NOP", UNSET
             case "CALL":
                 yield "BUILD_TUPLE", arg + 2
-                yield from hook("call", 1, self._keywords, lazy)
+                yield from hook("call", 1, self._keywords)
                 self._keywords = ()
             case "CALL_KW":
                 yield "BUILD_TUPLE", arg + 3
-                yield from hook("call_with_names", 1, lazy)
+                yield from hook("call_with_names", 1)
             case "CALL_FUNCTION_EX":
                 yield "BUILD_TUPLE", 4 if _VERSION >= (3, 14) else 3 + arg
-                yield from hook("call_unpacked", 1, lazy)
+                yield from hook("call_unpacked", 1)
             case "BINARY_SUBSCR" | "BINARY_OP" if name == "BINARY_SUBSCR" or arg.name == "SUBSCR":
                 yield from hook("load_item", 2)
             case "STORE_SUBSCR" | "DELETE_SUBSCR":
@@ -143,9 +134,9 @@ class Rewriter:
                 yield from hook("load_item", 2) if name[0] == "B" else effect("store_item", 3)
             case "BINARY_OP":
                 plain = arg.name.removeprefix("INPLACE_")
-                yield from hook("binary", 2, _OPERATORS.get(plain, plain.lower()), plain != arg.name, lazy)
+                yield from hook("binary", 2, _OPERATORS.get(plain, plain.lower()), plain != arg.name)
             case "COMPARE_OP":
-                yield from hook("binary", 2, arg.name[:2].lower(), False, False)
+                yield from hook("binary", 2, arg.name[:2].lower(), False)
                 if arg.name.endswith("_CAST"):
                     yield from hook("truth", 1)
             case "IS_OP" | "CONTAINS_OP":
@@ -161,13 +152,13 @@ class Rewriter:
                 yield name, arg
             case "FORMAT_VALUE":
                 yield from [("LOAD_CONST", "")][: not arg & 4]
-                yield from hook("format_value", 2, _CONVERSIONS[arg & 3], lazy)
+                yield from hook("format_value", 2, _CONVERSIONS[arg & 3])
             case "CONVERT_VALUE":
-                yield from hook("convert_value", 1, _CONVERSIONS[int(arg)], lazy)
+                yield from hook("convert_value", 1, _CONVERSIONS[int(arg)])
             case "FORMAT_SIMPLE" | "FORMAT_WITH_SPEC":
                 yield from [("LOAD_CONST", "")][: name == "FORMAT_SIMPLE"]
-                yield from hook("format_value", 2, None, lazy)
-            case "BUILD_STRING" if lazy:
+                yield from hook("format_value", 2, None)
+            case "BUILD_STRING":
                 yield "BUILD_TUPLE", arg
                 yield from hook("join_text", 1)
             case "BUILD_TEMPLATE":

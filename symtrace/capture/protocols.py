@@ -18,7 +18,7 @@ from symtrace.capture.state import State
 from symtrace.frontend import operators as array_operators
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.dispatch import is_index_trick, subscript_index_trick
-from symtrace.frontend.proxies import STAND_INS, apparent_type, as_python, without_proxies
+from symtrace.frontend.proxies import STAND_INS, apparent_type, as_python
 from symtrace.frontend.sequences import LazyList
 from symtrace.frontend.text import SymText, make_text
 from symtrace.ir import checks
@@ -34,16 +34,16 @@ _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "
 _SMALL_INTS = range(-5, 257)  # CPython keeps one object for each
 
 
-def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False, lazy: bool = False) -> Any:
+def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False) -> Any:
     """`a <name> b`, for a name such as "add" or "lt"."""
     function = getattr(operator, f"__{'i' * in_place}{name}__")
     if is_number(a) and is_number(b):
         return function(a, b)
     if isinstance(a, (str, SymText)):
         if name == "mod":
-            return text(state, str.__mod__, (a, b), {}, lazy)
+            return text(state, str.__mod__, (a, b), {})
         if name == "add" and SymText in (type(a), type(b)) and isinstance(b, (str, SymText)):
-            return text(state, JOIN_TEXT.reference, (a, b), {}, lazy)
+            return text(state, JOIN_TEXT.reference, (a, b), {})
     if state.is_users(type(a)) or state.is_users(type(b)):
         if isinstance(a, (SymArray, Sym)) and _is_int_member(b):
             return binary(state, a, _as_operand_for(a, b), name, in_place)
@@ -286,9 +286,7 @@ def _same_array(state: State, a: SymArray, b: SymArray) -> bool:
     return may_be and bool(apply(IS, a, b))
 
 
-def text(
-    state: State, function: Callable[..., str], args: tuple[Any, ...], kwargs: dict[str, Any], lazy: bool
-) -> Any:
+def text(state: State, function: Callable[..., str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`str`, `repr`, `format` and the like."""
     if function in (str, repr, ascii, format) and args and state.is_users(type(args[0])):
         subject, *rest = args
@@ -298,16 +296,22 @@ def text(
         for name in names:
             if method := special_method(state, subject, name):
                 result = state.tracer.call(method, *((rest or [""]) if name == "__format__" else ()))
-                return result.encode("ascii", "backslashreplace").decode() if function is ascii else result
+                return (
+                    as_python(result).encode("ascii", "backslashreplace").decode()
+                    if function is ascii
+                    else result
+                )
             if any(rest) or find_in_class(name, None, type(subject)) is not vars(object)[name]:
                 break
     for leaf in leaves((args, kwargs)):
         check_printable(state, leaf)
-        if function is str.format and isinstance(leaf, (type, enum.Enum)) and _reads_attributes(args[0]):
+        if (
+            function is str.format
+            and isinstance(leaf, (type, enum.Enum))
+            and _reads_attributes(as_python(args[0]))
+        ):
             refuse(f"a format string reads an attribute of {checks.name_of(leaf)}", "Use an f-string.")
-    if not lazy:
-        args, kwargs = without_proxies((args, kwargs))
-    return make_text(function, args, kwargs, lazy)
+    return make_text(function, args, kwargs)
 
 
 def _reads_attributes(template: str) -> bool:

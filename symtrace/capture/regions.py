@@ -105,7 +105,13 @@ def trace_cond(
         results.add(a, varying, buffers_of(a, b))
     _record(state, effects.COND, [operand_of(state, taken)], regions, results.operands, results.sizes)
     pairs = zip(branches[0].holders, branches[1].holders, strict=True)
-    return branches[0].rebuilt(state, results.held, [fate_of_either(state, *pair) for pair in pairs])
+    earlier = _older_than(state, if_true, if_false, *operands)
+    return branches[0].rebuilt(state, results.held, [fate_of_either(a, b, earlier) for a, b in pairs])
+
+
+def _older_than(state: State, *functions_and_arguments: Any) -> set[int]:
+    """The ids of the objects that a body could return without having made them."""
+    return reachable(state, functions_and_arguments).keys() | state.outside.keys()
 
 
 def _bound_in(regions: Sequence[Region]) -> set[Any]:
@@ -179,7 +185,7 @@ class _Loop:
                 f"the body of st.{self.name} changes a carried {type(given).__name__} and returns another",
                 "Return the one that it changed, or leave that one as it was.",
             )
-        return fate_of_either(self.state, first, returned)
+        return fate_of_either(first, returned, self.state.outside)
 
     def _needs_peeling(self, results: Flat) -> bool:
         if agree(self.start, results) or not same_frame(self.start.frame, results.frame):
@@ -331,6 +337,6 @@ def trace_fork(state: State, function: Function, args: Sequence[Any]) -> SymFutu
             )
     handle = tracer.new_array(Spec.of((), OBJECT, scalar=True), (Buffer(),))._value
     _record(state, effects.FORK, [], [region], handle, {})
-    earlier = reachable(state, [function, *args]).keys() | state.outside.keys()
+    earlier = _older_than(state, function, *args)
     fates = [Fate.KEPT if id(holder) in earlier else Fate.NEW for holder in results.holders]
     return SymFuture(state, handle, region, results, fates)

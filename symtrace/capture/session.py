@@ -43,8 +43,8 @@ class Capture(Tracer):
         self.arguments: dict[str, Any] = {}
         self.error_was_handled = False  # the trace stopped at an error that the user's code would catch
 
-    def invoke(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], lazy: bool = False) -> Any:
-        return invoke(self.state, function, args, kwargs, lazy)
+    def invoke(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return invoke(self.state, function, args, kwargs)
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return invoke(self.state, function, args, kwargs)
@@ -115,10 +115,11 @@ class Capture(Tracer):
             recorder.refuse(
                 f"{signature.name}() is a generator or coroutine function", "Trace the step that it repeats."
             )
-        held = [
-            state.load(value, path, Mode.PINNED if path.key in pinned else Mode.ARGUMENT)
-            for value, path in zip(values, self.parameters, strict=True)
-        ]
+        with recorder.at(self.definition):
+            held = [
+                state.load(value, path, Mode.PINNED if path.key in pinned else Mode.ARGUMENT)
+                for value, path in zip(values, self.parameters, strict=True)
+            ]
         self.arguments = {path.key: argument_tree(state, path) for path in self.parameters}
         label = (
             "self"

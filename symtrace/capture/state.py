@@ -159,7 +159,10 @@ class State:
             if issubclass(kind, enum.Enum):
                 self._remember(value, value, self.root(value, path.label), Mode.STATE)
             return value
-        if kinds.is_constant(value):
+        if kind is frozenset:
+            for member in value:
+                self._check_key(member, path)
+        if kind is frozenset or kinds.is_constant(value):
             self.guard(checks.equals(path, value), mode)
             return value
         if kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, slice):
@@ -353,7 +356,7 @@ class State:
             self._notice(type(key))
             for part in tuple.__iter__(key):
                 self._check_key(part, path)
-        elif not (kinds.is_constant(key) or isinstance(key, np.generic) or self.adopt(key) is key):
+        elif not (kinds.is_constant(key) or isinstance(key, (np.generic, type)) or self.adopt(key) is key):
             refuse(
                 f"{path} has a key of type {type(key).__qualname__}",
                 "Use strings, numbers or tuples of them as keys.",
@@ -412,7 +415,9 @@ def _is_unique(value: Any) -> bool:
     if kind in (types.WrapperDescriptorType, types.MethodDescriptorType, np.ufunc) or is_index_trick(value):
         return True
     return kind.__name__ in ("cython_function_or_method", "_ArrayFunctionDispatcher", "_NoValueType") or (
-        kind.__module__.startswith(("numpy.", "scipy.")) and callable(value) and is_numpy_callable(value)
+        kind.__module__.startswith(("numpy.", "scipy.", "uarray", "functools"))
+        and callable(value)
+        and is_numpy_callable(value)
     )
 
 

@@ -211,15 +211,15 @@ class SymArray(StandIn):
     def __repr__(self) -> str:
         if recorder.current.get() is not self._recorder:
             return f"<traced {self.dtype} array of shape {shape_text(self.shape)}>"
-        return str(make_text(repr, (self,), {}, lazy=False))
+        return str(make_text(repr, (self,), {}))
 
     def __str__(self) -> str:
         return (
-            repr(self) if recorder.current.get() is not self._recorder else make_text(str, (self,), {}, False)
+            repr(self) if recorder.current.get() is not self._recorder else str(make_text(str, (self,), {}))
         )
 
     def __format__(self, spec: str) -> str:
-        return str(make_text(format, (self, spec), {}, lazy=False)) if spec else str(self)
+        return str(make_text(format, (self, spec), {})) if spec else str(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         recorder.active()

@@ -12,25 +12,50 @@ from symtrace.primitives.operands import StandIn
 from symtrace.primitives.table import apply
 from symtrace.symbolic.scalars import Sym
 
+_MAX_WAITING = 50  # strings inside one another; each level costs recursion
+
 
 class SymText(Proxy):
-    """A string that each replay makes anew. Only the arguments of `print` and the like hold one."""
+    """A string that each replay makes anew if it is shown, stored or returned. Any other use pins it."""
 
     python_type = str
 
-    def __init__(self, made: StandIn) -> None:
-        self._made = made
+    def __init__(self, function: Callable[..., str], arguments: Any) -> None:
+        self._function, self._arguments = function, arguments
         self._pinned: str | None = None
+        parts = leaves(arguments)
+        waiting = sum(part._waiting for part in parts if isinstance(part, SymText))
+        # An array may change, so its text is made at once. That of numbers can wait until it is needed.
+        is_urgent = waiting > _MAX_WAITING or any(isinstance(part, StandIn) for part in parts)
+        self._made = self._record() if is_urgent else None
+        self._waiting: int = 0 if is_urgent else waiting + 1
+        if self._made is None:
+            self._text_of(_sample)  # a format that does not fit raises here
+
+    def _record(self) -> Any:
+        args, kwargs = recorder.active().export(self._arguments)
+        return apply(TEXT[self._function], *args, **kwargs)
+
+    def _text_of(self, convert: Callable[[Any], Any]) -> str:
+        args, kwargs = map_leaves(convert, self._arguments)
+        return self._function(*args, **kwargs)
 
     def as_operand(self) -> Any:
-        return self._made._value
+        return (self._record() if self._made is None else self._made)._value
 
     def as_python(self) -> str:
-        if self._pinned is None:
-            self._pinned = str(recorder.active().example_of(self._made, "a string"))
-            equal = apply(TEXT_EQUALS, self._made, self._pinned)
+        if self._pinned is not None:
+            return self._pinned
+        tracer = recorder.active()
+        if self._made is None:
+            text = self._text_of(_pinned)
+        else:
+            text = str(tracer.example_of(self._made, "a string"))
+            equal = apply(TEXT_EQUALS, self._made, text)
             equal.env.decide(equal.expr, "formatted")
-        return self._pinned
+        if not tracer.env.region_depth:  # what a body learns holds inside it alone
+            self._pinned = text
+        return text
 
     def __str__(self) -> str:
         return self.as_python()
@@ -49,20 +74,25 @@ for _function in _FORWARDED:
     setattr(SymText, f"__{_function.__name__}__", _forward(_function))
 
 
-def make_text(function: Callable[..., str], args: tuple[Any, ...], kwargs: dict[str, Any], lazy: bool) -> Any:
-    """`function(*args, **kwargs)`. Unless `lazy`, what goes into the string is pinned."""
-    if not is_symbolic((args, kwargs)):
-        return function(*args, **kwargs)
-    if not lazy and not any(isinstance(leaf, (StandIn, Proxy)) for leaf in leaves((args, kwargs))):
-        args, kwargs = map_leaves(_for_text, (args, kwargs))
-        return function(*args, **kwargs)
-    export = recorder.active().export
-    text = SymText(apply(TEXT[function], *export(args), **export(kwargs)))
-    return text if lazy else text.as_python()
+def make_text(function: Callable[..., str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`function(*args, **kwargs)`, as a SymText if anything symbolic goes into it."""
+    if function in (str.format, str.__mod__):
+        args = as_python(args[0]), *args[1:]
+    args, kwargs = map_leaves(_spelled_out, (args, kwargs))
+    return SymText(function, (args, kwargs)) if is_symbolic((args, kwargs)) else function(*args, **kwargs)
 
 
-def _for_text(value: Any) -> Any:
+def _spelled_out(value: Any) -> Any:
+    is_other_proxy = isinstance(value, Proxy) and not isinstance(value, SymText)
+    return map_leaves(_spelled_out, value.as_python()) if is_other_proxy else value
+
+
+def _sample(value: Any) -> Any:
+    return value.python_type() if isinstance(value, (Sym, SymText)) else value
+
+
+def _pinned(value: Any) -> Any:
     # A size with no hint may still be named in an error message, which its own `__str__` allows.
     if not isinstance(value, Sym) or value.boxed or value.env is None:
-        return value
+        return as_python(value)
     return value.pin("formatted") if value.has_hint() or value.env.is_run_time(value.expr) else value

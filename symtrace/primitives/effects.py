@@ -43,7 +43,7 @@ def _save_attribute(owner: Any, name: str, *value: Any) -> Undo:
 
 def _set_attribute(owner: Any, name: str, *value: Any) -> None:
     """Store, or with no value delete. The trace already holds what a `__setattr__` does around this."""
-    base: Any = next(cls for cls in type(owner).__mro__ if cls.__module__ in ("builtins", "types"))
+    base: Any = next(cls for cls in type(owner).__mro__ if cls.__module__ == "builtins")
     if value:
         base.__setattr__(owner, name, *value)
     else:

@@ -169,3 +169,17 @@ def test_a_format_string_that_reads_a_class_attribute():
 def test_numpy_scalars_as_keys():
     weights = dict(zip(np.arange(3), "abc", strict=True))
     return lambda x: weights[x.argmax()], [X, (v(3),)]
+
+
+@scenario(graphs=2)
+def test_the_missing_hook_of_an_enum_is_followed():
+    default = [1]
+
+    class Mode(enum.Enum):
+        A, B = 1, 2
+
+        @classmethod
+        def _missing_(cls, value):
+            return cls(default[0])
+
+    return lambda x: Mode(7).name, [X, lambda: default.insert(0, 2), X]

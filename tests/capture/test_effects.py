@@ -193,3 +193,57 @@ def test_a_traceback_shows_the_users_frames_and_lines():
     own = [(frame.name, frame.line) for frame in frames if frame.filename == __file__]
     assert own[1:] == [("model", "return helper(x, x)"), ("helper", "return a @ b")]
     assert len(frames) <= 5
+
+
+@scenario(graphs=1)
+def test_a_string_stays_symbolic_through_variables_and_helpers():
+    box, lines = types.SimpleNamespace(), []
+
+    def report(message):
+        print("[train] " + message)
+
+    def f(x, step):
+        message = f"step {step:{len(x)}d}: {x.sum():.2f}"
+        x += 1
+        report(message)
+        box.last = message
+        lines.append(message)
+        return f"{message}!"
+
+    return f, [*((v(n), n * 3) for n in range(1, 6)), lambda: (box.last, lines)]
+
+
+@scenario(graphs=2)
+def test_a_string_made_of_numbers_works_as_a_name():
+    table, box = {"w1": 2, "w2": 3}, types.SimpleNamespace(w1=4, w2=5)
+
+    def f(n):
+        name = f"w{n}"
+        table[f"seen {n % 1}"] = name
+        found = table[name], getattr(box, name), dict(**{name: 1}), name in ("w1",), "w1".startswith((name,))
+        return found, sorted([name, "w"]), name[1:], name * 2, isinstance(name, str), {name}
+
+    return f, [lambda: table.update({"seen 0": ""}), (1,), lambda: table.update({"seen 0": ""}), (2,)]
+
+
+@scenario(graphs=1)
+def test_a_format_that_does_not_fit_raises_though_the_string_is_unused():
+    def f(n):
+        try:
+            f"{n:s}"
+        except ValueError:
+            return n
+        return None
+
+    return f, [(1,), (2,)]
+
+
+@scenario(graphs=1)
+def test_a_long_string_built_piece_by_piece():
+    def f(n):
+        text = ""
+        for k in range(200):
+            text += f"{n + k},"
+        return text
+
+    return f, [(1,), (2,)]

@@ -44,6 +44,7 @@ kind_of.register(np.ndarray, lambda value: "array")
         lambda x: functools.wraps(v)(lambda: x)(),
         lambda x: (f"{CONFIG}", CONFIG in [Config(0.5)]),
         lambda x: collections.Counter("aab"),
+        lambda x: (dataclasses.asdict(CONFIG), dataclasses.astuple(Config(x))),
         lambda x: collections.defaultdict(list, a=[x]),
     ],
 )

@@ -15,6 +15,7 @@ from symtrace.capture.models.table import models, users_method
 from symtrace.capture.state import State
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.proxies import as_python
+from symtrace.frontend.text import SymText
 from symtrace.ir import checks
 from symtrace.ir.trees import is_named_tuple
 from symtrace.primitives.effects import contents_of, fill
@@ -54,7 +55,9 @@ def _deepcopy(state: State, x: Any, memo: Any = None) -> Any:
 def _copied(state: State, value: Any, copy_part: Callable[[Any], Any], method_name: str, *memo: Any) -> Any:
     if isinstance(value, SymArray):
         return value.copy("K")
-    if isinstance(value, (Sym, np.generic, type, enum.Enum, types.FunctionType)) or kinds.is_constant(value):
+    if isinstance(
+        value, (Sym, SymText, np.generic, type, enum.Enum, types.FunctionType)
+    ) or kinds.is_constant(value):
         return value
     if id(value) in state.unique:
         return value
@@ -76,7 +79,7 @@ def _copied(state: State, value: Any, copy_part: Callable[[Any], Any], method_na
             f"a {kind.__qualname__} is copied, and has its own way of being copied",
             "Build the copy yourself.",
         )
-    duplicate = state.made_instance(kind() if kind.__module__ == "types" else object.__new__(kind))
+    duplicate = state.made_instance(kind() if kind is types.SimpleNamespace else object.__new__(kind))
     for table in memo:
         table[id(value)] = duplicate  # a part may lead back to it
     vars(duplicate).update(

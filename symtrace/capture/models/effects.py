@@ -23,7 +23,7 @@ from symtrace.recorder import refuse
 def _print(state: State, *values: Any, file: Any = None, **options: Any) -> None:
     def printable(value: Any) -> Any:
         if state.is_users(type(value)) and not isinstance(value, (tuple, *kinds.CONTAINERS)):
-            return protocols.text(state, str, (value,), {}, lazy=True)
+            return protocols.text(state, str, (value,), {})
         for leaf in leaves(value):
             protocols.check_printable(state, leaf)
         return str(value) if isinstance(value, BaseException) else value

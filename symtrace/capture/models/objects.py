@@ -16,6 +16,7 @@ from symtrace.capture.state import State
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.proxies import Proxy, apparent_type, is_symbolic
 from symtrace.frontend.sequences import LazyList, SymRange
+from symtrace.frontend.text import SymText
 from symtrace.ir.checks import name_of
 from symtrace.ir.trees import leaves
 from symtrace.primitives.operands import is_array, miniature
@@ -152,7 +153,8 @@ def _hash(state: State, value: Any, /) -> Any:
     if method := special_method(state, value, "__hash__"):
         return state.tracer.call(method)
     if not all(
-        kinds.is_constant(leaf) or isinstance(leaf, (Sym, SymArray, np.generic)) for leaf in leaves(value)
+        kinds.is_constant(leaf) or isinstance(leaf, (Sym, SymArray, SymText, np.generic))
+        for leaf in leaves(value)
     ):
         hash(value)
         refuse(
