@@ -106,9 +106,9 @@ def collapse_loops(kernel: Kernel, follows: FollowsInMemory) -> Kernel:
     The inner index then runs past its axis, so addresses must come from the strides that `follows` knows.
     """
 
-    def collapsible(vars: Sequence[Var], roots: list[Expr]) -> dict[Var, Expr]:
+    def collapsible(vars: Sequence[Var], roots: list[Expr], unmoved: Sequence[Array] = ()) -> dict[Var, Expr]:
         exprs = walk(roots)
-        loads = [e for e in exprs if isinstance(e, Load) and e.array not in kernel.locals]
+        loads = [e for e in exprs if isinstance(e, Load) and e.array not in unmoved]
         values = {var for var in vars if _is_value(var, roots, exprs)}
         for slow, fast in [*pairwise(vars), *pairwise(reversed(vars))]:
             if not values & {slow, fast} and all(_runs_on(load, slow, fast, follows) for load in loads):
@@ -122,7 +122,10 @@ def collapse_loops(kernel: Kernel, follows: FollowsInMemory) -> Kernel:
         return expr
 
     kernel = kernel.rewritten(collapse_reduction)
-    while merged := collapsible(kernel.outer, [root for stage in kernel.stages for root in stage.roots]):
+    # A local is at the same address in every turn of the outer loops.
+    while merged := collapsible(
+        kernel.outer, [root for stage in kernel.stages for root in stage.roots], unmoved=kernel.locals
+    ):
         kernel = kernel.rewritten(given=merged)
     return kernel
 

@@ -60,6 +60,11 @@ def test_tall_columns_are_reduced_in_chunks(shape):
         assert_replays(replay, function, whole_numbers(rows, *shape[1:], dtype="f4"))
 
 
+def test_a_row_that_a_kernel_holds_is_broadcast_into_a_reduction_over_two_axes():
+    replay = check(lambda x: (x - x.min(1, keepdims=True)).sum((1, 2)), whole_numbers(5, 3, 7))
+    assert len(launches(replay)) == 1
+
+
 def test_the_first_best_of_many_chunks_wins():
     replay = native(lambda x: x.argmax(), np.ones(3))
     x = np.zeros(500_000)
