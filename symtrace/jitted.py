@@ -154,10 +154,9 @@ class Jitted(Inlined):
 
     def inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._static:
-            values = zip(self._signature.names, self._signature.bind(args, kwargs), strict=True)
-            args, kwargs = self._signature.as_call(
-                [mark_static(v) if name in self._static else v for name, v in values]
-            )
+            for name, value in zip(self._signature.names, self._signature.bind(args, kwargs), strict=True):
+                if name in self._static:
+                    mark_static(value)  # pins on the spot; its result is a copy, which would lose changes
         return self.__wrapped__, args, kwargs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -200,3 +200,17 @@ def test_an_argument_that_holds_itself_can_fall_back():
     loop.append(loop)
     with pytest.warns(st.FallbackWarning):
         assert st.jit(lambda items: id(items))(loop) == id(loop)
+
+
+def test_an_inlined_function_changes_its_static_argument_itself():
+    inner, table = st.jit(lambda x, into: into.update(x=x), static="into"), {"n": 1}
+    st.jit(lambda x: inner(x, table), fallback=False)(v(2))
+    assert_same(table, {"n": 1, "x": v(2)})
+
+
+def test_attributes_set_on_a_jitted_function_are_guarded():
+    inner = st.jit(lambda x: x)
+    outer = st.jit(lambda x: inner(x) * getattr(inner, "scale", 1), fallback=False)
+    assert_same(outer(v(2)), v(2))
+    for inner.scale in (2, 3):
+        assert_same(outer(v(2)), v(2) * inner.scale)

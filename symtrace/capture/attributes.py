@@ -103,6 +103,13 @@ def get_attribute(state: State, owner: Any, name: str) -> Any:
         return _bind(state, found, _class_path(state, cls, name, owner.__thisclass__), receiver, cls)
     if issubclass(kind, type) and state.is_users(owner):
         return _get_from_class(state, owner, name)
+    if (
+        id(owner) in state.unique
+        and kinds.is_own(kind)
+        and not name.startswith("_")
+        and not hasattr(kind, name)
+    ):
+        return _read(state, owner, name, state.root(owner, checks.name_of(owner)))  # set by the user
     if id(owner) in state.outside and kind in (types.FunctionType, functools.partial):
         outside, own = state.outside[id(owner)], _opened_dict(state, owner)
         if own is not None and name in own:

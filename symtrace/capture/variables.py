@@ -1,5 +1,6 @@
 """Globals, module attributes and closure cells: guarded when read, recorded when written."""
 
+import logging
 import types
 from typing import Any
 
@@ -22,7 +23,8 @@ def get_global(state: State, namespace: dict[str, Any], builtins: dict[str, Any]
     if value is namespace:
         path = _namespace_path(state, namespace)
         if name in namespace:
-            return state.load(namespace[name], path.item(name, name))
+            mode = Mode.LIBRARY if namespace is vars(logging) else Mode.STATE
+            return state.load(namespace[name], path.item(name, name), mode)
         if name in builtins:
             return state.load(builtins[name], path.builtin(name))
         state.guard(checks.lacks_key(path, name))
