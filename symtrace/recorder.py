@@ -29,14 +29,16 @@ class Line(NamedTuple):
 
 
 OWN_FOLDER = os.path.dirname(__file__) + os.sep
-_NOT_THE_USERS = (OWN_FOLDER, os.path.dirname(np.__file__) + os.sep, contextlib.__file__)
+_NOT_THE_USERS = (OWN_FOLDER, os.path.dirname(np.__file__) + os.sep, "<frozen ")
+_STANDARD_LIBRARY = os.path.dirname(contextlib.__file__) + os.sep
 
 
 class _OwnFiles(dict[str, bool]):
     """Whether a file is not the user's. Every node asks this of a dozen frames, so ours are remembered."""
 
     def __missing__(self, filename: str) -> bool:
-        return filename.startswith(_NOT_THE_USERS) and self.setdefault(filename, True)
+        is_standard = filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename
+        return (is_standard or filename.startswith(_NOT_THE_USERS)) and self.setdefault(filename, True)
 
 
 _is_ours = _OwnFiles()
@@ -54,7 +56,7 @@ def at(line: Line) -> Iterator[None]:
 
 
 def user_line() -> Line:
-    """The innermost line on the stack that belongs neither to symtrace nor to NumPy."""
+    """The innermost line on the stack that is not symtrace's, NumPy's or Python's own."""
     if (line := _blamed.get()) is not None:
         return line
     frame, recorder = sys._getframe(1), current.get()

@@ -320,7 +320,9 @@ def _reads_attributes(template: str) -> bool:
 
 def check_printable(state: State, value: Any) -> None:
     """The text of most objects holds an address, or state that no guard covers."""
-    if isinstance(value, (set, frozenset, *kinds.CONTAINERS)):
+    if isinstance(value, LazyList) and (value.items is not None or value.first_array() is None):
+        check_printable(state, value.as_python())
+    elif isinstance(value, (set, frozenset, *kinds.CONTAINERS)):
         for leaf in leaves([*value, *value.values()] if isinstance(value, dict) else [*value]):
             check_printable(state, leaf)
     elif not (

@@ -44,7 +44,7 @@ def static(value: Any) -> Any:
     """Pin a number, each number in a tuple, list or dict, or an array's whole shape.
 
     Pass the result as an argument to `st.trace` or to a jitted function. Inside traced code it
-    pins a symbolic number on the spot.
+    pins a symbolic number on the spot. A container comes back as a copy.
     """
 
     def mark(leaf: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 
@@ -18,7 +19,8 @@ _BRANCHES: Any = (tuple, list, dict, slice, Instance)
 
 def build_instance(cls: type, attributes: dict[str, Any]) -> Any:
     """Makes the object without running `__init__`, which the trace already holds."""
-    instance: Any = cls() if cls.__module__ == "types" else object.__new__(cls)
+    base: Any = SimpleNamespace if issubclass(cls, SimpleNamespace) else object
+    instance = base.__new__(cls)
     for name, value in attributes.items():
         object.__setattr__(instance, name, value)
     return instance

@@ -102,6 +102,24 @@ def test_a_compiled_function_comes_with_a_line_to_paste():
         st.trace(lambda x: zlib.crc32(x), v(2))
 
 
+def test_a_refusal_inside_the_standard_library_names_the_users_line():
+    with pytest.raises(st.TraceError, match=r"at test_refusals\.py:\d+ .*uuid4"):
+        st.trace(lambda x: (x, uuid.uuid4()), v(2))  # uuid4 reads the system's entropy
+
+
+@scenario(falls_back="Noisy")
+def test_printing_a_list_would_run_its_items_code():
+    class Noisy:
+        shown = 0
+
+        def __repr__(self):
+            self.shown += 1
+            return "noisy"
+
+    items = [Noisy()]
+    return lambda x: print(items) or x * items[0].shown, [(v(2),), (v(2),), (v(2),)]
+
+
 def test_generator_functions_are_refused():
     def rows(x):
         yield x

@@ -462,3 +462,9 @@ def test_decorated_functions():
 def test_a_large_table_of_constants():
     vocabulary = {f"word{n}": n for n in range(5000)}
     return lambda x: x + vocabulary["word7"], [(v(2),), lambda: vocabulary.update(word7=7.0), (v(2, "f8"),)]
+
+
+@scenario(graphs=1)
+def test_a_result_of_a_class_from_make_dataclass():
+    box = dataclasses.make_dataclass("Box", ["x"])
+    return lambda x: box(x * 2), [(v(2),), (v(3),)]
