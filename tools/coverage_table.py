@@ -11,7 +11,7 @@ from symtrace.frontend import callbacks, compositions  # noqa: F401  (they add t
 from symtrace.frontend.expansions import EXPANSIONS
 from symtrace.passes.fusion.rules import RULES
 from symtrace.primitives import counting
-from symtrace.primitives.general import REFUSED
+from symtrace.primitives.general import REFUSED, method_op
 from symtrace.primitives.table import OPS, name_of
 
 PAGE = Path(__file__).parent.parent / "docs" / "operations.md"
@@ -35,6 +35,7 @@ def _expansion_name(function: Any) -> str:
 
 
 def tiers() -> dict[str, list[str]]:
+    method_op("sort"), method_op("partition")  # these are defined at their first use
     rules = {op.name: op.infer for op in OPS.values() if op.infer and not (op.effect or op.custom)}
     rules = {name: rule for name, rule in rules.items() if _is_public(name)}
     counted = {name for name, rule in rules.items() if inspect.getmodule(rule) is counting}

@@ -91,7 +91,8 @@ def is_not_object(path: Path, other: Path) -> Check:
 
 def equals(path: Path, value: Any) -> Check:
     """The same type and value, floats by their bits, and likewise inside containers."""
-    template = "{0} is {1} or {2}({0}, {1})"
+    # A float is written as a literal, and Python warns of `is` with one.
+    template = "{2}({0}, {1})" if type(value) is float else "{0} is {1} or {2}({0}, {1})"
     if type(value) in (int, str) or (type(value) is float and value and value == value):
         template = "type({0}) is {3} and {0} == {1}"
     return Check(f"{path} == {name_of(value)}", template, (path, value, same_constant, type(value)), (path,))
