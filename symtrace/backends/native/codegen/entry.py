@@ -40,7 +40,9 @@ _TASKS_PER_THREAD = 8
 def render(kernel: Kernel, variant: Variant) -> str:
     """The IR of a module whose function `ENTRY` runs `kernel`."""
     module = Module()
-    _Entry(module.function(ENTRY, PTR, [PTR, PTR, I64]), kernel, variant).emit()
+    builder = module.function(ENTRY, PTR, [PTR, PTR, I64])
+    builder.optimised = False
+    _Entry(builder, kernel, variant).emit()
     return str(module)
 
 

@@ -97,6 +97,7 @@ class Builder:
         self.result = result
         self.arguments = tuple(Value(self, type, f"%a{index}") for index, type in enumerate(parameters))
         self._internal = internal
+        self.optimised = True  # without, it compiles sooner: right for code that runs once a call
         self._allocas: list[str] = []
         self._lines: list[str] = []
         self._block = "entry"
@@ -110,7 +111,7 @@ class Builder:
         # Without the width attribute, x86 splits 512-bit vectors on CPUs tuned to prefer 256.
         header = (
             f"define {linkage}{self.result} @{self.name}({parameters}) "
-            'nounwind "min-legal-vector-width"="512" {'
+            f'{"" if self.optimised else "optnone noinline "}nounwind "min-legal-vector-width"="512" {{'
         )
         end = "  ret void" if self.result == VOID else "  unreachable"
         return "\n".join([header, "entry:", *self._allocas, *self._lines, end, "}"])
