@@ -233,6 +233,8 @@ class Jitted(Inlined):
             without_hooks(error)
             return self._fall_back(error, values, capture.guards_so_far())
         except (Exception, SystemExit) as error:
+            if error is capture.env.veto:
+                raise
             logger.debug("tracing %s() ended in an error", self._signature.name, exc_info=True)
             return not capture.error_was_handled and _Failed(error, capture.guards_so_far())
         finally:

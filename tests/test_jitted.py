@@ -214,3 +214,26 @@ def test_attributes_set_on_a_jitted_function_are_guarded():
     assert_same(outer(v(2)), v(2))
     for inner.scale in (2, 3):
         assert_same(outer(v(2)), v(2) * inner.scale)
+
+
+@pytest.mark.parametrize("fallback", [True, False])
+def test_an_on_guard_callback_can_forbid_a_guard(fallback):
+    def forbid(guard):
+        if guard.kind == "shape":
+            raise PermissionError(str(guard))
+
+    def branches(x):
+        return x if len(x) > 2 else -x
+
+    def hides_errors(x):
+        try:
+            return branches(x)
+        except Exception:
+            return x
+
+    for function in (branches, hides_errors):
+        jitted = st.jit(function, fallback=fallback)
+        with st.on_guard(forbid), pytest.raises(PermissionError, match="> 2"):
+            jitted(v(3))
+        assert not jitted.graphs
+        assert_same(jitted(v(1)), -v(1))

@@ -93,10 +93,11 @@ class Capture(Tracer):
             return self._run(values, pinned)
         except ProgramFailed as failure:
             self.error_was_handled = self.last_protected is not None
-            raise (self.refusal or failure.error) from None
+            raise (self.env.veto or self.refusal or failure.error) from None
         except Exception as error:
-            if self.refusal is not None and self.refusal is not error:
-                raise self.refusal from None
+            cause = self.env.veto or self.refusal
+            if cause is not None and cause is not error:
+                raise cause from None
             raise
         finally:
             self.state.watch.stop()
@@ -131,8 +132,8 @@ class Capture(Tracer):
         for mirror in list(state.mirrors.values()):
             state.synchronize(mirror.held)
         result = self.export(returned)
-        if self.refusal or self.env.unanswered:
-            raise self.refusal or self.env.unanswered  # type: ignore[misc]
+        if hidden := self.env.veto or self.refusal or self.env.unanswered:
+            raise hidden
         return finish(state, signature.name, self.parameters, result)
 
     def guards_so_far(self) -> Program:

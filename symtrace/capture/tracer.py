@@ -40,12 +40,25 @@ _PLAIN_LEAVES = frozenset((int, float, bool, str, type(None), type(Ellipsis)))
 _STORES = (effects.SET_ATTRIBUTE, effects.SET_ITEM, effects.SET_CONTENTS, effects.APPEND)
 
 
+class _TraceEnv(ShapeEnv):
+    """Remembers the error by which an `on_guard` callback forbade a guard, so that nothing can hide it."""
+
+    veto: Exception | None = None
+
+    def add_guard(self, guard: Guard) -> None:
+        try:
+            super().add_guard(guard)
+        except Exception as error:
+            self.veto = self.veto or error
+            raise
+
+
 class Tracer:
     """`Capture` completes it with the three methods that know the user's objects."""
 
     def __init__(self, definition: Line) -> None:
         self.definition = definition
-        self.env = ShapeEnv()
+        self.env = _TraceEnv()
         self.env.recorder = self
         self.refusal: TraceError | None = None
         self.nodes: list[Node] = []
