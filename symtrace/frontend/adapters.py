@@ -41,6 +41,7 @@ ADAPTERS: dict[tuple[str, str], Callable[..., Any]] = {
     ("einops.einops", "rearrange"): patterns.rearrange,
     ("einops.einops", "reduce"): patterns.reduce,
     ("einops.einops", "repeat"): patterns.repeat,
+    ("einops.einops", "einsum"): patterns.einsum,
     ("array_api_compat._internal", "get_xp"): _get_xp,
     ("array_api_compat.numpy.linalg", "solve"): lambda x1, x2, /: call(np.linalg.solve, x1, x2),
 }

@@ -15,7 +15,7 @@ from symtrace.frontend.expansions import EXPANSIONS, NotExpanded, call, expands
 from symtrace.frontend.proxies import without_proxies
 from symtrace.frontend.sequences import pinned_count
 from symtrace.primitives.operands import is_array, probe
-from symtrace.primitives.shapes import one_axis
+from symtrace.primitives.shapes import one_axis, same_shape
 from symtrace.primitives.table import OPS, apply
 from symtrace.primitives.views import STAYS_INSIDE
 from symtrace.symbolic.checking import require
@@ -82,6 +82,31 @@ def outer_of_vectors(x1: Any, x2: Any, /) -> Any:
 @expands(np.identity)
 def identity(n: Any, dtype: Any = None) -> Any:
     return call(np.eye, n, dtype=dtype)
+
+
+@expands(np.diag_indices)
+def diag_indices(n: Any, ndim: Any = 2) -> Any:
+    return (call(np.arange, n),) * operator.index(ndim)
+
+
+@expands(np.diag_indices_from)
+def diag_indices_from(arr: Any) -> Any:
+    if not is_array(arr) or arr.ndim < 2 or not same_shape(arr.shape[1:], arr.shape[:-1]):
+        raise NotExpanded
+    return diag_indices(arr.shape[0], arr.ndim)
+
+
+def _triangle_of(indices: Callable[..., Any]) -> Callable[..., Any]:
+    def expansion(arr: Any, k: Any = 0) -> Any:
+        if not is_array(arr) or arr.ndim != 2:
+            raise NotExpanded
+        return call(indices, arr.shape[0], k, arr.shape[1])
+
+    return expansion
+
+
+EXPANSIONS[np.triu_indices_from] = _triangle_of(np.triu_indices)
+EXPANSIONS[np.tril_indices_from] = _triangle_of(np.tril_indices)
 
 
 @expands(np.where)

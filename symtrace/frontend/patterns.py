@@ -1,13 +1,15 @@
-"""einops' `rearrange`, `reduce` and `repeat`, as the NumPy calls that einops makes, on symbolic sizes."""
+"""einops' `rearrange`, `reduce`, `repeat` and `einsum`, as the NumPy calls that einops makes."""
 
 import re
+import string
 from typing import Any
 
 import numpy as np
 
 from symtrace.frontend.expansions import call
 from symtrace.frontend.proxies import without_proxies
-from symtrace.primitives.operands import is_array, untraced
+from symtrace.ir.trees import map_leaves
+from symtrace.primitives.operands import is_array, miniature, untraced
 from symtrace.primitives.shapes import impossible, product
 from symtrace.symbolic.checking import require
 from symtrace.symbolic.scalars import as_index
@@ -55,6 +57,17 @@ def reduce(tensor: Any, pattern: str, reduction: Any, **axes_lengths: Any) -> An
     if any(len(group) != 1 for group in right):
         x = x.reshape([product([sizes[name] for name in group]) for group in right])
     return x
+
+
+def einsum(*tensors_and_pattern: Any) -> Any:
+    import einops  # the caller has imported it
+
+    with untraced():  # it judges the pattern and the ranks
+        einops.einsum(*map_leaves(miniature, without_proxies(tensors_and_pattern)))
+    *tensors, pattern = tensors_and_pattern
+    # Letters go in order of appearance, as in einops, since NumPy orders its loops by them.
+    letters = dict(zip(dict.fromkeys(re.findall(r"\w+", pattern)), string.ascii_letters, strict=False))
+    return call(np.einsum, re.sub(r"\w+", lambda name: letters[name[0]], pattern).replace(" ", ""), *tensors)
 
 
 def _check_pattern(x: Any, pattern: str, reduction: Any, names: list[str]) -> None:

@@ -14,9 +14,10 @@ import numpy as np
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.program import OBJECT
 from symtrace.ir.spec import Spec
-from symtrace.primitives.operands import NoRule, probe
-from symtrace.primitives.shapes import new_shape
+from symtrace.primitives.operands import NoRule, is_array, probe, with_shapes
+from symtrace.primitives.shapes import Shape, larger, new_shape
 from symtrace.primitives.table import define, method, positional_names, verified
+from symtrace.symbolic.scalars import number_type
 
 Undo = Callable[[], None]
 _STORAGES = (list, tuple, dict, set, frozenset, collections.OrderedDict, collections.deque)
@@ -168,7 +169,6 @@ IS = define("is", operator.is_, lambda *_: bool, raises=Raises.NEVER, sees_layou
 # Random numbers, drawn at each replay from the user's own generator.
 
 _NOT_SHAPED_BY_SIZE = {
-    "choice",
     "dirichlet",
     "multinomial",
     "multivariate_hypergeometric",
@@ -193,6 +193,44 @@ def _sample_draw(kind: type, name: str, *args: Any, **kwargs: Any) -> Any:
     return getattr(scratch_generator(kind), name)(*args, **kwargs)
 
 
+def _example_draw(kind: type, name: str, /, **given: Any) -> Any:
+    try:
+        return probe(_sample_draw, kind, name, **given)
+    except Exception:
+        raise NoRule from None  # the miniatures may be to blame
+
+
+def _one_draw(kind: type, name: str, given: dict[str, Any]) -> Any:
+    """With no size, scalar parameters give a scalar."""
+    if any(isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) for value in given.values()):
+        raise NoRule
+    return with_shapes(_example_draw(kind, name, **given), [()])
+
+
+def _population(value: Any) -> Shape:
+    """The shape of what is drawn from: an array, or the integers below a number."""
+    if number_type(value) is int:
+        return (larger(value, 0),)
+    if not is_array(value) or not value.ndim:
+        raise NoRule
+    return tuple(value.shape)
+
+
+def _permutation(source: Any) -> Any:
+    return Spec.of(_population(source), source.dtype if is_array(source) else np.dtype(int))
+
+
+def _choice(kind: type, given: dict[str, Any]) -> Any:
+    source, size = given.get("a"), given.get("size")
+    shape = () if size is None else new_shape(size)
+    if len(_population(source)) > 1 or (size is not None and not shape):
+        raise NoRule
+    example = _example_draw(
+        kind, "choice", a=source if is_array(source) else 1, size=(1,) * len(shape) or None
+    )
+    return with_shapes(example, [shape])
+
+
 @cache
 def draw_op(kind: type, name: str) -> Op:
     names = positional_names(getattr(scratch_generator(kind), name))
@@ -203,13 +241,16 @@ def draw_op(kind: type, name: str) -> Op:
         if name in ("rand", "randn"):
             return verified(Spec.of(new_shape(args), np.dtype(float)) if args else float)
         given = {**dict(zip(names, args, strict=False)), **kwargs}
-        if len(args) > len(names) or name in _NOT_SHAPED_BY_SIZE or given.get("size") is None:
+        if len(args) > len(names) or name in _NOT_SHAPED_BY_SIZE:
             raise NoRule
+        if name == "permutation":
+            return verified(_permutation(given.get("x")))
+        if name == "choice":
+            return verified(_choice(kind, given))
+        if given.get("size") is None:
+            return verified(_one_draw(kind, name, given))
         shape = new_shape(given["size"])
-        try:
-            example = probe(_sample_draw, kind, name, **{**given, "size": (0,) * max(len(shape), 1)})
-        except Exception:
-            raise NoRule from None
+        example = _example_draw(kind, name, **{**given, "size": (0,) * max(len(shape), 1)})
         if not shape:
             raise NoRule
         return verified(Spec.of(shape, example.dtype))

@@ -6,6 +6,7 @@ import numpy as np
 
 from symtrace.ir.op import Aliasing, Op
 from symtrace.primitives.elementwise import ufunc_name, ufunc_op
+from symtrace.primitives.scipy_shapes import scipy_rule
 from symtrace.primitives.table import (
     OPS,
     define,
@@ -32,7 +33,28 @@ _PURE_MODULES = (
     "scipy.linalg",
     "scipy.signal",
     "scipy.ndimage",
+    "scipy.spatial.distance",
 )
+# These modules also draw, print or return objects, so their pure functions are named one by one.
+_PURE_FUNCTIONS = {
+    "scipy.integrate": frozenset(["trapezoid", "cumulative_trapezoid", "simpson", "cumulative_simpson"]),
+    "scipy.stats": frozenset(
+        [
+            "rankdata",
+            "zscore",
+            "entropy",
+            "skew",
+            "kurtosis",
+            "moment",
+            "sem",
+            "iqr",
+            "gmean",
+            "hmean",
+            "trim_mean",
+            "median_abs_deviation",
+        ]
+    ),
+}
 
 # Functions of those modules that no graph can hold, by cause.
 REFUSED = {
@@ -51,7 +73,8 @@ REFUSED = {
         ),
         "it looks at raw memory": "frombuffer lib.array_utils.byte_bounds nested_iters",
         "it may draw from NumPy's global generator": (
-            "scipy.linalg.clarkson_woodruff_transform scipy.linalg.logm scipy.linalg.fractional_matrix_power"
+            "scipy.linalg.clarkson_woodruff_transform scipy.linalg.logm scipy.linalg.fractional_matrix_power "
+            "scipy.spatial.distance.directed_hausdorff"
         ),
         "it may time the machine": "scipy.signal.choose_conv_method",
         "it prints": "info show_config show_runtime test scipy.linalg.funm scipy.linalg.signm",
@@ -78,6 +101,8 @@ def is_library_function(function: Any) -> bool:
     if not written_in.startswith(("numpy", "scipy")) or written_in == "numpy.__config__":
         return False
     module = public_module(function)
+    if module in _PURE_FUNCTIONS:
+        return function.__name__ in _PURE_FUNCTIONS[module]
     return module in _PURE_MODULES or module.startswith(("numpy.polynomial.", "scipy.signal.windows"))
 
 
@@ -91,6 +116,7 @@ def library_op(function: Any) -> Op:
             op = define(
                 name,
                 function,
+                scipy_rule(name, function),
                 aliasing=Aliasing.UNKNOWN,
                 writes=overwritten(positional_names(function), outputs),
                 sees_layout=name in _SEE_LAYOUT,

@@ -3,7 +3,10 @@
 import math
 
 import numpy as np
+from scipy import special
+from scipy.spatial import distance
 
+import symtrace as st
 from tests.scenarios import r, scenario
 
 
@@ -113,3 +116,56 @@ def test_a_loop_over_a_dimension():
         return x
 
     return f, [(r(6, 6), r(6)), (r(60, 60), r(60)), (r(6, 6) * 2, r(6))]
+
+
+@scenario(graphs=1)
+def test_bilinear_resize():
+    def f(image, height, width):
+        rows, columns = image.shape
+        y, x = np.linspace(0, rows - 1, height), np.linspace(0, columns - 1, width)
+        top, left = np.floor(y).astype(int), np.floor(x).astype(int)
+        bottom, right = np.minimum(top + 1, rows - 1), np.clip(left + 1, 0, columns - 1)
+        down, across = (y - top)[:, None], x - left
+        upper = image[np.ix_(top, left)] * (1 - across) + image[top][:, right] * across
+        lower = image[np.ix_(bottom, left)] * (1 - across) + image[bottom][:, right] * across
+        return upper * (1 - down) + lower * down
+
+    return f, [(r(6, 5), 4, 12), (r(1, 4), 3, 1), (r(9, 9), 0, 2)]
+
+
+@scenario(graphs=1)
+def test_nucleus_sampling():
+    rng = np.random.default_rng(0)
+
+    def f(logits, mass):
+        p = special.softmax(logits)
+        order = p.argsort()[::-1]
+        kept = order[: np.searchsorted(p[order].cumsum(), mass) + 1]
+        return rng.choice(kept, p=p[kept] / p[kept].sum())
+
+    return f, [(r(20), 0.9), (r(1), 0.5), (r(300), 0.3), rng.random]
+
+
+@scenario(graphs=1)
+def test_k_means_step():
+    def f(points, centres):
+        labels = distance.cdist(points, centres).argmin(axis=1)
+        sums = np.zeros_like(centres)
+        np.add.at(sums, labels, points)
+        return sums / np.maximum(np.bincount(labels, minlength=len(centres)), 1)[:, None], labels
+
+    return f, [(r(n, d), r(k, d)) for n, d, k in [(20, 3, 4), (1, 2, 3), (0, 2, 2), (7, 1, 1)]]
+
+
+@scenario(graphs=1)
+def test_breadth_first_search():
+    def f(edges, source):
+        def spread(carry):
+            seen, frontier, depth = carry
+            reached = edges[frontier].any(axis=0) & ~seen
+            return seen | reached, reached, depth + 1
+
+        start = np.arange(len(edges)) == source
+        return st.while_loop(lambda carry: carry[1].any(), spread, (start, start.copy(), 0))
+
+    return f, [(r(n, n) > 0.8, n // 2) for n in (6, 15, 1, 0)]

@@ -28,8 +28,11 @@ CALLS = [
     "repeat(a, 'n m -> n copies m', copies=k)",
     "repeat(a, 'n m -> (n 2) (3 m)')",
     "repeat(v, 'n -> n m', m=len(u))",
+    "einsum(a, c, 'row inner, inner column -> column row')",
+    "einsum(t, t, '... depth, ... depth -> ...')",
 ]
 REJECTED = [
+    "einsum(a, 'row column -> depth')",
     "rearrange(a, 'n m p -> p n m')",
     "rearrange(a, 'n m -> n')",
     "rearrange(a, 'n m')",

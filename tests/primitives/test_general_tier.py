@@ -13,9 +13,28 @@ from numpy.testing.overrides import get_overridable_numpy_array_functions
 import symtrace as st
 from symtrace.primitives.general import REFUSED
 from symtrace.primitives.table import name_of
-from tests.primitives.harness import REPLAYED_AT, TRACED_AT, check, function_of, make_input, outcome
+from tests.primitives.harness import (
+    REPLAYED_AT,
+    TRACED_AT,
+    check,
+    function_of,
+    make_input,
+    nodes_of,
+    outcome,
+    trace_without_data,
+)
 
-for _module in ("fft", "fftpack", "linalg", "ndimage", "signal", "special"):
+for _module in (
+    "spatial.distance",
+    "integrate",
+    "stats",
+    "fft",
+    "fftpack",
+    "linalg",
+    "ndimage",
+    "signal",
+    "special",
+):
     importlib.import_module(f"scipy.{_module}")
 
 for _module in ("char", "strings"):
@@ -95,6 +114,18 @@ SCIPY_CALLS = """
     special.erf(a); special.jv(k, a, out=b); special.airy(v); special.sici(v, v, w); special.expit(a, b)
     special.softmax(a, axis=0); special.logsumexp(a, 1); special.comb(len(v), 2)
     special.zeta(v * v + 2, out=w)
+    spatial.distance.squareform(scipy.spatial.distance.pdist(a)); spatial.distance.cosine(v, w)
+    spatial.distance.cdist(a, b, out=np.empty((len(a), len(a)))); integrate.simpson(u, dx=f)
+    integrate.cumulative_trapezoid(v, w, initial=0); stats.rankdata(v); stats.zscore(a, axis=1); stats.skew(a)
+"""
+SCIPY_WITH_RULES = """
+    special.softmax(t, axis=-1); special.log_softmax(a); special.logsumexp(t, (0, 2), keepdims=True)
+    special.logsumexp(v); spatial.distance.cdist(a, b[1:], "cityblock"); ndimage.gaussian_filter(a, f)
+    ndimage.median_filter(ij, size=3); ndimage.convolve(a, np.ones((3, 3)), mode="wrap"); ndimage.sobel(a, 0)
+"""
+DRAWS = """
+    permutation(k); permutation(a); choice(v); choice(len(v)); choice(v, (k, 2)); choice(len(v), k, False)
+    choice(i, p=np.ones(len(i)) / len(i)); normal(f, 2.0); uniform(z, 9); poisson(k); random()
 """
 CALLBACKS = [
     "np.apply_along_axis(lambda line, scale: line.max() * scale, 1, t, f)",
@@ -146,7 +177,34 @@ def test_any_other_is_refused_by_name(name):
         st.trace(lambda x: function(x), np.ones(3))
 
 
-@pytest.mark.parametrize("call", [call.strip() for call in re.split("[;\n]", SCIPY_CALLS) if call.strip()])
+def each_of(calls):
+    return [call.strip() for call in re.split("[;\n]", calls) if call.strip()]
+
+
+def has_formulas(line, **modules):
+    return not any(node.sizes or node.guard for node in nodes_of(trace_without_data(line, **modules)))
+
+
+@pytest.mark.parametrize("call", each_of(SCIPY_WITH_RULES))
+def test_common_scipy_functions_have_symbolic_shapes(call):
+    assert check(f"scipy.{call}", scipy=scipy)
+    assert has_formulas(f"scipy.{call}", scipy=scipy)
+
+
+@pytest.mark.parametrize("kind", ["default_rng", "RandomState"])
+@pytest.mark.parametrize("call", each_of(DRAWS))
+def test_common_draws_have_symbolic_shapes(kind, call):
+    assert check(line := f"np.random.{kind}(0).{call}")
+    assert has_formulas(line)
+
+
+def test_the_indices_of_a_diagonal_have_its_length():
+    assert check(line := "s[np.diag_indices_from(s)] + v[np.diag_indices(len(v), 1)]")
+    assert has_formulas(line)
+    assert check("a[np.triu_indices_from(a, k)], a[np.tril_indices_from(a)]")
+
+
+@pytest.mark.parametrize("call", each_of(SCIPY_CALLS))
 def test_scipy_agrees_and_declares_its_writes(call):
     assert check(f"scipy.{call}", sizes=SIZES, scipy=scipy)
 
