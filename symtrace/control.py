@@ -63,5 +63,7 @@ def fork(fn: Callable[..., Any], *args: Any) -> Any:
 def wait(future: Any) -> Any:
     """The result of a forked function. If that raised, this does."""
     if not isinstance(future, (Future, regions.SymFuture)):
-        raise TypeError(f"st.wait takes what st.fork returned, not a {type(future).__qualname__}")
+        raise TypeError(
+            f"st.wait takes what st.fork returned, not an object of type {type(future).__qualname__}"
+        )
     return future.result()

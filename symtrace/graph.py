@@ -19,6 +19,7 @@ from symtrace.display.listing import GraphGuards, listing
 from symtrace.errors import GuardError
 from symtrace.frontend.proxies import apparent_type
 from symtrace.ir.program import Program
+from symtrace.ir.spec import Spec
 from symtrace.symbolic.guards import GuardFailure, Guards
 
 if TYPE_CHECKING:
@@ -138,7 +139,7 @@ class Graph(Inlined):
             )
         return values
 
-    def _error(self, failures: Sequence[GuardFailure]) -> GuardError:
+    def _error(self, failures: Sequence[GuardFailure], has_specs: bool = False) -> GuardError:
         lines = [f"this graph of {self._program.name}() does not fit these arguments."]
         lines += map(str, failures[:_MAX_FAILURES_SHOWN])
         if len(failures) > _MAX_FAILURES_SHOWN:
@@ -146,7 +147,11 @@ class Graph(Inlined):
                 f"  and {len(failures) - _MAX_FAILURES_SHOWN} more, listed in this error's .failures"
             )
         reasons = {failure.guard.reason for failure in failures}
-        if "branch" in reasons:
+        if has_specs:
+            lines.append("A Spec has no data to replay on. To see whether it fits, use .failures.")
+        elif reasons and all(reason.partition(":")[0] == "check" for reason in reasons):
+            lines.append("The function states this with st.check, so no graph of it takes such arguments.")
+        elif "branch" in reasons:
             lines.append(
                 "Trace again with such an input, use st.jit to do that automatically, "
                 "or keep both branches with st.cond."
@@ -187,7 +192,8 @@ class CompiledGraph(Inlined):
             miss = self._function(*unmarked)
             if type(miss) is not Miss:
                 return miss
-        raise self._graph._error([miss.failure] if miss.failure else self._graph._checker.failures(unmarked))
+        failures = [miss.failure] if miss.failure else self._graph._checker.failures(unmarked)
+        raise self._graph._error(failures, has_specs=Spec in map(type, unmarked))
 
     def inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._graph.inlined(args, kwargs)

@@ -202,3 +202,22 @@ def test_on_guard_hears_each_guard_and_may_forbid_one():
 
     with st.on_guard(forbid), pytest.raises(PermissionError, match="<= 128"):
         st.trace(scores, r(8, 4), r(3, 4))
+
+
+def test_a_rejection_advises_only_what_can_help():
+    def f(x):
+        st.check(len(x) > 2)
+        return x
+
+    graph = st.trace(f, v(3))
+    with pytest.raises(st.GuardError, match="no graph of it takes such arguments"):
+        graph(v(1))
+    with pytest.raises(st.GuardError, match="A Spec has no data"):
+        graph(st.Spec((3,)))
+
+
+def test_guards_that_only_restate_types_are_folded():
+    graph = st.trace(lambda x, k: (np.array([k, 1]), np.polyfit(x, x, 1), x[::k]), v(3), 2)
+    *shown, summary = repr(graph.guards).splitlines()
+    assert [line.split("   ")[0] for line in shown] == ["k > 0"]
+    assert f"{len(graph.guards) - 1} routine guards" in summary

@@ -28,7 +28,7 @@ from symtrace.frontend.text import SymText
 from symtrace.ir import checks
 from symtrace.ir.trees import map_leaves
 from symtrace.primitives.custom import custom_op_for
-from symtrace.primitives.table import apply
+from symtrace.primitives.table import apply, public_module
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import plain
 
@@ -40,6 +40,10 @@ _DESCRIPTORS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 _REDUCTIONS = set(map(id, (np.sum, np.prod, np.mean, np.std, np.var, np.median, np.min, np.max)))
 _SHOW_OR_KEEP = (print, warnings.warn, logging.Logger._log)
 _FROM_OUTSIDE = "Call it outside the traced function and pass in its result."
+_WRAP_OBJECT = (
+    "Or move the lines that make and use the object into a pure function that returns arrays, "
+    'and decorate that with @st.custom_op("name").'
+)
 
 
 class Inlined:
@@ -123,7 +127,7 @@ def _call_python(state: State, function: types.FunctionType, args: Args, kwargs:
     if decorated := undecorated(state, function, args):
         return decorated(*args, **kwargs)
     if module.partition(".")[0] in ("numpy", "scipy"):
-        _refuse_unknown(state, function, f"{module.partition('._')[0]}.{function.__qualname__}")
+        _refuse_unknown(state, function, f"{public_module(function)}.{function.__qualname__}")
     path, code = state.outside[id(function)].path, function.__code__
     copy_code, has_try = instrumented(code, hooks)
     state.tracer.has_try |= has_try
@@ -250,8 +254,12 @@ def _refuse_unknown(state: State, function: Any, label: str | None) -> NoReturn:
     )
     name = getattr(function, "__qualname__", None) or checks.name_of(function)
     label = label or (name if module in (None, "builtins") else f"{module}.{name}")
+    is_python = isinstance(function, types.FunctionType)
+    is_method = is_python and "." in name and "<locals>" not in name
+    # An op returns arrays and numbers, so neither a class nor what sets up its instances can be one.
+    remedy = _WRAP_OBJECT if is_method or isinstance(function, type) else custom_op_remedy(function, label)
+    kind = "library" if is_python or isinstance(function, type) else "compiled"
     refuse(
-        f"{label} is {'library' if isinstance(function, types.FunctionType) else 'compiled'} code "
-        "that may read or change anything",
-        f"{_FROM_OUTSIDE} {custom_op_remedy(function, label)}",
+        f"{label.removesuffix('.__init__')} is {kind} code that may read or change anything",
+        f"{_FROM_OUTSIDE} {remedy}",
     )

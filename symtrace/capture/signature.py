@@ -26,7 +26,9 @@ def _layers(function: Any) -> list[Any]:
 class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
-            raise TypeError(f"expected a function to trace, not a {type(function).__qualname__}")
+            raise TypeError(
+                f"expected a function to trace, not an object of type {type(function).__qualname__}"
+            )
         self.function = function
         self._layers = _layers(function)
         inner = (

@@ -18,6 +18,8 @@ _MAX_LINES = 2000
 
 def is_routine(guard: Guard) -> bool:
     """A guard on a type, or on which function a name means. There are many, and they rarely fail."""
+    if guard.reason in ("made an int64", "no output rule"):
+        return True
     return guard.expr is None and guard.reason in (
         "argument",
         "captured",

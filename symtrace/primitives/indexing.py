@@ -51,9 +51,10 @@ def slice_range(part: slice, size: Any) -> tuple[Any, Any, Any]:
     if start is None and stop is None and step is None:
         return 0, 1, size
     step = 1 if step is None else step
-    if not require(step != 0):
+    forwards = require(step > 0)
+    if not forwards and not require(step != 0):
         raise impossible("slice step cannot be zero")
-    if require(step > 0):
+    if forwards:
         first = 0 if start is None else _by_sign(start, lambda: larger(start + size, 0), lambda: start)
         end = size if stop is None else _by_sign(stop, lambda: stop + size, lambda: smaller(stop, size))
         if stop is None and start is not None and known(start < 0):

@@ -191,3 +191,13 @@ def test_tracing_needs_no_source_file():
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["3.0", "2.0", "5.0", "4.0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [(lambda x: np.vectorize(abs)(x), "vectorize"), (lambda x: np.polynomial.Polynomial(x), "Polynomial")],
+)
+def test_a_library_class_is_not_offered_as_a_custom_op(function, name):
+    with pytest.raises(st.TraceError, match=f"{name} is library code") as caught:
+        st.trace(function, v(3))
+    assert "make and use the object" in str(caught.value)
