@@ -24,7 +24,7 @@ from symtrace.frontend.array import SymArray
 from symtrace.frontend.dispatch import call_numpy, is_numpy_callable
 from symtrace.frontend.proxies import STAND_INS, Proxy, as_array_like
 from symtrace.frontend.sequences import LazyList
-from symtrace.frontend.text import SymText
+from symtrace.frontend.text import SymText, joined
 from symtrace.ir import checks
 from symtrace.ir.trees import map_leaves
 from symtrace.primitives.custom import custom_op_for
@@ -239,6 +239,8 @@ def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) ->
         return invoke(state, method, (), {})
     skipped = int(isinstance(function, _DESCRIPTORS))  # the receiver is among the arguments
     given, kwargs = prepared(state, name, receiver, args[skipped:], kwargs)
+    if name == "join" and isinstance(receiver, (str, bytes, bytearray)) and len(given) == 1 and not kwargs:
+        return joined(receiver, given[0])
     args = (*args[:skipped], *given)
     try:
         result = function(*args, **kwargs)

@@ -60,7 +60,7 @@ def prepared(state: State, name: str, receiver: Any, args: Args, kwargs: Keyword
         if place in iterated:
             arg = protocols.iterable(state, arg)
         if name == "join":
-            return [as_python(part) for part in arg]
+            return list(arg)
         if isinstance(receiver, (np.generic, *kinds.VALUE_CLASSES)):
             return map_leaves(plain, arg)
         if name in ("startswith", "endswith"):

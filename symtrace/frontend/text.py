@@ -7,7 +7,7 @@ from typing import Any
 from symtrace import recorder
 from symtrace.frontend.proxies import Proxy, as_python, is_symbolic
 from symtrace.ir.trees import leaves, map_leaves
-from symtrace.primitives.effects import TEXT, TEXT_EQUALS
+from symtrace.primitives.effects import JOIN_TEXT, TEXT, TEXT_EQUALS
 from symtrace.primitives.operands import StandIn
 from symtrace.primitives.table import apply
 from symtrace.symbolic.scalars import Sym
@@ -80,6 +80,15 @@ def make_text(function: Callable[..., str], args: tuple[Any, ...], kwargs: dict[
         args = as_python(args[0]), *args[1:]
     args, kwargs = map_leaves(_spelled_out, (args, kwargs))
     return SymText(function, (args, kwargs)) if is_symbolic((args, kwargs)) else function(*args, **kwargs)
+
+
+def joined(separator: Any, parts: list[Any]) -> Any:
+    """`separator.join(parts)`."""
+    if type(separator) is not str or not {*map(type, parts)} <= {str, SymText}:
+        return separator.join([as_python(part) for part in parts])
+    return make_text(
+        JOIN_TEXT.reference, tuple(piece for part in parts for piece in (separator, part))[1:], {}
+    )
 
 
 def _spelled_out(value: Any) -> Any:

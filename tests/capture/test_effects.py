@@ -247,3 +247,17 @@ def test_a_long_string_built_piece_by_piece():
         return text
 
     return f, [(1,), (2,)]
+
+
+@scenario(graphs=1)
+def test_joining_strings_keeps_them_symbolic():
+    def f(x):
+        print(", ".join(f"{name}={value:.1f}" for name, value in {"low": x.min(), "high": x.max()}.items()))
+        return (
+            "x".join(map(str, x.shape)),
+            str.join("-", ["rows", str(len(x))]),
+            "".join([]),
+            b"".join([b"a"]),
+        )
+
+    return f, [(v(6).reshape(2, 3),), (v(20).reshape(5, 4),)]
