@@ -10,10 +10,10 @@ from symtrace.backends.runtime import Miss
 from symtrace.backends.selection import check_backend, compile_program
 from symtrace.capture.calls import Inlined
 from symtrace.capture.interface import described
-from symtrace.capture.session import Capture
 from symtrace.capture.signature import Signature
 from symtrace.capture.spec_arguments import SpecArguments, type_or_spec_type
 from symtrace.capture.static import without_marks
+from symtrace.capture.trace import Capture
 from symtrace.capture.tracebacks import without_hooks
 from symtrace.display.listing import GraphGuards, listing
 from symtrace.errors import GuardError

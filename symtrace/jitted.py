@@ -18,10 +18,10 @@ from symtrace.backends.runtime import Miss
 from symtrace.backends.selection import check_backend, compile_program
 from symtrace.capture.calls import Inlined
 from symtrace.capture.outside import CAPTURED_NUMBER
-from symtrace.capture.session import Capture
 from symtrace.capture.signature import Signature
 from symtrace.capture.static import is_marked, without_marks
 from symtrace.capture.static import static as mark_static
+from symtrace.capture.trace import Capture
 from symtrace.capture.tracebacks import line_of, without_hooks
 from symtrace.display.explanation import Event, Explanation, Mismatch
 from symtrace.errors import FallbackWarning, LimitError, TraceError

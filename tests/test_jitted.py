@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from symtrace.capture.session import Capture
+from symtrace.capture.trace import Capture
 from tests.scenarios import assert_same, v
 
 
