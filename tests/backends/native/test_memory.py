@@ -197,6 +197,16 @@ def test_a_single_index_is_checked_beside_an_empty_array():
     assert_replays(replay, function, whole_numbers(5, 4), np.int64(9), np.array([], int))
 
 
+@pytest.mark.parametrize("start", [-(10**30), -(2**63) - 9, -(2**61), 2**61, 10**30])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_slice_may_start_far_outside_its_array(start, step):
+    def function(x, stop):
+        spaced = x[::8]
+        return x[start:stop:step] * 2 + 1, *(np.sort(spaced[start + n :: step] * 2 + 1) for n in (0, 1))
+
+    check(function, whole_numbers(20), 3)
+
+
 def test_a_scalar_can_be_taken_from():
     check(lambda x, indices: np.take(x.max(), indices, axis=-1) * 2, whole_numbers(5), np.array([0, -1]))
 

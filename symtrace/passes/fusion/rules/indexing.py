@@ -22,6 +22,7 @@ from symtrace.passes.loops.expressions import (
     Reduce,
     Var,
     affine,
+    linear_form,
     within,
 )
 
@@ -49,12 +50,17 @@ def _indexed(block: Block, view: View, shape: tuple[Expr, ...]) -> View:
             continue
         move = next(own)
         starts.append(size(numbers[0]))
-        only_if(not isinstance(starts[-1], Const) or abs(starts[-1].label) < 2**62)
         if kind == "slice":
             step = plain(numbers[1])
             only_if(type(step) is int and abs(step) < 2**31)
             moves.append(move and (move[0], move[1] * step))
-    return View(view.array, shape, view.at(starts).index, tuple(moves))
+    origin = view.at(starts).index
+    # An empty slice may start anywhere, and only a symbolic start has been clamped.
+    keys = [part for key in block.node.args[1:2] for part in (key if type(key) is tuple else (key,))]
+    offsets = [plain(part.start) for part in keys if type(part) is slice]
+    offsets += [linear_form(index)[1] for index in origin]
+    only_if(all(abs(int(offset)) < 2**62 for offset in offsets if isinstance(offset, int | np.integer)))
+    return View(view.array, shape, origin, tuple(moves))
 
 
 @lowers("getitem")
