@@ -52,6 +52,7 @@ class Graph(Inlined):
     def __init__(self, program: Program, signature: Signature, arguments: dict[str, Any]) -> None:
         self._program, self._signature, self._arguments = program, signature, arguments
         self.__wrapped__ = signature.function
+        self._names = [path.key for path in program.parameters]
         self._checker = GuardChecker(program)
         self._replays: dict[str, Replay] = {}
         self._auto: CompiledGraph | None = None
@@ -133,7 +134,7 @@ class Graph(Inlined):
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         values = self._signature.bind(args, kwargs)
-        if self._signature.names != [path.key for path in self._program.parameters]:
+        if self._signature.names != self._names:
             raise GuardError(
                 f"the parameters of {self._program.name}() have changed since it was traced. Trace it again."
             )

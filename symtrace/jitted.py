@@ -17,7 +17,7 @@ from symtrace.backends.failures import compile_code_check
 from symtrace.backends.runtime import Miss
 from symtrace.backends.selection import check_backend, compile_program
 from symtrace.capture.calls import Inlined
-from symtrace.capture.outside import CAPTURED_NUMBER
+from symtrace.capture.outside import CAPTURED_NUMBER, HANDLED_ERROR
 from symtrace.capture.signature import Signature
 from symtrace.capture.static import is_marked, without_marks
 from symtrace.capture.static import static as mark_static
@@ -219,10 +219,10 @@ class Jitted(Inlined):
         if self._full and not any(entry.is_outdated() for entry in self._entries):
             return self._fall_back(self._limit_error(()), values, None)
         mismatches = [found for entry in self._entries if (found := self._mismatch(entry, values))]
-        if any(mismatch.failure.guard.reason == "an error would be handled" for mismatch in mismatches):
+        if any(mismatch.failure.guard.reason == HANDLED_ERROR for mismatch in mismatches):
             return False
         if len(self._entries) >= self._max_graphs:
-            self._drop([entry for entry in self._entries if entry.is_outdated()])
+            self._drop_outdated()
         self._full = max(len(self._entries), len(self._refusals)) >= self._max_graphs
         if self._full:
             return self._fall_back(self._limit_error(mismatches), values, None)
@@ -279,8 +279,8 @@ class Jitted(Inlined):
             inside,
         )
 
-    def _drop(self, entries: list[_Entry]) -> None:
-        self._entries = [entry for entry in self._entries if not any(entry is other for other in entries)]
+    def _drop_outdated(self) -> None:
+        self._entries = [entry for entry in self._entries if not entry.is_outdated()]
         self._replays = tuple(entry.replay for entry in reversed(self._entries))
 
     def _limit_error(self, mismatches: Sequence[Mismatch]) -> TraceError:

@@ -28,6 +28,13 @@ def r(*shape, dtype="f8"):
     return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
 
 
+def module(source):
+    """The globals of a module that has no source file, as at a prompt."""
+    names = {"__name__": "typed_at_a_prompt"}
+    exec("import numpy as np\n" + source, names)
+    return names
+
+
 def scenario(graphs=None, exact=False, falls_back=None):
     """Makes a test of a scenario.
 

@@ -33,7 +33,6 @@ _BACK_DOORS = {
     "__dict__",
 }
 _STRUCTURAL = {"__class__", "__dict__", "__code__", "__defaults__", "__kwdefaults__"}
-_COMPILED_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 
 
 def _bases(cls: type, after: type | None) -> tuple[type, ...]:
@@ -64,7 +63,11 @@ def special_method(state: State, receiver: Any, name: str) -> Any:
     if not state.is_users(cls):
         return None
     found = find_in_class(name, None, cls)
-    if found is ABSENT or found is None or (isinstance(found, _COMPILED_METHODS) and found.__name__ == name):
+    if (
+        found is ABSENT
+        or found is None
+        or (isinstance(found, kinds.COMPILED_METHODS) and found.__name__ == name)
+    ):
         return None
     if type(found) is not types.FunctionType:  # as in `__setattr__ = dict.__setitem__`, or a jitted method
         return _bind(state, found, _class_path(state, cls, name), receiver, cls)
@@ -222,7 +225,7 @@ def default_get(state: State, instance: Any, name: str) -> Any:
             # Read from the dict, so that a guard can never run that code.
             path = outside.path.call(vars, outside.path.label).item(name, f"{outside.path}.{name}")
             return state.load(own[name], path, outside.mode)
-        if not has_own and found is not ABSENT and (was_stored or isinstance(found, _COMPILED_METHODS)):
+        if not has_own and found is not ABSENT and (was_stored or isinstance(found, kinds.COMPILED_METHODS)):
             return _bind(state, found, _class_path(state, cls, name), instance, cls)
     return _read(
         state, original, name, outside.path, outside.mode if has_own or takes_precedence else Mode.STATE

@@ -35,7 +35,6 @@ from symtrace.symbolic.scalars import plain
 Args = tuple[Any, ...]
 Keywords = dict[str, Any]
 
-_DESCRIPTORS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 # These make an array of their first argument, so that a list there can keep a symbolic length.
 _REDUCTIONS = set(map(id, (np.sum, np.prod, np.mean, np.std, np.var, np.median, np.min, np.max)))
 _SHOW_OR_KEEP = (print, warnings.warn, logging.Logger._log)
@@ -217,12 +216,16 @@ def _call_getter(state: State, getter: Any, subject: Any) -> Any:
 
 
 def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
-    if isinstance(function, _DESCRIPTORS) and args and isinstance(args[0], STAND_INS):
+    if isinstance(function, kinds.COMPILED_METHODS) and args and isinstance(args[0], STAND_INS):
         return invoke(state, get_attribute(state, args[0], function.__name__), args[1:], kwargs)
     if not kinds.is_pure_compiled(function) and type(function).__name__ != "KeyWrapper":
         _refuse_unknown(state, function, None)
     name = getattr(function, "__name__", "")
-    receiver = args[0] if isinstance(function, _DESCRIPTORS) and args else getattr(function, "__self__", None)
+    receiver = (
+        args[0]
+        if isinstance(function, kinds.COMPILED_METHODS) and args
+        else getattr(function, "__self__", None)
+    )
     if (
         id(receiver) in state.outside
         and id(receiver) not in state.mirrors
@@ -237,7 +240,7 @@ def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) ->
         protocols.check_printable(state, list(args))
     if name == "reversed" and args and (method := special_method(state, args[0], "__reversed__")):
         return invoke(state, method, (), {})
-    skipped = int(isinstance(function, _DESCRIPTORS))  # the receiver is among the arguments
+    skipped = int(isinstance(function, kinds.COMPILED_METHODS))  # the receiver is among the arguments
     given, kwargs = prepared(state, name, receiver, args[skipped:], kwargs)
     if name == "join" and isinstance(receiver, (str, bytes, bytearray)) and len(given) == 1 and not kwargs:
         return joined(receiver, given[0])

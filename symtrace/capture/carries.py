@@ -14,6 +14,7 @@ from symtrace.capture import kinds
 from symtrace.capture.export import attributes_now
 from symtrace.capture.instrument import is_instrumented
 from symtrace.capture.state import State
+from symtrace.capture.variables import cell_contents
 from symtrace.frontend.proxies import apparent_type
 from symtrace.frontend.sequences import LazyList
 from symtrace.frontend.text import SymText
@@ -24,7 +25,7 @@ from symtrace.ir.trees import Instance, build_instance, is_named_tuple, map_leav
 from symtrace.primitives.effects import contents_of
 from symtrace.primitives.operands import RunTimeSize, StandIn
 from symtrace.recorder import refuse
-from symtrace.symbolic.scalars import is_number
+from symtrace.symbolic.scalars import is_number, number_type
 
 _SLOT = object()
 
@@ -205,7 +206,7 @@ class Variables:
             made = self._tracer.new_result(spec, (Buffer(),) if spec.scalar else buffers, self._sizes)
             operand = made._value
         else:
-            made, operand = self._tracer.new_number(f"{self._name}[{len(self.held)}]", _number_type(like))
+            made, operand = self._tracer.new_number(f"{self._name}[{len(self.held)}]", number_type(like))
             made.boxed = getattr(like, "boxed", False)
         self.held.append(made)
         self.operands.append(operand)
@@ -213,11 +214,6 @@ class Variables:
     @property
     def sizes(self) -> dict[Any, Any]:
         return {symbol.expr: (value, axis) for symbol, value, axis in self._sizes.values()}
-
-
-def _number_type(number: Any) -> type:
-    kind: type = getattr(number, "python_type", type(number))
-    return kind
 
 
 def reachable(state: State, roots: Sequence[Any]) -> dict[int, Any]:
@@ -270,16 +266,9 @@ def _parts(state: State, value: Any) -> list[Any]:
     if type(value) is types.FunctionType and is_instrumented(value.__code__):
         return [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
     if type(value) is types.CellType:
-        return _contents(value)
+        return [cell_contents(value)]
     if type(value) is functools.partial:
         return [value.func, value.args, value.keywords]
     if type(value) in (types.MethodType, types.BuiltinMethodType):
         return [value.__self__, getattr(value, "__func__", None)]
     return list(attributes_now(value).values()) if id(value) in state.made else []
-
-
-def _contents(cell: types.CellType) -> list[Any]:
-    try:
-        return [cell.cell_contents]
-    except ValueError:
-        return []

@@ -24,8 +24,7 @@ from symtrace.primitives.operands import StandIn, untraced
 from symtrace.symbolic.env import ShapeEnv
 from symtrace.symbolic.expressions import Expr, is_expr, type_of
 
-_SKIPPED = (effects.PRINT, effects.SET_ATTRIBUTE, effects.SET_ITEM, effects.SET_CONTENTS, effects.APPEND)
-_GENERATORS = (np.random.Generator, np.random.RandomState)
+_SKIPPED = (effects.PRINT, *effects.STORES)
 
 
 class ProgramFailed(BaseException):
@@ -53,7 +52,9 @@ class _Steps(StatementWriter):
 
     def load(self, path: Path) -> str:
         value = self._examples[path]
-        return self.refer(copy.deepcopy(value, self._copies) if isinstance(value, _GENERATORS) else value)
+        return self.refer(
+            copy.deepcopy(value, self._copies) if isinstance(value, effects.GENERATORS) else value
+        )
 
     def write_node(self, node: Node) -> None:
         if node.op not in _SKIPPED:

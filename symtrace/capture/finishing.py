@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symtrace.capture.evaluator import overlapping_groups
+from symtrace.capture.outside import HANDLED_ERROR
 from symtrace.capture.state import State
 from symtrace.ir import checks
 from symtrace.ir.checks import Check
@@ -25,7 +26,7 @@ def finish(state: State, name: str, parameters: list[Path], result: Any) -> Prog
     _check_forks(tracer.nodes)
     if tracer.last_protected is not None:
         place, line = tracer.last_protected
-        guard = Guard("data", Check("nothing raises"), line, "an error would be handled")
+        guard = Guard("data", Check("nothing raises"), line, HANDLED_ERROR)
         tracer.env.add_guard(guard)
         tracer.nodes.insert(place + 1, Node(effects.NO_ERROR, (), {}, None, line, guard=guard))
     _name_equal_sizes_alike(state)

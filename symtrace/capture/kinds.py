@@ -40,7 +40,7 @@ _ANNOTATIONS = ("typing", "typing_extensions", "numpy._typing")
 CONTAINERS = (list, dict, set, collections.OrderedDict, collections.defaultdict, collections.deque)
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-_DESCRIPTORS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+COMPILED_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 
 
 def is_annotation(value: Any) -> bool:
@@ -72,7 +72,7 @@ def is_compiled_class(cls: type) -> bool:
         return True
     members = vars(cls)
     return isinstance(members.get("__new__"), types.BuiltinFunctionType) or any(
-        isinstance(member, _DESCRIPTORS) and member.__objclass__ is cls for member in members.values()
+        isinstance(member, COMPILED_METHODS) and member.__objclass__ is cls for member in members.values()
     )
 
 
@@ -172,7 +172,7 @@ def is_pure_compiled(function: Any) -> bool:
         return True
     if isinstance(function, type):
         return issubclass(function, BaseException) or function.__module__ == "itertools"
-    if isinstance(function, _DESCRIPTORS):
+    if isinstance(function, COMPILED_METHODS):
         return function.__objclass__ is not type
     owner = getattr(function, "__self__", None)
     if isinstance(owner, types.ModuleType):

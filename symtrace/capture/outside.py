@@ -7,6 +7,7 @@ from typing import Any
 from symtrace.ir.paths import Path
 
 ABSENT: Any = object()  # no such attribute; as a value to store, a deletion
+HANDLED_ERROR = "an error would be handled"
 CAPTURED_NUMBER = "captured number"  # the reason of a guard whose failure makes its subject symbolic
 MANY = 64  # a longer container of plain data gets one guard, not one for each item
 

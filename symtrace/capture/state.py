@@ -35,14 +35,13 @@ from symtrace.ir.paths import Path
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import is_named_tuple
 from symtrace.primitives.custom import custom_op_for
-from symtrace.primitives.effects import contents_of, fill
+from symtrace.primitives.effects import GENERATORS, contents_of, fill
 from symtrace.recorder import refuse, user_line
 from symtrace.symbolic.env import Role
 from symtrace.symbolic.guards import Guard, GuardKind
 from symtrace.symbolic.scalars import Sym, wrap
 
 MAX_NESTING = 100
-_GENERATORS = (np.random.Generator, np.random.RandomState)
 
 
 class State:
@@ -280,7 +279,7 @@ class State:
             return held
         if kind in (functools.partial, types.MappingProxyType):
             return self._remember(value, self._rebuild(value, path), path, mode, kind)
-        if kind in _GENERATORS:
+        if kind in GENERATORS:
             return self._remember(value, SymGenerator(kind, path), path, mode, kind)
         if (
             base is not object

@@ -37,7 +37,6 @@ from symtrace.symbolic.scalars import Sym, wrap
 MAX_NODES = 1_000_000
 _PLAIN_DETAILS = {"broadcast", "axes", "axis", "keepdims", "verify"}  # these never hold a size
 _PLAIN_LEAVES = frozenset((int, float, bool, str, type(None), type(Ellipsis)))
-_STORES = (effects.SET_ATTRIBUTE, effects.SET_ITEM, effects.SET_CONTENTS, effects.APPEND)
 
 
 class _TraceEnv(ShapeEnv):
@@ -203,7 +202,7 @@ class Tracer:
         self.append(Node(effects.GUARD, (guard.condition,), {}, None, guard.line, guard=guard))
 
     def record(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.env.region_depth and op in _STORES:
+        if self.env.region_depth and op in effects.STORES:
             refuse(
                 "a branch or loop body changes a Python object", "Return the new value from the body instead."
             )

@@ -66,7 +66,7 @@ def get_cell(state: State, cell: types.CellType, name: str) -> Any:
     outside = state.outside.get(id(cell))
     value = state.stored.get((id(cell), "cell_contents"), cell) if outside else cell
     if value is cell:
-        value = _plain_cell(cell)
+        value = cell_contents(cell)
         if outside and value is ABSENT:
             refuse(f"the variable {name!r} is read before it has a value", "Assign it first.")
         if outside:
@@ -78,7 +78,7 @@ def get_cell(state: State, cell: types.CellType, name: str) -> Any:
     return value
 
 
-def _plain_cell(cell: types.CellType) -> Any:
+def cell_contents(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:

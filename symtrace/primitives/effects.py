@@ -112,6 +112,7 @@ SET_ATTRIBUTE = _effect("set_attribute", _set_attribute, undo=_save_attribute, r
 SET_ITEM = _effect("set_item", _set_item, undo=_save_item, raises=Raises.NEVER)
 SET_CONTENTS = _effect("set_contents", fill, undo=_save_contents, raises=Raises.NEVER)
 APPEND = _effect("append", list.append, undo=_save_length, raises=Raises.NEVER)
+STORES = (SET_ATTRIBUTE, SET_ITEM, SET_CONTENTS, APPEND)
 # Gives a new list, dict or instance an identity, so that later stores and results can name it.
 MAKE_OBJECT = _effect("make_object", _itself, AN_OBJECT, raises=Raises.NEVER)
 
@@ -174,6 +175,7 @@ _NOT_SHAPED_BY_SIZE = {
     "multivariate_hypergeometric",
     "multivariate_normal",
 }
+GENERATORS = (np.random.Generator, np.random.RandomState)
 NOT_DRAWS = {"spawn", "bytes", "get_state", "set_state"}
 
 

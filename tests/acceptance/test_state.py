@@ -7,14 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.scenarios import r, scenario, v
-
-
-def module(source):
-    """The globals of a module that has no source file, as at a prompt."""
-    names = {"__name__": "typed_at_a_prompt"}
-    exec("import numpy as np\n" + source, names)
-    return names
+from tests.scenarios import module, r, scenario, v
 
 
 @scenario(graphs=3)

@@ -13,13 +13,7 @@ import typing
 import numpy as np
 
 import symtrace as st
-from tests.scenarios import r, scenario, v
-
-
-def module(source):
-    names = {"__name__": "typed_at_a_prompt"}
-    exec("import numpy as np\n" + source, names)
-    return names
+from tests.scenarios import module, r, scenario, v
 
 
 @scenario(graphs=3)

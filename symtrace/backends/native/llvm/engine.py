@@ -84,14 +84,9 @@ def compile_module(text: str, *, target: Host | None = None) -> CompiledModule:
     key = cache.key_of(repr(settings), text)
     code = cache.load(key)
     if code is None:
-        code = _generate(text, target, llvm.TargetMachine.emit_object)
+        code = _generate(text, target)
         cache.store(key, code)
     return CompiledModule(code)
-
-
-def assembly(text: str, *, target: Host | None = None) -> str:
-    """The machine code of `text`, to read."""
-    return str(_generate(_with_calls_through_got(text), target or host(), llvm.TargetMachine.emit_assembly))
 
 
 def provide(name: str, address: Callable[[], int]) -> None:
@@ -99,14 +94,14 @@ def provide(name: str, address: Callable[[], int]) -> None:
     _providers[name] = address
 
 
-def _generate(text: str, target: Host, emit: Callable[[Any, Any], Any]) -> Any:
+def _generate(text: str, target: Host) -> Any:
     # A context never frees its constants and types, so each module gets its own.
     with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         machine = _shared_target_machine(target)
         module.triple = machine.triple
         module.data_layout = str(machine.target_data)
         module.verify()
-        return emit(machine, module)
+        return machine.emit_object(module)
 
 
 def _with_calls_through_got(text: str) -> str:
