@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from symtrace.backends.borders import Border
 from symtrace.backends.replay import Replay, ReplayWriter
 from symtrace.errors import UndecidableError
 from symtrace.ir.paths import Path
@@ -98,7 +99,7 @@ class GuardChecker:
 
 
 def _is_about_arrays(guard: Guard) -> bool:
-    return ".dtype" in guard.condition.template or guard.kind == "shape"
+    return guard.condition.kind == "array_is" or guard.kind == "shape"
 
 
 def compile_code_check(program: Program) -> Replay:
@@ -106,16 +107,16 @@ def compile_code_check(program: Program) -> Replay:
     guards = [
         guard
         for guard in program.entry_guards()
-        if guard.expr is None and "__code__" in guard.condition.template
+        if guard.expr is None and guard.condition.kind == "function_is"
         if guard.condition.paths()[0].root.step == "object"
     ]
     bare = dataclasses.replace(program, parameters=[], inputs={}, symbols={}, nodes=[], result=None)
     return ReplayWriter(dataclasses.replace(bare, guards=guards)).finish()
 
 
-def compile_rehearsal(program: Program) -> Replay:
+def compile_rehearsal(program: Program, border: Border | None = None) -> Replay:
     """A replay that stops after the last guard and takes everything back. It returns a Miss or None."""
-    writer = ReplayWriter(program)
+    writer = ReplayWriter(program, border)
     with writer.block(f"def replay({writer.arguments}):"):
         writer.write_entry()
         writer.write_tentative(writer.tentative_nodes(), set(), keep=False)

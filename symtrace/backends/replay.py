@@ -5,13 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from symtrace.backends import runtime
+from symtrace.backends.borders import Border, Crossing
 from symtrace.backends.statements import StatementWriter
+from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
-from symtrace.ir.program import Node, Program, Value, symbols_in, walk
+from symtrace.ir.program import OBJECT, Node, Program, Value, symbols_in, walk
 from symtrace.ir.trees import leaves
+from symtrace.primitives import effects
 from symtrace.symbolic.expressions import Expr
 from symtrace.symbolic.guards import Guard
+
+_SEE_THE_CALLERS_ARRAYS = (*effects.STORES, effects.MAKE_OBJECT, effects.IS)
 
 
 @dataclass(frozen=True)
@@ -26,19 +33,24 @@ class Replay:
 
 
 class ReplayWriter(StatementWriter):
-    """Runs every node by its reference. A kernel backend overrides `write_start` and `write_nodes`."""
+    """Runs every node by its reference. A kernel backend overrides `write_start` and `write_nodes`.
 
-    def __init__(self, program: Program) -> None:
-        super().__init__()
+    With a border, an input's local holds the admitted array, and `load(path)` the caller's own.
+    """
+
+    def __init__(self, program: Program, border: Border | None = None) -> None:
+        super().__init__(border)
+        self._admitted: dict[Path, str] = {}
+        self._crossing: str | None = None  # the Crossing's name, if an array could leave twice
+        self._releasing = False
         self.program = program
         self.written = program.written_buffers()
         kept = {buffer for value in program.escaping_values() for buffer in value.buffers}
         constants = (node.results for node in walk(program.nodes) if node.op.name == "constant")
         self.private = {buffer for value in constants for buffer in value.buffers} - self.written - kept
         for path in program.parameters:
-            self.paths[path] = (
-                program.value_at[path].name if path in program.value_at else self.fresh(path.label)
-            )
+            is_input = path in program.value_at and border is None
+            self.paths[path] = program.value_at[path].name if is_input else self.fresh(path.label)
         self.arguments = ", ".join(self.paths[path] for path in program.parameters)
 
     def write_start(self) -> None:
@@ -47,23 +59,32 @@ class ReplayWriter(StatementWriter):
         The inputs are in their locals, and `scalar()` can write any expression over the inputs.
         """
 
+    def around_body(self) -> contextlib.AbstractContextManager[None]:
+        """Is entered around the writing of everything after the entry guards, `write_start` included."""
+        return contextlib.nullcontext()
+
     def finish(self) -> Replay:
-        program = self.program
         with self.block(f"def replay({self.arguments}):"):
             self.write_entry()
-            self.write_start()
-            with self.block("try:"), self.joining_forks():
-                tentative = self.tentative_nodes()
-                rest = program.nodes[len(tentative) :]
-                results = {value for value in leaves(program.result) if type(value) is Value}
-                if tentative:
-                    self.write_tentative(tentative, results.union(*(node.reads() for node in rest)))
-                self.write_nodes(rest, results)
-                self.line(f"return {self.operand(program.result)}")
-            with self.block("except Exception as error:"):
-                self.line(f"{self.refer(runtime.note_line)}(error, {self.refer(self.user_lines, 'lines')})")
-                self.line("raise")
+            with self.around_body():
+                self.write_start()
+                self._write_body()
         return self.compiled()
+
+    def _write_body(self) -> None:
+        program = self.program
+        with self.block("try:"), self.joining_forks():
+            tentative = self.tentative_nodes()
+            rest = program.nodes[len(tentative) :]
+            results = {value for value in leaves(program.result) if type(value) is Value}
+            if tentative:
+                self.write_tentative(tentative, results.union(*(node.reads() for node in rest)))
+            self.write_nodes(rest, results)
+            with self.releasing():
+                self.line(f"return {self.operand(program.result)}")
+        with self.block("except Exception as error:"):
+            self.line(f"{self.refer(runtime.note_line)}(error, {self.refer(self.user_lines, 'lines')})")
+            self.line("raise")
 
     def compiled(self) -> Replay:
         self.run(f"<replay of {self.program.name}>")
@@ -75,7 +96,74 @@ class ReplayWriter(StatementWriter):
     def condition(self, guard: Guard) -> str:
         if guard.expr is not None:
             return self.scalar(guard.expr)
-        return f"({guard.condition.code(self.load, self.refer)})"
+        return f"({self._at_the_border(guard.condition) or guard.condition.code(self.load, self.refer)})"
+
+    def _at_the_border(self, check: Check) -> str | None:
+        """Code for a check that is about admitted arrays."""
+        if self.border is None:
+            return None
+        if check.kind == "array_is":
+            path, kind, dtype, rank = check.operands
+            form = f"{self.at_border('has_form')}({self.admitted(path)}, {self.refer(dtype)}, {rank})"
+            return form if kind is np.ndarray else f"type({self.load(path)}) is {self.refer(kind)} and {form}"
+        if check.kind == "is_writable":
+            return f"{self.at_border('is_writable')}({self.admitted(check.operands[0])})"
+        if check.kind == "share_no_memory":
+            groups = ("".join(f"{self.admitted(path)}, " for path in paths) for paths in check.operands[1:])
+            return f"{self.at_border('no_overlap')}({', '.join(f'({group})' for group in groups)})"
+        return check.code(self.admitted, self.refer) if check.kind == "shape_is" else None
+
+    def admitted(self, path: Path) -> str:
+        """The local for the array at `path` as the replay computes on it, admitted here if need be."""
+        value = self.program.value_at.get(path)
+        if self.border is None or (value is not None and value.scalar):
+            return self.load(path)
+        if path not in self._admitted:
+            self._admitted[path] = name = self.fresh("admitted") if value is None else value.name
+            way_in = self.at_border("adopt" if path.step == "call" else "admit")
+            self.line(f"{name} = {way_in}({self.load(path)})")
+        return self._admitted[path]
+
+    def load(self, path: Path) -> str:
+        if path.base in self._admitted and path.key == "shape" and path not in self.paths:
+            self.paths[path] = self.assign(path.label, f"{self._admitted[path.base]}.shape")
+        return super().load(path)
+
+    @contextlib.contextmanager
+    def releasing(self) -> Iterator[None]:
+        """In this block, `operand` writes arrays as the caller is to get them."""
+        self._releasing = self.border is not None
+        yield
+        self._releasing = False
+
+    def operand(self, tree: Any) -> str:
+        if not self._releasing or type(tree) is not Value or tree.dtype == OBJECT:
+            return super().operand(tree)
+        if tree in self.program.inputs and self.program.inputs[tree].step != "call":
+            return self.load(self.program.inputs[tree])
+        release = f"{self._crossing}.release" if self._crossing else self.at_border("release")
+        return f"{release}({tree.name})"
+
+    def write_node(self, node: Node) -> None:
+        with self.releasing() if node.op in _SEE_THE_CALLERS_ARRAYS else contextlib.nullcontext():
+            super().write_node(node)
+
+    def _write_crossing(self) -> None:
+        """A Value that may view an input may be that very input, and two Values may be one array."""
+        program = self.program
+        handed = [
+            v for node in walk(program.nodes) if node.op in _SEE_THE_CALLERS_ARRAYS for v in node.reads()
+        ]
+        leaving = [v for v in (*handed, *leaves(program.result)) if type(v) is Value and v.dtype != OBJECT]
+        buffers = [buffer for value in leaving if value not in program.inputs for buffer in value.buffers]
+        pairs = [
+            f"({value.name}, {self.load(path)})"
+            for value, path in program.inputs.items()
+            if path.step != "call" and not set(value.buffers).isdisjoint(buffers)
+        ]
+        if handed or pairs or len(set(buffers)) < len(buffers) or len(set(leaving)) < len(leaving):
+            arguments = ", ".join([self.refer(self.border, "border"), *pairs])
+            self._crossing = self.assign("crossing", f"{self.refer(Crossing)}({arguments})")
 
     def write_entry(self) -> None:
         """Check the guards that come first, and read all that the program needs from outside."""
@@ -84,8 +172,8 @@ class ReplayWriter(StatementWriter):
             for guard in program.entry_guards():
                 self.line(f"if not {self.condition(guard)}: return {miss}")
             for value, path in program.inputs.items():
-                if self.load(path) != value.name:
-                    self.line(f"{value.name} = {self.load(path)}")
+                if self.admitted(path) != value.name:
+                    self.line(f"{value.name} = {self.admitted(path)}")
             # A store may change where a path leads, so everything is read now. Sizes cannot change.
             operands = [operand for node in program.nodes for operand in node.operands()]
             for operand in (*operands, *leaves(program.result)):
@@ -99,6 +187,8 @@ class ReplayWriter(StatementWriter):
                     self.scalar(symbol)
         with self.block("except Exception:"):
             self.line(f"return {miss}")
+        if self.border is not None:
+            self._write_crossing()
 
     @contextlib.contextmanager
     def block(self, header: str, scoped: bool = False) -> Iterator[None]:
@@ -129,8 +219,12 @@ class ReplayWriter(StatementWriter):
         journal = self.assign("journal", f"{self.refer(runtime.Journal)}()")
         written = {buffer for node in walk(nodes) for value in node.writes for buffer in value.buffers}
         for value in self.program.inputs:
-            if not written.isdisjoint(value.buffers):
+            if written.isdisjoint(value.buffers):
+                continue
+            if self.border is None:
                 self.line(f"{journal}.save({value.name})")
+            else:
+                self.line(f"{journal}.undos.append({self.at_border('save')}({value.name}))")
         self.journal = journal
         with self.block("try:"), self.joining_forks():
             self.write_nodes(nodes, needed_later)

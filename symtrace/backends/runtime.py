@@ -94,11 +94,14 @@ def form_of(result: Any) -> Any:
 
     def leaf(value: Any) -> Any:
         if isinstance(value, (np.ndarray, np.generic)):
-            kind = f"array of rank {value.ndim}" if isinstance(value, np.ndarray) else "scalar"
-            return f"{value.dtype} {kind}"
+            return array_form(value.dtype, value.ndim if isinstance(value, np.ndarray) else None)
         return type(value).__name__ if type(value) in SYM_TYPES else repr(value)
 
     return map_leaves(leaf, result)
+
+
+def array_form(dtype: np.dtype[Any], rank: int | None) -> str:
+    return f"{dtype} scalar" if rank is None else f"{dtype} array of rank {rank}"
 
 
 def wrong_result(

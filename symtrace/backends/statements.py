@@ -1,12 +1,13 @@
 """Writes each node as the Python statement that it means."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from symtrace.backends import runtime
+from symtrace.backends.borders import Border
 from symtrace.backends.source import Source
 from symtrace.ir.paths import is_plain_name
 from symtrace.ir.program import OBJECT, Buffer, Node, Region, Value
@@ -19,12 +20,25 @@ from symtrace.symbolic.guards import Guard
 class StatementWriter(Source):
     """A Value lives in the local variable of its own name. Backends override `write_nodes`."""
 
-    def __init__(self) -> None:
+    def __init__(self, border: Border | None = None) -> None:
         super().__init__()
+        self.border = border  # None where the caller's arrays are NumPy's, and are computed on as they are
         self.user_lines: dict[int, Line] = {}  # by the number of the generated line
         self.journal: str | None = None  # the Journal's name, while effects may have to be taken back
         self.forks = "forks"
         self.private: Collection[Buffer] = ()  # constants' buffers that nothing writes or keeps
+
+    def reference(self, node: Node) -> Callable[..., Any] | None:
+        """What to call in place of the op's reference, if anything."""
+        return None
+
+    def constant(self, node: Node) -> str:
+        """Code for a constant node's array."""
+        copy = "" if node.results.scalar or node.results.buffers[0] in self.private else ".copy('K')"
+        return f"{self.refer(node.args[0], 'constant')}{copy}"
+
+    def at_border(self, method: str) -> str:
+        return f"{self.refer(self.border, 'border')}.{method}"
 
     def write_nodes(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> None:
         """Write `nodes` in order. What they define may be dropped unless it is `needed_later`."""
@@ -81,9 +95,11 @@ class StatementWriter(Source):
             )
         if self.journal and op.undo is not None:
             self.line(f"{self.journal}.undos.append({self.refer(op.undo)}({self._arguments(node)}))")
-        if op.name == "setitem":
+        if (replacement := self.reference(node)) is not None:
+            call = f"{self.refer(replacement, op.name.rpartition('.')[2])}({self._arguments(node)})"
+        elif op.name == "setitem":
             return self.line(f"{self._subscript(*node.args[:2])} = {self.operand(node.args[2])}")
-        if op.name == "getitem":
+        elif op.name == "getitem":
             call = self._subscript(*node.args)
         elif op.template is not None and not node.kwargs and op.template.count("{}") == len(node.args):
             call = op.template.format(*map(self.operand, node.args))
@@ -91,8 +107,12 @@ class StatementWriter(Source):
             call = f"{self.refer(op.reference, op.name.rpartition('.')[2])}({self._arguments(node)})"
         if node.guard is not None:
             call = self.assign("result", call)
-            form = f"{self.refer(runtime.form_of)}({call})"
-            with self.block(f"if {form} != {self.refer(node.details['form'], 'form')}:"):
+            expected = self.refer(node.details["form"], "form")
+            if self.border is None:
+                form = f"{self.refer(runtime.form_of)}({call})"
+            else:
+                form = f"{self.at_border('form_of')}({call}, {expected})"
+            with self.block(f"if {form} != {expected}:"):
                 self._reject(node.guard, f"{{'result': {form}}}")
         self._unpack(node, call)
         if node.guard is not None:
@@ -133,6 +153,8 @@ class StatementWriter(Source):
                 name, shape, dtype = value.name, self.operand(value.shape), self.refer(value.dtype)
                 kind = self.refer(np.generic if value.scalar else np.ndarray)
                 fits = f"isinstance({name}, {kind}) and {name}.shape == {shape} and {name}.dtype == {dtype}"
+                if self.border is not None:
+                    fits = f"{self.at_border('fits')}({name}, {shape}, {dtype}, {value.scalar})"
                 with self.block(f"if not ({fits}):"):
                     where = f"{self.refer(node.op.name)}, {self.refer(node.line)}"
                     self.line(f"raise {self.refer(runtime.wrong_result)}({where}, {name}, {shape}, {dtype})")
@@ -153,8 +175,7 @@ class StatementWriter(Source):
         """Only marks how far an error must be caught; `ReplayWriter` writes the `try`."""
 
     def _write_constant(self, node: Node) -> None:
-        copy = "" if node.results.scalar or node.results.buffers[0] in self.private else ".copy('K')"
-        self.line(f"{node.results.name} = {self.refer(node.args[0], 'constant')}{copy}")
+        self.line(f"{node.results.name} = {self.constant(node)}")
 
     # Control flow. Results and carries are flat lists.
 

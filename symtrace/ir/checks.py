@@ -23,13 +23,14 @@ class Check:
     """`template` is Python with a `{}` field for each operand: a Path, a tuple of them, or a constant.
 
     `shown` are the paths whose values explain a failure. A check made in the middle of the graph
-    has no template.
+    has no template. `kind` is the name of the function here that made it.
     """
 
     text: str
     template: str = ""
     operands: tuple[Any, ...] = ()
     shown: tuple[Path, ...] = ()
+    kind: str = ""
 
     def code(self, load: Callable[[Path], str], refer: Refer) -> str:
         def operand(value: Any) -> str:
@@ -60,7 +61,9 @@ def name_of(value: Any) -> str:
 
 
 def type_is(path: Path, kind: type) -> Check:
-    return Check(f"type({path}) is {name_of(kind)}", "type({}) is {}", (path, kind), (path.call(type),))
+    return Check(
+        f"type({path}) is {name_of(kind)}", "type({}) is {}", (path, kind), (path.call(type),), kind="type_is"
+    )
 
 
 _dtype_name = functools.lru_cache(maxsize=64)(str)  # NumPy takes microseconds over it
@@ -72,21 +75,28 @@ def array_is(path: Path, kind: type, dtype: np.dtype[Any], rank: int) -> Check:
         "type({0}) is {1} and {0}.dtype == {2} and {0}.ndim == {3}",
         (path, kind, dtype, rank),
         (path.call(describe_array, path.label),),
+        kind="array_is",
     )
 
 
 def shape_is(path: Path, shape: tuple[int, ...]) -> Check:
-    return Check(f"{path}.shape == {shape}", "{}.shape == {}", (path, shape), (path.attribute("shape"),))
+    return Check(
+        f"{path}.shape == {shape}",
+        "{}.shape == {}",
+        (path, shape),
+        (path.attribute("shape"),),
+        kind="shape_is",
+    )
 
 
 def is_object(path: Path, value: Any, text: str | None = None) -> Check:
     """`value` is a constant, or the path to another object."""
     shown = (path, value) if isinstance(value, Path) else (path,)
-    return Check(text or f"{path} is {name_of(value)}", "{} is {}", (path, value), shown)
+    return Check(text or f"{path} is {name_of(value)}", "{} is {}", (path, value), shown, kind="is_object")
 
 
 def is_not_object(path: Path, other: Path) -> Check:
-    return Check(f"{path} is not {other}", "{} is not {}", (path, other))
+    return Check(f"{path} is not {other}", "{} is not {}", (path, other), kind="is_not_object")
 
 
 def equals(path: Path, value: Any) -> Check:
@@ -95,7 +105,13 @@ def equals(path: Path, value: Any) -> Check:
     template = "{2}({0}, {1})" if type(value) is float else "{0} is {1} or {2}({0}, {1})"
     if type(value) in (int, str) or (type(value) is float and value and value == value):
         template = "type({0}) is {3} and {0} == {1}"
-    return Check(f"{path} == {name_of(value)}", template, (path, value, same_constant, type(value)), (path,))
+    return Check(
+        f"{path} == {name_of(value)}",
+        template,
+        (path, value, same_constant, type(value)),
+        (path,),
+        kind="equals",
+    )
 
 
 def sequence_is(path: Path, kind: type, length: int) -> Check:
@@ -104,6 +120,7 @@ def sequence_is(path: Path, kind: type, length: int) -> Check:
         "type({0}) is {1} and len({0}) == {2}",
         (path, kind, length),
         (path.call(type), path.call(len)),
+        kind="sequence_is",
     )
 
 
@@ -113,6 +130,7 @@ def keys_are(path: Path, kind: type, keys: list[Any]) -> Check:
         "type({0}) is {1} and {3}(list({0}), {2})",
         (path, kind, keys, same_constant),
         (path.call(type), path.call(list)),
+        kind="keys_are",
     )
 
 
@@ -132,7 +150,12 @@ def gains_no_member(path: Path, cls: type) -> Check:
     """What the trace did not find in a class, such as `__bool__` or an override, is still not there."""
     members = vars(cls)
     operands = members, len(members), count_members, count_members(members)
-    return Check(f"len(vars({path})) == {len(members)}", "len({0}) == {1} or {2}({0}) == {3}", operands)
+    return Check(
+        f"len(vars({path})) == {len(members)}",
+        "len({0}) == {1} or {2}({0}) == {3}",
+        operands,
+        kind="gains_no_member",
+    )
 
 
 def numbers_are(path: Path, kind: type) -> Check:
@@ -141,43 +164,49 @@ def numbers_are(path: Path, kind: type) -> Check:
         "{2}({0}, {1})",
         (path, kind, holds_only),
         (path,),
+        kind="numbers_are",
     )
 
 
 def has_attribute(path: Path, name: str, present: bool) -> Check:
     text = f"{'' if present else 'not '}hasattr({path}, {name!r})"
-    return Check(text, "{}({}, {}) is {}", (defines, path, name, present))
+    return Check(text, "{}({}, {}) is {}", (defines, path, name, present), kind="has_attribute")
 
 
 def lacks_own_attribute(path: Path, name: str) -> Check:
-    return Check(f"{name!r} not in vars({path})", "{} not in {}.__dict__", (name, path))
+    return Check(
+        f"{name!r} not in vars({path})", "{} not in {}.__dict__", (name, path), kind="lacks_own_attribute"
+    )
 
 
 def lacks_key(path: Path, key: str) -> Check:
-    return Check(f"{key!r} not in {path}", "{} not in {}", (key, path))
+    return Check(f"{key!r} not in {path}", "{} not in {}", (key, path), kind="lacks_key")
 
 
 def function_is(path: Path, function: Any) -> Check:
     """The same code in the same module. What it closes over has paths of its own."""
     template = "{0}.__code__ is {1} and {0}.__globals__ is {2} and type({0}) is {3}"
     operands = path, function.__code__, function.__globals__, type(function)
-    return Check(f"{path}.__code__ is <the code traced>", template, operands, (path,))
+    return Check(f"{path}.__code__ is <the code traced>", template, operands, (path,), kind="function_is")
 
 
 def is_writable(path: Path) -> Check:
     flag = path.attribute("flags").attribute("writeable")
-    return Check(str(flag), "{}.flags.writeable", (path,), (flag,))
+    return Check(str(flag), "{}.flags.writeable", (path,), (flag,), kind="is_writable")
 
 
 def share_no_memory(written: Sequence[Path], others: Sequence[Path]) -> Check:
     """No written array overlaps another written one, or any of the others."""
     text = f"no_overlap(written={name_of(list(written))}, read={name_of(list(others))})"
-    return Check(text, "{}({}, {})", (no_overlap, _Paths(written), _Paths(others)))
+    return Check(text, "{}({}, {})", (no_overlap, _Paths(written), _Paths(others)), kind="share_no_memory")
 
 
 def all_distinct(paths: Sequence[Path]) -> Check:
     return Check(
-        f"distinct({name_of(list(paths))[1:].removesuffix(']')})", "{}({})", (distinct, _Paths(paths))
+        f"distinct({name_of(list(paths))[1:].removesuffix(']')})",
+        "{}({})",
+        (distinct, _Paths(paths)),
+        kind="all_distinct",
     )
 
 

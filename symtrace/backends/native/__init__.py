@@ -2,9 +2,10 @@
 
 from symtrace.backends.replay import Replay
 from symtrace.ir.program import Program, walk
+from symtrace.libraries import HOST, Place
 
 
-def compile_program(program: Program) -> Replay:
+def compile_program(program: Program, place: Place = HOST) -> Replay:
     """Kernels themselves are compiled when they first run."""
     # These load LLVM.
     from symtrace.backends.native.deferral import LONG, DeferringWriter

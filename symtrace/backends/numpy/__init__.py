@@ -2,7 +2,8 @@
 
 from symtrace.backends.replay import Replay, ReplayWriter
 from symtrace.ir.program import Program
+from symtrace.libraries import HOST, Place
 
 
-def compile_program(program: Program) -> Replay:
+def compile_program(program: Program, place: Place = HOST) -> Replay:
     return ReplayWriter(program).finish()
