@@ -15,8 +15,9 @@ from symtrace.backends.native.codegen.entry import ENTRY, render
 from symtrace.backends.native.llvm.builtin import make_builtin
 from symtrace.backends.native.llvm.engine import compile_module
 from symtrace.backends.native.schedule import turns
-from symtrace.backends.native.variants import LARGE, Variant, evaluated, layout_of, sizes_of, specialised
+from symtrace.backends.native.variants import LARGE, Variant, specialised
 from symtrace.passes.loops.kernel import Kernel
+from symtrace.passes.loops.layouts import evaluated, layout_of, sizes_of
 from symtrace.passes.loops.listing import listing
 
 _log = logging.getLogger("symtrace")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.backends.fusing import holds_no_byte_twice
 from symtrace.backends.native.dispatch import CompiledKernel
 
 
@@ -25,20 +26,7 @@ DEFAULT_MODES = contextvars.Context().run(current_modes)
 
 
 def can_store(array: np.ndarray[Any, Any]) -> bool:
-    """Whether `array` is writable, and certainly holds no byte twice."""
-    reach = array.itemsize
-    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if size > 1 and stride < reach and array.size:
-            return False
-        reach += stride * (size - 1)
-    return bool(array.flags.writeable)
-
-
-def check_indices(extremes: np.ndarray[Any, Any], axis: int, size: int) -> None:
-    lowest, highest = extremes.tolist()
-    if lowest < -size or highest >= size:
-        index = highest if highest >= size else lowest
-        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
+    return array.flags.writeable and holds_no_byte_twice(array)
 
 
 def first_call(kernel: CompiledKernel, namespace: dict[str, Any], name: str) -> Callable[..., None]:

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
-from symtrace.backends.native.variants import NARROW, Layout, Variant
-from symtrace.passes.loops.chunks import split_reductions
+from symtrace.backends.native.variants import NARROW, Variant
+from symtrace.passes.loops.chunks import Chunking, most_turns, split_reductions
 from symtrace.passes.loops.expressions import (
-    ONE,
     Apply,
-    Argument,
-    Array,
     Const,
     Expr,
     Load,
@@ -21,11 +17,10 @@ from symtrace.passes.loops.expressions import (
     Var,
     affine,
     find,
-    linear_form,
-    product,
     walk,
 )
 from symtrace.passes.loops.kernel import Kernel, cost
+from symtrace.passes.loops.layouts import Addressing
 from symtrace.passes.loops.pairing import find_pairing, with_rows_copied
 from symtrace.passes.loops.transforms import (
     collapse_loops,
@@ -33,59 +28,28 @@ from symtrace.passes.loops.transforms import (
     unroll_short_loops,
 )
 
+CHUNKING = Chunking(max_chunks=64, min_elements=16384, min_terms=32)
+
 _VOTES = 2, 1, -1
 """How an access votes on vectorising a variable, by the `_distance` that the variable moves it."""
 
 
-class Stride(NamedTuple):
-    """The source of an `Argument` that is read from an array's header."""
-
-    array: int
-    axis: int
-
-
-class Schedule:
+class Schedule(Addressing):
     """The `phases` that run one after another, and the arrays of `partials` that they pass on."""
 
     def __init__(self, kernel: Kernel, variant: Variant, vector_bytes: int) -> None:
-        self._layouts = dict(enumerate(variant.layouts))
+        super().__init__(variant.layouts)
         self._vector_bytes = vector_bytes
         self._narrow = {tactic.length for tactic in variant.tactics if tactic.kind == "narrow"}
         kernel = kernel.rewritten(given={size: Const(value) for size, value in variant.short})
         kernel = unroll_short_loops(kernel)
         pairing = find_pairing(kernel) if any(tactic.kind == "pairs" for tactic in variant.tactics) else None
         self._side_by_side = pairing.outer[-1] if pairing else None
-        kernel = with_rows_copied(kernel, pairing) if pairing else collapse_loops(kernel, self._follows)
+        kernel = with_rows_copied(kernel, pairing) if pairing else collapse_loops(kernel, self.follows)
         self.arrays, self.locals = kernel.arrays, kernel.locals
         kernel = replace(kernel, outer=self.ordered(kernel.outer, kernel.roots))
         splits = not kernel.outer or any(tactic.kind == "columns" for tactic in variant.tactics)
-        self.phases, self.partials = split_reductions(kernel) if splits else ([kernel], [])
-
-    def layout(self, array: Array) -> Layout:
-        """The kernel's own arrays are in C order."""
-        return self._layouts.get(array.label, tuple(reversed(range(len(array.shape)))))
-
-    def stride(self, array: Array, axis: int) -> Expr:
-        """In bytes."""
-        layout = self.layout(array)
-        if axis not in layout:
-            return Argument(Stride(array.label, axis))
-        faster = layout[: layout.index(axis)]
-        return product([Const(array.dtype.itemsize), *(array.shape[other] for other in faster)])
-
-    def step(self, load: Load, var: Var) -> Expr:
-        """How many bytes `load` moves when `var` grows by one, apart from gathered indices."""
-        scales = [linear_form(index)[0].get(var, 0) for index in load.index]
-        return affine((self.stride(load.array, axis), scale) for axis, scale in enumerate(scales) if scale)
-
-    def _follows(self, array: Array, slow: int, fast: int) -> bool:
-        layout = [axis for axis in self.layout(array) if array.shape[axis] is not ONE]
-        return slow in layout and fast in layout and layout.index(slow) == layout.index(fast) + 1
-
-    def ordered(self, vars: Sequence[Var], roots: Iterable[Expr]) -> tuple[Var, ...]:
-        """`vars` from the outermost loop inwards, so that memory is walked in order."""
-        penalties = self._penalties(roots)
-        return tuple(sorted(vars, key=lambda var: -penalties[var]))
+        self.phases, self.partials = split_reductions(kernel, CHUNKING) if splits else ([kernel], [])
 
     def vector_var(self, vars: Sequence[Var], roots: Sequence[Expr], inner: Sequence[Var] = ()) -> Var | None:
         """The one of `vars` to vectorise. None if a loop inside them, or one of `inner`, is better."""
@@ -121,15 +85,6 @@ class Schedule:
             return 2
         return 0 if abs(step.value) == load.dtype.itemsize else 1 if abs(step.value) <= 64 else 2
 
-    def _penalties(self, roots: Iterable[Expr]) -> Counter[Var]:
-        penalties: Counter[Var] = Counter()
-        for load in find(Load, roots):
-            layout = self.layout(load.array)
-            for axis, index in enumerate(load.index):
-                rank = layout.index(axis) if axis in layout else 2 * len(load.index) - axis
-                penalties.update(dict.fromkeys(index.free, rank))
-        return penalties
-
     def widths(self, var: Var, roots: Sequence[Expr]) -> tuple[int, int]:
         """The lanes of the main loop over `var`, and of its tail, which fill one register."""
         varying = [expr for expr in walk(roots) if var in expr.free]
@@ -155,14 +110,9 @@ def turns(phase: Kernel, *, weighted: bool) -> Expr:
     order = {var: position for position, var in enumerate(find(Var, phase.roots))}
     return affine(
         (
-            product(_largest(var.extent) for var in sorted(loops, key=order.__getitem__)),
+            most_turns(sorted(loops, key=order.__getitem__)),
             weight if weighted else 1,
         )
         for loops, weight in nests.items()
         if weight
     )
-
-
-def _largest(extent: Expr) -> Expr:
-    """A chunk's extent is `minimum(length, what remains)`."""
-    return extent.operands[0] if extent.free else extent

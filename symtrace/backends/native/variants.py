@@ -4,30 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
-import numpy as np
-
-from symtrace.errors import SymtraceError
 from symtrace.passes.loops.chunks import outermost_reductions
 from symtrace.passes.loops.expressions import (
-    INDEX,
     Argument,
-    Const,
     Expr,
     Load,
     Var,
     find,
-    linear_form,
     product,
-    substitute,
 )
 from symtrace.passes.loops.kernel import Kernel
+from symtrace.passes.loops.layouts import Layout, evaluated, short_candidates
 from symtrace.passes.loops.pairing import find_pairing
 from symtrace.passes.loops.transforms import SHORT
-
-Layout: TypeAlias = tuple[int, ...]
-"""The axes that are packed with no gaps, fastest first: `(1, 0)` in C order, `(1,)` for `x[:, :5]`."""
 
 LARGE = 1 << 14
 """The number of loop turns from which a better variant repays its compilation."""
@@ -63,33 +54,6 @@ class Variant:
     short: tuple[tuple[Argument, int], ...] = ()
     tactics: tuple[Tactic, ...] = ()
     ambitious: bool = False
-
-
-def layout_of(array: np.ndarray[Any, Any] | np.generic) -> Layout:
-    axes = range(array.ndim)
-    if array.flags.c_contiguous:
-        return tuple(reversed(axes))
-    if array.flags.f_contiguous:
-        return tuple(axes)
-    shape: tuple[int, ...] = array.shape
-    strides: tuple[int, ...] = array.strides
-    packed: list[int] = []
-    expected = array.itemsize
-    while following := [axis for axis in axes if axis not in packed and strides[axis] == expected]:
-        packed.append(following[-1])
-        expected *= shape[packed[-1]]
-    return tuple(packed)
-
-
-def short_candidates(kernel: Kernel, layouts: Sequence[Layout]) -> list[Argument]:
-    """The sizes that would leave vectors mostly empty if they were tiny: those of fastest axes."""
-    sizes: list[Expr] = []
-    for load in find(Load, kernel.roots):
-        if load.array in kernel.arrays and len(load.index) > 1:
-            for axis in layouts[load.array.label][:1]:
-                atoms = linear_form(load.index[axis])[0]
-                sizes += [load.array.shape[axis], *(atom.extent for atom in atoms if isinstance(atom, Var))]
-    return [size for size in dict.fromkeys(sizes) if isinstance(size, Argument)]
 
 
 def possible_tactics(kernel: Kernel, layouts: Sequence[Layout]) -> list[Tactic]:
@@ -128,25 +92,3 @@ def specialised(kernel: Kernel, layouts: tuple[Layout, ...], sizes: Mapping[Expr
         if all(low <= evaluated(size, sizes) <= high for size, low, high in tactic.bounds)
     ]
     return Variant(layouts, tuple(short), tuple(tactics), ambitious=True)
-
-
-def evaluated(size: Expr, sizes: Mapping[Expr, int]) -> int:
-    """A sum of products of sizes, in one call."""
-    return int(substitute(size, {known: Const(value) for known, value in sizes.items()}).label)
-
-
-def sizes_of(kernel: Kernel, arguments: Sequence[Any]) -> dict[Expr, int]:
-    """The value of each integer `Argument` in this call."""
-    numbers = zip(kernel.arguments, arguments[len(kernel.arrays) :], strict=True)
-    sizes: dict[Expr, int] = {argument: value for argument, value in numbers if argument.dtype == INDEX}
-    for array, actual in zip(kernel.arrays, arguments, strict=False):
-        expected = tuple(
-            size.value if isinstance(size, Const) else sizes.setdefault(size, length)
-            for size, length in zip(array.shape, actual.shape, strict=True)
-        )
-        if (expected, array.dtype) != (actual.shape, actual.dtype):
-            raise SymtraceError(
-                f"a kernel got {actual.dtype}{list(actual.shape)} for {array.dtype}{list(expected)}. The "
-                "output rule of the op that made this array is wrong. backend='numpy' does not rely on it."
-            )
-    return sizes

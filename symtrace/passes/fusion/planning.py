@@ -28,9 +28,13 @@ class _Lowered(NamedTuple):
 
 
 class Planner:
-    """Plans the blocks of one program. `speculation` gathers what all their plans assume."""
+    """Plans the blocks of one program. `speculation` gathers what all their plans assume.
 
-    def __init__(self, program: Program, supports: Supports) -> None:
+    With `lone_kernels`, a node becomes a kernel even if it has nothing to fuse with.
+    """
+
+    def __init__(self, program: Program, supports: Supports, *, lone_kernels: bool = False) -> None:
+        self._lone_kernels = lone_kernels
         self._program = program
         self._supports = supports
         self._layouts = VisibleLayouts(program)
@@ -52,7 +56,9 @@ class Planner:
         results = [value for value in block.views if value in needed_later]
         needed = {block.views[value].array for value in results} | _in_memory(lowered.statements, block)
         fused: set[Node] = set()
-        merged = _without_lone_nodes(merge(inline(lowered.statements, needed, fused)), fused, block)
+        merged = merge(inline(lowered.statements, needed, fused))
+        if not self._lone_kernels:
+            merged = _without_lone_nodes(merged, fused, block)
         needed |= _in_memory(merged, block)
 
         called = {call.node for call in merged if isinstance(call, Call)}

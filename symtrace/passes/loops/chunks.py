@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 from symtrace.passes.loops.expressions import (
     INDEX,
@@ -24,10 +25,13 @@ from symtrace.passes.loops.expressions import (
 )
 from symtrace.passes.loops.kernel import Kernel, Stage, Store
 
-MAX_CHUNKS = 64
 
-_MIN_ELEMENTS = Const(16384)
-_MIN_TERMS = Const(32)  # For each partial result that is stored.
+class Chunking(NamedTuple):
+    """How finely a machine wants reductions cut."""
+
+    max_chunks: int
+    min_elements: int  # in one chunk, over all the results
+    min_terms: int  # for each partial result that is stored
 
 
 def outermost_reductions(kernel: Kernel, skip: Container[Expr] = ()) -> list[Reduce]:
@@ -37,7 +41,7 @@ def outermost_reductions(kernel: Kernel, skip: Container[Expr] = ()) -> list[Red
     return [e for e in walk(kernel.roots, skip) if isinstance(e, Reduce) and e.free == set(kernel.outer)]
 
 
-def split_reductions(kernel: Kernel) -> tuple[list[Kernel], list[Array]]:
+def split_reductions(kernel: Kernel, chunking: Chunking) -> tuple[list[Kernel], list[Array]]:
     """The kernels to run in order, and the arrays of partial results that they pass on."""
     phases: list[Kernel] = []
     partials: list[Array] = []
@@ -45,11 +49,16 @@ def split_reductions(kernel: Kernel) -> tuple[list[Kernel], list[Array]]:
     while found := outermost_reductions(kernel, finished):
         waiting = {e for e in found if not set(found).isdisjoint(walk([e.body], finished))}
         group = [e for e in found if e.vars == found[0].vars and e not in waiting]
-        phase, totals = _split(group, kernel.outer, partials)
+        phase, totals = _split(group, kernel.outer, partials, chunking)
         phases.append(phase)
         kernel = kernel.rewritten(given=totals)
         finished.update(find(Reduce, totals.values()))
     return [*phases, kernel], partials
+
+
+def most_turns(vars: Sequence[Var]) -> Expr:
+    """Of the loops over `vars`. A chunk's extent is `minimum(length, what remains)`."""
+    return product(var.extent.operands[0] if var.extent.free else var.extent for var in vars)
 
 
 def _larger(one: Expr, other: Expr) -> Expr:
@@ -60,28 +69,29 @@ def _parts(total: Expr, size: Expr) -> Expr:
     return Apply("floor_divide", INDEX, affine([(total, 1), (size, 1)], -1), size)
 
 
-def _chunk_length(whole: Var, others: list[Var], outer: tuple[Var, ...]) -> Expr:
+def _chunk_length(whole: Var, others: list[Var], outer: tuple[Var, ...], chunking: Chunking) -> Expr:
     def turns(vars: Sequence[Var]) -> Expr:
         return _larger(product(var.extent for var in vars), ONE)
 
-    lengths = [_parts(whole.extent, Const(MAX_CHUNKS)), _parts(_MIN_ELEMENTS, turns([*others, *outer]))]
-    length = reduce(_larger, [*lengths, _parts(_MIN_TERMS, turns(others))] if outer else lengths)
+    max_chunks, min_elements, min_terms = map(Const, chunking)
+    lengths = [_parts(whole.extent, max_chunks), _parts(min_elements, turns([*others, *outer]))]
+    length = reduce(_larger, [*lengths, _parts(min_terms, turns(others))] if outer else lengths)
     # Where `whole` is the only loop, only the last chunk then has a partial vector.
     return length if others or outer else affine([(_parts(length, Const(256)), 256)])
 
 
 def _split(
-    group: list[Reduce], outer: tuple[Var, ...], partials: list[Array]
+    group: list[Reduce], outer: tuple[Var, ...], partials: list[Array], chunking: Chunking
 ) -> tuple[Kernel, dict[Expr, Expr]]:
     """The kernel that reduces each chunk, and for each reduction the expression that finishes it."""
     whole, *others = group[0].vars
-    length = _chunk_length(whole, others, outer)
+    length = _chunk_length(whole, others, outer, chunking)
     chunk = Var(f"chunk{len(partials)}", _parts(whole.extent, length))
     start = product([chunk, length])
     step = Var(whole.label, Apply("minimum", INDEX, length, affine([(whole.extent, 1), (start, -1)])))
     # A variable of its own, since these loops may end up inside a later phase's loop over chunks.
     each = Var(f"partial{len(partials)}", chunk.extent)
-    shape = [var.extent for var in (chunk, *outer)] if outer else [Const(MAX_CHUNKS)]
+    shape = [var.extent for var in (chunk, *outer)] if outer else [Const(chunking.max_chunks)]
     stores: list[Store] = []
 
     def partial(value: Expr) -> Array:

@@ -14,11 +14,11 @@ from symtrace.backends.native.codegen.task import FIRST_INPUT, OUT_OF_MEMORY, TA
 from symtrace.backends.native.llvm.builder import F64, I1, I32, I64, PTR, VOID, Builder, Module, Value
 from symtrace.backends.native.llvm.host import host
 from symtrace.backends.native.llvm.pool import parallel_for, thread_count
-from symtrace.backends.native.schedule import Schedule, Stride, turns
-from symtrace.backends.native.variants import LARGE, Variant, possible_tactics, short_candidates
-from symtrace.passes.loops.chunks import MAX_CHUNKS
+from symtrace.backends.native.schedule import CHUNKING, Schedule, turns
+from symtrace.backends.native.variants import LARGE, Variant, possible_tactics
 from symtrace.passes.loops.expressions import Argument, Array, Const, Expr, affine, product
 from symtrace.passes.loops.kernel import Kernel
+from symtrace.passes.loops.layouts import Stride, short_candidates
 from symtrace.passes.loops.transforms import SHORT
 
 ENTRY = "kernel"
@@ -173,7 +173,7 @@ class _Entry:
     def _allocate_partials(self) -> Value | None:
         builder, partials = self.builder, self.schedule.partials
         if all(len(partial.shape) == 1 for partial in partials):
-            self.inputs.update((partial, builder.alloca(I64, MAX_CHUNKS)) for partial in partials)
+            self.inputs.update((partial, builder.alloca(I64, CHUNKING.max_chunks)) for partial in partials)
             return None
         sizes = [product([Const(partial.dtype.itemsize), *partial.shape]) for partial in partials]
         scope = self._scope()

@@ -16,11 +16,10 @@ from symtrace.passes.loops.expressions import (
     Const,
     Expr,
     Load,
-    Reduce,
     Var,
     linear_form,
-    walk,
 )
+from symtrace.passes.loops.ordering import computable
 
 
 class Lanes(NamedTuple):
@@ -81,30 +80,12 @@ class Scope:
         return value.splat(max(width, value.type.lanes))
 
     def evaluate(self, roots: Iterable[Expr], changing: Container[Array] = ()) -> None:
-        """Compute all that can be computed under `roots`, short of reading the `changing` arrays.
-
-        Reductions that do not wait for one another share a loop where they run over the same variables.
-        """
-        rounds: dict[Expr, int] = {}
-        blocked: set[Expr] = set()
-        ready: list[Expr] = []
-        for expr in walk(roots, self.values):
-            rounds[expr] = max((rounds.get(operand, 0) for operand in expr.operands), default=0)
-            if not blocked.isdisjoint(expr.operands) or (isinstance(expr, Load) and expr.array in changing):
-                blocked.add(expr)
-            elif expr.free <= self.bound and not isinstance(expr, Const):
-                rounds[expr] += isinstance(expr, Reduce)
-                ready.append(expr)
-        ready.sort(key=lambda expr: (rounds[expr], not isinstance(expr, Reduce)))
-        for expr in ready:
-            if expr in self.values:
-                continue
-            if isinstance(expr, Reduce):
-                key = rounds[expr], expr.vars
-                group = [e for e in ready if isinstance(e, Reduce) and (rounds[e], e.vars) == key]
-                self.values.update(zip(group, reductions.reduce_together(self, group), strict=True))
+        """Compute all that can be computed under `roots`, short of reading the `changing` arrays."""
+        for step in computable(roots, self.values, self.bound, changing):
+            if isinstance(step, list):
+                self.values.update(zip(step, reductions.reduce_together(self, step), strict=True))
             else:
-                self.values[expr] = self._compute(expr)
+                self.values[step] = self._compute(step)
 
     def _compute(self, expr: Expr) -> Value:
         width = self.width(expr)

@@ -14,7 +14,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from symtrace.backends.native.llvm import cache
+from symtrace.backends import cache
 from symtrace.backends.native.llvm.host import Host, host
 
 # Level 0 compiles a third faster, but its code takes nearly twice as long. Higher levels gain nothing.

@@ -1,0 +1,54 @@
+"""Types, constants and operations as CUDA C. `operators.cuh` defines what they name."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from symtrace.passes.loops.expressions import Apply, Const, DType
+
+_ANY = """add multiply absolute maximum minimum fmax fmin floor ceil trunc isnan isinf isfinite equal
+    not_equal less less_equal greater greater_equal logical_and logical_or logical_xor logical_not"""
+_BITS = "bitwise_and bitwise_or bitwise_xor invert"
+_NUMBER = "subtract negative positive conjugate square sign floor_divide remainder"
+_FLOAT = """divide reciprocal sqrt cbrt hypot power scalar_power rint fabs copysign signbit exp exp2 expm1
+    log log2 log10 log1p sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh erf
+    erfc expit"""
+_INTEGER = f"{_ANY} {_BITS} {_NUMBER} left_shift right_shift"
+_OPERATORS = {
+    kind: frozenset(names.split())
+    for kind, names in zip(
+        "biuf", [f"{_ANY} {_BITS}", _INTEGER, _INTEGER, f"{_ANY} {_NUMBER} {_FLOAT}"], strict=True
+    )
+}
+
+
+def supports(op: str, dtype: DType) -> bool:
+    """Whether the ufunc `op` can run on operands of `dtype`."""
+    return op in _OPERATORS[dtype.kind]
+
+
+def memory_type(dtype: DType) -> str:
+    """Any byte but zero is true in NumPy, which a C++ `bool` does not allow."""
+    return "uint8" if dtype.kind == "b" else dtype.name
+
+
+def literal(constant: Const) -> str:
+    dtype = constant.dtype
+    if dtype.kind != "f":
+        value = constant.value
+        return f"{dtype.name}({value if abs(value) < 2**31 else f'{value % 2**64:#x}ull'})"
+    with np.errstate(over="ignore"):
+        number = dtype.type(constant.value)
+    if math.isfinite(number):
+        return repr(float(number)) + "f" * (dtype.itemsize == 4)
+    return f"from_bits<{dtype.name}>(uint{8 * dtype.itemsize}({number.view(f'u{dtype.itemsize}'):#x}))"
+
+
+def applied(expr: Apply, operands: list[str]) -> str:
+    if expr.op == "within":
+        return operands[0]
+    if expr.op == "where":
+        return "{} ? {} : {}".format(*operands)
+    return f"np::{f'cast<{expr.dtype.name}>' if expr.op == 'cast' else expr.op}({', '.join(operands)})"
