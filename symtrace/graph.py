@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from symtrace.backends import places
 from symtrace.backends.failures import GuardChecker, compile_rehearsal
 from symtrace.backends.replay import Replay
-from symtrace.backends.runtime import Miss
-from symtrace.backends.selection import check_backend, compile_program
+from symtrace.backends.runtime import MISS, Miss
+from symtrace.backends.selection import check_backend, compile_program, suited_to
 from symtrace.capture.calls import Inlined
 from symtrace.capture.interface import described
 from symtrace.capture.signature import Signature
@@ -16,16 +17,18 @@ from symtrace.capture.static import without_marks
 from symtrace.capture.trace import Capture
 from symtrace.capture.tracebacks import without_hooks
 from symtrace.display.listing import GraphGuards, listing
-from symtrace.errors import GuardError
+from symtrace.errors import GuardError, SymtraceError
 from symtrace.frontend.proxies import apparent_type
 from symtrace.ir.program import Program
 from symtrace.ir.spec import Spec
+from symtrace.libraries import HOST, Place
 from symtrace.symbolic.guards import GuardFailure, Guards
 
 if TYPE_CHECKING:
     import networkx
 
 _MAX_FAILURES_SHOWN = 5
+_NOT_COMPILED = Replay(lambda *_: MISS, "")
 
 
 def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Graph":
@@ -54,25 +57,38 @@ class Graph(Inlined):
         self.__wrapped__ = signature.function
         self._names = [path.key for path in program.parameters]
         self._checker = GuardChecker(program)
-        self._replays: dict[str, Replay] = {}
+        self._replays: dict[tuple[str, Place], Replay] = {}
+        self._rehearsals: dict[Place, Replay] = {}
         self._auto: CompiledGraph | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Check the guards and replay. Raises GuardError, before anything has happened, if one fails."""
         if self._auto is None:
-            self._auto = self.compile()
+            self._auto = CompiledGraph(self, "auto")
         return self._auto(*args, **kwargs)
 
     def compile(self, backend: str = "auto") -> "CompiledGraph":
-        """A callable that replays on "numpy", "native" or "auto". Its `.source` is the generated code."""
-        return CompiledGraph(self, self._replay(backend))
+        """A callable that replays on "numpy", "native", "cuda", "array_api" or "auto".
 
-    def _replay(self, backend: str) -> Replay:
+        It takes the arrays of any library and device that the backend can. `.source` is the generated code.
+        """
         check_backend(backend)
-        backend = "native" if backend == "auto" else backend
-        if backend not in self._replays:
-            self._replays[backend] = compile_program(self._program, backend)
-        return self._replays[backend]
+        return CompiledGraph(self, backend, self._replay(backend))
+
+    def _replay(self, backend: str, place: Place = HOST) -> Replay:
+        key = suited_to(place) if backend == "auto" else backend, place
+        if key not in self._replays:
+            self._replays[key] = compile_program(self._program, *key)
+        return self._replays[key]
+
+    def _place(self, values: Sequence[Any], backend: str) -> Place:
+        return places.place_of_call(self._program, places.arrays_of_call(self._program, values), backend)
+
+    def _raise_objections(self, values: Sequence[Any], replay: Replay) -> None:
+        """After a miss: say so if it is the arrays' library that is in the way."""
+        program = self._program
+        if found := places.objections(program, places.arrays_of_call(program, values), replay.border):
+            raise SymtraceError("\n".join([*found, f"  at {program.line.quoted()}"]))
 
     @cached_property
     def guards(self) -> Guards:
@@ -93,14 +109,13 @@ class Graph(Inlined):
         if not any(node.may_reject() for node in self._program.nodes):
             return []
         try:
-            miss = self._rehearsal.function(*values)
+            place = self._place(values, "cuda")  # the backend that takes the most mixtures
+            if place not in self._rehearsals:
+                self._rehearsals[place] = compile_rehearsal(self._program, place)
+            miss = self._rehearsals[place].function(*values)
         except Exception:
             return []  # the program's own error comes before any later guard
         return [miss.failure] if miss is not None and miss.failure is not None else []
-
-    @cached_property
-    def _rehearsal(self) -> Replay:
-        return compile_rehearsal(self._program)
 
     @cached_property
     def symbols(self) -> dict[str, Any]:
@@ -140,7 +155,7 @@ class Graph(Inlined):
             )
         return values
 
-    def _error(self, failures: Sequence[GuardFailure], has_specs: bool = False) -> GuardError:
+    def _error(self, failures: Sequence[GuardFailure], values: Sequence[Any] = ()) -> GuardError:
         lines = [f"this graph of {self._program.name}() does not fit these arguments."]
         lines += map(str, failures[:_MAX_FAILURES_SHOWN])
         if len(failures) > _MAX_FAILURES_SHOWN:
@@ -148,7 +163,9 @@ class Graph(Inlined):
                 f"  and {len(failures) - _MAX_FAILURES_SHOWN} more, listed in this error's .failures"
             )
         reasons = {failure.guard.reason for failure in failures}
-        if has_specs:
+        if flaws := places.flaws(places.arrays_of_call(self._program, values)) if values else []:
+            lines += flaws
+        elif Spec in map(type, values):
             lines.append("A Spec has no data to replay on. To see whether it fits, use .failures.")
         elif reasons and all(reason.partition(":")[0] == "check" for reason in reasons):
             lines.append("The function states this with st.check, so no graph of it takes such arguments.")
@@ -174,27 +191,43 @@ class Graph(Inlined):
 
 
 class CompiledGraph(Inlined):
-    """A graph on one backend."""
+    """A graph on one backend. The replay for the place of the last call is tried first."""
 
-    def __init__(self, graph: Graph, replay: Replay) -> None:
-        self._graph, self._function = graph, replay.function
+    def __init__(self, graph: Graph, backend: str, replay: Replay | None = None) -> None:
+        self._graph, self._backend = graph, backend
+        self._latest = replay or _NOT_COMPILED
         self._count = graph._signature.plain_count
         self.__wrapped__ = graph.__wrapped__
-        self.source = replay.source
+
+    @property
+    def source(self) -> str:
+        """The generated code, for the library and device of the last call; at first, for NumPy arrays."""
+        return self._latest.source
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         values = args if len(args) == self._count and not kwargs else self._graph._bind(args, kwargs)
-        result = self._function(*values)
-        return result if type(result) is not Miss else self._after_miss(values, result)
+        replay = self._latest
+        result = replay.function(*values)
+        return result if type(result) is not Miss else self._after_miss(values, replay, result)
 
-    def _after_miss(self, values: tuple[Any, ...], miss: Miss) -> Any:
-        unmarked = tuple(map(without_marks, values))
-        if any(a is not b for a, b in zip(values, unmarked, strict=True)):
-            miss = self._function(*unmarked)
-            if type(miss) is not Miss:
-                return miss
-        failures = [miss.failure] if miss.failure else self._graph._checker.failures(unmarked)
-        raise self._graph._error(failures, has_specs=Spec in map(type, unmarked))
+    def _after_miss(self, marked: tuple[Any, ...], tried: Replay, miss: Miss) -> Any:
+        graph, values = self._graph, tuple(map(without_marks, marked))
+        if miss.failure is None:
+            try:
+                replay = graph._replay(self._backend, graph._place(values, self._backend))
+            except SymtraceError:
+                if failures := graph._checker.failures(values):
+                    raise graph._error(failures, values) from None
+                raise
+            if replay is not tried or any(a is not b for a, b in zip(marked, values, strict=True)):
+                self._latest = replay
+                miss = replay.function(*values)
+                if type(miss) is not Miss:
+                    return miss
+        failures = [miss.failure] if miss.failure else graph._checker.failures(values)
+        if not miss.failure and all(failure.guard.reason == "written" for failure in failures):
+            graph._raise_objections(values, replay)
+        raise graph._error(failures, values)
 
     def inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._graph.inlined(args, kwargs)

@@ -7,15 +7,16 @@ import threading
 import types
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, overload
 
 import numpy as np
 
-from symtrace import recorder
+from symtrace import libraries, recorder
+from symtrace.backends import places
 from symtrace.backends.failures import compile_code_check
 from symtrace.backends.runtime import Miss
-from symtrace.backends.selection import check_backend, compile_program
+from symtrace.backends.selection import check_backend, compile_program, serves
 from symtrace.capture.calls import Inlined
 from symtrace.capture.outside import CAPTURED_NUMBER, HANDLED_ERROR
 from symtrace.capture.signature import Signature
@@ -24,7 +25,7 @@ from symtrace.capture.static import static as mark_static
 from symtrace.capture.trace import Capture
 from symtrace.capture.tracebacks import line_of, without_hooks
 from symtrace.display.explanation import Event, Explanation, Mismatch
-from symtrace.errors import FallbackWarning, LimitError, TraceError
+from symtrace.errors import FallbackWarning, LimitError, SymtraceError, TraceError
 from symtrace.graph import Graph
 from symtrace.ir.trees import leaves
 from symtrace.symbolic.expressions import symbols_of
@@ -77,8 +78,8 @@ def jit(
 class _Entry:
     number: int
     graph: Graph
-    replay: Callable[..., Any]
     hints: dict[str, Any]  # the values of its symbols when it was traced
+    replays: dict[libraries.Place, Callable[..., Any]] = field(default_factory=dict)
 
     @functools.cached_property
     def _code_check(self) -> Callable[[], Any]:
@@ -197,16 +198,23 @@ class Jitted(Inlined):
                     return result
             tried = (*tried, *untried)
             with self._lock:
-                if all(replay in tried for replay in self._replays):  # or else another thread has just traced
+                # With a new replay, from here or from another thread, there is no need to trace yet.
+                if all(replay in tried for replay in self._replays) and not self._reach_new_place(values):
                     outcome = self._trace(
                         marked, values, self._static | self._signature.omitted(args, kwargs)
                     )
         if isinstance(outcome, _Entry):
+            graph = outcome.graph
+            place = graph._place(values, self._backend)
             # Rounding can take a branch on data the other way than it went while tracing.
             for backend in dict.fromkeys((self._backend, "numpy")):
-                result = outcome.graph._replay(backend).function(*values)
-                if type(result) is not Miss:
-                    return result
+                if serves(backend, place):
+                    result = graph._replay(backend, place).function(*values)
+                    if type(result) is not Miss:
+                        return result
+            if place != libraries.HOST:
+                graph._raise_objections(values, graph._replay(self._backend, place))
+                raise self._rejected_by_own_graph(result.failure, place)
         result = self.__wrapped__(
             *map(without_marks, args), **{k: without_marks(v) for k, v in kwargs.items()}
         )
@@ -214,12 +222,39 @@ class Jitted(Inlined):
             self._fall_back(outcome.as_refusal(), values, outcome.guards)
         return result
 
+    def _reach_new_place(self, values: tuple[Any, ...]) -> bool:
+        """Compile a graph that fits these arguments, but has not run on their library and device yet."""
+        for entry in reversed(self._entries):
+            graph = entry.graph
+            try:
+                place = graph._place(values, self._backend)
+            except SymtraceError:
+                if graph._checker.failures(values):
+                    continue
+                raise
+            if place not in entry.replays and not graph._checker.failures(values):
+                self._compile(entry, place)
+                return True
+        return False
+
+    def _compile(self, entry: _Entry, place: libraries.Place) -> None:
+        entry.replays[place] = replay = entry.graph._replay(self._backend, place).function
+        self._replays = (replay, *self._replays)
+
+    def _rejected_by_own_graph(self, failure: GuardFailure | None, place: libraries.Place) -> TraceError:
+        return TraceError(
+            f"{self._signature.name}() went another way with {place} than it did while tracing in NumPy.\n"
+            f"{failure or f'  at {self._signature.definition.quoted()}'}\n"
+            "If rounding decides a branch there, keep both sides with st.cond or st.while_loop."
+        )
+
     def _trace(self, marked: tuple[Any, ...], values: tuple[Any, ...], pinned: Iterable[str]) -> Any:
         """A new entry; or, for a call that has to run eagerly, a `_Failed` or False."""
         if self._full and not any(entry.is_outdated() for entry in self._entries):
             return self._fall_back(self._limit_error(()), values, None)
         mismatches = [found for entry in self._entries if (found := self._mismatch(entry, values))]
         if any(mismatch.failure.guard.reason == HANDLED_ERROR for mismatch in mismatches):
+            self._refuse_handled_error(values)
             return False
         if len(self._entries) >= self._max_graphs:
             self._drop_outdated()
@@ -231,9 +266,17 @@ class Jitted(Inlined):
             program = capture.run(marked, frozenset(pinned))
         except TraceError as error:
             without_hooks(error)
-            return self._fall_back(error, values, capture.guards_so_far())
+            return self._fall_back(error, values, capture.guards_so_far(), capture)
         except (Exception, SystemExit) as error:
             if error is capture.env.veto:
+                raise
+            if capture.error_was_handled:
+                self._refuse_handled_error(values, capture)
+            elif self._has_foreign_arrays(values, capture):
+                without_hooks(error)
+                error.add_note(
+                    "This was raised while tracing, so nothing has been written, printed or drawn."
+                )
                 raise
             logger.debug("tracing %s() ended in an error", self._signature.name, exc_info=True)
             return not capture.error_was_handled and _Failed(error, capture.guards_so_far())
@@ -247,9 +290,8 @@ class Jitted(Inlined):
                 return entry
         self._traced += 1
         hints = {symbol.name: capture.env.hint(symbol) for symbol in capture.env.roles}
-        entry = _Entry(self._traced, graph, graph._replay(self._backend).function, hints)
+        entry = _Entry(self._traced, graph, hints)
         self._entries = [*self._entries, entry]
-        self._replays = (entry.replay, *self._replays)
         cause = (
             "because no earlier graph fits"
             if mismatches
@@ -258,6 +300,7 @@ class Jitted(Inlined):
             else "anew"
         )
         self._note(Event(f"Graph {entry.number} was traced {cause}.", mismatches))
+        self._compile(entry, graph._place(values, self._backend))
         return entry
 
     def _mismatch(self, entry: _Entry, values: tuple[Any, ...]) -> Mismatch | None:
@@ -281,7 +324,9 @@ class Jitted(Inlined):
 
     def _drop_outdated(self) -> None:
         self._entries = [entry for entry in self._entries if not entry.is_outdated()]
-        self._replays = tuple(entry.replay for entry in reversed(self._entries))
+        self._replays = tuple(
+            replay for entry in reversed(self._entries) for replay in entry.replays.values()
+        )
 
     def _limit_error(self, mismatches: Sequence[Mismatch]) -> TraceError:
         latest = f" The latest does not fit:\n{mismatches[-1].failure}" if mismatches else ""
@@ -290,8 +335,27 @@ class Jitted(Inlined):
             "See .explain() for what tells them apart, or raise max_graphs."
         )
 
-    def _fall_back(self, error: TraceError, values: tuple[Any, ...], guards: Any) -> bool:
-        if not self._fallback or any(map(_is_foreign_array, _leaves(values))):
+    def _has_foreign_arrays(self, values: tuple[Any, ...], capture: Capture | None = None) -> bool:
+        """Then the function must not run eagerly: NumPy would copy, detach or refuse them."""
+        if capture is not None:
+            met = capture.state.has_foreign_arrays
+        else:
+            inputs = (places.arrays_of_call(entry.graph._program, values) for entry in self._entries)
+            met = any(libraries.is_foreign(array) for arrays in inputs for array in arrays.values())
+        return met or any(map(_is_foreign_array, _leaves(values)))
+
+    def _refuse_handled_error(self, values: tuple[Any, ...], capture: Capture | None = None) -> None:
+        if self._has_foreign_arrays(values, capture):
+            raise TraceError(
+                f"{self._signature.name}() handles an error that these arguments cause, which takes an "
+                f"eager call.\n  at {self._signature.definition.quoted()}\n"
+                "Only NumPy's arrays allow that. Test for the case instead of catching it."
+            )
+
+    def _fall_back(
+        self, error: TraceError, values: tuple[Any, ...], guards: Any, capture: Capture | None = None
+    ) -> bool:
+        if not self._fallback or self._has_foreign_arrays(values, capture):
             raise error
         if guards is not None and not any(map(is_marked, _leaves(values))):
             self._refusals = (*self._refusals, compile_program(guards, "numpy").function)
@@ -345,4 +409,5 @@ def _leaves(values: tuple[Any, ...]) -> list[Any]:
 
 
 def _is_foreign_array(value: Any) -> bool:
-    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray)
+    exports = hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray)
+    return exports or libraries.is_foreign(value)

@@ -91,8 +91,8 @@ class Recorder(Protocol):
     def record_guard(self, guard: Any) -> None:
         """Check a guard at this point of the graph, instead of before it."""
 
-    def compute_hints(self) -> None:
-        """Run the nodes so far, as far as there is data, to give run-time symbols their hints."""
+    def compute_hints(self, expr: Any) -> None:
+        """Run the nodes so far, as far as there is data, to give the symbols of `expr` their hints."""
 
     def constant_value(self, array: Any) -> Any:
         """The contents of a stand-in if they depend on no input, otherwise None."""

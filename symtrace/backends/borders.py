@@ -8,11 +8,23 @@ import numpy as np
 from symtrace.backends import runtime
 from symtrace.ir import checks
 from symtrace.ir.trees import leaves, map_leaves
-from symtrace.libraries import dtype_of
+from symtrace.libraries import HOST, Place, dtype_of, place_of
+from symtrace.primitives import effects
+
+_NUMPYS = {np.ndarray, np.memmap}
 
 
 class Border:
     """One place's way in and out. The defaults suit admitted arrays that behave like NumPy's."""
+
+    place: Place = HOST
+    shares_memory = False  # a released array sees later writes to the computed one
+
+    def is_called_for(self, *arrays: Any) -> bool:
+        """Whether these admissible arrays decide for this place. NumPy's never do, beside another's."""
+        if self.place.requires_grad:
+            return any((place_of(array) or HOST).requires_grad for array in arrays)
+        return not _NUMPYS.issuperset(map(type, arrays))
 
     def admit(self, array: Any) -> Any:
         """The array that the replay computes on. Raising, for one from elsewhere, makes the call a Miss."""
@@ -41,6 +53,9 @@ class Border:
             return lambda: None
         before = admitted.copy()
         return lambda: admitted.__setitem__(..., before)
+
+    def note_writes(self, *arrays: Any) -> None:
+        """Is given the caller's own arrays that the replay writes, once no guard can take that back."""
 
     def fits(self, result: Any, shape: tuple[int, ...], dtype: np.dtype[Any], scalar: bool) -> bool:
         """Whether an op's result is what its rule promised. Only NumPy tells a scalar from a 0-d array."""
@@ -75,9 +90,32 @@ class Crossing:
     def __init__(self, border: Border, *admitted_and_own: tuple[Any, Any]) -> None:
         self._border = border
         self._pairs = {id(pair[0]): pair for pair in admitted_and_own}
+        self._inputs = len(self._pairs)
+        self._holders: list[Any] = []
 
     def release(self, array: Any) -> Any:
         pair = self._pairs.get(id(array))
         if pair is None:
             pair = self._pairs[id(array)] = array, self._border.release(array)
         return pair[1]
+
+    def note_holder(self, holder: Any) -> None:
+        """`holder` is an object or a container that has just been given released arrays."""
+        self._holders.append(holder)
+
+    def refresh(self) -> None:
+        """Where releasing copies: give the holders the arrays as they are now, after later writes."""
+        newer = {}
+        stale = list(self._pairs.values())[self._inputs :]
+        for array, released in stale:
+            del self._pairs[id(array)]
+            newer[id(released)] = self.release(array)
+
+        def renewed(item: Any) -> Any:
+            if isinstance(item, tuple) and any(id(leaf) in newer for leaf in leaves(item)):
+                return tuple.__new__(type(item), map(renewed, tuple.__iter__(item)))
+            return newer.get(id(item), item)
+
+        for holder in {id(holder): holder for holder in self._holders}.values():
+            effects.replace_parts(holder, renewed)
+        self._holders.clear()

@@ -5,18 +5,25 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from symtrace import libraries
 from symtrace.backends.borders import Border
 from symtrace.backends.replay import Replay, ReplayWriter
+from symtrace.backends.tensors import host_border, is_in_host_memory
 from symtrace.errors import UndecidableError
+from symtrace.ir.checks import Check, spans_are_apart
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Program
 from symtrace.symbolic.expressions import evaluate, symbols_of
 from symtrace.symbolic.guards import Guard, GuardFailure
 from symtrace.symbolic.operations import TEMPLATE_NAMES
 
+_ABOUT_MEMORY = ("array_is", "is_writable", "share_no_memory")
+
 
 class GuardChecker:
-    """Checks the entry guards one at a time. Arguments may hold Syms, and arrays with no data."""
+    """Checks the entry guards one at a time. Arguments may hold Syms, Specs and any library's arrays."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -73,6 +80,9 @@ class GuardChecker:
             return bool(
                 evaluate(guard.expr, {s: read(self._program.symbols[s]) for s in symbols_of(guard.expr)})
             )
+        check = guard.condition
+        if check.kind in _ABOUT_MEMORY and any(libraries.is_foreign(read(path)) for path in check.paths()):
+            return _holds_for_any_library(check, read)
         if guard not in self._compiled:
             code = guard.condition.code(lambda path: f"read({self._refer(path)})", self._refer)
             self._compiled[guard] = compile(code, "<guard>", "eval")
@@ -98,6 +108,18 @@ class GuardChecker:
         return values
 
 
+def _holds_for_any_library(check: Check, read: Callable[[Path], Any]) -> bool:
+    if check.kind == "share_no_memory":
+        written, others = (list(map(read, paths)) for paths in check.operands[1:])
+        return spans_are_apart(written, others)
+    array = read(check.operands[0])
+    if check.kind == "is_writable":
+        return libraries.is_writable(array)
+    _, kind, dtype, rank = check.operands
+    is_plain = kind is np.ndarray and libraries.flaw_of(array) is None
+    return is_plain and libraries.dtype_of(array) == dtype and array.ndim == rank
+
+
 def _is_about_arrays(guard: Guard) -> bool:
     return guard.condition.kind == "array_is" or guard.kind == "shape"
 
@@ -114,9 +136,19 @@ def compile_code_check(program: Program) -> Replay:
     return ReplayWriter(dataclasses.replace(bare, guards=guards)).finish()
 
 
-def compile_rehearsal(program: Program, border: Border | None = None) -> Replay:
+class _OnCopies(Border):
+    """Rehearses any library's arrays in NumPy, without touching them."""
+
+    def admit(self, array: Any) -> Any:
+        return libraries.to_host(array).copy()
+
+    def release(self, array: Any) -> Any:
+        return array
+
+
+def compile_rehearsal(program: Program, place: libraries.Place = libraries.HOST) -> Replay:
     """A replay that stops after the last guard and takes everything back. It returns a Miss or None."""
-    writer = ReplayWriter(program, border)
+    writer = ReplayWriter(program, host_border(program, place) if is_in_host_memory(place) else _OnCopies())
     with writer.block(f"def replay({writer.arguments}):"):
         writer.write_entry()
         writer.write_tentative(writer.tentative_nodes(), set(), keep=False)

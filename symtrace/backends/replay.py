@@ -1,6 +1,7 @@
 """Writes the function that checks a program's guards and then runs it."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,11 +15,13 @@ from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Node, Program, Value, symbols_in, walk
 from symtrace.ir.trees import leaves
+from symtrace.libraries import HOST
 from symtrace.primitives import effects
+from symtrace.primitives.conversions import CONSTRUCT
 from symtrace.symbolic.expressions import Expr
 from symtrace.symbolic.guards import Guard
 
-_SEE_THE_CALLERS_ARRAYS = (*effects.STORES, effects.MAKE_OBJECT, effects.IS)
+_SEE_THE_CALLERS_ARRAYS = (*effects.STORES, effects.MAKE_OBJECT, CONSTRUCT, effects.IS)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Replay:
 
     function: Callable[..., Any]
     source: str
+    border: Border | None = None
 
 
 class ReplayWriter(StatementWriter):
@@ -43,6 +47,7 @@ class ReplayWriter(StatementWriter):
         self._admitted: dict[Path, str] = {}
         self._crossing: str | None = None  # the Crossing's name, if an array could leave twice
         self._releasing = False
+        self._refreshes = False  # a stored array may be written after a copy of it was released
         self.program = program
         self.written = program.written_buffers()
         kept = {buffer for value in program.escaping_values() for buffer in value.buffers}
@@ -79,16 +84,29 @@ class ReplayWriter(StatementWriter):
             results = {value for value in leaves(program.result) if type(value) is Value}
             if tentative:
                 self.write_tentative(tentative, results.union(*(node.reads() for node in rest)))
+            elif written := self._own_written():
+                self.line(f"{self.at_border('note_writes')}({written})")
             self.write_nodes(rest, results)
+            self._write_refresh()
             with self.releasing():
                 self.line(f"return {self.operand(program.result)}")
         with self.block("except Exception as error:"):
+            self._write_refresh()
             self.line(f"{self.refer(runtime.note_line)}(error, {self.refer(self.user_lines, 'lines')})")
             self.line("raise")
 
+    def _own_written(self) -> str:
+        """Code for the caller's arrays that the border should hear of."""
+        inputs = self.program.inputs.items() if self.border else ()
+        return ", ".join(self.load(path) for v, path in inputs if not self.written.isdisjoint(v.buffers))
+
+    def _write_refresh(self) -> None:
+        if self._refreshes:
+            self.line(f"{self._crossing}.refresh()")
+
     def compiled(self) -> Replay:
         self.run(f"<replay of {self.program.name}>")
-        return Replay(self.namespace.pop("replay"), self.text())
+        return Replay(self.namespace.pop("replay"), self.text(), self.border)
 
     def load_symbol(self, symbol: Expr) -> str:
         return self.load(self.program.symbols[symbol])
@@ -147,8 +165,11 @@ class ReplayWriter(StatementWriter):
     def write_node(self, node: Node) -> None:
         with self.releasing() if node.op in _SEE_THE_CALLERS_ARRAYS else contextlib.nullcontext():
             super().write_node(node)
+        if self._refreshes and node.op in _SEE_THE_CALLERS_ARRAYS and node.op is not effects.IS:
+            holder = node.args[0] if node.op in effects.STORES else node.results
+            self.line(f"{self._crossing}.note_holder({self.operand(holder)})")
 
-    def _write_crossing(self) -> None:
+    def _write_crossing(self, border: Border) -> None:
         """A Value that may view an input may be that very input, and two Values may be one array."""
         program = self.program
         handed = [
@@ -164,6 +185,10 @@ class ReplayWriter(StatementWriter):
         if handed or pairs or len(set(buffers)) < len(buffers) or len(set(leaving)) < len(leaving):
             arguments = ", ".join([self.refer(self.border, "border"), *pairs])
             self._crossing = self.assign("crossing", f"{self.refer(Crossing)}({arguments})")
+        computed = (value for value in handed if value not in program.inputs)
+        self._refreshes = not border.shares_memory and any(
+            self.written.intersection(v.buffers) for v in computed
+        )
 
     def write_entry(self) -> None:
         """Check the guards that come first, and read all that the program needs from outside."""
@@ -174,6 +199,9 @@ class ReplayWriter(StatementWriter):
             for value, path in program.inputs.items():
                 if self.admitted(path) != value.name:
                     self.line(f"{value.name} = {self.admitted(path)}")
+            if self.border is not None and self.border.place != HOST:
+                own = ", ".join(self.load(path) for path in self._admitted if path.step != "call")
+                self.line(f"if not {self.at_border('is_called_for')}({own}): return {miss}")
             # A store may change where a path leads, so everything is read now. Sizes cannot change.
             operands = [operand for node in program.nodes for operand in node.operands()]
             for operand in (*operands, *leaves(program.result)):
@@ -188,7 +216,7 @@ class ReplayWriter(StatementWriter):
         with self.block("except Exception:"):
             self.line(f"return {miss}")
         if self.border is not None:
-            self._write_crossing()
+            self._write_crossing(self.border)
 
     @contextlib.contextmanager
     def block(self, header: str, scoped: bool = False) -> Iterator[None]:
@@ -225,6 +253,9 @@ class ReplayWriter(StatementWriter):
                 self.line(f"{journal}.save({value.name})")
             else:
                 self.line(f"{journal}.undos.append({self.at_border('save')}({value.name}))")
+        if own := self._own_written():
+            note = f"{self.refer(functools.partial)}({self.at_border('note_writes')}, {own})"
+            self.line(f"{journal}.deferred.append({note})")
         self.journal = journal
         with self.block("try:"), self.joining_forks():
             self.write_nodes(nodes, needed_later)

@@ -1,10 +1,12 @@
-"""Backends by name."""
+"""Backends by name, and which of them suits a place."""
 
 import importlib
 
 import numpy as np
 
 from symtrace.backends.replay import Replay
+from symtrace.backends.tensors import is_in_host_memory
+from symtrace.errors import SymtraceError
 from symtrace.ir.program import Program
 from symtrace.libraries import HOST, Place
 
@@ -18,16 +20,27 @@ def check_backend(name: str) -> None:
         )
 
 
+def serves(backend: str, place: Place) -> bool:
+    if backend == "cuda":
+        on_gpu = place.library in ("torch", "cupy") and place.device.startswith("cuda")
+        return place == HOST or (on_gpu and not place.requires_grad)
+    return is_in_host_memory(place) if backend in ("numpy", "native") else True
+
+
 def suited_to(place: Place) -> str:
     """The backend that "auto" means there."""
-    if place.requires_grad or place.library not in ("numpy", "torch", "cupy"):
-        return "array_api"
-    return "native" if place.device == "cpu" else "cuda" if place.device.startswith("cuda") else "array_api"
+    return next(backend for backend in ("native", "cuda", "array_api") if serves(backend, place))
 
 
 def compile_program(program: Program, backend: str, place: Place = HOST) -> Replay:
     check_backend(backend)
     backend = suited_to(place) if backend == "auto" else backend
+    if not serves(backend, place):
+        grad = " that require grad" if place.requires_grad else ""
+        raise SymtraceError(
+            f"the {backend!r} backend does not take {place.library} arrays on {place.device}{grad}.\n"
+            f"Ask for {suited_to(place)!r} or 'auto'{', or call it under torch.no_grad()' if grad else ''}."
+        )
     # What NumPy derives from a memmap is sometimes a memmap again, and a kernel's result never is.
     if backend == "native" and any(
         np.memmap is operand

@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from symtrace.capture import kinds
+from symtrace.capture import kinds, looks
 from symtrace.capture.instrument import is_instrumented
 from symtrace.capture.opaque import Opaque
 from symtrace.capture.outside import ABSENT, Mode
@@ -80,7 +80,9 @@ def get_attribute(state: State, owner: Any, name: str) -> Any:
     kind = type(owner)
     if kind is Opaque and name in ("__name__", "__qualname__", "__doc__", "__module__"):
         return _read(state, owner.original, name, owner.path)
-    if issubclass(kind, (SymArray, Proxy, Sym)):
+    if kind is SymArray:
+        return looks.array_attribute(state, owner, name)
+    if issubclass(kind, (Proxy, Sym)):
         if name == "__class__":
             return apparent_type(owner)
         if not issubclass(kind, Sym):

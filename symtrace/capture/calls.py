@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from symtrace.capture import hooks, kinds, protocols
+from symtrace.capture import hooks, kinds, looks, protocols
 from symtrace.capture.attributes import find_in_class, get_attribute, special_method
 from symtrace.capture.compiled import ONLY_READ, prepared
 from symtrace.capture.decorators import undecorated
@@ -120,6 +120,9 @@ def _call_python(state: State, function: types.FunctionType, args: Args, kwargs:
         return function(*args, **kwargs)
     module = str(function.__globals__.get("__name__"))
     if adapter := ADAPTERS.get((module, function.__name__)):
+        asks_library = module.startswith("array_api_compat.") and function.__name__.endswith("_array")
+        if asks_library and args and (foreign := looks.foreign_array(state, args[0])) is not None:
+            return function(foreign)
         return adapter(*args, **kwargs)
     if id(function) not in state.outside:
         state.adopt(function)

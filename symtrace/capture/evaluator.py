@@ -1,22 +1,20 @@
 """Runs the nodes recorded so far on the example inputs, when the trace needs a real value.
 
-It works on copies of whatever gets written or drawn from, and skips prints and stores.
+It works on copies of whatever gets written or drawn from, and skips prints and stores. Another
+library's array counts as having no data until a value that is asked for depends on it.
 """
 
 import copy
-import ctypes
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from typing import Any
 
-import numpy as np
-from numpy.lib.array_utils import byte_bounds
-
+from symtrace import libraries
 from symtrace.backends.runtime import Rejected
 from symtrace.backends.statements import StatementWriter
+from symtrace.capture.examples import copy_together, fetch_together, overlapping_groups, sources
 from symtrace.errors import GuardError
-from symtrace.ir.checks import overlapping_pairs
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Buffer, Node, Value, symbols_in, walk
 from symtrace.primitives import effects
@@ -35,7 +33,7 @@ class ProgramFailed(BaseException):
 
 
 class NoData(Exception):
-    """The value depends on an input that was given as a Spec."""
+    """The value depends on an input that was given as a Spec, or whose library cannot give its data."""
 
 
 class _Steps(StatementWriter):
@@ -87,6 +85,8 @@ class _Steps(StatementWriter):
 class Evaluator:
     def __init__(self, env: ShapeEnv, nodes: list[Node], inputs: Mapping[Value, Path]) -> None:
         self.examples: dict[Any, Any] = {}  # the real input for a Value, and the real object for a Path
+        self.on_host: dict[Value, Any] = {}  # the inputs whose data is at hand, as NumPy has it
+        self.unfetched: dict[Value, Any] = {}  # other libraries' arrays that nothing has needed yet
         self._env, self._nodes, self._inputs = env, nodes, inputs
         self._holders: dict[Value, weakref.ref[StandIn]] = {}
         self._written: set[Buffer] = set()
@@ -100,6 +100,35 @@ class Evaluator:
         self._copied: dict[Value, bool] = {}  # the inputs bound so far
         self._missing: set[Any] = set()
         self._alive: list[Value] = []
+
+    def add_input(self, value: Value, example: Any) -> None:
+        self.examples[value] = example
+        (self.unfetched if libraries.is_foreign(example) else self.on_host)[value] = example
+
+    def fetch_for(self, wanted: Collection[Any]) -> None:
+        """Get the data that these Values and expressions depend on."""
+        if not self.unfetched:
+            return
+        groups = overlapping_groups({key: array for key, array in self.examples.items() if _is_array(key)})
+        needed = sources(self._nodes, wanted, groups)
+        due = [group for group in groups if any(v in needed and v in self.unfetched for v in group)]
+        if sum(map(self._fetch, due)):
+            self._restart()
+
+    def _fetch(self, group: list[Value]) -> bool:
+        """False for arrays that have no data to give."""
+        for value in group:
+            self.unfetched.pop(value, None)
+        try:
+            with untraced():
+                self.on_host.update(
+                    zip(group, fetch_together([self.examples[v] for v in group]), strict=True)
+                )
+        except Exception as error:
+            if not any(libraries.is_abstract(self.examples[value]) for value in group):
+                raise ProgramFailed(error) from None
+            return False
+        return True
 
     def watch(self, stand_in: StandIn) -> None:
         """Its value is kept for as long as the user's code holds it."""
@@ -127,6 +156,7 @@ class Evaluator:
         return value.dtype == OBJECT or value not in self._holders or self._holders[value]() is not None
 
     def value_of(self, value: Value) -> Any:
+        self.fetch_for([value])
         self.advance()
         if value.name not in self._steps.namespace or not self._missing.isdisjoint(value.buffers):
             raise NoData
@@ -134,6 +164,8 @@ class Evaluator:
 
     def call(self, node: Node) -> tuple[Any, Any]:
         """The result of a node that is not recorded yet, and its real `out=`."""
+        if not self._env.region_depth:
+            self.fetch_for(node.operands())
         self.advance(node)
         if self._env.region_depth or not self._has_data(node):
             raise NoData
@@ -184,9 +216,7 @@ class Evaluator:
         self._scanned = len(self._nodes)
         if len(self._written) == before and len(self._copied) == len(self._inputs):
             return
-        groups = overlapping_groups(
-            {v: self.examples[v] for v in self._inputs if v in self.examples and not v.scalar}
-        )
+        groups = overlapping_groups({v: array for v, array in self.on_host.items() if not v.scalar})
         written = [group for group in groups if any(v.buffers[0] in self._written for v in group)]
         bound = [[self._copied.get(value) for value in group] for group in written]
         if any(False in states or (True in states and None in states) for states in bound):
@@ -195,37 +225,15 @@ class Evaluator:
             self._restart()
         for group in groups if self._copy_all else written:
             if not any(value in self._copied for value in group):
-                for value, array in zip(
-                    group, _copy_together([self.examples[v] for v in group]), strict=True
-                ):
+                for value, array in zip(group, copy_together([self.on_host[v] for v in group]), strict=True):
                     self._steps.namespace[value.name], self._copied[value] = array, True
         for value in self._inputs.keys() - self._copied.keys():
             self._copied[value] = False
-            if value in self.examples:
-                self._steps.namespace[value.name] = self.examples[value]
+            if value in self.on_host:
+                self._steps.namespace[value.name] = self.on_host[value]
             else:
                 self._missing.add(value)
 
 
-def overlapping_groups(arrays: Mapping[Value, Any]) -> list[list[Value]]:
-    values = list(arrays)
-    group_of = {value: [value] for value in values}
-    for first, second in overlapping_pairs(list(arrays.values())):
-        a, b = group_of[values[first]], group_of[values[second]]
-        if a is not b:
-            a += b
-            group_of.update(dict.fromkeys(b, a))
-    return list({id(group): group for group in group_of.values()}.values())
-
-
-def _copy_together(arrays: list[Any]) -> list[Any]:
-    """Copies with the same strides, which overlap each other as the originals do."""
-    if not all(array.size for array in arrays):
-        return [array.copy() for array in arrays]
-    low, high = min(byte_bounds(a)[0] for a in arrays), max(byte_bounds(a)[1] for a in arrays)
-    memory = np.empty(high - low, np.uint8)
-    ctypes.memmove(memory.ctypes.data, low, high - low)
-    copies = [np.ndarray(a.shape, a.dtype, memory, a.ctypes.data - low, a.strides) for a in arrays]
-    for array, duplicate in zip(arrays, copies, strict=True):
-        duplicate.flags.writeable = array.flags.writeable
-    return copies
+def _is_array(key: Any) -> bool:
+    return type(key) is Value and not key.scalar

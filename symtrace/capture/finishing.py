@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from symtrace.capture.evaluator import overlapping_groups
+from symtrace.capture.examples import overlapping_groups
 from symtrace.capture.outside import HANDLED_ERROR
 from symtrace.capture.state import State
 from symtrace.ir import checks

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from symtrace.capture.outside import Mode
 from symtrace.capture.tracer import Tracer
 from symtrace.errors import TraceError
+from symtrace.frontend.array import SymArray
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Buffer
 from symtrace.ir.spec import Spec
@@ -28,11 +31,18 @@ class Inputs:
     def array(self, example: Any, spec: Spec, path: Path) -> Any:
         array = self.tracer.new_array(spec, (Buffer(outside=True),))
         self.tracer.inputs[array._value] = path
+        if not spec.scalar and path.step != "call":
+            array._converted = SymArray(array._value, array.shape, self.tracer)
         if type(example) is not Spec:
-            self.tracer.evaluator.examples[array._value] = example
-            if not spec.scalar and not example.flags.writeable:
+            self.tracer.evaluator.add_input(array._value, example)
+            if isinstance(example, np.ndarray) and not example.flags.writeable:
                 self.tracer.read_only_inputs.update(array._value.buffers)
         return array
+
+    def with_symbolic_shape(self, example: Any, dtype: Any, scalar: bool, path: Path, mode: Mode) -> Any:
+        sizes = path.attribute("shape")
+        shape = [self.size(example, axis, sizes.item(axis), mode) for axis in range(example.ndim)]
+        return self.array(example, Spec.of(shape, dtype, scalar), path)
 
     def size(self, array: Any, axis: int, path: Path, mode: Mode) -> Any:
         size = array.shape[axis]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture import kinds
+from symtrace.capture import kinds, looks
 from symtrace.capture.attributes import attributes_of, find_in_class, get_attribute, special_method
 from symtrace.capture.outside import ABSENT
 from symtrace.capture.state import State
@@ -277,6 +277,8 @@ def _same_array(state: State, a: SymArray, b: SymArray) -> bool:
     tracer, first, second = state.tracer, a._value, b._value
     if (a.dtype, a.ndim) != (b.dtype, b.ndim):
         return False
+    if first in tracer.inputs and first is second:  # one of them is `np.asarray` of the other
+        return not any(looks.foreign_array(state, array) is not None for array in (a, b))
     if first in tracer.inputs and second in tracer.inputs:
         examples = tracer.evaluator.examples
         same = first in examples and examples[first] is examples.get(second)

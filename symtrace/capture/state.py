@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace import recorder
+from symtrace import libraries, recorder
 from symtrace.capture import kinds
 from symtrace.capture.inputs import Inputs
 from symtrace.capture.lists import OutsideList, holds_numbers
@@ -60,6 +60,7 @@ class State:
         self.identity_matters = False  # for containers and cells: one is changed, or compared by `is`
         self.loaded: dict[Path, Any] = {}
         self.history: list[Any] = []  # what each `load` gave, in order
+        self.has_foreign_arrays = False
         self._originals: dict[int, Outside] = {}
         self._roots: dict[int, Path] = {}
         self._checked: set[tuple[Any, ...]] = set()
@@ -167,6 +168,8 @@ class State:
         if kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, slice):
             self.guard(checks.type_is(path, kind), mode)
             return self._note_rebuilt(value, self._rebuild(value, path), path, mode)
+        if libraries.is_foreign(value):
+            return self._load_foreign_array(value, path, mode)
         if id(value) in self._originals:
             self.guard(
                 checks.is_object(path, (first := self._originals[id(value)]).path),
@@ -227,11 +230,15 @@ class State:
         if type(value) is Spec and all(type(size) is int for size in value.shape):
             self.guard(checks.shape_is(path, value.shape), mode, kind="shape")
             return self.inputs.array(value, value, path)
-        shape = [
-            self.inputs.size(value, axis, path.attribute("shape").item(axis), mode)
-            for axis in range(value.ndim)
-        ]
-        return self.inputs.array(value, Spec.of(shape, value.dtype, scalar), path)
+        return self.inputs.with_symbolic_shape(value, value.dtype, scalar, path, mode)
+
+    def _load_foreign_array(self, value: Any, path: Path, mode: Mode) -> Any:
+        self.has_foreign_arrays = True
+        if flaw := libraries.flaw_of(value):
+            refuse(f"{path} {flaw[0]}", flaw[1])
+        dtype = libraries.dtype_of(value)
+        self.guard(checks.array_is(path, np.ndarray, dtype, value.ndim), mode)
+        return self.inputs.with_symbolic_shape(value, dtype, False, path, mode)
 
     def _load_tuple(self, value: Any, path: Path, mode: Mode) -> Any:
         if len(value) > MANY and mode is not Mode.ARGUMENT and kinds.is_plain_data(value):

@@ -8,6 +8,7 @@ import numpy as np
 from symtrace import recorder
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
+from symtrace.libraries import is_foreign
 from symtrace.primitives.operands import StandIn
 from symtrace.symbolic.scalars import Sym
 
@@ -52,7 +53,9 @@ def static(value: Any) -> Any:
             static(leaf.shape)
         elif isinstance(leaf, Sym) and leaf.is_symbolic():
             return leaf.pin("static")
-        elif recorder.current.get() is None and isinstance(leaf, (np.ndarray, np.generic, Spec)):
+        elif recorder.current.get() is None and (
+            isinstance(leaf, (np.ndarray, np.generic, Spec)) or is_foreign(leaf)
+        ):
             return StaticArray(leaf)
         elif recorder.current.get() is None and type(leaf) in _MARKS:
             return _MARKS[type(leaf)](leaf)

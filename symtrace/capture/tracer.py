@@ -369,7 +369,8 @@ class Tracer:
 
     # Real values.
 
-    def compute_hints(self) -> None:
+    def compute_hints(self, expr: Expr) -> None:
+        self.evaluator.fetch_for([expr])
         self.evaluator.advance()
 
     def constant_value(self, array: StandIn) -> Any:

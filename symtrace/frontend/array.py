@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from symtrace import recorder
+from symtrace.frontend.devices import in_numpy
 from symtrace.frontend.operators import attach_operators, record
 from symtrace.frontend.proxies import Proxy, apparent_type, as_array_like, without_proxies
 from symtrace.frontend.sequences import LIST_DTYPES, ArrayList, pinned_count
@@ -35,8 +36,9 @@ def _numpy(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 class SymArray(StandIn):
     """Every use becomes a node, or a guard where Python itself needs a value."""
 
-    __slots__ = ("_as_int",)
+    __slots__ = ("_as_int", "_converted")
     _as_int: Callable[[], Any]  # set where `int(self)` is a formula of sizes, as for `np.prod(x.shape)`
+    _converted: "SymArray"  # set on the caller's own arrays: what `np.asarray` gives, whatever their library
 
     @property
     def size(self) -> Any:
@@ -115,7 +117,7 @@ class SymArray(StandIn):
     conj = conjugate
 
     def to_device(self, device: Any, /, *, stream: Any = None) -> "SymArray":
-        probe(np.ndarray.to_device, self, device, stream=stream)
+        probe(np.ndarray.to_device, self, in_numpy(device), stream=stream)
         return self
 
     def item(self, *where: Any) -> Any:

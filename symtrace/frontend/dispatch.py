@@ -7,6 +7,7 @@ import numpy as np
 
 from symtrace import recorder
 from symtrace.frontend import callbacks, compositions  # noqa: F401  (they add to EXPANSIONS)
+from symtrace.frontend.devices import in_numpy
 from symtrace.frontend.expansions import EXPANSIONS, NotExpanded
 from symtrace.frontend.proxies import as_array_like, without_proxies
 from symtrace.ir.op import Op
@@ -38,6 +39,8 @@ def call_numpy(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
     """`function(*args, **kwargs)`, for a function that `is_numpy_callable` accepts."""
     if isinstance(kwargs.get("copy"), _COPY_MODE):
         kwargs = {**kwargs, "copy": {"ALWAYS": True, "NEVER": False}.get(kwargs["copy"]._name_)}
+    if "device" in kwargs:
+        kwargs = {**kwargs, "device": in_numpy(kwargs["device"])}
     expansion = EXPANSIONS.get(function)
     if expansion is not None:
         try:

@@ -117,7 +117,7 @@ def _as_array(function: Callable[..., Any]) -> Callable[..., Any]:
             raise NotExpanded
         probe(np.asarray, 0, device=options.get("device"))
         if is_array(a) and not copy and (dtype is None or np.dtype(dtype) == a.dtype):
-            return a
+            return getattr(a, "_converted", a)
         array = a.as_array(dtype) if isinstance(a, Proxy) and copy is not False else None
         if array is None:
             raise NotExpanded

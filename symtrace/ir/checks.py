@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from symtrace.ir.paths import Path, Refer
+from symtrace.libraries import byte_span
 from symtrace.symbolic.operations import same_bits
 
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "typing_extensions"}
@@ -173,6 +173,11 @@ def has_attribute(path: Path, name: str, present: bool) -> Check:
     return Check(text, "{}({}, {}) is {}", (defines, path, name, present), kind="has_attribute")
 
 
+def type_has(path: Path, name: str, present: bool) -> Check:
+    text = f"{'' if present else 'not '}hasattr(type({path}), {name!r})"
+    return Check(text, "hasattr(type({}), {}) is {}", (path, name, present), (path.call(type),), "type_has")
+
+
 def lacks_own_attribute(path: Path, name: str) -> Check:
     return Check(
         f"{name!r} not in vars({path})", "{} not in {}.__dict__", (name, path), kind="lacks_own_attribute"
@@ -221,7 +226,8 @@ def describe_array(value: Any) -> str:
     if isinstance(value, np.generic) or not hasattr(value, "dtype") or not hasattr(value, "shape"):
         return _Description(f"{name_of(value)}, of type {name_of(type(value))}")
     kind = "array" if type(value) is np.ndarray else name_of(type(value))
-    return _Description(f"{kind} with dtype {value.dtype}, ndim {len(value.shape)} and shape {value.shape}")
+    shape = tuple(value.shape) if isinstance(value.shape, tuple) else value.shape
+    return _Description(f"{kind} with dtype {value.dtype}, ndim {len(shape)} and shape {shape}")
 
 
 def same_constant(a: Any, b: Any) -> bool:
@@ -281,12 +287,16 @@ def no_overlap(written: tuple[Any, ...], others: tuple[Any, ...]) -> bool:
                 break
         else:
             return True
+    return spans_are_apart(written, others)
+
+
+def spans_are_apart(written: Sequence[Any], others: Sequence[Any]) -> bool:
     return not any(min(pair) < len(written) for pair in overlapping_pairs([*written, *others]))
 
 
 def overlapping_pairs(arrays: Sequence[Any]) -> list[tuple[int, int]]:
-    """The places of every two arrays whose address ranges meet."""
-    spans = sorted((*byte_bounds(array), place) for place, array in enumerate(arrays) if array.size)
+    """The places of every two arrays whose address ranges meet. They may be of any library."""
+    spans = sorted((*span, place) for place, span in enumerate(map(byte_span, arrays)) if span[0] < span[1])
     pairs = []
     for first, (_, end, place) in enumerate(spans):
         for start, _, other in itertools.islice(spans, first + 1, None):

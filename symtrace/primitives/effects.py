@@ -5,6 +5,7 @@ import collections
 import io
 import operator
 import sys
+import types
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -74,6 +75,21 @@ def fill(container: Any, keys: Sequence[Any], items: Sequence[Any]) -> None:
             storage.__setitem__(container, key, item)
     else:
         (storage.update if storage is set else storage.extend)(container, items)
+
+
+def replace_parts(holder: Any, replace: Callable[[Any], Any]) -> None:
+    """Put `replace(part)` in the place of each item and attribute."""
+    if isinstance(holder, (list, dict, collections.deque)):
+        keys, items = contents_of(holder)
+        fill(holder, keys, list(map(replace, items)))
+    parts = dict(getattr(holder, "__dict__", ()))
+    for cls in type(holder).__mro__:
+        for name, member in vars(cls).items():
+            if type(member) is types.MemberDescriptorType and hasattr(holder, name):
+                parts[name] = getattr(holder, name)
+    for name, part in parts.items():
+        if (new := replace(part)) is not part:
+            _set_attribute(holder, name, new)
 
 
 def _save_item(container: Any, key: Any, *value: Any) -> Undo:

@@ -186,7 +186,7 @@ class ShapeEnv:
         """The hint, running the graph so far if that is what it takes."""
         hint = self.hint(expr)
         if hint is None and self.recorder is not None and self.is_run_time(expr):
-            self.recorder.compute_hints()
+            self.recorder.compute_hints(expr)
             hint = self.hint(expr)
         return hint
 

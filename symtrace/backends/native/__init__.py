@@ -1,6 +1,7 @@
 """The `native` backend: fused loops as vectorised, threaded machine code, and NumPy for the rest."""
 
 from symtrace.backends.replay import Replay
+from symtrace.backends.tensors import host_border
 from symtrace.ir.program import Program, walk
 from symtrace.libraries import HOST, Place
 
@@ -12,4 +13,4 @@ def compile_program(program: Program, place: Place = HOST) -> Replay:
     from symtrace.backends.native.writer import NativeWriter
 
     is_long = sum(1 for _ in walk(program.nodes)) > LONG
-    return (DeferringWriter if is_long else NativeWriter)(program).finish()
+    return (DeferringWriter if is_long else NativeWriter)(program, host_border(program, place)).finish()

@@ -25,11 +25,11 @@ class DeferringWriter(ReplayWriter):
     """Writes the NumPy replay, with a prologue that hands large problems to the native one."""
 
     def write_start(self) -> None:
-        program = self.program
+        program, border = self.program, self.border
         shapes = [shape for node in walk(program.nodes) if (shape := _shape_made(node)) is not None]
         sample = random.Random(0).sample(shapes, min(len(shapes), _SAMPLES))
         sample = [shape for shape in sample if all(size in program.symbols for size in symbols_in(shape))]
-        native = self.refer(cache(lambda: NativeWriter(program).finish().function), "native_backend")
+        native = self.refer(cache(lambda: NativeWriter(program, border).finish().function), "native_backend")
         elements = self.fresh("elements")
         with self.block("try:", scoped=True):
             sizes = [" * ".join(map(self.scalar, shape or (1,))) for shape in sample]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture import attributes, kinds, protocols
+from symtrace.capture import attributes, kinds, looks, protocols
 from symtrace.capture.attributes import special_method
 from symtrace.capture.models.table import MODELS, models, unboxed
 from symtrace.capture.opaque import Opaque
@@ -30,7 +30,8 @@ _BINARY = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift 
 def _type(state: State, value: Any, *more: Any, **keywords: Any) -> type:
     if more or keywords:
         refuse("a class is made while tracing", "Make it outside the traced function.")
-    return apparent_type(value)
+    foreign = looks.foreign_array(state, value)
+    return apparent_type(value) if foreign is None else type(foreign)
 
 
 @models(isinstance)
@@ -40,6 +41,10 @@ def _isinstance(state: State, value: Any, classes: Any) -> bool:
         test = _instance_test(classes)
         label = f"isinstance({outside.path}, {name_of(classes)})"
         return bool(state.load(test(outside.original), outside.path.call(test, label)))
+    if isinstance(value, SymArray) and looks.tells_libraries_apart(classes):
+        foreign = looks.foreign_array(state, value)
+        if foreign is not None:
+            return isinstance(foreign, classes)
     if isinstance(value, Opaque):
         return isinstance(value.original, classes)
     if isinstance(value, Proxy):
@@ -82,6 +87,8 @@ def _getattr(state: State, owner: Any, name: str, default: Any = ABSENT, /) -> A
 
 @models(hasattr)
 def _hasattr(state: State, owner: Any, name: str, /) -> bool:
+    if (present := looks.has_attribute(state, owner, name)) is not None:
+        return present
     if isinstance(owner, (SymArray, Sym, Proxy)) and not isinstance(owner, Opaque):
         return hasattr(apparent_type(owner), name)
     return _getattr(state, owner, name, MODELS) is not MODELS

@@ -1,0 +1,80 @@
+"""Example inputs as NumPy arrays that a trace may compute on, and which of them a value needs."""
+
+import ctypes
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from symtrace import libraries
+from symtrace.ir.checks import overlapping_pairs
+from symtrace.ir.paths import Path
+from symtrace.ir.program import Node, Value, symbols_in
+
+
+def overlapping_groups(arrays: Mapping[Value, Any]) -> list[list[Value]]:
+    values = list(arrays)
+    group_of = {value: [value] for value in values}
+    for first, second in overlapping_pairs(list(arrays.values())):
+        a, b = group_of[values[first]], group_of[values[second]]
+        if a is not b:
+            a += b
+            group_of.update(dict.fromkeys(b, a))
+    return list({id(group): group for group in group_of.values()}.values())
+
+
+def copy_together(arrays: list[Any]) -> list[Any]:
+    """Copies with the same strides, which overlap each other as the originals do."""
+    if not all(array.size for array in arrays):
+        return [array.copy() for array in arrays]
+    low, high = min(byte_bounds(a)[0] for a in arrays), max(byte_bounds(a)[1] for a in arrays)
+    memory = np.empty(high - low, np.uint8)
+    ctypes.memmove(memory.ctypes.data, low, high - low)
+    copies = [np.ndarray(a.shape, a.dtype, memory, a.ctypes.data - low, a.strides) for a in arrays]
+    for array, duplicate in zip(arrays, copies, strict=True):
+        duplicate.flags.writeable = array.flags.writeable
+    return copies
+
+
+def fetch_together(arrays: list[Any]) -> list[Any]:
+    """Writable NumPy arrays with the contents of an overlapping group, which overlap as it does."""
+    if len(set(map(id, arrays))) == 1:
+        host = libraries.to_host(arrays[0])
+        return [host if host.flags.writeable else host.copy()] * len(arrays)
+    spans = list(map(libraries.byte_span, arrays))
+    low = min(start for start, _ in spans)
+    memory, copies = np.empty(max(end for _, end in spans) - low, np.uint8), []
+    for array in arrays:
+        host, layout = libraries.to_host(array), libraries.layout_of(array)
+        assert layout is not None
+        copies.append(np.ndarray(host.shape, host.dtype, memory, layout[0] - low, layout[1]))
+        copies[-1][...] = host
+    return copies
+
+
+def sources(nodes: Sequence[Node], wanted: Collection[Any], groups: Sequence[list[Value]]) -> set[Any]:
+    """The Values, buffers, symbols and Paths that the `wanted` ones depend on, after these nodes.
+
+    `groups` are the inputs that overlap, so that a write to one is a write to all.
+    """
+    needed: set[Any] = set()
+    group_of = {value.buffers[0]: group for group in groups for value in group}
+
+    def need(items: Collection[Any]) -> None:
+        values = [item for item in items if type(item) is Value]
+        values += [other for v in values for buffer in v.buffers for other in group_of.get(buffer, ())]
+        needed.update(values, (item for item in items if type(item) is Path), symbols_in(items))
+        needed.update(buffer for value in values for buffer in value.buffers)
+        needed.update(symbols_in(size for value in values for size in value.shape))
+
+    need(wanted)
+    for node in reversed(nodes):
+        changed = [*node.defines(), *(buffer for value in node.writes for buffer in value.buffers)]
+        if node.op.effect or node.regions:  # a draw changes its generator
+            changed += [
+                o for o in node.operands() if type(o) is Path or (type(o) is Value and o.dtype == object)
+            ]
+        if not needed.isdisjoint(changed):
+            need([*node.operands(), *node.defines()])
+    return needed
