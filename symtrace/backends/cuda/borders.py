@@ -1,0 +1,82 @@
+"""How CuPy arrays and NumPy arrays enter a replay on the GPU, and how results leave."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+
+from symtrace.backends.borders import Border
+from symtrace.backends.cuda.transfers import upload
+from symtrace.ir import checks
+from symtrace.libraries import HOST, Place, library_of
+
+
+class CupyBorder(Border):
+    """With `copies_in`, NumPy arrays are admitted as they are, and uploaded once the guards have passed."""
+
+    shares_memory = True
+
+    def __init__(self, place: Place) -> None:
+        self.place, self.copies_in = place, place.with_host or place == HOST
+        self.device = int(place.device.partition(":")[2] or 0)
+
+    def admit(self, array: Any) -> Any:
+        if type(array) is cupy.ndarray and array.data.device_id == self.device:
+            return array
+        return self._admit_from_host(array)
+
+    def _admit_from_host(self, array: Any) -> Any:
+        if self.copies_in and library_of(array) == "numpy":
+            return array
+        raise TypeError("the array lives elsewhere")
+
+    def release(self, array: Any) -> Any:
+        return array if type(array) is cupy.ndarray else upload(array)
+
+    def surroundings(self) -> Callable[[], contextlib.AbstractContextManager[Any]] | None:
+        """Makes the context that a replay runs in, if it needs one."""
+        return functools.partial(cupy.cuda.Device, self.device) if _has_several_devices() else None
+
+    def has_form(self, admitted: Any, dtype: np.dtype[Any], rank: int) -> bool:
+        return admitted.ndim == rank and admitted.dtype == dtype  # type: ignore[no-any-return]
+
+    def is_writable(self, admitted: Any) -> bool:
+        """CuPy has no read-only arrays. A broadcast one counts as such, as it is in NumPy."""
+        if isinstance(admitted, np.ndarray):
+            return bool(admitted.flags.writeable)
+        steps = zip(admitted.strides, admitted.shape, strict=True)
+        return admitted.flags.c_contiguous or all(step or size < 2 for step, size in steps)
+
+    def no_overlap(self, written: Sequence[Any], others: Sequence[Any]) -> bool:
+        arrays = (*written, *others)
+        blocks = [array.data.mem for array in arrays if type(array) is cupy.ndarray]
+        pooled = {block.ptr for block in blocks if type(block) is cupy.cuda.memory.PooledMemory}
+        return len(pooled) == len(arrays) or checks.spans_are_apart(written, others)
+
+    def fits(self, result: Any, shape: tuple[int, ...], dtype: np.dtype[Any], scalar: bool) -> bool:
+        is_held = type(result) is cupy.ndarray or (scalar and isinstance(result, np.generic))
+        return bool(is_held and result.shape == shape and result.dtype == dtype)
+
+
+@functools.cache
+def _has_several_devices() -> bool:
+    try:
+        return bool(cupy.cuda.runtime.getDeviceCount() > 1)
+    except RuntimeError:
+        return False  # source can be written without a GPU
+
+
+class HostBorder(CupyBorder):
+    """NumPy arrays, which visit whichever device is current."""
+
+    def admit(self, array: Any) -> Any:
+        return self._admit_from_host(array)
+
+    def release(self, array: Any) -> Any:
+        return array.get(order="A")
+
+    def surroundings(self) -> None:
+        return None

@@ -1,0 +1,125 @@
+"""Runs one node by its lowering, and gives the results NumPy's dtypes, ownership and errors."""
+
+import warnings
+from typing import Any
+
+import cupy
+import numpy as np
+
+from symtrace.backends.cuda.calls.arguments import Arguments, with_host_scalars
+from symtrace.backends.cuda.calls.stores import assign
+from symtrace.backends.cuda.calls.table import Lowering, lacks
+from symtrace.backends.cuda.transfers import download, download_scalar, is_on_device, upload
+from symtrace.ir.op import Aliasing
+from symtrace.ir.program import OBJECT, Node, Value
+from symtrace.ir.trees import leaves, map_leaves
+from symtrace.symbolic.expressions import is_expr
+
+# What CuPy raises for arguments that it does not take. CUDA's own failures are other kinds.
+_REFUSALS = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    NotImplementedError,
+    TypeError,
+    ValueError,
+    cupy.cuda.compiler.CompileException,
+)
+_CAST_INTO_OUT_FREELY = ("sum", "prod", "mean", "var", "std", "max", "min", "any", "all", "cumsum", "cumprod")
+
+
+class Call:
+    """NumPy computes only what involves no element on the device: host scalars, and empty arrays."""
+
+    def __init__(self, node: Node, lowering: Lowering | None) -> None:
+        self._node, self._lowering = node, lowering
+        self._results = leaves(node.results)
+        values = [result for result in self._results if type(result) is Value]
+        self._makes_arrays = bool(node.writes) or not all(value.scalar for value in values)
+        self._is_pure = node.aliasing is Aliasing.FRESH and not node.writes and not node.op.sees_layout
+        if lowering is not None:
+            self._arguments = Arguments(node, lowering)
+        elif not all(value.scalar for value in node.reads()):
+            raise lacks(node, "it")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        held = [leaf for leaf in leaves((args, kwargs)) if type(leaf) is cupy.ndarray]
+        if not held and not self._makes_arrays:
+            return self._node.op.reference(*args, **kwargs)
+        if self._lowering is None or (held and self._is_pure and not any(array.size for array in held)):
+            return self._conformed(self._on_host(args, kwargs), held)
+        try:
+            result = self._on_device(self._lowering, args, kwargs)
+        except _REFUSALS as error:
+            refusal = error
+        else:
+            return self._conformed(result, held)
+        return self._conformed(self._after(refusal, args, kwargs), held)
+
+    def _on_device(self, lowering: Lowering, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        positional, keywords = self._arguments(args, kwargs)
+        result = lowering.function(*positional, **keywords)
+        if lowering.raw or "out" not in kwargs:
+            return result
+        out, result = kwargs["out"], upload(result)
+        name = self._node.op.name
+        casting = "unsafe" if name.removeprefix("nan") in _CAST_INTO_OUT_FREELY else "same_kind"
+        if out.shape != result.shape or not np.can_cast(result.dtype, out.dtype, casting):
+            raise ValueError(f"{result.dtype} of shape {result.shape} does not fit out=")
+        assign(out, result)
+        return out
+
+    def _on_host(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        node = self._node
+        args = with_host_scalars(node.args, args)
+        kwargs = {name: with_host_scalars(node.kwargs[name], value) for name, value in kwargs.items()}
+        return node.op.reference(*download(args), **download(kwargs))
+
+    def _after(self, refusal: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Raises NumPy's error for these arguments. If it has none, the fault is CuPy's."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            result = self._on_host(args, kwargs)
+        pairs = zip(leaves((self._node.args, self._node.kwargs)), leaves((args, kwargs)), strict=True)
+        written = [array for value, array in pairs if type(value) is Value and value in self._node.writes]
+        if any(np.size(made) for made in (*leaves(result), *written) if made is not None):
+            cause = str(refusal).partition("\n")[0]
+            raise lacks(
+                self._node, f"it for these arguments ({type(refusal).__name__}: {cause})"
+            ) from refusal
+        return result
+
+    def _conformed(self, result: Any, operands: list[Any]) -> Any:
+        node = self._node
+        if node.results is None:
+            return None
+        found = leaves(result)
+        if len(found) != len(self._results):
+            raise lacks(node, f"its form with {len(self._results)} results")
+        made: list[Any] = []
+        for expected, leaf in zip(self._results, found, strict=True):
+            made.append(self._as_expected(expected, leaf, [*operands, *made]))
+        remaining = iter(made)
+        return map_leaves(lambda _: next(remaining), node.results)
+
+    def _as_expected(self, expected: Any, result: Any, others: list[Any]) -> Any:
+        node = self._node
+        if is_expr(expected):
+            number = download_scalar(result)
+            return number.item() if isinstance(number, np.generic) else number
+        if type(expected) is not Value or expected.dtype == OBJECT or expected in node.writes:
+            return result
+        if expected.scalar and not is_on_device(result):
+            return expected.dtype.type(result)
+        result = upload(result)
+        if not expected.ndim and result.shape == (1,):
+            result = result.reshape(())
+        if result.dtype != expected.dtype:
+            # With no output rule, whether a result is complex may depend on the data. A guard checks it.
+            is_guarded = node.guard is not None and result.dtype.kind == "c" and expected.dtype.kind != "c"
+            return result if is_guarded else result.astype(expected.dtype)
+        is_own = expected.scalar or node.aliasing is Aliasing.FRESH
+        if is_own and any(is_on_device(other) and cupy.may_share_memory(result, other) for other in others):
+            return result.copy()
+        return result

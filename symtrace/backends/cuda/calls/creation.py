@@ -1,0 +1,141 @@
+"""Arrays made from sizes, numbers and nested lists."""
+
+import math
+from functools import partial
+from typing import Any
+
+import cupy
+import numpy as np
+
+from symtrace.backends.cuda.calls.elementwise import common_dtype, operand
+from symtrace.backends.cuda.calls.stores import assign
+from symtrace.backends.cuda.calls.table import lowers
+from symtrace.backends.cuda.transfers import download, download_scalar, is_on_device, upload
+
+
+@lowers("array", raw=True)
+def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: Any = 0) -> Any:
+    converted = upload(object, dtype)
+    made = converted.astype(converted.dtype, order or "K", copy=bool(copy) and converted is object)
+    if copy is False and made is not object:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    return made[(None,) * (ndmin - made.ndim)] if ndmin > made.ndim else made
+
+
+@lowers("asarray asanyarray", raw=True)
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+    return array(a, dtype, copy=copy, order=order)
+
+
+def _in_order(order: str, a: Any, dtype: Any = None) -> Any:
+    return array(a, dtype, copy=None, order=order, ndmin=1)
+
+
+lowers("ascontiguousarray", raw=True)(partial(_in_order, "C"))
+lowers("asfortranarray", raw=True)(partial(_in_order, "F"))
+
+
+def _filled(result: Any, value: Any) -> Any:
+    is_number = np.isscalar(value)
+    assign(result, np.full(1, value, result.dtype)[0] if is_number else value)
+    return result
+
+
+@lowers("full", raw=True)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
+    value = fill_value if np.isscalar(fill_value) else upload(fill_value)
+    if dtype is None:
+        dtype = value.dtype if is_on_device(value) else np.asarray(value).dtype
+    return _filled(cupy.empty(_sizes(shape), dtype, order), value)
+
+
+@lowers("full_like", raw=True)
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None
+) -> Any:
+    shape = None if shape is None else _sizes(shape)
+    return _filled(cupy.empty_like(upload(a), dtype, order, shape=shape), fill_value)
+
+
+def _sizes(shape: Any) -> tuple[int, ...]:
+    return tuple(np.atleast_1d(download(shape)).tolist())
+
+
+def _of_shape(function: Any, shape: Any, dtype: Any = None, order: Any = "C") -> Any:
+    return function(_sizes(shape), np.dtype(dtype), order=order)
+
+
+for _name in ("zeros", "ones", "empty"):
+    lowers(_name, raw=True)(partial(_of_shape, getattr(cupy, _name)))
+
+
+@lowers("arange", raw=True)
+def arange(*bounds: Any, dtype: Any = None, **named: Any) -> Any:
+    given = {**dict(zip(("start", "stop", "step"), bounds, strict=False)), **named}
+    given = {name: download_scalar(bound) for name, bound in given.items() if bound is not None}
+    start, stop = (given.get("start", 0), given["stop"]) if "stop" in given else (0, given["start"])
+    step = given.get("step", 1)
+    dtype = np.result_type(np.intp, *map(np.asarray, given.values())) if dtype is None else np.dtype(dtype)
+    start, stop, step = (np.asarray(bound).item() for bound in (start, stop, step))
+    whole = all(isinstance(bound, int) for bound in (start, stop, step))
+    count = len(range(start, stop, step)) if whole else max(math.ceil((stop - start) / step), 0)
+    if dtype.kind == "b":
+        raise TypeError("a range of booleans")
+    # NumPy stores the first two elements, and goes on by their difference.
+    head = np.array([start, start + step][:count], dtype)
+    if count <= 2:
+        return upload(head)
+    wide = np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
+    return cupy.arange(count).astype(wide) * np.diff(head.astype(wide))[0] + wide.type(head[0])
+
+
+def _range(part: slice) -> Any:
+    """A complex step is a number of points."""
+    start, stop, step = part.start or 0, part.stop, 1 if part.step is None else part.step
+    if isinstance(step, (complex, np.complexfloating)):
+        return cupy.linspace(start, stop, int(abs(step)))
+    return arange(start, stop, step)
+
+
+def _open_grid(lines: list[Any]) -> tuple[Any, ...]:
+    rank = len(lines)
+    return tuple(line[(*[None] * k, slice(None), *[None] * (rank - k - 1))] for k, line in enumerate(lines))
+
+
+def _grid(sparse: bool, key: Any) -> Any:
+    if isinstance(key, slice):
+        return _range(key)
+    grid = _open_grid([_range(part) for part in key])
+    return grid if sparse else cupy.stack(cupy.broadcast_arrays(*grid))
+
+
+lowers("mgrid", raw=True)(partial(_grid, False))
+lowers("ogrid", raw=True)(partial(_grid, True))
+
+
+@lowers("indices")
+def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
+    return _grid(sparse, [slice(size) for size in dimensions])
+
+
+def _pieces(key: Any) -> list[Any]:
+    parts = key if isinstance(key, tuple) else (key,)
+    if any(isinstance(part, str) for part in parts):
+        raise NotImplementedError("a directive in a string")
+    pieces = [_range(part) if isinstance(part, slice) else operand(part) for part in parts]
+    return [cupy.atleast_1d(upload(piece, common_dtype(*pieces))) for piece in pieces]
+
+
+@lowers("r_", raw=True)
+def rows(key: Any) -> Any:
+    return cupy.concatenate(_pieces(key))
+
+
+@lowers("c_", raw=True)
+def columns(key: Any) -> Any:
+    return cupy.concatenate([piece[:, None] if piece.ndim == 1 else piece for piece in _pieces(key)], -1)
+
+
+@lowers("concatenate")
+def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    return cupy.concatenate(list(arrays), axis, dtype=dtype, casting=casting)

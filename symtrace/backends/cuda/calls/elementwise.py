@@ -1,0 +1,293 @@
+"""Ufuncs. NumPy chooses the dtypes to compute in, and CuPy gets operands that already have them."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import cupy
+import numpy as np
+
+from symtrace.backends.cuda.calls.stores import assign
+from symtrace.backends.cuda.calls.table import Lowering, lowers, namesake
+from symtrace.backends.cuda.transfers import download, is_on_device, upload
+from symtrace.ir.op import Op
+from symtrace.primitives.elementwise import ufunc_name
+
+_WEAK = (int, float, complex)
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_POWER_SHORTCUTS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
+
+
+def ufunc_lowering(op: Op) -> Lowering | None:
+    if _kernel(op.ufunc) is None:
+        return None
+    is_operator = op.ufunc is np.power and bool(op.variant)
+    return Lowering(_power_operator if is_operator else partial(apply, op.ufunc), raw=True)
+
+
+def outer_lowering(ufunc: np.ufunc) -> Lowering | None:
+    def outer(a: Any, b: Any, /, **options: Any) -> Any:
+        a, b = upload(a), upload(b)
+        return apply(ufunc, a.reshape(a.shape + (1,) * b.ndim), b, **options)
+
+    return None if _kernel(ufunc) is None else Lowering(outer, raw=True)
+
+
+def _kernel(ufunc: np.ufunc) -> Any:
+    if ufunc not in _KERNELS:
+        _KERNELS[ufunc] = namesake(str(ufunc_name(ufunc)))
+    return _KERNELS[ufunc]
+
+
+def operand(value: Any) -> Any:
+    """A Python number, which has no dtype of its own; a NumPy scalar; or an array on the device."""
+    if type(value) in _WEAK or isinstance(value, np.generic):
+        return value
+    return np.bool_(value) if type(value) is bool else upload(value)
+
+
+def apply(
+    ufunc: np.ufunc,
+    /,
+    *inputs: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: Any = "K",
+) -> Any:
+    inputs = tuple(map(operand, inputs))
+    outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
+    kinds = [type(x) if type(x) in _WEAK else x.dtype for x in inputs]
+    signature = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
+    targets = [None if target is None else target.dtype for target in outs]
+    loop = ufunc.resolve_dtypes((*kinds, *targets), signature=signature, casting=casting)
+    if ufunc in _COMPARISONS and loop[0].kind in "iuO":
+        results = _compare_integers(ufunc, *inputs)
+    else:
+        results = _kernel(ufunc)(*_cast(inputs, loop))
+    results = [
+        result.astype(wanted, copy=False)
+        for result, wanted in zip(results if ufunc.nout > 1 else [results], loop[ufunc.nin :], strict=True)
+    ]
+    for place, target in enumerate(outs):
+        if target is not None:
+            if results[place].ndim > target.ndim:
+                raise ValueError("out= has too few axes")
+            assign(target, results[place], where)
+            results[place] = target
+        elif where is not True:
+            shape = np.broadcast_shapes(results[place].shape, np.shape(upload(where)))
+            results[place] = cupy.broadcast_to(results[place], shape).copy()
+    return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+def _cast(inputs: tuple[Any, ...], dtypes: tuple[Any, ...]) -> list[Any]:
+    cast = [
+        x.astype(dtype, copy=False) if is_on_device(x) else np.asarray(x, dtype)[()]
+        for x, dtype in zip(inputs, dtypes, strict=False)
+    ]
+    return cast if any(map(is_on_device, cast)) else [upload(x) for x in cast]
+
+
+def _compare_integers(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    """Exact, even where no dtype holds both sides."""
+    compare = _kernel(ufunc)
+    for number, other in ((a, b), (b, a)):
+        if type(number) is int:
+            other = upload(other)
+            limits = np.iinfo(np.int64 if other.dtype == bool else other.dtype)
+            if not limits.min <= number <= limits.max:
+                beyond = math.inf if number > 0 else -math.inf
+                return cupy.full(other.shape, ufunc(beyond, 0) if number is a else ufunc(0, beyond), bool)
+    common = np.result_type(*(x if type(x) is int else x.dtype for x in (a, b)))
+    if common.kind != "f":
+        return compare(*_cast((a, b), (common, common)))
+    a, b = upload(a), upload(b)
+    as_unsigned = compare(a.astype(np.uint64), b.astype(np.uint64))
+    return cupy.where((a < 0) | (b < 0), compare(a.astype(common), b.astype(common)), as_unsigned)
+
+
+def _power_operator(base: Any, exponent: Any, out: Any = None) -> Any:
+    is_inexact = is_on_device(base) and base.dtype.kind in "fc"
+    if is_inexact and type(exponent) in (int, float) and exponent in _POWER_SHORTCUTS:
+        return apply(_POWER_SHORTCUTS[exponent], base, out=out)
+    return apply(np.power, base, exponent, out=out)
+
+
+# Where CuPy's kernel is not NumPy's. The operands have the loop's dtypes.
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if exponent.dtype.kind == "i" and np.size(base) and (exponent < 0).any():
+        raise ValueError("Integers to negative integer powers are not allowed.")
+    return cupy.power(base, exponent)
+
+
+def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
+    """CuPy floors the rounded quotient, which is off by one for `1 // 0.1`."""
+    if a.dtype.kind != "f":
+        return cupy.floor_divide(a, b), cupy.remainder(a, b)
+    a, b = (upload(x, np.promote_types(x.dtype, np.float32)) for x in (a, b))
+    rest = cupy.fmod(a, b)
+    crosses = (rest != 0) & ((rest < 0) != (b < 0))
+    quotient = (a - rest) / b - crosses
+    whole = cupy.floor(quotient)
+    whole = cupy.where(quotient == 0, cupy.copysign(whole, a / b), whole + (quotient - whole > 0.5))
+    rest = cupy.where(rest == 0, cupy.copysign(rest, b), cupy.where(crosses, rest + b, rest))
+    return cupy.where(b == 0, a / b, whole), rest
+
+
+def _part_of_divmod(place: int, on_integers: Callable[..., Any], a: Any, b: Any) -> Any:
+    return _divmod(a, b)[place] if a.dtype.kind == "f" else on_integers(a, b)
+
+
+def _shift(shift: Callable[..., Any], keeps_sign: bool, a: Any, count: Any) -> Any:
+    """C leaves a shift by the width or more undefined."""
+    a, count = upload(a), upload(count)
+    beyond = -(a < 0).astype(a.dtype) if keeps_sign else cupy.zeros_like(a)
+    return cupy.where((count < 0) | (count >= 8 * a.itemsize), beyond, shift(a, count))
+
+
+def _sign(x: Any) -> Any:
+    if x.dtype.kind == "c":
+        return cupy.where(x == 0, x, x / abs(x))
+    return cupy.where(cupy.isnan(x), x, cupy.sign(x)) if x.dtype.kind == "f" else cupy.sign(x)
+
+
+_KERNELS: dict[Any, Any] = {
+    np.power: _power,
+    np.divmod: _divmod,
+    np.floor_divide: partial(_part_of_divmod, 0, cupy.floor_divide),
+    np.remainder: partial(_part_of_divmod, 1, cupy.remainder),
+    np.left_shift: partial(_shift, cupy.left_shift, False),
+    np.right_shift: partial(_shift, cupy.right_shift, True),
+    np.sign: _sign,
+}
+
+
+def common_dtype(*values: Any) -> np.dtype[Any]:
+    return np.result_type(*(x if type(x) in _WEAK else x.dtype for x in values))
+
+
+@lowers("where", raw=True)
+def where(condition: Any, /, *choices: Any) -> Any:
+    if not choices:
+        return cupy.nonzero(upload(condition))
+    x, y = map(operand, choices)
+    dtype = common_dtype(x, y)
+    # NumPy decides what becomes of a Python int that does not fit.
+    x, y = (
+        side.astype(dtype, copy=False) if is_on_device(side) else np.where(True, side, dtype.type(0))[()]
+        for side in (x, y)
+    )
+    return cupy.where(upload(condition, bool), x, y)
+
+
+@lowers("clip", raw=True)
+def clip(
+    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
+    result = upload(a)
+    limits = np.iinfo(result.dtype) if result.dtype.kind in "iu" else None
+    low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
+    if limits and type(low) is int and low <= limits.min:
+        low = None
+    if limits and type(high) is int and high >= limits.max:
+        high = None
+    bounds = [(ufunc, operand(x)) for ufunc, x in ((np.maximum, low), (np.minimum, high)) if x is not None]
+    result = result.astype(common_dtype(result, *(bound for _, bound in bounds)), copy=not bounds)
+    for ufunc, bound in bounds:
+        result = apply(ufunc, result, bound)
+    if out is not None and not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise TypeError("the result does not fit out=")
+    if out is not None:
+        assign(out, result)
+    return result if out is None else out
+
+
+@lowers("select", raw=True)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    choices = [operand(choice) for choice in choicelist]
+    result = upload(default, common_dtype(*choices, operand(default)))
+    for condition, choice in reversed(list(zip(map(upload, condlist), choices, strict=True))):
+        if condition.dtype != bool:
+            raise TypeError("the conditions must be boolean")
+        result = where(condition, choice, result)
+    return result
+
+
+@lowers("isclose", raw=True)
+def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
+    a, b, rtol, atol = map(operand, (a, b, rtol, atol))
+    dtype = common_dtype(a, b, 1.0)
+    a, b = upload(a, dtype), upload(b, dtype)
+    close = (abs(a - b) <= atol + rtol * abs(b)) & cupy.isfinite(b) | (a == b)
+    return close | (cupy.isnan(a) & cupy.isnan(b)) if equal_nan else close
+
+
+@lowers("allclose", raw=True)
+def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
+    return isclose(a, b, rtol, atol, equal_nan).all()
+
+
+@lowers("nan_to_num", raw=True)
+def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    x = upload(x).copy() if copy else upload(x)
+    for part in {"f": [x], "c": [x.real, x.imag]}[x.dtype.kind] if x.dtype.kind in "fc" else ():
+        limits = np.finfo(part.dtype)
+        masks = cupy.isnan(part), part == math.inf, part == -math.inf
+        for mask, value, default in zip(
+            masks, (nan, posinf, neginf), (0, limits.max, limits.min), strict=True
+        ):
+            assign(part, default if value is None else value, mask)
+    return x
+
+
+@lowers("round around")
+def round_(a: Any, decimals: Any = 0) -> Any:
+    """CuPy rounds some halves away from zero."""
+    if a.dtype.kind in "iu" and decimals >= 0:
+        return a.copy()
+    if a.dtype.kind == "c":
+        rounded = cupy.empty_like(a)
+        assign(rounded.real, round_(a.real, decimals))
+        assign(rounded.imag, round_(a.imag, decimals))
+        return rounded
+    if not decimals:
+        return apply(np.rint, a)
+    scale = 10.0 ** abs(int(decimals))
+    there, back = (np.multiply, np.divide) if decimals > 0 else (np.divide, np.multiply)
+    return apply(back, apply(np.rint, apply(there, a, scale)), scale)
+
+
+@lowers("polyval", raw=True)
+def polyval(p: Any, x: Any) -> Any:
+    result = cupy.zeros_like(x := upload(x))
+    for coefficient in upload(p):
+        result = apply(np.add, apply(np.multiply, result, x), coefficient)
+    return result
+
+
+@lowers("mvlgamma")
+def mvlgamma(x: Any, p: Any) -> Any:
+    if not (x > (p - 1) / 2).all():
+        raise ValueError("an element is too small")
+    terms = namesake("scipy.special.gammaln")(x.astype(np.float64)[..., None] - cupy.arange(p) / 2)
+    return terms.sum(axis=-1) + p * (p - 1) / 4 * math.log(math.pi)
+
+
+@lowers("scalar_of", raw=True)
+def scalar_of(value: Any, kind: type[np.generic]) -> Any:
+    return upload(value, kind)
+
+
+@lowers("from_list", raw=True)
+def from_list(items: Any, dtype: Any) -> Any:
+    """A list's numbers are checked where a cast would wrap them."""
+    if items.size and np.dtype(dtype).kind in "iu" and not np.can_cast(items.dtype, dtype):
+        np.array([extreme.item() for extreme in download([items.min(), items.max()])], dtype)
+    if items.dtype.kind == "c" and np.dtype(dtype).kind not in "cb":
+        raise TypeError("a complex number is not real")
+    return items.astype(dtype)

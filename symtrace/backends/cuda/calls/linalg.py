@@ -1,0 +1,140 @@
+"""Products by cuBLAS, and the parts of `np.linalg` where CuPy is silent about errors or has no function."""
+
+from functools import reduce, wraps
+from typing import Any
+
+import cupy
+import cupyx
+import numpy as np
+
+from symtrace.backends.cuda.calls.table import lowers
+from symtrace.backends.cuda.transfers import upload
+
+
+def _in_common(*arrays: Any) -> list[Any]:
+    dtype = np.result_type(*(array.dtype for array in arrays))
+    return [array.astype(dtype, copy=False) for array in arrays]
+
+
+@lowers("matmul")
+def matmul(x1: Any, x2: Any, /, *, dtype: Any = None) -> Any:
+    return cupy.matmul(*_in_common(upload(x1, dtype), upload(x2, dtype)))
+
+
+@lowers("matvec")
+def matvec(x1: Any, x2: Any, /, *, dtype: Any = None) -> Any:
+    return matmul(x1, upload(x2)[..., None], dtype=dtype)[..., 0]
+
+
+@lowers("vecmat")
+def vecmat(x1: Any, x2: Any, /, *, dtype: Any = None) -> Any:
+    return matmul(_conjugate(upload(x1))[..., None, :], x2, dtype=dtype)[..., 0, :]
+
+
+def _conjugate(x: Any) -> Any:
+    return x.conj() if x.dtype.kind == "c" else x
+
+
+@lowers("vecdot linalg.vecdot")
+def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1, dtype: Any = None) -> Any:
+    x1, x2 = (cupy.moveaxis(upload(x, dtype), axis, -1) for x in (x1, x2))
+    return (_conjugate(x1) * x2).sum(-1)
+
+
+@lowers("linalg.outer")
+def outer(x1: Any, x2: Any, /) -> Any:
+    if x1.ndim != 1 or x2.ndim != 1:
+        raise ValueError("the operands must be vectors")
+    return x1[:, None] * x2
+
+
+@lowers("tensordot linalg.tensordot")
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    return cupy.tensordot(a, b, axes)
+
+
+@lowers("linalg.trace")
+def last_trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
+    return x.trace(offset, -2, -1, dtype)
+
+
+@lowers("linalg.multi_dot")
+def multi_dot(arrays: Any) -> Any:
+    return reduce(cupy.dot, arrays)
+
+
+@lowers("einsum")
+def einsum(*operands: Any, dtype: Any = None, optimize: Any = False, order: Any = "K") -> Any:
+    """The arrays follow the subscripts, or each comes before its own."""
+    count = len(operands)
+    places = range(1, count) if isinstance(operands[0], str) else range(0, count - 1, 2)
+    prepared = [upload(item, dtype) if place in places else item for place, item in enumerate(operands)]
+    return cupy.einsum(*prepared, optimize=optimize)
+
+
+@lowers("linalg.svd")
+def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Any:
+    return _checked(cupy.linalg.svd)(_mirrored(a) if hermitian else a, full_matrices, compute_uv)
+
+
+def _mirrored(a: Any) -> Any:
+    """The Hermitian matrix with the lower triangle of `a`."""
+    return cupy.tril(a) + _conjugate(cupy.tril(a, -1)).swapaxes(-1, -2)
+
+
+@lowers("linalg.svdvals")
+def svdvals(x: Any, /) -> Any:
+    return svd(x, compute_uv=False)
+
+
+@lowers("linalg.cholesky")
+def cholesky(a: Any, /, *, upper: Any = False) -> Any:
+    factor = _checked(cupy.linalg.cholesky)
+    return factor(a.swapaxes(-1, -2)).swapaxes(-1, -2) if upper else factor(a)
+
+
+@lowers("linalg.matrix_norm")
+def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return cupy.linalg.norm(x, ord, (-2, -1), keepdims)
+
+
+@lowers("linalg.vector_norm")
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    axes = np.lib.array_utils.normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    kept = [n for place, n in enumerate(x.shape) if place not in axes]
+    length = int(np.prod([x.shape[place] for place in axes]))
+    vectors = cupy.moveaxis(x, axes, tuple(range(len(axes)))).reshape(length, *kept)
+    norms = cupy.linalg.norm(vectors, ord, 0)
+    return cupy.expand_dims(norms, axes) if keepdims else norms
+
+
+@lowers("linalg.pinv")
+def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Any:
+    cutoff = next((x for x in (rcond, rtol) if x is not None), 1e-15)
+    return _checked(cupy.linalg.pinv)(_mirrored(a) if hermitian else a, cutoff)
+
+
+@lowers("linalg.matrix_rank")
+def matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Any:
+    if A.ndim < 2:
+        return (A != 0).any()
+    values = svd(A, compute_uv=False, hermitian=hermitian)
+    if tol is None:
+        rtol = max(A.shape[-2:]) * np.finfo(values.dtype).eps if rtol is None else upload(rtol)
+        tol = values.max(-1) * rtol
+    return (values > upload(tol)[..., None]).sum(-1)
+
+
+def _checked(function: Any) -> Any:
+    """By default CuPy does not wait to learn whether a factorisation failed."""
+
+    @wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        with cupyx.errstate(linalg="raise"):
+            return function(*args, **kwargs)
+
+    return checked
+
+
+for _name in "inv solve eigh eigvalsh qr lstsq matrix_power tensorinv tensorsolve".split():  # noqa: SIM905
+    lowers(f"linalg.{_name}")(_checked(getattr(cupy.linalg, _name)))

@@ -1,0 +1,100 @@
+"""Sorting and searching. CuPy's sort is stable and puts NaN last, so it serves for every `kind`."""
+
+from functools import partial
+from typing import Any
+
+import cupy
+import numpy as np
+
+from symtrace.backends.cuda.calls.elementwise import common_dtype
+from symtrace.backends.cuda.calls.indexing import take
+from symtrace.backends.cuda.calls.stores import assign
+from symtrace.backends.cuda.calls.table import lowers
+from symtrace.backends.cuda.transfers import download, upload
+
+
+@lowers("sort")
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    return cupy.sort(a, axis)
+
+
+@lowers("argsort")
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    return cupy.argsort(a if a.ndim else a[None], axis)
+
+
+def _partition(order: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = None) -> Any:
+    """A sorted array is partitioned about every element."""
+    size, places = a.size if axis is None else a.shape[axis], np.asarray(download(kth))
+    if a.size and ((places < -size) | (places >= size)).any():
+        raise ValueError("kth is out of bounds")
+    return order(a, axis)
+
+
+lowers("partition")(partial(_partition, sort))
+lowers("argpartition")(partial(_partition, argsort))
+
+
+@lowers("ndarray.sort")
+def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+    assign(a, sort(a, int(axis)))
+
+
+@lowers("ndarray.partition")
+def partition_in_place(a: Any, kth: Any, axis: Any = -1, kind: Any = None) -> None:
+    assign(a, _partition(sort, a, kth, int(axis)))
+
+
+@lowers("searchsorted")
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    if sorter is not None and (sorter.shape != a.shape or (sorter < 0).any()):
+        raise ValueError("the sorter does not fit the array")
+    dtype = common_dtype(a, v)
+    a = a if sorter is None else take(a, sorter)
+    return cupy.searchsorted(cupy.ascontiguousarray(a, dtype), upload(v, dtype), side)
+
+
+@lowers("digitize")
+def digitize(x: Any, bins: Any, right: Any = False) -> Any:
+    bins = upload(bins)
+    side = "left" if right else "right"
+    if (bins[1:] >= bins[:-1]).all():
+        return searchsorted(bins, x, side)
+    if not (bins[1:] <= bins[:-1]).all():
+        raise ValueError("bins must be monotonically increasing or decreasing")
+    return len(bins) - searchsorted(bins[::-1], x, side)
+
+
+@lowers("lexsort")
+def lexsort(keys: Any) -> Any:
+    return cupy.lexsort(cupy.ascontiguousarray(keys))  # CuPy reads them as if in C order
+
+
+@lowers("median")
+def median(a: Any, axis: Any = None, *, overwrite_input: Any = False, keepdims: Any = False) -> Any:
+    """CuPy's takes no notice of NaN."""
+    middle = cupy.median(a if a.dtype.kind in "fc" else a.astype(float), axis, keepdims=keepdims)
+    if a.dtype.kind not in "fc":
+        return middle
+    return cupy.where(cupy.isnan(a).any(axis, keepdims=keepdims), middle.dtype.type(np.nan), middle)
+
+
+def _quantile(
+    whole: int,
+    a: Any,
+    q: Any,
+    axis: Any = None,
+    *,
+    overwrite_input: Any = False,
+    method: Any = "linear",
+    keepdims: Any = False,
+) -> Any:
+    fractions = upload(q, float) / whole
+    found = cupy.quantile(a, fractions, axis, method=method, keepdims=keepdims)
+    if a.dtype.kind != "f":
+        return found
+    return cupy.where(cupy.isnan(a).any(axis, keepdims=keepdims), found.dtype.type(np.nan), found)
+
+
+lowers("quantile")(partial(_quantile, 1))
+lowers("percentile")(partial(_quantile, 100))

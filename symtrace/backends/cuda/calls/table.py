@@ -1,0 +1,57 @@
+"""Which function stands for an op: one written here, or else CuPy's of the same name."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from symtrace.errors import SymtraceError
+from symtrace.ir.op import Op
+from symtrace.ir.program import Node
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """`function` takes NumPy's arguments. Any error will do: `Call` asks NumPy for the right one."""
+
+    function: Callable[..., Any]
+    raw: bool = False  # takes numbers, lists and `out=` as they come; otherwise see `arguments.py`
+
+
+_LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(names: str, raw: bool = False) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        for name in names.split():
+            if name in _LOWERINGS:
+                raise ValueError(f"the op {name} is already lowered")
+            _LOWERINGS[name] = Lowering(function, raw)
+        return function
+
+    return register
+
+
+def lowering_for(op: Op) -> Lowering | None:
+    if op.name in _LOWERINGS:
+        return _LOWERINGS[op.name]
+    function = namesake(op.name)
+    return None if function is None else Lowering(function)
+
+
+def namesake(name: str) -> Any:
+    """`cupy.fft.rfft` for "fft.rfft", `cupyx.scipy.special.erf` for "scipy.special.erf"; or None."""
+    module, _, function = (f"cupyx.{name}" if name.startswith("scipy.") else f"cupy.{name}").rpartition(".")
+    try:
+        return getattr(importlib.import_module(module), function, None)
+    except ImportError:
+        return None
+
+
+def lacks(node: Node, what: str, remedy: str | None = None) -> SymtraceError:
+    remedy = remedy or "Write it with other operations, wrap a GPU version in st.custom_op, or use the CPU."
+    return SymtraceError(
+        f"the cuda backend cannot run {node.op.name}: CuPy lacks {what}.\n  at {node.line.quoted()}\n{remedy}"
+    )

@@ -1,0 +1,98 @@
+"""Views, copies and questions about layout, where CuPy's names or habits differ."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from symtrace.backends.cuda.calls.table import lowers
+from symtrace.backends.cuda.transfers import upload
+
+
+@lowers("ravel")
+def ravel(a: Any, order: Any = "C") -> Any:
+    """CuPy makes a view of any evenly spaced elements; NumPy only of contiguous ones."""
+    flat = a.ravel(order or "C")
+    return flat if flat.flags.c_contiguous else flat.copy()
+
+
+@lowers("flatten")
+def flatten(a: Any, order: Any = "C") -> Any:
+    return a.flatten(order or "C")
+
+
+@lowers("reshape")
+def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
+    result = a.reshape(tuple(np.atleast_1d(shape).tolist()), order=order or "C")
+    if copy is False and a.size and not cupy.may_share_memory(a, result):
+        raise ValueError("Unable to avoid creating a copy while reshaping.")
+    return result.copy() if copy and cupy.may_share_memory(a, result) else result
+
+
+@lowers("astype")
+def astype(
+    x: Any, dtype: Any, /, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: Any = True
+) -> Any:
+    if casting == "same_value" or not np.can_cast(x.dtype, dtype, casting):
+        raise TypeError(f"casting={casting!r}")
+    return x.astype(dtype, order, copy=copy)
+
+
+@lowers("copy")
+def copy(a: Any, order: Any = "K", subok: Any = False) -> Any:
+    return a.copy(order or "K")
+
+
+@lowers("ndarray.view")
+def view(a: Any, dtype: Any = None) -> Any:
+    return a.view() if dtype is None else a.view(dtype)
+
+
+@lowers("item")
+def item(a: Any) -> Any:
+    return a.item()
+
+
+@lowers("from_dlpack")
+def from_dlpack(x: Any, /, *, copy: Any = None) -> Any:
+    return x.copy() if copy else x.view()
+
+
+@lowers("linalg.diagonal")
+def last_diagonal(x: Any, /, *, offset: Any = 0) -> Any:
+    return x.diagonal(offset, -2, -1)
+
+
+@lowers("lib.stride_tricks.as_strided")
+def as_strided(
+    x: Any, shape: Any = None, strides: Any = None, subok: Any = False, writeable: Any = True
+) -> Any:
+    return cupy.lib.stride_tricks.as_strided(x, shape, strides)
+
+
+@lowers("lib.stride_tricks.sliding_window_view")
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, writeable: Any = False) -> Any:
+    return cupy.lib.stride_tricks.sliding_window_view(x, window_shape, axis)
+
+
+def _reach(shape: Any, strides: Any) -> tuple[int, int]:
+    ends = [(size - 1) * step for size, step in zip(shape, strides, strict=True)]
+    return sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends)
+
+
+@lowers("stays_inside", raw=True)
+def stays_inside(x: Any, shape: Any, strides: Any) -> bool:
+    x = upload(x)
+    view = cupy.lib.stride_tricks.as_strided(x, shape, strides)
+    (low, high), (first, last) = _reach(x.shape, x.strides), _reach(view.shape, view.strides)
+    return not view.size or bool(x.size and low <= first and last <= high)
+
+
+@lowers("strides")
+def strides(a: Any) -> Any:
+    return a.strides
+
+
+@lowers("flag")
+def flag(a: Any, name: str) -> Any:
+    return name in ("writeable", "aligned") or getattr(a.flags, name)

@@ -1,0 +1,52 @@
+"""Moves values between the host and the current device. Only the way to the host waits for the device."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from symtrace.ir.trees import leaves, map_leaves
+
+
+def is_on_device(value: Any) -> bool:
+    return isinstance(value, cupy.ndarray)
+
+
+def upload(value: Any, dtype: Any = None) -> Any:
+    """`np.asarray(value, dtype)` on the device. A nested list may hold arrays that are there already."""
+    if is_on_device(value):
+        return value if dtype is None else value.astype(dtype, copy=False)
+    if isinstance(value, (list, tuple)) and any(map(is_on_device, leaves(value))):
+        if dtype is None:
+            dtype = np.result_type(*(_dtype_of(leaf) for leaf in leaves(value)))
+        return cupy.stack([upload(item, dtype) for item in value])
+    host = np.asarray(value, dtype)
+    return cupy.asarray(host if host.flags.aligned else host.copy())
+
+
+def _dtype_of(leaf: Any) -> Any:
+    return leaf.dtype if is_on_device(leaf) else np.asarray(leaf).dtype
+
+
+def download(tree: Any) -> Any:
+    return map_leaves(lambda leaf: leaf.get() if is_on_device(leaf) else leaf, tree)
+
+
+def download_scalar(value: Any) -> Any:
+    return value.get()[()] if is_on_device(value) else value
+
+
+class Constant:
+    """A graph's constant, uploaded once to each device that asks for it."""
+
+    def __init__(self, array: np.ndarray[Any, Any]) -> None:
+        self._array = array
+        self._uploaded: dict[int, Any] = {}
+
+    def __call__(self) -> Any:
+        device = cupy.cuda.runtime.getDevice()
+        if device not in self._uploaded:
+            uploaded = upload(self._array)
+            cupy.cuda.get_current_stream().synchronize()  # a later call may be on another stream
+            self._uploaded[device] = uploaded
+        return self._uploaded[device]

@@ -1,0 +1,239 @@
+"""CuPy arrays, CUDA tensors and NumPy arrays at the borders of the cuda backend, on a real GPU."""
+
+import numpy as np
+import pytest
+
+import symtrace as st
+from tests.scenarios import r
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def torch():
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs a torch with CUDA")
+    return torch
+
+
+def layer(x, w, scale):
+    h = np.tanh(x @ w) * scale
+    return np.sort(h, axis=1)[:, ::2], h.sum()
+
+
+def step(w, grad):
+    w -= 0.5 * grad
+    return w, w[1:], w[::-1], w[0]
+
+
+def test_cupy_arrays_give_cupy_arrays(cupy):
+    graph, x, w = st.trace(layer, r(3, 4), r(4, 5), 2.0), r(7, 2), r(2, 6)
+    for got, want in zip(graph(cupy.asarray(x), cupy.asarray(w), 3.0), layer(x, w, 3.0), strict=True):
+        assert type(got) is cupy.ndarray
+        np.testing.assert_allclose(got.get(), want, 1e-12)
+
+
+def test_writes_and_views_reach_the_callers_cupy_array(cupy):
+    w = cupy.arange(4.0)
+    itself, tail, backwards, first = st.jit(step)(w, cupy.ones(4))
+    assert itself is w
+    w += 1
+    assert (tail.tolist(), backwards[0].item(), first.item()) == ([1.5, 2.5, 3.5], 3.5, -0.5)
+
+
+def test_overlapping_cupy_arguments_get_a_graph_of_their_own(cupy):
+    def f(a, b):
+        a += 1
+        return a * b
+
+    fast, x, host = st.jit(f), cupy.arange(5.0), np.arange(5.0)
+    fast(cupy.ones(4), cupy.ones(4))
+    assert fast(x[1:], x[:-1]).tolist() == f(host[1:], host[:-1]).tolist()
+    assert len(fast.graphs) == 2
+
+
+def test_a_failed_data_guard_takes_the_writes_back(cupy):
+    def f(x):
+        x += 1
+        return x if x.sum() > 0 else -x
+
+    graph, x = st.trace(f, np.ones(3)), cupy.full(3, -5.0)
+    with pytest.raises(st.GuardError):
+        graph(x)
+    assert x.tolist() == [-5] * 3
+
+
+def test_nothing_waits_and_all_work_is_on_the_current_stream(cupy):
+    """A stream that is being captured allows neither a wait nor work on the default stream."""
+
+    def f(x, k):
+        y = np.cumprod(x * k, 1) + np.array([1.0, -2, 3, 5, 8])
+        y[y < 0] = y[0, 0]
+        return st.wait(st.fork(np.add, y.T, np.exp(y.max()))).reshape(-1)
+
+    graph, x, stream = st.trace(f, r(3, 5), 2), cupy.asarray(r(4, 5)), cupy.cuda.Stream()
+    with stream:
+        graph(x, 2)
+        stream.begin_capture()
+        try:
+            result = graph(x, 2)
+        finally:
+            captured = stream.end_capture()
+        x *= 0.5
+        captured.launch()
+        np.testing.assert_allclose(result.get(), f(r(4, 5) * 0.5, 2), 1e-12)
+
+
+def test_constants_are_uploaded_once(cupy, monkeypatch):
+    def f(x):
+        weights, returned = np.array([[1.0, 2], [3, 5]]), np.array([1.0, 2])
+        return x @ weights, returned
+
+    graph, x = st.trace(f, r(4, 2)), cupy.ones((1, 2))
+    graph(x)[1].fill(0)
+    monkeypatch.setattr(cupy, "asarray", lambda *_: pytest.fail("uploaded again"))
+    assert [array.tolist() for array in graph(x)] == [[[4, 7]], [1, 2]]
+
+
+def test_float32_products_keep_their_precision(cupy):
+    a = r(256, 256, dtype="f4")
+    got = st.jit(lambda a: a @ a.T)(cupy.asarray(a)).get()
+    np.testing.assert_allclose(got, a.astype(float) @ a.T, atol=5e-4)  # TF32 would be off by 1e-2
+
+
+def test_prints_and_draws_are_numpys(cupy, capsys):
+    def f(x, rng):
+        print(x, f"{x.sum():.1f} {x.max()!r}")
+        return x + rng.normal(size=x.shape)
+
+    want, printed = f(r(3), np.random.default_rng(0)), capsys.readouterr().out
+    assert st.jit(f)(cupy.asarray(r(3)), np.random.default_rng(0)).tolist() == want.tolist()
+    assert capsys.readouterr().out == printed
+
+
+def test_a_custom_op_gets_cupy_arrays(cupy):
+    seen = []
+
+    @st.custom_op("test.cuda.double", infer=lambda x: x)
+    def double(x):
+        seen.append(type(x))
+        return x * 2
+
+    assert st.jit(lambda x: double(x + 1))(cupy.ones(2)).tolist() == [4, 4]
+    assert seen == [cupy.ndarray]
+
+
+def test_control_flow_stays_in_the_graph(cupy):
+    def f(x, turns):
+        x = st.while_loop(lambda x: x.sum() < 100, lambda x: x * 2, x)
+        x = st.fori_loop(0, turns, lambda i, x: x + i * x[0], x)
+        return st.cond(x.max() > 300, lambda x: -x, lambda x: x, x)
+
+    graph = st.trace(f, np.ones(3), 2)
+    for turns in (1, 4):
+        assert graph(cupy.ones(5), turns).tolist() == f(np.ones(5), turns).tolist()
+
+
+def test_floating_point_errors_are_raised_by_numpy_or_refused(cupy):
+    def strict(x):
+        with np.errstate(divide="raise"):
+            return 1 / x
+
+    with pytest.raises(FloatingPointError):
+        st.trace(strict, np.ones(2)).compile("cuda")(np.zeros(2))
+    with pytest.raises(st.SymtraceError, match=r"np\.errstate"):
+        st.trace(strict, np.ones(2))(cupy.zeros(2))
+    graph = st.trace(lambda x: 1 / x, np.ones(2))
+    with np.errstate(divide="raise"):
+        with pytest.raises(FloatingPointError):
+            graph.compile("cuda")(np.zeros(2))
+        with pytest.raises(st.SymtraceError, match=r"np\.errstate"):
+            graph(cupy.zeros(2))
+
+
+def test_writes_before_an_error_are_copied_back():
+    def f(x, i):
+        x += 1
+        return x[i]
+
+    x = np.zeros(3)
+    with pytest.raises(IndexError):
+        st.trace(f, x, np.array([0])).compile("cuda")(x, np.array([3]))
+    assert x.tolist() == [1, 1, 1]
+
+
+def test_numpy_arrays_beside_gpu_arrays_are_copied_only_on_request(cupy):
+    graph, w = st.trace(step, r(3), r(3)), np.zeros(3)
+    with pytest.raises(st.SymtraceError, match="cuda:0"):
+        graph(w, cupy.ones(3))
+    itself, tail, *_ = graph.compile("cuda")(w, cupy.ones(3))
+    assert itself is w
+    assert (w.tolist(), type(tail)) == ([-0.5] * 3, cupy.ndarray)
+
+
+def test_tensors_give_tensors(torch):
+    x, w = r(2, 7).T, r(2, 6)
+    results = st.jit(layer)(torch.from_numpy(x).cuda(), torch.from_numpy(w).cuda(), 3.0)
+    for got, want in zip(results, layer(x, w, 3.0), strict=True):
+        assert got.is_cuda
+        np.testing.assert_allclose(got.cpu().numpy(), want, 1e-12)
+
+
+def test_writes_and_views_reach_the_callers_tensor(torch):
+    w = torch.arange(9.0, device="cuda")[1::2]
+    version = w._version
+    itself, tail, backwards, first = st.jit(step)(w, torch.ones(4, device="cuda"))
+    assert itself is w
+    assert w._version > version
+    assert (backwards.tolist(), first.item()) == ([6.5, 4.5, 2.5, 0.5], 0.5)
+    tail.zero_()
+    assert w.tolist() == [0.5, 0, 0, 0]
+
+
+def test_empty_and_lazily_conjugated_tensors(torch):
+    fast, z = st.jit(lambda x: x * 2), torch.tensor([1 + 2j], device="cuda")
+    assert fast(z.conj()).tolist() == [2 - 4j]
+    assert fast(z[:0]).shape == fast(torch.empty(0, device="cuda")).shape == (0,)
+
+
+def test_results_live_in_torchs_memory(torch):
+    fast, x = st.jit(lambda x: x + 1), torch.ones(1 << 20, device="cuda")
+    fast(x)
+    before = torch.cuda.memory_allocated()
+    result = fast(x)
+    assert torch.cuda.memory_allocated() == before + x.nbytes
+    del result
+    assert torch.cuda.memory_allocated() == before
+
+
+def test_tensors_are_computed_on_torchs_current_stream(torch):
+    fast = st.jit(lambda x: st.wait(st.fork(np.cumsum, x + 1)) @ x)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.zeros(8, device="cuda")
+        fast(x)
+        torch.cuda._sleep(200_000_000)
+        x.fill_(1)  # work on any other stream would come before this
+        assert fast(x).item() == 72
+
+
+def test_mixed_devices_and_bfloat16_are_refused(torch):
+    fast, x = st.jit(lambda a, b: a + b), torch.ones(3, device="cuda")
+    fast(x, x)
+    with pytest.raises(st.SymtraceError, match=r"cuda:0[\s\S]*cpu|cpu[\s\S]*cuda:0"):
+        fast(x, x.cpu())
+    with pytest.raises(st.SymtraceError, match=r"bfloat16[\s\S]*float32"):
+        fast(x.bfloat16(), x.bfloat16())
+
+
+def test_a_tensor_that_requires_grad_is_never_detached(torch):
+    fast, x = st.jit(lambda x: (x * x).sum()), torch.ones(3, device="cuda", requires_grad=True)
+    with torch.no_grad():
+        assert fast(x).item() == 3
+    fast(x).backward()
+    assert x.grad.tolist() == [2, 2, 2]

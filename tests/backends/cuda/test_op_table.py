@@ -1,0 +1,160 @@
+"""The op table's samples on a real GPU, against NumPy."""
+
+import ast
+import zlib
+
+import numpy as np
+import pytest
+import scipy.special
+
+import symtrace as st
+from symtrace.libraries import HOST
+from tests.primitives import harness
+from tests.primitives.harness import REPLAYED_AT, function_of, make_input, outcome
+from tests.primitives.samples import GUARDED, RUN_TIME, SYMBOLIC, UFUNCS
+from tests.primitives.test_rules import OTHER_DTYPES, usual_dtype
+
+pytestmark = pytest.mark.gpu
+
+# Each is refused by name.
+CUPY_LACKS = {
+    "np.spacing(a)": "spacing",
+    "np.subtract.reduce(a)": "subtract.reduce",
+    "np.subtract.accumulate(a, 1)": "subtract.accumulate",
+    "np.add.reduceat(v, i)": "add.reduceat",
+    "np.nanpercentile(a, 30, 0)": "nanpercentile",
+    "np.nanquantile(a, [0.1, f], 1)": "nanquantile",
+    "np.histogram(v, 'sturges')": "histogram",
+}
+# NumPy leaves open the order of ties and of partitions, the signs of factors, and what is overwritten.
+WHAT_IS_SPECIFIED = {
+    "np.argsort(a, None)": "a.ravel()[np.argsort(a, None)], np.argsort(a, None, 'stable')",
+    "np.argsort(a, axis=0)": "np.take_along_axis(a, np.argsort(a, axis=0), 0)",
+    "np.partition(a, 3)": "np.partition(a, 3)[:, 3]",
+    "np.argpartition(v, (0, k))": "v[np.argpartition(v, (0, k))[k]]",
+    "a.sort(0); v.partition(0); a": "a.sort(0); x = v.copy(); x.partition(0); x[0]",
+    "np.median(a, 0, overwrite_input=True)": "np.median(a.copy(), 0, overwrite_input=True)",
+    "np.unique_values(a)": "np.sort(np.unique_values(a))",
+    "np.linalg.eigh(s)": "e, x = np.linalg.eigh(s); e, x * e @ x.conj().T",
+    "np.linalg.eigh(np.stack([s, s]))": "e, x = np.linalg.eigh(np.stack([s, s])); x * e[:, None] @ x.conj().mT",
+    "np.linalg.qr(a)": "q, r = np.linalg.qr(a); q @ r, abs(r[:1])",
+    "np.linalg.qr(t, 'complete')": "q, r = np.linalg.qr(t, 'complete'); q @ r",
+    "np.linalg.qr(a, 'r')": "r = np.linalg.qr(a, 'r'); r.conj().T @ r",
+    "np.linalg.qr(a, 'raw')": "h, tau = np.linalg.qr(a, 'raw'); h * 0, tau * 0",
+    "np.linalg.svd(a)": "x, e, y = np.linalg.svd(a); e, x[:, : len(e)] * e @ y[: len(e)]",
+    "np.linalg.svd(t, False)": "x, e, y = np.linalg.svd(t, False); x * e[:, None] @ y",
+}
+WHERE_CUPY_DIFFERS = [
+    "v[i + len(v)]",
+    "a[i - 2 * len(a), 1:]",
+    "v[i + len(v)] = 1; v",
+    "np.take(v, i + 99)",
+    "np.take_along_axis(a, ij + 99, 1)",
+    "np.add.at(v, i + 99, 1); v",
+    "v[ij.ravel() * 0] = np.arange(ij.size); v",
+    "t[i * 0, :, i * 0] = np.arange(len(i))[:, None]; t",
+    "t[:, ij, 0], t[0, :, [0, 0]], t[keep, ..., 0], t[mask], a[True]",
+    "a[:, ij[0]] = b; a",
+    "a[mask] = b[mask]; a",
+    "v[1:] = v[:-1]; a += a[::-1]; v",
+    "v[np.argmax(w)], a[np.argmax(w), : np.argmin(u)]",
+    "v.flat[::2] = 1, 2; a.flat[1:3]",
+    "np.linalg.inv(s * 0)",
+    "np.linalg.solve(s * 0, v)",
+    "np.linalg.cholesky(-s)",
+    "np.linalg.cholesky(np.triu(s), upper=True)",
+    "x = np.where(mask, np.nan, a); np.sort(x), x.max(1), x.argmax(1), np.median(x, 1), np.sign(x)",
+    "np.quantile(np.where(mask, np.nan, a), 0.3, 1)",
+    "np.nanargmax(a * np.nan)",
+    "ij ** (ij - 1)",
+    "ij.astype('int8') + 100 * k",
+    "ij.astype('uint8') < 200 * k, ij.astype('uint64') > ij - 2",
+    "ij << 32 * k, -ij >> 32 * k, ij // (ij - 1), ij % (ij - 1)",
+    "a // 0.1, a % 0.1, a % np.inf, np.round(a), np.round(a / 4, 2)",
+    "np.add(a, [1], where=mask, out=b), np.maximum.accumulate(a), np.mean(a, where=mask)",
+    "np.zeros(np.argmax(v) + 1), np.full(2, v.sum()), np.array([v.sum(), 1])",
+    "scipy.special.erf(a), scipy.special.softmax(a, 1), scipy.special.logsumexp(a, 0)",
+    "st.ops.mvlgamma(a + 9, 2), st.ops.mvlgamma(a * a + 1, k), st.ops.lgamma(a + 9)",
+    "x = np.random.default_rng(0); x.shuffle(v); x.normal(a), x.choice(w), x.random(3)",
+]
+
+
+def calls_in(line):
+    """A line that lists several calls, as one line for each."""
+    last = ast.parse(line).body
+    if len(last) > 1:
+        return [line]
+    value = last[0].value
+    return [ast.unparse(call) for call in (value.elts if isinstance(value, ast.Tuple) else [value])]
+
+
+CALLS = [call for line in (*UFUNCS, *SYMBOLIC, *GUARDED, *RUN_TIME) for call in calls_in(line)]
+RUNNABLE = [WHAT_IS_SPECIFIED.get(call, call) for call in dict.fromkeys(CALLS) if call not in CUPY_LACKS]
+
+
+def unfused(graph):
+    from symtrace.backends.cuda.borders import HostBorder
+    from symtrace.backends.cuda.unfused import CupyWriter
+
+    return CupyWriter(graph._program, HostBorder(HOST)).finish().function
+
+
+def assert_close(got, expected):
+    assert type(got) is type(expected), f"{got!r} is not like {expected!r}"
+    if isinstance(expected, (tuple, list)):
+        for mine, theirs in zip(got, expected, strict=True):
+            assert_close(mine, theirs)
+    elif isinstance(expected, (np.ndarray, np.generic)) and expected.dtype.kind in "fc":
+        assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+        error = 16 * np.finfo(expected.dtype).eps  # relative to the largest, as a factorisation's is
+        scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+        np.testing.assert_allclose(got, expected, rtol=error, atol=error * scale)
+    else:
+        harness.assert_same(got, expected, exact=False)
+
+
+def check(line, dtype, cases, compile=unfused):
+    function, names = function_of(line, scipy=scipy, st=st)
+    for sizes, layout in cases:
+
+        def inputs(sizes=sizes, layout=layout):
+            return [make_input(name, sizes, dtype, layout) for name in names]
+
+        expected, graph = outcome(function, *(args := inputs())), outcome(st.trace, function, *inputs())
+        if isinstance(graph, Exception):
+            assert isinstance(expected, Exception)
+            continue
+        try:
+            got = outcome(compile(graph), *(own := inputs()))
+            assert_close(got, expected)
+            assert_close(own, args)
+            assert harness._memory(got, own) == harness._memory(expected, args)
+        except Exception as error:
+            error.add_note(f"{line} on {dtype}, {layout}, {sizes}")
+            raise
+
+
+@pytest.mark.parametrize("line", RUNNABLE + WHERE_CUPY_DIFFERS)
+def test_cupy_gives_what_numpy_does(line):
+    layouts = "C", "reversed", "F", "C", "C"
+    dtype = "float64" if line in WHERE_CUPY_DIFFERS else usual_dtype(line)
+    check(line, dtype, zip(REPLAYED_AT[:2] + REPLAYED_AT[4:], layouts, strict=True))
+
+
+@pytest.mark.parametrize("line", RUNNABLE)
+def test_another_dtype_agrees(line):
+    dtype = OTHER_DTYPES[zlib.crc32(line.encode()) % len(OTHER_DTYPES)]
+    check(line, dtype, [(REPLAYED_AT[0], "C")])
+
+
+@pytest.mark.parametrize("line", WHERE_CUPY_DIFFERS + RUNNABLE[::5])
+def test_cupy_and_the_fused_kernels_work_together(line):
+    dtype = "float64" if line in WHERE_CUPY_DIFFERS else usual_dtype(line)
+    check(line, dtype, [(REPLAYED_AT[0], "C")], lambda graph: graph.compile("cuda"))
+
+
+@pytest.mark.parametrize(("line", "name"), CUPY_LACKS.items())
+def test_what_cupy_lacks_is_named_with_its_line(line, name):
+    assert line in CALLS
+    with pytest.raises(st.SymtraceError, match=rf"cannot run {name}: CuPy lacks .*\n  at <string>:1"):
+        check(line, "float64", [(REPLAYED_AT[0], "C")])
