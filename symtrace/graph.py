@@ -18,6 +18,8 @@ from symtrace.capture.trace import Capture
 from symtrace.capture.tracebacks import without_hooks
 from symtrace.display.listing import GraphGuards, listing
 from symtrace.errors import GuardError, SymtraceError
+from symtrace.formats.frozen import frozen_behind, frozen_copy
+from symtrace.formats.pickling import pickled, reduce_graph
 from symtrace.frontend.proxies import apparent_type
 from symtrace.ir.program import Program
 from symtrace.ir.spec import Spec
@@ -142,6 +144,26 @@ class Graph(Inlined):
 
         return dataflow(self._program)
 
+    def freeze(self, /, **arguments: Any) -> "Graph":
+        """A copy in which captured state, and the arguments given, have become constants.
+
+        Captured state that the graph writes becomes the copy's own state. The copy needs the Python
+        function no longer. Raises GuardError if today's state or these arguments fail a guard.
+        """
+        return Graph(*frozen_copy(self._program, self._signature, self._arguments, arguments).graph_parts())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A graph pickles, and is copied, as its frozen copy."""
+        return reduce_graph(self)
+
+    def __deepcopy__(self, _memo: object = None) -> "Graph":
+        return self.freeze()
+
+    __copy__ = __deepcopy__
+
+    def __dask_tokenize__(self) -> str:
+        return pickled(self).token
+
     def __str__(self) -> str:
         return listing(self._program)
 
@@ -182,6 +204,8 @@ class Graph(Inlined):
         return GuardError("\n".join(lines), failures)
 
     def inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if frozen_behind(self.__wrapped__):
+            return self.__wrapped__, args, kwargs  # it checks all its guards, on the stand-ins
         failures = self._checker.failures(
             self._bind(args, kwargs), apparent_type, needs_data=False, only=("input", "shape", "scalar")
         )
@@ -231,3 +255,9 @@ class CompiledGraph(Inlined):
 
     def inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._graph.inlined(args, kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledGraph, (self._graph, self._backend)
+
+    def __dask_tokenize__(self) -> tuple[str, str]:
+        return self._graph.__dask_tokenize__(), self._backend

@@ -1,19 +1,17 @@
 """`jit`: picks the graph whose guards pass, traces when none does, and runs eagerly what it cannot trace."""
 
+import copy
 import functools
 import logging
-import sys
 import threading
 import types
+import uuid
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload
 
-import numpy as np
-
-from symtrace import libraries, recorder
-from symtrace.backends import places
+from symtrace import eager, libraries, recorder
 from symtrace.backends.failures import compile_code_check
 from symtrace.backends.runtime import Miss
 from symtrace.backends.selection import check_backend, compile_program, serves
@@ -23,11 +21,13 @@ from symtrace.capture.signature import Signature
 from symtrace.capture.static import is_marked, without_marks
 from symtrace.capture.static import static as mark_static
 from symtrace.capture.trace import Capture
-from symtrace.capture.tracebacks import line_of, without_hooks
+from symtrace.capture.tracebacks import without_hooks
 from symtrace.display.explanation import Event, Explanation, Mismatch
 from symtrace.errors import FallbackWarning, LimitError, SymtraceError, TraceError
+from symtrace.formats.copies import Pool, reduce_jitted
+from symtrace.formats.names import found_by_name
 from symtrace.graph import Graph
-from symtrace.ir.trees import leaves
+from symtrace.ir.program import Program
 from symtrace.symbolic.expressions import symbols_of
 from symtrace.symbolic.guards import GuardFailure
 
@@ -115,6 +115,10 @@ class Jitted(Inlined):
         self._warned: set[str] = set()
         self._events: list[Event] = []
         self._traced = 0
+        # The unpickled copies of one jitted function have its origin, and share a pool of graphs.
+        self._origin = uuid.uuid4().hex
+        self._pool: Pool | None = None
+        self._revise: Callable[[Program], Program] = lambda program: program
         self._forget_graphs()
 
     def _forget_graphs(self) -> None:
@@ -128,30 +132,40 @@ class Jitted(Inlined):
     @property
     def graphs(self) -> Sequence[Graph]:
         """The graphs made so far, oldest first."""
-        return [entry.graph for entry in self._entries]
+        shared = [] if self._pool is None else self._pool.graphs_of(self._signature)
+        return shared + [entry.graph for entry in self._entries]
 
     def explain(self) -> Explanation:
         """A report of each trace and fallback: which guard failed, at which line, with which values."""
-        return Explanation(f"{self._signature.name}() has {self._counted()}.", tuple(self._events))
+        shared = () if self._pool is None else self._pool.jitted._events
+        return Explanation(f"{self._signature.name}() has {self._counted()}.", (*shared, *self._events))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         binds = instance is not None and isinstance(self.__wrapped__, types.FunctionType)
         return types.MethodType(self, instance) if binds else self
 
+    def _options(self) -> tuple[Any, ...]:
+        return self._backend, self._fallback, self._max_graphs, self._static
+
     def __reduce__(self) -> Any:
-        """By name, like a function, if it has one; otherwise as its function and options, with no graphs."""
-        name = getattr(self, "__qualname__", "")
-        found: Any = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        options = self._backend, self._fallback, self._max_graphs, self._static
-        return name if found is self else (Jitted, (self.__wrapped__, *options))
+        """By name if it can be imported; otherwise as its function and options, with no graphs."""
+        return reduce_jitted(self)
+
+    def __copy__(self) -> "Jitted":
+        return self if found_by_name(self) is self else Jitted(self.__wrapped__, *self._options())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Jitted":
+        if found_by_name(self) is self:
+            return self
+        function = copy.deepcopy(self.__wrapped__, memo)  # which may lead back here
+        return memo.setdefault(id(self), Jitted(function, *self._options()))  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
         return f"<jitted {self._signature.name} with {self._counted()}>"
 
     def _counted(self) -> str:
-        return f"{len(self._entries)} graph{'s' * (len(self._entries) != 1)}"
+        count = len(self._entries) + (0 if self._pool is None else len(self._pool.jitted._entries))
+        return f"{count} graph{'s' * (count != 1)}"
 
     def inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._static:
@@ -185,6 +199,8 @@ class Jitted(Inlined):
     ) -> Any:
         if (tracer := recorder.current.get()) is not None:
             return tracer.call(self, *args, **kwargs)
+        if self._pool is not None and type(result := self._pool.call(self._signature, args, kwargs)) is not Miss:
+            return result
         marked = self._bind(args, kwargs)
         values = tuple(map(without_marks, marked))
         if any(a is not b for a, b in zip(values, marked, strict=True)):
@@ -214,11 +230,11 @@ class Jitted(Inlined):
                         return result
             if place != libraries.HOST:
                 graph._raise_objections(values, graph._replay(self._backend, place))
-                raise self._rejected_by_own_graph(result.failure, place)
+                raise eager.rejected_by_own_graph(self._signature, result.failure, place)
         result = self.__wrapped__(
             *map(without_marks, args), **{k: without_marks(v) for k, v in kwargs.items()}
         )
-        if isinstance(outcome, _Failed):
+        if isinstance(outcome, eager.Failed):
             self._fall_back(outcome.as_refusal(), values, outcome.guards)
         return result
 
@@ -241,15 +257,8 @@ class Jitted(Inlined):
         entry.replays[place] = replay = entry.graph._replay(self._backend, place).function
         self._replays = (replay, *self._replays)
 
-    def _rejected_by_own_graph(self, failure: GuardFailure | None, place: libraries.Place) -> TraceError:
-        return TraceError(
-            f"{self._signature.name}() went another way with {place} than it did while tracing in NumPy.\n"
-            f"{failure or f'  at {self._signature.definition.quoted()}'}\n"
-            "If rounding decides a branch there, keep both sides with st.cond or st.while_loop."
-        )
-
     def _trace(self, marked: tuple[Any, ...], values: tuple[Any, ...], pinned: Iterable[str]) -> Any:
-        """A new entry; or, for a call that has to run eagerly, a `_Failed` or False."""
+        """A new entry; or, for a call that has to run eagerly, a `eager.Failed` or False."""
         if self._full and not any(entry.is_outdated() for entry in self._entries):
             return self._fall_back(self._limit_error(()), values, None)
         mismatches = [found for entry in self._entries if (found := self._mismatch(entry, values))]
@@ -274,15 +283,13 @@ class Jitted(Inlined):
                 self._refuse_handled_error(values, capture)
             elif self._has_foreign_arrays(values, capture):
                 without_hooks(error)
-                error.add_note(
-                    "This was raised while tracing, so nothing has been written, printed or drawn."
-                )
+                eager.replay_up_to_error(capture, values, self._backend)
                 raise
             logger.debug("tracing %s() ended in an error", self._signature.name, exc_info=True)
-            return not capture.error_was_handled and _Failed(error, capture.guards_so_far())
+            return not capture.error_was_handled and eager.Failed(error, capture.guards_so_far())
         finally:
             capture.release()
-        graph = Graph(program, self._signature, capture.arguments)
+        graph = Graph(self._revise(program), self._signature, capture.arguments)
         # A guard inside a graph can fail on the very input that it was traced on.
         failed_on_entry = {mismatch.graph for mismatch in mismatches if not mismatch.inside}
         for entry in self._entries:
@@ -336,29 +343,19 @@ class Jitted(Inlined):
         )
 
     def _has_foreign_arrays(self, values: tuple[Any, ...], capture: Capture | None = None) -> bool:
-        """Then the function must not run eagerly: NumPy would copy, detach or refuse them."""
-        if capture is not None:
-            met = capture.state.has_foreign_arrays
-        else:
-            inputs = (places.arrays_of_call(entry.graph._program, values) for entry in self._entries)
-            met = any(libraries.is_foreign(array) for arrays in inputs for array in arrays.values())
-        return met or any(map(_is_foreign_array, _leaves(values)))
+        return eager.is_ruled_out(values, capture, self.graphs)
 
     def _refuse_handled_error(self, values: tuple[Any, ...], capture: Capture | None = None) -> None:
         if self._has_foreign_arrays(values, capture):
-            raise TraceError(
-                f"{self._signature.name}() handles an error that these arguments cause, which takes an "
-                f"eager call.\n  at {self._signature.definition.quoted()}\n"
-                "Only NumPy's arrays allow that. Test for the case instead of catching it."
-            )
+            raise eager.handled_error(self._signature)
 
     def _fall_back(
         self, error: TraceError, values: tuple[Any, ...], guards: Any, capture: Capture | None = None
     ) -> bool:
         if not self._fallback or self._has_foreign_arrays(values, capture):
             raise error
-        if guards is not None and not any(map(is_marked, _leaves(values))):
-            self._refusals = (*self._refusals, compile_program(guards, "numpy").function)
+        if guards is not None and not any(map(is_marked, eager.arguments_in(values))):
+            self._refusals = (*self._refusals, compile_program(self._revise(guards), "numpy").function)
         key = "limit" if guards is None else "\n".join(str(error).splitlines()[1:2])
         if key not in self._warned:
             self._warned.add(key)
@@ -373,41 +370,8 @@ class Jitted(Inlined):
         self._events = [*self._events[-_MAX_EVENTS:], event]
 
 
-@dataclass
-class _Failed:
-    """A trace that ended in an error. If the eager call does not, the trace was at fault."""
-
-    error: BaseException
-    guards: Any
-
-    def as_refusal(self) -> TraceError:
-        cause = (
-            " ".join(getattr(self.error, "__notes__", ()))
-            or "Something there does not accept a symbolic value."
-        )
-        refusal = TraceError(
-            f"tracing raised {type(self.error).__name__}, though the function itself does not.\n"
-            f"  at {line_of(self.error).quoted()}\n"
-            f"{cause} The error was: {self.error}"
-        )
-        refusal.__cause__ = self.error
-        return refusal
-
-
 def _same_graph(a: Graph, b: Graph) -> bool:
     return (
         list(map(str, a.guards)) == list(map(str, b.guards))
         and a._replay("numpy").source == b._replay("numpy").source
     )
-
-
-def _leaves(values: tuple[Any, ...]) -> list[Any]:
-    try:
-        return leaves(values)
-    except RecursionError:  # a container that holds itself
-        return list(values)
-
-
-def _is_foreign_array(value: Any) -> bool:
-    exports = hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray)
-    return exports or libraries.is_foreign(value)

@@ -211,6 +211,7 @@ def is_writable(array: Any) -> bool:
 
 def bump_versions(*arrays: Any) -> None:
     """Tell autograd of writes that did not go through torch, so that it does not trust what it saved."""
-    for array in arrays:
-        if library_of(array) == "torch" and not array.is_inference():
-            sys.modules["torch"].autograd.graph.increment_version(array)
+    torch: Any = sys.modules.get("torch")
+    for array in arrays if torch else ():
+        if isinstance(array, torch.Tensor) and not array.is_inference():
+            torch.autograd.graph.increment_version(array)

@@ -15,6 +15,7 @@ from symtrace.errors import UndecidableError
 from symtrace.ir.checks import Check, spans_are_apart
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Program
+from symtrace.ir.slicing import backward_slice
 from symtrace.symbolic.expressions import evaluate, symbols_of
 from symtrace.symbolic.guards import Guard, GuardFailure
 from symtrace.symbolic.operations import TEMPLATE_NAMES
@@ -146,9 +147,21 @@ class _OnCopies(Border):
         return array
 
 
+def _for_inner_guards(program: Program) -> Program:
+    """Only what the guards inside it need, so that no other array is fetched or computed."""
+    handles_errors = any(node.op.name == "no_error" for node in program.nodes)
+    wanted = [node for node in program.nodes if handles_errors or node.may_reject()]
+    nodes, needed = backward_slice(program.nodes, wanted)
+    inputs = {value: path for value, path in program.inputs.items() if value in needed}
+    return dataclasses.replace(program, inputs=inputs, guards=[], nodes=nodes, result=None)
+
+
 def compile_rehearsal(program: Program, place: libraries.Place = libraries.HOST) -> Replay:
     """A replay that stops after the last guard and takes everything back. It returns a Miss or None."""
-    writer = ReplayWriter(program, host_border(program, place) if is_in_host_memory(place) else _OnCopies())
+    if is_in_host_memory(place):
+        writer = ReplayWriter(program, host_border(program, place))
+    else:
+        writer = ReplayWriter(_for_inner_guards(program), _OnCopies())
     with writer.block(f"def replay({writer.arguments}):"):
         writer.write_entry()
         writer.write_tentative(writer.tentative_nodes(), set(), keep=False)

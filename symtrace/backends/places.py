@@ -39,6 +39,8 @@ def flaws(arrays: dict[Path, Any]) -> list[str]:
 
 def place_of_call(program: Program, arrays: dict[Path, Any], backend: str) -> Place:
     """Raises a SymtraceError if the arrays have no place in common."""
+    if found_flaws := flaws(arrays):
+        raise SymtraceError("\n".join(found_flaws))
     first_at: dict[Place, Path] = {}
     requires_grad = False
     for path, array in arrays.items():

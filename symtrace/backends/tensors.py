@@ -1,5 +1,6 @@
 """CPU torch tensors as NumPy arrays over the same memory, for the backends that compute on those."""
 
+import itertools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -59,10 +60,20 @@ class TensorBorder(Border):
         return bool(admitted.dtype == dtype and admitted.ndim == rank)
 
     def is_writable(self, admitted: Any) -> bool:
-        return libraries.is_writable(admitted.base if type(admitted.base) in self._plain else admitted)
+        tensor = admitted.base
+        if type(tensor) not in self._plain:
+            return bool(admitted.flags.writeable)
+        return not (0 in admitted.strides or tensor.is_inference()) or libraries.is_writable(tensor)
 
     def no_overlap(self, written: Sequence[Any], others: Sequence[Any]) -> bool:
-        return spans_are_apart(written, others)
+        spans = []
+        for array in (*written, *others):  # The common case, without NumPy's slow way to an address.
+            if type(array.base) not in self._plain or not array.flags.forc:
+                return spans_are_apart(written, others)
+            start = array.base.data_ptr()
+            spans.append((start, start + array.nbytes))
+        spans.sort()
+        return all(a[1] <= b[0] for a, b in itertools.pairwise(spans)) or spans_are_apart(written, others)
 
     def note_writes(self, *arrays: Any) -> None:
         libraries.bump_versions(*arrays)

@@ -13,10 +13,11 @@ from typing import Any
 from symtrace import libraries
 from symtrace.backends.runtime import Rejected
 from symtrace.backends.statements import StatementWriter
-from symtrace.capture.examples import copy_together, fetch_together, overlapping_groups, sources
+from symtrace.capture.examples import copy_together, fetch_together, overlapping_groups
 from symtrace.errors import GuardError
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Buffer, Node, Value, symbols_in, walk
+from symtrace.ir.slicing import backward_slice
 from symtrace.primitives import effects
 from symtrace.primitives.operands import StandIn, untraced
 from symtrace.symbolic.env import ShapeEnv
@@ -110,7 +111,7 @@ class Evaluator:
         if not self.unfetched:
             return
         groups = overlapping_groups({key: array for key, array in self.examples.items() if _is_array(key)})
-        needed = sources(self._nodes, wanted, groups)
+        _, needed = backward_slice(self._nodes, wanted, groups)
         due = [group for group in groups if any(v in needed and v in self.unfetched for v in group)]
         if sum(map(self._fetch, due)):
             self._restart()

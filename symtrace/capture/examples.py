@@ -1,7 +1,7 @@
-"""Example inputs as NumPy arrays that a trace may compute on, and which of them a value needs."""
+"""Example inputs as NumPy arrays that a trace may compute on."""
 
 import ctypes
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from symtrace import libraries
 from symtrace.ir.checks import overlapping_pairs
-from symtrace.ir.paths import Path
-from symtrace.ir.program import Node, Value, symbols_in
+from symtrace.ir.program import Value
 
 
 def overlapping_groups(arrays: Mapping[Value, Any]) -> list[list[Value]]:
@@ -51,30 +50,3 @@ def fetch_together(arrays: list[Any]) -> list[Any]:
         copies.append(np.ndarray(host.shape, host.dtype, memory, layout[0] - low, layout[1]))
         copies[-1][...] = host
     return copies
-
-
-def sources(nodes: Sequence[Node], wanted: Collection[Any], groups: Sequence[list[Value]]) -> set[Any]:
-    """The Values, buffers, symbols and Paths that the `wanted` ones depend on, after these nodes.
-
-    `groups` are the inputs that overlap, so that a write to one is a write to all.
-    """
-    needed: set[Any] = set()
-    group_of = {value.buffers[0]: group for group in groups for value in group}
-
-    def need(items: Collection[Any]) -> None:
-        values = [item for item in items if type(item) is Value]
-        values += [other for v in values for buffer in v.buffers for other in group_of.get(buffer, ())]
-        needed.update(values, (item for item in items if type(item) is Path), symbols_in(items))
-        needed.update(buffer for value in values for buffer in value.buffers)
-        needed.update(symbols_in(size for value in values for size in value.shape))
-
-    need(wanted)
-    for node in reversed(nodes):
-        changed = [*node.defines(), *(buffer for value in node.writes for buffer in value.buffers)]
-        if node.op.effect or node.regions:  # a draw changes its generator
-            changed += [
-                o for o in node.operands() if type(o) is Path or (type(o) is Value and o.dtype == object)
-            ]
-        if not needed.isdisjoint(changed):
-            need([*node.operands(), *node.defines()])
-    return needed

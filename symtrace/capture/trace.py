@@ -42,6 +42,8 @@ class Capture(Tracer):
         self.parameters = [Path.argument(name) for name in signature.names]
         self.arguments: dict[str, Any] = {}
         self.error_was_handled = False  # the trace stopped at an error that the user's code would catch
+        # What the function did before its own error. Made only for arrays that rule out an eager call.
+        self.before_error: Program | None = None
 
     def invoke(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return invoke(self.state, function, args, kwargs)
@@ -93,16 +95,28 @@ class Capture(Tracer):
             return self._run(values, pinned)
         except ProgramFailed as failure:
             self.error_was_handled = self.last_protected is not None
+            self._keep_what_came_before()
             raise (self.env.veto or self.refusal or failure.error) from None
         except Exception as error:
             cause = self.env.veto or self.refusal
             if cause is not None and cause is not error:
                 raise cause from None
+            self._keep_what_came_before()
             raise
         finally:
             self.state.watch.stop()
             recorder.current.reset(token)
             self.env.closed, self.outermost_frame = True, None
+
+    def _keep_what_came_before(self) -> None:
+        if self.state.has_foreign_arrays and not (self.env.veto or self.refusal):
+            self._synchronize()
+            if any(node.is_ordered() for node in self.nodes):
+                self.before_error = finish(self.state, self.signature.name, self.parameters, None)
+
+    def _synchronize(self) -> None:
+        for mirror in list(self.state.mirrors.values()):
+            self.state.synchronize(mirror.held)
 
     def release(self) -> None:
         """Let go of the example inputs now, instead of when the collector finds the cycles they are in."""
@@ -129,8 +143,7 @@ class Capture(Tracer):
         )
         function = state.load(signature.function, state.root(signature.function, label))
         returned = self.invoke(function, *signature.as_call(held))
-        for mirror in list(state.mirrors.values()):
-            state.synchronize(mirror.held)
+        self._synchronize()
         result = self.export(returned)
         if hidden := self.env.veto or self.refusal or self.env.unanswered:
             raise hidden

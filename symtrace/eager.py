@@ -1,0 +1,93 @@
+"""Calls that no graph serves: when `jit` may run one eagerly, and what it does when it may not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symtrace import libraries
+from symtrace.backends.places import arrays_of_call
+from symtrace.backends.selection import serves
+from symtrace.capture.outside import HANDLED_ERROR
+from symtrace.capture.signature import Signature
+from symtrace.capture.trace import Capture
+from symtrace.capture.tracebacks import line_of
+from symtrace.errors import TraceError
+from symtrace.graph import Graph
+from symtrace.ir.trees import leaves
+from symtrace.symbolic.guards import GuardFailure
+
+
+@dataclass
+class Failed:
+    """A trace that ended in an error. If the eager call does not, the trace was at fault."""
+
+    error: BaseException
+    guards: Any
+
+    def as_refusal(self) -> TraceError:
+        cause = (
+            " ".join(getattr(self.error, "__notes__", ()))
+            or "Something there does not accept a symbolic value."
+        )
+        refusal = TraceError(
+            f"tracing raised {type(self.error).__name__}, though the function itself does not.\n"
+            f"  at {line_of(self.error).quoted()}\n"
+            f"{cause} The error was: {self.error}"
+        )
+        refusal.__cause__ = self.error
+        return refusal
+
+
+def is_ruled_out(values: tuple[Any, ...], capture: Capture | None, graphs: Sequence[Graph]) -> bool:
+    """Whether the call has another library's arrays, which NumPy would copy, detach or refuse.
+
+    Captured ones are known from the call's own trace, if it had one, or else from the earlier graphs.
+    """
+    if capture is not None:
+        met = capture.state.has_foreign_arrays
+    else:
+        inputs = (arrays_of_call(graph._program, values) for graph in graphs)
+        met = any(libraries.is_foreign(array) for arrays in inputs for array in arrays.values())
+    return met or any(map(_is_foreign_array, arguments_in(values)))
+
+
+def replay_up_to_error(capture: Capture, values: tuple[Any, ...], backend: str) -> None:
+    """In place of an eager call, so that the writes, prints and draws before the error happen."""
+    if capture.before_error is not None:
+        graph = Graph(capture.before_error, capture.signature, capture.arguments)
+        place = graph._place(values, backend)
+        graph._replay("numpy" if serves("numpy", place) else backend, place).function(*values)
+
+
+def handled_error(signature: Signature) -> TraceError:
+    return TraceError(
+        f"{signature.name}() handles an error that these arguments cause, which takes an eager call.\n"
+        f"  at {signature.definition.quoted()}\n"
+        "Only NumPy's arrays allow that. Test for the case instead of catching it."
+    )
+
+
+def rejected_by_own_graph(
+    signature: Signature, failure: GuardFailure | None, place: libraries.Place
+) -> TraceError:
+    if failure is not None and failure.guard.reason == HANDLED_ERROR:
+        return handled_error(signature)
+    where = failure or f"  at {signature.definition.quoted()}"
+    return TraceError(
+        f"{signature.name}() went another way with {place} than it did while tracing in NumPy.\n{where}\n"
+        "If rounding decides a branch there, keep both sides with st.cond or st.while_loop."
+    )
+
+
+def arguments_in(values: tuple[Any, ...]) -> list[Any]:
+    try:
+        return leaves(values)
+    except RecursionError:  # a container that holds itself
+        return list(values)
+
+
+def _is_foreign_array(value: Any) -> bool:
+    exports = hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray)
+    return exports or libraries.is_foreign(value)
