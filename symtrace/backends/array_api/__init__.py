@@ -1,0 +1,21 @@
+"""The `array_api` backend: each node as calls of the arguments' own library, through array-api-compat."""
+
+import importlib.util
+
+from symtrace.backends.array_api.adapters import adapter_for
+from symtrace.backends.array_api.writer import ArrayApiWriter
+from symtrace.backends.replay import Replay, ReplayWriter
+from symtrace.errors import SymtraceError
+from symtrace.ir.program import Program
+from symtrace.libraries import HOST, Place
+
+
+def compile_program(program: Program, place: Place = HOST) -> Replay:
+    if importlib.util.find_spec("array_api_compat") is None:
+        raise SymtraceError(
+            f"the array_api backend, which runs graphs on {place.library} arrays, needs array-api-compat.\n"
+            'Install it with: pip install "symtrace[array-api]"'
+        )
+    if place.library == "numpy":  # its own namespace has every op, and writes in place
+        return ReplayWriter(program).finish()
+    return ArrayApiWriter(program, adapter_for(place)).finish()

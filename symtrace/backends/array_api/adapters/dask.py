@@ -1,0 +1,84 @@
+"""Dask arrays. Nothing is computed unless Python needs a value or a size."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from symtrace.backends.array_api.adapters.standard import Adapter
+
+_OWN = "cov corrcoef digitize nanmedian nanargmax nanargmin"
+
+
+class LibraryAdapter(Adapter):
+    own, own_functions, is_lazy = da, frozenset(_OWN.split()), True
+
+    def namespace_and_device(self) -> tuple[Any, Any]:
+        import array_api_compat.dask.array as xp
+
+        return xp, None
+
+    def native(self, dtype: np.dtype[Any]) -> Any:
+        return dtype
+
+    def special(self, name: str) -> Any:
+        return getattr(da, name) if name in ("einsum", "i0") else None
+
+    def each_block(self, ufunc: np.ufunc, operands: list[Any], dtypes: tuple[np.dtype[Any], ...]) -> Any:
+        """The blocks are NumPy's arrays, so any ufunc serves as it is."""
+        if len(dtypes) == 1:
+            return da.core.elemwise(ufunc, *operands, dtype=dtypes[0])
+        parts = (partial(_one_result, ufunc, place) for place in range(len(dtypes)))
+        return tuple(da.core.elemwise(f, *operands, dtype=d) for f, d in zip(parts, dtypes, strict=True))
+
+    def admit(self, array: Any) -> Any:
+        return self.sized(super().admit(array))
+
+    def memory_of(self, array: Any) -> Any:
+        return None
+
+    def write(self, array: Any, contents: Any) -> None:
+        da.core.handle_out(array, contents.rechunk(self.sized(array).chunks))
+
+    def upload(self, array: np.ndarray[Any, Any], copy: bool = True) -> Any:
+        return da.from_array(np.asarray(array), chunks=-1 if not array.size else "auto")
+
+    def shown(self, array: Any) -> Any:
+        return self.read(array)
+
+    def require(self, array: Any, check: Callable[[Any], None]) -> Any:
+        return array.map_blocks(partial(_checked, check), meta=array._meta)
+
+    def copy(self, array: Any) -> Any:
+        return array.copy()
+
+    def assigned(self, array: Any, key: tuple[Any, ...], value: Any) -> Any:
+        return super().assigned(array, key, value) if value.size else array.copy()
+
+    def scattered(self, ufunc: np.ufunc, rows: Any, index: Any, values: Any) -> Any:
+        """Each block of columns takes all of the rows, since any update may go to any of them."""
+        axes = tuple(range(2, rows.ndim + 1))
+        operands = rows.rechunk({0: -1}), (0, *axes), index.rechunk(-1), (1,), values.rechunk({0: -1}), (1, *axes)
+        return da.blockwise(partial(_scatter, ufunc), (0, *axes), *operands, concatenate=True, meta=rows._meta)
+
+    def sized(self, array: Any) -> Any:
+        unknown = isinstance(array, da.Array) and any(map(math.isnan, array.shape))
+        return array.copy().compute_chunk_sizes() if unknown else array
+
+
+def _one_result(ufunc: np.ufunc, place: int, *blocks: Any) -> Any:
+    return ufunc(*blocks)[place]
+
+
+def _checked(check: Callable[[Any], None], block: Any) -> Any:
+    check(block)
+    return block
+
+
+def _scatter(ufunc: np.ufunc, rows: Any, index: Any, values: Any) -> Any:
+    rows = rows.copy()
+    ufunc.at(rows, index, values)
+    return rows

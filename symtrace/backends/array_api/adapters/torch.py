@@ -1,0 +1,63 @@
+"""torch tensors, with autograd watching."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from symtrace.backends.array_api.adapters.standard import Adapter, Unable, described
+from symtrace.libraries import dtype_of
+
+_SAME_NAME = "exp2 fmax fmin gcd lcm frexp einsum"
+_SCIPY_SPECIAL = "erf erfc erfcx erfinv expit logit gammaln psi ndtr ndtri log_ndtr i0 i0e i1 i1e xlogy xlog1py entr"
+_SPECIAL = {name: getattr(torch, name) for name in _SAME_NAME.split()}
+_SPECIAL |= {f"scipy.special.{name}": getattr(torch.special, name) for name in _SCIPY_SPECIAL.split()}
+_SPECIAL |= {"fmod": torch.fmod, "i0": torch.special.i0}
+
+
+class LibraryAdapter(Adapter):
+    def namespace_and_device(self) -> tuple[Any, Any]:
+        import array_api_compat.torch as xp
+
+        return xp, torch.device(self.place.device)
+
+    def special(self, name: str) -> Any:
+        return _SPECIAL.get(name)
+
+    def memory_of(self, array: Any) -> Any:
+        strides = tuple(step * array.element_size() for step in array.stride())
+        return described(array.data_ptr(), array.shape, strides, dtype_of(array))
+
+    def is_writable(self, admitted: Any) -> bool:
+        if isinstance(admitted, np.ndarray):
+            return super().is_writable(admitted)
+        return not any(step == 0 and n > 1 for step, n in zip(admitted.stride(), admitted.shape, strict=True))
+
+    def check_writable(self, array: Any) -> None:
+        base = array if array._base is None else array._base
+        if torch.is_grad_enabled() and base.requires_grad and base.is_leaf:
+            remedy = "Call it under torch.no_grad(), as an optimizer does, or pass a .clone()."
+            raise Unable("autograd forbids writing to a leaf that requires grad", remedy)
+
+    def write(self, array: Any, contents: Any) -> None:
+        array.copy_(contents)
+
+    def upload(self, array: np.ndarray[Any, Any], copy: bool = True) -> Any:
+        self.native(array.dtype)
+        if copy or not array.flags.writeable or any(step < 0 for step in array.strides):
+            array = np.array(array, order="C")
+        return torch.from_numpy(np.asarray(array)).to(self.device)
+
+    def read(self, array: Any) -> np.ndarray[Any, Any]:
+        if getattr(array, "requires_grad", False) and torch.is_grad_enabled():
+            raise Unable(
+                "a tensor that requires grad would become a Python number or a NumPy array, and lose its gradient",
+                "Keep it an array (drop float() or .item(), use np.sqrt for math.sqrt), or pass a .detach().",
+            )
+        return super().read(array)
+
+    def copy(self, array: Any) -> Any:
+        return array.clone(memory_format=torch.contiguous_format)
+
+    def scattered(self, ufunc: np.ufunc, rows: Any, index: Any, values: Any) -> Any:
+        return rows.index_add(0, index, values) if ufunc is np.add else None

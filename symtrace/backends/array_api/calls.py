@@ -1,0 +1,132 @@
+"""Finds, for each node, the function that computes it on one library; or says why there is none."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from symtrace.backends.array_api.adapters.standard import Adapter, Unable, is_foreign
+from symtrace.backends.array_api.lowerings import ufuncs, updates
+from symtrace.backends.array_api.lowerings.table import LOWERINGS, Call, Lowering
+from symtrace.errors import TraceError
+from symtrace.ir.op import Op
+from symtrace.ir.program import OBJECT, Node, Value
+from symtrace.ir.trees import leaves, map_leaves
+from symtrace.passes.purity import writer_of
+from symtrace.recorder import Line
+
+_OTHERWISE = "Write it with other operations, or do that step on NumPy arrays, outside the graph."
+_FORM_BY_VALUE = ("power", "cross", "linalg.cross", "linalg.matrix_power")  # where they have no rule
+
+
+def refusal(adapter: Adapter, what: str, line: Line, unable: Unable) -> TraceError:
+    why = f": {unable.why}" if unable.why else ""
+    return TraceError(
+        f"{adapter.place.library} cannot {what}{why}.\n  at {line.quoted()}\n{unable.remedy or _OTHERWISE}"
+    )
+
+
+@contextlib.contextmanager
+def blaming(adapter: Adapter, node: Node) -> Iterator[None]:
+    """torch, for one, finds out only when it is called that it lacks an op for a dtype."""
+    try:
+        yield
+    except (Unable, NotImplementedError) as error:
+        unable = error if isinstance(error, Unable) else Unable(str(error).partition("\n")[0].rstrip("."))
+        raise refusal(adapter, f"run {(writer_of(node.op) or node.op).name}", node.line, unable) from None
+
+
+def on_the_host(adapter: Adapter, node: Node, instead: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """NumPy's own call, for what needs no array of the library, and for random draws and text."""
+    fetch = adapter.read if node.op.name.startswith("random.") else adapter.shown
+    is_scalar = [type(leaf) is Value and leaf.scalar for leaf in leaves((node.args, node.kwargs))]
+    reference = instead or node.op.reference
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with blaming(adapter, node):
+            args, kwargs = _host_arguments(fetch, is_scalar, args, kwargs)
+            return map_leaves(adapter.settle, reference(*args, **kwargs))
+
+    return call
+
+
+def _host_arguments(fetch: Callable[[Any], Any], is_scalar: list[bool], *arguments: Any) -> Any:
+    flags = iter(is_scalar)
+
+    def fetched(leaf: Any) -> Any:
+        as_scalar = next(flags, False)
+        return (fetch(leaf)[()] if as_scalar else fetch(leaf)) if is_foreign(leaf) else leaf
+
+    return map_leaves(fetched, arguments)
+
+
+def _from_own_namespace(c: Call, *args: Any, **kwargs: Any) -> Any:
+    def converted(leaf: Any) -> Any:
+        if not is_foreign(leaf) and not isinstance(leaf, (np.ndarray, list)):
+            return leaf
+        widens = c.dtype.kind in "fc" and np.can_cast(c.adapter.dtype(leaf), c.dtype)
+        return c.array(leaf, c.dtype if widens else None)
+
+    function = reduce(getattr, c.op.name.split("."), c.adapter.own)
+    return function(*map(converted, args), **{name: converted(value) for name, value in kwargs.items()})
+
+
+def _lowering(adapter: Adapter, op: Op) -> Lowering:
+    owner = op.ufunc or getattr(op.reference, "__self__", op.reference)
+    if op.custom:
+        raise Unable("it is a custom op, written for NumPy arrays")
+    if op.sees_layout:
+        raise Unable("it looks at how an array lies in memory")
+    if op.name in LOWERINGS:
+        return LOWERINGS[op.name]
+    if op.name in adapter.own_functions:
+        return Lowering(_from_own_namespace, real=True)
+    if isinstance(owner, np.ufunc) and owner.signature is None and ufuncs.has_ufunc(adapter, owner):
+        if op.ufunc or owner is op.reference:
+            return ufuncs.lowering_of(owner)
+        if op.name.endswith(".at"):
+            return updates.lowering_of_at(owner)
+        return ufuncs.lowering_of_method(owner, op.name.rpartition(".")[2])
+    raise Unable()
+
+
+def on_the_library(adapter: Adapter, node: Node) -> Callable[..., Any]:
+    """Takes the node's arguments, and returns its results in NumPy's dtypes."""
+    op = writer_of(node.op) or node.op
+    results = leaves(node.results)
+    dtypes = [leaf.dtype if type(leaf) is Value and leaf.dtype != OBJECT else None for leaf in results]
+    # NumPy computes first, and only then looks at where the results go.
+    stored = ("out", "where") if op.ufunc is not None or op.name == "clip" else ("out",)
+    stored = stored if "out" in node.kwargs else ()
+    with blaming(adapter, node):
+        lowering = _lowering(adapter, op)
+        lowering.check(adapter, op.name, node, {k: v for k, v in node.kwargs.items() if k not in stored})
+        if node.guard is not None and op.name in _FORM_BY_VALUE:
+            raise Unable("not with these arguments")
+        if {"raise", "call"} & set((node.errstate or {}).values()):
+            raise Unable("it does not detect floating-point errors", "Remove the np.errstate around it.")
+        for dtype in [value.dtype for value in node.reads()] + dtypes:
+            if dtype is not None and dtype != OBJECT:
+                adapter.native(dtype)
+    c, function = Call(adapter, op, dtypes[0] if dtypes else None), lowering.function
+    is_nested = isinstance(node.results, (tuple, list))
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        out, where = (kwargs.pop(k) if k in stored and k in kwargs else True for k in ("out", "where"))
+        with blaming(adapter, node):
+            made = function(c, *args, **kwargs)
+            parts = list(made) if is_nested else [made[0] if stored and type(made) is tuple else made]
+            if stored:
+                parts = [updates.stored(c, *pair, where) for pair in zip(leaves(out), parts, strict=True)]
+            parts = [_as_numpy_would(c, *triple) for triple in zip(parts, dtypes, results, strict=True)]
+        return parts if is_nested else parts[0]
+
+    return call
+
+
+def _as_numpy_would(c: Call, made: Any, dtype: Any, expected: Any) -> Any:
+    if dtype is not None:
+        return c.array(made, dtype)
+    return c.adapter.read(made).item() if is_foreign(made) and type(expected) is not Value else made

@@ -1,0 +1,14 @@
+"""From NumPy's calls to the standard's. Importing this package fills the table; a module holds one family."""
+
+from symtrace.backends.array_api.lowerings import (  # noqa: F401
+    counting,
+    creation,
+    elementwise,
+    indexing,
+    linalg,
+    products,
+    reductions,
+    shapes,
+    ufuncs,
+    updates,
+)

@@ -1,0 +1,159 @@
+"""The standard's two extensions: linear algebra and Fourier transforms."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from symtrace.backends.array_api.lowerings.products import matmul
+from symtrace.backends.array_api.lowerings.reductions import reduce, squared_magnitude
+from symtrace.backends.array_api.lowerings.table import Call, axes_of, integers, lowers
+
+
+def _inexact(c: Call, x: Any) -> Any:
+    """In the result's precision, and complex only if it was."""
+    real = np.finfo(c.dtype).dtype if c.dtype.kind in "fc" else np.dtype(float)
+    return c.array(x, np.promote_types(real, np.complex64) if c.adapter.dtype(x).kind == "c" else real)
+
+
+def _hermitian(c: Call, a: Any, lower: bool) -> Any:
+    """NumPy reads one triangle, where some libraries average the two."""
+    places, mirror = c.positions(a.shape[-1]), c.xp.matrix_transpose(a)
+    mirror = c.xp.conj(mirror) if c.adapter.dtype(a).kind == "c" else mirror
+    below = places[:, None] >= places[None, :]
+    return c.xp.where(below if lower else c.xp.matrix_transpose(below), a, mirror)
+
+
+def _checked(c: Call, problem: str, function: Any, *operands: Any, **options: Any) -> Any:
+    """Where NumPy raises LinAlgError, torch raises its own, and JAX makes NaN out of finite numbers."""
+
+    def check(is_fine: Any) -> None:
+        if not is_fine.all():
+            raise np.linalg.LinAlgError(problem)
+
+    try:
+        result = function(*operands, **options)
+    except RuntimeError as error:
+        if "LinAlgError" not in type(error).__name__:
+            raise
+        raise np.linalg.LinAlgError(problem) from error
+    if not c.adapter.is_lazy:
+        is_fine = c.xp.all(c.xp.isfinite(result))
+        for operand in operands:
+            is_fine = is_fine | ~c.xp.all(c.xp.isfinite(operand))
+        c.adapter.require(c.array(is_fine, np.int8), check)
+    return result
+
+
+@lowers("linalg.inv", "{}")
+def inv(c: Call, a: Any) -> Any:
+    return _checked(c, "Singular matrix", c.xp.linalg.inv, c.operand(a))
+
+
+@lowers("linalg.solve", "{}")
+def solve(c: Call, a: Any, b: Any) -> Any:
+    a, b = c.operand(a), c.operand(b)
+    if b.ndim == 1:
+        return solve(c, a, b[:, None])[..., 0]
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # torch would take some stacks for vectors
+    a, b = (c.xp.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b))
+    return _checked(c, "Singular matrix", c.xp.linalg.solve, a, b)
+
+
+@lowers("linalg.cholesky", "{}")
+def cholesky(c: Call, a: Any, /, *, upper: Any = False) -> Any:
+    a = _hermitian(c, c.operand(a), not upper)
+    return _checked(c, "Matrix is not positive definite", c.xp.linalg.cholesky, a, upper=bool(upper))
+
+
+@lowers("linalg.det linalg.slogdet linalg.svdvals", "{}")
+def of_one_matrix(c: Call, a: Any) -> Any:
+    return c.adapter.function(c.op.name)(_inexact(c, a))
+
+
+@lowers("linalg.eigh linalg.eigvalsh", "{}")
+def eigh(c: Call, a: Any, UPLO: Any = "L") -> Any:
+    return c.adapter.function(c.op.name)(_hermitian(c, _inexact(c, a), UPLO.upper() == "L"))
+
+
+@lowers("linalg.matrix_power")
+def matrix_power(c: Call, a: Any, n: Any) -> Any:
+    a = inv(c, a) if n < 0 else c.operand(a)
+    result = c.xp.broadcast_to(c.operand(np.eye(a.shape[-1])), a.shape)
+    for bit in bin(abs(int(n)))[2:]:
+        result = matmul(c, result, result)
+        result = matmul(c, result, a) if bit == "1" else result
+    return result
+
+
+@lowers("linalg.pinv", "{}", accepts=lambda hermitian, **_: not hermitian)
+def pinv(c: Call, a: Any, rcond: Any = 1e-15, hermitian: Any = False) -> Any:
+    return c.xp.linalg.pinv(c.operand(a), rtol=1e-15 if rcond is None else rcond)
+
+
+@lowers("linalg.qr", "{}", accepts=lambda mode, **_: mode in ("reduced", "complete", "r"))
+def qr(c: Call, a: Any, mode: Any = "reduced") -> Any:
+    q, r = c.xp.linalg.qr(c.operand(a), mode="complete" if mode == "complete" else "reduced")
+    return r if mode == "r" else (q, r)
+
+
+@lowers("linalg.svd", "{}", accepts=lambda hermitian, **_: not hermitian)
+def svd(c: Call, a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Any:
+    a = _inexact(c, a)
+    return tuple(c.xp.linalg.svd(a, full_matrices=bool(full_matrices))) if compute_uv else c.xp.linalg.svdvals(a)
+
+
+@lowers("linalg.vector_norm")
+def vector_norm(c: Call, x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    x = _inexact(c, x)
+    if ord in (2, None, "fro", "f"):
+        return c.xp.sqrt(reduce(c, "sum", squared_magnitude(c, x), axis, keepdims))
+    sizes = c.xp.abs(x)
+    if ord in (math.inf, -math.inf):
+        return reduce(c, "max" if ord > 0 else "min", sizes, axis, keepdims)
+    total = reduce(c, "sum", c.operand(sizes != 0) if ord == 0 else sizes**ord, axis, keepdims)
+    return total if ord in (0, 1) else total ** (1 / ord)
+
+
+@lowers("linalg.matrix_norm")
+def matrix_norm(c: Call, x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return norm(c, x, ord, (-2, -1), keepdims)
+
+
+@lowers("linalg.norm")
+def norm(c: Call, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x = _inexact(c, x)
+    axes = axes_of(axis, x.ndim)
+    if ord in (None, "fro", "f") or len(axes) != 2:
+        return vector_norm(c, x, axis=axes, keepdims=keepdims, ord=ord)
+    matrices = c.xp.moveaxis(x, axes, (-2, -1))
+    if ord in (2, -2, "nuc"):
+        parts = c.xp.linalg.svdvals(matrices)
+    else:
+        parts = reduce(c, "sum", c.xp.abs(matrices), -2 if abs(ord) == 1 else -1)
+    name = "sum" if ord == "nuc" or not parts.shape[-1] else "max" if ord > 0 else "min"
+    result = reduce(c, name, parts, -1)
+    return c.reshape(result, [1 if k in axes else n for k, n in enumerate(x.shape)]) if keepdims else result
+
+
+def _signal(c: Call, a: Any, axes: Any) -> Any:
+    a = _inexact(c, a) if c.op.name.startswith(("fft.rfft", "fft.ihfft")) else c.array(a, _complex(c.dtype))
+    return a.rechunk(dict.fromkeys(axes, -1)) if c.adapter.is_lazy else a  # Dask transforms within a chunk
+
+
+def _complex(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.promote_types(dtype, np.complex64)
+
+
+@lowers("fft.fft fft.ifft fft.rfft fft.irfft fft.hfft fft.ihfft", "{}")
+def fft(c: Call, a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    a, n = _signal(c, a, [int(axis)]), None if n is None else int(n)
+    return c.adapter.function(c.op.name)(a, n=n, axis=int(axis), norm=norm or "backward")
+
+
+@lowers("fft.fftn fft.ifftn fft.rfftn fft.irfftn fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2", "fft.fftn")
+def fftn(c: Call, a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
+    s, rank = None if s is None else integers(s), c.array(a).ndim
+    count = 2 if c.op.name.endswith("2") else rank if s is None else len(s)
+    axes = axes_of(range(-count, 0) if axes is None else axes, rank)
+    return c.adapter.function(f"{c.op.name[:-1]}n")(_signal(c, a, axes), s=s, axes=axes, norm=norm or "backward")

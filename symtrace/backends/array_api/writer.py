@@ -1,0 +1,141 @@
+"""Writes the replay of a program whose writes have become pure updates."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from symtrace.backends import runtime
+from symtrace.backends.array_api import calls
+from symtrace.backends.array_api.adapters.standard import Adapter, Unable
+from symtrace.backends.array_api.lowerings.creation import ON_THE_DEVICE
+from symtrace.backends.replay import ReplayWriter
+from symtrace.ir.program import OBJECT, Node, Program, Value, symbols_in, walk
+from symtrace.ir.trees import leaves
+from symtrace.passes.purity import purify
+from symtrace.primitives import effects
+from symtrace.recorder import Line
+
+_WRITTEN_BY_THE_BASE = "scalar guard no_error constant cond while_loop fori_loop fork wait make_object"
+_NEED_NO_SIZES = frozenset(["sum", "prod", "mean", "any", "all", "astype", "copy", "where", "clip"])
+
+
+class ArrayApiWriter(ReplayWriter):
+    def __init__(self, program: Program, adapter: Adapter) -> None:
+        self.pure = purify(program, write_back=True)
+        super().__init__(self.pure.program, adapter)
+        self.adapter = adapter
+        self.on_host = {value for value in program.inputs if value.scalar}  # NumPy's own scalars
+        self.wide: Node | None = None
+        self.functions = {node: self.function_for(node) for node in walk(self.program.nodes)}
+        self.needed_sizes = self.find_needed_sizes() if adapter.is_lazy else set()
+
+    def function_for(self, node: Node) -> Callable[..., Any] | None:
+        name, made = node.op.name, [value for value in node.defines() if type(value) is Value]
+        is_host_only = all(value in self.on_host or value.dtype == OBJECT for value in node.reads())
+        if is_host_only and not node.regions and name != "wait":
+            self.on_host.update(value for value in made if value.scalar)
+        if self.wide is None and any(v.dtype in (float, complex) and v not in self.on_host for v in made):
+            self.wide = node
+        if name in _WRITTEN_BY_THE_BASE.split() or node.op in effects.STORES or node.writes:
+            return None
+        is_outside = node.op.effect or name.startswith("text.")
+        if (is_outside and not node.op.custom) or (is_host_only and name not in ON_THE_DEVICE):
+            return calls.on_the_host(self.adapter, node)
+        return calls.on_the_library(self.adapter, node)
+
+    def find_needed_sizes(self) -> set[Any]:
+        """The run-time sizes that must be known. The others may stay unknown, and their arrays lazy."""
+        needed = set(symbols_in(leaves(self.program.result)))
+        for node in walk(self.program.nodes):
+            needed.update(symbols_in(node.operands()))
+            if node.op.ufunc is None and node.op.name not in _NEED_NO_SIZES:
+                needed.update(symbols_in(leaves([value.shape for value in node.reads()])))
+            for region in node.regions:
+                needed.update(symbols_in(leaves([v.shape for v in region.results if type(v) is Value])))
+        return needed
+
+    @contextlib.contextmanager
+    def around_body(self) -> Iterator[None]:
+        inputs = self.operand([self.program.inputs[value] for value in self.program.inputs if not value.scalar])
+        with self.block(f"with {self.at_border('scope')}({inputs}, {self.refer(self.wide, 'node')}):"):
+            yield
+
+    def write_start(self) -> None:
+        inputs = self.program.inputs
+        for needs, check in ((self.pure.written_at, _check_writable), (self.pure.contiguous, _check_contiguous)):
+            for value, line in needs.items():
+                bound = partial(check, self.adapter, inputs[value].label, line)
+                self.line(f"{self.refer(bound, check.__name__)}({self.load(inputs[value])})")
+        if self.adapter.place.device == "cpu":  # elsewhere no NumPy array is admitted
+            for value in inputs:
+                if not value.scalar:
+                    self.line(f"{value.name} = {self.at_border('settle')}({value.name})")
+
+    def reference(self, node: Node) -> Callable[..., Any] | None:
+        return self.functions[node]
+
+    def constant(self, node: Node) -> str:
+        constant = self.refer(node.args[0], "constant")
+        return constant if node.results.scalar else f"{self.at_border('settle')}({constant}, copy=True)"
+
+    def _write_call(self, node: Node) -> None:
+        if node.writes:
+            write = self.refer(partial(_write_back, self.adapter, node), "write_back")
+            return self.line(f"{write}({self.load(self.program.inputs[node.args[0]])}, {node.args[2].name})")
+        if self.journal and node.op.defer is not None:
+            later = calls.on_the_host(self.adapter, node, node.op.defer)
+            return self.line(f"{self.journal}.deferred.append({self.refer(later, 'later')}({self._arguments(node)}))")
+        return super()._write_call(node)
+
+    def _bind_sizes(self, sizes: Any) -> None:
+        for symbol, (value, _) in sizes.items():
+            if symbol in self.needed_sizes:
+                self.line(f"{value.name} = {self.at_border('sized')}({value.name})")
+        super()._bind_sizes(sizes)
+
+    def _verify_results(self, node: Node) -> None:
+        """No kernel relies on these shapes, and a lazy array may not know its own."""
+
+    def joining_forks(self) -> contextlib.AbstractContextManager[None]:
+        if any(node.op is effects.FORK for node in walk(self.program.nodes)):
+            return self.block(f"with {self.refer(_ForksInTurn)}() as {self.forks}:")
+        return contextlib.nullcontext()
+
+
+class _ForksInTurn(runtime.Forks):
+    """Runs each forked function at once. Grad mode and JAX's traces belong to the caller's thread."""
+
+    def start(self, function: Callable[[], Any]) -> "Future[Any]":
+        future: Future[Any] = Future()
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+def _check_writable(adapter: Adapter, label: str, line: Line, array: Any) -> None:
+    try:
+        if not isinstance(array, np.ndarray):
+            adapter.check_writable(array)
+    except Unable as unable:
+        raise calls.refusal(adapter, f"write to {label}", line, unable) from None
+
+
+def _check_contiguous(adapter: Adapter, label: str, line: Line, array: Any) -> None:
+    if not adapter.is_contiguous(array):
+        why = f"{label} is not contiguous, so whether this is a view or a copy depends on its strides"
+        unable = Unable(why, f"Pass a contiguous {label}, or write to a .copy().")
+        raise calls.refusal(adapter, "follow a write through a reshape", line, unable)
+
+
+def _write_back(adapter: Adapter, node: Node, array: Any, contents: Any) -> None:
+    with calls.blaming(adapter, node):
+        if isinstance(array, np.ndarray):
+            array[...] = adapter.read(contents)
+        else:
+            adapter.write(array, adapter.array(contents))

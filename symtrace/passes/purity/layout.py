@@ -1,0 +1,66 @@
+"""When NumPy is sure to give a view, where in general that depends on the layout."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from symtrace.ir.op import Aliasing
+from symtrace.ir.program import Node, Program, Value, walk
+from symtrace.ir.trees import leaves
+
+Assumed = frozenset[Value] | None  # true if these inputs are C-contiguous; None if it cannot be told
+_NOTHING: Assumed = frozenset()
+
+_IN_C_ORDER = "zeros ones empty full eye tri arange flatten dot take repeat tile"
+_LIKE_OPERANDS = """where clip astype copy array zeros_like ones_like empty_like full_like concatenate stack
+matmul cumsum sum prod mean var std max min any all"""
+_RESHAPES = ("reshape", "ravel", "ascontiguousarray")
+
+
+class Layouts:
+    def __init__(self, program: Program) -> None:
+        self._contiguous: dict[Value, Assumed] = {value: frozenset([value]) for value in program.inputs}
+        for node in walk(program.nodes):
+            if type(node.results) is Value and node.results not in node.writes:
+                self._contiguous[node.results] = self._of_result(node)
+
+    def gives_view(self, node: Node) -> Assumed:
+        """For a node that may view its operand or copy it."""
+        if node.op.name not in _RESHAPES or not node.args or _names_other_order(node):
+            return None
+        if node.op.name == "reshape" and node.args[0].ndim <= 1:
+            return _NOTHING
+        return self._contiguous.get(node.args[0])
+
+    def _of_result(self, node: Node) -> Assumed:
+        name, arrays = node.op.name, [value for value in node.reads() if not value.scalar]
+        if node.aliasing is Aliasing.FRESH and node.results.ndim <= 1:
+            return _NOTHING
+        if name == "constant":
+            return _NOTHING if node.args[0].flags.c_contiguous else None
+        if _names_other_order(node) or node.guard is not None:
+            return None
+        if name in _IN_C_ORDER.split() or name in ("ravel", "ascontiguousarray") or name.startswith("random."):
+            return _NOTHING
+        if name == "copy" and node.op.variant == "method" and len(node.args) + len(node.kwargs) == 1:
+            return _NOTHING
+        keeps_order = node.op.ufunc is not None or name in _LIKE_OPERANDS.split() or name == "reshape"
+        if keeps_order or (name == "getitem" and _takes_whole_rows(node.args[1], node.details)):
+            if node.aliasing is Aliasing.FRESH:  # a vector has no say in the order of a result's axes
+                arrays = [value for value in arrays if value.ndim > 1]
+            parts = [self._contiguous.get(value) for value in arrays]
+            return None if None in parts else frozenset().union(*filter(None, parts))
+        return None
+
+
+def _names_other_order(node: Node) -> bool:
+    return any(type(leaf) is str and leaf.upper() in ("F", "A", "K") for leaf in leaves((node.args, node.kwargs)))
+
+
+def _takes_whole_rows(key: Any, details: Mapping[str, Any]) -> bool:
+    """Integers, then at most one slice with no step."""
+    parts = [part for part in (key if type(key) is tuple else (key,)) if part is not None]
+    while parts and (parts[-1] is Ellipsis or parts[-1] == slice(None)):
+        parts.pop()
+    if parts and type(parts[-1]) is slice and parts[-1].step is None:
+        parts.pop()
+    return "index" in details and not any(part is Ellipsis or type(part) is slice for part in parts)

@@ -1,0 +1,93 @@
+"""Which arrays are which: views of one root, roots that may overlap, and the latest contents of each."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from symtrace.errors import TraceError
+from symtrace.ir.program import Node, Program, Value, walk
+from symtrace.recorder import Line
+
+
+@dataclass
+class Contents:
+    """What holds at one point of the program. A region works on a copy."""
+
+    latest: dict[Value, Value] = field(default_factory=dict)  # a root or view, to the array with its contents
+    made_from: dict[Value, Value] = field(default_factory=dict)  # a view, to its parent's contents back then
+    unknown: dict[Value, Line] = field(default_factory=dict)  # a root, to a write that may have reached it
+
+    def copy(self) -> "Contents":
+        return Contents(*(dict(getattr(self, part.name)) for part in dataclasses.fields(self)))
+
+
+class Aliases:
+    """A root is an array that is no known view of another. Two roots may still overlap."""
+
+    def __init__(self, program: Program) -> None:
+        self.views: dict[Value, Node] = {}
+        self.overlaps: defaultdict[Value, set[Value]] = defaultdict(set)
+        self._same: dict[Value, Value] = {}
+        self._find_same(program.nodes)
+
+    def name(self, value: Value) -> Value:
+        """The first name of an array that passes through a region and comes out as itself."""
+        while value in self._same:
+            value = self._same[value]
+        return value
+
+    def root(self, value: Value) -> Value:
+        while (value := self.name(value)) in self.views:
+            value = self.views[value].args[0]
+        return value
+
+    def may_overlap(self, first: Value, second: Value) -> bool:
+        first, second = self.root(first), self.root(second)
+        return first is second or second in self.overlaps[first]
+
+    def link(self, root: Value, others: Iterable[Value]) -> None:
+        for other in set(others) - {root}:
+            self.overlaps[root].add(other)
+            self.overlaps[other].add(root)
+
+    def may_lie_in(self, root: Value, sources: Iterable[Value]) -> None:
+        for source in map(self.root, sources):
+            self.link(root, [source, *self.overlaps[source]])
+
+    def _find_same(self, nodes: list[Node]) -> None:
+        forks = {}
+        for node in nodes:
+            for region in node.regions:
+                self._find_same(region.nodes)
+            if node.op.name == "fork":
+                forks[node.results] = node
+            elif node.op.name in ("cond", "wait"):
+                regions = (forks[node.args[0]] if node.op.name == "wait" else node).regions
+                inner = {made for inner in walk(n for r in regions for n in r.nodes) for made in inner.defines()}
+                for result, *given in zip(node.results, *(r.results for r in regions), strict=True):
+                    if is_array(result) and len(names := set(map(self.name, given))) == 1 and not names & inner:
+                        self._same[result] = names.pop()
+            elif node.regions:
+                for place in range(-len(node.results), 0):
+                    body, result = node.regions[-1], node.results[place]
+                    if is_array(result) and self.name(body.results[place]) is body.parameters[place]:
+                        names = {result, *(region.parameters[place] for region in node.regions)}
+                        self._same |= dict.fromkeys(names, node.args[place])
+
+
+def is_array(item: object) -> bool:
+    return type(item) is Value and not item.scalar
+
+
+def refuse(what: str, line: Line, remedy: str) -> NoReturn:
+    raise TraceError(f"a write cannot be made a pure update: {what}.\n  at {line.quoted()}\n{remedy}")
+
+
+def refuse_overlap(write: Line, other: str) -> NoReturn:
+    refuse(
+        f"whether it also changes {other} depends on memory layout or on the path taken",
+        write,
+        "Write to a .copy(), or index the original array itself.",
+    )

@@ -1,0 +1,75 @@
+"""The pure twin of an op that writes, and the nodes that carry a change from a view to its parent."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from symtrace.ir.op import Aliasing, Op
+from symtrace.ir.program import Node, Value
+from symtrace.ir.trees import leaves, map_leaves
+from symtrace.primitives.table import OPS
+
+_WRITERS: dict[Op, Op] = {}
+
+
+@cache
+def twin_of(op: Op) -> Op:
+    """Takes the same arguments, `out=` included, and changes none. Returns what `op` would leave in them.
+
+    That is one array, or a tuple for a tuple in `out=`. Without `out=`, it is the first argument's.
+    """
+
+    def reference(*args: Any, **kwargs: Any) -> Any:
+        if "out" in kwargs:
+            changed = map_leaves(lambda out: out.copy(), kwargs["out"])
+            op.reference(*args, **{**kwargs, "out": changed})
+        else:
+            op.reference(changed := args[0].copy(), *args[1:], **kwargs)
+        return changed
+
+    twin = dataclasses.replace(op, name=f"pure.{op.name}", reference=reference, infer=None, writes=None)
+    twin = dataclasses.replace(twin, template=None, ufunc=None, aliasing=Aliasing.FRESH)
+    _WRITERS[twin] = op
+    return twin
+
+
+def writer_of(op: Op) -> Op | None:
+    """The op that this is the pure twin of."""
+    return _WRITERS.get(op)
+
+
+def targets_of(node: Node) -> Any:
+    """What the twin of a writing node returns, or None if the node does more than a twin could."""
+    targets = node.kwargs.get("out", node.args[0] if node.args else None)
+    returned = [result for result in leaves(node.results) if result is not None]
+    if node.op.custom or node.op.effect or node.sizes or node.guard is not None:
+        return None
+    return targets if leaves(targets) == list(node.writes) and set(returned) <= set(node.writes) else None
+
+
+def is_invertible(view: Node) -> bool:
+    """Whether each element of the result is a distinct, known element of the first argument."""
+    if view.aliasing is not Aliasing.VIEW or not view.args or type(view.results) is not Value:
+        return False
+    return view.op.name in ("getitem", "flip") or "axes" in view.details
+
+
+Emit = Callable[[Op, tuple[Any, ...], dict[str, Any], tuple[Any, ...]], Value]
+
+
+def changed_parent(view: Node, parent: Callable[[], Value], child: Value, emit: Emit) -> Value:
+    """The parent's contents once the view holds `child`. `emit` takes an op, arguments and a shape."""
+    shape = view.args[0].shape
+    if view.op.name == "getitem":
+        return emit(twin_of(OPS["setitem"]), (parent(), view.args[1], child), {}, shape)
+    if view.op.name == "flip":
+        return emit(view.op, (child, *view.args[1:]), view.kwargs, shape)
+    if "axes" in view.details:
+        axes = view.details["axes"]  # those made or dropped have one element, so their place is free
+        order = tuple(sorted(range(len(axes)), key=lambda place: -1 if axes[place] is None else axes[place]))
+        if order != tuple(range(len(axes))):
+            child = emit(OPS["transpose"], (child, order), {}, tuple(child.shape[place] for place in order))
+        if None not in axes and len(axes) == len(shape):
+            return child
+    return emit(OPS["reshape"], (child, shape), {}, shape)
