@@ -49,6 +49,10 @@ class Path:
         """`function(value)`, for a function of ours that only reads."""
         return self._child("call", function, label or f"{function.__name__}({self.label})")
 
+    def then(self, step: str, key: Any, label: str) -> "Path":
+        """Any step, given by its name."""
+        return self._child(step, key, label)
+
     def _child(self, step: str, key: Any, label: str) -> "Path":
         identity = step, type(key), key
         if identity not in self._children:

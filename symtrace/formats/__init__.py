@@ -1,0 +1,1 @@
+"""Graphs without their Python function: frozen, as plain data, and pickled."""

@@ -1,0 +1,111 @@
+"""The unpickled copies of one jitted function share their graphs, though each has its own captured state.
+
+They all call one jitted function that takes the copy's Python function as a first argument. Its graphs
+therefore read, write and guard whatever that function captures, as they would for any argument.
+"""
+
+import dataclasses
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from symtrace import recorder
+from symtrace.backends.runtime import MISS, Miss
+from symtrace.capture.signature import Signature
+from symtrace.formats.carrying import Carried, cloudpickle
+from symtrace.formats.frozen import function_of
+from symtrace.formats.names import found_by_name
+from symtrace.formats.pickling import Recent
+from symtrace.ir import checks
+from symtrace.ir.paths import Path
+from symtrace.ir.program import Program
+from symtrace.passes.freezing.program import portable
+from symtrace.passes.freezing.rewriting import rerooted
+
+Parameter = inspect.Parameter
+_pools: Recent["Pool"] = Recent(count=64)
+
+
+def reduce_jitted(jitted: Any) -> Any:
+    if found_by_name(jitted) is jitted and (jitted.__module__ != "__main__" or cloudpickle() is None):
+        return jitted.__qualname__
+    function = Carried([jitted.__wrapped__], f"the jitted {jitted._signature.name}()")
+    return load_jitted, (type(jitted), function, jitted._options(), jitted._origin)
+
+
+def load_jitted(cls: type, functions: list[Any], options: tuple[Any, ...], origin: str) -> Any:
+    jitted = cls(*functions, *options)
+    jitted._origin, signature = origin, jitted._signature
+    key = origin, tuple((parameter.name, parameter.kind) for parameter in signature._parameters)
+    jitted._pool = _pools.get(key, lambda: Pool(cls, signature, options))
+    return jitted
+
+
+class Pool:
+    def __init__(self, cls: type, signature: Signature, options: tuple[Any, ...]) -> None:
+        self._names = signature.names
+        bare = [Parameter(parameter.name, parameter.kind) for parameter in signature._parameters]
+        as_call = Signature(function_of(signature.name, bare, tuple)).as_call
+
+        def call(function: Callable[..., Any], *values: Any) -> Any:
+            tracer, (args, kwargs) = recorder.current.get(), as_call(values)
+            return function(*args, **kwargs) if tracer is None else tracer.call(function, *args, **kwargs)
+
+        first = "function"
+        while first in self._names:
+            first += "_"
+        parameters = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in (first, *self._names)]
+        self.jitted = cls(function_of(signature.name, parameters, call), *options)
+        self.jitted._signature.definition = signature.definition
+        self.jitted._revise = _for_any_copy
+
+    def call(self, signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A Miss says that the copy has to trace for itself, so that others cannot use up its limit."""
+        shared, values = self.jitted, (signature.function, *signature.bind(args, kwargs))
+        if signature.names != self._names:
+            return MISS
+        if max(len(shared._entries), len(shared._refusals)) < shared._max_graphs:
+            return shared(*values)
+        results = (replay(*values) for replay in shared._replays)
+        return next((result for result in results if type(result) is not Miss), MISS)
+
+    def graphs_of(self, signature: Signature) -> list[Any]:
+        """The shared graphs, as graphs of one copy."""
+        graphs = []
+        for graph in self.jitted.graphs:
+            first, *parameters = graph._program.parameters
+            program = rerooted(
+                graph._program, {id(first): Path.object(signature.function, first.label)}, parameters
+            )
+            graphs.append(
+                type(graph)(program, signature, {name: graph._arguments[name] for name in self._names})
+            )
+        return graphs
+
+
+def _for_any_copy(program: Program) -> Program:
+    """A function that was pickled by value has new code and new globals each time that it is unpickled.
+
+    So its code is guarded by content, and its globals are found through the function.
+    """
+    anchors: dict[int, Path] = {}
+    guards = []
+    for guard in program.guards:
+        conditions = [guard.condition]
+        if guard.expr is None and guard.condition.kind == "function_is":
+            path, _, namespace, _ = guard.condition.operands
+            is_imported = namespace is getattr(sys.modules.get(namespace.get("__name__")), "__dict__", None)
+            if not is_imported and (id(namespace) in anchors or path.root.key is not namespace):
+                own, others = path.attribute("__globals__"), list(anchors.values())
+                conditions = [portable(guard.condition, path)]
+                if (first := anchors.setdefault(id(namespace), own)) is not own:
+                    conditions.append(checks.is_object(own, first))
+                elif others:
+                    conditions.append(checks.all_distinct([own, *others]))
+        guards += [
+            guard if c is guard.condition else dataclasses.replace(guard, condition=c) for c in conditions
+        ]
+    if not anchors:
+        return program
+    return rerooted(dataclasses.replace(program, guards=guards), anchors, program.parameters)

@@ -1,0 +1,104 @@
+"""What a frozen graph is made of: a program, and a function that has only its name and parameters."""
+
+import inspect
+import types
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from symtrace import recorder
+from symtrace.backends.failures import GuardChecker
+from symtrace.capture.signature import Signature
+from symtrace.capture.static import without_marks
+from symtrace.errors import GuardError
+from symtrace.formats.inlining import inline
+from symtrace.ir.program import Program
+from symtrace.passes.freezing.program import NeverFits, freeze, settled_part
+from symtrace.passes.freezing.snapshot import Snapshot
+from symtrace.symbolic.guards import GuardFailure
+
+Parameter = inspect.Parameter
+_MAX_FAILURES_SHOWN = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Frozen:
+    program: Program
+    parameters: list[Parameter]
+    arguments: dict[str, Any]  # each parameter's structure, for `Graph.inputs`
+
+    def graph_parts(self) -> tuple[Program, Signature, dict[str, Any]]:
+        """The arguments for `Graph`."""
+        function = function_of(self.program.name, self.parameters, self._replay_in_trace)
+        vars(function)["_frozen"] = self
+        signature = Signature(function)
+        signature.definition = self.program.line
+        return self.program, signature, self.arguments
+
+    def _replay_in_trace(self, *values: Any) -> Any:
+        tracer: Any = recorder.active()
+        defaults = [parameter.default for parameter in self.parameters]
+        return inline(tracer.state, self.program, values, defaults)
+
+
+def frozen_behind(function: Any) -> Frozen | None:
+    """What a graph is made of, if `function` is the one of a frozen graph."""
+    found = vars(function).get("_frozen") if type(function) is types.FunctionType else None
+    return found if isinstance(found, Frozen) else None
+
+
+def function_of(name: str, parameters: Sequence[Parameter], run: Callable[..., Any]) -> Any:
+    """A function of symtrace's own with these parameters, which hands `run` one value for each."""
+    places = [Parameter(f"p{place}", parameter.kind) for place, parameter in enumerate(parameters)]
+    namespace = {"__name__": __name__, "run": run}
+    source = f"def function{inspect.Signature(places)}: return run({', '.join(p.name for p in places)})"
+    exec(compile(source, f"{recorder.OWN_FOLDER}<signature>", "exec"), namespace)
+    function: Any = namespace.pop("function")
+    names = tuple(parameters[int(place[1:])].name for place in function.__code__.co_varnames)
+    function.__code__ = function.__code__.replace(co_varnames=names)
+    optional = [parameter for parameter in parameters if parameter.default is not parameter.empty]
+    function.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
+    function.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def frozen_copy(
+    program: Program, signature: Signature, arguments: dict[str, Any], values: Mapping[str, Any]
+) -> Frozen:
+    """`values` are the arguments to freeze, by name."""
+    if recorder.current.get() is not None:
+        recorder.refuse("a graph is frozen, copied or pickled during a trace", "Do that beforehand.")
+    signature.refresh()
+    paths = {path.key: path for path in program.parameters}
+    if signature.names != list(paths):
+        raise GuardError(
+            f"the parameters of {program.name}() have changed since it was traced. Trace it again."
+        )
+    if unknown := [name for name in values if name not in paths]:
+        raise TypeError(
+            f"freeze names {unknown[0]!r}, which is not a parameter of {program.name}({', '.join(paths)})"
+        )
+    given = {paths[name]: without_marks(value) for name, value in values.items()}
+    if failures := GuardChecker(settled_part(program, given)).failures(list(given.values())):
+        raise _misfit(program, failures)
+    parameters = [parameter for parameter in signature._parameters if parameter.name not in values]
+    snapshot = Snapshot(program, given, [parameter.default for parameter in parameters])
+    try:
+        frozen, rewriter = freeze(program, snapshot)
+    except NeverFits as never:
+        raise _misfit(program, [never.failure]) from None
+    return Frozen(
+        frozen,
+        [Parameter(p.name, p.kind, default=snapshot.copied(p.default)) for p in parameters],
+        {parameter.name: rewriter.tree(arguments[parameter.name]) for parameter in parameters},
+    )
+
+
+def _misfit(program: Program, failures: Sequence[GuardFailure]) -> GuardError:
+    lines = [
+        f"this graph of {program.name}() does not fit the values that it would be frozen with.",
+        *map(str, failures[:_MAX_FAILURES_SHOWN]),
+        "Trace it again with these arguments and today's state, and freeze or pickle that graph.",
+    ]
+    return GuardError("\n".join(lines), failures)

@@ -1,0 +1,315 @@
+"""A frozen graph called during a trace. With no function to follow, its nodes are applied to stand-ins."""
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from symtrace import recorder
+from symtrace.capture import attributes, kinds, protocols, regions, variables
+from symtrace.capture.state import State
+from symtrace.errors import GuardError
+from symtrace.frontend.proxies import apparent_type, as_python, without_proxies
+from symtrace.frontend.text import joined
+from symtrace.ir import checks
+from symtrace.ir.checks import Check
+from symtrace.ir.paths import Path
+from symtrace.ir.program import OBJECT, Node, Program, Region, Value
+from symtrace.ir.trees import Instance, build_instance, is_named_tuple, leaves, map_leaves
+from symtrace.passes.freezing.program import code_mark
+from symtrace.passes.freezing.rewriting import arguments_of, substitute
+from symtrace.passes.freezing.snapshot import is_console
+from symtrace.primitives import effects
+from symtrace.primitives.operands import is_array
+from symtrace.primitives.table import apply
+from symtrace.symbolic.arithmetic import as_int
+from symtrace.symbolic.checking import hint_of, require
+from symtrace.symbolic.expressions import Expr, is_constant, is_expr, symbols_of, type_of, value_of
+from symtrace.symbolic.guards import Guard, GuardFailure
+from symtrace.symbolic.scalars import expr_of, plain, wrap
+
+
+def inline(state: State, program: Program, values: Sequence[Any], defaults: Sequence[Any]) -> Any:
+    held = [
+        state.adopt(value) if value is default and not kinds.is_constant(value) else value
+        for value, default in zip(values, defaults, strict=True)
+    ]
+    return _Inliner(state, program, held).run()
+
+
+class _Inliner:
+    def __init__(self, state: State, program: Program, values: Sequence[Any]) -> None:
+        self._state, self._tracer, self._program = state, state.tracer, program
+        self._found: dict[Path, Any] = dict(zip(program.parameters, values, strict=True))
+        self._held: dict[Value, Any] = {}
+        self._scalars: dict[Expr, Expr] = {}  # the program's expressions, to the trace's
+
+    def run(self) -> Any:
+        program = self._program
+        for guard in program.entry_guards():
+            with recorder.at(guard.line):
+                self._check(guard)
+        # A store may change where a path leads, so everything is read now.
+        self._held = {value: self._read(path) for value, path in program.inputs.items()}
+        self._load_symbols(program.symbols)
+        for operand in (
+            *(leaf for node in program.nodes for leaf in node.operands()),
+            *leaves(program.result),
+        ):
+            if type(operand) is Path:
+                self._read(operand)
+        handled = max((n for n, node in enumerate(program.nodes) if node.op is effects.NO_ERROR), default=0)
+        # The function would have handled an error of these nodes, so the outer graph gives up on one too.
+        self._tracer.with_blocks.append(program.line)
+        try:
+            self._run(program.nodes[:handled])
+        finally:
+            self._tracer.with_blocks.pop()
+        self._run(program.nodes[handled:])
+        return self._tree(program.result)
+
+    # The outside.
+
+    def _read(self, path: Path) -> Any:
+        if path not in self._found:
+            self._found[path] = self._follow(path)
+        return self._found[path]
+
+    def _follow(self, path: Path) -> Any:
+        state = self._state
+        if path.base is None:
+            return state.load(path.key, state.root(path.key, path.label))
+        if is_console(path):
+            return variables.get_global(state, path.base.key, {}, path.key)
+        base = self._read(path.base)
+        if path.step == "attribute":
+            return attributes.get_attribute(state, base, path.key)
+        if path.step != "call":
+            return protocols.get_item(state, base, path.key)
+        return code_mark(base) if path.key is code_mark else self._tracer.call(path.key, base)
+
+    def _load_symbols(self, symbols: Any) -> None:
+        for symbol in symbols:
+            if symbol not in self._scalars:
+                self._bind(symbol, self._read(self._program.symbols[symbol]))
+
+    def _check(self, guard: Guard) -> None:
+        values = {}
+        try:
+            if guard.expr is None:
+                holds = self._holds(guard.condition)
+            else:
+                symbols = sorted(symbols_of(guard.expr), key=str)
+                self._load_symbols(symbols)
+                holds = require(self._scalar(guard.expr), guard.reason)
+                values = {} if holds else {s.name: hint_of(self._scalar(s)) for s in symbols}
+        except (AttributeError, LookupError, TypeError):
+            holds = False  # a path that leads nowhere
+        if not holds:
+            self._reject(guard, values)
+
+    def _reject(self, guard: Guard, values: dict[str, Any]) -> None:
+        failure = GuardFailure(guard, values)
+        raise GuardError(
+            f"this frozen graph of {self._program.name}() does not fit these arguments.\n{failure}\n"
+            "If these arguments are right, trace the function again with them.",
+            [failure],
+        )
+
+    def _holds(self, check: Check) -> bool:
+        if check.kind in ("is_writable", "share_no_memory"):
+            return True  # the nodes are NumPy's calls in order, and the outer graph guards what it writes
+        state, call = self._state, self._tracer.call
+        if check.kind == "all_distinct":
+            held = list(map(self._read, check.paths()))
+            return not any(protocols.identical(state, a, b) for n, a in enumerate(held) for b in held[:n])
+        subject, *rest = (self._read(item) if type(item) is Path else item for item in arguments_of(check))
+        kind = apparent_type(subject)
+        tests: dict[str, Callable[..., Any]] = {
+            "type_is": lambda cls: kind is cls,
+            "type_has": lambda name, present: hasattr(kind, name) is present,
+            "array_is": lambda _, *form: kind is np.ndarray and (subject.dtype, subject.ndim) == form,
+            "shape_is": lambda shape: all(require(a == b) for a, b in zip(subject.shape, shape, strict=True)),
+            "is_object": lambda other: protocols.identical(state, subject, other),
+            "is_not_object": lambda other: not protocols.identical(state, subject, other),
+            "equals": lambda value: checks.same_constant(_pinned(subject), value),
+            "sequence_is": lambda cls, length: kind is cls and require(call(len, subject) == length),
+            "keys_are": lambda cls, keys: kind is cls and checks.same_constant(_pinned(list(subject)), keys),
+            "numbers_are": lambda cls: kind is list and _holds_only(subject, cls),
+            "has_attribute": lambda name, present: call(hasattr, subject, name) is present,
+            "lacks_own_attribute": lambda name: name not in call(vars, subject),
+            "lacks_key": lambda key: key not in subject,
+        }
+        return bool(tests[check.kind](*rest))
+
+    # Operands and results.
+
+    def _scalar(self, expr: Expr) -> Any:
+        expr = self._state.env.simplify(substitute(expr, self._scalars))
+        return value_of(expr) if is_constant(expr) else wrap(expr, self._state.env)
+
+    def _tree(self, tree: Any) -> Any:
+        kind = type(tree)
+        if kind is Instance:
+            return self._state.made_instance(build_instance(tree.cls, self._tree(tree.attributes)))
+        if kind is dict:
+            return {key: self._tree(item) for key, item in tree.items()}
+        if kind is list:
+            return list(map(self._tree, tree))
+        if kind is tuple or is_named_tuple(tree):
+            return tuple.__new__(kind, map(self._tree, tree))
+        return map_leaves(self._leaf, tree)
+
+    def _leaf(self, leaf: Any) -> Any:
+        if type(leaf) is Value:
+            return self._held[leaf]
+        return self._read(leaf) if type(leaf) is Path else self._scalar(leaf) if is_expr(leaf) else leaf
+
+    def _bind(self, variable: Any, held: Any) -> None:
+        if type(variable) is Value:
+            self._held[variable] = held
+        elif is_expr(variable):
+            self._scalars[variable] = as_int(expr_of(held)) if type_of(variable) is int else expr_of(held)
+
+    def _bind_all(self, variables: Any, held: Any, sizes: dict[Expr, tuple[Value, int]]) -> None:
+        is_one = type(variables) is Value or is_expr(variables)
+        for variable, item in (
+            [(variables, held)] if is_one else zip(leaves(variables), leaves(held), strict=False)
+        ):
+            self._bind(variable, item)
+        for symbol, (value, axis) in sizes.items():
+            self._bind(symbol, self._held[value].shape[axis])
+
+    # Nodes.
+
+    def _run(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            with recorder.at(node.line), self._under_errstate(node):
+                result = self._apply(node)
+                if node.guard is not None and "form" in node.details and not _has_form(result, node.results):
+                    self._reject(node.guard, {})
+                self._bind_all(node.results, result, node.sizes)
+
+    @contextlib.contextmanager
+    def _under_errstate(self, node: Node) -> Iterator[None]:
+        outer = self._tracer.errstate
+        self._tracer.errstate = {**outer, **node.errstate} if node.errstate else outer
+        try:
+            yield
+        finally:
+            self._tracer.errstate = outer
+
+    def _apply(self, node: Node) -> Any:
+        op, state, call = node.op, self._state, self._tracer.call
+        if op is effects.GUARD and node.guard is not None:
+            return self._check(node.guard)
+        if op is effects.SCALAR:
+            expr = substitute(node.args[0], self._scalars)
+            return None if is_constant(expr) else state.env.may_raise(expr)
+        if op.name == "constant":
+            return self._tracer.new_constant(node.args[0])
+        args, kwargs = self._tree(node.args), self._tree(node.kwargs)
+        if node.regions:
+            return self._control(node, args)
+        if op in effects.STORES:
+            return self._store(node, *args)
+        if op is effects.PRINT:
+            channel = {"file": kwargs.pop("file")} if isinstance(kwargs.get("file"), effects.Channel) else {}
+            return apply(op, *self._tracer.export(args), **self._tracer.export(kwargs), **channel)
+        if op.name.startswith("random.") and op is not effects.NEW_GENERATOR:
+            return args[0].draw(op.name.rpartition(".")[2], *args[1:], **kwargs)
+        # These make Python objects, which traced code holds in another form than nodes do.
+        makers: dict[str, Callable[..., Any]] = {
+            "no_error": lambda: None,
+            "wait": lambda future, *_: future.result(),
+            "make_object": lambda made: made,
+            "construct": call,
+            "tolist": lambda array: array.attribute("tolist")(),
+            "random.new": lambda old, *seed: call(
+                np.random.RandomState if old else np.random.default_rng, *seed
+            ),
+            "text.join": lambda *parts: joined("", list(parts)),
+            "text.equals": operator.eq,
+        }
+        if op.name in makers:
+            return makers[op.name](*args)
+        if op.name.startswith("text."):
+            return protocols.text(state, op.reference, args, kwargs)
+        return apply(op, *args, **kwargs)
+
+    def _store(self, node: Node, owner: Any, *args: Any) -> None:
+        state = self._state
+        if node.op is effects.SET_ATTRIBUTE:
+            attributes.default_set(state, owner, *args)
+        elif node.op is effects.APPEND:
+            self._tracer.call(attributes.get_attribute(state, owner, "append"), *args)
+        else:
+            owner = as_python(owner)
+            node.op.reference(owner, *args)
+            state.synchronize(owner)
+
+    def _control(self, node: Node, args: tuple[Any, ...]) -> Any:
+        state, bodies = self._state, [_Body(self, region) for region in node.regions]
+        if node.op is effects.COND:
+            return regions.trace_cond(state, args[0], bodies[0], bodies[1], ())
+        if node.op is effects.WHILE_LOOP:
+            bodies[0].is_test = True
+            return regions.trace_while(state, bodies[0], bodies[1], args)
+        if node.op is effects.FORK:
+            return regions.trace_fork(state, bodies[0], ())
+        start, stop, step, *carried = args
+        if step == 1:
+            return regions.trace_fori(state, start, stop, bodies[0], tuple(carried))
+        bodies[0].start, bodies[0].step = start, step
+        return regions.trace_fori(state, 0, -((start - stop) // step), bodies[0], tuple(carried))
+
+    def run_region(self, region: Region, given: Any) -> tuple[Any, ...]:
+        """A body may be traced more than once, so what it binds is forgotten afterwards."""
+        outer = self._scalars
+        self._scalars = dict(outer)
+        try:
+            self._bind_all(region.parameters, given, region.sizes)
+            self._run(region.nodes)
+            return tuple(self._tree(region.results))
+        finally:
+            self._scalars = outer
+
+
+class _Body:
+    """A region as a function. It is no closure, which the tracer would watch for changes."""
+
+    def __init__(self, inliner: _Inliner, region: Region) -> None:
+        self.inliner, self.region = inliner, region
+        self.is_test, self.start, self.step = False, 0, 1
+
+    def __call__(self, *given: Any) -> Any:
+        if len(given) == 2:
+            given = self.start + given[0] * self.step, given[1]
+        results = self.inliner.run_region(self.region, given)
+        return results[0] if self.is_test else results
+
+
+def _pinned(held: Any) -> Any:
+    def pin(leaf: Any) -> Any:
+        return leaf.dtype.type(plain(leaf.item())) if is_array(leaf) and leaf._value.scalar else plain(leaf)
+
+    return map_leaves(pin, without_proxies(held))
+
+
+def _holds_only(items: Any, kind: type) -> bool:
+    array = items.as_array() if hasattr(type(items), "as_array") else None
+    if array is not None:
+        return bool(array.ndim == 1 and array.dtype == np.dtype(kind))
+    return {apparent_type(item) for item in as_python(items)} == {kind}
+
+
+def _has_form(held: Any, results: Any) -> bool:
+    def fits(item: Any, variable: Any) -> bool:
+        if type(variable) is not Value or variable.dtype == OBJECT:
+            return True
+        return (getattr(item, "dtype", None), getattr(item, "ndim", None)) == (variable.dtype, variable.ndim)
+
+    items, variables = leaves(held), leaves(results)
+    return len(items) == len(variables) and all(map(fits, items, variables))
