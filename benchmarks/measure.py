@@ -12,32 +12,34 @@ from pathlib import Path
 
 import numpy as np
 import workloads
-from systems import SYSTEMS
+from systems import GPU_SYSTEMS, SYSTEMS
 
 
-def seconds(function, *args):
+def seconds(function, *args, wait=lambda: None):
     start = time.perf_counter()
     result = function(*args)
+    wait()
     return time.perf_counter() - start, result
 
 
-def steady_seconds(function, *args, budget=1.0):
+def steady_seconds(function, *args, budget=1.0, wait=lambda: None):
     """The median over at least five batches, each long enough for the clock."""
-    batch = max(1, int(1e-3 / seconds(function, *args)[0]))
+    batch = max(1, int(2e-3 / seconds(function, *args, wait=wait)[0]))
     times, deadline = [], time.perf_counter() + budget
     while len(times) < 5 or time.perf_counter() < deadline:
         start = time.perf_counter()
         for _ in range(batch):
             function(*args)
+        wait()
         times.append((time.perf_counter() - start) / batch)
     return statistics.median(times)
 
 
-def check(got, want):
+def check(got, want, on_host=np.asarray):
     for a, b in zip(got, want, strict=True):
         if isinstance(b, np.ndarray):
             tolerance = {"float32": 2e-5, "float64": 1e-11}.get(b.dtype.name, 0)
-            np.testing.assert_allclose(np.asarray(a), b, rtol=tolerance, atol=tolerance * np.abs(b).max())
+            np.testing.assert_allclose(on_host(a), b, rtol=tolerance, atol=tolerance * np.abs(b).max())
 
 
 def checked_call(system, function, name, scale):
@@ -46,8 +48,9 @@ def checked_call(system, function, name, scale):
     args = make(np.random.default_rng(0), scale)
     expected = copy.deepcopy(args)
     args = system.arguments(args)
-    took, result = seconds(function, *args)
-    check((result, *args), (reference(*expected), *expected))
+    system.wait()
+    took, result = seconds(function, *args, wait=system.wait)
+    check((result, *args), (reference(*expected), *expected), system.on_host)
     return took, args
 
 
@@ -65,22 +68,24 @@ def measure(system, module, name):
     new_shape, _ = checked_call(system, function, name, 0.7)
     checked_call(system, function, name, 0.013)
     time.sleep(0.3)  # BLAS threads spin for a while after the reference's products
-    found = {"first": first, "new_shape": new_shape, "steady": steady_seconds(function, *args)}
-    if system.package in ("numpy", "symtrace"):
+    steady = steady_seconds(function, *args, wait=system.wait)
+    found = {"first": first, "new_shape": new_shape, "steady": steady}
+    if type(system) in (SYSTEMS["numpy"], SYSTEMS["symtrace"]):
         found["peak"] = peak_bytes(function, args)
     if system.package == "symtrace" and len(function.graphs) != 1:
         raise AssertionError(f"{name} took {len(function.graphs)} graphs")
     return found
 
 
-def main(package, *names):
+def main(label, *names):
     warnings.simplefilter("ignore")
     start = time.perf_counter()
-    system = SYSTEMS[package]()
+    system = (SYSTEMS | GPU_SYSTEMS)[label]()
+    package = system.package
     warm_up = system.load(Path(__file__).with_name("warm_up.py"))
     system.compile(warm_up.unrelated)(*system.arguments((np.ones((700, 900)),)))
     report = {
-        "version": importlib.metadata.version(package),
+        "version": getattr(sys.modules[package], "__version__", None) or importlib.metadata.version(package),
         "start_up": time.perf_counter() - start,
         "workloads": {},
     }
@@ -91,7 +96,7 @@ def main(package, *names):
         except Exception as error:
             if package in ("numpy", "symtrace"):
                 raise
-            print(f"{package} does not run {name} unchanged: {type(error).__name__}", file=sys.stderr)
+            print(f"{label} does not run {name} unchanged: {error!r:.200}", file=sys.stderr)
     print(json.dumps(report))
 
 

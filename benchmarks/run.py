@@ -14,13 +14,14 @@ import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 
-from systems import PEERS
+from systems import GPU_SYSTEMS, PEERS
 from workloads import WORKLOADS
 
 
 def in_new_process(script, *args):
     with tempfile.TemporaryDirectory() as cache:
-        caches = dict.fromkeys(("SYMTRACE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "NUMBA_CACHE_DIR"), cache)
+        owners = "SYMTRACE", "TORCHINDUCTOR", "TRITON", "NUMBA", "CUPY"
+        caches = {f"{owner}_CACHE_DIR": cache for owner in owners}
         command = [sys.executable, Path(__file__).with_name(script), *args]
         done = subprocess.run(command, env=os.environ | caches, stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout.splitlines()[-1])
@@ -61,10 +62,12 @@ def print_steady_state(reports):
     print_table(["workload", "NumPy", *columns], [*rows, ["geometric mean", "", *means, ""]])
 
 
-def print_first_calls(reports):
-    def milliseconds(report, key, names):
-        return f"{geometric_mean(report['workloads'][name][key] for name in names) * 1e3:,.0f} ms"
+def milliseconds(report, key, names):
+    mean = geometric_mean(report["workloads"][name][key] for name in names) * 1e3
+    return f"{mean:,.{0 if mean >= 10 else 1}f} ms"
 
+
+def print_first_calls(reports):
     own, rows = reports["symtrace"], []
     for system, report in reports.items():
         if system != "numpy" and (names := list(report["workloads"])):
@@ -74,6 +77,41 @@ def print_first_calls(reports):
             )
     alike = "symtrace, same workloads"
     print_table(["system", "workloads run", "start-up", "first call", alike, "new shape", alike], rows)
+
+
+def print_gpu(reports):
+    times = {label: report["workloads"] for label, report in reports.items()}
+    eager = times.pop("CuPy")
+
+    def ratios(slow, fast):
+        return {
+            name: slow[name]["steady"] / fast[name]["steady"]
+            for name in eager
+            if name in slow and name in fast
+        }
+
+    columns = {label: ratios(eager, found) for label, found in times.items()}
+    for label in [label for label in times if label != "torch.compile" and "torch.compile" in times]:
+        columns[f"{label} / torch.compile"] = ratios(times["torch.compile"], times[label])
+    rows = [
+        [
+            name,
+            f"{found['steady'] * 1e6:.0f} µs",
+            *(f"{c[name]:.2f}x" if name in c else "" for c in columns.values()),
+        ]
+        for name, found in eager.items()
+    ]
+    means = [f"**{geometric_mean(column.values()):.2f}x**" if column else "" for column in columns.values()]
+    print_table(["workload", "CuPy", *columns], [*rows, ["geometric mean", "", *means]])
+    rows = [
+        [
+            f"{label} ({report['version']})",
+            *(milliseconds(report, key, report["workloads"]) for key in ("first", "new_shape")),
+        ]
+        for label, report in reports.items()
+        if report["workloads"]
+    ]
+    print_table(["system", "first call", "new shape"], rows)
 
 
 def print_programs(report):
@@ -117,10 +155,15 @@ def main():
         "workloads", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(WORKLOADS)}; default: all"
     )
     parser.add_argument("--quick", action="store_true", help="only the workloads, and only against NumPy")
+    parser.add_argument("--gpu", action="store_true", help="on a GPU, against CuPy and torch.compile")
     parser.add_argument("--chart", type=Path, help="draw the steady state to this file; needs matplotlib")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()!r}")
+    if options.gpu:
+        with_torch = importlib.util.find_spec("torch") and not options.quick
+        labels = list(GPU_SYSTEMS)[: None if with_torch else 2]
+        return print_gpu({label: in_new_process("measure.py", label, *options.workloads) for label in labels})
     peers = [] if options.quick else [peer for peer in PEERS if importlib.util.find_spec(peer)]
     reports = {
         name: in_new_process("measure.py", name, *options.workloads) for name in ("numpy", "symtrace", *peers)

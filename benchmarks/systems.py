@@ -23,6 +23,12 @@ class NumPy:
         """In the form that this system runs fastest on. Converting is not timed."""
         return args
 
+    def on_host(self, array):
+        return np.asarray(array)
+
+    def wait(self):
+        """Until all the work that has been started is done."""
+
 
 class Symtrace(NumPy):
     package = "symtrace"
@@ -84,5 +90,70 @@ class Numba(NumPy):
         return module
 
 
+class CuPy(NumPy):
+    """Eager CuPy, with `np` swapped for `cupy`."""
+
+    package = "cupy"
+
+    def __init__(self):
+        import cupy
+
+        self.cupy = cupy
+        self.wait = cupy.cuda.runtime.deviceSynchronize
+
+    def load(self, path):
+        module = super().load(path)
+        module.np = self.cupy
+        return module
+
+    def arguments(self, args):
+        return tuple(self.cupy.asarray(arg) if isinstance(arg, np.ndarray) else arg for arg in args)
+
+    def on_host(self, array):
+        return array.get()
+
+
+class SymtraceOnCuPy(Symtrace, CuPy):
+    load = NumPy.load
+
+
+class TorchOnGpu(NumPy):
+    """`torch.compile` with dynamic shapes, on the NumPy function wrapped to take CUDA tensors."""
+
+    package = "torch"
+
+    def __init__(self):
+        import torch
+
+        self.torch = torch
+        self.wait = torch.cuda.synchronize
+
+    def compile(self, function):
+        def on_gpu(*args):
+            with self.torch.device("cuda"):
+                return wrapped(*args)
+
+        wrapped = self.torch.compiler.wrap_numpy(function)
+        # The compiler limits how often one code object is compiled.
+        on_gpu.__code__ = on_gpu.__code__.replace(co_name=function.__name__)
+        return self.torch.compile(on_gpu, dynamic=True, fullgraph=True)
+
+    def arguments(self, args):
+        return tuple(self.torch.tensor(arg).cuda() if isinstance(arg, np.ndarray) else arg for arg in args)
+
+    def on_host(self, array):
+        return array.cpu().numpy()
+
+
+class SymtraceOnTorch(Symtrace, TorchOnGpu):
+    pass
+
+
 SYSTEMS = {system.package: system for system in (NumPy, Symtrace, Jax, Torch, Numba)}
 PEERS = ("jax", "torch", "numba")
+GPU_SYSTEMS = {
+    "CuPy": CuPy,
+    "symtrace on CuPy arrays": SymtraceOnCuPy,
+    "symtrace on tensors": SymtraceOnTorch,
+    "torch.compile": TorchOnGpu,
+}

@@ -138,7 +138,7 @@ def test_a_listing_names_shared_operations():
 def test_a_very_long_program_is_fused_only_for_large_arrays(monkeypatch):
     monkeypatch.setattr(deferral, "LONG", 2)
     planned, writer = [], deferral.NativeWriter
-    monkeypatch.setattr(deferral, "NativeWriter", lambda program: planned.append(program) or writer(program))
+    monkeypatch.setattr(deferral, "NativeWriter", lambda *given: planned.append(given) or writer(*given))
 
     def function(x):
         return abs(x * 2 - 3) + x

@@ -1,5 +1,7 @@
+#undef _FORTIFY_SOURCE  // which forbids jumping between stacks
 #include "simulator.h"
 
+#include <setjmp.h>
 #include <ucontext.h>
 
 Dimensions threadIdx, blockIdx, blockDim, gridDim;
@@ -7,18 +9,18 @@ unsigned long long shared[48 * 1024 / 8];
 
 enum Fault { NONE, DEADLOCK, WRONG_MASK, SHARED_OVERRUN };
 
-static const unsigned MAX_THREADS = 1024;
+static const unsigned MAX_THREADS = 512;
 static const unsigned long long WHOLE_BLOCK = 1ull << 32;
 
 static struct Thread {
-    ucontext_t context;
+    jmp_buf place;
     unsigned long long waits_for;  // a mask of its warp, or WHOLE_BLOCK
     unsigned offered;
-    bool done;
-    char stack[1 << 16];
+    bool started, done;
+    char stack[(1 << 16) + 64];
 } threads[MAX_THREADS];
 
-static ucontext_t scheduler;
+static jmp_buf scheduler;
 static unsigned current, count;
 static Fault fault;
 static void (*kernel)(const void*);
@@ -26,7 +28,7 @@ static const void* parameters;
 
 static void wait_for(unsigned long long group) {
     threads[current].waits_for = group;
-    swapcontext(&threads[current].context, &scheduler);
+    if (!_setjmp(threads[current].place)) _longjmp(scheduler, 1);
 }
 
 void __syncthreads() { wait_for(WHOLE_BLOCK); }
@@ -46,8 +48,23 @@ unsigned __shfl_xor_sync(unsigned mask, unsigned value, unsigned distance) {
 }
 
 static void start() {
-    kernel(parameters);
-    threads[current].done = true;
+    while (true) {
+        kernel(parameters);
+        threads[current].done = true;
+        wait_for(0);
+    }
+}
+
+// Contexts make system calls, so one serves only to reach a new stack.
+static void resume(Thread& thread) {
+    if (_setjmp(scheduler)) return;
+    if (thread.started) _longjmp(thread.place, 1);
+    static ucontext_t context;
+    thread.started = true;
+    getcontext(&context);
+    context.uc_stack.ss_sp = thread.stack, context.uc_stack.ss_size = sizeof thread.stack;
+    makecontext(&context, start, 0);
+    setcontext(&context);
 }
 
 // Lets `waiting` and its group go on, if all of them have arrived.
@@ -63,21 +80,14 @@ static void release(unsigned waiting) {
 }
 
 static void run_block(bool backwards) {
-    for (unsigned k = 0; k < count; ++k) {
-        Thread& thread = threads[k];
-        getcontext(&thread.context);
-        thread.context.uc_stack = {.ss_sp = thread.stack, .ss_size = sizeof thread.stack};
-        thread.context.uc_link = &scheduler;
-        makecontext(&thread.context, start, 0);
-        thread.waits_for = thread.done = 0;
-    }
+    for (unsigned k = 0; k < count; ++k) threads[k].waits_for = threads[k].done = 0;
     for (bool moved = true; moved;) {
         moved = false;
         for (unsigned k = 0; k < count; ++k) {
             current = backwards ? count - 1 - k : k;
             if (threads[current].done || threads[current].waits_for) continue;
             threadIdx = {current % blockDim.x, current / blockDim.x};
-            swapcontext(&scheduler, &threads[current].context);
+            resume(threads[current]);
             moved = true;
         }
         for (unsigned k = 0; k < count; ++k)

@@ -50,9 +50,15 @@ class CupyDriver:
         self._cupy = cupy
         self.current_device: Callable[[], int] = cupy.cuda.runtime.getDevice
         self.address: Callable[[Any], int] = operator.attrgetter("data.ptr")
+        self.empty = cupy.ndarray
+
+    def empty_like(self, like: Any, dtype: np.dtype[Any]) -> Any:
+        return (
+            self.empty(like.shape, dtype) if like.flags.c_contiguous else self._cupy.empty_like(like, dtype)
+        )
 
     def allocate(self, nbytes: int) -> Any:
-        return self._cupy.ndarray(nbytes, np.uint8)
+        return self.empty(nbytes, np.uint8)
 
     def load(self, source: str, names: Sequence[str]) -> list[Any]:
         module = self._cupy.cuda.function.Module()

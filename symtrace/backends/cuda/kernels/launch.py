@@ -24,6 +24,10 @@ NARROW_LIMIT = 1 << 30
 """Turns and bytes that 32 bits can count, with room for a loop to overshoot."""
 
 _MAX_PLANS = 256
+_FORMATS = {"b": "?7x", "i": "q", "f": "d"}
+_FORMATS = {"b": "?7x", "i": "q", "f": "d"}
+_FORMATS = {"b": "?7x", "i": "q", "f": "d"}
+_FORMATS = {"b": "?7x", "i": "q", "f": "d"}
 
 
 class Driver(Protocol):
@@ -63,7 +67,7 @@ class Launcher:
         self._shaping = [count + k for k, argument in enumerate(kernel.arguments) if argument in shaping]
         self._has_scalars = not all(array.shape for array in kernel.arrays)
         formats = ["Q" if array.shape else "Q8s" for array in kernel.arrays]
-        formats += ["d" if argument.dtype.kind == "f" else "q" for argument in kernel.arguments]
+        formats += [_FORMATS[argument.dtype.kind] for argument in kernel.arguments]
         self._pack = struct.Struct("=" + "".join(formats)).pack
 
     def __call__(self, *arguments: Any) -> None:

@@ -1,0 +1,243 @@
+"""The CUDA kernels give NumPy's results: on a GPU, and with the same source compiled for the host."""
+
+import copy
+import functools
+import weakref
+
+import numpy as np
+import pytest
+
+import symtrace as st
+from benchmarks.workloads import WORKLOADS
+from symtrace.backends import cuda, native
+from symtrace.backends.cuda.kernels import grid, launch, operators, schedule
+from symtrace.backends.native import writer as native_writer
+from symtrace.backends.native.codegen import operators as native_operators
+from symtrace.passes.loops.chunks import Chunking
+from tests.backends.cuda.simulator import COMPILER, Simulator
+from tests.backends.native import test_elementwise, test_memory, test_random_programs, test_reductions
+from tests.backends.native.support import DTYPES, assert_replays, check, whole_numbers
+from tests.backends.native.vectormath import test_accuracy
+
+
+@pytest.fixture(scope="module")
+def simulator(tmp_path_factory):
+    if COMPILER is None:
+        pytest.skip("needs a C++ compiler")
+    return Simulator(tmp_path_factory.mktemp("simulator"))
+
+
+@pytest.fixture
+def on_host(simulator, monkeypatch):
+    """The native backend launches CUDA kernels in place of its own, and NumPy stands for CuPy."""
+    planner = functools.partial(native_writer.Planner, lone_kernels=True)
+    monkeypatch.setattr(native_writer, "Planner", planner)
+    monkeypatch.setattr(
+        native_writer.NativeWriter, "launcher", lambda _, kernel, name: launch.Launcher(kernel, simulator)
+    )
+    simulator.sources.clear()
+    simulator.grids.clear()
+    return simulator
+
+
+@pytest.fixture
+def on_gpu(monkeypatch):
+    from symtrace.backends.cuda import writer
+
+    monkeypatch.setattr(writer, "_launchers", weakref.WeakValueDictionary())
+    monkeypatch.setattr(native, "compile_program", cuda.compile_program)
+
+
+@pytest.fixture(params=["on_host", pytest.param("on_gpu", marks=pytest.mark.gpu)])
+def anywhere(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def small_gpu(monkeypatch):
+    """Problems of a test's size are then batched, unrolled, cut into chunks, spilled and strided over."""
+    monkeypatch.setattr(schedule, "_LARGE", 100)
+    monkeypatch.setattr(schedule, "MAX_TEAM", 4)
+    monkeypatch.setattr(schedule, "_CHUNKING", Chunking(max_chunks=7, min_elements=16, min_terms=4))
+    monkeypatch.setattr(grid, "BUSY", 128)
+    monkeypatch.setattr(grid, "_MAX_BLOCKS", 3)
+    monkeypatch.setattr(grid, "_SHARED_BYTES", 2048)
+
+
+def sampled(values, on_host):
+    """All of `values` on a GPU. The host, which compiles slowly, takes some."""
+    gpu = [pytest.param("on_gpu", value, marks=pytest.mark.gpu) for value in values]
+    return [*(("on_host", value) for value in on_host), *gpu]
+
+
+def check_workload(name, scale, function):
+    reference, make = WORKLOADS[name]
+    arguments = make(np.random.default_rng(0), scale)
+    expected = copy.deepcopy(arguments)
+    for got, want in zip((function(*arguments), *arguments), (reference(*expected), *expected), strict=True):
+        if isinstance(want, np.ndarray):
+            tolerance = {"float32": 2e-5, "float64": 1e-11}.get(want.dtype.name, 0)
+            np.testing.assert_allclose(got, want, tolerance, tolerance * abs(want).max(), strict=True)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_workloads(name, anywhere):
+    function = st.jit(WORKLOADS[name][0], backend="native", fallback=False)
+    for scale in (0.003, 0.02, 0.16) if anywhere else (0.003, 0.16, 1.0):
+        check_workload(name, scale, function)
+    assert len(function.graphs) == 1
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_nvrtc_compiles_every_workload(name, on_host):
+    pytest.importorskip("cupy")
+    from symtrace.backends.cuda.kernels.driver import compile_source
+
+    function = st.jit(WORKLOADS[name][0], backend="native", fallback=False)
+    for scale in (0.003, 0.16):
+        check_workload(name, scale, function)
+    assert on_host.sources
+    for source in on_host.sources:
+        assert compile_source(source, 90).startswith(b"\x7fELF")
+
+
+def test_nvrtc_keeps_denormals_and_does_not_contract(on_host):
+    pytest.importorskip("cupy")
+    from symtrace.backends.cuda.kernels.driver import compile_source
+
+    check(lambda x, y: x * y + x, *[np.ones(3, "f4")] * 2)
+    newer_than_nvrtc = 990
+    ptx = compile_source(on_host.sources[0], newer_than_nvrtc)
+    assert b"mul.rn.f32" in ptx and b"fma." not in ptx and b".ftz" not in ptx
+
+
+def test_the_same_ops_fuse_as_on_the_cpu():
+    for dtype in DTYPES:
+        assert operators._OPERATORS[dtype.kind] == set(native_operators._OPERATORS[dtype.kind])
+
+
+@pytest.mark.parametrize(("anywhere", "dtype"), sampled(DTYPES, DTYPES), indirect=["anywhere"], ids=str)
+def test_ufuncs_casts_and_reductions_are_exact(dtype, anywhere):
+    test_elementwise.test_exact_ufuncs(dtype)
+    test_elementwise.test_casts(dtype)
+    test_reductions.test_whole_arrays(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8")], ids=str)
+def test_floats_at_their_edges(dtype, anywhere):
+    test_elementwise.test_sign_bits_and_angles(dtype)
+    test_elementwise.test_powers_that_numpy_computes_exactly(dtype)
+    test_reductions.test_compensation_keeps_infinities(dtype)
+
+
+def test_numbers_are_passed_as_numpy_converts_them(anywhere):
+    test_elementwise.test_python_floats_round_to_the_arrays_dtype()
+    test_elementwise.test_numpy_scalars_keep_their_dtype()
+    test_elementwise.test_a_constant_nan_keeps_its_sign()
+    test_elementwise.test_a_bool_that_is_neither_zero_nor_one_is_true()
+    test_elementwise.test_division_by_constants(np.dtype("i8"))
+    check(lambda x, k: x * (k > 0) + np.arange(k, k + len(x)), np.arange(9), 2**40)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_nan_wins_and_ties_go_first(axis, anywhere):
+    test_reductions.test_nan_wins_and_ties_go_first(axis)
+
+
+@pytest.mark.parametrize("axis", [0, 1, None])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_error_of_a_sum_does_not_grow(dtype, axis, anywhere):
+    test_reductions.test_the_error_of_a_sum_does_not_grow(dtype, axis)
+
+
+def test_empty_arrays_chunks_and_gathers(anywhere):
+    test_reductions.test_empty_sums_are_zero()
+    test_reductions.test_the_first_best_of_many_chunks_wins()
+    test_reductions.test_tall_columns_are_reduced_in_chunks((5000, 37))
+    test_memory.test_gathers_wrap_negative_indices_and_check_the_rest()
+    test_memory.test_an_index_that_is_never_used_is_never_followed()
+
+
+@pytest.mark.parametrize("function", [test_memory.elementwise, test_memory.rows])
+def test_no_access_leaves_its_buffer(function, on_host, small_gpu):
+    test_memory.test_no_access_leaves_its_buffer(function, "f4", None)
+
+
+def in_place_rows(x, y):
+    x -= x.max(1, keepdims=True)
+    squares = x * x
+    y[...] = squares - squares.sum(1, keepdims=True)
+
+
+def test_teams_of_every_size_wait_for_their_members(on_host):
+    replay = check(in_place_rows, *whole_numbers(2, 3, 5))
+    for length in (1, 2, 3, 7, 16, 31, 33, 100, 255, 700, 9000):
+        assert_replays(replay, in_place_rows, *whole_numbers(2, 11, length))
+    assert {launched.team for launched in on_host.grids} == {2**k for k in range(10)}
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_rows_too_long_for_shared_memory(wide, anywhere, monkeypatch):
+    def function(x):
+        root = np.floor(np.sqrt(abs(x)))
+        return root - root.sum(1, keepdims=True)
+
+    monkeypatch.setattr(launch, "NARROW_LIMIT", 0 if wide else launch.NARROW_LIMIT)
+    check(function, whole_numbers(5, 20_000)[::-1, ::-1])
+    if anywhere:
+        assert anywhere.grids[-1].spilled_bytes and ("typedef uint64 Index" in anywhere.sources[-1]) == wide
+
+
+def test_neighbouring_threads_read_neighbouring_elements(on_host):
+    x = whole_numbers(20_000, 64, dtype="f4")
+    for function, argument, shares_a_result in [
+        (lambda x: x.sum(1), x, True),
+        (lambda x: x.sum(1), x.copy("F"), False),
+        (lambda x: x.sum(0), x.reshape(64, -1), False),
+    ]:
+        check(function, argument)
+        assert (on_host.grids[-1].team > 1) == shares_a_result
+
+
+def test_new_shapes_compile_nothing(on_host):
+    replay = check(in_place_rows, *whole_numbers(2, 3, 5))
+    compiled = len(on_host.sources)
+    for shape in [(1, 1), (0, 4), (300, 400), (7, 2000)]:
+        assert_replays(replay, in_place_rows, *whole_numbers(2, *shape))
+    assert len(on_host.sources) == compiled
+
+
+@pytest.mark.parametrize(("anywhere", "seed"), sampled(range(60), range(8)), indirect=["anywhere"])
+def test_random_program(seed, anywhere, request):
+    if seed % 2:
+        request.getfixturevalue("small_gpu")
+    test_random_programs.compare_with_numpy(seed)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", test_accuracy.FUNCTIONS)
+def test_within_four_ulp(name, dtype):
+    operands, true = test_accuracy.reference(name, dtype)
+    ufunc = test_accuracy.ufunc(name)
+    replay = st.trace(lambda *xs: ufunc(*xs), *operands).compile("cuda")
+    errors = test_accuracy.ulp_errors(replay(*operands), true)
+    assert errors.max() <= 4, [operand[errors.argmax()] for operand in operands]
+
+
+@pytest.mark.gpu
+def test_more_elements_than_32_bits_can_count():
+    import cupy
+
+    count = 2**32 + 5
+    if cupy.cuda.runtime.memGetInfo()[0] < 2 * count:
+        pytest.skip("needs 9 GB on the GPU")
+
+    @st.jit
+    def function(x):
+        x[1:] += 2
+        x[-1] = 9
+        return x.sum(), x.argmax()
+
+    total, position = function(cupy.zeros(count, "i1"))
+    assert (int(total), int(position)) == (2 * count + 5, count - 1)
