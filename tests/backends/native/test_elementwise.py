@@ -174,3 +174,10 @@ def test_a_diagonal_too_far_for_numpy_raises():
         return np.tril(x, k) + 1
 
     assert_replays(check(function, np.ones((4, 4)), 1), function, np.ones((4, 4)), -(2**63))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_integers_divided_by_a_whole_constant_keep_every_bit(dtype):
+    divisors = 3, 10, 49, 255, 256, 1023, 32767, 65521, 65535
+    for x in np.arange(-(2**16), 2**16), np.random.default_rng(0).integers(-(2**63), 2**63, 100_000):
+        assert launches(check(lambda x: [x.astype(dtype) / d for d in divisors], x))

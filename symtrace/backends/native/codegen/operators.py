@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 
 from symtrace.backends.native.llvm.builder import F32, F64, I1, Type, Value
 from symtrace.backends.native.llvm.host import host
 from symtrace.backends.native.vectormath import FUNCTIONS
-from symtrace.passes.loops.expressions import DType
+from symtrace.passes.loops.expressions import Apply, Const, DType
 
 Operator = Callable[..., Value]
 
@@ -44,6 +45,27 @@ def convert(value: Value, source: DType, target: DType) -> Value:
             return (value < 0).select(wide, value.convert(element, signed=False))
         return wide.convert(element)
     return value.convert(element, signed=(target if source.kind == "f" else source).kind != "u")
+
+
+def divides_whole_numbers(expr: Apply) -> bool:
+    """Whether it divides converted integers by a small whole constant, as in `image / 255`."""
+    if expr.op != "divide" or not host().has_fma:
+        return False
+    x, y = expr.operands
+    is_whole = isinstance(x, Apply) and x.op == "cast" and x.operands[0].dtype.kind != "f"
+    return is_whole and isinstance(y, Const) and 0 < y.value < 2**16 and y.value.is_integer()
+
+
+def whole_quotient(x: Value, divisor: Const) -> Value:
+    """The bits of a division, from two products with the reciprocal in twice the precision.
+
+    With p digits, these are within 2 ** (2 - 2p) of the quotient, relatively. That is never closer than
+    2 ** (-1 - p) / divisor to a point halfway between two floats, so both round alike.
+    """
+    rounded, reciprocal = divisor.dtype.type, 1 / Fraction(divisor.value)
+    high = float(rounded(reciprocal))
+    low = float(rounded(reciprocal - Fraction(high)))
+    return x.intrinsic("fma", x.like(high), x * low)
 
 
 def _always(truth: bool) -> Operator:
