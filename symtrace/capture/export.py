@@ -11,6 +11,7 @@ import numpy as np
 from symtrace.capture import kinds
 from symtrace.capture.instrument import is_instrumented
 from symtrace.capture.state import State
+from symtrace.frontend.devices import Device
 from symtrace.frontend.proxies import Proxy
 from symtrace.frontend.sequences import ArrayList
 from symtrace.frontend.text import SymText
@@ -168,7 +169,7 @@ class _Exporter:
             return tuple.__new__(type(key), [self._key(part) for part in key])
         if isinstance(key, StandIn):
             return key.dtype.type(plain(key.item()))  # type: ignore[attr-defined]
-        key = plain(key.as_python() if isinstance(key, SymText) else key)
+        key = plain(key.as_python() if isinstance(key, (SymText, Device)) else key)
         if self.export(key) is not key:
             refuse(
                 f"a dict with a {type(key).__qualname__} as a key leaves the trace",

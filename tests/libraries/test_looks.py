@@ -74,3 +74,7 @@ def test_another_librarys_attribute_is_refused_not_denied():
     assert jitted(v(1)) == 5
     with pytest.raises(st.TraceError, match=r"traced as a NumPy array, which has no \.requires_grad"):
         jitted(torch.from_numpy(v(1)))
+
+
+def test_a_device_leaves_the_trace_as_its_name():
+    assert st.jit(lambda x: {x.device: x.device}, fallback=False)(v(1)) == {"cpu": "cpu"}
