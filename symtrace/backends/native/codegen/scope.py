@@ -128,4 +128,4 @@ class Scope:
 
         middle = start + ((stop - start) & -wide)
         carried = narrow(self.builder.for_range(start, middle, wide, whole, carried))
-        return self.builder.for_range(middle, stop, tail, partial, carried)
+        return self.builder.for_range(middle, stop, tail, partial, carried, hot=False)

@@ -44,6 +44,9 @@ __all__ = [
 Results = Sequence[Value] | None
 """What the body of a branch or loop returns; None stands for no values."""
 
+_TIGHT_LOOP = 40
+"""Instructions in a loop whose address arithmetic is worth optimising."""
+
 
 class Module:
     """Functions and globals that compile together. `str(module)` is the IR."""
@@ -335,6 +338,8 @@ class Builder:
         step: Value | int,
         body: Callable[..., Results],
         carried: Sequence[Value] = (),
+        *,
+        hot: bool = True,
     ) -> list[Value]:
         """`for i in range(start, stop, step): carried = body(i, *carried)`, with an `i64` index.
 
@@ -342,8 +347,12 @@ class Builder:
         """
 
         def turn(index: Value, *values: Value) -> list[Value]:
+            first_line = len(self._lines)
             updated = body(index, *values) or ()
-            return [index + step, *updated]
+            if hot and len(self._lines) - first_line <= _TIGHT_LOOP:
+                return [index + step, *updated]
+            # The bound hides the index from LLVM's strength reduction, a quarter of its time on a kernel.
+            return [(index + step).intrinsic("smin", stop), *updated]
 
         return self.while_loop(lambda index, *_: index < stop, turn, [self.coerce(start, I64), *carried])[1:]
 
