@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import Any
 from weakref import WeakValueDictionary
 
-from symtrace.backends.borders import Border
+from symtrace.backends.cuda.borders import CupyBorder
 from symtrace.backends.cuda.kernels.driver import CupyDriver
 from symtrace.backends.cuda.kernels.launch import Launcher
 from symtrace.backends.cuda.kernels.operators import supports
@@ -27,7 +27,7 @@ _launchers: WeakValueDictionary[Kernel, Launcher] = WeakValueDictionary()
 
 
 class CudaWriter(FusingWriter, CupyWriter):
-    def __init__(self, program: Program, border: Border) -> None:
+    def __init__(self, program: Program, border: CupyBorder) -> None:
         # CuPy's own kernels flush denormal numbers to zero, and are no quicker to launch.
         super().__init__(program, border, Planner(program, supports, lone_kernels=True))
         self._unfused = partial(CupyWriter, program, border)

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from symtrace.backends import error_modes
 from symtrace.backends.borders import Border
 from symtrace.backends.fusing import FusingWriter
 from symtrace.backends.native import runtime
@@ -27,10 +28,10 @@ class NativeWriter(FusingWriter):
         return partial(ReplayWriter, self.program, self.border)
 
     def assumptions(self, stored: Collection[Value]) -> list[str]:
-        modes = self.refer(runtime.current_modes, "modes")
-        default = self.refer(runtime.DEFAULT_MODES, "default")
+        modes = self.refer(error_modes.current_modes, "modes")
+        default = self.refer(error_modes.DEFAULT_MODES, "default")
         return [
-            f"({modes}() is {default} or {self.refer(runtime.errors_are_quiet)}())",
+            f"({modes}() is {default} or {self.refer(error_modes.errors_are_quiet)}())",
             *(f"({v.name}.flags.carray or {self.refer(runtime.can_store)}({v.name}))" for v in stored),
         ]
 
