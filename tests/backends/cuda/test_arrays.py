@@ -237,3 +237,15 @@ def test_a_tensor_that_requires_grad_is_never_detached(torch):
         assert fast(x).item() == 3
     fast(x).backward()
     assert x.grad.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("dtype", [">f8", np.longdouble])
+def test_a_dtype_that_a_gpu_lacks_is_named(dtype):
+    with pytest.raises(st.SymtraceError, match=f"lacks the dtype {np.dtype(dtype)}"):
+        st.jit(lambda x: x + 1, backend="cuda")(np.ones(3, dtype))
+
+
+def test_an_unaligned_numpy_array_is_read_and_written():
+    x = np.frombuffer(bytearray(25), "f8", offset=1)
+    st.jit(step, backend="cuda")(x, np.ones(3))
+    assert x.tolist() == [-0.5] * 3

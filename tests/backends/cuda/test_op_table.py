@@ -2,6 +2,7 @@
 
 import ast
 import zlib
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import scipy.special
 import symtrace as st
 from symtrace.libraries import HOST
 from tests.primitives import harness
+from tests.primitives import test_general_tier as general
 from tests.primitives.harness import REPLAYED_AT, function_of, make_input, outcome
 from tests.primitives.samples import GUARDED, RUN_TIME, SYMBOLIC, UFUNCS
 from tests.primitives.test_rules import OTHER_DTYPES, usual_dtype
@@ -26,6 +28,10 @@ CUPY_LACKS = {
     "np.nanquantile(a, [0.1, f], 1)": "nanquantile",
     "np.histogram(v, 'sturges')": "histogram",
 }
+LACKED_FUNCTIONS = """
+    block einsum_path histogram_bin_edges polyder polydiv polyint
+    polynomial.polynomial.polygrid2d polynomial.polynomial.polyval2d
+"""
 # NumPy leaves open the order of ties and of partitions, the signs of factors, and what is overwritten.
 WHAT_IS_SPECIFIED = {
     "np.argsort(a, None)": "a.ravel()[np.argsort(a, None)], np.argsort(a, None, 'stable')",
@@ -36,7 +42,7 @@ WHAT_IS_SPECIFIED = {
     "np.median(a, 0, overwrite_input=True)": "np.median(a.copy(), 0, overwrite_input=True)",
     "np.unique_values(a)": "np.sort(np.unique_values(a))",
     "np.linalg.eigh(s)": "e, x = np.linalg.eigh(s); e, x * e @ x.conj().T",
-    "np.linalg.eigh(np.stack([s, s]))": "e, x = np.linalg.eigh(np.stack([s, s])); x * e[:, None] @ x.conj().mT",
+    "np.linalg.eigh(np.stack([s, s]))": "e, x = np.linalg.eigh(np.stack([s, s])); x * e[:, None] @ x.mT",
     "np.linalg.qr(a)": "q, r = np.linalg.qr(a); q @ r, abs(r[:1])",
     "np.linalg.qr(t, 'complete')": "q, r = np.linalg.qr(t, 'complete'); q @ r",
     "np.linalg.qr(a, 'r')": "r = np.linalg.qr(a, 'r'); r.conj().T @ r",
@@ -59,6 +65,9 @@ WHERE_CUPY_DIFFERS = [
     "v[1:] = v[:-1]; a += a[::-1]; v",
     "v[np.argmax(w)], a[np.argmax(w), : np.argmin(u)]",
     "v.flat[::2] = 1, 2; a.flat[1:3]",
+    "ij[0, 0] = (a * np.nan).sum(); ij",
+    "x = a.T.copy(); x.reshape(-1)[:2] = -0.0; 1 / x",
+    "np.intersect1d(np.unique(v)[::-1], np.unique(u)[::-1], True), np.unique(ij % 2, True, True, True, 1)",
     "np.linalg.inv(s * 0)",
     "np.linalg.solve(s * 0, v)",
     "np.linalg.cholesky(-s)",
@@ -157,4 +166,23 @@ def test_cupy_and_the_fused_kernels_work_together(line):
 def test_what_cupy_lacks_is_named_with_its_line(line, name):
     assert line in CALLS
     with pytest.raises(st.SymtraceError, match=rf"cannot run {name}: CuPy lacks .*\n  at <string>:1"):
+        check(line, "float64", [(REPLAYED_AT[0], "C")])
+
+
+def lines_of_the_general_tier():
+    sampled = " ".join(CALLS)
+    for name in general.DISPATCHED:
+        if not general.is_refused(name) and f"np.{name}(" not in sampled:
+            choices = (
+                [general.OWN_ARGUMENTS[name]] if name in general.OWN_ARGUMENTS else general.USUAL_ARGUMENTS
+            )
+            yield general.first_accepted(f"np.{name}", choices)
+    yield from (f"scipy.{call}" for call in general.each_of(general.SCIPY_WITH_RULES))
+
+
+@pytest.mark.parametrize("line", list(lines_of_the_general_tier()))
+def test_a_function_with_no_rule_agrees_or_is_listed(line):
+    name = line.removeprefix("np.").partition("(")[0]
+    is_lacked = name in LACKED_FUNCTIONS.split() or name.startswith("lib.scimath.")
+    with pytest.raises(st.SymtraceError, match=f"cannot run {name}") if is_lacked else nullcontext():
         check(line, "float64", [(REPLAYED_AT[0], "C")])

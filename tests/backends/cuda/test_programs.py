@@ -11,12 +11,14 @@ from tests.scenarios import assert_same, observe
 
 pytestmark = pytest.mark.gpu
 
+REFUSED = {"test_unusual_buffers"}  # for its byte order
+
 
 def scenarios():
     for file in sorted((Path(__file__).parents[2] / "acceptance").glob("test_*.py")):
         for name, test in vars(importlib.import_module(f"tests.acceptance.{file.stem}")).items():
             settings = inspect.getclosurevars(test).nonlocals if inspect.isfunction(test) else {}
-            if "build" in settings:
+            if "build" in settings and name not in REFUSED:
                 yield pytest.param(settings["build"], settings["graphs"], settings["exact"], id=name)
 
 

@@ -39,11 +39,7 @@ _BY_NAME: dict[str, Converter] = {
     **dict.fromkeys(_SIZES.split(), download),
 }
 # Names that mean a number or an option in these functions.
-_NOT_ARRAYS = {
-    "triu_indices": ("m",),
-    "tril_indices": ("m",),
-    "scipy.signal.get_window": ("args",),
-}
+_NOT_ARRAYS = {"triu_indices": ("m",), "tril_indices": ("m",)}
 
 
 def with_host_scalars(operand: Any, value: Any) -> Any:
@@ -71,7 +67,7 @@ class Arguments:
         names = _positional(own if own is not None else theirs, len(node.args))
 
         def converter(name: str, operand: Any) -> Converter:
-            if lowering.raw and name != "key":
+            if lowering.raw and name != "key" and not _is_checked_as_stored(node, operand):
                 return _as_it_is
             if name in _BY_NAME and name not in _NOT_ARRAYS.get(node.op.name, ()):
                 return _BY_NAME[name]
@@ -93,6 +89,14 @@ class Arguments:
         positional = [convert(arg) for convert, arg in zip(self._positional, args, strict=True)]
         keywords = {theirs: convert(kwargs[name]) for name, (theirs, convert) in self._keywords.items()}
         return positional, keywords
+
+
+def _is_checked_as_stored(node: Node, operand: Any) -> bool:
+    """NumPy refuses a scalar that does not fit an integer array, where a cast would wrap it."""
+    if node.op.name not in ("setitem", "fill") or type(operand) is not Value or not operand.scalar:
+        return False
+    dtype = node.args[0].dtype
+    return dtype.kind in "iu" and not np.can_cast(operand.dtype, dtype)
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature | None:

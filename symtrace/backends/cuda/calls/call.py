@@ -64,7 +64,7 @@ class Call:
             return result
         out, result = kwargs["out"], upload(result)
         name = self._node.op.name
-        casting = "unsafe" if name.removeprefix("nan") in _CAST_INTO_OUT_FREELY else "same_kind"
+        casting: Any = "unsafe" if name.removeprefix("nan") in _CAST_INTO_OUT_FREELY else "same_kind"
         if out.shape != result.shape or not np.can_cast(result.dtype, out.dtype, casting):
             raise ValueError(f"{result.dtype} of shape {result.shape} does not fit out=")
         assign(out, result)
@@ -117,7 +117,7 @@ class Call:
             result = result.reshape(())
         if result.dtype != expected.dtype:
             # With no output rule, whether a result is complex may depend on the data. A guard checks it.
-            is_guarded = node.guard is not None and result.dtype.kind == "c" and expected.dtype.kind != "c"
+            is_guarded = node.guard is not None and (result.dtype.kind == "c") != (expected.dtype.kind == "c")
             return result if is_guarded else result.astype(expected.dtype)
         is_own = expected.scalar or node.aliasing is Aliasing.FRESH
         if is_own and any(is_on_device(other) and cupy.may_share_memory(result, other) for other in others):

@@ -43,18 +43,31 @@ def _filled(result: Any, value: Any) -> Any:
 
 @lowers("full", raw=True)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
-    value = fill_value if np.isscalar(fill_value) else upload(fill_value)
+    value: Any = fill_value if np.isscalar(fill_value) else upload(fill_value)
     if dtype is None:
         dtype = value.dtype if is_on_device(value) else np.asarray(value).dtype
     return _filled(cupy.empty(_sizes(shape), dtype, order), value)
 
 
+@lowers("empty_like", raw=True)
+def empty_like(a: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None) -> Any:
+    a = upload(a)
+    if shape is None:
+        return cupy.empty_like(a, dtype, order)
+    return cupy.empty(_sizes(shape), a.dtype if dtype is None else dtype, "F" if order == "F" else "C")
+
+
 @lowers("full_like", raw=True)
-def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None
-) -> Any:
-    shape = None if shape is None else _sizes(shape)
-    return _filled(cupy.empty_like(upload(a), dtype, order, shape=shape), fill_value)
+def full_like(a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Any:
+    return _filled(empty_like(a, *args, **kwargs), fill_value)
+
+
+def _filled_like(value: int, a: Any, *args: Any, **kwargs: Any) -> Any:
+    return full_like(a, value, *args, **kwargs)
+
+
+lowers("zeros_like", raw=True)(partial(_filled_like, 0))
+lowers("ones_like", raw=True)(partial(_filled_like, 1))
 
 
 def _sizes(shape: Any) -> tuple[int, ...]:
@@ -93,7 +106,7 @@ def _range(part: slice) -> Any:
     """A complex step is a number of points."""
     start, stop, step = part.start or 0, part.stop, 1 if part.step is None else part.step
     if isinstance(step, (complex, np.complexfloating)):
-        return cupy.linspace(start, stop, int(abs(step)))
+        return cupy.linspace(start, stop, int(abs(complex(step))))
     return arange(start, stop, step)
 
 
@@ -111,6 +124,15 @@ def _grid(sparse: bool, key: Any) -> Any:
 
 lowers("mgrid", raw=True)(partial(_grid, False))
 lowers("ogrid", raw=True)(partial(_grid, True))
+
+
+@lowers("meshgrid")
+def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
+    grid = _open_grid([x.reshape(-1) for x in xi])
+    if indexing == "xy" and len(grid) > 1:
+        grid = tuple(line.swapaxes(0, 1) for line in grid)
+    grid = grid if sparse else cupy.broadcast_arrays(*grid)
+    return tuple(line.copy() if copy else line for line in grid)
 
 
 @lowers("indices")
@@ -139,3 +161,9 @@ def columns(key: Any) -> Any:
 @lowers("concatenate")
 def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     return cupy.concatenate(list(arrays), axis, dtype=dtype, casting=casting)
+
+
+@lowers("pad")
+def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
+    widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
+    return cupy.pad(array, widths, mode, **download(options))

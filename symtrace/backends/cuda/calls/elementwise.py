@@ -156,7 +156,16 @@ def _sign(x: Any) -> Any:
     return cupy.where(cupy.isnan(x), x, cupy.sign(x)) if x.dtype.kind == "f" else cupy.sign(x)
 
 
+def _logical(name: str, *operands: Any) -> Any:
+    """CuPy's take no complex numbers."""
+    return getattr(cupy, name)(*(x != 0 if x.dtype.kind == "c" else x for x in operands))
+
+
 _KERNELS: dict[Any, Any] = {
+    **{
+        f: partial(_logical, f.__name__)
+        for f in (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
+    },
     np.power: _power,
     np.divmod: _divmod,
     np.floor_divide: partial(_part_of_divmod, 0, cupy.floor_divide),

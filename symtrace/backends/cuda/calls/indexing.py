@@ -161,7 +161,8 @@ def _at(ufunc: np.ufunc, a: Any, key: Any, b: Any) -> None:
     if all(map(_is_basic, key)):
         view = a[tuple(map(_plain, key))]
         return assign(view, apply(ufunc, view, b))
-    if not np.can_cast(common_dtype(a, b), a.dtype, "same_kind"):
+    counts_up = ufunc is np.add and a.dtype == bool and type(b) is int and b >= 0
+    if not (counts_up or np.can_cast(common_dtype(a, b), a.dtype, "same_kind")):
         raise TypeError(f"it would round to {a.dtype} after each step")
     chosen = _select(a, key)
     values = chosen.spread(upload(b, a.dtype))
@@ -172,8 +173,10 @@ def _at(ufunc: np.ufunc, a: Any, key: Any, b: Any) -> None:
     if ufunc is np.add and a.dtype.kind == "c":
         cupy.add.at(chosen.view.real, indices, values.real)
         cupy.add.at(chosen.view.imag, indices, values.imag)
-    elif ufunc is np.add and a.dtype == np.int64:  # CUDA's atomics add only unsigned 64-bit integers
-        cupy.add.at(chosen.view.view(np.uint64), indices, values.view(np.uint64))
+    elif ufunc is np.add and a.dtype.kind in "biu":  # CUDA has atomics for few integer types
+        sums = chosen.view.astype(np.uint64)
+        cupy.add.at(sums, indices, values.astype(np.uint64))
+        assign(chosen.view, sums)
     else:
         getattr(cupy, ufunc.__name__).at(chosen.view, indices, values)
 

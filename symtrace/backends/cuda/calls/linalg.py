@@ -82,6 +82,14 @@ def _mirrored(a: Any) -> Any:
     return cupy.tril(a) + _conjugate(cupy.tril(a, -1)).swapaxes(-1, -2)
 
 
+@lowers("linalg.solve")
+def solve(a: Any, b: Any) -> Any:
+    if b.ndim > 1:  # CuPy does not broadcast the stacks
+        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        a, b = (cupy.broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
+    return _checked(cupy.linalg.solve)(a, b)
+
+
 @lowers("linalg.svdvals")
 def svdvals(x: Any, /) -> Any:
     return svd(x, compute_uv=False)
@@ -136,5 +144,24 @@ def _checked(function: Any) -> Any:
     return checked
 
 
-for _name in "inv solve eigh eigvalsh qr lstsq matrix_power tensorinv tensorsolve".split():  # noqa: SIM905
+for _name in "inv eigh eigvalsh qr lstsq matrix_power tensorinv tensorsolve".split():  # noqa: SIM905
     lowers(f"linalg.{_name}")(_checked(getattr(cupy.linalg, _name)))
+
+
+@lowers("scipy.spatial.distance.cdist")
+def cdist(XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
+    """CuPy's needs another library. One coordinate at a time, so that no more than the result is held."""
+    if metric not in ("euclidean", "sqeuclidean", "cityblock") or XA.shape[1:] != XB.shape[1:]:
+        raise NotImplementedError(f"metric={metric!r}")
+    total = cupy.zeros((len(XA), len(XB)))
+    for left, right in zip(upload(XA, float).T, upload(XB, float).T, strict=True):
+        gaps = left[:, None] - right
+        total += abs(gaps) if metric == "cityblock" else gaps * gaps
+    return cupy.sqrt(total) if metric == "euclidean" else total
+
+
+@lowers("linalg.cross")
+def cross(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+    if x1.shape[axis] != 3 or x2.shape[axis] != 3:
+        raise ValueError("the vectors must have three elements")
+    return cupy.cross(x1, x2, axis=axis)

@@ -13,7 +13,7 @@ from symtrace.backends.cuda.calls.stores import assign
 from symtrace.backends.cuda.calls.table import lowers
 from symtrace.backends.cuda.transfers import upload
 
-_NAMES = {
+_NAMES: dict[np.ufunc, str] = {
     np.add: "sum",
     np.multiply: "prod",
     np.maximum: "max",
@@ -60,7 +60,9 @@ def _reduce(
         return cupy.full(_reduced_shape(a, axis, keepdims), dtype.type(start or 0), dtype)
     # CuPy reduces into only some dtypes, but it widens small integers by itself.
     a = a if a.dtype.kind in "biu" and dtype in (np.int64, np.uint64) else a.astype(dtype, copy=False)
-    result = getattr(a, _NAMES[ufunc])(axis=_axes(a, axis), keepdims=bool(keepdims)).astype(dtype, copy=False)
+    axes = _axes(a, axis)
+    result = getattr(a, _NAMES[ufunc])(axis=axes, keepdims=bool(keepdims)) if axes else a
+    result = result.astype(dtype, copy=False)
     return result if initial is None else apply(ufunc, result, dtype.type(initial))
 
 
@@ -169,3 +171,11 @@ def multiply_accumulate(array: Any, axis: Any = 0, dtype: Any = None) -> Any:
 @lowers("bincount")
 def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     return cupy.bincount(x.astype(np.intp, casting="safe", copy=False), weights, minlength or None)
+
+
+@lowers("cov")
+def cov(
+    m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None, *, dtype: Any = None
+) -> Any:
+    """Takes no weights: CuPy leaves them out of the mean."""
+    return cupy.cov(m, y, rowvar, bias, ddof, dtype=dtype)

@@ -65,9 +65,42 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     return len(bins) - searchsorted(bins[::-1], x, side)
 
 
-@lowers("lexsort")
-def lexsort(keys: Any) -> Any:
-    return cupy.lexsort(cupy.ascontiguousarray(keys))  # CuPy reads them as if in C order
+@lowers("interp")
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+    fp = fp.astype(np.promote_types(fp.dtype, float), "C")
+    return cupy.interp(x.astype(float, "C"), xp.astype(float, "C"), fp, left, right, period)
+
+
+@lowers("intersect1d")
+def intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False, return_indices: Any = False) -> Any:
+    """Told that they are unique, CuPy takes the arrays to be sorted too."""
+    dtype = common_dtype(ar1, ar2)
+    return cupy.intersect1d(upload(ar1, dtype), upload(ar2, dtype), False, return_indices)
+
+
+@lowers("unique")
+def unique(
+    ar: Any,
+    return_index: Any = False,
+    return_inverse: Any = False,
+    return_counts: Any = False,
+    axis: Any = None,
+    *,
+    equal_nan: Any = True,
+    sorted: Any = True,
+) -> Any:
+    """Along an axis, CuPy waits for the device at each comparison."""
+    if axis is None or ar.ndim == 1:
+        return cupy.unique(ar, return_index, return_inverse, return_counts, equal_nan=equal_nan)
+    rows = cupy.moveaxis(ar, axis, 0).reshape(ar.shape[axis], -1)
+    order = cupy.lexsort(rows.T[::-1].copy())
+    starts = cupy.ones(len(rows), bool)
+    starts[1:] = (rows[order[1:]] != rows[order[:-1]]).any(1)
+    ranks = cupy.empty_like(order)
+    ranks[order] = cupy.cumsum(starts) - 1
+    first = order[starts]
+    found = [ar.take(first, axis), *[first] * bool(return_index), *[ranks] * bool(return_inverse)]
+    return [*found, cupy.bincount(ranks)] if return_counts else found
 
 
 @lowers("median")
@@ -89,11 +122,11 @@ def _quantile(
     method: Any = "linear",
     keepdims: Any = False,
 ) -> Any:
-    fractions = upload(q, float) / whole
-    found = cupy.quantile(a, fractions, axis, method=method, keepdims=keepdims)
-    if a.dtype.kind != "f":
-        return found
-    return cupy.where(cupy.isnan(a).any(axis, keepdims=keepdims), found.dtype.type(np.nan), found)
+    fractions = download(q)  # which are checked
+    found = cupy.quantile(a, np.asarray(fractions, float) / whole, axis, method=method)
+    missing = cupy.isnan(a).any(axis, keepdims=keepdims)
+    found = found.reshape(np.shape(fractions) + missing.shape)
+    return cupy.where(missing, found.dtype.type(np.nan), found) if a.dtype.kind == "f" else found
 
 
 lowers("quantile")(partial(_quantile, 1))

@@ -35,10 +35,8 @@ def assign(target: Any, value: Any, where: Any = True) -> None:
             raise TypeError("where= takes booleans")
         mask = cupy.broadcast_to(_apart_from(target, mask.astype(bool, copy=False)), target.shape)
         cupy.copyto(target, upload(value), where=mask)
-    elif is_on_device(value):
+    else:
         cupy.copyto(target, value)
-    elif target.size:
-        target.fill(value)
 
 
 def _apart_from(target: Any, source: Any) -> Any:

@@ -35,9 +35,10 @@ def lowers(names: str, raw: bool = False) -> Callable[[Function], Function]:
 
 
 def lowering_for(op: Op) -> Lowering | None:
-    if op.name in _LOWERINGS:
-        return _LOWERINGS[op.name]
-    function = namesake(op.name)
+    for key in (f"{op.name}:{op.variant}", op.name):
+        if key in _LOWERINGS:
+            return _LOWERINGS[key]
+    function = None if op.name.startswith("scipy.spatial") else namesake(op.name)  # those need cuVS
     return None if function is None else Lowering(function)
 
 

@@ -43,6 +43,16 @@ def copy(a: Any, order: Any = "K", subok: Any = False) -> Any:
     return a.copy(order or "K")
 
 
+@lowers("copy:method")
+def copy_method(a: Any, order: Any = "C") -> Any:
+    return a.copy(order or "C")
+
+
+@lowers("diag")
+def diag(v: Any, k: Any = 0) -> Any:
+    return v.diagonal(k) if v.ndim == 2 else cupy.diag(v, k)  # CuPy's would copy
+
+
 @lowers("ndarray.view")
 def view(a: Any, dtype: Any = None) -> Any:
     return a.view() if dtype is None else a.view(dtype)
