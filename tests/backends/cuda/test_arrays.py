@@ -90,12 +90,9 @@ def test_nothing_waits_and_all_work_is_on_the_current_stream(cupy):
         np.testing.assert_allclose(result.get(), f(r(4, 5) * 0.5, 2), 1e-12)
 
 
-def test_constants_are_uploaded_once(cupy, monkeypatch):
-    def f(x):
-        weights, returned = np.array([[1.0, 2], [3, 5]]), np.array([1.0, 2])
-        return x @ weights, returned
-
-    graph, x = st.trace(f, r(4, 2)), cupy.ones((1, 2))
+def test_a_frozen_graph_uploads_its_constants_once(cupy, monkeypatch):
+    weights, returned = np.array([[1.0, 2], [3, 5]]), np.array([1.0, 2])
+    graph, x = st.trace(lambda x: (x @ weights, returned), r(4, 2)).freeze(), cupy.ones((1, 2))
     graph(x)[1].fill(0)
     monkeypatch.setattr(cupy, "asarray", lambda *_: pytest.fail("uploaded again"))
     assert [array.tolist() for array in graph(x)] == [[[4, 7]], [1, 2]]

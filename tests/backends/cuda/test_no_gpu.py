@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 import symtrace as st
+from tests.backends.cuda.test_op_table import RUNNABLE, unfused
+from tests.primitives.harness import trace_without_data
+from tests.primitives.test_rules import usual_dtype
 
 
 def call_on_cuda():
@@ -36,3 +39,14 @@ def test_a_jitted_function_does_not_fall_back_to_the_cpu(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(st.SymtraceError, match="needs CuPy"):
         st.jit(lambda x: x + 1, backend="cuda")(np.ones(3))
+
+
+def test_cupy_has_a_function_that_takes_each_samples_arguments():
+    """Writing a replay needs CuPy but no GPU, and refuses a missing function or argument by name."""
+    pytest.importorskip("cupy")
+    for line in RUNNABLE:
+        unfused(trace_without_data(line, usual_dtype(line)))
+    with pytest.raises(st.SymtraceError, match=r"cannot run spacing: CuPy lacks it.\n  at <string>:1"):
+        unfused(trace_without_data("np.spacing(a)"))
+    with pytest.raises(st.SymtraceError, match="cannot run nansum: CuPy lacks its argument where"):
+        unfused(trace_without_data("np.nansum(a, where=mask)"))

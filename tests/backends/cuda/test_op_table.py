@@ -61,6 +61,7 @@ WHERE_CUPY_DIFFERS = [
     "t[i * 0, :, i * 0] = np.arange(len(i))[:, None]; t",
     "t[:, ij, 0], t[0, :, [0, 0]], t[keep, ..., 0], t[mask], a[True]",
     "a[:, ij[0]] = b; a",
+    "v[: k << 70], v[-(2**70) :]",
     "a[mask] = b[mask]; a",
     "v[1:] = v[:-1]; a += a[::-1]; v",
     "v[np.argmax(w)], a[np.argmax(w), : np.argmin(u)]",

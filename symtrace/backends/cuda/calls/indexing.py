@@ -17,6 +17,7 @@ from symtrace.backends.cuda.transfers import download, is_on_device, upload
 from symtrace.ir.trees import leaves
 
 _ALL = slice(None)
+_FAR = 2**62
 
 
 def _index_array(item: Any) -> Any:
@@ -65,8 +66,14 @@ def _is_basic(item: Any) -> bool:
     return is_integer or item is None or item is Ellipsis or isinstance(item, slice)
 
 
-def _plain(item: Any) -> Any:
-    return operator.index(item) if isinstance(item, np.integer) else item
+def basic_key(key: Any) -> Any:
+    """With Python ints, and with slices that fit CuPy's 64 bits."""
+    if type(key) is tuple:
+        return tuple(map(basic_key, key))
+    if type(key) is slice:
+        bounds = key.start, key.stop, key.step
+        return slice(*[n if n is None else max(-_FAR, min(operator.index(n), _FAR)) for n in bounds])
+    return operator.index(key) if isinstance(key, np.integer) else key
 
 
 def _select(a: Any, key: tuple[Any, ...]) -> _Selection:
@@ -92,7 +99,7 @@ def _select(a: Any, key: tuple[Any, ...]) -> _Selection:
             basic.append(_ALL)
             may_repeat |= item.size > 1
         axis += count
-    view = a[tuple(basic)]
+    view = a[basic_key(tuple(basic))]
     shape = np.broadcast_shapes(*(index.shape for *_, index in picks))
     indices = []
     for place, axis, index in picks:
@@ -116,7 +123,7 @@ def _axes_taken(item: Any) -> int:
 def getitem(a: Any, key: Any) -> Any:
     a, key = upload(a), key if isinstance(key, tuple) else (key,)
     if all(map(_is_basic, key)):
-        return a[tuple(map(_plain, key))]
+        return a[basic_key(key)]
     chosen = _select(a, key)
     picked, rest = chosen.indices[0].shape, chosen.view.shape[len(chosen.indices) :]
     if not math.prod(picked + rest):
@@ -130,7 +137,7 @@ def setitem(a: Any, key: Any, value: Any) -> None:
     if all(map(_is_basic, key)):
         if value.ndim and len(key) == a.ndim and all(map(np.isscalar, key)):
             raise ValueError("setting an array element with a sequence")
-        return assign(a[tuple(map(_plain, key))], value)
+        return assign(a[basic_key(key)], value)
     mask = key[0]
     is_mask = len(key) == 1 and is_on_device(mask) and mask.dtype == bool
     if is_mask and not value.ndim and mask.shape == a.shape[: mask.ndim]:  # nothing needs to be counted
@@ -159,7 +166,7 @@ def _last_with_the_same_target(indices: tuple[Any, ...], sizes: tuple[int, ...])
 def _at(ufunc: np.ufunc, a: Any, key: Any, b: Any) -> None:
     key, b = key if isinstance(key, tuple) else (key,), operand(b)
     if all(map(_is_basic, key)):
-        view = a[tuple(map(_plain, key))]
+        view = a[basic_key(key)]
         return assign(view, apply(ufunc, view, b))
     counts_up = ufunc is np.add and a.dtype == bool and type(b) is int and b >= 0
     if not (counts_up or np.can_cast(common_dtype(a, b), a.dtype, "same_kind")):

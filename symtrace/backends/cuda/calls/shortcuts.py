@@ -5,9 +5,11 @@ from typing import Any
 
 import cupy
 
+from symtrace.backends.cuda.calls.indexing import basic_key
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Value
 from symtrace.ir.trees import leaves
+from symtrace.symbolic.expressions import is_expr
 
 
 def shortcut(node: Node, operand: Callable[[Any], str], refer: Callable[..., str]) -> str | None:
@@ -29,13 +31,20 @@ def shortcut(node: Node, operand: Callable[[Any], str], refer: Callable[..., str
     if name == "reshape" and len(args) == 2 and not node.kwargs:
         return f"{array.name}.reshape({operand(result.shape)})"
     if name == "getitem" and "index" in node.details:
-        return f"{array.name}[{operand(args[1])}]" + ".copy()" * result.scalar
+        key = operand(args[1])
+        if any(map(_may_be_huge, leaves(args[1]))):
+            key = f"{refer(basic_key)}({key})"
+        return f"{array.name}[{key}]" + ".copy()" * result.scalar
     if node.aliasing is Aliasing.VIEW and name != "broadcast_to" and "axes" in node.details:
         axes = node.details["axes"]
         if None not in axes and len(axes) == array.ndim:
             return f"{array.name}.transpose({axes})"
         return f"{array.name}.reshape({operand(result.shape)})"  # only axes of size 1 come or go
     return None
+
+
+def _may_be_huge(index: Any) -> bool:
+    return is_expr(index) or (type(index) is int and abs(index) >= 2**62)
 
 
 def _suit_cublas(*operands: Any) -> bool:
