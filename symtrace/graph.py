@@ -61,6 +61,7 @@ class Graph(Inlined):
         self._checker = GuardChecker(program)
         self._replays: dict[tuple[str, Place], Replay] = {}
         self._rehearsals: dict[Place, Replay] = {}
+        self._borrow: Callable[[str, Place], Replay] | None = None  # from other unpickled copies
         self._auto: CompiledGraph | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -80,7 +81,7 @@ class Graph(Inlined):
     def _replay(self, backend: str, place: Place = HOST) -> Replay:
         key = suited_to(place) if backend == "auto" else backend, place
         if key not in self._replays:
-            self._replays[key] = compile_program(self._program, *key)
+            self._replays[key] = self._borrow(*key) if self._borrow else compile_program(self._program, *key)
         return self._replays[key]
 
     def _place(self, values: Sequence[Any], backend: str) -> Place:

@@ -158,7 +158,8 @@ class Jitted(Inlined):
         if found_by_name(self) is self:
             return self
         function = copy.deepcopy(self.__wrapped__, memo)  # which may lead back here
-        return memo.setdefault(id(self), Jitted(function, *self._options()))  # type: ignore[no-any-return]
+        twin: Jitted = memo.setdefault(id(self), Jitted(function, *self._options()))
+        return twin
 
     def __repr__(self) -> str:
         return f"<jitted {self._signature.name} with {self._counted()}>"
@@ -199,7 +200,10 @@ class Jitted(Inlined):
     ) -> Any:
         if (tracer := recorder.current.get()) is not None:
             return tracer.call(self, *args, **kwargs)
-        if self._pool is not None and type(result := self._pool.call(self._signature, args, kwargs)) is not Miss:
+        if (
+            self._pool is not None
+            and type(result := self._pool.call(self._signature, args, kwargs)) is not Miss
+        ):
             return result
         marked = self._bind(args, kwargs)
         values = tuple(map(without_marks, marked))

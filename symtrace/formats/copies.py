@@ -12,12 +12,14 @@ from typing import Any
 
 from symtrace import recorder
 from symtrace.backends.runtime import MISS, Miss
+from symtrace.capture.calls import Inlined
 from symtrace.capture.signature import Signature
 from symtrace.formats.carrying import Carried, cloudpickle
 from symtrace.formats.frozen import function_of
 from symtrace.formats.names import found_by_name
 from symtrace.formats.pickling import Recent
 from symtrace.ir import checks
+from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Program
 from symtrace.passes.freezing.program import portable
@@ -85,27 +87,40 @@ class Pool:
 
 
 def _for_any_copy(program: Program) -> Program:
-    """A function that was pickled by value has new code and new globals each time that it is unpickled.
+    """What was pickled by value is new each time that it is unpickled, so no guard may ask for this one.
 
-    So its code is guarded by content, and its globals are found through the function.
+    A function's code is guarded by its content, and its globals are found through the function. A jitted
+    function is guarded by its origin, and its Python function is found through it.
     """
-    anchors: dict[int, Path] = {}
+    anchors: dict[int, Path] = {}  # by the id of an object, the path by which a replay finds it
+
+    def start_of(path: Path) -> Any:
+        root = path.root
+        return start_of(anchors[id(root.key)]) if id(root.key) in anchors else root.key
+
+    def anchored(value: Any, path: Path, conditions: list[Check]) -> list[Check] | None:
+        if id(value) in anchors:
+            return [*conditions, checks.is_object(path, anchors[id(value)])]
+        if start_of(path) is value:
+            return None
+        anchors[id(value)] = path
+        return [*conditions, *([checks.all_distinct(list(anchors.values()))] if len(anchors) > 1 else [])]
+
+    def loosened(check: Check) -> list[Check] | None:
+        if check.kind == "function_is":
+            path, _, namespace, _ = check.operands
+            if namespace is not getattr(sys.modules.get(namespace.get("__name__")), "__dict__", None):
+                return anchored(namespace, path.attribute("__globals__"), [portable(check, path)])
+        if check.kind == "is_object" and isinstance(inner := check.operands[1], Inlined):
+            path, attributes = check.operands[0], vars(inner)
+            if attributes.get("_pool") is not None:
+                origin = checks.equals(path.attribute("_origin"), attributes["_origin"])
+                found = anchored(inner, path, [checks.type_is(path, type(inner)), origin])
+                return found and anchored(attributes["__wrapped__"], path.attribute("__wrapped__"), found)
+        return None
+
     guards = []
     for guard in program.guards:
-        conditions = [guard.condition]
-        if guard.expr is None and guard.condition.kind == "function_is":
-            path, _, namespace, _ = guard.condition.operands
-            is_imported = namespace is getattr(sys.modules.get(namespace.get("__name__")), "__dict__", None)
-            if not is_imported and (id(namespace) in anchors or path.root.key is not namespace):
-                own, others = path.attribute("__globals__"), list(anchors.values())
-                conditions = [portable(guard.condition, path)]
-                if (first := anchors.setdefault(id(namespace), own)) is not own:
-                    conditions.append(checks.is_object(own, first))
-                elif others:
-                    conditions.append(checks.all_distinct([own, *others]))
-        guards += [
-            guard if c is guard.condition else dataclasses.replace(guard, condition=c) for c in conditions
-        ]
-    if not anchors:
-        return program
+        conditions = loosened(guard.condition) if guard.expr is None else None
+        guards += [dataclasses.replace(guard, condition=c) for c in conditions] if conditions else [guard]
     return rerooted(dataclasses.replace(program, guards=guards), anchors, program.parameters)

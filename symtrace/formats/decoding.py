@@ -5,7 +5,6 @@ import dataclasses
 import inspect
 import struct
 import sys
-import types
 from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import Any
@@ -25,6 +24,7 @@ from symtrace.ir.program import Buffer, Node, Program, Region, Value
 from symtrace.ir.trees import Instance
 from symtrace.ir.verifier import verify
 from symtrace.passes.freezing.layouts import Array
+from symtrace.passes.freezing.objects import Parts, assemble, blank
 from symtrace.passes.freezing.rewriting import Knowledge, make_check
 from symtrace.primitives.custom import custom_op_for
 from symtrace.primitives.general import library_op
@@ -33,12 +33,6 @@ from symtrace.symbolic.expressions import Expr, constant, relation, symbol
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.operations import OPERATIONS
 from symtrace.symbolic.polynomials import add, product
-
-_CONTAINERS: dict[str, Callable[[], Any]] = {
-    "list": list,
-    "dict": dict,
-    "SimpleNamespace": types.SimpleNamespace,
-}
 
 
 class QuotedLine(Line):
@@ -122,7 +116,7 @@ class _Decoder:
                 knowledge.add(guard.expr)
         parameters, arguments = [], {}
         for path, entry in zip(program.parameters, document["parameters"], strict=True):
-            default = {"default": self._item(item) for item in entry["default"]}
+            default = {"default": self._item(entry["default"][0])} if entry["default"] else {}
             parameters.append(inspect.Parameter(path.key, inspect._ParameterKind[entry["kind"]], **default))
             arguments[path.key] = self._item(entry["structure"])
         return Frozen(program, parameters, arguments)
@@ -149,7 +143,7 @@ class _Decoder:
         readers: dict[str, Callable[[Any], Any]] = {
             "line": self._line,
             "array": self._array,
-            "container": lambda entry: _CONTAINERS[entry[0]](),
+            "container": lambda entry: blank(self._item(entry[0])),
             "expression": self._expression,
             "path": self._path,
             "buffer": Buffer,
@@ -161,11 +155,11 @@ class _Decoder:
             table = self._tables[name] = []
             for entry in document[f"{name}s"]:
                 table.append(read(entry))
-        for container, (kind, *items) in zip(self._tables["container"], document["containers"], strict=True):
-            if kind == "list":
-                container.extend(self._items(items))
-            else:
-                (container if kind == "dict" else vars(container)).update(_pairs(self._items(items)))
+        for made, (_, keys, items, named) in zip(
+            self._tables["container"], document["containers"], strict=True
+        ):
+            attributes = {name: self._item(item) for name, item in named.items()}
+            assemble(made, Parts(self._items(keys), self._items(items), attributes))
 
     def _line(self, entry: list[Any]) -> Line:
         line = QuotedLine(*entry[:2])
@@ -173,7 +167,7 @@ class _Decoder:
         return line
 
     def _array(self, entry: dict[str, Any]) -> Array:
-        array = self._blocks[entry["block"]]
+        array: Array = self._blocks[entry["block"]]
         if entry["view"]:
             dtype, shape, strides = self._item(entry["view"][1])
             array = np.ndarray(shape, dtype, array, entry["view"][0], strides)

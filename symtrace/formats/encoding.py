@@ -4,9 +4,8 @@ Whatever is shared or can nest deeply goes into a table, parts first, and is ref
 Any other item is None, a bool, a str, a small int, or a list that starts with a tag.
 """
 
-import enum
+import io
 import linecache
-import logging
 import struct
 import types
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace import libraries
 from symtrace.capture import kinds
 from symtrace.capture.models import reports
 from symtrace.errors import FormatError
@@ -25,6 +25,7 @@ from symtrace.ir.paths import Path
 from symtrace.ir.program import Buffer, Node, Region, Value
 from symtrace.ir.trees import Instance, is_named_tuple
 from symtrace.passes.freezing.layouts import Array, pack
+from symtrace.passes.freezing.objects import UNCOPIED, parts_of
 from symtrace.passes.freezing.rewriting import arguments_of
 from symtrace.primitives.custom import custom_op_for
 from symtrace.primitives.effects import GENERATORS
@@ -35,7 +36,8 @@ from symtrace.symbolic.guards import Guard
 
 VERSION = 1
 _TABLES = ("lines", "expressions", "paths", "buffers", "values", "guards", "ops", "arrays", "containers")
-_HOLD_NO_STATE = (type, enum.Enum, types.FunctionType, logging.Logger, *GENERATORS)
+# These refer to no other part of a graph's state.
+_SELF_CONTAINED = (*UNCOPIED, *GENERATORS, np.ufunc, types.BuiltinFunctionType, io.IOBase)
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,8 @@ class _Encoder:
         objects = [value for _, value in self._objects.values()]
         if overlapping_pairs([value for value in objects if isinstance(value, np.ndarray)]):
             raise FormatError(
-                f"the state of {program.name}() holds both objects and arrays that overlap, which pickle would "
-                "pull apart. Keep that state in lists, dicts or attributes of their own."
+                f"the state of {program.name}() holds both objects and arrays that overlap, which pickle "
+                "would pull apart. Keep that state in lists, dicts or attributes of their own."
             )
         blocks, layouts = pack(self._arrays, copy=False)
         self._tables["arrays"] = [
@@ -171,22 +173,22 @@ class _Encoder:
         kind = type(item)
         if id(item) in names.NAMES or kinds.is_constant(item) or isinstance(item, np.generic):
             return self._item(item)
-        if self._state_is_opaque or kind is object or isinstance(item, _HOLD_NO_STATE):
+        is_apart = kind is object or issubclass(kind, _SELF_CONTAINED) or libraries.is_foreign(item)
+        if self._state_is_opaque or is_apart:
             return self._object(item)
         if kind is np.ndarray and item.dtype.kind in "biufc":
             self._changing.add((encoded := self._data(item))[1])
             return encoded
         if kind is tuple:
             return ["tuple", *map(self._state, item)]
-        if kind not in (list, dict, types.SimpleNamespace):
-            raise _OpaqueState
+        if is_named_tuple(item):
+            return ["named tuple", self._item(kind), *map(self._state, tuple.__iter__(item))]
         if id(item) not in self._places["containers"]:
-            self._add("containers", id(item), entry := [kind.__name__])  # first, since it may hold itself
-            if kind is list:
-                entry += map(self._state, item)
-            else:
-                pairs = (item if kind is dict else vars(item)).items()
-                entry += (self._state(part) for pair in pairs for part in pair)
+            if (parts := parts_of(item)) is None:
+                raise _OpaqueState
+            self._add("containers", id(item), entry := [self._item(kind)])  # first, since it may hold itself
+            entry += list(map(self._item, parts.keys)), list(map(self._state, parts.items))
+            entry.append({name: self._state(part) for name, part in parts.attributes.items()})
         return ["container", self._places["containers"][id(item)]]
 
     # Tables.

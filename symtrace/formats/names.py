@@ -41,7 +41,7 @@ OBJECTS: dict[str, Any] = {
     **{f"numpy.random.{cls.__name__}": cls for cls in effects.GENERATORS},
     **{f"symtrace.{cls.__name__}": cls for cls in SYM_TYPES.values()},
     "numpy.array": np.array,
-    "numpy.no_value": np._NoValue,  # type: ignore[attr-defined]
+    "numpy.no_value": np._NoValue,
     "numpy.random": GLOBAL_GENERATOR,
     "sys": vars(sys),
     "code_mark": code_mark,

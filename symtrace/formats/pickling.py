@@ -1,6 +1,11 @@
-"""Pickles a graph as its frozen copy, and gives back one graph for each content that has no state."""
+"""Pickles a graph as its frozen copy, which a process compiles once however often it unpickles it.
+
+With no state, every copy is the same graph. With state, each has its own, and they share compiled code.
+"""
 
 import collections
+import dataclasses
+import functools
 import hashlib
 import json
 import threading
@@ -11,13 +16,18 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from symtrace.backends.replay import Replay
 from symtrace.capture import kinds
+from symtrace.capture.signature import Signature
 from symtrace.formats.carrying import Carried, digest_of
 from symtrace.formats.decoding import decode
 from symtrace.formats.encoding import Encoded, encode
-from symtrace.formats.frozen import Frozen, frozen_behind
+from symtrace.formats.frozen import Frozen, frozen_behind, function_of
+from symtrace.ir.paths import Path
+from symtrace.ir.trees import leaves
 from symtrace.passes.freezing.layouts import Array
-from symtrace.passes.freezing.program import has_state
+from symtrace.passes.freezing.program import held_objects
+from symtrace.passes.freezing.rewriting import rerooted
 
 T = TypeVar("T")
 
@@ -49,7 +59,7 @@ class Pickled:
     text: str  # the document, which costs nothing to unpickle if the graph is here already
     blocks: list[Array]
     objects: list[Any]
-    is_shareable: bool
+    has_state: bool
 
 
 _loaded: Recent[Any] = Recent(count=64, size=2 << 30)
@@ -67,12 +77,15 @@ def pickled(graph: Any) -> Pickled:
     for block in encoded.blocks:
         digest.update(repr((block.dtype.str, block.shape, block.strides)).encode())
         digest.update(block.ravel("K").view(np.uint8).data)
-    defaults = [parameter.default for parameter in frozen.parameters]
-    is_shareable = not has_state(frozen.program) and all(map(_cannot_change, defaults))
-    result = Pickled(digest.hexdigest(), text, encoded.blocks, encoded.objects, is_shareable)
-    if is_shareable:
+    result = Pickled(digest.hexdigest(), text, encoded.blocks, encoded.objects, _has_state(frozen))
+    if not result.has_state:
         _pickled[frozen] = result
     return result
+
+
+def _has_state(frozen: Frozen) -> bool:
+    defaults = [parameter.default for parameter in frozen.parameters]
+    return bool(held_objects(frozen.program)) or not all(map(_cannot_change, defaults))
 
 
 def _cannot_change(value: Any) -> bool:
@@ -82,15 +95,38 @@ def _cannot_change(value: Any) -> bool:
 def reduce_graph(graph: Any) -> tuple[Any, ...]:
     found = pickled(graph)
     objects = Carried(found.objects, f"this graph of {graph._program.name}()")
-    return load_graph, (type(graph), found.is_shareable and found.token, found.text, found.blocks, objects)
+    return load_graph, (type(graph), found.token, found.has_state, found.text, found.blocks, objects)
 
 
-def load_graph(cls: type, token: str | bool, text: str, blocks: list[Array], objects: list[Any]) -> Any:
+def load_graph(
+    cls: type, token: str, has_state: bool, text: str, blocks: list[Array], objects: list[Any]
+) -> Any:
     def make() -> Any:
         return cls(*decode(Encoded(json.loads(text), blocks, objects)).graph_parts())
 
-    if not token:
-        return make()
     # A class of the same name may be another one by now. The graph keeps it, and so its id, alive.
-    classes = tuple(id(item) for item in objects if isinstance(item, type))
-    return _loaded.get((token, classes), make, sum(block.nbytes for block in blocks))
+    key = token, *(id(item) for item in objects if isinstance(item, type))
+    size = sum(block.nbytes for block in blocks)
+    if not has_state:
+        return _loaded.get(key, make, size)
+    graph = make()
+    program, state = graph._program, tuple(held_objects(graph._program))
+    checks = [guard.condition for guard in program.guards if guard.expr is None]
+    guarded = {id(leaf) for check in checks for leaf in leaves(list(check.operands))}
+    key += tuple(id(item) for item in objects if id(item) in guarded)
+    lender = _loaded.get(key, lambda: _with_state_as_argument(graph, state), size)
+
+    def borrow(*where: Any) -> Replay:
+        replay: Replay = lender._replay(*where)
+        return dataclasses.replace(replay, function=functools.partial(replay.function, state))
+
+    graph._borrow = borrow
+    return graph
+
+
+def _with_state_as_argument(graph: Any, state: tuple[Any, ...]) -> Any:
+    """A graph that only compiles: each copy calls its replays with its own state."""
+    program, argument = graph._program, Path.argument("<state>")
+    roots = {id(item): argument.item(place) for place, item in enumerate(state)}
+    shared = rerooted(program, roots, [argument, *program.parameters])
+    return type(graph)(shared, Signature(function_of(program.name, [], tuple)), {})

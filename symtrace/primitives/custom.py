@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from symtrace.errors import SymtraceError
 from symtrace.ir.op import Aliasing, Op, Prediction
@@ -18,18 +17,20 @@ from symtrace.symbolic.scalars import SYM_TYPES
 
 _by_name: dict[str, Op] = {}
 _by_callable: dict[int, Op] = {}  # the Op keeps its callable alive
-_wrappers: WeakKeyDictionary[Any, Op] = WeakKeyDictionary()
 _registering = threading.Lock()
 
 
 def custom_op_for(function: Any) -> Op | None:
     op = _by_callable.get(id(function))
-    return _wrappers.get(function) if op is None and type(function) is FunctionType else op
+    if op is None and type(function) is FunctionType:
+        wrapper, own = getattr(function, "_symtrace_op", (None, None))
+        return own if wrapper is function else None  # `functools.wraps` hands attributes on
+    return op
 
 
 def stands_for(wrapper: Callable[..., Any], op: Op) -> None:
-    """Calls of `wrapper` record `op`, even after its name has been registered again."""
-    _wrappers[wrapper] = op
+    """Calls of `wrapper` record `op`, even after its name has been registered again, or it is unpickled."""
+    vars(wrapper)["_symtrace_op"] = wrapper, op
 
 
 def register(

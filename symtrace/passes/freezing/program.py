@@ -144,9 +144,11 @@ def _meaning(item: Any) -> Any:
     return item.co_code, item.co_exceptiontable, counts, names, [_meaning(part) for part in item.co_consts]
 
 
-def has_state(program: Program) -> bool:
-    """Whether a frozen program holds anything that a replay, or its caller, could change."""
+def held_objects(program: Program) -> list[Any]:
+    """Those at which a frozen program's paths start, other than the process's own. They are its state."""
     operands = [*leaves(program.result), *(leaf for node in walk(program.nodes) for leaf in node.operands())]
-    paths = [leaf for leaf in operands if type(leaf) is Path and not is_console(leaf)]
-    roots = [path.root for path in (*paths, *program.inputs.values())]
-    return any(root.step == "object" and root.key is not GLOBAL_GENERATOR for root in roots)
+    checked = [path for guard in program.guards if guard.expr is None for path in guard.condition.paths()]
+    paths = [*program.inputs.values(), *program.symbols.values(), *checked, *operands]
+    roots = [path.root for path in paths if type(path) is Path and not is_console(path)]
+    held = {id(root.key): root.key for root in roots if root.step == "object"}
+    return [item for item in held.values() if item is not GLOBAL_GENERATOR]

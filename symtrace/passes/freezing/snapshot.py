@@ -6,7 +6,6 @@ that is stored into is not copied whole: a stand-in holds only those places, whi
 class out of the frozen program.
 """
 
-import copy
 import functools
 import sys
 import types
@@ -15,28 +14,18 @@ from typing import Any
 
 import numpy as np
 
+from symtrace import libraries
 from symtrace.ir.checks import Check, defines
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Node, Program, Value, walk
 from symtrace.ir.trees import leaves
 from symtrace.passes.freezing.layouts import copies_of
+from symtrace.passes.freezing.objects import Copier
 from symtrace.primitives import effects
 from symtrace.primitives.conversions import CONSTRUCT
 
 GLOBAL_GENERATOR = np.random.rand.__self__  # type: ignore[attr-defined]
 _KEEP_THEIR_OPERANDS = (*effects.STORES, effects.MAKE_OBJECT, CONSTRUCT)
-
-
-class _Memo(dict[int, Any]):
-    """`deepcopy`'s memo, which notes what was found in it."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.reached: set[int] = set()
-
-    def get(self, key: int, default: Any = None, /) -> Any:
-        self.reached.add(key)
-        return super().get(key, default)
 
 
 def is_console(path: Path) -> bool:
@@ -46,6 +35,11 @@ def is_console(path: Path) -> bool:
 
 def _has_own_dict(owner: Any) -> bool:
     return not isinstance(owner, type) and defines(owner, "__dict__")
+
+
+def _host_copy(array: Any) -> Any:
+    host = libraries.to_host(array)
+    return host if libraries.library_of(array) == "cupy" else np.array(host, order="K")
 
 
 class Snapshot:
@@ -58,7 +52,8 @@ class Snapshot:
         self._whole: dict[int, Any] = {}  # containers that may change anywhere
         self._owners: dict[int, Any] = {}
         self._stand_ins: dict[int, Any] = {}
-        self._memo = _Memo()
+        self._memo = Copier()
+        self.copied = self._memo.copied
         nodes = list(walk(program.nodes))
         stores = [n for n in nodes if n.op in effects.STORES and type(n.args[0]) is Path]
         stores = [node for node in stores if self.is_fixed(node.args[0])]
@@ -76,17 +71,23 @@ class Snapshot:
         if stores:  # an array that it stores may be written through that place by the next replay
             kept = (v for node in nodes if node.op in _KEEP_THEIR_OPERANDS for v in node.reads())
             changing |= {buffer for value in kept for buffer in value.buffers}
-        changing_ids = [
-            id(self.read(p)) for v, p in self._fixed.items() if not changing.isdisjoint(v.buffers)
-        ]
-        own_blocks = {block_of[key] for key in (*changing_ids, *self._memo.reached) if key in block_of}
-        self.constants: dict[Value, Any] = {
-            value: self._memo.get(id(self.read(path)), self.read(path))
-            for value, path in self._fixed.items()
+        own = {id(self.read(p)) for v, p in self._fixed.items() if not changing.isdisjoint(v.buffers)}
+        own |= self._memo.reached
+        own_blocks = {block_of[key] for key in own if key in block_of}
+        self.constants: dict[Value, Any] = {}
+        on_host: dict[int, Any] = {}
+        for value, path in self._fixed.items():
+            array = self.read(path)
+            is_own = not value.scalar and (id(array) in own or block_of.get(id(array)) in own_blocks)
             # An array made of a list is new at each replay, as a constant that is written is.
-            if not self.is_live(path)
-            and (path.step == "call" or block_of.get(id(self.read(path))) not in own_blocks)
-        }
+            if self.is_live(path) or (is_own and path.step != "call"):
+                self.copied(array)  # state stays in its library, and on its device
+            elif libraries.is_foreign(array):
+                if id(array) not in on_host:
+                    on_host[id(array)] = _host_copy(array)
+                self.constants[value] = on_host[id(array)]
+            else:
+                self.constants[value] = self.copied(array)
 
     def is_fixed(self, path: Path) -> bool:
         return path.root not in self._free
@@ -194,21 +195,6 @@ class Snapshot:
         contents = {key: self._contents(owner) for key, owner in self._owners.items()}
         for key, owner in sorted(self._owners.items(), key=lambda item: type(item[1]) is dict):
             self._stand_ins.setdefault(key, self._stand_in(owner, contents[key]))
-
-    def copied(self, value: Any) -> Any:
-        if type(value) is object:  # a sentinel has only its identity
-            return value
-        known = len(self._memo)
-        try:
-            return copy.deepcopy(value, self._memo)
-        except (TypeError, copy.Error):
-            while len(self._memo) > known:
-                self._memo.popitem()
-        if type(value) in (list, dict):
-            own = self._memo[id(value)] = type(value)()
-            keys, items = effects.contents_of(value)
-            effects.fill(own, keys, list(map(self.copied, items)))
-        return self._memo.setdefault(id(value), value)  # a file, a lock or a module can only be shared
 
     def _contents(self, owner: Any) -> dict[Any, Any]:
         """Copies of what its written places hold."""
