@@ -19,7 +19,7 @@ def _as_text(sublist: Any) -> str:
     return "".join("..." if label is Ellipsis else _LABELS[operator.index(label)] for label in sublist)
 
 
-def _subscripts_and_operands(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+def subscripts_and_operands(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
     if isinstance(arguments[0], str):
         return arguments[0], arguments[1:]
     pairs = len(arguments) // 2 * 2
@@ -45,7 +45,7 @@ def _sizes_by_label(term: str, shape: Shape) -> dict[str, Shape]:
 def einsum(*arguments: Any, optimize: Any = False, **options: Any) -> Prediction:
     if len(arguments) < 2:
         raise NoRule
-    subscripts, operands = _subscripts_and_operands(arguments)
+    subscripts, operands = subscripts_and_operands(arguments)
     example = probe(np.einsum, subscripts, *map(shrunk, operands), **options)
     specs = [spec_of(operand) for operand in operands]
     if optimize and not (example.ndim and all(spec.dtype == example.dtype for spec in specs)):

@@ -38,11 +38,18 @@ def blaming(adapter: Adapter, node: Node) -> Iterator[None]:
         raise refusal(adapter, f"run {(writer_of(node.op) or node.op).name}", node.line, unable) from None
 
 
-def on_the_host(adapter: Adapter, node: Node, instead: Callable[..., Any] | None = None) -> Callable[..., Any]:
+def on_the_host(
+    adapter: Adapter, node: Node, instead: Callable[..., Any] | None = None
+) -> Callable[..., Any]:
     """NumPy's own call, for what needs no array of the library, and for random draws and text."""
     fetch = adapter.read if node.op.name.startswith("random.") else adapter.shown
     is_scalar = [type(leaf) is Value and leaf.scalar for leaf in leaves((node.args, node.kwargs))]
     reference = instead or node.op.reference
+    if fetch == adapter.read and adapter.place.device != "cpu" and any(value.ndim for value in node.reads()):
+        unable = Unable(
+            "NumPy draws on the CPU, and this array is elsewhere", "Draw first, then scale or index."
+        )
+        raise refusal(adapter, f"run {node.op.name}", node.line, unable)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with blaming(adapter, node):
@@ -121,7 +128,8 @@ def on_the_library(adapter: Adapter, node: Node) -> Callable[..., Any]:
             if stored:
                 parts = [updates.stored(c, *pair, where) for pair in zip(leaves(out), parts, strict=True)]
             parts = [_as_numpy_would(c, *triple) for triple in zip(parts, dtypes, results, strict=True)]
-        return parts if is_nested else parts[0]
+        in_order = iter(parts)
+        return map_leaves(lambda _: next(in_order), node.results)
 
     return call
 

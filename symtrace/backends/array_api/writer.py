@@ -60,13 +60,18 @@ class ArrayApiWriter(ReplayWriter):
 
     @contextlib.contextmanager
     def around_body(self) -> Iterator[None]:
-        inputs = self.operand([self.program.inputs[value] for value in self.program.inputs if not value.scalar])
+        inputs = self.operand(
+            [self.program.inputs[value] for value in self.program.inputs if not value.scalar]
+        )
         with self.block(f"with {self.at_border('scope')}({inputs}, {self.refer(self.wide, 'node')}):"):
             yield
 
     def write_start(self) -> None:
         inputs = self.program.inputs
-        for needs, check in ((self.pure.written_at, _check_writable), (self.pure.contiguous, _check_contiguous)):
+        for needs, check in (
+            (self.pure.written_at, _check_writable),
+            (self.pure.contiguous, _check_contiguous),
+        ):
             for value, line in needs.items():
                 bound = partial(check, self.adapter, inputs[value].label, line)
                 self.line(f"{self.refer(bound, check.__name__)}({self.load(inputs[value])})")
@@ -88,7 +93,9 @@ class ArrayApiWriter(ReplayWriter):
             return self.line(f"{write}({self.load(self.program.inputs[node.args[0]])}, {node.args[2].name})")
         if self.journal and node.op.defer is not None:
             later = calls.on_the_host(self.adapter, node, node.op.defer)
-            return self.line(f"{self.journal}.deferred.append({self.refer(later, 'later')}({self._arguments(node)}))")
+            return self.line(
+                f"{self.journal}.deferred.append({self.refer(later, 'later')}({self._arguments(node)}))"
+            )
         return super()._write_call(node)
 
     def _bind_sizes(self, sizes: Any) -> None:

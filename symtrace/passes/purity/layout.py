@@ -39,7 +39,11 @@ class Layouts:
             return _NOTHING if node.args[0].flags.c_contiguous else None
         if _names_other_order(node) or node.guard is not None:
             return None
-        if name in _IN_C_ORDER.split() or name in ("ravel", "ascontiguousarray") or name.startswith("random."):
+        if (
+            name in _IN_C_ORDER.split()
+            or name in ("ravel", "ascontiguousarray")
+            or name.startswith("random.")
+        ):
             return _NOTHING
         if name == "copy" and node.op.variant == "method" and len(node.args) + len(node.kwargs) == 1:
             return _NOTHING
@@ -53,7 +57,9 @@ class Layouts:
 
 
 def _names_other_order(node: Node) -> bool:
-    return any(type(leaf) is str and leaf.upper() in ("F", "A", "K") for leaf in leaves((node.args, node.kwargs)))
+    return any(
+        type(leaf) is str and leaf.upper() in ("F", "A", "K") for leaf in leaves((node.args, node.kwargs))
+    )
 
 
 def _takes_whole_rows(key: Any, details: Mapping[str, Any]) -> bool:

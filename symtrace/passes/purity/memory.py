@@ -65,9 +65,15 @@ class Aliases:
                 forks[node.results] = node
             elif node.op.name in ("cond", "wait"):
                 regions = (forks[node.args[0]] if node.op.name == "wait" else node).regions
-                inner = {made for inner in walk(n for r in regions for n in r.nodes) for made in inner.defines()}
+                inner = {
+                    made for inner in walk(n for r in regions for n in r.nodes) for made in inner.defines()
+                }
                 for result, *given in zip(node.results, *(r.results for r in regions), strict=True):
-                    if is_array(result) and len(names := set(map(self.name, given))) == 1 and not names & inner:
+                    if (
+                        is_array(result)
+                        and len(names := set(map(self.name, given))) == 1
+                        and not names & inner
+                    ):
                         self._same[result] = names.pop()
             elif node.regions:
                 for place in range(-len(node.results), 0):

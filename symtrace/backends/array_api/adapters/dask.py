@@ -10,7 +10,10 @@ import numpy as np
 
 from symtrace.backends.array_api.adapters.standard import Adapter
 
-_OWN = "cov corrcoef digitize nanmedian nanargmax nanargmin"
+_OWN = "nanargmax nanargmin"
+
+_ON_WHOLE_MATRICES = {"linalg.inv": "(i,j)->(i,j)", "linalg.cholesky": "(i,j)->(i,j)"}
+_ON_WHOLE_MATRICES["linalg.solve"] = "(i,j),(i,k)->(i,k)"
 
 
 class LibraryAdapter(Adapter):
@@ -24,6 +27,12 @@ class LibraryAdapter(Adapter):
     def native(self, dtype: np.dtype[Any]) -> Any:
         return dtype
 
+    def function(self, name: str) -> Any:
+        """Dask's own factorizations take only some chunks and no stacks, so NumPy's run on whole matrices."""
+        if name in _ON_WHOLE_MATRICES:
+            return partial(_on_whole_matrices, name)
+        return None if name.startswith("linalg.") else super().function(name)
+
     def special(self, name: str) -> Any:
         return getattr(da, name) if name in ("einsum", "i0") else None
 
@@ -35,13 +44,15 @@ class LibraryAdapter(Adapter):
         return tuple(da.core.elemwise(f, *operands, dtype=d) for f, d in zip(parts, dtypes, strict=True))
 
     def admit(self, array: Any) -> Any:
-        return self.sized(super().admit(array))
+        if any(map(math.isnan, array.shape)):
+            raise TypeError("its shape is not known")
+        return super().admit(array)
 
     def memory_of(self, array: Any) -> Any:
         return None
 
     def write(self, array: Any, contents: Any) -> None:
-        da.core.handle_out(array, contents.rechunk(self.sized(array).chunks))
+        da.core.handle_out(array, contents.rechunk(array.chunks))
 
     def upload(self, array: np.ndarray[Any, Any], copy: bool = True) -> Any:
         return da.from_array(np.asarray(array), chunks=-1 if not array.size else "auto")
@@ -61,12 +72,30 @@ class LibraryAdapter(Adapter):
     def scattered(self, ufunc: np.ufunc, rows: Any, index: Any, values: Any) -> Any:
         """Each block of columns takes all of the rows, since any update may go to any of them."""
         axes = tuple(range(2, rows.ndim + 1))
-        operands = rows.rechunk({0: -1}), (0, *axes), index.rechunk(-1), (1,), values.rechunk({0: -1}), (1, *axes)
-        return da.blockwise(partial(_scatter, ufunc), (0, *axes), *operands, concatenate=True, meta=rows._meta)
+        operands = (
+            rows.rechunk({0: -1}),
+            (0, *axes),
+            index.rechunk(-1),
+            (1,),
+            values.rechunk({0: -1}),
+            (1, *axes),
+        )
+        return da.blockwise(
+            partial(_scatter, ufunc), (0, *axes), *operands, concatenate=True, meta=rows._meta
+        )
 
     def sized(self, array: Any) -> Any:
         unknown = isinstance(array, da.Array) and any(map(math.isnan, array.shape))
         return array.copy().compute_chunk_sizes() if unknown else array
+
+
+def _on_whole_matrices(name: str, *operands: Any, **options: Any) -> Any:
+    function = partial(getattr(np.linalg, name.removeprefix("linalg.")), **options)
+    if 0 in operands[-1].shape:
+        return operands[-1].copy()
+    operands = tuple(a.rechunk({a.ndim - 2: -1, a.ndim - 1: -1}) for a in operands)
+    meta = operands[-1]._meta
+    return da.apply_gufunc(function, _ON_WHOLE_MATRICES[name], *operands, meta=meta, allow_rechunk=True)
 
 
 def _one_result(ufunc: np.ufunc, place: int, *blocks: Any) -> Any:

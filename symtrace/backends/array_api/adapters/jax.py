@@ -14,13 +14,15 @@ from symtrace.errors import TraceError
 from symtrace.ir.program import Node
 
 _UFUNCS = "exp2 cbrt fmod gcd lcm frexp ldexp bitwise_count spacing i0 einsum"
-_SCIPY_SPECIAL = "erf erfc erfinv expit logit gammaln gamma ndtr ndtri log_ndtr i0 i0e i1 i1e xlogy xlog1py entr"
+_SCIPY_SPECIAL = (
+    "erf erfc erfinv expit logit gammaln gamma ndtr ndtri log_ndtr i0 i0e i1 i1e xlogy xlog1py entr"
+)
 _SPECIAL = {name: getattr(jnp, name) for name in _UFUNCS.split()}
 _SPECIAL |= {f"scipy.special.{name}": getattr(jax.scipy.special, name) for name in _SCIPY_SPECIAL.split()}
 _SCATTERS: dict[Any, str] = {np.add: "add", np.maximum: "max", np.minimum: "min"}
 # Left out: those that clamp positions, order ties their own way, or whose dtype depends on the values.
-_OWN = """percentile quantile nanpercentile nanquantile nanmedian nanargmax nanargmin cov corrcoef gradient unwrap
-interp digitize vander lexsort union1d intersect1d setdiff1d setxor1d linalg.cond
+_OWN = """nanpercentile nanquantile nanmedian nanargmax nanargmin gradient unwrap
+vander lexsort linalg.cond
 linalg.matrix_rank"""
 
 
@@ -38,7 +40,9 @@ class LibraryAdapter(Adapter):
         return None
 
     def check_writable(self, array: Any) -> None:
-        raise Unable("JAX arrays cannot be changed", "Write to a .copy() inside the function, and return that.")
+        raise Unable(
+            "JAX arrays cannot be changed", "Write to a .copy() inside the function, and return that."
+        )
 
     def scope(self, inputs: Sequence[Any], wide: Node | None) -> contextlib.AbstractContextManager[Any]:
         """NumPy's dtypes need x64. JAX derives gradients after the replay, when the setting is back."""

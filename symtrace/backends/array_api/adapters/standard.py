@@ -67,7 +67,10 @@ class Adapter(Border):
         found = place_of(array)
         if found is None or found.device != self.place.device:
             raise TypeError("not an array of this device")
-        if found.library not in (self.place.library, "numpy") or found.requires_grad > self.place.requires_grad:
+        if (
+            found.library not in (self.place.library, "numpy")
+            or found.requires_grad > self.place.requires_grad
+        ):
             raise TypeError("not an array of this library")
         return array
 
@@ -117,7 +120,9 @@ class Adapter(Border):
 
     def settle(self, made: Any, copy: bool = False) -> Any:
         """Uploads a NumPy array. One of integers waits, since as an index it is best checked where it is."""
-        return self.upload(made, copy) if isinstance(made, np.ndarray) and made.dtype.kind not in "iu" else made
+        return (
+            self.upload(made, copy) if isinstance(made, np.ndarray) and made.dtype.kind not in "iu" else made
+        )
 
     def read(self, array: Any) -> np.ndarray[Any, Any]:
         """The values, for Python or NumPy to go on with."""

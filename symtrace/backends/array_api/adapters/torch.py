@@ -9,7 +9,9 @@ from symtrace.backends.array_api.adapters.standard import Adapter, Unable, descr
 from symtrace.libraries import dtype_of
 
 _SAME_NAME = "exp2 fmax fmin gcd lcm frexp einsum"
-_SCIPY_SPECIAL = "erf erfc erfcx erfinv expit logit gammaln psi ndtr ndtri log_ndtr i0 i0e i1 i1e xlogy xlog1py entr"
+_SCIPY_SPECIAL = (
+    "erf erfc erfcx erfinv expit logit gammaln psi ndtr ndtri log_ndtr i0 i0e i1 i1e xlogy xlog1py entr"
+)
 _SPECIAL = {name: getattr(torch, name) for name in _SAME_NAME.split()}
 _SPECIAL |= {f"scipy.special.{name}": getattr(torch.special, name) for name in _SCIPY_SPECIAL.split()}
 _SPECIAL |= {"fmod": torch.fmod, "i0": torch.special.i0}
@@ -29,7 +31,7 @@ class LibraryAdapter(Adapter):
         return described(array.data_ptr(), array.shape, strides, dtype_of(array))
 
     def is_writable(self, admitted: Any) -> bool:
-        if isinstance(admitted, np.ndarray):
+        if isinstance(admitted, np.ndarray) or not admitted.numel():
             return super().is_writable(admitted)
         return not any(step == 0 and n > 1 for step, n in zip(admitted.stride(), admitted.shape, strict=True))
 

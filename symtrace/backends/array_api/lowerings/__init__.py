@@ -9,6 +9,7 @@ from symtrace.backends.array_api.lowerings import (  # noqa: F401
     products,
     reductions,
     shapes,
+    statistics,
     ufuncs,
     updates,
 )

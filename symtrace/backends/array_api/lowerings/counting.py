@@ -46,10 +46,9 @@ def isin(c: Call, element: Any, test_elements: Any, assume_unique: Any = False, 
 @lowers("nonzero flatnonzero argwhere", accepts=lambda a, **_: getattr(a, "ndim", 1))
 def nonzero(c: Call, a: Any) -> Any:
     mask = c.array(a, bool)
-    c.adapter.check_has_values(mask)
     if c.op.name == "argwhere":
-        return c.xp.stack(indexing.nonzero(c, mask), axis=1)
-    places = tuple(c.xp.nonzero(mask if c.op.name == "nonzero" else c.flat(mask)))
+        return c.xp.stack([c.operand(part) for part in indexing.nonzero(c, mask)], axis=1)
+    places = indexing.nonzero(c, mask if c.op.name == "nonzero" else c.flat(mask), sized=False)
     return places if c.op.name == "nonzero" else places[0]
 
 

@@ -16,7 +16,9 @@ def filled(c: Call, shape: Any, dtype: Any = None, order: Any = None, *, device:
 
 
 @lowers("full")
-def full(c: Call, shape: Any, fill_value: Any, dtype: Any = None, order: Any = None, *, device: Any = None) -> Any:
+def full(
+    c: Call, shape: Any, fill_value: Any, dtype: Any = None, order: Any = None, *, device: Any = None
+) -> Any:
     if np.isscalar(fill_value):
         return c.full(integers(shape), np.full((), fill_value, c.dtype), c.dtype)
     return c.adapter.copy(c.xp.broadcast_to(c.operand(fill_value), integers(shape)))

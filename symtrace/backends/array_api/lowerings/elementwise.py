@@ -83,7 +83,9 @@ def i0(c: Call, x: Any) -> Any:
 
 
 @lowers("nan_to_num", real=True)
-def nan_to_num(c: Call, x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def nan_to_num(
+    c: Call, x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
     x = c.operand(x)
     if c.dtype.kind != "f":
         return c.adapter.copy(x)

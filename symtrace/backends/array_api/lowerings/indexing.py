@@ -41,11 +41,11 @@ def take_along(c: Call, a: Any, index: Any, axis: int) -> Any:
     return c.reshape(c.xp.take(a, c.flat(c.array(index)), axis=axis), shape)
 
 
-def nonzero(c: Call, mask: Any) -> tuple[Any, ...]:
-    if not is_foreign(mask):
-        return tuple(np.nonzero(mask))
+def nonzero(c: Call, mask: Any, sized: bool = True) -> tuple[Any, ...]:
+    if not is_foreign(mask) or 0 in mask.shape:
+        return tuple(np.nonzero(np.zeros(tuple(mask.shape)) if is_foreign(mask) else mask))
     c.adapter.check_has_values(mask)
-    return tuple(map(c.adapter.sized, c.xp.nonzero(mask)))
+    return tuple(map(c.adapter.sized, c.xp.nonzero(mask)) if sized else c.xp.nonzero(mask))
 
 
 @dataclass
@@ -107,7 +107,9 @@ def parse(c: Call, shape: tuple[int, ...], key: Any) -> Key:
             sizes.append(1)
         elif item is ... or type(item) is slice:
             for part in [slice(None)] * (len(shape) - used) if item is ... else [item]:
-                bounds = (c.adapter.read(n) if is_foreign(n) else n for n in (part.start, part.stop, part.step))
+                bounds = (
+                    c.adapter.read(n) if is_foreign(n) else n for n in (part.start, part.stop, part.step)
+                )
                 steps = range(shape[len(basic)])[slice(*bounds)]
                 if steps.step < 0 and len(steps) > 1:
                     flipped.append(sum(type(earlier) is slice for earlier in basic))
@@ -129,7 +131,9 @@ def parse(c: Call, shape: tuple[int, ...], key: Any) -> Key:
     together = bool(places) and places[-1] - places[0] == len(places) - 1
     found = Key(tuple(basic), tuple(flipped), tuple(sizes), {}, min(arrays) if together else 0)
     try:
-        picked = np.broadcast_shapes(*(getattr(a[0] if type(a) is tuple else a, "shape", ()) for a in arrays.values()))
+        picked = np.broadcast_shapes(
+            *(getattr(a[0] if type(a) is tuple else a, "shape", ()) for a in arrays.values())
+        )
     except ValueError:
         raise IndexError("shape mismatch: indexing arrays could not be broadcast together") from None
     for axis, entry in arrays.items():
@@ -158,7 +162,9 @@ def getitem(c: Call, a: Any, key: Any) -> Any:
         return take_along(c, part, index, axis)
     picked = tuple(range(len(parts.picked)))
     taken = take_along(c, *parts.as_rows(c, part), 0)
-    return c.xp.moveaxis(taken, picked, tuple(axis + parts.place for axis in picked)) if parts.place else taken
+    return (
+        c.xp.moveaxis(taken, picked, tuple(axis + parts.place for axis in picked)) if parts.place else taken
+    )
 
 
 @lowers("get_flat")
@@ -177,7 +183,9 @@ def by_mode(c: Call, index: Any, size: int, mode: str) -> Any:
 def take(c: Call, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
     a = c.flat(c.array(a)) if axis is None else c.array(a)
     (axis,) = axes_of(axis, a.ndim)
-    return take_along(c, a, in_range(c, by_mode(c, _item(c, indices), a.shape[axis], mode), a.shape[axis], axis), axis)
+    return take_along(
+        c, a, in_range(c, by_mode(c, _item(c, indices), a.shape[axis], mode), a.shape[axis], axis), axis
+    )
 
 
 def key_along_axis(shape: tuple[int, ...], indices: Any, axis: int) -> tuple[Any, ...]:

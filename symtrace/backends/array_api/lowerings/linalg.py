@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.backends.array_api.adapters.standard import Unable
 from symtrace.backends.array_api.lowerings.products import matmul
 from symtrace.backends.array_api.lowerings.reductions import reduce, squared_magnitude
 from symtrace.backends.array_api.lowerings.table import Call, axes_of, integers, lowers
@@ -47,7 +48,7 @@ def _checked(c: Call, problem: str, function: Any, *operands: Any, **options: An
 
 @lowers("linalg.inv", "{}")
 def inv(c: Call, a: Any) -> Any:
-    return _checked(c, "Singular matrix", c.xp.linalg.inv, c.operand(a))
+    return _checked(c, "Singular matrix", c.adapter.function("linalg.inv"), c.operand(a))
 
 
 @lowers("linalg.solve", "{}")
@@ -57,13 +58,13 @@ def solve(c: Call, a: Any, b: Any) -> Any:
         return solve(c, a, b[:, None])[..., 0]
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # torch would take some stacks for vectors
     a, b = (c.xp.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b))
-    return _checked(c, "Singular matrix", c.xp.linalg.solve, a, b)
+    return _checked(c, "Singular matrix", c.adapter.function("linalg.solve"), a, b)
 
 
 @lowers("linalg.cholesky", "{}")
 def cholesky(c: Call, a: Any, /, *, upper: Any = False) -> Any:
     a = _hermitian(c, c.operand(a), not upper)
-    return _checked(c, "Matrix is not positive definite", c.xp.linalg.cholesky, a, upper=bool(upper))
+    return _checked(c, "Matrix is not positive definite", c.adapter.function(c.op.name), a, upper=bool(upper))
 
 
 @lowers("linalg.det linalg.slogdet linalg.svdvals", "{}")
@@ -88,7 +89,7 @@ def matrix_power(c: Call, a: Any, n: Any) -> Any:
 
 @lowers("linalg.pinv", "{}", accepts=lambda hermitian, **_: not hermitian)
 def pinv(c: Call, a: Any, rcond: Any = 1e-15, hermitian: Any = False) -> Any:
-    return c.xp.linalg.pinv(c.operand(a), rtol=1e-15 if rcond is None else rcond)
+    return c.xp.linalg.pinv(_inexact(c, a), rtol=1e-15 if rcond is None else rcond)
 
 
 @lowers("linalg.qr", "{}", accepts=lambda mode, **_: mode in ("reduced", "complete", "r"))
@@ -100,7 +101,9 @@ def qr(c: Call, a: Any, mode: Any = "reduced") -> Any:
 @lowers("linalg.svd", "{}", accepts=lambda hermitian, **_: not hermitian)
 def svd(c: Call, a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Any:
     a = _inexact(c, a)
-    return tuple(c.xp.linalg.svd(a, full_matrices=bool(full_matrices))) if compute_uv else c.xp.linalg.svdvals(a)
+    return (
+        tuple(c.xp.linalg.svd(a, full_matrices=bool(full_matrices))) if compute_uv else c.xp.linalg.svdvals(a)
+    )
 
 
 @lowers("linalg.vector_norm")
@@ -128,7 +131,9 @@ def norm(c: Call, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = Fal
         return vector_norm(c, x, axis=axes, keepdims=keepdims, ord=ord)
     matrices = c.xp.moveaxis(x, axes, (-2, -1))
     if ord in (2, -2, "nuc"):
-        parts = c.xp.linalg.svdvals(matrices)
+        if (svdvals := c.adapter.function("linalg.svdvals")) is None:
+            raise Unable("not with these arguments")
+        parts = svdvals(matrices)
     else:
         parts = reduce(c, "sum", c.xp.abs(matrices), -2 if abs(ord) == 1 else -1)
     name = "sum" if ord == "nuc" or not parts.shape[-1] else "max" if ord > 0 else "min"
@@ -148,6 +153,8 @@ def _complex(dtype: np.dtype[Any]) -> np.dtype[Any]:
 @lowers("fft.fft fft.ifft fft.rfft fft.irfft fft.hfft fft.ihfft", "{}")
 def fft(c: Call, a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
     a, n = _signal(c, a, [int(axis)]), None if n is None else int(n)
+    if 0 in a.shape:  # torch has no transform of nothing
+        return c.op.reference(np.zeros(tuple(a.shape)), n, axis)
     return c.adapter.function(c.op.name)(a, n=n, axis=int(axis), norm=norm or "backward")
 
 
@@ -156,4 +163,8 @@ def fftn(c: Call, a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> 
     s, rank = None if s is None else integers(s), c.array(a).ndim
     count = 2 if c.op.name.endswith("2") else rank if s is None else len(s)
     axes = axes_of(range(-count, 0) if axes is None else axes, rank)
-    return c.adapter.function(f"{c.op.name[:-1]}n")(_signal(c, a, axes), s=s, axes=axes, norm=norm or "backward")
+    if 0 in (shape := tuple(c.array(a).shape)):
+        return c.op.reference(np.zeros(shape), s, axes)
+    return c.adapter.function(f"{c.op.name[:-1]}n")(
+        _signal(c, a, axes), s=s, axes=axes, norm=norm or "backward"
+    )

@@ -9,7 +9,7 @@ from symtrace.backends.array_api.lowerings.reductions import reduce
 from symtrace.backends.array_api.lowerings.shapes import diagonal, flip, pad, windows
 from symtrace.backends.array_api.lowerings.table import Call, axes_of, lowers
 from symtrace.backends.array_api.lowerings.ufuncs import apply
-from symtrace.primitives.einsum import _subscripts_and_operands as subscripts_and_operands
+from symtrace.primitives.einsum import subscripts_and_operands
 
 
 @lowers("matmul")
@@ -88,7 +88,9 @@ def kron(c: Call, a: Any, b: Any) -> Any:
 
 
 @lowers("cross linalg.cross")
-def cross(c: Call, a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Any:
+def cross(
+    c: Call, a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None
+) -> Any:
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     a, b = c.xp.moveaxis(c.operand(a), int(axisa), -1), c.xp.moveaxis(c.operand(b), int(axisb), -1)
     parts = [a[..., j] * b[..., k] - a[..., k] * b[..., j] for j, k in ((1, 2), (2, 0), (0, 1))]

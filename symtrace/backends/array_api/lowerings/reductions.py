@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.array_api.lowerings.counting import sort
 from symtrace.backends.array_api.lowerings.indexing import getitem
 from symtrace.backends.array_api.lowerings.table import Call, along, axes_of, lowers
 from symtrace.backends.array_api.lowerings.ufuncs import apply
@@ -19,6 +18,10 @@ def reduce(c: Call, name: str, a: Any, axis: Any, keepdims: Any = False) -> Any:
     axes, dtype = axes_of(axis, a.ndim) if a.ndim else (), c.adapter.dtype(a)
     if not axes:
         return c.adapter.copy(a)
+    if 0 in a.shape and name in ("max", "min") and all(a.shape[place] for place in axes):
+        name = "sum"  # the result is empty, and Dask would get its shape wrong
+    if dtype == np.uint64 and name in ("sum", "prod"):  # the same bits, and torch has these only signed
+        a = c.array(a, np.int64)
     name = _OF_BOOLEANS.get(name, name) if dtype.kind == "b" else name
     return c.array(getattr(c.xp, name)(a, axis=axes, keepdims=bool(keepdims)), dtype)
 
@@ -52,14 +55,22 @@ def total(
 
 @lowers("max min", real=True)
 def extreme(
-    c: Call, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
+    c: Call,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
 ) -> Any:
     name, a = c.op.name, c.array(a)
     if initial is None:
         return reduce(c, name, a, axis, keepdims)
     if 0 in a.shape:
         return c.xp.broadcast_to(c.like(initial, a), reduce(c, "sum", a, axis, keepdims).shape)
-    return apply(c, _UFUNCS[name], c.like(initial, a), reduce(c, name, _only(c, a, where, initial), axis, keepdims))
+    return apply(
+        c, _UFUNCS[name], c.like(initial, a), reduce(c, name, _only(c, a, where, initial), axis, keepdims)
+    )
 
 
 @lowers("nanmax nanmin", real=True)
@@ -72,7 +83,9 @@ def nan_extreme(c: Call, a: Any, axis: Any = None, out: Any = None, keepdims: An
 
 
 @lowers("any all")
-def truth(c: Call, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
+def truth(
+    c: Call, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> Any:
     return reduce(c, c.op.name, _only(c, c.array(a, bool), where, c.op.name == "all"), axis, keepdims)
 
 
@@ -109,7 +122,14 @@ def _mean(c: Call, a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
 
 @lowers("mean nanmean")
 def mean(
-    c: Call, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+    c: Call,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
 ) -> Any:
     a = c.array(a if dtype is None else c.operand(a), _working(c.dtype))
     return _mean(c, a, axis, keepdims, _counted(c, a, where))
@@ -164,23 +184,12 @@ def average(
     return (result, scale) if returned else result
 
 
-@lowers("median", real=True)
-def median(c: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    a = c.operand(a)
-    axes = axes_of(axis, a.ndim)
-    kept, count = [n for k, n in enumerate(a.shape) if k not in axes], math.prod(a.shape[k] for k in axes)
-    ordered = sort(c, c.reshape(c.xp.moveaxis(a, axes, tuple(range(-len(axes), 0))), (*kept, count)))
-    middle = _mean(c, getitem(c, ordered, (..., slice((count - 1) // 2, count // 2 + 1))), -1, False, True)
-    middle = _only(c, middle, reduce(c, "all", ordered == ordered, -1), math.nan)
-    return c.reshape(middle, [1 if k in axes else n for k, n in enumerate(a.shape)]) if keepdims else middle
-
-
 @lowers("cumsum nancumsum cumulative_sum", "cumulative_sum")
 @lowers("cumprod nancumprod cumulative_prod", "cumulative_prod")
 def scan(c: Call, a: Any, axis: Any = None, dtype: Any = None, *, include_initial: Any = False) -> Any:
     a, is_product = c.array(a), c.op.name.endswith("prod")
     a = c.operand(_only(c, a, _counted(c, a, True), is_product))
-    a = c.array(a, np.int64) if c.dtype.kind == "b" else a
+    a = c.array(a, np.int64) if c.dtype in (bool, np.uint64) else a
     a = c.flat(a) if axis is None or not a.ndim else a
     (axis,) = axes_of(axis, a.ndim)
     if 0 not in a.shape:
@@ -214,7 +223,12 @@ def trapezoid(c: Call, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> 
     y = c.array(y)
     if x is not None:
         x = c.array(x)
-        dx = apply(c, np.subtract, *_neighbours(c, x, axis if x.ndim > 1 else 0))
-        dx = dx if x.ndim > 1 else c.reshape(dx, [dx.shape[0] if k == axis % y.ndim else 1 for k in range(y.ndim)])
+        difference = np.not_equal if c.adapter.dtype(x).kind == "b" else np.subtract
+        dx = apply(c, difference, *_neighbours(c, x, axis if x.ndim > 1 else 0))
+        dx = (
+            dx
+            if x.ndim > 1
+            else c.reshape(dx, [dx.shape[0] if k == axis % y.ndim else 1 for k in range(y.ndim)])
+        )
     areas = apply(c, np.multiply, dx, apply(c, np.add, *_neighbours(c, y, axis)))
     return reduce(c, "sum", apply(c, np.divide, areas, 2.0), axis)

@@ -7,6 +7,7 @@ import numpy as np
 
 from symtrace.backends.array_api.lowerings.indexing import getitem, take_along
 from symtrace.backends.array_api.lowerings.table import Call, along, axes_of, integers, lowers
+from symtrace.ir.trees import leaves
 
 
 def _ghost(array: Any) -> Any:
@@ -83,6 +84,21 @@ def stack(c: Call, arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: An
     return c.xp.stack(_parts(c, arrays), axis=int(axis))
 
 
+@lowers("r_ c_", accepts=lambda key, **_: not any(isinstance(part, str) for part in leaves(key)))
+def joined(c: Call, key: Any) -> Any:
+    parts = [c.operand(np.r_[p] if type(p) is slice else p) for p in (key if type(key) is tuple else (key,))]
+    if c.op.name == "r_":
+        return c.xp.concat([part if part.ndim else c.flat(part) for part in parts], axis=0)
+    return c.xp.concat([part if part.ndim > 1 else c.flat(part)[:, None] for part in parts], axis=-1)
+
+
+@lowers("ix_", accepts=lambda args, **_: all(getattr(a, "dtype", None) != np.dtype(bool) for a in args))
+def open_mesh(c: Call, *args: Any) -> Any:
+    shapes = [[-1 if axis == place else 1 for axis in range(len(args))] for place in range(len(args))]
+    lines = [np.ix_(line)[0] if isinstance(line, (list, tuple, range)) else line for line in args]
+    return tuple(reshape(c, line, shape) for line, shape in zip(lines, shapes, strict=True))
+
+
 @lowers("tile")
 def tile(c: Call, A: Any, reps: Any) -> Any:
     a, reps = c.array(A), integers(reps)
@@ -117,7 +133,9 @@ def roll(c: Call, a: Any, shift: Any, axis: Any = None) -> Any:
     for steps, place in np.broadcast(integers(shift), integers(axis)):
         place = int(place) % a.ndim
         cut = -int(steps) % (a.shape[place] or 1)
-        a = c.xp.concat([getitem(c, a, along(place, part)) for part in (slice(cut, None), slice(cut))], axis=place)
+        a = c.xp.concat(
+            [getitem(c, a, along(place, part)) for part in (slice(cut, None), slice(cut))], axis=place
+        )
     return a
 
 
@@ -131,7 +149,12 @@ def fftshift(c: Call, x: Any, axes: Any = None) -> Any:
 _PADDED_BY_POSITION = ("edge", "reflect", "symmetric", "wrap")
 
 
-@lowers("pad", accepts=lambda mode, pad_width, **_: mode in ("constant", *_PADDED_BY_POSITION) and type(pad_width) is not dict)
+@lowers(
+    "pad",
+    accepts=lambda mode, pad_width, **_: (
+        mode in ("constant", *_PADDED_BY_POSITION) and type(pad_width) is not dict
+    ),
+)
 def pad(c: Call, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
     a = c.array(array)
     widths = pad_width if isinstance(pad_width, (int, list, tuple)) else c.adapter.read(pad_width)
@@ -172,7 +195,9 @@ def diag(c: Call, v: Any, k: Any = 0) -> Any:
 
 
 @lowers("lib.stride_tricks.sliding_window_view")
-def windows(c: Call, x: Any, window_shape: Any, axis: Any = None, *, subok: Any = False, writeable: Any = False) -> Any:
+def windows(
+    c: Call, x: Any, window_shape: Any, axis: Any = None, *, subok: Any = False, writeable: Any = False
+) -> Any:
     x = c.array(x)
     axes = range(x.ndim) if axis is None else [place % x.ndim for place in integers(axis)]
     for place, width in zip(axes, integers(window_shape), strict=True):

@@ -4,7 +4,9 @@ A lowering takes a `Call` and then the arguments of the NumPy function. It chang
 results are cast to NumPy's dtypes afterwards.
 """
 
+import contextlib
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +17,6 @@ import numpy as np
 from symtrace.backends.array_api.adapters.standard import Adapter, Unable
 from symtrace.ir.op import Op
 from symtrace.ir.program import Node
-from symtrace.ir.trees import leaves
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 INDEX = np.dtype(np.int64)
@@ -30,7 +31,9 @@ class Call:
 
     def promoted(self, *operands: Any) -> np.dtype[Any]:
         """As NumPy promotes them, Python numbers being weak."""
-        return np.result_type(*(x if type(x) in (int, float, complex) else self.adapter.dtype(x) for x in operands))
+        return np.result_type(
+            *(x if type(x) in (int, float, complex) else self.adapter.dtype(x) for x in operands)
+        )
 
     def operand(self, value: Any) -> Any:
         """The value in the result's dtype."""
@@ -52,12 +55,16 @@ class Call:
         shape = tuple(shape)
         if tuple(array.shape) == shape:
             return array
-        if 0 in shape and self.adapter.is_lazy:  # Dask cannot work out the chunks of nothing
-            return self.full(shape, 0, self.adapter.dtype(array))
+        if self.adapter.is_lazy:  # Dask only merges or splits axes, and cannot find the chunks of nothing
+            if 0 in shape:
+                return self.full(shape, 0, self.adapter.dtype(array))
+            with contextlib.suppress(NotImplementedError):
+                return self.xp.reshape(array, shape)
+            array = self.flat(array)
         return self.xp.reshape(array, shape)
 
     def flat(self, array: Any) -> Any:
-        return array if array.ndim == 1 else self.reshape(array, (int(np.prod(array.shape)),))
+        return array if array.ndim == 1 else self.reshape(array, (math.prod(array.shape),))
 
 
 @dataclass(frozen=True)
@@ -107,11 +114,13 @@ def integers(value: Any) -> tuple[int, ...]:
     """An int, or a sequence or array of them, as a tuple."""
     if getattr(value, "ndim", 0):
         return tuple(int(value[place]) for place in range(value.shape[0]))
-    return tuple(map(int, value if isinstance(value, range) else leaves(value)))
+    return tuple(map(int, value if isinstance(value, (range, tuple, list)) else [value]))
 
 
 def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
-    return tuple(range(rank)) if axis is None else np.lib.array_utils.normalize_axis_tuple(integers(axis), rank)
+    return (
+        tuple(range(rank)) if axis is None else np.lib.array_utils.normalize_axis_tuple(integers(axis), rank)
+    )
 
 
 def along(axis: int, part: Any) -> tuple[Any, ...]:

@@ -19,7 +19,12 @@ _STANDARD |= {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh",
 _STANDARD |= {"absolute": "abs", "fabs": "abs", "rint": "round", "float_power": "pow"}
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 _ORDERED = (*_COMPARISONS[2:], "maximum", "minimum", "fmax", "fmin")
-_ON_BOOLEANS = {"add": "logical_or", "maximum": "logical_or", "multiply": "logical_and", "minimum": "logical_and"}
+_ON_BOOLEANS = {
+    "add": "logical_or",
+    "maximum": "logical_or",
+    "multiply": "logical_and",
+    "minimum": "logical_and",
+}
 _ASSOCIATIVE = """add multiply maximum minimum fmax fmin logaddexp logical_and logical_or logical_xor
 bitwise_and bitwise_or bitwise_xor"""
 _KEEP_INTEGERS = ("floor", "ceil", "trunc", "conjugate", "positive")
@@ -138,7 +143,9 @@ _OWN_IS_BETTER = ("exp2", "cbrt", "scipy.special.expit")
 
 @cache
 def loop_of(ufunc: np.ufunc, given: tuple[Any, ...], dtype: Any = None) -> tuple[np.dtype[Any], ...]:
-    options: Any = {} if dtype is None else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout}
+    options: Any = (
+        {} if dtype is None else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout}
+    )
     return tuple(ufunc.resolve_dtypes(given + (None,) * ufunc.nout, casting="unsafe", **options))
 
 
@@ -190,12 +197,19 @@ def _beyond_range(c: Call, ufunc: np.ufunc, operands: tuple[Any, ...], loop: tup
 
 def has_ufunc(adapter: Adapter, ufunc: np.ufunc) -> bool:
     name = str(ufunc_name(ufunc))
-    return hasattr(adapter, "each_block") or name in _FORMULAS or name in _STANDARD or bool(adapter.special(name))
+    return (
+        hasattr(adapter, "each_block")
+        or name in _FORMULAS
+        or name in _STANDARD
+        or bool(adapter.special(name))
+    )
 
 
 @cache
 def lowering_of(ufunc: np.ufunc) -> Lowering:
-    def lowered(c: Call, *x: Any, dtype: Any = None, casting: Any = None, order: Any = None, subok: Any = None) -> Any:
+    def lowered(
+        c: Call, *x: Any, dtype: Any = None, casting: Any = None, order: Any = None, subok: Any = None
+    ) -> Any:
         return apply(c, ufunc, *x, dtype=dtype)
 
     def accepts(x: Any, **_: Any) -> bool:

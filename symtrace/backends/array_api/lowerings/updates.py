@@ -30,8 +30,12 @@ def spread(c: Call, value: Any, shape: Any, dtype: Any) -> Any:
     value, shape = c.array(value, dtype), tuple(shape)
     extra = max(value.ndim - len(shape), 0)
     own = tuple(value.shape[extra:])
-    if set(value.shape[:extra]) - {1} or any(n not in (1, m) for n, m in zip(own[::-1], shape[::-1], strict=False)):
-        raise ValueError(f"could not broadcast input array from shape {tuple(value.shape)} into shape {shape}")
+    if set(value.shape[:extra]) - {1} or any(
+        n not in (1, m) for n, m in zip(own[::-1], shape[::-1], strict=False)
+    ):
+        raise ValueError(
+            f"could not broadcast input array from shape {tuple(value.shape)} into shape {shape}"
+        )
     return c.reshape(value, own) if own == shape else c.xp.broadcast_to(c.reshape(value, own), shape)
 
 
@@ -48,10 +52,17 @@ def stored(c: Call, out: Any, result: Any, where: Any) -> Any:
 
 
 def _with_basic_part(c: Call, a: Any, key: Key, part: Any) -> Any:
-    if tuple(part.shape) == tuple(a.shape) and math.prod(key.shape) and not key.flipped and a.ndim == len(key.shape):
+    if (
+        tuple(part.shape) == tuple(a.shape)
+        and math.prod(key.shape)
+        and not key.flipped
+        and a.ndim == len(key.shape)
+    ):
         if all(type(item) is slice for item in key.basic):
             return c.adapter.copy(part)
-    shape = [len(range(size)[item]) for size, item in zip(a.shape, key.basic, strict=True) if type(item) is slice]
+    shape = [
+        len(range(size)[item]) for size, item in zip(a.shape, key.basic, strict=True) if type(item) is slice
+    ]
     part = c.reshape(part, shape)
     if not a.ndim:
         return c.adapter.copy(part)

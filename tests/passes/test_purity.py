@@ -1,0 +1,223 @@
+"""A purified program writes nothing, and computes what the function does."""
+
+import dataclasses
+import random
+import types
+
+import numpy as np
+import pytest
+
+import symtrace as st
+from symtrace.backends.replay import ReplayWriter
+from symtrace.ir.program import walk
+from symtrace.ir.verifier import verify
+from symtrace.passes.purity import purify
+from tests.primitives.harness import assert_same, function_of
+
+
+def inputs():
+    return np.arange(24.0).reshape(4, 6), np.arange(24.0)[::-1].reshape(4, 6).copy()
+
+
+def check(function, *numbers):
+    program = st.trace(function, *inputs(), *numbers)._program
+    expected = function(*(changed := inputs()), *numbers)
+
+    pure = purify(program)
+    assert not any(node.writes for node in walk(pure.program.nodes))
+    reporting = dataclasses.replace(pure.program, result=(pure.program.result, list(pure.finals.values())))
+    verify(reporting)
+    result, finals = ReplayWriter(reporting).finish().function(*(given := inputs()), *numbers)
+    assert_same((result, given), (expected, inputs()))
+    reported = dict(zip((program.inputs[value] for value in pure.finals), finals, strict=True))
+    assert_same(
+        [reported.get(path, array) for path, array in zip(program.parameters, given, strict=False)],
+        list(changed),
+    )
+
+    writing_back = purify(program, write_back=True).program
+    verify(writing_back)
+    result = ReplayWriter(writing_back).finish().function(*(given := inputs()), *numbers)
+    assert_same((result, given), (expected, changed))
+    return result, given
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "a += b; a * 2",
+        "a[1:] = a[:-1]; a.sum(0)",
+        "a.fill(2); np.copyto(b, a, where=b > 5); b",
+        "np.add.at(a, ([0, 0, 1], [2, 2, 3]), 1); a",
+        "np.divmod(a + 1, 5, a, b)",
+        "np.sum(a, 0, out=b[2]); b.T",
+        "row = a[1]; a *= 2; row + 1",
+        "x = a.T[::2][::-1, None]; y = a[1:3]; x += 1; y *= 2; x + 0, y + 0",
+        "x = np.moveaxis(a[None, :, :, None], 1, -1).squeeze(0); x[2] = -1; np.flip(a, 1)[0] = b[0]; x",
+        "wide = np.broadcast_to(a[0], (3, a.shape[1])); a[0] = b[1]; wide + 0",
+        "x = a * b; x.reshape(-1)[::5] = 0; x[1:].ravel()[0] = 7; x",
+        "a.reshape(2, -1)[1] += 1; a.sort(0); a",
+        "x = a.T.reshape(-1); y = x * 2; x = x.copy(); x[0] = 1; a[0] = 3; x, y",
+        "x = (a + 1).T.reshape(-1); x[0] = 5; x",
+    ],
+)
+def test_writes_become_updates(line):
+    sample, _ = function_of(f"a, b; {line}")
+    check(sample)
+
+
+def test_results_view_the_callers_array_once_it_is_written_back():
+    (whole, part), (a, _) = check(lambda a, b: (np.add(a, b, out=a), a[1:]))
+    assert whole is a and np.shares_memory(part, a)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_chains_of_views(seed):
+    rng, names, steps = random.Random(seed), ["a", "b"], ["a, b"]
+    views = [".T", "[::-1]", "[1:]", "[:, ::2]", "[None][0]", ".swapaxes(0, 1)", ".copy()", " + 1"]
+    writes = [
+        "X += 1",
+        "X *= X",
+        "X[...] = Y.sum()",
+        "X[::2] = -X[::2]",
+        "np.negative(X, out=X, where=X > 3)",
+    ]
+    for number in range(12):
+        steps.append(f"x{number} = {rng.choice(names)}{rng.choice(views)}")
+        names.append(f"x{number}")
+        steps.append(rng.choice(writes).replace("X", rng.choice(names)).replace("Y", rng.choice(names)))
+    check(function_of("; ".join([*steps, ", ".join(names)]))[0])
+
+
+def in_branches(a, b, n):
+    row = a[0]
+
+    def one():
+        a[:, 1] = 5
+        return row + 1
+
+    def other():
+        b[...] += row
+        return b[0] * 2
+
+    made = st.cond(n > 2, one, other)
+    made += 1
+    return made, row * 1
+
+
+def in_a_carry(a, b, n):
+    def inner(j, x):
+        x[j] += b[j]
+        return x
+
+    return st.fori_loop(0, n, lambda i, x: st.fori_loop(0, i + 1, inner, x), a)
+
+
+def around_a_loop(a, b, n):
+    last = a[-1]
+
+    def body(carry):
+        a[...] += carry[1]
+        new = carry[1].copy()
+        new[0] = last[0]
+        new += carry[1]
+        return carry[0] + 1, new
+
+    return st.while_loop(lambda carry: (carry[0] < n) & (last[0] < 500), body, (0, b[0]))
+
+
+def in_two_buffers(a, b, n):
+    def body(i, pair):
+        old, new = pair
+        new[1:] = old[:-1] + old[1:]
+        return new, old
+
+    first, second = st.fori_loop(0, n, body, (a.copy(), b.copy()))
+    first += 1
+    return first, second
+
+
+def in_a_fork(a, b, n):
+    future = st.fork(lambda x: np.multiply(x, n, out=x), a[1:])
+    b += 1
+    return st.wait(future) + a[1:]
+
+
+@pytest.mark.parametrize("n", [0, 1, 3])
+@pytest.mark.parametrize("function", [in_branches, in_a_carry, around_a_loop, in_two_buffers, in_a_fork])
+def test_writes_in_regions(function, n):
+    check(function, n)
+
+
+def test_a_stored_array_gets_its_last_contents():
+    def remember(box, a):
+        box.kept = kept = a * 2
+        kept[0] = -1
+
+    program = st.trace(remember, types.SimpleNamespace(), np.ones(3))._program
+    ReplayWriter(purify(program).program).finish().function(box := types.SimpleNamespace(), np.ones(3))
+    assert box.kept.tolist() == [-1, 2, 2]
+
+
+def test_writes_before_an_error_are_written_back():
+    def function(a, index):
+        a += 1
+        return a[index]
+
+    program = purify(st.trace(function, np.zeros(3), np.array([0]))._program, write_back=True).program
+    with pytest.raises(IndexError):
+        ReplayWriter(program).finish().function(a := np.zeros(3), np.array([7]))
+    assert a.tolist() == [1, 1, 1]
+
+
+def test_a_reshape_of_an_input_reports_what_it_assumes():
+    program = st.trace(lambda a, b: (a.ravel().fill(0), b.ravel() + 1), *inputs())._program
+    assert [program.inputs[value].label for value in purify(program).contiguous] == ["a"]
+
+
+def through_an_unknown_layout(a, b, n):
+    a.T.reshape(-1)[0] = 1
+
+
+def seen_by_a_diagonal(a, b, n):
+    diagonal = a.diagonal()
+    a[0] = 1
+    return diagonal
+
+
+def through_either_input(a, b, n):
+    st.cond(n > 0, lambda: a, lambda: b)[0] = 1
+
+
+def through_a_first_turn(a, b, n):
+    x = a + 1
+    return x, st.fori_loop(0, n, lambda i, y: np.add(y, 1, out=y) * 2, x)
+
+
+def through_one_array_carried_twice(a, b, n):
+    x = a + 1
+    return st.fori_loop(0, n, lambda i, p: (np.add(p[0], 1, out=p[0]) * 2, p[1] + 1), (x, x))
+
+
+def seen_by_the_next_turn(a, b, n):
+    x = a + 1
+    return st.fori_loop(0, n, lambda i, y: np.add(y, x, out=y) * 2, x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        through_an_unknown_layout,
+        seen_by_a_diagonal,
+        through_either_input,
+        through_a_first_turn,
+        through_one_array_carried_twice,
+        seen_by_the_next_turn,
+    ],
+)
+def test_aliasing_that_cannot_be_followed_is_refused(function):
+    program = st.trace(function, *inputs(), 2)._program
+    with pytest.raises(
+        st.TraceError, match=r"(?s)depends on memory layout or on the path.*test_purity.py:\d+"
+    ):
+        purify(program)
