@@ -106,7 +106,7 @@ def is_foreign(value: Any) -> bool:
 def flaw_of(array: Any) -> tuple[str, str] | None:
     """Why no graph can take this array of another library, and what to do about it."""
     library = library_of(array)
-    if _numpy_dtype(type(array.dtype), array.dtype) is None:
+    if _numpy_dtype(array.dtype) is None:
         return f"has the dtype {array.dtype}, which NumPy lacks", "Convert it first: to float32, for example."
     if library == "torch":
         torch = sys.modules["torch"]
@@ -127,7 +127,7 @@ def flaw_of(array: Any) -> tuple[str, str] | None:
 
 def dtype_of(array: Any) -> np.dtype[Any]:
     """Raises a SymtraceError for a dtype that NumPy lacks."""
-    dtype = _numpy_dtype(type(array.dtype), array.dtype)
+    dtype = _numpy_dtype(array.dtype)
     if dtype is None:
         raise SymtraceError(
             f"NumPy has no dtype like {array.dtype}, so a graph of NumPy code cannot compute in it.\n"
@@ -136,12 +136,14 @@ def dtype_of(array: Any) -> np.dtype[Any]:
     return dtype
 
 
-@functools.lru_cache(maxsize=256)
-def _numpy_dtype(_kind: type, dtype: Any) -> np.dtype[Any] | None:
-    """`_kind` keeps two libraries' dtypes from being compared, which some warn of."""
+def _numpy_dtype(dtype: Any) -> np.dtype[Any] | None:
     if isinstance(dtype, np.dtype):
         return dtype if dtype.type.__module__ == "numpy" else None  # JAX registers bfloat16 with NumPy
-    name = str(dtype).rpartition(".")[2]
+    return _dtype_named(str(dtype).rpartition(".")[2])
+
+
+@functools.cache
+def _dtype_named(name: str) -> np.dtype[Any] | None:
     kind = getattr(np, name, None)
     return np.dtype(kind) if isinstance(kind, type) and issubclass(kind, np.generic) else None
 
