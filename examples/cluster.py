@@ -39,7 +39,7 @@ def run(client):
     x, weights = rng.standard_normal((sum(ROWS), FEATURES)), rng.standard_normal((FEATURES, CLASSES))
     graph = st.trace(probabilities, x[:8], weights, 0.7).freeze(weights=weights, temperature=0.7)
     chunks = da.from_array(x, chunks=(ROWS, FEATURES))
-    mapped = chunks.map_blocks(graph, chunks=(ROWS, CLASSES), meta=np.empty((0, 0)), token="probabilities")
+    mapped = chunks.map_blocks(graph, chunks=(ROWS, CLASSES), meta=np.empty((0, 0)))
     return client.compute(mapped).result(), probabilities(x, weights, 0.7)
 
 

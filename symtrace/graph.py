@@ -56,7 +56,7 @@ class Graph(Inlined):
 
     def __init__(self, program: Program, signature: Signature, arguments: dict[str, Any]) -> None:
         self._program, self._signature, self._arguments = program, signature, arguments
-        self.__wrapped__ = signature.function
+        self.__wrapped__, self.__name__ = signature.function, program.name
         self._names = [path.key for path in program.parameters]
         self._checker = GuardChecker(program)
         self._replays: dict[tuple[str, Place], Replay] = {}
@@ -222,7 +222,7 @@ class CompiledGraph(Inlined):
         self._graph, self._backend = graph, backend
         self._latest = replay or _NOT_COMPILED
         self._count = graph._signature.plain_count
-        self.__wrapped__ = graph.__wrapped__
+        self.__wrapped__, self.__name__ = graph.__wrapped__, graph.__name__
 
     @property
     def source(self) -> str:

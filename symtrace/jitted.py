@@ -25,7 +25,7 @@ from symtrace.capture.tracebacks import without_hooks
 from symtrace.display.explanation import Event, Explanation, Mismatch
 from symtrace.errors import FallbackWarning, LimitError, SymtraceError, TraceError
 from symtrace.formats.copies import Pool, reduce_jitted
-from symtrace.formats.names import found_by_name
+from symtrace.formats.names import is_named
 from symtrace.graph import Graph
 from symtrace.ir.program import Program
 from symtrace.symbolic.expressions import symbols_of
@@ -152,10 +152,10 @@ class Jitted(Inlined):
         return reduce_jitted(self)
 
     def __copy__(self) -> "Jitted":
-        return self if found_by_name(self) is self else Jitted(self.__wrapped__, *self._options())
+        return self if is_named(self) else Jitted(self.__wrapped__, *self._options())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Jitted":
-        if found_by_name(self) is self:
+        if is_named(self):
             return self
         function = copy.deepcopy(self.__wrapped__, memo)  # which may lead back here
         twin: Jitted = memo.setdefault(id(self), Jitted(function, *self._options()))

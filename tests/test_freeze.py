@@ -43,6 +43,21 @@ class Cache:
         return self.keys.sum(0) + self.total * len(self.log)
 
 
+class Decoder:
+    def __init__(self):
+        self.w, self.keys, self.seen = r(3, 3), np.zeros((20, 3)), 0
+
+    def step(self, x):
+        self.keys[self.seen : self.seen + len(x)] = x @ self.w
+        self.seen += len(x)
+        return self.keys[: self.seen] @ x[-1]
+
+
+class Doubling(dict):
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value * 2)
+
+
 def test_captured_state_is_a_snapshot_taken_at_the_freeze(usable):
     layer, x = Layer(), r(5, 4)
     graph = st.trace(layer, r(2, 4))
@@ -104,17 +119,18 @@ def test_it_lets_go_of_the_function_its_module_and_self():
     )
     model = names["Model"]()
     model.w = v(3)
-    references = [weakref.ref(item) for item in (model, model.w, names["Model"], names["Model"].__call__)]
+    references = [weakref.ref(item) for item in (model, model.w, names["Model"].__call__)]
     frozen = st.trace(model, v(3)).freeze()
+    del names["Model"].__call__
     names.clear()
     del model
     gc.collect()
-    assert [reference() for reference in references[:2]] == [None, None]
+    assert [reference() for reference in references] == [None] * 3
     assert_same(frozen(v(3)), -v(3) * v(3))
 
 
 def test_written_state_is_the_copys_own(usable):
-    cache, eager = Cache(), Cache()
+    cache = Cache()
     graph = st.trace(cache, r(2, 3))
     for frozen in (usable(graph.freeze()), usable(graph.freeze())):
         eager = Cache()
@@ -163,6 +179,25 @@ def test_buffers_that_swap_places_and_containers_of_any_kind(usable):
     frozen, eager = usable(st.trace(make(), v(2)).freeze()), make()
     for turn in range(4):
         assert_same(frozen(v(2) * turn), eager(v(2) * turn), exact=False)
+
+
+def test_a_container_is_copied_without_running_its_code(usable):
+    table = Doubling(kept=v(2))
+
+    def f(x):
+        table["last"] = x
+        return table["kept"] + table["last"]
+
+    f(v(2))
+    assert_same(usable(st.trace(f, v(2)).freeze())(v(2)), 3 * v(2))
+
+
+def test_a_method_with_a_cache_and_a_position(usable):
+    decoder, jitted = Decoder(), st.jit(Decoder.step)
+    jitted(decoder, r(2, 3)), jitted(decoder, r(3, 3))
+    frozen = usable(jitted.graphs[-1].freeze(self=decoder))
+    for rows in (1, 4, 2):
+        assert_same(frozen(r(rows, 3)), decoder.step(r(rows, 3)), exact=False)
 
 
 def test_a_frozen_argument_that_is_written_becomes_state(usable):
@@ -221,6 +256,14 @@ def test_a_function_that_stays_an_argument_is_still_guarded(usable):
     assert_same(frozen(lambda x: x + 1, v(3)), v(3) + 1)
     with pytest.raises(st.GuardError):
         frozen(lambda x: x + 2, v(3))
+
+
+def test_a_sentinel_default_keeps_its_identity(usable):
+    missing = object()
+    frozen = usable(st.trace(lambda x, y=missing: x if y is missing else -x, v(2)).freeze())
+    assert_same(frozen(v(3)), v(3))
+    with pytest.raises(st.GuardError):
+        frozen(v(3), object())
 
 
 def test_a_trace_that_inlines_it_takes_over_its_guards():

@@ -10,7 +10,7 @@ import uuid
 from typing import Any
 
 from symtrace.capture.variables import cell_contents
-from symtrace.formats.names import found_by_name
+from symtrace.formats.names import is_named
 from symtrace.ir.trees import leaves
 
 _NOT_DATA = (sys.stdlib_module_names | {"symtrace", "cloudpickle"}) - {"__main__"}
@@ -22,6 +22,14 @@ def cloudpickle() -> Any:
         return importlib.import_module("cloudpickle")
     except ImportError:
         return None
+
+
+def goes_by_value(module: str) -> bool:
+    """Whether the receiver cannot be expected to have this module, and its code can be sent instead."""
+    if "cloudpickle" not in sys.modules and module != "__main__":
+        return False
+    sent = ("__main__", *helper.list_registry_pickle_by_value()) if (helper := cloudpickle()) else ()
+    return any(f"{module}.".startswith(f"{name}.") for name in sent)
 
 
 class Carried:
@@ -41,7 +49,7 @@ class Carried:
         if (module := cloudpickle()) is not None:
             return _load, _dump(module, self.objects)
         for item in self.objects:
-            if isinstance(item, type | types.FunctionType) and found_by_name(item) is not item:
+            if isinstance(item, type | types.FunctionType) and not is_named(item):
                 raise pickle.PicklingError(
                     f"{self._owner} refers to {item.__qualname__}, which pickle cannot find by name. "
                     "Install cloudpickle, or define it at the top of a module."
@@ -87,7 +95,7 @@ def _is_data(item: Any) -> bool:
     """A class that has a name and is not Python's or ours, or an instance of one."""
     cls = item if isinstance(item, type) else type(item)
     package = str(cls.__module__).partition(".")[0]
-    return package not in _NOT_DATA and found_by_name(cls) is cls
+    return package not in _NOT_DATA and is_named(cls)
 
 
 def _is_plain_container(item: Any) -> bool:
@@ -97,4 +105,4 @@ def _is_plain_container(item: Any) -> bool:
         held = leaves(vars(item) if type(item) is types.SimpleNamespace else item)
     except RecursionError:
         return False
-    return all(leaf is None or (not callable(leaf) and found_by_name(type(leaf))) for leaf in held)
+    return all(leaf is None or (not callable(leaf) and is_named(type(leaf))) for leaf in held)

@@ -14,9 +14,9 @@ from symtrace import recorder
 from symtrace.backends.runtime import MISS, Miss
 from symtrace.capture.calls import Inlined
 from symtrace.capture.signature import Signature
-from symtrace.formats.carrying import Carried, cloudpickle
+from symtrace.formats.carrying import Carried, goes_by_value
 from symtrace.formats.frozen import function_of
-from symtrace.formats.names import found_by_name
+from symtrace.formats.names import is_named
 from symtrace.formats.pickling import Recent
 from symtrace.ir import checks
 from symtrace.ir.checks import Check
@@ -30,7 +30,7 @@ _pools: Recent["Pool"] = Recent(count=64)
 
 
 def reduce_jitted(jitted: Any) -> Any:
-    if found_by_name(jitted) is jitted and (jitted.__module__ != "__main__" or cloudpickle() is None):
+    if is_named(jitted) and not goes_by_value(jitted.__module__):
         return jitted.__qualname__
     function = Carried([jitted.__wrapped__], f"the jitted {jitted._signature.name}()")
     return load_jitted, (type(jitted), function, jitted._options(), jitted._origin)

@@ -165,7 +165,11 @@ class _Inliner:
     def _leaf(self, leaf: Any) -> Any:
         if type(leaf) is Value:
             return self._held[leaf]
-        return self._read(leaf) if type(leaf) is Path else self._scalar(leaf) if is_expr(leaf) else leaf
+        if type(leaf) is Path:
+            return self._read(leaf)
+        if is_expr(leaf):
+            return self._scalar(leaf)
+        return self._state.adopt(leaf) if callable(leaf) and not isinstance(leaf, type) else leaf
 
     def _bind(self, variable: Any, held: Any) -> None:
         if type(variable) is Value:

@@ -26,6 +26,7 @@ from symtrace.symbolic.scalars import SYM_TYPES
 _BUILTINS = (
     "bool int float complex str bytes tuple list dict set frozenset range slice object type len vars id"
 )
+_TYPES = "SimpleNamespace FunctionType MethodType BuiltinMethodType ModuleType MappingProxyType NoneType"
 OBJECTS: dict[str, Any] = {
     **{name: getattr(builtins, name) for name in (*_BUILTINS.split(), "Ellipsis", "NotImplemented")},
     **{n: c for n, c in vars(builtins).items() if isinstance(c, type) and issubclass(c, BaseException)},
@@ -33,10 +34,7 @@ OBJECTS: dict[str, Any] = {
         f"collections.{n}": getattr(collections, n)
         for n in ("OrderedDict", "defaultdict", "deque", "Counter")
     },
-    **{
-        f"types.{n}": getattr(types, n)
-        for n in ("SimpleNamespace", "MethodType", "BuiltinMethodType", "NoneType")
-    },
+    **{f"types.{name}": getattr(types, name) for name in _TYPES.split()},
     **{f"numpy.{cls.__name__}": cls for cls in (*np.sctypeDict.values(), np.ndarray, np.memmap)},
     **{f"numpy.random.{cls.__name__}": cls for cls in effects.GENERATORS},
     **{f"symtrace.{cls.__name__}": cls for cls in SYM_TYPES.values()},
@@ -109,3 +107,7 @@ def found_by_name(value: Any) -> Any:
     for part in str(getattr(value, "__qualname__", "")).split("."):
         found = getattr(found, part, None)
     return found
+
+
+def is_named(value: Any) -> bool:
+    return found_by_name(value) is value
