@@ -105,8 +105,8 @@ def on_the_library(adapter: Adapter, node: Node) -> Callable[..., Any]:
     results = leaves(node.results)
     dtypes = [leaf.dtype if type(leaf) is Value and leaf.dtype != OBJECT else None for leaf in results]
     # NumPy computes first, and only then looks at where the results go.
-    stored = ("out", "where") if op.ufunc is not None or op.name == "clip" else ("out",)
-    stored = stored if "out" in node.kwargs else ()
+    is_elementwise = op.ufunc is not None or op.name == "clip"
+    stored = {"out", *["where"] * is_elementwise} if "out" in node.kwargs else set()
     with blaming(adapter, node):
         lowering = _lowering(adapter, op)
         lowering.check(adapter, op.name, node, {k: v for k, v in node.kwargs.items() if k not in stored})

@@ -82,7 +82,7 @@ def check(function, args, library, graph=None, units=64):
 
 
 def check_line(line, library, dtype="float64", sizes=harness.TRACED_AT):
-    """A line in the notation of the op table's samples. False if it has no array, or NumPy rejects it."""
+    """A line in the notation of the op table's samples. False if its trace raises."""
     _, names = harness.function_of(line)
     if not set(names) & set(harness.SHAPES):
         line, names = f"z + 0; {line}", ["z", *names]

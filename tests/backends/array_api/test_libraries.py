@@ -2,6 +2,8 @@
 
 import importlib.util
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -84,6 +86,14 @@ def test_a_gradient_is_never_dropped(torch, leave):
         graph(torch.tensor(X, requires_grad=True))
 
 
+def test_the_manuals_code_runs(torch):
+    (block,) = re.findall(
+        r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/array-api.md").read_text(), re.S
+    )
+    exec(block, scope := {})
+    assert scope["x"].grad is not None
+
+
 def test_a_branch_on_a_comparison_keeps_the_gradient(torch):
     x = torch.tensor(X, requires_grad=True)
     st.trace(lambda x: x * x[x.argmax()] if x.sum() > 0 else x, X)(x).sum().backward()
@@ -94,7 +104,8 @@ def test_writes_reach_a_tensor_that_autograd_watches(torch):
     leaf, graph = torch.tensor(X, requires_grad=True), st.trace(lambda x: np.multiply(x, x, out=x), X)
     with pytest.raises(st.TraceError, match=r"(?s)cannot write to x.*no_grad"):
         graph(leaf)
-    assert graph(x := leaf + 0) is x
+    x = leaf + 0
+    assert graph(x) is x
     x.sum().backward()
     assert x.tolist() == (X * X).tolist() and leaf.grad.tolist() == (2 * X).tolist()
 
@@ -133,6 +144,17 @@ def test_jax_transforms_a_graph(jax):
     assert_like(jax.vmap(graph)(x[None]), loss(X)[None], "jax")
     for gradient in (jax.grad(graph), jax.jit(jax.grad(graph)), jax.grad(jax.jit(graph))):
         assert_like(gradient(x), np.float32([32, 0, 6, 264]), "jax")
+
+
+def test_an_index_that_jit_cannot_check_touches_no_other_element(jax):
+    def function(x, index):
+        y = x.copy()
+        y[index * 0, index] = 9
+        return x[index * 0, index], y
+
+    x, index = X.reshape(2, 2), np.int32([1, 2, -3])
+    read, written = jax.jit(st.trace(function, x, index))(x, index)
+    assert_like((read, written), (np.float32([-2, np.nan, np.nan]), np.float32([[1, 9], [3, 4]])), "jax")
 
 
 def test_double_precision_without_x64(jax):

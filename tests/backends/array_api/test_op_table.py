@@ -1,6 +1,7 @@
 """The op table's samples on each library: NumPy's result, or a refusal that names the op."""
 
 import ast
+import random
 import re
 
 import numpy as np
@@ -9,18 +10,21 @@ import pytest
 import symtrace as st
 from tests.backends.array_api.support import LIBRARIES, check, check_line
 from tests.primitives import samples
+from tests.primitives import test_random_indexing as keys
 from tests.primitives.harness import REPLAYED_AT, TRACED_AT
 
 # Each library orders ties and signs eigenvectors in its own way, as builds of NumPy do.
 UNSPECIFIED = re.compile(r"argsort\(a, None|linalg\.eigh\(")
-NOWHERE = """add.reduce add.reduceat subtract.reduce subtract.accumulate partition argpartition ndarray.partition
-array_equiv histogram insert linalg.lstsq meshgrid place setxor1d strides unique_values unravel_index"""
+NOWHERE = """add.reduce add.reduceat subtract.reduce subtract.accumulate partition argpartition
+ndarray.partition array_equiv histogram insert linalg.lstsq meshgrid place setxor1d strides unique_values
+unravel_index"""
 ONLY_JAX = "gradient lexsort linalg.cond linalg.matrix_rank nanmedian nanpercentile nanquantile unwrap vander"
 LACKING = {
-    "array_api_strict": f"{ONLY_JAX} nanargmax nanargmin einsum i0 frexp ldexp spacing gcd lcm bitwise_count",
-    "torch": f"{ONLY_JAX} nanargmax nanargmin ldexp spacing bitwise_count",
+    "array_api_strict": f"{ONLY_JAX} einsum i0 frexp ldexp spacing gcd lcm bitwise_count",
+    "torch": f"{ONLY_JAX} ldexp spacing bitwise_count",
     "jax": "gradient",
-    "dask": f"{ONLY_JAX} linalg.det linalg.slogdet linalg.eigvalsh linalg.pinv linalg.qr linalg.svd linalg.svdvals",
+    "dask": f"{ONLY_JAX} linalg.det linalg.slogdet linalg.eigvalsh linalg.pinv linalg.qr "
+    "linalg.svd linalg.svdvals",
 }
 REFUSED_FORMS = re.compile(r"overwrite_input|copy=False\)$|'raw'|unique\(.*axis|\*\* [kg]")
 
@@ -59,7 +63,7 @@ def check_calls(lines, library, dtype, sizes=TRACED_AT):
         ("torch", "float32", TRACED_AT, 1),
         ("torch", "float64", REPLAYED_AT[5], 3),
         ("dask", "float64", TRACED_AT, 3),
-        ("jax", "float32", TRACED_AT, 11),  # it compiles each call
+        ("jax", "float32", TRACED_AT, 23),  # it compiles each call
     ],
 )
 def test_samples(library, dtype, sizes, step):
@@ -103,12 +107,14 @@ def test_promotion_is_numpys(library):
 @pytest.mark.parametrize(
     "line",
     [
-        "t[i, :, ::-1], t[None, ..., i % 2], t[ij[:, :1] % 4, ::-2, i % 3], t[1, :, [0, 2]], t[:, ij[0]][::-1]",
-        "t[mask], t[keep, 2:], t[..., 0][mask], t[-1, -2, 0], t[9:], t[i[:0]]",
+        "t[i, :, ::-1], t[None, ..., i % 2], t[ij[:, :1] % 4, ::-2, i % 3], t[1, :, [0, 2]]",
+        "t[mask], t[keep, 2:], t[..., 0][mask], t[-1, -2, 0], t[9:], t[:, ij[0]], t[i[:0]]",
         "t[i, :, 1] = u; t[::-2, None, 1] = -1; t[[0, 0, 1], :, [2, 2, 0]] = a[:3]; t",
         "t[mask] *= 2; a[keep] = u; a[:, ij[0]] += 1; b[1, 2] = g; t, a, b",
         "np.add.at(a, (ij % 4, ij), b); np.multiply.at(b, [0, 0], u); np.negative.at(v, i); a, b, v",
         "a.reshape(-1)[::3] = 0; a.T[1:][::-1] += 1; a.flat[::5] = [1, 2]; a",
+        "v.sum().argmax(0), t[np.arange(len(t)) * i.size == 0, -1]",
+        "a[1, 2:] = [[7]]; a",
         "a[i + 4]",
         "a[i - 9] = 0; a",
         "ij ** (ij - 3)",
@@ -117,3 +123,12 @@ def test_promotion_is_numpys(library):
 )
 def test_indexing_and_errors(library, line):
     assert check_line(line, library)
+
+
+@pytest.mark.parametrize(("library", "count"), [("array_api_strict", 80), ("torch", 80), ("dask", 20)])
+def test_random_keys(library, count):
+    rng = random.Random(0)
+    for turn in range(count):
+        write = f"t[KEY] {rng.choice(['=', '=', '+='])} {rng.choice(keys.VALUES)}; t"
+        line = rng.choice(["t[KEY]", write]).replace("KEY", keys.random_key(rng, turn % 2))
+        check_line(line, library)

@@ -10,14 +10,12 @@ import numpy as np
 
 from symtrace.backends.array_api.adapters.standard import Adapter
 
-_OWN = "nanargmax nanargmin"
-
 _ON_WHOLE_MATRICES = {"linalg.inv": "(i,j)->(i,j)", "linalg.cholesky": "(i,j)->(i,j)"}
 _ON_WHOLE_MATRICES["linalg.solve"] = "(i,j),(i,k)->(i,k)"
 
 
 class LibraryAdapter(Adapter):
-    own, own_functions, is_lazy = da, frozenset(_OWN.split()), True
+    is_lazy = True
 
     def namespace_and_device(self) -> tuple[Any, Any]:
         import array_api_compat.dask.array as xp
@@ -85,8 +83,11 @@ class LibraryAdapter(Adapter):
         )
 
     def sized(self, array: Any) -> Any:
-        unknown = isinstance(array, da.Array) and any(map(math.isnan, array.shape))
-        return array.copy().compute_chunk_sizes() if unknown else array
+        if not isinstance(array, da.Array) or not any(map(math.isnan, array.shape)):
+            return array
+        array = array.copy().compute_chunk_sizes()
+        # Dask takes an axis of one element for a single chunk, so the empty chunks must go.
+        return array.rechunk(tuple(tuple(filter(None, sizes)) or (0,) for sizes in array.chunks))
 
 
 def _on_whole_matrices(name: str, *operands: Any, **options: Any) -> Any:

@@ -21,7 +21,7 @@ _SPECIAL = {name: getattr(jnp, name) for name in _UFUNCS.split()}
 _SPECIAL |= {f"scipy.special.{name}": getattr(jax.scipy.special, name) for name in _SCIPY_SPECIAL.split()}
 _SCATTERS: dict[Any, str] = {np.add: "add", np.maximum: "max", np.minimum: "min"}
 # Left out: those that clamp positions, order ties their own way, or whose dtype depends on the values.
-_OWN = """nanpercentile nanquantile nanmedian nanargmax nanargmin gradient unwrap
+_OWN = """nanpercentile nanquantile nanmedian gradient unwrap
 vander lexsort linalg.cond
 linalg.matrix_rank"""
 
@@ -47,7 +47,7 @@ class LibraryAdapter(Adapter):
     def scope(self, inputs: Sequence[Any], wide: Node | None) -> contextlib.AbstractContextManager[Any]:
         """NumPy's dtypes need x64. JAX derives gradients after the replay, when the setting is back."""
         traced = any(isinstance(array, jax.core.Tracer) for array in inputs)
-        if traced and wide is not None and not jax.config.read("jax_enable_x64"):
+        if traced and wide is not None and not jax.config.jax_enable_x64:
             raise TraceError(
                 f"NumPy computes {wide.op.name} in double precision here, which JAX cannot do under a "
                 f"transformation while x64 is off.\n  at {wide.line.quoted()}\n"
@@ -71,7 +71,7 @@ class LibraryAdapter(Adapter):
             if known is None:
                 raise Unable(
                     "Python needs the value of an array that a JAX transformation is tracing",
-                    "Keep it an array (use np.where for a branch), or call the graph outside the transformation.",
+                    "Keep it an array (np.where for a branch), or call the graph outside the transformation.",
                 )
             array = known
         return np.asarray(array)

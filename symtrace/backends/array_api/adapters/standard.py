@@ -180,6 +180,10 @@ class Adapter(Border):
         """A copy of `rows` after `ufunc.at(rows, index, values)`, or None if the library has no such call."""
         return None
 
+    def each_block(self, ufunc: np.ufunc, operands: list[Any], dtypes: tuple[np.dtype[Any], ...]) -> Any:
+        """For a lazy library: the ufunc on operands that have its loop's dtypes."""
+        raise Unable()
+
     def extreme_place(self, name: str, array: Any, axis: int) -> Any:
         return getattr(self.xp, name)(array, axis=axis)
 

@@ -53,7 +53,7 @@ class LibraryAdapter(Adapter):
     def read(self, array: Any) -> np.ndarray[Any, Any]:
         if getattr(array, "requires_grad", False) and torch.is_grad_enabled():
             raise Unable(
-                "a tensor that requires grad would become a Python number or a NumPy array, and lose its gradient",
+                "a tensor that requires grad would lose its gradient as a Python number or NumPy array",
                 "Keep it an array (drop float() or .item(), use np.sqrt for math.sqrt), or pass a .detach().",
             )
         return super().read(array)

@@ -56,7 +56,7 @@ def nonzero(c: Call, a: Any) -> Any:
 def compress(c: Call, condition: Any, a: Any, axis: Any = None) -> Any:
     a = c.flat(c.array(a)) if axis is None else c.array(a)
     (places,) = indexing.nonzero(c, c.flat(c.array(condition, bool)))
-    return indexing.getitem(c, a, along(*axes_of(axis, a.ndim), places))
+    return indexing.getitem(c, a, along(axes_of(axis, a.ndim)[0], places))
 
 
 @lowers("delete")

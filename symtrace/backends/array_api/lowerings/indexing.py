@@ -76,6 +76,9 @@ class Key:
         for axis, index in self.arrays.items():
             count *= self.shape[axis]
             row = row * self.shape[axis] + (c.array(index) if is_foreign(row) else index)
+        for axis, index in self.arrays.items() if len(self.arrays) > 1 else ():
+            if is_foreign(index):  # one that could not be checked must not spill into another row
+                row = c.xp.where(index < self.shape[axis], row, c.array(count))
         moved = c.xp.moveaxis(part, tuple(self.arrays), tuple(range(len(self.arrays))))
         return c.reshape(moved, (count, *self.rest)), row
 
@@ -101,7 +104,8 @@ def parse(c: Call, shape: tuple[int, ...], key: Any) -> Key:
     items += [] if any(item is ... for item in items) else [...]
     is_advanced = any(hasattr(item, "dtype") for item in items)
     basic: list[Any] = []
-    flipped, sizes, arrays, places = [], [], {}, []
+    arrays: dict[int, tuple[Any, int | None]] = {}  # each with the axis to check it against, if any
+    flipped, sizes, places = [], [], []
     for place, item in enumerate(items):
         if item is None:
             sizes.append(1)
@@ -120,26 +124,32 @@ def parse(c: Call, shape: tuple[int, ...], key: Any) -> Key:
             basic.append(int(in_range(c, item, shape[len(basic)], len(basic))))
         elif is_mask(c, item) and not item.ndim:
             places.append(place)
-            arrays[len(sizes)] = np.zeros(int(c.adapter.read(item)), INDEX)
+            arrays[len(sizes)] = np.zeros(int(c.adapter.read(item)), INDEX), None
             sizes.append(1)
         else:
             places.append(place)
+            pairs = zip(item.shape if is_mask(c, item) else (), shape[len(basic) :], strict=False)
+            if any(own not in (0, size) for own, size in pairs):
+                raise IndexError(
+                    f"boolean index of shape {tuple(item.shape)} did not match the indexed array"
+                )
             for index in nonzero(c, item) if is_mask(c, item) else [item]:
-                arrays[len(sizes)] = index, len(basic), is_mask(c, item)
+                arrays[len(sizes)] = index, None if is_mask(c, item) else len(basic)
                 sizes.append(shape[len(basic)])
                 basic.append(slice(None))
     together = bool(places) and places[-1] - places[0] == len(places) - 1
     found = Key(tuple(basic), tuple(flipped), tuple(sizes), {}, min(arrays) if together else 0)
     try:
-        picked = np.broadcast_shapes(
-            *(getattr(a[0] if type(a) is tuple else a, "shape", ()) for a in arrays.values())
-        )
+        picked = np.broadcast_shapes(*(getattr(index, "shape", ()) for index, _ in arrays.values()))
     except ValueError:
         raise IndexError("shape mismatch: indexing arrays could not be broadcast together") from None
-    for axis, entry in arrays.items():
-        index, own_axis, is_safe = entry if type(entry) is tuple else (entry, 0, True)
-        is_safe = is_safe or (0 in picked and type(index) is not int)  # NumPy checks only what it uses
-        found.arrays[axis] = index if is_safe else in_range(c, index, sizes[axis], own_axis)
+    for axis, (index, own_axis) in arrays.items():
+        is_unused = (
+            0 in picked and hasattr(index, "ndim") and index.ndim > 0
+        )  # NumPy then does not check an array
+        found.arrays[axis] = (
+            index if own_axis is None or is_unused else in_range(c, index, sizes[axis], own_axis)
+        )
     return found
 
 

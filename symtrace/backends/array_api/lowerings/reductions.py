@@ -97,9 +97,27 @@ def count_nonzero(c: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -
 @lowers("argmax argmin", real=True)
 def extreme_place(c: Call, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
     a = c.array(a, np.uint8) if c.adapter.dtype(a).kind == "b" else c.array(a)
+    axis = axis if a.ndim else None  # NumPy lets a scalar have an axis 0
     axes = axes_of(axis, a.ndim)
-    places = c.adapter.extreme_place(c.op.name, *((c.flat(a), 0) if axis is None else (a, *axes)))
+    places = c.adapter.extreme_place(
+        c.op.name.removeprefix("nan"), *((c.flat(a), 0) if axis is None else (a, *axes))
+    )
     return c.reshape(places, [1 if k in axes else n for k, n in enumerate(a.shape)]) if keepdims else places
+
+
+def _not_all_nan(has_number: Any) -> None:
+    if not has_number.all():
+        raise ValueError("All-NaN slice encountered")
+
+
+@lowers("nanargmax nanargmin", real=True)
+def nan_extreme_place(c: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    a = c.array(a)
+    if (counted := _counted(c, a, True)) is True:
+        return extreme_place(c, a, axis, keepdims=keepdims)
+    ones = c.adapter.require(c.array(reduce(c, "any", counted, axis, keepdims), np.int64), _not_all_nan)
+    a = _only(c, a, counted, -math.inf if c.op.name == "nanargmax" else math.inf)
+    return c.operand(extreme_place(c, a, axis, keepdims=keepdims)) * ones  # a lazy check needs a user
 
 
 def _count(c: Call, a: Any, axis: Any, keepdims: Any, where: Any, dtype: Any) -> Any:

@@ -11,9 +11,10 @@ from symtrace.backends.array_api.adapters.standard import Adapter, Unable
 from symtrace.backends.array_api.lowerings.table import Call, Lowering
 from symtrace.primitives.elementwise import ufunc_name
 
-_SAME_NAME = """add subtract multiply divide negative positive sqrt square exp expm1 log log1p log2 log10 sin cos
-tan sinh cosh tanh hypot copysign nextafter logaddexp isnan isinf isfinite signbit floor ceil trunc equal not_equal
-less less_equal greater greater_equal maximum minimum bitwise_and bitwise_or bitwise_xor sign"""
+_SAME_NAME = """add subtract multiply divide negative positive sqrt square exp expm1 log log1p log2 log10
+sin cos tan sinh cosh tanh hypot copysign nextafter logaddexp isnan isinf isfinite signbit floor ceil trunc
+equal not_equal less less_equal greater greater_equal maximum minimum bitwise_and bitwise_or bitwise_xor
+sign"""
 _STANDARD = {name: name for name in _SAME_NAME.split()}
 _STANDARD |= {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")}
 _STANDARD |= {"absolute": "abs", "fabs": "abs", "rint": "round", "float_power": "pow"}
@@ -151,16 +152,16 @@ def loop_of(ufunc: np.ufunc, given: tuple[Any, ...], dtype: Any = None) -> tuple
 
 def apply(c: Call, ufunc: np.ufunc, *operands: Any, dtype: Any = None) -> Any:
     name, dtype_of = str(ufunc_name(ufunc)), c.adapter.dtype
-    given = tuple(type(x) if type(x) in (int, float, complex) else dtype_of(x) for x in operands)
+    given: Any = tuple(type(x) if type(x) in (int, float, complex) else dtype_of(x) for x in operands)
     loop = loop_of(ufunc, given, dtype)
     if name in _COMPARISONS and (decided := _beyond_range(c, ufunc, operands, loop)) is not None:
         return decided
     arrays = [c.array(x, wanted) for x, wanted in zip(operands, loop, strict=False)]
-    if hasattr(c.adapter, "each_block"):
+    if c.adapter.is_lazy:
         return c.adapter.each_block(ufunc, arrays, loop[ufunc.nin :])
-    if name == "power" and type(operands[1]) in (int, float) and loop[0].kind in "fc":
-        if (shortcut := {2: "square", 0.5: "sqrt"}.get(operands[1])) is not None:
-            return getattr(c.xp, shortcut)(arrays[0])
+    is_root_or_square = name == "power" and type(operands[1]) in (int, float) and operands[1] in (0.5, 2)
+    if is_root_or_square and loop[0].kind in "fc":
+        return (c.xp.square if operands[1] == 2 else c.xp.sqrt)(arrays[0])
     result = _on_loop(c, name, loop[0], arrays)
     return result if ufunc.nout > 1 else c.array(result, loop[-1])
 
@@ -197,12 +198,7 @@ def _beyond_range(c: Call, ufunc: np.ufunc, operands: tuple[Any, ...], loop: tup
 
 def has_ufunc(adapter: Adapter, ufunc: np.ufunc) -> bool:
     name = str(ufunc_name(ufunc))
-    return (
-        hasattr(adapter, "each_block")
-        or name in _FORMULAS
-        or name in _STANDARD
-        or bool(adapter.special(name))
-    )
+    return adapter.is_lazy or name in _FORMULAS or name in _STANDARD or bool(adapter.special(name))
 
 
 @cache

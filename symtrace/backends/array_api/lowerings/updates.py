@@ -52,21 +52,11 @@ def stored(c: Call, out: Any, result: Any, where: Any) -> Any:
 
 
 def _with_basic_part(c: Call, a: Any, key: Key, part: Any) -> Any:
-    if (
-        tuple(part.shape) == tuple(a.shape)
-        and math.prod(key.shape)
-        and not key.flipped
-        and a.ndim == len(key.shape)
-    ):
-        if all(type(item) is slice for item in key.basic):
-            return c.adapter.copy(part)
-    shape = [
-        len(range(size)[item]) for size, item in zip(a.shape, key.basic, strict=True) if type(item) is slice
-    ]
-    part = c.reshape(part, shape)
-    if not a.ndim:
-        return c.adapter.copy(part)
-    return c.adapter.assigned(a, key.basic, c.xp.flip(part, axis=key.flipped) if key.flipped else part)
+    pairs = zip(a.shape, key.basic, strict=True)
+    part = c.reshape(part, [len(range(size)[item]) for size, item in pairs if type(item) is slice])
+    part = c.xp.flip(part, axis=key.flipped) if key.flipped else part
+    is_whole = tuple(part.shape) == tuple(a.shape)
+    return c.adapter.copy(part) if is_whole else c.adapter.assigned(a, key.basic, part)
 
 
 def _put_rows(c: Call, rows: Any, index: Any, values: Any) -> Any:
@@ -101,6 +91,9 @@ def setitem(c: Call, a: Any, key: Any, value: Any) -> Any:
         mask = c.reshape(c.array(key), (*key.shape, *[1] * (a.ndim - key.ndim)))
         return c.xp.where(mask, spread(c, value, a.shape[key.ndim :], dtype), a)
     parts = parse(c, tuple(a.shape), key)
+    is_basic = not any(getattr(index, "ndim", 0) for index in parts.arrays.values())
+    if is_basic and rank is None and c.array(value).ndim > len(parts.result):
+        raise ValueError("setting an array element with a sequence")
     values = spread(c, value, parts.result, dtype)
     if not parts.arrays:
         return _with_basic_part(c, a, parts, values)
