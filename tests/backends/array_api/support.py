@@ -65,7 +65,7 @@ def assert_like(got, expected, library, units=64):
 
 
 def check(function, args, library, graph=None, units=64):
-    """Results, writes and errors are NumPy's. JAX arrays cannot be written, so there the copies are."""
+    """Results, writes and errors are NumPy's."""
     convert = converter(library)
     graph = graph or st.trace(function, *args)
     mine, theirs = convert(args), map_leaves(lambda a: a.copy() if isinstance(a, np.ndarray) else a, args)
@@ -86,7 +86,7 @@ def check_line(line, library, dtype="float64", sizes=harness.TRACED_AT):
     _, names = harness.function_of(line)
     if not set(names) & set(harness.SHAPES):
         line, names = f"z + 0; {line}", ["z", *names]
-    if (library == "jax" and "; " in line) or "out=" in line:
+    if library == "jax":  # its arrays cannot be written
         line = "; ".join([*(f"{name} = {name}.copy()" for name in names if name in harness.SHAPES), line])
     function, names = harness.function_of(line)
     args = [harness.make_input(name, sizes, dtype, "C") for name in names]

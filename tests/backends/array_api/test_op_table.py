@@ -26,7 +26,7 @@ LACKING = {
     "dask": f"{ONLY_JAX} linalg.det linalg.slogdet linalg.eigvalsh linalg.pinv linalg.qr "
     "linalg.svd linalg.svdvals",
 }
-REFUSED_FORMS = re.compile(r"overwrite_input|copy=False\)$|'raw'|unique\(.*axis|\*\* [kg]")
+REFUSED_FORMS = re.compile(r"overwrite_input|nan_to_num\(a, copy=False|'raw'|unique\(.*axis|\*\* [kg]")
 
 
 def calls(lines):

@@ -144,9 +144,7 @@ def parse(c: Call, shape: tuple[int, ...], key: Any) -> Key:
     except ValueError:
         raise IndexError("shape mismatch: indexing arrays could not be broadcast together") from None
     for axis, (index, own_axis) in arrays.items():
-        is_unused = (
-            0 in picked and hasattr(index, "ndim") and index.ndim > 0
-        )  # NumPy then does not check an array
+        is_unused = 0 in picked and hasattr(index, "ndim") and index.ndim > 0  # so NumPy does not check it
         found.arrays[axis] = (
             index if own_axis is None or is_unused else in_range(c, index, sizes[axis], own_axis)
         )
