@@ -32,9 +32,12 @@ def choose_grid(phase: Phase, local_bytes: int, sizes: Mapping[Expr, int]) -> Gr
     longest = max((evaluated(length, sizes) for length in phase.shared_loops), default=1)
     team = _team_size(turns, longest, phase.runs_across)
     teams = max(min(_BLOCK // team, turns), 1) if team <= _WARP else 1
+    room = -(-local_bytes // 8) * 8
+    if room and teams * room > _SHARED_BYTES >= max(_WARP // team, 1) * room:
+        teams = _SHARED_BYTES // room
     batch = phase.batch if turns >= phase.batch * BUSY else 1
     blocks = min(-(-turns // (teams * batch)), _MAX_BLOCKS)
-    block_bytes = teams * (-(-local_bytes // 8) * 8)
+    block_bytes = teams * room
     if block_bytes <= _SHARED_BYTES:
         return Grid(blocks, team, teams, shared_bytes=block_bytes)
     blocks = min(blocks, max(_SPILLED_BYTES // block_bytes, 1))

@@ -57,9 +57,12 @@ class Schedule(Addressing):
     def runs_across(self, phase: Kernel) -> bool:
         """Whether neighbouring elements belong to neighbouring turns of the outer loops, as columns do."""
         inner = [var for var in find(Var, phase.roots) if var not in phase.outer]
-        return self._coalescing(phase.outer[-1:], phase.roots) > self._coalescing(inner, phase.roots)
+        across, along = (
+            self._coalescing(vars, phase.roots, phase.outer) for vars in (phase.outer[-1:], inner)
+        )
+        return across > along
 
-    def _coalescing(self, vars: Sequence[Var], roots: Sequence[Expr]) -> float:
+    def _coalescing(self, vars: Sequence[Var], roots: Sequence[Expr], around: Sequence[Var] = ()) -> float:
         """How well memory is walked when neighbouring threads take successive values of one of `vars`."""
         loads = [load for load in find(Load, roots) if load.array not in self.locals]
 
@@ -67,7 +70,7 @@ class Schedule(Addressing):
             step = self.step(load, var)
             is_near = isinstance(step, Const) and 0 < abs(step.value) < _SECTOR_BYTES
             # Each further loop around an access multiplies how often it runs.
-            return (1 if is_near else -1) << 2 * len(load.free)
+            return (1 if is_near else -1) << 2 * len(load.free.union(around))
 
         votes = (sum(vote(load, var) for load in loads if var in load.free) for var in vars)
         return max(votes, default=-float("inf"))
