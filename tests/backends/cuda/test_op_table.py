@@ -29,7 +29,7 @@ CUPY_LACKS = {
     "np.histogram(v, 'sturges')": "histogram",
 }
 LACKED_FUNCTIONS = """
-    block einsum_path histogram_bin_edges polyder polydiv polyint
+    block einsum_path histogram_bin_edges polyder polydiv polyint roots
     polynomial.polynomial.polygrid2d polynomial.polynomial.polyval2d
 """
 # NumPy leaves open the order of ties and of partitions, the signs of factors, and what is overwritten.
@@ -41,6 +41,8 @@ WHAT_IS_SPECIFIED = {
     "a.sort(0); v.partition(0); a": "a.sort(0); x = v.copy(); x.partition(0); x[0]",
     "np.median(a, 0, overwrite_input=True)": "np.median(a.copy(), 0, overwrite_input=True)",
     "np.unique_values(a)": "np.sort(np.unique_values(a))",
+    "np.linalg.eig(s)": "e, x = np.linalg.eig(s); np.sort(e), (x * e) @ np.linalg.inv(x)",
+    "np.linalg.eigvals(s)": "np.sort(np.linalg.eigvals(s))",
     "np.linalg.eigh(s)": "e, x = np.linalg.eigh(s); e, x * e @ x.conj().T",
     "np.linalg.eigh(np.stack([s, s]))": "e, x = np.linalg.eigh(np.stack([s, s])); x * e[:, None] @ x.mT",
     "np.linalg.qr(a)": "q, r = np.linalg.qr(a); q @ r, abs(r[:1])",
@@ -170,14 +172,16 @@ def test_what_cupy_lacks_is_named_with_its_line(line, name):
         check(line, "float64", [(REPLAYED_AT[0], "C")])
 
 
+ONLY_OF_VECTORS = {"polyadd": "v, w", "polysub": "v, w", "trim_zeros": "v"}
+
+
 def lines_of_the_general_tier():
     sampled = " ".join(CALLS)
     for name in general.DISPATCHED:
         if not general.is_refused(name) and f"np.{name}(" not in sampled:
-            choices = (
-                [general.OWN_ARGUMENTS[name]] if name in general.OWN_ARGUMENTS else general.USUAL_ARGUMENTS
-            )
-            yield general.first_accepted(f"np.{name}", choices)
+            own = ONLY_OF_VECTORS.get(name) or general.OWN_ARGUMENTS.get(name)
+            line = general.first_accepted(f"np.{name}", [own] if own else general.USUAL_ARGUMENTS)
+            yield WHAT_IS_SPECIFIED.get(line, line)
     yield from (f"scipy.{call}" for call in general.each_of(general.SCIPY_WITH_RULES))
 
 

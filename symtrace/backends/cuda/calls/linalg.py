@@ -165,3 +165,26 @@ def cross(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     if x1.shape[axis] != 3 or x2.shape[axis] != 3:
         raise ValueError("the vectors must have three elements")
     return cupy.cross(x1, x2, axis=axis)
+
+
+def _real_if_possible(a: Any, values: Any, *vectors: Any) -> list[Any]:
+    """CuPy's eigenvalues are always complex. Some versions of NumPy look whether they need to be."""
+    may_be_real = a.dtype.kind != "c" and np.isrealobj(np.linalg.eigvals(np.eye(1)))
+    is_real = may_be_real and not values.imag.any()
+    return [x.real.copy() if is_real else x for x in (values, *vectors)]
+
+
+def _finite(a: Any) -> Any:
+    if not cupy.isfinite(a).all():
+        raise ValueError("Array must not contain infs or NaNs")
+    return a
+
+
+@lowers("linalg.eig")
+def eig(a: Any) -> Any:
+    return _real_if_possible(a, *_checked(cupy.linalg.eig)(_finite(a)))
+
+
+@lowers("linalg.eigvals")
+def eigvals(a: Any) -> Any:
+    return _real_if_possible(a, _checked(cupy.linalg.eigvals)(_finite(a)))[0]
