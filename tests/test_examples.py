@@ -106,7 +106,10 @@ def test_a_workload_is_one_graph_at_three_sizes(name, backend):
     assert len(fast.graphs) == 1
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/capture.md", "docs/beyond-numpy.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", *(f"docs/{name}.md" for name in ("guide", "capture", "beyond-numpy", "distributed"))],
+)
 def test_the_manuals_code_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
