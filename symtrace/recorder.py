@@ -55,6 +55,14 @@ def at(line: Line) -> Iterator[None]:
         _blamed.reset(token)
 
 
+def blamed_line() -> Line | None:
+    return _blamed.get()
+
+
+def is_users_file(filename: str) -> bool:
+    return not _is_ours[filename]
+
+
 def user_line() -> Line:
     """The innermost line on the stack that is not symtrace's, NumPy's or Python's own."""
     if (line := _blamed.get()) is not None:

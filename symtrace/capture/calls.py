@@ -130,9 +130,17 @@ def _call_python(state: State, function: types.FunctionType, args: Args, kwargs:
         return decorated(*args, **kwargs)
     if module.partition(".")[0] in ("numpy", "scipy"):
         _refuse_unknown(state, function, f"{public_module(function)}.{function.__qualname__}")
-    path, code = state.outside[id(function)].path, function.__code__
-    copy_code, has_try = instrumented(code, hooks)
+    code, has_try, only_reads = instrumented(function.__code__, hooks)
     state.tracer.has_try |= has_try
+    run = functools.partial(_run, state, function, code, args, kwargs)
+    if only_reads:
+        return state.call_reader(function, args, kwargs, run)
+    state.unrepeatable_steps += 1
+    return run()
+
+
+def _run(state: State, function: Any, copy_code: types.CodeType, args: Args, kwargs: Keywords) -> Any:
+    path, code = state.outside[id(function)].path, function.__code__
     copy = types.FunctionType(copy_code, function.__globals__, function.__name__, None, function.__closure__)
     copy.__qualname__ = function.__qualname__
     for place, cell in enumerate(function.__closure__ or ()):

@@ -138,19 +138,24 @@ def _name_equal_sizes_alike(state: State) -> None:
     facts = state.env.input_facts
 
     def final(size: Any) -> Any:
-        if not is_expr(size):
+        if type(size) is int or not is_expr(size):
             return size
         size = simplify(size, facts)
         return value_of(size) if is_constant(size) else size
 
-    shapes: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+    done: dict[int, tuple[Any, Any]] = {}  # by id, and holding the original so that it keeps its id
+
+    def finished(tree: Any) -> Any:
+        """Nodes that follow one precedent share their shapes and details."""
+        if id(tree) not in done:
+            done[id(tree)] = tree, map_leaves(final, tree)
+        return done[id(tree)][1]
+
     for value in state.tracer.values:
-        if value.shape not in shapes:
-            shapes[value.shape] = tuple(map(final, value.shape))
-        value.shape = shapes[value.shape]
+        value.shape = finished(value.shape)
     for node in walk(state.tracer.nodes):
         if "index" in node.details or "shape" in node.details:
-            node.details = map_leaves(final, node.details)
+            node.details = finished(node.details)
 
 
 def _without_unused_constants(nodes: list[Node], result: Any) -> list[Node]:

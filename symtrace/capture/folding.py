@@ -30,6 +30,9 @@ class Constants:
         self._contents: dict[Value, Callable[[], Any]] = {}
         self.written: set[Buffer] = set()
 
+    def __len__(self) -> int:
+        return len(self._contents)
+
     def add(self, value: Value, contents: Any) -> None:
         self._contents[value] = lambda: contents
 

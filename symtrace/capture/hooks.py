@@ -3,7 +3,7 @@
 import builtins
 import sys
 from collections.abc import Sequence
-from types import CellType
+from types import CellType, ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,6 +18,7 @@ from symtrace.frontend.array import SymArray
 from symtrace.frontend.proxies import Proxy, as_python
 from symtrace.primitives.effects import JOIN_TEXT
 from symtrace.primitives.operands import is_array, untraced
+from symtrace.symbolic.scalars import is_number
 
 _ARRAY_OPERANDS = (SymArray, int, float)
 _MATCHES_AS_SEQUENCE = 1 << 5
@@ -30,7 +31,8 @@ def _capture() -> Any:
 
 
 def _state() -> State:
-    state: State = _capture().state
+    capture: Any = recorder.active()
+    state: State = capture.state
     return state
 
 
@@ -60,7 +62,10 @@ def delete_cell(cell: CellType) -> None:
 
 
 def load_attribute(owner: Any, name: str) -> Any:
-    return attributes.get_attribute(_state(), owner, name)
+    state = _state()
+    if type(owner) not in (SymArray, ModuleType) or name.startswith("_") or name == "device":
+        state.unrepeatable_steps += 1
+    return attributes.get_attribute(state, owner, name)
 
 
 def load_from_super(make_super: Any, cls: type, receiver: Any, name: str) -> Any:
@@ -153,7 +158,10 @@ def delete_item(container: Any, key: Any) -> None:
 def binary(a: Any, b: Any, name: str, in_place: bool) -> Any:
     if type(a) is SymArray and type(b) in _ARRAY_OPERANDS and a.shape and not in_place:
         return _capture().record(operators.op_for_operator(name), (a, b), {})  # the common case, kept quick
-    return protocols.binary(_state(), a, b, name, in_place)
+    state = _state()
+    if in_place and not is_number(a):
+        state.unrepeatable_steps += 1
+    return protocols.binary(state, a, b, name, in_place)
 
 
 def unary(value: Any, name: str) -> Any:

@@ -78,6 +78,8 @@ def is_compiled_class(cls: type) -> bool:
 
 def compiled_base(cls: type) -> type:
     """The class that holds an instance's state where attributes do not."""
+    if cls is dict or cls is list:
+        return cls
     stateless = (typing.Generic, types.SimpleNamespace)
     return next(base for base in cls.__mro__ if base not in stateless and is_compiled_class(base))
 

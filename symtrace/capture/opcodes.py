@@ -14,6 +14,7 @@ from bytecode.instr import UNSET, FreeVar, Instr
 _VERSION = sys.version_info[:2]
 SUPPORTED = (3, 11) <= _VERSION <= (3, 14)
 NO_RECEIVER = object()
+HOOK_STACK = 8  # more than the steps for any instruction push beyond what it would itself
 
 Step = tuple[str, Any]  # an instruction's name and argument
 
@@ -48,10 +49,12 @@ class Rewriter:
 
     def __init__(self, hooks: ModuleType) -> None:
         self._hooks = hooks
+        self.hooks_used: set[str] = set()
         self._keywords: tuple[str, ...] = ()
 
     def _hook(self, name: str, taken: int, *constants: Any) -> Iterator[Step]:
         """Replace the top `taken` items with `hook(*items, *constants)`."""
+        self.hooks_used.add(name)
         yield "LOAD_CONST", getattr(self._hooks, name)
         yield from (("SWAP", depth) for depth in range(taken + 1, 1, -1))
         yield from (("LOAD_CONST", constant) for constant in constants)

@@ -1,7 +1,6 @@
 """One trace, from its arguments to its Program."""
 
 import enum
-import inspect
 import sys
 import types
 from collections.abc import Callable, Collection, Sequence
@@ -15,8 +14,10 @@ from symtrace.capture.calls import invoke
 from symtrace.capture.evaluator import ProgramFailed
 from symtrace.capture.export import export
 from symtrace.capture.finishing import finish
+from symtrace.capture.instrument import SUSPENDS
 from symtrace.capture.interface import argument_tree
 from symtrace.capture.outside import Mode
+from symtrace.capture.repeats import Repeats
 from symtrace.capture.signature import Signature
 from symtrace.capture.state import State
 from symtrace.capture.tracer import Tracer
@@ -29,8 +30,6 @@ from symtrace.ir.program import Program, Value
 from symtrace.primitives.effects import Channel
 from symtrace.symbolic.expressions import is_expr
 
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-
 
 class Capture(Tracer):
     """The Recorder. Use one for a single `run`."""
@@ -39,6 +38,7 @@ class Capture(Tracer):
         super().__init__(signature.definition)
         self.signature = signature
         self.state = State(self, volatile)
+        self.state.call_reader = Repeats(self.state).call
         self.parameters = [Path.argument(name) for name in signature.names]
         self.arguments: dict[str, Any] = {}
         self.error_was_handled = False  # the trace stopped at an error that the user's code would catch
@@ -123,10 +123,11 @@ class Capture(Tracer):
         vars(self.state).clear()
         vars(self.evaluator).clear()
         vars(self.constants).clear()
+        self.plain_steps.clear()
 
     def _run(self, values: Sequence[Any], pinned: Collection[str]) -> Program:
         state, signature = self.state, self.signature
-        if signature.code is not None and signature.code.co_flags & _SUSPENDS:
+        if signature.code is not None and signature.code.co_flags & SUSPENDS:
             recorder.refuse(
                 f"{signature.name}() is a generator or coroutine function", "Trace the step that it repeats."
             )

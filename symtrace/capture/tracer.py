@@ -75,6 +75,7 @@ class Tracer:
         self.with_blocks: list[Line] = []
         self.last_protected: tuple[int, Line] | None = None  # the last node that a handler covers
         self.open_nodes = self.nodes  # where nodes go now: the top level or a region
+        self.plain_steps: list[tuple[Node, Precedent]] = []  # nodes that make one array, by a precedent
         self._count = 0
         self._contents_read = 0  # how often the contents of a stand-in have been asked for
         self._precedents: dict[Any, Precedent | None] = {}
@@ -110,12 +111,12 @@ class Tracer:
             refuse_dtype(spec.dtype, "an array")
         shape = tuple([n if type(n) is int else self.scalar_operand(n) for n in spec.shape])
         sizes = tuple([n if type(n) is int else wrap(n, self.env) for n in shape])
-        return self._new_stand_in(
-            shape, sizes, spec.dtype, spec.scalar, buffers, read_only and not spec.scalar
-        )
+        return self._new_stand_in(spec, shape, sizes, buffers, read_only and not spec.scalar)
 
-    def _new_stand_in(self, shape: tuple[Any, ...], sizes: tuple[Any, ...], *rest: Any) -> SymArray:
-        value = Value(f"v{len(self.values)}", shape, *rest)
+    def _new_stand_in(
+        self, like: Any, shape: tuple[Any, ...], sizes: tuple[Any, ...], buffers: Any, read_only: bool
+    ) -> SymArray:
+        value = Value(f"v{len(self.values)}", shape, like.dtype, like.scalar, buffers, read_only)
         self.values.append(value)
         array = SymArray(value, sizes, self)
         self.evaluator.watch(array)
@@ -176,6 +177,11 @@ class Tracer:
             self.constants.written.update(value.buffers)
         self.open_nodes.append(node)
 
+    def irregularities(self) -> tuple[int, ...]:
+        """Counts that stay as they are for as long as nothing happens but plain steps."""
+        others = self._count - len(self.plain_steps), len(self.values) - len(self.plain_steps)
+        return *others, self._contents_read, len(self.constants), self.env.guard_count, len(self.env.roles)
+
     def handler(self) -> Line | None:
         """A line inside a `try` or `with` that would see an error raised now."""
         if self.with_blocks:
@@ -225,7 +231,7 @@ class Tracer:
         except TypeError:
             precedent = key = None
         if precedent is not None and not self.constants.can_run(node):
-            result = self._record_like(precedent, node, kwargs.get("out"))
+            result = self.record_like(precedent, node, kwargs.get("out"))
         else:
             before = self._count, self._contents_read
             outer_reason, self.env.reason = self.env.reason, op.name
@@ -240,21 +246,22 @@ class Tracer:
             else:
                 result = self._record_predicted(node, prediction)
                 if saw_only_types and key is not None and self.open_nodes[-1:] == [node]:
-                    self._precedents[key] = as_precedent(node, result)
+                    self._precedents[key] = precedent = as_precedent(node, result)
+                    if precedent is not None and precedent.shape is not None:
+                        self.plain_steps.append((node, precedent))
         if node.writes and any(not self.read_only_inputs.isdisjoint(v.buffers) for v in node.writes):
             self.evaluator.advance()  # NumPy knows whether it is that input or a copy that gets written
         return result
 
-    def _record_like(self, precedent: Precedent, node: Node, out: Any) -> Any:
+    def record_like(self, precedent: Precedent, node: Node, out: Any = None) -> Any:
         earlier, result = precedent.node, out
         node.aliasing, node.raises, node.details = earlier.aliasing, earlier.raises, earlier.details
         if precedent.shape is not None:
             like = earlier.results
             shared = () if like.scalar or node.aliasing is Aliasing.FRESH else node.args[0].buffers
             buffers = shared if shared and node.aliasing is Aliasing.VIEW else (*shared, Buffer())
-            result = self._new_stand_in(
-                like.shape, precedent.shape, like.dtype, like.scalar, buffers, like.read_only
-            )
+            result = self._new_stand_in(like, like.shape, precedent.shape, buffers, like.read_only)
+            self.plain_steps.append((node, precedent))
         if earlier.results is not None:
             node.results = result._value
         self.append(node)
@@ -380,6 +387,7 @@ class Tracer:
         return None
 
     def example_of(self, made: StandIn, what: str) -> Any:
+        self._contents_read += 1
         try:
             return self.evaluator.value_of(made._value)
         except NoData:

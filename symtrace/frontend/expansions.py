@@ -211,7 +211,8 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0, even: bool = 
         raise NotExpanded
     if even and not require(length % count == 0, "split"):
         raise impossible(f"array split into {count} does not result in an equal division; shape", ary.shape)
-    return _pieces(ary, [k * (length // count) + smaller(k, length % count) for k in range(count + 1)], axis)
+    each, spare = length // count, 0 if even else length % count
+    return _pieces(ary, [k * each + smaller(k, spare) for k in range(count + 1)], axis)
 
 
 @expands(np.split)

@@ -55,9 +55,10 @@ class Path:
 
     def _child(self, step: str, key: Any, label: str) -> "Path":
         identity = step, type(key), key
-        if identity not in self._children:
-            self._children[identity] = Path(self, step, key, label)
-        return self._children[identity]
+        child = self._children.get(identity)
+        if child is None:
+            child = self._children[identity] = Path(self, step, key, label)
+        return child
 
     def lineage(self) -> list["Path"]:
         """This path, its base, and so on to its root."""

@@ -99,4 +99,5 @@ def on_guard(callback: Listener) -> Iterator[None]:
 
 
 def listeners() -> tuple[Listener, ...]:
-    return tuple(callback for thread, callback in _listeners.get() if thread == threading.get_ident())
+    found = _listeners.get()
+    return tuple(callback for thread, callback in found if thread == threading.get_ident()) if found else ()

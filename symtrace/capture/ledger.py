@@ -1,0 +1,136 @@
+"""What a trace knows of the objects that it has met or made, and the guards that keep it true."""
+
+import collections
+import dataclasses
+import sys
+import types
+from typing import Any
+
+from symtrace.capture import kinds
+from symtrace.capture.mirrors import Mirror
+from symtrace.capture.outside import Mode, Outside
+from symtrace.capture.tracer import Tracer
+from symtrace.capture.watch import Watch
+from symtrace.frontend.sequences import LazyList
+from symtrace.ir import checks
+from symtrace.ir.checks import Check
+from symtrace.ir.paths import Path
+from symtrace.primitives.effects import contents_of
+from symtrace.recorder import user_line
+from symtrace.symbolic.guards import Guard, GuardKind
+from symtrace.symbolic.scalars import Sym
+
+
+class Ledger:
+    """`State` adds the loading of values from outside."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        self.tracer, self.env = tracer, tracer.env
+        self.watch = Watch(self._guard_fields)
+        self.outside: dict[int, Outside] = {}  # by the id of what is held
+        self.unique: dict[int, Any] = {}  # objects that are guarded by identity
+        self.mirrors: dict[int, Mirror] = {}
+        self.made: dict[int, Any] = {}  # instances that the trace made
+        self.exported: dict[int, Any] = {}  # of those, the ones that replay makes too
+        self.stored: dict[tuple[int, str], Any] = {}  # attributes and globals written so far
+        self.stored_into: dict[int, Outside] = {}  # the objects in `stored`, by the id of their __dict__
+        self.rebuilt: dict[int, Outside] = {}  # tuples and methods, which are made anew for each path
+        self.identity_matters = False  # for containers and cells: one is changed, or compared by `is`
+        self.has_foreign_arrays = False
+        self.unrepeatable_steps = 0  # those after which `repeats.py` may not reuse the calls in progress
+        self._originals: dict[int, Outside] = {}
+        self._roots: dict[int, Path] = {}
+        self._checked: set[tuple[Any, ...]] = set()
+        self._users_classes: dict[type, bool] = {}
+
+    def guard(
+        self, check: Check, mode: Mode = Mode.STATE, reason: str | None = None, kind: GuardKind | None = None
+    ) -> None:
+        identity = check.template, *[o if isinstance(o, (Path, str)) else id(o) for o in check.operands]
+        if identity not in self._checked:
+            self._checked.add(identity)
+            is_argument = mode in (Mode.ARGUMENT, Mode.PINNED)
+            kind = kind or ("input" if is_argument else "state")
+            default = "argument" if is_argument else "captured"
+            self.env.add_guard(Guard(kind, check, user_line(), reason or default))
+
+    def is_users(self, cls: type) -> bool:
+        if cls not in self._users_classes:
+            self._users_classes[cls] = kinds.is_users_class(cls)
+        return self._users_classes[cls]
+
+    def made_instance(self, instance: Any) -> Any:
+        self.made[id(instance)] = instance
+        self._notice(type(instance))
+        return instance
+
+    def _notice(self, cls: type) -> None:
+        if self.is_users(cls) and self.watch.notice(cls):
+            for base in cls.__mro__:
+                if self.is_users(base) and base.__module__.partition(".")[0] not in sys.stdlib_module_names:
+                    self.guard(checks.gains_no_member(self.root(base, base.__name__), base))
+
+    def _guard_fields(self, instance: Any) -> bool:
+        """Pin a dataclass's fields, so that uninstrumented code may read them. False if that cannot be."""
+
+        def is_pinned(held: Any, real: Any) -> bool:
+            if type(held) is tuple is type(real):
+                return len(held) == len(real) and all(map(is_pinned, held, real))
+            return held is real or (isinstance(held, Sym) and checks.same_constant(held.pin("field"), real))
+
+        if id(instance) not in self.outside or not dataclasses.is_dataclass(instance):
+            return True
+        names = [field.name for field in dataclasses.fields(instance) if field.compare or field.hash]
+        return all(is_pinned(self.tracer.call(getattr, instance, n), getattr(instance, n)) for n in names)
+
+    def has_loaded(self, original: Any) -> bool:
+        return id(original) in self._originals
+
+    def root(self, value: Any, label: str) -> Path:
+        """The path of an object that the graph holds on to."""
+        if id(value) not in self._roots:
+            self._roots[id(value)] = path = Path.object(value, label)
+            self.tracer.evaluator.examples[path] = value
+        return self._roots[id(value)]
+
+    def _remember(self, original: Any, held: Any, path: Path, mode: Mode, group: Any = None) -> Any:
+        self.outside[id(held)] = self._originals[id(original)] = Outside(path, original, held, mode, group)
+        self.tracer.evaluator.examples[path] = original
+        self._notice(type(original))
+        return held
+
+    def _note_rebuilt(self, original: Any, held: Any, path: Path, mode: Mode) -> Any:
+        self.rebuilt[id(held)] = Outside(path, original, held, mode)
+        return held
+
+    def mirror(self, held: Any, operand: Any) -> None:
+        self.mirrors[id(held)] = Mirror(operand, held, *contents_of(held))
+
+    def freeze(self, held: Any, problem: str, remedy: str) -> None:
+        """A change to this container could not be replayed, and will be refused."""
+        self.mirrors[id(held)] = Mirror(None, held, *contents_of(held), (problem, remedy))
+
+    def freeze_dict_of(self, instance: Any) -> None:
+        """Nodes can name an instance that the trace made and stored, but not its __dict__."""
+        if type(instance).__dictoffset__:
+            problem = "the __dict__ of a new object is changed after the object was stored"
+            self.freeze(object.__getattribute__(instance, "__dict__"), problem, "Assign to its attributes.")
+
+    def synchronize(self, *containers: Any) -> None:
+        for container in containers:
+            if id(container) in self.mirrors and self.mirrors[id(container)].synchronize():
+                self.identity_matters = True
+
+    def guard_identities(self) -> None:
+        """Objects that were distinct must stay so, or a store to one or a test of identity would differ."""
+        groups: dict[Any, dict[Path, None]] = collections.defaultdict(dict)
+        changed = self.identity_matters or any(
+            getattr(o.held, "appended", None) for o in self.outside.values() if isinstance(o.held, LazyList)
+        )
+        for found in self.outside.values():
+            by_contents = isinstance(found.original, (*kinds.CONTAINERS, types.CellType))
+            if found.group is not None and (changed or not by_contents):
+                groups[found.group][found.path] = None
+        for paths in groups.values():
+            if len(paths) > 1:
+                self.guard(checks.all_distinct(list(paths)), kind="alias", reason="distinct objects")
