@@ -188,6 +188,13 @@ def test_rows_too_long_for_shared_memory(wide, anywhere, monkeypatch):
         assert anywhere.grids[-1].spilled_bytes and ("typedef uint64 Index" in anywhere.sources[-1]) == wide
 
 
+def test_a_short_slice_does_not_shift_the_other_parameters(anywhere):
+    def function(x, gain):
+        x -= x[:, :3].sum(1, keepdims=True) * gain
+
+    check(function, whole_numbers(30_000, 5), 2.0)
+
+
 def test_neighbouring_threads_read_neighbouring_elements(on_host):
     x = whole_numbers(20_000, 64, dtype="f4")
     for function, argument, shares_a_result in [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -50,15 +51,9 @@ class CupyDriver:
         self._cupy = cupy
         self.current_device: Callable[[], int] = cupy.cuda.runtime.getDevice
         self.address: Callable[[Any], int] = operator.attrgetter("data.ptr")
-        self.empty = cupy.ndarray
-
-    def empty_like(self, like: Any, dtype: np.dtype[Any]) -> Any:
-        return (
-            self.empty(like.shape, dtype) if like.flags.c_contiguous else self._cupy.empty_like(like, dtype)
-        )
 
     def allocate(self, nbytes: int) -> Any:
-        return self.empty(nbytes, np.uint8)
+        return self._cupy.ndarray(nbytes, np.uint8)
 
     def load(self, source: str, names: Sequence[str]) -> list[Any]:
         module = self._cupy.cuda.function.Module()
@@ -70,6 +65,11 @@ class CupyDriver:
 
         def launch(parameters: bytes) -> None:
             # CuPy passes a NumPy array of one element by value.
-            function(blocks, threads, (np.frombuffer(parameters, f"V{len(parameters)}"),), grid.shared_bytes)
+            function(blocks, threads, (np.frombuffer(parameters, _blob(len(parameters))),), grid.shared_bytes)
 
         return launch
+
+
+@functools.cache
+def _blob(size: int) -> np.dtype[np.void]:
+    return np.dtype(f"V{size}")

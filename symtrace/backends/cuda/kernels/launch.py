@@ -25,9 +25,6 @@ NARROW_LIMIT = 1 << 30
 
 _MAX_PLANS = 256
 _FORMATS = {"b": "?7x", "i": "q", "f": "d"}
-_FORMATS = {"b": "?7x", "i": "q", "f": "d"}
-_FORMATS = {"b": "?7x", "i": "q", "f": "d"}
-_FORMATS = {"b": "?7x", "i": "q", "f": "d"}
 
 
 class Driver(Protocol):

@@ -41,11 +41,12 @@ class Schedule(Addressing):
 
     def __init__(self, kernel: Kernel, variant: Variant) -> None:
         super().__init__(variant.layouts)
+        self.arguments = kernel.arguments  # Every launch passes them all, even those that are fixed here.
         kernel = kernel.rewritten(given={size: Const(value) for size, value in variant.short})
         if find(Reduce, kernel.roots):
             kernel = unroll_short_loops(kernel)
         kernel = collapse_loops(kernel, self.follows)
-        self.arrays, self.arguments, self.locals = kernel.arrays, kernel.arguments, kernel.locals
+        self.arrays, self.locals = kernel.arrays, kernel.locals
         phases, self.partials = split_reductions(kernel, _CHUNKING) if variant.chunked else ([kernel], [])
         self.phases = [replace(phase, outer=self.ordered(phase.outer, phase.roots)) for phase in phases]
 
