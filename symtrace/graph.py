@@ -227,7 +227,8 @@ class CompiledGraph(Inlined):
     @property
     def source(self) -> str:
         """The generated code, for the library and device of the last call; at first, for NumPy arrays."""
-        return self._latest.source
+        is_compiled = self._latest is not _NOT_COMPILED  # an unpickled one waits until it is needed
+        return (self._latest if is_compiled else self._graph._replay(self._backend)).source
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         values = args if len(args) == self._count and not kwargs else self._graph._bind(args, kwargs)

@@ -18,7 +18,7 @@ class Border:
     """One place's way in and out. The defaults suit admitted arrays that behave like NumPy's."""
 
     place: Place = HOST
-    shares_memory = False  # a released array sees later writes to the computed one
+    shares_memory = False  # every released array sees later writes to the computed one
 
     def is_called_for(self, *arrays: Any) -> bool:
         """Whether these admissible arrays decide for this place. NumPy's never do, beside another's."""
@@ -37,6 +37,10 @@ class Border:
     def release(self, array: Any) -> Any:
         """A computed array or scalar, as an array of the caller's library."""
         raise NotImplementedError
+
+    def is_shared(self, array: Any, released: Any) -> bool:
+        """Whether this released array sees later writes to the computed one, where not all do."""
+        return self.shares_memory
 
     def has_form(self, admitted: Any, dtype: np.dtype[Any], rank: int) -> bool:
         return bool(admitted.ndim == rank and dtype_of(admitted) == dtype)
@@ -108,8 +112,11 @@ class Crossing:
         newer = {}
         stale = list(self._pairs.values())[self._inputs :]
         for array, released in stale:
-            del self._pairs[id(array)]
-            newer[id(released)] = self.release(array)
+            if not self._border.is_shared(array, released):
+                del self._pairs[id(array)]
+                newer[id(released)] = self.release(array)
+        if not newer:
+            return
 
         def renewed(item: Any) -> Any:
             if isinstance(item, tuple) and any(id(leaf) in newer for leaf in leaves(item)):

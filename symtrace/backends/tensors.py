@@ -28,7 +28,6 @@ def host_border(program: Program, place: Place) -> Border | None:
 
 class TensorBorder(Border):
     place = CPU_TORCH
-    shares_memory = True
 
     def __init__(self, program: Program) -> None:
         self._torch = torch = sys.modules["torch"]
@@ -84,6 +83,9 @@ class TensorBorder(Border):
         if array.base is not None or not array.flags.writeable:
             return self._release_view(array)
         return self._wrap(array)
+
+    def is_shared(self, array: Any, released: Any) -> bool:
+        return bool(np.isscalar(array) or array.base is None or array.ctypes.data == released.data_ptr())
 
     def _release_view(self, view: np.ndarray[Any, Any]) -> Any:
         size = view.itemsize

@@ -227,3 +227,8 @@ def test_without_cloudpickle_only_python_code_is_in_the_way(monkeypatch):
     assert_same(pickle.loads(pickle.dumps(st.trace(jitted, v(2))))(v(3)), v(3) + 1)
     with pytest.raises(pickle.PicklingError, match="Install cloudpickle"):
         pickle.dumps(jitted)
+
+
+def test_an_unpickled_compiled_graph_shows_its_source_before_any_call():
+    compiled = st.trace(lambda x: np.tanh(x), np.ones(3)).compile("numpy")
+    assert "tanh" in pickle.loads(pickle.dumps(compiled)).source

@@ -111,6 +111,19 @@ def test_views_share_memory_where_torch_can_express_them(view, shares):
     assert np.shares_memory(got.numpy(), x.numpy()) == shares
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_stored_reversed_view_shows_the_writes_that_follow(backend):
+    def function(x, box):
+        box.forwards, box.backwards = x[1:], x[::-1]
+        x += 1
+        return box.backwards
+
+    x, box = t(4), types.SimpleNamespace()
+    assert st.jit(function, backend=backend)(x, box) is box.backwards
+    assert box.backwards.tolist() == (v(4) + 1)[::-1].tolist()
+    assert box.forwards.data_ptr() == x[1:].data_ptr()
+
+
 def test_a_returned_view_shares_the_version_counter():
     x = t(4)
     st.jit(lambda x: x[1:])(x).zero_()
