@@ -29,6 +29,8 @@ from symtrace.symbolic.guards import GuardFailure, Guards
 if TYPE_CHECKING:
     import networkx
 
+    from symtrace.display.cost import Cost
+
 _MAX_FAILURES_SHOWN = 5
 _NOT_COMPILED = Replay(lambda *_: MISS, "")
 
@@ -144,6 +146,12 @@ class Graph(Inlined):
         from symtrace.ir.dataflow import dataflow  # networkx is slow to import
 
         return dataflow(self._program)
+
+    def cost(self) -> "Cost":
+        """FLOPs, bytes moved and peak memory as formulas in `symbols`, in total and by line."""
+        from symtrace.display.cost import cost_of
+
+        return cost_of(self._program)
 
     def freeze(self, /, **arguments: Any) -> "Graph":
         """A copy in which captured state, and the arguments given, have become constants.

@@ -1,0 +1,145 @@
+"""Adds up the cost of a program's nodes, line by line and through its regions."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from symtrace.display.cost.counts import ONCE, Count, Sizes, add_to, total_of
+from symtrace.display.cost.memory import Peak, Views, made_inside, peaks_of
+from symtrace.display.cost.report import Cost, LineCost, NotCounted
+from symtrace.display.cost.rules import Call, bytes_moved_by, flops_of
+from symtrace.display.cost.sums import Turns
+from symtrace.ir.program import Node, Program, Region, Value, walk
+from symtrace.ir.trees import leaves
+from symtrace.primitives import effects
+from symtrace.recorder import Line
+from symtrace.symbolic.expressions import Expr, is_expr, symbol
+from symtrace.symbolic.intervals import Interval
+from symtrace.symbolic.polynomials import Monomial, times
+
+ByLine: TypeAlias = dict[Line, dict[Monomial, Any]]
+
+
+@dataclass
+class _Bill:
+    flops: ByLine
+    bytes_moved: ByLine
+    peaks: list[Count]  # the largest of these
+
+    def add(self, other: "_Bill", repeated: Callable[[Count], Count] = lambda count: count) -> None:
+        for own, added in ((self.flops, other.flops), (self.bytes_moved, other.bytes_moved)):
+            for line, count in added.items():
+                add_to(own[line], repeated(count))
+
+
+def _empty_bill() -> _Bill:
+    return _Bill(defaultdict(dict), defaultdict(dict), [])
+
+
+def cost_of(program: Program) -> Cost:
+    """The cost of the program as it is written, with nothing fused."""
+    accountant, facts = _Accountant(program), program.facts.copy()
+    nodes = list(walk(program.nodes))
+    for node in nodes:
+        for owner in (node, *node.regions):
+            for size in owner.sizes:
+                facts.ranges.setdefault(size, Interval(0, None))
+        for made in node.defines() if node.op.ufunc is None else ():
+            if is_expr(made) or made in node.sizes:
+                accountant.unknowns[made] = node.line
+    sizes = Sizes(facts)
+    bill = accountant.bill(program.nodes, (), leaves(program.result), sizes)
+    inputs = total_of(map(sizes.bytes, program.inputs))
+    lines = [line for line in dict.fromkeys(node.line for node in nodes)]
+    return Cost(
+        program.name,
+        {
+            line: LineCost(bill.flops[line], bill.bytes_moved[line])
+            for line in lines
+            if bill.flops[line] or bill.bytes_moved[line]
+        },
+        inputs,
+        sizes.largest(bill.peaks),
+        [NotCounted(name, line, count) for (name, line), count in accountant.not_counted.items()],
+        accountant.unknowns,
+        program.facts.example,
+    )
+
+
+class _Accountant:
+    def __init__(self, program: Program) -> None:
+        self.views = Views(program)
+        self.not_counted: Counter[tuple[str, Line]] = Counter()
+        self.unknowns: dict[Expr, Line] = {}  # the symbols that only a run can tell
+        self._taken = {known.name for known in program.symbols}
+
+    def bill(self, nodes: Sequence[Node], given: Iterable[Value], kept: Iterable[Any], sizes: Sizes) -> _Bill:
+        bill, scratch = _empty_bill(), {}
+        for node in nodes:
+            if node.regions:
+                inner = self._of_regions(node, sizes)
+                bill.add(inner)
+                scratch[node] = inner.peaks
+            elif not self.views.gives_view(node):
+                call = Call(node, sizes)
+                if (flops := flops_of(call)) is None:
+                    self.not_counted[node.op.name, node.line] += 1
+                else:
+                    add_to(bill.flops[node.line], flops)
+                add_to(bill.bytes_moved[node.line], bytes_moved_by(call))
+        bill.peaks = peaks_of(nodes, given, kept, scratch, self.views, sizes)
+        return bill
+
+    def _of_body(self, region: Region, node: Node, sizes: Sizes) -> _Bill:
+        """A carried array that the body replaces is live beside the one that the loop started with."""
+        for carried in (*region.parameters, *region.sizes):
+            if is_expr(carried):
+                self.unknowns[carried] = node.line
+        return self.bill(region.nodes, made_inside(region.parameters, node), region.results, sizes)
+
+    def _of_regions(self, node: Node, sizes: Sizes) -> _Bill:
+        bill, peak = _empty_bill(), Peak(sizes)
+        if node.op is effects.FORI_LOOP:
+            (body,) = node.regions
+            turns = Turns(body.parameters[0], node.args[0], node.args[1], node.args[2], sizes)
+            one_turn = self._of_body(body, node, turns.inside)
+            bill.add(one_turn, turns.total)
+            amounts = [extreme for amount in one_turn.peaks for extreme in turns.extremes(amount)]
+        else:
+            parts = [self._of_body(region, node, sizes) for region in node.regions]
+            amounts = [amount for part in parts for amount in part.peaks]
+            if node.op is effects.WHILE_LOOP:
+                count = {(self._turns_of(node, sizes),): 1}
+                bill.add(parts[0], lambda test: times(test, total_of([count, ONCE])))
+                bill.add(parts[1], lambda body: times(body, count))
+            elif node.op is effects.COND:
+                bill.flops = _larger([part.flops for part in parts], node.line, sizes)
+                bill.bytes_moved = _larger([part.bytes_moved for part in parts], node.line, sizes)
+            else:
+                for part in parts:
+                    bill.add(part)
+        for amount in amounts:
+            peak.consider(amount)
+        bill.peaks = peak.candidates()
+        return bill
+
+    def _turns_of(self, loop: Node, sizes: Sizes) -> Expr:
+        name, number = "turns", 1
+        while name in self._taken:
+            number += 1
+            name = f"turns_{number}"
+        self._taken.add(name)
+        turns = symbol(name, int)
+        self.unknowns[turns] = loop.line
+        sizes.facts.ranges[turns] = Interval(0, None)
+        return turns
+
+
+def _larger(branches: Sequence[ByLine], line: Line, sizes: Sizes) -> ByLine:
+    """The lines of the larger branch. If the sizes decide which that is, the maximum goes to `line`."""
+    totals = [total_of(branch.values()) for branch in branches]
+    for branch, total in zip(branches, totals, strict=True):
+        if all(sizes.covers(total, other) for other in totals):
+            return branch
+    return {line: dict(sizes.largest(totals))}

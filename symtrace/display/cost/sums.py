@@ -1,0 +1,191 @@
+"""The sum of a count over the turns of a loop, in closed form where there is one."""
+
+from fractions import Fraction
+from functools import cache
+from math import comb
+from typing import Any
+
+import sympy
+
+from symtrace.display.cost.counts import (
+    NOTHING,
+    ONCE,
+    Count,
+    Sizes,
+    add_to,
+    denominator_of,
+    scaled,
+    total_of,
+    whole,
+)
+from symtrace.symbolic import operations as op
+from symtrace.symbolic.definitions import OPERATIONS, define
+from symtrace.symbolic.expressions import ONE, ZERO, Expr, evaluate, postorder, relation, symbol, symbols_of
+from symtrace.symbolic.facts import Facts
+from symtrace.symbolic.learning import learn
+from symtrace.symbolic.polynomials import Monomial, add, expression, multiply, polynomial, subtract, times
+from symtrace.symbolic.printing import Precedence, python_text
+from symtrace.symbolic.simplifier import simplify
+
+_MAX_SPLITS = 4  # each doubles the number of ranges
+
+
+class Turns:
+    """The turns of `for index in range(start, stop, step)`. `turn` runs from `low` up to `high`."""
+
+    def __init__(self, index: Expr, start: Any, stop: Any, step: Any, outer: Sizes) -> None:
+        start, stop, step = map(outer.simplified, (start, stop, step))
+        self.outer, facts = outer, outer.facts.copy()
+        if step == ONE:
+            self.turn, self.low, high = index, start, op.Max(start, stop)
+        else:
+            self.turn, self.low = symbol(f"turn of {index.name}", int), ZERO
+            high = op.Max(ZERO, _rounded_up(subtract(stop, start), step))
+            facts.replacements[index] = add(start, multiply(step, self.turn))
+        self.high = outer.simplified(high)
+        self.inside = Sizes(_within(facts, self.turn, self.low, stop if step == ONE else self.high))
+
+    def total(self, count: Count) -> Count:
+        return self._sum(count, self.low, self.high, _MAX_SPLITS)
+
+    def extremes(self, count: Count) -> list[Count]:
+        """The count on the first and last turns, and half way if it is not linear."""
+        varying = [sum(self.turn in symbols_of(atom) for atom in atoms) for atoms in count]
+        if not any(varying):
+            return [count]
+        last = subtract(self.high, ONE)
+        turns = [op.Max(self.low, last), self.low]
+        if max(varying) > 1:
+            turns.append(op.FloorDiv(add(self.low, self.high), sympy.Integer(2)))
+        found = []
+        for turn in turns:
+            facts = self.outer.facts.copy()
+            facts.replacements[self.turn] = turn
+            found.append(_simplified(count, facts))
+        return found
+
+    def _sum(self, count: Count, low: Expr, high: Expr, splits: int) -> Count:
+        """For low <= high."""
+        total: dict[Monomial, Any] = {}
+        rest: dict[Monomial, Any] = {}
+        for atoms, scale in count.items():
+            others = tuple(atom for atom in atoms if atom != self.turn)
+            if any(self.turn in symbols_of(atom) for atom in others):
+                rest[atoms] = scale
+            else:
+                power = len(atoms) - len(others)
+                add_to(total, times({others: scale}, _sum_of_powers(power, high)))
+                add_to(total, times({others: scale}, _sum_of_powers(power, low)), -1)
+        if rest:
+            add_to(total, self._sum_of_clamps(rest, low, high, splits))
+        return total
+
+    def _sum_of_clamps(self, count: Count, low: Expr, high: Expr, splits: int) -> Count:
+        """Splits the range where a min or max changes sides, which leaves it out of both parts."""
+        found = _first_clamp(count, self.turn) if splits else None
+        if found is None:
+            return _term_by_term(count, self.turn, low, high)
+        clamp, point, sides = found
+        middle = self.outer.simplified(op.Min(op.Max(point, low), high))
+        parts = []
+        for start, stop, side in zip((low, middle), (middle, high), sides, strict=True):
+            if start != stop:
+                facts = _within(self.outer.facts.copy(), self.turn, start, stop)
+                part = _simplified(_replaced(count, clamp, side), facts)
+                parts.append(self._sum(part, start, stop, splits - 1))
+        return total_of(parts)
+
+
+def _within(facts: Facts, turn: Expr, low: Expr, high: Expr) -> Facts:
+    facts.example = {}
+    for condition in (relation(turn, ">=", low), relation(turn, "<", high)):
+        if condition.is_Relational:
+            learn(condition, facts, _NewestIs(turn))
+    if (least := facts.interval(low).low) is not None:
+        learn(relation(turn, ">=", sympy.Integer(least)), facts, _NewestIs(turn))
+    return facts
+
+
+class _NewestIs(dict[Expr, int]):
+    """The order in which equal symbols are replaced."""
+
+    def __init__(self, turn: Expr) -> None:
+        super().__init__({turn: 1})
+
+    def __missing__(self, _symbol: Expr) -> int:
+        return 0
+
+
+def _rounded_up(a: Expr, b: Expr) -> Expr:
+    if b.is_Integer:
+        a, b = (a, b) if b > 0 else (multiply(-ONE, a), -b)
+        return op.FloorDiv(add(a, b - 1), b)
+    return multiply(-ONE, op.FloorDiv(multiply(-ONE, a), b))
+
+
+def _simplified(count: Count, facts: Facts) -> Count:
+    denominator = denominator_of(count)
+    sizes = Sizes(facts)
+    terms = (scaled(sizes.product(*atoms), scale) for atoms, scale in count.items())
+    return total_of(terms) if denominator else NOTHING
+
+
+def _replaced(count: Count, part: Expr, by: Expr) -> Count:
+    """With no other facts, nothing rewrites the part before it is found."""
+    return _simplified(count, Facts(simplified={part: by}))
+
+
+@cache
+def _faulhaber(power: int) -> tuple[Fraction, ...]:
+    """The coefficients, by degree, of sum(k ** power for k in range(n))."""
+    # Summing (k + 1) ** (power + 1) - k ** (power + 1) leaves n ** (power + 1).
+    total = [Fraction(0)] * (power + 1) + [Fraction(1)]
+    for lower in range(power):
+        for degree, coefficient in enumerate(_faulhaber(lower)):
+            total[degree] -= comb(power + 1, lower) * coefficient
+    return tuple(coefficient / (power + 1) for coefficient in total)
+
+
+def _sum_of_powers(power: int, n: Expr) -> Count:
+    total: Count = NOTHING
+    for coefficient in reversed(_faulhaber(power)):
+        total = total_of([times(total, polynomial(n)), scaled(ONCE, coefficient)])
+    return total
+
+
+def _first_clamp(count: Count, turn: Expr) -> tuple[Expr, Expr, tuple[Expr, Expr]] | None:
+    """A min or max of operands whose gap is linear: the turn at which they cross, and its two values."""
+    seen: set[Expr] = set()
+    for atom in (atom for atoms in count for atom in atoms):
+        for part in postorder(atom, seen):
+            seen.add(part)
+            if not isinstance(part, (op.Min, op.Max)):
+                continue
+            a, b = part.args
+            gap = dict(polynomial(subtract(a, b)))
+            slope = gap.pop((turn,), 0)
+            if slope and turn not in symbols_of(offset := expression(gap)):
+                point = _rounded_up(multiply(-ONE, offset), sympy.Integer(slope))
+                return part, point, (a, b) if (slope > 0) == isinstance(part, op.Min) else (b, a)
+    return None
+
+
+def _term_by_term(count: Count, turn: Expr, low: Expr, high: Expr) -> Count:
+    """A sum with no closed form, as an operation that adds up its terms once it is given numbers."""
+    denominator = denominator_of(count)
+    term = whole(count, denominator)
+    others = sorted(symbols_of(term) - {turn}, key=str)
+    places = {other: symbol(f"{{{place}}}", int) for place, other in enumerate(others, 2)}
+    shown = term.xreplace({**places, turn: symbol(_plain_name(turn), int)})
+    template = f"sum({python_text(simplify(shown, Facts()))} for {_plain_name(turn)} in range({{0}}, {{1}}))"
+
+    def add_up(start: int, stop: int, *values: Any) -> Any:
+        given = dict(zip(others, values, strict=True))
+        return sum(evaluate(term, {**given, turn: k}) for k in range(start, stop))
+
+    summed = define(f"Sum{len(OPERATIONS)}", add_up, template, int, Precedence.POWER)
+    return scaled(polynomial(summed(low, high, *others)), Fraction(1, denominator))
+
+
+def _plain_name(turn: Expr) -> str:
+    return "".join(filter(str.isalnum, turn.name.removeprefix("turn of ")))
