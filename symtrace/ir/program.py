@@ -49,6 +49,22 @@ class Value:
         return self.name
 
 
+@dataclass(eq=False, frozen=True, slots=True)
+class UserCall:
+    """One call of one of the user's functions. Two calls from the same line are two records."""
+
+    name: str
+    line: Line  # the caller's
+    enclosing: "UserCall | None" = field(repr=False)
+
+    def lineage(self) -> list["UserCall"]:
+        """The calls from the outermost down to this one."""
+        calls = [self]
+        while (enclosing := calls[-1].enclosing) is not None:
+            calls.append(enclosing)
+        return calls[::-1]
+
+
 @dataclass(eq=False, slots=True)
 class Node:
     """`results = op.reference(*args, **kwargs)`.
@@ -71,6 +87,7 @@ class Node:
     guard: Guard | None = None  # the replay gives up here unless it holds
     errstate: Mapping[str, str] | None = None  # the modes that `np.errstate` blocks set around it
     details: dict[str, Any] = field(default_factory=dict)  # what the output rule worked out
+    call: UserCall | None = None  # the innermost that it was made in; only for display
     _operands: tuple[Any, ...] | None = field(default=None, init=False, repr=False)
 
     def replace_operands(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -54,9 +54,9 @@ def inline(statements: Sequence[Statement], needed: set[Array], fused: set[Node]
             kept.append(statement)
             continue
         original = statement
-        if sources := {definitions[load.array].node for load in loads[original] if load.array in definitions}:
-            statement = replace(statement, value=rewrite([statement.value], expand)[0])
-            if sources != {statement.node}:
+        if taken := tuple(definitions[load.array] for load in loads[original] if load.array in definitions):
+            statement = replace(statement, value=rewrite([statement.value], expand)[0], inlined=taken)
+            if (sources := {definition.node for definition in taken}) != {statement.node}:
                 fused.update(sources, [statement.node])
         if original in chosen:
             definitions[statement.target.array] = statement

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
+from symtrace.ir.program import Node
+from symtrace.passes.fusion.statements import Assign
 from symtrace.passes.loops.expressions import (
     DOUBLE,
     INDEX,
@@ -37,6 +39,16 @@ class Launch:
     kernel: Kernel
     arrays: list[Array]
     arguments: list[Expr]
+    statements: Sequence[Assign] = ()  # what it was made from
+
+    def nodes(self) -> set[Node]:
+        """Those whose work it does. A cheap node may be repeated in several launches."""
+        found, pending = set(self.statements), list(self.statements)
+        while pending:
+            new = set(pending.pop().inlined) - found
+            found |= new
+            pending += new
+        return {statement.node for statement in found}
 
 
 class _Offset(NamedTuple):

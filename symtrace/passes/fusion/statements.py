@@ -56,6 +56,7 @@ class Assign:
     target: Load
     value: Expr
     defines: bool
+    inlined: tuple[Assign, ...] = ()  # the definitions that `value` has taken in
 
     @property
     def loops(self) -> bool:

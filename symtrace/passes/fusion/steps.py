@@ -83,6 +83,7 @@ class Sequencer:
                 ]
                 for array in filter(self._is_missing, arrays):
                     self._make(self._placed(array, item, kernels[item], donors))
+                launches[item].statements = item.statements
                 self._steps.append(launches[item])
         for value in results:
             self._realise(value)

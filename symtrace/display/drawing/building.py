@@ -1,0 +1,184 @@
+"""Turns a block of nodes into a diagram."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from symtrace.display.drawing.diagram import Box, Diagram, Frame
+from symtrace.display.drawing.folding import Called, Fold, fold, room_for_each_region
+from symtrace.display.drawing.origins import Origins
+from symtrace.display.drawing.wiring import Wiring, variables_in
+from symtrace.display.drawing.wording import Wording, clipped
+from symtrace.display.listing import is_routine
+from symtrace.ir.program import Node, Program, Value, walk
+from symtrace.ir.trees import leaves
+
+_ROOM = 36  # boxes in one drawing, beyond which nodes are folded
+_MOST_APART = 3  # inputs or guards with the same place, beyond which they share a box
+_MOST_GUARD_BOXES = 12
+_REGION_NAMES = {"cond": ("if true", "if false"), "while_loop": ("test", "body")}
+
+
+@dataclass
+class Subject:
+    """What all the drawings of one program share."""
+
+    program: Program
+    origins: Origins
+    wording: Wording
+    kernels: dict[Node, int]
+
+
+class Builder:
+    """Builds one diagram. `folded` then lists the calls that it shows as boxes."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._program, self._origins, self._wording = subject.program, subject.origins, subject.wording
+        self._kernels = subject.kernels
+        self._whole = Frame("whole", "")
+        self._wiring = Wiring(subject.wording.type)
+        self._unplaced_guards: list[tuple[Box, Frame, list[int]]] = []
+        self.folded: list[Called] = []
+
+    def of_program(self) -> Diagram:
+        program = self._program
+        self._add_block(program.nodes, self._whole, _ROOM)
+        self._add_result(leaves(program.result))
+        loose = self._notable(self._origins.elsewhere)
+        arguments = [value for value, path in program.inputs.items() if path in program.parameters]
+        self._add_inputs([*arguments, *self._subjects(loose)])
+        self._add_guards(loose)
+        return Diagram(self._whole, self._wiring.links())
+
+    def of_call(self, called: Called, results: Sequence[Any]) -> Diagram:
+        self._add_block(called.nodes, self._whole, _ROOM)
+        self._add_result(results)
+        self._add_inputs([])
+        self._add_guards([])
+        return Diagram(self._whole, self._wiring.links())
+
+    def _notable(self, guards: Iterable[int]) -> list[int]:
+        return [index for index in guards if not is_routine(self._program.guards[index])]
+
+    def _subjects(self, guards: Iterable[int]) -> list[Any]:
+        return [item for index in guards for item in self._origins.subjects(self._program.guards[index])]
+
+    def _add_block(self, nodes: Sequence[Node], frame: Frame, room: int) -> None:
+        parts = fold(nodes, room)
+        fused: dict[int, Frame] = {}
+        boxes: dict[Node, Box] = {}
+        for part in parts:
+            if isinstance(part, Fold):
+                boxes |= dict.fromkeys(part.nodes, self._add_fold(part, frame))
+            elif not part.regions:
+                number = self._kernels.get(part)
+                if number is not None and number not in fused:
+                    fused[number] = Frame("fused", f"kernel {number}")
+                    frame.frames.append(fused[number])
+                boxes[part] = self._add_node(part, frame if number is None else fused[number], frame)
+        for node in nodes:  # in their own order, which folding by line does not keep
+            if node in boxes:
+                self._wiring.add_node(node, boxes[node], self._uses(node))
+            else:
+                self._add_regions(node, frame, room_for_each_region(parts, room))
+
+    def _uses(self, node: Node) -> list[Any]:
+        """An input's sizes are named wherever they are used, so only a guard is linked to them."""
+        used = variables_in(node.operands())
+        if node.guard is not None:
+            return list(map(self._origins.owner, used))
+        return [item for item in used if type(item) is Value or self._origins.owner(item) is item]
+
+    def _add_node(self, node: Node, frame: Frame, frame_of_guards: Frame) -> Box:
+        box = self._wording.node_box(node)
+        box.guards += self._origins.at_node.get(node, ())
+        frame.boxes.append(box)
+        if guards := [i for i in self._notable(box.guards) if self._program.guards[i] is not node.guard]:
+            self._unplaced_guards.append((box, frame_of_guards, guards))
+        return box
+
+    def _add_fold(self, part: Fold, frame: Frame) -> Box:
+        inside = list(walk(part.nodes))
+        guards = [index for node in inside for index in self._origins.at_node.get(node, ())]
+        kernels = {self._kernels[node] for node in inside if node in self._kernels}
+        box = self._wording.fold_box(part, len(self._notable(guards)), len(kernels))
+        lines = set(box.lines)
+        box.guards = guards + [i for i in self._origins.elsewhere if self._program.guards[i].line in lines]
+        frame.boxes.append(box)
+        self.folded += part.calls
+        return box
+
+    def _add_regions(self, node: Node, around: Frame, room: int) -> None:
+        """The node's own box comes last in its frame: it gathers what the regions give."""
+        outer = Frame("region", clipped(f"{node.op.name}, {node.line}"))
+        around.frames.append(outer)
+        box = self._add_node(node, outer, around)
+        names = _REGION_NAMES.get(node.op.name, ())
+        arguments = leaves(node.args)
+        passed = min(len(arguments), *(len(region.parameters) for region in node.regions))
+        passed -= node.op.name == "fori_loop" and passed > 0  # the index is no argument
+        for number, region in enumerate(node.regions):
+            frame = outer
+            if len(node.regions) > 1:
+                frame = Frame("region", names[number] if number < len(names) else f"region {number + 1}")
+                outer.frames.append(frame)
+            starts = dict(zip(region.parameters[::-1], arguments[::-1][:passed], strict=False))
+            for group in _groups(variables_in(region.parameters), 2 * _MOST_APART):
+                frame.boxes.append(given := self._wording.input_box(group))
+                given.lines.append(node.line)
+                self._wiring.use(variables_in([starts.get(item) for item in group]), given)
+                self._wiring.give([*group, *(s for s, (v, _) in region.sizes.items() if v in group)], given)
+            self._add_block(region.nodes, frame, room)
+            last = box
+            if not frame.boxes and not frame.frames:
+                frame.boxes.append(last := Box("op", "pass", [], "computes nothing", [node.line]))
+                self._wiring.join("data", last, box)
+            self._wiring.use(variables_in(region.results), last)
+        self._wiring.add_node(node, box, variables_in(arguments[: len(arguments) - passed]), reads=[])
+
+    def _add_result(self, results: Sequence[Any]) -> None:
+        box = Box("result", "result", [], "what is returned")
+        used = list(map(self._origins.owner, variables_in(results)))
+        if used or not (self._whole.boxes or self._whole.frames):
+            self._whole.boxes.append(box)
+            self._wiring.use(used, box)
+
+    def _add_inputs(self, also: Sequence[Any]) -> None:
+        readers = {**{item: {} for item in also}, **self._wiring.wanted}
+        by_readers: defaultdict[frozenset[Box], list[Any]] = defaultdict(list)
+        for item, boxes in readers.items():
+            by_readers[frozenset(boxes)].append(item)
+        for items in by_readers.values():
+            # Arrays that flow in are told apart from the many weights that come with them.
+            held = [item for item in items if self._is_held(item)]
+            for group in (*_groups([item for item in items if item not in set(held)]), *_groups(held)):
+                box = self._wording.input_box(group)
+                box.guards += [index for item in group for index in self._origins.at_input.get(item, ())]
+                self._whole.boxes.append(box)
+                self._wiring.supply(group, box)
+
+    def _is_held(self, item: Any) -> bool:
+        path = self._program.inputs.get(item) or self._program.symbols.get(item)
+        return path is not None and path not in self._program.parameters
+
+    def _add_guards(self, loose: list[int]) -> None:
+        by_line = defaultdict(list)
+        for index in loose:
+            by_line[self._program.guards[index].line].append(index)
+        for guards in by_line.values() if len(by_line) <= _MOST_GUARD_BOXES else [loose]:
+            for group in _groups(guards):
+                self._wiring.check(self._subjects(group), self._add_guard(group, self._whole))
+        for origin, frame, guards in self._unplaced_guards:
+            for group in _groups(guards, 1):
+                self._wiring.join("check", self._add_guard(group, frame), origin)
+
+    def _add_guard(self, guards: list[int], frame: Frame) -> Box:
+        box = self._wording.guard_box([self._program.guards[index] for index in guards])
+        box.guards = guards
+        frame.boxes.append(box)
+        return box
+
+
+def _groups(items: list[Any], most_apart: int = _MOST_APART) -> list[list[Any]]:
+    return [items] if len(items) > most_apart else [[item] for item in items]
