@@ -10,6 +10,7 @@ from symtrace.ir import checks
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Buffer, Node, Program, Value, walk
+from symtrace.ir.spec import is_fixed
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.primitives import effects
 from symtrace.primitives.creation import CONSTANT
@@ -32,7 +33,7 @@ def finish(state: State, name: str, parameters: list[Path], result: Any) -> Prog
     _name_equal_sizes_alike(state)
     nodes = _without_unused_constants(tracer.nodes, result)
     # A loop body that was traced twice leaves behind the guards of its first try.
-    dropped = tracer.placed_guards - {node.guard for node in walk(nodes)}
+    dropped = tracer.placed_guards and tracer.placed_guards - {node.guard for node in walk(nodes)}
     guards = _without_superseded(
         [guard for guard in tracer.env.guards if guard not in dropped], tracer.placed_guards
     )
@@ -152,7 +153,8 @@ def _name_equal_sizes_alike(state: State) -> None:
         return done[id(tree)][1]
 
     for value in state.tracer.values:
-        value.shape = finished(value.shape)
+        if not is_fixed(value.shape):
+            value.shape = finished(value.shape)
     for node in walk(state.tracer.nodes):
         if "index" in node.details or "shape" in node.details:
             node.details = finished(node.details)

@@ -20,6 +20,8 @@ from symtrace.recorder import user_line
 from symtrace.symbolic.guards import Guard, GuardKind
 from symtrace.symbolic.scalars import Sym
 
+_OF_ARGUMENTS = (Mode.ARGUMENT, Mode.PINNED)
+
 
 class Ledger:
     """`State` adds the loading of values from outside."""
@@ -46,10 +48,10 @@ class Ledger:
     def guard(
         self, check: Check, mode: Mode = Mode.STATE, reason: str | None = None, kind: GuardKind | None = None
     ) -> None:
-        identity = check.template, *[o if isinstance(o, (Path, str)) else id(o) for o in check.operands]
+        identity = check.template, *[o if type(o) is str else id(o) for o in check.operands]
         if identity not in self._checked:
             self._checked.add(identity)
-            is_argument = mode in (Mode.ARGUMENT, Mode.PINNED)
+            is_argument = mode in _OF_ARGUMENTS
             kind = kind or ("input" if is_argument else "state")
             default = "argument" if is_argument else "captured"
             self.env.add_guard(Guard(kind, check, user_line(), reason or default))

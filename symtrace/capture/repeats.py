@@ -136,7 +136,7 @@ class Repeats:
             if old in earlier.nesting:
                 args, kwargs = map_leaves(renamed, (old.args, old.kwargs))
             else:
-                args, kwargs = tuple(map(renamed, old.args)), old.kwargs.copy()
+                args, kwargs = tuple([values[a] if type(a) is Value else a for a in old.args]), {**old.kwargs}
             node = Node(old.op, args, kwargs, None, old.line, errstate=old.errstate)
             stand_ins[old.results] = self._tracer.record_like(precedent, node)
             values[old.results] = node.results

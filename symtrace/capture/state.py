@@ -28,7 +28,7 @@ from symtrace.frontend.generators import SymGenerator
 from symtrace.frontend.proxies import STAND_INS
 from symtrace.ir import checks
 from symtrace.ir.paths import Path
-from symtrace.ir.spec import Spec
+from symtrace.ir.spec import Spec, is_fixed
 from symtrace.ir.trees import is_named_tuple
 from symtrace.primitives.custom import custom_op_for
 from symtrace.primitives.effects import GENERATORS, contents_of, fill
@@ -156,7 +156,7 @@ class State(Ledger):
         if scalar and mode is Mode.PINNED and type(value) is not Spec:
             self.guard(checks.equals(path, value), mode, "static, or a default")
             return value
-        if type(value) is Spec and all(type(size) is int for size in value.shape):
+        if type(value) is Spec and is_fixed(value.shape):
             self.guard(checks.shape_is(path, value.shape), mode, kind="shape")
             return self.inputs.array(value, value, path)
         return self.inputs.with_symbolic_shape(value, value.dtype, scalar, path, mode)
@@ -287,6 +287,8 @@ class State(Ledger):
                     dict.__setitem__(held, name, value)
 
     def _check_key(self, key: Any, path: Path) -> None:
+        if type(key) is str:
+            return
         if isinstance(key, tuple):
             self._notice(type(key))
             for part in tuple.__iter__(key):

@@ -21,7 +21,7 @@ from symtrace.ir.checks import Check
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Buffer, Node, Value
-from symtrace.ir.spec import Spec
+from symtrace.ir.spec import Spec, is_fixed
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.primitives import effects
 from symtrace.primitives.creation import CONSTANT
@@ -109,8 +109,10 @@ class Tracer:
     def new_array(self, spec: Any, buffers: tuple[Buffer, ...], read_only: bool = False) -> SymArray:
         if spec.dtype.kind not in "biufc" and not (spec.dtype == OBJECT and spec.scalar):
             refuse_dtype(spec.dtype, "an array")
-        shape = tuple([n if type(n) is int else self.scalar_operand(n) for n in spec.shape])
-        sizes = tuple([n if type(n) is int else wrap(n, self.env) for n in shape])
+        shape = sizes = tuple(spec.shape)
+        if not is_fixed(shape):
+            shape = tuple([n if type(n) is int else self.scalar_operand(n) for n in shape])
+            sizes = tuple([n if type(n) is int else wrap(n, self.env) for n in shape])
         return self._new_stand_in(spec, shape, sizes, buffers, read_only and not spec.scalar)
 
     def _new_stand_in(
@@ -171,7 +173,7 @@ class Tracer:
                 "Keep a long loop in the graph with st.fori_loop or st.while_loop, or trace its body alone."
             )
             refuse(f"the trace has more than {MAX_NODES:,} nodes", remedy, LimitError)
-        if (line := self.handler()) is not None:
+        if (self.has_try or self.with_blocks) and (line := self.handler()) is not None:
             self.last_protected = len(self.nodes), line
         for value in node.writes:
             self.constants.written.update(value.buffers)

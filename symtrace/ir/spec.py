@@ -11,6 +11,8 @@ from symtrace.symbolic.expressions import is_expr
 from symtrace.symbolic.printing import python_text
 from symtrace.symbolic.scalars import SymInt
 
+_ONLY_INT = frozenset([int])
+
 
 class Spec:
     """Stands for an array with no data.
@@ -64,6 +66,11 @@ class Spec:
     def __repr__(self) -> str:
         hints = f", hints={self.hints}" if self.hints else ""
         return f"Spec({shape_text(self.shape, quote=True)}, {str(self.dtype)!r}{hints})"
+
+
+def is_fixed(shape: Iterable[Any]) -> bool:
+    """Whether every size is an int."""
+    return _ONLY_INT.issuperset(map(type, shape))
 
 
 def size_text(size: Any) -> str:

@@ -1,6 +1,8 @@
 """A repeated call that reuses an earlier one's nodes gives the program that tracing it again would."""
 
 import math
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ import pytest
 import symtrace as st
 from symtrace.capture.repeats import Repeats
 from symtrace.ir.program import walk
+from tests.primitives import harness
+from tests.primitives.samples import GUARDED, RUN_TIME, SYMBOLIC
 from tests.scenarios import assert_same, module, r
 
 # Each defines `g`, and `f`, whose loop calls it often enough for the last turns to be reused.
@@ -98,9 +102,37 @@ def test_reuse_changes_nothing(name, monkeypatch):
     assert outline(graph) == outline(st.trace(build(*case), r(3), r(3) + 1))
 
 
+def test_reuse_changes_no_layer_of_a_transformer(monkeypatch):
+    gpt2 = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "gpt2.py"))
+    weights = gpt2["make_weights"](lambda shape: st.Spec(shape, "float32"), 4, 48, 50, 64)
+    call = gpt2["next_token_logits"], st.Spec(("n",), "int64"), weights, st.static(12)
+    reusing = outline(st.trace(*call))
+    monkeypatch.setattr(Repeats, "_describe", lambda *_: None)
+    assert reusing == outline(st.trace(*call))
+
+
 def test_each_input_has_its_library_guarded():
     def g(a):
         return a * (a.__class__ == np.ndarray)
 
     graph = st.trace(lambda x, y: (x + y, g(x), g(x), g(x), g(y)), np.ones(2), np.ones(2))
     assert "type(y) is ndarray" in map(str, graph.guards)
+
+
+@pytest.mark.parametrize("line", SYMBOLIC + GUARDED + RUN_TIME)
+def test_reuse_changes_no_operation(line, monkeypatch):
+    function, names = harness.function_of(line)
+    args = [harness.make_input(name, harness.TRACED_AT, "int64", "C") for name in names]
+
+    def repeatedly(*args):
+        copies = [arg.copy() if isinstance(arg, np.ndarray) else arg for arg in args]
+        others = [arg[...] if isinstance(arg, np.ndarray) else arg for arg in args]
+        return [function(*given) for given in (copies, copies, copies, others)]
+
+    def traced():
+        graph = harness.outcome(st.trace, repeatedly, *args)
+        return type(graph) if isinstance(graph, Exception) else outline(graph)
+
+    reusing = traced()
+    monkeypatch.setattr(Repeats, "_describe", lambda *_: None)
+    assert reusing == traced()
