@@ -128,10 +128,17 @@ class TorchOnGpu(NumPy):
         self.torch = torch
         self.wait = torch.cuda.synchronize
 
+    def load(self, path):
+        """`np.arange` is told the device, since the compiler cannot follow NumPy code under a default one."""
+        module, torch = super().load(path), self.torch
+        module.np = types.ModuleType("numpy_on_gpu")
+        vars(module.np).update({name: getattr(np, name) for name in np.__all__})
+        module.np.arange = lambda stop: torch.arange(stop, device="cuda").numpy()
+        return module
+
     def compile(self, function):
         def on_gpu(*args):
-            with self.torch.device("cuda"):
-                return wrapped(*args)
+            return wrapped(*args)
 
         wrapped = self.torch.compiler.wrap_numpy(function)
         # The compiler limits how often one code object is compiled.
@@ -146,7 +153,7 @@ class TorchOnGpu(NumPy):
 
 
 class SymtraceOnTorch(Symtrace, TorchOnGpu):
-    pass
+    load = NumPy.load
 
 
 SYSTEMS = {system.package: system for system in (NumPy, Symtrace, Jax, Torch, Numba)}

@@ -13,11 +13,14 @@ from symtrace.backends.cuda.transfers import upload
 from symtrace.ir import checks
 from symtrace.libraries import HOST, Place, library_of
 
+Surrounding = Callable[[], contextlib.AbstractContextManager[Any]]
+
 
 class CupyBorder(Border):
     """With `copies_in`, NumPy arrays are admitted as they are, and uploaded once the guards have passed."""
 
     shares_memory = True
+    whole_blocks: type = cupy.cuda.memory.PooledMemory  # the kind of memory whose bounds can be trusted
 
     def __init__(self, place: Place) -> None:
         self.place, self.copies_in = place, place.with_host or place == HOST
@@ -36,9 +39,15 @@ class CupyBorder(Border):
     def release(self, array: Any) -> Any:
         return array if type(array) is cupy.ndarray else upload(array)
 
-    def surroundings(self) -> Callable[[], contextlib.AbstractContextManager[Any]] | None:
-        """Makes the context that a replay runs in, if it needs one."""
-        return functools.partial(cupy.cuda.Device, self.device) if _has_several_devices() else None
+    def surroundings(self) -> list[Surrounding]:
+        """What makes each of the contexts that a replay runs in."""
+        return [functools.partial(cupy.cuda.Device, self.device)] if _has_several_devices() else []
+
+    def empty(self, shape: Any, dtype: np.dtype[Any]) -> Any:
+        return cupy.ndarray(shape, dtype)
+
+    def empty_like(self, like: Any, dtype: np.dtype[Any]) -> Any:
+        return self.empty(like.shape, dtype) if like.flags.c_contiguous else cupy.empty_like(like, dtype)
 
     def has_form(self, admitted: Any, dtype: np.dtype[Any], rank: int) -> bool:
         return admitted.ndim == rank and admitted.dtype == dtype  # type: ignore[no-any-return]
@@ -53,12 +62,21 @@ class CupyBorder(Border):
     def no_overlap(self, written: Sequence[Any], others: Sequence[Any]) -> bool:
         arrays = (*written, *others)
         blocks = [array.data.mem for array in arrays if type(array) is cupy.ndarray]
-        pooled = {block.ptr for block in blocks if type(block) is cupy.cuda.memory.PooledMemory}
-        return len(pooled) == len(arrays) or checks.spans_are_apart(written, others)
+        spans = [(block.ptr, block.size) for block in blocks if type(block) is self.whole_blocks]
+        return (len(spans) == len(arrays) and _are_apart(spans)) or checks.spans_are_apart(written, others)
 
     def fits(self, result: Any, shape: tuple[int, ...], dtype: np.dtype[Any], scalar: bool) -> bool:
         is_held = type(result) is cupy.ndarray or (scalar and isinstance(result, np.generic))
         return bool(is_held and result.shape == shape and result.dtype == dtype)
+
+
+def _are_apart(spans: list[tuple[int, int]]) -> bool:
+    end = 0
+    for start, size in sorted(spans):
+        if start < end:
+            return False
+        end = start + size
+    return True
 
 
 @functools.cache
@@ -78,5 +96,5 @@ class HostBorder(CupyBorder):
     def release(self, array: Any) -> Any:
         return array.get(order="A")
 
-    def surroundings(self) -> None:
-        return None
+    def surroundings(self) -> list[Surrounding]:
+        return []

@@ -52,8 +52,8 @@ class CupyWriter(ReplayWriter):
         written = [value for value in given if not self.written.isdisjoint(value.buffers)]
         self._write_error_modes()
         with contextlib.ExitStack() as blocks:
-            if (surroundings := self.border.surroundings()) is not None:
-                blocks.enter_context(self.block(f"with {self.refer(surroundings, 'surroundings')}():"))
+            for surrounding in self.border.surroundings():
+                blocks.enter_context(self.block(f"with {self.refer(surrounding, 'surrounding')}():"))
             for value in made:
                 self.line(f"{value.name} = {self.refer(upload)}({value.name})")
             if self.border.copies_in:

@@ -41,10 +41,10 @@ class CudaWriter(FusingWriter, CupyWriter):
         ]
 
     def empty(self, shape: str, dtype: str) -> str:
-        return f"{self.refer(_driver().empty, 'empty')}({shape}, {dtype})"
+        return f"{self.at_border('empty')}({shape}, {dtype})"
 
     def empty_like(self, like: str, dtype: str) -> str:
-        return f"{self.refer(_driver().empty_like, 'empty_like')}({like}, {dtype})"
+        return f"{self.at_border('empty_like')}({like}, {dtype})"
 
     def write_to_scalar(self, value: Value) -> None:
         """It stays on the device, so that nothing waits for it."""
