@@ -11,7 +11,7 @@ from symtrace.backends.array_api.adapters.standard import Adapter, Unable, is_fo
 from symtrace.backends.array_api.lowerings import ufuncs, updates
 from symtrace.backends.array_api.lowerings.table import LOWERINGS, Call, Lowering
 from symtrace.errors import TraceError
-from symtrace.ir.op import Op
+from symtrace.ir.op import Aliasing, Op
 from symtrace.ir.program import OBJECT, Node, Value
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.passes.purity import writer_of
@@ -128,6 +128,9 @@ def on_the_library(adapter: Adapter, node: Node) -> Callable[..., Any]:
             if stored:
                 parts = [updates.stored(c, *pair, where) for pair in zip(leaves(out), parts, strict=True)]
             parts = [_as_numpy_would(c, *triple) for triple in zip(parts, dtypes, results, strict=True)]
+        if node.aliasing is Aliasing.FRESH:  # Libraries hand back the operand when there is nothing to do.
+            operands = set(map(id, filter(is_foreign, leaves((args, kwargs)))))
+            parts = [adapter.copy(part) if id(part) in operands else part for part in parts]
         in_order = iter(parts)
         return map_leaves(lambda _: next(in_order), node.results)
 

@@ -78,7 +78,7 @@ class ArrayApiWriter(ReplayWriter):
         if self.adapter.place.device == "cpu":  # elsewhere no NumPy array is admitted
             for value in inputs:
                 if not value.scalar:
-                    self.line(f"{value.name} = {self.at_border('settle')}({value.name})")
+                    self.line(f"{value.name} = {self.at_border('snapshot')}({value.name})")
 
     def reference(self, node: Node) -> Callable[..., Any] | None:
         return self.functions[node]

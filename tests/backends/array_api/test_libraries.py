@@ -197,3 +197,27 @@ def test_unknown_dask_sizes_are_computed_where_needed():
         return kept[::-1] / len(kept)
 
     assert_like(st.trace(function, X)(converter("dask")(X)), function(X), "dask")
+
+
+def test_a_new_array_is_never_the_argument_itself():
+    torch, da = pytest.importorskip("torch"), pytest.importorskip("dask.array")
+    fast = st.jit(lambda x: (+x, np.concatenate([x]), np.roll(x, 0), np.pad(x, 0)))
+    for x in torch.ones(3, requires_grad=True) * 1, da.ones(3):
+        results = fast(x)
+        x[0] = 77
+        assert [bool(result[0] == 1) for result in results] == [True] * 4
+
+
+def test_a_gradient_does_not_see_later_writes_to_a_numpy_argument():
+    torch = pytest.importorskip("torch")
+    x, weights, index = torch.ones(3, requires_grad=True), np.ones(2, "f4"), np.array([0, 1])
+    total = st.jit(lambda x, weights, index: (x[index] * weights).sum())(x, weights, index)
+    weights[:], index[:] = 5, 2
+    total.backward()
+    assert x.grad.tolist() == [1, 1, 0]
+
+
+def test_autocast_does_not_change_dtypes():
+    torch = pytest.importorskip("torch")
+    with torch.autocast("cpu"):
+        assert st.jit(lambda x: x @ x)(torch.ones(2, 2, requires_grad=True)).dtype == torch.float32

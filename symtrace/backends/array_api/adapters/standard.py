@@ -124,6 +124,10 @@ class Adapter(Border):
             self.upload(made, copy) if isinstance(made, np.ndarray) and made.dtype.kind not in "iu" else made
         )
 
+    def snapshot(self, admitted: Any) -> Any:
+        """The library may read a NumPy input after the call, lazily or for a gradient, so it gets a copy."""
+        return self.settle(admitted.copy()) if isinstance(admitted, np.ndarray) else admitted
+
     def read(self, array: Any) -> np.ndarray[Any, Any]:
         """The values, for Python or NumPy to go on with."""
         return to_host(array)

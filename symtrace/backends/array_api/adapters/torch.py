@@ -1,11 +1,14 @@
 """torch tensors, with autograd watching."""
 
+import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from symtrace.backends.array_api.adapters.standard import Adapter, Unable, described
+from symtrace.ir.program import Node
 from symtrace.libraries import dtype_of
 
 _SAME_NAME = "exp2 fmax fmin gcd lcm frexp einsum"
@@ -43,6 +46,15 @@ class LibraryAdapter(Adapter):
 
     def write(self, array: Any, contents: Any) -> None:
         array.copy_(contents)
+
+    def scope(self, inputs: Sequence[Any], wide: Node | None) -> contextlib.AbstractContextManager[Any]:
+        """Dtypes are NumPy's, so autocast has no say."""
+        kind = self.device.type
+        return (
+            torch.autocast(kind, enabled=False)
+            if torch.is_autocast_enabled(kind)
+            else super().scope(inputs, wide)
+        )
 
     def upload(self, array: np.ndarray[Any, Any], copy: bool = True) -> Any:
         self.native(array.dtype)
