@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
-import llvmlite.binding as llvm
-
 
 @dataclass(frozen=True)
 class Host:
@@ -45,6 +43,8 @@ class Host:
 
 @cache
 def host() -> Host:
+    import llvmlite.binding as llvm  # Asking what fuses must not load LLVM.
+
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # Some platforms cannot list them; the CPU's name then implies a safe set.
