@@ -7,7 +7,8 @@ its key alone:
 - its arguments are numbers, strings and arrays of unknown contents, or tuples, lists and dicts of those;
 - all that it loaded is immutable, or a function known to be pure, and nothing has been stored over;
 - it read attributes of arrays and modules alone, and used in-place operators on numbers alone;
-- it added no guard and no constant, and each of its nodes follows a precedent;
+- it added no constant, and guarded only formulas and what it loaded: those guards still stand;
+- each of its nodes follows a precedent;
 - it returned new arrays.
 """
 
@@ -26,7 +27,7 @@ from symtrace.capture.precedents import Precedent
 from symtrace.capture.state import State
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.dispatch import is_numpy_callable
-from symtrace.ir.program import Node, Value
+from symtrace.ir.program import Node, UserCall, Value
 from symtrace.ir.trees import map_leaves
 from symtrace.symbolic.scalars import SymFloat, SymInt
 
@@ -43,6 +44,7 @@ class _Call:
     arrays: list[Value]  # among its arguments
     steps: list[tuple[Node, Precedent]]
     result: Value | tuple[Value, ...]
+    made_in: UserCall | None
 
     @cached_property
     def nesting(self) -> set[Node]:
@@ -69,8 +71,13 @@ class Repeats:
         if (earlier := self._calls.get(key)) is not None:
             return self._repeat(earlier, arrays)
         before, loads, start = self._irregularities(), len(state.history), len(tracer.plain_steps)
+        guards = tracer.env.guard_count
         result = run()
-        if before == self._irregularities() and all(map(self._is_steady, state.history[loads:])):
+        if (
+            before == self._irregularities()
+            and all(map(self._is_steady, state.history[loads:]))
+            and all(g.expr is not None or g.kind == "state" for g in tracer.env.guards_since(guards))
+        ):
             self._remember(key, arrays, tracer.plain_steps[start:], result)
         return result
 
@@ -123,11 +130,18 @@ class Repeats:
             return
         values = tuple(array._value for array in returned)
         if {node.results for node, _ in steps}.issuperset(values):
-            self._calls[key] = _Call(arrays, steps, values if type(result) is tuple else values[0])
+            returns = values if type(result) is tuple else values[0]
+            self._calls[key] = _Call(arrays, steps, returns, self._tracer.user_call)
 
     def _repeat(self, earlier: _Call, arrays: list[Value]) -> Any:
         values = dict(zip(earlier.arrays, arrays, strict=True))
         stand_ins: dict[Value, SymArray] = {}
+        calls = {earlier.made_in: self._tracer.user_call}
+
+        def own_call(old: Any) -> UserCall | None:
+            if old not in calls:
+                calls[old] = UserCall(old.name, old.line, own_call(old.enclosing))
+            return calls[old]
 
         def renamed(leaf: Any) -> Any:
             return values[leaf] if type(leaf) is Value else leaf
@@ -140,4 +154,6 @@ class Repeats:
             node = Node(old.op, args, kwargs, None, old.line, errstate=old.errstate)
             stand_ins[old.results] = self._tracer.record_like(precedent, node)
             values[old.results] = node.results
+            if old.call is not earlier.made_in:
+                node.call = own_call(old.call)
         return map_leaves(stand_ins.__getitem__, earlier.result)

@@ -20,7 +20,7 @@ from symtrace.frontend.array import SymArray
 from symtrace.ir.checks import Check
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.paths import Path
-from symtrace.ir.program import OBJECT, Buffer, Node, Value
+from symtrace.ir.program import OBJECT, Buffer, Node, UserCall, Value
 from symtrace.ir.spec import Spec, is_fixed
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.primitives import effects
@@ -74,6 +74,7 @@ class Tracer:
         self.has_try = False  # whether any code that has run holds a `try`
         self.with_blocks: list[Line] = []
         self.last_protected: tuple[int, Line] | None = None  # the last node that a handler covers
+        self.user_call: UserCall | None = None  # the innermost that is running
         self.open_nodes = self.nodes  # where nodes go now: the top level or a region
         self.plain_steps: list[tuple[Node, Precedent]] = []  # nodes that make one array, by a precedent
         self._count = 0
@@ -177,12 +178,13 @@ class Tracer:
             self.last_protected = len(self.nodes), line
         for value in node.writes:
             self.constants.written.update(value.buffers)
+        node.call = self.user_call
         self.open_nodes.append(node)
 
     def irregularities(self) -> tuple[int, ...]:
         """Counts that stay as they are for as long as nothing happens but plain steps."""
         others = self._count - len(self.plain_steps), len(self.values) - len(self.plain_steps)
-        return *others, self._contents_read, len(self.constants), self.env.guard_count, len(self.env.roles)
+        return *others, self._contents_read, len(self.constants), len(self.env.roles)
 
     def handler(self) -> Line | None:
         """A line inside a `try` or `with` that would see an error raised now."""

@@ -155,6 +155,9 @@ class ShapeEnv:
     def guard_count(self) -> int:
         return len(self._guards)
 
+    def guards_since(self, count: int) -> list[Guard]:
+        return self._guards[count:]
+
     def is_tracing(self) -> bool:
         return self.recorder is not None and recorder.current.get() is self.recorder
 
