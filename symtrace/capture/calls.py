@@ -26,10 +26,11 @@ from symtrace.frontend.proxies import STAND_INS, Proxy, as_array_like
 from symtrace.frontend.sequences import LazyList
 from symtrace.frontend.text import SymText, joined
 from symtrace.ir import checks
+from symtrace.ir.program import UserCall
 from symtrace.ir.trees import map_leaves
 from symtrace.primitives.custom import custom_op_for
 from symtrace.primitives.table import apply, public_module
-from symtrace.recorder import refuse
+from symtrace.recorder import refuse, user_line
 from symtrace.symbolic.scalars import plain
 
 Args = tuple[Any, ...]
@@ -71,7 +72,9 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
         return apply(op, *args, **kwargs)
     if id(function) in MODELS:
         return MODELS[id(function)](state, *args, **kwargs)
-    if kind is types.FunctionType and (is_instrumented(function.__code__) or kinds.is_own(function)):
+    if kind is types.FunctionType and is_instrumented(function.__code__):
+        return _as_users_call(state, function, functools.partial(function, *args, **kwargs))
+    if kind is types.FunctionType and kinds.is_own(function):
         return function(*args, **kwargs)
     if not isinstance(function, Proxy) and not state.is_users(kind) and is_numpy_callable(function):
         if id(function) in _REDUCTIONS and args and isinstance(args[0], LazyList):
@@ -134,9 +137,21 @@ def _call_python(state: State, function: types.FunctionType, args: Args, kwargs:
     state.tracer.has_try |= has_try
     run = functools.partial(_run, state, function, code, args, kwargs)
     if only_reads:
-        return state.call_reader(function, args, kwargs, run)
-    state.unrepeatable_steps += 1
-    return run()
+        run = functools.partial(state.call_reader, function, args, kwargs, run)
+    else:
+        state.unrepeatable_steps += 1
+    return _as_users_call(state, function, run)
+
+
+def _as_users_call(state: State, function: types.FunctionType, run: Callable[[], Any]) -> Any:
+    """`run()`, whose nodes are marked as made in this call of `function`."""
+    tracer, enclosing = state.tracer, state.tracer.user_call
+    name = function.__qualname__.rpartition("<locals>.")[2]
+    tracer.user_call = UserCall(name, user_line(), enclosing)
+    try:
+        return run()
+    finally:
+        tracer.user_call = enclosing
 
 
 def _run(state: State, function: Any, copy_code: types.CodeType, args: Args, kwargs: Keywords) -> Any:

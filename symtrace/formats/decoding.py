@@ -20,7 +20,7 @@ from symtrace.formats.frozen import Frozen
 from symtrace.ir.checks import Check
 from symtrace.ir.op import Aliasing, Op, Raises
 from symtrace.ir.paths import Path
-from symtrace.ir.program import Buffer, Node, Program, Region, Value
+from symtrace.ir.program import Buffer, Node, Program, Region, UserCall, Value
 from symtrace.ir.trees import Instance
 from symtrace.ir.verifier import verify
 from symtrace.passes.freezing.layouts import Array
@@ -142,6 +142,7 @@ class _Decoder:
         ]
         readers: dict[str, Callable[[Any], Any]] = {
             "line": self._line,
+            "call": self._call,
             "array": self._array,
             "container": lambda entry: blank(self._item(entry[0])),
             "expression": self._expression,
@@ -165,6 +166,11 @@ class _Decoder:
         line = QuotedLine(*entry[:2])
         line.text = entry[2]
         return line
+
+    def _call(self, entry: list[Any]) -> UserCall:
+        name, line, place = entry
+        enclosing = None if place is None else self._tables["call"][place]
+        return UserCall(name, self._tables["line"][line], enclosing)
 
     def _array(self, entry: dict[str, Any]) -> Array:
         array: Array = self._blocks[entry["block"]]
@@ -244,6 +250,7 @@ class _Decoder:
             next((tables["guard"][place] for place in entry.get("guard", ())), None),
             entry.get("errstate"),
             {name: self._item(item) for name, item in entry.get("details", {}).items()},
+            next((tables["call"][place] for place in entry.get("call", ())), None),
         )
 
     def _region(self, entry: dict[str, Any]) -> Region:

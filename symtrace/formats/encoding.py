@@ -22,7 +22,7 @@ from symtrace.formats.frozen import Frozen
 from symtrace.ir.checks import overlapping_pairs
 from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
-from symtrace.ir.program import Buffer, Node, Region, Value
+from symtrace.ir.program import Buffer, Node, Region, UserCall, Value
 from symtrace.ir.trees import Instance, is_named_tuple
 from symtrace.passes.freezing.layouts import Array, pack
 from symtrace.passes.freezing.objects import UNCOPIED, parts_of
@@ -35,7 +35,18 @@ from symtrace.symbolic.expressions import Expr, Operation, is_constant, is_expr,
 from symtrace.symbolic.guards import Guard
 
 VERSION = 1
-_TABLES = ("lines", "expressions", "paths", "buffers", "values", "guards", "ops", "arrays", "containers")
+_TABLES = (
+    "lines",
+    "calls",
+    "expressions",
+    "paths",
+    "buffers",
+    "values",
+    "guards",
+    "ops",
+    "arrays",
+    "containers",
+)
 # These refer to no other part of a graph's state.
 _SELF_CONTAINED = (*UNCOPIED, *GENERATORS, np.ufunc, types.BuiltinFunctionType, io.IOBase)
 
@@ -199,6 +210,13 @@ class _Encoder:
             self._add("lines", line, [*line, text])
         return self._places["lines"][line]
 
+    def _call(self, innermost: UserCall) -> int:
+        places = self._places["calls"]
+        for call in () if innermost in places else innermost.lineage():
+            if call not in places:
+                self._add("calls", call, [call.name, self._line(call.line), places.get(call.enclosing)])
+        return places[innermost]
+
     def _expression(self, root: Expr) -> int:
         places = self._places["expressions"]
         for part in postorder(root, places):
@@ -287,6 +305,7 @@ class _Encoder:
             "guard": [] if node.guard is None else [self._guard(node.guard)],
             "errstate": dict(node.errstate or {}),
             "details": {name: self._item(item) for name, item in node.details.items()},
+            "call": [] if node.call is None else [self._call(node.call)],
         }
         return entry | {name: item for name, item in optional.items() if item}
 
