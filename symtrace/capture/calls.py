@@ -39,6 +39,7 @@ Keywords = dict[str, Any]
 # These make an array of their first argument, so that a list there can keep a symbolic length.
 _REDUCTIONS = set(map(id, (np.sum, np.prod, np.mean, np.std, np.var, np.median, np.min, np.max)))
 _SHOW_OR_KEEP = (print, warnings.warn, logging.Logger._log)
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _FROM_OUTSIDE = "Call it outside the traced function and pass in its result."
 _WRAP_OBJECT = (
     "Or move the lines that make and use the object into a pure function that returns arrays, "
@@ -73,7 +74,11 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
     if id(function) in MODELS:
         return MODELS[id(function)](state, *args, **kwargs)
     if kind is types.FunctionType and is_instrumented(function.__code__):
-        return _as_users_call(state, function, functools.partial(function, *args, **kwargs))
+        enclosing = _enter_call(state, function)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            state.tracer.user_call = enclosing
     if kind is types.FunctionType and kinds.is_own(function):
         return function(*args, **kwargs)
     if not isinstance(function, Proxy) and not state.is_users(kind) and is_numpy_callable(function):
@@ -136,22 +141,23 @@ def _call_python(state: State, function: types.FunctionType, args: Args, kwargs:
     code, has_try, only_reads = instrumented(function.__code__, hooks)
     state.tracer.has_try |= has_try
     run = functools.partial(_run, state, function, code, args, kwargs)
-    if only_reads:
-        run = functools.partial(state.call_reader, function, args, kwargs, run)
-    else:
-        state.unrepeatable_steps += 1
-    return _as_users_call(state, function, run)
-
-
-def _as_users_call(state: State, function: types.FunctionType, run: Callable[[], Any]) -> Any:
-    """`run()`, whose nodes are marked as made in this call of `function`."""
-    tracer, enclosing = state.tracer, state.tracer.user_call
-    name = function.__qualname__.rpartition("<locals>.")[2]
-    tracer.user_call = UserCall(name, user_line(), enclosing)
+    enclosing = _enter_call(state, function)
     try:
+        if only_reads:
+            return state.call_reader(function, args, kwargs, run)
+        state.unrepeatable_steps += 1
         return run()
     finally:
-        tracer.user_call = enclosing
+        state.tracer.user_call = enclosing
+
+
+def _enter_call(state: State, function: types.FunctionType) -> UserCall | None:
+    """Mark the nodes that follow as made in a new call. Returns the call to go back to."""
+    enclosing = state.tracer.user_call
+    if function.__name__ not in _COMPREHENSIONS:
+        name = function.__qualname__.rpartition("<locals>.")[2]
+        state.tracer.user_call = UserCall(name, user_line(), enclosing)
+    return enclosing
 
 
 def _run(state: State, function: Any, copy_code: types.CodeType, args: Args, kwargs: Keywords) -> Any:

@@ -6,8 +6,8 @@ from symtrace.ir.program import Program
 __all__ = ["draw", "line_key"]
 
 
-def draw(program: Program, *, id_prefix: str) -> str | None:
-    """An HTML snippet whose ids all start with `id_prefix`, or None without pygraphviz."""
+def draw(program: Program, *, id_prefix: str = "") -> str | None:
+    """An HTML snippet, or None without pygraphviz. It has ids only if given `id_prefix` to start them."""
     try:
         import pygraphviz  # noqa: F401
     except ImportError:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from symtrace.display.drawing.diagram import Box, Diagram, Frame
@@ -10,11 +11,12 @@ from symtrace.display.drawing.folding import Called, Fold, fold, room_for_each_r
 from symtrace.display.drawing.origins import Origins
 from symtrace.display.drawing.wiring import Wiring, variables_in
 from symtrace.display.drawing.wording import Wording, clipped
-from symtrace.display.listing import is_routine
+from symtrace.display.wording import is_routine, place_text
 from symtrace.ir.program import Node, Program, Value, walk
 from symtrace.ir.trees import leaves
+from symtrace.recorder import Line
 
-_ROOM = 36  # boxes in one drawing, beyond which nodes are folded
+ROOM = 36  # boxes in one drawing, beyond which nodes are folded
 _MOST_APART = 3  # inputs or guards with the same place, beyond which they share a box
 _MOST_GUARD_BOXES = 12
 _REGION_NAMES = {"cond": ("if true", "if false"), "while_loop": ("test", "body")}
@@ -37,13 +39,13 @@ class Builder:
         self._program, self._origins, self._wording = subject.program, subject.origins, subject.wording
         self._kernels = subject.kernels
         self._whole = Frame("whole", "")
-        self._wiring = Wiring(subject.wording.type)
+        self._wiring = Wiring(subject.wording.type_text)
         self._unplaced_guards: list[tuple[Box, Frame, list[int]]] = []
         self.folded: list[Called] = []
 
     def of_program(self) -> Diagram:
         program = self._program
-        self._add_block(program.nodes, self._whole, _ROOM)
+        self._add_block(program.nodes, self._whole, ROOM)
         self._add_result(leaves(program.result))
         loose = self._notable(self._origins.elsewhere)
         arguments = [value for value, path in program.inputs.items() if path in program.parameters]
@@ -52,7 +54,7 @@ class Builder:
         return Diagram(self._whole, self._wiring.links())
 
     def of_call(self, called: Called, results: Sequence[Any]) -> Diagram:
-        self._add_block(called.nodes, self._whole, _ROOM)
+        self._add_block(called.nodes, self._whole, ROOM)
         self._add_result(results)
         self._add_inputs([])
         self._add_guards([])
@@ -111,7 +113,7 @@ class Builder:
 
     def _add_regions(self, node: Node, around: Frame, room: int) -> None:
         """The node's own box comes last in its frame: it gathers what the regions give."""
-        outer = Frame("region", clipped(f"{node.op.name}, {node.line}"))
+        outer = Frame("region", clipped(f"{node.op.name}, {place_text(node.line)}"))
         around.frames.append(outer)
         box = self._add_node(node, outer, around)
         names = _REGION_NAMES.get(node.op.name, ())
@@ -147,12 +149,14 @@ class Builder:
     def _add_inputs(self, also: Sequence[Any]) -> None:
         readers = {**{item: {} for item in also}, **self._wiring.wanted}
         by_readers: defaultdict[frozenset[Box], list[Any]] = defaultdict(list)
-        for item, boxes in readers.items():
-            by_readers[frozenset(boxes)].append(item)
-        for items in by_readers.values():
+        for item, its_readers in readers.items():
+            by_readers[frozenset(its_readers)].append(item)
+        for boxes, items in by_readers.items():
             # Arrays that flow in are told apart from the many weights that come with them.
             held = [item for item in items if self._is_held(item)]
-            for group in (*_groups([item for item in items if item not in set(held)]), *_groups(held)):
+            flowing = [item for item in items if not self._is_held(item)]
+            only_folds_read = all(box.kind == "fold" for box in boxes)
+            for group in (*_groups(flowing), *_groups(held, 1 if only_folds_read else _MOST_APART)):
                 box = self._wording.input_box(group)
                 box.guards += [index for item in group for index in self._origins.at_input.get(item, ())]
                 self._whole.boxes.append(box)
@@ -163,14 +167,19 @@ class Builder:
         return path is not None and path not in self._program.parameters
 
     def _add_guards(self, loose: list[int]) -> None:
+        computing = [box for frame in self._whole.nested() for box in frame.boxes if box.lines]
         by_line = defaultdict(list)
         for index in loose:
             by_line[self._program.guards[index].line].append(index)
         for guards in by_line.values() if len(by_line) <= _MOST_GUARD_BOXES else [loose]:
             for group in _groups(guards):
-                self._wiring.check(self._subjects(group), self._add_guard(group, self._whole))
+                box = self._add_guard(group, self._whole)
+                if subjects := self._subjects(group):
+                    self._wiring.check(subjects, box)
+                elif decided := _first_from(box.lines[0], computing):
+                    self._wiring.join("check", box, decided)
         for origin, frame, guards in self._unplaced_guards:
-            for group in _groups(guards, 1):
+            for group in _groups(guards, 2 if len(self._unplaced_guards) <= _MOST_APART else 1):
                 self._wiring.join("check", self._add_guard(group, frame), origin)
 
     def _add_guard(self, guards: list[int], frame: Frame) -> Box:
@@ -178,6 +187,17 @@ class Builder:
         box.guards = guards
         frame.boxes.append(box)
         return box
+
+
+def _first_from(start: Line, boxes: Sequence[Box]) -> Box | None:
+    """The box with the line `start`, or with the nearest line after it."""
+    after = [
+        (line.lineno, box)
+        for box in boxes
+        for line in dict.fromkeys(box.lines)
+        if line.filename == start.filename and line.lineno >= start.lineno
+    ]
+    return min(after, key=itemgetter(0))[1] if after else None
 
 
 def _groups(items: list[Any], most_apart: int = _MOST_APART) -> list[list[Any]]:

@@ -21,7 +21,7 @@ def line_key(line: Line) -> str:
 @dataclass(eq=False)
 class Box:
     kind: Literal["input", "op", "fold", "guard", "result"]
-    name: str
+    name: str  # may have several lines
     notes: list[str]
     tooltip: str
     lines: list[Line] = field(default_factory=list)

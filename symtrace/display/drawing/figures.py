@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-from symtrace.display.drawing.building import Builder, Subject
+from symtrace.display.drawing.building import ROOM, Builder, Subject
 from symtrace.display.drawing.diagram import Diagram
 from symtrace.display.drawing.folding import Called, count
 from symtrace.display.drawing.layout import lay_out
@@ -12,12 +12,13 @@ from symtrace.display.drawing.origins import Origins
 from symtrace.display.drawing.summary import summary
 from symtrace.display.drawing.svg import escaped, svg
 from symtrace.display.drawing.wiring import variables_in
-from symtrace.display.drawing.wording import Wording, clipped, counted
+from symtrace.display.drawing.wording import Wording, clipped, function_name
+from symtrace.display.wording import counted, place_text
 from symtrace.ir.program import Node, Program, walk
 from symtrace.ir.trees import leaves
 
 _MOST_NODES = 20_000
-_MOST_PLANNED = 2000  # nodes; fusion takes about half a millisecond for each
+_MOST_PLANNED = 2000  # nodes; planning kernels is most of the time that a drawing takes
 _MOST_LINKS = 300  # in one drawing; Graphviz's time grows faster than their square
 _MOST_FUNCTIONS = 24
 
@@ -30,46 +31,48 @@ def figures(program: Program, id_prefix: str) -> Iterator[str]:
     from symtrace.display.drawing.kernels import kernel_numbers  # fusion is slow to import
 
     kernels = kernel_numbers(program) if size <= _MOST_PLANNED else {}
-    subject = Subject(program, Origins(program), Wording(program), kernels)
+    wording = Wording(program, longest_size=16 if size <= ROOM else 10)  # a large drawing is short of width
+    subject = Subject(program, Origins(program), wording, kernels)
     builder = Builder(subject)
-    yield _figure(builder.of_program(), program.nodes, f"{id_prefix}-drawing", program.name)
-    functions = list(_functions(subject, builder.folded, id_prefix))
-    if names := subject.wording.short_names:
-        entries = (f"<li><b>{name}</b> = {escaped(clipped(size, 120))}</li>" for size, name in names.items())
-        yield f'<ul class="st-sizes">{"".join(entries)}</ul>'
+    yield _figure(subject, builder.of_program(), program.nodes, id_prefix and f"{id_prefix}-0", program.name)
     if size > _MOST_PLANNED:
         yield f'<p class="st-drawing-note">Kernels are not shown above {_MOST_PLANNED:,} nodes.</p>'
-    yield from functions
+    yield from _functions(subject, builder.folded, id_prefix)
 
 
-def _figure(diagram: Diagram, nodes: Sequence[Node], identifier: str, name: str) -> str:
+def _figure(subject: Subject, diagram: Diagram, nodes: Sequence[Node], identifier: str, name: str) -> str:
+    key = subject.wording.take_key()
     if len(diagram.links) > _MOST_LINKS:
         return summary(nodes)
-    return svg(diagram, lay_out(diagram), identifier=identifier, description=f"The dataflow of {name}")
+    entries = "".join(f"<li><b>{name}</b> = {escaped(clipped(size, 120))}</li>" for name, size in key.items())
+    drawing = svg(diagram, lay_out(diagram), identifier=identifier, description=f"The dataflow of {name}")
+    return drawing + f'<ul class="st-sizes">{entries}</ul>' * bool(key)
 
 
 def _functions(subject: Subject, folded: list[Called], id_prefix: str) -> Iterator[str]:
     """Each function is drawn once, as its first folded call ran."""
     drawn: set[Hashable] = set()
-    pending = list(folded)
+    pending = folded[::-1]
     uses = _uses(subject.program.nodes) if folded else Counter()
     uses.update(variables_in(leaves(subject.program.result)))
-    for called in pending:
+    while pending:
+        called = pending.pop()
         if (function := called.function()) in drawn:
             continue
         if len(drawn) == _MOST_FUNCTIONS:
             yield f'<p class="st-drawing-note">Only the first {_MOST_FUNCTIONS} functions are drawn.</p>'
             return
         drawn.add(function)
-        builder, inside, name = Builder(subject), _uses(called.nodes), called.call.name
+        builder, inside, name = Builder(subject), _uses(called.nodes), function_name(called.call)
         results = [made for node in called.nodes for made in node.defines() if uses[made] > inside[made]]
         diagram = builder.of_call(called, results)
-        pending += builder.folded
-        about = f"{counted(count(called.nodes), 'node')}, as called at {called.call.line}"
+        pending += builder.folded[::-1]
+        identifier = id_prefix and f"{id_prefix}-{len(drawn)}"
+        about = f"{counted(count(called.nodes), 'node')}, as called at {place_text(called.call.line)}"
         yield (
-            f'<details class="st-function"><summary><code>{escaped(clipped(name, 80))}</code> '
+            f'<details class="st-function"><summary><code>{escaped(name)}</code> '
             f"<span>{escaped(about)}</span></summary>"
-            f"{_figure(diagram, called.nodes, f'{id_prefix}-drawing-{len(drawn)}', name)}</details>"
+            f"{_figure(subject, diagram, called.nodes, identifier, name)}</details>"
         )
 
 

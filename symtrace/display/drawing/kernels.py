@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from symtrace.backends.native.codegen.operators import supports
 from symtrace.backends.replay import ReplayWriter
 from symtrace.ir.op import Aliasing
-from symtrace.ir.program import Node, Program, Value
+from symtrace.ir.program import Node, Program, Value, walk
 from symtrace.ir.trees import leaves
 from symtrace.passes.fusion.planning import Planner
 from symtrace.passes.fusion.sharing import Launch
@@ -32,7 +32,9 @@ def kernel_numbers(program: Program) -> dict[Node, int]:
     results = {value for value in leaves(program.result) if type(value) is Value}
     plan(tentative, results.union(*(node.reads() for node in rest)))
     plan(rest, results)
-    return numbers
+    in_order = dict.fromkeys(numbers[node] for node in walk(program.nodes) if node in numbers)
+    renumbered = {old: new for new, old in enumerate(in_order, 1)}
+    return {node: renumbered[old] for node, old in numbers.items() if old in renumbered}
 
 
 def _add_views(nodes: Sequence[Node], called: set[Node], numbers: dict[Node, int]) -> None:

@@ -1,10 +1,11 @@
 """Finds where each guard arose: at a node, or else at the inputs that it reads."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from typing import Any
 
 from symtrace.ir.paths import Path
-from symtrace.ir.program import Node, Program, symbols_in, walk
+from symtrace.ir.program import Node, Program, Value, symbols_in, walk
 from symtrace.recorder import Line
 from symtrace.symbolic.guards import Guard
 
@@ -19,10 +20,15 @@ class Origins:
         self.elsewhere: list[int] = []  # those from a line that made no node
         self._at_line: defaultdict[Line, list[Node]] = defaultdict(list)
         self._readers: dict[tuple[Line, str], tuple[list[Node], dict[Any, int]]] = {}
+        self._places: dict[Node, int] = {}
+        self._first_use: dict[Value, int] = {}
         placed = {}
-        for node in walk(program.nodes):
+        for place, node in enumerate(walk(program.nodes)):
             self._at_line[node.line].append(node)
+            self._places[node] = place
             placed[node.guard] = node
+            for value in node.reads():
+                self._first_use.setdefault(value, place)
         for index, guard in enumerate(program.guards):
             if (origin := placed.get(guard) or self._likeliest(guard)) is not None:
                 self.at_node[origin].append(index)
@@ -59,8 +65,12 @@ class Origins:
                 first_read |= dict.fromkeys([*node.reads(), *symbols_in(node.operands() + sizes)], place)
             self._readers[key] = nodes, first_read
         nodes, first_read = self._readers[key]
-        about = self.subjects(guard) if guard.expr is None else symbols_in([guard.expr])
+        subjects = self.subjects(guard)
+        about = subjects + symbols_in([guard.expr])
         places = [first_read[item] for item in about if item in first_read]
         if not places and guard.reason != nodes[0].op.name:
             return None
-        return nodes[max(places, default=0)]
+        # Equal sizes have been given one name, so a later layer's are known only by their arrays.
+        ready = max((self._first_use.get(subject, 0) for subject in subjects), default=0)
+        following = bisect_left(nodes, ready, key=self._places.__getitem__)
+        return nodes[max([*places, following if following < len(nodes) else 0])]

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from symtrace.display.drawing.diagram import line_key
 from symtrace.display.drawing.svg import escaped
-from symtrace.display.drawing.wording import clipped, counted
+from symtrace.display.drawing.wording import clipped, quoted
+from symtrace.display.wording import counted
 from symtrace.ir.program import Node, walk
 from symtrace.recorder import Line
 
@@ -22,7 +23,7 @@ def summary(nodes: Sequence[Node]) -> str:
         ops = ", ".join(clipped(name) for name, _ in ops_at[line].most_common(_MOST_OPS))
         rows.append(
             f'<tr data-lines="{line_key(line)}"><td>{number:,}</td>'
-            f"<td><code>{escaped(clipped(line.quoted(), 90))}</code></td>"
+            f"<td><code>{escaped(clipped(quoted(line), 90))}</code></td>"
             f"<td>{escaped(ops)}{', …' * (len(ops_at[line]) > _MOST_OPS)}</td></tr>"
         )
     return (

@@ -16,10 +16,11 @@ from symtrace.display.drawing.diagram import (
     Frame,
     Link,
     line_key,
+    text_width,
 )
 from symtrace.display.drawing.layout import Layout, Rectangle, Route
 
-_MARGIN = 6
+_MARGIN = 10
 _OUTLINE = 'fill="none" stroke="currentColor"'
 _SMALLEST_SCALE = 0.75  # a wider drawing scrolls
 
@@ -33,17 +34,18 @@ def escaped(text: str) -> str:
 
 def svg(diagram: Diagram, layout: Layout, *, identifier: str, description: str) -> str:
     width, height = round(layout.width + 2 * _MARGIN), round(layout.height + 2 * _MARGIN)
+    named = f'id="{escaped(identifier)}" ' * bool(identifier)
     frames = [frame for frame in diagram.whole.nested() if frame in layout.places]
     return "".join(
         [
-            f'<div class="st-canvas"><svg id="{escaped(identifier)}" role="img" ',
+            f'<div class="st-canvas"><svg {named}role="img" ',
             f'aria-label="{escaped(description)}" width="{width}" height="{height}" ',
             f'viewBox="{-_MARGIN} {-_MARGIN} {width} {height}" ',
             f'style="min-width:{round(width * _SMALLEST_SCALE)}px" ',
             f'font-family="monospace" font-size="{NOTE_SIZE}" fill="currentColor" text-anchor="middle">',
             *(_frame(frame, layout.places[frame]) for frame in frames),
             *(_link(link, route) for link, route in layout.routes.items()),
-            *(_frame_label(frame, layout.places[frame]) for frame in frames),
+            *(_frame_label(frame, layout) for frame in frames),
             *(_link_label(link, route) for link, route in layout.routes.items()),
             *(_box(box, layout.places[box]) for box in diagram.boxes()),
             "</svg></div>",
@@ -66,9 +68,18 @@ def _frame(frame: Frame, place: Rectangle) -> str:
     return _rectangle(place, 10, f' stroke-opacity=".4" class="st-frame st-frame-{frame.kind}"')
 
 
-def _frame_label(frame: Frame, place: Rectangle) -> str:
-    attributes = f'text-anchor="start" class="st-frame-label st-frame-label-{frame.kind}"'
-    return _text(frame.label, place.left + 10, place.top + 12, attributes)
+def _frame_label(frame: Frame, layout: Layout) -> str:
+    """A tab on the frame's top edge, as far left as it can be without covering a link."""
+    place, width = layout.places[frame], text_width(frame.label, NOTE_SIZE) + 12
+    crossings = [x for route in layout.routes.values() for x in route.crossings(place.top)]
+    starts = sorted([place.left + 8, *(x + 6 for x in crossings if x > place.left)])
+    free = (at for at in starts if not any(at - 4 < x < at + width + 4 for x in crossings))
+    left = next((at for at in free if at + width <= place.right - 4), place.left + 8)
+    tab = (
+        f'<rect x="{left:.1f}" y="{place.top - 7.5:.1f}" width="{width:.0f}" height="15" rx="7" fill="none"/>'
+    )
+    text = _text(frame.label, left + width / 2, place.top, 'font-weight="600"')
+    return f'<g class="st-frame-label st-frame-label-{frame.kind}">{tab}{text}</g>'
 
 
 def _link(link: Link, route: Route) -> str:
@@ -107,6 +118,8 @@ def _outline(box: Box, place: Rectangle) -> str:
 def _box(box: Box, place: Rectangle) -> str:
     shift = 1.5 * (box.kind == "fold")
     x, y = place.left + place.width / 2 - shift, place.top + 6 + LINE_HEIGHT / 2 - shift
+    rows = [(name, f'font-size="{NAME_SIZE}" class="st-node-name"') for name in box.name.split("\n")]
+    rows += [(note, 'class="st-node-note"') for note in box.notes]
     guards = " ".join(map(str, sorted(set(box.guards))))
     lines = " ".join(map(line_key, dict.fromkeys(box.lines)))
     return "".join(
@@ -114,11 +127,7 @@ def _box(box: Box, place: Rectangle) -> str:
             f'<g class="st-node" data-kind="{box.kind}" data-guards="{guards}" data-lines="{lines}">',
             f"<title>{escaped(box.tooltip)}</title>",
             _outline(box, place),
-            _text(box.name, x, y, f'font-size="{NAME_SIZE}" class="st-node-name"'),
-            *(
-                _text(note, x, y + row * LINE_HEIGHT, 'class="st-node-note"')
-                for row, note in enumerate(box.notes, 1)
-            ),
+            *(_text(text, x, y + row * LINE_HEIGHT, looks) for row, (text, looks) in enumerate(rows)),
             "</g>",
         ]
     )

@@ -16,7 +16,7 @@ def variables_in(items: Sequence[Any]) -> list[Any]:
 class Wiring:
     """`wanted` holds what was used and that no box gave, with the boxes that used it."""
 
-    def __init__(self, type_text: Callable[[Any], str]) -> None:
+    def __init__(self, type_text: Callable[[Value], str]) -> None:
         self._type_text = type_text
         self.wanted: defaultdict[Any, dict[Box, None]] = defaultdict(dict)
         self._source: dict[Any, Box] = {}
@@ -69,7 +69,7 @@ class Wiring:
             for reader in self._readers.pop(buffer, ()):
                 self._order(reader, box)
             self._writer[buffer] = box
-        if node.op.effect:
+        if node.op.effect or node.guard is not None:
             self._order(self._last_effect, box)
             self._last_effect = box
 
@@ -95,10 +95,10 @@ class Wiring:
         return links + [Link("check", tail, head) for tail, head in self._checks]
 
     def _label(self, items: Sequence[Any]) -> str:
-        kinds = {(item.dtype, item.shape) if type(item) is Value else item.is_integer for item in items}
-        if len(kinds) == 1:
-            return self._type_text(items[0])
-        return f"{len(items):,} values"
+        values = [item for item in items if type(item) is Value]
+        if len({(value.dtype, value.shape) for value in values}) > 1:
+            return f"{len(values):,} arrays"
+        return self._type_text(values[0]) if values else ""
 
 
 def _reaches(after: defaultdict[Box, set[Box]], start: Box, goal: Box) -> bool:
