@@ -145,7 +145,7 @@ def test_regions_are_labelled_frames():
     def controlled(x, n):
         x = st.fori_loop(0, n, lambda i, c: st.cond(c.sum() > 0, lambda: c - i, lambda: c), x)
         x = st.while_loop(lambda c: c.sum() < 9, lambda c: c * 2 + 1, x)
-        return st.fork(np.sort, x).result()
+        return st.wait(st.fork(np.sort, x))
 
     root = drawn(st.trace(controlled, ones(3), 0))
     labels = [texts(label)[0].partition(",")[0] for label in of_class(root, "st-frame-label-region")]
