@@ -9,7 +9,8 @@ import cupy
 import numpy as np
 
 from symtrace.backends.borders import Border
-from symtrace.backends.cuda.transfers import upload
+from symtrace.backends.cuda.transfers import is_aligned, upload
+from symtrace.errors import SymtraceError
 from symtrace.ir import checks
 from symtrace.libraries import HOST, Place, library_of
 
@@ -20,7 +21,7 @@ class CupyBorder(Border):
     """With `copies_in`, NumPy arrays are admitted as they are, and uploaded once the guards have passed."""
 
     shares_memory = True
-    whole_blocks: type = cupy.cuda.memory.PooledMemory  # the kind of memory whose bounds can be trusted
+    whole_blocks: Any = cupy.cuda.memory.PooledMemory  # the kind of memory whose bounds can be trusted
 
     def __init__(self, place: Place) -> None:
         self.place, self.copies_in = place, place.with_host or place == HOST
@@ -28,6 +29,11 @@ class CupyBorder(Border):
 
     def admit(self, array: Any) -> Any:
         if type(array) is cupy.ndarray and array.data.device_id == self.device:
+            if not is_aligned(array):
+                raise SymtraceError(
+                    f"a GPU cannot read this {array.dtype} array: its elements do not start at multiples of "
+                    f"{array.itemsize} bytes.\nCopy the bytes before you view them as {array.dtype}."
+                )
             return array
         return self._admit_from_host(array)
 

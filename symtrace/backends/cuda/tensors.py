@@ -46,6 +46,7 @@ def _torch_dtype(dtype: np.dtype[Any]) -> Any:
 class TorchBorder(CupyBorder):
     """CuPy allocates from torch during the replay, so results are ordinary tensors, and there is one pool."""
 
+    shares_memory = False  # not reversed views, which `release` copies
     whole_blocks = _TorchMemory
 
     def __init__(self, place: Place) -> None:
@@ -113,19 +114,25 @@ class TorchBorder(CupyBorder):
         view = self._torch.empty(0, dtype=dtype, device=self._device)
         return view.set_(tensor.untyped_storage(), offset, array.shape, strides)
 
+    def is_shared(self, array: Any, released: Any) -> bool:
+        return type(array) is not cupy.ndarray or not array.size or array.data.ptr == released.data_ptr()
+
     def surroundings(self) -> list[Surrounding]:
-        return [*super().surroundings(), functools.partial(_AsTorchWould, self._torch, self._device)]
+        return [
+            *super().surroundings(),
+            functools.partial(_AsTorchWould, self._torch, self._device, self.device),
+        ]
 
 
 class _AsTorchWould:
     """CuPy's work goes to torch's current stream, and its memory comes from torch."""
 
-    __slots__ = "_allocator", "_caller", "_device", "_stream", "_torch"
+    __slots__ = "_allocator", "_caller", "_device", "_index", "_stream", "_torch"
 
-    def __init__(self, torch: Any, device: Any) -> None:
-        self._torch, self._device, self._caller = torch, device, threading.get_ident()
+    def __init__(self, torch: Any, device: Any, index: int) -> None:
+        self._torch, self._device, self._index, self._caller = torch, device, index, threading.get_ident()
         # `torch.cuda.current_stream` takes as long as a launch.
-        self._stream = _stream(torch._C._cuda_getCurrentRawStream(device.index))
+        self._stream = _stream(torch._C._cuda_getCurrentRawStream(index))
 
     def __enter__(self) -> None:
         self._stream.__enter__()
@@ -144,4 +151,4 @@ class _AsTorchWould:
         else:  # A forked thread starts on the default stream.
             with torch.cuda.stream(torch.cuda.ExternalStream(self._stream.ptr, device)):
                 block = torch.empty(size, dtype=torch.uint8, device=device)
-        return cupy.cuda.MemoryPointer(_TorchMemory(block, device.index), 0)
+        return cupy.cuda.MemoryPointer(_TorchMemory(block, self._index), 0)

@@ -12,6 +12,15 @@ def is_on_device(value: Any) -> bool:
     return isinstance(value, cupy.ndarray)
 
 
+def is_aligned(array: Any) -> bool:
+    """Whether each element starts at a multiple of its size. Reading one that does not ends a GPU's work."""
+    bits = array.data.ptr if isinstance(array, cupy.ndarray) else array.ctypes.data
+    if not array.flags.c_contiguous:
+        for step, size in zip(array.strides, array.shape, strict=True):
+            bits |= step if size > 1 else 0
+    return not (bits % array.itemsize and array.size)
+
+
 def upload(value: Any, dtype: Any = None) -> Any:
     """`np.asarray(value, dtype)` on the device. A nested list may hold arrays that are there already."""
     if is_on_device(value):

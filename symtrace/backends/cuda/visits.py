@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from symtrace.backends.cuda.transfers import upload
+from symtrace.backends.cuda.transfers import is_aligned, upload
 
 _ALIGNMENT = 16  # of the widest dtype
 
@@ -53,7 +53,7 @@ class Visit:
         self._stores = stores
         visitors = [array for array in inputs if isinstance(array, np.ndarray)]
         copies: dict[int, Any] = {}
-        for low, high, members in _overlapping([a for a in visitors if a.size and a.flags.aligned]):
+        for low, high, members in _overlapping([a for a in visitors if a.size and is_aligned(a)]):
             copies.update(zip(map(id, members), self._upload_range(low, high, members), strict=True))
         copies.update({id(array): upload(array) for array in visitors if id(array) not in copies})
         self.arrays = [copies.get(id(array), array) for array in inputs]

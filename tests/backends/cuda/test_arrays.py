@@ -193,6 +193,15 @@ def test_writes_and_views_reach_the_callers_tensor(torch):
     assert w.tolist() == [0.5, 0, 0, 0]
 
 
+def test_a_stored_reversed_view_has_the_later_writes(torch):
+    def f(x, box):
+        box["backwards"] = x[::-1]
+        x += 1
+
+    st.jit(f)(torch.arange(3.0, device="cuda"), box := {})
+    assert box["backwards"].tolist() == [3, 2, 1]
+
+
 def test_empty_and_lazily_conjugated_tensors(torch):
     fast, z = st.jit(lambda x: x * 2), torch.tensor([1 + 2j], device="cuda")
     assert fast(z.conj()).tolist() == [2 - 4j]
@@ -246,3 +255,19 @@ def test_an_unaligned_numpy_array_is_read_and_written():
     x = np.frombuffer(bytearray(25), "f8", offset=1)
     st.jit(step, backend="cuda")(x, np.ones(3))
     assert x.tolist() == [-0.5] * 3
+
+
+def test_complex_numbers_that_only_numpy_calls_aligned_are_read():
+    x = np.arange(10.0)
+    pairs = x[1 + x.ctypes.data % 16 // 8 :][:8].view(complex)
+    assert st.jit(lambda z: z * 2, backend="cuda")(pairs).tolist() == (pairs * 2).tolist()
+
+
+def test_unaligned_cupy_views_are_refused(cupy):
+    raw = cupy.zeros(17, "u1")
+    graph = st.trace(lambda x: x + 1, np.ones(2))
+    with pytest.raises(st.SymtraceError, match="multiples of 8 bytes"):
+        graph(raw[1:].view("f8"))
+    graph = st.trace(lambda x: x[1:].view("f8") + 1, np.zeros(17, "u1"))
+    with pytest.raises(st.SymtraceError, match="not aligned"):
+        graph(raw)

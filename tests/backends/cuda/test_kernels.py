@@ -14,17 +14,9 @@ from symtrace.backends.cuda.kernels import grid, launch, operators, schedule
 from symtrace.backends.native import writer as native_writer
 from symtrace.backends.native.codegen import operators as native_operators
 from symtrace.passes.loops.chunks import Chunking
-from tests.backends.cuda.simulator import COMPILER, Simulator
 from tests.backends.native import test_elementwise, test_memory, test_random_programs, test_reductions
 from tests.backends.native.support import DTYPES, assert_replays, check, whole_numbers
 from tests.backends.native.vectormath import test_accuracy
-
-
-@pytest.fixture(scope="module")
-def simulator(tmp_path_factory):
-    if COMPILER is None:
-        pytest.skip("needs a C++ compiler")
-    return Simulator(tmp_path_factory.mktemp("simulator"))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import cupy
 import numpy as np
 
 from symtrace.backends.cuda.calls.table import lowers
-from symtrace.backends.cuda.transfers import upload
+from symtrace.backends.cuda.transfers import is_aligned, upload
 
 
 @lowers("ravel")
@@ -55,7 +55,13 @@ def diag(v: Any, k: Any = 0) -> Any:
 
 @lowers("ndarray.view")
 def view(a: Any, dtype: Any = None) -> Any:
-    return a.view() if dtype is None else a.view(dtype)
+    return a.view() if dtype is None else _if_aligned(a.view(dtype))
+
+
+def _if_aligned(view: Any) -> Any:
+    if not is_aligned(view):
+        raise ValueError("the view's elements are not aligned")
+    return view
 
 
 @lowers("item")
@@ -77,7 +83,7 @@ def last_diagonal(x: Any, /, *, offset: Any = 0) -> Any:
 def as_strided(
     x: Any, shape: Any = None, strides: Any = None, subok: Any = False, writeable: Any = True
 ) -> Any:
-    return cupy.lib.stride_tricks.as_strided(x, shape, strides)
+    return _if_aligned(cupy.lib.stride_tricks.as_strided(x, shape, strides))
 
 
 @lowers("lib.stride_tricks.sliding_window_view")
