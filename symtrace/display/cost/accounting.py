@@ -1,18 +1,22 @@
 """Adds up the cost of a program's nodes, line by line and through its regions."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from symtrace.display.cost.calls import Call
 from symtrace.display.cost.counts import ONCE, Count, Sizes, add_to, total_of
+from symtrace.display.cost.flops import flops_of
 from symtrace.display.cost.memory import Peak, Views, made_inside, peaks_of
 from symtrace.display.cost.report import Cost, LineCost, NotCounted
-from symtrace.display.cost.rules import Call, bytes_moved_by, flops_of
 from symtrace.display.cost.sums import Turns
+from symtrace.display.cost.traffic import bytes_moved_by
 from symtrace.ir.program import Node, Program, Region, Value, walk
 from symtrace.ir.trees import leaves
 from symtrace.primitives import effects
+from symtrace.primitives.creation import CONSTANT
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import Expr, is_expr, symbol
 from symtrace.symbolic.intervals import Interval
@@ -39,19 +43,12 @@ def _empty_bill() -> _Bill:
 
 def cost_of(program: Program) -> Cost:
     """The cost of the program as it is written, with nothing fused."""
-    accountant, facts = _Accountant(program), program.facts.copy()
-    nodes = list(walk(program.nodes))
-    for node in nodes:
-        for owner in (node, *node.regions):
-            for size in owner.sizes:
-                facts.ranges.setdefault(size, Interval(0, None))
-        for made in node.defines() if node.op.ufunc is None else ():
-            if is_expr(made) or made in node.sizes:
-                accountant.unknowns[made] = node.line
-    sizes = Sizes(facts)
+    accountant = _Accountant(program)
+    sizes = Sizes(accountant.facts)
     bill = accountant.bill(program.nodes, (), leaves(program.result), sizes)
-    inputs = total_of(map(sizes.bytes, program.inputs))
-    lines = [line for line in dict.fromkeys(node.line for node in nodes)]
+    constants = [node.results for node in walk(program.nodes) if node.op is CONSTANT]
+    inputs = total_of(map(sizes.bytes, [*program.inputs, *constants]))
+    lines = dict.fromkeys(node.line for node in walk(program.nodes))
     return Cost(
         program.name,
         {
@@ -72,7 +69,20 @@ class _Accountant:
         self.views = Views(program)
         self.not_counted: Counter[tuple[str, Line]] = Counter()
         self.unknowns: dict[Expr, Line] = {}  # the symbols that only a run can tell
-        self._taken = {known.name for known in program.symbols}
+        self.facts = program.facts.copy()
+        self._turns: dict[Node, Expr] = {}
+        taken = {known.name for known in program.symbols}
+        numbered = (f"turns_{number}" for number in itertools.count(2))
+        names = (name for name in itertools.chain(["turns"], numbered) if name not in taken)
+        for node in walk(program.nodes):
+            counted = [*node.sizes, *(size for region in node.regions for size in region.sizes)]
+            if node.op is effects.WHILE_LOOP:
+                self._turns[node] = symbol(next(names), int)
+                counted.append(self._turns[node])
+            for size in counted:
+                self.facts.ranges.setdefault(size, Interval(0, None))
+            bound = [*counted, *node.defines(), *(p for region in node.regions for p in region.parameters)]
+            self.unknowns.update(dict.fromkeys(filter(is_expr, bound), node.line))
 
     def bill(self, nodes: Sequence[Node], given: Iterable[Value], kept: Iterable[Any], sizes: Sizes) -> _Bill:
         bill, scratch = _empty_bill(), {}
@@ -93,9 +103,6 @@ class _Accountant:
 
     def _of_body(self, region: Region, node: Node, sizes: Sizes) -> _Bill:
         """A carried array that the body replaces is live beside the one that the loop started with."""
-        for carried in (*region.parameters, *region.sizes):
-            if is_expr(carried):
-                self.unknowns[carried] = node.line
         return self.bill(region.nodes, made_inside(region.parameters, node), region.results, sizes)
 
     def _of_regions(self, node: Node, sizes: Sizes) -> _Bill:
@@ -110,7 +117,7 @@ class _Accountant:
             parts = [self._of_body(region, node, sizes) for region in node.regions]
             amounts = [amount for part in parts for amount in part.peaks]
             if node.op is effects.WHILE_LOOP:
-                count = {(self._turns_of(node, sizes),): 1}
+                count = {(self._turns[node],): 1}
                 bill.add(parts[0], lambda test: times(test, total_of([count, ONCE])))
                 bill.add(parts[1], lambda body: times(body, count))
             elif node.op is effects.COND:
@@ -123,17 +130,6 @@ class _Accountant:
             peak.consider(amount)
         bill.peaks = peak.candidates()
         return bill
-
-    def _turns_of(self, loop: Node, sizes: Sizes) -> Expr:
-        name, number = "turns", 1
-        while name in self._taken:
-            number += 1
-            name = f"turns_{number}"
-        self._taken.add(name)
-        turns = symbol(name, int)
-        self.unknowns[turns] = loop.line
-        sizes.facts.ranges[turns] = Interval(0, None)
-        return turns
 
 
 def _larger(branches: Sequence[ByLine], line: Line, sizes: Sizes) -> ByLine:

@@ -87,14 +87,14 @@ class Sizes:
         """Whether a >= b is plain to see: each negative term of a - b is paid for by multiples of it."""
         gap = combine(a, b, -1)
         debts = [atoms for atoms, scale in gap.items() if scale < 0]
-        credit = {atoms: scale for atoms, scale in gap.items() if scale > 0}
+        credit: dict[Monomial, Any] = {atoms: scale for atoms, scale in gap.items() if scale > 0}
         if debts and not credit:
             return False
         for owed in sorted(debts, key=len, reverse=True):
-            debt = -gap[owed]
+            debt: Any = -gap[owed]
             for atoms, scale in credit.items():
                 if scale and (rate := self._least_ratio(atoms, owed)):
-                    spent = min(scale, Fraction(debt, rate))
+                    spent = scale if scale * rate <= debt else Fraction(debt, rate)
                     credit[atoms] -= spent
                     debt -= spent * rate
                     if not debt:
@@ -114,7 +114,7 @@ class Sizes:
         """What they have in common, plus the maximum of the rest."""
         if len(counts) == 1:
             return counts[0]
-        common = {
+        common: Count = {
             atoms: least for atoms in counts[0] if (least := min(count.get(atoms, 0) for count in counts)) > 0
         }
         denominator = denominator_of(*counts)

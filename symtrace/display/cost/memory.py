@@ -7,11 +7,14 @@ from symtrace.display.cost.counts import Count, Sizes, add_to
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Program, Value
 from symtrace.passes.purity.layout import Layouts
+from symtrace.primitives.creation import CONSTANT
 from symtrace.symbolic.polynomials import Monomial
 
 # These keep the time linear in the number of nodes.
 _MAX_COMPARED = 24
 _MAX_TERMS = 400
+
+_HOLDERS = ("set_attribute", "set_item", "set_contents", "append", "make_object", "construct")
 
 
 class Views:
@@ -24,10 +27,9 @@ class Views:
     def gives_view(self, node: Node) -> bool:
         if node.aliasing is not Aliasing.MAYBE:
             return node.aliasing is Aliasing.VIEW or node.op.name in ("broadcast_arrays", "from_dlpack")
-        operand = node.reads()[0]
         if node.op.name not in ("reshape", "ravel", "ascontiguousarray"):
             return True
-        if node.op.name == "reshape" and node.results.ndim >= operand.ndim + (operand.ndim > 1):
+        if node.op.name == "reshape" and node.results.ndim > node.reads()[0].ndim:
             return True  # splitting an axis never copies
         self._layouts = self._layouts or Layouts(self._program)
         return self._layouts.gives_view(node) is not None
@@ -76,7 +78,7 @@ def peaks_of(
         add_to(live, sizes.bytes(value))
     for place, node in enumerate(nodes):
         made.append(_allocations(node, views, owners))
-        end = len(nodes) if node.op.effect and not node.regions and node.op.name in _HOLDERS else place
+        end = len(nodes) if node.op.effect and node.op.name in _HOLDERS else place
         for owner in (*made[-1], *(owner for value in node.reads() for owner in owners.get(value, ()))):
             last_use[owner] = max(end, last_use.get(owner, 0))
     for item in kept:
@@ -106,9 +108,6 @@ def peaks_of(
     return peak.candidates()
 
 
-_HOLDERS = ("set_attribute", "set_item", "set_contents", "append", "make_object", "construct")
-
-
 def _note(live: Count, grown: Count, peak: Peak, ceiling: dict[Monomial, Any]) -> None:
     if ceiling:
         for atoms in grown:
@@ -123,6 +122,8 @@ def _note(live: Count, grown: Count, peak: Peak, ceiling: dict[Monomial, Any]) -
 def _allocations(node: Node, views: Views, owners: dict[Value, Sequence[Value]]) -> list[Value]:
     """The results that take new memory. Notes, for every result, whose memory it keeps alive."""
     results = [value for value in node.defines() if type(value) is Value]
+    if node.op is CONSTANT:
+        return []  # the graph holds it all the while, like an input
     if node.aliasing is Aliasing.FRESH:
         fresh = results
     elif node.regions or node.op.name == "wait":

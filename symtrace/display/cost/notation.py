@@ -1,22 +1,31 @@
 """Counts as short formulas: short names, the leading terms first, and the tail of a long one left out."""
 
 import itertools
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from fractions import Fraction
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from symtrace.display.cost.counts import Count, denominator_of, scaled
+from symtrace.display.cost.counts import Count, denominator_of, scaled, total_of
 from symtrace.recorder import Line
 from symtrace.symbolic import operations as op
 from symtrace.symbolic.expressions import NO_VALUE, Expr, evaluate, symbols_of
 from symtrace.symbolic.polynomials import Monomial, polynomial
 from symtrace.symbolic.printing import Precedence, Text, abridged, render_part
 
-_WIDTH, _BRIEF_WIDTH = 88, 36
+_WIDTH, _BRIEF_WIDTH = 84, 26  # no term starts beyond these
 _MAX_NAME = 8
 _MAX_CHOICES = 3
+_MIN_FAMILY = 3
 _LETTERS = "nmkpqrstuvwabcdefgh"
+_POSITION = re.compile(r"(?<!\.shape)\[(\d+)\]")  # in a list, such as that of a model's layers
+
+
+class _Term(NamedTuple):
+    scale: Any
+    atoms: Monomial
+    summed: Monomial  # factors that stand for their sum over every position of a list
+    value: Any  # at the traced sizes
 
 
 class Notation:
@@ -27,11 +36,17 @@ class Notation:
     ) -> None:
         self._unknowns, self._hints = unknowns, dict(hints)
         atoms = {atom for count in counts for atoms in count for atom in atoms}
-        taken = {symbol.name for atom in atoms for symbol in symbols_of(atom)}
+        symbols = {symbol for atom in atoms for symbol in symbols_of(atom)}
+        taken = {symbol.name for symbol in symbols}
         numbered = (f"n{number}" for number in itertools.count(1))
         self._unused = (name for name in itertools.chain(_LETTERS, numbered) if name not in taken)
         self._names: dict[Any, str] = {}
         self._legend: list[tuple[str, str]] = []
+        self._maxima = 0
+        self._families: defaultdict[str, set[str]] = defaultdict(set)  # a name with `[i]`, to each i
+        for symbol in symbols:
+            family, position = _family_of(symbol)
+            self._families[family].add(position)
 
     def legend(self) -> list[tuple[str, str]]:
         """What the names written so far stand for."""
@@ -40,116 +55,144 @@ class Notation:
     def text(self, count: Count, brief: bool = False) -> str:
         return self._sum(count, _BRIEF_WIDTH if brief else _WIDTH)
 
-    def _sum(self, count: Count, width: int) -> str:
-        if (denominator := denominator_of(count)) > 1:
-            inner = self._sum(scaled(count, denominator), width)
-            return f"({inner})/{denominator}" if len(count) > 1 else f"{inner}/{denominator}"
-        text = ""
-        for atoms, scale in sorted(_collected(count).items(), key=self._weight, reverse=True):
-            if len(text) > width - 12:
-                return f"{text} + ..."
-            factors = [
-                self._factor(atom, len(atoms) == 1 == abs(scale)) + (f"^{power}" if power > 1 else "")
-                for atom, power in sorted(Counter(atoms).items(), key=lambda item: _order(item[0]))
-            ]
+    def _sum(self, count: Count, width: int, general: bool = False) -> str:
+        """With `general`, each member of a family is written as the i-th."""
+        denominator, text = denominator_of(count), ""
+        terms = self._collected(scaled(count, denominator))
+        terms.sort(key=lambda t: (_degree(*t.atoms, *t.summed), t.scale > 0, t.value))
+        for scale, atoms, summed, _ in reversed(terms):
+            if len(text) > width:
+                text += " + ..."
+                break
+            factors = [str(abs(scale))] if abs(scale) != 1 or not (atoms or summed) else []
+            factors += self._factors(atoms, general)
+            if summed:
+                inner = " ".join(self._factors(summed, general=True))
+                factors.append(f"sum{inner}" if len(summed) == 1 and inner[0] == "(" else f"sum({inner})")
             text += (" - " if text else "-") if scale < 0 else " + " if text else ""
-            text += " ".join(([str(abs(scale))] if abs(scale) != 1 or not atoms else []) + factors)
+            text += " ".join(factors)
+        if denominator > 1:
+            return f"({text})/{denominator}" if len(terms) > 1 else f"{text}/{denominator}"
         return text or "0"
 
-    def _weight(self, term: tuple[Monomial, Any]) -> tuple[Any, ...]:
-        """By degree, then by value at the traced sizes."""
-        atoms, value = term[0], abs(Fraction(term[1]))
+    def _collected(self, count: Count) -> list[_Term]:
+        """A term that every member of a family has, as the layers of a model do, is written once."""
+        alike: defaultdict[Any, list[_Term]] = defaultdict(list)
+        for atoms, scale in count.items():
+            own = tuple(atom for atom in atoms if self._members(atom))
+            shared = tuple(atom for atom in atoms if atom not in own)
+            members = [member for atom in own for member in self._members(atom)]
+            key: Any = atoms
+            if len({position for _, position in members}) == 1:
+                patterns = sorted(abridged(atom, _as_pattern, "...")[0] for atom in own)
+                key = scale, frozenset(Counter(shared).items()), *patterns
+            alike[key].append(_Term(scale, shared, own, abs(scale) * self._value(atoms)))
+        terms = []
+        for group in alike.values():
+            if len(group) > 1 and len(group) == len(self._families[self._members(group[0].summed[0])[0][0]]):
+                terms.append(group[0]._replace(value=sum(term.value for term in group)))
+            else:
+                terms += [term._replace(atoms=term.atoms + term.summed, summed=()) for term in group]
+        return terms
+
+    def _members(self, atom: Expr) -> list[tuple[str, str]]:
+        """The family and position of each of its symbols that has one."""
+        found = () if _is_long(atom) else map(_family_of, symbols_of(atom))
+        return sorted(member for member in found if len(self._families[member[0]]) >= _MIN_FAMILY)
+
+    def _value(self, atoms: Monomial) -> Any:
+        value = 1
         for atom in atoms:
             try:
-                value *= sum(evaluate(part, self._hints) for part in _parts(atom))
+                value *= evaluate(atom, self._hints)
             except NO_VALUE:
-                continue
-        return sum(map(_degree, atoms)), value, sorted(map(_order, atoms))
+                value *= self._value_with_guesses(atom)
+        return value
 
-    def _factor(self, atom: Any, is_alone: bool) -> str:
-        if isinstance(atom, tuple):
-            return self._named(atom, f"{atom[0].name} + ... + {atom[-1].name}   ({len(atom)} sizes)")
-        if isinstance(atom, op.Max) and len(choices := list(_choices(atom))) > 1:
-            if max(len(polynomial(choice)) for choice in choices) > 2 or len(choices) > 2:
-                return self._maximum(atom, choices)
-        text, precedence = abridged(atom, self._part, "...")
-        return text if precedence == Precedence.ATOM or text.startswith("sum(") else f"({text})"
+    def _value_with_guesses(self, atom: Expr) -> Any:
+        """Only the order of the terms depends on it."""
+        if not isinstance(atom, op.Max) and not (atom.is_Add or atom.is_Mul or atom.is_Pow):
+            return 1000
+        parts = atom.args if isinstance(atom, op.Max) else (atom,)
+        return max(sum(s * self._value(atoms) for atoms, s in polynomial(part).items()) for part in parts)
 
-    def _part(self, expr: Expr, render: Any) -> Text:
-        if expr.is_Symbol:
-            return self._symbol(expr), Precedence.ATOM
-        if isinstance(expr, op.BitLength):
-            below = polynomial(expr.args[0])
-            size = {atoms: scale for atoms, scale in {**below, (): below.get((), 0) + 1}.items() if scale}
-            return f"log2({self._sum(size, _WIDTH)})", Precedence.ATOM
-        if expr.is_Add or expr.is_Mul or expr.is_Pow:
-            return self._sum(polynomial(expr), _WIDTH), Precedence.SUM if expr.is_Add else Precedence.PRODUCT
-        return render_part(expr, render)
+    def _factors(self, atoms: Monomial, general: bool) -> list[str]:
+        def part(expr: Expr, render: Callable[[Expr], Text]) -> Text:
+            if expr.is_Symbol:
+                return self._symbol(expr, general), Precedence.ATOM
+            if _is_long(expr):
+                return self._maximum(expr), Precedence.ATOM
+            if isinstance(expr, op.BitLength):
+                size = total_of([polynomial(expr.args[0]), {(): 1}])
+                return f"log2({self._sum(size, _WIDTH, general)})", Precedence.ATOM
+            if expr.is_Add or expr.is_Mul or expr.is_Pow:
+                precedence = Precedence.SUM if expr.is_Add else Precedence.PRODUCT
+                return self._sum(polynomial(expr), _WIDTH, general), precedence
+            return render_part(expr, render)
 
-    def _maximum(self, atom: Expr, choices: list[Expr]) -> str:
+        factors = []
+        for atom, power in sorted(Counter(atoms).items(), key=lambda item: _order(item[0])):
+            text, precedence = abridged(atom, part, "...")
+            text = text if precedence == Precedence.ATOM or text.startswith("sum(") else f"({text})"
+            factors.append(f"{text}^{power}" if power > 1 else text)
+        return factors
+
+    def _maximum(self, atom: Expr) -> str:
         """A long maximum gets a name, and rows of its own for the choices largest at the traced sizes."""
         if atom not in self._names:
-            number = sum(isinstance(named, op.Max) for named in self._names)
-            name = self._names[atom] = f"most{number + 1 if number else ''}"
-            choices.sort(key=lambda choice: self._weight(((choice,), 1))[1::-1], reverse=True)
+            self._maxima += 1
+            name = self._names[atom] = f"most{self._maxima if self._maxima > 1 else ''}"
+            choices = sorted(_choices(atom), key=lambda choice: self._value((choice,)), reverse=True)
             rows = [self._sum(polynomial(choice), _WIDTH - 16) for choice in choices[:_MAX_CHOICES]]
             rows += [f"{len(choices) - len(rows):,} more"] if len(choices) > len(rows) else []
             self._legend.append((name, f"the largest of  {rows[0]}"))
             self._legend += [("", f"           and  {row}") for row in rows[1:]]
         return self._names[atom]
 
-    def _symbol(self, symbol: Expr) -> str:
-        is_short = symbol.name.isidentifier() and len(symbol.name) <= _MAX_NAME
+    def _symbol(self, symbol: Expr, general: bool) -> str:
+        own = str(symbol.name) if symbol.name.isidentifier() and len(symbol.name) <= _MAX_NAME else None
         if symbol in self._unknowns:
-            meaning = f"{symbol.name}, known at run time ({self._unknowns[symbol]})"
-            return self._named(symbol, meaning, symbol.name if is_short else None)
-        return symbol.name if is_short else self._named(symbol, symbol.name)
+            meaning = f"known at run time, from {self._unknowns[symbol]}"
+            return self._named(symbol, meaning if own else f"{symbol.name}, {meaning}", own)
+        for family, position in self._members(symbol):
+            meaning = f"{family}, for {len(self._families[family])} values of i"
+            return f"{self._named(family, meaning, index='[i]')}[{'i' if general else position}]"
+        return own or self._named(symbol, symbol.name)
 
-    def _named(self, key: Any, meaning: str, name: str | None = None) -> str:
+    def _named(self, key: Any, meaning: str, name: str | None = None, index: str = "") -> str:
         if key not in self._names:
             self._names[key] = name or next(self._unused)
-            self._legend.append((self._names[key], meaning))
+            self._legend.append((self._names[key] + index, meaning))
         return self._names[key]
 
 
-def _collected(count: Count) -> Count:
-    """Three or more symbols that occur alike, as the widths of layers do, become one factor: their sum."""
-    uses: defaultdict[Expr, set[Any]] = defaultdict(set)
-    for atoms, scale in count.items():
-        for place, atom in enumerate(atoms):
-            if atom.is_Symbol:
-                uses[atom].add((atoms[:place] + atoms[place + 1 :], scale))
-    alike: defaultdict[frozenset[Any], list[Expr]] = defaultdict(list)
-    for symbol, terms in uses.items():
-        alike[frozenset(terms)].append(symbol)
-    collected = dict(count)
-    for contexts, symbols in alike.items():
-        terms_of = [atoms for atoms in collected if not set(symbols).isdisjoint(atoms)] if symbols[2:] else []
-        if terms_of and len(terms_of) == len(symbols) * len(contexts):
-            group = tuple(sorted(symbols, key=lambda symbol: (len(symbol.name), symbol.name)))
-            for atoms in terms_of:
-                scale = collected.pop(atoms)
-                collected[tuple(group if atom in group else atom for atom in atoms)] = scale
-    return collected
+def _family_of(symbol: Expr) -> tuple[str, str]:
+    found = _POSITION.search(symbol.name)
+    return (_POSITION.sub("[i]", symbol.name, count=1), found[1]) if found else (symbol.name, "")
 
 
-def _parts(atom: Any) -> tuple[Expr, ...]:
-    return atom if isinstance(atom, tuple) else (atom,)
+def _as_pattern(expr: Expr, render: Callable[[Expr], Text]) -> Text:
+    return (_family_of(expr)[0], Precedence.ATOM) if expr.is_Symbol else render_part(expr, render)
 
 
-def _order(atom: Any) -> tuple[bool, str]:
-    first = _parts(atom)[0]
-    return (False, first.name) if first.is_Symbol else (True, type(first).__name__)
+def _is_long(expr: Expr) -> bool:
+    return isinstance(expr, op.Max) and any(
+        isinstance(choice, op.Max) or len(polynomial(choice)) > 2 for choice in expr.args
+    )
 
 
-def _degree(atom: Any) -> int:
-    if isinstance(atom, tuple) or atom.is_Symbol:
-        return 1
-    if isinstance(atom, (op.Max, op.Min, op.FloorDiv)):
-        return max(map(_degree, atom.args))
-    if atom.is_Add or atom.is_Mul or atom.is_Pow:
-        return max(sum(map(_degree, atoms)) for atoms in polynomial(atom))
-    return int(not atom.is_Integer)
+def _order(atom: Expr) -> tuple[bool, str]:
+    return (False, atom.name) if atom.is_Symbol else (True, type(atom).__name__)
+
+
+def _degree(*atoms: Expr) -> int:
+    degree = 0
+    for atom in atoms:
+        if isinstance(atom, (op.Max, op.Min, op.FloorDiv)):
+            degree += max((_degree(*term) for part in atom.args for term in polynomial(part)), default=0)
+        else:
+            degree += 1
+    return degree
 
 
 def _choices(expr: Expr) -> Iterator[Expr]:

@@ -1,7 +1,9 @@
 """The sum of a count over the turns of a loop, in closed form where there is one."""
 
+import itertools
+from collections.abc import Callable
 from fractions import Fraction
-from functools import cache
+from functools import cache, lru_cache
 from math import comb
 from typing import Any
 
@@ -20,14 +22,24 @@ from symtrace.display.cost.counts import (
 )
 from symtrace.symbolic import operations as op
 from symtrace.symbolic.definitions import OPERATIONS, define
-from symtrace.symbolic.expressions import ONE, ZERO, Expr, evaluate, postorder, relation, symbol, symbols_of
+from symtrace.symbolic.expressions import (
+    ONE,
+    ZERO,
+    Expr,
+    Operation,
+    evaluate,
+    postorder,
+    relation,
+    symbol,
+    symbols_of,
+)
 from symtrace.symbolic.facts import Facts
 from symtrace.symbolic.learning import learn
 from symtrace.symbolic.polynomials import Monomial, add, expression, multiply, polynomial, subtract, times
-from symtrace.symbolic.printing import Precedence, python_text
-from symtrace.symbolic.simplifier import simplify
+from symtrace.symbolic.printing import Precedence, Text, abridged, render_part
 
 _MAX_SPLITS = 4  # each doubles the number of ranges
+_serials = itertools.count()
 
 
 class Turns:
@@ -124,10 +136,8 @@ def _rounded_up(a: Expr, b: Expr) -> Expr:
 
 
 def _simplified(count: Count, facts: Facts) -> Count:
-    denominator = denominator_of(count)
     sizes = Sizes(facts)
-    terms = (scaled(sizes.product(*atoms), scale) for atoms, scale in count.items())
-    return total_of(terms) if denominator else NOTHING
+    return total_of(scaled(sizes.product(*atoms), scale) for atoms, scale in count.items())
 
 
 def _replaced(count: Count, part: Expr, by: Expr) -> Count:
@@ -171,21 +181,26 @@ def _first_clamp(count: Count, turn: Expr) -> tuple[Expr, Expr, tuple[Expr, Expr
 
 
 def _term_by_term(count: Count, turn: Expr, low: Expr, high: Expr) -> Count:
-    """A sum with no closed form, as an operation that adds up its terms once it is given numbers."""
     denominator = denominator_of(count)
-    term = whole(count, denominator)
+    summed, others = _summation(whole(count, denominator), turn)
+    return scaled(polynomial(summed(low, high, *others)), Fraction(1, denominator))
+
+
+@lru_cache(maxsize=256)
+def _summation(term: Expr, turn: Expr) -> tuple[type[Operation], list[Expr]]:
+    """An operation that adds up the terms once it is given numbers: the range, then the symbols listed."""
     others = sorted(symbols_of(term) - {turn}, key=str)
-    places = {other: symbol(f"{{{place}}}", int) for place, other in enumerate(others, 2)}
-    shown = term.xreplace({**places, turn: symbol(_plain_name(turn), int)})
-    template = f"sum({python_text(simplify(shown, Facts()))} for {_plain_name(turn)} in range({{0}}, {{1}}))"
+    index = "".join(filter(str.isalnum, turn.name.removeprefix("turn of ")))
+    names = {turn: index} | {other: f"{{{place}}}" for place, other in enumerate(others, 2)}
+
+    def written(part: Expr, render: Callable[[Expr], Text]) -> Text:
+        return (names[part], Precedence.ATOM) if part.is_Symbol else render_part(part, render)
 
     def add_up(start: int, stop: int, *values: Any) -> Any:
         given = dict(zip(others, values, strict=True))
         return sum(evaluate(term, {**given, turn: k}) for k in range(start, stop))
 
-    summed = define(f"Sum{len(OPERATIONS)}", add_up, template, int, Precedence.POWER)
-    return scaled(polynomial(summed(low, high, *others)), Fraction(1, denominator))
-
-
-def _plain_name(turn: Expr) -> str:
-    return "".join(filter(str.isalnum, turn.name.removeprefix("turn of ")))
+    template = f"sum({abridged(term, written, '...')[0]} for {index} in range({{0}}, {{1}}))"
+    summed = define(f"Sum{next(_serials)}", add_up, template, int, Precedence.POWER)
+    del OPERATIONS[summed.__name__]  # it is no operation of programs
+    return summed, others
