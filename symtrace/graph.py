@@ -1,5 +1,6 @@
 """Graph: a traced function as users hold it; and `trace`, which makes one."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,8 @@ from symtrace.capture.spec_arguments import SpecArguments, type_or_spec_type
 from symtrace.capture.static import without_marks
 from symtrace.capture.trace import Capture
 from symtrace.capture.tracebacks import without_hooks
-from symtrace.display.listing import GraphGuards, listing
+from symtrace.display.guard_lists import Failures, GraphGuards
+from symtrace.display.listing import listing
 from symtrace.errors import GuardError, SymtraceError
 from symtrace.formats.frozen import frozen_behind, frozen_copy
 from symtrace.formats.pickling import pickled, reduce_graph
@@ -108,7 +110,7 @@ class Graph(Inlined):
         stand_ins = SpecArguments()
         values = tuple(map(stand_ins.replace, map(without_marks, self._bind(args, kwargs))))
         failures = self._checker.failures(values, type_or_spec_type, needs_data=not stand_ins.used)
-        return failures if failures or stand_ins.used else self._failures_inside(values)
+        return Failures(failures if failures or stand_ins.used else self._failures_inside(values))
 
     def _failures_inside(self, values: Sequence[Any]) -> list[GuardFailure]:
         if not any(node.may_reject() for node in self._program.nodes):
@@ -177,6 +179,17 @@ class Graph(Inlined):
         return listing(self._program)
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from symtrace.display.inspector.graph import graph_view
+
+        return graph_view(self._program, self._arguments, lambda backend: self._replay(backend).source)
+
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Write the view that a notebook shows to a file, as a page that needs nothing else."""
+        from symtrace.display.inspector.page import write_page
+
+        write_page(path, f"{self._program.name}()", self._repr_html_())
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         values = self._signature.bind(args, kwargs)

@@ -7,6 +7,7 @@ import threading
 import types
 import uuid
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload
@@ -22,6 +23,7 @@ from symtrace.capture.static import is_marked, without_marks
 from symtrace.capture.static import static as mark_static
 from symtrace.capture.trace import Capture
 from symtrace.capture.tracebacks import without_hooks
+from symtrace.display.comparison import Usage, comparison_lines
 from symtrace.display.explanation import Event, Explanation, Mismatch
 from symtrace.errors import FallbackWarning, LimitError, SymtraceError, TraceError
 from symtrace.formats.copies import Pool, reduce_jitted
@@ -79,6 +81,7 @@ class _Entry:
     number: int
     graph: Graph
     hints: dict[str, Any]  # the values of its symbols when it was traced
+    origin: Event
     replays: dict[libraries.Place, Callable[..., Any]] = field(default_factory=dict)
 
     @functools.cached_property
@@ -127,6 +130,7 @@ class Jitted(Inlined):
         # Replaced whole, never changed in place, so that calls need no lock. The last one used leads.
         self._replays: tuple[Callable[..., Any], ...] = ()
         self._refusals: tuple[Callable[..., Any], ...] = ()  # guards of the calls known to fall back
+        self._hits: defaultdict[Callable[..., Any], int] = defaultdict(int)  # by replay, without a lock
         self._full = False
 
     @property
@@ -162,7 +166,21 @@ class Jitted(Inlined):
         return twin
 
     def __repr__(self) -> str:
-        return f"<jitted {self._signature.name} with {self._counted()}>"
+        headline = f"<jitted {self._signature.name} with {self._counted()}>"
+        return "\n".join([headline, *comparison_lines(self._usages())])
+
+    def _repr_html_(self) -> str:
+        from symtrace.display.inspector.reports import jitted_view
+
+        return jitted_view(self._signature.name, self._usages(), self.explain().events)
+
+    def _usages(self) -> list[Usage]:
+        usages = [] if self._pool is None else self._pool.jitted._usages()
+        for entry in self._entries:
+            replays = {replay.function for replay in list(entry.graph._replays.values())}
+            hits = sum(self._hits.get(replay, 0) for replay in replays)
+            usages.append(Usage(entry.number, entry.graph._program, hits, entry.origin))
+        return usages
 
     def _counted(self) -> str:
         count = len(self._entries) + (0 if self._pool is None else len(self._pool.jitted._entries))
@@ -181,6 +199,7 @@ class Jitted(Inlined):
         for replay in replays:
             result = replay(*values)
             if type(result) is not Miss:
+                self._hits[replay] += 1
                 if replay is not replays[0] and self._replays is replays:
                     self._replays = (replay, *(other for other in replays if other is not replay))
                 return result
@@ -215,6 +234,7 @@ class Jitted(Inlined):
             for replay in untried:
                 result = replay(*values)
                 if type(result) is not Miss:
+                    self._hits[replay] += 1
                     return result
             tried = (*tried, *untried)
             with self._lock:
@@ -229,8 +249,10 @@ class Jitted(Inlined):
             # Rounding can take a branch on data the other way than it went while tracing.
             for backend in dict.fromkeys((self._backend, "numpy")):
                 if serves(backend, place):
-                    result = graph._replay(backend, place).function(*values)
+                    replay = graph._replay(backend, place).function
+                    result = replay(*values)
                     if type(result) is not Miss:
+                        self._hits[replay] += 1
                         return result
             if place != libraries.HOST:
                 graph._raise_objections(values, graph._replay(self._backend, place))
@@ -301,8 +323,6 @@ class Jitted(Inlined):
                 return entry
         self._traced += 1
         hints = {symbol.name: capture.env.hint(symbol) for symbol in capture.env.roles}
-        entry = _Entry(self._traced, graph, hints)
-        self._entries = [*self._entries, entry]
         cause = (
             "because no earlier graph fits"
             if mismatches
@@ -310,7 +330,10 @@ class Jitted(Inlined):
             if self._traced == 1
             else "anew"
         )
-        self._note(Event(f"Graph {entry.number} was traced {cause}.", mismatches))
+        origin = Event(f"Graph {self._traced} was traced {cause}.", mismatches)
+        entry = _Entry(self._traced, graph, hints, origin)
+        self._entries = [*self._entries, entry]
+        self._note(origin)
         self._compile(entry, graph._place(values, self._backend))
         return entry
 
@@ -338,6 +361,7 @@ class Jitted(Inlined):
         self._replays = tuple(
             replay for entry in reversed(self._entries) for replay in entry.replays.values()
         )
+        self._hits = defaultdict(int, {replay: self._hits[replay] for replay in self._replays})
 
     def _limit_error(self, mismatches: Sequence[Mismatch]) -> TraceError:
         latest = f" The latest does not fit:\n{mismatches[-1].failure}" if mismatches else ""

@@ -1,6 +1,5 @@
 """Why a jitted function traced again, or ran eagerly."""
 
-import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -59,19 +58,6 @@ class Explanation:
         return text in str(self)
 
     def _repr_html_(self) -> str:
-        cell = '<td style="text-align:left">{}</td>'.format
-        parts = [f"<p><b>{html.escape(self.headline)}</b></p><ol>"]
-        for event in self.events:
-            parts += [
-                f"<li>{html.escape(event.title)}",
-                f"<pre>{html.escape(event.cause)}</pre>" * bool(event.cause),
-            ]
-            for mismatch in event.mismatches:
-                rows = (
-                    f"<tr>{cell(name)}{cell(f'<code>{html.escape(text)}</code>')}</tr>"
-                    for name, text in mismatch.rows()
-                )
-                heading = f'<tr><th colspan="2" style="text-align:left">graph {mismatch.graph}</th></tr>'
-                parts.append(f"<table>{heading}{''.join(rows)}</table>")
-            parts.append("</li>")
-        return f"<div>{''.join(parts)}</ol></div>"
+        from symtrace.display.inspector.reports import explanation_view
+
+        return explanation_view(self)

@@ -1,63 +1,59 @@
-"""A program as text: its inputs, its guards and one line for each node."""
+"""A program as text: its inputs, what they may be, its guards and one line for each node."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from symtrace.display.domain import foremost, valid_inputs
+from symtrace.display.widening import first_widening
+from symtrace.display.wording import is_routine, routine_text, type_text
 from symtrace.ir.checks import name_of
-from symtrace.ir.program import OBJECT, Node, Program, Value
-from symtrace.ir.spec import size_text
+from symtrace.ir.program import Node, Program, Value
 from symtrace.ir.trees import Instance, is_named_tuple, leaves
 from symtrace.symbolic.expressions import is_expr
-from symtrace.symbolic.guards import Guard, Guards, aligned
+from symtrace.symbolic.guards import Guard, aligned
 from symtrace.symbolic.printing import python_text
 
 _MAX_LINES = 2000
-
-
-def is_routine(guard: Guard) -> bool:
-    """A guard on a type, or on which function a name means. There are many, and they rarely fail."""
-    if guard.reason in ("made an int64", "no output rule"):
-        return True
-    return guard.expr is None and guard.reason in (
-        "argument",
-        "captured",
-        "distinct objects",
-        "one object",
-        "one variable",
-    )
+_MAX_TERMS = 20
+_MAX_NAME_WIDTH = 32
 
 
 def guard_lines(guards: Sequence[Guard]) -> list[str]:
     shown = [guard for guard in guards if not is_routine(guard)]
     routine = len(guards) - len(shown)
-    counted = f"{routine} routine guard{'s' * (routine != 1)}"
-    summary = f"{'and ' * bool(shown)}{counted} on types, ranks and captured names"
-    return aligned(shown) + [summary][: bool(routine)]
+    return aligned(shown) + [f"{'and ' * bool(shown)}{routine_text(routine)}"][: bool(routine)]
 
 
-class GraphGuards(Guards):
-    """All of a graph's guards. At a prompt, the routine ones are only counted."""
+def _term_lines(program: Program) -> list[str]:
+    terms, rest = foremost(valid_inputs(program), _MAX_TERMS)
+    width = max((len(term.name) for term in terms if len(term.name) <= _MAX_NAME_WIDTH), default=0)
+    lines = []
+    for term in terms:
+        lines.append(f"{term.name:>{width}}: {term.allowed}")
+        if term.pin:
+            lines[-1] += f"   PINNED at {term.pin.line.quoted()}"
+            lines.append(f"{'':{width}}  {term.remedy.replace('`', '')}")
+    return lines + [f"and {len(rest):,} more"] * bool(rest)
 
-    def __repr__(self) -> str:
-        return "\n".join(guard_lines(self)) or "no guards"
 
-
-def type_text(value: Value) -> str:
-    if value.dtype == OBJECT:
-        return "object"
-    return str(value.dtype) if value.scalar else f"{value.dtype}[{', '.join(map(size_text, value.shape))}]"
+def tree_text(tree: Any) -> str:
+    """A structure with the type of each array in its place."""
+    return _Listing(type_text).text(tree)
 
 
 def listing(program: Program) -> str:
-    writer = _Listing(program)
+    names = {value: path.label for value, path in program.inputs.items()}
+    writer, widening = _Listing(lambda value: names.get(value, value.name)), first_widening(program)
     lines = [
         f"graph of {program.name}({', '.join(path.label for path in program.parameters)})   ({program.line})"
     ]
     sections = {
         "inputs": [f"{path}: {type_text(value)}" for value, path in program.inputs.items()],
+        "valid inputs": _term_lines(program),
         "guards": guard_lines(program.guards),
+        "precision": [f"{widening.text} at {widening.line.quoted()}"] if widening else [],
         "body": [*writer.lines(program.nodes), f"return {writer.text(program.result)}"],
     }
     for title, rows in sections.items():
@@ -68,12 +64,12 @@ def listing(program: Program) -> str:
 
 
 class _Listing:
-    def __init__(self, program: Program) -> None:
-        self._names = {value: path.label for value, path in program.inputs.items()}
+    def __init__(self, value_text: Callable[[Value], str]) -> None:
+        self._value_text = value_text
 
     def text(self, tree: Any) -> str:
         if isinstance(tree, Value):
-            return self._names.get(tree, tree.name)
+            return self._value_text(tree)
         if isinstance(tree, Instance) or is_named_tuple(tree):
             cls, fields = (
                 (tree.cls, tree.attributes) if isinstance(tree, Instance) else (type(tree), tree._asdict())

@@ -1,0 +1,1 @@
+"""The HTML views of graphs, guards, costs and jitted functions."""

@@ -1,0 +1,91 @@
+"""A cost's formulas, in total and by source line."""
+
+import re
+
+from symtrace.display.cost import Cost
+from symtrace.display.inspector.highlighting import highlighted
+from symtrace.display.inspector.links import Links
+from symtrace.display.inspector.markup import Content, Html, cell, fold, join, note, section, table, tag
+from symtrace.display.inspector.page import fragment
+from symtrace.display.wording import clipped, counted, source_text
+from symtrace.recorder import Line
+
+_MAX_ROWS = 100
+_MAX_NAMES_OPEN = 8
+_MAX_FORMULA = 1200  # characters
+_MAX_IN_HEADING = 60
+
+
+def cost_view(cost: Cost) -> str:
+    links = Links(home=next((line.filename for line in cost.by_line), None))
+    if len({line.filename for line in cost.by_line}) > 1:
+        links.home = None
+    return fragment(
+        tag("div.header", tag("pre.signature", tag("span.muted", "cost of "), tag("b", cost._name))),
+        tag("div.section", _totals(cost)),
+        section("By line", "", _by_line(cost, links)) if cost.by_line else None,
+        section("FLOPs not counted", "", _not_counted(cost, links)) if cost.not_counted else None,
+    )
+
+
+def cost_section(cost: Cost, links: Links) -> Html:
+    label, flops = cost._table.totals[0]
+    brief = f"{flops} {label}" if len(flops) <= _MAX_IN_HEADING and not cost._table.legend else ""
+    return section(
+        "Cost",
+        brief if brief and not cost.not_counted else "FLOPs, bytes moved and peak memory",
+        _totals(cost),
+        _by_line(cost, links) if cost.by_line else None,
+        [note("The FLOPs of these are not counted:"), _not_counted(cost, links)]
+        if cost.not_counted
+        else None,
+        is_open=False,
+    )
+
+
+def _formula(text: str) -> Html:
+    pieces = re.split(r"((?<![\w\[.'])\d[\d,]*(?![\w\]']))", clipped(text, _MAX_FORMULA))
+    return tag("code", (tag("span.number", part) if place % 2 else part for place, part in enumerate(pieces)))
+
+
+def _totals(cost: Cost) -> Html:
+    totals, _, legend = cost._table
+    rows = [tag("tr", cell("td.label", label), cell("td", _formula(text))) for label, text in totals]
+    names = [
+        tag("div", tag("code", tag("b", name), " = " if name else Html("&emsp;"), clipped(meaning, 300)))
+        for name, meaning in legend
+    ]
+    rest = names[_MAX_NAMES_OPEN:]
+    if names:
+        more = fold(f"{len(rest):,} more", rest[: 4 * _MAX_ROWS]) if rest else None
+        rows.append(tag("tr", cell("td.label", "where"), cell("td.muted", names[:_MAX_NAMES_OPEN], more)))
+    return table("table.totals", (), rows)
+
+
+def _line_row(line: Line, links: Links, *cells: Content) -> Html:
+    return tag(
+        "tr",
+        cell("td", links.place(line)),
+        cell("td.quoted", tag("code", highlighted(source_text(line)))),
+        [cell("td", content) for content in cells],
+        **links.to((), [line]),
+    )
+
+
+def _capped(headings: tuple[str, ...], rows: list[Html], total: int) -> Html:
+    more = note(f"And {counted(total - len(rows), 'row')} more.") if total > len(rows) else None
+    return join(tag("div.wide", table("table.costs", ("Line", "Source", *headings), rows)), more)
+
+
+def _by_line(cost: Cost, links: Links) -> Html:
+    lines = cost._table.lines
+    rows = [
+        _line_row(line, links, _formula(flops), _formula(moved)) for line, flops, moved in lines[:_MAX_ROWS]
+    ]
+    return _capped(("FLOPs", "Bytes moved"), rows, len(lines))
+
+
+def _not_counted(cost: Cost, links: Links) -> Html:
+    missing = cost.not_counted
+    rows = [_line_row(line, links, tag("code", op), f"{count:,}") for op, line, count in missing[:_MAX_ROWS]]
+    return _capped(("Operation", "Nodes"), rows, len(missing))

@@ -1,0 +1,40 @@
+"""How to free a pinned size or scalar, by the reason of the guard that pinned it. Backticks mark code."""
+
+from symtrace.capture.outside import CAPTURED_NUMBER
+from symtrace.primitives.table import OPS
+
+_CONVERTED = "Python needed a plain number. Pass the value on as it is, to NumPy, `math` or arithmetic."
+_ON_PURPOSE = "The code asks for this. Use the value itself, without `.{}()`."
+
+_REMEDIES = {
+    "branch": "A branch tests for this value. Keep both sides with `st.cond` or `np.where`.",
+    "loop count": "A Python loop was unrolled. Use an array operation, `st.fori_loop` or `st.while_loop`.",
+    "items of a list": "Python walked through the list. Make it an array first.",
+    "calls of apply_along_axis": "The function ran for each slice. Give it the whole array and an axis.",
+    "hashed": "It is a dict key or a set member. Index an array with it instead.",
+    "field": "A dataclass that holds it is hashed or compared. Use a name as the key.",
+    "used as an index": "Python needed a plain int, as for an index into a list. Index an array instead.",
+    "formatted": "A string made from it is compared or taken apart. Compare the numbers instead.",
+    "static": "It is marked static. Pass it without `st.static` or `static=`.",
+    "static, or a default": "It is static, or a default that was left out. Pass it as a plain argument.",
+    "Spec": 'Its Spec gives a number. Give the size a name, as in `st.Spec(("n", "d"))`.',
+    "check": "The code states this with `st.check`. Loosen or remove the check.",
+    CAPTURED_NUMBER: "It is read from outside. Pass it as an argument; `st.jit` frees it once it changes.",
+    "round": "The decimals of `np.round` are always pinned. Scale, and use `np.rint`.",
+    "squeeze": "`squeeze()` depends on which sizes are 1. Name the axis.",
+    **dict.fromkeys(("int()", "float()", "complex()", "len()"), _CONVERTED),
+    **{
+        name: _ON_PURPOSE.format(name) for name in ("guard_int", "guard_float", "guard_bool", "guard_complex")
+    },
+}
+
+
+def remedy(reason: str, value: object = None) -> str:
+    reason = reason.partition(":")[0]
+    if reason in _REMEDIES:
+        return _REMEDIES[reason]
+    if reason not in OPS:
+        return f"Python needed its value ({reason}). Compute with NumPy instead, or do this before the call."
+    if value == 1 and OPS[reason].ufunc is not None:
+        return f"`{reason}` broadcasts it, or matches it to a fixed 1. Trace with sizes that agree and vary."
+    return f"`{reason}` takes it as an axis, or matches it to a fixed size. Derive that size from `.shape`."

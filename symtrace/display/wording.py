@@ -1,0 +1,57 @@
+"""Small phrases that the text and HTML views share."""
+
+import linecache
+import os
+import sys
+
+from symtrace.ir.program import OBJECT, Value
+from symtrace.ir.spec import size_text
+from symtrace.recorder import Line
+from symtrace.symbolic.guards import Guard
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def clipped(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def type_text(value: Value) -> str:
+    if value.dtype == OBJECT:
+        return "object"
+    return str(value.dtype) if value.scalar else f"{value.dtype}[{', '.join(map(size_text, value.shape))}]"
+
+
+def file_text(filename: str) -> str:
+    """A file's name, or a notebook cell's as its prompt shows it."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    named = getattr(getattr(shell, "compile", None), "format_code_name", lambda _: None)(filename)
+    return str(named[1]) if named else os.path.basename(filename)
+
+
+def place_text(line: Line, home: str | None = None) -> str:
+    """In the file `home`, a line needs only its number."""
+    return f"line {line.lineno}" if line.filename == home else f"{file_text(line.filename)}:{line.lineno}"
+
+
+def source_text(line: Line) -> str:
+    return clipped(linecache.getline(line.filename, line.lineno).strip(), 200)
+
+
+def is_routine(guard: Guard) -> bool:
+    """A guard on a type, or on which function a name means. There are many, and they rarely fail."""
+    if guard.reason in ("made an int64", "no output rule", "same name"):
+        return True
+    return guard.expr is None and guard.reason in (
+        "argument",
+        "captured",
+        "distinct objects",
+        "one object",
+        "one variable",
+    )
+
+
+def routine_text(count: int) -> str:
+    return f"{counted(count, 'routine guard')} on types, ranks and captured names"
