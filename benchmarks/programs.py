@@ -32,16 +32,26 @@ def matrix_chain(x, weights):
 
 
 def small_slices(x, turns):
-    """Five operations a turn: two slices, a product, a sum and a store."""
-    for turn in range(turns):
+    """Five operations a turn: two slices, a product, a sum and a store. A loop over a list unrolls."""
+    for turn in list(range(turns)):
         at = turn % 50
         x[at : at + 8] = x[at + 1 : at + 9] * 0.5 + x[at + 3 : at + 11]
     return x
 
 
+def smooth(u):
+    u[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+
+
+def unrolled_stencil(u, steps):
+    for _ in list(range(steps)):
+        smooth(u)
+    return u
+
+
 def stencil(u, steps):
     for _ in range(steps):
-        u[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+        smooth(u)
     return u
 
 
@@ -88,7 +98,10 @@ def growth():
     """Trace and compile cost at 100,000 nodes over that at 10,000."""
 
     def build(nodes):
-        return st.trace(small_slices, np.zeros(64), st.static(nodes // 5)).compile()
+        graph = st.trace(small_slices, np.zeros(64), st.static(nodes // 5))
+        if len(graph._program.nodes) < nodes:
+            raise AssertionError("the loop was not unrolled")
+        return graph.compile()
 
     def cost(nodes):
         gc.collect()
@@ -106,8 +119,9 @@ def main():
     st.jit(unrelated)(np.ones((700, 900)))
     programs = {
         "x * a + y on 48 elements": lambda: (axpy, rng.random(48), 2.0, rng.random(48)),
-        "20,000 small slice operations": lambda: (small_slices, np.zeros(64), 4000),
-        "200 stencil steps on 500 x 500": lambda: (stencil, rng.random((500, 500)), 200),
+        "20,000 small slice operations, unrolled": lambda: (small_slices, np.zeros(64), 4000),
+        "200 stencil steps on 500 x 500, unrolled": lambda: (unrolled_stencil, rng.random((500, 500)), 200),
+        "200 stencil steps on 500 x 500, as a loop": lambda: (stencil, rng.random((500, 500)), 200),
         "8 matrix products of 256 x 256": lambda: (
             matrix_chain,
             np.eye(256),

@@ -1,7 +1,7 @@
 """Compares symtrace with NumPy, and with whichever of JAX, PyTorch and Numba are installed.
 
 Each system runs in a process of its own, with empty caches. Results are checked against NumPy at
-three sizes before anything is timed. Prints Markdown tables.
+three sizes (the loop programs at two) before the steady state is timed. Prints Markdown tables.
 """
 
 import argparse
@@ -14,7 +14,8 @@ import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 
-from systems import GPU_SYSTEMS, PEERS
+from loop_programs import PROGRAMS
+from systems import GPU_SYSTEMS, LOOP_SYSTEMS, PEERS
 from workloads import WORKLOADS
 
 
@@ -128,6 +129,39 @@ def print_programs(report):
     )
 
 
+def print_loops(reports):
+    times = {system: report["programs"] for system, report in reports.items()}
+    names, compilers = list(times["numpy"]), list(times)[1:]
+
+    def column(system, key):
+        return [times[system][name][key] for name in names]
+
+    columns = {system: column(system, "steady") for system in times}
+    columns |= {f"{system}, first call": column(system, "first") for system in compilers}
+    rows = [
+        [name, *(f"{took * 1e3:,.{0 if took >= 0.1 else 2}f} ms" for took in row)]
+        for name, *row in zip(names, *columns.values(), strict=True)
+    ]
+    print_table(["loop program", *columns], rows)
+
+    def ratio(slow, fast):
+        return f"{geometric_mean(columns[slow]) / geometric_mean(columns[fast]):.2f}x"
+
+    print(f"\nIn geometric mean, NumPy takes {ratio('numpy', 'symtrace')} symtrace's time.")
+    if "numba" in times:
+        print(f"In the steady state, symtrace takes {ratio('symtrace', 'numba')} Numba's time.")
+        print(f"Numba's first call takes {ratio('numba, first call', 'symtrace, first call')} symtrace's.")
+    if "cavity_flow" in names:
+        speed_up = times["numpy"]["cavity_flow"]["steady"] / times["symtrace"]["cavity_flow"]["steady"]
+        trace = reports["symtrace"]["trace"]
+        print(f"The cavity flow solver traces in {trace:.2f} s and runs {speed_up:.1f}x faster than NumPy.")
+
+
+def compare_loops(names, quick):
+    systems = list(LOOP_SYSTEMS)[: 2 if quick or not importlib.util.find_spec("numba") else None]
+    print_loops({system: in_new_process("loops.py", system, *names) for system in systems})
+
+
 def draw_chart(reports, path):
     import matplotlib.pyplot as plt
 
@@ -156,10 +190,17 @@ def main():
     )
     parser.add_argument("--quick", action="store_true", help="only the workloads, and only against NumPy")
     parser.add_argument("--gpu", action="store_true", help="on a GPU, against CuPy and torch.compile")
+    parser.add_argument(
+        "--loops", action="store_true", help=f"only the loop programs; WORKLOAD is of {', '.join(PROGRAMS)}"
+    )
     parser.add_argument("--chart", type=Path, help="draw the steady state to this file; needs matplotlib")
     options = parser.parse_args()
-    if unknown := set(options.workloads) - set(WORKLOADS):
+    if unknown := set(options.workloads) - set(PROGRAMS if options.loops else WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()!r}")
+    if options.loops:
+        if options.gpu or options.chart:
+            parser.error("--loops runs on the CPU and draws no chart")
+        return compare_loops(options.workloads, options.quick)
     if options.gpu:
         with_torch = importlib.util.find_spec("torch") and not options.quick
         labels = list(GPU_SYSTEMS)[: None if with_torch else 2]
@@ -172,6 +213,7 @@ def main():
     print_first_calls(reports)
     if not options.quick and not options.workloads:
         print_programs(in_new_process("programs.py"))
+        compare_loops([], quick=False)
     if options.chart:
         draw_chart(reports, options.chart)
 

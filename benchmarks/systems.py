@@ -79,6 +79,7 @@ class Numba(NumPy):
     """`numba.njit(parallel=True)` on the function and on its helpers."""
 
     package = "numba"
+    parallel = True
 
     def load(self, path):
         import numba
@@ -86,8 +87,14 @@ class Numba(NumPy):
         module = super().load(path)
         for name, value in list(vars(module).items()):
             if isinstance(value, types.FunctionType):
-                setattr(module, name, numba.njit(value, parallel=True))
+                setattr(module, name, numba.njit(value, parallel=self.parallel))
         return module
+
+
+class SerialNumba(Numba):
+    """Plain `numba.njit`, for loops whose turns are too short to share among threads."""
+
+    parallel = False
 
 
 class CuPy(NumPy):
@@ -158,6 +165,7 @@ class SymtraceOnTorch(Symtrace, TorchOnGpu):
 
 SYSTEMS = {system.package: system for system in (NumPy, Symtrace, Jax, Torch, Numba)}
 PEERS = ("jax", "torch", "numba")
+LOOP_SYSTEMS = {system.package: system for system in (NumPy, Symtrace, SerialNumba)}
 GPU_SYSTEMS = {
     "CuPy": CuPy,
     "symtrace on CuPy arrays": SymtraceOnCuPy,
