@@ -7,7 +7,6 @@ import threading
 import types
 import uuid
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload
@@ -82,7 +81,12 @@ class _Entry:
     graph: Graph
     hints: dict[str, Any]  # the values of its symbols when it was traced
     origin: Event
-    replays: dict[libraries.Place, Callable[..., Any]] = field(default_factory=dict)
+    replays: dict[libraries.Place, "_Replay"] = field(default_factory=dict)
+    first_hits: int = 0  # calls that it served straight after a trace
+
+    @property
+    def hits(self) -> int:
+        return self.first_hits + sum(replay.hits for replay in list(self.replays.values()))
 
     @functools.cached_property
     def _code_check(self) -> Callable[[], Any]:
@@ -90,6 +94,20 @@ class _Entry:
 
     def is_outdated(self) -> bool:
         return self._code_check() is not None
+
+
+@dataclass(eq=False, slots=True)
+class _Replay:
+    """An entry's graph, compiled for one place."""
+
+    function: Callable[..., Any]
+    hits: int = 0  # counted without a lock
+
+    def __call__(self, *values: Any) -> Any:
+        result = self.function(*values)
+        if type(result) is not Miss:
+            self.hits += 1
+        return result
 
 
 class Jitted(Inlined):
@@ -128,9 +146,8 @@ class Jitted(Inlined):
         self._names, self._count = self._signature.names, self._signature.plain_count
         self._entries: list[_Entry] = []
         # Replaced whole, never changed in place, so that calls need no lock. The last one used leads.
-        self._replays: tuple[Callable[..., Any], ...] = ()
+        self._replays: tuple[_Replay, ...] = ()
         self._refusals: tuple[Callable[..., Any], ...] = ()  # guards of the calls known to fall back
-        self._hits: defaultdict[Callable[..., Any], int] = defaultdict(int)  # by replay, without a lock
         self._full = False
 
     @property
@@ -175,12 +192,8 @@ class Jitted(Inlined):
         return jitted_view(self._signature.name, self._usages(), self.explain().events)
 
     def _usages(self) -> list[Usage]:
-        usages = [] if self._pool is None else self._pool.jitted._usages()
-        for entry in self._entries:
-            replays = {replay.function for replay in list(entry.graph._replays.values())}
-            hits = sum(self._hits.get(replay, 0) for replay in replays)
-            usages.append(Usage(entry.number, entry.graph._program, hits, entry.origin))
-        return usages
+        shared = [] if self._pool is None else self._pool.jitted._usages()
+        return shared + [Usage(e.number, e.graph._program, e.hits, e.origin) for e in self._entries]
 
     def _counted(self) -> str:
         count = len(self._entries) + (0 if self._pool is None else len(self._pool.jitted._entries))
@@ -197,9 +210,9 @@ class Jitted(Inlined):
         values = args if len(args) == self._count and not kwargs else self._bind(args, kwargs)
         replays = self._replays
         for replay in replays:
-            result = replay(*values)
+            result = replay.function(*values)  # `replay(*values)`, less a Python frame
             if type(result) is not Miss:
-                self._hits[replay] += 1
+                replay.hits += 1
                 if replay is not replays[0] and self._replays is replays:
                     self._replays = (replay, *(other for other in replays if other is not replay))
                 return result
@@ -234,7 +247,6 @@ class Jitted(Inlined):
             for replay in untried:
                 result = replay(*values)
                 if type(result) is not Miss:
-                    self._hits[replay] += 1
                     return result
             tried = (*tried, *untried)
             with self._lock:
@@ -249,10 +261,9 @@ class Jitted(Inlined):
             # Rounding can take a branch on data the other way than it went while tracing.
             for backend in dict.fromkeys((self._backend, "numpy")):
                 if serves(backend, place):
-                    replay = graph._replay(backend, place).function
-                    result = replay(*values)
+                    result = graph._replay(backend, place).function(*values)
                     if type(result) is not Miss:
-                        self._hits[replay] += 1
+                        outcome.first_hits += 1
                         return result
             if place != libraries.HOST:
                 graph._raise_objections(values, graph._replay(self._backend, place))
@@ -280,7 +291,7 @@ class Jitted(Inlined):
         return False
 
     def _compile(self, entry: _Entry, place: libraries.Place) -> None:
-        entry.replays[place] = replay = entry.graph._replay(self._backend, place).function
+        entry.replays[place] = replay = _Replay(entry.graph._replay(self._backend, place).function)
         self._replays = (replay, *self._replays)
 
     def _trace(self, marked: tuple[Any, ...], values: tuple[Any, ...], pinned: Iterable[str]) -> Any:
@@ -361,7 +372,6 @@ class Jitted(Inlined):
         self._replays = tuple(
             replay for entry in reversed(self._entries) for replay in entry.replays.values()
         )
-        self._hits = defaultdict(int, {replay: self._hits[replay] for replay in self._replays})
 
     def _limit_error(self, mismatches: Sequence[Mismatch]) -> TraceError:
         latest = f" The latest does not fit:\n{mismatches[-1].failure}" if mismatches else ""

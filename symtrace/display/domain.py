@@ -129,7 +129,8 @@ def _term(symbol: Expr, guards: Sequence[Guard], facts: Facts) -> Term:
     fixing = [guard for guard in guards if _fixes_a_value(guard)]
     if only is not None:
         pin = next(reversed(fixing or guards), None)
-        return Term(name, f"exactly {name_of(only)}", guards, pin, remedy(pin.reason, only) if pin else "")
+        advice = remedy(pin.reason, only if symbol.is_nonnegative else None) if pin else ""
+        return Term(name, f"exactly {name_of(only)}", guards, pin, advice)
 
     if value is not None:
         clauses = [f"{'same as' if value.is_Symbol else 'equal to'} {python_text(value)}"]

@@ -29,12 +29,15 @@ _REMEDIES = {
 }
 
 
-def remedy(reason: str, value: object = None) -> str:
+def remedy(reason: str, size: int | None = None) -> str:
+    """`size` is the pinned value, if it is that of a size."""
     reason = reason.partition(":")[0]
     if reason in _REMEDIES:
         return _REMEDIES[reason]
     if reason not in OPS:
-        return f"Python needed its value ({reason}). Compute with NumPy instead, or do this before the call."
-    if value == 1 and OPS[reason].ufunc is not None:
+        return "Python needed its value here. Compute with NumPy instead, or do this before the call."
+    if size is None:
+        return f"`{reason}` needs it fixed, as an axis or to match a size. Derive sizes from `.shape`."
+    if size == 1 and OPS[reason].ufunc is not None:
         return f"`{reason}` broadcasts it, or matches it to a fixed 1. Trace with sizes that agree and vary."
-    return f"`{reason}` takes it as an axis, or matches it to a fixed size. Derive that size from `.shape`."
+    return f"`{reason}` matches it to a fixed size. Free that one, or derive it from `.shape`."

@@ -59,14 +59,14 @@ def test_a_scalar(test, value, expected):
 
 def test_sizes_that_depend_on_each_other():
     def f(a, b, c, d):
-        return (a + b, np.concatenate([a, a]) + c) if len(d) < len(a) else None
+        return (a + b, np.concatenate([a, a]) + c) if len(d) <= len(a) else None
 
     graph = st.trace(f, v(3), v(3), v(6), v(2))
     assert allowed(graph) == {
-        "a.shape[0]": "above d.shape[0]",
+        "a.shape[0]": "at least d.shape[0]",
         "b.shape[0]": "same as a.shape[0]",
         "c.shape[0]": "equal to 2 * a.shape[0]",
-        "d.shape[0]": "below a.shape[0]",
+        "d.shape[0]": "at most a.shape[0]",
     }
     assert allowed(graph.freeze()) == allowed(pickle.loads(pickle.dumps(graph))) == allowed(graph)
 

@@ -100,6 +100,11 @@ class Cost(LineCost):
 
     __repr__ = __str__
 
+    def _repr_html_(self) -> str:
+        from symtrace.display.inspector.cost import cost_view
+
+        return cost_view(self)
+
 
 def _source(line: Line, width: int = 48) -> str:
     text = linecache.getline(*line).strip()

@@ -29,11 +29,14 @@ def cost_view(cost: Cost) -> str:
 
 
 def cost_section(cost: Cost, links: Links) -> Html:
-    label, flops = cost._table.totals[0]
-    brief = f"{flops} {label}" if len(flops) <= _MAX_IN_HEADING and not cost._table.legend else ""
+    (_, flops), *_ = cost._table.totals
+    abbreviations = {name for name, _ in cost._table.legend}
+    stands_alone = abbreviations.isdisjoint(re.findall(r"\w+", flops)) and not cost.not_counted
     return section(
         "Cost",
-        brief if brief and not cost.not_counted else "FLOPs, bytes moved and peak memory",
+        [_formula(flops), " FLOPs"]
+        if stands_alone and len(flops) <= _MAX_IN_HEADING
+        else "FLOPs, bytes moved and peak memory",
         _totals(cost),
         _by_line(cost, links) if cost.by_line else None,
         [note("The FLOPs of these are not counted:"), _not_counted(cost, links)]
@@ -44,15 +47,20 @@ def cost_section(cost: Cost, links: Links) -> Html:
 
 
 def _formula(text: str) -> Html:
-    pieces = re.split(r"((?<![\w\[.'])\d[\d,]*(?![\w\]']))", clipped(text, _MAX_FORMULA))
-    return tag("code", (tag("span.number", part) if place % 2 else part for place, part in enumerate(pieces)))
+    """Factors close together, terms further apart, and powers raised."""
+    terms = []
+    for place, term in enumerate(re.split(r"( [+-] )", clipped(text, _MAX_FORMULA))):
+        pieces = enumerate(re.split(r"\^(\d+)", term))
+        parts = [tag("sup", piece) if index % 2 else piece for index, piece in pieces]
+        terms.append(tag("span.sign", term) if place % 2 else join(parts))
+    return tag("span.formula", terms)
 
 
 def _totals(cost: Cost) -> Html:
     totals, _, legend = cost._table
     rows = [tag("tr", cell("td.label", label), cell("td", _formula(text))) for label, text in totals]
     names = [
-        tag("div", tag("code", tag("b", name), " = " if name else Html("&emsp;"), clipped(meaning, 300)))
+        tag("div", [_formula(name), " = "] if name else Html("&emsp;"), _formula(meaning))
         for name, meaning in legend
     ]
     rest = names[_MAX_NAMES_OPEN:]

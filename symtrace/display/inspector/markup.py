@@ -50,7 +50,7 @@ def table(selector: str, headings: Iterable[str], rows: Content) -> Html:
     return tag(selector, tag("thead", tag("tr", head)) if head else None, tag("tbody", rows))
 
 
-def section(title: str, note: str, *children: Content, is_open: bool = True) -> Html:
+def section(title: str, note: Content, *children: Content, is_open: bool = True) -> Html:
     summary = tag("summary", tag("b", title), " ", tag("span.muted", note) if note else None)
     return tag("details.section", summary, *children, open=is_open)
 

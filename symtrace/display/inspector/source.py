@@ -15,7 +15,7 @@ from symtrace.display.inspector.links import Links
 from symtrace.display.inspector.markup import Html, note, section, tag, unstyled
 from symtrace.display.widening import Widening
 from symtrace.display.wording import clipped, counted, file_text, is_routine
-from symtrace.ir.program import Program, Value, walk
+from symtrace.ir.program import Program, UserCall, Value, walk
 from symtrace.recorder import Line
 from symtrace.symbolic.guards import Guard
 
@@ -36,8 +36,11 @@ def source_section(
 ) -> Html:
     made: defaultdict[Line, _Made] = defaultdict(_Made)
     made[program.line] = _Made()
+    first_calls: dict[Line, UserCall | None] = {}
     for node in walk(program.nodes):
         on_line = made[node.line]
+        if first_calls.setdefault(node.line, node.call) is not node.call:
+            continue  # a function shows the shapes of its first call, as its drawing does
         for value in () if node.op.name == "constant" else (*node.writes, *node.defines()):
             if type(value) is Value and (value.ndim or on_line.value is None or not on_line.value.ndim):
                 on_line.value = value
