@@ -14,6 +14,13 @@ import numpy as np
 from symtrace.errors import TraceError
 
 
+def file_text(filename: str) -> str:
+    """A file's name, or a notebook cell's as its prompt shows it."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    named = getattr(getattr(shell, "compile", None), "format_code_name", lambda _: None)(filename)
+    return str(named[1]) if named else os.path.basename(filename)
+
+
 class Line(NamedTuple):
     """A line of the user's code."""
 
@@ -21,7 +28,7 @@ class Line(NamedTuple):
     lineno: int
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.filename)}:{self.lineno}"
+        return f"{file_text(self.filename)}:{self.lineno}"
 
     def quoted(self) -> str:
         """The place, followed by its source text where there is any."""

@@ -108,7 +108,13 @@ def test_a_workload_is_one_graph_at_three_sizes(name, backend):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{name}.md" for name in ("guide", "capture", "beyond-numpy", "distributed"))],
+    [
+        "README.md",
+        *(
+            f"docs/{name}.md"
+            for name in ("guide", "capture", "beyond-numpy", "distributed", "cost", "inspector")
+        ),
+    ],
 )
 def test_the_manuals_code_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

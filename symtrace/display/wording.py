@@ -1,12 +1,10 @@
 """Small phrases that the text and HTML views share."""
 
 import linecache
-import os
-import sys
 
 from symtrace.ir.program import OBJECT, Value
 from symtrace.ir.spec import size_text
-from symtrace.recorder import Line
+from symtrace.recorder import Line, file_text
 from symtrace.symbolic.guards import Guard
 
 
@@ -22,13 +20,6 @@ def type_text(value: Value) -> str:
     if value.dtype == OBJECT:
         return "object"
     return str(value.dtype) if value.scalar else f"{value.dtype}[{', '.join(map(size_text, value.shape))}]"
-
-
-def file_text(filename: str) -> str:
-    """A file's name, or a notebook cell's as its prompt shows it."""
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    named = getattr(getattr(shell, "compile", None), "format_code_name", lambda _: None)(filename)
-    return str(named[1]) if named else os.path.basename(filename)
 
 
 def place_text(line: Line, home: str | None = None) -> str:

@@ -14,9 +14,9 @@ from symtrace.display.inspector.inputs import array_type
 from symtrace.display.inspector.links import Links
 from symtrace.display.inspector.markup import Html, note, section, tag, unstyled
 from symtrace.display.widening import Widening
-from symtrace.display.wording import clipped, counted, file_text, is_routine
+from symtrace.display.wording import clipped, counted, is_routine
 from symtrace.ir.program import Program, UserCall, Value, walk
-from symtrace.recorder import Line
+from symtrace.recorder import Line, file_text
 from symtrace.symbolic.guards import Guard
 
 _MAX_WHOLE_FUNCTION = 60  # lines; of a longer one, only those that did something
