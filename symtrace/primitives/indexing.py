@@ -22,9 +22,10 @@ from symtrace.primitives.shapes import (
 )
 from symtrace.primitives.table import core, method
 from symtrace.primitives.writes import first_argument
-from symtrace.symbolic.checking import known, require
-from symtrace.symbolic.expressions import symbols_of
-from symtrace.symbolic.scalars import Sym, as_index, is_number, number_type, select
+from symtrace.symbolic.checking import known, prefer, require
+from symtrace.symbolic.env import Role
+from symtrace.symbolic.expressions import symbols_of, type_of
+from symtrace.symbolic.scalars import Sym, as_index, is_number, number_type, select, wrap
 
 _CANNOT_ASSIGN = "could not broadcast input array from the first shape into the second"
 
@@ -42,6 +43,22 @@ def _by_sign(number: Any, if_negative: Any, otherwise: Any) -> Any:
     return otherwise() if number >= 0 else if_negative()
 
 
+def _settle_signs(*bounds: Any) -> None:
+    """`x[i : i + k]` in a loop takes the guard on the sign of `k` that `x[:k]` would, if that settles it."""
+    symbolic = [bound for bound in bounds if isinstance(bound, Sym) and bound.env is not None]
+    if not symbolic or (env := symbolic[0].env) is None or not env.region_depth:
+        return
+    open_signs = [bound >= 0 for bound in symbolic if not known(bound >= 0) and not known(bound < 0)]
+    symbols = {symbol for bound in symbolic for symbol in symbols_of(bound.expr) if type_of(symbol) is int}
+    for symbol in sorted(symbols, key=str) if open_signs else ():
+        if env.roles[symbol] is Role.SCALAR and (hint := env.hint(symbol)) is not None and hint >= 0:
+            with env.region():
+                env.assume((wrap(symbol, env) >= 0).expr)
+                helps = any(map(known, open_signs))
+            if helps:
+                bool(wrap(symbol, env) >= 0)
+
+
 def slice_range(part: slice, size: Any) -> tuple[Any, Any, Any]:
     """The start, step and length of a slice. A bound is clamped only where that changes the length."""
     try:
@@ -50,8 +67,9 @@ def slice_range(part: slice, size: Any) -> tuple[Any, Any, Any]:
         raise TypeError("slice indices must be integers or None or have an __index__ method") from None
     if start is None and stop is None and step is None:
         return 0, 1, size
+    _settle_signs(start, stop)
     step = 1 if step is None else step
-    forwards = require(step > 0)
+    forwards = prefer(step > 0)
     if not forwards and not require(step != 0):
         raise impossible("slice step cannot be zero")
     if forwards:

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from symtrace import recorder
 from symtrace.ir.spec import shape_text
-from symtrace.symbolic.checking import equate_quickly, hint_of, known, require
+from symtrace.symbolic.checking import equate_quickly, hint_of, known, prefer, require
 from symtrace.symbolic.scalars import Sym, SymBool, as_index, extremum
 
 Shape = tuple[Any, ...]  # ints and SymInts
@@ -167,6 +167,6 @@ def range_length(start: Any, stop: Any, step: Any) -> Any:
     """`len(range(start, stop, step))`, for a step that is not zero."""
     if identical(step, 1):
         return larger(stop - start, 0)
-    if require(step > 0):
+    if prefer(step > 0):
         return (larger(stop - start, 0) + step - 1) // step
     return (larger(start - stop, 0) - step - 1) // -step

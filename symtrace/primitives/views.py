@@ -28,7 +28,7 @@ from symtrace.primitives.shapes import (
     smaller,
 )
 from symtrace.primitives.table import core, define, method, verified
-from symtrace.symbolic.checking import hint_of, require
+from symtrace.symbolic.checking import hint_of, prefer, require
 from symtrace.symbolic.scalars import as_index
 
 
@@ -114,7 +114,7 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Prediction:
 
 def reshaped(old: Shape, wanted: Shape) -> Shape:
     """`wanted`, with its negative size worked out. Sizes that both shapes have stay out of the guards."""
-    unknown = [place for place, size in enumerate(wanted) if not require(size >= 0)]
+    unknown = [place for place, size in enumerate(wanted) if not prefer(size >= 0)]
     if len(unknown) > 1:
         raise impossible("can only specify one unknown dimension", wanted)
     given = [size for place, size in enumerate(wanted) if place not in unknown]

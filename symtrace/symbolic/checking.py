@@ -25,6 +25,14 @@ def require(condition: Any, reason: str | None = None) -> bool:
     return bool(condition)
 
 
+def prefer(condition: Any) -> bool:
+    """Like `require`, where False is no error. So a region goes by the hints too, and checks that inside."""
+    if isinstance(condition, Sym) and condition.env is not None and condition.env.region_depth:  # noqa: SIM102
+        if condition.env.hint(truth(condition.expr)) is False and not known(condition):
+            return not require(condition.logical_not())
+    return require(condition)
+
+
 def equate_quickly(a: Any, b: Any) -> bool:
     """`require(a == b)` for two sizes, where that is quick and the answer is yes. Otherwise False."""
     env = a.env if isinstance(a, Sym) else b.env if isinstance(b, Sym) else None

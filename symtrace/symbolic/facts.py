@@ -29,6 +29,7 @@ class Facts:
     true: set[Expr] = field(default_factory=set)
     mentions: dict[Expr, tuple[Expr, ...]] = field(default_factory=dict)  # a symbol, to its conditions
     example: dict[Expr, Any] = field(default_factory=dict)  # hints that satisfy the facts, if any do
+    narrows: bool = False  # relations narrow ranges in a copy; the original keeps the ranges that users see
 
     # Conclusions, dropped whenever a fact is added.
     intervals: dict[Expr, Interval] = field(default_factory=dict)
@@ -44,11 +45,12 @@ class Facts:
             set(self.true),
             dict(self.mentions),
             self.example,
+            narrows=True,
         )
 
     def __getstate__(self) -> dict[str, Any]:
         """Hints and conclusions stay out of saved graphs."""
-        return {**vars(self.copy()), "example": {}}
+        return {**vars(self.copy()), "example": {}, "narrows": self.narrows}
 
     def has_counterexample(self, condition: Expr) -> bool:
         try:

@@ -21,6 +21,7 @@ from symtrace.symbolic.prover import cases_of, holds
 from symtrace.symbolic.simplifier import simplify
 
 _MAX_FACTS_KEPT = 32  # for one term; forgetting older ones bounds the time of a proof
+_MAX_NARROWINGS = 8  # for one fact; a cycle of facts could narrow ranges a step at a time
 
 
 def learn(condition: Expr, facts: Facts, seniority: Mapping[Expr, int]) -> None:
@@ -96,16 +97,40 @@ def _nonzero_factors(condition: Expr, gap: Polynomial) -> list[Expr]:
 def _learn_inequality(inequality: Polynomial, facts: Facts) -> None:
     unknowns = [atoms for atoms in inequality if atoms]
     if len(unknowns) == 1 and len(unknowns[0]) == 1:
-        (atom,), scale, offset = unknowns[0], inequality[unknowns[0]], inequality.get((), 0)
-        bound = Interval(-(offset // scale), None) if scale > 0 else Interval(None, offset // -scale)
+        (atom,), bound = unknowns[0], _solutions(inequality[unknowns[0]], inequality.get((), 0))
+        if bound.low == 0 and {(atom,): 1} in facts.nonzero.get((atom,), ()):
+            bound = Interval(1, None)
         facts.ranges[atom] = facts.ranges.get(atom, Interval()).meet(bound)
         if atom.is_Symbol:
-            return
+            return _narrow_ranges([*facts.nonnegative.get((atom,), ())], facts)
     _index(inequality, facts.nonnegative)
     # A fact about `n // 4` also bears on `n`, so it is filed under the symbols inside it too.
     for symbol in symbols_of(expression(inequality)):
         if (symbol,) not in inequality:
             _file(inequality, (symbol,), facts.nonnegative)
+    _narrow_ranges([inequality], facts)
+
+
+def _narrow_ranges(inequalities: list[Polynomial], facts: Facts) -> None:
+    """c * s + rest >= 0 gives c * s >= -max(rest). From 0 <= i < n, n is positive and i fits an int64."""
+    narrowings = 0
+    for inequality in inequalities if facts.narrows else ():
+        for atoms, scale in inequality.items():
+            if len(atoms) != 1 or not atoms[0].is_Symbol:
+                continue
+            facts.intervals.clear()
+            most = facts.range_of_sum(combine(inequality, {atoms: -scale})).high
+            before = facts.interval(atoms[0])
+            if most is not None and (after := before.meet(_solutions(scale, most))) != before:
+                facts.ranges[atoms[0]] = after
+                inequalities += [other for other in facts.nonnegative[atoms] if other is not inequality]
+                if (narrowings := narrowings + 1) == _MAX_NARROWINGS:
+                    return
+
+
+def _solutions(scale: int, offset: int) -> Interval:
+    """Of scale * s + offset >= 0."""
+    return Interval(-(offset // scale), None) if scale > 0 else Interval(None, offset // -scale)
 
 
 def _index(terms: Polynomial, table: dict[Monomial, tuple[Polynomial, ...]]) -> None:

@@ -26,6 +26,7 @@ Cases: TypeAlias = list[Inequalities]  # at least one of them holds
 
 _MAX_UNKNOWNS = 20
 _MAX_SPLITS = 4
+_MAX_SCALED = 2  # the latest facts about a factor: an index has two
 _MINUS_ONE: Polynomial = {(): -1}
 
 
@@ -119,6 +120,7 @@ def _related(assumed: Inequalities, facts: Facts) -> tuple[Inequalities, list[Ca
             unknowns.extend(unknown for unknown in inequality if unknown and unknown not in unknowns)
 
     reach(assumed)
+    asked = len(unknowns)
     for count, unknown in enumerate(unknowns):
         if count == _MAX_UNKNOWNS:
             break
@@ -135,6 +137,7 @@ def _related(assumed: Inequalities, facts: Facts) -> tuple[Inequalities, list[Ca
         if len(unknown) > 1:
             last_resorts += _product_cases(unknown, facts)
             found += _product_bounds(unknown, facts)
+            found += _scaled_facts(unknown, facts) if count < asked else []
             reach([{(atom,): 1} for atom in unknown])
         elif isinstance(unknown[0], Operation) and unknown[0].depth <= MAX_DEPTH:
             meaning, cases = _meaning(unknown[0], facts)
@@ -154,6 +157,17 @@ def _product_bounds(atoms: Monomial, facts: Facts) -> Inequalities:
         if least is not None and least > 0 and facts.interval(atom).at_least(0):
             bounds.append({atoms: 1, (atom,): -least})
     return bounds
+
+
+def _scaled_facts(atoms: Monomial, facts: Facts) -> Inequalities:
+    """p * rest >= 0, for rest >= 0 and a linear fact p >= 0 about the other factor: i * m + m <= n * m."""
+    scaled: Inequalities = []
+    for place, atom in enumerate(atoms):
+        rest = atoms[:place] + atoms[place + 1 :]
+        if facts.range_of_product(rest).at_least(0):
+            linear = [fact for fact in facts.nonnegative.get((atom,), ()) if max(map(len, fact)) == 1]
+            scaled += [times(fact, {rest: 1}) for fact in linear[-_MAX_SCALED:] if (atom,) in fact]
+    return scaled
 
 
 def _product_cases(atoms: Monomial, facts: Facts) -> list[Cases]:

@@ -128,6 +128,26 @@ class Generator:
                 continue
 
 
+class Nest(Generator):
+    """The bounds of nested loops, in any order, and questions about the indices that they give."""
+
+    def premises(self):
+        a, b, c = self.random.sample(SYMBOLS, 3)
+        found = [relation(one, ">=", constant(self.random.choice([-1, 0, 0, 1]))) for one in SYMBOLS]
+        found += [
+            relation(a, self.random.choice(["<", "<="]), self.random.choice([b, c, _divided(b, c)])),
+            relation(multiply(b, constant(self.random.choice([1, 1, 2, -3]))), "<", add(c, self.leaf())),
+            relation(c, self.random.choice(["<", "!="]), constant(self.random.choice([0, 5, 8]))),
+        ]
+        return self.random.sample(found, self.random.randrange(3, 7))
+
+    def condition(self, depth):
+        sides = [
+            add(multiply(self.leaf(), self.leaf()), self.random.choice([ZERO, self.leaf()])) for _ in "ab"
+        ]
+        return relation(sides[0], self.random.choice(["<", "<="]), sides[1])
+
+
 def _equal(a, b):
     return op.Not.node(op.Xor.node(a, b)) if type_of(a) is bool else relation(a, "==", b)
 
@@ -146,9 +166,9 @@ def _learned(facts):
     yield from sorted(facts.true, key=str)
 
 
-def claims_of(seed):
+def claims_of(seed, kind=Generator):
     """A claim's source is the name of a rule, or "learn", "interval", "prover" or "simplify"."""
-    generator, facts, premises, claims = Generator(seed), Facts(), [], {}
+    generator, facts, premises, claims = kind(seed), Facts(narrows=kind is Nest or seed % 2 == 1), [], {}
 
     def claim(source, subject, conclusion):
         if conclusion is not TRUE:

@@ -58,7 +58,20 @@ n % 2 == 0; m % 2 == 0; n * m == 4 * (n // 2) * (m // 2)
 k < m; (n * m + k) // m == n
 k < m; (n * m + k) % m == k
 """
+INDICES = """
+i >= 0; i < n; n > 0
+i >= 0; i < n; (i + 1) % n < n
+i <= n - 1; i > -1; (i - 1) % n >= 0
+k < m; m < d; d < n; min(k, n) == k
+i >= 0; i < n; k < m; i * m + k < n * m
+i >= 0; i < n; k < m; h < d; (i * m + k) * d + h < n * m * d
+k < n // i; i >= 0; (k + 1) * i <= n
+h > 0; k < (n + h - 1) // h; k * h < n
+"""
 NOT_ALWAYS = """
+i >= 0; i <= n; k < m; i * m + k < n * m
+k < n; k * i <= n * i
+k <= n // 4; (k + 1) * 4 <= n
 n > 0
 n * m >= n
 i // 2 >= 0
@@ -75,7 +88,7 @@ def lines(*texts):
     return [line for text in texts for line in text.strip().splitlines()]
 
 
-def state(line):
+def state(line, in_region=False):
     """The env after the line's premises, and its last condition."""
     env = ShapeEnv()
     names = {name: env.symint(name, min=0) for name in "nmkdh"} | {"i": env.symint("i")}
@@ -83,7 +96,7 @@ def state(line):
     names["select"] = scalars.select
     *premises, goal = line.split("; ")
     for premise in premises:
-        check(eval(premise, names))
+        env.assume(eval(premise, names).expr) if in_region else check(eval(premise, names))
     return env, eval(goal, names)
 
 
@@ -96,11 +109,19 @@ def test_is_proved_with_no_guard(line):
     assert env.guards == before
 
 
+@pytest.mark.parametrize("line", lines(INDICES))
+def test_is_proved_of_a_loops_indices(line):
+    env, goal = state(line, in_region=True)
+    assert env.proves(goal)
+
+
 @pytest.mark.parametrize("line", lines(NOT_ALWAYS))
 def test_what_can_be_false_is_not_proved(line):
     env, goal = state(line)
     assert not env.proves(goal)
     assert len(env.guards) == line.count(";")
+    env, goal = state(line, in_region=True)
+    assert not env.proves(goal)
 
 
 @pytest.mark.parametrize("text", ["x == x", "x - x == 0", "x * 0 == 0", "(x < 1) | (x >= 1)", "x * x >= 0"])
@@ -121,6 +142,24 @@ def test_a_long_chain_of_inequalities_is_followed():
     sizes = [env.symint(f"n{place}", hint=place) for place in range(12)]
     assert all(a < b for a, b in itertools.pairwise(sizes))
     assert env.proves(sizes[0] + 11 <= sizes[-1])
+
+
+def test_an_index_takes_its_range_from_its_bounds():
+    env = ShapeEnv()
+    n, i, j = env.symint("n", min=0, max=99), env.symint("i"), env.symint("j")
+    with env.region():
+        for fact in (i < n, j < i, j >= 0):
+            env.assume(fact.expr)
+        assert [env.interval(one.expr) for one in (j, i, n)] == [(0, 97), (1, 98), (2, 99)]
+
+
+def test_a_cycle_of_facts_does_not_narrow_ranges_for_ever():
+    env = ShapeEnv()
+    a, b = env.symint("a", min=0), env.symint("b", min=0)
+    with env.region():
+        env.assume((a < b).expr)
+        env.assume((b < a).expr)
+        assert env.interval(a.expr).low < 100
 
 
 def test_a_proof_that_the_hints_contradict_is_not_believed(monkeypatch):

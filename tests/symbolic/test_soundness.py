@@ -13,7 +13,7 @@ from symtrace.symbolic.expressions import ONE, ZERO, constant, relation, type_of
 from symtrace.symbolic.intervals import Interval
 from symtrace.symbolic.polynomials import add, combine, multiply
 from tests.symbolic import solver
-from tests.symbolic.claims import SYMBOLS, claims_of
+from tests.symbolic.claims import SYMBOLS, Nest, claims_of
 from tests.symbolic.solver import Claim, Refuted, verify
 
 SEEDS = range(300)
@@ -28,9 +28,9 @@ def corpus():
     return [(seed, claim) for seed in SEEDS for claim in claims_of(seed)]
 
 
-def verify_all(source, seeds=SEEDS):
+def verify_all(source, seeds=SEEDS, *kind):
     for seed in seeds:
-        for claim in claims_of(seed):
+        for claim in claims_of(seed, *kind):
             if claim.source == source:
                 verify(claim)
 
@@ -96,6 +96,29 @@ def test_learning_too_much_is_noticed(monkeypatch):
     )
     with pytest.raises(Refuted, match="learn"):
         verify_all("learn")
+
+
+@pytest.mark.parametrize("source", ["learn", "prover"])
+def test_what_is_claimed_of_nested_indices_is_true(source):
+    verify_all(source, range(150), Nest)
+
+
+def test_narrowing_a_range_too_far_is_noticed(monkeypatch):
+    honest = learning._narrow_ranges
+    monkeypatch.setattr(
+        learning, "_narrow_ranges", lambda rows, known: honest([combine(r, {(): -1}) for r in rows], known)
+    )
+    with pytest.raises(Refuted, match="learn"):
+        verify_all("learn", range(150), Nest)
+
+
+def test_scaling_a_fact_wrongly_is_noticed(monkeypatch):
+    honest = prover._scaled_facts
+    monkeypatch.setattr(
+        prover, "_scaled_facts", lambda *given: [combine(r, {(): -1}) for r in honest(*given)]
+    )
+    with pytest.raises(Refuted, match="prover"):
+        verify_all("prover", range(150), Nest)
 
 
 def test_where_z3_gives_up_small_values_decide(monkeypatch):
