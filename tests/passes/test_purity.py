@@ -159,17 +159,6 @@ def test_a_stored_array_gets_its_last_contents():
     assert box.kept.tolist() == [-1, 2, 2]
 
 
-def test_writes_before_an_error_are_written_back():
-    def function(a, index):
-        a += 1
-        return a[index]
-
-    program = purify(st.trace(function, np.zeros(3), np.array([0]))._program, write_back=True).program
-    with pytest.raises(IndexError):
-        ReplayWriter(program).finish().function(a := np.zeros(3), np.array([7]))
-    assert a.tolist() == [1, 1, 1]
-
-
 def test_a_reshape_of_an_input_reports_what_it_assumes():
     program = st.trace(lambda a, b: (a.ravel().fill(0), b.ravel() + 1), *inputs())._program
     assert [program.inputs[value].label for value in purify(program).contiguous] == ["a"]
@@ -204,17 +193,69 @@ def seen_by_the_next_turn(a, b, n):
     return st.fori_loop(0, n, lambda i, y: np.add(y, x, out=y) * 2, x)
 
 
+def through_swapped_inputs(a, b, n):
+    return st.fori_loop(0, n, lambda i, p: (np.add(p[0], p[1], out=p[1]), p[0]), (a, b))
+
+
+def through_a_carried_view(a, b, n):
+    x = a + 1
+    st.fori_loop(0, n, lambda i, y: y[1:], x)[0] = 1
+    return x
+
+
+@pytest.mark.parametrize("n", range(4))
 @pytest.mark.parametrize(
     "function",
     [
-        through_an_unknown_layout,
-        seen_by_a_diagonal,
         through_either_input,
         through_a_first_turn,
         through_one_array_carried_twice,
         seen_by_the_next_turn,
+        through_swapped_inputs,
     ],
 )
+def test_a_write_reaches_whichever_array_a_region_passed_on(function, n):
+    check(function, n)
+
+
+@pytest.mark.parametrize("n", range(3))
+def test_a_swapped_input_comes_back_as_itself(n):
+    result, given = check(through_swapped_inputs, n)
+    assert result[0] is given[n % 2] and result[1] is given[1 - n % 2]
+
+
+def random_block(rng, depth):
+    """Lines that rebind and write x, y and z. Bodies also see a, b and c by their own names."""
+    for _ in range(rng.randrange(2, 5)):
+        name, first, second = rng.choice("xyz"), rng.choice("xyzxyzabc"), rng.choice("xyzabc")
+        if depth and rng.random() < 0.5:
+            for body in ("one", "other"):
+                yield f"def {body}(*given):"
+                yield "    x, y, z = given[-1]"
+                yield from (f"    {line}" for line in random_block(rng, depth - 1))
+                yield "    return x, y, z"
+            yield "x, y, z = " + rng.choice(
+                [
+                    "st.fori_loop(0, n, one, (x, y, z))",
+                    "st.cond(n % 2 == 0, one, other, (x, y, z))",
+                    "st.while_loop(lambda s: s[0] < n, lambda s: (s[0] + 1, one(s[1])), (0, (x, y, z)))[1]",
+                ]
+            )
+        else:
+            forms = ["x, y = y, x", "x, y, z = y, z, x", "N = F", "N = F + 1", "F[1:] += S[:1]", "F[0] -= 1"]
+            yield rng.choice(forms).replace("N", name).replace("F", first).replace("S", second)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_random_regions_that_pass_arrays_around(seed):
+    start = "st.check(len(a) > 0); c = a * b; x, y, z = a, b + 1, c"
+    lines, names = [start, *random_block(random.Random(seed), 2), "return x, y, z, c"], {"st": st}
+    exec("def function(a, b, n):\n    " + "\n    ".join(lines), names)
+    for n in (0, 1, 2, 3):
+        check(names["function"], n)
+
+
+@pytest.mark.parametrize("function", [through_an_unknown_layout, seen_by_a_diagonal, through_a_carried_view])
 def test_aliasing_that_cannot_be_followed_is_refused(function):
     program = st.trace(function, *inputs(), 2)._program
     with pytest.raises(

@@ -13,9 +13,10 @@ from symtrace.backends.array_api import calls
 from symtrace.backends.array_api.adapters.standard import Adapter, Unable
 from symtrace.backends.array_api.lowerings.creation import ON_THE_DEVICE
 from symtrace.backends.replay import ReplayWriter
+from symtrace.errors import TraceError
 from symtrace.ir.program import OBJECT, Node, Program, Value, symbols_in, walk
 from symtrace.ir.trees import leaves
-from symtrace.passes.purity import purify
+from symtrace.passes.purity import REACHED, purify
 from symtrace.primitives import effects
 from symtrace.recorder import Line
 
@@ -29,6 +30,7 @@ class ArrayApiWriter(ReplayWriter):
         super().__init__(self.pure.program, adapter)
         self.adapter = adapter
         self.on_host = {value for value in program.inputs if value.scalar}  # NumPy's own scalars
+        self.reached = self.fresh("reached")  # by name, what each input that was written would hold by now
         self.wide: Node | None = None
         self.functions = {node: self.function_for(node) for node in walk(self.program.nodes)}
         self.needed_sizes = self.find_needed_sizes() if adapter.is_lazy else set()
@@ -40,7 +42,7 @@ class ArrayApiWriter(ReplayWriter):
             self.on_host.update(value for value in made if value.scalar)
         if self.wide is None and any(v.dtype in (float, complex) and v not in self.on_host for v in made):
             self.wide = node
-        if name in _WRITTEN_BY_THE_BASE.split() or node.op in effects.STORES or node.writes:
+        if name in _WRITTEN_BY_THE_BASE.split() or node.op in (*effects.STORES, REACHED) or node.writes:
             return None
         is_outside = node.op.effect or name.startswith("text.")
         if (is_outside and not node.op.custom) or (is_host_only and name not in ON_THE_DEVICE):
@@ -63,15 +65,35 @@ class ArrayApiWriter(ReplayWriter):
         inputs = self.operand(
             [self.program.inputs[value] for value in self.program.inputs if not value.scalar]
         )
-        with self.block(f"with {self.at_border('scope')}({inputs}, {self.refer(self.wide, 'node')}):"):
+        with (
+            self.block(f"with {self.at_border('scope')}({inputs}, {self.refer(self.wide, 'node')}):"),
+            self._keeping_writes_before_an_error() if self.pure.finals else contextlib.nullcontext(),
+        ):
             yield
+
+    @contextlib.contextmanager
+    def _keeping_writes_before_an_error(self) -> Iterator[None]:
+        self.line(f"{self.reached} = {{}}")
+        with self.block("try:", scoped=True):
+            yield
+        with self.block(f"except {self.refer(TraceError)}:"):  # a refusal is not the program's own error
+            self.line("raise")
+        with self.block("except Exception:"):
+            for node in self.program.nodes:
+                if node.writes:
+                    self._write_store(node, f"{self.reached}[{node.args[0].name!r}]", if_reached=True)
+            self.line("raise")
+
+    def _write_store(self, node: Node, contents: str, if_reached: bool) -> None:
+        path, name = self.program.inputs[node.args[0]], node.args[0].name
+        write = self.refer(partial(_write_back, self.adapter, node, path.label), "write_back")
+        call = f"{write}({self.load(path)}, {contents})"
+        self.line(f"if {name!r} in {self.reached}: {call}" if if_reached else call)
 
     def write_start(self) -> None:
         inputs = self.program.inputs
-        for needs, check in (
-            (self.pure.written_at, _check_writable),
-            (self.pure.contiguous, _check_contiguous),
-        ):
+        written = {v: line for v, line in self.pure.written_at.items() if v not in self.pure.perhaps_written}
+        for needs, check in ((written, _check_writable), (self.pure.contiguous, _check_contiguous)):
             for value, line in needs.items():
                 bound = partial(check, self.adapter, inputs[value].label, line)
                 self.line(f"{self.refer(bound, check.__name__)}({self.load(inputs[value])})")
@@ -89,8 +111,9 @@ class ArrayApiWriter(ReplayWriter):
 
     def _write_call(self, node: Node) -> None:
         if node.writes:
-            write = self.refer(partial(_write_back, self.adapter, node), "write_back")
-            return self.line(f"{write}({self.load(self.program.inputs[node.args[0]])}, {node.args[2].name})")
+            return self._write_store(node, node.args[2].name, node.args[0] in self.pure.perhaps_written)
+        if node.op is REACHED:
+            return self.line(f"{self.reached}[{node.args[0].name!r}] = {node.args[1].name}")
         if self.journal and node.op.defer is not None:
             later = calls.on_the_host(self.adapter, node, node.op.defer)
             return self.line(
@@ -140,7 +163,8 @@ def _check_contiguous(adapter: Adapter, label: str, line: Line, array: Any) -> N
         raise calls.refusal(adapter, "follow a write through a reshape", line, unable)
 
 
-def _write_back(adapter: Adapter, node: Node, array: Any, contents: Any) -> None:
+def _write_back(adapter: Adapter, node: Node, label: str, array: Any, contents: Any) -> None:
+    _check_writable(adapter, label, node.line, array)
     with calls.blaming(adapter, node):
         if isinstance(array, np.ndarray):
             array[...] = adapter.read(contents)

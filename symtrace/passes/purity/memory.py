@@ -4,11 +4,12 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from symtrace.errors import TraceError
 from symtrace.ir.program import Node, Program, Value, walk
 from symtrace.recorder import Line
+from symtrace.symbolic.expressions import Expr, symbol
 
 
 @dataclass
@@ -24,11 +25,15 @@ class Contents:
 
 
 class Aliases:
-    """A root is an array that is no known view of another. Two roots may still overlap."""
+    """A root is an array that is no known view of another. Two roots may still overlap.
+
+    Where two are either one array or apart, as swapped buffers are, a flag tells which at run time.
+    """
 
     def __init__(self, program: Program) -> None:
         self.views: dict[Value, Node] = {}
         self.overlaps: defaultdict[Value, set[Value]] = defaultdict(set)
+        self._flags: dict[frozenset[Value], Expr] = {}
         self._same: dict[Value, Value] = {}
         self._find_same(program.nodes)
 
@@ -46,6 +51,20 @@ class Aliases:
     def may_overlap(self, first: Value, second: Value) -> bool:
         first, second = self.root(first), self.root(second)
         return first is second or second in self.overlaps[first]
+
+    def sameness(self, first: Value, second: Value) -> Any:
+        """1 if they are one array and 0 if they are apart, or the flag that says so. Otherwise None."""
+        if (first := self.name(first)) is (second := self.name(second)):
+            return 1
+        return self._flags.get(frozenset((first, second))) if self.may_overlap(first, second) else 0
+
+    def relate(self, first: Value, second: Value, by_flag: bool) -> None:
+        """Two roots may overlap: only by being one array, or in any way."""
+        self.link(first, [second])
+        if by_flag:
+            self._flags[frozenset((first, second))] = flag_of(first, second)
+        else:
+            self._flags.pop(frozenset((first, second)), None)
 
     def link(self, root: Value, others: Iterable[Value]) -> None:
         for other in set(others) - {root}:
@@ -81,6 +100,10 @@ class Aliases:
                     if is_array(result) and self.name(body.results[place]) is body.parameters[place]:
                         names = {result, *(region.parameters[place] for region in node.regions)}
                         self._same |= dict.fromkeys(names, node.args[place])
+
+
+def flag_of(first: Value, second: Value) -> Expr:
+    return symbol(f"{first.name} is {second.name}", int)
 
 
 def is_array(item: object) -> bool:

@@ -4,7 +4,6 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from symtrace.ir.op import Raises
 from symtrace.ir.program import Node, Program, Value
 from symtrace.passes.purity.memory import refuse
 from symtrace.passes.purity.regions import RegionRewriter
@@ -21,13 +20,14 @@ class Purified:
     finals: dict[Value, Value]  # each written input, and what it holds at the end
     written_at: dict[Value, Line]  # and its first write
     contiguous: dict[Value, Line]  # inputs that must be C-contiguous, for the reshape there to be a view
+    perhaps_written: frozenset[Value] = frozenset()  # inputs that only a flag can tell were written
 
 
 def purify(program: Program, write_back: bool = False) -> Purified:
     """The same program with no write; each becomes its op's pure twin. Raises TraceError if it cannot.
 
-    With `write_back`, nodes `input[...] = contents` do remain, after the last guard: at the end, and
-    before whatever may raise. The program then computes from copies of those inputs.
+    With `write_back`, nodes `input[...] = contents` do remain, at the end. The program then computes from
+    copies of those inputs, and a REACHED node follows each change of one.
     """
     if not program.written_buffers():
         return Purified(program, {}, {}, {})
@@ -38,7 +38,6 @@ class _ProgramRewriter(RegionRewriter):
     def __init__(self, program: Program, write_back: bool) -> None:
         super().__init__(program)
         self.write_back = write_back
-        self.stored: dict[Value, Value] = {}  # the contents that each written input itself has
 
     def finish(self) -> Purified:
         program = self.program
@@ -46,18 +45,19 @@ class _ProgramRewriter(RegionRewriter):
         for value in inputs:
             self.aliases.link(value, [other for other in inputs if other.buffers == value.buffers])
             copy = self.write_back and self.emit(OPS["copy"], (value,), {}, value.shape)
-            self.stored[value] = self.now.latest[value] = copy or value
-        late = self.late_stores()
-        last_guard = max((place for place, n in enumerate(program.nodes) if n.may_reject()), default=-1)
-        for place, node in enumerate(program.nodes):
-            if node.raises is Raises.BY_DATA and place > last_guard:
-                self.store_inputs()
+            self.now.latest[value] = copy or value
+        self.reported = inputs if self.write_back else ()
+        late = self.late_stores(inputs)
+        for node in program.nodes:
             if node not in late:
                 self.rewrite(node)
-        self.store_inputs()
         finals = {value: self.now.latest[value] for value in inputs if value in self.written_at}
         if self.write_back:  # what leaves the program is the caller's own array, or a view of it
+            self.store(finals)
             self.now.latest |= {value: value for value in inputs}
+            for value in inputs:
+                for other in self.flagged(value):
+                    self.follow(other, value, value, [])
         for node in late:
             self.rewrite(node)
         self.line = program.line
@@ -69,15 +69,16 @@ class _ProgramRewriter(RegionRewriter):
             for value in values
         }
         pure = dataclasses.replace(program, nodes=self.nodes, result=result)
-        return Purified(pure, finals, {value: self.written_at[value] for value in finals}, contiguous)
+        written_at = {value: self.written_at[value] for value in finals}
+        return Purified(pure, finals, written_at, contiguous, frozenset(finals.keys() - self.written_by_name))
 
-    def late_stores(self) -> dict[Node, None]:
+    def late_stores(self, inputs: list[Value]) -> dict[Node, None]:
         """A store of an array that changes waits for its last contents, and the stores after it too."""
         late: dict[Node, None] = {}
         objects: set[Any] = set()
         nodes = self.program.nodes
         last_write = {b: place for place, node in enumerate(nodes) for v in node.writes for b in v.buffers}
-        last_write |= {b: len(nodes) for value in self.stored for b in value.buffers}  # by the write back
+        last_write |= {b: len(nodes) for value in inputs for b in value.buffers}  # by the write back
         for place, node in enumerate(nodes):
             changes = (last_write.get(b, -1) > place for value in node.reads() for b in value.buffers)
             if node.op in _KEEPERS and (late or any(changes)):
@@ -88,9 +89,7 @@ class _ProgramRewriter(RegionRewriter):
                 refuse(what, node.line, "Store the array once the writes to it are done.")
         return late
 
-    def store_inputs(self) -> None:
-        for value, stored in self.stored.items() if self.write_back else ():
-            if (latest := self.now.latest[value]) is not stored:
-                line = self.written_at[value]
-                self.nodes.append(Node(OPS["setitem"], (value, ..., latest), {}, None, line, writes=(value,)))
-                self.stored[value] = latest
+    def store(self, finals: dict[Value, Value]) -> None:
+        for value, contents in finals.items():
+            line = self.written_at[value]
+            self.nodes.append(Node(OPS["setitem"], (value, ..., contents), {}, None, line, writes=(value,)))

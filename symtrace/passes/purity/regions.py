@@ -3,13 +3,20 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from symtrace.ir.program import Node, Program, Region, Value, walk
-from symtrace.passes.purity.memory import is_array, refuse
+from symtrace.passes.purity.memory import flag_of, is_array, refuse
 from symtrace.passes.purity.rewriting import Rewriter
 from symtrace.primitives import effects
 from symtrace.recorder import Line
+
+# Two arrays that may overlap: the place of one of a node's results, and another place or a root around it.
+Pair: TypeAlias = tuple[int, int | Value]
+
+
+def _ends(pair: Pair, values: Sequence[Any]) -> tuple[Value, Value]:
+    return values[pair[0]], values[pair[1]] if isinstance(pair[1], int) else pair[1]
 
 
 class RegionRewriter(Rewriter):
@@ -28,8 +35,11 @@ class RegionRewriter(Rewriter):
         """The roots around a node that its regions write. Only following the views inside can tell."""
         outer, nodes = self.now, self.nodes
         changed: dict[Value, None] = {}
-        for region in node.regions if any(inner.writes for inner in walk([node])) else ():
+        for region in node.regions:
             self.now, self.nodes = outer.copy(), []
+            for parameter in filter(self.can_change, region.parameters):
+                if self.aliases.name(parameter) is parameter:
+                    self.define(parameter)
             for inner in region.nodes:
                 self.rewrite(inner)
             roots = (root for root in outer.latest if root not in self.aliases.views)
@@ -58,32 +68,49 @@ class RegionRewriter(Rewriter):
         places = range(-len(results), 0)
         return [k for k in places if not is_array(results[k]) or self.aliases.name(results[k]) is results[k]]
 
-    def join(self, node: Node, bodies: Sequence[Region], roots: list[Value], **changes: Any) -> None:
-        """Add the node that binds what `bodies` return, followed by the contents of `roots`."""
-        places, contents = self.own_places(node.results), list(map(self.like, roots))
-        results = [node.results[k] for k in places] + contents
-        self.nodes.append(dataclasses.replace(node, results=results, writes=(), **changes))
-        self.now.latest |= dict(zip(roots, contents, strict=True))
-        arrays = [k for k in places if self.can_change(node.results[k])]
-        before = [root for root in self.now.latest if root not in self.aliases.views]
-        for k in arrays:
-            self.link_to_outer(node.results[k], before)
-            self.define(node.results[k])
-        for j, k in itertools.combinations(arrays, 2):
-            pairs = [(r.results[j], r.results[k]) for r in bodies]
-            pairs += [(node.args[j], node.args[k])] if node.op.name.endswith("loop") else []
-            if any(self.aliases.may_overlap(*pair) for pair in pairs):
-                self.aliases.link(node.results[j], [node.results[k]])
+    def pairs(self, node: Node, *outcomes: Sequence[Any]) -> list[Pair]:
+        """Where the node's results may overlap, if it can give any of these lists of values."""
+        arrays = [k for k in self.own_places(node.results) if self.can_change(node.results[k])]
+        roots = [root for root in self.now.latest if root not in self.aliases.views]
+        found: list[Pair] = [
+            (k, root) for k in arrays for root in roots if set(root.buffers) & set(node.results[k].buffers)
+        ]
+        among: list[Pair] = list(itertools.combinations(arrays, 2))
+        return found + [p for p in among if any(self.aliases.may_overlap(*_ends(p, v)) for v in outcomes)]
 
-    def link_to_outer(self, value: Value, roots: list[Value]) -> None:
-        self.aliases.link(value, [root for root in roots if not set(root.buffers).isdisjoint(value.buffers)])
+    def flags(self, pairs: list[Pair], values: Sequence[Any]) -> list[Any]:
+        return [self.aliases.sameness(*_ends(pair, values)) for pair in pairs]
+
+    def with_flags(self, pairs: list[Pair], *outcomes: Sequence[Any]) -> list[Pair]:
+        """The pairs that are one array or apart in every outcome."""
+        return [p for p in pairs if all(self.flags([p], values)[0] is not None for values in outcomes)]
+
+    def join(
+        self, node: Node, roots: list[Value], pairs: list[Pair], flagged: list[Pair], **changes: Any
+    ) -> None:
+        """Add the node that binds its own results, then the contents of `roots`, then the flags."""
+        own = [node.results[k] for k in self.own_places(node.results)]
+        contents = list(map(self.like, roots))
+        flags = [flag_of(*_ends(pair, node.results)) for pair in flagged]
+        self.nodes.append(dataclasses.replace(node, results=own + contents + flags, writes=(), **changes))
+        self.now.latest |= dict(zip(roots, contents, strict=True))
+        for result in filter(self.can_change, own):
+            self.define(result)
+        for pair in pairs:
+            self.aliases.relate(*_ends(pair, node.results), by_flag=pair in flagged)
 
     def branch(self, node: Node) -> None:
         roots, places = self.written_roots(node), self.own_places(node.results)
-        made = [self.region(r, [], [r.results[k] for k in places] + roots, {}) for r in node.regions]
+        outcomes = [region.results for region in node.regions]
+        pairs = self.pairs(node, *outcomes)
+        flagged = self.with_flags(pairs, *outcomes)
+        made = [
+            self.region(r, [], [*(r.results[k] for k in places), *roots, *self.flags(flagged, r.results)], {})
+            for r in node.regions
+        ]
         for _, unknown in made:
             self.now.unknown |= unknown
-        self.join(node, node.regions, roots, regions=tuple(region for region, _ in made))
+        self.join(node, roots, pairs, flagged, regions=tuple(region for region, _ in made))
 
     def fork(self, node: Node) -> None:
         (body,), roots = node.regions, self.written_roots(node)
@@ -98,36 +125,44 @@ class RegionRewriter(Rewriter):
 
     def wait(self, node: Node) -> None:
         roots, body, used = self.forks[node.args[0]]
-        self.join(node, [body], roots, args=(node.args[0], *used))
+        self.join(node, roots, self.pairs(node, body.results), [], args=(node.args[0], *used))
+
+    def settle_carries(self, loop: Node) -> tuple[list[Value], list[Pair], list[Pair]]:
+        """The roots that it writes, the pairs that may overlap, and those of them that a flag can follow.
+
+        Two carries may overlap if they start so, or if a turn leaves them so.
+        """
+        body, pairs = loop.regions[-1], self.pairs(loop, loop.args)
+        flagged = self.with_flags(pairs, loop.args)
+        while True:
+            for region, pair in itertools.product(loop.regions, pairs):
+                self.aliases.relate(*_ends(pair, region.parameters), by_flag=pair in flagged)
+            roots = self.written_roots(loop)
+            more = [pair for pair in self.pairs(loop, body.results) if pair not in pairs]
+            still = self.with_flags(flagged + more, loop.args, body.results)
+            if not more and still == flagged:
+                return roots, pairs, flagged
+            pairs, flagged = pairs + more, still
 
     def loop(self, node: Node) -> None:
         body, places = node.regions[-1], self.own_places(node.results)
-        arrays = [k for k in places if self.can_change(node.results[k])]
-        before = [root for root in self.now.latest if root not in self.aliases.views]
-        for region in node.regions:
-            for k in arrays:
-                self.link_to_outer(region.parameters[k], before)
-        # Two carries may overlap if they start so, or if a turn leaves them so.
-        linked: list[tuple[int, int]] | None = None
-        overlapping = self.overlapping(arrays, node.args)
-        while linked != overlapping:
-            linked = overlapping
-            for region, (j, k) in itertools.product(node.regions, linked):
-                self.aliases.link(region.parameters[j], [region.parameters[k]])
-            roots = self.written_roots(node)
-            overlapping = sorted({*linked, *self.overlapping(arrays, body.results)})
+        roots, pairs, flagged = self.settle_carries(node)
         bounds = len(node.args) - len(node.results)
-        args = (*node.args[:bounds], *self.read([node.args[k] for k in places] + roots))
+        first = self.read([node.args[k] for k in places] + roots) + self.flags(flagged, node.args)
+        after_a_turn = [body.results[k] for k in places] + roots + self.flags(flagged, body.results)
         for _ in range(2):  # the second time, with what a first turn leaves unknown
             regions = []
             for region in node.regions:
                 given = {root: self.like(root) for root in roots}
                 counter = region.parameters[: len(region.parameters) - len(node.results)]
                 carried = [region.parameters[k] for k in places]
-                results = [body.results[k] for k in places] + roots if region is body else region.results
+                flags = [flag_of(*_ends(pair, region.parameters)) for pair in flagged]
                 own = {value: value for value in carried if self.can_change(value)}
                 made, unknown = self.region(
-                    region, [*counter, *carried, *given.values()], results, given | own
+                    region,
+                    [*counter, *carried, *given.values(), *flags],
+                    after_a_turn if region is body else region.results,
+                    given | own,
                 )
                 regions.append(made)
                 is_settled, self.now.unknown = unknown == self.now.unknown, unknown
@@ -135,11 +170,7 @@ class RegionRewriter(Rewriter):
                 break
         if len(regions) > 1 and any(inner.writes for inner in walk(node.regions[0].nodes)):
             self.check_test_writes_only_its_own(node)
-        self.join(node, [body], roots, args=args, regions=tuple(regions))
-
-    def overlapping(self, places: list[int], values: Sequence[Any]) -> list[tuple[int, int]]:
-        pairs = itertools.combinations(places, 2)
-        return [(j, k) for j, k in pairs if self.aliases.may_overlap(values[j], values[k])]
+        self.join(node, roots, pairs, flagged, args=(*node.args[:bounds], *first), regions=tuple(regions))
 
     def check_test_writes_only_its_own(self, loop: Node) -> None:
         test = loop.regions[0]

@@ -2,15 +2,18 @@
 
 import dataclasses
 import itertools
+from collections.abc import Collection
 from typing import Any
 
 from symtrace.ir.op import Aliasing, Op
-from symtrace.ir.program import Buffer, Node, Program, Value
+from symtrace.ir.program import Buffer, Node, Program, Region, Value
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.passes.purity.layout import Layouts
 from symtrace.passes.purity.memory import Aliases, Contents, is_array, refuse, refuse_overlap
-from symtrace.passes.purity.twins import changed_parent, is_invertible, targets_of, twin_of
+from symtrace.passes.purity.twins import REACHED, changed_parent, is_invertible, targets_of, twin_of
+from symtrace.primitives import effects
 from symtrace.recorder import Line
+from symtrace.symbolic.expressions import ZERO, relation
 
 
 class Rewriter:
@@ -21,6 +24,8 @@ class Rewriter:
         self.nodes: list[Node] = []
         self.line = program.line
         self.written_at: dict[Value, Line] = {}
+        self.written_by_name: set[Value] = set()  # roots that are written other than through a flag
+        self.reported: Collection[Value] = ()  # roots whose every change is followed by a REACHED node
         self.assumed: dict[Value, tuple[frozenset[Value], Line]] = {}  # by the view that needs it
         self.numbers = itertools.count()
 
@@ -61,11 +66,35 @@ class Rewriter:
             now.made_from[value] = parent
         else:
             self.written_at.setdefault(value, self.line)
+            self.written_by_name.add(value)
+            self.nodes += self.report(value, contents)
+            for other in self.flagged(value):
+                self.written_at.setdefault(other, self.line)
+                self.follow(other, value, contents, self.report(other, contents))
             for other in self.aliases.overlaps[value]:
+                if self.aliases.sameness(value, other) is not None:
+                    continue
                 if other in self.program.inputs and value not in self.program.inputs:
                     refuse_overlap(self.line, self.program.inputs[other].label)
                 now.unknown.setdefault(other, self.line)
         now.latest[value] = contents
+
+    def report(self, root: Value, contents: Value) -> list[Node]:
+        return [Node(REACHED, (root, contents), {}, None, self.line)] if root in self.reported else []
+
+    def flagged(self, root: Value) -> list[Value]:
+        """The roots in scope that may be this very array."""
+        others = (other for other in self.aliases.overlaps[root] if other in self.now.latest)
+        return sorted((other for other in others if self.aliases.sameness(root, other) is not None), key=repr)
+
+    def follow(self, other: Value, root: Value, contents: Value, then: list[Node]) -> None:
+        """If `other` is `root` at run time, it takes these contents, and `then` runs."""
+        before, condition = self.now.latest[other], relation(self.aliases.sameness(root, other), "!=", ZERO)
+        self.now.latest[other] = after = self.like(other, (*contents.buffers, *before.buffers))
+        branches = Region([], then, [contents]), Region([], [], [before])
+        self.nodes.append(
+            Node(effects.COND, (condition,), {}, [after], self.line, Aliasing.UNKNOWN, regions=branches)
+        )
 
     def call(self, node: Node) -> None:
         made = dataclasses.replace(node, args=self.read(node.args), kwargs=self.read(node.kwargs))

@@ -5,12 +5,15 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from symtrace.ir.op import Aliasing, Op
+from symtrace.ir.op import Aliasing, Op, Raises
 from symtrace.ir.program import Node, Value
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.primitives.table import OPS
 
 _WRITERS: dict[Op, Op] = {}
+
+# Takes an input and what it would hold by now, which is what an error from here on should leave in it.
+REACHED = Op("pure.reached", lambda _input, _contents: None, raises=Raises.NEVER)
 
 
 @cache
