@@ -309,7 +309,7 @@ class Jitted(Inlined):
             return self._fall_back(self._limit_error(mismatches), values, None)
         capture = Capture(self._signature, self._volatile)
         try:
-            program = capture.run(marked, frozenset(pinned))
+            program = capture.run(marked, frozenset(pinned), verify=any(m.inside for m in mismatches))
         except TraceError as error:
             without_hooks(error)
             return self._fall_back(error, values, capture.guards_so_far(), capture)

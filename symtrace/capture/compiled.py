@@ -9,7 +9,7 @@ import numpy as np
 from symtrace.capture import kinds, protocols
 from symtrace.capture.state import State
 from symtrace.frontend.proxies import as_python, without_proxies
-from symtrace.frontend.sequences import LazyList
+from symtrace.frontend.sequences import LazyList, countable
 from symtrace.ir.trees import map_leaves
 from symtrace.symbolic.scalars import plain
 
@@ -57,6 +57,8 @@ def prepared(state: State, name: str, receiver: Any, args: Args, kwargs: Keyword
             return functools.partial(state.tracer.call, arg)
         if name in _TAKE_A_MAPPING and place == 0 and not isinstance(receiver, set):
             arg = protocols.mapping(state, arg)
+        if name in ("zip", "enumerate", "reversed"):
+            arg = countable(arg)
         if place in iterated:
             arg = protocols.iterable(state, arg)
         if name == "join":

@@ -11,6 +11,10 @@ import numpy as np
 from symtrace import recorder
 from symtrace.capture import attributes, protocols, variables
 from symtrace.capture.contexts import context_method
+from symtrace.capture.loops.blocks import UNBOUND
+from symtrace.capture.loops.entries import take_loop
+from symtrace.capture.loops.handover import Offer
+from symtrace.capture.loops.values import decided
 from symtrace.capture.opcodes import NO_RECEIVER
 from symtrace.capture.state import State
 from symtrace.frontend import operators
@@ -50,7 +54,8 @@ def delete_global(name: str) -> None:
 
 
 def load_cell(cell: CellType, name: str) -> Any:
-    return variables.get_cell(_state(), cell, name)
+    value = decided(variables.get_cell(_state(), cell, name))
+    return variables.get_cell(_state(), CellType(), name) if value is UNBOUND else value
 
 
 def store_cell(value: Any, cell: CellType) -> None:
@@ -170,6 +175,15 @@ def unary(value: Any, name: str) -> Any:
 
 def truth(value: Any) -> bool:
     return value if type(value) is bool else protocols.truth(_state(), value)
+
+
+def condition(value: Any) -> Any:
+    """Like `truth`, but it may stay symbolic."""
+    return value if type(value) is bool else _capture().call(bool, value)
+
+
+def offer_loop(iterable: Any, cells: tuple[CellType, ...], offer: Offer) -> tuple[int | None, Any]:
+    return take_loop(_state(), offer, iterable, cells, sys._getframe(1))
 
 
 def identical(a: Any, b: Any, negated: bool) -> bool:

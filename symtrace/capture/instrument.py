@@ -1,12 +1,17 @@
 """Makes an instrumented copy of a code object. It needs no source, and keeps every line number."""
 
+import dis
+import functools
 import inspect
 import weakref
+from collections.abc import Iterable
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from bytecode import Bytecode, Instr
 
+from symtrace.capture.loops.flow import Flow
+from symtrace.capture.loops.handover import insertions
 from symtrace.capture.opcodes import HOOK_STACK, Rewriter
 from symtrace.capture.protection import note_handlers
 from symtrace.recorder import is_users_file
@@ -15,8 +20,10 @@ _MARK = object()  # the last constant of instrumented code
 SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _READING_HOOKS = {
     *("load_global", "load_attribute", "load_item", "call", "call_with_names", "call_unpacked"),
-    *("binary", "unary", "truth", "iterable", "mapping"),
+    *("binary", "unary", "truth", "iterable", "mapping", "offer_loop"),
 }
+_JUMPS = frozenset(dis.hasjrel)
+_JUMPS_BACK = frozenset(number for name, number in dis.opmap.items() if "JUMP_BACKWARD" in name)
 
 
 class Instrumented(NamedTuple):
@@ -26,6 +33,7 @@ class Instrumented(NamedTuple):
 
 
 _copies: dict[int, tuple[weakref.ref[CodeType], Instrumented]] = {}
+_flows: dict[int, Flow | None] = {}
 
 
 def is_instrumented(code: CodeType) -> bool:
@@ -40,23 +48,59 @@ def instrumented(code: CodeType, hooks: ModuleType) -> Instrumented:
     return _copies[key][1]
 
 
+def flow_for_walking(code: CodeType, hooks: ModuleType) -> Flow | None:
+    """For code that has branches or loops, and that a walk can run whole."""
+    if id(code) not in _flows:
+        flow = None
+        if not code.co_flags & SUSPENDS and not _JUMPS.isdisjoint(code.co_code[::2]):
+            flow = Flow(Bytecode.from_code(code), functools.partial(_translated, hooks))
+        usable = flow and flow.can_be_walked and not any(block.is_protected for block in flow.blocks)
+        _flows[id(code)] = flow if usable else None
+        weakref.finalize(code, _flows.pop, id(code), None)
+    return _flows[id(code)]
+
+
+def _translated(hooks: ModuleType, items: Iterable[Any]) -> list[Any]:
+    """The instructions of a block. A pair among them is a hook for the top of the stack, and its location."""
+    rewriter, made = Rewriter(hooks), []
+    for item in items:
+        if isinstance(item, Instr):
+            made += _replacement(item, rewriter, hooks)[0]
+        else:
+            made += [Instr(*step, location=item[1]) for step in rewriter.hook(item[0], 1)]
+    return made
+
+
+def _replacement(item: Any, rewriter: Rewriter, hooks: ModuleType) -> tuple[list[Any], bool]:
+    """With whether it defines a function that has a `try`."""
+    if not isinstance(item, Instr):
+        return [item], False
+    if isinstance(item.arg, CodeType):
+        inner, has_try, _ = instrumented(item.arg, hooks)
+        return [Instr(item.name, inner, location=item.location)], has_try
+    steps = rewriter.rewrite(item)
+    return [item] if steps is None else [Instr(*step, location=item.location) for step in steps], False
+
+
 def _rewrite(code: CodeType, hooks: ModuleType) -> Instrumented:
     program = Bytecode.from_code(code)
     items: list[Any] = list(program)
-    rewriter, has_try = Rewriter(hooks), False
+    rewriter, has_try, offers, taken_back = Rewriter(hooks), False, {}, 0
+    if not code.co_flags & SUSPENDS and not _JUMPS_BACK.isdisjoint(code.co_code[::2]):
+        flow = Flow(program, functools.partial(_translated, hooks))
+        offers = insertions(flow, rewriter) if flow.can_be_walked else {}
+        taken_back = len(code.co_varnames) + len(code.co_cellvars) + len(code.co_freevars)
     program.clear()
-    for item in items:
-        steps: Any = None
-        if isinstance(item, Instr) and isinstance(item.arg, CodeType):
-            inner, inner_has_try, _ = _rewrite(item.arg, hooks)
-            steps, has_try = [(item.name, inner)], has_try or inner_has_try
-        elif isinstance(item, Instr):
-            steps = rewriter.rewrite(item)
-        program.extend([item] if steps is None else [Instr(*step, location=item.location) for step in steps])
+    for place, item in enumerate(items):
+        replacement, inner_has_try = _replacement(item, rewriter, hooks)
+        program.extend(offers[place] + replacement if place in offers else replacement)
+        has_try |= inner_has_try
     if code.co_exceptiontable:
         copy = program.to_code()
     else:  # exact depths take a quarter of the time, and only handlers need them
-        copy = program.to_code(stacksize=code.co_stacksize + HOOK_STACK, compute_exception_stack_depths=False)
+        copy = program.to_code(
+            stacksize=code.co_stacksize + HOOK_STACK + taken_back, compute_exception_stack_depths=False
+        )
     copy = copy.replace(co_consts=(*copy.co_consts, _MARK))
     only_reads = (
         rewriter.hooks_used <= _READING_HOOKS

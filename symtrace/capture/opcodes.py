@@ -9,12 +9,15 @@ from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
-from bytecode.instr import UNSET, FreeVar, Instr
+from bytecode.instr import UNSET, Compare, FreeVar, Instr
 
 _VERSION = sys.version_info[:2]
 SUPPORTED = (3, 11) <= _VERSION <= (3, 14)
 NO_RECEIVER = object()
 HOOK_STACK = 8  # more than the steps for any instruction push beyond what it would itself
+
+JUMP_IF_FALSE = "POP_JUMP_FORWARD_IF_FALSE" if _VERSION == (3, 11) else "POP_JUMP_IF_FALSE"
+CONDITION = "condition"  # the hook that ends a block which branches
 
 Step = tuple[str, Any]  # an instruction's name and argument
 
@@ -44,6 +47,49 @@ _TEST_THE_TOP = {"TO_BOOL"} if _VERSION >= (3, 13) else {
 }  # fmt: skip
 
 
+def single_steps(instruction: Instr) -> list[Instr]:
+    """Instructions that each do one thing, and borrow nothing."""
+    name, arg = instruction.name.replace("_BORROW", ""), instruction.arg
+    steps: list[Any]
+    if name.count("_FAST") == 2:
+        first, second, _ = name.split("_FAST")
+        steps = [(f"{first}_FAST", arg[0]), (f"{second[1:]}_FAST", arg[1])]  # type: ignore[index]
+    elif name == "RETURN_CONST":
+        steps = [("LOAD_CONST", arg), ("RETURN_VALUE",)]
+    elif name != instruction.name:
+        steps = [(name, arg)]
+    else:
+        return [instruction]
+    return [Instr(*step, location=instruction.location) for step in steps]
+
+
+def in_a_block(instruction: Instr, unbound: Any) -> list[Instr]:
+    """The same, for code that is cut out of its function, and in which `unbound` stands for no value."""
+    steps: list[Any]
+    match instruction.name:
+        case "RESUME" | "MAKE_CELL" | "COPY_FREE_VARS" | "NOT_TAKEN" | "NOP":
+            steps = []
+        case "END_FOR" | "POP_ITER":
+            steps = [("POP_TOP",)] * -instruction.stack_effect()
+        case "LOAD_FAST_AND_CLEAR":
+            steps = [("LOAD_FAST", instruction.arg)]
+        case "DELETE_FAST":
+            steps = [("LOAD_CONST", unbound), ("STORE_FAST", instruction.arg)]
+        case _:
+            return [instruction]
+    return [Instr(*step, location=instruction.location) for step in steps]
+
+
+def without_final_test(instructions: list[Instr]) -> list[Instr]:
+    """Leaves the operand of a jump as it is, where these would make a bool of it."""
+    for last in instructions[-1:]:
+        if last.name == "TO_BOOL":
+            return instructions[:-1]
+        if last.name == "COMPARE_OP" and isinstance(last.arg, Compare):
+            return [*instructions[:-1], Instr(last.name, Compare[last.arg.name[:2]], location=last.location)]
+    return instructions
+
+
 class Rewriter:
     """Turns each instruction of one code object into the steps that replace it."""
 
@@ -52,7 +98,7 @@ class Rewriter:
         self.hooks_used: set[str] = set()
         self._keywords: tuple[str, ...] = ()
 
-    def _hook(self, name: str, taken: int, *constants: Any) -> Iterator[Step]:
+    def hook(self, name: str, taken: int, *constants: Any) -> Iterator[Step]:
         """Replace the top `taken` items with `hook(*items, *constants)`."""
         self.hooks_used.add(name)
         yield "LOAD_CONST", getattr(self._hooks, name)
@@ -65,7 +111,7 @@ class Rewriter:
         yield "CALL", count
 
     def _effect(self, name: str, taken: int, *constants: Any) -> Iterator[Step]:
-        yield from self._hook(name, taken, *constants)
+        yield from self.hook(name, taken, *constants)
         yield "POP_TOP", UNSET
 
     def _cell(self, variable: FreeVar) -> Step:
@@ -77,7 +123,7 @@ class Rewriter:
         return steps or None
 
     def _steps(self, name: str, arg: Any) -> Iterator[Step]:
-        hook, effect, no_receiver = self._hook, self._effect, ("LOAD_CONST", NO_RECEIVER)
+        hook, effect, no_receiver = self.hook, self._effect, ("LOAD_CONST", NO_RECEIVER)
         match name:
             case "PUSH_NULL":
                 yield no_receiver

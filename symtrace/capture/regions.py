@@ -59,7 +59,7 @@ def _condition(state: State, value: Any) -> Any:
     return state.tracer.call(bool, value)
 
 
-def _record(
+def record_region(
     state: State, op: Op, args: Sequence[Any], regions: Sequence[Region], results: Any, sizes: Any
 ) -> None:
     inner = list(walk(node for region in regions for node in region.nodes))
@@ -103,7 +103,7 @@ def trace_cond(
             _mentions(m, bound_inside) or _mentions(n, bound_inside) or not known(m == n) for m, n in shapes
         ]
         results.add(a, varying, buffers_of(a, b))
-    _record(state, effects.COND, [operand_of(state, taken)], regions, results.operands, results.sizes)
+    record_region(state, effects.COND, [operand_of(state, taken)], regions, results.operands, results.sizes)
     pairs = zip(branches[0].holders, branches[1].holders, strict=True)
     earlier = _older_than(state, if_true, if_false, *operands)
     return branches[0].rebuilt(state, results.held, [fate_of_either(a, b, earlier) for a, b in pairs])
@@ -216,12 +216,16 @@ class _Loop:
             place: buffers_of(a, b)
             for place, a, b in zip(self.places, self.start.items, results.items, strict=True)
         }
-        replace_buffers(
-            state.tracer.values[self.first_value :], {place: _reachable(place, sources) for place in sources}
-        )
+        settle_places(state, self.first_value, sources)
         args = [*bounds, *(operand_of(state, item) for item in self.start.items)]
-        _record(state, op, args, regions, outcome.operands, outcome.sizes)
+        record_region(state, op, args, regions, outcome.operands, outcome.sizes)
         return self.start.rebuilt(state, outcome.held, self.fates)
+
+
+def settle_places(state: State, first_value: int, sources: dict[Buffer, tuple[Buffer, ...]]) -> None:
+    """Replaces the placeholder for each carried array by all the buffers that may come to be there."""
+    replacements = {place: _reachable(place, sources) for place in sources}
+    replace_buffers(state.tracer.values[first_value:], replacements)
 
 
 def _reachable(place: Buffer, sources: dict[Buffer, tuple[Buffer, ...]]) -> list[Buffer]:
@@ -336,7 +340,7 @@ def trace_fork(state: State, function: Function, args: Sequence[Any]) -> SymFutu
                 "Do that after st.wait.",
             )
     handle = tracer.new_array(Spec.of((), OBJECT, scalar=True), (Buffer(),))._value
-    _record(state, effects.FORK, [], [region], handle, {})
+    record_region(state, effects.FORK, [], [region], handle, {})
     earlier = _older_than(state, function, *args)
     fates = [Fate.KEPT if id(holder) in earlier else Fate.NEW for holder in results.holders]
     return SymFuture(state, handle, region, results, fates)

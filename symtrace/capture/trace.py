@@ -16,6 +16,8 @@ from symtrace.capture.export import export
 from symtrace.capture.finishing import finish
 from symtrace.capture.instrument import SUSPENDS
 from symtrace.capture.interface import argument_tree
+from symtrace.capture.loops.passes import check_guards_inside, learn_from
+from symtrace.capture.loops.plan import Plan, Restart
 from symtrace.capture.outside import Mode
 from symtrace.capture.repeats import Repeats
 from symtrace.capture.signature import Signature
@@ -35,9 +37,14 @@ class Capture(Tracer):
     """The Recorder. Use one for a single `run`."""
 
     def __init__(self, signature: Signature, volatile: Collection[str] = ()) -> None:
-        super().__init__(signature.definition)
-        self.signature = signature
-        self.state = State(self, volatile)
+        self.signature, self._volatile = signature, volatile
+        self._begin_pass(Plan())
+
+    def _begin_pass(self, plan: Plan) -> None:
+        plan.begin_pass()
+        signature = self.signature
+        super().__init__(signature.definition, plan)
+        self.state = State(self, self._volatile)
         self.state.call_reader = Repeats(self.state).call
         self.parameters = [Path.argument(name) for name in signature.names]
         self.arguments: dict[str, Any] = {}
@@ -81,18 +88,37 @@ class Capture(Tracer):
             "Write it with array operations, or wrap the whole call in an st.custom_op.",
         )
 
-    def run(self, values: Sequence[Any], pinned: Collection[str]) -> Program:
-        """Trace on one value for each parameter. Raises a TraceError, or the program's own error."""
+    def run(self, values: Sequence[Any], pinned: Collection[str], verify: bool = True) -> Program:
+        """Trace on one value for each parameter. Raises a TraceError, or the program's own error.
+
+        Without `verify`, these values may fail a guard inside a loop of the program.
+        """
         if not opcodes.SUPPORTED:
             raise TraceError(f"symtrace does not know the bytecode of Python {sys.version.split()[0]} yet.")
         if recorder.current.get() is not None:
             recorder.refuse(
                 "st.trace is called during a trace", "Trace it beforehand, or call the function itself."
             )
+        while True:
+            try:
+                program = self._run_pass(values, pinned, verify)
+            except (Exception, SystemExit, Restart) as error:
+                learn_from(self.plan, error, self.definition)
+                if self.env.veto or not self.plan.is_spoiled:
+                    self.env.release_guards(self.env.guards)
+                    raise
+            else:
+                if not self.plan.is_spoiled:
+                    self.env.release_guards(program.guards)
+                    return program
+            self.release()
+            self._begin_pass(self.plan)
+
+    def _run_pass(self, values: Sequence[Any], pinned: Collection[str], verify: bool) -> Program:
         self.outermost_frame = sys._getframe()
         token = recorder.current.set(self)
         try:
-            return self._run(values, pinned)
+            return self._run(values, pinned, verify)
         except ProgramFailed as failure:
             self.error_was_handled = self.last_protected is not None
             self._keep_what_came_before()
@@ -125,7 +151,7 @@ class Capture(Tracer):
         vars(self.constants).clear()
         self.plain_steps.clear()
 
-    def _run(self, values: Sequence[Any], pinned: Collection[str]) -> Program:
+    def _run(self, values: Sequence[Any], pinned: Collection[str], verify: bool) -> Program:
         state, signature = self.state, self.signature
         if signature.code is not None and signature.code.co_flags & SUSPENDS:
             recorder.refuse(
@@ -148,6 +174,8 @@ class Capture(Tracer):
         result = self.export(returned)
         if hidden := self.env.veto or self.refusal or self.env.unanswered:
             raise hidden
+        if verify:
+            check_guards_inside(self)
         return finish(state, signature.name, self.parameters, result)
 
     def guards_so_far(self) -> Program:

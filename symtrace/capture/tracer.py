@@ -1,7 +1,7 @@
 """Records nodes: the half of a trace that knows arrays and nothing of the user's Python."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -11,6 +11,7 @@ from symtrace import recorder
 from symtrace.backends.runtime import form_of
 from symtrace.capture.evaluator import Evaluator, NoData
 from symtrace.capture.folding import Constants, NotConstant, is_small
+from symtrace.capture.loops.plan import Plan
 from symtrace.capture.precedents import Precedent, as_precedent, question
 from symtrace.capture.protection import enclosing_try
 from symtrace.capture.unruled import run_on_miniatures, spec_for, without_rule
@@ -44,9 +45,30 @@ class _TraceEnv(ShapeEnv):
 
     veto: Exception | None = None
 
-    def add_guard(self, guard: Guard) -> None:
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self._plan = plan
+        self._holds_back = False
+
+    def hold_back_guards(self) -> None:
+        """From the first attempt at a loop, a guard may yet be dropped. Callbacks hear of it at the end."""
+        self._holds_back = True
+
+    def release_guards(self, kept: Collection[Guard]) -> None:
+        if self._holds_back:
+            self._holds_back, kept = False, set(kept)
+            for guard in self.guards_since(self._plan.guards_told):
+                if guard in kept:
+                    self._tell(guard)
+
+    def tell_listeners(self, guard: Guard) -> None:
+        if not self._holds_back and self.guard_count >= self._plan.guards_told:
+            self._tell(guard)
+            self._plan.guards_told += 1
+
+    def _tell(self, guard: Guard) -> None:
         try:
-            super().add_guard(guard)
+            super().tell_listeners(guard)
         except Exception as error:
             self.veto = self.veto or error
             raise
@@ -55,9 +77,9 @@ class _TraceEnv(ShapeEnv):
 class Tracer:
     """`Capture` completes it with the three methods that know the user's objects."""
 
-    def __init__(self, definition: Line) -> None:
-        self.definition = definition
-        self.env = _TraceEnv()
+    def __init__(self, definition: Line, plan: Plan) -> None:
+        self.definition, self.plan = definition, plan
+        self.env = _TraceEnv(plan)
         self.env.recorder = self
         self.refusal: TraceError | None = None
         self.nodes: list[Node] = []
@@ -193,11 +215,11 @@ class Tracer:
         return enclosing_try(self.outermost_frame) if self.has_try else None
 
     @contextlib.contextmanager
-    def region(self) -> Iterator[list[Node]]:
+    def region(self, implicit: bool = False) -> Iterator[list[Node]]:
         outer = self.open_nodes, self._checked_scalars, self._precedents
         self.open_nodes, self._checked_scalars, self._precedents = [], set(self._checked_scalars), {}
         try:
-            with self.env.region():
+            with self.env.region(implicit):
                 yield self.open_nodes
         finally:
             self.open_nodes, self._checked_scalars, self._precedents = outer

@@ -9,6 +9,7 @@ import numpy as np
 
 from symtrace import recorder
 from symtrace.frontend.devices import in_numpy
+from symtrace.frontend.iterators import Counted
 from symtrace.frontend.operators import attach_operators, record
 from symtrace.frontend.proxies import Proxy, apparent_type, as_array_like, without_proxies
 from symtrace.frontend.sequences import LIST_DTYPES, ArrayList, pinned_count
@@ -181,7 +182,10 @@ class SymArray(StandIn):
     def __iter__(self) -> Iterator[Any]:
         if not self.ndim:
             raise TypeError("iteration over a 0-d array")
-        return (self[row] for row in range(pinned_count(self.shape[0], "loop count")))
+        return Counted(0, self.shape[0], 1, self.__getitem__)
+
+    def __reversed__(self) -> Iterator[Any]:
+        return Counted(self.length() - 1, -1, -1, self.__getitem__)
 
     def __bool__(self) -> bool:
         return bool(self.symbolic_truth())

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from symtrace import recorder
+from symtrace.frontend.iterators import LONG, Counted
 from symtrace.frontend.proxies import Proxy, as_python
 from symtrace.primitives.conversions import CONSTRUCT, FROM_LIST, TO_LIST
 from symtrace.primitives.effects import APPEND
 from symtrace.primitives.shapes import range_length
 from symtrace.primitives.table import OPS, apply
-from symtrace.symbolic.checking import fits_int64, require
+from symtrace.symbolic.checking import fits_int64, known, require
 from symtrace.symbolic.scalars import Sym, as_index, number_type, plain
 
 LIST_DTYPES: dict[type, np.dtype[Any]] = {int: np.dtype(np.int64), float: np.dtype(np.float64)}
@@ -55,10 +56,11 @@ class SymRange(Proxy):
         return pinned_count(self.length(), "loop count")
 
     def __iter__(self) -> Iterator[Any]:
-        return (self.start + turn * self.step for turn in range(len(self)))
+        return Counted(self.start, self.stop, self.step)
 
     def __reversed__(self) -> Iterator[Any]:
-        return iter(list(self)[::-1])
+        last = self.stop - 1 if known(self.step == 1) else self.start + (self.length() - 1) * self.step
+        return Counted(last, self.start - self.step, -self.step)
 
     def __bool__(self) -> bool:
         return bool(self.length() > 0)
@@ -79,6 +81,11 @@ class SymRange(Proxy):
 
     def __repr__(self) -> str:
         return repr(self.as_python())
+
+
+def countable(value: Any) -> Any:
+    """A long range as a stand-in, so that a loop over its `zip`, `enumerate` or `reversed` can be a region."""
+    return SymRange(value.start, value.stop, value.step) if type(value) is range and value[LONG:] else value
 
 
 class LazyList(Proxy):

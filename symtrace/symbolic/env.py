@@ -73,6 +73,9 @@ class ShapeEnv:
         self.input_facts = Facts(example=self._hints)  # only what holds before the graph starts
         self.facts = self.input_facts  # a copy, from the first fact that is learned later than that
         self.region_depth = 0
+        self.answer: Callable[[Expr], bool | None] | None = None  # may settle a condition that has no hint
+        self._explicit_depth = 0  # of the regions that the user asked for
+        self._entry_conditions: list[Expr] = []  # guards made inside regions that are checked ahead of them
         self._guards: list[Guard] = []
         self._guarded: set[Expr] = set()
         self._names: set[str] = set()
@@ -164,6 +167,10 @@ class ShapeEnv:
     def is_run_time(self, expr: Expr) -> bool:
         return any(self.roles[s] is Role.RUN_TIME for s in symbols_of(expr))
 
+    def is_bound_since(self, expr: Expr, count: int) -> bool:
+        """Whether it has a run-time symbol other than the first `count` symbols made."""
+        return any(self._seniority[s] >= (2 << 40) + count for s in symbols_of(expr))
+
     def simplify(self, expr: Expr) -> Expr:
         if self.closed or (self.recorder is not None and recorder.current.get() is not self.recorder):
             raise recorder.escaped()
@@ -207,13 +214,17 @@ class ShapeEnv:
         for answer in (True, False):
             if proves(condition if answer else op.negate(condition), self.facts):
                 return answer
-        if assume and not self.region_depth and (bounds := self._ends_of_clamps(condition)):
+        # What a Python loop requires of the inputs alone is guarded once, ahead of it.
+        inside = bool(self._explicit_depth or (self.region_depth and self.is_run_time(condition)))
+        if assume and not inside and (bounds := self._ends_of_clamps(condition)):
             return all(self.decide(bound, reason, assume=True) for bound in bounds)
-        if assume and self.region_depth:
+        if assume and inside:
             self._guard(condition, reason, inside=True)  # the region may never run
             return True
         hint = self.computed_hint(condition)
         if hint is None and not assume:
+            if self.answer and self.is_run_time(condition) and (given := self.answer(condition)) is not None:
+                return given
             self._undecidable(f"cannot tell whether {python_text(condition)}", condition)
         answer = hint is None or bool(hint)
         self._guard(condition if answer else op.negate(condition), reason)
@@ -331,17 +342,26 @@ class ShapeEnv:
             self.pin(operand, f"raises {type(error).__name__}")
 
     @contextlib.contextmanager
-    def region(self) -> Iterator[None]:
-        """Facts learned inside are forgotten afterwards, since the region may not run."""
+    def region(self, implicit: bool = False) -> Iterator[None]:
+        """Facts learned inside are forgotten afterwards, since the region may not run.
+
+        An `implicit` one is made of a Python loop or branch.
+        """
         self._separate_facts()
         outer, self.facts = self.facts, self.facts.copy()
         self.facts.example = {}  # the hints may not be among the values that reach it
         self.region_depth += 1
+        self._explicit_depth += not implicit
+        known_outside = len(self._entry_conditions)
         try:
             yield
         finally:
             self.region_depth -= 1
+            self._explicit_depth -= not implicit
             self.facts = outer
+            for condition in self._entry_conditions[known_outside:]:
+                if not is_constant(condition := simplify(condition, outer)):
+                    learn(condition, outer, self._seniority)
 
     def _separate_facts(self) -> None:
         if self.facts is self.input_facts:
@@ -362,13 +382,18 @@ class ShapeEnv:
                 self.add_guard(guard)
                 learn(of_inputs, self.input_facts, self._seniority)
             self._guarded.add(condition)
+            if self.region_depth:
+                self._entry_conditions.append(condition)
         learn(condition, self.facts, self._seniority)
 
     def add_guard(self, guard: Guard) -> None:
         """Add a guard to the list, unless a listener raises to forbid it."""
+        self.tell_listeners(guard)
+        self._guards.append(guard)
+
+    def tell_listeners(self, guard: Guard) -> None:
         for listener in listeners():
             listener(guard)
-        self._guards.append(guard)
 
     def _undecidable(self, what: str, expr: Expr) -> None:
         recorder.refuse(what, self._remedy(expr), UndecidableError)

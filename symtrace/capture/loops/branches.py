@@ -1,0 +1,97 @@
+"""Traces both sides of a branch into a `cond`, and merges the variables that they leave."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from symtrace.capture.carries import Variables, buffers_of, operand_of
+from symtrace.capture.loops.blocks import UNBOUND
+from symtrace.capture.loops.plan import NoRegion
+from symtrace.capture.loops.values import (
+    Dead,
+    Frame,
+    Layout,
+    exists_before,
+    filler,
+    forms_of,
+    negated,
+    same_size,
+)
+from symtrace.capture.regions import record_region
+from symtrace.capture.state import State
+from symtrace.ir.program import Node, Region
+from symtrace.primitives import effects
+from symtrace.recorder import Line, at
+from symtrace.symbolic.scalars import is_number, number_type, select
+
+_MAX_DEPTH = 48  # generated code can be indented only so far
+
+
+def trace_sides(state: State, condition: Any, sides: Sequence[Callable[[], Frame]], line: Line) -> Frame:
+    tracer, env = state.tracer, state.env
+    if env.region_depth >= _MAX_DEPTH:
+        raise NoRegion("branches are nested too deeply", line)
+    first_symbol, contexts = len(env.roles), (tracer.errstate, list(tracer.with_blocks))
+    bodies, frames = [], []
+    for holds, side in zip((condition, negated(condition)), sides, strict=True):
+        with tracer.region(implicit=True) as nodes:
+            env.assume(holds.expr)
+            frames.append(side())
+        bodies.append(nodes)
+        if (tracer.errstate, tracer.with_blocks) != contexts:
+            raise NoRegion("a branch leaves a `with` block", line)
+    with at(line):
+        return _merge(state, condition, bodies, frames, first_symbol)
+
+
+def _merge(
+    state: State, condition: Any, bodies: list[list[Node]], frames: list[Frame], first_symbol: int
+) -> Frame:
+    merged, results = {}, Variables(state, "cond")
+    passed: list[list[Any]] = [[], []]
+
+    def merge_items(a: Any, b: Any) -> Any:
+        a, b = (filler(state, y, first_symbol) if x is None else x for x, y in ((a, b), (b, a)))
+        if a is b:
+            return a
+        if is_number(a) and number_type(a) in (int, bool):
+            is_formula = all(exists_before(state, n, first_symbol) for n in (a, b))
+            if is_formula and (not any(bodies) or type(a) is type(b) in (int, bool)):
+                return _selected(condition, a, b)
+        varying = [
+            not all(exists_before(state, size, first_symbol) for size in sizes)
+            or not same_size(state, *sizes)
+            for sizes in zip(getattr(a, "shape", ()), getattr(b, "shape", ()), strict=True)
+        ]
+        results.add(a, varying, buffers_of(a, b))
+        passed[0].append(operand_of(state, a))
+        passed[1].append(operand_of(state, b))
+        return results.held[-1]
+
+    for name in frames[0] | frames[1]:
+        a, b = (frame.get(name, Dead(UNBOUND)) for frame in frames)
+        if a is b or (type(a) is Dead and a.value is b):
+            merged[name] = b
+        elif type(b) is Dead and b.value is a:
+            merged[name] = a
+        elif type(a) is Dead and type(b) is Dead:
+            merged[name] = a if a.value is b.value else Dead(UNBOUND)
+        else:
+            layout = Layout(state, name, [a, b])
+            if len(forms_of(a)) == len(forms_of(b)) == 1:
+                layout.is_tagged = False  # the condition itself says which it is
+            items = list(map(merge_items, layout.packed(a), layout.packed(b)))
+            merged[name] = layout.unpacked(iter(items), [condition, negated(condition)])
+    if any(bodies) or results.held:
+        regions = [Region([], nodes, operands) for nodes, operands in zip(bodies, passed, strict=True)]
+        record_region(
+            state, effects.COND, [operand_of(state, condition)], regions, results.operands, results.sizes
+        )
+    return merged
+
+
+def _selected(condition: Any, a: Any, b: Any) -> Any:
+    if number_type(a) is int:
+        return select(condition, a, b)
+    if type(b) is bool:
+        return negated(condition) | a if b else condition & a
+    return (condition & a) | (negated(condition) & b)

@@ -1,0 +1,115 @@
+"""Tells whether Python objects have changed. A body is traced once, so a change would happen only once."""
+
+import collections
+import functools
+import types
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+from symtrace.capture import kinds
+from symtrace.capture.export import attributes_now
+from symtrace.capture.lists import OutsideList
+from symtrace.capture.loops.blocks import UNBOUND
+from symtrace.capture.loops.values import Choice, Dead
+from symtrace.capture.opcodes import NO_RECEIVER
+from symtrace.capture.outside import ABSENT
+from symtrace.capture.state import State
+from symtrace.capture.variables import cell_contents
+from symtrace.frontend.proxies import STAND_INS, apparent_type
+from symtrace.frontend.sequences import LazyList
+from symtrace.primitives.effects import contents_of
+
+_NEVER_CHANGE = (
+    *STAND_INS,
+    int,
+    float,
+    complex,
+    str,
+    np.generic,
+    type,
+    Dead,
+    type(UNBOUND),
+    types.ModuleType,
+)
+
+
+class Snapshot:
+    """The contents of all that `roots` lead to, apart from the cells in `ignored`."""
+
+    def __init__(self, state: State, roots: Iterable[Any], ignored: Collection[Any]) -> None:
+        self._state = state
+        self._contents: list[tuple[Any, list[Any]]] = []
+        self.hidden: str | None = None  # the type of an object whose changes could not be seen
+        self._exported = len(state.exported)
+        seen, pending = {id(NO_RECEIVER), id(None), id(ABSENT), *map(id, ignored)}, list(roots)
+        while pending:
+            value = pending.pop()
+            if (isinstance(value, LazyList) or not isinstance(value, _NEVER_CHANGE)) and id(
+                value
+            ) not in seen:
+                seen.add(id(value))
+                if (parts := self._parts(value)) is None:
+                    self.hidden = type(value).__name__
+                else:
+                    pending += parts
+                    self._contents.append((value, parts))
+            elif id(value) in state.made and id(value) not in seen:
+                self.hidden = type(value).__name__
+
+    def _parts(self, value: Any) -> list[Any] | None:
+        state, kind = self._state, type(value)
+        if isinstance(value, LazyList):
+            # Spelling out a list from outside only loads from it, and changes to that copy are stores.
+            return [*value.appended, value.operand, *[value.items][: not isinstance(value, OutsideList)]][
+                ::-1
+            ]
+        if id(value) in state.outside and id(value) not in state.mirrors:
+            return []
+        attributes = list(attributes_now(value).values()) if id(value) in state.made else []
+        if isinstance(value, (tuple, frozenset)):
+            return [*(tuple if isinstance(value, tuple) else frozenset).__iter__(value), *attributes]  # type: ignore[arg-type]
+        if isinstance(value, kinds.CONTAINERS):
+            return [part for parts in contents_of(value) for part in parts] + attributes
+        if kind is Choice:
+            return [option for _, option in value.options]
+        if kind is types.FunctionType:
+            closure = () if kinds.is_own(value) else value.__closure__ or ()
+            return [*closure, value.__defaults__, value.__kwdefaults__, *vars(value).values()]
+        if kind is types.CellType:
+            return [cell_contents(value)]
+        if kind is functools.partial:
+            return [value.func, *value.args, *value.keywords.values()]
+        if kind in (types.MethodType, types.BuiltinMethodType):
+            return [value.__self__, getattr(value, "__func__", None)]
+        if kind is slice or id(value) in state.unique or kinds.is_constant(value):
+            return []
+        return attributes if id(value) in state.made else None
+
+    def changed(self) -> str | None:
+        """What has changed, in words."""
+        for value, before in self._contents:
+            if self._differs(value, before):
+                is_cell = type(value) is types.CellType
+                return "a variable of another function" if is_cell else f"a {apparent_type(value).__name__}"
+        return "an object" if len(self._state.exported) != self._exported else None
+
+    def _differs(self, value: Any, before: list[Any]) -> bool:
+        after = self._parts(value) or []
+        return len(after) != len(before) or any(a is not b for a, b in zip(after, before, strict=True))
+
+    def restore(self) -> None:
+        """Undoes the usual changes. That need only be good enough for a pass that is thrown away."""
+        for value, before in self._contents:
+            if type(value) in (list, collections.deque) and self._differs(value, before):
+                value.clear()
+                value.extend(before)
+            elif type(value) is dict and self._differs(value, before):
+                value.clear()
+                value.update(zip(before, before[len(before) // 2 :], strict=False))
+            elif type(value) is types.CellType and before[0] is not ABSENT and self._differs(value, before):
+                value.cell_contents = before[0]
+            elif id(value) in self._state.made and self._differs(value, before):
+                attributes = getattr(value, "__dict__", {})
+                attributes.update(zip(list(attributes), before, strict=False))

@@ -1,0 +1,70 @@
+"""Where walks begin: at a loop that instrumented code offers, or at a call inside a loop's region."""
+
+import inspect
+import types
+from typing import Any
+
+from symtrace.capture.loops.blocks import UNBOUND
+from symtrace.capture.loops.flow import END, Flow
+from symtrace.capture.loops.handover import Offer
+from symtrace.capture.loops.plan import Cause, NoRegion
+from symtrace.capture.loops.statements import BELOW
+from symtrace.capture.loops.values import decided
+from symtrace.capture.loops.walker import RESULT, Walker, site_of
+from symtrace.capture.state import State
+from symtrace.frontend.iterators import counted, unrolled
+from symtrace.recorder import at
+
+_MAX_SIDES = 4000
+
+
+def take_loop(
+    state: State, offer: Offer, iterable: Any, cells: tuple[types.CellType, ...], caller: types.FrameType
+) -> tuple[int | None, Any]:
+    """The number of the target to go on from, with its values. Or None, with the iterable to unroll."""
+    loop, plan = offer.loop, state.tracer.plan
+    if loop.is_for and counted(iterable) is None:
+        return None, iterable
+    site = site_of(state, loop)
+    if site not in plan.causes and (line := state.tracer.handler()) is not None:
+        plan.causes[site] = Cause("an error in it may be handled", line)
+    if site not in plan.causes:
+        if not plan.walking:
+            plan.sides_left = _MAX_SIDES
+        state.unrepeatable_steps += 1
+        state.env.hold_back_guards()
+        walker = Walker(state, offer.flow, caller.f_globals, cells)
+        frame = {name: value for name, value in caller.f_locals.items() if name not in offer.flow.free}
+        frame |= dict.fromkeys(range(loop.base), BELOW) | ({loop.base: iterable} if loop.is_for else {})  # type: ignore[arg-type]
+        with plan.walk_of(offer.flow):
+            if (outcome := walker.attempt(loop, lambda: _walk(walker, offer, frame))) is not None:
+                return outcome  # type: ignore[no-any-return]
+        walker.statements.fill_cells(frame)
+        if not plan.walking:
+            plan.restart_if_early()
+    return None, unrolled(iterable, plan.causes[site].as_reason())
+
+
+def _walk(walker: Walker, offer: Offer, frame: dict[Any, Any]) -> tuple[int, Any]:
+    loop, live = offer.loop, offer.flow.live
+    walker.offered = loop
+    target, after = walker.run(loop.start, frame, until=offer.targets)
+    if target not in offer.targets:
+        raise NoRegion("it is left from inside a `with` block", loop.head.line)
+    with at(loop.head.line):
+        cells = {name: decided(after.get(name, UNBOUND)) for name in offer.flow.cells if name in live[target]}
+        walker.statements.fill_cells(cells)
+        values = tuple(decided(after.get(name, UNBOUND)) for name in offer.targets[target])
+        return list(offer.targets).index(target), decided(after[RESULT]) if target is END else values
+
+
+def walk_call(state: State, flow: Flow, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
+    """Calls a function so that its branches can become regions too."""
+    arguments = inspect.signature(function).bind(*args, **kwargs)
+    arguments.apply_defaults()
+    cells = [*(types.CellType() for _ in flow.cells), *(function.__closure__ or ())]
+    walker = Walker(state, flow, function.__globals__, cells)
+    with state.tracer.plan.walk_of(flow):
+        _, after = walker.run(flow.blocks[0], dict(arguments.arguments))
+    walker.statements.fill_cells({name: after.get(name, UNBOUND) for name in flow.cells})
+    return decided(after[RESULT])

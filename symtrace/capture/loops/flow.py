@@ -1,0 +1,306 @@
+"""The control flow of one code object: its blocks, its loops, and which variables are live where."""
+
+import enum
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from bytecode import Bytecode, Instr, Label, TryBegin, TryEnd
+from bytecode.instr import CellVar
+
+from symtrace.capture.opcodes import single_steps
+from symtrace.recorder import Line
+
+_ENDS_A_STATEMENT = ("STORE_", "DELETE_", "POP_TOP")
+_FILLS_A_COMPREHENSION = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
+_USED_AT_ONCE = ("<listcomp>", "<setcomp>", "<dictcomp>")
+
+
+class Ending(enum.Enum):
+    NEXT = "goes on to its one successor"
+    BRANCH = "goes to the first successor if the top of the stack is true, else to the second"
+    IS_NONE = "likewise, if the top of the stack is None"
+    ITERATE = "goes to the first successor with the next item, or to the second with none left"
+    RETURN = "returns the top of the stack"
+    RAISE = "raises"
+
+
+@dataclass(eq=False, repr=False)
+class Block:
+    """Instructions that run one after another, of one statement at most."""
+
+    place: int = -1  # of its first instruction, among the items of the bytecode
+    instructions: list[Instr] = field(default_factory=list)
+    handler: Any = None  # the block that an error here leads to
+    ending: Ending = Ending.NEXT
+    successors: list["Block"] = field(default_factory=list)
+    depth: int = -1  # of the stack at its start; -1 if only an error leads here
+    line: Any = None
+    reads: set[str] = field(default_factory=set)  # before it assigns them
+    stores: set[str] = field(default_factory=set)
+    compiled: Any = None
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether it is directly inside a `try`."""
+        if self.handler is None:
+            return False
+        names = [instruction.name for instruction in self.handler.instructions[:2]]
+        return names[0] == "PUSH_EXC_INFO" and "WITH_EXCEPT_START" not in names
+
+
+END = Block()  # where a function's returns meet, and so do the ends of a loop's turn
+
+
+@dataclass(eq=False)
+class Loop:
+    start: Block  # a `for` takes its iterable here, and a `while` makes its first test
+    head: Block  # where each turn begins
+    blocks: set[Block]
+    exits: list[Block]  # for a `for`, the first is taken when no item is left
+
+    @property
+    def is_for(self) -> bool:
+        return self.head.ending is Ending.ITERATE
+
+    @property
+    def base(self) -> int:
+        """The depth of the stack around the loop."""
+        return self.head.depth - self.is_for
+
+    @cached_property
+    def stores(self) -> set[str]:
+        return set().union(*(block.stores for block in self.blocks))
+
+    @cached_property
+    def updated_in_place(self) -> set[str]:
+        """The variables that it assigns only by `+=` and the like."""
+        return self.stores - {
+            variable_of(store)
+            for block in self.blocks
+            for before, store in zip([None, *block.instructions], block.instructions, strict=False)
+            if store.name.startswith("STORE_")
+            and not (before and before.name == "BINARY_OP" and "INPLACE" in getattr(before.arg, "name", ""))
+        }
+
+
+def variable_of(instruction: Instr) -> str | None:
+    """The function's own variable that this loads, stores or deletes."""
+    name, arg = instruction.name, instruction.arg
+    if isinstance(arg, CellVar):
+        return None if name == "MAKE_CELL" else arg.name
+    return arg if "_FAST" in name and isinstance(arg, str) else None
+
+
+def reached(roots: Iterable[Block], following: Callable[[Block], Iterable[Block]]) -> set[Block]:
+    found = set(pending := list(roots))
+    while pending:
+        new = set(following(pending.pop())) - found
+        found |= new
+        pending += new
+    return found
+
+
+class Flow:
+    def __init__(self, program: Bytecode, translate: Callable[[Iterable[Any]], list[Any]]) -> None:
+        self.translate = translate  # instruments instructions
+        self.names = program.filename, program.name, program.qualname, program.first_lineno
+        self.cells, self.free = list(program.cellvars), list(program.freevars)
+        self.blocks = _split(list(program))
+        self._predecessors: dict[Block, list[Block]] = {block: [] for block in self.blocks}
+        line = Line(program.filename, program.first_lineno)
+        for block in self.blocks:
+            numbers = (i.lineno for i in block.instructions if isinstance(i.lineno, int))
+            block.line = line = Line(line.filename, next(numbers, line.lineno))
+            _note_variables(block)
+            for successor in block.successors:
+                self._predecessors[successor].append(block)
+        _measure_stack(self.blocks[0])
+        returns = (block for block in self.blocks if block.ending is Ending.RETURN)
+        self.returning = reached(returns, self._predecessors.__getitem__)  # the others can only raise
+        self._joins: dict[Loop | None, dict[Block, Block]] = {}
+
+    @cached_property
+    def can_be_walked(self) -> bool:
+        """False if an inlined comprehension makes a cell of its variable."""
+        return not any(
+            (i.name == "LOAD_FAST_AND_CLEAR" and getattr(i.arg, "name", i.arg) in self.cells)
+            for block in self.blocks
+            for i in block.instructions
+        )
+
+    @cached_property
+    def loops(self) -> dict[Block, Loop]:
+        """The loop statements, by where a walk meets them: a `for` at its start, a `while` at its head."""
+        latches: dict[Block, list[Block]] = {}
+        for block in self.blocks:
+            for head in block.successors:
+                if head.place <= block.place and block.depth >= 0 and head in self.returning:
+                    latches.setdefault(head, []).append(block)
+        found = [loop for head, ends in latches.items() if (loop := self._loop(head, ends))]
+        return {loop.start if loop.is_for else loop.head: loop for loop in found}
+
+    def _loop(self, head: Block, latches: list[Block]) -> Loop | None:
+        inside = reached([head, *latches], lambda block: () if block is head else self._predecessors[block])
+        blocks = {block for block in inside if block.depth >= 0}
+        if self.blocks[0] in blocks:
+            return None  # a jump backwards that closes no loop
+        is_for, place = head.ending is Ending.ITERATE, self.blocks.index(head)
+        ordered = sorted(blocks, key=lambda block: block.place)
+        leaving = [s for block in ordered for s in block.successors if s in self.returning]
+        exits = [
+            block for block in dict.fromkeys(head.successors[1:] * is_for + leaving) if block not in blocks
+        ]
+        if is_for:
+            start = self.blocks[place - 1]
+            if start.instructions[0].name != "GET_ITER" or any(_fills_below(b, head.depth) for b in blocks):
+                return None
+            return Loop(start, head, blocks, exits)
+        # Before 3.14, the test of a `while` is compiled twice: once ahead of the loop, once at its end.
+        tests = {i.location for block in blocks for i in block.instructions}
+        start = head
+        for block in reversed(self.blocks[:place]):
+            if any(i.location not in tests for i in block.instructions[:-1]) or block.depth < head.depth:
+                break
+            if block.depth == head.depth and block.instructions[0].location in tests:
+                start = block
+        return Loop(start, head, blocks, exits)
+
+    @cached_property
+    def live(self) -> dict[Block, set[str]]:
+        """The variables that may be read, before they are assigned, from the start of each block."""
+        live = {block: block.reads | self._kept_cells for block in self.blocks}
+        changed = True
+        while changed:
+            changed = False
+            for block in reversed(self.blocks):
+                before = len(found := live[block])
+                for successor in block.successors:
+                    found |= live[successor] - block.stores
+                found |= live.get(block.handler, set())
+                changed |= len(found) != before
+        return live | {END: set(self._kept_cells)}
+
+    @cached_property
+    def _kept_cells(self) -> set[str]:
+        """Variables of inner functions, which may be called at any later time."""
+        constants = (i.arg for block in self.blocks for i in block.instructions if i.name == "LOAD_CONST")
+        inner = (code for code in constants if getattr(code, "co_name", "<listcomp>") not in _USED_AT_ONCE)
+        return {name for code in inner for name in getattr(code, "co_freevars", ())} & set(self.cells)
+
+    def join(self, block: Block, scope: Loop | None, beyond: Collection[Block] = ()) -> Block:
+        """The first block not in `beyond` that every way from `block` meets, in one turn of `scope`."""
+        if scope not in self._joins:
+            self._joins[scope] = self._post_dominators(scope)
+        block = self._joins[scope].get(block, END)
+        return self.join(block, scope, beyond) if block in beyond else block
+
+    def _post_dominators(self, scope: Loop | None) -> dict[Block, Block]:
+        blocks = sorted(self.returning if scope is None else scope.blocks, key=lambda block: -block.place)
+
+        def following(block: Block) -> Iterator[Block]:
+            for successor in block.successors or [END]:
+                if successor is END or successor in self.returning:
+                    ends = scope is not None and (successor is scope.head or successor not in scope.blocks)
+                    yield END if ends else successor
+
+        # Sets of blocks, as bits.
+        bits = {block: 1 << place for place, block in enumerate([END, *blocks])}
+        met = dict.fromkeys(blocks, (2 << len(blocks)) - 1) | {END: 1}
+        changed = True
+        while changed:
+            changed = False
+            for block in blocks:
+                common = met[block]
+                for successor in following(block):
+                    common &= met[successor] | bits[block]
+                changed |= common != met[block]
+                met[block] = common
+        owners = {found: block for block, found in met.items()}
+        return {block: owners.get(met[block] & ~bits[block], END) for block in blocks}
+
+
+def _split(items: Sequence[Any]) -> list[Block]:
+    blocks: list[Block] = []
+    labelled: dict[Any, Block] = {}
+    labels: list[Label] = []
+    handler = last = None
+    following = [item for item in items if isinstance(item, Instr)][:0:-1]
+    for place, item in enumerate(items):
+        if isinstance(item, Label):
+            labels.append(item)
+        elif isinstance(item, (TryBegin, TryEnd)):
+            handler = item.target if isinstance(item, TryBegin) else None
+        elif isinstance(item, Instr):
+            after = following.pop().name if following else None
+            if (
+                last is None
+                or labels
+                or last.has_jump()
+                or last.is_final()
+                or (last.name.startswith(_ENDS_A_STATEMENT) and last.lineno != item.lineno)
+                or last.name in ("RESUME", "NOP")
+                or "FOR_ITER" in (item.name, after if item.name == "GET_ITER" else None)
+                or handler is not blocks[-1].handler
+            ):
+                blocks.append(Block(place, handler=handler))
+                labelled |= dict.fromkeys(labels, blocks[-1])
+                labels.clear()
+            blocks[-1].instructions += single_steps(item)
+            last = item
+    for place, block in enumerate(blocks):
+        block.handler = labelled.get(block.handler)
+        _link(block, blocks[place + 1 : place + 2], labelled)
+    return blocks
+
+
+def _link(block: Block, after: list[Block], labelled: dict[Any, Block]) -> None:
+    last = block.instructions[-1]
+    name = last.name
+    if last.is_uncond_jump():
+        block.successors = [labelled[last.arg]]
+    elif last.has_jump():
+        ways = [labelled[last.arg], *after]
+        block.successors = ways if "IF_TRUE" in name or "IF_NONE" in name else ways[::-1]
+        block.ending = (
+            Ending.ITERATE if name == "FOR_ITER" else Ending.IS_NONE if "NONE" in name else Ending.BRANCH
+        )
+    elif last.is_final():
+        block.ending = Ending.RETURN if name == "RETURN_VALUE" else Ending.RAISE
+    else:
+        block.successors = after
+
+
+def _note_variables(block: Block) -> None:
+    for instruction in block.instructions:
+        if (name := variable_of(instruction)) is not None:
+            if not instruction.name.startswith("STORE_") and name not in block.stores:
+                block.reads.add(name)
+            if instruction.name.startswith(("STORE_", "DELETE_")):
+                block.stores.add(name)
+
+
+def _measure_stack(first: Block) -> None:
+    first.depth, pending = 0, [first]
+    while pending:
+        block = pending.pop()
+        *straight, last = block.instructions
+        depth = block.depth + sum(instruction.stack_effect() for instruction in straight)
+        for way, successor in enumerate(block.successors):
+            if successor.depth < 0:
+                jumps = last.is_uncond_jump() or (way == 0) == (
+                    "IF_TRUE" in last.name or "IF_NONE" in last.name
+                )
+                successor.depth = depth + last.stack_effect(jump=jumps and last.has_jump())
+                pending.append(successor)
+
+
+def _fills_below(block: Block, depth: int) -> bool:
+    """Whether it adds to the result of a comprehension that lies under `depth` on the stack."""
+    now = block.depth
+    for instruction in block.instructions:
+        now += instruction.stack_effect(jump=False)
+        if instruction.name in _FILLS_A_COMPREHENSION and now - instruction.arg < depth:  # type: ignore[operator]
+            return True
+    return False

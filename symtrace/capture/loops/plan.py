@@ -1,0 +1,69 @@
+"""What the passes of one trace have found out about its loops and branches."""
+
+import contextlib
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from symtrace.recorder import Line
+from symtrace.symbolic.guards import Guard
+
+_QUICK_RESTARTS = 2
+
+
+class Cause(NamedTuple):
+    """Why a loop or a branch is not a region."""
+
+    problem: str
+    line: Line
+
+    def as_reason(self) -> str:
+        return f"loop count, unrolled because of {self.line}: {self.problem}"
+
+
+class NoRegion(BaseException):
+    """Ends the attempt at a region. It is no Exception, so that the user's handlers leave it alone."""
+
+    def __init__(self, problem: str, line: Line) -> None:
+        self.cause = Cause(problem, line)
+
+
+class Restart(BaseException):
+    """Ends a pass that has given up on a region."""
+
+
+class Plan:
+    """A pass that gives up on a region is thrown away, with all that the attempt left behind.
+
+    The first few stop there. Later ones go on, to find all other such places at once.
+    """
+
+    def __init__(self) -> None:
+        self.causes: dict[Hashable, Cause] = {}  # by site: a place in the code, and the calls that led there
+        self.peeled: dict[Hashable, list[str]] = {}  # by site and types, the variables that make it so
+        self.guards_told = 0  # how many of the first guards `on_guard` callbacks have been given
+        self.passes = -1
+        self.begin_pass()
+
+    def begin_pass(self) -> None:
+        self.passes += 1
+        self.is_spoiled = False
+        self.made: dict[Hashable, list[Guard]] = {}  # the loops that became regions, with the guards inside
+        self.nesting = 0  # of the loops being traced
+        self.sides_left = 0  # how many more sides of branches the present loop may trace
+        self.walking: list[Hashable] = []  # the functions being walked
+
+    @contextlib.contextmanager
+    def walk_of(self, function: Hashable) -> Iterator[None]:
+        self.walking.append(function)
+        try:
+            yield
+        finally:
+            self.walking.pop()
+
+    def give_up(self, site: Hashable, cause: Cause) -> None:
+        self.causes.setdefault(site, cause)
+        self.is_spoiled = True
+
+    def restart_if_early(self) -> None:
+        if self.is_spoiled and self.passes <= _QUICK_RESTARTS:
+            raise Restart

@@ -1,0 +1,299 @@
+"""Runs a function's blocks one at a time, and makes regions of the loops and branches that it meets."""
+
+import contextlib
+import functools
+import types
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from symtrace.capture.loops.blocks import UNBOUND
+from symtrace.capture.loops.branches import trace_sides
+from symtrace.capture.loops.changes import Snapshot
+from symtrace.capture.loops.flow import END, Block, Ending, Flow, Loop
+from symtrace.capture.loops.plan import Cause, NoRegion
+from symtrace.capture.loops.statements import Statements, Undecided
+from symtrace.capture.loops.turns import EXIT, GOES_ON, FirstTurnDiffers, LoopRegion
+from symtrace.capture.loops.values import Choice, Dead, Frame, negated
+from symtrace.capture.state import State
+from symtrace.capture.tracebacks import line_of
+from symtrace.errors import TraceError
+from symtrace.frontend.iterators import Counted, counted, unrolled
+from symtrace.ir.program import walk
+from symtrace.recorder import Line, at
+from symtrace.symbolic.checking import known, require
+from symtrace.symbolic.scalars import Sym
+
+RESULT = ".result"
+_MAX_PEELED = 3  # bool, int, float, complex
+
+Position = tuple[Block, Frame]
+Way = Callable[[], Position]
+
+
+def site_of(state: State, place: Any) -> Hashable:
+    call = state.tracer.user_call
+    return place, *(step.line for step in (call.lineage()[1:] if call else ()))
+
+
+class Walker:
+    """One call's walk. It changes no frame that it is given, so that it can start from one again."""
+
+    def __init__(
+        self, state: State, flow: Flow, namespace: dict[str, Any], cells: Sequence[types.CellType]
+    ) -> None:
+        self._state, self._flow, self._plan = state, flow, state.tracer.plan
+        self.statements = Statements(state, flow, namespace, cells)
+        self._scope: Loop | None = None  # the loop whose turn is being walked
+        self._watched: Snapshot | None = None
+        self.offered: Loop | None = None  # the function unrolls this one itself, if it must
+
+    def site(self, place: Any) -> Hashable:
+        return site_of(self._state, place)
+
+    def run(self, block: Block, frame: Frame, until: Collection[Block] = ()) -> Position:
+        """Walks to one of `until`, or to END."""
+        while block is not END and block not in until:
+            block, frame = self._step(block, frame)
+        return block, frame
+
+    def _step(self, block: Block, frame: Frame) -> Position:
+        if block.is_protected:
+            raise NoRegion("it has a `try`", block.line)
+        if (name := self.statements.choice_for(block, frame)) is not None:
+            return self._choose(block, frame, name)
+        if (loop := self._flow.loops.get(block)) is not None and loop is not self._scope:
+            items = counted(frame[loop.base]) if loop.is_for else None
+            if items is not None or not loop.is_for:
+                if (after := self.attempt(loop, lambda: self._loop(loop, frame, items))) is not None:
+                    return self._leave(loop, after, 0)
+                cause = self._plan.causes[self.site(loop)]
+                if loop is self.offered:
+                    raise NoRegion(*cause)
+                if loop.is_for:
+                    frame = frame | {loop.base: unrolled(frame[loop.base], cause.as_reason())}
+        return self._execute(block, frame, ())
+
+    def _execute(self, block: Block, frame: Frame, answers: tuple[bool, ...]) -> Position:
+        try:
+            after, outcome = self.statements.execute(block, frame, answers)
+        except Undecided as question:
+            ways = [functools.partial(self._execute, block, frame, (*answers, a)) for a in (True, False)]
+            return self._split(question.condition, ways, self._join(block), frame, block.line)
+        if self._watched is not None and (changed := self._watched.changed()):
+            raise NoRegion(f"it changes {changed}", block.line)
+        if block.ending is Ending.RETURN:
+            return END, after | {RESULT: outcome}
+        if not isinstance(outcome, Sym):
+            return self._go(block.successors[not outcome], after)
+        ways = [functools.partial(self._go, successor, after) for successor in block.successors]
+        return self._branch(block, outcome, block.successors, ways, self._join(block), after)
+
+    def _join(self, block: Block, beyond: Collection[Block] = ()) -> Block:
+        return self._flow.join(block, self._scope, beyond)
+
+    def _go(self, block: Block, frame: Frame) -> Position:
+        """Follows an edge, which may end the turn."""
+        scope = self._scope
+        if scope is None or (block is not scope.head and block not in scope.exits):
+            return block, frame
+        ends = {GOES_ON: block is scope.head, EXIT: 0 if block is scope.head else scope.exits.index(block)}
+        return END, self._live_at(block, frame, scope.base) | ends
+
+    def _live_at(self, block: Block, frame: Frame, depth: int) -> Frame:
+        live = self._flow.live[block]
+        return {
+            name: value if type(name) is int or name in live or type(value) is Dead else Dead(value)
+            for name, value in frame.items()
+            if (name < depth if type(name) is int else name not in (GOES_ON, EXIT))
+        }
+
+    # Branches.
+
+    def _branch(
+        self,
+        place: Any,
+        condition: Any,
+        targets: Sequence[Block],
+        ways: Sequence[Way],
+        join: Block,
+        frame: Frame,
+    ) -> Position:
+        """A `cond` if that can be, and otherwise a guard."""
+        line = targets[0].line if type(place) is not Block else place.line
+        for way, holds in enumerate((condition, negated(condition))):
+            if known(holds):
+                return ways[way]()
+        for way, holds in enumerate((condition, negated(condition))):
+            if targets[1 - way] not in self._flow.returning:  # the other way can only raise
+                with at(line):
+                    stays = require(holds)
+                return ways[way if stays else 1 - way]()
+        merged = self.attempt(place, lambda: self._split(condition, ways, join, frame, line))
+        if merged is not None:
+            return merged  # type: ignore[no-any-return]
+        if self._state.env.region_depth and self._state.env.computed_hint(condition.expr) is None:
+            raise NoRegion(*self._plan.causes[self.site(place)])
+        with at(line):
+            way = not condition
+        return ways[way]()
+
+    def _split(self, condition: Any, ways: Sequence[Way], join: Block, frame: Frame, line: Line) -> Position:
+        def side(way: Way) -> Frame:
+            self._plan.sides_left -= 1
+            if self._plan.sides_left < 0:
+                raise NoRegion("it has too many ways through it", line)
+            block, after = self.run(*way(), until=[join])
+            if block is not join:
+                raise NoRegion("the sides of a branch do not meet", line)
+            if join is not END:
+                return self._live_at(join, after, join.depth)
+            return after if self._scope else self._live_at(END, after, 0) | {RESULT: after[RESULT]}
+
+        with self._watching(frame, line):
+            return join, trace_sides(
+                self._state, condition, [functools.partial(side, way) for way in ways], line
+            )
+
+    def _choose(self, block: Block, frame: Frame, name: Any) -> Position:
+        """Runs the block once for each form that one of its variables can have."""
+        (holds, first), *others = frame[name].options
+        values = first, others[0][1] if len(others) == 1 else Choice(others)
+        ways = [functools.partial(self._step, block, frame | {name: value}) for value in values]
+        if first is UNBOUND or values[1] is UNBOUND:
+            with at(block.line):
+                is_bound = require(negated(holds) if first is UNBOUND else holds)
+            return ways[is_bound == (first is UNBOUND)]()
+        loop = self._flow.loops.get(block)
+        join = self._join(block, loop.blocks if loop and loop is not self._scope else ())
+        return self._branch((block, name), holds, [block, block], ways, join, frame)
+
+    # Loops.
+
+    def _loop(self, loop: Loop, frame: Frame, items: Counted | None) -> Frame:
+        """The variables after the loop, with the number of the exit that it takes."""
+        state, first = self._state, len(self._state.tracer.open_nodes)
+        names = {name for block in loop.blocks for name in block.reads}
+        used = {name: value for name, value in frame.items() if name in names or name in self._flow.cells}
+        frame = {name: value for name, value in frame.items() if name != loop.base}
+        with self._watching(used, loop.head.line):
+            runs = True if items is None else items.has(items.start)
+            after = self._turns(loop, frame | {GOES_ON: runs, EXIT: 0}, items, 0)
+        nodes = list(walk(state.tracer.open_nodes[first:]))
+        if any(
+            not state.tracer.read_only_inputs.isdisjoint(v.buffers) for node in nodes for v in node.writes
+        ):
+            raise NoRegion("it may write to a read-only array", loop.head.line)
+        self._plan.made.setdefault(self.site(loop), []).extend(node.guard for node in nodes if node.guard)
+        if items is not None:
+            items.spend(functools.partial(self._used_again, loop))
+        return after
+
+    def _used_again(self, loop: Loop) -> None:
+        self._plan.give_up(self.site(loop), Cause("its iterator is used again", loop.head.line))
+
+    def _turns(self, loop: Loop, frame: Frame, items: Counted | None, peeled: int) -> Frame:
+        if known(negated(frame[GOES_ON])):
+            return frame
+        region = LoopRegion(self._state, self._flow, loop, dict(frame), items)
+        key = self.site(loop), region.signature()
+        if key not in self._plan.peeled or peeled >= _MAX_PEELED:
+            self._plan.nesting += 1
+            try:
+                return region.trace(
+                    functools.partial(self._turn, loop), peeled < _MAX_PEELED, self._plan.nesting
+                )
+            except FirstTurnDiffers as differs:
+                self._plan.peeled[key] = differs.names
+            finally:
+                self._plan.nesting -= 1
+        return self._peel(loop, frame, items, peeled, self._plan.peeled[key])
+
+    def _peel(self, loop: Loop, frame: Frame, items: Counted | None, peeled: int, names: list[str]) -> Frame:
+        line, runs = loop.head.line, frame[GOES_ON]
+        live = {name for block in loop.exits for name in self._flow.live[block]}
+
+        def kept(after: Frame) -> Frame:
+            return {n: v for n, v in after.items() if type(n) is int or n in live or n == EXIT}
+
+        def turns() -> Frame:
+            with at(line):
+                item = items and items.item(items.start)
+            after, rest = self._turn(loop, frame, item), items and items.rest()
+            if rest is not None:
+                after[GOES_ON] = after[GOES_ON] & rest.has(rest.start)
+            return kept(self._turns(loop, after, rest, peeled + 1))
+
+        # If the type of a result hangs on whether there is a turn, the inputs had best settle that.
+        is_of_inputs = (
+            isinstance(runs, Sym) and runs.has_hint() and not self._state.env.is_run_time(runs.expr)
+        )
+        if known(runs) or (is_of_inputs and live.intersection(names)):
+            with at(line):
+                entered = require(runs, "loop count: a type depends on whether there is a turn")
+            return turns() if entered else frame
+        return trace_sides(self._state, runs, [turns, lambda: kept(frame)], line)
+
+    def _turn(self, loop: Loop, frame: Frame, item: Any) -> Frame:
+        outer, self._scope = self._scope, loop
+        try:
+            if loop.is_for:
+                frame = frame | {loop.base: None, loop.base + 1: item}
+                return self.run(*self._go(loop.head.successors[0], frame))[1]
+            return self.run(loop.head, frame)[1]
+        finally:
+            self._scope = outer
+
+    def _leave(self, loop: Loop, frame: Frame, number: int) -> Position:
+        """Takes whichever exit the loop has chosen, of those from `number` on."""
+        target, *others = loop.exits[number:]
+        popped = dict.fromkeys(range(loop.base, target.depth))
+        take = functools.partial(self._go, target, frame | popped)
+        if not others:
+            return take()
+        ways = [take, functools.partial(self._leave, loop, frame, number + 1)]
+        join = self._join(loop.head, loop.blocks)
+        return self._branch((loop, number), frame[EXIT] == number, [target, others[0]], ways, join, frame)
+
+    # Attempts.
+
+    @contextlib.contextmanager
+    def _watching(self, frame: Frame, line: Line) -> Iterator[None]:
+        outer, self._watched = self._watched, self.statements.snapshot(frame.values(), frame)
+        try:
+            if self._watched.hidden:
+                raise NoRegion(f"it can reach a {self._watched.hidden}, which may change", line)
+            yield
+        except BaseException:
+            self._watched.restore()
+            raise
+        finally:
+            self._watched = outer
+
+    def attempt(self, place: Any, make: Callable[[], Any]) -> Any:
+        """`make()`, or None if this place is not to be a region."""
+        tracer, site = self._state.tracer, self.site(place)
+        if site in self._plan.causes:
+            return None
+        before = tracer.refusal, tracer.env.unanswered, tracer.errstate, list(tracer.with_blocks)
+        try:
+            with np.errstate():
+                made = make()
+            for error, earlier in zip((tracer.refusal, tracer.env.unanswered), before, strict=False):
+                if error is not None and error is not earlier:
+                    raise error
+            return made
+        except NoRegion as refused:
+            cause = refused.cause
+        except Exception as error:
+            cause = Cause(_problem(error), line_of(error))
+        tracer.refusal, tracer.env.unanswered, tracer.errstate, tracer.with_blocks = before
+        self._plan.give_up(site, cause)
+        return None
+
+
+def _problem(error: Exception) -> str:
+    if not isinstance(error, TraceError):
+        return f"it may raise {type(error).__name__}"
+    return str(error).partition("\n")[0].rstrip(".:").replace("a branch or loop body", "it")

@@ -1,0 +1,150 @@
+"""Iterators over ranges and rows, whose count stays symbolic until Python takes an item from them."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from symtrace.frontend.proxies import Proxy
+from symtrace.primitives.operands import StandIn
+from symtrace.primitives.shapes import range_length, smaller
+from symtrace.symbolic.checking import known
+from symtrace.symbolic.scalars import Sym
+
+LONG = 32  # a loop with a constant count of up to this many turns unrolls
+_OF_CONTAINERS = {
+    type(f(c)) for c in ([], (), "", "é", range(0), {}, {}.values(), {}.items()) for f in (iter, reversed)
+}
+
+
+def _itself(index: Any) -> Any:
+    return index
+
+
+class Counted:
+    """Gives `item(i)` for each `i` in `range(start, stop, step)`."""
+
+    def __init__(
+        self,
+        start: Any,
+        stop: Any,
+        step: Any,
+        item: Callable[[Any], Any] = _itself,
+        sources: Sequence["Counted"] = (),
+    ) -> None:
+        self.start, self.stop, self.step, self.item, self._sources = start, stop, step, item, sources
+        self.gives_index = item is _itself
+        self.reason = "loop count"
+        self._turns: Iterator[int] | None = None
+        self._on_use: Callable[[], None] | None = None
+
+    def __iter__(self) -> "Counted":
+        return self
+
+    def __next__(self) -> Any:
+        if self._on_use is not None:
+            self._on_use()
+        if self._turns is None:
+            count = self.count()
+            self._turns = iter(range(count.pin(self.reason) if isinstance(count, Sym) else count))
+        return self.at_turn(next(self._turns))
+
+    def count(self) -> Any:
+        return range_length(self.start, self.stop, self.step)
+
+    def at_turn(self, turn: Any) -> Any:
+        return self.item(self.start + turn * self.step)
+
+    def rest(self) -> "Counted":
+        """Without the first item."""
+        return Counted(self.start + self.step, self.stop, self.step, self.item)
+
+    def has(self, index: Any) -> Any:
+        """Whether an index that steps have led to is short of the end."""
+        if known(self.step > 0) or known(self.step < 0):
+            return index < self.stop if known(self.step > 0) else index > self.stop
+        return ((self.step > 0) & (index < self.stop)) | ((self.step < 0) & (index > self.stop))
+
+    def facts_of(self, index: Any) -> list[Any]:
+        """What holds of every index."""
+        if known(self.step > 0):
+            return [index >= self.start, index < self.stop]
+        return [index <= self.start, index > self.stop] if known(self.step < 0) else []
+
+    def spend(self, on_use: Callable[[], None]) -> None:
+        """A region has taken the items, so how many are left is not known."""
+        self._on_use = on_use
+        for source in self._sources:
+            source.spend(on_use)
+
+    def explain(self, reason: str) -> None:
+        self.reason = reason
+        for source in self._sources:
+            source.explain(reason)
+
+
+def _as_counted(iterator: Any) -> Counted | None:
+    if type(iterator) is Counted:
+        return iterator if iterator._turns is None and iterator._on_use is None else None
+    if type(iterator) is enumerate:
+        inner, first = iterator.__reduce__()[1]
+        if (source := _as_counted(inner)) is None:
+            return None
+        return Counted(0, source.count(), 1, lambda turn: (first + turn, source.at_turn(turn)), [source])
+    if type(iterator) is not zip:
+        return None
+    _, inners, *strict = iterator.__reduce__()
+    sources = [found for inner in inners if (found := _as_counted(inner)) is not None]
+    if not sources or len(sources) < len(inners) or _shares_a_source(sources):
+        return None
+    counts = [source.count() for source in sources]
+    if any(strict) and not all(count == counts[0] for count in counts):
+        return None
+    return Counted(
+        0, functools.reduce(smaller, counts), 1, lambda t: tuple(s.at_turn(t) for s in sources), sources
+    )
+
+
+def _shares_a_source(sources: Sequence[Counted]) -> bool:
+    found = list(sources)
+    for source in found:
+        found += source._sources
+    return len(set(found)) < len(found)
+
+
+def _of(iterable: Any) -> Counted | None:
+    if type(iterable) is range:
+        return Counted(iterable.start, iterable.stop, iterable.step) if iterable[LONG:] else None
+    is_range = isinstance(iterable, Proxy) and iterable.python_type is range
+    return _as_counted(
+        iter(iterable) if is_range or (isinstance(iterable, StandIn) and iterable.ndim) else iterable
+    )
+
+
+def counted(iterable: Any) -> Counted | None:
+    """The items of a loop that could be a region: it is neither short nor over Python objects."""
+    found = _of(iterable)
+    if found is None or not (known(found.step > 0) or known(found.step < 0)):
+        return found
+    count = found.count()
+    bounds = (
+        count.env.interval(count.env.simplify(count.expr)) if isinstance(count, Sym) and count.env else None
+    )
+    low, high = (count, count) if bounds is None else (bounds.low, bounds.high)
+    return None if low is not None and low == high and operator.index(low) <= LONG else found
+
+
+def unrolled(iterable: Any, reason: str) -> Any:
+    """The same items, with this reason for the guard on their count."""
+    if type(iterable) is range or (found := _of(iterable)) is None:
+        return iterable
+    found.explain(reason)
+    return iterable if type(iterable) in (zip, enumerate) else found
+
+
+def is_plain_iterator(iterator: Any) -> bool:
+    """Whether taking an item runs none of the user's code."""
+    if type(iterator) in (zip, enumerate):
+        inners = iterator.__reduce__()[1]
+        return all(map(is_plain_iterator, inners if type(iterator) is zip else inners[:1]))
+    return type(iterator) is Counted or type(iterator) in _OF_CONTAINERS
