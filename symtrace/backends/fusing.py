@@ -69,7 +69,11 @@ class FusingWriter(ReplayWriter, ABC):
 
     def _plan(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> None:
         self._plans[_block(nodes)] = self._planner.plan(nodes, needed_later)
-        for region in (region for node in nodes for region in node.regions):
+        for node in nodes:
+            self.plan_regions(node)
+
+    def plan_regions(self, node: Node) -> None:
+        for region in node.regions:
             self._plan(region.nodes, {value for value in region.results if type(value) is Value})
 
     def write_start(self) -> None:

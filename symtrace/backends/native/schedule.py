@@ -37,7 +37,7 @@ _VOTES = 2, 1, -1
 class Schedule(Addressing):
     """The `phases` that run one after another, and the arrays of `partials` that they pass on."""
 
-    def __init__(self, kernel: Kernel, variant: Variant, vector_bytes: int) -> None:
+    def __init__(self, kernel: Kernel, variant: Variant, vector_bytes: int, *, serial: bool = False) -> None:
         super().__init__(variant.layouts)
         self._vector_bytes = vector_bytes
         self._narrow = {tactic.length for tactic in variant.tactics if tactic.kind == "narrow"}
@@ -49,6 +49,7 @@ class Schedule(Addressing):
         self.arrays, self.locals = kernel.arrays, kernel.locals
         kernel = replace(kernel, outer=self.ordered(kernel.outer, kernel.roots))
         splits = not kernel.outer or any(tactic.kind == "columns" for tactic in variant.tactics)
+        splits &= not serial
         self.phases, self.partials = split_reductions(kernel, CHUNKING) if splits else ([kernel], [])
 
     def vector_var(self, vars: Sequence[Var], roots: Sequence[Expr], inner: Sequence[Var] = ()) -> Var | None:

@@ -12,7 +12,7 @@ from symtrace.ir.op import Raises
 from symtrace.ir.program import Node, Program, Value
 from symtrace.passes.fusion.memory import Origins
 from symtrace.passes.fusion.speculation import Speculation, Unfusable, bounds_to_check, is_known_early
-from symtrace.passes.fusion.statements import Assign, Statement, Storage, loops_over, scratch
+from symtrace.passes.fusion.statements import Assign, Statement, Storage, buffers, loops_over, scratch
 from symtrace.passes.loops.expressions import (
     BOOL,
     DOUBLE,
@@ -211,6 +211,18 @@ class Block:
             raise Unfusable
         self.speculation.stored.update(dict.fromkeys(sorted(inputs, key=repr)))
         return self.view(value)
+
+    def require_plain_copy(self, target: View, source: Any) -> None:
+        """NumPy copies between overlapping vectors of unequal strides in place, so its order shows."""
+        if type(source) is not Value or not source.ndim or len(target.shape) != 1:
+            return
+        view = self.view(source)
+        in_step = view.array is target.array and view.moves[-1] == target.moves[0]
+        if not (in_step or view.shape[-1] is ONE or buffers(view.array).isdisjoint(buffers(target.array))):
+            self._require_apart_or_in_step(target, view)
+
+    def _require_apart_or_in_step(self, target: View, source: View) -> None:
+        raise Unfusable
 
     def store(self, target: View, element: Element, *, defines: bool = False) -> None:
         vars, index = loops_over(target.shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 
 from symtrace.ir.op import Aliasing
@@ -20,12 +20,8 @@ _QUIET_MODES = frozenset(["ignore", "warn"])
 
 def lower(block: Block, node: Node) -> bool:
     """Whether `node` fuses. If so, `block` holds its statements and what they assume."""
-    rule = RULES.get(node.op.name, lower_ufunc if node.op.ufunc is not None else None)
-    if rule is None or node.guard or node.sizes or node.op.effect or node.aliasing is Aliasing.UNKNOWN:
-        return False
-    if not _QUIET_MODES.issuperset((node.errstate or {}).values()):
-        return False
-    if not _accepts(rule, len(node.args), tuple(node.kwargs)):
+    rule = rule_for(node, RULES)
+    if rule is None:
         return False
     block.begin(node)
     try:
@@ -39,6 +35,17 @@ def lower(block: Block, node: Node) -> bool:
     if type(node.results) is Value and node.results not in node.writes:
         block.views.pop(node.results, None)
     return False
+
+
+def rule_for(node: Node, rules: Mapping[str, Callable[..., None]]) -> Callable[..., None] | None:
+    rule = rules.get(node.op.name, lower_ufunc if node.op.ufunc is not None else None)
+    if rule is None or node.guard or node.sizes or node.op.effect or node.aliasing is Aliasing.UNKNOWN:
+        return None
+    return rule if is_quiet(node) and _accepts(rule, len(node.args), tuple(node.kwargs)) else None
+
+
+def is_quiet(node: Node) -> bool:
+    return _QUIET_MODES.issuperset((node.errstate or {}).values())
 
 
 @cache

@@ -35,45 +35,51 @@ class Planner:
 
     def __init__(self, program: Program, supports: Supports, *, lone_kernels: bool = False) -> None:
         self._lone_kernels = lone_kernels
-        self._program = program
-        self._supports = supports
-        self._layouts = VisibleLayouts(program)
-        self._origins = store_origins(program)
+        self.program = program
+        self.supports = supports
+        self.layouts = VisibleLayouts(program)
+        self.origins = store_origins(program)
         self._written = program.written_buffers()
-        observed = *program.escaping_values(), *self._layouts.visible
+        observed = *program.escaping_values(), *self.layouts.visible
         self._kept = {buffer for value in observed for buffer in value.buffers}
         self._top_level = set(program.nodes)
-        self.speculation = Speculation(c_ordered=self._layouts.must_be_c)
+        self.speculation = Speculation(c_ordered=self.layouts.must_be_c)
 
     def plan(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> list[Step]:
         certain = not nodes or nodes[0] in self._top_level
-        block = Block(self._program, self._origins, self._supports, certain=certain)
-        # What leaves a region may be written or kept under another name.
-        kept = self._kept.union(*(value.buffers for value in needed_later))
-        nodes = without_dead_nodes(without_repeats(nodes, self._written, kept), needed_later)
+        block = Block(self.program, self.origins, self.supports, certain=certain)
+        kept, nodes = self._kept_with(needed_later), self.simplified(nodes, needed_later)
         lowered = self._lower(block, nodes, certain)
 
         results = [value for value in block.views if value in needed_later]
-        needed = {block.views[value].array for value in results} | _in_memory(lowered.statements, block)
+        needed = {block.views[value].array for value in results} | in_memory(lowered.statements, block)
         fused: set[Node] = set()
         merged = merge(inline(lowered.statements, needed, fused))
         if not self._lone_kernels:
             merged = _without_lone_nodes(merged, fused, block)
-        needed |= _in_memory(merged, block)
+        needed |= in_memory(merged, block)
 
         called = {call.node for call in merged if isinstance(call, Call)}
         for node, assumed in lowered.assumptions.items():
             if node not in called:
                 self.speculation.update(assumed)
-        sequencer = Sequencer(block.views, lowered.views, self._layouts.visible)
+        sequencer = Sequencer(block.views, lowered.views, self.layouts.visible)
         return sequencer.steps(merged, needed, results, self._disposable(nodes, kept))
+
+    def simplified(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> list[Node]:
+        nodes = without_repeats(nodes, self._written, self._kept_with(needed_later))
+        return without_dead_nodes(nodes, needed_later)
+
+    def _kept_with(self, needed_later: Collection[Value]) -> set[Buffer]:
+        """What leaves a region may be written or kept under another name."""
+        return self._kept.union(*(value.buffers for value in needed_later))
 
     def _lower(self, block: Block, nodes: Sequence[Node], certain: bool) -> _Lowered:
         lowered = _Lowered([], {}, {})
         for node in nodes:
-            if certain and node.op.name == "scalar" and is_known_early(node.args[0], self._program):
+            if certain and node.op.name == "scalar" and is_known_early(node.args[0], self.program):
                 self.speculation.scalars[node.args[0]] = None
-            elif node not in self._layouts.left_to_numpy and lower(block, node):
+            elif node not in self.layouts.left_to_numpy and lower(block, node):
                 lowered.statements.extend(block.statements)
                 lowered.assumptions[node] = block.speculation
                 if node.aliasing is Aliasing.VIEW and not block.statements:
@@ -96,12 +102,12 @@ class Planner:
             for value in made
             if type(value) is Value
             and value.ndim
-            and self._origins.get(value) == frozenset()
+            and self.origins.get(value) == frozenset()
             and held.isdisjoint(value.buffers)
         }
 
 
-def _in_memory(items: Iterable[Statement | Merged], block: Block) -> set[Array]:
+def in_memory(items: Iterable[Statement | Merged], block: Block) -> set[Array]:
     """The arrays that something other than a kernel reads or makes."""
     arrays: set[Array] = set()
     for item in items:

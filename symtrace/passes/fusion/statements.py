@@ -21,6 +21,7 @@ from symtrace.passes.loops.expressions import (
     find,
     linear_form,
 )
+from symtrace.symbolic.expressions import is_expr
 
 
 @dataclass(eq=False)
@@ -104,10 +105,15 @@ def sole_var(index: Expr) -> Var | None:
 
 def are_apart(one: Load, other: Load) -> bool:
     """Whether two accesses never meet, as different columns of one array do not."""
-    return one.array is other.array and any(
-        isinstance(a, Const) and isinstance(b, Const) and a is not b
-        for a, b in zip(one.index, other.index, strict=True)
-    )
+    return one.array is other.array and any(map(_always_differ, one.index, other.index))
+
+
+def _always_differ(a: Expr, b: Expr) -> bool:
+    if a is b or type(a) is not type(b):
+        return False
+    if isinstance(a, Argument) and is_expr(a.label) and is_expr(b.label):
+        return bool(a.label.as_coeff_Add()[1] == b.label.as_coeff_Add()[1])
+    return isinstance(a, Const)
 
 
 def may_overlap(one: Load, other: Load) -> bool:

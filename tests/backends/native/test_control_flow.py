@@ -16,7 +16,7 @@ def test_a_loop_body_fuses_and_may_use_its_index():
         return st.fori_loop(0, count, body, x)
 
     replay = check(function, whole_numbers(9), np.zeros(9), 3)
-    assert launches(replay)
+    assert "# loop_0_kernel_0(" in replay.source
     for count in (0, 1, 20):
         assert_replays(replay, function, whole_numbers(40), np.zeros(40), count)
 

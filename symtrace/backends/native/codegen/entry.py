@@ -27,8 +27,8 @@ ENTRY = "kernel"
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _HEADER = object.__basicsize__
 _TYPE = _HEADER - _WORD
-_DATA, _RANK, _SHAPE, _STRIDES, _, _, _FLAGS = range(_HEADER, _HEADER + 7 * _WORD, _WORD)
-_SCALAR_VALUE = _HEADER
+DATA, _RANK, SHAPE, STRIDES, _, _, _FLAGS = range(_HEADER, _HEADER + 7 * _WORD, _WORD)
+SCALAR_VALUE = _HEADER
 _C_OR_F_CONTIGUOUS = 3
 
 _THREADED_WORK = 400_000
@@ -91,15 +91,15 @@ class _Entry:
             types = [self._field(argument, _TYPE), self._own(0)]
             (self.inputs[array],) = builder.if_else(
                 builder.call("PyType_IsSubtype", I32, types).ne(0),
-                lambda: [self._field(argument, _DATA)],
-                lambda: [argument.offset(_SCALAR_VALUE)],
+                lambda: [self._field(argument, DATA)],
+                lambda: [argument.offset(SCALAR_VALUE)],
             )
             return
-        self.inputs[array] = self._field(argument, _DATA)
+        self.inputs[array] = self._field(argument, DATA)
         axes, layout = range(len(array.shape)), self.variant.layouts[array.label]
         shape, strides = (
             [builder.load(I64, numbers.offset(axis, I64)) for axis in axes]
-            for numbers in (self._field(argument, _SHAPE), self._field(argument, _STRIDES))
+            for numbers in (self._field(argument, SHAPE), self._field(argument, STRIDES))
         )
         for size, actual in zip(array.shape, shape, strict=True):
             if isinstance(size, Const) or size in self.inputs:

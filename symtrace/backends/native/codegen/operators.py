@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from typing import cast
 
 from symtrace.backends.native.llvm.builder import F32, F64, I1, Type, Value
 from symtrace.backends.native.llvm.host import host
@@ -32,6 +33,19 @@ def supports(op: str, dtype: DType) -> bool:
 def apply(op: str, dtype: DType, operands: Sequence[Value]) -> Value:
     """`dtype` is that of the operands, which all have the same lanes."""
     return _OPERATORS[dtype.kind][op](*operands)
+
+
+def apply_any(expr: Apply, operands: Sequence[Value]) -> Value:
+    """Like `apply`, for the ops that are not ufuncs too."""
+    if expr.op == "within":
+        return operands[0]
+    if expr.op == "where":
+        return operands[0].select(*operands[1:])
+    if expr.op == "cast":
+        return convert(operands[0], expr.operands[0].dtype, expr.dtype)
+    if divides_whole_numbers(expr):
+        return whole_quotient(operands[0], cast(Const, expr.operands[1]))
+    return apply(expr.op, expr.operands[0].dtype, operands)
 
 
 def convert(value: Value, source: DType, target: DType) -> Value:

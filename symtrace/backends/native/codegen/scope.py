@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from symtrace.backends.native.codegen import memory, operators, reductions
 from symtrace.backends.native.llvm.builder import I32, I64, Builder, Value
@@ -96,16 +96,7 @@ class Scope:
             start = self.builder.constant(I64.with_lanes(width), constant)
             return sum((self.get(atom) * scale for atom, scale in terms.items()), start)
         assert isinstance(expr, Apply), expr
-        operands = [self.get(operand, width) for operand in expr.operands]
-        if expr.op == "within":
-            return operands[0]
-        if expr.op == "where":
-            return operands[0].select(*operands[1:])
-        if expr.op == "cast":
-            return operators.convert(operands[0], expr.operands[0].dtype, expr.dtype)
-        if operators.divides_whole_numbers(expr):
-            return operators.whole_quotient(operands[0], cast(Const, expr.operands[1]))
-        return operators.apply(expr.op, expr.operands[0].dtype, operands)
+        return operators.apply_any(expr, [self.get(operand, width) for operand in expr.operands])
 
     def vector_loop(
         self,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import cast
 
@@ -70,6 +71,24 @@ class Task:
             )
             for position, expr in enumerate(inputs, FIRST_INPUT)
         }
+        with self._prepared(builder, values, slots) as scope:
+            task_count = builder.load(I64, slots.offset(TASK_COUNT, I64))
+            _each_unit(builder, self.unit_counts(scope), task, task_count, lambda at: self._unit(scope, at))
+
+    def emit_serial(self, builder: Builder, values: dict[Expr, Value], slots: Value) -> None:
+        """Run every unit in the function under construction. There must be at least one."""
+        with self._prepared(builder, values, slots) as scope, ExitStack() as loops:
+            for var in self._scalar_vars:
+                scope = scope.nested({var: loops.enter_context(builder.loop(0, scope.get(var.extent)))})
+                scope.evaluate(self._roots, changing=self._phase.written)
+            if self._vector_var:
+                extent = scope.get(self._vector_var.extent)
+                scope.vector_loop(self._vector_var, (extent.like(0), extent), self._widths, self._stages)
+            else:
+                self._stages(scope)
+
+    @contextmanager
+    def _prepared(self, builder: Builder, values: dict[Expr, Value], slots: Value) -> Iterator[Scope]:
         scope = Scope(builder, self._schedule, values, lanes_are_outer=self._vector_var is not None)
         heap = self._allocate_locals(scope, slots)
         strides = [
@@ -78,8 +97,7 @@ class Task:
             for axis in range(len(array.shape))
         ]
         scope.evaluate([*strides, *self._phase.roots], changing=self._phase.written)
-        task_count = builder.load(I64, slots.offset(TASK_COUNT, I64))
-        _each_unit(builder, self.unit_counts(scope), task, task_count, lambda at: self._unit(scope, at))
+        yield scope
         if heap is not None:
             builder.call("free", VOID, [heap])
 

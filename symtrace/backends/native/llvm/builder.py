@@ -289,6 +289,26 @@ class Builder:
         self._jump(end)
         self._start(end)
 
+    def side_exit(self, leave: Callable[[], None]) -> Callable[[Value], None]:
+        """A function that emits "if this unlikely condition holds, `leave()`", which must return.
+
+        All its uses share one copy of that code, which may use only values that exist by now.
+        """
+        label, emitted = self._fresh("exit"), False
+
+        def leave_if(condition: Value) -> None:
+            nonlocal emitted
+            onwards = self._fresh("on")
+            self._branch(condition, label, onwards, likely=False)
+            if not emitted:
+                emitted = True
+                with self._body(label):
+                    leave()
+                self.emit(VOID, "unreachable")
+            self._start(onwards)
+
+        return leave_if
+
     def if_else(
         self,
         condition: Value,

@@ -81,7 +81,11 @@ def _lower_power(block: Block, dtype: DType, base: Any, exponent: Any) -> None:
     number = read_exponent(()) if is_one_number else None
     known = number.value if isinstance(number, Const) else math.nan
     # Only the array loop takes a square root for 0.5. It differs from pow at -0.0 and -inf.
-    only_if(block.result.ndim or not (known == 0.5 or math.isnan(known)))
+    if not block.result.ndim and (known == 0.5 or math.isnan(known)):
+        are_scalars = all(type(x) is not Value or x.scalar for x in (base, exponent))
+        only_if(are_scalars and block.node.op.variant == "operator" and dtype.kind == "f")
+        only_if(any(type(x) is Value and x.dtype == dtype for x in (base, exponent)))
+        return block.give(lambda at: block.apply("power", read_base(at), read_exponent(at)))
 
     def element(at: Index) -> Expr:
         x = read_base(at)

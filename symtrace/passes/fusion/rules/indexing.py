@@ -39,12 +39,13 @@ def _lower_axes(block: Block, a: Any, *_: Any, **__: Any) -> None:
     block.views[block.result] = View(view.array, shape_of(block.result), view.origin, moves)
 
 
-def _indexed(block: Block, view: View, shape: tuple[Expr, ...]) -> View:
-    only_if(block.node.raises is not Raises.BY_DATA)
+def indexed(block: Block, view: View, shape: tuple[Expr, ...], index: Any = None) -> View:
+    """The part of `view` that the node picks. An `index` of the caller's must be in range."""
+    only_if(index is not None or block.node.raises is not Raises.BY_DATA)
     own = iter(view.moves)
     starts: list[Expr] = []
     moves: list[tuple[int, int] | None] = []
-    for kind, *numbers in block.node.details["index"]:
+    for kind, *numbers in block.node.details["index"] if index is None else index:
         if kind == "new":
             moves.append(None)
             continue
@@ -67,7 +68,7 @@ def _indexed(block: Block, view: View, shape: tuple[Expr, ...]) -> View:
 def _lower_getitem(block: Block, a: Any, key: Any) -> None:
     if "index" not in block.node.details:
         return _lower_gather(block, a, key if type(key) is tuple else (key,))
-    view = _indexed(block, block.view(a), shape_of(block.result))
+    view = indexed(block, block.view(a), shape_of(block.result))
     if block.node.aliasing is Aliasing.VIEW and not block.result.scalar and not a.scalar:
         block.views[block.result] = view
     else:
@@ -77,13 +78,14 @@ def _lower_getitem(block: Block, a: Any, key: Any) -> None:
 @lowers("flip")
 def _lower_flip(block: Block, m: Any, axis: Any = None) -> None:
     only_if("index" in block.node.details)
-    block.views[block.result] = _indexed(block, block.view(m), shape_of(block.result))
+    block.views[block.result] = indexed(block, block.view(m), shape_of(block.result))
 
 
-def _assigned(block: Block, value: Any, target: View, stretched: Any = None) -> Element:
+def assigned(block: Block, value: Any, target: View, stretched: Any = None) -> Element:
     dtype = target.array.dtype
     if type(value) is Value and value.ndim == 0 and dtype.kind in "iu":
         only_if(np.can_cast(value.dtype, dtype))  # Otherwise a value that does not fit may raise.
+    block.require_plain_copy(target, value)
     return block.reader(value, target.shape, dtype, stretched)
 
 
@@ -91,12 +93,12 @@ def _assigned(block: Block, value: Any, target: View, stretched: Any = None) -> 
 def _lower_setitem(block: Block, a: Any, key: Any, value: Any) -> None:
     details, whole = block.node.details, block.writable(a)
     if "index" in details:
-        target = _indexed(block, whole, tuple(map(size, details["shape"])))
-        return block.store(target, _assigned(block, value, target, details["broadcast"][0]))
+        target = indexed(block, whole, tuple(map(size, details["shape"])))
+        return block.store(target, assigned(block, value, target, details["broadcast"][0]))
     mask = block.view(key)
     only_if(key.dtype == BOOL and key.ndim == a.ndim and all(map(block.are_equal, mask.shape, whole.shape)))
     only_if(type(value) is not Value or value.ndim == 0)
-    read = _assigned(block, value, whole)
+    read = assigned(block, value, whole)
     block.store(whole, lambda at: Apply("where", a.dtype, mask.at(at), read(at), whole.at(at)))
 
 
@@ -104,14 +106,14 @@ def _lower_setitem(block: Block, a: Any, key: Any, value: Any) -> None:
 def _lower_fill(block: Block, a: Any, value: Any) -> None:
     only_if(type(value) is not Value or value.ndim == 0)
     target = block.writable(a)
-    block.store(target, _assigned(block, value, target))
+    block.store(target, assigned(block, value, target))
 
 
 @lowers("copyto")
 def _lower_copyto(block: Block, dst: Any, src: Any) -> None:
     only_if(block.node.raises is not Raises.BY_DATA)
     target = block.writable(dst)
-    block.store(target, _assigned(block, src, target, block.node.details["broadcast"][0]))
+    block.store(target, assigned(block, src, target, block.node.details["broadcast"][0]))
 
 
 @lowers("take")

@@ -1,0 +1,78 @@
+"""An array inside a whole loop: a few registers, which Python can turn into an ndarray."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
+from typing import NamedTuple
+
+from symtrace.backends.native.codegen.entry import DATA, SHAPE, STRIDES
+from symtrace.backends.native.llvm.builder import I64, PTR, Value
+from symtrace.passes.fusion.block import View
+from symtrace.passes.loops.layouts import Layout
+
+
+class Strided(NamedTuple):
+    """`owner` is twice the frame's slot for the input or buffer that holds it, plus 1 for a view of that."""
+
+    owner: Value
+    data: Value
+    shape: tuple[Value, ...]
+    strides: tuple[Value, ...]
+    layout: Layout
+
+    @classmethod
+    def packed(cls, owner: Value, data: Value, shape: Sequence[Value], itemsize: int) -> Strided:
+        layout = tuple(reversed(range(len(shape))))
+        return cls(owner, data, tuple(shape), tuple(shape), layout).with_known_strides(itemsize)
+
+    @classmethod
+    def unpacked(cls, ndarray: Value, slot: int, rank: int, layout: Layout) -> Strided:
+        builder = ndarray.builder
+        data, *lists = (builder.load(PTR, ndarray.offset(field)) for field in (DATA, SHAPE, STRIDES))
+        shape, strides = (
+            tuple(builder.load(I64, at.offset(axis, I64)) for axis in range(rank)) for at in lists
+        )
+        return cls(builder.constant(I64, 2 * slot), data, shape, strides, layout)
+
+    def with_known_strides(self, itemsize: int) -> Strided:
+        """The strides of packed axes follow from the shape, and the fastest is a constant."""
+        strides, stride = list(self.strides), self.owner.like(itemsize)
+        for axis in self.layout:
+            strides[axis], stride = stride, stride * self.shape[axis]
+        return self._replace(strides=tuple(strides))
+
+    def registers(self) -> list[Value]:
+        return [self.owner, self.data, *self.shape, *self.strides]
+
+    def from_registers(self, registers: Iterator[Value], layout: Layout) -> Strided:
+        """An array of the same rank."""
+        owner, data, rank = next(registers), next(registers), len(self.shape)
+        return Strided(owner, data, tuple(islice(registers, rank)), tuple(islice(registers, rank)), layout)
+
+    def address(self, index: Sequence[Value]) -> Value:
+        pointer = self.data
+        for position, stride in zip(index, self.strides, strict=True):
+            pointer = pointer.offset(position * stride)
+        return pointer
+
+    def span(self, itemsize: int) -> tuple[Value, Value]:
+        """The addresses between which the last axis lies."""
+        first = self.data.cast("ptrtoint", I64)
+        last = first + (self.shape[-1] - 1) * self.strides[-1]
+        return first.intrinsic("smin", last), first.intrinsic("smax", last) + itemsize
+
+    def viewed(self, view: View, origin: Sequence[Value], shape: Sequence[Value]) -> Strided:
+        strides = tuple(
+            self.strides[move[0]] * move[1] if move else self.owner.like(0) for move in view.moves
+        )
+        layout: list[int] = []
+        for axis in takewhile(lambda axis: (axis, 1) in view.moves, self.layout):
+            layout.append(view.moves.index((axis, 1)))
+            if view.shape[layout[-1]] is not view.array.shape[axis]:
+                break
+        return Strided(self.owner | 1, self.address(origin), tuple(shape), strides, tuple(layout))
+
+
+def common_layout(one: Layout, other: Layout) -> Layout:
+    return tuple(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))

@@ -1,0 +1,281 @@
+"""Emits a whole loop's control flow, its checks, and the exits that they lead to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from symtrace.backends.native.codegen import operators
+from symtrace.backends.native.codegen.entry import SCALAR_VALUE
+from symtrace.backends.native.llvm.builder import I64, PTR, Module, Value
+from symtrace.backends.native.loops import frame
+from symtrace.backends.native.loops.arrays import Strided, common_layout
+from symtrace.backends.native.loops.forwarding import LastStore, sole_target
+from symtrace.backends.native.loops.messages import Level, Message
+from symtrace.backends.native.loops.numbers import REGISTERS, Number, span_of_range
+from symtrace.backends.native.loops.resuming import exit_at
+from symtrace.backends.native.loops.state import Held, State, load
+from symtrace.backends.native.loops.work import Work
+from symtrace.ir import program
+from symtrace.ir.program import Node, Region
+from symtrace.passes.fusion.sharing import Launch
+from symtrace.passes.fusion.statements import Assign, CheckIndices
+from symtrace.passes.fusion.steps import Allocate
+from symtrace.passes.loops.expressions import DOUBLE, INDEX
+from symtrace.passes.loops.layouts import Layout
+from symtrace.passes.whole_loops.block import Bind, CheckOverlap, as_expr
+from symtrace.passes.whole_loops.steps import Body, Control, MakeView, Multiply, Step, WholeLoop, stretches_in
+from symtrace.symbolic.expressions import Expr, postorder, symbols_of, type_of
+
+_MAX_SIZE = 2**48
+_TURNS_BETWEEN_CHARGES = 256
+_WORK_OF_A_NODE = 4
+
+
+class Rendered(NamedTuple):
+    """The frame has `slots`, and the outbox lies before it."""
+
+    text: str
+    messages: list[Message]
+    slots: int
+    outbox_slots: int
+
+
+class _LayoutNarrowed(Exception):
+    """A body returns an array that is less packed than the one it was written for."""
+
+
+def render(loop: WholeLoop, layouts: Sequence[Layout]) -> Rendered:
+    """`layouts` are those of the loop's values and constants."""
+    carried: dict[tuple[Node, int], Layout] = {}
+    while True:
+        try:
+            return _Emitter(loop, carried).emit(layouts)
+        except _LayoutNarrowed:
+            continue
+
+
+def _registers(items: Sequence[Held]) -> list[Value]:
+    return [r for item in items for r in (item.registers() if isinstance(item, Strided) else [item])]
+
+
+def _regrouped(registers: Sequence[Value], like: Sequence[Held]) -> list[Held]:
+    rest = iter(registers)
+    return [
+        item.from_registers(rest, item.layout) if isinstance(item, Strided) else next(rest) for item in like
+    ]
+
+
+def _cannot_leave(_: Value) -> None:
+    raise AssertionError("a step needs a number that its stretch has not computed")
+
+
+class _Emitter:
+    def __init__(self, loop: WholeLoop, carried_layouts: dict[tuple[Node, int], Layout]) -> None:
+        self._loop, self._carried_layouts = loop, carried_layouts
+        self._inputs = dict.fromkeys([*loop.values, *loop.constants, *loop.symbols])
+        self._module = Module()
+        self._builder = self._module.function(frame.BODY, I64, [PTR], internal=True)
+        self._state = State(self._builder, len(self._inputs))
+        self._numbers = self._state.numbers
+        self._work = Work(self._state)
+        self._levels: list[Level] = []
+        self._carries: list[program.Value] = []  # the arrays that the loops around this point carry
+
+    def emit(self, layouts: Sequence[Layout]) -> Rendered:
+        state, control = self._state, self._loop.control
+        self._read_inputs(iter(layouts))
+        self._hoist_invariants()
+        self._control(control)
+        self._builder.ret(state.post_operands(None, control.node.results))
+        frame.define_support(self._module, state.buffers, state.outbox_slots)
+        return Rendered(str(self._module), state.messages, state.slots, state.outbox_slots)
+
+    def _read_inputs(self, layouts: Iterator[Layout]) -> None:
+        state, builder, numbers = self._state, self._builder, self._numbers
+        slots = {variable: slot for slot, variable in enumerate(self._inputs, frame.FIRST_INPUT)}
+        for symbol in self._loop.symbols:
+            kind, pointer = type_of(symbol), frame.slot(builder, slots.pop(symbol))
+            number = Number(builder.load(REGISTERS[kind], pointer))
+            is_size = kind is int and symbol.is_nonnegative
+            numbers.known[symbol] = numbers.within(number, 0, _MAX_SIZE) if is_size else number
+        for value, slot in slots.items():
+            given, layout = builder.load(PTR, frame.slot(builder, slot)), next(layouts)
+            if value.scalar:
+                state.bind(value, load(builder, value.dtype, given.offset(SCALAR_VALUE)))
+                continue
+            array = Strided.unpacked(given, slot, value.ndim, layout)
+            shape = tuple(numbers.get(as_expr(size)).value for size in value.shape)
+            for actual, expected in zip(array.shape, shape, strict=True):
+                numbers.leave_if(actual.ne(expected))
+            state.bind(value, array._replace(shape=shape))
+
+    def _hoist_invariants(self) -> None:
+        inputs, seen = frozenset(self._loop.symbols), set[Expr]()
+        for stretch in stretches_in(self._loop.control):
+            for number in (*stretch.numbers, *stretch.conditions):
+                for part in postorder(number, seen):
+                    seen.add(part)
+                    if symbols_of(part) <= inputs:
+                        self._numbers.get(part)
+
+    def _leave_at(self, node: Node, body: Body, position: int) -> None:
+        """From here on, a check that fails has Python go on from `position`. No step may come between."""
+        state, levels = self._state, [*self._levels, Level(node, body, position)]
+
+        def leave() -> None:
+            exit = exit_at(levels, state, self._inputs)
+            self._builder.ret(state.post_operands(exit, exit.variables))
+
+        self._numbers.leave_if = self._builder.side_exit(leave)
+
+    def _body(self, node: Node, body: Body, given: Sequence[Held] = ()) -> list[Held]:
+        """`given` are the carries, which are the region's last parameters."""
+        state, numbers, region = self._state, self._numbers, body.region
+        carries = region.parameters[len(region.parameters) - len(given) :]
+        outer = self._carries
+        self._carries = outer + [v for v in carries if type(v) is program.Value and not v.scalar]
+        with state.scoped():
+            self._bind(carries, given, region)
+            for stretch in body.stretches:
+                self._leave_at(node, body, stretch.start)
+                for condition in stretch.conditions:
+                    numbers.require(condition)
+                for number in stretch.numbers:
+                    numbers.get(number)
+                sizes = {s: self._work.bytes_of(s.array) for s in stretch.steps if isinstance(s, Allocate)}
+                for step in stretch.steps[-1:]:
+                    self._check_step_of_range(step)
+                numbers.leave_if = _cannot_leave
+                for step in stretch.steps:
+                    if isinstance(step, Allocate):
+                        rivals = [state.array(v) for v in self._carries if v.dtype == step.array.dtype]
+                        self._work.allocate(step.array, sizes[step], rivals)
+                    else:
+                        self._step(step, node, body)
+            results = list(map(state.get, region.results))
+        self._carries = outer
+        return results
+
+    def _bind(self, variables: Sequence[Any], held: Sequence[Held], owner: Node | Region) -> None:
+        for variable, item in zip(variables, held, strict=True):
+            self._state.bind(variable, item)
+        for symbol, (value, axis) in owner.sizes.items():
+            self._numbers.known[symbol] = Number(self._state.array(value).shape[axis], 0)
+
+    def _step(self, step: Step, node: Node, body: Body) -> None:
+        if isinstance(step, Assign):
+            self._work.assign(step)
+        elif isinstance(step, Launch):
+            self._work.launch(step)
+        elif isinstance(step, Multiply):
+            self._work.multiply(step)
+        elif isinstance(step, MakeView):
+            self._work.make_view(step)
+        elif isinstance(step, Control):
+            self._levels.append(Level(node, body, body.nodes.index(step.node) + 1))
+            self._control(step)
+            self._levels.pop()
+        elif isinstance(step, Bind):
+            self._leave_at(node, body, body.nodes.index(step.node))
+            self._read_number(step)
+        elif isinstance(step, CheckIndices | CheckOverlap):
+            self._leave_at(node, body, body.nodes.index(step.node))
+            self._numbers.leave_if(self._work.fails(step))
+
+    def _read_number(self, step: Bind) -> None:
+        value, dtype, kind = self._state.element(step.element), step.element.dtype, type_of(step.symbol)
+        value = operators.convert(value, dtype, DOUBLE if kind is float else INDEX)
+        if dtype.kind == "u" and dtype.itemsize == 8:
+            self._numbers.leave_if(value < 0)
+        self._state.bind(step.symbol, value)
+
+    def _check_step_of_range(self, step: Step) -> None:
+        if isinstance(step, Control) and step.node.op.name == "fori_loop":
+            stride = self._numbers.get(as_expr(step.node.args[2]))
+            if stride.low <= 0 <= stride.high:
+                self._numbers.nonzero(stride.value)
+
+    def _control(self, control: Control) -> None:
+        node = control.node
+        if not self._levels:
+            self._check_step_of_range(control)
+        emit = {"cond": self._cond, "fori_loop": self._fori_loop, "while_loop": self._while_loop}[
+            node.op.name
+        ]
+        self._bind(node.results, emit(node, *control.bodies), node)
+
+    def _cond(self, node: Node, *bodies: Body) -> list[Held]:
+        arms: list[list[Held]] = []
+
+        def arm() -> list[Value]:
+            arms.append(self._body(node, bodies[len(arms)]))
+            return _registers(arms[-1])
+
+        merged = self._builder.if_else(
+            self._numbers.truth(self._numbers.get(as_expr(node.args[0]))), arm, arm
+        )
+        like = [
+            a._replace(layout=common_layout(a.layout, b.layout))
+            if isinstance(a, Strided) and isinstance(b, Strided)
+            else a
+            for a, b in zip(*arms, strict=True)
+        ]
+        return _regrouped(merged, like)
+
+    def _starts(self, node: Node, operands: Sequence[Any]) -> list[Held]:
+        starts = list(map(self._state.get, operands))
+        for place, start in enumerate(starts):
+            if isinstance(start, Strided):
+                layout = common_layout(self._carried_layouts.get((node, place), start.layout), start.layout)
+                starts[place] = start._replace(layout=layout)
+        return starts
+
+    def _turn(self, node: Node, body: Body, count: Value, given: Sequence[Held]) -> list[Value]:
+        with self._builder.when((count & (_TURNS_BETWEEN_CHARGES - 1)).eq(0), likely=False):
+            nodes = 1 + sum(1 for region in node.regions for _ in program.walk(region.nodes))
+            frame.charge(self._builder, count.like(_TURNS_BETWEEN_CHARGES * _WORK_OF_A_NODE * nodes))
+        results = self._body(node, body, given)
+        for place, (before, after) in enumerate(zip(given, results, strict=True)):
+            if isinstance(before, Strided) and isinstance(after, Strided):
+                self._carried_layouts[node, place] = layout = common_layout(before.layout, after.layout)
+                if layout != before.layout:
+                    raise _LayoutNarrowed
+        return _registers(results)
+
+    def _fori_loop(self, node: Node, *bodies: Body) -> list[Held]:
+        (body,), state, builder = bodies, self._state, self._builder
+        start, stop, step = (
+            self._numbers.whole(self._numbers.get(as_expr(bound))) for bound in node.args[:3]
+        )
+        turns, lowest, highest = span_of_range(start, stop, step)
+        starts, target = self._starts(node, node.args[3:]), sole_target(body)
+
+        def turn(count: Value, index: Value, address: Value, stored: Value, *carried: Value) -> list[Value]:
+            state.last_store = last = LastStore(target, address, stored) if target else None
+            with state.scoped():
+                self._numbers.known[body.region.parameters[0]] = Number(index, lowest, highest)
+                results = self._turn(node, body, count, _regrouped(carried, starts))
+            state.last_store = None
+            address, stored = (last.address, last.value) if last else (address, stored)
+            return [count + 1, index + step.value, address, stored, *results]
+
+        nothing = (
+            builder.constant(PTR, 0),
+            builder.constant(operators.register_type(target.dtype) if target else I64, 0),
+        )
+        first = [turns.like(0), start.value, *nothing, *_registers(starts)]
+        return _regrouped(builder.while_loop(lambda count, *_: count.ne(turns), turn, first)[4:], starts)
+
+    def _while_loop(self, node: Node, *bodies: Body) -> list[Held]:
+        (test, body), starts = bodies, self._starts(node, node.args)
+
+        def goes_on(_: Value, *carried: Value) -> Value:
+            (result,) = _registers(self._body(node, test, _regrouped(carried, starts)))
+            return self._numbers.truth(Number(result))
+
+        def turn(count: Value, *carried: Value) -> list[Value]:
+            return [count + 1, *self._turn(node, body, count, _regrouped(carried, starts))]
+
+        first = [self._builder.constant(I64, 0), *_registers(starts)]
+        return _regrouped(self._builder.while_loop(goes_on, turn, first)[1:], starts)

@@ -1,0 +1,60 @@
+"""Kernels as plain functions of a whole loop's module. They run small problems, on the calling thread."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from symtrace.backends.native.codegen.operators import register_type
+from symtrace.backends.native.codegen.scope import Scope
+from symtrace.backends.native.codegen.task import Task
+from symtrace.backends.native.llvm.builder import I1, I64, PTR, VOID, Builder, Module, Value
+from symtrace.backends.native.llvm.host import host
+from symtrace.backends.native.loops.arrays import Strided
+from symtrace.backends.native.schedule import Schedule, turns
+from symtrace.backends.native.variants import Variant
+from symtrace.passes.loops.expressions import Argument, Array, Expr
+from symtrace.passes.loops.kernel import Kernel
+from symtrace.passes.loops.layouts import Layout, Stride
+
+
+class SerialKernel:
+    def __init__(self, module: Module, kernel: Kernel, layouts: tuple[Layout, ...]) -> None:
+        self._module, self._kernel = module, kernel
+        self._schedule = Schedule(kernel, Variant(layouts), host().vector_bytes, serial=True)
+        self._name: str | None = None
+        self._task = Task("", self._schedule, self._schedule.phases[0])
+        self._work = turns(kernel, weighted=True)
+
+    def inputs(self, arrays: Sequence[Strided], arguments: Sequence[Value]) -> dict[Expr, Value]:
+        inputs: dict[Expr, Value] = dict(zip(self._kernel.arguments, arguments, strict=True))
+        for array, actual in zip(self._schedule.arrays, arrays, strict=True):
+            inputs[array] = actual.data
+            for axis, size in enumerate(array.shape):
+                if isinstance(size, Argument):
+                    inputs.setdefault(size, actual.shape[axis])
+                if axis not in actual.layout:
+                    inputs[Argument(Stride(array.label, axis))] = actual.strides[axis]
+        return inputs
+
+    def work(self, builder: Builder, inputs: dict[Expr, Value]) -> Value:
+        return Scope(builder, self._schedule, inputs.copy()).get(self._work)
+
+    def call(self, builder: Builder, inputs: dict[Expr, Value]) -> None:
+        if self._name is None:
+            self._name = f"kernel{len(self._module.functions)}"
+            self._define(self._name, list(inputs))
+        builder.call(self._name, VOID, [builder.arguments[0], *inputs.values()])
+
+    def _define(self, name: str, inputs: list[Expr]) -> None:
+        types = [PTR if isinstance(expr, Array) else register_type(expr.dtype) for expr in inputs]
+        builder = self._module.function(name, VOID, [PTR, *types], internal=True)
+        frame, *registers = builder.arguments
+        values = dict(zip(inputs, registers, strict=True))
+        scope = Scope(builder, self._schedule, values.copy())
+        empty = [
+            scope.get(var.extent, 1) <= builder.constant(I64, 0) for var in self._schedule.phases[0].outer
+        ]
+        with builder.when(reduce(Value.__or__, empty, builder.constant(I1, False))):
+            builder.ret()
+        self._task.emit_serial(builder, values, frame)

@@ -1,0 +1,102 @@
+"""Runs a whole loop: compiles it for the layouts of its arrays, starts it, and answers its messages."""
+
+from __future__ import annotations
+
+import logging
+import struct
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from symtrace.backends.native.dispatch import CompiledKernel, compiled
+from symtrace.backends.native.llvm.builtin import make_builtin
+from symtrace.backends.native.llvm.engine import compile_module
+from symtrace.backends.native.loops import frame
+from symtrace.backends.native.loops.emitter import render
+from symtrace.backends.native.loops.messages import Exit
+from symtrace.backends.native.loops.reading import SLOT_BYTES, Description, Reader, kept
+from symtrace.backends.native.loops.resuming import resumer
+from symtrace.ir.program import Node
+from symtrace.passes.loops.kernel import Kernel
+from symtrace.passes.loops.layouts import Layout, layout_of
+from symtrace.passes.whole_loops.steps import WholeLoop
+from symtrace.symbolic.expressions import type_of
+
+_log = logging.getLogger("symtrace")
+
+MAX_VARIANTS = 6
+"""Later layouts share one more, which assumes nothing."""
+
+
+class CompiledLoop:
+    """Call it with the loop's values and symbols. It returns the loop's results."""
+
+    def __init__(self, loop: WholeLoop) -> None:
+        self._loop = loop
+        self._constants = tuple(loop.constants.values())
+        self.variants: dict[tuple[Layout, ...], _Variant] = {}
+        self._resumers: dict[Exit, Callable[..., Sequence[Any]]] = {}
+
+    def __call__(self, *arguments: Any) -> Sequence[Any]:
+        count = len(self._loop.values)
+        arrays = arguments[:count] + self._constants
+        layouts = tuple(map(layout_of, arrays))
+        variant = self.variants.get(layouts) or self._variant_for(layouts)
+        exit, operands = variant.run(arrays, arguments[count:])
+        if exit is None:
+            return operands
+        if exit not in self._resumers:
+            _log.debug("Python takes over the loop at %s", self._loop.control.node.line)
+            self._resumers[exit] = resumer(self._loop, exit)
+        return self._resumers[exit](*arguments, *operands)
+
+    def _variant_for(self, layouts: tuple[Layout, ...]) -> _Variant:
+        if len(self.variants) >= MAX_VARIANTS:
+            layouts = ((),) * len(layouts)
+        if layouts not in self.variants:
+            _log.debug("compiling the loop at %s, with packed axes %s", self._loop.control.node.line, layouts)
+            self.variants[layouts] = _Variant(self._loop, layouts)
+        return self.variants[layouts]
+
+
+class _Variant:
+    def __init__(self, loop: WholeLoop, layouts: tuple[Layout, ...]) -> None:
+        text, self._messages, slots, outbox_slots = render(loop, layouts)
+        self._function = make_builtin(compile_module(text), frame.ENTRY)
+        self._start = outbox_slots * SLOT_BYTES
+        self._size = self._start + slots * SLOT_BYTES
+        self._readers = [Reader(message.forms, self._start) for message in self._messages]
+        numbers = "".join("d" if type_of(symbol) is float else "q" for symbol in loop.symbols)
+        self._inputs = struct.Struct(f"={1 + len(layouts)}Q{numbers}")
+        self._kernels: dict[int, CompiledKernel] = {}
+
+    def run(self, arrays: Sequence[Any], numbers: Sequence[Any]) -> tuple[Any, list[Any]]:
+        """The exit that the loop took, or None if it ended; and the operands of that."""
+        memory = bytearray(self._size)
+        callback = partial(self._answer, memory, arrays)
+        try:
+            place = self._start + frame.CALLBACK * SLOT_BYTES
+            self._inputs.pack_into(memory, place, id(callback), *map(id, arrays), *numbers)
+        except struct.error:  # An int needs more than 64 bits.
+            return self._messages[0].subject, []
+        ending: tuple[Any, list[Any]] = self._function(memory)
+        return ending
+
+    def _answer(self, memory: bytearray, arrays: Sequence[Any], number: int) -> tuple[Any, list[Any]] | None:
+        subject, operands = self._messages[number].subject, self._readers[number].read(memory)
+        if not isinstance(subject, Kernel | Node):
+            return subject, kept(operands, arrays, memory, self._start) if operands else operands
+        operands = [x.borrowed() if isinstance(x, Description) else x for x in operands]
+        try:
+            if isinstance(subject, Node):
+                with np.errstate(all="ignore"):
+                    np.matmul(*operands)
+            else:
+                if number not in self._kernels:
+                    self._kernels[number] = compiled(subject)
+                self._kernels[number].entry(operands)(*operands)
+        finally:
+            operands.clear()  # A traceback would keep them beyond their memory.
+        return None

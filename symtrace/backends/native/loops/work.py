@@ -1,0 +1,135 @@
+"""Emits the steps of a whole loop that allocate, view and compute arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from symtrace.backends.native.codegen import operators, task
+from symtrace.backends.native.llvm.builder import I64, Value
+from symtrace.backends.native.loops import frame
+from symtrace.backends.native.loops.arrays import Strided
+from symtrace.backends.native.loops.kernels import SerialKernel
+from symtrace.backends.native.loops.messages import ArrayForm, Form
+from symtrace.backends.native.loops.numbers import HIGHEST, Number
+from symtrace.backends.native.loops.state import Held, State, key_of, load, store
+from symtrace.passes.fusion.block import View
+from symtrace.passes.fusion.sharing import Launch
+from symtrace.passes.fusion.statements import Assign, CheckIndices
+from symtrace.passes.loops.expressions import ONE, ZERO, Array, Load
+from symtrace.passes.loops.kernel import Kernel
+from symtrace.passes.loops.layouts import Layout
+from symtrace.passes.whole_loops.block import CheckOverlap, as_expr
+from symtrace.passes.whole_loops.steps import MakeView, Multiply
+
+HEAVY_KERNEL = 2_000_000
+HEAVY_PRODUCT = 600_000
+"""Weighted turns from which threads, or BLAS, repay a trip through Python."""
+
+_PYTHON_TYPES = {"b": bool, "i": int, "f": float}
+
+
+def _is_scalar(array: Array) -> bool:
+    return array.label.value is not None and array.label.value.scalar
+
+
+class Work:
+    def __init__(self, state: State) -> None:
+        self._state, self._builder = state, state.builder
+        self._kernels: dict[tuple[Kernel, tuple[Layout, ...]], SerialKernel] = {}
+
+    def bytes_of(self, array: Array) -> Value:
+        """May leave, for NumPy to refuse the shape."""
+        numbers = self._state.numbers
+        sizes = [numbers.within(numbers.get(as_expr(size.label)), 0, HIGHEST) for size in array.shape]
+        total: Number = reduce(numbers.multiply, sizes, numbers.constant(array.dtype.itemsize))
+        return total.value
+
+    def allocate(self, array: Array, size: Value, carried: Sequence[Strided]) -> None:
+        """An earlier turn's array lives on only if it is `carried`, so one buffer more than those will do."""
+        state = self._state
+        chosen = self._builder.constant(I64, state.new_buffer())
+        for buffer in [state.new_buffer() for _ in carried]:
+            taken = reduce(Value.__or__, [(other.owner >> 1).eq(chosen) for other in carried])
+            chosen = taken.select(buffer, chosen)
+        data, shape = frame.reserve(self._builder, chosen, size), list(map(state.element, array.shape))
+        state.values[key_of(array)] = Strided.packed(chosen * 2, data, shape, array.dtype.itemsize)
+
+    def make_view(self, step: MakeView) -> None:
+        self._state.bind(step.value, self._viewed(step.view))
+
+    def _viewed(self, view: View) -> Strided:
+        origin, shape = (list(map(self._state.element, exprs)) for exprs in (view.origin, view.shape))
+        return self._state.array(key_of(view.array)).viewed(view, origin, shape)
+
+    def fails(self, check: CheckIndices | CheckOverlap) -> Value:
+        if isinstance(check, CheckIndices):
+            lowest, highest = (self._state.element(Load(check.extremes, [end])) for end in (ZERO, ONE))
+            size = self._state.element(check.size)
+            return (lowest < -size) | (highest >= size)
+        target, source = self._viewed(check.target), self._viewed(check.source)
+        (low, high), (other_low, other_high) = (
+            target.span(check.target.array.dtype.itemsize),
+            source.span(check.source.array.dtype.itemsize),
+        )
+        one, other = target.strides[-1], source.strides[-1]
+        return one.ne(other) & ((one ^ other) >= 0) & (low < other_high) & (other_low < high)
+
+    def assign(self, step: Assign) -> None:
+        state, array = self._state, step.target.array
+        value = state.element(step.value)
+        if _is_scalar(array):
+            state.values[key_of(array)] = value
+            return
+        address = state.array(key_of(array)).address(list(map(state.element, step.target.index)))
+        store(value, address)
+        if state.last_store is not None:
+            state.last_store.address, state.last_store.value = address, value
+
+    def multiply(self, step: Multiply) -> None:
+        operands = [*step.node.args, step.node.results]
+        self._run(step.launch, HEAVY_PRODUCT, lambda *_: self._state.post_operands(step.node, operands))
+
+    def launch(self, launch: Launch) -> None:
+        def post(arrays: list[Strided], arguments: list[Value]) -> int:
+            forms: list[Form] = [ArrayForm(array.dtype, len(array.shape)) for array in launch.arrays]
+            forms += [_PYTHON_TYPES[argument.dtype.kind] for argument in launch.arguments]
+            operands: list[Held] = [*arrays, *arguments]
+            return self._state.post(launch.kernel, list(zip(forms, operands, strict=True)))
+
+        self._run(launch, HEAVY_KERNEL, post)
+
+    def _run(self, launch: Launch, heavy: int, post: Callable[[list[Strided], list[Value]], int]) -> None:
+        state, builder = self._state, self._builder
+        arrays, arguments = (
+            list(map(self._in_memory, launch.arrays)),
+            list(map(state.element, launch.arguments)),
+        )
+        key = launch.kernel, tuple(array.layout for array in arrays)
+        if key not in self._kernels:
+            self._kernels[key] = SerialKernel(builder.module, *key)
+        kernel = self._kernels[key]
+        inputs = kernel.inputs(arrays, arguments)
+        work = kernel.work(builder, inputs)
+        builder.if_else(
+            work.compare("uge", heavy),
+            lambda: frame.ask_python(builder, post(arrays, arguments)),
+            lambda: kernel.call(builder, inputs),
+            likely=False,
+        )
+        if launch.kernel.locals:
+            has_memory = builder.load(I64, frame.slot(builder, task.OUT_OF_MEMORY)).eq(0)
+            frame.fail_unless(builder, has_memory, frame.OUT_OF_MEMORY)
+        frame.charge(builder, work.intrinsic("umin", heavy))
+        for array, actual in zip(launch.arrays, arrays, strict=True):
+            if _is_scalar(array) and key_of(array) not in state.values:
+                state.values[key_of(array)] = load(builder, array.dtype, actual.data)
+
+    def _in_memory(self, array: Array) -> Strided:
+        held = self._state.values.get(key_of(array))
+        if isinstance(held, Strided):
+            return held
+        box = self._builder.alloca(operators.memory_type(array.dtype), align=8)
+        if held is not None:
+            store(held, box)
+        return Strided(self._builder.constant(I64, 0), box, (), (), ())

@@ -1,0 +1,101 @@
+"""Lowering inside a whole loop, where code can check what it assumes, and leave if that is not so."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symtrace.ir.program import Buffer, Node, Value
+from symtrace.passes.fusion.block import Block, View, plain
+from symtrace.passes.fusion.planning import Planner
+from symtrace.passes.fusion.speculation import Unfusable
+from symtrace.passes.fusion.statements import Assign, Call
+from symtrace.passes.loops.expressions import ONE, ZERO, DType, Expr, Load
+from symtrace.symbolic import expressions as symbolic
+
+
+@dataclass(eq=False)
+class Bind(Call):
+    """Read one element as the Python number `symbol`."""
+
+    symbol: symbolic.Expr
+    element: Load
+
+
+@dataclass(eq=False)
+class Product(Call):
+    """A matrix product. It fuses with nothing, so that BLAS can take it when it is large."""
+
+    definition: Assign
+
+
+@dataclass(eq=False)
+class CheckOverlap(Call):
+    """Leave if these vectors may overlap, unless their strides are equal or of opposite signs."""
+
+    target: View
+    source: View
+
+
+def as_expr(number: Any) -> symbolic.Expr:
+    return number if symbolic.is_expr(number) else symbolic.constant(number)
+
+
+class LoopBlock(Block):
+    """The conditions of `speculation` are checked on each turn. `constants` gains the arrays it meets."""
+
+    def __init__(self, planner: Planner, constants: dict[Value, np.ndarray[Any, Any]]) -> None:
+        super().__init__(planner.program, planner.origins, planner.supports, certain=False)
+        self._constants = constants
+
+    def begin(self, node: Node) -> None:
+        super().begin(node)
+        self.binds: list[Bind] = []
+
+    def check(self, left: Any, sign: str, right: Any) -> None:
+        self.speculation.conditions[symbolic.relation(as_expr(left), sign, as_expr(right))] = None
+
+    def require(self, number: Any, low: Any = None, high: Any = None) -> None:
+        if low is not None:
+            self.check(number, ">=", low)
+        if high is not None:
+            self.check(number, "<=", high)
+
+    def _is_stretched(self, own: Expr, wanted: Expr) -> bool:
+        if own is not ONE and own is not wanted:
+            self.check(own.label, "==", wanted.label)
+        return own is ONE
+
+    def _require_fit(self, number: Any, dtype: DType) -> None:
+        if dtype == np.float64 and self.node.op.ufunc and abs(getattr(number, "real", 0)) < 2**63:
+            return  # A 64-bit integer is rounded once, here as in NumPy.
+        super()._require_fit(number, dtype)
+
+    def _require_apart_or_in_step(self, target: View, source: View) -> None:
+        arrays = target.array, source.array
+        self.statements.append(CheckOverlap(self.node, arrays, frozenset(), target, source))
+
+    def bind(self, symbol: symbolic.Expr, value: Value) -> None:
+        view = self.view(value)
+        element = view.at([ZERO] * value.ndim)
+        self.binds.append(Bind(self.node, (view.array,), frozenset(), symbol, element))
+
+    def integer(self, operand: Any) -> Any:
+        """An index or a slice's bound, as an int or an expression."""
+        operand = plain(operand)
+        if type(operand) is Value and operand.scalar and operand.dtype.kind in "iu":
+            symbol = symbolic.symbol(f"index({operand.name})", int)
+            self.bind(symbol, operand)
+            return symbol
+        if symbolic.is_expr(operand) and symbolic.type_of(operand) is int:
+            return operand
+        if type(operand) is int or isinstance(operand, np.integer):
+            return int(operand)
+        raise Unfusable
+
+    def constant(self, array: np.ndarray[Any, Any]) -> Value:
+        value = Value(f"constant{len(self._constants)}", array.shape, array.dtype, False, (Buffer(),))
+        self._constants[value] = array
+        return value

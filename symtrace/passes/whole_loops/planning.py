@@ -1,0 +1,196 @@
+"""Decides whether a loop compiles whole, and lists its steps. It fuses each body as any block is fused."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symtrace.ir.paths import Path
+from symtrace.ir.program import Node, Region, Value, symbols_in, walk
+from symtrace.passes.fusion.block import is_fusable
+from symtrace.passes.fusion.inlining import inline
+from symtrace.passes.fusion.lowering import as_call, is_quiet, rule_for
+from symtrace.passes.fusion.merging import Merged, Nest, merge, private_arrays
+from symtrace.passes.fusion.planning import Planner, in_memory
+from symtrace.passes.fusion.rules.table import only_if
+from symtrace.passes.fusion.sharing import Launch, share
+from symtrace.passes.fusion.speculation import Speculation, Unfusable
+from symtrace.passes.fusion.statements import Assign, Call, CheckIndices, Statement
+from symtrace.passes.fusion.steps import Allocate
+from symtrace.passes.loops import expressions as elements
+from symtrace.passes.loops.expressions import Argument, Array
+from symtrace.passes.whole_loops.block import Bind, CheckOverlap, LoopBlock, Product, as_expr
+from symtrace.passes.whole_loops.rules import LOOP_RULES
+from symtrace.passes.whole_loops.steps import (
+    Body,
+    Control,
+    MakeView,
+    Multiply,
+    Step,
+    Stretch,
+    WholeLoop,
+    stretches_in,
+)
+from symtrace.symbolic.expressions import Expr, is_expr
+
+LOOPS = "fori_loop", "while_loop"
+
+_MAX_NODES = 2000
+"""LLVM's time grows faster than a function's length."""
+
+
+def plan_whole(loop: Node, planner: Planner, computes: Callable[[Expr], bool]) -> WholeLoop | None:
+    """`computes` says which Python scalars the backend can. `planner` learns what the plan assumes."""
+    if loop.op.name not in LOOPS or sum(1 for _ in walk([loop])) > _MAX_NODES:
+        return None
+    nest = _LoopPlanner(planner)
+    try:
+        control = nest.control(loop)
+        numbers = dict.fromkeys(_numbers_among(loop.args))
+    except Unfusable:
+        return None
+    values = list(dict.fromkeys(loop.reads()))
+    numbers |= dict.fromkeys(as_expr(size) for value in values for size in value.shape)
+    for stretch in stretches_in(control):
+        numbers |= stretch.numbers | stretch.conditions
+    if not all(map(computes, numbers)) or not all(is_fusable(value.dtype) for value in values):
+        return None
+    planner.speculation.stored |= nest.assumed.stored
+    used = dict.fromkeys(symbols_in([*numbers, *loop.operands()]))
+    symbols = sorted((symbol for symbol in used if symbol not in nest.bound), key=str)
+    return WholeLoop(control, values, symbols, nest.constants)
+
+
+def _numbers_among(operands: Iterable[Any]) -> list[Expr]:
+    numbers = [operand for operand in operands if type(operand) is not Value]
+    only_if(all(is_expr(number) or type(number) in (bool, int, float) for number in numbers))
+    return list(map(as_expr, numbers))
+
+
+class _LoopPlanner:
+    def __init__(self, planner: Planner) -> None:
+        self.planner = planner
+        self.assumed = Speculation()
+        self.constants: dict[Value, np.ndarray[Any, Any]] = {}
+        self.bound: set[Any] = set()
+
+    def control(self, node: Node) -> Control:
+        only_if(node.op.name in (*LOOPS, "cond") and is_quiet(node))
+        only_if(not any(type(operand) is Path for operand in node.operands()))
+        self.bound.update(node.defines())
+        return Control(node, [self._body(region) for region in node.regions])
+
+    def _body(self, region: Region) -> Body:
+        self.bound.update(region.parameters, region.sizes)
+        results = [value for value in region.results if type(value) is Value]
+        nodes = self.planner.simplified(region.nodes, set(results))
+        body, block = Body(region, nodes, [Stretch(0)]), LoopBlock(self.planner, self.constants)
+        controls: dict[Node, Control] = {}
+        statements: list[Statement] = []
+        for position, node in enumerate(nodes):
+            if node.regions:
+                controls[node] = self.control(node)
+                statements.append(as_call(block, node))
+                body.stretches.append(Stretch(position + 1))
+            elif node.op.name == "guard":
+                body.stretches[-1].conditions[as_expr(node.args[0])] = None
+            elif node.op.name == "scalar":
+                body.stretches[-1].numbers[node.args[0]] = None
+            elif node.op.name != "no_error":
+                statements += self._lower(block, body, position)
+        needed = {block.view(value).array for value in results} | in_memory(statements, block)
+        needed.update(view.array for value, view in block.views.items() if value.scalar)
+        _Sequencer(block, body, controls).run(merge(inline(statements, needed, set())), needed)
+        return body
+
+    def _lower(self, block: LoopBlock, body: Body, position: int) -> list[Statement]:
+        node = body.nodes[position]
+        rule = rule_for(node, LOOP_RULES)
+        if rule is None or node in self.planner.layouts.left_to_numpy or node.details.get("verify"):
+            raise Unfusable
+        block.begin(node)
+        rule(block, *node.args, **node.kwargs)
+        self.assumed.update(block.speculation)
+        for bind in block.binds:
+            self.bound.add(bind.symbol)
+            body.stretches.append(Stretch(position + (bind.symbol is node.results)))
+        body.stretches[-1].conditions |= block.speculation.conditions
+        for statement in block.statements:
+            if not isinstance(statement, Assign):
+                body.stretches.append(Stretch(position + isinstance(statement, Product)))
+        return [*block.binds, *block.statements]
+
+
+class _Sequencer:
+    """Fills a body's stretches. Each array and view is made just before its first use."""
+
+    def __init__(self, block: LoopBlock, body: Body, controls: dict[Node, Control]) -> None:
+        self._views, self._body, self._controls = block.views, body, controls
+        self._stretches = iter(body.stretches)
+        self._stretch = next(self._stretches)
+        self._made: set[Array | Value] = set()
+
+    def run(self, merged: Sequence[Merged], needed: set[Array]) -> None:
+        nests = [item for item in merged if isinstance(item, Nest)]
+        private = private_arrays(nests, needed)
+        kernels = {n: kernel for n in nests if n.statements[0].loops and (kernel := n.kernel(private)).stages}
+        launches = dict(zip(kernels, share(list(kernels.values())), strict=True))
+        for item in merged:
+            if not isinstance(item, Nest):
+                self._end_stretch(item)
+            elif item in launches:
+                launches[item].statements = item.statements
+                self._add_launch(launches[item], launches[item])
+            elif not (statement := item.statements[0]).loops:
+                self._add(statement, [statement.target, statement.value])
+        self._hand_over(self._body.region.results)
+
+    def _end_stretch(self, item: Call | CheckIndices) -> None:
+        if isinstance(item, CheckIndices):
+            self._add(item, [item.size])
+        elif isinstance(item, Bind):
+            self._add(item, [item.element])
+        elif isinstance(item, CheckOverlap):
+            views = item.target, item.source
+            self._add(item, [expr for view in views for expr in (view.array, *view.shape, *view.origin)])
+        elif isinstance(item, Product):
+            self._hand_over(item.node.args)
+            (launch,) = share([Nest(item.definition).kernel(set())])
+            launch.statements = [item.definition]
+            self._add_launch(Multiply(item.node, launch), launch)
+        else:
+            self._hand_over([*item.node.args, *item.node.reads()])
+            self._add(self._controls[item.node], [])
+        self._stretch = next(self._stretches)
+
+    def _add_launch(self, step: Step, launch: Launch) -> None:
+        self._add(step, [*launch.arrays, *launch.arguments])
+
+    def _add(self, step: Step, uses: Sequence[elements.Expr]) -> None:
+        self._prepare(uses)
+        self._stretch.steps.append(step)
+
+    def _prepare(self, uses: Sequence[elements.Expr]) -> None:
+        for expr in elements.walk(uses):
+            if isinstance(expr, Argument):
+                self._stretch.numbers[expr.label] = None
+            elif isinstance(expr, Array) and expr.label.fresh and expr not in self._made:
+                self._made.add(expr)
+                if expr.label.value is None or not expr.label.value.scalar:
+                    self._stretch.steps.append(Allocate(expr))
+
+    def _hand_over(self, operands: Sequence[Any]) -> None:
+        """Make the operands stand on their own, for another body or for NumPy."""
+        self._stretch.numbers |= dict.fromkeys(_numbers_among(operands))
+        for value in operands:
+            if type(value) is not Value or value not in self._views or value in self._made:
+                continue
+            self._made.add(value)
+            view = self._views[value]
+            base = view.array.label.value
+            self._prepare([view.array, *view.shape, *view.origin])
+            if base is not value:
+                only_if(value.read_only == base.read_only and not base.scalar and not value.scalar)
+                self._stretch.steps.append(MakeView(value, view))

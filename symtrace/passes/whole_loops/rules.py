@@ -1,0 +1,176 @@
+"""The ops that lower only inside a whole loop: unproved indices, products, and conversions of scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from symtrace.ir.op import Raises
+from symtrace.ir.program import Value
+from symtrace.passes.fusion.block import Index, View, plain, shape_of, size
+from symtrace.passes.fusion.rules import RULES
+from symtrace.passes.fusion.rules.indexing import assigned, indexed
+from symtrace.passes.fusion.rules.table import only_if
+from symtrace.passes.fusion.statements import Assign
+from symtrace.passes.loops.expressions import ONE, ZERO, Const, Expr, Reduce, Var, converted
+from symtrace.passes.whole_loops.block import LoopBlock, Product, as_expr
+from symtrace.symbolic.expressions import is_expr, relation, type_of
+from symtrace.symbolic.operations import FloorDiv, Max, Min, Select
+
+_LARGEST_CONSTANT = 2**62
+
+
+def _from_the_end(position: Any, length: Any) -> Any:
+    if not is_expr(position):
+        only_if(abs(position) < _LARGEST_CONSTANT)
+        return position + length if position < 0 else position
+    return Select.node(position, relation(position, ">=", as_expr(0)), position + length)
+
+
+def _slice_range(block: LoopBlock, part: slice, length: Any) -> tuple[Any, int, Any]:
+    """The start, step and length that `slice.indices` leads to."""
+    step = 1 if part.step is None else plain(part.step)
+    only_if(type(step) is int and step != 0)
+    if part.start is None and part.stop is None and step == 1:
+        return 0, 1, length
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def clamped(bound: Any, default: Any) -> Any:
+        return default if bound is None else Min(Max(_from_the_end(block.integer(bound), length), low), high)
+
+    start = clamped(part.start, low if step > 0 else high)
+    stop = clamped(part.stop, high if step > 0 else low)
+    distance = Max(stop - start if step > 0 else start - stop, 0)
+    return start, step, distance if abs(step) == 1 else FloorDiv(distance + abs(step) - 1, abs(step))
+
+
+def _checked_index(block: LoopBlock, array: Value, key: Any) -> tuple[list[Any], list[Any]]:
+    """A basic index in the form of `details["index"]`, and the shape that it picks."""
+    parts = list(key) if type(key) is tuple else [key]
+    rest = next((place for place, part in enumerate(parts) if part is Ellipsis), len(parts))
+    used = sum(part is not None and part is not Ellipsis for part in parts)
+    parts[rest : rest + 1] = [slice(None)] * (array.ndim - used)
+    lengths = iter(array.shape)
+    index: list[Any] = []
+    shape: list[Any] = []
+    for part in parts:
+        if part is None:
+            index.append(("new",))
+            shape.append(1)
+        elif type(part) is slice:
+            index.append(("slice", *_slice_range(block, part, next(lengths))))
+            shape.append(index[-1][-1])
+        else:
+            length = next(lengths)
+            position = _from_the_end(block.integer(part), length)
+            block.check(position, ">=", 0)
+            block.check(position, "<", length)
+            index.append(("at", position))
+    return index, shape
+
+
+def _is_unchecked(block: LoopBlock, key: Any) -> bool:
+    parts = key if type(key) is tuple else (key,)
+    is_basic = not any(type(part) is Value and not part.scalar for part in parts)
+    return is_basic and ("index" not in block.node.details or block.node.raises is Raises.BY_DATA)
+
+
+def _lower_getitem(block: LoopBlock, a: Any, key: Any) -> None:
+    if not _is_unchecked(block, key):
+        return RULES["getitem"](block, a, key)
+    whole = block.view(a)
+    only_if(not a.scalar)
+    view = indexed(block, whole, shape_of(block.result), _checked_index(block, a, key)[0])
+    if block.result.scalar:
+        block.give(view.at)
+    else:
+        block.views[block.result] = view
+
+
+def _lower_setitem(block: LoopBlock, a: Any, key: Any, value: Any) -> None:
+    block.view(a)
+    if type(value) is Value and value.scalar and a.dtype.kind in "iu" and value.dtype.kind in "iu":
+        # An integer that does not fit raises or wraps, which is left to NumPy.
+        value = value if np.can_cast(value.dtype, a.dtype) else block.integer(value)
+    if not _is_unchecked(block, key):
+        return RULES["setitem"](block, a, key, value)
+    index, shape = _checked_index(block, a, key)
+    only_if(type(value) is not Value or value.ndim <= len(shape))
+    if type(value) is Value and value.ndim:
+        # The operand's own spelling of the shape lets it fuse with the store.
+        for axis in range(-value.ndim, 0):
+            if size(value.shape[axis]) is not ONE:
+                block.check(shape[axis], "==", value.shape[axis])
+                shape[axis] = value.shape[axis]
+    target = indexed(block, block.writable(a), tuple(map(size, shape)), index)
+    block.store(target, assigned(block, value, target))
+
+
+def _lower_product(block: LoopBlock, a: Any, b: Any, /) -> None:
+    left, right, dtype = block.view(a), block.view(b), block.result.dtype
+    only_if(a.ndim in (1, 2) and b.ndim in (1, 2) and dtype.kind != "b")
+    length = left.shape[-1]
+    block.check(length.label, "==", right.shape[0].label)
+    var = ZERO if length is ONE else Var(object(), length)
+
+    def element(at: Index) -> Expr:
+        factors = left.at([*at[: a.ndim - 1], var]), right.at([var, *at[a.ndim - 1 :]])
+        term = block.apply("multiply", *(converted(factor, dtype) for factor in factors))
+        return (
+            Reduce("add", [var], term) if isinstance(var, Var) else block.apply("add", term, Const(0, dtype))
+        )
+
+    block.give(element)
+    if block.result.ndim:
+        definition = cast(Assign, block.statements.pop())
+        arrays = left.array, right.array, definition.target.array
+        block.statements.append(Product(block.node, arrays, frozenset(), definition))
+
+
+def _lower_outer(block: LoopBlock, a: Any, b: Any, /) -> None:
+    views: list[View] = [block.view(a), block.view(b)]
+    only_if(a.ndim == b.ndim == 1)
+    dtype = block.result.dtype
+    block.give(
+        lambda at: block.apply(
+            "multiply", *(converted(view.at([own]), dtype) for view, own in zip(views, at, strict=True))
+        )
+    )
+
+
+def _lower_item(block: LoopBlock, a: Any) -> None:
+    symbol = block.node.results
+    only_if(is_expr(symbol) and type(a) is Value and all(size(length) is ONE for length in a.shape))
+    only_if(a.dtype.kind in {int: "biu", float: "f"}.get(type_of(symbol), ""))
+    block.bind(symbol, a)
+
+
+def _lower_scalar_of(block: LoopBlock, value: Any, kind: Any) -> None:
+    dtype = block.result.dtype
+    only_if(block.result.scalar)
+    if type(value) is Value and dtype.kind in "iu" and not np.can_cast(value.dtype, dtype):
+        value = block.integer(value)
+    block.give(block.reader(value, (), dtype))
+
+
+def _lower_constant(block: LoopBlock, array: Any) -> None:
+    result = block.result
+    only_if(result.scalar or array.flags.c_contiguous)
+    block.give(
+        block.reader(array if result.scalar else block.constant(array), shape_of(result), result.dtype)
+    )
+
+
+LOOP_RULES: dict[str, Callable[..., None]] = {
+    **RULES,
+    "getitem": _lower_getitem,
+    "setitem": _lower_setitem,
+    "matmul": _lower_product,
+    "dot": _lower_product,
+    "outer": _lower_outer,
+    "item": _lower_item,
+    "scalar_of": _lower_scalar_of,
+    "constant": _lower_constant,
+}
