@@ -197,6 +197,18 @@ def through_swapped_inputs(a, b, n):
     return st.fori_loop(0, n, lambda i, p: (np.add(p[0], p[1], out=p[1]), p[0]), (a, b))
 
 
+def through_a_reshaped_carry(a, b, n):
+    def body(i, x):
+        x.reshape(-1)[i] = -1
+        return st.cond(i > 0, lambda: x * 2, lambda: x)
+
+    return st.fori_loop(0, n, body, a.copy())
+
+
+def through_a_carry_that_changes_its_layout(a, b, n):
+    return st.fori_loop(0, n, lambda i, x: (x.reshape(-1).fill(i), (x + b).T.copy().T)[1], a.copy()) + 1
+
+
 def through_a_carried_view(a, b, n):
     x = a + 1
     st.fori_loop(0, n, lambda i, y: y[1:], x)[0] = 1
@@ -212,6 +224,7 @@ def through_a_carried_view(a, b, n):
         through_one_array_carried_twice,
         seen_by_the_next_turn,
         through_swapped_inputs,
+        through_a_reshaped_carry,
     ],
 )
 def test_a_write_reaches_whichever_array_a_region_passed_on(function, n):
@@ -255,7 +268,15 @@ def test_random_regions_that_pass_arrays_around(seed):
         check(names["function"], n)
 
 
-@pytest.mark.parametrize("function", [through_an_unknown_layout, seen_by_a_diagonal, through_a_carried_view])
+@pytest.mark.parametrize(
+    "function",
+    [
+        through_an_unknown_layout,
+        seen_by_a_diagonal,
+        through_a_carried_view,
+        through_a_carry_that_changes_its_layout,
+    ],
+)
 def test_aliasing_that_cannot_be_followed_is_refused(function):
     program = st.trace(function, *inputs(), 2)._program
     with pytest.raises(

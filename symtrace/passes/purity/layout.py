@@ -1,11 +1,13 @@
 """When NumPy is sure to give a view, where in general that depends on the layout."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symtrace.ir.op import Aliasing
-from symtrace.ir.program import Node, Program, Value, walk
+from symtrace.ir.program import Node, Program, Value
 from symtrace.ir.trees import leaves
+from symtrace.passes.purity.memory import is_array
+from symtrace.primitives import effects
 
 Assumed = frozenset[Value] | None  # true if these inputs are C-contiguous; None if it cannot be told
 _NOTHING: Assumed = frozenset()
@@ -19,9 +21,38 @@ _RESHAPES = ("reshape", "ravel", "ascontiguousarray")
 class Layouts:
     def __init__(self, program: Program) -> None:
         self._contiguous: dict[Value, Assumed] = {value: frozenset([value]) for value in program.inputs}
-        for node in walk(program.nodes):
-            if type(node.results) is Value and node.results not in node.writes:
+        self._visit(program.nodes)
+
+    def _visit(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if node.op in (effects.FORI_LOOP, effects.WHILE_LOOP):
+                self._visit_loop(node)
+                continue
+            for region in node.regions:
+                self._visit(region.nodes)
+            if node.op is effects.COND:
+                for result, *given in zip(node.results, *(r.results for r in node.regions), strict=True):
+                    self._contiguous[result] = self._of_all(given)
+            elif type(node.results) is Value and node.results not in node.writes:
                 self._contiguous[node.results] = self._of_result(node)
+
+    def _visit_loop(self, loop: Node) -> None:
+        """A carry is contiguous if it starts so and each turn keeps it so."""
+        places, body = (
+            [k for k in range(-len(loop.results), 0) if is_array(loop.results[k])],
+            loop.regions[-1],
+        )
+        before, now = None, [self._of_all([loop.args[k]]) for k in places]
+        while now != before:
+            for values in (loop.results, *(region.parameters for region in loop.regions)):
+                self._contiguous |= {values[k]: assumed for k, assumed in zip(places, now, strict=True)}
+            for region in loop.regions:
+                self._visit(region.nodes)
+            before, now = now, [self._of_all([body.parameters[k], body.results[k]]) for k in places]
+
+    def _of_all(self, values: Sequence[Any]) -> Assumed:
+        parts = [self._contiguous.get(value) for value in values]
+        return None if None in parts else frozenset().union(*filter(None, parts))
 
     def gives_view(self, node: Node) -> Assumed:
         """For a node that may view its operand or copy it."""
@@ -51,8 +82,7 @@ class Layouts:
         if keeps_order or (name == "getitem" and _takes_whole_rows(node.args[1], node.details)):
             if node.aliasing is Aliasing.FRESH:  # a vector has no say in the order of a result's axes
                 arrays = [value for value in arrays if value.ndim > 1]
-            parts = [self._contiguous.get(value) for value in arrays]
-            return None if None in parts else frozenset().union(*filter(None, parts))
+            return self._of_all(arrays)
         return None
 
 
