@@ -244,6 +244,17 @@ def equality_in_plain_terms(node: Expr, facts: Facts) -> Expr | None:
     return None
 
 
+@simplifies("relation")
+def value_beyond_a_clamp(node: Expr, facts: Facts) -> Expr | None:
+    """max(a, b) == c is a == c, for constants b < c; and likewise for min."""
+    clamp, c = node.args
+    if node.rel_op not in ("==", "!=") or not isinstance(clamp, (op.Min, op.Max)) or not c.is_Integer:
+        return None
+    a, b = clamp.args
+    is_beyond = b.is_Integer and (b.p < c.p if isinstance(clamp, op.Max) else b.p > c.p)
+    return relation(a, node.rel_op, c) if is_beyond else None
+
+
 @simplifies(op.And, op.Or)
 def constant_operand(node: Expr, facts: Facts) -> Expr | None:
     """True and c == c, False and c == False, c and c == c; and likewise for or."""

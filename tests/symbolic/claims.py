@@ -98,6 +98,10 @@ class Generator:
             (a, b),
             (a, constant(self.random.choice(CONSTANTS))),
             (a, self.leaf()),
+            (
+                self.random.choice([op.Min, op.Max]).node(b, constant(1)),
+                constant(self.random.choice(CONSTANTS)),
+            ),
             (multiply(a, self.leaf()), self.random.choice([ZERO, multiply(b, self.leaf())])),
             (b, multiply(d, _divided(b, d))),
             (self.random.choice([op.Min, op.Max]).node(a, b), a),
