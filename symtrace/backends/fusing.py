@@ -14,6 +14,7 @@ from symtrace.backends.borders import Border
 from symtrace.backends.replay import ReplayWriter
 from symtrace.ir.program import Node, Program, Value
 from symtrace.ir.trees import leaves
+from symtrace.passes.fusion.hoisting import made_once
 from symtrace.passes.fusion.planning import Planner
 from symtrace.passes.fusion.sharing import Launch
 from symtrace.passes.fusion.statements import CheckIndices, Storage
@@ -31,6 +32,7 @@ class FusingWriter(ReplayWriter, ABC):
         self._planner = planner
         self._plans: dict[_Block, list[Step]] = {}
         self._kernels: dict[Kernel, str] = {}
+        self._once: set[Step] = set()  # run on a loop's first turn only
         self._scratch: dict[Storage, str] = {}
         # The prologue comes first but checks what all the plans assume, so they are made now.
         tentative = self.tentative_nodes()
@@ -95,6 +97,17 @@ class FusingWriter(ReplayWriter, ABC):
             with self.block(f"if not ({' and '.join(checks)}):"):
                 self.line(f"return {unfused}()({self.arguments})")
 
+    def write_node(self, node: Node) -> None:
+        bodies = node.regions if node.op.name in ("fori_loop", "while_loop") else ()
+        once = [step for body in bodies for step in made_once(body, self._plans[_block(body.nodes)])]
+        self._once.update(once)
+        names = [self._locals(step)[0][0] for step in once]
+        if names:
+            self.line(f"{' = '.join(names)} = None")
+        super().write_node(node)
+        if names:
+            self.line(f"del {', '.join(names)}")
+
     def write_nodes(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> None:
         steps = self._plans[_block(nodes)]
         kept = {value.name for value in needed_later}
@@ -102,7 +115,7 @@ class FusingWriter(ReplayWriter, ABC):
         last_use: dict[str, int] = {}
         for position, step in enumerate(steps):
             new, used = self._locals(step)
-            made.update(new)
+            made.update(() if step in self._once else new)
             last_use.update(dict.fromkeys([*new, *used], position))
             if isinstance(step, Node) and step.op.name == "fork":
                 kept.update(used)  # Another thread may be using them.
@@ -111,7 +124,11 @@ class FusingWriter(ReplayWriter, ABC):
             if name in made and name not in kept:
                 dead.setdefault(position, []).append(name)
         for position, step in enumerate(steps):
-            self._write_step(step)
+            if step in self._once:
+                with self.block(f"if {self._locals(step)[0][0]} is None:", scoped=True):
+                    self._write_step(step)
+            else:
+                self._write_step(step)
             if position in dead:
                 self.line(f"del {', '.join(dead[position])}")
 

@@ -86,7 +86,8 @@ def _either(choices: Iterable[object], origins: Origins) -> frozenset[Value] | N
 
 
 def _is_plain_view(node: Node) -> bool:
-    return node.aliasing is Aliasing.VIEW and ("index" in node.details or "axes" in node.details)
+    is_known = node.op.name == "getitem" or "index" in node.details or "axes" in node.details
+    return node.aliasing is Aliasing.VIEW and is_known
 
 
 class VisibleLayouts:

@@ -108,7 +108,7 @@ class _LoopPlanner:
     def _lower(self, block: LoopBlock, body: Body, position: int) -> list[Statement]:
         node = body.nodes[position]
         rule = rule_for(node, LOOP_RULES)
-        if rule is None or node in self.planner.layouts.left_to_numpy or node.details.get("verify"):
+        if rule is None or node in self.planner.layouts.left_to_numpy:
             raise Unfusable
         block.begin(node)
         rule(block, *node.args, **node.kwargs)
@@ -192,5 +192,5 @@ class _Sequencer:
             base = view.array.label.value
             self._prepare([view.array, *view.shape, *view.origin])
             if base is not value:
-                only_if(value.read_only == base.read_only and not base.scalar and not value.scalar)
+                only_if(value.read_only == base.read_only and value.scalar == base.scalar)
                 self._stretch.steps.append(MakeView(value, view))

@@ -1,21 +1,21 @@
-"""The ops that lower only inside a whole loop: unproved indices, products, and conversions of scalars."""
+"""The ops that lower only inside a whole loop: unproved indices, and conversions of scalars."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from symtrace.ir.op import Raises
 from symtrace.ir.program import Value
-from symtrace.passes.fusion.block import Index, View, plain, shape_of, size
+from symtrace.passes.fusion.block import plain, shape_of, size
 from symtrace.passes.fusion.rules import RULES
 from symtrace.passes.fusion.rules.indexing import assigned, indexed
 from symtrace.passes.fusion.rules.table import only_if
-from symtrace.passes.fusion.statements import Assign
-from symtrace.passes.loops.expressions import ONE, ZERO, Const, Expr, Reduce, Var, converted
-from symtrace.passes.whole_loops.block import LoopBlock, Product, as_expr
+from symtrace.passes.loops.expressions import ONE
+from symtrace.passes.whole_loops.arrays import ARRAY_RULES
+from symtrace.passes.whole_loops.block import LoopBlock, as_expr
 from symtrace.symbolic.expressions import is_expr, relation, type_of
 from symtrace.symbolic.operations import FloorDiv, Max, Min, Select
 
@@ -108,38 +108,6 @@ def _lower_setitem(block: LoopBlock, a: Any, key: Any, value: Any) -> None:
     block.store(target, assigned(block, value, target))
 
 
-def _lower_product(block: LoopBlock, a: Any, b: Any, /) -> None:
-    left, right, dtype = block.view(a), block.view(b), block.result.dtype
-    only_if(a.ndim in (1, 2) and b.ndim in (1, 2) and dtype.kind != "b")
-    length = left.shape[-1]
-    block.check(length.label, "==", right.shape[0].label)
-    var = ZERO if length is ONE else Var(object(), length)
-
-    def element(at: Index) -> Expr:
-        factors = left.at([*at[: a.ndim - 1], var]), right.at([var, *at[a.ndim - 1 :]])
-        term = block.apply("multiply", *(converted(factor, dtype) for factor in factors))
-        return (
-            Reduce("add", [var], term) if isinstance(var, Var) else block.apply("add", term, Const(0, dtype))
-        )
-
-    block.give(element)
-    if block.result.ndim:
-        definition = cast(Assign, block.statements.pop())
-        arrays = left.array, right.array, definition.target.array
-        block.statements.append(Product(block.node, arrays, frozenset(), definition))
-
-
-def _lower_outer(block: LoopBlock, a: Any, b: Any, /) -> None:
-    views: list[View] = [block.view(a), block.view(b)]
-    only_if(a.ndim == b.ndim == 1)
-    dtype = block.result.dtype
-    block.give(
-        lambda at: block.apply(
-            "multiply", *(converted(view.at([own]), dtype) for view, own in zip(views, at, strict=True))
-        )
-    )
-
-
 def _lower_item(block: LoopBlock, a: Any) -> None:
     symbol = block.node.results
     only_if(is_expr(symbol) and type(a) is Value and all(size(length) is ONE for length in a.shape))
@@ -155,22 +123,11 @@ def _lower_scalar_of(block: LoopBlock, value: Any, kind: Any) -> None:
     block.give(block.reader(value, (), dtype))
 
 
-def _lower_constant(block: LoopBlock, array: Any) -> None:
-    result = block.result
-    only_if(result.scalar or array.flags.c_contiguous)
-    block.give(
-        block.reader(array if result.scalar else block.constant(array), shape_of(result), result.dtype)
-    )
-
-
 LOOP_RULES: dict[str, Callable[..., None]] = {
     **RULES,
+    **ARRAY_RULES,
     "getitem": _lower_getitem,
     "setitem": _lower_setitem,
-    "matmul": _lower_product,
-    "dot": _lower_product,
-    "outer": _lower_outer,
     "item": _lower_item,
     "scalar_of": _lower_scalar_of,
-    "constant": _lower_constant,
 }

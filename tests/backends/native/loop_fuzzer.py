@@ -7,10 +7,12 @@ import math
 import random
 import sys
 import warnings
+from unittest import mock
 
 import numpy as np
 
 import symtrace as st
+from symtrace.backends.native.loops import work
 
 ARRAYS, NUMBERS = ["x", "y", "h"], ["k", "t", "s"]
 STATE = ", ".join(ARRAYS + NUMBERS)
@@ -66,6 +68,12 @@ class Writer:
             *["<:v:>[<:at:>]", "a[<:at:>, <:at:>]", "s + <:v:>[<:at:>]", "s - <:i:>", "(s * s) % 5", "-s"],
             *["(<:small:> @ <:small:>) % 7", "<:small:>.sum()", "<:vector:>.max()", "(s + k % 5) % 9"],
             *["<:small:>[: <:i:>].sum()", "s.dtype.type(<:i:>)"],
+            *["np.diff(<:small:>).sum()", "np.array([[s, 1], [<:i:>, <:v:>[<:at:>]]])[<:i:> % 2].max()"],
+            *[
+                "np.floor(np.linalg.norm(<:small:>))",
+                "np.array([1, 2, 3])[k % 3]",
+                "(<:small:>[<:i:> :] ** 2).mean() > 2",
+            ],
         )
 
     def small(self):
@@ -90,6 +98,11 @@ class Writer:
                 "(<:v:> + k % 4)",
             ],
             *["np.where(<:v:> > s, <:v:>, 1)", "(a % 4).sum(0, a.dtype)"],
+            *[
+                "np.roll(<:vector:>, k % 50 - 9)",
+                "np.roll(a, -1, 1)[<:at:>]",
+                "np.outer(<:small:>, <:small:>)[0]",
+            ],
         )
 
     def test(self):
@@ -108,6 +121,8 @@ class Writer:
             ],
             *["a[<:at:>, k % 4 :: 2] = 1", "a[<:at:>, <:i:> : c : -1] = s", "a[1:, 1:] = a[:-1, :-1] + s"],
             *["a[:] = (a % 3) @ (a.T % 2)", "a[:, -1] = a[:, 0]", "a[...] -= a.max(1, keepdims=True)"],
+            *["a[<:i:> + 1 :, <:at:>] *= -1", "row = a[<:at:>]; k = <:integer:>; row[1:] = <:v:>[1:]"],
+            "<:v:> = np.sort(<:v:>[::-1] * 2 + 1) - (<:v:> * 3 - 1).cumsum(dtype=x.dtype) % 3",
             "kept = <:vector:> + 1; <:v:>[<:at:>] = 2; k = <:integer:>; <:v:> = kept * 2",
             "kept = <:vector:> * 2; k = int(picks[<:at:>]); k = <:integer:>; <:v:>[:] = kept",
         )
@@ -181,7 +196,11 @@ def check_seed(seed):
     source, names = Writer(seed).source(), {"np": np, "st": st, "math": math}
     exec(source, names)
     dtype = ["f8", "f8", "f4", "i8", "i4"][seed % 5]
-    with warnings.catch_warnings():
+    # Some seeds hand even small arrays to the threaded kernels and to BLAS.
+    limits = {
+        name: 60 if seed % 7 == 0 else getattr(work, name) for name in ("HEAVY_KERNEL", "HEAVY_PRODUCT")
+    }
+    with warnings.catch_warnings(), mock.patch.multiple(work, **limits):
         warnings.simplefilter("ignore")
         try:
             graph = st.trace(names["f"], *arguments(seed, 0, dtype))

@@ -1,6 +1,8 @@
 """Runs a function on the native backend and in NumPy, and compares everything a caller could see."""
 
 import copy
+import ctypes
+import mmap
 import re
 import warnings
 
@@ -71,3 +73,16 @@ def check(function, *arguments, zero_signs=True):
     replay = native(function, *arguments)
     assert_replays(replay, function, *arguments, zero_signs=zero_signs)
     return replay
+
+
+def fenced(values, at_end):
+    """A copy of `values` that touches a page which can be neither read nor written."""
+    page = mmap.PAGESIZE
+    room = -(-max(values.nbytes, 1) // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+    for start in (0, page + room):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
+    start = page + (room - values.nbytes) * at_end
+    array = memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
+    array[...] = values
+    return array

@@ -1,7 +1,5 @@
 """Kernels stay inside their arrays, and treat layouts, overlap and errors as NumPy does."""
 
-import ctypes
-import mmap
 import multiprocessing
 import os
 import sys
@@ -16,23 +14,11 @@ from tests.backends.native.support import (
     assert_identical,
     assert_replays,
     check,
+    fenced,
     launches,
     native,
     whole_numbers,
 )
-
-
-def fenced(values, at_end):
-    """A copy of `values` that touches a page which can be neither read nor written."""
-    page = mmap.PAGESIZE
-    room = -(-max(values.nbytes, 1) // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
-    for start in (0, page + room):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
-    start = page + (room - values.nbytes) * at_end
-    array = memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
-    array[...] = values
-    return array
 
 
 def elementwise(x, out):

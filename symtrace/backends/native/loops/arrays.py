@@ -11,9 +11,14 @@ from symtrace.backends.native.llvm.builder import I64, PTR, Value
 from symtrace.passes.fusion.block import View
 from symtrace.passes.loops.layouts import Layout
 
+VIEW = 1 << 32
+
 
 class Strided(NamedTuple):
-    """`owner` is twice the frame's slot for the input or buffer that holds it, plus 1 for a view of that."""
+    """The low half of `owner` is the frame's slot for the input or buffer that holds it.
+
+    The high half is 0 for that array itself. For a view, it tells the object from others that are like it.
+    """
 
     owner: Value
     data: Value
@@ -33,7 +38,7 @@ class Strided(NamedTuple):
         shape, strides = (
             tuple(builder.load(I64, at.offset(axis, I64)) for axis in range(rank)) for at in lists
         )
-        return cls(builder.constant(I64, 2 * slot), data, shape, strides, layout)
+        return cls(builder.constant(I64, slot), data, shape, strides, layout)
 
     def with_known_strides(self, itemsize: int) -> Strided:
         """The strides of packed axes follow from the shape, and the fastest is a constant."""
@@ -41,6 +46,9 @@ class Strided(NamedTuple):
         for axis in self.layout:
             strides[axis], stride = stride, stride * self.shape[axis]
         return self._replace(strides=tuple(strides))
+
+    def slot(self) -> Value:
+        return self.owner & (VIEW - 1)
 
     def registers(self) -> list[Value]:
         return [self.owner, self.data, *self.shape, *self.strides]
@@ -71,7 +79,7 @@ class Strided(NamedTuple):
             layout.append(view.moves.index((axis, 1)))
             if view.shape[layout[-1]] is not view.array.shape[axis]:
                 break
-        return Strided(self.owner | 1, self.address(origin), tuple(shape), strides, tuple(layout))
+        return Strided(self.slot(), self.address(origin), tuple(shape), strides, tuple(layout))
 
 
 def common_layout(one: Layout, other: Layout) -> Layout:

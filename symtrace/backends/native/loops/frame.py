@@ -14,7 +14,7 @@ from symtrace.backends.native.llvm.builder import I1, I32, I64, PTR, VOID, Build
 
 ENTRY, BODY = "loop", "body"
 
-BUDGET, THREAD, LAST_LOOK, CALLBACK, FIRST_INPUT = range(_TASK_SLOTS, _TASK_SLOTS + 5)
+BUDGET, THREAD, LAST_LOOK, VIEWS, CALLBACK, FIRST_INPUT = range(_TASK_SLOTS, _TASK_SLOTS + 6)
 
 FAILED, OUT_OF_MEMORY = -1, -2
 """What the body returns if it has no message for Python. After `FAILED`, an exception is set."""

@@ -28,8 +28,8 @@ class SerialKernel:
 
     def inputs(self, arrays: Sequence[Strided], arguments: Sequence[Value]) -> dict[Expr, Value]:
         inputs: dict[Expr, Value] = dict(zip(self._kernel.arguments, arguments, strict=True))
-        for array, actual in zip(self._schedule.arrays, arrays, strict=True):
-            inputs[array] = actual.data
+        for array, scheduled, actual in zip(self._kernel.arrays, self._schedule.arrays, arrays, strict=True):
+            inputs[scheduled] = actual.data
             for axis, size in enumerate(array.shape):
                 if isinstance(size, Argument):
                     inputs.setdefault(size, actual.shape[axis])

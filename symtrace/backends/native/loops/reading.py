@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from symtrace.backends.native.loops import frame
+from symtrace.backends.native.loops.arrays import VIEW
 from symtrace.backends.native.loops.messages import ArrayForm, Form
 from symtrace.passes.loops.expressions import DType
 
@@ -53,6 +54,7 @@ class Reader:
 
     def __init__(self, forms: Sequence[Form], end: int) -> None:
         self._forms = forms
+        self.has_arrays = any(isinstance(form, ArrayForm) for form in forms)
         self._format = struct.Struct("=" + "".join(map(_format_of, forms)))
         self._start = end - self._format.size
 
@@ -84,8 +86,8 @@ def kept(operands: list[Any], inputs: Sequence[Any], memory: bytearray, start: i
     owners: dict[int, tuple[NDArray, int]] = {}
     made: dict[Description, NDArray] = {}
     # An array that fills its buffer comes first, so that it can own the copy.
-    for array in sorted((x for x in operands if isinstance(x, Description)), key=lambda x: x.owner & 1):
-        slot, is_view = divmod(array.owner, 2)
+    for array in sorted((x for x in operands if isinstance(x, Description)), key=lambda x: x.owner & VIEW):
+        is_view, slot = divmod(array.owner, VIEW)
         if array in made:
             continue
         if slot - frame.FIRST_INPUT < len(inputs):

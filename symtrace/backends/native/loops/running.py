@@ -16,7 +16,7 @@ from symtrace.backends.native.llvm.engine import compile_module
 from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.emitter import render
 from symtrace.backends.native.loops.messages import Exit
-from symtrace.backends.native.loops.reading import SLOT_BYTES, Description, Reader, kept
+from symtrace.backends.native.loops.reading import SLOT_BYTES, Description, NDArray, Reader, kept
 from symtrace.backends.native.loops.resuming import resumer
 from symtrace.ir.program import Node
 from symtrace.passes.loops.kernel import Kernel
@@ -28,6 +28,8 @@ _log = logging.getLogger("symtrace")
 
 MAX_VARIANTS = 6
 """Later layouts share one more, which assumes nothing."""
+
+_MAX_BORROWED = 64
 
 
 class CompiledLoop:
@@ -75,28 +77,44 @@ class _Variant:
     def run(self, arrays: Sequence[Any], numbers: Sequence[Any]) -> tuple[Any, list[Any]]:
         """The exit that the loop took, or None if it ended; and the operands of that."""
         memory = bytearray(self._size)
-        callback = partial(self._answer, memory, arrays)
+        borrowed: dict[Any, NDArray] = {}
+        callback = partial(self._answer, memory, arrays, borrowed)
         try:
             place = self._start + frame.CALLBACK * SLOT_BYTES
             self._inputs.pack_into(memory, place, id(callback), *map(id, arrays), *numbers)
         except struct.error:  # An int needs more than 64 bits.
             return self._messages[0].subject, []
-        ending: tuple[Any, list[Any]] = self._function(memory)
-        return ending
-
-    def _answer(self, memory: bytearray, arrays: Sequence[Any], number: int) -> tuple[Any, list[Any]] | None:
-        subject, operands = self._messages[number].subject, self._readers[number].read(memory)
-        if not isinstance(subject, Kernel | Node):
-            return subject, kept(operands, arrays, memory, self._start) if operands else operands
-        operands = [x.borrowed() if isinstance(x, Description) else x for x in operands]
         try:
-            if isinstance(subject, Node):
-                with np.errstate(all="ignore"):
-                    np.matmul(*operands)
-            else:
-                if number not in self._kernels:
-                    self._kernels[number] = compiled(subject)
-                self._kernels[number].entry(operands)(*operands)
+            return self._function(memory)  # type: ignore[no-any-return]
         finally:
-            operands.clear()  # A traceback would keep them beyond their memory.
+            borrowed.clear()  # A traceback would keep them beyond their memory.
+
+    def _answer(
+        self, memory: bytearray, arrays: Sequence[Any], borrowed: dict[Any, NDArray], number: int
+    ) -> tuple[Any, list[Any]] | None:
+        subject, reader = self._messages[number].subject, self._readers[number]
+        operands = reader.read(memory)
+        if subject is None or isinstance(subject, Exit):
+            return subject, kept(operands, arrays, memory, self._start) if reader.has_arrays else operands
+        if len(borrowed) > _MAX_BORROWED:
+            borrowed.clear()
+        try:
+            for place, operand in enumerate(operands):
+                if type(operand) is Description:
+                    if (array := borrowed.get(operand[1:])) is None:
+                        array = borrowed[operand[1:]] = operand.borrowed()
+                    operands[place] = array
+            self._compute(number, subject, operands)
+        finally:
+            operands.clear()
+            array = None
         return None
+
+    def _compute(self, number: int, work: Kernel | Node, operands: list[Any]) -> None:
+        if isinstance(work, Node):
+            with np.errstate(all="ignore"):
+                (np.dot if work.op.name == "dot" else np.matmul)(*operands)
+        else:
+            if number not in self._kernels:
+                self._kernels[number] = compiled(work)
+            self._kernels[number].entry(operands)(*operands)

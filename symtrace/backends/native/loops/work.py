@@ -8,7 +8,7 @@ from functools import reduce
 from symtrace.backends.native.codegen import operators, task
 from symtrace.backends.native.llvm.builder import I64, Value
 from symtrace.backends.native.loops import frame
-from symtrace.backends.native.loops.arrays import Strided
+from symtrace.backends.native.loops.arrays import VIEW, Strided
 from symtrace.backends.native.loops.kernels import SerialKernel
 from symtrace.backends.native.loops.messages import ArrayForm, Form
 from symtrace.backends.native.loops.numbers import HIGHEST, Number
@@ -23,7 +23,7 @@ from symtrace.passes.whole_loops.block import CheckOverlap, as_expr
 from symtrace.passes.whole_loops.steps import MakeView, Multiply
 
 HEAVY_KERNEL = 2_000_000
-HEAVY_PRODUCT = 600_000
+HEAVY_PRODUCT = 300_000
 """Weighted turns from which threads, or BLAS, repay a trip through Python."""
 
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float}
@@ -50,13 +50,18 @@ class Work:
         state = self._state
         chosen = self._builder.constant(I64, state.new_buffer())
         for buffer in [state.new_buffer() for _ in carried]:
-            taken = reduce(Value.__or__, [(other.owner >> 1).eq(chosen) for other in carried])
+            taken = reduce(Value.__or__, [other.slot().eq(chosen) for other in carried])
             chosen = taken.select(buffer, chosen)
         data, shape = frame.reserve(self._builder, chosen, size), list(map(state.element, array.shape))
-        state.values[key_of(array)] = Strided.packed(chosen * 2, data, shape, array.dtype.itemsize)
+        state.values[key_of(array)] = Strided.packed(chosen, data, shape, array.dtype.itemsize)
 
     def make_view(self, step: MakeView) -> None:
-        self._state.bind(step.value, self._viewed(step.view))
+        if step.value.scalar:  # A second name for a repeated scalar.
+            return self._state.bind(step.value, self._state.element(step.view.at([])))
+        counter, view = frame.slot(self._builder, frame.VIEWS), self._viewed(step.view)
+        serial = self._builder.load(I64, counter) + 2 * VIEW  # Kept odd below, it never wraps to 0.
+        self._builder.store(serial, counter)
+        self._state.bind(step.value, view._replace(owner=view.owner | serial | VIEW))
 
     def _viewed(self, view: View) -> Strided:
         origin, shape = (list(map(self._state.element, exprs)) for exprs in (view.origin, view.shape))

@@ -1,0 +1,130 @@
+"""Array routines that are common in loops. Outside a whole loop, NumPy runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from symtrace.ir.program import Value
+from symtrace.passes.fusion.block import Index, View, plain, shape_of, size
+from symtrace.passes.fusion.rules import RULES
+from symtrace.passes.fusion.rules.table import only_if
+from symtrace.passes.fusion.statements import Assign
+from symtrace.passes.loops.expressions import ONE, ZERO, Const, Expr, Reduce, Var, affine, converted
+from symtrace.passes.whole_loops.block import LoopBlock, Product
+from symtrace.symbolic.operations import Max, Mod
+
+_MAX_ITEMS = 64
+
+
+def _total(block: LoopBlock, shape: Index, term: Callable[[Index], Expr]) -> Expr:
+    index = [ZERO if length is ONE else Var(object(), length) for length in shape]
+    vars, body = [var for var in index if isinstance(var, Var)], term(index)
+    return Reduce("add", vars, body) if vars else block.apply("add", body, Const(0, body.dtype))
+
+
+def _times(block: LoopBlock, *factors: Expr) -> Expr:
+    return block.apply("multiply", *(converted(factor, block.result.dtype) for factor in factors))
+
+
+def _lower_product(block: LoopBlock, a: Any, b: Any, /) -> None:
+    left, right = block.view(a), block.view(b)
+    ranks = (1, 2) if block.node.op.name in ("matmul", "dot") else (1,)
+    only_if(a.ndim in ranks and b.ndim in ranks and block.result.dtype.kind != "b")
+    block.check(left.shape[-1].label, "==", right.shape[0].label)
+
+    def element(at: Index) -> Expr:
+        row, column = at[: a.ndim - 1], at[a.ndim - 1 :]
+        return _total(
+            block, left.shape[-1:], lambda k: _times(block, left.at([*row, *k]), right.at([*k, *column]))
+        )
+
+    block.give(element)
+    if block.result.ndim:
+        definition = cast(Assign, block.statements.pop())
+        arrays = left.array, right.array, definition.target.array
+        block.statements.append(Product(block.node, arrays, frozenset(), definition))
+
+
+def _lower_outer(block: LoopBlock, a: Any, b: Any, /) -> None:
+    left, right = block.view(a), block.view(b)
+    only_if(a.ndim == b.ndim == 1)
+    block.give(lambda at: _times(block, left.at(at[:1]), right.at(at[1:])))
+
+
+def _lower_norm(block: LoopBlock, x: Any, ord: Any = None) -> None:
+    view = block.view(x)
+    only_if(block.result.scalar and (ord is None or (x.ndim == 1 and type(ord) is int and ord == 2)))
+    squares = _total(block, view.shape, lambda at: _times(block, view.at(at), view.at(at)))
+    block.give(lambda _: block.apply("sqrt", squares))
+
+
+def _axis(a: Value, axis: Any) -> int:
+    axis = 0 if axis is None and a.ndim == 1 else plain(axis)
+    only_if(type(axis) is int and -a.ndim <= axis < a.ndim)
+    return int(axis % a.ndim)
+
+
+def _part(view: View, axis: int, start: Expr, length: Expr) -> View:
+    origin = view.at([start if own == axis else ZERO for own in range(len(view.shape))]).index
+    return View(view.array, (*view.shape[:axis], length, *view.shape[axis + 1 :]), origin, view.moves)
+
+
+def _lower_roll(block: LoopBlock, a: Any, shift: Any, axis: Any = None) -> None:
+    source, axis = block.view(a), _axis(a, axis)
+    length = a.shape[axis]
+    wrapped = Mod(block.integer(shift), Max(length, 1))
+    head, tail, target = size(length - wrapped), size(wrapped), block.allocate()
+    block.store(_part(target, axis, tail, head), _part(source, axis, ZERO, head).at)
+    block.store(_part(target, axis, ZERO, tail), _part(source, axis, head, tail).at)
+
+
+def _lower_diff(block: LoopBlock, a: Any, n: Any = 1, axis: Any = -1) -> None:
+    view, axis = block.view(a), _axis(a, axis)
+    only_if(type(plain(n)) is int and plain(n) == 1)
+
+    def element(at: Index) -> Expr:
+        following = [affine([(own, 1)], int(place == axis)) for place, own in enumerate(at)]
+        return block.apply("subtract", view.at(following), view.at(at))
+
+    block.give(element)
+
+
+def _lower_array(block: LoopBlock, items: Any, dtype: Any = None, **options: Any) -> None:
+    if type(items) not in (list, tuple):
+        only_if(set(options) <= {"order", "copy"})
+        return RULES[block.node.op.name](block, items, dtype, **options)
+    only_if(not options)
+    _fill(block, block.allocate(), items)
+
+
+def _fill(block: LoopBlock, target: View, item: Any) -> None:
+    dtype = target.array.dtype
+    if type(item) not in (list, tuple):
+        only_if(type(item) is not Value or dtype.kind == "f" or np.can_cast(item.dtype, dtype))
+        return block.store(target, block.reader(item, target.shape, dtype))
+    only_if(target.shape[:1] == (Const(len(item)),) and len(block.statements) + len(item) <= _MAX_ITEMS)
+    for position, inner in enumerate(item):
+        row = _part(target, 0, Const(position), ONE)
+        _fill(block, View(row.array, row.shape[1:], row.origin, row.moves[1:]), inner)
+
+
+def _lower_constant(block: LoopBlock, array: Any) -> None:
+    result = block.result
+    only_if(result.scalar or array.flags.c_contiguous)
+    block.give(
+        block.reader(array if result.scalar else block.constant(array), shape_of(result), result.dtype)
+    )
+
+
+ARRAY_RULES: dict[str, Callable[..., None]] = {
+    **dict.fromkeys(["matmul", "dot", "vdot", "inner"], _lower_product),
+    **dict.fromkeys(["array", "asarray"], _lower_array),
+    "outer": _lower_outer,
+    "linalg.norm": _lower_norm,
+    "roll": _lower_roll,
+    "diff": _lower_diff,
+    "constant": _lower_constant,
+}
