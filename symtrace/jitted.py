@@ -82,6 +82,7 @@ class _Entry:
     hints: dict[str, Any]  # the values of its symbols when it was traced
     origin: Event
     replays: dict[libraries.Place, "_Replay"] = field(default_factory=dict)
+    is_on_trial: bool = False  # the call that it was traced on may fail a guard inside one of its loops
     first_hits: int = 0  # calls that it served straight after a trace
 
     @property
@@ -136,6 +137,7 @@ class Jitted(Inlined):
         self._warned: set[str] = set()
         self._events: list[Event] = []
         self._traced = 0
+        self._verifies = False  # whether a trace runs its loops, to see that their guards hold
         # The unpickled copies of one jitted function have its origin, and share a pool of graphs.
         self._origin = uuid.uuid4().hex
         self._pool: Pool | None = None
@@ -264,7 +266,14 @@ class Jitted(Inlined):
                     result = graph._replay(backend, place).function(*values)
                     if type(result) is not Miss:
                         outcome.first_hits += 1
+                        outcome.is_on_trial = False
                         return result
+            if outcome.is_on_trial and not self._verifies:
+                with self._lock:
+                    self._verifies, self._traced = True, self._traced - (outcome.number == self._traced)
+                    self._events = [event for event in self._events if event is not outcome.origin]
+                    self._keep(entry for entry in self._entries if entry is not outcome)
+                return self._after_miss(args, kwargs, self._replays)
             if place != libraries.HOST:
                 graph._raise_objections(values, graph._replay(self._backend, place))
                 raise eager.rejected_by_own_graph(self._signature, result.failure, place)
@@ -303,13 +312,14 @@ class Jitted(Inlined):
             self._refuse_handled_error(values)
             return False
         if len(self._entries) >= self._max_graphs:
-            self._drop_outdated()
+            self._keep(entry for entry in self._entries if not entry.is_outdated())
         self._full = max(len(self._entries), len(self._refusals)) >= self._max_graphs
         if self._full:
             return self._fall_back(self._limit_error(mismatches), values, None)
         capture = Capture(self._signature, self._volatile)
+        verify = self._verifies or any(mismatch.inside for mismatch in mismatches)
         try:
-            program = capture.run(marked, frozenset(pinned), verify=any(m.inside for m in mismatches))
+            program = capture.run(marked, frozenset(pinned), verify)
         except TraceError as error:
             without_hooks(error)
             return self._fall_back(error, values, capture.guards_so_far(), capture)
@@ -342,7 +352,9 @@ class Jitted(Inlined):
             else "anew"
         )
         origin = Event(f"Graph {self._traced} was traced {cause}.", mismatches)
-        entry = _Entry(self._traced, graph, hints, origin)
+        entry = _Entry(
+            self._traced, graph, hints, origin, is_on_trial=not verify and any(capture.plan.made.values())
+        )
         self._entries = [*self._entries, entry]
         self._note(origin)
         self._compile(entry, graph._place(values, self._backend))
@@ -367,8 +379,8 @@ class Jitted(Inlined):
             inside,
         )
 
-    def _drop_outdated(self) -> None:
-        self._entries = [entry for entry in self._entries if not entry.is_outdated()]
+    def _keep(self, entries: Iterable[_Entry]) -> None:
+        self._entries = list(entries)
         self._replays = tuple(
             replay for entry in reversed(self._entries) for replay in entry.replays.values()
         )

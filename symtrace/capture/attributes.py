@@ -363,5 +363,8 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
         return
     if outside and not in_slot:
         state.stored_into[id(_plain_lookup(original, "__dict__"))] = outside
+    is_own = in_slot or name in _plain_lookup(original, "__dict__")
+    if is_own and state.is_there_already(value, (id(original), name), path.attribute(name)):
+        return
     apply(SET_ATTRIBUTE, path, name, *state.tracer.export(tuple(given), keep=True))
     state.stored[id(original), name] = value

@@ -17,6 +17,7 @@ from symtrace.capture.compiled import ONLY_READ, prepared
 from symtrace.capture.decorators import undecorated
 from symtrace.capture.instrument import flow_for_walking, instrumented, is_instrumented
 from symtrace.capture.loops.entries import walk_call
+from symtrace.capture.loops.values import decided
 from symtrace.capture.models import MODELS, TEXT_MAKERS
 from symtrace.capture.opaque import custom_op_remedy
 from symtrace.capture.state import State
@@ -173,10 +174,13 @@ def _run(state: State, function: Any, copy_code: types.CodeType, args: Args, kwa
         code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
     ):
         copy.__kwdefaults__ = state.load(function.__kwdefaults__, path.attribute("__kwdefaults__"))
-    if (walking := state.tracer.plan.walking) and state.env.region_depth and not state.tracer.handler():
+    plan = state.tracer.plan
+    takes_choice, plan.takes_choice = plan.takes_choice is function, None
+    if plan.walking and state.env.region_depth and not state.tracer.handler():
         flow = flow_for_walking(code, hooks)
-        if flow is not None and flow not in walking:
-            return walk_call(state, flow, copy, args, kwargs)
+        if flow is not None and flow not in plan.walking:
+            result = walk_call(state, flow, copy, args, kwargs)
+            return result if takes_choice else decided(result)
     return copy(*args, **kwargs)
 
 

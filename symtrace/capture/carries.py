@@ -15,6 +15,7 @@ from symtrace.capture.export import attributes_now
 from symtrace.capture.instrument import is_instrumented
 from symtrace.capture.state import State
 from symtrace.capture.variables import cell_contents
+from symtrace.frontend.iterators import Counted
 from symtrace.frontend.proxies import apparent_type
 from symtrace.frontend.sequences import LazyList
 from symtrace.frontend.text import SymText
@@ -233,7 +234,8 @@ def watching_for_changes(
 ) -> Callable[[], None]:
     """A body is traced once, so a change to a Python object would happen once. The result checks for one."""
     found = reachable(state, [function, *args])
-    if any(hasattr(type(value), "__next__") and not kinds.is_own(type(value)) for value in found.values()):
+    types_found = set(map(type, found.values()))
+    if any(kind is Counted or (hasattr(kind, "__next__") and not kinds.is_own(kind)) for kind in types_found):
         refuse("a branch or loop body can reach an iterator", "Turn it into a list or an array first.")
     watched = [(value, _parts(state, value)) for value in found.values() if id(value) not in state.outside]
 

@@ -3,7 +3,7 @@
 import builtins
 import sys
 from collections.abc import Sequence
-from types import CellType, ModuleType
+from types import CellType, MethodType, ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -54,7 +54,7 @@ def delete_global(name: str) -> None:
 
 
 def load_cell(cell: CellType, name: str) -> Any:
-    value = decided(variables.get_cell(_state(), cell, name))
+    value = decided(variables.get_cell(_state(), cell, name), name)
     return variables.get_cell(_state(), CellType(), name) if value is UNBOUND else value
 
 
@@ -119,6 +119,13 @@ def make_template(_: Any) -> NoReturn:
 
 def call(stack: tuple[Any, ...], names: tuple[str, ...]) -> Any:
     return _call(stack, names)
+
+
+def note_last_call(stack: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The result of this call goes straight back to a walk, so its type may still be open."""
+    function = stack[stack[0] is NO_RECEIVER]
+    _capture().plan.takes_choice = function.__func__ if type(function) is MethodType else function
+    return stack
 
 
 def call_with_names(stack: tuple[Any, ...]) -> Any:

@@ -4,7 +4,6 @@ import dis
 import functools
 import inspect
 import weakref
-from collections.abc import Iterable
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
@@ -54,21 +53,19 @@ def flow_for_walking(code: CodeType, hooks: ModuleType) -> Flow | None:
         flow = None
         if not code.co_flags & SUSPENDS and not _JUMPS.isdisjoint(code.co_code[::2]):
             flow = Flow(Bytecode.from_code(code), functools.partial(_translated, hooks))
-        usable = flow and flow.can_be_walked and not any(block.is_protected for block in flow.blocks)
+        usable = flow and flow.can_be_walked and not any(block.obstacle for block in flow.blocks)
         _flows[id(code)] = flow if usable else None
         weakref.finalize(code, _flows.pop, id(code), None)
     return _flows[id(code)]
 
 
-def _translated(hooks: ModuleType, items: Iterable[Any]) -> list[Any]:
-    """The instructions of a block. A pair among them is a hook for the top of the stack, and its location."""
+def _translated(hooks: ModuleType, instructions: list[Instr], branches: bool, location: Any) -> list[Any]:
+    """The body of a block, which may end by making a branch's condition."""
     rewriter, made = Rewriter(hooks), []
-    for item in items:
-        if isinstance(item, Instr):
-            made += _replacement(item, rewriter, hooks)[0]
-        else:
-            made += [Instr(*step, location=item[1]) for step in rewriter.hook(item[0], 1)]
-    return made
+    for instruction in instructions:
+        rewriter.is_last = instruction is instructions[-1] and not branches
+        made += _replacement(instruction, rewriter, hooks)[0]
+    return made + [Instr(*step, location=location) for step in rewriter.hook("condition", 1) if branches]
 
 
 def _replacement(item: Any, rewriter: Rewriter, hooks: ModuleType) -> tuple[list[Any], bool]:

@@ -17,7 +17,7 @@ NO_RECEIVER = object()
 HOOK_STACK = 8  # more than the steps for any instruction push beyond what it would itself
 
 JUMP_IF_FALSE = "POP_JUMP_FORWARD_IF_FALSE" if _VERSION == (3, 11) else "POP_JUMP_IF_FALSE"
-CONDITION = "condition"  # the hook that ends a block which branches
+CALLS = ("CALL", "CALL_KW")
 
 Step = tuple[str, Any]  # an instruction's name and argument
 
@@ -96,6 +96,7 @@ class Rewriter:
     def __init__(self, hooks: ModuleType) -> None:
         self._hooks = hooks
         self.hooks_used: set[str] = set()
+        self.is_last = False  # whether the instruction ends a block that a walk runs
         self._keywords: tuple[str, ...] = ()
 
     def hook(self, name: str, taken: int, *constants: Any) -> Iterator[Step]:
@@ -166,10 +167,12 @@ class Rewriter:
                 yield "NOP", UNSET
             case "CALL":
                 yield "BUILD_TUPLE", arg + 2
+                yield from hook("note_last_call", 1) if self.is_last else ()
                 yield from hook("call", 1, self._keywords)
                 self._keywords = ()
             case "CALL_KW":
                 yield "BUILD_TUPLE", arg + 3
+                yield from hook("note_last_call", 1) if self.is_last else ()
                 yield from hook("call_with_names", 1)
             case "CALL_FUNCTION_EX":
                 yield "BUILD_TUPLE", 4 if _VERSION >= (3, 14) else 3 + arg

@@ -32,6 +32,7 @@ from symtrace.ir.spec import Spec, is_fixed
 from symtrace.ir.trees import is_named_tuple
 from symtrace.primitives.custom import custom_op_for
 from symtrace.primitives.effects import GENERATORS, contents_of, fill
+from symtrace.primitives.operands import is_array
 from symtrace.recorder import refuse
 from symtrace.symbolic.env import Role
 from symtrace.symbolic.scalars import Sym, wrap
@@ -69,6 +70,12 @@ class State(Ledger):
                 self._depth -= 1
         self.history.append(self.loaded[path])
         return self.loaded[path]
+
+    def is_there_already(self, value: Any, place: tuple[int, str], path: Path) -> bool:
+        """Whether a store in a region would change nothing, as that of `self.u += 1` for an array."""
+        if not (self.env.region_depth and is_array(value)):
+            return False
+        return self.stored.get(place, self.loaded.get(path)) is value
 
     def _load(self, value: Any, path: Path, mode: Mode) -> Any:
         if is_marked(value):

@@ -215,11 +215,11 @@ class Tracer:
         return enclosing_try(self.outermost_frame) if self.has_try else None
 
     @contextlib.contextmanager
-    def region(self, implicit: bool = False) -> Iterator[list[Node]]:
+    def region(self, entered: Expr | None = None) -> Iterator[list[Node]]:
         outer = self.open_nodes, self._checked_scalars, self._precedents
         self.open_nodes, self._checked_scalars, self._precedents = [], set(self._checked_scalars), {}
         try:
-            with self.env.region(implicit):
+            with self.env.region(entered):
                 yield self.open_nodes
         finally:
             self.open_nodes, self._checked_scalars, self._precedents = outer

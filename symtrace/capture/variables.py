@@ -55,6 +55,10 @@ def get_from_module(state: State, module: types.ModuleType, name: str) -> Any:
 
 
 def set_global(state: State, namespace: dict[str, Any], name: str, value: Any = ABSENT) -> None:
+    if state.is_there_already(
+        value, (id(namespace), name), _namespace_path(state, namespace).item(name, name)
+    ):
+        return
     given = () if value is ABSENT else (state.tracer.export(value, keep=True),)
     if not given:
         get_global(state, namespace, {}, name)
@@ -90,6 +94,8 @@ def set_cell(state: State, cell: types.CellType, value: Any = ABSENT) -> None:
     given = () if value is ABSENT else (value,)
     if outside is None:
         (setattr if given else delattr)(cell, "cell_contents", *given)
+        return
+    if state.is_there_already(value, (id(cell), "cell_contents"), outside.path.attribute("cell_contents")):
         return
     apply(SET_ATTRIBUTE, outside.path, "cell_contents", *state.tracer.export(given, keep=True))
     state.stored[id(cell), "cell_contents"] = value

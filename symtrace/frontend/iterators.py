@@ -67,9 +67,10 @@ class Counted:
 
     def facts_of(self, index: Any) -> list[Any]:
         """What holds of every index."""
-        if known(self.step > 0):
-            return [index >= self.start, index < self.stop]
-        return [index <= self.start, index > self.stop] if known(self.step < 0) else []
+        start, stop, step = self.start, self.stop, self.step
+        if known(step > 0) or (known(start <= stop) and not known(step < 0)):
+            return [step > 0, index >= start, index < stop]
+        return [step < 0, index <= start, index > stop] if known(step < 0) or known(start >= stop) else []
 
     def spend(self, on_use: Callable[[], None]) -> None:
         """A region has taken the items, so how many are left is not known."""

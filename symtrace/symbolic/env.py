@@ -74,8 +74,11 @@ class ShapeEnv:
         self.facts = self.input_facts  # a copy, from the first fact that is learned later than that
         self.region_depth = 0
         self.answer: Callable[[Expr], bool | None] | None = None  # may settle a condition that has no hint
+        self.unrolled_lines: dict[recorder.Line, str] = {}  # the reason for the guards of each `while` test
+        self._entered: tuple[Expr, ...] = ()  # what the inputs meet, if the present region runs
         self._explicit_depth = 0  # of the regions that the user asked for
-        self._entry_conditions: list[Expr] = []  # guards made inside regions that are checked ahead of them
+        # What guards ahead of the regions establish, each with the premises under which it holds.
+        self._entry_conditions: list[tuple[tuple[Expr, ...], Expr]] = []
         self._guards: list[Guard] = []
         self._guarded: set[Expr] = set()
         self._names: set[str] = set()
@@ -214,11 +217,12 @@ class ShapeEnv:
         for answer in (True, False):
             if proves(condition if answer else op.negate(condition), self.facts):
                 return answer
-        # What a Python loop requires of the inputs alone is guarded once, ahead of it.
         inside = bool(self._explicit_depth or (self.region_depth and self.is_run_time(condition)))
         if assume and not inside and (bounds := self._ends_of_clamps(condition)):
             return all(self.decide(bound, reason, assume=True) for bound in bounds)
-        if assume and inside:
+        if assume and self.region_depth:
+            if not inside and (ahead := self._require_ahead(condition, reason)) is not None:
+                return ahead
             self._guard(condition, reason, inside=True)  # the region may never run
             return True
         hint = self.computed_hint(condition)
@@ -228,6 +232,27 @@ class ShapeEnv:
             self._undecidable(f"cannot tell whether {python_text(condition)}", condition)
         answer = hint is None or bool(hint)
         self._guard(condition if answer else op.negate(condition), reason)
+        return answer
+
+    def _require_ahead(self, condition: Expr, reason: str | None) -> bool | None:
+        """What a Python loop requires of the inputs alone is guarded once, for the calls that enter it.
+
+        None if the hints cannot evaluate that guard, so that it has to stand inside.
+        """
+
+        def unless_skipped(required: Expr) -> Expr:
+            for entered in reversed(self._entered):
+                required = op.Or.node(op.negate(entered), required)
+            return required
+
+        hint = self._evaluated(unless_skipped(condition))
+        if hint is None and all(symbol in self._hints for symbol in symbols_of(unless_skipped(condition))):
+            return None
+        answer = hint is None or bool(hint)
+        required = condition if answer else op.negate(condition)
+        self._guard(unless_skipped(required), reason)
+        self._entry_conditions.append((self._entered, required))
+        self.assume(required)
         return answer
 
     def _ends_of_clamps(self, equality: Expr) -> list[Expr]:
@@ -342,11 +367,14 @@ class ShapeEnv:
             self.pin(operand, f"raises {type(error).__name__}")
 
     @contextlib.contextmanager
-    def region(self, implicit: bool = False) -> Iterator[None]:
+    def region(self, entered: Expr | None = None) -> Iterator[None]:
         """Facts learned inside are forgotten afterwards, since the region may not run.
 
-        An `implicit` one is made of a Python loop or branch.
+        For one that is made of a Python loop or branch, `entered` is the condition on which it runs.
         """
+        implicit, conditions = entered is not None, self._entered
+        if entered is not None and not self.is_run_time(entered) and not self.knows(entered):
+            self._entered = (*conditions, self.simplify(entered))
         self._separate_facts()
         outer, self.facts = self.facts, self.facts.copy()
         self.facts.example = {}  # the hints may not be among the values that reach it
@@ -358,9 +386,9 @@ class ShapeEnv:
         finally:
             self.region_depth -= 1
             self._explicit_depth -= not implicit
-            self.facts = outer
-            for condition in self._entry_conditions[known_outside:]:
-                if not is_constant(condition := simplify(condition, outer)):
+            self.facts, self._entered = outer, conditions
+            for premises, condition in self._entry_conditions[known_outside:]:
+                if premises == conditions[: len(premises)] and not is_constant(condition := simplify(condition, outer)):
                     learn(condition, outer, self._seniority)
 
     def _separate_facts(self) -> None:
@@ -370,7 +398,10 @@ class ShapeEnv:
     def _guard(self, condition: Expr, reason: str | None, inside: bool = False) -> None:
         roles = {self.roles[s] for s in symbols_of(condition)}
         kind: GuardKind = "data" if Role.RUN_TIME in roles else "shape" if roles == {Role.SIZE} else "scalar"
-        guard = Guard(kind, condition, recorder.user_line(), reason or self.reason)
+        line, reason = recorder.user_line(), reason or self.reason
+        guard = Guard(
+            kind, condition, line, self.unrolled_lines.get(line, reason) if reason == "branch" else reason
+        )
         if kind == "data" or inside:
             self.add_guard(guard)
             recorder.active().record_guard(guard)
@@ -383,7 +414,7 @@ class ShapeEnv:
                 learn(of_inputs, self.input_facts, self._seniority)
             self._guarded.add(condition)
             if self.region_depth:
-                self._entry_conditions.append(condition)
+                self._entry_conditions.append(((), condition))
         learn(condition, self.facts, self._seniority)
 
     def add_guard(self, guard: Guard) -> None:

@@ -8,7 +8,7 @@ from bytecode import Bytecode, Instr
 from bytecode.instr import CellVar, FreeVar
 
 from symtrace.capture.loops.flow import Block, Ending, Flow
-from symtrace.capture.opcodes import CONDITION, HOOK_STACK, in_a_block, without_final_test
+from symtrace.capture.opcodes import HOOK_STACK, in_a_block, without_final_test
 
 
 class Compiled(NamedTuple):
@@ -57,7 +57,7 @@ def _compile(flow: Flow, block: Block) -> Compiled:
     opening = [("COPY_FREE_VARS", len(program.freevars))] * bool(program.freevars) + [("RESUME", 0)]
     closing = [*(("LOAD_FAST", name) for name in stored), ("BUILD_TUPLE", depths[-1] + len(stored))]
     program.extend(Instr(*step, location=location) for step in (*opening, *(("LOAD_FAST", s) for s in stack)))
-    program.extend(flow.translate(steps + [(CONDITION, location)] * (block.ending is Ending.BRANCH)))
+    program.extend(flow.translate(steps, block.ending is Ending.BRANCH, location))
     program.extend(Instr(*step, location=location) for step in (*closing, ("RETURN_VALUE",)))
     size = max(depths) + len(stored) + HOOK_STACK
     code = program.to_code(stacksize=size, compute_exception_stack_depths=False)

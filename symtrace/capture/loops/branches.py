@@ -33,7 +33,7 @@ def trace_sides(state: State, condition: Any, sides: Sequence[Callable[[], Frame
     first_symbol, contexts = len(env.roles), (tracer.errstate, list(tracer.with_blocks))
     bodies, frames = [], []
     for holds, side in zip((condition, negated(condition)), sides, strict=True):
-        with tracer.region(implicit=True) as nodes:
+        with tracer.region(holds.expr) as nodes:
             env.assume(holds.expr)
             frames.append(side())
         bodies.append(nodes)

@@ -19,9 +19,12 @@ from symtrace.capture.state import State
 from symtrace.capture.variables import cell_contents
 from symtrace.frontend.proxies import STAND_INS, apparent_type
 from symtrace.frontend.sequences import LazyList
+from symtrace.ir.paths import Path
+from symtrace.ir.program import Value
 from symtrace.primitives.effects import contents_of
 
 _NEVER_CHANGE = (
+    *(Path, Value),
     *STAND_INS,
     int,
     float,

@@ -7,12 +7,13 @@ from typing import Any
 from symtrace.capture.loops.blocks import UNBOUND
 from symtrace.capture.loops.flow import END, Flow
 from symtrace.capture.loops.handover import Offer
-from symtrace.capture.loops.plan import Cause, NoRegion
+from symtrace.capture.loops.plan import SHORT, Cause, NoRegion
 from symtrace.capture.loops.statements import BELOW
 from symtrace.capture.loops.values import decided
 from symtrace.capture.loops.walker import RESULT, Walker, site_of
 from symtrace.capture.state import State
 from symtrace.frontend.iterators import counted, unrolled
+from symtrace.ir.program import walk
 from symtrace.recorder import at
 
 _MAX_SIDES = 4000
@@ -37,29 +38,44 @@ def take_loop(
         frame = {name: value for name, value in caller.f_locals.items() if name not in offer.flow.free}
         frame |= dict.fromkeys(range(loop.base), BELOW) | ({loop.base: iterable} if loop.is_for else {})  # type: ignore[arg-type]
         with plan.walk_of(offer.flow):
-            if (outcome := walker.attempt(loop, lambda: _walk(walker, offer, frame))) is not None:
+            if (outcome := walker.attempt(loop, lambda: _walk(state, walker, offer, frame))) is not None:
                 return outcome  # type: ignore[no-any-return]
         walker.statements.fill_cells(frame)
         if not plan.walking:
             plan.restart_if_early()
-    return None, unrolled(iterable, plan.causes[site].as_reason())
+    cause = plan.causes[site]
+    if not loop.is_for and cause.problem != SHORT:
+        state.env.unrolled_lines[loop.start.line] = cause.as_reason()
+    return None, unrolled(iterable, cause.as_reason())
 
 
-def _walk(walker: Walker, offer: Offer, frame: dict[Any, Any]) -> tuple[int, Any]:
+def _walk(state: State, walker: Walker, offer: Offer, frame: dict[Any, Any]) -> tuple[int, Any]:
     loop, live = offer.loop, offer.flow.live
-    walker.offered = loop
+    tracer, walker.offered = state.tracer, loop
+    first, protected = len(tracer.open_nodes), tracer.last_protected
     target, after = walker.run(loop.start, frame, until=offer.targets)
     if target not in offer.targets:
         raise NoRegion("it is left from inside a `with` block", loop.head.line)
+    if tracer.last_protected is not None and tracer.last_protected is not protected:
+        raise NoRegion("an error in it may be handled", tracer.last_protected[1])
+    inner = [
+        node for outer in tracer.open_nodes[first:] for body in outer.regions for node in walk(body.nodes)
+    ]
+    for node in inner:
+        if any(not tracer.read_only_inputs.isdisjoint(value.buffers) for value in node.writes):
+            raise NoRegion("it may write to a read-only array", node.line)
+    tracer.plan.made.setdefault(walker.site(loop), []).extend(node.guard for node in inner if node.guard)
     with at(loop.head.line):
-        cells = {name: decided(after.get(name, UNBOUND)) for name in offer.flow.cells if name in live[target]}
+        cells = {
+            name: decided(after.get(name, UNBOUND), name) for name in offer.flow.cells if name in live[target]
+        }
         walker.statements.fill_cells(cells)
-        values = tuple(decided(after.get(name, UNBOUND)) for name in offer.targets[target])
+        values = tuple(decided(after.get(name, UNBOUND), name) for name in offer.targets[target])
         return list(offer.targets).index(target), decided(after[RESULT]) if target is END else values
 
 
 def walk_call(state: State, flow: Flow, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
-    """Calls a function so that its branches can become regions too."""
+    """Calls a function so that its branches can become regions too. The result may be a Choice."""
     arguments = inspect.signature(function).bind(*args, **kwargs)
     arguments.apply_defaults()
     cells = [*(types.CellType() for _ in flow.cells), *(function.__closure__ or ())]
@@ -67,4 +83,4 @@ def walk_call(state: State, flow: Flow, function: types.FunctionType, args: Any,
     with state.tracer.plan.walk_of(flow):
         _, after = walker.run(flow.blocks[0], dict(arguments.arguments))
     walker.statements.fill_cells({name: after.get(name, UNBOUND) for name in flow.cells})
-    return decided(after[RESULT])
+    return after[RESULT]

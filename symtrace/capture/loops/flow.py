@@ -9,10 +9,11 @@ from typing import Any
 from bytecode import Bytecode, Instr, Label, TryBegin, TryEnd
 from bytecode.instr import CellVar
 
-from symtrace.capture.opcodes import single_steps
+from symtrace.capture.opcodes import CALLS, single_steps
 from symtrace.recorder import Line
 
 _ENDS_A_STATEMENT = ("STORE_", "DELETE_", "POP_TOP")
+_TAKE_A_RESULT = ("STORE_FAST", "UNPACK_SEQUENCE", "POP_TOP", "RETURN_VALUE")
 _FILLS_A_COMPREHENSION = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
 _USED_AT_ONCE = ("<listcomp>", "<setcomp>", "<dictcomp>")
 
@@ -41,13 +42,15 @@ class Block:
     stores: set[str] = field(default_factory=set)
     compiled: Any = None
 
-    @property
-    def is_protected(self) -> bool:
-        """Whether it is directly inside a `try`."""
-        if self.handler is None:
-            return False
-        names = [instruction.name for instruction in self.handler.instructions[:2]]
-        return names[0] == "PUSH_EXC_INFO" and "WITH_EXCEPT_START" not in names
+    @cached_property
+    def obstacle(self) -> str | None:
+        """Why it must run in its own function's frame, if it must."""
+        handling = [instruction.name for instruction in self.handler.instructions[:2]] if self.handler else []
+        if handling[:1] == ["PUSH_EXC_INFO"] and "WITH_EXCEPT_START" not in handling:
+            return "it has a `try`"
+        names = [instruction.name for instruction in self.instructions]
+        loads = [i.arg[1] for i in self.instructions if i.name == "LOAD_GLOBAL"]  # type: ignore[index]
+        return "it calls super()" if loads.count("super") > names.count("LOAD_SUPER_ATTR") else None
 
 
 END = Block()  # where a function's returns meet, and so do the ends of a loop's turn
@@ -103,7 +106,7 @@ def reached(roots: Iterable[Block], following: Callable[[Block], Iterable[Block]
 
 
 class Flow:
-    def __init__(self, program: Bytecode, translate: Callable[[Iterable[Any]], list[Any]]) -> None:
+    def __init__(self, program: Bytecode, translate: Callable[[list[Instr], bool, Any], list[Any]]) -> None:
         self.translate = translate  # instruments instructions
         self.names = program.filename, program.name, program.qualname, program.first_lineno
         self.cells, self.free = list(program.cellvars), list(program.freevars)
@@ -189,6 +192,19 @@ class Flow:
         inner = (code for code in constants if getattr(code, "co_name", "<listcomp>") not in _USED_AT_ONCE)
         return {name for code in inner for name in getattr(code, "co_freevars", ())} & set(self.cells)
 
+    def read_between(self, starts: Iterable[Block], end: Block, scope: Loop | None) -> set[str]:
+        """The variables that are read on the ways from `starts` to `end`, in one turn of `scope`."""
+
+        def ahead(blocks: Iterable[Block]) -> list[Block]:
+            return [
+                b
+                for b in blocks
+                if b is not end and (scope is None or (b in scope.blocks and b is not scope.head))
+            ]
+
+        blocks = reached(starts, lambda block: () if block is end else ahead(block.successors))
+        return {name for block in blocks - {end} for name in block.reads}
+
     def join(self, block: Block, scope: Loop | None, beyond: Collection[Block] = ()) -> Block:
         """The first block not in `beyond` that every way from `block` meets, in one turn of `scope`."""
         if scope not in self._joins:
@@ -241,6 +257,7 @@ def _split(items: Sequence[Any]) -> list[Block]:
                 or last.is_final()
                 or (last.name.startswith(_ENDS_A_STATEMENT) and last.lineno != item.lineno)
                 or last.name in ("RESUME", "NOP")
+                or (last.name in CALLS and item.name.startswith(_TAKE_A_RESULT))
                 or "FOR_ITER" in (item.name, after if item.name == "GET_ITER" else None)
                 or handler is not blocks[-1].handler
             ):

@@ -26,7 +26,7 @@ class Offer:
 
 def insertions(flow: Flow, rewriter: Rewriter) -> dict[int, list[Any]]:
     """What to put ahead of the items of the bytecode, by their places."""
-    offers = [_offer(flow, loop) for loop in flow.loops.values() if not loop.start.is_protected]
+    offers = [_offer(flow, loop) for loop in flow.loops.values() if not loop.start.obstacle]
     labels = {target: Label() for offer in offers for target in offer.targets if target is not END}
     found: dict[int, list[Any]] = {target.place: [label] for target, label in labels.items()}
     for offer in offers:

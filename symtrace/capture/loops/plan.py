@@ -8,6 +8,7 @@ from symtrace.recorder import Line
 from symtrace.symbolic.guards import Guard
 
 _QUICK_RESTARTS = 2
+SHORT = "it has few turns"
 
 
 class Cause(NamedTuple):
@@ -50,6 +51,7 @@ class Plan:
         self.made: dict[Hashable, list[Guard]] = {}  # the loops that became regions, with the guards inside
         self.nesting = 0  # of the loops being traced
         self.sides_left = 0  # how many more sides of branches the present loop may trace
+        self.takes_choice: object = None  # the function whose result a statement ends with
         self.walking: list[Hashable] = []  # the functions being walked
 
     @contextlib.contextmanager

@@ -1,20 +1,19 @@
 """Runs one block on the variables of a walk."""
 
 import types
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from symtrace.capture.loops.blocks import UNBOUND, compiled
 from symtrace.capture.loops.changes import Snapshot
-from symtrace.capture.loops.flow import Block, Ending, Flow
+from symtrace.capture.loops.flow import Block, Ending, Flow, variable_of
 from symtrace.capture.loops.plan import NoRegion
 from symtrace.capture.loops.values import Choice, Dead, Frame
 from symtrace.capture.outside import ABSENT
 from symtrace.capture.state import State
 from symtrace.capture.variables import cell_contents
 from symtrace.frontend.iterators import is_plain_iterator
-from symtrace.ir.program import walk
 from symtrace.recorder import at
 from symtrace.symbolic.expressions import Expr
 from symtrace.symbolic.operations import negate
@@ -27,8 +26,17 @@ BELOW: Any = Dead(None)  # on a walk's stack, for what the function had there be
 class Undecided(BaseException):
     """Code that is not walked, such as `max`, needs a condition that differs from turn to turn."""
 
-    def __init__(self, condition: Any) -> None:
-        self.condition = condition
+    def __init__(self, condition: Any, key: Hashable) -> None:
+        self.condition, self.key = condition, key
+
+
+def _question(condition: Expr, made: list[Expr]) -> Hashable:
+    """The same at each run of a statement, though the symbols that it has `made` are new."""
+    if condition in made:
+        return "made", made.index(condition)
+    return (
+        (type(condition), *(_question(arg, made) for arg in condition.args)) if condition.args else condition
+    )
 
 
 @dataclass(eq=False)
@@ -38,6 +46,13 @@ class Cursor:
     iterator: Iterator[Any]
     depth: int  # of regions, where it was made
     is_used: bool = False
+
+
+def _only_moves_the_top(block: Block) -> bool:
+    first, *rest = block.instructions
+    if first.name == "STORE_FAST":
+        return all(variable_of(instruction) != first.arg for instruction in rest)
+    return first.name in ("POP_TOP", "RETURN_VALUE")
 
 
 class Statements:
@@ -58,7 +73,7 @@ class Statements:
         """A variable or place on the stack whose form must be known to run the block."""
         if block.ending is Ending.ITERATE:
             return None
-        names = [*range(block.depth), *sorted(compiled(self._flow, block).needs)]
+        names = [*range(block.depth - _only_moves_the_top(block)), *sorted(compiled(self._flow, block).needs)]
         return next((name for name in names if type(frame.get(name)) is Choice), None)
 
     def fill_cells(self, frame: Frame) -> None:
@@ -67,10 +82,10 @@ class Statements:
             if value is UNBOUND or type(value) is Dead:
                 del cell.cell_contents
 
-    def execute(self, block: Block, frame: Frame, answers: Sequence[bool]) -> tuple[Frame, Any]:
+    def execute(self, block: Block, frame: Frame, answers: dict[Hashable, bool]) -> tuple[Frame, Any]:
         """The variables afterwards, and what the block returns, or whether it goes to its first successor.
 
-        `answers` are for the first conditions in it that cannot be decided.
+        `answers` are for conditions in it that cannot be decided.
         """
         if block.ending is Ending.ITERATE:
             return self._advance(block, frame)
@@ -93,39 +108,36 @@ class Statements:
         top = after.pop(len(stack) - 1)
         return after, top is None if block.ending is Ending.IS_NONE else top
 
-    def _call(self, function: Any, args: list[Any], frame: Frame, answers: Sequence[bool]) -> Any:
-        """A statement can be run again for each answer if it has so far only computed."""
+    def _call(self, function: Any, args: list[Any], frame: Frame, answers: dict[Hashable, bool]) -> Any:
+        """A statement can be run again for each answer, if it has so far only computed."""
         tracer, env = self._state.tracer, self._state.env
-        depth, first, errstate, remaining = (
-            env.region_depth,
-            len(tracer.open_nodes),
-            tracer.errstate,
-            [*answers],
-        )
+        depth, errstate = env.region_depth, tracer.errstate
+        first_node, first_symbol = len(tracer.open_nodes), len(env.roles)
         before = self.snapshot(args, frame)
 
         def answer(condition: Expr) -> bool | None:
-            if env.region_depth != depth:
+            nodes = tracer.open_nodes[first_node:]
+            if env.region_depth != depth or any(node.regions for node in nodes):
                 return None
-            if remaining:
-                holds = remaining.pop(0)
-                env.assume(condition if holds else negate(condition))
-                return holds
+            made = [symbol for symbol in list(env.roles)[first_symbol:] if env.is_run_time(symbol)]
+            if (key := _question(condition, made)) in answers:
+                env.assume(condition if answers[key] else negate(condition))
+                return answers[key]
             if len(answers) >= _MAX_ANSWERS or tracer.errstate is not errstate or tracer.handler():
                 return None
-            if before.hidden or before.changed():
-                return None
-            if any(
-                node.writes or node.op.effect or node.op.custom for node in walk(tracer.open_nodes[first:])
+            if (
+                before.hidden
+                or before.changed()
+                or any(n.writes or n.op.effect or n.op.custom for n in nodes)
             ):
                 return None
-            raise Undecided(wrap(condition, env))
+            raise Undecided(wrap(condition, env), key)
 
         outer, env.answer = env.answer, answer if depth else None
         try:
             return function(*args)
         finally:
-            env.answer = outer
+            env.answer, tracer.plan.takes_choice = outer, None
 
     def _advance(self, block: Block, frame: Frame) -> tuple[Frame, bool]:
         top, depth = block.depth - 1, self._state.env.region_depth

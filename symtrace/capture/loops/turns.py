@@ -6,7 +6,7 @@ from typing import Any
 from symtrace.capture.carries import Variables, buffers_of, operand_of
 from symtrace.capture.loops.blocks import UNBOUND
 from symtrace.capture.loops.flow import Flow, Loop
-from symtrace.capture.loops.plan import NoRegion
+from symtrace.capture.loops.plan import SHORT, NoRegion
 from symtrace.capture.loops.values import (
     Dead,
     Frame,
@@ -114,7 +114,7 @@ class LoopRegion:
                 if not (name in self._loop.updated_in_place and is_array(frame.get(name))):
                     self._carry(name)
         while True:
-            with state.tracer.region(implicit=True) as nodes:
+            with state.tracer.region(expr_of(self._runs)) as nodes:
                 given = Variables(state, "carry")
                 for carried in self._carried.values():
                     carried.given = carried.bind(given)
@@ -123,7 +123,7 @@ class LoopRegion:
                 with at(line):
                     surprises = self._surprises(before, after, may_peel)
                     settled = not surprises and all(
-                        [c.take(state, after[n]) for n, c in self._carried.items()]
+                        [c.take(state, after.get(n, Dead(UNBOUND))) for n, c in self._carried.items()]
                     )  # noqa: C419
             with at(line):
                 if settled:
@@ -238,7 +238,7 @@ class LoopRegion:
             if goes_on is None or not known(self._runs):
                 return
             if not goes_on:
-                raise NoRegion("the loop is short", self._loop.head.line)
+                raise NoRegion(SHORT, self._loop.head.line)
             following = {symbol: _evaluated(last, values) for symbol, _, last in counters}
             values = {symbol: value for symbol, value in following.items() if value is not None}
 

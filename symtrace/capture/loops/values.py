@@ -56,12 +56,14 @@ def either(condition: Any, first: Any, second: Any) -> Any:
     return Choice([(way & holds, option) for way, value in ways for holds, option in options_of(value)])
 
 
-def decided(value: Any) -> Any:
+def decided(value: Any, name: str | None = None) -> Any:
     """A plain value, under a guard on which it is."""
-    if type(value) is Dead:
-        return UNBOUND
-    *others, (_, last) = options_of(value)
-    return next((option for holds, option in others if holds), last)
+    if type(value) is not Choice:
+        return UNBOUND if type(value) is Dead else value
+    *others, (_, last) = value.options
+    reason = f"the type of {f'`{name}`' if name else 'a result'} depends on the turns and branches taken"
+    ways = (option for holds, option in others if (holds.pin(reason) if isinstance(holds, Sym) else holds))
+    return next(ways, last)
 
 
 def form_of(value: Any) -> Hashable:
@@ -169,4 +171,8 @@ def same_size(state: State, a: Any, b: Any) -> bool:
     equal = a == b
     if known(equal):
         return True
-    return isinstance(equal, Sym) and not state.env.is_run_time(equal.expr) and bool(equal.hint and equal)
+    return (
+        isinstance(equal, Sym)
+        and not state.env.is_run_time(equal.expr)
+        and bool(equal.hint and equal.pin("a variable keeps its size"))
+    )

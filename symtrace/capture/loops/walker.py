@@ -20,7 +20,6 @@ from symtrace.capture.state import State
 from symtrace.capture.tracebacks import line_of
 from symtrace.errors import TraceError
 from symtrace.frontend.iterators import Counted, counted, unrolled
-from symtrace.ir.program import walk
 from symtrace.recorder import Line, at
 from symtrace.symbolic.checking import known, require
 from symtrace.symbolic.scalars import Sym
@@ -59,8 +58,8 @@ class Walker:
         return block, frame
 
     def _step(self, block: Block, frame: Frame) -> Position:
-        if block.is_protected:
-            raise NoRegion("it has a `try`", block.line)
+        if block.obstacle:
+            raise NoRegion(block.obstacle, block.line)
         if (name := self.statements.choice_for(block, frame)) is not None:
             return self._choose(block, frame, name)
         if (loop := self._flow.loops.get(block)) is not None and loop is not self._scope:
@@ -73,14 +72,17 @@ class Walker:
                     raise NoRegion(*cause)
                 if loop.is_for:
                     frame = frame | {loop.base: unrolled(frame[loop.base], cause.as_reason())}
-        return self._execute(block, frame, ())
+        return self._execute(block, frame, {})
 
-    def _execute(self, block: Block, frame: Frame, answers: tuple[bool, ...]) -> Position:
+    def _execute(self, block: Block, frame: Frame, answers: dict[Hashable, bool]) -> Position:
         try:
             after, outcome = self.statements.execute(block, frame, answers)
         except Undecided as question:
-            ways = [functools.partial(self._execute, block, frame, (*answers, a)) for a in (True, False)]
-            return self._split(question.condition, ways, self._join(block), frame, block.line)
+            ways = [
+                functools.partial(self._execute, block, frame, answers | {question.key: a})
+                for a in (True, False)
+            ]
+            return self._split(question.condition, [block], ways, self._join(block), frame, block.line)
         if self._watched is not None and (changed := self._watched.changed()):
             raise NoRegion(f"it changes {changed}", block.line)
         if block.ending is Ending.RETURN:
@@ -130,7 +132,7 @@ class Walker:
                 with at(line):
                     stays = require(holds)
                 return ways[way if stays else 1 - way]()
-        merged = self.attempt(place, lambda: self._split(condition, ways, join, frame, line))
+        merged = self.attempt(place, lambda: self._split(condition, targets, ways, join, frame, line))
         if merged is not None:
             return merged  # type: ignore[no-any-return]
         if self._state.env.region_depth and self._state.env.computed_hint(condition.expr) is None:
@@ -139,7 +141,15 @@ class Walker:
             way = not condition
         return ways[way]()
 
-    def _split(self, condition: Any, ways: Sequence[Way], join: Block, frame: Frame, line: Line) -> Position:
+    def _split(
+        self,
+        condition: Any,
+        starts: Sequence[Block],
+        ways: Sequence[Way],
+        join: Block,
+        frame: Frame,
+        line: Line,
+    ) -> Position:
         def side(way: Way) -> Frame:
             self._plan.sides_left -= 1
             if self._plan.sides_left < 0:
@@ -151,7 +161,7 @@ class Walker:
                 return self._live_at(join, after, join.depth)
             return after if self._scope else self._live_at(END, after, 0) | {RESULT: after[RESULT]}
 
-        with self._watching(frame, line):
+        with self._watching(frame, self._flow.read_between(starts, join, self._scope), line):
             return join, trace_sides(
                 self._state, condition, [functools.partial(side, way) for way in ways], line
             )
@@ -173,19 +183,11 @@ class Walker:
 
     def _loop(self, loop: Loop, frame: Frame, items: Counted | None) -> Frame:
         """The variables after the loop, with the number of the exit that it takes."""
-        state, first = self._state, len(self._state.tracer.open_nodes)
         names = {name for block in loop.blocks for name in block.reads}
-        used = {name: value for name, value in frame.items() if name in names or name in self._flow.cells}
         frame = {name: value for name, value in frame.items() if name != loop.base}
-        with self._watching(used, loop.head.line):
+        with self._watching(frame, names, loop.head.line):
             runs = True if items is None else items.has(items.start)
             after = self._turns(loop, frame | {GOES_ON: runs, EXIT: 0}, items, 0)
-        nodes = list(walk(state.tracer.open_nodes[first:]))
-        if any(
-            not state.tracer.read_only_inputs.isdisjoint(v.buffers) for node in nodes for v in node.writes
-        ):
-            raise NoRegion("it may write to a read-only array", loop.head.line)
-        self._plan.made.setdefault(self.site(loop), []).extend(node.guard for node in nodes if node.guard)
         if items is not None:
             items.spend(functools.partial(self._used_again, loop))
         return after
@@ -231,7 +233,7 @@ class Walker:
         )
         if known(runs) or (is_of_inputs and live.intersection(names)):
             with at(line):
-                entered = require(runs, "loop count: a type depends on whether there is a turn")
+                entered = known(runs) or runs.pin("loop count: a type depends on whether there is a turn")
             return turns() if entered else frame
         return trace_sides(self._state, runs, [turns, lambda: kept(frame)], line)
 
@@ -254,13 +256,14 @@ class Walker:
             return take()
         ways = [take, functools.partial(self._leave, loop, frame, number + 1)]
         join = self._join(loop.head, loop.blocks)
-        return self._branch((loop, number), frame[EXIT] == number, [target, others[0]], ways, join, frame)
+        return self._branch((loop, number), frame[EXIT] == number, [target, *others], ways, join, frame)
 
     # Attempts.
 
     @contextlib.contextmanager
-    def _watching(self, frame: Frame, line: Line) -> Iterator[None]:
-        outer, self._watched = self._watched, self.statements.snapshot(frame.values(), frame)
+    def _watching(self, frame: Frame, names: Collection[str], line: Line) -> Iterator[None]:
+        used = [value for name, value in frame.items() if type(name) is int or name in names]
+        outer, self._watched = self._watched, self.statements.snapshot(used, frame)
         try:
             if self._watched.hidden:
                 raise NoRegion(f"it can reach a {self._watched.hidden}, which may change", line)
