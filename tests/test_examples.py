@@ -85,6 +85,7 @@ def test_a_deep_transformer_has_only_guards_that_say_something(example):
         ("demo", ["matches NumPy", "needs   scores.shape[0] <= 4096", "symtrace"]),
         ("shape_check", ["174,604,259,328 parameters", "length <= 2048", "(length, 49152) and (12288,)"]),
         ("loss_scaling", ["skipped", "60 different scales, 1 graph"]),
+        ("cavity_flow", ["21 x 21, 100 steps: strongest backflow", "\n1 graph"]),
         ("solver", ["grid (200, 200)", "\n1 graph"]),
     ],
 )
@@ -112,7 +113,7 @@ def test_a_workload_is_one_graph_at_three_sizes(name, backend):
         "README.md",
         *(
             f"docs/{name}.md"
-            for name in ("guide", "capture", "beyond-numpy", "distributed", "cost", "inspector")
+            for name in ("guide", "capture", "loops", "beyond-numpy", "distributed", "cost", "inspector")
         ),
     ],
 )
