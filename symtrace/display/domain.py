@@ -146,7 +146,7 @@ def _term(symbol: Expr, guards: Sequence[Guard], facts: Facts) -> Term:
     if len(clauses) > _MAX_CLAUSES:
         clauses[_MAX_CLAUSES - 1 :] = [f"and {len(clauses) - _MAX_CLAUSES + 1:,} more conditions"]
     # A loop over `range(a - b)` pins a formula, and leaves each of its symbols some room.
-    pin = next((guard for guard in fixing if guard.reason == "loop count"), None)
+    pin = next((guard for guard in fixing if guard.reason.startswith("loop count")), None)
     return Term(name, ", ".join(clauses) or "any", guards, pin, remedy(pin.reason) if pin else "")
 
 

@@ -131,4 +131,5 @@ class _Listing:
             for region in node.regions:
                 yield f"  region({self._declared(region.parameters)}):"
                 yield from (f"    {line}" for line in self.lines(region.nodes))
-                yield f"    yield {', '.join(map(self.text, region.results))}"
+                if region.results or not region.nodes:
+                    yield f"    yield {', '.join(map(self.text, region.results))}".rstrip()

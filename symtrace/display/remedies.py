@@ -8,7 +8,7 @@ _ON_PURPOSE = "The code asks for this. Use the value itself, without `.{}()`."
 
 _REMEDIES = {
     "branch": "A branch tests for this value. Keep both sides with `st.cond` or `np.where`.",
-    "loop count": "A Python loop was unrolled. Use an array operation, `st.fori_loop` or `st.while_loop`.",
+    "loop count": "Python took the items one by one. Use an array operation, a `for` or `st.fori_loop`.",
     "items of a list": "Python walked through the list. Make it an array first.",
     "calls of apply_along_axis": "The function ran for each slice. Give it the whole array and an axis.",
     "hashed": "It is a dict key or a set member. Index an array with it instead.",
@@ -31,6 +31,10 @@ _REMEDIES = {
 
 def remedy(reason: str, size: int | None = None) -> str:
     """`size` is the pinned value, if it is that of a size."""
+    if cause := reason.partition(", unrolled because of ")[2]:
+        return (
+            f"The loop was unrolled because of {cause}. Carry arrays and numbers instead, and index arrays."
+        )
     reason = reason.partition(":")[0]
     if reason in _REMEDIES:
         return _REMEDIES[reason]

@@ -126,3 +126,16 @@ def test_the_first_widening_is_found():
     assert widening == ((__file__, f.__code__.co_firstlineno + 3), "float32 widens to float64 in divide")
     assert first_widening(st.trace(f, v(3), v(3, "f8"))._program).line.lineno == f.__code__.co_firstlineno + 1
     assert first_widening(st.trace(lambda x: x * 2.0, v(3, "f4"))._program) is None
+
+
+def test_an_unrolled_loop_pins_its_bound_and_says_why():
+    def f(x, start, stop):
+        parts = []
+        for i in range(start, stop):
+            parts.append(x * i)
+        return parts
+
+    for start, allowed in ((st.static(0), "exactly 3"), (0, "start")):
+        term = terms(f, v(4), start, 3)["stop"]
+        assert allowed in term.allowed
+        assert "unrolled because of test_domain.py" in term.remedy and "it changes a list" in term.remedy

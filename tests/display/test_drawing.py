@@ -200,7 +200,7 @@ def test_a_transformer_folds_by_its_functions(transformer):
 
 
 def steps(x, count):
-    for _ in range(count):
+    for _ in list(range(count)):  # which unrolls
         y = x * 0.5
         x = x + y
     return x

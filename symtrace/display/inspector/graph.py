@@ -77,7 +77,7 @@ def _summary_section(nodes: Sequence[Node]) -> Html:
         "",
         Html(summary(nodes)),
         note(
-            "A graph this large usually comes from an unrolled loop; `st.fori_loop` keeps it a loop. "
+            "A graph this large usually comes from an unrolled loop, whose guard may say why. "
             "`.cost()`, `.dataflow` and `.compile().source` still give the details."
         ),
     )
