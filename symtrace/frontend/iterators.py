@@ -12,9 +12,8 @@ from symtrace.symbolic.checking import known
 from symtrace.symbolic.scalars import Sym
 
 LONG = 32  # a loop with a constant count of up to this many turns unrolls
-_OF_CONTAINERS = {
-    type(f(c)) for c in ([], (), "", "é", range(0), {}, {}.values(), {}.items()) for f in (iter, reversed)
-}
+_CONTAINERS: tuple[Any, ...] = ([], (), "", "é", range(0), {}, {}.values(), {}.items())
+_OF_CONTAINERS = {type(way(container)) for container in _CONTAINERS for way in (iter, reversed)}
 
 
 def _itself(index: Any) -> Any:
@@ -84,17 +83,22 @@ class Counted:
             source.explain(reason)
 
 
+def _recipe(iterator: Any) -> Any:
+    """The one way to see what is inside a `zip` or an `enumerate`."""
+    return iterator.__reduce__()
+
+
 def _as_counted(iterator: Any) -> Counted | None:
     if type(iterator) is Counted:
         return iterator if iterator._turns is None and iterator._on_use is None else None
     if type(iterator) is enumerate:
-        inner, first = iterator.__reduce__()[1]
+        inner, first = _recipe(iterator)[1]
         if (source := _as_counted(inner)) is None:
             return None
         return Counted(0, source.count(), 1, lambda turn: (first + turn, source.at_turn(turn)), [source])
     if type(iterator) is not zip:
         return None
-    _, inners, *strict = iterator.__reduce__()
+    _, inners, *strict = _recipe(iterator)
     sources = [found for inner in inners if (found := _as_counted(inner)) is not None]
     if not sources or len(sources) < len(inners) or _shares_a_source(sources):
         return None
@@ -146,6 +150,6 @@ def unrolled(iterable: Any, reason: str) -> Any:
 def is_plain_iterator(iterator: Any) -> bool:
     """Whether taking an item runs none of the user's code."""
     if type(iterator) in (zip, enumerate):
-        inners = iterator.__reduce__()[1]
+        inners = _recipe(iterator)[1]
         return all(map(is_plain_iterator, inners if type(iterator) is zip else inners[:1]))
     return type(iterator) is Counted or type(iterator) in _OF_CONTAINERS

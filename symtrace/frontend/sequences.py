@@ -84,7 +84,7 @@ class SymRange(Proxy):
 
 
 def countable(value: Any) -> Any:
-    """A long range as a stand-in, so that a loop over its `zip`, `enumerate` or `reversed` can be a region."""
+    """A long range as a stand-in, so that its `zip`, `enumerate` or `reversed` can make a region."""
     return SymRange(value.start, value.stop, value.step) if type(value) is range and value[LONG:] else value
 
 

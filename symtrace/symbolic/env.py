@@ -388,7 +388,9 @@ class ShapeEnv:
             self._explicit_depth -= not implicit
             self.facts, self._entered = outer, conditions
             for premises, condition in self._entry_conditions[known_outside:]:
-                if premises == conditions[: len(premises)] and not is_constant(condition := simplify(condition, outer)):
+                if premises == conditions[: len(premises)] and not is_constant(
+                    condition := simplify(condition, outer)
+                ):
                     learn(condition, outer, self._seniority)
 
     def _separate_facts(self) -> None:
@@ -399,9 +401,8 @@ class ShapeEnv:
         roles = {self.roles[s] for s in symbols_of(condition)}
         kind: GuardKind = "data" if Role.RUN_TIME in roles else "shape" if roles == {Role.SIZE} else "scalar"
         line, reason = recorder.user_line(), reason or self.reason
-        guard = Guard(
-            kind, condition, line, self.unrolled_lines.get(line, reason) if reason == "branch" else reason
-        )
+        reason = self.unrolled_lines.get(line, reason) if reason == "branch" else reason
+        guard = Guard(kind, condition, line, reason)
         if kind == "data" or inside:
             self.add_guard(guard)
             recorder.active().record_guard(guard)

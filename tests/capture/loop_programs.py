@@ -38,7 +38,8 @@ SIMPLE = {
 HEADS = [
     *("for V in range(n):", "for V in range(m):", "for V in range(len(x)):", "for V in range(I):"),
     *("for V in range(n, -1, -2):", "for V in range(m, n, step):", "for V in reversed(range(1, n)):"),
-    *("for V in range(2):", "for V in (1, 3):", "for V, t in enumerate(x):", "for V, t in zip(range(40), y):"),
+    *("for V in range(2):", "for V in (1, 3):", "for V, t in enumerate(x):"),
+    "for V, t in zip(range(40), y):",
     *("for V, (t, late) in enumerate(zip(x, reversed(y)), 1):", "for V in range(n):", "while", "while"),
 ]
 RESULTS = ["s", "t", "k", "x", "y", "z", "pair", "flag", "prev", "log", "box"]
@@ -152,5 +153,3 @@ def difference(seed, backend="numpy", calls=4):
             if want != got:
                 return f"seed {seed}, call {call}\n{source[len(PRELUDE) :]}expected {want}\ngot      {got!r}"
     return None
-
-

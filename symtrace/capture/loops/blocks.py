@@ -54,8 +54,13 @@ def _compile(flow: Flow, block: Block) -> Compiled:
     program.argnames, program.argcount = stack + given, len(stack + given)
     program.freevars = flow.cells + flow.free
     program.flags = inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS  # type: ignore[assignment]
-    opening = [("COPY_FREE_VARS", len(program.freevars))] * bool(program.freevars) + [("RESUME", 0)]
-    closing = [*(("LOAD_FAST", name) for name in stored), ("BUILD_TUPLE", depths[-1] + len(stored))]
+    opening: list[Any] = [("COPY_FREE_VARS", len(program.freevars))] * bool(program.freevars) + [
+        ("RESUME", 0)
+    ]
+    closing: list[Any] = [
+        *(("LOAD_FAST", name) for name in stored),
+        ("BUILD_TUPLE", depths[-1] + len(stored)),
+    ]
     program.extend(Instr(*step, location=location) for step in (*opening, *(("LOAD_FAST", s) for s in stack)))
     program.extend(flow.translate(steps, block.ending is Ending.BRANCH, location))
     program.extend(Instr(*step, location=location) for step in (*closing, ("RETURN_VALUE",)))

@@ -2,6 +2,7 @@
 
 import inspect
 import types
+from collections.abc import Mapping
 from typing import Any
 
 from symtrace.capture.loops.blocks import UNBOUND
@@ -9,14 +10,14 @@ from symtrace.capture.loops.flow import END, Flow
 from symtrace.capture.loops.handover import Offer
 from symtrace.capture.loops.plan import SHORT, Cause, NoRegion
 from symtrace.capture.loops.statements import BELOW
-from symtrace.capture.loops.values import decided
+from symtrace.capture.loops.values import Frame, decided
 from symtrace.capture.loops.walker import RESULT, Walker, site_of
 from symtrace.capture.state import State
 from symtrace.frontend.iterators import counted, unrolled
 from symtrace.ir.program import walk
 from symtrace.recorder import at
 
-_MAX_SIDES = 4000
+_MAX_SIDES = 1000  # beyond that, unrolling is the quicker way
 
 
 def take_loop(
@@ -31,12 +32,12 @@ def take_loop(
         plan.causes[site] = Cause("an error in it may be handled", line)
     if site not in plan.causes:
         if not plan.walking:
-            plan.sides_left = _MAX_SIDES
+            plan.sides_left, plan.expected = _MAX_SIDES, {}
         state.unrepeatable_steps += 1
         state.env.hold_back_guards()
         walker = Walker(state, offer.flow, caller.f_globals, cells)
-        frame = {name: value for name, value in caller.f_locals.items() if name not in offer.flow.free}
-        frame |= dict.fromkeys(range(loop.base), BELOW) | ({loop.base: iterable} if loop.is_for else {})  # type: ignore[arg-type]
+        frame = _frame(offer.flow, caller.f_locals)
+        frame |= dict.fromkeys(range(loop.base), BELOW) | ({loop.base: iterable} if loop.is_for else {})
         with plan.walk_of(offer.flow):
             if (outcome := walker.attempt(loop, lambda: _walk(state, walker, offer, frame))) is not None:
                 return outcome  # type: ignore[no-any-return]
@@ -49,7 +50,11 @@ def take_loop(
     return None, unrolled(iterable, cause.as_reason())
 
 
-def _walk(state: State, walker: Walker, offer: Offer, frame: dict[Any, Any]) -> tuple[int, Any]:
+def _frame(flow: Flow, bound: Mapping[str, Any]) -> Frame:
+    return {name: bound.get(name, UNBOUND) for name in (*flow.variables, *flow.cells)}
+
+
+def _walk(state: State, walker: Walker, offer: Offer, frame: Frame) -> tuple[int, Any]:
     loop, live = offer.loop, offer.flow.live
     tracer, walker.offered = state.tracer, loop
     first, protected = len(tracer.open_nodes), tracer.last_protected
@@ -81,6 +86,6 @@ def walk_call(state: State, flow: Flow, function: types.FunctionType, args: Any,
     cells = [*(types.CellType() for _ in flow.cells), *(function.__closure__ or ())]
     walker = Walker(state, flow, function.__globals__, cells)
     with state.tracer.plan.walk_of(flow):
-        _, after = walker.run(flow.blocks[0], dict(arguments.arguments))
+        _, after = walker.run(flow.blocks[0], _frame(flow, arguments.arguments))
     walker.statements.fill_cells({name: after.get(name, UNBOUND) for name in flow.cells})
     return after[RESULT]

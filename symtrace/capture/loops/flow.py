@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from bytecode import Bytecode, Instr, Label, TryBegin, TryEnd
-from bytecode.instr import CellVar
+from bytecode import Bytecode, Instr, Label
+from bytecode.instr import CellVar, TryBegin, TryEnd
 
 from symtrace.capture.opcodes import CALLS, single_steps
 from symtrace.recorder import Line
@@ -119,6 +119,7 @@ class Flow:
             _note_variables(block)
             for successor in block.successors:
                 self._predecessors[successor].append(block)
+        self.variables = sorted({name for block in self.blocks for name in block.reads | block.stores})
         _measure_stack(self.blocks[0])
         returns = (block for block in self.blocks if block.ending is Ending.RETURN)
         self.returning = reached(returns, self._predecessors.__getitem__)  # the others can only raise

@@ -1,4 +1,4 @@
-"""The instructions by which instrumented code offers a loop to the trace, and goes on from where that ends."""
+"""The instructions by which instrumented code offers a loop to the trace, and goes on after it."""
 
 import sys
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ def _offer(flow: Flow, loop: Loop) -> Offer:
     own = loop.blocks | ahead
     leaving = [s for block in sorted(own, key=lambda b: b.place) for s in block.successors if s not in own]
     joins = [flow.join(block, None, own) for block in (loop.start, loop.head)]
-    targets = {}
+    targets: dict[Block, list[str]] = {}
     for target in dict.fromkeys(leaving + joins):
         if target is END:
             targets |= {END: []} if loop.start.handler is None else {}

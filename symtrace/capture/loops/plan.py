@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Hashable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from symtrace.recorder import Line
 from symtrace.symbolic.guards import Guard
@@ -50,6 +50,7 @@ class Plan:
         self.is_spoiled = False
         self.made: dict[Hashable, list[Guard]] = {}  # the loops that became regions, with the guards inside
         self.nesting = 0  # of the loops being traced
+        self.expected: dict[Hashable, Any] = {}  # of the carries in the present nest, by site and types
         self.sides_left = 0  # how many more sides of branches the present loop may trace
         self.takes_choice: object = None  # the function whose result a statement ends with
         self.walking: list[Hashable] = []  # the functions being walked

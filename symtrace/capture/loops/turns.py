@@ -32,6 +32,7 @@ from symtrace.symbolic.scalars import Sym, expr_of, is_number
 GOES_ON, EXIT, INDEX = ".goes on", ".exit", ".index"
 _MAX_NESTING = 14  # Python compiles at most 20 nested blocks
 
+Expected = dict[str, tuple[list[Any], list[list[bool]]]]  # by variable: its forms, and which sizes vary
 Turn = Callable[[Frame, Any], Frame]  # from the variables and the item
 
 
@@ -79,7 +80,7 @@ class _Carried:
 
 
 class LoopRegion:
-    """One attempt. The body is traced again for as long as it leaves forms or sizes that it did not expect."""
+    """One attempt. The body is traced again for as long as it leaves unexpected forms or sizes."""
 
     def __init__(self, state: State, flow: Flow, loop: Loop, frame: Frame, items: Counted | None) -> None:
         self._state, self._loop, self._frame, self._items = state, loop, frame, items
@@ -103,8 +104,22 @@ class LoopRegion:
         layout = Layout(self._state, name, [first, *earlier, *later])
         self._carried[name] = _Carried(self._state, layout, first, self._first_symbol)
 
-    def trace(self, turn: Turn, may_peel: bool, nesting: int) -> Frame:
-        """The variables after the loop."""
+    def _sizes_are_settled(self, after: Frame) -> bool:
+        steady = [c.take(self._state, after.get(name, Dead(UNBOUND))) for name, c in self._carried.items()]
+        return all(steady)
+
+    def _expect(self, expected: Expected) -> None:
+        for name, (examples, varying) in expected.items():
+            self._carry(name, *examples)
+            if list(map(len, varying)) == list(map(len, self._carried[name].varying)):
+                self._carried[name].varying = varying
+
+    def trace(self, turn: Turn, may_peel: bool, nesting: int, expected: Expected) -> Frame:
+        """The variables after the loop.
+
+        `expected` is what was learned at the last trace of the loop around this one, and is brought up to
+        date. Without it, each level of a nest would double the work.
+        """
         state, frame, line = self._state, self._frame, self._loop.head.line
         if nesting > _MAX_NESTING:
             raise NoRegion("loops are nested too deeply", line)
@@ -113,6 +128,7 @@ class LoopRegion:
             for name in own + self._changing():
                 if not (name in self._loop.updated_in_place and is_array(frame.get(name))):
                     self._carry(name)
+            self._expect(expected)
         while True:
             with state.tracer.region(expr_of(self._runs)) as nodes:
                 given = Variables(state, "carry")
@@ -122,11 +138,11 @@ class LoopRegion:
                 index, after = self._turn(turn, before)
                 with at(line):
                     surprises = self._surprises(before, after, may_peel)
-                    settled = not surprises and all(
-                        [c.take(state, after.get(n, Dead(UNBOUND))) for n, c in self._carried.items()]
-                    )  # noqa: C419
+                    settled = not surprises and self._sizes_are_settled(after)
             with at(line):
                 if settled:
+                    for name, carried in self._carried.items():
+                        expected[name] = carried.layout.plain_examples(), carried.varying
                     return self._finish(nodes, index, given, after)
                 for name in surprises:
                     self._carry(name, after[name])

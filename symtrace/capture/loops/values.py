@@ -16,7 +16,7 @@ from symtrace.capture.loops.plan import NoRegion
 from symtrace.capture.state import State
 from symtrace.frontend.proxies import apparent_type
 from symtrace.ir.trees import is_named_tuple
-from symtrace.primitives.operands import StandIn
+from symtrace.primitives.operands import StandIn, is_array
 from symtrace.recorder import user_line
 from symtrace.symbolic.checking import known
 from symtrace.symbolic.scalars import Sym, is_number, number_type, select
@@ -121,6 +121,16 @@ class Layout:
     def examples(self) -> list[Any]:
         """An array or number like each of those that `packed` gives."""
         return [0] * self.is_tagged + [part for part in _parts(tuple(self.forms.values())) if _is_item(part)]
+
+    def plain_examples(self) -> list[Any]:
+        """A constant of each form that has no arrays."""
+        found = []
+        for like in self.forms.values():
+            items = [part for part in _parts(like) if _is_item(part)]
+            if not any(map(is_array, items)):
+                zeros = (number_type(item)() if is_number(item) else item.dtype.type(0) for item in items)
+                found.append(_rebuilt(like, zeros))
+        return [example for example in found if form_of(example) in self.forms]
 
     def packed(self, value: Any) -> list[Any]:
         """With None for each item of a form that the value cannot have."""

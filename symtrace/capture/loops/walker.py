@@ -184,7 +184,7 @@ class Walker:
     def _loop(self, loop: Loop, frame: Frame, items: Counted | None) -> Frame:
         """The variables after the loop, with the number of the exit that it takes."""
         names = {name for block in loop.blocks for name in block.reads}
-        frame = {name: value for name, value in frame.items() if name != loop.base}
+        frame = self._live_at(loop.head, frame, loop.base)
         with self._watching(frame, names, loop.head.line):
             runs = True if items is None else items.has(items.start)
             after = self._turns(loop, frame | {GOES_ON: runs, EXIT: 0}, items, 0)
@@ -203,9 +203,8 @@ class Walker:
         if key not in self._plan.peeled or peeled >= _MAX_PEELED:
             self._plan.nesting += 1
             try:
-                return region.trace(
-                    functools.partial(self._turn, loop), peeled < _MAX_PEELED, self._plan.nesting
-                )
+                turn, expected = functools.partial(self._turn, loop), self._plan.expected.setdefault(key, {})
+                return region.trace(turn, peeled < _MAX_PEELED, self._plan.nesting, expected)
             except FirstTurnDiffers as differs:
                 self._plan.peeled[key] = differs.names
             finally:
