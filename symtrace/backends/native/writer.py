@@ -14,7 +14,7 @@ from symtrace.backends.fusing import FusingWriter
 from symtrace.backends.native import runtime
 from symtrace.backends.native.codegen.operators import supports
 from symtrace.backends.native.dispatch import compiled
-from symtrace.backends.native.loops.numbers import computes
+from symtrace.backends.native.loops.arithmetic import computes
 from symtrace.backends.native.loops.running import CompiledLoop
 from symtrace.backends.replay import Replay, ReplayWriter
 from symtrace.ir.program import Node, Program, Value

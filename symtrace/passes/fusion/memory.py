@@ -29,30 +29,37 @@ Origins: TypeAlias = dict[Value, frozenset[Value] | None]
 
 def store_origins(program: Program) -> Origins:
     origins: Origins = {value: frozenset([value]) for value in program.inputs}
-    _note_origins(program.nodes, origins)
+    _note_origins(program.nodes, origins, fused=False)
     return origins
 
 
-def _note_origins(nodes: Sequence[Node], origins: Origins) -> None:
+def origins_within(loop: Node) -> Origins:
+    """The same for a loop that kernels run entirely. Its inputs are the arrays that it takes from outside."""
+    origins: Origins = {value: frozenset([value]) for value in loop.reads()}
+    _note_origins([loop], origins, fused=True)
+    return origins
+
+
+def _note_origins(nodes: Sequence[Node], origins: Origins, fused: bool) -> None:
     for node in nodes:
         if node.op.name in ("fori_loop", "while_loop"):
-            _note_carries(node, origins)
+            _note_carries(node, origins, fused)
             continue
         for region in node.regions:
-            _note_origins(region.nodes, origins)
+            _note_origins(region.nodes, origins, fused)
         if node.op.name == "cond":
             for result, *choices in zip(node.results, *(r.results for r in node.regions), strict=True):
                 if type(result) is Value:
                     origins[result] = _either(choices, origins)
         elif type(node.results) is Value and not (node.writes or node.regions or node.results.read_only):
-            trusted = not (node.op.effect or node.op.custom or "verify" in node.details)
+            trusted = fused or not (node.op.effect or node.op.custom or "verify" in node.details)
             if node.aliasing is Aliasing.FRESH and trusted:
                 origins[node.results] = frozenset()
             elif node.op.name in _RESHAPES or _is_plain_view(node):
                 origins[node.results] = _either(node.args[:1], origins)
 
 
-def _note_carries(loop: Node, origins: Origins) -> None:
+def _note_carries(loop: Node, origins: Origins, fused: bool) -> None:
     """A carried array is the one that the loop starts with, or one that its body returns."""
     # Bounds and the index come before the carries.
     starts, returned, *variables = (
@@ -69,7 +76,7 @@ def _note_carries(loop: Node, origins: Origins) -> None:
         for names in variables:
             origins.update(pair for pair in zip(names, found, strict=True) if type(pair[0]) is Value)
         for region in loop.regions:
-            _note_origins(region.nodes, origins)
+            _note_origins(region.nodes, origins, fused)
         widened = [_either(choices, origins) for choices in zip(variables[0], returned, strict=True)]
         if widened == found:
             return

@@ -38,7 +38,7 @@ class Planner:
         self.program = program
         self.supports = supports
         self.layouts = VisibleLayouts(program)
-        self.origins = store_origins(program)
+        self._origins = store_origins(program)
         self._written = program.written_buffers()
         observed = *program.escaping_values(), *self.layouts.visible
         self._kept = {buffer for value in observed for buffer in value.buffers}
@@ -47,7 +47,7 @@ class Planner:
 
     def plan(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> list[Step]:
         certain = not nodes or nodes[0] in self._top_level
-        block = Block(self.program, self.origins, self.supports, certain=certain)
+        block = Block(self.program, self._origins, self.supports, certain=certain)
         kept, nodes = self._kept_with(needed_later), self.simplified(nodes, needed_later)
         lowered = self._lower(block, nodes, certain)
 
@@ -102,7 +102,7 @@ class Planner:
             for value in made
             if type(value) is Value
             and value.ndim
-            and self.origins.get(value) == frozenset()
+            and self._origins.get(value) == frozenset()
             and held.isdisjoint(value.buffers)
         }
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from symtrace.ir.program import Buffer, Node, Value
 from symtrace.passes.fusion.block import Block, View, plain
+from symtrace.passes.fusion.memory import Origins
 from symtrace.passes.fusion.planning import Planner
 from symtrace.passes.fusion.speculation import Unfusable
 from symtrace.passes.fusion.statements import Assign, Call
-from symtrace.passes.loops.expressions import ONE, ZERO, DType, Expr, Load
+from symtrace.passes.loops.expressions import DOUBLE, ONE, ZERO, Apply, DType, Expr, Load
 from symtrace.symbolic import expressions as symbolic
 
 
@@ -46,8 +47,10 @@ def as_expr(number: Any) -> symbolic.Expr:
 class LoopBlock(Block):
     """The conditions of `speculation` are checked on each turn. `constants` gains the arrays it meets."""
 
-    def __init__(self, planner: Planner, constants: dict[Value, np.ndarray[Any, Any]]) -> None:
-        super().__init__(planner.program, planner.origins, planner.supports, certain=False)
+    def __init__(
+        self, planner: Planner, origins: Origins, constants: dict[Value, np.ndarray[Any, Any]]
+    ) -> None:
+        super().__init__(planner.program, origins, planner.supports, certain=False)
         self._constants = constants
 
     def begin(self, node: Node) -> None:
@@ -76,6 +79,12 @@ class LoopBlock(Block):
     def _require_apart_or_in_step(self, target: View, source: View) -> None:
         arrays = target.array, source.array
         self.statements.append(CheckOverlap(self.node, arrays, frozenset(), target, source))
+
+    def apply(self, op: str, *operands: Expr, dtype: DType | None = None) -> Expr:
+        if op in ("sin", "cos") and operands[0].dtype == DOUBLE:
+            # A loop can magnify a last bit. NumPy takes these from libm, so its very bits are to be had.
+            return Apply(f"libm.{op}", DOUBLE, *operands)
+        return super().apply(op, *operands, dtype=dtype)
 
     def bind(self, symbol: symbolic.Expr, value: Value) -> None:
         view = self.view(value)

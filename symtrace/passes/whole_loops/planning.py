@@ -12,6 +12,7 @@ from symtrace.ir.program import Node, Region, Value, symbols_in, walk
 from symtrace.passes.fusion.block import is_fusable
 from symtrace.passes.fusion.inlining import inline
 from symtrace.passes.fusion.lowering import as_call, is_quiet, rule_for
+from symtrace.passes.fusion.memory import Origins, origins_within
 from symtrace.passes.fusion.merging import Merged, Nest, merge, private_arrays
 from symtrace.passes.fusion.planning import Planner, in_memory
 from symtrace.passes.fusion.rules.table import only_if
@@ -42,10 +43,10 @@ _MAX_NODES = 2000
 
 
 def plan_whole(loop: Node, planner: Planner, computes: Callable[[Expr], bool]) -> WholeLoop | None:
-    """`computes` says which Python scalars the backend can. `planner` learns what the plan assumes."""
+    """`computes` says which Python scalars the backend can."""
     if loop.op.name not in LOOPS or sum(1 for _ in walk([loop])) > _MAX_NODES:
         return None
-    nest = _LoopPlanner(planner)
+    nest = _LoopPlanner(planner, origins_within(loop))
     try:
         control = nest.control(loop)
         numbers = dict.fromkeys(_numbers_among(loop.args))
@@ -57,10 +58,9 @@ def plan_whole(loop: Node, planner: Planner, computes: Callable[[Expr], bool]) -
         numbers |= stretch.numbers | stretch.conditions
     if not all(map(computes, numbers)) or not all(is_fusable(value.dtype) for value in values):
         return None
-    planner.speculation.stored |= nest.assumed.stored
     used = dict.fromkeys(symbols_in([*numbers, *loop.operands()]))
     symbols = sorted((symbol for symbol in used if symbol not in nest.bound), key=str)
-    return WholeLoop(control, values, symbols, nest.constants)
+    return WholeLoop(control, values, symbols, nest.constants, list(nest.assumed.stored))
 
 
 def _numbers_among(operands: Iterable[Any]) -> list[Expr]:
@@ -70,8 +70,9 @@ def _numbers_among(operands: Iterable[Any]) -> list[Expr]:
 
 
 class _LoopPlanner:
-    def __init__(self, planner: Planner) -> None:
+    def __init__(self, planner: Planner, origins: Origins) -> None:
         self.planner = planner
+        self.origins = origins
         self.assumed = Speculation()
         self.constants: dict[Value, np.ndarray[Any, Any]] = {}
         self.bound: set[Any] = set()
@@ -86,7 +87,7 @@ class _LoopPlanner:
         self.bound.update(region.parameters, region.sizes)
         results = [value for value in region.results if type(value) is Value]
         nodes = self.planner.simplified(region.nodes, set(results))
-        body, block = Body(region, nodes, [Stretch(0)]), LoopBlock(self.planner, self.constants)
+        body, block = Body(region, nodes, [Stretch(0)]), LoopBlock(self.planner, self.origins, self.constants)
         controls: dict[Node, Control] = {}
         statements: list[Statement] = []
         for position, node in enumerate(nodes):

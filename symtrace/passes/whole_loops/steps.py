@@ -75,6 +75,7 @@ class WholeLoop:
     values: list[Value]
     symbols: list[Expr]
     constants: dict[Value, np.ndarray[Any, Any]]
+    stored: list[Value]  # those of `values` that must be writable, and hold no element twice
 
 
 def stretches_in(control: Control) -> Iterator[Stretch]:

@@ -166,11 +166,45 @@ class Writer:
         return "\n".join([*self.lines, f"    return {STATE}", ""])
 
 
+class PlainWriter(Writer):
+    """Writes Python's own loops and branches."""
+
+    def region(self, depth, kind):
+        pad, index = "    " * depth, f"i{depth}"
+        if kind == "if":
+            for header in (f"if {self.test()}:", "else:")[: self.random.randint(1, 2)]:
+                self.lines.append(pad + header)
+                self.statements(depth + 1)
+            return
+        if kind == "for":
+            bounds = ["n", "n - 1, -1, -1", "1, n, 2", "c, n", "0, n, c", "n, c, -3"]
+            self.lines.append(
+                f"{pad}for {index} in range({self.pick(*bounds, *['<:i:>'] * bool(self.indices))}):"
+            )
+        else:
+            self.lines += [f"{pad}{index} = c", f"{pad}while {index} < n:", f"{pad}    {index} += 1"]
+        self.indices.append(index)
+        self.statements(depth + 1)
+        if self.random.random() < 0.4:
+            self.lines += [f"{pad}    if {self.test()}:", f"{pad}        {self.pick('break', 'continue')}"]
+            self.statements(depth + 1)
+        self.indices.pop()
+
+    def statements(self, depth):
+        for _ in range(self.random.randint(1, 3)):
+            if depth < 4 and self.random.random() < 0.2:
+                self.region(depth, self.random.choice(["for", "while", "if"]))
+            else:
+                self.lines.append("    " * depth + self.statement())
+
+
 def arguments(seed, call, dtype):
     rng = np.random.default_rng([seed, call])
     n = int(rng.choice([2, 3, 5, 9, 21])) if call else 5
     a, x, y = (rng.integers(-4, 5, shape).astype(dtype) for shape in [(n, n), 2 * n, n])
     a, x = (a.T, x[::-2]) if call == 3 else (a, x[:n])
+    if seed % 11 < 3:
+        x, y = [(x, x), (a[1], y), (x, x[::-1])][seed % 11]
     k = int(rng.choice([0, 1, 5, -7, 2**62, 2**53 + 1])) * (2**9 if call == 4 else 1) if call else 1
     picks = rng.integers(-n, n + (call == 2), n)
     return [a, x, y, picks, k, float(rng.choice([0.5, -2.25, 0.0, 300.0])), int(rng.integers(-2, 6))]
@@ -182,7 +216,7 @@ def observed(replay, args):
         results = list(replay(*args))
     except (ArithmeticError, LookupError, ValueError, st.GuardError) as error:
         results = [type(error), str(error), getattr(error, "__notes__", None)]
-    everything = [*results, *args]
+    everything = [hex(item) if type(item) is int else item for item in (*results, *args)]
     arrays = [item for item in everything if isinstance(item, np.ndarray)]
     sharing = [(one is other, np.shares_memory(one, other)) for one in arrays for other in arrays]
     plain = [
@@ -193,7 +227,7 @@ def observed(replay, args):
 
 def check_seed(seed):
     """Returns whether the loop compiled whole, or None if it does not trace."""
-    source, names = Writer(seed).source(), {"np": np, "st": st, "math": math}
+    source, names = (PlainWriter if seed % 2 else Writer)(seed).source(), {"np": np, "st": st, "math": math}
     exec(source, names)
     dtype = ["f8", "f8", "f4", "i8", "i4"][seed % 5]
     # Some seeds hand even small arrays to the threaded kernels and to BLAS.

@@ -305,3 +305,22 @@ def test_every_layout_is_served_by_few_variants(stays_native, monkeypatch):
     replay = native(function, a)
     for layout in (a, a.T, a[:, ::2], a[::-1, 1:]):
         assert_replays(replay, function, layout)
+
+
+def test_a_loop_may_write_what_numpy_made():
+    def function(x):
+        x = np.sort(x)
+        recurrence(x, 2.0)
+        return x
+
+    whole(function, whole_numbers(9))
+
+
+def test_a_chaotic_map_of_sines_follows_numpy(stays_native):
+    def function(x, count):
+        return st.fori_loop(0, count, lambda i, x: 9 * np.sin(x + i) + np.cos(x[0]), x)
+
+    x = np.linspace(0, 50, 300)
+    if np.sin(x).tolist() != list(map(math.sin, x)):
+        pytest.skip("this NumPy has a sine of its own")
+    whole(function, x, 200)

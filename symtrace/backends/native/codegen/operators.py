@@ -43,6 +43,8 @@ def apply_any(expr: Apply, operands: Sequence[Value]) -> Value:
         return operands[0].select(*operands[1:])
     if expr.op == "cast":
         return convert(operands[0], expr.operands[0].dtype, expr.dtype)
+    if expr.op.startswith("libm."):
+        return operands[0].builder.call_per_lane(expr.op.removeprefix("libm."), *operands)
     if divides_whole_numbers(expr):
         return whole_quotient(operands[0], cast(Const, expr.operands[1]))
     return apply(expr.op, expr.operands[0].dtype, operands)

@@ -40,6 +40,9 @@ class Exit:
     variables: tuple[Any, ...] = ()
 
 
+AT_START = Exit()
+
+
 class Message(NamedTuple):
     """A `Kernel` or a `Node` is work too large for one thread. None means that the loop has ended."""
 

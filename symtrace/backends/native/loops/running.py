@@ -15,9 +15,10 @@ from symtrace.backends.native.llvm.builtin import make_builtin
 from symtrace.backends.native.llvm.engine import compile_module
 from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.emitter import render
-from symtrace.backends.native.loops.messages import Exit
+from symtrace.backends.native.loops.messages import AT_START, Exit
 from symtrace.backends.native.loops.reading import SLOT_BYTES, Description, NDArray, Reader, kept
 from symtrace.backends.native.loops.resuming import resumer
+from symtrace.backends.native.runtime import can_store
 from symtrace.ir.program import Node
 from symtrace.passes.loops.kernel import Kernel
 from symtrace.passes.loops.layouts import Layout, layout_of
@@ -38,21 +39,26 @@ class CompiledLoop:
     def __init__(self, loop: WholeLoop) -> None:
         self._loop = loop
         self._constants = tuple(loop.constants.values())
+        self._stored = [loop.values.index(value) for value in loop.stored]
         self.variants: dict[tuple[Layout, ...], _Variant] = {}
         self._resumers: dict[Exit, Callable[..., Sequence[Any]]] = {}
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
         count = len(self._loop.values)
         arrays = arguments[:count] + self._constants
+        for place in self._stored:
+            if not (arrays[place].flags.carray or can_store(arrays[place])):
+                return self._resume(AT_START, arguments)
         layouts = tuple(map(layout_of, arrays))
         variant = self.variants.get(layouts) or self._variant_for(layouts)
         exit, operands = variant.run(arrays, arguments[count:])
-        if exit is None:
-            return operands
+        return operands if exit is None else self._resume(exit, [*arguments, *operands])
+
+    def _resume(self, exit: Exit, arguments: Sequence[Any]) -> Sequence[Any]:
         if exit not in self._resumers:
             _log.debug("Python takes over the loop at %s", self._loop.control.node.line)
             self._resumers[exit] = resumer(self._loop, exit)
-        return self._resumers[exit](*arguments, *operands)
+        return self._resumers[exit](*arguments)
 
     def _variant_for(self, layouts: tuple[Layout, ...]) -> _Variant:
         if len(self.variants) >= MAX_VARIANTS:
@@ -83,7 +89,7 @@ class _Variant:
             place = self._start + frame.CALLBACK * SLOT_BYTES
             self._inputs.pack_into(memory, place, id(callback), *map(id, arrays), *numbers)
         except struct.error:  # An int needs more than 64 bits.
-            return self._messages[0].subject, []
+            return AT_START, []
         try:
             return self._function(memory)  # type: ignore[no-any-return]
         finally:

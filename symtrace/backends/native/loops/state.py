@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 from symtrace.backends.native.codegen import operators
 from symtrace.backends.native.llvm.builder import I8, I64, Builder, Value
 from symtrace.backends.native.loops import frame
+from symtrace.backends.native.loops.arithmetic import OPERATIONS
 from symtrace.backends.native.loops.arrays import Strided
 from symtrace.backends.native.loops.forwarding import LastStore
-from symtrace.backends.native.loops.messages import ArrayForm, Exit, Form, Message
+from symtrace.backends.native.loops.messages import AT_START, ArrayForm, Exit, Form, Message
 from symtrace.backends.native.loops.numbers import Number, Numbers
 from symtrace.ir import program
 from symtrace.passes.loops.expressions import (
@@ -59,8 +60,8 @@ class State:
 
     def __init__(self, builder: Builder, inputs: int) -> None:
         self.builder = builder
-        self.messages = [Message(Exit(), ())]
-        self.numbers = Numbers(builder, builder.side_exit(lambda: builder.ret(0)))
+        self.messages = [Message(AT_START, ())]
+        self.numbers = Numbers(builder, builder.side_exit(lambda: builder.ret(0)), OPERATIONS)
         self.values: ChainMap[Any, Held] = ChainMap()  # by `key_of`
         self.last_store: LastStore | None = None
         self.buffers: list[int] = []
