@@ -15,6 +15,7 @@ from symtrace.capture.loops.values import (
     forms_of,
     negated,
     same_size,
+    shared_parts,
 )
 from symtrace.capture.regions import record_region
 from symtrace.capture.state import State
@@ -76,7 +77,7 @@ def _merge(
         elif type(a) is Dead and type(b) is Dead:
             merged[name] = a if a.value is b.value else Dead(UNBOUND)
         else:
-            layout = Layout(state, name, [a, b])
+            layout = Layout(state, name, [a, b], shared_parts(a, b))
             if len(forms_of(a)) == len(forms_of(b)) == 1:
                 layout.is_tagged = False  # the condition itself says which it is
             items = list(map(merge_items, layout.packed(a), layout.packed(b)))

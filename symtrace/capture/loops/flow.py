@@ -1,6 +1,7 @@
 """The control flow of one code object: its blocks, its loops, and which variables are live where."""
 
 import enum
+import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -142,10 +143,10 @@ class Flow:
             for head in block.successors:
                 if head.place <= block.place and block.depth >= 0 and head in self.returning:
                     latches.setdefault(head, []).append(block)
-        found = [loop for head, ends in latches.items() if (loop := self._loop(head, ends))]
+        found = [loop for head, ends in latches.items() if (loop := self._loop(head, ends, latches))]
         return {loop.start if loop.is_for else loop.head: loop for loop in found}
 
-    def _loop(self, head: Block, latches: list[Block]) -> Loop | None:
+    def _loop(self, head: Block, latches: list[Block], heads: Collection[Block]) -> Loop | None:
         inside = reached([head, *latches], lambda block: () if block is head else self._predecessors[block])
         blocks = {block for block in inside if block.depth >= 0}
         if self.blocks[0] in blocks:
@@ -161,6 +162,8 @@ class Flow:
             if start.instructions[0].name != "GET_ITER" or any(_fills_below(b, head.depth) for b in blocks):
                 return None
             return Loop(start, head, blocks, exits)
+        if (body := _after_the_test(ordered, head)) is not None and body not in heads:
+            return Loop(head, body, blocks, exits)
         # Before 3.14, the test of a `while` is compiled twice: once ahead of the loop, once at its end.
         tests = {i.location for block in blocks for i in block.instructions}
         start = head
@@ -236,6 +239,21 @@ class Flow:
                 met[block] = common
         owners = {found: block for block, found in met.items()}
         return {block: owners.get(met[block] & ~bits[block], END) for block in blocks}
+
+
+def _after_the_test(blocks: list[Block], head: Block) -> Block | None:
+    """The body's first block, in a `while` that starts with its test. A turn is the body and then the test."""
+    inside, test = set(blocks), []
+    on_the_line = itertools.takewhile(lambda block: block.line == head.line, blocks[blocks.index(head) :])
+    for place, block in enumerate(ahead := list(on_the_line)):
+        is_idle = all(i.name in ("NOT_TAKEN", "JUMP_FORWARD") for i in block.instructions)
+        if not inside.issuperset(block.successors) or (is_idle and len(test) == place):
+            test = ahead[: place + 1]
+    entered = {successor for block in test for successor in block.successors} & (inside - set(test))
+    loops_back = any(head in block.successors for block in test)
+    if len(entered) != 1 or loops_back or (body := entered.pop()).depth != head.depth:
+        return None
+    return body
 
 
 def _split(items: Sequence[Any]) -> list[Block]:

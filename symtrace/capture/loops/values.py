@@ -4,7 +4,7 @@ A region's results have one type each, but a variable may be a Python float on o
 None or unbound on another. It is then passed as one value of each form, with a number that says which counts.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,6 +95,12 @@ def _parts(value: Any) -> Iterator[Any]:
         yield value
 
 
+def shared_parts(a: Any, b: Any) -> set[int]:
+    """The ids of the objects that both hold, which neither side of a branch can have made."""
+    first, second = (set(map(id, _parts(tuple(forms_of(value).values())))) for value in (a, b))
+    return first & second
+
+
 def _rebuilt(like: Any, items: Iterator[Any]) -> Any:
     if type(like) is tuple or is_named_tuple(like):
         return tuple.__new__(type(like), [_rebuilt(part, items) for part in tuple.__iter__(like)])
@@ -104,7 +110,8 @@ def _rebuilt(like: Any, items: Iterator[Any]) -> Any:
 class Layout:
     """How one variable passes through a region, given the values that it can have."""
 
-    def __init__(self, state: State, name: Any, values: Sequence[Any]) -> None:
+    def __init__(self, state: State, name: Any, values: Sequence[Any], older: Collection[int] = ()) -> None:
+        """`older` are the ids of objects that are known to exist outside the region."""
         self._tracer = state.tracer
         self.forms = {form: option for value in values for form, option in forms_of(value).items()}
         subject = f"`{name}`" if isinstance(name, str) and name.isidentifier() else "a value"
@@ -113,8 +120,8 @@ class Layout:
         for part in _parts(tuple(self.forms.values())):
             if isinstance(part, StandIn) and part._value.read_only:
                 raise NoRegion(f"{subject} is a read-only array that varies", user_line())
-            is_lasting = id(part) in state.unique or id(part) in state.outside or kinds.is_constant(part)
-            if not (_is_item(part) or part is UNBOUND or is_lasting):
+            is_lasting = any(id(part) in ids for ids in (older, state.unique, state.outside))
+            if not (_is_item(part) or part is UNBOUND or is_lasting or kinds.is_constant(part)):
                 raise NoRegion(f"{subject} is a {apparent_type(part).__name__} that varies", user_line())
         self.is_tagged = len(self.forms) > 1
 

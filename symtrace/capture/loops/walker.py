@@ -12,7 +12,7 @@ from symtrace.capture.loops.blocks import UNBOUND
 from symtrace.capture.loops.branches import trace_sides
 from symtrace.capture.loops.changes import Snapshot
 from symtrace.capture.loops.flow import END, Block, Ending, Flow, Loop
-from symtrace.capture.loops.plan import Cause, NoRegion
+from symtrace.capture.loops.plan import SHORT, Cause, NoRegion
 from symtrace.capture.loops.statements import Statements, Undecided
 from symtrace.capture.loops.turns import EXIT, GOES_ON, FirstTurnDiffers, LoopRegion
 from symtrace.capture.loops.values import Choice, Dead, Frame, negated
@@ -72,6 +72,9 @@ class Walker:
                     raise NoRegion(*cause)
                 if loop.is_for:
                     frame = frame | {loop.base: unrolled(frame[loop.base], cause.as_reason())}
+                elif cause.problem != SHORT:  # a `cond` at each test would nest without end
+                    tests = (b for b in loop.blocks if not loop.blocks.issuperset(b.successors))
+                    self._plan.causes.update({self.site((test, self._scope)): cause for test in tests})
         return self._execute(block, frame, {})
 
     def _execute(self, block: Block, frame: Frame, answers: dict[Hashable, bool]) -> Position:
@@ -132,6 +135,7 @@ class Walker:
                 with at(line):
                     stays = require(holds)
                 return ways[way if stays else 1 - way]()
+        place = place, self._scope
         merged = self.attempt(place, lambda: self._split(condition, targets, ways, join, frame, line))
         if merged is not None:
             return merged  # type: ignore[no-any-return]
