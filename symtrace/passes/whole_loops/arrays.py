@@ -54,11 +54,31 @@ def _lower_outer(block: LoopBlock, a: Any, b: Any, /) -> None:
     block.give(lambda at: _times(block, left.at(at[:1]), right.at(at[1:])))
 
 
-def _lower_norm(block: LoopBlock, x: Any, ord: Any = None) -> None:
+def _lower_norm(block: LoopBlock, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> None:
     view = block.view(x)
-    only_if(block.result.scalar and (ord is None or (x.ndim == 1 and type(ord) is int and ord == 2)))
-    squares = _total(block, view.shape, lambda at: _times(block, view.at(at), view.at(at)))
-    block.give(lambda _: block.apply("sqrt", squares))
+    axes = range(x.ndim) if axis is None else [_axis(x, axis)]
+    only_if(type(keepdims) is bool and (ord is None or (len(axes) == 1 and type(ord) is int and ord == 2)))
+
+    def element(at: Index) -> Expr:
+        def square(along: Index) -> Expr:
+            index = list(at)
+            for reduced, own in zip(axes, along, strict=True):
+                index[reduced : reduced + keepdims] = [own]
+            return _times(block, view.at(index), view.at(index))
+
+        return block.apply("sqrt", _total(block, [view.shape[reduced] for reduced in axes], square))
+
+    block.give(element)
+
+
+def _lower_reshape(block: LoopBlock, a: Any, shape: Any) -> None:
+    """Only one that adds or drops axes of length 1, which is a view in any layout."""
+    view, shape = block.view(a), shape_of(block.result)
+    long = [(length, move) for length, move in zip(view.shape, view.moves, strict=True) if length is not ONE]
+    only_if(not a.scalar and [n for n in shape if n is not ONE] == [length for length, _ in long])
+    moves = (move for _, move in long)
+    own = tuple(None if length is ONE else next(moves) for length in shape)
+    block.views[block.result] = View(view.array, shape, view.origin, own)
 
 
 def _axis(a: Value, axis: Any) -> int:
@@ -124,6 +144,7 @@ ARRAY_RULES: dict[str, Callable[..., None]] = {
     **dict.fromkeys(["array", "asarray"], _lower_array),
     "outer": _lower_outer,
     "linalg.norm": _lower_norm,
+    "reshape": _lower_reshape,
     "roll": _lower_roll,
     "diff": _lower_diff,
     "constant": _lower_constant,

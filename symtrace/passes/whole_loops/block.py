@@ -15,6 +15,7 @@ from symtrace.passes.fusion.speculation import Unfusable
 from symtrace.passes.fusion.statements import Assign, Call
 from symtrace.passes.loops.expressions import DOUBLE, ONE, ZERO, Apply, DType, Expr, Load
 from symtrace.symbolic import expressions as symbolic
+from symtrace.symbolic.operations import ToInt
 
 
 @dataclass(eq=False)
@@ -103,6 +104,15 @@ class LoopBlock(Block):
         if type(operand) is int or isinstance(operand, np.integer):
             return int(operand)
         raise Unfusable
+
+    def truncated(self, number: Any) -> Any:
+        """A NumPy scalar or a Python number as `int()` makes it."""
+        if type(number) is Value and number.dtype.kind == "f":
+            symbol = symbolic.symbol(f"float({number.name})", float)
+            self.bind(symbol, number)
+            number = symbol
+        is_float = symbolic.is_expr(number) and symbolic.type_of(number) is float
+        return ToInt(number) if is_float else self.integer(number) if type(number) is Value else number
 
     def constant(self, array: np.ndarray[Any, Any]) -> Value:
         value = Value(f"constant{len(self._constants)}", array.shape, array.dtype, False, (Buffer(),))

@@ -13,7 +13,7 @@ from symtrace.passes.fusion.block import plain, shape_of, size
 from symtrace.passes.fusion.rules import RULES
 from symtrace.passes.fusion.rules.indexing import assigned, indexed
 from symtrace.passes.fusion.rules.table import only_if
-from symtrace.passes.loops.expressions import ONE
+from symtrace.passes.loops.expressions import ONE, DType
 from symtrace.passes.whole_loops.arrays import ARRAY_RULES
 from symtrace.passes.whole_loops.block import LoopBlock, as_expr
 from symtrace.symbolic.expressions import is_expr, relation, type_of
@@ -77,6 +77,12 @@ def _is_unchecked(block: LoopBlock, key: Any) -> bool:
     return is_basic and ("index" not in block.node.details or block.node.raises is Raises.BY_DATA)
 
 
+def _fitted(block: LoopBlock, value: Any, dtype: DType) -> Any:
+    """A scalar that may not fit an integer `dtype` becomes a Python int, whose range is then checked."""
+    is_safe = type(value) is Value and (not value.scalar or np.can_cast(value.dtype, dtype))
+    return value if is_safe or dtype.kind not in "iu" else block.truncated(value)
+
+
 def _lower_getitem(block: LoopBlock, a: Any, key: Any) -> None:
     if not _is_unchecked(block, key):
         return RULES["getitem"](block, a, key)
@@ -91,9 +97,7 @@ def _lower_getitem(block: LoopBlock, a: Any, key: Any) -> None:
 
 def _lower_setitem(block: LoopBlock, a: Any, key: Any, value: Any) -> None:
     block.view(a)
-    if type(value) is Value and value.scalar and a.dtype.kind in "iu" and value.dtype.kind in "iu":
-        # An integer that does not fit raises or wraps, which is left to NumPy.
-        value = value if np.can_cast(value.dtype, a.dtype) else block.integer(value)
+    value = _fitted(block, value, a.dtype)
     if not _is_unchecked(block, key):
         return RULES["setitem"](block, a, key, value)
     index, shape = _checked_index(block, a, key)
@@ -118,9 +122,7 @@ def _lower_item(block: LoopBlock, a: Any) -> None:
 def _lower_scalar_of(block: LoopBlock, value: Any, kind: Any) -> None:
     dtype = block.result.dtype
     only_if(block.result.scalar)
-    if type(value) is Value and dtype.kind in "iu" and not np.can_cast(value.dtype, dtype):
-        value = block.integer(value)
-    block.give(block.reader(value, (), dtype))
+    block.give(block.reader(_fitted(block, value, dtype), (), dtype))
 
 
 LOOP_RULES: dict[str, Callable[..., None]] = {

@@ -123,6 +123,12 @@ class Writer:
             *["a[:] = (a % 3) @ (a.T % 2)", "a[:, -1] = a[:, 0]", "a[...] -= a.max(1, keepdims=True)"],
             *["a[<:i:> + 1 :, <:at:>] *= -1", "row = a[<:at:>]; k = <:integer:>; row[1:] = <:v:>[1:]"],
             "<:v:> = np.sort(<:v:>[::-1] * 2 + 1) - (<:v:> * 3 - 1).cumsum(dtype=x.dtype) % 3",
+            *[
+                "<:v:>[<:at:>] = t % 9 // 1",
+                "a[...] += <:small:>.reshape(-1, 1)",
+                "<:v:> = a[:, :1].reshape(-1)",
+            ],
+            "<:v:>[:] = (np.linalg.norm(a % 3, axis=0) + np.linalg.norm(a % 2, 2, -1, True)[:, 0] > 3.3)",
             "kept = <:vector:> + 1; <:v:>[<:at:>] = 2; k = <:integer:>; <:v:> = kept * 2",
             "kept = <:vector:> * 2; k = int(picks[<:at:>]); k = <:integer:>; <:v:>[:] = kept",
         )
