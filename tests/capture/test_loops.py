@@ -161,6 +161,17 @@ def test_a_method_that_updates_its_arrays_in_place():
     return rod.run, [(2,), (40,), (0,), lambda: rod.heat]
 
 
+@scenario(graphs=2)
+def test_a_first_turn_that_broadcasts_is_peeled():
+    def f(x, count):
+        total = np.zeros(1)
+        for i in range(count):
+            total = total + x * i
+        return total
+
+    return f, [(v(3), 2), (v(5), 70), (v(3), 0), (v(4), 1)]
+
+
 @scenario(graphs=1)
 def test_draws_and_an_array_that_grows():
     generator = np.random.default_rng(0)

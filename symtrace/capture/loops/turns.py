@@ -93,7 +93,8 @@ class LoopRegion:
             frame[INDEX] = items.start
 
     def signature(self) -> Hashable:
-        return tuple(tuple(forms_of(self._frame.get(name, UNBOUND))) for name in self._changing())
+        values = (self._frame.get(name, UNBOUND) for name in self._changing())
+        return tuple((*forms_of(value), _axes_of_one(value)) for value in values)
 
     def _changing(self) -> list[str]:
         return sorted(self._loop.stores & self._needed)
@@ -181,7 +182,8 @@ class LoopRegion:
             else:
                 expected = not forms or after[name] is before.get(name, UNBOUND)
             found += [name] * (not expected)
-            passing += [name] * (bool(forms) and not forms_of(first).keys() <= forms)
+            stretches = is_array(after[name]) and not _axes_of_one(first) <= _axes_of_one(after[name])
+            passing += [name] * (stretches or (bool(forms) and not forms_of(first).keys() <= forms))
         if passing and may_peel:
             raise FirstTurnDiffers(passing)
         return found
@@ -257,6 +259,12 @@ class LoopRegion:
                 raise NoRegion(SHORT, self._loop.head.line)
             following = {symbol: _evaluated(last, values) for symbol, _, last in counters}
             values = {symbol: value for symbol, value in following.items() if value is not None}
+
+
+def _axes_of_one(value: Any) -> frozenset[int]:
+    """Those broadcast, which an axis whose size varies does not."""
+    shape = value.shape if is_array(value) else ()
+    return frozenset(axis for axis, size in enumerate(shape) if type(size) is int and size == 1)
 
 
 def _evaluated(expr: Any, values: dict[Any, Any]) -> Any:
