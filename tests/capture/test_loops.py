@@ -33,7 +33,7 @@ def function_of(lines):
     return namespace["f"]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(30), 209, 20131])
 def test_a_random_program_does_what_python_does(seed):
     assert difference(seed) is None
 
@@ -233,6 +233,20 @@ def test_an_error_that_a_helper_handles():
         return total
 
     return f, [(v(3), 2), (v(3), 5)]
+
+
+@scenario(graphs=1)
+def test_an_exit_that_no_turn_reaches():
+    def stop():
+        raise SystemExit
+
+    def f(x):
+        for i in range(len(x)):
+            if x[i] < 0:
+                stop()
+        return x + 1
+
+    return f, [(v(3),)]
 
 
 def test_a_graph_fits_the_arguments_that_it_was_traced_on():

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from bytecode import Bytecode, Instr
 from bytecode.instr import CellVar, FreeVar
 
-from symtrace.capture.loops.flow import Block, Ending, Flow
+from symtrace.capture.loops.flow import Flow
+from symtrace.capture.loops.splitting import Block, Ending
 from symtrace.capture.opcodes import HOOK_STACK, in_a_block, without_final_test
 
 

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from symtrace.capture.loops.blocks import UNBOUND
-from symtrace.capture.loops.flow import END, Flow
+from symtrace.capture.loops.flow import Flow
 from symtrace.capture.loops.handover import Offer
 from symtrace.capture.loops.plan import SHORT, Cause, NoRegion
+from symtrace.capture.loops.splitting import END
 from symtrace.capture.loops.statements import BELOW
 from symtrace.capture.loops.values import Frame, decided
 from symtrace.capture.loops.walker import RESULT, Walker, site_of
@@ -58,18 +59,20 @@ def _walk(state: State, walker: Walker, offer: Offer, frame: Frame) -> tuple[int
     loop, live = offer.loop, offer.flow.live
     tracer, walker.offered = state.tracer, loop
     first, protected = len(tracer.open_nodes), tracer.last_protected
-    target, after = walker.run(loop.start, frame, until=offer.targets)
+    try:
+        target, after = walker.run(loop.start, frame, until=offer.targets)
+    finally:  # the example may fail one of these guards before the walk has ended
+        inner = list(
+            walk(n for outer in tracer.open_nodes[first:] for body in outer.regions for n in body.nodes)
+        )
+        tracer.plan.made.setdefault(walker.site(loop), []).extend(node.guard for node in inner if node.guard)
     if target not in offer.targets:
         raise NoRegion("it is left from inside a `with` block", loop.head.line)
     if tracer.last_protected is not None and tracer.last_protected is not protected:
         raise NoRegion("an error in it may be handled", tracer.last_protected[1])
-    inner = [
-        node for outer in tracer.open_nodes[first:] for body in outer.regions for node in walk(body.nodes)
-    ]
     for node in inner:
         if any(not tracer.read_only_inputs.isdisjoint(value.buffers) for value in node.writes):
             raise NoRegion("it may write to a read-only array", node.line)
-    tracer.plan.made.setdefault(walker.site(loop), []).extend(node.guard for node in inner if node.guard)
     with at(loop.head.line):
         cells = {
             name: decided(after.get(name, UNBOUND), name) for name in offer.flow.cells if name in live[target]

@@ -9,7 +9,8 @@ from bytecode import Instr, Label
 from bytecode.instr import CellVar, FreeVar
 
 from symtrace.capture.loops.blocks import UNBOUND
-from symtrace.capture.loops.flow import END, Block, Flow, Loop, reached
+from symtrace.capture.loops.flow import Flow, Loop, reached
+from symtrace.capture.loops.splitting import END, Block
 from symtrace.capture.opcodes import JUMP_IF_FALSE, Rewriter
 
 _LOAD_CELL = "LOAD_FAST" if sys.version_info >= (3, 13) else "LOAD_CLOSURE"

@@ -7,8 +7,9 @@ from typing import Any
 
 from symtrace.capture.loops.blocks import UNBOUND, compiled
 from symtrace.capture.loops.changes import Snapshot
-from symtrace.capture.loops.flow import Block, Ending, Flow, variable_of
+from symtrace.capture.loops.flow import Flow
 from symtrace.capture.loops.plan import NoRegion
+from symtrace.capture.loops.splitting import Block, Ending, variable_of
 from symtrace.capture.loops.values import Choice, Dead, Frame
 from symtrace.capture.outside import ABSENT
 from symtrace.capture.state import State
@@ -141,6 +142,8 @@ class Statements:
 
     def _advance(self, block: Block, frame: Frame) -> tuple[Frame, bool]:
         top, depth = block.depth - 1, self._state.env.region_depth
+        if frame[top] is BELOW:
+            raise NoRegion("it is left for an outer loop that unrolls", block.line)
         cursor = frame[top] if type(frame[top]) is Cursor else Cursor(frame[top], depth)
         if cursor.is_used or (cursor.depth != depth and not is_plain_iterator(cursor.iterator)):
             raise NoRegion("a branch decides how far an iterator goes", block.line)

@@ -11,8 +11,9 @@ import numpy as np
 from symtrace.capture.loops.blocks import UNBOUND
 from symtrace.capture.loops.branches import trace_sides
 from symtrace.capture.loops.changes import Snapshot
-from symtrace.capture.loops.flow import END, Block, Ending, Flow, Loop
+from symtrace.capture.loops.flow import Flow, Loop
 from symtrace.capture.loops.plan import SHORT, Cause, NoRegion
+from symtrace.capture.loops.splitting import END, Block, Ending
 from symtrace.capture.loops.statements import Statements, Undecided
 from symtrace.capture.loops.turns import EXIT, GOES_ON, FirstTurnDiffers, LoopRegion
 from symtrace.capture.loops.values import Choice, Dead, Frame, negated
@@ -292,14 +293,14 @@ class Walker:
             return made
         except NoRegion as refused:
             cause = refused.cause
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             cause = Cause(_problem(error), line_of(error))
         tracer.refusal, tracer.env.unanswered, tracer.errstate, tracer.with_blocks = before
         self._plan.give_up(site, cause)
         return None
 
 
-def _problem(error: Exception) -> str:
+def _problem(error: BaseException) -> str:
     if not isinstance(error, TraceError):
         return f"it may raise {type(error).__name__}"
     return str(error).partition("\n")[0].rstrip(".:").replace("a branch or loop body", "it")
