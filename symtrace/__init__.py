@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from symtrace.capture.static import static
     from symtrace.control import cond, fori_loop, fork, wait, while_loop
     from symtrace.custom import custom_op
-    from symtrace.graph import Graph, trace
+    from symtrace.graph import Graph, load, trace
     from symtrace.ir.spec import Spec
     from symtrace.jitted import jit
     from symtrace.symbolic.checking import check
@@ -50,6 +50,7 @@ __all__ = [
     "fori_loop",
     "fork",
     "jit",
+    "load",
     "on_guard",
     "ops",
     "static",
@@ -65,7 +66,7 @@ _MODULES = {
         "capture.static": "static",
         "control": "cond fori_loop fork wait while_loop",
         "custom": "custom_op",
-        "graph": "Graph trace",
+        "graph": "Graph load trace",
         "ir.spec": "Spec",
         "jitted": "jit",
         "symbolic.checking": "check",

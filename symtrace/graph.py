@@ -55,6 +55,13 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Graph":
         capture.release()
 
 
+def load(path: str | os.PathLike[str]) -> "Graph":
+    """The graph that `Graph.save` wrote. Runs no code from the file; raises FormatError for a bad one."""
+    from symtrace.formats import saving
+
+    return Graph(*saving.load(path).graph_parts())
+
+
 class Graph(Inlined):
     """A function's dataflow, with the guards under which a replay is the call."""
 
@@ -162,6 +169,16 @@ class Graph(Inlined):
         function no longer. Raises GuardError if today's state or these arguments fail a guard.
         """
         return Graph(*frozen_copy(self._program, self._signature, self._arguments, arguments).graph_parts())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the frozen graph to one file, for `st.load`. A failure leaves an earlier file as it was.
+
+        Raises FormatError, naming it, for what a file cannot hold.
+        """
+        from symtrace.formats import saving
+
+        frozen = frozen_behind(self.__wrapped__)
+        saving.save(frozen or frozen_copy(self._program, self._signature, self._arguments, {}), path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A graph pickles, and is copied, as its frozen copy."""

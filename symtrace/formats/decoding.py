@@ -14,7 +14,7 @@ import numpy as np
 from symtrace.capture.models import reports
 from symtrace.capture.unruled import _variant
 from symtrace.errors import FormatError
-from symtrace.formats import names
+from symtrace.formats import names, records
 from symtrace.formats.encoding import VERSION, Encoded
 from symtrace.formats.frozen import Frozen
 from symtrace.ir.checks import Check
@@ -51,7 +51,7 @@ def decode(encoded: Encoded) -> Frozen:
             f"this graph is in format {version}, and this version of symtrace reads format {VERSION}. "
             "Install the version that wrote it."
         )
-    return _Decoder(encoded).decode()
+    return Decoder(encoded).decode()
 
 
 def _pairs(items: list[Any]) -> Iterator[tuple[Any, Any]]:
@@ -68,7 +68,7 @@ def _report(is_log: bool, beyond: int, caller: Any) -> Any:
     return report
 
 
-class _Decoder:
+class Decoder:
     def __init__(self, encoded: Encoded) -> None:
         self._document, self._blocks = encoded.document, encoded.blocks
         self._tables: dict[str, list[Any]] = {"object": encoded.objects}
@@ -81,6 +81,7 @@ class _Decoder:
             "range": range,
             "instance": Instance,
             "named tuple": lambda cls, *items: tuple.__new__(cls, items),
+            "record": records.class_for,
             "report": _report,
             "name": names.OBJECTS.__getitem__,
             "int": lambda digits: int(digits, 16),
@@ -110,16 +111,19 @@ class _Decoder:
             self._item(document["result"]),
             knowledge.facts,
         )
+        self._complete(program, knowledge)
+        parameters, arguments = [], {}
+        for path, entry in zip(program.parameters, document["parameters"], strict=True):
+            default = {"default": self._state(entry["default"][0])} if entry["default"] else {}
+            parameters.append(inspect.Parameter(path.key, inspect._ParameterKind[entry["kind"]], **default))
+            arguments[path.key] = self._item(entry["structure"])
+        return Frozen(program, parameters, arguments)
+
+    def _complete(self, program: Program, knowledge: Knowledge) -> None:
         verify(program)
         for guard in program.entry_guards():
             if guard.expr is not None:
                 knowledge.add(guard.expr)
-        parameters, arguments = [], {}
-        for path, entry in zip(program.parameters, document["parameters"], strict=True):
-            default = {"default": self._item(entry["default"][0])} if entry["default"] else {}
-            parameters.append(inspect.Parameter(path.key, inspect._ParameterKind[entry["kind"]], **default))
-            arguments[path.key] = self._item(entry["structure"])
-        return Frozen(program, parameters, arguments)
 
     def _item(self, item: Any) -> Any:
         if type(item) is not list:
@@ -128,6 +132,9 @@ class _Decoder:
             return self._tables[item[0]][item[1]]
         return self._makers[item[0]](*map(self._item, item[1:]))
 
+    def _state(self, item: Any) -> Any:
+        return self._item(item)
+
     def _items(self, items: list[Any]) -> list[Any]:
         return list(map(self._item, items))
 
@@ -135,16 +142,12 @@ class _Decoder:
 
     def _read_tables(self) -> None:
         document = self._document
-        changing = {entry["block"] for entry in document["arrays"] if entry["state"]}
-        self._blocks = [
-            copy.copy(block) if place in changing or not block.flags.aligned else block.view()
-            for place, block in enumerate(self._blocks)
-        ]
+        self._blocks = self._own_blocks({entry["block"] for entry in document["arrays"] if entry["state"]})
         readers: dict[str, Callable[[Any], Any]] = {
             "line": self._line,
             "call": self._call,
             "array": self._array,
-            "container": lambda entry: blank(self._item(entry[0])),
+            "container": self._container,
             "expression": self._expression,
             "path": self._path,
             "buffer": Buffer,
@@ -156,11 +159,21 @@ class _Decoder:
             table = self._tables[name] = []
             for entry in document[f"{name}s"]:
                 table.append(read(entry))
-        for made, (_, keys, items, named) in zip(
-            self._tables["container"], document["containers"], strict=True
-        ):
-            attributes = {name: self._item(item) for name, item in named.items()}
-            assemble(made, Parts(self._items(keys), self._items(items), attributes))
+        for made, entry in zip(self._tables["container"], document["containers"], strict=True):
+            self._fill(made, *entry[1:])
+
+    def _own_blocks(self, changing: set[int]) -> list[Array]:
+        return [
+            copy.copy(block) if place in changing or not block.flags.aligned else block.view()
+            for place, block in enumerate(self._blocks)
+        ]
+
+    def _container(self, entry: list[Any]) -> Any:
+        return blank(self._item(entry[0]))
+
+    def _fill(self, made: Any, keys: list[Any], items: list[Any], named: dict[str, Any]) -> None:
+        attributes = {name: self._state(item) for name, item in named.items()}
+        assemble(made, Parts(self._items(keys), list(map(self._state, items)), attributes))
 
     def _line(self, entry: list[Any]) -> Line:
         line = QuotedLine(*entry[:2])
@@ -199,7 +212,7 @@ class _Decoder:
     def _path(self, entry: list[Any]) -> Path:
         base, step, key, label = entry
         if base is None:
-            return Path(None, step, self._item(key), label)
+            return Path(None, step, self._state(key), label)
         path: Path = self._tables["path"][base].then(step, self._item(key), label)
         return path
 

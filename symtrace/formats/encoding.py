@@ -17,7 +17,7 @@ from symtrace import libraries
 from symtrace.capture import kinds
 from symtrace.capture.models import reports
 from symtrace.errors import FormatError
-from symtrace.formats import names
+from symtrace.formats import names, records
 from symtrace.formats.frozen import Frozen
 from symtrace.ir.checks import overlapping_pairs
 from symtrace.ir.op import Op
@@ -65,12 +65,12 @@ class _OpaqueState(Exception):
 def encode(frozen: Frozen) -> Encoded:
     """The result shares the graph's arrays and objects."""
     try:
-        return _Encoder(state_is_opaque=False).encode(frozen)
+        return Encoder(state_is_opaque=False).encode(frozen)
     except _OpaqueState:
-        return _Encoder(state_is_opaque=True).encode(frozen)
+        return Encoder(state_is_opaque=True).encode(frozen)
 
 
-class _Encoder:
+class Encoder:
     def __init__(self, state_is_opaque: bool) -> None:
         self._state_is_opaque = state_is_opaque
         self._tables: dict[str, list[Any]] = {name: [] for name in _TABLES}
@@ -147,6 +147,8 @@ class _Encoder:
             return [kind.__name__, *map(self._item, (item.start, item.stop, item.step))]
         if kind is Instance:
             return ["instance", self._item(item.cls), self._item(item.attributes)]
+        if records.is_substitute(item):
+            return ["record", *records.description(item)]
         if is_named_tuple(item):
             return ["named tuple", self._item(kind), *map(self._item, tuple.__iter__(item))]
         if isinstance(item, reports._Report):
@@ -206,7 +208,7 @@ class _Encoder:
 
     def _line(self, line: Line) -> int:
         if line not in self._places["lines"]:
-            text = getattr(line, "text", None) or linecache.getline(*line).strip()
+            text = line.text if hasattr(line, "text") else linecache.getline(*line).strip()
             self._add("lines", line, [*line, text])
         return self._places["lines"][line]
 

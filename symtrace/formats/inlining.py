@@ -11,6 +11,7 @@ from symtrace import recorder
 from symtrace.capture import attributes, kinds, protocols, regions, variables
 from symtrace.capture.state import State
 from symtrace.errors import GuardError
+from symtrace.formats.records import class_mark
 from symtrace.frontend.proxies import apparent_type, as_python, without_proxies
 from symtrace.frontend.text import joined
 from symtrace.ir import checks
@@ -88,7 +89,7 @@ class _Inliner:
             return attributes.get_attribute(state, base, path.key)
         if path.step != "call":
             return protocols.get_item(state, base, path.key)
-        return code_mark(base) if path.key is code_mark else self._tracer.call(path.key, base)
+        return path.key(base) if path.key in (code_mark, class_mark) else self._tracer.call(path.key, base)
 
     def _load_symbols(self, symbols: Any) -> None:
         for symbol in symbols:

@@ -13,6 +13,7 @@ import numpy as np
 from symtrace import libraries
 from symtrace.capture import state
 from symtrace.errors import FormatError
+from symtrace.formats.records import class_mark
 from symtrace.ir.op import Op
 from symtrace.passes.freezing.program import code_mark
 from symtrace.passes.freezing.snapshot import GLOBAL_GENERATOR
@@ -43,6 +44,7 @@ OBJECTS: dict[str, Any] = {
     "numpy.random": GLOBAL_GENERATOR,
     "sys": vars(sys),
     "code_mark": code_mark,
+    "class_mark": class_mark,
     "device_of": libraries.device_of,
     "mapping_behind": state._behind,
     "plain_value": state._plain_value,
