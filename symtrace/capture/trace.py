@@ -11,6 +11,7 @@ import numpy as np
 from symtrace import recorder
 from symtrace.capture import kinds, opcodes
 from symtrace.capture.calls import invoke
+from symtrace.capture.counters import replaced_numbers
 from symtrace.capture.evaluator import ProgramFailed
 from symtrace.capture.export import export
 from symtrace.capture.finishing import finish
@@ -37,7 +38,7 @@ class Capture(Tracer):
     """The Recorder. Use one for a single `run`."""
 
     def __init__(self, signature: Signature, volatile: Collection[str] = ()) -> None:
-        self.signature, self._volatile = signature, volatile
+        self.signature, self._volatile = signature, set(volatile)
         self._begin_pass(Plan())
 
     def _begin_pass(self, plan: Plan) -> None:
@@ -108,11 +109,18 @@ class Capture(Tracer):
                     self.env.release_guards(self.env.guards)
                     raise
             else:
-                if not self.plan.is_spoiled:
+                if not self.plan.is_spoiled and not self._unpin_replaced_numbers():
                     self.env.release_guards(program.guards)
                     return program
             self.release()
             self._begin_pass(self.plan)
+
+    def _unpin_replaced_numbers(self) -> bool:
+        """Says whether there are any, so that it takes another pass."""
+        found = {label: at for label, at in replaced_numbers(self).items() if label not in self._volatile}
+        self._volatile.update(found)
+        self.plan.guards_told = min([self.plan.guards_told, *found.values()])
+        return bool(found)
 
     def _run_pass(self, values: Sequence[Any], pinned: Collection[str], verify: bool) -> Program:
         self.outermost_frame = sys._getframe()

@@ -249,6 +249,17 @@ def test_an_exit_that_no_turn_reaches():
     return f, [(v(3),)]
 
 
+@scenario(graphs=1)
+def test_a_body_whose_inner_functions_use_the_parameters():
+    def f(x, scale, count):
+        for i in range(count):
+            x = st.cond(i % 2 == 0, lambda: x + 1, lambda: x * scale)  # noqa: B023
+            x = x + sum([x[k] * scale for k in range(2)])
+        return x
+
+    return f, [(v(3), 0.5, 3), (v(4), 0.25, 40), (v(2), 2.0, 0)]
+
+
 def test_a_graph_fits_the_arguments_that_it_was_traced_on():
     def f(x, y):
         for i in range(1, len(x)):

@@ -5,10 +5,10 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from bytecode import Bytecode, Instr
-from bytecode.instr import CellVar, FreeVar
+from bytecode.instr import FreeVar
 
 from symtrace.capture.loops.flow import Flow
-from symtrace.capture.loops.splitting import Block, Ending
+from symtrace.capture.loops.splitting import Block, Ending, variable_of
 from symtrace.capture.opcodes import HOOK_STACK, in_a_block, without_final_test
 
 
@@ -48,7 +48,11 @@ def _compile(flow: Flow, block: Block) -> Compiled:
     given, stored = (sorted(names - set(flow.cells)) for names in (block.reads, block.stores))
     saved = {i.arg for i in body if i.name == "LOAD_FAST_AND_CLEAR"}
     stack = [f".stack{place}" for place in range(block.depth)]
-    steps = [step for instruction in body for step in in_a_block(_with_free_cells(instruction), UNBOUND)]
+    steps = [
+        step
+        for instruction in body
+        for step in in_a_block(_with_free_cells(instruction, flow.cells), UNBOUND)
+    ]
 
     program = Bytecode()
     program.filename, program.name, program.qualname, program.first_lineno = flow.names
@@ -70,7 +74,9 @@ def _compile(flow: Flow, block: Block) -> Compiled:
     return Compiled(code, given, stored, set(given) - saved)
 
 
-def _with_free_cells(instruction: Instr) -> Instr:
-    if not isinstance(instruction.arg, CellVar):
+def _with_free_cells(instruction: Instr, cells: list[str]) -> Instr:
+    """From 3.13, the cell of a parameter is loaded as if it were a plain local."""
+    name = variable_of(instruction)
+    if name is None or name not in cells:
         return instruction
-    return Instr(instruction.name, FreeVar(instruction.arg.name), location=instruction.location)
+    return Instr(instruction.name, FreeVar(name), location=instruction.location)
