@@ -8,6 +8,7 @@ from bytecode import Bytecode, Instr
 from bytecode.instr import FreeVar
 
 from symtrace.capture.loops.flow import Flow
+from symtrace.capture.loops.plan import NoRegion
 from symtrace.capture.loops.splitting import Block, Ending, variable_of
 from symtrace.capture.opcodes import HOOK_STACK, in_a_block, without_final_test
 
@@ -71,11 +72,13 @@ def _compile(flow: Flow, block: Block) -> Compiled:
     program.extend(Instr(*step, location=location) for step in (*closing, ("RETURN_VALUE",)))
     size = max(depths) + len(stored) + HOOK_STACK
     code = program.to_code(stacksize=size, compute_exception_stack_depths=False)
+    if not {*stack, *given, *stored}.issuperset(code.co_varnames):  # reading it would crash the interpreter
+        raise NoRegion("it has an instruction on a variable that symtrace does not know", block.line)
     return Compiled(code, given, stored, set(given) - saved)
 
 
 def _with_free_cells(instruction: Instr, cells: list[str]) -> Instr:
-    """From 3.13, the cell of a parameter is loaded as if it were a plain local."""
+    """From 3.13, the cell of a parameter may be named as if it were a plain local."""
     name = variable_of(instruction)
     if name is None or name not in cells:
         return instruction

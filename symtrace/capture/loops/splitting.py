@@ -59,7 +59,7 @@ def variable_of(instruction: Instr) -> str | None:
     name, arg = instruction.name, instruction.arg
     if isinstance(arg, CellVar):
         return None if name == "MAKE_CELL" else arg.name
-    return arg if "_FAST" in name and isinstance(arg, str) else None
+    return arg if ("_FAST" in name or "_DEREF" in name) and isinstance(arg, str) else None
 
 
 def blocks_of(program: Bytecode) -> list[Block]:
