@@ -30,7 +30,7 @@ class NativeWriter(FusingWriter):
     def __init__(self, program: Program, border: Border | None = None) -> None:
         self._whole: dict[Node, WholeLoop] = {}
         self._loop_calls: dict[int, tuple[str, WholeLoop]] = {}  # by the number of the generated line
-        super().__init__(program, border, Planner(program, supports))
+        super().__init__(program, border, Planner(program, supports, libm=True))
 
     def plan_regions(self, node: Node) -> None:
         if loop := plan_whole(node, self._planner, computes):

@@ -85,7 +85,10 @@ def shape_of(value: Value) -> tuple[Expr, ...]:
 class Block:
     """`statements` and `speculation` are those of the `node` being lowered, which may yet be given up."""
 
-    def __init__(self, program: Program, origins: Origins, supports: Supports, *, certain: bool) -> None:
+    def __init__(
+        self, program: Program, origins: Origins, supports: Supports, *, certain: bool, libm: bool
+    ) -> None:
+        self._libm = libm
         self.program = program
         self.supports = supports
         self.views: dict[Value, View] = {}
@@ -175,6 +178,9 @@ class Block:
         self.speculation.conditions.update(dict.fromkeys(conditions))
 
     def apply(self, op: str, *operands: Expr, dtype: DType | None = None) -> Expr:
+        if self._libm and op in ("sin", "cos") and operands[0].dtype == DOUBLE:
+            # A loop can magnify a last bit. NumPy takes these from libm, so its very bits are to be had.
+            return Apply(f"libm.{op}", DOUBLE, *operands)
         if not self.supports(op, operands[0].dtype):
             raise Unfusable
         return Apply(op, operands[0].dtype if dtype is None else dtype, *operands)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Buffer, Node, Program, Value
+from symtrace.ir.program import walk as walk_nodes
 from symtrace.passes.fusion.block import Block, Supports
 from symtrace.passes.fusion.inlining import inline
 from symtrace.passes.fusion.lowering import as_call, lower
@@ -30,10 +31,16 @@ class _Lowered(NamedTuple):
 class Planner:
     """Plans the blocks of one program. `speculation` gathers what all their plans assume.
 
-    With `lone_kernels`, a node becomes a kernel even if it has nothing to fuse with.
+    With `lone_kernels`, a node becomes a kernel even if it has nothing to fuse with. With `libm`, kernels
+    inside loops may call it.
     """
 
-    def __init__(self, program: Program, supports: Supports, *, lone_kernels: bool = False) -> None:
+    def __init__(
+        self, program: Program, supports: Supports, *, lone_kernels: bool = False, libm: bool = False
+    ) -> None:
+        loops = [node for node in program.nodes if libm and node.regions]
+        loops = [node for node in walk_nodes(loops) if node.op.name in ("fori_loop", "while_loop")]
+        self._with_libm = {node for loop in loops for body in loop.regions for node in walk_nodes(body.nodes)}
         self._lone_kernels = lone_kernels
         self.program = program
         self.supports = supports
@@ -47,7 +54,8 @@ class Planner:
 
     def plan(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> list[Step]:
         certain = not nodes or nodes[0] in self._top_level
-        block = Block(self.program, self._origins, self.supports, certain=certain)
+        libm = not self._with_libm.isdisjoint(nodes)
+        block = Block(self.program, self._origins, self.supports, certain=certain, libm=libm)
         kept, nodes = self._kept_with(needed_later), self.simplified(nodes, needed_later)
         lowered = self._lower(block, nodes, certain)
 

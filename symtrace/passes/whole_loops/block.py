@@ -13,7 +13,7 @@ from symtrace.passes.fusion.memory import Origins
 from symtrace.passes.fusion.planning import Planner
 from symtrace.passes.fusion.speculation import Unfusable
 from symtrace.passes.fusion.statements import Assign, Call
-from symtrace.passes.loops.expressions import DOUBLE, ONE, ZERO, Apply, DType, Expr, Load
+from symtrace.passes.loops.expressions import ONE, ZERO, DType, Expr, Load
 from symtrace.symbolic import expressions as symbolic
 from symtrace.symbolic.operations import ToInt
 
@@ -51,7 +51,7 @@ class LoopBlock(Block):
     def __init__(
         self, planner: Planner, origins: Origins, constants: dict[Value, np.ndarray[Any, Any]]
     ) -> None:
-        super().__init__(planner.program, origins, planner.supports, certain=False)
+        super().__init__(planner.program, origins, planner.supports, certain=False, libm=True)
         self._constants = constants
 
     def begin(self, node: Node) -> None:
@@ -80,12 +80,6 @@ class LoopBlock(Block):
     def _require_apart_or_in_step(self, target: View, source: View) -> None:
         arrays = target.array, source.array
         self.statements.append(CheckOverlap(self.node, arrays, frozenset(), target, source))
-
-    def apply(self, op: str, *operands: Expr, dtype: DType | None = None) -> Expr:
-        if op in ("sin", "cos") and operands[0].dtype == DOUBLE:
-            # A loop can magnify a last bit. NumPy takes these from libm, so its very bits are to be had.
-            return Apply(f"libm.{op}", DOUBLE, *operands)
-        return super().apply(op, *operands, dtype=dtype)
 
     def bind(self, symbol: symbolic.Expr, value: Value) -> None:
         view = self.view(value)

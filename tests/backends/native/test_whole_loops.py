@@ -324,3 +324,4 @@ def test_a_chaotic_map_of_sines_follows_numpy(stays_native):
     if np.sin(x).tolist() != list(map(math.sin, x)):
         pytest.skip("this NumPy has a sine of its own")
     whole(function, x, 200)
+    check(lambda x, count: st.fori_loop(0, count, lambda i, x: np.sort(9 * np.sin(x + i)), x), x, 200)
