@@ -286,3 +286,22 @@ def test_each_weight_is_copied_once():
     finally:
         tracemalloc.stop()
     assert w.nbytes <= peak < 1.2 * w.nbytes
+
+
+@pytest.mark.parametrize("place", ["attribute", "item", "list", "cell", "global", "tuple"])
+def test_a_number_that_the_function_replaces_is_symbolic_from_the_first_trace(place):
+    target = {"attribute": "box.n", "item": "table['n']", "list": "items[0]", "tuple": "box.pair[0]"}.get(
+        place, "n"
+    )
+    scope = {"cell": "nonlocal n", "global": "global n"}.get(place, "pass")
+    update = "box.pair = (box.pair[0] + 1, 0)" if place == "tuple" else f"{target} += 1"
+    names = {}
+    exec(
+        "import types\nbox, table, items, n = types.SimpleNamespace(n=0, pair=(0, 0)), {'n': 0}, [0], 0\n"
+        f"def make():\n n = 0\n def count(x):\n  {scope}\n  {update}\n  return x * {target}\n return count",
+        names,
+    )
+    count = names["make"]()
+    frozen, fast = st.trace(count, np.ones(1)).freeze(), st.jit(count, fallback=False)
+    assert [(frozen(np.ones(1))[0], fast(np.ones(1))[0]) for _ in range(3)] == [(1, 1), (2, 2), (3, 3)]
+    assert len(fast.graphs) == 1

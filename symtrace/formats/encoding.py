@@ -208,7 +208,7 @@ class Encoder:
 
     def _line(self, line: Line) -> int:
         if line not in self._places["lines"]:
-            text = line.text if hasattr(line, "text") else linecache.getline(*line).strip()
+            text = vars(line)["text"] if hasattr(line, "text") else linecache.getline(*line).strip()
             self._add("lines", line, [*line, text])
         return self._places["lines"][line]
 

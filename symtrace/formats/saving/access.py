@@ -33,7 +33,7 @@ class _Users:
 _ARRAYS = (np.ndarray, np.memmap)
 _OWNERS = (types.SimpleNamespace, _Users)
 _SIZED = (tuple, *(kind for kind in CONTAINERS if kind is not types.SimpleNamespace))
-_ATTRIBUTES = {
+_ATTRIBUTES: dict[Any, tuple[str, ...]] = {
     **dict.fromkeys(_ARRAYS, ("shape",)),
     slice: ("start", "stop", "step"),
     collections.deque: ("maxlen",),
@@ -45,6 +45,11 @@ _CALLS: dict[Any, tuple[type, ...]] = {
     np.array: (list,),
     libraries.device_of: _ARRAYS,
     names.OBJECTS["plain_value"]: tuple(SYM_TYPES.values()),
+}
+_COUNTS = {
+    **dict.fromkeys(("getitem", "append"), (2,)),
+    **dict.fromkeys(("setitem", "set_contents"), (3,)),
+    **dict.fromkeys(("set_attribute", "set_item"), (2, 3)),
 }
 _HOLD_OBJECTS = (
     *effects.STORES,
@@ -196,6 +201,12 @@ class Access:
 def _takes(node: Node) -> bool:
     """Whether the constants are harmless, for the ops that call a class or look a name up."""
     args, name = node.args, "" if node.op.custom else node.op.name
+    if name in _COUNTS and (node.kwargs or len(args) not in _COUNTS[name]):
+        return False
+    if node.op.template is not None and (node.kwargs or len(args) != node.op.template.count("{}")):
+        return False
+    if name in ("getitem", "setitem"):
+        return type(args[0]) is Value
     if name == "construct":
         is_error = isinstance(args[0], type) and issubclass(args[0], BaseException)
         return (is_error or args[0] in CONSTRUCTED) and (

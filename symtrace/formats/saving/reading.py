@@ -84,6 +84,7 @@ class _Reader(Decoder):
         super().__init__(encoded)
         self._in_state = False  # whether the items being read are held between replays
         self._changing: set[int] = set()
+        self._roots: dict[int, Path] = {}
         self._bits: dict[Expr, int] = {}
         self._open: list[Op] = []  # the ops whose regions are being read
         self._shared: collections.Counter[int] = collections.Counter()
@@ -215,6 +216,8 @@ class _Reader(Decoder):
         steps = ("argument", "object") if entry[0] is None else ("attribute", "item", "call")
         expect(entry[1] in steps, f"it reads {entry[3]} in a way that a file cannot hold")
         at_most(len((path := super()._path(entry)).lineage()), limits.MAX_CHAIN, "steps in a path")
+        if path.step == "object" and type(path.key) in (np.ndarray, *vocabulary.CONTAINERS):
+            return self._roots.setdefault(id(path.key), path)  # so that a guard on one holds for all
         return path
 
     def _value(self, entry: list[Any]) -> Value:

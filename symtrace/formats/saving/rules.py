@@ -1,4 +1,4 @@
-"""Holds what a file says of a call's results against the op's output rule. No op runs, and no guard is made."""
+"""Holds what a file says of a call's results against the op's output rule, without running the op."""
 
 from typing import Any, NoReturn
 

@@ -61,7 +61,7 @@ class _Writer(Encoder):
     def _object(self, item: Any) -> Any:
         if isinstance(item, type) and records.fields_of(item) is not None:
             return ["record", *records.description(item)]
-        if isinstance(item, np.ufunc) and vars(np).get(item.__name__) is item:
+        if isinstance(item, np.ufunc) and id(vars(np).get(item.__name__)) == id(item):
             return ["ufunc", item.__name__]
         if isinstance(item, logging.Logger) and logging.getLogger(item.name) is item:
             return ["logger", item.name]
