@@ -1,0 +1,16 @@
+"""A frozen program as an ONNX model. Only `export` imports the onnx package, and only when it is called."""
+
+import importlib.util
+import os
+
+from symtrace.errors import SymtraceError
+from symtrace.formats.frozen import Frozen
+
+
+def export(frozen: Frozen, path: str | os.PathLike[str]) -> None:
+    if importlib.util.find_spec("onnx") is None:
+        raise SymtraceError('to_onnx needs the onnx package. Install it with: pip install "symtrace[onnx]"')
+    from symtrace.formats.onnx.files import write
+    from symtrace.formats.onnx.model import model_of
+
+    write(*model_of(frozen), path)

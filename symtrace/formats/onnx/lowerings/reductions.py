@@ -1,0 +1,288 @@
+"""Reductions and scans."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from symtrace.formats.onnx import tensors as t
+from symtrace.formats.onnx.builder import BOOL, FLOAT, INT, NoForm, Tensor, check, loop, op
+from symtrace.formats.onnx.lowerings.table import Call, lowers
+from symtrace.formats.onnx.lowerings.ufuncs import apply
+from symtrace.formats.onnx.tensors import array, axes_of, cast
+
+_UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+_OF_BOOLEANS = {"max": "any", "sum": "any", "min": "all", "prod": "all"}
+
+
+def _kernel(op_type: str, a: Tensor, axes: list[int]) -> Tensor:
+    return op(op_type, a, t.vector(axes), keepdims=1)
+
+
+def _count_true(a: Tensor, axes: list[int]) -> Tensor:
+    return _kernel("ReduceSum", cast(a, INT), axes)
+
+
+def _running(ufunc: Any, a: Tensor, axis: int) -> Tensor:
+    """A running sum or product. Only that of integers is the same in any order."""
+    if ufunc is np.add:
+        return cast(op("CumSum", t.wide(a), array(axis, INT)), a.dtype)
+    method = _in_turn if a.dtype.kind == "f" else _by_doubling
+    return t.moveaxis(method(ufunc, t.moveaxis(a, axis, 0)), 0, axis)
+
+
+def _by_doubling(ufunc: Any, a: Tensor) -> Tensor:
+    """After each turn, an element covers twice as many of those before it."""
+
+    def turn(_: Tensor, rows: Tensor, reach: Tensor) -> list[Any]:
+        later = cast(apply(ufunc, t.part_of(rows, 0, 0, -reach), t.part_of(rows, 0, reach)), a.dtype)
+        return [reach * 2 < a.size(0), t.concat([t.part_of(rows, 0, 0, reach), later], 0), reach * 2]
+
+    return loop(None, None, [a, array(1)], turn)[0]
+
+
+def _in_turn(ufunc: Any, a: Tensor) -> Tensor:
+    def turn(place: Tensor, last: Tensor) -> list[Any]:
+        row = t.gather(a, place, 0)
+        row = t.where(place > 0, cast(apply(ufunc, last, row), a.dtype), row)
+        return [None, row, row]
+
+    made = loop(array(a.size(0)), None, [t.full(a.shape[1:], 0, a.dtype)], turn)[1]
+    return t.reshape_like(made, a)  # with no turn, the runtime cannot tell the shape
+
+
+def _of_integers(name: str, a: Tensor, axes: list[int]) -> Tensor:
+    """The kernels add and multiply integers as floats, so this takes the last of a running total."""
+    for axis in axes:
+        first = t.full([1 if k == axis else n for k, n in enumerate(a.shape)], name == "prod", INT)
+        a = t.part_of(_running(_UFUNCS[name], t.concat([first, cast(a, INT)], axis), axis), axis, -1)
+    return a
+
+
+def reduce(name: str, a: Tensor, axis: Any, keepdims: Any = False) -> Tensor:
+    """In the array's own dtype. Floats add up in float64, since the kernel does not add in pairs."""
+    axes, dtype = axes_of(axis, a.ndim), a.dtype
+    if not axes:
+        return a
+    if dtype == BOOL:
+        is_any = _OF_BOOLEANS.get(name, name) == "any"
+        made = _count_true(a, axes) > 0 if is_any else _count_true(~a, axes).equals(0)
+    elif name in ("max", "min"):
+        made = t.unordered(_kernel(f"Reduce{name.title()}", t.ordered(a), axes), dtype)
+        if dtype.kind == "f":  # the kernel skips NaN
+            made = t.where(_count_true(t.isnan(a), axes) > 0, math.nan, made)
+    elif dtype.kind == "f":
+        made = (
+            _kernel("ReduceSum", cast(a, FLOAT), axes)
+            if name == "sum"
+            else _kernel("ReduceProd", t.wide(a), axes)
+        )
+    else:
+        made = _of_integers(name, a, axes)
+    return cast(made if keepdims else t.squeeze(made, axes), dtype)
+
+
+def _only(a: Tensor, where: Any, otherwise: Any) -> Any:
+    return a if where is True else t.where(array(where, BOOL), a, otherwise)
+
+
+def _counted(c: Call, a: Tensor, where: Any) -> Any:
+    """Which elements a `nan` function, or any other, takes."""
+    if not c.op.name.startswith("nan") or a.dtype.kind != "f":
+        return where
+    return ~t.isnan(a) if where is True else ~t.isnan(a) & array(where, BOOL)
+
+
+def _check_not_empty(a: Tensor, axis: Any) -> None:
+    count = t.count_of([a.size(k) for k in axes_of(axis, a.ndim)])
+    check(count > 0, "ValueError: a reduction that has no identity, over no elements")
+
+
+@lowers("sum prod nansum nanprod")
+def total(
+    c: Call,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    name, a = c.op.name.removeprefix("nan"), array(a)
+    dtype = _accumulator(c, a, dtype)
+    result = reduce(name, cast(_only(a, _counted(c, a, where), name == "prod"), dtype), axis, keepdims)
+    return result if initial is None else apply(_UFUNCS[name], array(initial, dtype), result)
+
+
+def _accumulator(c: Call, a: Tensor, dtype: Any) -> Any:
+    is_stored = "out" in c.node.kwargs and dtype is None
+    return np.promote_types(a.dtype, c.dtype) if is_stored else c.dtype if dtype is None else dtype
+
+
+@lowers("max min nanmax nanmin")
+def extreme(
+    c: Call,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    name, a = c.op.name.removeprefix("nan"), array(a)
+    counted = _counted(c, a, where)
+    if initial is not None:
+        initial = array(initial, a.dtype)
+        return apply(_UFUNCS[name], initial, reduce(name, _only(a, counted, initial), axis, keepdims))
+    if name != c.op.name:
+        _check_not_empty(a, axis)
+    if counted is True:
+        return reduce(name, a, axis, keepdims)
+    result = reduce(name, _only(a, counted, -math.inf if name == "max" else math.inf), axis, keepdims)
+    return _only(result, reduce("any", counted, axis, keepdims), math.nan)
+
+
+@lowers("any all")
+def truth(
+    c: Call, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> Any:
+    return reduce(c.op.name, _only(array(a, BOOL), where, c.op.name == "all"), axis, keepdims)
+
+
+@lowers("count_nonzero")
+def count_nonzero(c: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return reduce("sum", cast(array(a, BOOL), FLOAT), axis, keepdims)
+
+
+@lowers("argmax argmin nanargmax nanargmin")
+def extreme_place(c: Call, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+    a, is_max = array(a), c.op.name.endswith("max")
+    rank, axis = a.ndim, axis if a.ndim else None
+    if (counted := _counted(c, a, True)) is not True:
+        check(t.every(reduce("any", counted, axis)), "ValueError: all-NaN slice encountered")
+        a = _only(a, counted, -math.inf if is_max else math.inf)
+    a = t.flat(a) if axis is None else a
+    (along,) = axes_of(axis, a.ndim)
+    _check_not_empty(a, along)
+
+    def first(op_type: str, x: Tensor) -> Tensor:
+        return op(op_type, x, dtype=INT, axis=along, keepdims=1)
+
+    places = first("ArgMax" if is_max else "ArgMin", t.ordered(a))
+    if a.dtype.kind == "f":
+        is_nan = t.isnan(a)
+        places = t.where(_count_true(is_nan, [along]) > 0, first("ArgMax", t.computable(is_nan)), places)
+    return t.with_rank(places, rank) if keepdims and rank else t.squeeze(places, [along])
+
+
+def _count(a: Tensor, axis: Any, keepdims: Any, where: Any) -> Tensor:
+    if where is True:
+        return array(t.count_of([a.size(k) for k in axes_of(axis, a.ndim)]), FLOAT)
+    return reduce("sum", t.expand_like(cast(array(where, BOOL), FLOAT), a), axis, keepdims)
+
+
+def _mean(a: Tensor, axis: Any, keepdims: Any, where: Any) -> Tensor:
+    return reduce("sum", _only(cast(a, FLOAT), where, 0), axis, keepdims) / _count(a, axis, keepdims, where)
+
+
+@lowers("mean nanmean")
+def mean(
+    c: Call,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
+    a = array(a, dtype)
+    return _mean(a, axis, keepdims, _counted(c, a, where))
+
+
+@lowers("var std nanvar nanstd")
+def variance(
+    c: Call,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+    correction: Any = None,
+) -> Any:
+    if c.dtype.kind != "f":
+        raise NoForm("not in an integer dtype")
+    where, a = _counted(c, array(a), where), array(a, FLOAT)
+    centred = _only(a - _mean(a, axis, True, where), where, 0)
+    freedom = _count(a, axis, keepdims, where) - array(ddof if correction is None else correction, FLOAT)
+    least = math.nan if c.op.name.startswith("nan") and where is not True else 0
+    result = reduce("sum", centred * centred, axis, keepdims) / _only(freedom, freedom > 0, least)
+    return op("Sqrt", result) if c.op.name.endswith("std") else result
+
+
+@lowers("average")
+def average(
+    c: Call, a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
+) -> Any:
+    a, given = array(a, FLOAT), array(1 if weights is None else weights, FLOAT)
+    if given.ndim not in (0, a.ndim):
+        axes = axes_of(axis, a.ndim)
+        given = t.transpose(given, np.argsort(axes).tolist())
+        given = t.unsqueeze(given, [k for k in range(a.ndim) if k not in axes])
+    elif given.ndim > 1 and axis is not None and axes_of(axis, a.ndim) != sorted(axes_of(axis, a.ndim)):
+        raise NoForm("the order of the weights' axes depends on their sizes")
+    scale = reduce("sum", t.expand_like(given, a), axis, keepdims)
+    if weights is None:
+        count = t.count_of([n for k, n in enumerate(a.shape) if k not in axes_of(axis, a.ndim)])
+        check(count > 0, "ZeroDivisionError: an average with an empty result")
+    else:
+        check(t.every(~scale.equals(0)), "ZeroDivisionError: weights sum to zero")
+    result = reduce("sum", a * given, axis, keepdims) / scale
+    return (result, scale) if returned else result
+
+
+@lowers("linalg.norm linalg.vector_norm linalg.matrix_norm")
+def norm(c: Call, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x = abs(array(x, FLOAT))
+    axes = axes_of((-2, -1) if c.op.name == "linalg.matrix_norm" else axis, x.ndim)
+    if ord is None or ord == "fro":
+        return op("Sqrt", reduce("sum", x * x, axes, keepdims))
+    if isinstance(ord, Tensor) or (len(axes) == 2 and c.op.name != "linalg.vector_norm"):
+        raise NoForm("not with this ord")
+    if abs(ord) == math.inf:
+        largest = reduce("max" if ord > 0 else "min", x, axes, keepdims)
+        return apply(np.maximum, largest, 0)
+    powers = apply(np.power, x, ord) if ord else cast(cast(x, BOOL), FLOAT)
+    return apply(np.power, reduce("sum", powers, axes, keepdims), 1 / (ord or 1))
+
+
+def ufunc_reduce(
+    ufunc: Any, c: Call, a: Any, axis: Any = 0, dtype: Any = None, *, keepdims: Any = False, where: Any = True
+) -> Any:
+    if ufunc is not np.add:
+        raise NoForm()
+    return reduce("sum", _only(c.operand(a), where, 0), axis, keepdims)
+
+
+def accumulate(ufunc: Any, c: Call, a: Any, axis: Any = 0, dtype: Any = None) -> Any:
+    a = c.operand(a)
+    (axis,) = axes_of(axis, a.ndim)
+    return t.moveaxis(_in_turn(ufunc, t.moveaxis(a, axis, 0)), 0, axis)
+
+
+@lowers("cumsum nancumsum cumulative_sum cumprod nancumprod cumulative_prod")
+def scan(c: Call, a: Any, axis: Any = None, dtype: Any = None, *, include_initial: Any = False) -> Any:
+    a, is_product = array(a), c.op.name.endswith("prod")
+    a = cast(_only(a, _counted(c, a, True), is_product), _accumulator(c, a, dtype))
+    a = t.flat(a) if axis is None or not a.ndim else a
+    (axis,) = axes_of(axis, a.ndim)
+    a = _running(np.multiply if is_product else np.add, a, axis)
+    if not include_initial:
+        return a
+    return t.concat(
+        [t.full([1 if k == axis else n for k, n in enumerate(a.shape)], is_product, a.dtype), a], axis
+    )
