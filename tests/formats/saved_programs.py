@@ -1,4 +1,4 @@
-"""One program for each feature of the file format. Run as a module, it writes the fixtures that are missing.
+"""One program for each feature of the file format. `write_missing_fixtures` made the files in version_1.
 
 A fixture is never made again: it stands for the files that users saved with the release that wrote it.
 """

@@ -84,14 +84,15 @@ def test_ops_outside_the_list_are_refused(load, op):
         ("shapes", '"attribute", "shape"', '"attribute", "ctypes"', "in a way that a file cannot hold"),
         ("state", '"attribute", "position"', '"attribute", "__class__"', "in a way that a file cannot hold"),
         ("effects", '"{}!"', '"{0.__class__}"', "text.str_format"),
-        ("effects", '["name", "UserWarning"]', '["name", "numpy.memmap"]', "is given"),
+        ("effects", '["name", "UserWarning"]', '["name", "numpy.memmap"]', "uses print in a way"),
+        ("state", '"position": 0', '"position": ["name", "sys"]', "sys is out of place"),
         ("effects", '{"divide": "ignore"}', '{"divide": "call"}', "errstate"),
         ("shapes", '["dtype", "<f8"], 2]', '["dtype", "|i1"], 2]', "no guard gives q"),
         ("constants", '["<f4", [3, 4], "F"]', '["<f4", [3, 4000000000], "F"]', "its arrays would take"),
         ("constants", "[[3, 4], ", "[[3, 400], ", "not like its constant"),
         ("scalars", '["constant", 1000]', '["constant", ["int", "0x' + "f" * 20000 + '"]]', "bits"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_that_oversteps_is_refused(load, name, old, new, cause):
     with pytest.raises(st.FormatError, match=cause):
@@ -136,3 +137,10 @@ def test_damaged_files_are_refused_or_valid(tmp_path):
     tally = fuzz(tmp_path, seed=0, count=500, native_share=0.05)
     assert tally["refused"] > 250
     assert tally["replayed"] > 25
+
+
+def test_loading_does_not_try_an_op_with_a_huge_count(load, tmp_path):
+    st.trace(lambda x: np.histogram(x, 77)[0], v(3)).save(tmp_path / "true")
+    text = json.dumps(document_in(data := (tmp_path / "true").read_bytes()))
+    graph = load(with_text(data, text.replace(", 77]", ", 100000000000]")))
+    assert graph.guards[-1].reason == "no output rule"

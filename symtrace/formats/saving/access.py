@@ -96,8 +96,7 @@ class Access:
         self._read(path.base)
         kind, key = self.kinds.get(path.base), path.key
         if path.step == "attribute":
-            is_open = kind in _OWNERS and not key.startswith("__")
-            allowed = is_open or key in _ATTRIBUTES.get(kind, ())
+            allowed = self._is_open(path.base, key) or key in _ATTRIBUTES.get(kind, ())
         elif path.step == "item":
             allowed = kind in _SIZED and all(map(is_data, leaves(key)))
         else:
@@ -107,6 +106,18 @@ class Access:
             self.kinds[path] = dict
         elif kind in _ARRAYS and key == "shape":
             self.kinds[path] = tuple
+
+    def _is_open(self, owner: Any, name: str) -> bool:
+        """Whether this attribute may be used. A class that the file chose shows only its fields."""
+        if (kind := self._kind_of(owner)) not in _OWNERS or name.startswith("__"):
+            return False
+        if type(owner) is Value:
+            cls = self._makers[owner].args[0].cls
+            return name in (records.fields_of(cls) or ()) or not hasattr(cls, name)
+        if kind is not _Users or owner.root.step == "argument":
+            return True
+        mark = self.checks["equals", owner.call(records.class_mark)][0]
+        return name in mark[:-1].partition("{")[2].split(", ")
 
     def _check(self, check: Check) -> None:
         expect(check.kind, "a guard has no condition")
@@ -122,6 +133,8 @@ class Access:
         compares_paths = check.kind in ("is_object", "is_not_object") and type(rest[0]) is Path
         are_constants = all(is_data(leaf) or isinstance(leaf, type) for leaf in leaves(rest))
         expect(type(subject) is Path and (compares_paths or are_constants), f"it cannot check {check}")
+        if check.kind in ("is_object", "is_not_object"):
+            expect(type(rest[0]) not in (int, float, str), f"it cannot check {check}")
         if check.kind in ("shape_is", "is_writable"):
             expect(self.kinds.get(subject) in _ARRAYS, f"{check} is not of an array")
         self.checks[check.kind, subject] = rest
@@ -174,7 +187,7 @@ class Access:
         if op.custom:
             pass
         elif op is effects.SET_ATTRIBUTE:
-            allowed &= self._kind_of(args[0]) in _OWNERS and not args[1].startswith("__")
+            allowed &= self._is_open(*args[:2])
         elif op in effects.STORES:
             allowed &= self._kind_of(args[0]) in CONTAINERS
         elif op is effects.PRINT:
@@ -183,6 +196,8 @@ class Access:
             allowed &= file is None or is_own or isinstance(file, effects.Channel)
             if isinstance(file, reports._Log):
                 allowed &= args[0].step == "object" and isinstance(args[0].key, logging.Logger)
+            elif isinstance(file, effects.Channel):
+                allowed &= args[1] is None or issubclass(args[1], Warning)
         elif op.name.startswith("random.") and op is not effects.NEW_GENERATOR:
             is_global = type(args[0]) is Path and args[0].key is GLOBAL_GENERATOR
             allowed &= is_global or self._kind_of(args[0]) in effects.GENERATORS
@@ -205,6 +220,8 @@ def _takes(node: Node) -> bool:
         return False
     if node.op.template is not None and (node.kwargs or len(args) != node.op.template.count("{}")):
         return False
+    if node.op.template is not None:  # on Python's own constants, loading would work out `9**9**9`
+        return any(type(operand) is Value or isinstance(operand, np.generic) for operand in args)
     if name in ("getitem", "setitem"):
         return type(args[0]) is Value
     if name == "construct":
@@ -219,6 +236,7 @@ def _takes(node: Node) -> bool:
         "scalar_of": lambda _, kind: issubclass(kind, (np.number, np.bool_)),
         "flag": lambda _, flag: flag in FLAGS,
         "text.str": lambda *given: len(given) == 1,  # a second would name a codec to import
+        "builtins.pow": lambda *given: len(given) == 3,
         "random.new": lambda legacy, *_: type(legacy) is bool,
     }
     if name in tests:

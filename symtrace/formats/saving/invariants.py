@@ -39,11 +39,12 @@ def counter_facts(env: Proofs, node: Node) -> list[Expr]:
     inner = {*filter(is_expr, test.parameters), *test.sizes}
     if test.nodes or not is_outer(entered := for_parameters(list(node.args))):
         return []
-    facts = [entered]
     flag = next((place for place, p in enumerate(test.parameters) if _is_flag_test(test.results[0], p)), None)
     goes_on = [] if flag is None else _conjuncts(_expr(body.results[flag]))
+    facts = [entered] if flag is None else _conjuncts(_expr(node.args[flag]))
     with env.region():
-        env.assume(entered)
+        for fact in facts:
+            env.assume(fact)
         for counter, first, following in zip(body.parameters, node.args, body.results, strict=True):
             if not is_expr(counter) or type_of(counter) is not int or counter.is_nonnegative:
                 continue

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import inspect
 import logging
+import sys
 import types
 import typing
 from typing import Any
@@ -26,6 +27,7 @@ from symtrace.ir.trees import Instance, build_instance, leaves
 from symtrace.ir.verifier import InvalidProgram, verify
 from symtrace.passes.freezing.layouts import Array
 from symtrace.passes.freezing.rewriting import Knowledge
+from symtrace.passes.freezing.snapshot import GLOBAL_GENERATOR
 from symtrace.primitives import effects
 from symtrace.recorder import Line
 from symtrace.symbolic import operations as op
@@ -74,6 +76,11 @@ def _short_range(*bounds: int) -> range:
     return made
 
 
+def _caller(filename: str, *rest: Any) -> tuple[Any, ...]:
+    """Python opens the file that a warning names, to show its line. That must not be just any file."""
+    return filename if filename.endswith((".py", ">")) else f"<{filename}>", *rest
+
+
 def _named_tuple(cls: type, *items: Any) -> Any:
     expect(len(items) == len(records.fields_of(cls) or ()), "a named tuple has the wrong length")
     return tuple.__new__(cls, items)
@@ -100,7 +107,7 @@ class _Reader(Decoder):
             "report": lambda is_log, beyond, caller: report(
                 _typed(is_log, bool),
                 max(_typed(beyond, int), caller is None),
-                caller if caller is None else _entry(list(caller), str, int, str, str),
+                caller if caller is None else _caller(*_entry(list(caller), str, int, str, str)),
             ),
         }
 
@@ -128,6 +135,9 @@ class _Reader(Decoder):
                 block = self._document["arrays"][item[1]]["block"]
                 expect(self._in_state == (block in self._changing), "a constant shares memory with state")
             made = super()._item(item)
+            if tag == "name":
+                is_plain = vocabulary.is_data(made) or made is GLOBAL_GENERATOR or not self._in_state
+                expect(is_plain and made is not vars(sys), f"{item[1]} is out of place")
         if type(made) is int:
             at_most(made.bit_length(), limits.MAX_BITS, "bits in one integer")
         return made
@@ -213,6 +223,8 @@ class _Reader(Decoder):
 
     def _path(self, entry: list[Any]) -> Path:
         _typed(entry[3], str)
+        if entry[:3] == [None, "object", ["name", "sys"]]:  # for its streams, and never as a value
+            return Path.object(vars(sys), entry[3])
         steps = ("argument", "object") if entry[0] is None else ("attribute", "item", "call")
         expect(entry[1] in steps, f"it reads {entry[3]} in a way that a file cannot hold")
         at_most(len((path := super()._path(entry)).lineage()), limits.MAX_CHAIN, "steps in a path")

@@ -125,6 +125,8 @@ class Rules:
 
     def _prediction(self, node: Node, args: Any, kwargs: Any) -> Prediction | None:
         """None unless the rule proves all that the file says."""
+        if _is_costly(node.op, leaves((args, kwargs))):
+            return None
         try:
             prediction = predict(node.op, args, kwargs)
         except Exception:
@@ -171,6 +173,15 @@ class Rules:
             text = f"{node.op.name}(...) returns {str(node.details['form']).replace(chr(39), '')}"
             node.guard = Guard("data", Check(text), node.line, "no output rule")
             self._program.guards.append(node.guard)
+
+
+def _is_costly(op: Op, operands: list[Any]) -> bool:
+    """These rules try the op on tiny arrays but with its own numbers, such as a count of bins."""
+    kinds = (int, np.integer, float) if op.name.startswith("scipy.") else (int, np.integer)
+    tries_it = op.name.startswith(("scipy.", "histogram")) or hasattr(op.infer, "__wrapped__")
+    return (
+        tries_it and op.ufunc is None and any(isinstance(n, kinds) and n > limits.MAX_RANGE for n in operands)
+    )
 
 
 def _is_like(found: Any, said: Any, node: Node) -> bool:
