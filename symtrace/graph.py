@@ -180,6 +180,15 @@ class Graph(Inlined):
         frozen = frozen_behind(self.__wrapped__)
         saving.save(frozen or frozen_copy(self._program, self._signature, self._arguments, {}), path)
 
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write an ONNX model with named dynamic dimensions, in which a failed guard fails the run.
+
+        Needs the `onnx` extra. Raises TraceError, and writes nothing, if an op has no ONNX form.
+        """
+        from symtrace.formats.onnx import export
+
+        export(frozen_copy(self._program, self._signature, self._arguments, {}), self._program.guards, path)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A graph pickles, and is copied, as its frozen copy."""
         return reduce_graph(self)

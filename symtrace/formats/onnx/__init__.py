@@ -2,15 +2,18 @@
 
 import importlib.util
 import os
+from collections.abc import Sequence
 
 from symtrace.errors import SymtraceError
 from symtrace.formats.frozen import Frozen
+from symtrace.symbolic.guards import Guard
 
 
-def export(frozen: Frozen, path: str | os.PathLike[str]) -> None:
+def export(frozen: Frozen, guards: Sequence[Guard], path: str | os.PathLike[str]) -> None:
+    """`guards` are for the metadata: all the graph's, with those that freezing has settled."""
     if importlib.util.find_spec("onnx") is None:
         raise SymtraceError('to_onnx needs the onnx package. Install it with: pip install "symtrace[onnx]"')
     from symtrace.formats.onnx.files import write
     from symtrace.formats.onnx.model import model_of
 
-    write(*model_of(frozen), path)
+    write(*model_of(frozen, guards), path)

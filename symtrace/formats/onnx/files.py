@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,18 +13,11 @@ import onnx
 from onnx import numpy_helper
 
 from symtrace.formats.onnx.builder import element_type
+from symtrace.formats.saving.archive import _replacing
 
 LARGEST_FILE = 2**31 - 2**24  # protobuf stops at 2 GiB; the rest is room for names and shapes
 _SMALLEST_EXTERNAL = 1024  # bytes; shape inference reads the smaller ones
 _ALIGNMENT = 4096  # lets a runtime map the data
-
-
-@contextlib.contextmanager
-def _new_file(path: Path) -> Iterator[IO[bytes]]:
-    with path.open("xb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _add_external(model: Any, name: str, array: np.ndarray[Any, Any], file: IO[bytes], location: str) -> None:
@@ -41,7 +34,7 @@ def _own_data_files(path: Path) -> list[Path]:
     pattern = re.compile(rf"{re.escape(path.name)}\.[0-9a-f]{{16}}\.data")
     try:
         found = [other for other in path.parent.iterdir() if pattern.fullmatch(other.name)]
-        contents = path.read_bytes() if found else b""
+        contents = path.read_bytes() if found and path.is_file() else b""
     except OSError:
         return []
     return [other for other in found if os.fsencode(other.name) in contents]
@@ -50,24 +43,20 @@ def _own_data_files(path: Path) -> list[Path]:
 def write(model: Any, arrays: Mapping[str, np.ndarray[Any, Any]], target: str | os.PathLike[str]) -> None:
     """External data gets a new name each time, so that replacing the model is the one step that counts."""
     path = Path(os.path.realpath(target))
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {target}: there is no folder {path.parent}")
-    stem = f"{path.name}.{secrets.token_hex(8)}"
-    draft, data, stale = path.with_name(f"{stem}.tmp"), path.with_name(f"{stem}.data"), _own_data_files(path)
+    data, stale = path.with_name(f"{path.name}.{secrets.token_hex(8)}.data"), _own_data_files(path)
     is_large = model.ByteSize() + sum(array.nbytes for array in arrays.values()) > LARGEST_FILE
     try:
-        with _new_file(data) if is_large else contextlib.nullcontext() as file:
+        with _replacing(data) if is_large else contextlib.nullcontext() as file:
             for name, array in arrays.items():
                 if file is not None and array.nbytes >= _SMALLEST_EXTERNAL:
                     _add_external(model, name, array, file, data.name)
                 else:
                     model.graph.initializer.append(numpy_helper.from_array(array, name))
-        with _new_file(draft) as file:
+        with _replacing(target) as file:
             file.write(model.SerializeToString())
-        os.replace(draft, path)
     except BaseException:
-        draft.unlink(missing_ok=True)
-        data.unlink(missing_ok=True)
+        if data not in _own_data_files(path):  # an interrupt may come just after the model is in place
+            data.unlink(missing_ok=True)
         raise
     for old in stale:
         old.unlink(missing_ok=True)

@@ -8,6 +8,7 @@ import numpy as np
 from symtrace.formats.frozen import Frozen
 from symtrace.formats.onnx import tensors as t
 from symtrace.formats.onnx.builder import NoForm, Tensor, current, element_type, text
+from symtrace.formats.onnx.lowerings.elementwise import same_array
 from symtrace.formats.onnx.scalars import DTYPES
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
@@ -95,6 +96,12 @@ class Inputs:
         """What the model must test for a guard that is no arithmetic. Most are about Python's objects."""
         if check.kind == "numbers_are" and check.operands[0] in self.at:
             return self.at[check.operands[0]].tensor.size(0) > 0
+        if (
+            check.kind == "is_object"
+            and len(paths := check.paths()) == 2
+            and all(p in self.at for p in paths)
+        ):
+            return same_array(self.at[paths[0]].tensor, self.at[paths[1]].tensor)
         if check.kind not in ("equals", "is_object") or not _is_number(check.operands[1]):
             return True
         path, value = check.operands[:2]

@@ -1,7 +1,7 @@
 """Puts a model together: inputs, the guards that come first, the nodes, outputs and metadata."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,13 +18,14 @@ from symtrace.formats.onnx.outputs import Extended, is_numeric, text_of
 from symtrace.formats.onnx.translation import Translator, blaming, check_guard
 from symtrace.ir.program import OBJECT, Program, Value
 from symtrace.passes.purity import Purified, purify
+from symtrace.symbolic.guards import Guard
 
 OPSET, IR_VERSION = 21, 10
 CHANGED = ":new"  # ONNX lets no output have the name of an input
 _MAX_NESTING = 28  # protobuf reads 100 messages deep; a subgraph takes three, and a lowering may add one
 
 
-def model_of(frozen: Frozen) -> tuple[Any, dict[str, np.ndarray[Any, Any]]]:
+def model_of(frozen: Frozen, guards: Sequence[Guard]) -> tuple[Any, dict[str, np.ndarray[Any, Any]]]:
     """The model without its initializers, and those by name."""
     pure, names, translator = purify(frozen.program), Names(), Translator()
     program = pure.program
@@ -45,11 +46,9 @@ def model_of(frozen: Frozen) -> tuple[Any, dict[str, np.ndarray[Any, Any]]]:
         graph = helper.make_graph(b.scope().nodes, b.text(program.name) or "graph", given, outputs)
     opsets = [helper.make_opsetid("", OPSET)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="symtrace")
-    guards = [
-        {"condition": str(g), "kind": g.kind, "line": str(g.line), "reason": g.reason} for g in program.guards
-    ]
+    listed = [{"condition": str(g), "kind": g.kind, "line": str(g.line), "reason": g.reason} for g in guards]
     others = {label: text_of(leaf) for label, leaf, made in tensors if made is None}
-    notes = {"symtrace.guards": guards, "symtrace.other_results": others}
+    notes = {"symtrace.guards": listed, "symtrace.other_results": others}
     helper.set_model_props(model, {k: b.text(json.dumps(v, ensure_ascii=False)) for k, v in notes.items()})
     used = {*_names_read(graph), *names}
     return model, {name: array for name, array in builder.initializers.items() if name in used}
@@ -92,20 +91,12 @@ def _parts(pure: Purified, inputs: Inputs, translator: Translator) -> Iterator[t
     stores = translator.stores
     if pure.program.result is not None:
         yield from stores.parts("result", pure.program.result)
-    finals = {
-        inputs.at[pure.program.inputs[value]].tensor.name: final for value, final in pure.finals.items()
-    }
+    # An array made of a list is the program's own, so writing to it changes nothing outside.
     written = {
-        path: finals[item.tensor.name] for path, item in inputs.at.items() if item.tensor.name in finals
+        path: pure.finals[value] for value, path in pure.program.inputs.items() if value in pure.finals
     }
-    order = [item.tensor.name for item in inputs.in_order()]
-    changed = {p: written[p] for p in sorted(written, key=lambda p: order.index(inputs.at[p].tensor.name))}
-    changed = {
-        path: final
-        for path, final in changed.items()
-        if path in pure.program.value_at and path.step != "call"
-    }
-    for path, tree in (changed | stores.places).items():
+    written = {path: final for path, final in written.items() if path.key is not np.array}
+    for path, tree in (written | stores.places).items():
         label = inputs.at[path].tensor.name if path in inputs.at else path.label
         trees = {label: tree}
         if isinstance(tree, Extended) and path not in inputs.at:

@@ -200,7 +200,7 @@ def _with_sizes(x: Tensor, sizes: Sequence[Size]) -> Tensor:
 
 
 def count_of(sizes: Sequence[Size]) -> Any:
-    return math.prod(sizes[1:], start=sizes[0]) if sizes else 1  # type: ignore[arg-type]
+    return math.prod(sizes[1:], start=sizes[0]) if sizes else 1
 
 
 def reshape(x: Tensor, sizes: Sequence[Size]) -> Tensor:

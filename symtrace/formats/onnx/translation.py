@@ -30,7 +30,7 @@ from symtrace.symbolic.printing import python_text
 
 _CHECK_THEMSELVES = "getitem take bincount linspace cumsum cumprod ravel flatten"
 _OF_ONE_ARRAY = """sum prod max min mean var std any all argmax argmin count_nonzero transpose squeeze flip"""
-_UFUNC_METHODS = {
+_UFUNC_METHODS: dict[str, Callable[..., Any]] = {
     "at": updates.at,
     "outer": elementwise.outer,
     "reduce": reductions.ufunc_reduce,
@@ -69,7 +69,7 @@ def _lowering(op: Op) -> Callable[..., Any]:
         if op.ufunc or owner is op.reference:
             return partial(elementwise.call, owner)
         if method := _UFUNC_METHODS.get(op.name.rpartition(".")[2]):
-            return partial(method, owner)  # type: ignore[arg-type]
+            return partial(method, owner)
     raise NoForm()
 
 

@@ -1,6 +1,6 @@
 """From NumPy's calls to ONNX nodes. Importing this package fills the table; a module holds one family."""
 
-from symtrace.formats.onnx.lowerings import (  # noqa: F401
+from symtrace.formats.onnx.lowerings import (
     creation,
     elementwise,
     indexing,
@@ -10,3 +10,5 @@ from symtrace.formats.onnx.lowerings import (  # noqa: F401
     sorting,
     updates,
 )
+
+__all__ = ["creation", "elementwise", "indexing", "products", "reductions", "shapes", "sorting", "updates"]

@@ -85,6 +85,34 @@ def indices(c: Call, dimensions: Any, dtype: Any = None, sparse: Any = False) ->
     return lines if sparse else array([t.expand(line, sizes) for line in lines])
 
 
+@lowers("mgrid ogrid")
+def grid(c: Call, key: Any) -> Any:
+    parts = key if type(key) is tuple else (key,)
+    bounds = [[0 if p.start is None else p.start, p.stop, 1 if p.step is None else p.step] for p in parts]
+    if c.dtype != INT or any(t.dtype_of(line) != INT for line in bounds):
+        raise NoForm("only over integers")
+    lines = [t.placed(t.positions(*integers(line)), axis, len(parts)) for axis, line in enumerate(bounds)]
+    if c.op.name == "ogrid" or type(key) is not tuple:
+        return lines
+    return array([t.expand(line, c.shape()[1:]) for line in lines])
+
+
+@lowers("fft.fftfreq fft.rfftfreq")
+def frequencies(c: Call, n: Any, d: Any = 1.0) -> Any:
+    n, places = array(n, INT), t.positions(*c.shape())
+    span = cast(n, FLOAT) * array(d, FLOAT)
+    check(t.every(~span.equals(0)), "ZeroDivisionError: the samples span no time")
+    places = t.where(places * 2 < n, places, places - n) if c.op.name == "fft.fftfreq" else places
+    return cast(places, FLOAT) * (1 / span)
+
+
+@lowers("vander")
+def vander(c: Call, x: Any, N: Any = None, increasing: Any = False) -> Any:
+    exponents = t.positions(c.shape()[1])
+    exponents = exponents if increasing else t.flip(exponents, 0)
+    return apply(np.power, t.unsqueeze(c.operand(x), [1]), cast(exponents, c.dtype))
+
+
 _COSINE_WINDOWS = {"hanning": (0.5, 0.5), "hamming": (0.54, 0.46), "blackman": (0.42, 0.5, 0.08)}
 
 

@@ -115,17 +115,19 @@ def isclose(c: Call, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_n
     return close if c.op.name == "isclose" else t.every(close)
 
 
-@lowers("array_equal")
-def array_equal(c: Call, a1: Any, a2: Any, equal_nan: Any = False) -> Any:
-    a, b = array(a1), array(a2)
-
+def same_array(a: Tensor, b: Tensor, equal_nan: bool = True) -> Tensor:
     def compare() -> list[Tensor]:
         same = apply(np.equal, a, b)
         return [t.every(same | (t.isnan(a) & t.isnan(b)) if equal_nan else same)]
 
     if a.ndim != b.ndim:
         return array(False)
-    return branch(t.every(t.vector(a.shape).equals(t.vector(b.shape))), compare, lambda: [array(False)])
+    return branch(t.every(t.vector(a.shape).equals(t.vector(b.shape))), compare, lambda: [array(False)])[0]
+
+
+@lowers("array_equal")
+def array_equal(c: Call, a1: Any, a2: Any, equal_nan: Any = False) -> Any:
+    return same_array(array(a1), array(a2), bool(equal_nan))
 
 
 @lowers("polyval")

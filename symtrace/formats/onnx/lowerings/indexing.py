@@ -83,8 +83,6 @@ def _item(item: Any) -> Any:
         return item
     is_empty = isinstance(item, (list, tuple, range)) and not t.has_tensors(item) and not np.size(item)
     made = array(item, INT if is_empty else None)
-    if made.dtype == BOOL and not made.ndim:
-        raise NoForm("not with a single bool as an index")
     return made if made.dtype == BOOL else cast(made, INT)
 
 
@@ -98,6 +96,12 @@ def parse(a: Tensor, key: Any, checked: bool = True) -> Key:
     items += [] if any(item is ... for item in items) else [...]
     found, axis, places, sizes = Key(), 0, [], {}
     for place, item in enumerate(items):
+        if _is_mask(item) and not item.ndim:  # a new axis, of which it takes all or nothing
+            places.append(place)
+            found.new.append(axis)
+            (found.indices[axis],), sizes[axis] = nonzero(t.flat(item)), 1
+            axis += 1
+            continue
         if isinstance(item, Tensor):
             places.append(place)
             found.may_repeat |= bool(item.ndim) and not _is_mask(item)
@@ -207,7 +211,17 @@ def places_of_nonzero(c: Call, a: Any) -> Any:
 
 @lowers("compress extract")
 def compress(c: Call, condition: Any, a: Any, axis: Any = None) -> Any:
-    return take(c, a, *nonzero(t.flat(array(condition, BOOL))), axis)
+    return take(c, a, nonzero(t.flat(array(condition, BOOL)))[0], axis)
+
+
+@lowers("unravel_index")
+def unravel_index(c: Call, indices: Any, shape: Any) -> Any:
+    left, sizes, places = array(indices, INT), t.integers(shape), []
+    check(t.every((left >= 0) & (left < t.count_of(sizes))), "ValueError: an index is out of bounds")
+    for size in reversed(sizes):
+        left, place = t.divided(left, size)
+        places.append(place)
+    return places[::-1]
 
 
 @lowers("triu_indices tril_indices")

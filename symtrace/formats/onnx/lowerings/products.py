@@ -115,9 +115,12 @@ def trapezoid(c: Call, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> 
     y = array(y)
     (axis,) = axes_of(axis, y.ndim)
     if x is not None:
-        if (x := array(x)).ndim not in (1, y.ndim) or x.dtype.kind == "b":
+        if (x := array(x)).ndim not in (1, y.ndim):
             raise NoForm("not with these arguments")
-        dx = apply(np.subtract, *shapes.neighbours(x, axis if x.ndim > 1 else 0))
+        dx = apply(
+            np.not_equal if x.dtype.kind == "b" else np.subtract,
+            *shapes.neighbours(x, axis if x.ndim > 1 else 0),
+        )
         dx = dx if x.ndim > 1 else t.placed(dx, axis, y.ndim)
     areas = apply(np.multiply, dx, apply(np.add, *shapes.neighbours(y, axis)))
     return reduce("sum", apply(np.divide, areas, 2.0), axis)

@@ -243,6 +243,26 @@ def neighbours(a: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     return t.part_of(a, axis, 1), t.part_of(a, axis, 0, -1)
 
 
+@lowers("gradient")
+def gradient(c: Call, f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+    if edge_order != 1 or any(array(spacing).ndim for spacing in spacings):
+        raise NoForm("only for even spacing, and of the first order")
+    f, slopes = c.operand(f), []
+    for turn, along in enumerate(axes_of(axis, f.ndim)):
+        size, spacing = f.size(along), spacings[turn % len(spacings)] if spacings else 1.0
+        check(size > 1, "ValueError: an axis is too short for a gradient")
+        after, before = t.smaller(t.positions(size) + 1, size - 1), t.larger(t.positions(size) - 1, 0)
+        rise = apply(np.subtract, t.gather(f, after, along), t.gather(f, before, along))
+        slopes.append(
+            apply(
+                np.divide,
+                rise,
+                apply(np.multiply, c.operand(t.placed(after - before, along, f.ndim)), spacing),
+            )
+        )
+    return slopes
+
+
 @lowers("diff")
 def diff(c: Call, a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
     a, (n,), ufunc = c.operand(a), integers(n), np.not_equal if c.dtype == BOOL else np.subtract

@@ -57,7 +57,10 @@ def assigned(a: Tensor, key: Any, value: Tensor, checked: bool = True) -> Tensor
 
 @lowers("setitem")
 def setitem(c: Call, a: Tensor, key: Any, value: Any) -> Any:
+    is_sequence = isinstance(value, (list, tuple))
     value, checked = _stored(c, value, 2), indexing.may_be_outside(c)
+    if is_sequence and not any(x.ndim for x in parse(a, key).indices.values()):
+        check(value.ndim <= len(parse(a, key).slices), "ValueError: setting an array element with a sequence")
     if key is ...:
         return overwritten(a, value, checked=checked)
     if isinstance(key, Tensor) and key.dtype == BOOL and key.ndim and not value.ndim and not checked:
