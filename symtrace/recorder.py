@@ -30,9 +30,13 @@ class Line(NamedTuple):
     def __str__(self) -> str:
         return f"{file_text(self.filename)}:{self.lineno}"
 
+    def source(self) -> str:
+        """Its text, or nothing if that cannot be had."""
+        return linecache.getline(self.filename, self.lineno).rstrip()
+
     def quoted(self) -> str:
         """The place, followed by its source text where there is any."""
-        return f"{self}   {linecache.getline(self.filename, self.lineno).strip()}".rstrip()
+        return f"{self}   {self.source().strip()}".rstrip()
 
 
 OWN_FOLDER = os.path.dirname(__file__) + os.sep

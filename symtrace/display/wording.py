@@ -1,7 +1,5 @@
 """Small phrases that the text and HTML views share."""
 
-import linecache
-
 from symtrace.ir.program import OBJECT, Value
 from symtrace.ir.spec import size_text
 from symtrace.recorder import Line, file_text
@@ -28,7 +26,7 @@ def place_text(line: Line, home: str | None = None) -> str:
 
 
 def source_text(line: Line) -> str:
-    return clipped(linecache.getline(line.filename, line.lineno).strip(), 200)
+    return clipped(line.source().strip(), 200)
 
 
 def is_routine(guard: Guard) -> bool:

@@ -40,8 +40,8 @@ class QuotedLine(Line):
 
     text = ""
 
-    def quoted(self) -> str:
-        return f"{self}   {self.text}".rstrip()
+    def source(self) -> str:
+        return self.text
 
 
 def decode(encoded: Encoded) -> Frozen:

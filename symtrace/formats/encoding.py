@@ -5,7 +5,6 @@ Any other item is None, a bool, a str, a small int, or a list that starts with a
 """
 
 import io
-import linecache
 import struct
 import types
 from dataclasses import dataclass
@@ -208,7 +207,7 @@ class Encoder:
 
     def _line(self, line: Line) -> int:
         if line not in self._places["lines"]:
-            text = vars(line)["text"] if hasattr(line, "text") else linecache.getline(*line).strip()
+            text = line.source().strip()
             self._add("lines", line, [*line, text])
         return self._places["lines"][line]
 

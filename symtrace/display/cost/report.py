@@ -1,6 +1,5 @@
 """Cost: what `graph.cost()` returns, and its text."""
 
-import linecache
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -107,7 +106,7 @@ class Cost(LineCost):
 
 
 def _source(line: Line, width: int = 48) -> str:
-    text = linecache.getline(*line).strip()
+    text = line.source().strip()
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 

@@ -66,7 +66,7 @@ def source_section(
         if room <= 0:
             parts.append(note("The rest of the source is left out."))
             break
-        texts = [linecache.getline(*line).rstrip()[:_MAX_COLUMNS] for line in block[:room]]
+        texts = [line.source()[:_MAX_COLUMNS] for line in block[:room]]
         if filename != latest and (filename != links.home or latest is not None or not any(texts)):
             parts.append(tag("div.file", file_text(filename), "" if any(texts) else " has no source here"))
         code = textwrap.dedent("\n".join(texts))
@@ -98,17 +98,19 @@ def _notes(made: _Made, pins: Collection[Guard | None], widens: str | None) -> l
 
 def _blocks(lines: Collection[Line], first: Line) -> Iterator[list[Line]]:
     """Runs of lines: each function that did something, the traced one first."""
-    files: defaultdict[str, set[int]] = defaultdict(set)
+    files: defaultdict[str, dict[int, Line]] = defaultdict(dict)
     for line in lines:
-        files[line.filename].add(line.lineno)
+        files[line.filename][line.lineno] = line
     for filename, numbers in files.items():
+        # A loaded graph brings its lines along. The file that it names is none of our business.
+        is_here = all(type(line) is Line for line in numbers.values())
         wanted, homeless = set(numbers), set(numbers)
-        for span in sorted(_functions(filename), key=len):  # a line belongs to the innermost one
+        for span in sorted(_functions(filename) if is_here else [], key=len):  # innermost first
             if not homeless.isdisjoint(span):
                 homeless.difference_update(span)
                 wanted.update(span if len(span) <= _MAX_WHOLE_FUNCTION else span[:1])
         runs = itertools.groupby(enumerate(sorted(wanted)), lambda pair: pair[1] - pair[0])
-        blocks = [[Line(filename, number) for _, number in run] for _, run in runs]
+        blocks = [[numbers.get(number) or Line(filename, number) for _, number in run] for _, run in runs]
         yield from sorted(blocks, key=lambda block: first not in block)
 
 
