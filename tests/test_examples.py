@@ -107,17 +107,12 @@ def test_a_workload_is_one_graph_at_three_sizes(name, backend):
     assert len(fast.graphs) == 1
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        *(
-            f"docs/{name}.md"
-            for name in ("guide", "capture", "loops", "beyond-numpy", "distributed", "cost", "inspector")
-        ),
-    ],
-)
-def test_the_manuals_code_runs(page):
+PAGES = "guide capture loops beyond-numpy distributed cost inspector saving"
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES.split())])
+def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
     exec(compile("\n".join(blocks), page, "exec"), {"__name__": "manual"})
