@@ -19,6 +19,7 @@ from onnx import helper
 from symtrace.recorder import Line
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 _LARGEST_SHARED_CONSTANT = 256  # bytes
 
 
@@ -26,10 +27,39 @@ class NoForm(Exception):
     """ONNX cannot express this. The argument, if any, says why; the op and its line are added later."""
 
 
+def _may_be_dropped(op_type: str, x: "Tensor") -> bool:
+    """onnxruntime drops an operand that is constant and, once rounded to float32, seems to do nothing."""
+    if x.value is None:
+        return x.is_foldable and x.dtype == FLOAT and not any(size and size > 1 for size in x.known)
+    if op_type in ("Mul", "Div") and x.value.size == 1 and (x.value == 1).all():
+        return False
+    return x.value.size <= 1 and bool(np.isclose(x.value, _NEUTRAL[op_type], rtol=1e-6, atol=1e-37).all())
+
+
+def _in_disguise(op_type: str, x: "Tensor", y: "Tensor") -> "Tensor":
+    """The same bits, by other nodes."""
+    rank = max(x.ndim, y.ndim)
+    if op_type in ("Add", "Sub"):
+        return op("Sum", x, y if op_type == "Add" else -y, rank=rank)
+    constant_side = y if _may_be_dropped(op_type, y) else x
+    if constant_side.value is not None:
+        return op(op_type, -x, -y, rank=rank)
+    # Its value, and so its sign, is not known here. A pair of them is never taken for a single 1.
+    pair = op("Expand", constant_side, constant([2] + [1] * rank, INT), rank=rank + 1)
+    both = op(op_type, *((x, pair) if constant_side is y else (pair, y)), rank=rank + 1)
+    return op("Gather", both, constant(0, INT), rank=rank)
+
+
 def _operator(op_type: str, reflected: bool = False, dtype: Any = None) -> Callable[..., "Tensor"]:
     def method(self: "Tensor", other: Any) -> "Tensor":
         other = other if isinstance(other, Tensor) else constant(other, self.dtype)
         operands = (other, self) if reflected else (self, other)
+        if (
+            self.dtype.kind == "f"
+            and op_type in _NEUTRAL
+            and any(_may_be_dropped(op_type, x) for x in operands)
+        ):
+            return _in_disguise(op_type, *operands)
         return op(op_type, *operands, dtype=dtype, rank=max(self.ndim, other.ndim))
 
     return method
@@ -44,6 +74,7 @@ class Tensor:
     known: tuple[int | None, ...]  # the sizes that are fixed
     weak: bool = False  # stands for a Python number
     value: Any = None  # the contents of a constant
+    is_foldable: bool = False  # computed from constants alone
 
     @property
     def ndim(self) -> int:
@@ -179,7 +210,10 @@ def op(op_type: str, *inputs: Tensor, dtype: Any = None, rank: int | None = None
     key, made = (op_type, *(tensor.name for tensor in inputs), repr(options)), scope().made
     if key not in made:
         dtype = inputs[0].dtype if dtype is None else dtype
-        made[key] = current().fresh(dtype, inputs[0].ndim if rank is None else rank)
+        is_foldable = all(x.is_foldable or x.value is not None for x in inputs)
+        made[key] = replace(
+            current().fresh(dtype, inputs[0].ndim if rank is None else rank), is_foldable=is_foldable
+        )
         add_node(op_type, inputs, [made[key]], **options)
     result: Tensor = made[key]
     return result

@@ -215,12 +215,20 @@ def flat(x: Tensor) -> Tensor:
     return x if x.ndim == 1 else op("Reshape", x, vector([-1]), rank=1)
 
 
+def _expanded(x: Tensor, shape: Tensor, rank: int) -> Tensor:
+    """onnxruntime drops an Expand to a size of 0 as if it did nothing, unless it also adds an axis."""
+    if rank > x.ndim or not rank:
+        return op("Expand", x, shape, rank=max(rank, x.ndim))
+    longer = concat([vector([1] * (x.ndim - rank + 1)), shape], 0)
+    return squeeze(op("Expand", x, longer, rank=x.ndim + 1), [0])
+
+
 def expand(x: Tensor, sizes: Sequence[Size]) -> Tensor:
-    return _with_sizes(op("Expand", x, vector(sizes), rank=len(sizes)), sizes)
+    return _expanded(x, vector(sizes), len(sizes))
 
 
 def expand_like(x: Tensor, like: Tensor) -> Tensor:
-    return op("Expand", x, shape_of(like), rank=max(x.ndim, like.ndim))
+    return _expanded(x, shape_of(like), like.ndim)
 
 
 def full(sizes: Sequence[Size], number: Any, dtype: Any) -> Tensor:

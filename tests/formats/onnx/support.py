@@ -25,6 +25,10 @@ def session_of(path):
     return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
 
 
+def _as_tensor(value):
+    return np.array(value, np.asarray(value).dtype.newbyteorder("="), order="C")
+
+
 class Model:
     """Is called like the function. A name of an input is the Python that reads it."""
 
@@ -42,7 +46,7 @@ class Model:
 
     def run(self, feeds):
         try:
-            made = self.session.run(None, {name: np.array(value, order="C") for name, value in feeds.items()})
+            made = self.session.run(None, {name: _as_tensor(value) for name, value in feeds.items()})
         except Exception as error:
             raise RunFailed(str(error)) from None
         return dict(zip(self.outputs, made, strict=True))

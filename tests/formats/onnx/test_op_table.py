@@ -34,6 +34,8 @@ MORE = [
     "a.reshape(-1)[::3] = 0; a.T[1:][::-1] *= g; a.flat[::5] = [1, 2]; a",
     "a[1, 2:] = [[7]]; a",
     "a[mask] = u; a",
+    "t[i[:1], []], np.broadcast_to(np.array([7]), 0), t[True, 1:], t[..., k > 1]",
+    "t[:2, np.True_, [True, False]]",
     "a[i + 4]",
     "a[i - 9] = 0; a",
     "ij ** (ij - 3)",
@@ -112,6 +114,36 @@ def test_integers_are_exact_to_their_limits(dtype):
         return made, reduced, x ** (y % 70), y**3, y // 3, y % 3, np.gcd(x // 2, y // 2), y < -1, y > 2**63
 
     check(everything, (values[:, None], values))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "x * (1 + 1e-10) - x",
+        "x * (1 + 1e-10) * 3 + x / (1 + 1e-10) * 5",
+        "x * (np.ones(1) + 1e-10) * 3 + x / (np.ones(()) + 1e-10) * 5",
+        "(x * 1e-70 + np.ones(1) * 1e-60) * 2",
+        "(x[:, None] * 0.1) @ (x[None] / 0.7) + 1",
+        "x / (1 + 1e-10) - x",
+        "(x * 1e-70 + 1e-60) * 2",
+        "(x * 1e-70 - np.array([1e-60])) * 2",
+        "((1 + 1e-10) / x) * x[::-1]",
+        "(x[:, None] + np.array([])) * 2",
+        "(x[:, None] * x[:0]) * 2",
+        "(x[:, None] @ x[None]) * (1 + 1e-10) / 3",
+        "x.astype('f4').astype('f8') - x",
+        "(x * 300).astype('i8').astype('u1').astype('i4')",
+        "x.astype(bool).astype('f8')",
+        "1 / np.where(x > 1, -0.0 * x, -0.0)",
+        "1 / (-0.0 * x + 0.0)",
+        "np.stack([x, x])[0] + np.stack([x, -x])[-1]",
+    ],
+)
+def test_the_runtimes_optimiser_changes_no_bit(formula):
+    function, x = eval(f"lambda x: {formula}"), np.array([0.1, 1.7, 3.3])
+    for example in (x, st.Spec((3,))):
+        with np.errstate(divide="ignore"):
+            np.testing.assert_array_equal(exported(function, example)(x)["result"], function(x), strict=True)
 
 
 def test_nan_in_reductions_and_sorts():

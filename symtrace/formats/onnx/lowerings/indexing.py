@@ -104,6 +104,8 @@ def parse(a: Tensor, key: Any, checked: bool = True) -> Key:
             continue
         if isinstance(item, Tensor):
             places.append(place)
+            for k, own in enumerate(item.shape if checked and _is_mask(item) else (), axis - len(found.new)):
+                check(t.equal(own, a.size(k)) | t.equal(own, 0), "IndexError: a mask does not fit the array")
             found.may_repeat |= bool(item.ndim) and not _is_mask(item)
             for index in nonzero(item) if _is_mask(item) else [item]:
                 found.indices[axis], sizes[axis] = index, a.size(axis - len(found.new))
@@ -154,7 +156,7 @@ def read(a: Tensor, key: Any, checked: bool = True) -> Tensor:
 
 def may_be_outside(c: Call) -> bool:
     """Where the guards leave that open. The nodes that purity adds repeat a view that has been taken."""
-    return c.node.raises is Raises.BY_DATA
+    return c.node.raises is Raises.BY_DATA or c.node.guard is not None
 
 
 @lowers("getitem")

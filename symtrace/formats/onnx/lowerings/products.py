@@ -15,10 +15,16 @@ from symtrace.formats.onnx.tensors import array, axes_of, cast
 from symtrace.primitives.einsum import subscripts_and_operands
 
 
+def _set_apart(x: Tensor) -> Tensor:
+    """onnxruntime would merge a constant factor beside a MatMul into it, as a float32."""
+    return t.reshape_like(x, x) if x.dtype == FLOAT and x.value is None else x
+
+
 def product(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b`, for operands of one dtype."""
     left, right = t.with_rank(t.wide(a), 2), t.wide(b) if b.ndim > 1 else t.unsqueeze(t.wide(b), [1])
-    made = op("MatMul", left, right, rank=(rank := max(left.ndim, right.ndim)))
+    rank = max(left.ndim, right.ndim)
+    made = _set_apart(op("MatMul", _set_apart(left), _set_apart(right), rank=rank))
     return cast(t.squeeze(made, [rank - 2] * (a.ndim == 1) + [rank - 1] * (b.ndim == 1)), a.dtype)
 
 
