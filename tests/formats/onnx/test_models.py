@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from tests.formats.onnx.support import RunFailed, check, check_anew, exported, onnx, session_of
+from tests.formats.onnx.support import Model, RunFailed, check, check_anew, exported, onnx, session_of
 from tests.formats.test_scenarios import builds, from_step
 from tests.scenarios import arrays_in, r, v
 
@@ -176,6 +176,12 @@ def _variables(function):
         strict=False,
     )
     return getattr(function, "__globals__", {}) | {name: cell.cell_contents for name, cell in cells}
+
+
+def test_a_loaded_graph_exports_too(tmp_path):
+    layer = Layer()
+    st.trace(layer, v(3), np.zeros(3)).save(tmp_path / "layer.st")
+    Model(st.load(tmp_path / "layer.st")).check(layer, r(3), np.zeros(3), self=layer)
 
 
 def draws(x):

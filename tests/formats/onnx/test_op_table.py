@@ -162,7 +162,7 @@ def test_operations_beyond_numpy():
         made = [getattr(st.ops, name)(x) for name in names if name != "mvlgamma"]
         st.ops.clamp_(st.ops.sigmoid_(y), 0.6, 0.7)
         others = st.ops.mvlgamma(x + 2, 3), st.ops.lgamma(x), st.ops.leaky_relu(x - 0.5), st.ops.chunk(x, 2)
-        return made, others, st.ops.check_non_finite([x, y], 2.0)
+        return made, others, st.ops.check_non_finite([x, y], 2.0), special.softmax(x)
 
     rng = np.random.default_rng(0)
     check(everything, *((rng.random(n), rng.random(n)) for n in (4, 7, 12)), tolerance=1e-13)

@@ -260,6 +260,13 @@ def norm(c: Call, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = Fal
     return apply(np.power, reduce("sum", powers, axes, keepdims), 1 / (ord or 1))
 
 
+@lowers("scipy.special.softmax")
+def softmax(c: Call, x: Any, axis: Any = None) -> Any:
+    _check_not_empty(x := c.operand(x), axis)
+    weights = apply(np.exp, apply(np.subtract, x, reduce("max", x, axis, True)))
+    return apply(np.divide, weights, reduce("sum", weights, axis, True))
+
+
 def ufunc_reduce(
     ufunc: Any, c: Call, a: Any, axis: Any = 0, dtype: Any = None, *, keepdims: Any = False, where: Any = True
 ) -> Any:
