@@ -24,6 +24,7 @@ from symtrace.capture.state import State
 from symtrace.frontend.adapters import ADAPTERS
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.dispatch import call_numpy, is_numpy_callable
+from symtrace.frontend.iterators import numbered
 from symtrace.frontend.proxies import STAND_INS, Proxy, as_array_like
 from symtrace.frontend.sequences import LazyList
 from symtrace.frontend.text import SymText, joined
@@ -287,7 +288,7 @@ def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) ->
         return joined(receiver, given[0])
     args = (*args[:skipped], *given)
     try:
-        result = function(*args, **kwargs)
+        result = (numbered if function is enumerate else function)(*args, **kwargs)
     finally:
         if name not in ONLY_READ:
             state.synchronize(receiver, *args[:1])

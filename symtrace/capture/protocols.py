@@ -15,6 +15,7 @@ from symtrace.capture import kinds, looks
 from symtrace.capture.attributes import attributes_of, find_in_class, get_attribute, special_method
 from symtrace.capture.outside import ABSENT
 from symtrace.capture.state import State
+from symtrace.errors import UndecidableError
 from symtrace.frontend import operators as array_operators
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.dispatch import is_index_trick, subscript_index_trick
@@ -263,6 +264,8 @@ def identical(state: State, a: Any, b: Any) -> bool:
             f"`is` compares two equal values of type {type(a).__name__}, which Python leaves unspecified",
             "Use ==.",
         )
+    if isinstance(a, tuple) and len(a) == len(b) and (state.tracer.plan.made or state.tracer.plan.nesting):
+        refuse("`is` compares two tuples, which a loop may have carried", "Use ==.", UndecidableError)
     return any(isinstance(lazy, LazyList) and lazy.items is other for lazy, other in ((a, b), (b, a)))
 
 
@@ -285,7 +288,8 @@ def _same_array(state: State, a: SymArray, b: SymArray) -> bool:
         return _guard_identity(state, tracer.inputs[first], tracer.inputs[second], same)
     from_outside = all(any(buffer.outside for buffer in value.buffers) for value in (first, second))
     may_be = from_outside or not set(first.buffers).isdisjoint(second.buffers) or apparent_type(a) is np.bool_
-    return may_be and bool(apply(IS, a, b))
+    # Until its loop has been traced, a carried array's buffers are not known.
+    return (may_be or state.env.region_depth > 0) and bool(apply(IS, a, b))
 
 
 def text(state: State, function: Callable[..., str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

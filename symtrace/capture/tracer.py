@@ -45,9 +45,9 @@ class _TraceEnv(ShapeEnv):
 
     veto: Exception | None = None
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, callers: Callable[[], list[Line]]) -> None:
         super().__init__()
-        self._plan = plan
+        self._plan, self._callers = plan, callers
         self._holds_back = False
 
     def hold_back_guards(self) -> None:
@@ -60,6 +60,12 @@ class _TraceEnv(ShapeEnv):
             for guard in self.guards_since(self._plan.guards_told):
                 if guard in kept:
                     self._tell(guard)
+
+    def add_guard(self, guard: Guard) -> None:
+        is_branch = guard.kind == "data" and guard.reason == "branch" and not self.region_depth
+        if is_branch and self._plan.short.note_branch_on_data({guard.line, *self._callers()}):
+            self._plan.keep_short_loops()
+        super().add_guard(guard)
 
     def tell_listeners(self, guard: Guard) -> None:
         if not self._holds_back and self.guard_count >= self._plan.guards_told:
@@ -79,7 +85,7 @@ class Tracer:
 
     def __init__(self, definition: Line, plan: Plan) -> None:
         self.definition, self.plan = definition, plan
-        self.env = _TraceEnv(plan)
+        self.env = _TraceEnv(plan, self.callers)
         self.env.recorder = self
         self.refusal: TraceError | None = None
         self.nodes: list[Node] = []
@@ -207,6 +213,10 @@ class Tracer:
         """Counts that stay as they are for as long as nothing happens but plain steps."""
         others = self._count - len(self.plain_steps), len(self.values) - len(self.plain_steps)
         return *others, self._contents_read, len(self.constants), len(self.env.roles)
+
+    def callers(self) -> list[Line]:
+        """The lines of the user's calls that are under way."""
+        return [call.line for call in self.user_call.lineage()[1:]] if self.user_call else []
 
     def handler(self) -> Line | None:
         """A line inside a `try` or `with` that would see an error raised now."""

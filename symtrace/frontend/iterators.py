@@ -9,7 +9,7 @@ from symtrace.frontend.proxies import Proxy
 from symtrace.primitives.operands import StandIn
 from symtrace.primitives.shapes import range_length, smaller
 from symtrace.symbolic.checking import known
-from symtrace.symbolic.scalars import Sym
+from symtrace.symbolic.scalars import Sym, as_index
 
 LONG = 32  # a loop with a constant count of up to this many turns unrolls
 _CONTAINERS: tuple[Any, ...] = ([], (), "", "é", range(0), {}, {}.values(), {}.items())
@@ -118,30 +118,40 @@ def _shares_a_source(sources: Sequence[Counted]) -> bool:
 
 
 def _of(iterable: Any) -> Counted | None:
-    if type(iterable) is range:
-        return Counted(iterable.start, iterable.stop, iterable.step) if iterable[LONG:] else None
     is_range = isinstance(iterable, Proxy) and iterable.python_type is range
     return _as_counted(
         iter(iterable) if is_range or (isinstance(iterable, StandIn) and iterable.ndim) else iterable
     )
 
 
+def numbered(iterable: Any, start: Any = 0) -> Iterator[Any]:
+    """`enumerate`, where a symbolic `start` stays so if the count does."""
+    if not isinstance(start, (Sym, StandIn)) or (source := _of(iterable)) is None:
+        return enumerate(iterable, start)
+    first = as_index(start)
+    return Counted(0, source.count(), 1, lambda turn: (first + turn, source.at_turn(turn)), [source])
+
+
 def counted(iterable: Any) -> Counted | None:
-    """The items of a loop that could be a region: it is neither short nor over Python objects."""
-    found = _of(iterable)
-    if found is None or not (known(found.step > 0) or known(found.step < 0)):
-        return found
-    count = found.count()
+    """The items of a loop that could be a region, since it is not over Python objects."""
+    return Counted(iterable.start, iterable.stop, iterable.step) if type(iterable) is range else _of(iterable)
+
+
+def short_count(items: Counted) -> int | None:
+    """Their number, if it is a constant of up to LONG."""
+    if not (known(items.step > 0) or known(items.step < 0)):
+        return None
+    count = items.count()
     bounds = (
         count.env.interval(count.env.simplify(count.expr)) if isinstance(count, Sym) and count.env else None
     )
     low, high = (count, count) if bounds is None else (bounds.low, bounds.high)
-    return None if low is not None and low == high and operator.index(low) <= LONG else found
+    return operator.index(low) if low is not None and low == high and operator.index(low) <= LONG else None
 
 
 def unrolled(iterable: Any, reason: str) -> Any:
     """The same items, with this reason for the guard on their count."""
-    if type(iterable) is range or (found := _of(iterable)) is None:
+    if (found := _of(iterable)) is None:
         return iterable
     found.explain(reason)
     return iterable if type(iterable) in (zip, enumerate) else found

@@ -71,7 +71,9 @@ class SymRange(Proxy):
         return plain(value) in self.as_python()
 
     def __getitem__(self, key: Any) -> Any:
-        return self.as_python()[key]
+        if not (type(key) is slice and key.start is None and key.stop is None and plain(key.step) == -1):
+            return self.as_python()[key]
+        return SymRange(self.start + (self.length() - 1) * self.step, self.start - self.step, -self.step)
 
     def __eq__(self, other: object) -> bool:
         return bool(self.as_python() == as_python(other))

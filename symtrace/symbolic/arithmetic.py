@@ -21,6 +21,8 @@ from symtrace.symbolic.intervals import Interval
 _FITS_A_FLOAT = 2**1000
 _MAX_EXPANDED_POWER = 8
 _MAX_EXPANDED_SHIFT = 64
+_MAX_SIGN_DEPTH = 6
+_NEVER_NEGATIVE = {op.FloatAbs, *(op.MATH[name, 1] for name in ("fabs", "sqrt", "exp", "cosh"))}
 _NEVER_RAISE = "isnan isinf isfinite cbrt atan tanh asinh erf erfc degrees radians fabs ulp copysign atan2"
 
 
@@ -29,7 +31,8 @@ class Context(Protocol):
 
     def interval(self, expr: Expr) -> Interval: ...
     def knows(self, condition: Expr) -> bool: ...
-    def decide(self, condition: Expr, reason: str | None = None) -> bool: ...
+    def decide(self, condition: Expr, reason: str | None = None, assume: bool = False) -> bool: ...
+    def varies_in_region(self, expr: Expr) -> bool: ...
     def may_raise(self, expr: Expr) -> None: ...
 
 
@@ -118,12 +121,38 @@ def power(env: Context, base: Expr, exponent: Expr) -> Expr:
         if env.decide(relation(exponent, ">=", ZERO), "type of a power"):
             return op.IntPow.node(base, exponent)
     whole = is_integral(exponent) or (is_constant(exponent) and value_of(exponent).is_integer())
-    negative = constant(value_of(base) < 0) if is_constant(base) else compare("<", base, ZERO)
-    if not whole and env.decide(negative, "type of a power"):
-        is_complex = _apply(env, op.PowerIsComplex, base, exponent, safe=False)
-        if env.decide(is_complex, "type of a power"):
-            return op.ComplexPow.node(base, exponent)
+    if not whole and not _is_never_negative(env, base) and _is_complex(env, base, exponent):
+        return op.ComplexPow.node(base, exponent)
     return _apply(env, op.FloatPow, base, exponent, safe=False)
+
+
+def _is_complex(env: Context, base: Expr, exponent: Expr) -> bool:
+    """Where no hint can say, a body takes a power to be real, and checks that at each turn."""
+    negative = constant(value_of(base) < 0) if is_constant(base) else compare("<", base, ZERO)
+    if not env.varies_in_region(negative):
+        if not env.decide(negative, "type of a power"):
+            return False
+    elif is_constant(exponent) and env.decide(op.negate(negative), "type of a power", assume=True):
+        return False
+    is_complex = _apply(env, op.PowerIsComplex, base, exponent, safe=False)
+    if env.varies_in_region(is_complex):
+        return not env.decide(op.negate(is_complex), "type of a power", assume=True)
+    return env.decide(is_complex, "type of a power")
+
+
+def _is_never_negative(env: Context, expr: Expr, depth: int = _MAX_SIGN_DEPTH) -> bool:
+    """Whether `expr < 0` is false, as it is for NaN and -0.0."""
+    if is_constant(expr):
+        return not value_of(expr) < 0
+    if is_integral(expr):
+        return env.knows(relation(as_int(expr), ">=", ZERO))
+    if type(expr) in _NEVER_NEGATIVE or (isinstance(expr, op.FloatMul) and expr.args[0] == expr.args[1]):
+        return True
+    if isinstance(expr, op.FloatPow) and is_constant(expr.args[1]) and value_of(expr.args[1]) % 2 == 0:
+        return True
+    keeps_signs = isinstance(expr, (op.FloatAdd, op.FloatMul, op.TrueDiv, op.FloatPow, op.ToFloat))
+    operands = expr.args[:1] if isinstance(expr, op.FloatPow) else expr.args
+    return keeps_signs and depth > 0 and all(_is_never_negative(env, part, depth - 1) for part in operands)
 
 
 BINARY: dict[str, Callable[[Context, Expr, Expr], Expr]] = {

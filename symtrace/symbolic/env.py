@@ -170,6 +170,9 @@ class ShapeEnv:
     def is_run_time(self, expr: Expr) -> bool:
         return any(self.roles[s] is Role.RUN_TIME for s in symbols_of(expr))
 
+    def varies_in_region(self, expr: Expr) -> bool:
+        return bool(self.region_depth) and self.is_run_time(expr) and self.hint(expr) is None
+
     def is_bound_since(self, expr: Expr, count: int) -> bool:
         """Whether it has a run-time symbol other than the first `count` symbols made."""
         return any(self._seniority[s] >= (2 << 40) + count for s in symbols_of(expr))

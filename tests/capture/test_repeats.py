@@ -37,7 +37,7 @@ REUSED = {
     "handlers": ("def g(a): return a * a", "try: x = g(x)\n  except ValueError: pass"),
     "callees": ("def h(a, k=2): return a * k\ndef g(a): return h(a) + h(a, k=3)", "x = g(x)"),
     "an argument that is written between calls": ("def g(a): return a * 2", "out += [g(x)]; x += 1"),
-    "values that a branch needs": ("def g(a): return a * 2 + 1", "x = g(x)\n  if x.sum() > 9: x = -x"),
+    "values that a branch needs": ("def g(a): return a * 2 + 1", "x = g(x)\n  if x.sum() > 9: out += [i]"),
 }
 NOT_REUSED = {
     "a global that is stored": ("K = 1\ndef g(a): return a * K", "global K; x = g(x); K = i"),

@@ -105,14 +105,16 @@ class Snapshot:
     def restore(self) -> None:
         """Undoes the usual changes. That need only be good enough for a pass that is thrown away."""
         for value, before in self._contents:
-            if type(value) in (list, collections.deque) and self._differs(value, before):
+            if not self._differs(value, before):
+                continue
+            if type(value) in (list, collections.deque):
                 value.clear()
                 value.extend(before)
-            elif type(value) is dict and self._differs(value, before):
+            elif type(value) is dict:
                 value.clear()
                 value.update(zip(before, before[len(before) // 2 :], strict=False))
-            elif type(value) is types.CellType and before[0] is not ABSENT and self._differs(value, before):
+            elif type(value) is types.CellType and before[0] is not ABSENT:
                 value.cell_contents = before[0]
-            elif id(value) in self._state.made and self._differs(value, before):
+            elif id(value) in self._state.made:
                 attributes = getattr(value, "__dict__", {})
                 attributes.update(zip(list(attributes), before, strict=False))

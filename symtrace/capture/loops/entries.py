@@ -12,13 +12,14 @@ from symtrace.capture.loops.plan import SHORT, Cause, NoRegion
 from symtrace.capture.loops.splitting import END
 from symtrace.capture.loops.statements import BELOW
 from symtrace.capture.loops.values import Frame, decided
-from symtrace.capture.loops.walker import RESULT, Walker, site_of
+from symtrace.capture.loops.walker import RESULT, Walker, items_of, site_of
 from symtrace.capture.state import State
-from symtrace.frontend.iterators import counted, unrolled
+from symtrace.frontend.iterators import unrolled
 from symtrace.ir.program import walk
 from symtrace.recorder import at
 
 _MAX_SIDES = 1000  # beyond that, unrolling is the quicker way
+_SEVERAL = 2  # stands for the count of a short `while`
 
 
 def take_loop(
@@ -26,7 +27,7 @@ def take_loop(
 ) -> tuple[int | None, Any]:
     """The number of the target to go on from, with its values. Or None, with the iterable to unroll."""
     loop, plan = offer.loop, state.tracer.plan
-    if loop.is_for and counted(iterable) is None:
+    if loop.is_for and items_of(state, loop, iterable) is None:
         return None, iterable
     site = site_of(state, loop)
     if site not in plan.causes and (line := state.tracer.handler()) is not None:
@@ -48,6 +49,8 @@ def take_loop(
     cause = plan.causes[site]
     if not loop.is_for and cause.problem != SHORT:
         state.env.unrolled_lines[loop.start.line] = cause.as_reason()
+    elif not loop.is_for and plan.short.note(loop, _SEVERAL, state.env.guard_count):
+        plan.keep_short_loops()
     return None, unrolled(iterable, cause.as_reason())
 
 

@@ -2,8 +2,9 @@
 
 import contextlib
 from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
+from symtrace.capture.loops.short import ShortLoops
 from symtrace.recorder import Line
 from symtrace.symbolic.guards import Guard
 
@@ -29,7 +30,7 @@ class NoRegion(BaseException):
 
 
 class Restart(BaseException):
-    """Ends a pass that has given up on a region."""
+    """Ends a pass that has changed its mind about a region."""
 
 
 class Plan:
@@ -39,15 +40,17 @@ class Plan:
     """
 
     def __init__(self) -> None:
-        self.causes: dict[Hashable, Cause] = {}  # by site: a place in the code, and the calls that led there
+        self.causes: dict[Any, Cause] = {}  # by site: a place in the code, and the calls that led there
         self.peeled: dict[Hashable, list[str]] = {}  # by site and types, the variables that make it so
         self.guards_told = 0  # how many of the first guards `on_guard` callbacks have been given
+        self.short = ShortLoops()
         self.passes = -1
         self.begin_pass()
 
     def begin_pass(self) -> None:
         self.passes += 1
         self.is_spoiled = False
+        self.short.begin_pass()
         self.made: dict[Hashable, list[Guard]] = {}  # the loops that became regions, with the guards inside
         self.nesting = 0  # of the loops being traced
         self.expected: dict[Hashable, Any] = {}  # of the carries in the present nest, by site and types
@@ -66,6 +69,17 @@ class Plan:
     def give_up(self, site: Hashable, cause: Cause) -> None:
         self.causes.setdefault(site, cause)
         self.is_spoiled = True
+
+    def keep_short_loops(self) -> NoReturn:
+        """Starts again, to make regions of those that `short` has found."""
+        self.causes = {
+            site: cause
+            for site, cause in self.causes.items()
+            if cause.problem != SHORT or site[0] not in self.short.kept
+        }
+        self.guards_told = min(self.guards_told, self.short.first_guard)
+        self.is_spoiled = True
+        raise Restart
 
     def restart_if_early(self) -> None:
         if self.is_spoiled and self.passes <= _QUICK_RESTARTS:

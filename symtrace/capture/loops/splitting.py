@@ -79,6 +79,7 @@ def _split(items: Sequence[Any]) -> list[Block]:
     labels: list[Label] = []
     handler = last = None
     following = [item for item in items if isinstance(item, Instr)][:0:-1]
+    choosing = {item.lineno for item in items if isinstance(item, Instr) and _loads_a_chooser(item)}
     for place, item in enumerate(items):
         if isinstance(item, Label):
             labels.append(item)
@@ -93,7 +94,7 @@ def _split(items: Sequence[Any]) -> list[Block]:
                 or last.is_final()
                 or (last.name.startswith(_ENDS_A_STATEMENT) and last.lineno != item.lineno)
                 or last.name in ("RESUME", "NOP")
-                or (last.name in CALLS and item.name.startswith(_TAKE_A_RESULT))
+                or (last.name in CALLS and (item.name.startswith(_TAKE_A_RESULT) or last.lineno in choosing))
                 or "FOR_ITER" in (item.name, after if item.name == "GET_ITER" else None)
                 or handler is not blocks[-1].handler
             ):
@@ -106,6 +107,12 @@ def _split(items: Sequence[Any]) -> list[Block]:
         block.handler = labelled.get(block.handler)
         _link(block, blocks[place + 1 : place + 2], labelled)
     return blocks
+
+
+def _loads_a_chooser(instruction: Instr) -> bool:
+    """The block that calls one is run for each outcome, so it must not hold an earlier call's draw."""
+    name: Any = instruction.arg
+    return instruction.name == "LOAD_GLOBAL" and name[1] in ("min", "max")
 
 
 def _link(block: Block, after: list[Block], labelled: dict[Any, Block]) -> None:

@@ -190,7 +190,7 @@ class LoopRegion:
 
     def _finish(self, nodes: list[Node], index: Any, given: Variables, after: Frame) -> Frame:
         state, frame = self._state, self._frame
-        if self._items is None:
+        if self._items is None and self._loop not in state.tracer.plan.short.kept:
             self._leave_short_loop_unrolled()
         left = [
             name

@@ -20,7 +20,7 @@ from symtrace.capture.loops.values import Choice, Dead, Frame, negated
 from symtrace.capture.state import State
 from symtrace.capture.tracebacks import line_of
 from symtrace.errors import TraceError
-from symtrace.frontend.iterators import Counted, counted, unrolled
+from symtrace.frontend.iterators import Counted, counted, short_count, unrolled
 from symtrace.recorder import Line, at
 from symtrace.symbolic.checking import known, require
 from symtrace.symbolic.scalars import Sym
@@ -33,8 +33,17 @@ Way = Callable[[], Position]
 
 
 def site_of(state: State, place: Any) -> Hashable:
-    call = state.tracer.user_call
-    return place, *(step.line for step in (call.lineage()[1:] if call else ()))
+    return place, *state.tracer.callers()
+
+
+def items_of(state: State, loop: Loop, iterable: Any) -> Counted | None:
+    """None for a `for` loop that unrolls as a matter of course."""
+    plan, items = state.tracer.plan, counted(iterable)
+    if items is None or (count := short_count(items)) is None or (count and loop in plan.short.kept):
+        return items
+    if plan.short.note(loop, count, state.env.guard_count):
+        plan.keep_short_loops()
+    return None
 
 
 class Walker:
@@ -64,7 +73,7 @@ class Walker:
         if (name := self.statements.choice_for(block, frame)) is not None:
             return self._choose(block, frame, name)
         if (loop := self._flow.loops.get(block)) is not None and loop is not self._scope:
-            items = counted(frame[loop.base]) if loop.is_for else None
+            items = items_of(self._state, loop, frame[loop.base]) if loop.is_for else None
             if items is not None or not loop.is_for:
                 if (after := self.attempt(loop, lambda: self._loop(loop, frame, items))) is not None:
                     return self._leave(loop, after, 0)
