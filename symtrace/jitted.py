@@ -8,11 +8,9 @@ import types
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, overload
 
 from symtrace import eager, libraries, recorder
-from symtrace.backends.failures import compile_code_check
 from symtrace.backends.runtime import Miss
 from symtrace.backends.selection import check_backend, compile_program, serves
 from symtrace.capture.calls import Inlined
@@ -24,12 +22,12 @@ from symtrace.capture.trace import Capture
 from symtrace.capture.tracebacks import without_hooks
 from symtrace.display.comparison import Usage, comparison_lines
 from symtrace.display.explanation import Event, Explanation, Mismatch
+from symtrace.entries import CountedReplay, Entry
 from symtrace.errors import FallbackWarning, LimitError, SymtraceError, TraceError
 from symtrace.formats.copies import Pool, reduce_jitted
 from symtrace.formats.names import is_named
 from symtrace.graph import Graph
 from symtrace.ir.program import Program
-from symtrace.symbolic.expressions import symbols_of
 from symtrace.symbolic.guards import GuardFailure
 
 logger = logging.getLogger("symtrace")
@@ -75,42 +73,6 @@ def jit(
     return decorate if fn is None else decorate(fn)
 
 
-@dataclass
-class _Entry:
-    number: int
-    graph: Graph
-    hints: dict[str, Any]  # the values of its symbols when it was traced
-    origin: Event
-    replays: dict[libraries.Place, "_Replay"] = field(default_factory=dict)
-    is_on_trial: bool = False  # the call that it was traced on may fail a guard inside one of its loops
-    first_hits: int = 0  # calls that it served straight after a trace
-
-    @property
-    def hits(self) -> int:
-        return self.first_hits + sum(replay.hits for replay in list(self.replays.values()))
-
-    @functools.cached_property
-    def _code_check(self) -> Callable[[], Any]:
-        return compile_code_check(self.graph._program).function
-
-    def is_outdated(self) -> bool:
-        return self._code_check() is not None
-
-
-@dataclass(eq=False, slots=True)
-class _Replay:
-    """An entry's graph, compiled for one place."""
-
-    function: Callable[..., Any]
-    hits: int = 0  # counted without a lock
-
-    def __call__(self, *values: Any) -> Any:
-        result = self.function(*values)
-        if type(result) is not Miss:
-            self.hits += 1
-        return result
-
-
 class Jitted(Inlined):
     """A function with a cache of graphs."""
 
@@ -146,9 +108,9 @@ class Jitted(Inlined):
 
     def _forget_graphs(self) -> None:
         self._names, self._count = self._signature.names, self._signature.plain_count
-        self._entries: list[_Entry] = []
+        self._entries: list[Entry] = []
         # Replaced whole, never changed in place, so that calls need no lock. The last one used leads.
-        self._replays: tuple[_Replay, ...] = ()
+        self._replays: tuple[CountedReplay, ...] = ()
         self._refusals: tuple[Callable[..., Any], ...] = ()  # guards of the calls known to fall back
         self._full = False
 
@@ -257,7 +219,7 @@ class Jitted(Inlined):
                     outcome = self._trace(
                         marked, values, self._static | self._signature.omitted(args, kwargs)
                     )
-        if isinstance(outcome, _Entry):
+        if isinstance(outcome, Entry):
             graph = outcome.graph
             place = graph._place(values, self._backend)
             # Rounding can take a branch on data the other way than it went while tracing.
@@ -299,8 +261,8 @@ class Jitted(Inlined):
                 return True
         return False
 
-    def _compile(self, entry: _Entry, place: libraries.Place) -> None:
-        entry.replays[place] = replay = _Replay(entry.graph._replay(self._backend, place).function)
+    def _compile(self, entry: Entry, place: libraries.Place) -> None:
+        entry.replays[place] = replay = CountedReplay(entry.graph._replay(self._backend, place).function)
         self._replays = (replay, *self._replays)
 
     def _trace(self, marked: tuple[Any, ...], values: tuple[Any, ...], pinned: Iterable[str]) -> Any:
@@ -340,7 +302,7 @@ class Jitted(Inlined):
         # A guard inside a graph can fail on the very input that it was traced on.
         failed_on_entry = {mismatch.graph for mismatch in mismatches if not mismatch.inside}
         for entry in self._entries:
-            if entry.number not in failed_on_entry and _same_graph(entry.graph, graph):
+            if entry.number not in failed_on_entry and entry.is_same_as(graph):
                 return entry
         self._traced += 1
         hints = {symbol.name: capture.env.hint(symbol) for symbol in capture.env.roles}
@@ -352,7 +314,7 @@ class Jitted(Inlined):
             else "anew"
         )
         origin = Event(f"Graph {self._traced} was traced {cause}.", mismatches)
-        entry = _Entry(
+        entry = Entry(
             self._traced, graph, hints, origin, is_on_trial=not verify and any(capture.plan.made.values())
         )
         self._entries = [*self._entries, entry]
@@ -360,26 +322,15 @@ class Jitted(Inlined):
         self._compile(entry, graph._place(values, self._backend))
         return entry
 
-    def _mismatch(self, entry: _Entry, values: tuple[Any, ...]) -> Mismatch | None:
+    def _mismatch(self, entry: Entry, values: tuple[Any, ...]) -> Mismatch | None:
         """Why this graph does not serve. A captured number that has changed will be symbolic from now on."""
         failures: list[GuardFailure] = entry.graph._checker.failures(values)
         for failure in failures:
             if failure.guard.reason == CAPTURED_NUMBER:
                 self._volatile.add(failure.guard.condition.paths()[0].label)
-        inside = not failures
-        failures = failures or entry.graph._failures_inside(values)
-        if not failures:
-            return None  # only its kernels' rounding took a branch on data the other way
-        expr = failures[0].guard.expr
-        names = sorted(symbol.name for symbol in symbols_of(expr)) if expr is not None else []
-        return Mismatch(
-            entry.number,
-            failures[0],
-            {n: entry.hints[n] for n in names if entry.hints.get(n) is not None},
-            inside,
-        )
+        return entry.mismatch(failures, values)
 
-    def _keep(self, entries: Iterable[_Entry]) -> None:
+    def _keep(self, entries: Iterable[Entry]) -> None:
         self._entries = list(entries)
         self._replays = tuple(
             replay for entry in reversed(self._entries) for replay in entry.replays.values()
@@ -418,10 +369,3 @@ class Jitted(Inlined):
     def _note(self, event: Event) -> None:
         logger.info("%s(): %s", self._signature.name, event.title)
         self._events = [*self._events[-_MAX_EVENTS:], event]
-
-
-def _same_graph(a: Graph, b: Graph) -> bool:
-    return (
-        list(map(str, a.guards)) == list(map(str, b.guards))
-        and a._replay("numpy").source == b._replay("numpy").source
-    )
