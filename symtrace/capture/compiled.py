@@ -8,6 +8,7 @@ import numpy as np
 
 from symtrace.capture import kinds, protocols
 from symtrace.capture.state import State
+from symtrace.frontend.array import SymArray
 from symtrace.frontend.proxies import as_python, without_proxies
 from symtrace.frontend.sequences import LazyList, countable
 from symtrace.ir.trees import map_leaves
@@ -43,6 +44,10 @@ _ONLY_KEEP = _each("append appendleft insert setdefault get pop partial SimpleNa
 ONLY_READ = _each("get keys values items index count copy zip enumerate sorted tuple")
 
 
+def _is_vector_of_numbers(value: Any) -> bool:
+    return isinstance(value, SymArray) and value.ndim == 1 and value.dtype.kind in "biufc"
+
+
 def prepared(state: State, name: str, receiver: Any, args: Args, kwargs: Keywords) -> tuple[Args, Keywords]:
     """The arguments of a compiled function, such that the user's code in them is still followed."""
     callbacks = _CALLBACKS.get(name, ())
@@ -59,6 +64,8 @@ def prepared(state: State, name: str, receiver: Any, args: Args, kwargs: Keyword
             arg = protocols.mapping(state, arg)
         if name in ("zip", "enumerate", "reversed"):
             arg = countable(arg)
+        if name in ("any", "all") and place == 0 and _is_vector_of_numbers(arg):
+            return [getattr(arg, name)()]  # one branch on data, for any length
         if place in iterated:
             arg = protocols.iterable(state, arg)
         if name == "join":

@@ -30,7 +30,7 @@ from symtrace.primitives.operands import RunTimeSize, StandIn, is_array
 from symtrace.primitives.table import predict
 from symtrace.recorder import Line, refuse, user_line
 from symtrace.symbolic.env import SIZE_RANGE, Role, ShapeEnv
-from symtrace.symbolic.expressions import NUMBER_TYPES, Expr, is_constant, value_of
+from symtrace.symbolic.expressions import NUMBER_TYPES, Expr, is_constant, type_of, value_of
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.intervals import Interval
 from symtrace.symbolic.scalars import Sym, wrap
@@ -62,10 +62,18 @@ class _TraceEnv(ShapeEnv):
                     self._tell(guard)
 
     def add_guard(self, guard: Guard) -> None:
-        is_branch = guard.kind == "data" and guard.reason == "branch" and not self.region_depth
-        if is_branch and self._plan.short.note_branch_on_data({guard.line, *self._callers()}):
-            self._plan.keep_short_loops()
+        if guard.kind == "data" and guard.reason == "branch":
+            self._note_branch_on_data(guard.line)
         super().add_guard(guard)
+
+    def _undecidable(self, what: str, expr: Expr) -> None:
+        if type_of(expr) is bool and self.is_run_time(expr):
+            self._note_branch_on_data(user_line())
+        super()._undecidable(what, expr)
+
+    def _note_branch_on_data(self, line: Line) -> None:
+        if not self.region_depth and self._plan.short.note_branch_on_data({line, *self._callers()}):
+            self._plan.keep_short_loops()
 
     def tell_listeners(self, guard: Guard) -> None:
         if not self._holds_back and self.guard_count >= self._plan.guards_told:

@@ -5,7 +5,7 @@ import pytest
 
 import symtrace as st
 from tests.capture.test_loops import loops_in, reasons
-from tests.scenarios import r, scenario, v
+from tests.scenarios import assert_same, r, scenario, v
 
 
 def counts():
@@ -106,6 +106,39 @@ def test_callbacks_hear_of_no_branch_that_a_short_loop_keeps():
         graph = st.trace(f, r(5))
     assert set(map(str, heard)) >= set(map(str, graph.guards))
     assert "data" not in {guard.kind for guard in heard}
+
+
+def test_a_short_loop_branches_on_an_array_with_no_data():
+    def f(x):
+        for _ in range(10):
+            if x[0] > 0:
+                x = x - 1
+        return x
+
+    assert st.trace(f, st.Spec(("n",)))(v(2) * 3).tolist() == [0, 3]
+
+
+@scenario(graphs=1, exact=True)
+def test_builtins_on_an_array_in_a_body():
+    def f(a, b):
+        x, old = np.zeros(len(b)), np.ones(len(b))
+        while max(abs(x - old)) > 1e-6 and not all(x == old):
+            old = x.copy()
+            for i in range(len(b)):
+                x[i] = (b[i] - sum(a[i, :i] * x[:i]) - sum(a[i, i + 1 :] * x[i + 1 :])) / a[i, i]
+        return x
+
+    return f, [(r(n, n) + 3 * n * np.eye(n), r(n)) for n in (4, 12, 1)]
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("builtin", [sum, min, max, any, all])
+@pytest.mark.parametrize(
+    "x", [r(50, dtype="f4"), np.array([1, np.nan, 3, 0]), np.array([np.nan, 1]), v(9, "i1"), r(7) > 0]
+)
+def test_a_builtin_on_an_array_of_any_length(builtin, x, backend):
+    graph = st.trace(lambda x: builtin(x), np.tile(x, 2)).compile(backend)
+    assert_same(graph(x), builtin(x), True)
 
 
 def test_the_cause_is_named_in_a_closure_too():

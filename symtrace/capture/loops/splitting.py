@@ -14,6 +14,7 @@ from symtrace.recorder import Line
 
 _ENDS_A_STATEMENT = ("STORE_", "DELETE_", "POP_TOP")
 _TAKE_A_RESULT = ("STORE_FAST", "UNPACK_SEQUENCE", "POP_TOP", "RETURN_VALUE")
+_CHOOSERS = ("min", "max", "sum", "any", "all")  # builtins whose result or its type takes a branch
 
 
 class Ending(enum.Enum):
@@ -110,9 +111,9 @@ def _split(items: Sequence[Any]) -> list[Block]:
 
 
 def _loads_a_chooser(instruction: Instr) -> bool:
-    """The block that calls one is run for each outcome, so it must not hold an earlier call's draw."""
+    """The block that calls one is run for each outcome, so it must not hold an earlier draw or loop."""
     name: Any = instruction.arg
-    return instruction.name == "LOAD_GLOBAL" and name[1] in ("min", "max")
+    return instruction.name == "LOAD_GLOBAL" and name[1] in _CHOOSERS
 
 
 def _link(block: Block, after: list[Block], labelled: dict[Any, Block]) -> None:

@@ -13,13 +13,16 @@ import numpy as np
 from symtrace.capture import protocols
 from symtrace.capture.attributes import special_method
 from symtrace.capture.models.table import MODELS, models, unboxed, users_method
+from symtrace.capture.regions import trace_fori
 from symtrace.capture.state import State
 from symtrace.frontend.array import SymArray
+from symtrace.frontend.iterators import Counted, short_count
 from symtrace.frontend.proxies import apparent_type, as_python, is_symbolic
 from symtrace.ir.trees import map_leaves
 from symtrace.primitives.conversions import python_call_op
 from symtrace.primitives.table import apply
 from symtrace.symbolic import scalars
+from symtrace.symbolic.checking import require
 from symtrace.symbolic.operations import MATH
 from symtrace.symbolic.scalars import Sym, is_number, number_type
 
@@ -81,11 +84,23 @@ def _at_replay(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     )
 
 
+def _is_long_array(values: Any, dtypes: str) -> bool:
+    """Whether it is an array of these kinds, with rows that had better not be taken one by one."""
+    if not isinstance(values, SymArray) or not values.ndim or values.dtype.kind not in dtypes:
+        return False
+    return short_count(Counted(0, values.shape[0], 1)) is None
+
+
 def _extremum(pick: Callable[..., Any]) -> None:
     beats = "lt" if pick is min else "gt"
 
     @models(pick)
     def model(state: State, *args: Any, key: Any = None, **default: Any) -> Any:
+        is_plain = len(args) == 1 and key is None and not default
+        if is_plain and _is_long_array(x := args[0], "biuf") and x.ndim == 1 and require(x.shape[0] > 0):
+            # A NaN never beats the first item, and nothing beats a first item that is one.
+            rivals = state.tracer.call(np.where, protocols.binary(state, x, x[0], beats), x, x[0])
+            return getattr(rivals, pick.__name__)()
         items = list(protocols.iterable(state, args[0]) if len(args) == 1 else args)
         if not items or (default and len(args) != 1) or default.keys() - {"default"}:
             return pick(*([items] if len(args) == 1 else args), **default)
@@ -110,6 +125,10 @@ _extremum(max)
 
 @models(sum)
 def _sum(state: State, values: Any, /, start: Any = 0) -> Any:
+    if is_number(start) and _is_long_array(values, "biufc"):
+        if not (count := values.shape[0]) > 0:
+            return start
+        return trace_fori(state, 1, count, lambda i, total: total + values[i], start + values[0])
     items = list(protocols.iterable(state, values))
     numbers = [item for item in (start, *items) if is_number(item)]
     if isinstance(start, (str, bytes)) or (len(numbers) > len(items) and not is_symbolic(numbers)):
