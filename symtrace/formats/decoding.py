@@ -82,6 +82,7 @@ class Decoder:
             "instance": Instance,
             "named tuple": lambda cls, *items: tuple.__new__(cls, items),
             "record": records.class_for,
+            "member": lambda cls, name: cls._member_map_[name],
             "report": _report,
             "name": names.OBJECTS.__getitem__,
             "int": lambda digits: int(digits, 16),

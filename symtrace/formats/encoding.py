@@ -4,6 +4,7 @@ Whatever is shared or can nest deeply goes into a table, parts first, and is ref
 Any other item is None, a bool, a str, a small int, or a list that starts with a tag.
 """
 
+import enum
 import io
 import struct
 import types
@@ -148,6 +149,8 @@ class Encoder:
             return ["instance", self._item(item.cls), self._item(item.attributes)]
         if records.is_substitute(item):
             return ["record", *records.description(item)]
+        if isinstance(item, enum.Enum) and records.is_substitute(kind):
+            return ["member", self._item(kind), item._name_]
         if is_named_tuple(item):
             return ["named tuple", self._item(kind), *map(self._item, tuple.__iter__(item))]
         if isinstance(item, reports._Report):

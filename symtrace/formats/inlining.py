@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from symtrace import recorder
-from symtrace.capture import attributes, kinds, protocols, regions, variables
+from symtrace.capture import attributes, kinds, protocols, variables
 from symtrace.capture.state import State
 from symtrace.errors import GuardError
+from symtrace.formats.inlined_regions import inline_control
 from symtrace.formats.records import class_mark
 from symtrace.frontend.proxies import apparent_type, as_python, without_proxies
 from symtrace.frontend.text import joined
@@ -217,7 +218,7 @@ class _Inliner:
             return self._tracer.new_constant(node.args[0])
         args, kwargs = self._tree(node.args), self._tree(node.kwargs)
         if node.regions:
-            return self._control(node, args)
+            return inline_control(state, node, args, self.run_region)
         if op in effects.STORES:
             return self._store(node, *args)
         if op is effects.PRINT:
@@ -255,21 +256,6 @@ class _Inliner:
             node.op.reference(owner, *args)
             state.synchronize(owner)
 
-    def _control(self, node: Node, args: tuple[Any, ...]) -> Any:
-        state, bodies = self._state, [_Body(self, region) for region in node.regions]
-        if node.op is effects.COND:
-            return regions.trace_cond(state, args[0], bodies[0], bodies[1], ())
-        if node.op is effects.WHILE_LOOP:
-            bodies[0].is_test = True
-            return regions.trace_while(state, bodies[0], bodies[1], args)
-        if node.op is effects.FORK:
-            return regions.trace_fork(state, bodies[0], ())
-        start, stop, step, *carried = args
-        if step == 1:
-            return regions.trace_fori(state, start, stop, bodies[0], tuple(carried))
-        bodies[0].start, bodies[0].step = start, step
-        return regions.trace_fori(state, 0, -((start - stop) // step), bodies[0], tuple(carried))
-
     def run_region(self, region: Region, given: Any) -> tuple[Any, ...]:
         """A body may be traced more than once, so what it binds is forgotten afterwards."""
         outer = self._scalars
@@ -280,20 +266,6 @@ class _Inliner:
             return tuple(self._tree(region.results))
         finally:
             self._scalars = outer
-
-
-class _Body:
-    """A region as a function. It is no closure, which the tracer would watch for changes."""
-
-    def __init__(self, inliner: _Inliner, region: Region) -> None:
-        self.inliner, self.region = inliner, region
-        self.is_test, self.start, self.step = False, 0, 1
-
-    def __call__(self, *given: Any) -> Any:
-        if len(given) == 2:
-            given = self.start + given[0] * self.step, given[1]
-        results = self.inliner.run_region(self.region, given)
-        return results[0] if self.is_test else results
 
 
 def _pinned(held: Any) -> Any:

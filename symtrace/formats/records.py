@@ -1,5 +1,6 @@
 """Users' classes where their source may be absent: known by a name and fields, and never imported."""
 
+import builtins
 import dataclasses
 import enum
 import functools
@@ -10,7 +11,10 @@ from typing import Any
 
 from symtrace.capture import kinds
 
-TUPLE, DATACLASS = "named tuple", "dataclass"
+TUPLE, DATACLASS, ENUM, WARNING = "named tuple", "dataclass", "enum", "warning"
+_ENUMS: dict[str, Any] = {"Enum": enum.Enum, "IntEnum": enum.IntEnum, "StrEnum": enum.StrEnum}
+_WARNINGS = {n: c for n, c in vars(builtins).items() if isinstance(c, type) and issubclass(c, Warning)}
+_MARK = "__is_substitute__"
 
 
 def fields_of(cls: type) -> tuple[str, ...] | None:
@@ -20,10 +24,24 @@ def fields_of(cls: type) -> tuple[str, ...] | None:
     return tuple(field.name for field in dataclasses.fields(cls)) if dataclasses.is_dataclass(cls) else None
 
 
-def description(cls: type) -> list[str]:
-    """The arguments for `class_for`."""
-    kind = TUPLE if issubclass(cls, tuple) else DATACLASS
-    return [kind, cls.__module__, cls.__qualname__, *(fields_of(cls) or ())]
+def description(cls: type) -> list[Any]:
+    """The arguments for `class_for`. Empty if no substitute can stand for the class."""
+    name = cls.__module__, cls.__qualname__
+    if issubclass(cls, enum.Enum):
+        base = "IntEnum" if issubclass(cls, int) else "StrEnum" if issubclass(cls, str) else "Enum"
+        parts = [part for key, member in cls._member_map_.items() for part in (key, member._value_)]
+        is_plain = all(type(p) is str or (type(p) is int and abs(p) < 2**53) for p in parts)
+        fits = (
+            is_plain and not issubclass(cls, enum.Flag) and vars(cls)["_member_type_"] in (object, int, str)
+        )
+        return [ENUM, *name, base, *parts] if fits else []
+    if issubclass(cls, Warning):
+        own = [base for base in cls.__mro__ if base.__module__ != "builtins"]
+        if any({"__new__", "__init__", "__str__", "__del__"} & vars(base).keys() for base in own):
+            return []
+        return [WARNING, *name, next(c.__name__ for c in cls.__mro__ if c in _WARNINGS.values())]
+    fields = fields_of(cls)
+    return [] if fields is None else [TUPLE if issubclass(cls, tuple) else DATACLASS, *name, *fields]
 
 
 @functools.lru_cache(maxsize=256)
@@ -45,13 +63,13 @@ def class_mark(value: Any) -> str | None:
     return mark_of(cls)
 
 
-def class_for(kind: str, module: str, name: str, *fields: str) -> type:
+def class_for(kind: str, module: str, name: str, *fields: Any) -> type:
     """The class itself, if it is imported already and making one runs none of its code. Else a substitute."""
     found: Any = sys.modules.get(module)
     for part in name.split("."):
         found = vars(found).get(part) if issubclass(type(found), (type, types.ModuleType)) else None
-    if issubclass(type(found), type) and fields_of(found) is not None:  # noqa: SIM102
-        if description(found) == [kind, module, name, *fields] and _is_passive(found, fields):
+    if issubclass(type(found), type) and description(found) == [kind, module, name, *fields]:  # noqa: SIM102
+        if kind in (ENUM, WARNING) or _is_passive(found, fields):
             return found  # type: ignore[no-any-return]
     return _substitute(kind, module, name, fields)
 
@@ -66,7 +84,7 @@ def _is_passive(cls: type, fields: tuple[str, ...]) -> bool:
 
 
 def is_substitute(cls: Any) -> bool:
-    return isinstance(cls, type) and cls.__bases__ in ((_Tuple,), (_Record,))
+    return isinstance(cls, type) and _MARK in vars(cls)
 
 
 class _Substitute:
@@ -118,16 +136,38 @@ def _remade(described: list[str], values: dict[str, Any]) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _substitute(kind: str, module: str, name: str, fields: tuple[str, ...]) -> type:
+def _substitute(kind: str, module: str, name: str, parts: tuple[Any, ...]) -> type:
+    short = name.rpartition(".")[2]
+    if kind == ENUM:
+        cls = _enum(short, *parts)
+    else:
+        cls = type(short, (_WARNINGS[parts[0]],), {}) if kind == WARNING else _with_fields(kind, short, parts)
+    cls.__module__, cls.__qualname__ = module, name
+    setattr(cls, _MARK, True)
+    return cls
+
+
+def _enum(name: str, base: str, *parts: Any) -> type:
+    members = list(zip(parts[::2], parts[1::2], strict=True))
+    if not all(not key.startswith("_") and type(value) in (int, str) for key, value in members):
+        raise ValueError(f"the enum {name!r} has members that a file cannot hold")
+    cls = _ENUMS[base](name, members)
+    cls.__reduce_ex__ = lambda member, _: (_member, (description(cls), member._name_))
+    return cls  # type: ignore[no-any-return]
+
+
+def _member(described: list[Any], name: str) -> Any:
+    return vars(class_for(*described))["_member_map_"][name]
+
+
+def _with_fields(kind: str, name: str, fields: tuple[str, ...]) -> type:
     is_plain = all(field.isidentifier() and not field.startswith("__") for field in fields)
     if kind not in (TUPLE, DATACLASS) or not is_plain or len(set(fields)) < len(fields):
         raise ValueError(f"the class {name!r} has fields that no class can have")
-    members: dict[str, Any] = {"__module__": module, "__qualname__": name, "__match_args__": fields}
+    members: dict[str, Any] = {"__match_args__": fields}
     if kind == TUPLE:
         getters = {field: property(operator.itemgetter(place)) for place, field in enumerate(fields)}
-        return type(
-            name.rpartition(".")[2], (_Tuple,), getters | members | {"_fields": fields, "__slots__": ()}
-        )
+        return type(name, (_Tuple,), getters | members | {"_fields": fields, "__slots__": ()})
     members |= {"__annotations__": dict.fromkeys(fields, object), "__doc__": name}
-    cls = type(name.rpartition(".")[2], (_Record,), members)
+    cls = type(name, (_Record,), members)
     return dataclasses.dataclass(init=False, repr=False, eq=False, match_args=False)(cls)

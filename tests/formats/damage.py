@@ -15,13 +15,13 @@ import warnings
 import zipfile
 
 import symtrace as st
-from symtrace.formats.saving import archive, vocabulary
+from symtrace.formats.saving import archive, op_names
 from tests.formats.saved_programs import programs
 
 ODD = [None, True, 0, 1, -1, 2, 7, 2**31, 2**62, 10**30, "", "__class__", "x\n)", "O", [], {}, ["tuple"]]
 ODD += [["name", name] for name in ("sys", "type", "numpy.memmap", "object", "numpy.array")]
 ODD += [["dtype", name] for name in ("<f4", "|b1", ">f8", "<c16", "O")] + [["range", 0, 10**12, 1]]
-OPS = sorted(vocabulary.OP_NAMES)
+OPS = sorted(op_names.OP_NAMES)
 
 
 def sealed(data):

@@ -35,6 +35,10 @@ class Mode(enum.Enum):
     DOUBLE = 2
 
 
+class Drift(RuntimeWarning):
+    pass
+
+
 def v(*shape):
     return np.arange(1.0, np.prod(shape) + 1).reshape(shape)
 
@@ -99,6 +103,11 @@ def records(pair, options, mode, index):
     return Pair(x.min(), pair.high), Summary(x.sum(), len(x))
 
 
+def classes(x, mode=Mode.DOUBLE, act=np.negative):
+    warnings.warn("it drifts", Drift, stacklevel=1)
+    return act(x) * mode.value, Mode.DOUBLE, range(len(x)), collections.OrderedDict(x=x)
+
+
 def custom(x):
     return doubled(x) + 1
 
@@ -128,6 +137,7 @@ def programs():
         effects: [(v(2), v(2), []), (v(3), v(3), [7])],
         draws: [(v(2), rng(0), 1), (v(4), rng(1), 2)],
         records: [(Pair(v(n), n), {"gain": n / 2}, Mode.DOUBLE, [0] * n) for n in (2, 3)],
+        classes: [(v(2),), (v(3),)],
         custom: [(v(2),), (v(5),)],
     }
     return {f.__name__: (f, given) for f, given in calls.items()} | {

@@ -144,3 +144,10 @@ def test_loading_does_not_try_an_op_with_a_huge_count(load, tmp_path):
     text = json.dumps(document_in(data := (tmp_path / "true").read_bytes()))
     graph = load(with_text(data, text.replace(", 77]", ", 100000000000]")))
     assert graph.guards[-1].reason == "no output rule"
+
+
+def test_loading_does_not_try_a_filter_with_a_huge_width(load, tmp_path):
+    ndimage = pytest.importorskip("scipy.ndimage")
+    st.trace(lambda x: ndimage.gaussian_filter(x, 77), v(3)).save(tmp_path / "true")
+    text = json.dumps(document_in(data := (tmp_path / "true").read_bytes()))
+    assert load(with_text(data, text.replace(", 77]", ", 4000000]"))).guards[-1].reason == "no output rule"

@@ -150,7 +150,7 @@ GENERATOR = np.random.default_rng(0)
         (lambda x: x + GENERATOR.random(), (), "GENERATOR is a random generator"),
         (lambda x, act: act(x), (lambda x: x,), "act is a Python callable"),
         (lambda x: (x, shapes), (), "callable shapes"),
-        (lambda x: np.lib.stride_tricks.as_strided(x, (2,), (8,)), (), "as_strided|stays_inside"),
+        (lambda x: np.lib.stride_tricks.as_strided(x, (2,), (8,)), (), r"as_strided.*\n  at test_saving.py"),
     ],
 )
 def test_what_a_file_cannot_hold_is_refused_before_anything_is_written(function, args, named, path):
@@ -203,5 +203,5 @@ def test_weights_are_raw_aligned_and_held_once(path):
 def test_each_op_of_the_table_is_allowed_or_left_out_on_purpose():
     script = "import symtrace.graph, symtrace.primitives.table as t; print(*t.OPS, sep=',')"
     listed = subprocess.check_output([sys.executable, "-c", script], text=True).strip().split(",")
-    others = {name for name in listed if name not in vocabulary.OP_NAMES and not vocabulary._is_ufunc(name)}
+    others = {name for name in listed if not vocabulary.is_allowed(name)}
     assert others == {"lib.stride_tricks.as_strided", "stays_inside"}

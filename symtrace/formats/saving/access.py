@@ -1,6 +1,7 @@
 """What a loaded graph may touch: only data whose type a guard has checked by the time that it is read."""
 
 import collections
+import enum
 import logging
 import string
 import sys
@@ -160,7 +161,7 @@ class Access:
                 expect(objects, f"{where} is given a Python object")
                 if type(leaf) is Path:
                     self._read(leaf)
-            else:
+            elif not (objects and isinstance(leaf, enum.Enum)):
                 expect(
                     type(leaf) is Value or is_expr(leaf) or is_data(leaf), f"{where} is given {leaf!r:.60}"
                 )
@@ -206,6 +207,8 @@ class Access:
         elif op.name == "constant":
             allowed &= len(args) == 1 and (type(args[0]) is np.ndarray or isinstance(args[0], np.generic))
             args = ()
+        elif op is conversions.CONSTRUCT:
+            args = args[1:]  # after the class, which `_takes` has checked
         elif op is effects.WAIT:
             args = ()
         expect(allowed, f"it uses {op.name} in a way that a file cannot hold")

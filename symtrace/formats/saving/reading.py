@@ -76,9 +76,10 @@ def _short_range(*bounds: int) -> range:
     return made
 
 
-def _caller(filename: str, *rest: Any) -> tuple[Any, ...]:
-    """Python opens the file that a warning names, to show its line. That must not be just any file."""
-    return filename if filename.endswith((".py", ">")) else f"<{filename}>", *rest
+def _caller(is_log: bool, filename: str, *rest: Any) -> tuple[Any, ...]:
+    """Python opens the file that a warning names, to show its line, unless the name is in brackets."""
+    is_safe = is_log or (filename.startswith("<") and filename.endswith(">"))
+    return filename if is_safe else f"<{filename}>", *rest
 
 
 def _named_tuple(cls: type, *items: Any) -> Any:
@@ -102,12 +103,12 @@ class _Reader(Decoder):
             "range": _short_range,
             "instance": self._instance,
             "named tuple": _named_tuple,
-            "ufunc": lambda name: _typed(vars(np)[name], np.ufunc),
+            "ufunc": lambda name: _typed(vocabulary.ufunc_named(name), np.ufunc),
             "logger": lambda name: logging.getLogger(_typed(name, str)),
             "report": lambda is_log, beyond, caller: report(
                 _typed(is_log, bool),
                 max(_typed(beyond, int), caller is None),
-                caller if caller is None else _caller(*_entry(list(caller), str, int, str, str)),
+                caller if caller is None else _caller(is_log, *_entry(list(caller), str, int, str, str)),
             ),
         }
 

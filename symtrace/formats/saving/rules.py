@@ -1,5 +1,6 @@
 """Holds what a file says of a call's results against the op's output rule, without running the op."""
 
+import math
 from typing import Any, NoReturn
 
 import numpy as np
@@ -22,6 +23,9 @@ from symtrace.symbolic.expressions import Expr, is_constant, is_expr, relation, 
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.operations import negate
 from symtrace.symbolic.scalars import Sym, expr_of, wrap
+
+_INTEGERS = (int, np.integer)
+_MAX_TRIED, _MAX_AXES = 1 << 16, 64
 
 
 class Proofs(ShapeEnv):
@@ -177,11 +181,14 @@ class Rules:
 
 def _is_costly(op: Op, operands: list[Any]) -> bool:
     """These rules try the op on tiny arrays but with its own numbers, such as a count of bins."""
-    kinds = (int, np.integer, float) if op.name.startswith("scipy.") else (int, np.integer)
-    tries_it = op.name.startswith(("scipy.", "histogram")) or hasattr(op.infer, "__wrapped__")
-    return (
-        tries_it and op.ufunc is None and any(isinstance(n, kinds) and n > limits.MAX_RANGE for n in operands)
-    )
+    if op.ufunc is not None:
+        return False
+    if op.name.startswith("scipy."):  # a filter's width is its sigma times its reach
+        numbers = (min(abs(n), limits.MAX_RANGE) for n in operands if isinstance(n, (float, *_INTEGERS)))
+        return math.prod(float(n) for n in numbers if n > 1) > _MAX_TRIED
+    most = _MAX_AXES if op.name.endswith("tensordot") else limits.MAX_RANGE
+    tries_it = op.name.startswith("histogram") or hasattr(op.infer, "__wrapped__")
+    return tries_it and any(isinstance(n, _INTEGERS) and n > most for n in operands)
 
 
 def _is_like(found: Any, said: Any, node: Node) -> bool:

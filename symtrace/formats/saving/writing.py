@@ -12,7 +12,7 @@ from symtrace.errors import FormatError
 from symtrace.formats import names, records
 from symtrace.formats.encoding import Encoder
 from symtrace.formats.frozen import Frozen
-from symtrace.formats.saving import archive, limits
+from symtrace.formats.saving import archive, limits, vocabulary
 from symtrace.ir.checks import Check, name_of
 from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
@@ -22,7 +22,7 @@ from symtrace.passes.freezing.layouts import Array
 from symtrace.passes.freezing.objects import parts_of
 from symtrace.passes.freezing.program import code_mark
 from symtrace.passes.freezing.rewriting import arguments_of, make_check
-from symtrace.primitives import effects
+from symtrace.primitives import effects, views
 from symtrace.recorder import Line
 from symtrace.symbolic.guards import Guard
 
@@ -59,10 +59,14 @@ class _Writer(Encoder):
         return super()._data(item)
 
     def _object(self, item: Any) -> Any:
-        if isinstance(item, type) and records.fields_of(item) is not None:
-            return ["record", *records.description(item)]
-        if isinstance(item, np.ufunc) and id(vars(np).get(item.__name__)) == id(item):
-            return ["ufunc", item.__name__]
+        if isinstance(item, type) and (described := records.description(item)):
+            return ["record", *described]
+        if isinstance(item, enum.Enum) and records.description(type(item)):
+            return ["member", self._item(type(item)), item._name_]
+        if isinstance(item, np.ufunc):
+            for name in (item.__name__, f"scipy.special.{item.__name__}"):
+                if vocabulary.ufunc_named(name) is item:
+                    return ["ufunc", name]
         if isinstance(item, logging.Logger) and logging.getLogger(item.name) is item:
             return ["logger", item.name]
         if isinstance(item, effects.GENERATORS):
@@ -70,8 +74,9 @@ class _Writer(Encoder):
             raise self._refusal(f"a random generator of its own ({type(item).__name__})", remedy)
         if callable(item):
             what = f"the {'class' if isinstance(item, type) else 'Python callable'} {name_of(item)}"
-            raise self._refusal(what, "If it is an argument, fix it with freeze. Otherwise keep it outside.")
-        remedy = "Use NumPy arrays, numbers and strings, in tuples, lists and dicts."
+            remedy = "Fix an argument or a default with freeze. Return a named tuple or a dataclass."
+            raise self._refusal(what, remedy)
+        remedy = "Use NumPy arrays, numbers and strings, in plain containers. Fix a default with freeze."
         raise self._refusal(f"an object of type {name_of(type(item))}", remedy)
 
     def _state(self, item: Any) -> Any:
@@ -118,6 +123,9 @@ class _Writer(Encoder):
     def _op(self, op: Op) -> int:
         places: dict[Any, int] = self._places["ops"]
         key = ("custom", op.name) if op.custom else ("op", names.key_of(op))
+        if key not in places and not op.custom and not vocabulary.is_allowed(key[1]):
+            name = "as_strided" if op is views.STAYS_INSIDE else op.name
+            raise self._refusal(f"the function {name}", "Wrap the call in an st.custom_op.")
         return places[key] if key in places else self._add("ops", key, list(key))
 
     def _node(self, node: Node) -> dict[str, Any]:
