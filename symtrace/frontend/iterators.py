@@ -129,7 +129,7 @@ def numbered(iterable: Any, start: Any = 0) -> Iterator[Any]:
     if not isinstance(start, (Sym, StandIn)) or (source := _of(iterable)) is None:
         return enumerate(iterable, start)
     first = as_index(start)
-    return Counted(0, source.count(), 1, lambda turn: (first + turn, source.at_turn(turn)), [source])
+    return zip(Counted(first, first + source.count(), 1), iterable, strict=False)
 
 
 def counted(iterable: Any) -> Counted | None:

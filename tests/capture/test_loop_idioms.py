@@ -56,6 +56,15 @@ def test_enumerate_from_an_index():
     return f, [(r(n, 2),) for n in (4, 9, 1, 0)]
 
 
+@scenario()
+def test_enumerate_from_a_number_advances_its_iterator():
+    def f(x, first):
+        items = iter(x)
+        return next(enumerate(items, first)), next(items)
+
+    return f, counts()
+
+
 @scenario(graphs=1)
 def test_a_range_reversed_by_a_slice():
     def f(x, count):
