@@ -205,3 +205,10 @@ def test_each_op_of_the_table_is_allowed_or_left_out_on_purpose():
     listed = subprocess.check_output([sys.executable, "-c", script], text=True).strip().split(",")
     others = {name for name in listed if not vocabulary.is_allowed(name)}
     assert others == {"lib.stride_tricks.as_strided", "stays_inside"}
+
+
+@pytest.mark.parametrize("ending", ["", "/missing/"])
+def test_a_folder_is_no_place_for_a_file(tmp_path, ending):
+    with pytest.raises(IsADirectoryError):
+        st.load(FOLDER / "shapes.symtrace").save(f"{tmp_path}{ending}")
+    assert not list(tmp_path.iterdir())

@@ -1,11 +1,10 @@
 """Wraps a view with its style and script, for a notebook or for a file."""
 
 import os
-from contextlib import suppress
 from functools import cache
 from importlib import resources
-from pathlib import Path
 
+from symtrace.atomic import replacing
 from symtrace.display.inspector.markup import Content, Html, join, tag
 
 
@@ -32,13 +31,5 @@ def write_page(path: str | os.PathLike[str], title: str, view: str) -> None:
         f'<meta name="color-scheme" content="light dark">{tag("title", title)}</head>\n'
         f'<body style="max-width:1400px;margin:auto;padding:16px">{view}</body></html>\n'
     )
-    target = Path(os.path.realpath(path))
-    partial = target.parent / f".symtrace-{os.urandom(8).hex()}.partial"
-    try:
-        partial.write_bytes(page.encode())
-        partial.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+    with replacing(path) as file:
+        file.write(page.encode(errors="backslashreplace"))

@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from symtrace.atomic import replacing
 from symtrace.formats.onnx.builder import element_type
-from symtrace.formats.saving.archive import _replacing
 
 LARGEST_FILE = 2**31 - 2**24  # protobuf stops at 2 GiB; the rest is room for names and shapes
 _SMALLEST_EXTERNAL = 1024  # bytes; shape inference reads the smaller ones
@@ -46,13 +46,13 @@ def write(model: Any, arrays: Mapping[str, np.ndarray[Any, Any]], target: str | 
     data, stale = path.with_name(f"{path.name}.{secrets.token_hex(8)}.data"), _own_data_files(path)
     is_large = model.ByteSize() + sum(array.nbytes for array in arrays.values()) > LARGEST_FILE
     try:
-        with _replacing(data) if is_large else contextlib.nullcontext() as file:
+        with replacing(data) if is_large else contextlib.nullcontext() as file:
             for name, array in arrays.items():
                 if file is not None and array.nbytes >= _SMALLEST_EXTERNAL:
                     _add_external(model, name, array, file, data.name)
                 else:
                     model.graph.initializer.append(numpy_helper.from_array(array, name))
-        with _replacing(target) as file:
+        with replacing(target) as file:
             file.write(model.SerializeToString())
     except BaseException:
         if data not in _own_data_files(path):  # an interrupt may come just after the model is in place

@@ -16,6 +16,7 @@ from symtrace.formats.onnx.builder import BOOL, NoForm
 from symtrace.formats.onnx.inputs import Inputs, Names, dimensions
 from symtrace.formats.onnx.outputs import Extended, is_numeric, text_of
 from symtrace.formats.onnx.translation import Translator, blaming, check_guard
+from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Program, Value
 from symtrace.passes.purity import Purified, purify
 from symtrace.symbolic.guards import Guard
@@ -90,7 +91,9 @@ def _enter(program: Program, inputs: Inputs, translator: Translator) -> None:
 def _parts(pure: Purified, inputs: Inputs, translator: Translator) -> Iterator[tuple[str, Any]]:
     stores = translator.stores
     if pure.program.result is not None:
-        yield from stores.parts("result", pure.program.result)
+        for label, leaf in stores.parts("result", pure.program.result):
+            is_list = type(leaf) is Path and leaf in inputs.at and inputs.at[leaf].tensor.ndim == 1
+            yield from stores.parts(label, stores.contents.get(leaf, Extended(leaf, [])) if is_list else leaf)
     # An array made of a list is the program's own, so writing to it changes nothing outside.
     written = {
         path: pure.finals[value] for value, path in pure.program.inputs.items() if value in pure.finals
@@ -112,7 +115,7 @@ def _tensor(leaf: Any, inputs: Inputs, translator: Translator) -> b.Tensor | Non
             (added.dtype, added.ndim) != (before.dtype, 0) for added in map(t.array, items)
         ):
             raise NoForm(f"what is appended to {leaf.path} is not like the numbers in it")
-        return t.concat([before, t.array(items)], 0)
+        return t.concat([before, t.array(items)], 0) if items else before
     if type(leaf) is Value and leaf.dtype == OBJECT:
         raise NoForm("it returns or stores an object that it makes at run time")
     return t.array(translator.read(leaf)) if is_numeric(leaf) else None

@@ -12,6 +12,7 @@ from symtrace.ir.paths import Path
 from symtrace.ir.program import Node, Value
 from symtrace.ir.trees import Instance, is_named_tuple, map_leaves
 from symtrace.primitives import effects
+from symtrace.primitives.conversions import TO_LIST
 from symtrace.symbolic.expressions import is_expr
 
 
@@ -33,9 +34,10 @@ class Stores:
     def __init__(self) -> None:
         self.objects: dict[Value, Any] = {}  # the lists, dicts and instances that it makes
         self.places: dict[Path, Any] = {}
+        self.contents: dict[Path, Any] = {}  # of the containers that were at these paths at the call
 
     def add(self, node: Node) -> None:
-        if node.op is effects.MAKE_OBJECT:
+        if node.op in (effects.MAKE_OBJECT, TO_LIST):  # a list of numbers leaves as the array that it was
             self.objects[node.results] = map_leaves(lambda leaf: leaf, node.args[0])
             return
         owner, *rest = node.args
@@ -45,15 +47,20 @@ class Stores:
             self._add_to_own(node, owner, rest)
         elif node.op is effects.SET_CONTENTS:
             self.places = {path: tree for path, tree in self.places.items() if path.base is not owner}
-            self.places[owner] = dict(zip(*rest, strict=True)) if rest[0] else list(rest[1])
+            self._hold(owner, dict(zip(*rest, strict=True)) if rest[0] else list(rest[1]))
         elif node.op is effects.APPEND:
-            held = self.places.setdefault(owner, Extended(owner, []))
+            self._hold(owner, held := self.contents.get(owner, Extended(owner, [])))
             (held.items if isinstance(held, Extended) else held).append(rest[0])
         elif node.op is effects.SET_ATTRIBUTE:
             self.places[owner.attribute(rest[0])] = rest[1]
         else:
-            is_global = owner.label.startswith("globals") and isinstance(rest[0], str)
+            is_global = owner.base is None and owner.label.startswith("vars(") and isinstance(rest[0], str)
             self.places[owner.item(rest[0], rest[0] if is_global else None)] = rest[1]
+
+    def _hold(self, owner: Path, contents: Any) -> None:
+        if self.places.get(owner, self) is self.contents.get(owner, self):  # no other object took its place
+            self.places[owner] = contents
+        self.contents[owner] = contents
 
     def _add_to_own(self, node: Node, owner: Any, rest: list[Any]) -> None:
         held = self.objects.get(owner)

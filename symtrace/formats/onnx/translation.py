@@ -23,6 +23,7 @@ from symtrace.ir.program import OBJECT, Node, Region, Value
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.passes.purity import writer_of
 from symtrace.primitives import effects
+from symtrace.primitives.conversions import TO_LIST
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import Expr, is_constant, is_expr, postorder, type_of, value_of
 from symtrace.symbolic.guards import Guard
@@ -261,7 +262,7 @@ class Translator:
         self.bind_all(node.results, self.read(self.forks[node.args[0]]), node.sizes)
 
     _FORMS: Mapping[Op, Callable[["Translator", Node], Any]] = {
-        **dict.fromkeys((*effects.STORES, effects.MAKE_OBJECT), _store),
+        **dict.fromkeys((*effects.STORES, effects.MAKE_OBJECT, TO_LIST), _store),
         effects.SCALAR: lambda self, node: self.read(node.args),
         effects.NO_ERROR: lambda self, node: None,  # any error fails the run
         effects.GUARD: _guard,

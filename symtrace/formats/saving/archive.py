@@ -1,19 +1,18 @@
 """The file: an uncompressed zip of a version, the structure and the arrays, which ends in its own SHA-256."""
 
-import contextlib
 import hashlib
 import math
 import os
 import re
-import secrets
 import stat
 import struct
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import IO, Any
 
 import numpy as np
 
+from symtrace.atomic import replacing
 from symtrace.errors import FormatError
 from symtrace.formats.saving import limits
 from symtrace.formats.saving.limits import at_most, expect
@@ -45,7 +44,7 @@ def block_entry(block: Array) -> list[Any]:
 
 def write(path: str | os.PathLike[str], text: bytes, blocks: Sequence[Array]) -> None:
     at_most(sum(block.nbytes for block in blocks), limits.MAX_ARRAY_BYTES, "bytes of arrays")
-    with _replacing(path) as file:
+    with replacing(path) as file:
         with zipfile.ZipFile(file, "w") as archive:
             archive.comment = _SEAL + bytes(_DIGITS)
             archive.writestr(_member(MEMBERS[0]), f"symtrace graph {VERSION}\n")
@@ -77,42 +76,6 @@ def _digest(file: IO[bytes], length: int) -> bytes:
         digest.update(file.read(min(_CHUNK, length - start)))
     file.seek(length)
     return digest.hexdigest().encode()
-
-
-@contextlib.contextmanager
-def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` once it is whole and on the disk."""
-    target = os.path.realpath(path)  # a link stays a link
-    folder, before = os.path.dirname(target), os.stat(target) if os.path.exists(target) else None
-    if before is not None and not stat.S_ISREG(before.st_mode):
-        kind = IsADirectoryError if stat.S_ISDIR(before.st_mode) else OSError
-        raise kind(f"cannot save to {os.fspath(path)!r}, which is not a regular file")
-    temporary = os.path.join(folder, f".symtrace-{secrets.token_hex(8)}.tmp")
-    try:
-        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
-        descriptor = os.open(temporary, flags, 0o666 if before is None else 0o600)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    try:
-        with open(descriptor, "w+b") as file:
-            yield file
-            file.flush()
-            if before is not None:
-                with contextlib.suppress(PermissionError, AttributeError):
-                    os.chown(temporary, before.st_uid, before.st_gid)
-                os.chmod(temporary, stat.S_IMODE(before.st_mode))
-            os.fsync(descriptor)
-        os.replace(temporary, target)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
-        raise
-    with contextlib.suppress(OSError):  # not every system can sync a folder
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Any, list[Array]]:

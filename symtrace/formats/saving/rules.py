@@ -24,7 +24,7 @@ from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.operations import negate
 from symtrace.symbolic.scalars import Sym, expr_of, wrap
 
-_INTEGERS = (int, np.integer)
+_INTEGERS: Any = (int, np.integer)
 _MAX_TRIED, _MAX_AXES = 1 << 16, 64
 
 

@@ -267,6 +267,30 @@ def softmax(c: Call, x: Any, axis: Any = None) -> Any:
     return apply(np.divide, weights, reduce("sum", weights, axis, True))
 
 
+def _peak(x: Tensor, axis: Any) -> Tensor:
+    """What to subtract before `exp`, so that it cannot overflow."""
+    _check_not_empty(x, axis)
+    highest = reduce("max", x, axis, True)
+    return t.where(t.isfinite(t.computable(highest)), highest, 0)  # type: ignore[no-any-return]
+
+
+def _log_of_total(x: Tensor, axis: Any) -> Any:
+    return apply(np.log, reduce("sum", apply(np.exp, x), axis, True))
+
+
+@lowers("scipy.special.log_softmax")
+def log_softmax(c: Call, x: Any, axis: Any = None) -> Any:
+    shifted = apply(np.subtract, x := c.operand(x), _peak(x, axis))
+    return apply(np.subtract, shifted, _log_of_total(shifted, axis))
+
+
+@lowers("scipy.special.logsumexp")
+def logsumexp(c: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    peak = _peak(a := c.operand(a), axis)
+    total = apply(np.add, _log_of_total(apply(np.subtract, a, peak), axis), peak)
+    return total if keepdims else t.squeeze(total, axes_of(axis, a.ndim))
+
+
 def ufunc_reduce(
     ufunc: Any, c: Call, a: Any, axis: Any = 0, dtype: Any = None, *, keepdims: Any = False, where: Any = True
 ) -> Any:
