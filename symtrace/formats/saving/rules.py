@@ -24,7 +24,7 @@ from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.operations import negate
 from symtrace.symbolic.scalars import Sym, expr_of, wrap
 
-_INTEGERS: Any = (int, np.integer)
+_INTEGERS = (int, np.integer)
 _MAX_TRIED, _MAX_AXES = 1 << 16, 64
 
 
@@ -184,8 +184,8 @@ def _is_costly(op: Op, operands: list[Any]) -> bool:
     if op.ufunc is not None:
         return False
     if op.name.startswith("scipy."):  # a filter's width is its sigma times its reach
-        numbers = (min(abs(n), limits.MAX_RANGE) for n in operands if isinstance(n, (float, *_INTEGERS)))
-        return math.prod(float(n) for n in numbers if n > 1) > _MAX_TRIED
+        numbers: list[Any] = [n for n in operands if isinstance(n, (float, *_INTEGERS))]
+        return math.prod(float(min(abs(n), limits.MAX_RANGE)) for n in numbers if abs(n) > 1) > _MAX_TRIED
     most = _MAX_AXES if op.name.endswith("tensordot") else limits.MAX_RANGE
     tries_it = op.name.startswith("histogram") or hasattr(op.infer, "__wrapped__")
     return tries_it and any(isinstance(n, _INTEGERS) and n > most for n in operands)
