@@ -17,7 +17,8 @@ def note_handlers(code: CodeType) -> bool:
     if not code.co_exceptiontable:
         return False
     entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
-    instructions = list(dis.get_instructions(code))
+    # `dis` takes the repr of each constant, which can run code that the trace is watching.
+    instructions = list(dis.get_instructions(code.replace(co_consts=(None,) * len(code.co_consts))))
     places = {instruction.offset: place for place, instruction in enumerate(instructions)}
 
     def reaches_a_try(target: int, seen: set[int]) -> bool:
