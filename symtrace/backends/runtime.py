@@ -89,6 +89,18 @@ class Forks:
             raise self._rejections[0]
 
 
+class ForksInTurn(Forks):
+    """Runs each forked function at once, on the caller's thread."""
+
+    def start(self, function: Callable[[], Any]) -> "Future[Any]":
+        future: Future[Any] = Future()
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
 def form_of(result: Any) -> Any:
     """A result's structure, types, dtypes and ranks: all that a graph assumes of an op with no rule."""
 

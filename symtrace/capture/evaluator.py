@@ -6,12 +6,11 @@ library's array counts as having no data until a value that is asked for depends
 
 import copy
 import weakref
-from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import Future
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from symtrace import libraries
-from symtrace.backends.runtime import Rejected
+from symtrace.backends.runtime import ForksInTurn, Rejected
 from symtrace.backends.statements import StatementWriter
 from symtrace.capture.examples import copy_together, fetch_together, overlapping_groups
 from symtrace.errors import GuardError
@@ -44,7 +43,7 @@ class _Steps(StatementWriter):
         super().__init__()
         self._env, self._examples = env, examples
         self._copies: dict[int, Any] = {}  # one memo, so that generators which share a state still do
-        self.namespace[self.forks] = self
+        self.namespace[self.forks] = ForksInTurn()
 
     def load_symbol(self, symbol: Expr) -> str:
         return self.refer(self._env.hint(symbol))
@@ -58,14 +57,6 @@ class _Steps(StatementWriter):
     def write_node(self, node: Node) -> None:
         if node.op not in _SKIPPED:
             super().write_node(node)
-
-    def start(self, function: Callable[[], Any]) -> "Future[Any]":
-        future: Future[Any] = Future()
-        try:
-            future.set_result(function())
-        except Exception as error:
-            future.set_exception(error)
-        return future
 
     def flush(self) -> None:
         try:

@@ -8,8 +8,7 @@ from symtrace.capture.state import State
 from symtrace.errors import GuardError
 from symtrace.ir.program import Node, Region
 from symtrace.primitives import effects
-from symtrace.symbolic.checking import require
-from symtrace.symbolic.scalars import Sym
+from symtrace.symbolic.checking import negated, require
 
 Run = Callable[[Region, Any], tuple[Any, ...]]
 _MISFITS = (GuardError, ValueError, LookupError, ArithmeticError)
@@ -43,10 +42,10 @@ def inline_control(state: State, node: Node, args: tuple[Any, ...], run: Run) ->
         if failed is None or failed.is_test or node.op is effects.FORK:
             raise
         if node.op is effects.COND:
-            entered = args[0] if failed is bodies[0] else _negated(args[0])
+            entered = args[0] if failed is bodies[0] else negated(args[0])
         else:
             entered = bodies[0](args) if node.op is effects.WHILE_LOOP else _turns(*args[:3]) > 0
-        if not require(_negated(entered), "the code under it does not fit these arguments"):
+        if not require(negated(entered), "the code under it does not fit these arguments"):
             raise
     if node.op is effects.COND:
         return bodies[failed is bodies[0]]()
@@ -70,7 +69,3 @@ def _traced(state: State, node: Node, args: tuple[Any, ...], bodies: list[_Body]
 
 def _turns(start: Any, stop: Any, step: Any) -> Any:
     return -((start - stop) // step)
-
-
-def _negated(condition: Any) -> Any:
-    return condition.logical_not() if isinstance(condition, Sym) else not condition

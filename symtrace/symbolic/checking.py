@@ -11,6 +11,10 @@ from symtrace.symbolic.operations import FitsInt64
 from symtrace.symbolic.scalars import Sym, compute, expr_of
 
 
+def negated(condition: Any) -> Any:
+    return condition.logical_not() if isinstance(condition, Sym) else not condition
+
+
 def known(condition: Any) -> bool:
     """True only if the condition is proved. Never adds a guard."""
     if isinstance(condition, Sym) and condition.env is not None:

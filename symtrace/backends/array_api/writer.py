@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -132,20 +131,9 @@ class ArrayApiWriter(ReplayWriter):
 
     def joining_forks(self) -> contextlib.AbstractContextManager[None]:
         if any(node.op is effects.FORK for node in walk(self.program.nodes)):
-            return self.block(f"with {self.refer(_ForksInTurn)}() as {self.forks}:")
+            # Grad mode and JAX's traces belong to the caller's thread.
+            return self.block(f"with {self.refer(runtime.ForksInTurn)}() as {self.forks}:")
         return contextlib.nullcontext()
-
-
-class _ForksInTurn(runtime.Forks):
-    """Runs each forked function at once. Grad mode and JAX's traces belong to the caller's thread."""
-
-    def start(self, function: Callable[[], Any]) -> "Future[Any]":
-        future: Future[Any] = Future()
-        try:
-            future.set_result(function())
-        except Exception as error:
-            future.set_exception(error)
-        return future
 
 
 def _check_writable(adapter: Adapter, label: str, line: Line, array: Any) -> None:

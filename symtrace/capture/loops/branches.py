@@ -13,7 +13,6 @@ from symtrace.capture.loops.values import (
     exists_before,
     filler,
     forms_of,
-    negated,
     same_size,
     shared_parts,
 )
@@ -22,6 +21,7 @@ from symtrace.capture.state import State
 from symtrace.ir.program import Node, Region
 from symtrace.primitives import effects
 from symtrace.recorder import Line, at
+from symtrace.symbolic.checking import negated
 from symtrace.symbolic.scalars import is_number, number_type, select
 
 _MAX_DEPTH = 48  # generated code can be indented only so far

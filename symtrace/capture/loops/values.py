@@ -18,7 +18,7 @@ from symtrace.frontend.proxies import apparent_type
 from symtrace.ir.trees import is_named_tuple
 from symtrace.primitives.operands import StandIn, is_array
 from symtrace.recorder import user_line
-from symtrace.symbolic.checking import known
+from symtrace.symbolic.checking import known, negated
 from symtrace.symbolic.scalars import Sym, is_number, number_type, select
 
 _MAX_FORMS = 6
@@ -38,10 +38,6 @@ class Dead:
     """A value that nothing will read, so that any other may take its place."""
 
     value: Any
-
-
-def negated(condition: Any) -> Any:
-    return condition.logical_not() if isinstance(condition, Sym) else not condition
 
 
 def options_of(value: Any) -> list[tuple[Any, Any]]:

@@ -16,13 +16,13 @@ from symtrace.capture.loops.plan import SHORT, Cause, NoRegion
 from symtrace.capture.loops.splitting import END, Block, Ending
 from symtrace.capture.loops.statements import Statements, Undecided
 from symtrace.capture.loops.turns import EXIT, GOES_ON, FirstTurnDiffers, LoopRegion
-from symtrace.capture.loops.values import Choice, Dead, Frame, negated
+from symtrace.capture.loops.values import Choice, Dead, Frame
 from symtrace.capture.state import State
 from symtrace.capture.tracebacks import line_of
 from symtrace.errors import TraceError
 from symtrace.frontend.iterators import Counted, counted, short_count, unrolled
 from symtrace.recorder import Line, at
-from symtrace.symbolic.checking import known, require
+from symtrace.symbolic.checking import known, negated, require
 from symtrace.symbolic.scalars import Sym
 
 RESULT = ".result"

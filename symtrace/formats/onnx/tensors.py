@@ -1,6 +1,5 @@
 """The basic operations on tensors, for every dtype. A size is an int, or a tensor of one."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -197,10 +196,6 @@ def vector(sizes: Iterable[Size]) -> Tensor:
 
 def _with_sizes(x: Tensor, sizes: Sequence[Size]) -> Tensor:
     return replace(x, known=tuple(None if isinstance(n, Tensor) or n < 0 else n for n in sizes))
-
-
-def count_of(sizes: Sequence[Size]) -> Any:
-    return math.prod(sizes[1:], start=sizes[0]) if sizes else 1
 
 
 def reshape(x: Tensor, sizes: Sequence[Size]) -> Tensor:

@@ -11,6 +11,7 @@ from symtrace.formats.onnx.builder import BOOL, INT, NoForm, Size, Tensor, check
 from symtrace.formats.onnx.lowerings.table import Call, lowers
 from symtrace.formats.onnx.tensors import array, axes_of, cast
 from symtrace.ir.op import Raises
+from symtrace.primitives.shapes import product
 
 
 def in_range(index: Any, size: Size, checked: bool = True) -> Any:
@@ -131,9 +132,9 @@ def flat_places(a: Tensor, key: Key) -> Tensor:
     total = t.with_rank(array(0), rank)
     for axis, index in key.indices.items():
         spread = t.placed(index, key.place + key.rank - index.ndim, rank)
-        total = total + spread * t.count_of(shape[axis + 1 :])
+        total = total + spread * product(shape[axis + 1 :])
     for place, (axis, part) in enumerate(key.slices.items()):
-        steps = picked_by(part, shape[axis]) * t.count_of(shape[axis + 1 :])
+        steps = picked_by(part, shape[axis]) * product(shape[axis + 1 :])
         total = total + t.placed(steps, place + key.rank * (place >= key.place), rank)
     return total
 
@@ -219,7 +220,7 @@ def compress(c: Call, condition: Any, a: Any, axis: Any = None) -> Any:
 @lowers("unravel_index")
 def unravel_index(c: Call, indices: Any, shape: Any) -> Any:
     left, sizes, places = array(indices, INT), t.integers(shape), []
-    check(t.every((left >= 0) & (left < t.count_of(sizes))), "ValueError: an index is out of bounds")
+    check(t.every((left >= 0) & (left < product(sizes))), "ValueError: an index is out of bounds")
     for size in reversed(sizes):
         left, place = t.divided(left, size)
         places.append(place)

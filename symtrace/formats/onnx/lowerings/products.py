@@ -13,6 +13,7 @@ from symtrace.formats.onnx.lowerings.table import Call, lowers
 from symtrace.formats.onnx.lowerings.ufuncs import apply, promoted
 from symtrace.formats.onnx.tensors import array, axes_of, cast
 from symtrace.primitives.einsum import subscripts_and_operands
+from symtrace.primitives.shapes import product
 
 
 def _set_apart(x: Tensor) -> Tensor:
@@ -20,7 +21,7 @@ def _set_apart(x: Tensor) -> Tensor:
     return t.reshape_like(x, x) if x.dtype == FLOAT and x.value is None else x
 
 
-def product(a: Tensor, b: Tensor) -> Tensor:
+def matrix_product(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b`, for operands of one dtype."""
     left, right = t.with_rank(t.wide(a), 2), t.wide(b) if b.ndim > 1 else t.unsqueeze(t.wide(b), [1])
     rank = max(left.ndim, right.ndim)
@@ -31,7 +32,7 @@ def product(a: Tensor, b: Tensor) -> Tensor:
 @lowers("matmul")
 def matmul(c: Call, x1: Any, x2: Any, /, *, dtype: Any = None) -> Any:
     dtype = promoted(x1, x2) if dtype is None else dtype
-    return product(array(x1, dtype), array(x2, dtype))
+    return matrix_product(array(x1, dtype), array(x2, dtype))
 
 
 @lowers("matvec")
@@ -52,7 +53,7 @@ def vecdot(c: Call, x1: Any, x2: Any, /, *, axis: Any = -1, dtype: Any = None) -
 
 @lowers("vdot")
 def vdot(c: Call, a: Any, b: Any, /) -> Any:
-    return product(t.flat(c.operand(a)), t.flat(c.operand(b)))
+    return matrix_product(t.flat(c.operand(a)), t.flat(c.operand(b)))
 
 
 @lowers("tensordot linalg.tensordot")
@@ -60,13 +61,13 @@ def tensordot(c: Call, a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = c.operand(a), c.operand(b)
     first, second = axes if isinstance(axes, (tuple, list)) else (range(-int(axes), 0), range(int(axes)))
     summed = axes_of(first, a.ndim), axes_of(second, b.ndim)
-    inner = t.count_of([a.size(k) for k in summed[0]])
+    inner = product([a.size(k) for k in summed[0]])
     kept = [[x.size(k) for k in range(x.ndim) if k not in own] for x, own in zip((a, b), summed, strict=True)]
     a, b = (
-        t.reshape(t.to_end(x, own), [t.count_of(sizes), inner])
+        t.reshape(t.to_end(x, own), [product(sizes), inner])
         for x, own, sizes in zip((a, b), summed, kept, strict=True)
     )
-    return t.reshape(product(a, t.transpose(b, (1, 0))), kept[0] + kept[1])
+    return t.reshape(matrix_product(a, t.transpose(b, (1, 0))), kept[0] + kept[1])
 
 
 @lowers("dot inner")
@@ -75,7 +76,7 @@ def dot(c: Call, a: Any, b: Any) -> Any:
     if not a.ndim or not b.ndim:
         return apply(np.multiply, a, b)
     if c.op.name == "dot" and b.ndim <= 2:
-        return product(a, b)
+        return matrix_product(a, b)
     return tensordot(c, a, b, (-1, -2 if c.op.name == "dot" else -1))
 
 
@@ -83,7 +84,7 @@ def dot(c: Call, a: Any, b: Any) -> Any:
 def multi_dot(c: Call, arrays: Any) -> Any:
     result, *rest = map(c.operand, t.rows(arrays))
     for factor in rest:
-        result = product(result, factor)
+        result = matrix_product(result, factor)
     return result
 
 
@@ -194,13 +195,13 @@ def _contracted(
     heights, widths = a.shape[start : start + len(rows)], b.shape[start + len(inner) :]
     a = t.reshape(
         t.expand(a, [*a.shape[:start], *heights, *summed]),
-        [*a.shape[:start], t.count_of(heights), t.count_of(summed)],
+        [*a.shape[:start], product(heights), product(summed)],
     )
     b = t.reshape(
         t.expand(b, [*b.shape[:start], *summed, *widths]),
-        [*b.shape[:start], t.count_of(summed), t.count_of(widths)],
+        [*b.shape[:start], product(summed), product(widths)],
     )
-    made = product(a, b)
+    made = matrix_product(a, b)
     return t.reshape(made, [*made.shape[:start], *heights, *widths]), batch + rows + columns
 
 
@@ -233,7 +234,7 @@ def covariance(
     count = array(rows.size(1), FLOAT)
     rows = rows - reduce("sum", rows, 1, True) / count
     freedom = t.larger(count - array(int(not bias) if ddof is None else ddof, FLOAT), 0)
-    matrix = product(rows, t.transpose(rows, (1, 0))) / freedom
+    matrix = matrix_product(rows, t.transpose(rows, (1, 0))) / freedom
     if c.op.name == "corrcoef":
         spread = op("Sqrt", shapes.diagonal(c, matrix))
         matrix = t.smaller(t.larger(matrix / t.unsqueeze(spread, [1]) / spread, -1), 1)

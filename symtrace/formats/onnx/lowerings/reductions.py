@@ -10,6 +10,7 @@ from symtrace.formats.onnx.builder import BOOL, FLOAT, INT, NoForm, Tensor, chec
 from symtrace.formats.onnx.lowerings.table import Call, lowers
 from symtrace.formats.onnx.lowerings.ufuncs import apply
 from symtrace.formats.onnx.tensors import array, axes_of, cast
+from symtrace.primitives.shapes import product
 
 _UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _OF_BOOLEANS = {"max": "any", "sum": "any", "min": "all", "prod": "all"}
@@ -94,7 +95,7 @@ def _counted(c: Call, a: Tensor, where: Any) -> Any:
 
 
 def _check_not_empty(a: Tensor, axis: Any) -> None:
-    count = t.count_of([a.size(k) for k in axes_of(axis, a.ndim)])
+    count = product([a.size(k) for k in axes_of(axis, a.ndim)])
     check(count > 0, "ValueError: a reduction that has no identity, over no elements")
 
 
@@ -178,7 +179,7 @@ def extreme_place(c: Call, a: Any, axis: Any = None, out: Any = None, *, keepdim
 
 def _count(a: Tensor, axis: Any, keepdims: Any, where: Any) -> Tensor:
     if where is True:
-        return array(t.count_of([a.size(k) for k in axes_of(axis, a.ndim)]), FLOAT)
+        return array(product([a.size(k) for k in axes_of(axis, a.ndim)]), FLOAT)
     return reduce("sum", t.expand_like(cast(array(where, BOOL), FLOAT), a), axis, keepdims)
 
 
@@ -237,7 +238,7 @@ def average(
         raise NoForm("the order of the weights' axes depends on their sizes")
     scale = reduce("sum", t.expand_like(given, a), axis, keepdims)
     if weights is None:
-        count = t.count_of([n for k, n in enumerate(a.shape) if k not in axes_of(axis, a.ndim)])
+        count = product([n for k, n in enumerate(a.shape) if k not in axes_of(axis, a.ndim)])
         check(count > 0, "ZeroDivisionError: an average with an empty result")
     else:
         check(t.every(~scale.equals(0)), "ZeroDivisionError: weights sum to zero")

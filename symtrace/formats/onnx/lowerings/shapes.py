@@ -10,6 +10,7 @@ from symtrace.formats.onnx.lowerings import indexing
 from symtrace.formats.onnx.lowerings.table import Call, lowers
 from symtrace.formats.onnx.lowerings.ufuncs import apply
 from symtrace.formats.onnx.tensors import array, axes_of, integers
+from symtrace.primitives.shapes import product
 
 
 @lowers("transpose swapaxes matrix_transpose linalg.matrix_transpose moveaxis rollaxis expand_dims squeeze")
@@ -137,7 +138,7 @@ def cycled(a: Tensor, count: Size) -> Tensor:
 
 @lowers("resize")
 def resize(c: Call, a: Any, new_shape: Any) -> Any:
-    return t.reshape(cycled(array(a), t.count_of(c.shape())), c.shape())
+    return t.reshape(cycled(array(a), product(c.shape())), c.shape())
 
 
 def _rolled(a: Tensor, shift: Size, axis: int) -> Tensor:

@@ -22,6 +22,7 @@ from symtrace.formats.onnx.lowerings.indexing import nonzero, read
 from symtrace.formats.onnx.lowerings.table import Call, lowers
 from symtrace.formats.onnx.lowerings.ufuncs import apply
 from symtrace.formats.onnx.tensors import array, axes_of, cast
+from symtrace.primitives.shapes import product
 
 
 def _along(a: Tensor, places: Tensor, axis: int) -> Tensor:
@@ -164,7 +165,7 @@ def _sorted_first(a: Tensor, axis: Any) -> tuple[Tensor, Any]:
     """A sorted column for each reduction, and its length. A NaN after each serves if it is empty."""
     axes = axes_of(axis, a.ndim)
     count, rest = (
-        t.count_of([n for k, n in enumerate(a.shape) if (k in axes) == side]) for side in (True, False)
+        product([n for k, n in enumerate(a.shape) if (k in axes) == side]) for side in (True, False)
     )
     columns = t.transpose(t.reshape(t.to_end(cast(a, FLOAT), axes), [rest, count]), (1, 0))
     return t.concat([_sorted(columns, 0), t.full([1, rest], math.nan, FLOAT)], 0), count

@@ -13,6 +13,7 @@ from symtrace.formats.onnx.lowerings.table import Call, lowers
 from symtrace.formats.onnx.lowerings.ufuncs import apply, promoted
 from symtrace.formats.onnx.tensors import array, axes_of, cast
 from symtrace.ir.program import Value
+from symtrace.primitives.shapes import product
 
 
 def _spread(value: Tensor, like: Tensor, checked: bool = True) -> Tensor:
@@ -66,7 +67,7 @@ def setitem(c: Call, a: Tensor, key: Any, value: Any) -> Any:
     if isinstance(key, Tensor) and key.dtype == BOOL and key.ndim and not value.ndim and not checked:
         # An empty mask may stand against any shape, so it is filled up.
         sizes = a.shape[: key.ndim]
-        missing = t.full([t.count_of(sizes) - t.count_of(key.shape)], False, BOOL)
+        missing = t.full([product(sizes) - product(key.shape)], False, BOOL)
         mask = t.reshape(t.concat([t.flat(key), missing], 0), sizes)
         return t.where(t.placed(mask, 0, a.ndim), value, a)
     return assigned(a, key, value, checked)
