@@ -18,8 +18,16 @@ def has_gpu():
         return False
 
 
-def pytest_collection_modifyitems(items):
-    marked = [item for item in items if item.get_closest_marker("gpu")]
-    if marked and not has_gpu():
-        for item in marked:
-            item.add_marker(pytest.mark.skip(reason="needs CuPy and a CUDA GPU"))
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that take minutes or gigabytes")
+
+
+def pytest_collection_modifyitems(config, items):
+    for marker, may_run, reason in (
+        ("gpu", has_gpu, "needs CuPy and a CUDA GPU"),
+        ("slow", lambda: config.getoption("--slow"), "needs --slow"),
+    ):
+        marked = [item for item in items if item.get_closest_marker(marker)]
+        if marked and not may_run():
+            for item in marked:
+                item.add_marker(pytest.mark.skip(reason=reason))
