@@ -3,11 +3,11 @@
 import enum
 import functools
 import types
-from collections.abc import Callable
 from typing import Any
 
 from symtrace.capture import kinds, looks
 from symtrace.capture.instrument import is_instrumented
+from symtrace.capture.lookups import class_path, find_in_class, plain_lookup, runs_python, stored_on_class
 from symtrace.capture.opaque import Opaque
 from symtrace.capture.outside import ABSENT, Mode
 from symtrace.capture.state import State
@@ -35,28 +35,6 @@ _BACK_DOORS = {
 _STRUCTURAL = {"__class__", "__dict__", "__code__", "__defaults__", "__kwdefaults__"}
 
 
-def _bases(cls: type, after: type | None) -> tuple[type, ...]:
-    return cls.__mro__[0 if after is None else cls.__mro__.index(after) + 1 :]
-
-
-def find_in_class(name: str, after: type | None, cls: type) -> Any:
-    """The attribute as a class body defines it, before any descriptor has had its say."""
-    for base in cls.__mro__ if after is None else _bases(cls, after):
-        if name in base.__dict__:
-            return base.__dict__[name]
-    return ABSENT
-
-
-@functools.lru_cache(maxsize=1024)
-def _finder(name: str) -> Callable[[type], Any]:
-    return functools.partial(find_in_class, name, None)
-
-
-def _class_path(state: State, cls: type, name: str, after: type | None = None) -> Path:
-    finder = _finder(name) if after is None else functools.partial(find_in_class, name, after)
-    return state.root(cls, cls.__name__).call(finder, f"{cls.__name__}.{name}")
-
-
 def special_method(state: State, receiver: Any, name: str) -> Any:
     """`receiver`'s own implementation of an operator, bound; or None."""
     cls = type(receiver)
@@ -70,10 +48,10 @@ def special_method(state: State, receiver: Any, name: str) -> Any:
     ):
         return None
     if type(found) is not types.FunctionType:  # as in `__setattr__ = dict.__setitem__`, or a jitted method
-        return _bind(state, found, _class_path(state, cls, name), receiver, cls)
+        return _bind(state, found, cls, name, receiver)
     if kinds.runs_as_it_is(found):
         return None
-    return types.MethodType(state.load(found, _class_path(state, cls, name)), receiver)
+    return types.MethodType(state.load(found, class_path(state, cls, name)), receiver)
 
 
 def get_attribute(state: State, owner: Any, name: str) -> Any:
@@ -99,13 +77,13 @@ def get_attribute(state: State, owner: Any, name: str) -> Any:
         return get_from_module(state, owner, name)
     if kind is super:
         cls = owner.__self_class__
-        if (stored := _stored_on_class(state, cls, name, owner.__thisclass__)) is not ABSENT:
+        if (stored := stored_on_class(state, cls, name, owner.__thisclass__)) is not ABSENT:
             return types.MethodType(stored, owner.__self__) if type(stored) is types.FunctionType else stored
         found = find_in_class(name, owner.__thisclass__, cls)
         if found is ABSENT:
             return getattr(owner, name)
         receiver = ABSENT if owner.__self__ is cls else owner.__self__
-        return _bind(state, found, _class_path(state, cls, name, owner.__thisclass__), receiver, cls)
+        return _bind(state, found, cls, name, receiver, after=owner.__thisclass__)
     if issubclass(kind, type) and state.is_users(owner):
         return _get_from_class(state, owner, name)
     if (
@@ -136,7 +114,7 @@ def _read(state: State, original: Any, name: str, path: Path, mode: Mode = Mode.
             value = (
                 getattr(original, name, ABSENT)
                 if isinstance(original, type)
-                else _plain_lookup(original, name)
+                else plain_lookup(original, name)
             )
         if value is not ABSENT:
             return state.load(value, path.attribute(name), mode)
@@ -146,32 +124,15 @@ def _read(state: State, original: Any, name: str, path: Path, mode: Mode = Mode.
     return value
 
 
-def _plain_lookup(original: Any, name: str) -> Any:
-    try:
-        base: Any = kinds.compiled_base(type(original))
-        return base.__getattribute__(original, name)
-    except AttributeError:
-        return ABSENT
-
-
 def _get_from_class(state: State, cls: type, name: str) -> Any:
-    if (stored := _stored_on_class(state, cls, name)) is not ABSENT:
+    if (stored := stored_on_class(state, cls, name)) is not ABSENT:
         return stored
     meta, found = type(cls), find_in_class(name, None, cls)
     if meta is not enum.EnumType and isinstance(computed := find_in_class(name, None, meta), property):
-        return _bind(state, computed, _class_path(state, meta, name), cls, meta)
-    if _runs_python(found) and not isinstance(found, (property, functools.cached_property)):
-        return _bind(state, found, _class_path(state, cls, name), ABSENT, cls)
+        return _bind(state, computed, meta, name, cls)
+    if runs_python(found) and not isinstance(found, (property, functools.cached_property)):
+        return _bind(state, found, cls, name, ABSENT)
     return _read(state, cls, name, state.root(cls, cls.__name__))
-
-
-def _stored_on_class(state: State, cls: type, name: str, after: type | None = None) -> Any:
-    for base in _bases(cls, after) if state.stored else ():
-        if (id(base), name) in state.stored:
-            return state.stored[id(base), name]
-        if name in vars(base):
-            break
-    return ABSENT
 
 
 def _get_from_instance(state: State, instance: Any, name: str) -> Any:
@@ -183,9 +144,7 @@ def _get_from_instance(state: State, instance: Any, name: str) -> Any:
         fallback = find_in_class("__getattr__", None, cls)
         if fallback is ABSENT:
             raise
-    return state.tracer.call(
-        _bind(state, fallback, _class_path(state, cls, "__getattr__"), instance, cls), name
-    )
+    return state.tracer.call(_bind(state, fallback, cls, "__getattr__", instance), name)
 
 
 def default_get(state: State, instance: Any, name: str) -> Any:
@@ -197,56 +156,50 @@ def default_get(state: State, instance: Any, name: str) -> Any:
         return attributes_of(state, instance)
     original = outside.original if outside else instance
     found = find_in_class(name, None, cls)
-    own = _plain_lookup(original, "__dict__")
+    own = plain_lookup(original, "__dict__")
     opened = _opened_dict(state, instance)
     has_own = own is not ABSENT and dict.__contains__(own if opened is None else opened, name)
     if outside and opened is None and (id(original), name) in state.stored:
         has_own = state.stored[id(original), name] is not ABSENT
-    if not has_own and (stored := _stored_on_class(state, cls, name)) is not ABSENT:
+    if not has_own and (stored := stored_on_class(state, cls, name)) is not ABSENT:
         if outside and own is not ABSENT:
             state.guard(checks.lacks_own_attribute(outside.path, name))
         return types.MethodType(stored, instance) if type(stored) is types.FunctionType else stored
     takes_precedence = hasattr(type(found), "__set__") or hasattr(type(found), "__delete__")
-    if _runs_python(found) and (takes_precedence or not has_own):
+    if runs_python(found) and (takes_precedence or not has_own):
         if outside and not takes_precedence and (id(original), name) not in state.stored:
             state.guard(checks.lacks_own_attribute(outside.path, name))
-        return _bind(state, found, _class_path(state, cls, name), instance, cls)
+        return _bind(state, found, cls, name, instance)
     if opened is not None and not takes_precedence:
         if has_own:
             return dict.__getitem__(opened, name)
         if found is ABSENT:
             raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
-        return _bind(state, found, _class_path(state, cls, name), instance, cls)
+        return _bind(state, found, cls, name, instance)
     if not outside:
         if has_own or takes_precedence or found is ABSENT:
             return object.__getattribute__(instance, name)
-        return _bind(state, found, _class_path(state, cls, name), instance, cls)
+        return _bind(state, found, cls, name, instance)
     was_stored = (id(original), name) in state.stored
     if not takes_precedence:
-        if has_own and not was_stored and (_runs_python(found) or hasattr(cls, "__getattr__")):
+        if has_own and not was_stored and (runs_python(found) or hasattr(cls, "__getattr__")):
             # Read from the dict, so that a guard can never run that code.
             path = outside.path.call(vars, outside.path.label).item(name, f"{outside.path}.{name}")
             return state.load(own[name], path, outside.mode)
         if not has_own and found is not ABSENT and (was_stored or isinstance(found, kinds.COMPILED_METHODS)):
-            return _bind(state, found, _class_path(state, cls, name), instance, cls)
+            return _bind(state, found, cls, name, instance)
     return _read(
         state, original, name, outside.path, outside.mode if has_own or takes_precedence else Mode.STATE
     )
 
 
-def _runs_python(found: Any) -> bool:
-    """Whether a class attribute is a descriptor that computes its value."""
-    getter = find_in_class("__get__", None, type(found))
-    trusted = kinds.is_own(type(found)) or type(found).__module__ == "enum"
-    return isinstance(found, property) or (type(getter) is types.FunctionType and not trusted)
-
-
-def _bind(state: State, found: Any, path: Path, instance: Any, cls: type) -> Any:
+def _bind(state: State, found: Any, cls: type, name: str, instance: Any, after: type | None = None) -> Any:
     """What the class attribute `found` gives when it is read through `instance`, or through the class."""
+    path = class_path(state, cls, name, after)
 
-    def part(name: str) -> Any:
+    def part(role: str) -> Any:
         state.guard(checks.type_is(path, type(found)))
-        return state.load(getattr(found, name), path.attribute(name, path.label))
+        return state.load(getattr(found, role), path.attribute(role, path.label))
 
     if isinstance(found, (staticmethod, classmethod)):
         return (
@@ -261,7 +214,7 @@ def _bind(state: State, found: Any, path: Path, instance: Any, cls: type) -> Any
         _store(state, instance, str(found.attrname), value)
         return value
     held = state.load(found, path)
-    if _runs_python(found) and (getter := special_method(state, held, "__get__")):
+    if runs_python(found) and (getter := special_method(state, held, "__get__")):
         return state.tracer.call(getter, None if instance is ABSENT else instance, cls)
     binds = callable(found) and hasattr(type(found), "__get__") and not isinstance(found, type)
     return types.MethodType(held, instance) if binds and instance is not ABSENT else held
@@ -279,19 +232,20 @@ def _opened_dict(state: State, instance: Any) -> dict[str, Any] | None:
     outside = state.outside.get(id(instance))
     if outside is None:
         return None
-    own = _plain_lookup(outside.original, "__dict__")
+    own = plain_lookup(outside.original, "__dict__")
     is_open = state.has_loaded(own) or state.stored_into.get(id(own), outside) is not outside
     return attributes_of(state, instance) if is_open else None
 
 
 def set_attribute(state: State, owner: Any, name: str, value: Any = ABSENT) -> None:
     """Store, or with no value delete."""
-    custom = special_method(state, owner, "__delattr__" if value is ABSENT else "__setattr__")
+    given = () if value is ABSENT else (value,)
+    custom = special_method(state, owner, "__setattr__" if given else "__delattr__")
     if custom is not None:
-        state.tracer.call(custom, name, *[value][: value is not ABSENT])
-    elif isinstance(owner, SymArray) and name in ("real", "imag") and value is not ABSENT:
+        state.tracer.call(custom, name, *given)
+    elif isinstance(owner, SymArray) and name in ("real", "imag") and given:
         getattr(owner, name)[...] = value
-    elif isinstance(owner, SymArray) and name == "flat" and value is not ABSENT:
+    elif isinstance(owner, SymArray) and name == "flat" and given:
         owner.flat[:] = value
     elif isinstance(owner, (SymArray, Proxy, Sym)):
         refuse(
@@ -306,30 +260,30 @@ def set_attribute(state: State, owner: Any, name: str, value: Any = ABSENT) -> N
 
 def default_set(state: State, owner: Any, name: str, value: Any = ABSENT) -> None:
     """`object.__setattr__` and `object.__delattr__`."""
-    cls, deleting = type(owner), value is ABSENT
+    cls, given = type(owner), () if value is ABSENT else (value,)
     found = find_in_class(name, None, cls)
     if name in _STRUCTURAL or (isinstance(owner, type) and name.startswith("__") and name.endswith("__")):
         refuse(f"traced code sets .{name} of an object", "Do that outside the traced function.")
     if isinstance(found, property):
-        role, path = "fdel" if deleting else "fset", _class_path(state, cls, name)
+        role, path = "fset" if given else "fdel", class_path(state, cls, name)
         setter = state.load(getattr(found, role), path.attribute(role, path.label))
         if setter is None:
             raise AttributeError(
-                f"property {name!r} of {cls.__name__!r} object has no {'deleter' if deleting else 'setter'}"
+                f"property {name!r} of {cls.__name__!r} object has no {'setter' if given else 'deleter'}"
             )
-        state.tracer.call(setter, owner, *[value][: not deleting])
+        state.tracer.call(setter, owner, *given)
     elif (
-        type(find_in_class(role := "__delete__" if deleting else "__set__", None, type(found)))
+        type(find_in_class(role := "__set__" if given else "__delete__", None, type(found)))
         is types.FunctionType
     ):
-        descriptor = state.load(found, _class_path(state, cls, name))
-        state.tracer.call(get_attribute(state, descriptor, role), owner, *[value][: not deleting])
+        descriptor = state.load(found, class_path(state, cls, name))
+        state.tracer.call(get_attribute(state, descriptor, role), owner, *given)
     else:
         _store(state, owner, name, value)
 
 
 def _store(state: State, owner: Any, name: str, value: Any) -> None:
-    given = [] if value is ABSENT else [value]
+    given = () if value is ABSENT else (value,)
     outside = state.outside.get(id(owner))
     if outside is None and not isinstance(owner, type):
         if kinds.is_own(type(owner)) or (
@@ -338,20 +292,18 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
             refuse(
                 f"traced code sets .{name} of {checks.name_of(owner)}", "Do that outside the traced function."
             )
-        state.synchronize(_plain_lookup(owner, "__dict__"))
+        state.synchronize(plain_lookup(owner, "__dict__"))
         (object.__setattr__ if given else object.__delattr__)(owner, name, *given)
         if id(owner) in state.exported:
             state.freeze_dict_of(owner)
-            apply(
-                SET_ATTRIBUTE, state.exported[id(owner)], name, *state.tracer.export(tuple(given), keep=True)
-            )
+            apply(SET_ATTRIBUTE, state.exported[id(owner)], name, *state.tracer.export(given, keep=True))
         return
     original, path = (
         (outside.original, outside.path) if outside else (owner, state.root(owner, owner.__name__))
     )
     in_slot = type(find_in_class(name, None, type(original))) is types.MemberDescriptorType
     if not in_slot and (
-        _plain_lookup(original, "__dict__") is ABSENT
+        plain_lookup(original, "__dict__") is ABSENT
         or (isinstance(owner, type) and not state.is_users(owner))
     ):
         raise AttributeError(f"cannot set attribute {name!r} of {type(original).__name__!r} object")
@@ -362,9 +314,9 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
         state.synchronize(opened)
         return
     if outside and not in_slot:
-        state.stored_into[id(_plain_lookup(original, "__dict__"))] = outside
-    is_own = in_slot or name in _plain_lookup(original, "__dict__")
+        state.stored_into[id(plain_lookup(original, "__dict__"))] = outside
+    is_own = in_slot or name in plain_lookup(original, "__dict__")
     if is_own and state.is_there_already(value, (id(original), name), path.attribute(name)):
         return
-    apply(SET_ATTRIBUTE, path, name, *state.tracer.export(tuple(given), keep=True))
+    apply(SET_ATTRIBUTE, path, name, *state.tracer.export(given, keep=True))
     state.stored[id(original), name] = value

@@ -11,11 +11,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from symtrace.capture import hooks, kinds, looks, protocols
-from symtrace.capture.attributes import find_in_class, get_attribute, special_method
+from symtrace.capture import formatting, hooks, kinds, looks, protocols
+from symtrace.capture.attributes import get_attribute, special_method
 from symtrace.capture.compiled import ONLY_READ, prepared
 from symtrace.capture.decorators import undecorated
 from symtrace.capture.instrument import flow_for_walking, instrumented, is_instrumented
+from symtrace.capture.lookups import find_in_class
 from symtrace.capture.loops.entries import walk_call
 from symtrace.capture.loops.values import decided
 from symtrace.capture.models import MODELS, TEXT_MAKERS
@@ -67,7 +68,7 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
     if kind is types.BuiltinMethodType and type(function.__self__) is str and function.__name__ == "format":
         function, args = str.format, (function.__self__, *args)
     if id(function) in TEXT_MAKERS:
-        return protocols.text(state, function, args, kwargs)
+        return formatting.text(state, function, args, kwargs)
     if SymText in map(type, (*args, *kwargs.values())) and not _takes_symbolic_text(function):
         args = tuple(arg.as_python() if type(arg) is SymText else arg for arg in args)
         kwargs = {name: arg.as_python() if type(arg) is SymText else arg for name, arg in kwargs.items()}
@@ -279,7 +280,7 @@ def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) ->
     if name == "pop" and isinstance(receiver, set) and id(receiver) in state.outside:
         refuse("an item is popped from a set from outside, whose order a copy may not have", _FROM_OUTSIDE)
     if name in ("format_map", "__format__", "__mod__"):
-        protocols.check_printable(state, list(args))
+        formatting.check_printable(state, list(args))
     if name == "reversed" and args and (method := special_method(state, args[0], "__reversed__")):
         return invoke(state, method, (), {})
     skipped = int(isinstance(function, kinds.COMPILED_METHODS))  # the receiver is among the arguments

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from symtrace import recorder
-from symtrace.capture import attributes, protocols, variables
+from symtrace.capture import attributes, formatting, identity, protocols, variables
 from symtrace.capture.contexts import context_method
 from symtrace.capture.loops.blocks import UNBOUND
 from symtrace.capture.loops.entries import take_loop
@@ -194,7 +194,7 @@ def offer_loop(iterable: Any, cells: tuple[CellType, ...], offer: Offer) -> tupl
 
 
 def identical(a: Any, b: Any, negated: bool) -> bool:
-    return protocols.identical(_state(), a, b) != negated
+    return identity.identical(_state(), a, b) != negated
 
 
 def contains(item: Any, container: Any, negated: bool) -> bool:
@@ -210,16 +210,16 @@ def mapping(value: Any) -> Any:
 
 
 def convert_value(value: Any, conversion: Any) -> Any:
-    return protocols.text(_state(), conversion, (value,), {})
+    return formatting.text(_state(), conversion, (value,), {})
 
 
 def format_value(value: Any, spec: Any, conversion: Any) -> Any:
     value = value if conversion is None else convert_value(value, conversion)
-    return protocols.text(_state(), format, (value, spec), {})
+    return formatting.text(_state(), format, (value, spec), {})
 
 
 def join_text(parts: tuple[Any, ...]) -> Any:
-    return protocols.text(_state(), JOIN_TEXT.reference, parts, {})
+    return formatting.text(_state(), JOIN_TEXT.reference, parts, {})
 
 
 def enter(manager: Any) -> tuple[Any, Any]:

@@ -1,8 +1,7 @@
-"""Operators, subscripts, iteration, identity and text, for any object that traced code may hold."""
+"""Operators, subscripts and iteration, for any object that traced code may hold."""
 
 import enum
 import operator
-import string
 import types
 import typing
 from collections import defaultdict
@@ -11,28 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture import kinds, looks
-from symtrace.capture.attributes import attributes_of, find_in_class, get_attribute, special_method
+from symtrace.capture.attributes import attributes_of, get_attribute, special_method
+from symtrace.capture.formatting import text
+from symtrace.capture.identity import identical
+from symtrace.capture.lookups import find_in_class
 from symtrace.capture.outside import ABSENT
 from symtrace.capture.state import State
-from symtrace.errors import UndecidableError
 from symtrace.frontend import operators as array_operators
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.dispatch import is_index_trick, subscript_index_trick
-from symtrace.frontend.proxies import STAND_INS, apparent_type, as_python
+from symtrace.frontend.proxies import apparent_type, as_python
 from symtrace.frontend.sequences import LazyList
-from symtrace.frontend.text import SymText, make_text
-from symtrace.ir import checks
-from symtrace.ir.paths import Path
+from symtrace.frontend.text import SymText
 from symtrace.ir.trees import leaves
-from symtrace.primitives.effects import IS, JOIN_TEXT
+from symtrace.primitives.effects import JOIN_TEXT
 from symtrace.primitives.operands import is_array
-from symtrace.primitives.table import apply
 from symtrace.recorder import refuse
-from symtrace.symbolic.scalars import Sym, SymBool, is_number, plain
+from symtrace.symbolic.scalars import Sym, is_number, plain
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
-_SMALL_INTS = range(-5, 257)  # CPython keeps one object for each
 
 
 def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False) -> Any:
@@ -234,108 +230,3 @@ def set_item(state: State, container: Any, key: Any, value: Any = ABSENT) -> Non
     container = container.as_python() if isinstance(container, LazyList) else container
     (operator.setitem if given else operator.delitem)(container, key, *given)
     state.synchronize(container)
-
-
-def identical(state: State, a: Any, b: Any) -> bool:
-    """`a is b`."""
-    if id(a) in state.mirrors or isinstance(a, LazyList):
-        state.identity_matters = state.identity_matters or apparent_type(a) is apparent_type(b)
-    if a is b or apparent_type(a) is not apparent_type(b):
-        return a is b
-    if id(a) in state.rebuilt and id(b) in state.rebuilt:
-        first, second = state.rebuilt[id(a)], state.rebuilt[id(b)]
-        return _guard_identity(state, first.path, second.path, first.original is second.original)
-    if isinstance(a, Sym) or isinstance(b, Sym):
-        if isinstance(a, (bool, SymBool)) or a != b:
-            return isinstance(a, (bool, SymBool)) and bool(a == b)
-        if apparent_type(a) is int and plain(a) in _SMALL_INTS:
-            return True
-        refuse("`is` compares two equal numbers, which Python leaves unspecified", "Use ==.")
-    if isinstance(a, SymArray) and isinstance(b, SymArray):
-        return _same_array(state, a, b)
-    if isinstance(a, (SymArray, SymText)) or isinstance(b, (SymArray, SymText)):
-        return bool(apply(IS, a, b)) if apparent_type(a) is np.bool_ else False
-    if (
-        type(a) in (int, float, complex, str, bytes, tuple)
-        and kinds.is_constant((a, b))
-        and checks.same_constant(a, b)
-    ):
-        refuse(
-            f"`is` compares two equal values of type {type(a).__name__}, which Python leaves unspecified",
-            "Use ==.",
-        )
-    if isinstance(a, tuple) and len(a) == len(b) and (state.tracer.plan.made or state.tracer.plan.nesting):
-        refuse("`is` compares two tuples, which a loop may have carried", "Use ==.", UndecidableError)
-    return any(isinstance(lazy, LazyList) and lazy.items is other for lazy, other in ((a, b), (b, a)))
-
-
-def _guard_identity(state: State, first: Path, second: Path, same: bool) -> bool:
-    state.guard(
-        (checks.is_object if same else checks.is_not_object)(first, second), kind="alias", reason="is"
-    )
-    return same
-
-
-def _same_array(state: State, a: SymArray, b: SymArray) -> bool:
-    tracer, first, second = state.tracer, a._value, b._value
-    if (a.dtype, a.ndim) != (b.dtype, b.ndim):
-        return False
-    if first in tracer.inputs and first is second:  # one of them is `np.asarray` of the other
-        return not any(looks.foreign_array(state, array) is not None for array in (a, b))
-    if first in tracer.inputs and second in tracer.inputs:
-        examples = tracer.evaluator.examples
-        same = first in examples and examples[first] is examples.get(second)
-        return _guard_identity(state, tracer.inputs[first], tracer.inputs[second], same)
-    from_outside = all(any(buffer.outside for buffer in value.buffers) for value in (first, second))
-    may_be = from_outside or not set(first.buffers).isdisjoint(second.buffers) or apparent_type(a) is np.bool_
-    # Until its loop has been traced, a carried array's buffers are not known.
-    return (may_be or state.env.region_depth > 0) and bool(apply(IS, a, b))
-
-
-def text(state: State, function: Callable[..., str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`str`, `repr`, `format` and the like."""
-    if function in (str, repr, ascii, format) and args and state.is_users(type(args[0])):
-        subject, *rest = args
-        names = {str: ["__str__", "__repr__"], format: ["__format__", "__str__", "__repr__"]}.get(
-            function, ["__repr__"]
-        )
-        for name in names:
-            if method := special_method(state, subject, name):
-                result = state.tracer.call(method, *((rest or [""]) if name == "__format__" else ()))
-                return (
-                    as_python(result).encode("ascii", "backslashreplace").decode()
-                    if function is ascii
-                    else result
-                )
-            if any(rest) or find_in_class(name, None, type(subject)) is not vars(object)[name]:
-                break
-    for leaf in leaves((args, kwargs)):
-        check_printable(state, leaf)
-        if (
-            function is str.format
-            and isinstance(leaf, (type, enum.Enum))
-            and _reads_attributes(as_python(args[0]))
-        ):
-            refuse(f"a format string reads an attribute of {checks.name_of(leaf)}", "Use an f-string.")
-    return make_text(function, args, kwargs)
-
-
-def _reads_attributes(template: str) -> bool:
-    return any("." in (field or "") for _, field, _, _ in string.Formatter().parse(template))
-
-
-def check_printable(state: State, value: Any) -> None:
-    """The text of most objects holds an address, or state that no guard covers."""
-    if isinstance(value, LazyList) and (value.items is not None or value.first_array() is None):
-        check_printable(state, value.as_python())
-    elif isinstance(value, (set, frozenset, *kinds.CONTAINERS)):
-        for leaf in leaves([*value, *value.values()] if isinstance(value, dict) else [*value]):
-            check_printable(state, leaf)
-    elif not (
-        isinstance(value, (*STAND_INS, np.generic, type, enum.Enum, BaseException))
-        or kinds.is_constant(value)
-    ):
-        refuse(
-            f"a {type(value).__qualname__} is turned into text",
-            "Format its attributes, or its __name__, instead.",
-        )

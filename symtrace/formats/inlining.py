@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symtrace import recorder
-from symtrace.capture import attributes, kinds, protocols, variables
+from symtrace.capture import attributes, formatting, identity, kinds, protocols, variables
 from symtrace.capture.state import State
 from symtrace.errors import GuardError
 from symtrace.formats.inlined_regions import inline_control
@@ -126,7 +126,7 @@ class _Inliner:
         state, call = self._state, self._tracer.call
         if check.kind == "all_distinct":
             held = list(map(self._read, check.paths()))
-            return not any(protocols.identical(state, a, b) for n, a in enumerate(held) for b in held[:n])
+            return not any(identity.identical(state, a, b) for n, a in enumerate(held) for b in held[:n])
         subject, *rest = (self._read(item) if type(item) is Path else item for item in arguments_of(check))
         kind = apparent_type(subject)
         tests: dict[str, Callable[..., Any]] = {
@@ -134,8 +134,8 @@ class _Inliner:
             "type_has": lambda name, present: hasattr(kind, name) is present,
             "array_is": lambda _, *form: kind is np.ndarray and (subject.dtype, subject.ndim) == form,
             "shape_is": lambda shape: all(require(a == b) for a, b in zip(subject.shape, shape, strict=True)),
-            "is_object": lambda other: protocols.identical(state, subject, other),
-            "is_not_object": lambda other: not protocols.identical(state, subject, other),
+            "is_object": lambda other: identity.identical(state, subject, other),
+            "is_not_object": lambda other: not identity.identical(state, subject, other),
             "equals": lambda value: checks.same_constant(_pinned(subject), value),
             "sequence_is": lambda cls, length: kind is cls and require(call(len, subject) == length),
             "keys_are": lambda cls, keys: kind is cls and checks.same_constant(_pinned(list(subject)), keys),
@@ -242,7 +242,7 @@ class _Inliner:
         if op.name in makers:
             return makers[op.name](*args)
         if op.name.startswith("text."):
-            return protocols.text(state, op.reference, args, kwargs)
+            return formatting.text(state, op.reference, args, kwargs)
         return apply(op, *args, **kwargs)
 
     def _store(self, node: Node, owner: Any, *args: Any) -> None:

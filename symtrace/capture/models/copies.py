@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture import attributes, kinds, protocols
+from symtrace.capture import attributes, identity, kinds
 from symtrace.capture.attributes import special_method
 from symtrace.capture.models.table import models, users_method
 from symtrace.capture.state import State
@@ -39,7 +39,7 @@ def _deepcopy(state: State, x: Any, memo: Any = None) -> Any:
     def copy_once(part: Any) -> Any:
         if is_array(part) and part._value in tracer.inputs and part._value in tracer.evaluator.examples:
             first = arrays.setdefault(id(tracer.evaluator.examples[part._value]), part)
-            part = first if protocols.identical(state, first, part) else part
+            part = first if identity.identical(state, first, part) else part
         if id(part) not in memo:
             memo.setdefault("alive", []).append(part)
             memo[id(part)] = _copied(state, part, copy_once, "__deepcopy__", memo)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture import kinds, protocols
+from symtrace.capture import formatting, kinds
 from symtrace.capture.contexts import Errstate
 from symtrace.capture.models.table import models
 from symtrace.capture.opaque import Opaque
@@ -23,9 +23,9 @@ from symtrace.recorder import refuse
 def _print(state: State, *values: Any, file: Any = None, **options: Any) -> None:
     def printable(value: Any) -> Any:
         if state.is_users(type(value)) and not isinstance(value, (tuple, *kinds.CONTAINERS)):
-            return protocols.text(state, str, (value,), {})
+            return formatting.text(state, str, (value,), {})
         for leaf in leaves(value):
-            protocols.check_printable(state, leaf)
+            formatting.check_printable(state, leaf)
         return str(value) if isinstance(value, BaseException) else value
 
     if file is not None:

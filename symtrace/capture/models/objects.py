@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture import attributes, kinds, looks, protocols
+from symtrace.capture import attributes, identity, kinds, looks, protocols
 from symtrace.capture.attributes import special_method
+from symtrace.capture.lookups import find_in_class
 from symtrace.capture.models.table import MODELS, models, unboxed
 from symtrace.capture.opaque import Opaque
 from symtrace.capture.outside import ABSENT, Mode
@@ -70,7 +71,7 @@ def _instance_test(classes: Any) -> Callable[[Any], bool]:
 
 @models(callable)
 def _callable(state: State, value: Any) -> bool:
-    return attributes.find_in_class("__call__", None, apparent_type(value)) is not ABSENT
+    return find_in_class("__call__", None, apparent_type(value)) is not ABSENT
 
 
 @models(getattr)
@@ -141,8 +142,8 @@ def _bool(state: State, value: Any = False, /) -> Any:
 models(operator.not_)(lambda state, value: _bool(state, value) ^ True)
 models(operator.getitem)(protocols.get_item)
 models(operator.setitem, operator.delitem)(protocols.set_item)
-models(operator.is_)(protocols.identical)
-models(operator.is_not)(lambda state, a, b: not protocols.identical(state, a, b))
+models(operator.is_)(identity.identical)
+models(operator.is_not)(lambda state, a, b: not identity.identical(state, a, b))
 models(operator.contains)(lambda state, container, item: protocols.contains(state, item, container))
 models(abs, operator.abs)(functools.partial(protocols.unary, name="abs"))
 for _name in ("neg", "pos", "invert"):

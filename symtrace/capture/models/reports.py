@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture import protocols
+from symtrace.capture import formatting
 from symtrace.capture.models.table import models
 from symtrace.capture.state import State
 from symtrace.ir.trees import leaves, map_leaves
@@ -104,7 +104,7 @@ def _action(text: str, category: type, module: str, lineno: int) -> str | None:
 
 def _send(state: State, report: _Report, receivers: tuple[Any, ...], contents: tuple[Any, ...]) -> None:
     for leaf in leaves(contents):
-        protocols.check_printable(state, leaf)
+        formatting.check_printable(state, leaf)
     apply(PRINT, *state.tracer.export((*receivers, *contents)), file=report)
 
 

@@ -1,0 +1,57 @@
+"""Where an attribute is defined, found without running any of the user's code."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+from symtrace.capture import kinds
+from symtrace.capture.outside import ABSENT
+from symtrace.capture.state import State
+from symtrace.ir.paths import Path
+
+
+def _bases(cls: type, after: type | None) -> tuple[type, ...]:
+    return cls.__mro__[0 if after is None else cls.__mro__.index(after) + 1 :]
+
+
+def find_in_class(name: str, after: type | None, cls: type) -> Any:
+    """The attribute as a class body defines it, before any descriptor has had its say."""
+    for base in cls.__mro__ if after is None else _bases(cls, after):
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return ABSENT
+
+
+@functools.lru_cache(maxsize=1024)
+def _finder(name: str) -> Callable[[type], Any]:
+    return functools.partial(find_in_class, name, None)
+
+
+def class_path(state: State, cls: type, name: str, after: type | None = None) -> Path:
+    finder = _finder(name) if after is None else functools.partial(find_in_class, name, after)
+    return state.root(cls, cls.__name__).call(finder, f"{cls.__name__}.{name}")
+
+
+def stored_on_class(state: State, cls: type, name: str, after: type | None = None) -> Any:
+    for base in _bases(cls, after) if state.stored else ():
+        if (id(base), name) in state.stored:
+            return state.stored[id(base), name]
+        if name in vars(base):
+            break
+    return ABSENT
+
+
+def runs_python(found: Any) -> bool:
+    """Whether a class attribute is a descriptor that computes its value."""
+    getter = find_in_class("__get__", None, type(found))
+    trusted = kinds.is_own(type(found)) or type(found).__module__ == "enum"
+    return isinstance(found, property) or (type(getter) is types.FunctionType and not trusted)
+
+
+def plain_lookup(original: Any, name: str) -> Any:
+    try:
+        base: Any = kinds.compiled_base(type(original))
+        return base.__getattribute__(original, name)
+    except AttributeError:
+        return ABSENT
