@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.frontend import patterns
-from symtrace.frontend.expansions import call
+from symtrace.frontend.recording import call
 from symtrace.ir.trees import map_leaves
 from symtrace.primitives.operands import miniature, untraced
 

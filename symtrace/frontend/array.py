@@ -1,6 +1,5 @@
 """SymArray: what traced code holds in place of an ndarray or a NumPy scalar."""
 
-import enum
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -8,10 +7,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from symtrace import recorder
+from symtrace.frontend.array_parts import Flags, Flat, as_key
 from symtrace.frontend.devices import in_numpy
 from symtrace.frontend.iterators import Counted
-from symtrace.frontend.operators import attach_operators, record
-from symtrace.frontend.proxies import Proxy, apparent_type, as_array_like, without_proxies
+from symtrace.frontend.operators import attach_operators
+from symtrace.frontend.proxies import Proxy, apparent_type, without_proxies
+from symtrace.frontend.recording import call, record
 from symtrace.frontend.sequences import LIST_DTYPES, ArrayList, pinned_count
 from symtrace.frontend.text import make_text
 from symtrace.ir.spec import shape_text
@@ -28,10 +29,6 @@ _FUNCTIONS = (
     "put ravel repeat round searchsorted squeeze std sum swapaxes take trace var"
 )
 _OWN_METHODS = "sort partition view"
-
-
-def _numpy(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return recorder.active().call(function, *args, **kwargs)
 
 
 class SymArray(StandIn):
@@ -63,7 +60,7 @@ class SymArray(StandIn):
 
     @property
     def mT(self) -> Any:
-        return _numpy(np.matrix_transpose, self)
+        return call(np.matrix_transpose, self)
 
     @property
     def real(self) -> Any:
@@ -78,11 +75,11 @@ class SymArray(StandIn):
         return record(conversions.STRIDES, self)
 
     @property
-    def flags(self) -> "Flags":
+    def flags(self) -> Flags:
         return Flags(self)
 
     @property
-    def flat(self) -> "Flat":
+    def flat(self) -> Flat:
         return Flat(self)
 
     def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
@@ -101,19 +98,19 @@ class SymArray(StandIn):
         record(OPS["fill"], self, value)
 
     def reshape(self, first: Any, /, *rest: Any, **kwargs: Any) -> Any:
-        return _numpy(np.reshape, self, (first, *rest) if rest else first, **kwargs)
+        return call(np.reshape, self, (first, *rest) if rest else first, **kwargs)
 
     def transpose(self, *axes: Any) -> Any:
-        return _numpy(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
+        return call(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
 
     def clip(self, min: Any = None, max: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return _numpy(np.clip, self, min, max, *args, **kwargs)
+        return call(np.clip, self, min, max, *args, **kwargs)
 
     def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
-        return _numpy(np.compress, condition, self, *args, **kwargs)
+        return call(np.compress, condition, self, *args, **kwargs)
 
     def conjugate(self) -> Any:
-        return _numpy(np.conjugate, self) if self.dtype.kind == "c" else self
+        return call(np.conjugate, self) if self.dtype.kind == "c" else self
 
     conj = conjugate
 
@@ -124,7 +121,7 @@ class SymArray(StandIn):
     def item(self, *where: Any) -> Any:
         if where:
             place = where[0] if len(where) == 1 else where
-            return (self[place] if isinstance(place, tuple) else _numpy(np.ravel, self)[place]).item()
+            return (self[place] if isinstance(place, tuple) else call(np.ravel, self)[place]).item()
         known = recorder.active().constant_value(self)
         if known is not None:
             return known.item()
@@ -209,10 +206,10 @@ class SymArray(StandIn):
 
     def __round__(self, digits: Any = None) -> Any:
         probe(round, self)
-        return round(self.item()) if digits is None else _numpy(np.round, self, digits)
+        return round(self.item()) if digits is None else call(np.round, self, digits)
 
     def __contains__(self, value: Any) -> bool:
-        return bool(_numpy(np.any, self == value))
+        return bool(call(np.any, self == value))
 
     def __repr__(self) -> str:
         if recorder.current.get() is not self._recorder:
@@ -241,21 +238,21 @@ class SymArray(StandIn):
         return self.copy("K")
 
     def __getitem__(self, key: Any) -> Any:
-        return record(OPS["getitem"], self, _key(key))
+        return record(OPS["getitem"], self, as_key(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not is_array(self):
             raise TypeError(f"'numpy.{self.dtype.type.__name__}' object does not support item assignment")
         array = value.as_array(self.dtype) if isinstance(value, Proxy) else None
-        record(OPS["setitem"], self, _key(key), without_proxies(value) if array is None else array)
+        record(OPS["setitem"], self, as_key(key), without_proxies(value) if array is None else array)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         # A NumPy scalar that is compared with this arrives as a 0-d array.
         inputs = tuple(x[()] if type(x) is np.ndarray and not x.ndim else x for x in inputs)
-        return _numpy(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **kwargs)
+        return call(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **kwargs)
 
     def __array_function__(self, function: Any, _types: Any, args: Any, kwargs: Any) -> Any:
-        return _numpy(function, *args, **kwargs)
+        return call(function, *args, **kwargs)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         """NumPy itself, whose functions a trace records."""
@@ -273,14 +270,8 @@ class SymArray(StandIn):
         return getattr(self, name)
 
 
-def _key(key: Any) -> Any:
-    if isinstance(key, tuple):
-        return tuple(map(_key, key))
-    return int(key) if isinstance(key, enum.IntEnum) else as_array_like(key, index=True)
-
-
 def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: _numpy(function, self, *args, **kwargs)
+    return lambda self, *args, **kwargs: call(function, self, *args, **kwargs)
 
 
 def _as_method(name: str) -> Callable[..., Any]:
@@ -303,51 +294,3 @@ for _name in _OWN_METHODS.split():
     setattr(SymArray, _name, _as_method(_name))
 for _function in (math.floor, math.ceil, math.trunc):
     setattr(SymArray, f"__{_function.__name__}__", _rounding(_function))
-
-
-class _PartOfArray(Proxy):
-    def __init__(self, array: SymArray) -> None:
-        self._array = array
-
-    def as_python(self) -> NoReturn:
-        recorder.refuse(
-            f"this use of an array's {self.python_type.__name__} cannot be traced", "Use the array itself."
-        )
-
-    as_operand = as_python
-
-
-class Flags(_PartOfArray):
-    python_type = type(np.empty(0).flags)
-
-    def attribute(self, name: str) -> Any:
-        getattr(np.empty(0).flags, name)
-        if name == "owndata":  # true of a fused result where NumPy may have made a view, and the reverse
-            self.as_python()
-        return record(conversions.FLAG, self._array, name)
-
-    def __getitem__(self, key: str) -> Any:
-        np.empty(0).flags[key]  # type: ignore[index]
-        short = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "O": "owndata", "A": "aligned"}
-        return self.attribute(short.get(key, key.lower()))
-
-
-class Flat(_PartOfArray):
-    python_type = np.flatiter
-
-    def as_array(self, dtype: Any = None, index: bool = False) -> Any:
-        return _numpy(np.array, _numpy(np.ravel, self._array), dtype)
-
-    def length(self) -> Any:
-        return self._array.size
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[place] for place in range(pinned_count(self.length(), "loop count")))
-
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, (int, Sym)) and apparent_type(key) is int:
-            return _numpy(np.ravel, self._array)[key]
-        return record(conversions.GET_FLAT, self._array, _key(key))
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        record(conversions.SET_FLAT, self._array, _key(key), without_proxies(value))

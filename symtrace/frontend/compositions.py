@@ -11,8 +11,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from symtrace import recorder
-from symtrace.frontend.expansions import EXPANSIONS, NotExpanded, call, expands
+from symtrace.frontend.expansions import EXPANSIONS, NotExpanded, expands
 from symtrace.frontend.proxies import without_proxies
+from symtrace.frontend.recording import call
 from symtrace.frontend.sequences import pinned_count
 from symtrace.primitives.operands import is_array, probe
 from symtrace.primitives.shapes import one_axis, same_shape

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from symtrace import recorder
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.proxies import Proxy, as_array_like, is_symbolic, without_proxies
 from symtrace.primitives.operands import is_array, probe, spec_of
@@ -39,11 +38,6 @@ def expands(*functions: Any) -> Callable[[Expansion], Expansion]:
         return expansion
 
     return register
-
-
-def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a function as the traced code would."""
-    return recorder.active().call(function, *args, **kwargs)
 
 
 # Questions.

@@ -6,23 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from symtrace import recorder
 from symtrace.frontend.proxies import STAND_INS, apparent_type, as_array_like
+from symtrace.frontend.recording import record
 from symtrace.ir.op import Op
 from symtrace.primitives.elementwise import OPERATORS, POWER_IN_PLACE, ufunc_op
 from symtrace.primitives.operands import StandIn, is_array
-from symtrace.primitives.table import OPS, apply
+from symtrace.primitives.table import OPS
 from symtrace.symbolic.expressions import NUMBER_TYPES
 
 _OPERANDS: Any = (*STAND_INS, *NUMBER_TYPES, np.generic, np.ndarray, list, tuple, range)
 _UNARY = ("neg", "pos", "abs", "invert")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-
-
-def record(op: Op, /, *args: Any, **kwargs: Any) -> Any:
-    """`apply` for a stand-in's own methods, which have nothing to run on once the trace has ended."""
-    recorder.active()
-    return apply(op, *args, **kwargs)
 
 
 def binary(name: str, a: Any, b: Any) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.frontend.expansions import call
 from symtrace.frontend.proxies import without_proxies
+from symtrace.frontend.recording import call
 from symtrace.ir.trees import map_leaves
 from symtrace.primitives.operands import is_array, miniature, untraced
 from symtrace.primitives.shapes import impossible, product

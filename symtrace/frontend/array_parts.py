@@ -1,0 +1,69 @@
+"""Stand-ins for an array's `.flags` and `.flat`."""
+
+import enum
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from symtrace import recorder
+from symtrace.frontend.proxies import Proxy, apparent_type, as_array_like, without_proxies
+from symtrace.frontend.recording import call, record
+from symtrace.frontend.sequences import pinned_count
+from symtrace.primitives import conversions
+from symtrace.symbolic.scalars import Sym
+
+
+def as_key(key: Any) -> Any:
+    """A subscript of an array or of its `.flat`, as a node takes it."""
+    if isinstance(key, tuple):
+        return tuple(map(as_key, key))
+    return int(key) if isinstance(key, enum.IntEnum) else as_array_like(key, index=True)
+
+
+class _PartOfArray(Proxy):
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def as_python(self) -> NoReturn:
+        recorder.refuse(
+            f"this use of an array's {self.python_type.__name__} cannot be traced", "Use the array itself."
+        )
+
+    as_operand = as_python
+
+
+class Flags(_PartOfArray):
+    python_type = type(np.empty(0).flags)
+
+    def attribute(self, name: str) -> Any:
+        getattr(np.empty(0).flags, name)
+        if name == "owndata":  # true of a fused result where NumPy may have made a view, and the reverse
+            self.as_python()
+        return record(conversions.FLAG, self._array, name)
+
+    def __getitem__(self, key: str) -> Any:
+        np.empty(0).flags[key]  # type: ignore[index]
+        short = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "O": "owndata", "A": "aligned"}
+        return self.attribute(short.get(key, key.lower()))
+
+
+class Flat(_PartOfArray):
+    python_type = np.flatiter
+
+    def as_array(self, dtype: Any = None, index: bool = False) -> Any:
+        return call(np.array, call(np.ravel, self._array), dtype)
+
+    def length(self) -> Any:
+        return self._array.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[place] for place in range(pinned_count(self.length(), "loop count")))
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, (int, Sym)) and apparent_type(key) is int:
+            return call(np.ravel, self._array)[key]
+        return record(conversions.GET_FLAT, self._array, as_key(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        record(conversions.SET_FLAT, self._array, as_key(key), without_proxies(value))
