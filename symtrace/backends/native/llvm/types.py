@@ -31,10 +31,6 @@ class Type:
         return self.element in _FLOAT_BITS
 
     @property
-    def is_integer(self) -> bool:
-        return self.element[0] == "i"
-
-    @property
     def bits(self) -> int:
         """The width of one element."""
         if self.element == "ptr":

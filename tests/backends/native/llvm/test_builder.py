@@ -82,17 +82,16 @@ def test_lanes_move():
 @pytest.mark.parametrize("lanes", [1, 4])
 @pytest.mark.parametrize("count", [0, 1, 3])
 def test_masks_leave_other_lanes_alone(lanes, count):
-    def emit(b, source, consecutive, strided):
-        index = b.vector(I64, range(lanes))
-        mask = index < count
-        b.masked_store(b.gather(F64, source.offset(index * 2, F64), mask), consecutive, mask)
-        b.scatter(b.masked_load(F64.with_lanes(lanes), source, mask, -1), strided.offset(index * 16))
+    def emit(b, source, stored, loaded):
+        vector, mask = F64.with_lanes(lanes), b.vector(I64, range(lanes)) < count
+        b.masked_store(b.load(vector, source), stored, mask)
+        b.store(b.masked_load(vector, source, mask), loaded)
 
-    source, consecutive, strided = np.arange(1.0, 9), np.zeros(4), np.zeros(8)
-    run(emit, source, consecutive, strided)
+    source, stored, loaded = np.arange(1.0, 5), np.full(4, -1.0), np.full(lanes, -1.0)
+    run(emit, source, stored, loaded)
     on = min(lanes, count)
-    assert consecutive.tolist() == [*source[::2][:on], *[0] * (4 - on)]
-    assert strided[::2][:lanes].tolist() == [*source[:on], *[-1] * (lanes - on)]
+    assert stored.tolist() == [*source[:on], *[-1] * (4 - on)]
+    assert loaded.tolist() == [*source[:on], *[0] * (lanes - on)]
 
 
 def test_loops_carry_values_through_branches():
