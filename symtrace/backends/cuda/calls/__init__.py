@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.cuda.calls import creation, indexing, linalg, reductions, sorting, views  # noqa: F401
+from symtrace.backends.cuda.calls import (  # noqa: F401
+    creation,
+    indexing,
+    linalg,
+    reductions,
+    sorting,
+    updates,
+    views,
+)
 from symtrace.backends.cuda.calls.call import Call
 from symtrace.backends.cuda.calls.elementwise import outer_lowering, ufunc_lowering
 from symtrace.backends.cuda.calls.table import lacks, lowering_for
