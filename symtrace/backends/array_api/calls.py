@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.array_api.adapters.standard import Adapter, Unable, is_foreign
+from symtrace.backends.array_api.adapters.standard import Adapter, Unable
 from symtrace.backends.array_api.lowerings import ufuncs, updates
 from symtrace.backends.array_api.lowerings.table import LOWERINGS, Call, Lowering
 from symtrace.errors import TraceError
 from symtrace.ir.op import Aliasing, Op
 from symtrace.ir.program import OBJECT, Node, Value
 from symtrace.ir.trees import leaves, map_leaves
+from symtrace.libraries import is_foreign
 from symtrace.passes.purity import writer_of
 from symtrace.recorder import Line
 

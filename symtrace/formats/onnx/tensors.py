@@ -210,6 +210,13 @@ def flat(x: Tensor) -> Tensor:
     return x if x.ndim == 1 else op("Reshape", x, vector([-1]), rank=1)
 
 
+def with_axis(value: Any, axis: Any) -> tuple[Tensor, int]:
+    """The tensor and one of its axes, counted from the start. With no axis, the tensor is flattened."""
+    x = flat(array(value)) if axis is None else array(value)
+    (axis,) = axes_of(axis, x.ndim)
+    return x, axis
+
+
 def _expanded(x: Tensor, shape: Tensor, rank: int) -> Tensor:
     """onnxruntime drops an Expand to a size of 0 as if it did nothing, unless it also adds an axis."""
     if rank > x.ndim or not rank:

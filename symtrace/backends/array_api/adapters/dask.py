@@ -10,8 +10,11 @@ import numpy as np
 
 from symtrace.backends.array_api.adapters.standard import Adapter
 
-_ON_WHOLE_MATRICES = {"linalg.inv": "(i,j)->(i,j)", "linalg.cholesky": "(i,j)->(i,j)"}
-_ON_WHOLE_MATRICES["linalg.solve"] = "(i,j),(i,k)->(i,k)"
+_ON_WHOLE_MATRICES = {
+    "linalg.inv": "(i,j)->(i,j)",
+    "linalg.cholesky": "(i,j)->(i,j)",
+    "linalg.solve": "(i,j),(i,k)->(i,k)",
+}
 
 
 class LibraryAdapter(Adapter):

@@ -12,7 +12,7 @@ from symtrace.backends.borders import Border
 from symtrace.ir import checks
 from symtrace.ir.program import Node
 from symtrace.ir.trees import leaves
-from symtrace.libraries import Place, dtype_of, library_of, place_of, to_host
+from symtrace.libraries import Place, dtype_of, is_foreign, place_of, to_host
 
 
 class Unable(Exception):
@@ -194,10 +194,6 @@ class Adapter(Border):
     def sized(self, array: Any) -> Any:
         """The array, with every size known."""
         return array
-
-
-def is_foreign(value: Any) -> bool:
-    return library_of(value) not in (None, "numpy")
 
 
 def described(address: int, shape: Any, strides: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:

@@ -11,13 +11,13 @@ from symtrace.backends.array_api.adapters.standard import Adapter, Unable, descr
 from symtrace.ir.program import Node
 from symtrace.libraries import dtype_of
 
-_SAME_NAME = "exp2 fmax fmin gcd lcm frexp einsum"
+_SAME_NAME = "exp2 fmax fmin fmod gcd lcm frexp einsum"
 _SCIPY_SPECIAL = (
     "erf erfc erfcx erfinv expit logit gammaln psi ndtr ndtri log_ndtr i0 i0e i1 i1e xlogy xlog1py entr"
 )
 _SPECIAL = {name: getattr(torch, name) for name in _SAME_NAME.split()}
 _SPECIAL |= {f"scipy.special.{name}": getattr(torch.special, name) for name in _SCIPY_SPECIAL.split()}
-_SPECIAL |= {"fmod": torch.fmod, "i0": torch.special.i0}
+_SPECIAL["i0"] = torch.special.i0
 
 
 class LibraryAdapter(Adapter):

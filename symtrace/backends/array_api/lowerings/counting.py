@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.array_api.adapters.standard import is_foreign
 from symtrace.backends.array_api.lowerings import indexing
-from symtrace.backends.array_api.lowerings.table import INDEX, Call, along, axes_of, lowers
+from symtrace.backends.array_api.lowerings.table import INDEX, Call, along, lowers
 from symtrace.backends.array_api.lowerings.ufuncs import apply
+from symtrace.libraries import is_foreign
 
 
 def _ordered(c: Call, a: Any, dtype: Any = None) -> Any:
@@ -54,15 +54,14 @@ def nonzero(c: Call, a: Any) -> Any:
 
 @lowers("compress extract")
 def compress(c: Call, condition: Any, a: Any, axis: Any = None) -> Any:
-    a = c.flat(c.array(a)) if axis is None else c.array(a)
+    a, axis = c.with_axis(a, axis)
     (places,) = indexing.nonzero(c, c.flat(c.array(condition, bool)))
-    return indexing.getitem(c, a, along(axes_of(axis, a.ndim)[0], places))
+    return indexing.getitem(c, a, along(axis, places))
 
 
 @lowers("delete")
 def delete(c: Call, arr: Any, obj: Any, axis: Any = None) -> Any:
-    a = c.flat(c.array(arr)) if axis is None else c.array(arr)
-    (axis,) = axes_of(axis, a.ndim)
+    a, axis = c.with_axis(arr, axis)
     kept = np.delete(np.arange(a.shape[axis]), c.adapter.read(obj) if is_foreign(obj) else obj)
     return indexing.take_along(c, a, kept, axis)
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.array_api.adapters.standard import is_foreign
 from symtrace.backends.array_api.lowerings.table import INDEX, Call, integers, lowers
+from symtrace.libraries import is_foreign
 
 ON_THE_DEVICE = frozenset(["zeros", "ones", "empty", "full", "arange"])
 

@@ -101,7 +101,7 @@ def isclose(c: Call, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_n
     allowed = apply(c, np.add, atol, apply(c, np.multiply, rtol, c.xp.abs(b)))
     close = (apply(c, np.less_equal, c.xp.abs(a - b), allowed) & c.xp.isfinite(b)) | (a == b)
     close = close | (c.xp.isnan(a) & c.xp.isnan(b)) if equal_nan else close
-    return close if c.op.name == "isclose" else as_bool(c, c.xp.all(close))
+    return close if c.op.name == "isclose" else _as_bool(c, c.xp.all(close))
 
 
 @lowers("array_equal")
@@ -110,10 +110,10 @@ def array_equal(c: Call, a1: Any, a2: Any, equal_nan: Any = False) -> bool:
     if tuple(a.shape) != tuple(b.shape):
         return False
     same = apply(c, np.equal, a, b)
-    return as_bool(c, c.xp.all(same | ((a != a) & (b != b)) if equal_nan else same))
+    return _as_bool(c, c.xp.all(same | ((a != a) & (b != b)) if equal_nan else same))
 
 
-def as_bool(c: Call, array: Any) -> bool:
+def _as_bool(c: Call, array: Any) -> bool:
     return bool(c.adapter.read(array))
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.array_api.adapters.standard import is_foreign
-from symtrace.backends.array_api.lowerings.table import INDEX, Call, along, axes_of, lowers
+from symtrace.backends.array_api.lowerings.table import INDEX, Call, along, lowers
 from symtrace.ir.trees import leaves
+from symtrace.libraries import is_foreign
 
 
 def _check_range(size: int, axis: int, index: Any) -> None:
@@ -189,11 +189,9 @@ def by_mode(c: Call, index: Any, size: int, mode: str) -> Any:
 
 @lowers("take")
 def take(c: Call, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
-    a = c.flat(c.array(a)) if axis is None else c.array(a)
-    (axis,) = axes_of(axis, a.ndim)
-    return take_along(
-        c, a, in_range(c, by_mode(c, _item(c, indices), a.shape[axis], mode), a.shape[axis], axis), axis
-    )
+    a, axis = c.with_axis(a, axis)
+    index = by_mode(c, _item(c, indices), a.shape[axis], mode)
+    return take_along(c, a, in_range(c, index, a.shape[axis], axis), axis)
 
 
 def key_along_axis(shape: tuple[int, ...], indices: Any, axis: int) -> tuple[Any, ...]:
@@ -203,8 +201,8 @@ def key_along_axis(shape: tuple[int, ...], indices: Any, axis: int) -> tuple[Any
 
 @lowers("take_along_axis")
 def take_along_axis(c: Call, arr: Any, indices: Any, axis: Any = -1) -> Any:
-    a = c.flat(c.array(arr)) if axis is None else c.array(arr)
-    return getitem(c, a, key_along_axis(tuple(a.shape), indices, *axes_of(axis, a.ndim)))
+    a, axis = c.with_axis(arr, axis)
+    return getitem(c, a, key_along_axis(tuple(a.shape), indices, axis))
 
 
 @lowers("choose", accepts=lambda choices, **_: isinstance(choices, (list, tuple)))

@@ -111,8 +111,7 @@ def tile(c: Call, A: Any, reps: Any) -> Any:
 
 @lowers("repeat")
 def repeat(c: Call, a: Any, repeats: Any, axis: Any = None) -> Any:
-    a = c.flat(c.array(a)) if axis is None else c.array(a)
-    (axis,) = axes_of(axis, a.ndim)
+    a, axis = c.with_axis(a, axis)
     counts = repeats if isinstance(repeats, (int, list, tuple)) else c.adapter.read(repeats)
     return take_along(c, a, np.repeat(np.arange(a.shape[axis]), counts), axis)
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.array_api.adapters.standard import is_foreign
 from symtrace.backends.array_api.lowerings.counting import isin, searchsorted, sort, unique
 from symtrace.backends.array_api.lowerings.indexing import getitem, take_along
 from symtrace.backends.array_api.lowerings.reductions import reduce
 from symtrace.backends.array_api.lowerings.shapes import diagonal
 from symtrace.backends.array_api.lowerings.table import INDEX, Call, axes_of, lowers
+from symtrace.libraries import is_foreign
 
 
 @lowers("median", real=True)

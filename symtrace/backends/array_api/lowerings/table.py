@@ -66,6 +66,12 @@ class Call:
     def flat(self, array: Any) -> Any:
         return array if array.ndim == 1 else self.reshape(array, (math.prod(array.shape),))
 
+    def with_axis(self, value: Any, axis: Any) -> tuple[Any, int]:
+        """The array and one of its axes, counted from the start. With no axis, the array is flattened."""
+        array = self.flat(self.array(value)) if axis is None else self.array(value)
+        (axis,) = axes_of(axis, array.ndim)
+        return array, axis
+
 
 @dataclass(frozen=True)
 class Lowering:

@@ -10,6 +10,7 @@ import numpy as np
 from symtrace.backends.array_api.adapters.standard import Adapter, Unable
 from symtrace.backends.array_api.lowerings.table import Call, Lowering
 from symtrace.primitives.elementwise import ufunc_name
+from symtrace.primitives.ufunc_loops import loop_of
 
 _SAME_NAME = """add subtract multiply divide negative positive sqrt square exp expm1 log log1p log2 log10
 sin cos tan sinh cosh tanh hypot copysign nextafter logaddexp isnan isinf isfinite signbit floor ceil trunc
@@ -140,14 +141,6 @@ _FORMULAS |= {
     **dict.fromkeys(("rad2deg", "degrees"), lambda c, x: x * (180 / math.pi)),
 }
 _OWN_IS_BETTER = ("exp2", "cbrt", "scipy.special.expit")
-
-
-@cache
-def loop_of(ufunc: np.ufunc, given: tuple[Any, ...], dtype: Any = None) -> tuple[np.dtype[Any], ...]:
-    options: Any = (
-        {} if dtype is None else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout}
-    )
-    return tuple(ufunc.resolve_dtypes(given + (None,) * ufunc.nout, casting="unsafe", **options))
 
 
 def apply(c: Call, ufunc: np.ufunc, *operands: Any, dtype: Any = None) -> Any:

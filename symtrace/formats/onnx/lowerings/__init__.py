@@ -1,6 +1,6 @@
 """From NumPy's calls to ONNX nodes. Importing this package fills the table; a module holds one family."""
 
-from symtrace.formats.onnx.lowerings import (
+from symtrace.formats.onnx.lowerings import (  # noqa: F401
     creation,
     elementwise,
     indexing,
@@ -8,7 +8,6 @@ from symtrace.formats.onnx.lowerings import (
     reductions,
     shapes,
     sorting,
+    statistics,
     updates,
 )
-
-__all__ = ["creation", "elementwise", "indexing", "products", "reductions", "shapes", "sorting", "updates"]

@@ -9,7 +9,7 @@ import numpy as np
 from symtrace.formats.onnx import tensors as t
 from symtrace.formats.onnx.builder import BOOL, INT, NoForm, Size, Tensor, check, gated, op
 from symtrace.formats.onnx.lowerings.table import Call, lowers
-from symtrace.formats.onnx.tensors import array, axes_of, cast
+from symtrace.formats.onnx.tensors import array, cast
 from symtrace.ir.op import Raises
 from symtrace.primitives.shapes import product
 
@@ -174,8 +174,7 @@ def by_mode(index: Any, size: Size, mode: str) -> Any:
 
 @lowers("take")
 def take(c: Call, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
-    a = t.flat(array(a)) if axis is None else array(a)
-    (axis,) = axes_of(axis, a.ndim)
+    a, axis = t.with_axis(a, axis)
     return t.gather(a, by_mode(indices, a.size(axis), mode), axis)
 
 
@@ -185,8 +184,8 @@ def key_along_axis(a: Tensor, indices: Any, axis: int) -> tuple[Any, ...]:
 
 @lowers("take_along_axis")
 def take_along_axis(c: Call, arr: Any, indices: Any, axis: Any = -1) -> Any:
-    a = t.flat(array(arr)) if axis is None else array(arr)
-    return read(a, key_along_axis(a, indices, *axes_of(axis, a.ndim)))
+    a, axis = t.with_axis(arr, axis)
+    return read(a, key_along_axis(a, indices, axis))
 
 
 @lowers("choose")

@@ -83,18 +83,18 @@ def reduce(name: str, a: Tensor, axis: Any, keepdims: Any = False) -> Tensor:
     return cast(made if keepdims else t.squeeze(made, axes), dtype)
 
 
-def _only(a: Tensor, where: Any, otherwise: Any) -> Any:
+def only(a: Tensor, where: Any, otherwise: Any) -> Any:
     return a if where is True else t.where(array(where, BOOL), a, otherwise)
 
 
-def _counted(c: Call, a: Tensor, where: Any) -> Any:
+def which_count(c: Call, a: Tensor, where: Any) -> Any:
     """Which elements a `nan` function, or any other, takes."""
     if not c.op.name.startswith("nan") or a.dtype.kind != "f":
         return where
     return ~t.isnan(a) if where is True else ~t.isnan(a) & array(where, BOOL)
 
 
-def _check_not_empty(a: Tensor, axis: Any) -> None:
+def check_not_empty(a: Tensor, axis: Any) -> None:
     count = product([a.size(k) for k in axes_of(axis, a.ndim)])
     check(count > 0, "ValueError: a reduction that has no identity, over no elements")
 
@@ -112,7 +112,7 @@ def total(
 ) -> Any:
     name, a = c.op.name.removeprefix("nan"), array(a)
     dtype = _accumulator(c, a, dtype)
-    result = reduce(name, cast(_only(a, _counted(c, a, where), name == "prod"), dtype), axis, keepdims)
+    result = reduce(name, cast(only(a, which_count(c, a, where), name == "prod"), dtype), axis, keepdims)
     return result if initial is None else apply(_UFUNCS[name], array(initial, dtype), result)
 
 
@@ -132,23 +132,23 @@ def extreme(
     where: Any = True,
 ) -> Any:
     name, a = c.op.name.removeprefix("nan"), array(a)
-    counted = _counted(c, a, where)
+    counted = which_count(c, a, where)
     if initial is not None:
         initial = array(initial, a.dtype)
-        return apply(_UFUNCS[name], initial, reduce(name, _only(a, counted, initial), axis, keepdims))
+        return apply(_UFUNCS[name], initial, reduce(name, only(a, counted, initial), axis, keepdims))
     if name != c.op.name:
-        _check_not_empty(a, axis)
+        check_not_empty(a, axis)
     if counted is True:
         return reduce(name, a, axis, keepdims)
-    result = reduce(name, _only(a, counted, -math.inf if name == "max" else math.inf), axis, keepdims)
-    return _only(result, reduce("any", counted, axis, keepdims), math.nan)
+    result = reduce(name, only(a, counted, -math.inf if name == "max" else math.inf), axis, keepdims)
+    return only(result, reduce("any", counted, axis, keepdims), math.nan)
 
 
 @lowers("any all")
 def truth(
     c: Call, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Any:
-    return reduce(c.op.name, _only(array(a, BOOL), where, c.op.name == "all"), axis, keepdims)
+    return reduce(c.op.name, only(array(a, BOOL), where, c.op.name == "all"), axis, keepdims)
 
 
 @lowers("count_nonzero")
@@ -160,12 +160,12 @@ def count_nonzero(c: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -
 def extreme_place(c: Call, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
     a, is_max = array(a), c.op.name.endswith("max")
     rank, axis = a.ndim, axis if a.ndim else None
-    if (counted := _counted(c, a, True)) is not True:
+    if (counted := which_count(c, a, True)) is not True:
         check(t.every(reduce("any", counted, axis)), "ValueError: all-NaN slice encountered")
-        a = _only(a, counted, -math.inf if is_max else math.inf)
+        a = only(a, counted, -math.inf if is_max else math.inf)
     a = t.flat(a) if axis is None else a
     (along,) = axes_of(axis, a.ndim)
-    _check_not_empty(a, along)
+    check_not_empty(a, along)
 
     def first(op_type: str, x: Tensor) -> Tensor:
         return op(op_type, x, dtype=INT, axis=along, keepdims=1)
@@ -177,127 +177,12 @@ def extreme_place(c: Call, a: Any, axis: Any = None, out: Any = None, *, keepdim
     return t.with_rank(places, rank) if keepdims and rank else t.squeeze(places, [along])
 
 
-def _count(a: Tensor, axis: Any, keepdims: Any, where: Any) -> Tensor:
-    if where is True:
-        return array(product([a.size(k) for k in axes_of(axis, a.ndim)]), FLOAT)
-    return reduce("sum", t.expand_like(cast(array(where, BOOL), FLOAT), a), axis, keepdims)
-
-
-def _mean(a: Tensor, axis: Any, keepdims: Any, where: Any) -> Tensor:
-    return reduce("sum", _only(cast(a, FLOAT), where, 0), axis, keepdims) / _count(a, axis, keepdims, where)
-
-
-@lowers("mean nanmean")
-def mean(
-    c: Call,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    *,
-    where: Any = True,
-) -> Any:
-    a = array(a, dtype)
-    return _mean(a, axis, keepdims, _counted(c, a, where))
-
-
-@lowers("var std nanvar nanstd")
-def variance(
-    c: Call,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
-    *,
-    where: Any = True,
-    correction: Any = None,
-) -> Any:
-    if c.dtype.kind != "f":
-        raise NoForm("not in an integer dtype")
-    where, a = _counted(c, array(a), where), array(a, FLOAT)
-    centred = _only(a - _mean(a, axis, True, where), where, 0)
-    freedom = _count(a, axis, keepdims, where) - array(ddof if correction is None else correction, FLOAT)
-    least = math.nan if c.op.name.startswith("nan") and where is not True else 0
-    result = reduce("sum", centred * centred, axis, keepdims) / _only(freedom, freedom > 0, least)
-    return op("Sqrt", result) if c.op.name.endswith("std") else result
-
-
-@lowers("average")
-def average(
-    c: Call, a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
-) -> Any:
-    a, given = array(a, FLOAT), array(1 if weights is None else weights, FLOAT)
-    if given.ndim not in (0, a.ndim):
-        axes = axes_of(axis, a.ndim)
-        given = t.transpose(given, np.argsort(axes).tolist())
-        given = t.unsqueeze(given, [k for k in range(a.ndim) if k not in axes])
-    elif given.ndim > 1 and axis is not None and axes_of(axis, a.ndim) != sorted(axes_of(axis, a.ndim)):
-        raise NoForm("the order of the weights' axes depends on their sizes")
-    scale = reduce("sum", t.expand_like(given, a), axis, keepdims)
-    if weights is None:
-        count = product([n for k, n in enumerate(a.shape) if k not in axes_of(axis, a.ndim)])
-        check(count > 0, "ZeroDivisionError: an average with an empty result")
-    else:
-        check(t.every(~scale.equals(0)), "ZeroDivisionError: weights sum to zero")
-    result = reduce("sum", a * given, axis, keepdims) / scale
-    return (result, scale) if returned else result
-
-
-@lowers("linalg.norm linalg.vector_norm linalg.matrix_norm")
-def norm(c: Call, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    x = abs(array(x, FLOAT))
-    axes = axes_of((-2, -1) if c.op.name == "linalg.matrix_norm" else axis, x.ndim)
-    if ord is None or ord == "fro":
-        return op("Sqrt", reduce("sum", x * x, axes, keepdims))
-    if isinstance(ord, Tensor) or (len(axes) == 2 and c.op.name != "linalg.vector_norm"):
-        raise NoForm("not with this ord")
-    if abs(ord) == math.inf:
-        largest = reduce("max" if ord > 0 else "min", x, axes, keepdims)
-        return apply(np.maximum, largest, 0)
-    powers = apply(np.power, x, ord) if ord else cast(cast(x, BOOL), FLOAT)
-    return apply(np.power, reduce("sum", powers, axes, keepdims), 1 / (ord or 1))
-
-
-@lowers("scipy.special.softmax")
-def softmax(c: Call, x: Any, axis: Any = None) -> Any:
-    _check_not_empty(x := c.operand(x), axis)
-    weights = apply(np.exp, apply(np.subtract, x, reduce("max", x, axis, True)))
-    return apply(np.divide, weights, reduce("sum", weights, axis, True))
-
-
-def _peak(x: Tensor, axis: Any) -> Tensor:
-    """What to subtract before `exp`, so that it cannot overflow."""
-    _check_not_empty(x, axis)
-    highest = reduce("max", x, axis, True)
-    return t.where(t.isfinite(t.computable(highest)), highest, 0)  # type: ignore[no-any-return]
-
-
-def _log_of_total(x: Tensor, axis: Any) -> Any:
-    return apply(np.log, reduce("sum", apply(np.exp, x), axis, True))
-
-
-@lowers("scipy.special.log_softmax")
-def log_softmax(c: Call, x: Any, axis: Any = None) -> Any:
-    shifted = apply(np.subtract, x := c.operand(x), _peak(x, axis))
-    return apply(np.subtract, shifted, _log_of_total(shifted, axis))
-
-
-@lowers("scipy.special.logsumexp")
-def logsumexp(c: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    peak = _peak(a := c.operand(a), axis)
-    total = apply(np.add, _log_of_total(apply(np.subtract, a, peak), axis), peak)
-    return total if keepdims else t.squeeze(total, axes_of(axis, a.ndim))
-
-
 def ufunc_reduce(
     ufunc: Any, c: Call, a: Any, axis: Any = 0, dtype: Any = None, *, keepdims: Any = False, where: Any = True
 ) -> Any:
     if ufunc is not np.add:
         raise NoForm()
-    return reduce("sum", _only(c.operand(a), where, 0), axis, keepdims)
+    return reduce("sum", only(c.operand(a), where, 0), axis, keepdims)
 
 
 def accumulate(ufunc: Any, c: Call, a: Any, axis: Any = 0, dtype: Any = None) -> Any:
@@ -309,7 +194,7 @@ def accumulate(ufunc: Any, c: Call, a: Any, axis: Any = 0, dtype: Any = None) ->
 @lowers("cumsum nancumsum cumulative_sum cumprod nancumprod cumulative_prod")
 def scan(c: Call, a: Any, axis: Any = None, dtype: Any = None, *, include_initial: Any = False) -> Any:
     a, is_product = array(a), c.op.name.endswith("prod")
-    a = cast(_only(a, _counted(c, a, True), is_product), _accumulator(c, a, dtype))
+    a = cast(only(a, which_count(c, a, True), is_product), _accumulator(c, a, dtype))
     a = t.flat(a) if axis is None or not a.ndim else a
     (axis,) = axes_of(axis, a.ndim)
     a = _running(np.multiply if is_product else np.add, a, axis)

@@ -231,8 +231,7 @@ def windows(
 
 @lowers("delete")
 def delete(c: Call, arr: Any, obj: Any, axis: Any = None) -> Any:
-    a = t.flat(array(arr)) if axis is None else array(arr)
-    (axis,) = axes_of(axis, a.ndim)
+    a, axis = t.with_axis(arr, axis)
     if type(obj) is not slice and t.dtype_of(obj) == BOOL:
         check(t.equal(array(obj).size(0), a.size(axis)), "ValueError: the mask does not fit the axis")
     gone = t.flat(indexing.read(t.positions(a.size(axis)), (obj,)))

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.array_api.lowerings.ufuncs import loop_of
 from symtrace.formats.onnx import tensors as t
 from symtrace.formats.onnx.builder import BOOL, FLOAT, INT, NoForm, Tensor, check, loop, op
 from symtrace.formats.onnx.lowerings import functions
 from symtrace.formats.onnx.lowerings.functions import copysign
 from symtrace.formats.onnx.tensors import array, cast, where
 from symtrace.primitives.elementwise import ufunc_name
+from symtrace.primitives.ufunc_loops import loop_of
 
 _COMPARISONS: dict[str, Callable[..., Any]] = {
     "equal": t.equal,
