@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symtrace import libraries
+from symtrace.backends.addresses import array_at
 from symtrace.backends.borders import Border
 from symtrace.errors import SymtraceError
 from symtrace.ir.checks import spans_are_apart
@@ -103,8 +104,9 @@ class TensorBorder(Border):
                 return owner.as_strided(view.shape, [stride // size for stride in strides], offset)
         if type(owner) not in self._plain and not getattr(getattr(owner, "flags", None), "writeable", False):
             return self._wrap(view.copy())  # torch has no read-only tensors
-        layout = {**view.__array_interface__, "data": (view.ctypes.data, False), "strides": tuple(strides)}
-        return self._wrap(np.asarray(_Memory(layout, view)))
+        return self._wrap(
+            array_at(view.ctypes.data, view.shape, strides, view.dtype, read_only=False, owner=view)
+        )
 
     def _wrap(self, array: np.ndarray[Any, Any]) -> Any:
         try:
@@ -114,10 +116,3 @@ class TensorBorder(Border):
                 f"the function gives an array of dtype {array.dtype}, which torch lacks.\n"
                 "Convert it with .astype, or call the function with NumPy arrays."
             ) from None
-
-
-class _Memory:
-    """Shows an array's memory to NumPy under another description, and keeps it alive."""
-
-    def __init__(self, layout: dict[str, Any], base: np.ndarray[Any, Any]) -> None:
-        self.__array_interface__, self.base = layout, base

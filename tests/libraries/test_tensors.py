@@ -241,3 +241,17 @@ def test_draws_prints_control_flow_and_ops_without_a_rule(capsys):
 def test_static_pins_a_tensors_shape():
     graph = st.trace(lambda x: x + 1, st.static(t(3)))
     assert not graph.failures(t(3)) and graph.failures(t(4))
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_view_that_a_compiled_loop_carries_stays_a_view_of_the_tensor(step):
+    def walk(x, count):
+        rest = x[1:]
+        for _ in range(count):
+            rest[0] += 1
+            rest = rest[1:]
+        return rest
+
+    x = torch.zeros(20, dtype=torch.float64)[::step]
+    st.jit(walk, backend="native", fallback=False)(x, 3)[0] = -5
+    assert x[:6].tolist() == [0, 1, 1, 1, -5, 0]

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import cupy
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from symtrace.backends.addresses import array_at
 from symtrace.backends.cuda.transfers import is_aligned, upload
 
 _ALIGNMENT = 16  # of the widest dtype
@@ -26,9 +26,7 @@ class _Mirror:
 
 def _host_view(address: int, like: Any, owners: Sequence[np.ndarray[Any, Any]]) -> np.ndarray[Any, Any]:
     read_only = not any(owner.flags.writeable for owner in owners)
-    layout = {"shape": like.shape, "strides": like.strides, "typestr": like.dtype.str}
-    interface = {"version": 3, "data": (address, read_only), **layout}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owners=owners))
+    return array_at(address, like.shape, like.strides, like.dtype, read_only=read_only, owner=owners)
 
 
 def _overlapping(arrays: Sequence[np.ndarray[Any, Any]]) -> list[tuple[int, int, list[np.ndarray[Any, Any]]]]:

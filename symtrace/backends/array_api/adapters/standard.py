@@ -3,11 +3,11 @@
 import contextlib
 import importlib
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from symtrace.backends.addresses import array_at
 from symtrace.backends.borders import Border
 from symtrace.ir import checks
 from symtrace.ir.program import Node
@@ -199,5 +199,4 @@ class Adapter(Border):
 def described(address: int, shape: Any, strides: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     if 0 in shape:
         return np.empty(tuple(shape), dtype)
-    interface = {"data": (address, True), "shape": tuple(shape), "strides": strides, "typestr": dtype.str}
-    return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}))
+    return array_at(address, shape, strides, dtype, read_only=True)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from symtrace.backends.addresses import array_at
 from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.arrays import VIEW
 from symtrace.backends.native.loops.messages import ArrayForm, Form
@@ -34,19 +35,9 @@ class Description(NamedTuple):
         """An array over that very memory. Without a `keeper`, it must not outlive the message."""
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
-        return np.asarray(_Memory(self, keeper)).view(self.dtype)
-
-
-class _Memory:
-    def __init__(self, array: Description, keeper: NDArray | None) -> None:
-        self.keeper = keeper
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (array.data, keeper is not None and not keeper.flags.writeable),
-            "shape": array.shape,
-            "strides": array.strides,
-            "typestr": array.dtype.str,
-        }
+        read_only = keeper is not None and not keeper.flags.writeable
+        array = array_at(self.data, self.shape, self.strides, self.dtype, read_only=read_only, owner=keeper)
+        return array.view(self.dtype)
 
 
 class Reader:
