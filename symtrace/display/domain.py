@@ -1,13 +1,12 @@
 """The inputs that a graph takes, in plain terms: `q.shape[0]: 0 to 128`."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from symtrace.capture.outside import CAPTURED_NUMBER
 from symtrace.display.remedies import remedy
-from symtrace.display.wording import clipped, is_routine
+from symtrace.display.wording import LIST_POSITION, clipped, is_routine
 from symtrace.ir.checks import name_of
 from symtrace.ir.program import Program
 from symtrace.symbolic import operations as op
@@ -23,7 +22,6 @@ _WORDS = {"<": "below", "<=": "at most", ">": "above", ">=": "at least", "!=": "
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "!=": "!=", "==": "=="}
 _FLOAT_SIGNS = {cls: sign for sign, cls in op.FLOAT_COMPARISONS.items()}
 _AS_GIVEN = ("static", "static, or a default", "Spec", CAPTURED_NUMBER)
-_LAYER = re.compile(r"(?<!\.shape)\[\d+\]")
 _BEYOND_MEMORY = 2**48  # such a bound on a size only echoes that sizes fit in 64 bits
 _MAX_CLAUSES = 4
 _MAX_NAME_REPEATED = 16
@@ -89,7 +87,7 @@ def foremost(terms: Sequence[Term], count: int) -> tuple[list[Term], list[Term]]
     seen: Counter[tuple[str, str]] = Counter()
     ranks = []
     for term in terms:
-        alike = _LAYER.sub("", term.name), _LAYER.sub("", term.allowed)
+        alike = LIST_POSITION.sub("", term.name), LIST_POSITION.sub("", term.allowed)
         ranks.append((seen[alike] > 0, term.urgency, term.name.count("[")))  # each layer repeats the first
         seen[alike] += 1
     ranked = [terms[place] for place in sorted(range(len(terms)), key=ranks.__getitem__)]

@@ -1,9 +1,13 @@
 """Small phrases that the text and HTML views share."""
 
+import re
+
 from symtrace.ir.program import OBJECT, Value
 from symtrace.ir.spec import size_text
 from symtrace.recorder import Line, file_text
 from symtrace.symbolic.guards import Guard
+
+LIST_POSITION = re.compile(r"(?<!\.shape)\[(\d+)\]")  # in a path, such as that of one of a model's layers
 
 
 def counted(count: int, noun: str) -> str:

@@ -26,7 +26,7 @@ def ones(*shape):
 
 
 def drawn(graph):
-    return ElementTree.fromstring(draw(graph._program, id_prefix="it"))
+    return ElementTree.fromstring(draw(graph._program))
 
 
 def of_class(root, name):
@@ -247,7 +247,7 @@ def test_names_stay_text(name, monkeypatch):
     graph = st.trace(function, {name: ones(3)})
     sources, parse = [], pygraphviz.AGraph
     monkeypatch.setattr(pygraphviz, "AGraph", lambda string: sources.append(string) or parse(string=string))
-    root = ElementTree.fromstring(draw(graph._program, id_prefix=name).encode())
+    root = ElementTree.fromstring(draw(graph._program).encode())
 
     plain = {"div", "svg", "g", "rect", "polygon", "path", "text", "title", "details", "summary", "code"}
     assert {element.tag for element in root.iter()} <= plain | {"span", "ul", "li", "b"}
@@ -256,12 +256,10 @@ def test_names_stay_text(name, monkeypatch):
     assert not name.isprintable() or f"{name} {TIMES} 30" in boxes(root, "fold")
 
 
-def test_ids_start_with_the_prefix_and_looks_are_left_to_the_style_sheet(transformer):
-    snippet = draw(transformer._program, id_prefix="mine")
-    ids = re.findall(r' id="([^"]*)"', snippet)
-    assert ids and len(set(ids)) == len(ids) and all(name.startswith("mine") for name in ids)
+def test_it_has_no_ids_and_looks_are_left_to_the_style_sheet(transformer):
+    snippet = draw(transformer._program)
     assert set(re.findall(r' (?:fill|stroke)="([^"]*)"', snippet)) == {"none", "currentColor"}
-    assert " id=" not in draw(transformer._program)
+    assert " id=" not in snippet
 
 
 def test_line_keys_are_short_and_tell_files_apart():
@@ -276,4 +274,4 @@ def test_a_program_without_nodes_is_drawn(function):
 
 def test_without_pygraphviz_there_is_no_drawing(monkeypatch):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
-    assert draw(st.trace(inner, ones(3))._program, id_prefix="it") is None
+    assert draw(st.trace(inner, ones(3))._program) is None

@@ -1,12 +1,12 @@
 """Counts as short formulas: short names, the leading terms first, and the tail of a long one left out."""
 
 import itertools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from symtrace.display.cost.counts import Count, denominator_of, scaled, total_of
+from symtrace.display.wording import LIST_POSITION
 from symtrace.recorder import Line
 from symtrace.symbolic import operations as op
 from symtrace.symbolic.expressions import NO_VALUE, Expr, evaluate, symbols_of
@@ -18,7 +18,6 @@ _MAX_NAME = 8
 _MAX_CHOICES = 3
 _MIN_FAMILY = 3
 _LETTERS = "nmkpqrstuvwabcdefgh"
-_POSITION = re.compile(r"(?<!\.shape)\[(\d+)\]")  # in a list, such as that of a model's layers
 
 
 class _Term(NamedTuple):
@@ -167,8 +166,8 @@ class Notation:
 
 
 def _family_of(symbol: Expr) -> tuple[str, str]:
-    found = _POSITION.search(symbol.name)
-    return (_POSITION.sub("[i]", symbol.name, count=1), found[1]) if found else (symbol.name, "")
+    found = LIST_POSITION.search(symbol.name)
+    return (LIST_POSITION.sub("[i]", symbol.name, count=1), found[1]) if found else (symbol.name, "")
 
 
 def _as_pattern(expr: Expr, render: Callable[[Expr], Text]) -> Text:

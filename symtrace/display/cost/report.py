@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from symtrace.display.cost.counts import Count, formula, total_of
 from symtrace.display.cost.notation import Notation
+from symtrace.display.wording import clipped
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import Expr
 
@@ -105,9 +106,8 @@ class Cost(LineCost):
         return cost_view(self)
 
 
-def _source(line: Line, width: int = 48) -> str:
-    text = line.source().strip()
-    return text if len(text) <= width else f"{text[: width - 3]}..."
+def _source(line: Line) -> str:
+    return clipped(line.source().strip(), 48)
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:

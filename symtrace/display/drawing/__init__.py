@@ -6,12 +6,12 @@ from symtrace.ir.program import Program
 __all__ = ["draw", "line_key"]
 
 
-def draw(program: Program, *, id_prefix: str = "") -> str | None:
-    """An HTML snippet, or None without pygraphviz. It has ids only if given `id_prefix` to start them."""
+def draw(program: Program) -> str | None:
+    """An HTML snippet, or None without pygraphviz."""
     try:
         import pygraphviz  # noqa: F401
     except ImportError:
         return None
     from symtrace.display.drawing.figures import figures
 
-    return f'<div class="st-drawing">{"".join(figures(program, id_prefix))}</div>'
+    return f'<div class="st-drawing">{"".join(figures(program))}</div>'

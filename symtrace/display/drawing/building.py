@@ -10,15 +10,15 @@ from symtrace.display.drawing.diagram import Box, Diagram, Frame
 from symtrace.display.drawing.folding import Called, Fold, fold, room_for_each_region
 from symtrace.display.drawing.origins import Origins
 from symtrace.display.drawing.wiring import Wiring, variables_in
-from symtrace.display.drawing.wording import Wording, clipped
+from symtrace.display.drawing.wording import Wording, elided
 from symtrace.display.wording import is_routine, place_text
 from symtrace.ir.program import Node, Program, Value, walk
 from symtrace.ir.trees import leaves
 from symtrace.recorder import Line
 
 ROOM = 36  # boxes in one drawing, beyond which nodes are folded
-_MOST_APART = 3  # inputs or guards with the same place, beyond which they share a box
-_MOST_GUARD_BOXES = 12
+_MAX_APART = 3  # inputs or guards with the same place, beyond which they share a box
+_MAX_GUARD_BOXES = 12
 _REGION_NAMES = {"cond": ("if true", "if false"), "while_loop": ("test", "body")}
 
 
@@ -113,7 +113,7 @@ class Builder:
 
     def _add_regions(self, node: Node, around: Frame, room: int) -> None:
         """The node's own box comes last in its frame: it gathers what the regions give."""
-        outer = Frame("region", clipped(f"{node.op.name}, {place_text(node.line)}"))
+        outer = Frame("region", elided(f"{node.op.name}, {place_text(node.line)}"))
         around.frames.append(outer)
         box = self._add_node(node, outer, around)
         names = _REGION_NAMES.get(node.op.name, ())
@@ -126,7 +126,7 @@ class Builder:
                 frame = Frame("region", names[number] if number < len(names) else f"region {number + 1}")
                 outer.frames.append(frame)
             starts = dict(zip(region.parameters[::-1], arguments[::-1][:passed], strict=False))
-            for group in _groups(variables_in(region.parameters), 2 * _MOST_APART):
+            for group in _groups(variables_in(region.parameters), 2 * _MAX_APART):
                 frame.boxes.append(given := self._wording.input_box(group))
                 given.lines.append(node.line)
                 self._wiring.use(variables_in([starts.get(item) for item in group]), given)
@@ -156,7 +156,7 @@ class Builder:
             held = [item for item in items if self._is_held(item)]
             flowing = [item for item in items if not self._is_held(item)]
             only_folds_read = all(box.kind == "fold" for box in boxes)
-            for group in (*_groups(flowing), *_groups(held, 1 if only_folds_read else _MOST_APART)):
+            for group in (*_groups(flowing), *_groups(held, 1 if only_folds_read else _MAX_APART)):
                 box = self._wording.input_box(group)
                 box.guards += [index for item in group for index in self._origins.at_input.get(item, ())]
                 self._whole.boxes.append(box)
@@ -171,7 +171,7 @@ class Builder:
         by_line = defaultdict(list)
         for index in loose:
             by_line[self._program.guards[index].line].append(index)
-        for guards in by_line.values() if len(by_line) <= _MOST_GUARD_BOXES else [loose]:
+        for guards in by_line.values() if len(by_line) <= _MAX_GUARD_BOXES else [loose]:
             for group in _groups(guards):
                 box = self._add_guard(group, self._whole)
                 if subjects := self._subjects(group):
@@ -179,7 +179,7 @@ class Builder:
                 elif decided := _first_from(box.lines[0], computing):
                     self._wiring.join("check", box, decided)
         for origin, frame, guards in self._unplaced_guards:
-            for group in _groups(guards, 2 if len(self._unplaced_guards) <= _MOST_APART else 1):
+            for group in _groups(guards, 2 if len(self._unplaced_guards) <= _MAX_APART else 1):
                 self._wiring.join("check", self._add_guard(group, frame), origin)
 
     def _add_guard(self, guards: list[int], frame: Frame) -> Box:
@@ -200,5 +200,5 @@ def _first_from(start: Line, boxes: Sequence[Box]) -> Box | None:
     return min(after, key=itemgetter(0))[1] if after else None
 
 
-def _groups(items: list[Any], most_apart: int = _MOST_APART) -> list[list[Any]]:
+def _groups(items: list[Any], most_apart: int = _MAX_APART) -> list[list[Any]]:
     return [items] if len(items) > most_apart else [[item] for item in items]

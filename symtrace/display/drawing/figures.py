@@ -12,44 +12,44 @@ from symtrace.display.drawing.origins import Origins
 from symtrace.display.drawing.summary import summary
 from symtrace.display.drawing.svg import escaped, svg
 from symtrace.display.drawing.wiring import variables_in
-from symtrace.display.drawing.wording import Wording, clipped, function_name
+from symtrace.display.drawing.wording import Wording, elided, function_name
 from symtrace.display.wording import counted, place_text
 from symtrace.ir.program import Node, Program, walk
 from symtrace.ir.trees import leaves
 
-_MOST_NODES = 20_000
-_MOST_PLANNED = 2000  # nodes; planning kernels is most of the time that a drawing takes
-_MOST_LINKS = 300  # in one drawing; Graphviz's time grows faster than their square
-_MOST_FUNCTIONS = 24
+_MAX_NODES = 20_000
+_MAX_PLANNED = 2000  # nodes; planning kernels is most of the time that a drawing takes
+_MAX_LINKS = 300  # in one drawing; Graphviz's time grows faster than their square
+_MAX_FUNCTIONS = 24
 
 
-def figures(program: Program, id_prefix: str) -> Iterator[str]:
+def figures(program: Program) -> Iterator[str]:
     size = count(program.nodes)
-    if size > _MOST_NODES:
+    if size > _MAX_NODES:
         yield summary(program.nodes)
         return
     from symtrace.display.drawing.kernels import kernel_numbers  # fusion is slow to import
 
-    kernels = kernel_numbers(program) if size <= _MOST_PLANNED else {}
+    kernels = kernel_numbers(program) if size <= _MAX_PLANNED else {}
     wording = Wording(program, longest_size=16 if size <= ROOM else 10)  # a large drawing is short of width
     subject = Subject(program, Origins(program), wording, kernels)
     builder = Builder(subject)
-    yield _figure(subject, builder.of_program(), program.nodes, id_prefix and f"{id_prefix}-0", program.name)
-    if size > _MOST_PLANNED:
-        yield f'<p class="st-drawing-note">Kernels are not shown above {_MOST_PLANNED:,} nodes.</p>'
-    yield from _functions(subject, builder.folded, id_prefix)
+    yield _figure(subject, builder.of_program(), program.nodes, program.name)
+    if size > _MAX_PLANNED:
+        yield f'<p class="st-drawing-note">Kernels are not shown above {_MAX_PLANNED:,} nodes.</p>'
+    yield from _functions(subject, builder.folded)
 
 
-def _figure(subject: Subject, diagram: Diagram, nodes: Sequence[Node], identifier: str, name: str) -> str:
+def _figure(subject: Subject, diagram: Diagram, nodes: Sequence[Node], name: str) -> str:
     key = subject.wording.take_key()
-    if len(diagram.links) > _MOST_LINKS:
+    if len(diagram.links) > _MAX_LINKS:
         return summary(nodes)
-    entries = "".join(f"<li><b>{name}</b> = {escaped(clipped(size, 120))}</li>" for name, size in key.items())
-    drawing = svg(diagram, lay_out(diagram), identifier=identifier, description=f"The dataflow of {name}")
+    entries = "".join(f"<li><b>{name}</b> = {escaped(elided(size, 120))}</li>" for name, size in key.items())
+    drawing = svg(diagram, lay_out(diagram), description=f"The dataflow of {name}")
     return drawing + f'<ul class="st-sizes">{entries}</ul>' * bool(key)
 
 
-def _functions(subject: Subject, folded: list[Called], id_prefix: str) -> Iterator[str]:
+def _functions(subject: Subject, folded: list[Called]) -> Iterator[str]:
     """Each function is drawn once, as its first folded call ran."""
     drawn: set[Hashable] = set()
     pending = folded[::-1]
@@ -59,20 +59,19 @@ def _functions(subject: Subject, folded: list[Called], id_prefix: str) -> Iterat
         called = pending.pop()
         if (function := called.function()) in drawn:
             continue
-        if len(drawn) == _MOST_FUNCTIONS:
-            yield f'<p class="st-drawing-note">Only the first {_MOST_FUNCTIONS} functions are drawn.</p>'
+        if len(drawn) == _MAX_FUNCTIONS:
+            yield f'<p class="st-drawing-note">Only the first {_MAX_FUNCTIONS} functions are drawn.</p>'
             return
         drawn.add(function)
         builder, inside, name = Builder(subject), _uses(called.nodes), function_name(called.call)
         results = [made for node in called.nodes for made in node.defines() if uses[made] > inside[made]]
         diagram = builder.of_call(called, results)
         pending += builder.folded[::-1]
-        identifier = id_prefix and f"{id_prefix}-{len(drawn)}"
         about = f"{counted(count(called.nodes), 'node')}, as called at {place_text(called.call.line)}"
         yield (
             f'<details class="st-function"><summary><code>{escaped(name)}</code> '
             f"<span>{escaped(about)}</span></summary>"
-            f"{_figure(subject, diagram, called.nodes, identifier, name)}</details>"
+            f"{_figure(subject, diagram, called.nodes, name)}</details>"
         )
 
 

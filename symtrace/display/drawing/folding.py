@@ -8,7 +8,7 @@ from typing import TypeAlias
 from symtrace.ir.program import Node, UserCall, walk
 from symtrace.recorder import Line
 
-_LEAST_ROOM = 8
+_MIN_ROOM = 8
 
 
 @dataclass(eq=False)
@@ -51,11 +51,11 @@ def fold(nodes: Sequence[Node], room: int) -> list[Part]:
 
 def room_for_each_region(parts: Sequence[Part], room: int) -> int:
     regions = sum(len(part.regions) for part in parts if isinstance(part, Node))
-    return max(room // max(regions, 1), _LEAST_ROOM)
+    return max(room // max(regions, 1), _MIN_ROOM)
 
 
 def _least_size(part: Part) -> int:
-    return min(count([part]), 1 + _LEAST_ROOM * len(part.regions)) if isinstance(part, Node) else 1
+    return min(count([part]), 1 + _MIN_ROOM * len(part.regions)) if isinstance(part, Node) else 1
 
 
 def _by_call(nodes: Sequence[Node]) -> Iterator[Node | Called]:

@@ -32,13 +32,12 @@ def escaped(text: str) -> str:
     return html.escape(text)
 
 
-def svg(diagram: Diagram, layout: Layout, *, identifier: str, description: str) -> str:
+def svg(diagram: Diagram, layout: Layout, *, description: str) -> str:
     width, height = round(layout.width + 2 * _MARGIN), round(layout.height + 2 * _MARGIN)
-    named = f'id="{escaped(identifier)}" ' * bool(identifier)
     frames = [frame for frame in diagram.whole.nested() if frame in layout.places]
     return "".join(
         [
-            f'<div class="st-canvas"><svg {named}role="img" ',
+            '<div class="st-canvas"><svg role="img" ',
             f'aria-label="{escaped(description)}" width="{width}" height="{height}" ',
             f'viewBox="{-_MARGIN} {-_MARGIN} {width} {height}" ',
             f'style="min-width:{round(width * _SMALLEST_SCALE)}px" ',

@@ -19,34 +19,30 @@ from symtrace.symbolic.expressions import is_expr
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.printing import python_text
 
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 _STEP = re.compile(r"(?<=[\w\]])\[|(?<=\])\.")
 _COMPARISON = re.compile(r" ([=!<>]=|[<>]) ")
 
 
-def clipped(text: str, width: int = 40) -> str:
+def elided(text: str, width: int = 40) -> str:
     """One line of printable characters, without its middle if it is too long."""
     text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
     return text if len(text) <= width else f"{text[: width * 2 // 3]}…{text[1 - width // 3 :]}"
 
 
-def _source(line: Line) -> str:
-    return line.quoted().removeprefix(str(line)).strip()  # an unpickled line brings its own text
-
-
 def quoted(line: Line) -> str:
-    return f"{place_text(line)}   {_source(line)}".rstrip()
+    return f"{place_text(line)}   {line.source().strip()}".rstrip()
 
 
 def function_name(call: UserCall) -> str:
-    return clipped(call.name.removesuffix(".__call__"))
+    return elided(call.name.removesuffix(".__call__"))
 
 
 def _shortened_path(text: str, width: int) -> str:
     """The last steps of a path tell it from its like, so the first are left out."""
     starts = (step.start() for step in _STEP.finditer(text) if len(text) - step.start() < width)
     start = 0 if len(text) <= width else next(starts, 0)
-    return clipped("…" * bool(start) + text[start:], width)
+    return elided("…" * bool(start) + text[start:], width)
 
 
 def _condition(guard: Guard) -> str:
@@ -54,13 +50,13 @@ def _condition(guard: Guard) -> str:
     text = str(guard)
     sides = _COMPARISON.split(text, maxsplit=1)
     if len(text) <= 32 or len(sides) < 3:
-        return clipped(text, 44)
+        return elided(text, 44)
     return f"{_shortened_path(sides[0], 38)}\n{sides[1]} {_shortened_path(sides[2], 36)}"
 
 
 def _listed(rows: Sequence[str]) -> str:
-    more = [f"and {len(rows) - _MOST_LISTED:,} more"] * (len(rows) > _MOST_LISTED)
-    return "\n".join([*(clipped(row, 200) for row in rows[:_MOST_LISTED]), *more])
+    more = [f"and {len(rows) - _MAX_LISTED:,} more"] * (len(rows) > _MAX_LISTED)
+    return "\n".join([*(elided(row, 200) for row in rows[:_MAX_LISTED]), *more])
 
 
 class Wording:
@@ -84,7 +80,7 @@ class Wording:
     def type_text(self, item: Value) -> str:
         if item.scalar or item.dtype == OBJECT:
             return type_text(item)
-        return clipped(f"{item.dtype}[{', '.join(map(self._size, item.shape))}]", 56)
+        return elided(f"{item.dtype}[{', '.join(map(self._size, item.shape))}]", 56)
 
     def _size(self, size: Any) -> str:
         text = size_text(size)
@@ -101,7 +97,7 @@ class Wording:
         if type(tree) is Value:
             return "_"
         if isinstance(tree, (tuple, list)):
-            items = ", ".join(map(self._argument, tree[:_MOST_LISTED])) + ", …" * (len(tree) > _MOST_LISTED)
+            items = ", ".join(map(self._argument, tree[:_MAX_LISTED])) + ", …" * (len(tree) > _MAX_LISTED)
             return f"[{items}]" if isinstance(tree, list) else f"({items})"
         if isinstance(tree, slice):
             bounds = ("" if at is None else self._argument(at) for at in (tree.start, tree.stop, tree.step))
@@ -134,12 +130,12 @@ class Wording:
         note = "" if node.regions else self._arguments(node)
         made = [f"{value.name}: {type_text(value)}" for value in node.defines() if type(value) is Value]
         tooltip = _listed([f"{node.op.name} {note}".strip(), quoted(node.line), *made])
-        return Box("op", clipped(node.op.name), [clipped(note, 32)] * bool(note), tooltip, [node.line])
+        return Box("op", elided(node.op.name), [elided(note, 32)] * bool(note), tooltip, [node.line])
 
     def guard_box(self, guards: Sequence[Guard]) -> Box:
         first, more = guards[0], f", and {len(guards) - 1:,} more" * (len(guards) > 1)
-        note = f"{clipped(first.reason, 20)}, {clipped(place_text(first.line), 24)}{more}"
-        tooltip = _listed([*map(str, guards[: _MOST_LISTED - 1]), quoted(first.line)])
+        note = f"{elided(first.reason, 20)}, {elided(place_text(first.line), 24)}{more}"
+        tooltip = _listed([*map(str, guards[: _MAX_LISTED - 1]), quoted(first.line)])
         return Box("guard", _condition(first), [note], tooltip, [guard.line for guard in guards])
 
     def input_box(self, items: Sequence[Any]) -> Box:
@@ -153,8 +149,8 @@ class Wording:
         common = sum(1 for _ in takewhile(lambda chars: len(set(chars)) == 1, zip(*names, strict=False)))
         end = max((step.start() for step in re.finditer(r"\[|\.(?![^[]*\])", names[0][:common])), default=0)
         keys = ", ".join(name[end:].strip(".[]'") for name in names)
-        note = clipped(keys) if end and len(keys) <= 24 else counted(len(items), "input")
-        return Box("input", _shortened_path(names[0][:end], 28) or clipped(keys, 28), [note], _listed(rows))
+        note = elided(keys) if end and len(keys) <= 24 else counted(len(items), "input")
+        return Box("input", _shortened_path(names[0][:end], 28) or elided(keys, 28), [note], _listed(rows))
 
     def fold_box(self, fold: Fold, guards: int, kernels: int) -> Box:
         first, last = fold.lines[0], fold.lines[-1]
@@ -164,10 +160,10 @@ class Wording:
             times = f" \N{MULTIPLICATION SIGN} {len(fold.calls):,}" * (len(fold.calls) > 1)
             name = function_name(fold.calls[0].call) + times
         elif len(fold.lines) > 1:
-            name = clipped(f"{place_text(first)} to {place_text(last, first.filename)}", 48)
-        elif source := _source(first):
-            name, notes = clipped(source, 48), [f"{clipped(place_text(first))}, {notes[0]}"]
+            name = elided(f"{place_text(first)} to {place_text(last, first.filename)}", 48)
+        elif source := first.source().strip():
+            name, notes = elided(source, 48), [f"{elided(place_text(first))}, {notes[0]}"]
         else:
-            name = clipped(place_text(first))
+            name = elided(place_text(first))
         lines = [*fold.lines, *(node.line for node in walk(fold.nodes))]
         return Box("fold", name, notes, _listed([name, *map(quoted, fold.lines)]), lines)

@@ -17,9 +17,8 @@ _MAX_IN_HEADING = 60
 
 
 def cost_view(cost: Cost) -> str:
-    links = Links(home=next((line.filename for line in cost.by_line), None))
-    if len({line.filename for line in cost.by_line}) > 1:
-        links.home = None
+    files = {line.filename for line in cost.by_line}
+    links = Links(home=files.pop() if len(files) == 1 else None)
     return fragment(
         tag("div.header", tag("pre.signature", tag("span.muted", "cost of "), tag("b", cost._name))),
         tag("div.section", _totals(cost)),
