@@ -1,1 +1,1 @@
-"""Graphs without their Python function: frozen, as plain data, and pickled."""
+"""Graphs without their Python function: frozen, as plain data, pickled, in files, and as ONNX models."""

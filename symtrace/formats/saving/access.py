@@ -201,8 +201,7 @@ class Access:
                 allowed &= args[1] is None or issubclass(args[1], Warning)
         elif op.name.startswith("random.") and op is not effects.NEW_GENERATOR:
             is_global = type(args[0]) is Path and args[0].key is GLOBAL_GENERATOR
-            allowed &= is_global or self._kind_of(args[0]) in effects.GENERATORS
-            self._kind_of(args[0])
+            allowed &= self._kind_of(args[0]) in effects.GENERATORS or is_global
             args = args[1:]
         elif op.name == "constant":
             allowed &= len(args) == 1 and (type(args[0]) is np.ndarray or isinstance(args[0], np.generic))

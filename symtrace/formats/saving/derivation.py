@@ -16,7 +16,7 @@ from symtrace.formats.saving import inputs
 from symtrace.formats.saving.access import Access
 from symtrace.formats.saving.invariants import counter_facts, index_facts
 from symtrace.formats.saving.limits import expect
-from symtrace.formats.saving.rules import Proofs, Rules, number_kind, variable_kind
+from symtrace.formats.saving.rules import Proofs, Rules, as_expr, number_kind, variable_kind
 from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.program import OBJECT, Buffer, Node, Program, Region, Value, walk
 from symtrace.ir.trees import leaves
@@ -25,7 +25,7 @@ from symtrace.passes.freezing.rewriting import substitute
 from symtrace.primitives import effects
 from symtrace.primitives.conversions import CONSTRUCT
 from symtrace.symbolic.env import SIZE_RANGE, Role
-from symtrace.symbolic.expressions import FALSE, Expr, constant, is_constant, is_expr, relation, type_of
+from symtrace.symbolic.expressions import FALSE, Expr, is_constant, is_expr, relation, type_of
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.intervals import Interval
 from symtrace.symbolic.learning import learn
@@ -47,10 +47,6 @@ def derive(program: Program, access: Access, growing: list[Expr]) -> None:
     finally:
         recorder.current.reset(token)
     verify(program)
-
-
-def _expr(item: Any) -> Expr:
-    return item if is_expr(item) else constant(item)
 
 
 class _Derivation:
@@ -184,10 +180,10 @@ class _Derivation:
             else:
                 fits = variable.is_Symbol and number_kind(item) is variable_kind(variable)
             expect(fits, f"{variable} is given a value of another type")
-        bound = {symbol: _expr(actual[value].shape[axis]) for symbol, (value, axis) in sizes.items()}
-        bound |= {s: _expr(item) for s, item in actual.items() if is_expr(s) and variable_kind(s) is int}
+        bound = {symbol: as_expr(actual[value].shape[axis]) for symbol, (value, axis) in sizes.items()}
+        bound |= {s: as_expr(item) for s, item in actual.items() if is_expr(s) and variable_kind(s) is int}
         pairs = [
-            (substitute(_expr(claim), bound), _expr(size))
+            (substitute(as_expr(claim), bound), as_expr(size))
             for value, item in actual.items()
             if type(value) is Value
             for claim, size in zip(value.shape, item.shape, strict=True)
@@ -225,7 +221,7 @@ class _Derivation:
         node.raises = Raises.NEVER if all(n.raises is Raises.NEVER for n in inside) else Raises.BY_DATA
 
     def _cond(self, node: Node) -> None:
-        (taken,) = map(_expr, node.args)
+        (taken,) = map(as_expr, node.args)
         expect(number_kind(node.args[0]) is bool, "a cond has no condition")
         for region, holds in zip(node.regions, (taken, negate(taken)), strict=True):
             expect(not region.parameters, "a branch has parameters")
@@ -244,7 +240,7 @@ class _Derivation:
             index, bounds = body.parameters[0], node.args[:3]
             are_ints = variable_kind(index) is int and list(map(number_kind, bounds)) == [int] * 3
             expect(are_ints, "a loop does not count in integers")
-            facts = index_facts(self._env, index, *map(_expr, bounds))
+            facts = index_facts(self._env, index, *map(as_expr, bounds))
         else:
             with self._inside(node.regions[0], places):
                 expect(list(map(number_kind, node.regions[0].results)) == [bool], "a loop has no test")

@@ -1,10 +1,10 @@
 """What holds at the start of every turn of a loop, found from the loop itself."""
 
-from symtrace.formats.saving.rules import Proofs
+from symtrace.formats.saving.rules import Proofs, as_expr
 from symtrace.ir.program import Node
 from symtrace.passes.freezing.rewriting import substitute
 from symtrace.symbolic.arithmetic import as_int
-from symtrace.symbolic.expressions import ZERO, Expr, constant, is_expr, relation, symbols_of, type_of
+from symtrace.symbolic.expressions import ZERO, Expr, is_expr, relation, symbols_of, type_of
 from symtrace.symbolic.operations import And
 from symtrace.symbolic.polynomials import subtract
 
@@ -33,15 +33,15 @@ def counter_facts(env: Proofs, node: Node) -> list[Expr]:
 
     def for_parameters(values: list[Expr]) -> Expr:
         pairs = zip(test.parameters, values, strict=True)
-        numbers = {p: as_int(_expr(v)) if type_of(p) is int else _expr(v) for p, v in pairs if is_expr(p)}
-        return substitute(_expr(test.results[0]), numbers)
+        numbers = {p: as_int(as_expr(v)) if type_of(p) is int else as_expr(v) for p, v in pairs if is_expr(p)}
+        return substitute(as_expr(test.results[0]), numbers)
 
     inner = {*filter(is_expr, test.parameters), *test.sizes}
     if test.nodes or not is_outer(entered := for_parameters(list(node.args))):
         return []
     flag = next((place for place, p in enumerate(test.parameters) if _is_flag_test(test.results[0], p)), None)
-    goes_on = [] if flag is None else _conjuncts(_expr(body.results[flag]))
-    facts = [entered] if flag is None else _conjuncts(_expr(node.args[flag]))
+    goes_on = [] if flag is None else _conjuncts(as_expr(body.results[flag]))
+    facts = [entered] if flag is None else _conjuncts(as_expr(node.args[flag]))
     with env.region():
         for fact in facts:
             env.assume(fact)
@@ -53,17 +53,15 @@ def counter_facts(env: Proofs, node: Node) -> list[Expr]:
             if not is_outer(step := subtract(following, counter)):
                 continue
             facts += [
-                relation(counter, s, _expr(first)) for s in (">=", "<=") if env.knows(relation(step, s, ZERO))
+                relation(counter, s, as_expr(first))
+                for s in (">=", "<=")
+                if env.knows(relation(step, s, ZERO))
             ]
             for condition in (c for c in goes_on if counter in symbols_of(c) and is_outer(c, counter)):
                 now = substitute(condition, {counter: subtract(counter, step)})
-                if env.knows(substitute(now, {counter: _expr(first)})):
+                if env.knows(substitute(now, {counter: as_expr(first)})):
                     facts.append(now)
     return facts
-
-
-def _expr(item: Expr) -> Expr:
-    return item if is_expr(item) else constant(item)
 
 
 def _is_flag_test(test: Expr, parameter: Expr) -> bool:

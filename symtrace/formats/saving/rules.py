@@ -19,7 +19,16 @@ from symtrace.ir.trees import leaves, map_leaves
 from symtrace.primitives.operands import NoRule, RunTimeSize, StandIn
 from symtrace.primitives.table import predict, with_out_as_keyword
 from symtrace.symbolic.env import ShapeEnv
-from symtrace.symbolic.expressions import Expr, is_constant, is_expr, relation, symbols_of, type_of, value_of
+from symtrace.symbolic.expressions import (
+    Expr,
+    constant,
+    is_constant,
+    is_expr,
+    relation,
+    symbols_of,
+    type_of,
+    value_of,
+)
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.operations import negate
 from symtrace.symbolic.scalars import Sym, expr_of, wrap
@@ -56,6 +65,10 @@ class Proofs(ShapeEnv):
         for expr in self._growing:
             if symbols_of(expr) <= self.roles.keys():
                 limits.bits_of(expr.node(*map(self.simplify, expr.args)), {})
+
+
+def as_expr(item: Any) -> Expr:
+    return item if is_expr(item) else constant(item)
 
 
 def number_kind(item: Any) -> type:
