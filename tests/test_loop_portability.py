@@ -12,17 +12,9 @@ from benchmarks import loop_programs
 from examples.cavity_flow import cavity_flow
 from symtrace.ir.program import walk
 from symtrace.ir.verifier import verify
+from tests.acceptance.looping import heat, newton, peeled_sum
 from tests.backends.array_api.support import LIBRARIES, assert_like, check, converter, host
 from tests.scenarios import assert_same, r, v
-
-
-def heat(u, steps, dt):
-    t = 0.0
-    for _ in range(steps):
-        old = u.copy()
-        u[1:-1] += dt * (old[2:] - 2 * old[1:-1] + old[:-2])
-        t += dt
-    return t
 
 
 def nested_swaps(p, steps, sweeps):
@@ -32,21 +24,6 @@ def nested_swaps(p, steps, sweeps):
             q[1:-1] = (p[2:] + p[:-2] - source[1:-1]) / 2
             p, q = q, p
     return p + 0
-
-
-def newton(a):
-    x, turns = a.copy(), 0
-    while np.abs(x * x - a).max() > 1e-6:
-        x = (x + a / x) / 2
-        turns += 1
-    return x, turns
-
-
-def peeled_sum(x):
-    total = 0
-    for i in range(len(x)):
-        total = total + x[i]
-    return total
 
 
 def back_substitution(u, b):

@@ -2,20 +2,14 @@
 
 import numpy as np
 
+from benchmarks.loop_programs import moving_average, rnn
+from tests.acceptance.looping import heat, newton, peeled_sum
 from tests.scenarios import r, scenario, v
 
 
 @scenario(graphs=1)
 def test_any_number_of_time_steps():
-    def f(u, steps, dt):
-        t = 0.0
-        for _ in range(steps):
-            old = u.copy()
-            u[1:-1] += dt * (old[2:] - 2 * old[1:-1] + old[:-2])
-            t += dt
-        return t
-
-    return f, [(r(n), steps, 0.1) for n, steps in [(9, 3), (50, 100_000), (4, 1), (9, 0)]]
+    return heat, [(r(n), steps, 0.1) for n, steps in [(9, 3), (50, 100_000), (4, 1), (9, 0)]]
 
 
 @scenario(graphs=1)
@@ -49,37 +43,17 @@ def test_a_triangular_nest():
 
 @scenario(graphs=1, exact=True)
 def test_an_element_recurrence():
-    def f(x, alpha):
-        y = x.copy()
-        for i in range(1, len(x)):
-            y[i] = alpha * x[i] + (1 - alpha) * y[i - 1]
-        return y
-
-    return f, [(r(n), 0.3) for n in (5, 200_000, 1, 0)]
+    return moving_average, [(r(n), 0.3) for n in (5, 200_000, 1, 0)]
 
 
 @scenario(graphs=1)
 def test_rows_by_iteration():
-    def f(xs, w):
-        h, out = np.zeros(len(w)), np.empty_like(xs)
-        for t, x in enumerate(xs):
-            h = np.tanh(x + w @ h / len(w))
-            out[t] = h
-        return out
-
-    return f, [(r(t, d), r(d, d)) for t, d in [(4, 3), (90, 8), (1, 2)]]
+    return rnn, [(r(t, d), r(d, d)) for t, d in [(4, 3), (90, 8), (1, 2)]]
 
 
 @scenario(graphs=1)
 def test_while_on_data():
-    def f(a):
-        x, turns = a.copy(), 0
-        while np.abs(x * x - a).max() > 1e-6:
-            x = (x + a / x) / 2
-            turns += 1
-        return x, turns
-
-    return f, [(v(3 + k) * 2.0**k,) for k in range(20)]
+    return newton, [(v(3 + k) * 2.0**k,) for k in range(20)]
 
 
 @scenario(graphs=2)
@@ -104,10 +78,4 @@ def test_the_index_is_needed_as_a_value():
 
 @scenario(graphs=3, exact=True)
 def test_a_carried_value_changes_type():
-    def f(x):
-        total = 0
-        for i in range(len(x)):
-            total = total + x[i]
-        return total
-
-    return f, [(v(4, "f4"),), (v(90, "f4"),), (v(0, "f4"),), (v(1, "f4"),)]
+    return peeled_sum, [(v(4, "f4"),), (v(90, "f4"),), (v(0, "f4"),), (v(1, "f4"),)]
