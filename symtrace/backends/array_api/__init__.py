@@ -14,7 +14,7 @@ def compile_program(program: Program, place: Place = HOST) -> Replay:
     if importlib.util.find_spec("array_api_compat") is None:
         raise SymtraceError(
             f"the array_api backend, which runs graphs on {place.library} arrays, needs array-api-compat.\n"
-            'Install it with: pip install "symtrace[array-api]"'
+            'In a clone of symtrace, run: pip install ".[array-api]"'
         )
     if place.library == "numpy":  # its own namespace has every op, and writes in place
         return ReplayWriter(program).finish()

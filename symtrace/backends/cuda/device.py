@@ -12,7 +12,7 @@ def import_cupy() -> Any:
     except ImportError as error:
         raise SymtraceError(
             f"the cuda backend needs CuPy, which could not be imported ({error}).\n"
-            'Install it with pip install "symtrace[cuda]", or choose backend="native".'
+            'In a clone of symtrace, run pip install ".[cuda]"; or choose backend="native".'
         ) from error
 
 

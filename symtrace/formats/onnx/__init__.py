@@ -12,7 +12,9 @@ from symtrace.symbolic.guards import Guard
 def export(frozen: Frozen, guards: Sequence[Guard], path: str | os.PathLike[str]) -> None:
     """`guards` are for the metadata: all the graph's, with those that freezing has settled."""
     if importlib.util.find_spec("onnx") is None:
-        raise SymtraceError('to_onnx needs the onnx package. Install it with: pip install "symtrace[onnx]"')
+        raise SymtraceError(
+            'to_onnx needs the onnx package. In a clone of symtrace, run: pip install ".[onnx]"'
+        )
     from symtrace.formats.onnx.files import write
     from symtrace.formats.onnx.model import model_of
 

@@ -22,7 +22,7 @@ def double_in_place(x):
 def test_a_missing_extra_is_named(monkeypatch):
     graph = st.trace(np.sin, X)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(st.SymtraceError, match=r"symtrace\[array-api\]"):
+    with pytest.raises(st.SymtraceError, match=r"\.\[array-api\]"):
         graph.compile("array_api")(X)
 
 

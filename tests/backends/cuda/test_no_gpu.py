@@ -19,7 +19,7 @@ def call_on_cuda():
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(st.SymtraceError, match=r"needs CuPy[\s\S]*symtrace\[cuda\]"):
+    with pytest.raises(st.SymtraceError, match=r"needs CuPy[\s\S]*\.\[cuda\]"):
         call_on_cuda()
 
 

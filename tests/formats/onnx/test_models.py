@@ -213,7 +213,7 @@ def test_an_op_with_no_form_is_named_with_its_line(function, name, tmp_path):
 def test_a_missing_extra_is_named(monkeypatch, tmp_path):
     graph = st.trace(lambda x: x + 1, v(3))
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(st.SymtraceError, match=r"symtrace\[onnx\]"):
+    with pytest.raises(st.SymtraceError, match=r"\.\[onnx\]"):
         graph.to_onnx(tmp_path / "model.onnx")
 
 
