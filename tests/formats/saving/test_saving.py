@@ -21,7 +21,7 @@ from tests.formats import test_scenarios
 from tests.formats.saved_programs import FOLDER, Pair, Summary, outcome, programs, shapes, v
 from tests.scenarios import assert_same
 
-ROOT = pathlib.Path(__file__).parents[2]
+ROOT = pathlib.Path(__file__).parents[3]
 FORMS = {
     "numpy": lambda graph, _: graph.compile("numpy"),
     "native": lambda graph, _: graph.compile("native"),
