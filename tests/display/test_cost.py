@@ -198,13 +198,16 @@ def test_peak_memory_is_what_a_replay_allocates(function, shape):
     graph, x = st.trace(function, *specs("nm")), np.ones(shape)
     replay = graph.compile("numpy")
     replay(x)
+    # The formula leaves out scratch inside a NumPy call, and NumPy 2.1 gives every sum a 64 KiB buffer.
+    usual_buffer = np.setbufsize(16)
     tracemalloc.start()
     try:
         replay(x)
         measured = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert at(graph.cost().peak_bytes, n=shape[0], m=shape[1]) - x.nbytes == pytest.approx(measured, rel=0.03)
+        np.setbufsize(usual_buffer)
+    assert at(graph.cost().peak_bytes, n=shape[0], m=shape[1]) - x.nbytes == pytest.approx(measured, abs=4096)
 
 
 def test_dominated_amounts_leave_the_maximum():
