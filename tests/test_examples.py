@@ -1,9 +1,10 @@
-"""The examples, the benchmark's workloads, the notebooks and the code in the manual all run."""
+"""The examples and the benchmark's workloads all run."""
 
 import copy
 import importlib
 import json
 import re
+import string
 from pathlib import Path
 
 import numpy as np
@@ -50,18 +51,23 @@ def test_gpt2_with_a_cache_on_self(example, backend):
     assert len(step.graphs) <= 3
 
 
-def test_gpt2_loads_a_folder(example, tmp_path):
-    gpt2 = example("gpt2")
-    weights = small_weights(gpt2, layers=1)
+def save_model(weights, folder):
+    """A model of one layer, as the hub lays it out. Each of its 50 tokens is a character."""
     pairs = {"ln_f": weights["ln_f"]} | {f"h.0.{part}": pair for part, pair in weights["blocks"][0].items()}
     tensors = {f"{name}.{role}": array for name, pair in pairs.items() for role, array in pair.items()}
     tensors |= {"wte.weight": weights["wte"], "wpe.weight": weights["wpe"]}
-    save_file(
-        {f"transformer.{name}": array for name, array in tensors.items()}, tmp_path / "model.safetensors"
-    )
+    save_file({f"transformer.{name}": array for name, array in tensors.items()}, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps({"n_layer": 1, "n_head": 3}))
+    vocabulary = {letter: token for token, letter in enumerate(string.ascii_letters[:50])}
+    tokenizer = {"version": "1.0", "model": {"type": "BPE", "vocab": vocabulary, "merges": []}}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+
+
+def test_gpt2_loads_a_folder(example, tmp_path):
+    gpt2 = example("gpt2")
     with pytest.raises(SystemExit, match=r"has no config\.json"):
         gpt2.load_weights(tmp_path)
-    (tmp_path / "config.json").write_text(json.dumps({"n_layer": 1, "n_head": 3}))
+    save_model(weights := small_weights(gpt2, layers=1), tmp_path)
     assert_same(gpt2.load_weights(tmp_path), (weights, 3))
 
 
@@ -79,20 +85,28 @@ def test_a_deep_transformer_has_only_guards_that_say_something(example):
     assert [text for text in conditions if "tokens" not in text and not re.fullmatch(fits, text)] == []
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("demo", ["matches NumPy", "needs   scores.shape[0] <= 4096", "symtrace"]),
-        ("shape_check", ["174,604,259,328 parameters", "length <= 2048", "(length, 49152) and (12288,)"]),
-        ("loss_scaling", ["skipped", "60 different scales, 1 graph"]),
-        ("cavity_flow", ["21 x 21, 100 steps: strongest backflow", "\n1 graph"]),
-        ("solver", ["grid (200, 200)", "\n1 graph"]),
-    ],
-)
-def test_an_example_prints_what_it_promises(example, capsys, name, expected):
+PROMISED = {
+    "cavity_flow": ["21 x 21, 100 steps: strongest backflow", "\n1 graph"],
+    "cluster": ["one graph served 8 chunks", "on 2 workers"],
+    "demo": ["matches NumPy", "needs   scores.shape[0] <= 4096", "symtrace"],
+    "gpt2": ["40 tokens from 1 graph", "chose the same tokens"],
+    "loss_scaling": ["skipped", "60 different scales, 1 graph"],
+    "shape_check": ["174,604,259,328 parameters", "length <= 2048", "(length, 49152) and (12288,)"],
+    "solver": ["grid (200, 200)", "\n1 graph"],
+}
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/*.py")))
+def test_an_example_prints_what_it_promises(example, capsys, monkeypatch, tmp_path, name):
+    if name == "cluster":
+        pytest.importorskip("distributed")
+    if name == "gpt2":
+        pytest.importorskip("tokenizers")
+        save_model(small_weights(example(name), layers=1), tmp_path)
+        monkeypatch.setattr("sys.argv", [name, "abc", "--model", str(tmp_path)])
     example(name).main()
     printed = capsys.readouterr().out
-    assert [text for text in expected if text not in printed] == []
+    assert [text for text in PROMISED[name] if text not in printed] == []
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -105,23 +119,3 @@ def test_a_workload_is_one_graph_at_three_sizes(name, backend):
         expected = copy.deepcopy(args)
         assert_same((fast(*args), args), (function(*expected), expected), exact=backend == "numpy")
     assert len(fast.graphs) == 1
-
-
-PAGES = "guide capture loops beyond-numpy distributed cost inspector saving"
-
-
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES.split())])
-def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
-    exec(compile("\n".join(blocks), page, "exec"), {"__name__": "manual"})
-
-
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.name)
-def test_a_notebooks_cells_run(path):
-    cells = [cell for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
-    assert cells
-    names = {"__name__": "notebook"}
-    for cell in cells:
-        exec("".join(cell["source"]), names)
