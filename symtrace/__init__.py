@@ -1,6 +1,5 @@
 """Trace a plain NumPy function once, with symbolic sizes and scalars, and replay it on any shape."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from symtrace.errors import (
@@ -12,6 +11,7 @@ from symtrace.errors import (
     TraceError,
     UndecidableError,
 )
+from symtrace.threads.shelter import imported as _imported
 
 if TYPE_CHECKING:
     from symtrace import ops
@@ -81,10 +81,10 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name == "ops":
-            return importlib.import_module("symtrace.ops")
+            return _imported("symtrace.ops")
         if name not in _MODULES:
             raise AttributeError(f"module 'symtrace' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"symtrace.{_MODULES[name]}"), name)
+        globals()[name] = getattr(_imported(f"symtrace.{_MODULES[name]}"), name)
         return globals()[name]
 
 

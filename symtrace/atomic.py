@@ -20,10 +20,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     temporary = os.path.join(folder, f".symtrace-{os.urandom(8).hex()}.tmp")
     try:
         flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
-        descriptor = os.open(temporary, flags, 0o666 if before is None else 0o600)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    try:
+        try:
+            descriptor = os.open(temporary, flags, 0o666 if before is None else 0o600)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         with open(descriptor, "w+b") as file:
             yield file
             file.flush()

@@ -11,10 +11,12 @@ from symtrace.backends.places import arrays_of_call
 from symtrace.backends.selection import serves
 from symtrace.capture.outside import HANDLED_ERROR
 from symtrace.capture.signature import Signature
+from symtrace.capture.static import is_marked
 from symtrace.capture.trace import Capture
 from symtrace.capture.tracebacks import line_of
 from symtrace.errors import TraceError
 from symtrace.graph import Graph
+from symtrace.ir.program import Program
 from symtrace.ir.trees import leaves
 from symtrace.symbolic.guards import GuardFailure
 
@@ -24,7 +26,11 @@ class Failed:
     """A trace that ended in an error. If the eager call does not, the trace was at fault."""
 
     error: BaseException
-    guards: Any
+    guards: Program
+
+    def release(self) -> None:
+        """The traceback leads to the frame that holds this: a cycle that would keep the arguments."""
+        del self.error
 
     def as_refusal(self) -> TraceError:
         cause = (
@@ -50,7 +56,7 @@ def is_ruled_out(values: tuple[Any, ...], capture: Capture | None, graphs: Seque
     else:
         inputs = (arrays_of_call(graph._program, values) for graph in graphs)
         met = any(libraries.is_foreign(array) for arrays in inputs for array in arrays.values())
-    return met or any(map(_is_foreign_array, arguments_in(values)))
+    return met or any(map(_is_foreign_array, _arguments_in(values)))
 
 
 def replay_up_to_error(capture: Capture, values: tuple[Any, ...], backend: str) -> None:
@@ -81,7 +87,11 @@ def rejected_by_own_graph(
     )
 
 
-def arguments_in(values: tuple[Any, ...]) -> list[Any]:
+def has_marks(values: tuple[Any, ...]) -> bool:
+    return any(map(is_marked, _arguments_in(values)))
+
+
+def _arguments_in(values: tuple[Any, ...]) -> list[Any]:
     try:
         return leaves(values)
     except RecursionError:  # a container that holds itself

@@ -1,7 +1,8 @@
-"""What `jit` keeps of each graph: why it was traced, its replays, and how often they served."""
+"""What `jit` keeps: its graphs, why each was traced, their replays, and the calls known to fall back."""
 
 import functools
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,8 +14,11 @@ from symtrace.graph import Graph
 from symtrace.symbolic.expressions import symbols_of
 from symtrace.symbolic.guards import GuardFailure
 
+logger = logging.getLogger("symtrace")
+_MAX_EVENTS = 100
 
-@dataclass
+
+@dataclass(eq=False)
 class Entry:
     number: int
     graph: Graph
@@ -49,10 +53,27 @@ class Entry:
         names = sorted(symbol.name for symbol in symbols_of(expr)) if expr is not None else []
         return Mismatch(
             self.number,
-            failures[0],
+            _in_words(failures[0]),
             {n: self.hints[n] for n in names if self.hints.get(n) is not None},
             inside,
         )
+
+
+@dataclass(frozen=True, repr=False)
+class _Words:
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def _in_words(failure: GuardFailure) -> GuardFailure:
+    """Reads the same, and keeps no argument alive."""
+
+    def words(value: Any) -> _Words:
+        return _Words(GuardFailure(failure.guard, {"": value}).describe_values().removeprefix(" = "))
+
+    return GuardFailure(failure.guard, {name: words(value) for name, value in failure.values.items()})
 
 
 @dataclass(eq=False, slots=True)
@@ -67,3 +88,72 @@ class CountedReplay:
         if type(result) is not Miss:
             self.hits += 1
         return result
+
+
+class GraphCache:
+    """Each tuple is replaced whole, so that calls read it with no lock.
+
+    `replays` is only the order in which calls try them. One that a race or an interrupt has left out of it
+    is still in its entry, and comes back after a miss.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.entries: tuple[Entry, ...] = ()  # oldest first
+        self.replays: tuple[CountedReplay, ...] = ()  # the last one used leads
+        self.refusals: tuple[Callable[..., Any], ...] = ()  # guards of the calls known to fall back
+        self.events: tuple[Event, ...] = ()
+        self._name = name
+        self._traced = 0
+
+    @property
+    def size(self) -> int:
+        """What counts against `max_graphs`."""
+        return max(len(self.entries), len(self.refusals))
+
+    def untried(self, tried: Collection[CountedReplay]) -> list[CountedReplay]:
+        replays = (replay for entry in reversed(self.entries) for replay in list(entry.replays.values()))
+        return [replay for replay in replays if replay not in tried]
+
+    def put_first(self, replay: CountedReplay) -> None:
+        self.replays = (replay, *[other for other in self.replays if other is not replay])
+
+    def refuses(self, values: Sequence[Any]) -> bool:
+        return any(guards(*values) is None for guards in self.refusals)
+
+    def twin_of(self, graph: Graph, mismatches: Sequence[Mismatch]) -> Entry | None:
+        """A guard inside a graph can fail on the very input that it was traced on."""
+        failed_on_entry = {mismatch.graph for mismatch in mismatches if not mismatch.inside}
+        candidates = (entry for entry in self.entries if entry.number not in failed_on_entry)
+        return next((entry for entry in candidates if entry.is_same_as(graph)), None)
+
+    def add(
+        self, graph: Graph, hints: dict[str, Any], mismatches: Sequence[Mismatch], is_on_trial: bool
+    ) -> Entry:
+        number = self._traced + 1
+        cause = (
+            "because no earlier graph fits" if mismatches else "anew" if number > 1 else "at the first call"
+        )
+        origin = Event(f"Graph {number} was traced {cause}.", mismatches)
+        entry = Entry(number, graph, hints, origin, is_on_trial=is_on_trial)
+        self._traced, self.entries = number, (*self.entries, entry)
+        self.note(origin)
+        return entry
+
+    def compile(self, entry: Entry, backend: str, place: libraries.Place) -> None:
+        entry.replays[place] = replay = CountedReplay(entry.graph._replay(backend, place).function)
+        self.put_first(replay)
+
+    def keep(self, entries: Iterable[Entry]) -> None:
+        self.entries = tuple(entries)
+        self.replays = tuple(self.untried(()))
+
+    def withdraw(self, entry: Entry) -> None:
+        """As if it had never been traced."""
+        if entry in self.entries:
+            self.keep(other for other in self.entries if other is not entry)
+            self._traced -= entry.number == self._traced
+            self.events = tuple(event for event in self.events if event is not entry.origin)
+
+    def note(self, event: Event) -> None:
+        logger.info("%s(): %s", self._name, event.title)
+        self.events = (*self.events[-_MAX_EVENTS:], event)

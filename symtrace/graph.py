@@ -1,8 +1,9 @@
 """Graph: a traced function as users hold it; and `trace`, which makes one."""
 
+import contextvars
 import os
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from symtrace.backends import places
@@ -12,10 +13,10 @@ from symtrace.backends.runtime import MISS, Miss
 from symtrace.backends.selection import check_backend, compile_program, suited_to
 from symtrace.capture.calls import Inlined
 from symtrace.capture.interface import described
+from symtrace.capture.isolation import IsolatedCapture
 from symtrace.capture.signature import Signature
 from symtrace.capture.spec_arguments import SpecArguments, type_or_spec_type
 from symtrace.capture.static import without_marks
-from symtrace.capture.trace import Capture
 from symtrace.capture.tracebacks import without_hooks
 from symtrace.display.guard_lists import Failures, GraphGuards
 from symtrace.display.listing import listing
@@ -27,6 +28,7 @@ from symtrace.ir.program import Program
 from symtrace.ir.spec import Spec
 from symtrace.libraries import HOST, Place
 from symtrace.symbolic.guards import GuardFailure, Guards
+from symtrace.threads.shelter import imported
 
 if TYPE_CHECKING:
     import networkx
@@ -44,7 +46,7 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Graph":
     function's own error if these arguments lead to one.
     """
     signature = Signature(fn.__wrapped__ if isinstance(fn, Inlined) else fn)
-    capture = Capture(signature)
+    capture = IsolatedCapture(signature)
     try:
         program = capture.run(signature.bind(args, kwargs), signature.omitted(args, kwargs))
         return Graph(program, signature, capture.arguments)
@@ -57,9 +59,7 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Graph":
 
 def load(path: str | os.PathLike[str]) -> "Graph":
     """The graph that `Graph.save` wrote. Runs no code from the file; raises FormatError for a bad one."""
-    from symtrace.formats import saving
-
-    return Graph(*saving.load(path).graph_parts())
+    return Graph(*imported("symtrace.formats.saving").load(path).graph_parts())
 
 
 class Graph(Inlined):
@@ -92,7 +92,9 @@ class Graph(Inlined):
     def _replay(self, backend: str, place: Place = HOST) -> Replay:
         key = suited_to(place) if backend == "auto" else backend, place
         if key not in self._replays:
-            self._replays[key] = self._borrow(*key) if self._borrow else compile_program(self._program, *key)
+            make: Callable[..., Replay] = self._borrow or partial(compile_program, self._program)
+            # In a context of its own, where Ctrl-C cannot leave NumPy's error modes changed.
+            self._replays.setdefault(key, contextvars.copy_context().run(make, *key))
         return self._replays[key]
 
     def _place(self, values: Sequence[Any], backend: str) -> Place:
@@ -152,15 +154,12 @@ class Graph(Inlined):
     @cached_property
     def dataflow(self) -> "networkx.MultiDiGraph":
         """A read-only, acyclic networkx graph in which any topological order is a valid run."""
-        from symtrace.ir.dataflow import dataflow  # networkx is slow to import
-
-        return dataflow(self._program)
+        return imported("symtrace.ir.dataflow").dataflow(self._program)
 
     def cost(self) -> "Cost":
         """FLOPs, bytes moved and peak memory as formulas in `symbols`, in total and by line."""
-        from symtrace.display.cost import cost_of
-
-        return cost_of(self._program)
+        cost: Cost = imported("symtrace.display.cost").cost_of(self._program)
+        return cost
 
     def freeze(self, /, **arguments: Any) -> "Graph":
         """A copy in which captured state, and the arguments given, have become constants.
@@ -175,9 +174,7 @@ class Graph(Inlined):
 
         Raises FormatError, naming it, for what a file cannot hold.
         """
-        from symtrace.formats import saving
-
-        frozen = frozen_behind(self.__wrapped__)
+        saving, frozen = imported("symtrace.formats.saving"), frozen_behind(self.__wrapped__)
         saving.save(frozen or frozen_copy(self._program, self._signature, self._arguments, {}), path)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:

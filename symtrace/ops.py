@@ -14,6 +14,7 @@ from symtrace.primitives.shapes import one_axis
 from symtrace.primitives.table import OPS, apply
 from symtrace.symbolic.checking import require
 from symtrace.symbolic.scalars import as_index, plain
+from symtrace.threads.shelter import imported
 
 
 class _Unary(Protocol):
@@ -27,9 +28,7 @@ def _numpy(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def _special(name: str) -> _Unary:
     def function(x: Any, out: Any = None) -> Any:
-        from scipy import special  # slow to import
-
-        return _numpy(getattr(special, name), x, out=out)
+        return _numpy(getattr(imported("scipy.special"), name), x, out=out)
 
     return function
 

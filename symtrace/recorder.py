@@ -1,10 +1,9 @@
 """How the lower layers reach the trace in progress, and the user's line, without importing upward."""
 
-import contextlib
 import linecache
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, NoReturn, Protocol
@@ -41,7 +40,7 @@ class Line(NamedTuple):
 
 OWN_FOLDER = os.path.dirname(__file__) + os.sep
 _NOT_THE_USERS = (OWN_FOLDER, os.path.dirname(np.__file__) + os.sep, "<frozen ")
-_STANDARD_LIBRARY = os.path.dirname(contextlib.__file__) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(linecache.__file__) + os.sep
 
 
 class _OwnFiles(dict[str, bool]):
@@ -56,14 +55,17 @@ _is_ours = _OwnFiles()
 _blamed: ContextVar[Line | None] = ContextVar("symtrace_line", default=None)
 
 
-@contextlib.contextmanager
-def at(line: Line) -> Iterator[None]:
-    """Place guards and refusals at a line that has already run."""
-    token = _blamed.set(line)
-    try:
-        yield
-    finally:
-        _blamed.reset(token)
+class at:
+    """In a `with`, places guards and refusals at a line that has already run."""
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+
+    def __enter__(self) -> None:
+        self._token = _blamed.set(self._line)
+
+    def __exit__(self, *_: object) -> None:
+        _blamed.reset(self._token)
 
 
 def blamed_line() -> Line | None:
@@ -150,4 +152,7 @@ def refuse(what: str, remedy: str, kind: type[TraceError] = TraceError) -> NoRet
     recorder = current.get()
     if recorder is not None and recorder.refusal is None:
         recorder.refusal = error
-    raise error
+    try:
+        raise error
+    finally:
+        del error  # or it and this frame hold each other, and the callers' arguments

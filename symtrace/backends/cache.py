@@ -1,16 +1,24 @@
-"""Object code on disk. A damaged or unwritable cache only costs time."""
+"""Object code on disk, up to a size. A damaged or unwritable cache only costs time."""
 
 from __future__ import annotations
 
 import hashlib
 import logging
 import os
+import re
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
 _logger = logging.getLogger("symtrace")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+MAX_BYTES = 128 << 20
+_BLOCK_BYTES = 4096  # what the smallest file takes on most disks
+_TRIMMING_PREFIX = "00"  # of one key in 256, so that processes need not count their entries together
+_DAY = 24 * 60 * 60
+_OWN_NAME = re.compile(r"[0-9a-f]{64}\.(kernel|[0-9a-f]{16}\.partial)")
 
 
 def directory() -> Path:
@@ -31,13 +39,17 @@ def key_of(*parts: str) -> str:
 
 def load(key: str) -> bytes | None:
     try:
-        entry = (directory() / f"{key}.kernel").read_bytes()
+        path = directory() / f"{key}.kernel"
+        entry = path.read_bytes()
     except (OSError, RuntimeError):  # RuntimeError: the user has no home folder.
         return None
     checksum, code = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
     if checksum != _checksum(key, code):
         _logger.debug("ignoring the damaged cache entry %s", key)
         return None
+    with suppress(OSError):
+        if time.time() - path.stat().st_mtime > _DAY:
+            os.utime(path)  # It is in use, so trimming should spare it.
     return code
 
 
@@ -47,8 +59,25 @@ def store(key: str, code: bytes) -> None:
         # Entries are executed, so other users must not be able to write them.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         _write_atomically(folder / f"{key}.kernel", _checksum(key, code) + code)
+        if key.startswith(_TRIMMING_PREFIX):
+            _trim(folder)
     except (OSError, RuntimeError) as error:
         _logger.debug("cannot write to the kernel cache: %s", error)
+
+
+def _trim(folder: Path) -> None:
+    """Removes the entries that have been unused for longest, and what killed processes left half written."""
+    files = []
+    for name in filter(_OWN_NAME.fullmatch, os.listdir(folder)):
+        with suppress(OSError):  # Another process is trimming too.
+            status = (folder / name).stat()
+            files.append((status.st_mtime, max(status.st_size, _BLOCK_BYTES), name))
+    room = MAX_BYTES
+    for used, size, name in sorted(files, reverse=True):
+        room -= size
+        if room < 0 or (name.endswith(".partial") and time.time() - used > _DAY):
+            with suppress(OSError):
+                (folder / name).unlink()
 
 
 def _checksum(key: str, code: bytes) -> bytes:

@@ -29,7 +29,7 @@ class GuardChecker:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._compiled: dict[Guard, Any] = {}
-        self._objects: list[Any] = []
+        self._objects: dict[int, Any] = {}
 
     def failures(
         self,
@@ -95,8 +95,8 @@ class GuardChecker:
         )
 
     def _refer(self, value: Any) -> str:
-        self._objects.append(value)
-        return f"objects[{len(self._objects) - 1}]"
+        self._objects[id(value)] = value
+        return f"objects[{id(value)}]"
 
     def _values(self, guard: Guard, paths: Mapping[str, Path], read: Callable[[Path], Any]) -> dict[str, Any]:
         values = {}

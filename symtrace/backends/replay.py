@@ -10,6 +10,7 @@ import numpy as np
 
 from symtrace.backends import runtime
 from symtrace.backends.borders import Border, Crossing
+from symtrace.backends.forks import Forks
 from symtrace.backends.statements import StatementWriter
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
@@ -42,8 +43,11 @@ class ReplayWriter(StatementWriter):
     With a border, an input's local holds the admitted array, and `load(path)` the caller's own.
     """
 
+    forks_type: type[Forks] = Forks
+
     def __init__(self, program: Program, border: Border | None = None) -> None:
         super().__init__(border)
+        self._has_forks = False
         self._admitted: dict[Path, str] = {}
         self._crossing: str | None = None  # the Crossing's name, if an array could leave twice
         self._releasing = False
@@ -227,9 +231,11 @@ class ReplayWriter(StatementWriter):
             self.paths.popitem()
 
     def joining_forks(self) -> contextlib.AbstractContextManager[None]:
-        if any(node.op.name == "fork" for node in walk(self.program.nodes)):
-            return self.block(f"with {self.refer(runtime.Forks)}() as {self.forks}:")
-        return contextlib.nullcontext()
+        if not any(node.op.name == "fork" for node in walk(self.program.nodes)):
+            return contextlib.nullcontext()
+        first = self.forks if self._has_forks else f"{self.refer(self.forks_type)}() as {self.forks}"
+        self._has_forks = True
+        return self.block(f"with {first}, {self.forks}:")
 
     def tentative_nodes(self) -> list[Node]:
         """The nodes up to the last guard. Their effects stand only once it has passed."""
@@ -261,16 +267,24 @@ class ReplayWriter(StatementWriter):
             self.write_nodes(nodes, needed_later)
         self.journal = None
         with self.block(f"except {self.refer(runtime.Rejected)} as rejected:"):
-            self.line(f"{journal}.undo()")
+            self._write_undo(journal)
             self.line("return rejected.miss")
         handled = [node.guard for node in walk(nodes) if node.op.name == "no_error"]
         if handled:
             with self.block("except Exception as error:"):
-                self.line(f"{journal}.undo()")
+                self._write_undo(journal)
                 rejected, guard = self.refer(runtime.Rejected), self.refer(handled[0])
                 self.line(f"return {rejected}({guard}, {{'error': error}}).miss")
-        ending = f"{journal}.{'commit' if keep else 'undo'}()"
+        end = self._write_commit if keep else self._write_undo
         with self.block("except BaseException:"):
-            self.line(ending)
+            end(journal)
             self.line("raise")
-        self.line(ending)
+        end(journal)
+
+    def _write_commit(self, journal: str) -> None:
+        self.line(f"{journal}.commit()")
+
+    def _write_undo(self, journal: str) -> None:
+        """Twice, so that Ctrl-C cannot leave it half done."""
+        self.line(f"try: {journal}.undo()")
+        self.line(f"finally: {journal}.undo()")

@@ -1,9 +1,6 @@
 """What generated code calls while it runs."""
 
-import contextvars
-import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,59 +43,15 @@ class Journal:
             self.undos.append(lambda: np.copyto(array, before))
 
     def undo(self) -> None:
+        """After an interrupt, another call completes it."""
         while self.undos:
-            self.undos.pop()()
+            self.undos[-1]()
+            del self.undos[-1]
 
     def commit(self) -> None:
         self.undos.clear()
         for effect in self.deferred:
             effect()
-
-
-class Forks:
-    """The threads of one replay. Leaving the `with` block waits for all of them."""
-
-    def __init__(self) -> None:
-        self._threads: list[threading.Thread] = []
-        self._rejections: list[Rejected] = []
-
-    def start(self, function: Callable[[], Any]) -> "Future[Any]":
-        future: Future[Any] = Future()
-
-        def run() -> None:
-            try:
-                future.set_result(function())
-            except BaseException as error:
-                if isinstance(error, Rejected):
-                    self._rejections.append(error)
-                future.set_exception(error)
-
-        # The copied context carries `np.errstate` over.
-        thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), name="symtrace-fork")
-        thread.start()
-        self._threads.append(thread)
-        return future
-
-    def __enter__(self) -> "Forks":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for thread in self._threads:
-            thread.join()
-        if self._rejections:  # a failed guard counts whether or not anyone waited for it
-            raise self._rejections[0]
-
-
-class ForksInTurn(Forks):
-    """Runs each forked function at once, on the caller's thread."""
-
-    def start(self, function: Callable[[], Any]) -> "Future[Any]":
-        future: Future[Any] = Future()
-        try:
-            future.set_result(function())
-        except Exception as error:
-            future.set_exception(error)
-        return future
 
 
 def form_of(result: Any) -> Any:

@@ -1,7 +1,5 @@
 """Backends by name, and which of them suits a place."""
 
-import importlib
-
 import numpy as np
 
 from symtrace.backends.replay import Replay
@@ -9,6 +7,7 @@ from symtrace.backends.tensors import is_in_host_memory
 from symtrace.errors import SymtraceError
 from symtrace.ir.program import Program
 from symtrace.libraries import HOST, Place
+from symtrace.threads.shelter import imported
 
 BACKENDS = ("numpy", "native", "cuda", "array_api")
 
@@ -49,6 +48,5 @@ def compile_program(program: Program, backend: str, place: Place = HOST) -> Repl
         for operand in guard.condition.operands
     ):
         backend = "numpy"
-    module = importlib.import_module(f"symtrace.backends.{backend}")
-    replay: Replay = module.compile_program(program, place)
+    replay: Replay = imported(f"symtrace.backends.{backend}").compile_program(program, place)
     return replay

@@ -8,6 +8,7 @@ import numpy as np
 
 from symtrace.backends import runtime
 from symtrace.backends.borders import Border
+from symtrace.backends.forks import stop_if_abandoned
 from symtrace.backends.source import Source
 from symtrace.ir.paths import is_plain_name
 from symtrace.ir.program import OBJECT, Buffer, Node, Region, Value
@@ -26,6 +27,7 @@ class StatementWriter(Source):
         self.user_lines: dict[int, Line] = {}  # by the number of the generated line
         self.journal: str | None = None  # the Journal's name, while effects may have to be taken back
         self.forks = "forks"
+        self._fork_depth = 0
         self.private: Collection[Buffer] = ()  # constants' buffers that nothing writes or keeps
 
     def reference(self, node: Node) -> Callable[..., Any] | None:
@@ -217,6 +219,8 @@ class StatementWriter(Source):
         self._bind_sizes(node.sizes)
 
     def _write_turn(self, body: Region, parameters: Sequence[Any], carried: Sequence[Any]) -> None:
+        if self._fork_depth:
+            self.line(f"{self.refer(stop_if_abandoned)}()")
         self._assign_all(parameters, carried)
         self._write_region(body)
         self._assign_all(carried, body.results)
@@ -224,7 +228,9 @@ class StatementWriter(Source):
     def _write_fork(self, node: Node) -> None:
         (body,), name = node.regions, self.fresh("forked")
         with self.block(f"def {name}():", scoped=True):
+            self._fork_depth += 1
             self._write_region(body)
+            self._fork_depth -= 1
             self.line(f"return {self.operand(body.results)}")
         self.line(f"{node.results.name} = {self.forks}.start({name})")
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from symtrace.capture.attributes import get_attribute
 from symtrace.capture.state import State
+from symtrace.capture.tracebacks import is_interrupt
 from symtrace.frontend.proxies import Proxy
 from symtrace.recorder import refuse, user_line
 
@@ -62,6 +63,8 @@ def context_method(state: State, manager: Any, name: str) -> Callable[..., Any]:
         return entered
 
     def leave(*error: Any) -> Any:
+        if is_interrupt(error[1]):  # a manager that swallowed it would leave half a graph
+            return False
         del tracer.with_blocks[-1:]
         return tracer.call(method, *error)
 

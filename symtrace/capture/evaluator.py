@@ -10,7 +10,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from symtrace import libraries
-from symtrace.backends.runtime import ForksInTurn, Rejected
+from symtrace.backends.forks import ForksInTurn
+from symtrace.backends.runtime import Rejected
 from symtrace.backends.statements import StatementWriter
 from symtrace.capture.examples import copy_together, fetch_together, overlapping_groups
 from symtrace.errors import GuardError

@@ -17,6 +17,7 @@ from symtrace.capture.loops.handover import Offer
 from symtrace.capture.loops.values import decided
 from symtrace.capture.opcodes import NO_RECEIVER
 from symtrace.capture.state import State
+from symtrace.capture.tracebacks import is_interrupt
 from symtrace.frontend import operators
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.proxies import Proxy, as_python
@@ -220,6 +221,12 @@ def format_value(value: Any, spec: Any, conversion: Any) -> Any:
 
 def join_text(parts: tuple[Any, ...]) -> Any:
     return formatting.text(_state(), JOIN_TEXT.reference, parts, {})
+
+
+def handle(error: BaseException) -> None:
+    """Skips a handler that an interrupt has reached, or the graph would take that way at every call."""
+    if is_interrupt(error):
+        raise error
 
 
 def enter(manager: Any) -> tuple[Any, Any]:

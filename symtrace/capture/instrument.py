@@ -3,7 +3,6 @@
 import dis
 import functools
 import inspect
-import weakref
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from symtrace.capture.loops.handover import insertions
 from symtrace.capture.opcodes import HOOK_STACK, Rewriter
 from symtrace.capture.protection import note_handlers
 from symtrace.recorder import is_users_file
+from symtrace.threads.tables import Notes
 
 _MARK = object()  # the last constant of instrumented code
 SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -31,8 +31,8 @@ class Instrumented(NamedTuple):
     only_reads: bool  # it is the user's, and has no store, `is`, `in`, handler, closure or inner function
 
 
-_copies: dict[int, tuple[weakref.ref[CodeType], Instrumented]] = {}
-_flows: dict[int, Flow | None] = {}
+_copies: Notes[Instrumented] = Notes()
+_flows: Notes[Flow | None] = Notes()
 
 
 def is_instrumented(code: CodeType) -> bool:
@@ -40,23 +40,18 @@ def is_instrumented(code: CodeType) -> bool:
 
 
 def instrumented(code: CodeType, hooks: ModuleType) -> Instrumented:
-    key = id(code)  # code objects from different files can be equal
-    if key not in _copies:
-        forget = _copies.pop
-        _copies[key] = weakref.ref(code, lambda _: forget(key, None)), _rewrite(code, hooks)
-    return _copies[key][1]
+    return _copies[code] if code in _copies else _copies.setdefault(code, _rewrite(code, hooks))
 
 
 def flow_for_walking(code: CodeType, hooks: ModuleType) -> Flow | None:
     """For code that has branches or loops, and that a walk can run whole."""
-    if id(code) not in _flows:
-        flow = None
-        if not code.co_flags & SUSPENDS and not _JUMPS.isdisjoint(code.co_code[::2]):
-            flow = Flow(Bytecode.from_code(code), functools.partial(_translated, hooks))
-        usable = flow and flow.can_be_walked and not any(block.obstacle for block in flow.blocks)
-        _flows[id(code)] = flow if usable else None
-        weakref.finalize(code, _flows.pop, id(code), None)
-    return _flows[id(code)]
+    if code in _flows:
+        return _flows[code]
+    flow = None
+    if not code.co_flags & SUSPENDS and not _JUMPS.isdisjoint(code.co_code[::2]):
+        flow = Flow(Bytecode.from_code(code), functools.partial(_translated, hooks))
+    usable = flow and flow.can_be_walked and not any(block.obstacle for block in flow.blocks)
+    return _flows.setdefault(code, flow if usable else None)
 
 
 def _translated(hooks: ModuleType, instructions: list[Instr], branches: bool, location: Any) -> list[Any]:
@@ -79,6 +74,13 @@ def _replacement(item: Any, rewriter: Rewriter, hooks: ModuleType) -> tuple[list
     return [item] if steps is None else [Instr(*step, location=item.location) for step in steps], False
 
 
+def _starts_a_handler(items: list[Any], place: int) -> bool:
+    """Of an `except` or `finally`."""
+    if getattr(items[place], "name", None) != "PUSH_EXC_INFO":
+        return False
+    return next(item for item in items[place + 1 :] if isinstance(item, Instr)).name != "WITH_EXCEPT_START"
+
+
 def _rewrite(code: CodeType, hooks: ModuleType) -> Instrumented:
     program = Bytecode.from_code(code)
     items: list[Any] = list(program)
@@ -91,6 +93,9 @@ def _rewrite(code: CodeType, hooks: ModuleType) -> Instrumented:
     for place, item in enumerate(items):
         replacement, inner_has_try = _replacement(item, rewriter, hooks)
         program.extend(offers[place] + replacement if place in offers else replacement)
+        if _starts_a_handler(items, place):
+            steps: list[Any] = [("COPY", 1), *rewriter.hook("handle", 1), ("POP_TOP",)]
+            program.extend(Instr(*step, location=item.location) for step in steps)
         has_try |= inner_has_try
     if code.co_exceptiontable:
         copy = program.to_code()

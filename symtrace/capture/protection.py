@@ -3,13 +3,13 @@
 import bisect
 import dis
 import sys
-import weakref
 from types import CodeType, FrameType
 
 from symtrace.recorder import Line
+from symtrace.threads.tables import Notes
 
 # For each instrumented code object with a `try`: where its protected stretches start and end.
-_protected: weakref.WeakKeyDictionary[CodeType, list[int]] = weakref.WeakKeyDictionary()
+_protected: Notes[list[int]] = Notes()
 
 
 def note_handlers(code: CodeType) -> bool:
@@ -36,7 +36,7 @@ def note_handlers(code: CodeType) -> bool:
         bound for entry in entries if reaches_a_try(entry.target, set()) for bound in (entry.start, entry.end)
     ]
     if bounds:
-        _protected[code] = bounds
+        _protected.setdefault(code, bounds)
     return bool(bounds)
 
 
@@ -45,7 +45,7 @@ def enclosing_try(outermost: FrameType | None) -> Line | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame is not outermost:
         code = frame.f_code
-        if code.co_exceptiontable and bisect.bisect(_protected.get(code, ()), frame.f_lasti) % 2:
+        if code in _protected and bisect.bisect(_protected[code], frame.f_lasti) % 2:
             return Line(code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return None

@@ -48,7 +48,7 @@ class Signature:
         return found if self._inner is None else [*found, self._inner.__code__, self._inner.__defaults__]
 
     def _read(self) -> None:
-        self._read_from = self._sources()
+        sources = self._sources()
         self.code = self._inner and self._inner.__code__
         self.definition = (
             Line(self.code.co_filename, self.code.co_firstlineno) if self.code else self._made_at
@@ -66,6 +66,7 @@ class Signature:
         # A call with this many arguments, all positional, needs no binding.
         self.plain_count = len(self.names) if self._positional == self.names else -1
         self._bind = _binder(self._parameters, self.name)
+        self._read_from = sources  # last, so that another thread or an interrupt leads to reading again
 
     def refresh(self) -> None:
         sources = self._sources()

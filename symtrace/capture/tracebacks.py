@@ -1,8 +1,12 @@
 """Tracebacks of traced code, as its author expects to see them."""
 
+import contextlib
+import dis
+import signal
 from collections.abc import Iterator
 from types import TracebackType
 
+from symtrace.capture.instrument import is_instrumented
 from symtrace.recorder import OWN_FOLDER, Line, user_line
 
 
@@ -24,6 +28,32 @@ def without_hooks(error: BaseException) -> BaseException:
         if kept is None or _is_users(entry):
             kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     return error.with_traceback(kept)
+
+
+def forget_own_locals(error: BaseException | None) -> None:
+    """symtrace's finished frames hold the arguments, and often the error: a cycle that would keep both."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        for entry in _entries(error):
+            if not _is_users(entry):
+                with contextlib.suppress(RuntimeError):  # it is still running
+                    entry.tb_frame.clear()
+        error = error.__context__
+
+
+def is_interrupt(error: BaseException | None) -> bool:
+    """Whether it came from outside the program: from Ctrl-C, or from a handler of signals."""
+    if error is None or not (entries := list(_entries(error))):
+        return False
+    if isinstance(error, KeyboardInterrupt):
+        code, offset = entries[-1].tb_frame.f_code, entries[-1].tb_lasti
+        if not (is_instrumented(code) and dis.opname[code.co_code[offset]] == "RAISE_VARARGS"):
+            return True
+    codes = [entry.tb_frame.f_code for entry in entries if _is_users(entry)]
+    untraced = [code for code in codes if not is_instrumented(code)]
+    handlers = map(signal.getsignal, signal.valid_signals()) if untraced else ()
+    return any(getattr(handler, "__code__", None) in untraced for handler in handlers)
 
 
 def line_of(error: BaseException) -> Line:

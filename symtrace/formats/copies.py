@@ -33,7 +33,7 @@ def reduce_jitted(jitted: Any) -> Any:
     if is_named(jitted) and not goes_by_value(jitted.__module__):
         return jitted.__qualname__
     function = Carried([jitted.__wrapped__], f"the jitted {jitted._signature.name}()")
-    return load_jitted, (type(jitted), function, jitted._options(), jitted._origin)
+    return load_jitted, (type(jitted), function, tuple(jitted._options), jitted._origin)
 
 
 def load_jitted(cls: type, functions: list[Any], options: tuple[Any, ...], origin: str) -> Any:
@@ -60,16 +60,16 @@ class Pool:
         parameters = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in (first, *self._names)]
         self.jitted = cls(function_of(signature.name, parameters, call), *options)
         self.jitted._signature.definition = signature.definition
-        self.jitted._revise = _for_any_copy
+        self.jitted._retracer.revise = _for_any_copy
 
     def call(self, signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A Miss says that the copy has to trace for itself, so that others cannot use up its limit."""
         shared, values = self.jitted, (signature.function, *signature.bind(args, kwargs))
         if signature.names != self._names:
             return MISS
-        if max(len(shared._entries), len(shared._refusals)) < shared._max_graphs:
+        if shared._cache.size < shared._options.max_graphs:
             return shared(*values)
-        results = (replay(*values) for replay in shared._replays)
+        results = (replay(*values) for replay in shared._cache.untried(()))
         return next((result for result in results if type(result) is not Miss), MISS)
 
     def graphs_of(self, signature: Signature) -> list[Any]:

@@ -8,7 +8,6 @@ import dataclasses
 import functools
 import hashlib
 import json
-import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,6 +27,7 @@ from symtrace.ir.trees import leaves
 from symtrace.passes.freezing.layouts import Array
 from symtrace.passes.freezing.program import held_objects
 from symtrace.passes.freezing.rewriting import rerooted
+from symtrace.threads.locks import new_lock
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class Recent(Generic[T]):
     def __init__(self, count: int, size: int = 0) -> None:
         self._count, self._size = count, size
         self._items: collections.OrderedDict[Any, tuple[T, int]] = collections.OrderedDict()
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def get(self, key: Any, make: Callable[[], T], size: int = 0) -> T:
         with self._lock:

@@ -1,7 +1,6 @@
 """Between arrays and Python's own values, and questions about an array's memory."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from symtrace.ir.spec import Spec
 from symtrace.primitives.effects import AN_OBJECT
 from symtrace.primitives.elementwise import storing_errors
 from symtrace.primitives.operands import NoRule, StandIn, is_array, probe, spec_of, with_shapes
-from symtrace.primitives.table import core, define, method, verified
+from symtrace.primitives.table import core, define, defined_once, method, verified
 from symtrace.symbolic.scalars import is_number
 
 
@@ -81,7 +80,7 @@ def _part(function: Callable[..., Any]) -> Callable[..., Prediction]:
 REAL, IMAG = (define(f.__name__, f, _part(f), raises=Raises.NEVER) for f in (np.real, np.imag))
 
 
-@cache
+@defined_once
 def python_call_op(function: Callable[..., Any]) -> Op:
     """A pure function of Python numbers that has no symbolic form, run at each replay."""
 

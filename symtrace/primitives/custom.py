@@ -1,7 +1,6 @@
 """Users' own operations, and the callables that stand for them."""
 
 import inspect
-import threading
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
@@ -14,10 +13,11 @@ from symtrace.primitives.operands import RunTimeSize, StandIn
 from symtrace.primitives.shapes import new_shape
 from symtrace.primitives.table import OPS, verified
 from symtrace.symbolic.scalars import SYM_TYPES
+from symtrace.threads.locks import new_lock
 
 _by_name: dict[str, Op] = {}
 _by_callable: dict[int, Op] = {}  # the Op keeps its callable alive
-_registering = threading.Lock()
+_registering = new_lock()
 
 
 def custom_op_for(function: Any) -> Op | None:

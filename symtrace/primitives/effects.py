@@ -2,12 +2,12 @@
 
 import builtins
 import collections
+import contextlib
 import io
 import operator
 import sys
 import types
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from symtrace.ir.program import OBJECT
 from symtrace.ir.spec import Spec
 from symtrace.primitives.operands import NoRule, is_array, probe, with_shapes
 from symtrace.primitives.shapes import Shape, larger, new_shape
-from symtrace.primitives.table import define, method, positional_names, verified
+from symtrace.primitives.table import define, defined_once, method, positional_names, verified
 from symtrace.symbolic.scalars import number_type
 
 Undo = Callable[[], None]
@@ -38,9 +38,14 @@ def _save_attribute(owner: Any, name: str, *value: Any) -> Undo:
     own = vars(owner) if hasattr(owner, "__dict__") else {}
     in_slot = hasattr(getattr(type(owner), name, None), "__set__") and hasattr(owner, name)
     if name not in own and not in_slot:
-        return lambda: _set_attribute(owner, name)
+        return lambda: _discard_attribute(owner, name)
     before = own[name] if name in own else getattr(owner, name)
     return lambda: _set_attribute(owner, name, before)
+
+
+def _discard_attribute(owner: Any, name: str) -> None:
+    with contextlib.suppress(AttributeError):  # an interrupt came before the store, or during its undoing
+        _set_attribute(owner, name)
 
 
 def _set_attribute(owner: Any, name: str, *value: Any) -> None:
@@ -249,7 +254,7 @@ def _choice(kind: type, given: dict[str, Any]) -> Any:
     return with_shapes(example, [shape])
 
 
-@cache
+@defined_once
 def draw_op(kind: type, name: str) -> Op:
     names = positional_names(getattr(scratch_generator(kind), name))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -115,8 +115,8 @@ _muted: ContextVar[bool] = ContextVar("symtrace_muted", default=False)
 
 
 class _MatchesWhileMuted(type):
-    def __subclasscheck__(cls, _category: type) -> bool:
-        return _muted.get()
+    # `_muted.get()`, with no Python code in which a thread could be paused while the filters shift under it.
+    __subclasscheck__ = staticmethod(partial(next, iter(_muted.get, None)))
 
 
 class _MutedWarning(Warning, metaclass=_MatchesWhileMuted):
@@ -129,15 +129,18 @@ def untraced() -> Iterator[None]:
     tracing, muting = recorder.current.set(None), _muted.set(True)
     filters: Any = warnings.filters
     mute = ("ignore", None, _MutedWarning, None, 0)
-    filters.insert(0, mute)
+    quiet = np.errstate(all="ignore")
+    quiet.__enter__()
     try:
-        with np.errstate(all="ignore"):
-            yield
+        filters.insert(0, mute)
+        yield
     finally:
-        with suppress(ValueError):  # what ran may have reset the filters
+        with suppress(ValueError):  # what ran may have reset them
             filters.remove(mute)
-        _muted.reset(muting)
-        recorder.current.reset(tracing)
+        with suppress(ValueError):  # after Ctrl-C, this may run when the trace's context is gone
+            quiet.__exit__(None, None, None)
+            _muted.reset(muting)
+            recorder.current.reset(tracing)
 
 
 _probes: dict[Any, Any] = {}

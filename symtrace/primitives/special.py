@@ -11,6 +11,7 @@ from symtrace.primitives.operands import spec_of
 from symtrace.primitives.table import core
 from symtrace.symbolic.checking import require
 from symtrace.symbolic.scalars import as_index
+from symtrace.threads.shelter import imported
 
 
 def _check_arguments(dtype: np.dtype[Any], p: Any) -> None:
@@ -21,8 +22,7 @@ def _check_arguments(dtype: np.dtype[Any], p: Any) -> None:
 
 
 def _mvlgamma(x: Any, p: Any) -> Any:
-    from scipy.special import gammaln  # slow to import
-
+    gammaln = imported("scipy.special").gammaln
     x = np.asarray(x)
     _check_arguments(x.dtype, p)
     if not (x > (p - 1) / 2).all():

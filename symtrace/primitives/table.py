@@ -1,8 +1,7 @@
 """The table of operations, how to add one, and `apply`."""
 
-import contextlib
+import functools
 import inspect
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,12 +10,13 @@ from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.trees import map_leaves
 from symtrace.primitives.operands import NoRule, is_array
 from symtrace.symbolic.scalars import plain
+from symtrace.threads.locks import new_lock
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 OPS: dict[str, Op] = {}
 _BY_FUNCTION: dict[Any, Op] = {}
-defining = threading.RLock()  # held while an op is looked for and, if absent, defined
+defining = new_lock()  # held while an op is looked for and, if absent, defined
 
 
 def define(
@@ -29,10 +29,26 @@ def define(
     key = f"{name}:{op.variant}" if op.variant else name
     if key in OPS:
         raise ValueError(f"the op {key} is already defined")
+    try:
+        is_first = reference not in _BY_FUNCTION
+    except TypeError:
+        is_first = False
     OPS[key] = op
-    with contextlib.suppress(TypeError):
-        _BY_FUNCTION.setdefault(reference, op)
+    if is_first:  # no call comes between the two stores, so neither does Ctrl-C
+        _BY_FUNCTION[reference] = op
     return op
+
+
+def defined_once(make: Callable[..., Op]) -> Callable[..., Op]:
+    """For a function that defines an op when it is first asked for, perhaps by several threads."""
+    remembered = functools.cache(make)
+
+    @functools.wraps(make)
+    def find(*key: Any) -> Op:
+        with defining:
+            return remembered(*key)
+
+    return find
 
 
 def positional_names(function: Callable[..., Any]) -> tuple[str, ...]:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends import runtime
 from symtrace.backends.array_api import calls
 from symtrace.backends.array_api.adapters.standard import Adapter, Unable
 from symtrace.backends.array_api.lowerings.creation import ON_THE_DEVICE
+from symtrace.backends.forks import ForksInTurn
 from symtrace.backends.replay import ReplayWriter
 from symtrace.errors import TraceError
 from symtrace.ir.program import OBJECT, Node, Program, Value, symbols_in, walk
@@ -24,6 +24,8 @@ _NEED_NO_SIZES = frozenset(["sum", "prod", "mean", "any", "all", "astype", "copy
 
 
 class ArrayApiWriter(ReplayWriter):
+    forks_type = ForksInTurn  # grad mode and JAX's traces belong to the caller's thread
+
     def __init__(self, program: Program, adapter: Adapter) -> None:
         self.pure = purify(program, write_back=True)
         super().__init__(self.pure.program, adapter)
@@ -128,12 +130,6 @@ class ArrayApiWriter(ReplayWriter):
 
     def _verify_results(self, node: Node) -> None:
         """No kernel relies on these shapes, and a lazy array may not know its own."""
-
-    def joining_forks(self) -> contextlib.AbstractContextManager[None]:
-        if any(node.op is effects.FORK for node in walk(self.program.nodes)):
-            # Grad mode and JAX's traces belong to the caller's thread.
-            return self.block(f"with {self.refer(runtime.ForksInTurn)}() as {self.forks}:")
-        return contextlib.nullcontext()
 
 
 def _check_writable(adapter: Adapter, label: str, line: Line, array: Any) -> None:

@@ -7,20 +7,20 @@ Each array Value is a `cupy.ndarray` of exactly its dtype and shape. A scalar Va
 import contextlib
 import logging
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from functools import cache
 from typing import Any
 
 import cupy
 import numpy as np
 
-from symtrace.backends import error_modes, runtime
+from symtrace.backends import error_modes
 from symtrace.backends.borders import Crossing
 from symtrace.backends.cuda import calls
 from symtrace.backends.cuda.borders import CupyBorder, HostBorder
 from symtrace.backends.cuda.calls.shortcuts import shortcut
 from symtrace.backends.cuda.transfers import Constant, download_scalar, upload
 from symtrace.backends.cuda.visits import Visit
+from symtrace.backends.forks import Forks
 from symtrace.backends.replay import ReplayWriter
 from symtrace.errors import SymtraceError
 from symtrace.ir.program import OBJECT, Node, Program, Value, walk
@@ -30,8 +30,24 @@ from symtrace.recorder import Line
 _log = logging.getLogger("symtrace")
 
 
+class _DeviceForks(Forks):
+    """CuPy keeps the device, the stream and the allocator for each thread."""
+
+    def start(self, function: Callable[[], Any]) -> Any:
+        cuda = cupy.cuda
+        device, stream, allocator = cuda.runtime.getDevice(), cuda.get_current_stream(), cuda.get_allocator()
+
+        def run() -> Any:
+            cuda.runtime.setDevice(device)  # which also gives the thread its CUDA context
+            with stream, cuda.using_allocator(allocator):
+                return function()
+
+        return super().start(run)
+
+
 class CupyWriter(ReplayWriter):
     border: CupyBorder
+    forks_type = _DeviceForks
 
     def __init__(self, program: Program, border: CupyBorder) -> None:
         super().__init__(program, border)
@@ -95,11 +111,6 @@ class CupyWriter(ReplayWriter):
         with self.block(f"with {self._visit}:") if self._visit else contextlib.nullcontext():
             super()._write_body()
 
-    def joining_forks(self) -> contextlib.AbstractContextManager[None]:
-        if any(node.op is effects.FORK for node in walk(self.program.nodes)):
-            return self.block(f"with {self.refer(_DeviceForks)}() as {self.forks}:")
-        return contextlib.nullcontext()
-
     # The nodes.
 
     def constant(self, node: Node) -> str:
@@ -132,21 +143,6 @@ class CupyWriter(ReplayWriter):
         if leaves_for_host and tree.read_only and tree not in self.program.inputs:
             return f"{self.refer(_read_only)}({super().operand(tree)})"
         return super().operand(tree)
-
-
-class _DeviceForks(runtime.Forks):
-    """CuPy keeps the device, the stream and the allocator for each thread."""
-
-    def start(self, function: Callable[[], Any]) -> "Future[Any]":
-        cuda = cupy.cuda
-        device, stream, allocator = cuda.runtime.getDevice(), cuda.get_current_stream(), cuda.get_allocator()
-
-        def run() -> Any:
-            cuda.runtime.setDevice(device)  # which also gives the thread its CUDA context
-            with stream, cuda.using_allocator(allocator):
-                return function()
-
-        return super().start(run)
 
 
 def _read_only(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

@@ -4,11 +4,12 @@ from symtrace.backends.replay import Replay
 from symtrace.backends.tensors import host_border
 from symtrace.ir.program import Program, walk
 from symtrace.libraries import HOST, Place
+from symtrace.threads.shelter import imported
 
 
 def compile_program(program: Program, place: Place = HOST) -> Replay:
     """Kernels themselves are compiled when they first run."""
-    # These load LLVM.
+    imported(f"{__name__}.deferral")  # It loads LLVM.
     from symtrace.backends.native.deferral import LONG, DeferringWriter
     from symtrace.backends.native.writer import NativeWriter
 

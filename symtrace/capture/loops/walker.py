@@ -18,7 +18,7 @@ from symtrace.capture.loops.statements import Statements, Undecided
 from symtrace.capture.loops.turns import EXIT, GOES_ON, FirstTurnDiffers, LoopRegion
 from symtrace.capture.loops.values import Choice, Dead, Frame
 from symtrace.capture.state import State
-from symtrace.capture.tracebacks import line_of
+from symtrace.capture.tracebacks import is_interrupt, line_of
 from symtrace.errors import TraceError
 from symtrace.frontend.iterators import Counted, counted, short_count, unrolled
 from symtrace.recorder import Line, at
@@ -303,6 +303,8 @@ class Walker:
         except NoRegion as refused:
             cause = refused.cause
         except (Exception, SystemExit) as error:
+            if is_interrupt(error):
+                raise
             cause = Cause(_problem(error), line_of(error))
         tracer.refusal, tracer.env.unanswered, tracer.errstate, tracer.with_blocks = before
         self._plan.give_up(site, cause)

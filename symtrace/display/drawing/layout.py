@@ -1,7 +1,6 @@
 """Asks Graphviz where things go. It is given only numbered rectangles, never any of the user's text."""
 
 import json
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -17,13 +16,14 @@ from symtrace.display.drawing.diagram import (
     Link,
     text_width,
 )
+from symtrace.threads.locks import new_lock
 
 Point = tuple[float, float]
 
 _POINTS_PER_INCH = 72
 _TAB_ROOM = 7  # above a frame, for the upper half of its label
 _EMPTY_ROW = "<tr><td></td></tr>"
-_graphviz = threading.Lock()  # it keeps its state in globals
+_graphviz = new_lock()  # it keeps its state in globals
 
 
 class Rectangle(NamedTuple):

@@ -7,13 +7,12 @@ and cannot fail. Every operand of an `Apply` already has the dtype of NumPy's in
 from __future__ import annotations
 
 import math
-import os
-import threading
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeAlias, TypeVar, cast
-from weakref import WeakValueDictionary
 
 import numpy as np
+
+from symtrace.threads.tables import Interned
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -21,10 +20,7 @@ BOOL: DType = np.dtype(np.bool_)
 INDEX: DType = np.dtype(np.int64)
 DOUBLE: DType = np.dtype(np.float64)
 
-_interned: WeakValueDictionary[Any, Expr] = WeakValueDictionary()
-_lock = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_interned: Interned[Expr] = Interned()
 
 
 class Expr:
@@ -45,8 +41,7 @@ class Expr:
             new = object.__new__(cls)
             new.label, new.dtype, new.operands = label, dtype, operands
             new.free = new._free_vars()
-            with _lock:
-                found = _interned.setdefault(key, new)
+            found = _interned.setdefault(key, new)
         return found  # type: ignore[return-value]
 
     def _free_vars(self) -> frozenset[Var]:

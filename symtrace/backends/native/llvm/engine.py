@@ -1,12 +1,14 @@
-"""Turns IR text into machine code in this process."""
+"""Turns IR text into machine code in this process.
+
+Every call of LLVM runs in the shelter. Cut off halfway, llvmlite keeps its lock or frees an object twice.
+"""
 
 from __future__ import annotations
 
 import ctypes
-import os
 import re
 import sys
-import threading
+import weakref
 from collections.abc import Callable
 from functools import cache as memoized
 from typing import Any
@@ -16,6 +18,7 @@ import llvmlite.binding as llvm
 
 from symtrace.backends import cache
 from symtrace.backends.native.llvm.host import Host, host
+from symtrace.threads.shelter import sheltered
 
 # Level 0 compiles a third faster, but its code takes nearly twice as long. Higher levels gain nothing.
 _CODEGEN_LEVEL = 1
@@ -26,32 +29,37 @@ _RELOCATION, _CODE_MODEL = ("default", "jitdefault") if sys.platform == "win32" 
 
 _EXTERNAL_NAME = re.compile(r"^(?:declare [^@\n]*@(?!llvm\.)([\w.]+)|@([\w.]+) = external )", re.MULTILINE)
 
-# Guards the shared target machine. A fork waits for it, so that no child inherits LLVM mid-compilation.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
 _providers: dict[str, Callable[[], int]] = {}
+_resolved: set[str] = set()
+
+# An engine outlives its module until the next one is loaded, since a module may die on any thread.
+_engines: dict[weakref.ref[CompiledModule], Any] = {}
+_dropped: list[weakref.ref[CompiledModule]] = []
 
 
 class CompiledModule:
-    """Loaded machine code. It is unmapped when this object dies, so keep it as long as any address."""
+    """Loaded machine code. It is unmapped after this object dies, so keep it as long as any address."""
 
     def __init__(self, code: bytes) -> None:
-        with _lock:
-            # llvmlite's engine needs a module to start from. Taking it out again saves compiling it.
-            with llvm.parse_assembly("") as placeholder:
-                placeholder.triple = host().triple
-                # llvmlite's own memory manager keeps all sections together, as the small code model needs.
-                self._engine = llvm.create_mcjit_compiler(placeholder, _target_machine(host()), use_lmm=True)
-                self._engine.remove_module(placeholder)
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            self._engine.finalize_object()
+        self._engine = sheltered(self._load, code)
+
+    def _load(self, code: bytes) -> Any:
+        while _dropped:
+            _engines.pop(_dropped.pop()).close()
+        # llvmlite's engine needs a module to start from. Taking it out again saves compiling it.
+        with llvm.parse_assembly("") as placeholder:
+            placeholder.triple = host().triple
+            # llvmlite's own memory manager keeps all sections together, as the small code model needs.
+            engine = llvm.create_mcjit_compiler(placeholder, _target_machine(host()), use_lmm=True)
+            engine.remove_module(placeholder)
+        _engines[weakref.ref(self, _dropped.append)] = engine
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        return engine
 
     def address(self, name: str) -> int:
         """Where a function (not an internal one) or variable of this module is."""
-        with _lock:
-            address: int = self._engine.get_global_value_address(name)
+        address: int = sheltered(self._engine.get_global_value_address, name)
         if not address:
             raise KeyError(f"the compiled module does not define {name}")
         return address
@@ -77,14 +85,14 @@ def compile_module(text: str, *, target: Host | None = None) -> CompiledModule:
     target = target or host()
     if not target.has_half_conversions and re.search(r"\bhalf\b", text):
         raise LookupError("generated code uses half floats, which this CPU cannot convert")
-    for function, variable in _EXTERNAL_NAME.findall(text):
-        _resolve(function or variable)
+    if unknown := {function or variable for function, variable in _EXTERNAL_NAME.findall(text)} - _resolved:
+        sheltered(_resolve, unknown)
     text = _with_calls_through_got(text)
     settings = llvmlite.__version__, llvm.llvm_version_info, target, _CODEGEN_LEVEL, _RELOCATION, _CODE_MODEL
     key = cache.key_of(repr(settings), text)
     code = cache.load(key)
     if code is None:
-        code = _generate(text, target)
+        code = sheltered(_generate, text, target)
         cache.store(key, code)
     return CompiledModule(code)
 
@@ -96,7 +104,7 @@ def provide(name: str, address: Callable[[], int]) -> None:
 
 def _generate(text: str, target: Host) -> Any:
     # A context never frees its constants and types, so each module gets its own.
-    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         machine = _shared_target_machine(target)
         module.triple = machine.triple
         module.data_layout = str(machine.target_data)
@@ -113,13 +121,13 @@ def _with_calls_through_got(text: str) -> str:
     return declared + '\n!llvm.module.flags = !{!0}\n!0 = !{i32 7, !"RtLibUseGOT", i32 1}\n'
 
 
-def _resolve(name: str) -> None:
-    """Make sure that the loader will find `name`: a missing symbol would crash the process."""
-    with _lock:
-        _initialize()
-        if llvm.address_of_symbol(name):
-            return
-        llvm.add_symbol(name, _providers[name]() if name in _providers else _address_in_process(name))
+def _resolve(names: set[str]) -> None:
+    """Make sure that the loader will find them: a missing symbol would crash the process."""
+    _initialize()
+    for name in sorted(names):
+        if not llvm.address_of_symbol(name):
+            llvm.add_symbol(name, _providers[name]() if name in _providers else _address_in_process(name))
+        _resolved.add(name)
 
 
 def _address_in_process(name: str) -> int:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
+from symtrace.threads.shelter import sheltered
+
 
 @dataclass(frozen=True)
 class Host:
@@ -43,6 +45,10 @@ class Host:
 
 @cache
 def host() -> Host:
+    return sheltered(_ask_llvm)
+
+
+def _ask_llvm() -> Host:
     import llvmlite.binding as llvm  # Asking what fuses must not load LLVM.
 
     try:

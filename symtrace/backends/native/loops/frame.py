@@ -19,6 +19,9 @@ BUDGET, THREAD, LAST_LOOK, VIEWS, CALLBACK, FIRST_INPUT = range(_TASK_SLOTS, _TA
 FAILED, OUT_OF_MEMORY = -1, -2
 """What the body returns if it has no message for Python. After `FAILED`, an exception is set."""
 
+POLL = -1
+"""The message that only lets the callback raise."""
+
 _WORK_BETWEEN_POLLS = 1 << 21
 """Roughly instructions, so about a millisecond."""
 
@@ -119,6 +122,8 @@ def _define_poll(module: Module) -> None:
             b.ret(True)
         _take_gil(b, b.arguments[0])
     with b.when(b.call("PyErr_CheckSignals", I32).ne(0)):
+        b.ret(False)
+    with b.when(~b.call("ask", I1, [b.arguments[0], b.constant(I64, POLL)])):
         b.ret(False)
     b.store(b.call("clock", I32), slot(b, LAST_LOOK))
     b.store(b.call("PyEval_SaveThread", PTR), slot(b, THREAD))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import logging
 import struct
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.backends.forks import stop_if_abandoned
 from symtrace.backends.native.dispatch import CompiledKernel, compiled
 from symtrace.backends.native.llvm.builtin import make_builtin
 from symtrace.backends.native.llvm.engine import compile_module
@@ -98,6 +100,9 @@ class _Variant:
     def _answer(
         self, memory: bytearray, arrays: Sequence[Any], borrowed: dict[Any, NDArray], number: int
     ) -> tuple[Any, list[Any]] | None:
+        if number == frame.POLL:
+            stop_if_abandoned()
+            return None
         subject, reader = self._messages[number].subject, self._readers[number]
         operands = reader.read(memory)
         if subject is None or isinstance(subject, Exit):
@@ -118,9 +123,14 @@ class _Variant:
 
     def _compute(self, number: int, work: Kernel | Node, operands: list[Any]) -> None:
         if isinstance(work, Node):
-            with np.errstate(all="ignore"):
-                (np.dot if work.op.name == "dot" else np.matmul)(*operands)
+            # In a context of its own, where Ctrl-C cannot leave NumPy's error modes changed.
+            contextvars.copy_context().run(_multiply_quietly, work, operands)
         else:
             if number not in self._kernels:
                 self._kernels[number] = compiled(work)
             self._kernels[number].entry(operands)(*operands)
+
+
+def _multiply_quietly(node: Node, operands: list[Any]) -> None:
+    with np.errstate(all="ignore"):
+        (np.dot if node.op.name == "dot" else np.matmul)(*operands)

@@ -31,17 +31,18 @@ def test_threads_compile_at_once():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the process's memory map")
-def test_dropped_code_is_unmapped():
+def test_dropped_code_is_unmapped_by_the_next_load():
     def is_executable(address):
         rows = (line.split() for line in Path("/proc/self/maps").read_text().splitlines())
         spans = (span.split("-") for span, permissions, *_ in rows if "x" in permissions)
         return any(int(start, 16) <= address < int(end, 16) for start, end in spans)
 
-    compiled = compile_module(returning(1))
-    address = compiled.address("main")
-    assert is_executable(address)
+    compiled = [compile_module(returning(1)) for _ in range(3)]
+    addresses = [module.address("main") for module in compiled]
+    assert all(map(is_executable, addresses))
     del compiled
-    assert not is_executable(address)
+    following = compile_module(returning(1)).address("main")
+    assert set(filter(is_executable, addresses)) <= {following}
 
 
 @pytest.mark.parametrize("by_name", [True, False])

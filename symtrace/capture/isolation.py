@@ -1,0 +1,26 @@
+"""A trace that leaves nothing behind, however it ends."""
+
+import contextvars
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from symtrace.capture.trace import Capture
+from symtrace.capture.tracebacks import forget_own_locals
+from symtrace.ir.program import Program
+
+
+class IsolatedCapture(Capture):
+    def run(self, values: Sequence[Any], pinned: Collection[str], verify: bool = True) -> Program:
+        """Ctrl-C can skip a `finally`, so whatever the trace sets lives in a context of its own."""
+        try:
+            return contextvars.copy_context().run(super().run, values, pinned, verify)
+        except BaseException as error:
+            if hasattr(self.state, "watch"):  # which it lacks between two passes
+                self.state.watch.stop()
+            forget_own_locals(error)
+            raise
+
+    def release(self) -> None:
+        """An error's traceback leads to the callers' frames, and so to the arguments."""
+        super().release()
+        self.refusal = self.env.veto = self.env.unanswered = None
