@@ -34,7 +34,7 @@ from symtrace.ir.program import UserCall
 from symtrace.ir.trees import map_leaves
 from symtrace.primitives.custom import custom_op_for
 from symtrace.primitives.table import apply, public_module
-from symtrace.recorder import refuse, user_line
+from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import plain
 
 Args = tuple[Any, ...]
@@ -82,7 +82,7 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
         try:
             return function(*args, **kwargs)
         finally:
-            state.tracer.user_call = enclosing
+            state.tracer.leave_call(enclosing)
     if kind is types.FunctionType and kinds.is_own(function):
         return function(*args, **kwargs)
     if not isinstance(function, Proxy) and not state.is_users(kind) and is_numpy_callable(function):
@@ -152,16 +152,12 @@ def _call_python(state: State, function: types.FunctionType, args: Args, kwargs:
         state.unrepeatable_steps += 1
         return run()
     finally:
-        state.tracer.user_call = enclosing
+        state.tracer.leave_call(enclosing)
 
 
 def _enter_call(state: State, function: types.FunctionType) -> UserCall | None:
-    """Mark the nodes that follow as made in a new call. Returns the call to go back to."""
-    enclosing = state.tracer.user_call
-    if function.__name__ not in _COMPREHENSIONS:
-        name = function.__qualname__.rpartition("<locals>.")[2]
-        state.tracer.user_call = UserCall(name, user_line(), enclosing)
-    return enclosing
+    name = function.__qualname__.rpartition("<locals>.")[2]
+    return state.tracer.enter_call(None if function.__name__ in _COMPREHENSIONS else name)
 
 
 def _run(state: State, function: Any, copy_code: types.CodeType, args: Args, kwargs: Keywords) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace import limits
 from symtrace.capture import kinds
 from symtrace.capture.instrument import is_instrumented
 from symtrace.capture.state import State
@@ -38,15 +39,24 @@ def _parts(state: State, value: Any) -> list[Any]:
 
 
 def _repeated(state: State, root: Any) -> set[int]:
-    seen, repeated, pending = set(), set(), [root]
-    while pending:
-        value = pending.pop()
-        if id(value) in seen:
+    """Also checks the limits. It meets the parts in the order of the export, which spells out each tuple."""
+    seen: set[int] = set()
+    repeated: set[int] = set()
+    pending = [(root, 1)]
+    for _ in range(limits.MAX_PARTS + 1):
+        if not pending:
+            return repeated
+        value, depth = pending.pop()
+        if depth > limits.MAX_NESTING:
+            problem = f"a value that leaves the trace is nested more than {limits.MAX_NESTING} deep"
+            limits.exceeded(problem, "Use a flatter structure, such as one list.")
+        if id(value) in seen and not isinstance(value, tuple):
             repeated.add(id(value))
         else:
             seen.add(id(value))
-            pending += _parts(state, value)
-    return repeated
+            pending += [(part, depth + 1) for part in reversed(_parts(state, value))]
+    problem = f"a value that leaves the trace has more than {limits.MAX_PARTS:,} parts"
+    limits.exceeded(problem, "Put many numbers in an array, and share a list instead of a tuple.")
 
 
 def callback_in(function: Any) -> Any:

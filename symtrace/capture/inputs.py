@@ -22,6 +22,12 @@ class Inputs:
         self.tracer, self.env = tracer, tracer.env
         self._named_sizes: dict[str, Any] = {}
 
+    def spend(self, count: int) -> None:
+        budget = self.tracer.budget
+        budget.inputs -= count
+        if budget.inputs < 0:
+            budget.overspent()
+
     def symbol(self, path: Path, kind: type, role: Role, hint: Any, name: str | None = None) -> Any:
         bounds = SIZE_RANGE if role is Role.SIZE else None
         number = self.env.new_symbol(name or path.label, kind, role, hint, bounds)
@@ -40,6 +46,7 @@ class Inputs:
         return array
 
     def with_symbolic_shape(self, example: Any, dtype: Any, scalar: bool, path: Path, mode: Mode) -> Any:
+        self.spend(example.ndim)
         sizes = path.attribute("shape")
         shape = [self.size(example, axis, sizes.item(axis), mode) for axis in range(example.ndim)]
         return self.array(example, Spec.of(shape, dtype, scalar), path)

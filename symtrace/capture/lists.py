@@ -48,7 +48,7 @@ class OutsideList(LazyList):
             state.guard(checks.equals(self.operand, original.copy()), self._mode, CAPTURED_NUMBER)
             return original.copy()
         state.guard(checks.sequence_is(self.operand, list, len(original)), self._mode)
-        return [state.load(item, self.operand.item(place), self._mode) for place, item in enumerate(original)]
+        return state.load_all(original, map(self.operand.item, range(len(original))), self._mode)
 
     def first_item(self, place: int) -> Any:
         if not require(self._length > (place if place >= 0 else -place - 1), "list index"):

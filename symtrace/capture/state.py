@@ -7,12 +7,12 @@ import enum
 import functools
 import gc
 import types
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from symtrace import libraries, recorder
+from symtrace import libraries, limits, recorder
 from symtrace.capture import kinds
 from symtrace.capture.inputs import Inputs
 from symtrace.capture.ledger import Ledger
@@ -22,7 +22,6 @@ from symtrace.capture.outside import ABSENT, CAPTURED_NUMBER, MANY, Mode, Outsid
 from symtrace.capture.static import is_marked, unmarked
 from symtrace.capture.tracer import Tracer
 from symtrace.capture.unsupported import refuse_dtype, refuse_subclass
-from symtrace.errors import LimitError
 from symtrace.frontend.dispatch import is_index_trick, is_numpy_callable
 from symtrace.frontend.generators import SymGenerator
 from symtrace.frontend.proxies import STAND_INS
@@ -37,7 +36,7 @@ from symtrace.recorder import refuse
 from symtrace.symbolic.env import Role
 from symtrace.symbolic.scalars import Sym, wrap
 
-MAX_NESTING = 100
+_FLATTEN = "Use a flatter structure, such as one list."
 
 
 class State(Ledger):
@@ -62,14 +61,29 @@ class State(Ledger):
         if path not in self.loaded:
             self._depth += 1
             try:
-                if self._depth > MAX_NESTING:
-                    problem = f"{path.root} is nested more than {MAX_NESTING} deep"
-                    refuse(problem, "Pass a flatter structure.", LimitError)
+                self._check_limits(path)
                 self.loaded[path] = self._load(value, path, mode)
             finally:
                 self._depth -= 1
         self.history.append(self.loaded[path])
         return self.loaded[path]
+
+    def _check_limits(self, path: Path) -> None:
+        if self._depth > limits.MAX_NESTING:
+            limits.exceeded(f"{path.root} is nested more than {limits.MAX_NESTING} deep", _FLATTEN)
+        if len(path.lineage()) > limits.MAX_PATH:
+            start = path.label[:40]
+            limits.exceeded(
+                f"{start}... is a chain of more than {limits.MAX_PATH} attributes and items", _FLATTEN
+            )
+        self.inputs.spend(1)
+
+    def load_all(self, items: Sequence[Any], paths: Iterable[Path], mode: Mode) -> list[Any]:
+        """The items of a container. Too many are refused before any is worked on."""
+        least = sum(1 + item.ndim if type(item) is np.ndarray else 1 for item in items)
+        if least > limits.MAX_INPUTS:
+            self.inputs.spend(least)
+        return [self.load(item, path, mode) for item, path in zip(items, paths, strict=True)]
 
     def is_there_already(self, value: Any, place: tuple[int, str], path: Path) -> bool:
         """Whether a store in a region would change nothing, as that of `self.u += 1` for an array."""
@@ -183,10 +197,7 @@ class State(Ledger):
         self.guard(checks.sequence_is(path, type(value), len(value)), mode)
         self._notice(type(value))
         labels = [f"{path}.{name}" for name in getattr(value, "_fields", ())] or [""] * len(value)
-        items = [
-            self.load(item, path.item(place, labels[place]), mode)
-            for place, item in enumerate(tuple.__iter__(value))
-        ]
+        items = self.load_all([*tuple.__iter__(value)], map(path.item, range(len(value)), labels), mode)
         return self._note_rebuilt(value, tuple.__new__(type(value), items), path, mode)
 
     def _rebuild(self, value: Any, path: Path) -> Any:
@@ -258,10 +269,7 @@ class State(Ledger):
             stored = path if type(value) is base else path.call(_stored_items, path.label)
             places = places if type(value) is base else range(len(items))
             labels = [f"{path}[{checks.name_of_key(key)}]" for key in keys or places]
-            items = [
-                self.load(item, stored.item(place, label), mode)
-                for item, place, label in zip(items, places, labels, strict=False)
-            ]
+            items = self.load_all(items, map(stored.item, places, labels), mode) if items else items
         if base is collections.deque:
             base.__init__(held, (), self.load(value.maxlen, path.attribute("maxlen")))
         elif base is collections.defaultdict:

@@ -7,7 +7,7 @@ import numpy as np
 
 from symtrace import recorder
 from symtrace.ir.spec import Spec
-from symtrace.ir.trees import leaves, map_leaves
+from symtrace.ir.trees import distinct_leaves, map_leaves
 from symtrace.libraries import is_foreign
 from symtrace.primitives.operands import StandIn
 from symtrace.symbolic.scalars import Sym
@@ -81,6 +81,6 @@ def unmarked(value: Any) -> Any:
 def without_marks(value: Any) -> Any:
     """A container with no marks in it stays the same object, so that changes to it reach the caller."""
     try:
-        return map_leaves(unmarked, value) if any(map(is_marked, leaves(value))) else value
+        return map_leaves(unmarked, value) if any(map(is_marked, distinct_leaves(value))) else value
     except RecursionError:
         return value

@@ -1,5 +1,6 @@
 """One trace, from its arguments to its Program."""
 
+import dataclasses
 import enum
 import sys
 import types
@@ -23,15 +24,19 @@ from symtrace.capture.outside import Mode
 from symtrace.capture.repeats import Repeats
 from symtrace.capture.signature import Signature
 from symtrace.capture.state import State
+from symtrace.capture.tracebacks import line_of
 from symtrace.capture.tracer import Tracer
-from symtrace.errors import TraceError
+from symtrace.errors import LimitError, TraceError
 from symtrace.frontend.dispatch import is_numpy_callable
 from symtrace.frontend.proxies import Proxy, apparent_type
 from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Program, Value
 from symtrace.primitives.effects import Channel
-from symtrace.symbolic.expressions import is_expr
+from symtrace.symbolic.expressions import constant, is_expr, relation, symbols_of
+from symtrace.symbolic.guards import Guard
+
+_MAX_GUARDS_KEPT = 1000  # of a trace that ran away: a call that passes these is a long one too
 
 
 class Capture(Tracer):
@@ -54,6 +59,7 @@ class Capture(Tracer):
         self.before_error: Program | None = None
 
     def invoke(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.budget.steps -= 1
         return invoke(self.state, function, args, kwargs)
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -104,8 +110,9 @@ class Capture(Tracer):
             try:
                 program = self._run_pass(values, pinned, verify)
             except (Exception, SystemExit, Restart) as error:
-                learn_from(self.plan, error, self.definition)
-                if self.env.veto or not self.plan.is_spoiled:
+                if not self.budget.error:
+                    learn_from(self.plan, error, self.definition)
+                if self.env.veto or self.budget.error or not self.plan.is_spoiled:
                     self.env.release_guards(self.env.guards)
                     raise
             else:
@@ -131,8 +138,12 @@ class Capture(Tracer):
             self.error_was_handled = self.last_protected is not None
             self._keep_what_came_before()
             raise (self.env.veto or self.refusal or failure.error) from None
+        except Restart:
+            if self.budget.error:
+                raise self.budget.error from None
+            raise
         except Exception as error:
-            cause = self.env.veto or self.refusal
+            cause = self.env.veto or self.refusal or self.budget.error or _as_limit_error(error)
             if cause is not None and cause is not error:
                 raise cause from None
             self._keep_what_came_before()
@@ -141,6 +152,8 @@ class Capture(Tracer):
             self.state.watch.stop()
             recorder.current.reset(token)
             self.env.closed, self.outermost_frame = True, None
+            self.env.input_facts.patience = None  # each backend is to get the same proofs
+            self.stack.give_back()
 
     def _keep_what_came_before(self) -> None:
         if self.state.has_foreign_arrays and not (self.env.veto or self.refusal):
@@ -180,7 +193,7 @@ class Capture(Tracer):
         returned = self.invoke(function, *signature.as_call(held))
         self._synchronize()
         result = self.export(returned)
-        if hidden := self.env.veto or self.refusal or self.env.unanswered:
+        if hidden := self.env.veto or self.refusal or self.budget.error or self.env.unanswered:
             raise hidden
         if verify:
             check_guards_inside(self)
@@ -189,14 +202,40 @@ class Capture(Tracer):
     def guards_so_far(self) -> Program:
         """After a refusal: a program with no nodes, whose guards pass for calls that would fare alike."""
         guards = [guard for guard in self.env.guards if guard not in self.placed_guards]
+        symbols = self.symbols
+        if self.budget.error:
+            guards = [_or_as_large(guard) for guard in guards[:_MAX_GUARDS_KEPT]]
+            used = {symbol for guard in guards if guard.expr is not None for symbol in symbols_of(guard.expr)}
+            symbols = {symbol: path for symbol, path in symbols.items() if symbol in used}
         return Program(
             self.signature.name,
             self.definition,
             self.parameters,
             {},
-            self.symbols,
+            symbols,
             guards,
             [],
             None,
             self.env.input_facts,
         )
+
+
+def _or_as_large(guard: Guard) -> Guard:
+    """A loop that ran away with one large count is not worth trying with another."""
+    expr = guard.expr
+    pins_an_int = expr is not None and expr.is_Equality and expr.rhs.is_Integer
+    if not pins_an_int or guard.condition.rhs.p <= _MAX_GUARDS_KEPT:
+        return guard
+    return dataclasses.replace(
+        guard, condition=relation(guard.condition.lhs, ">", constant(_MAX_GUARDS_KEPT))
+    )
+
+
+def _as_limit_error(error: Exception) -> LimitError | None:
+    """Python's own limit may come before one of ours, as in a dict key of a thousand nested tuples."""
+    if not isinstance(error, RecursionError) or "maximum recursion depth" not in str(error):
+        return None
+    return LimitError(
+        f"tracing passes Python's recursion limit.\n  at {line_of(error).quoted()}\n"
+        "Flatten what is nested here, or break the cycle in it."
+    )

@@ -1,99 +1,57 @@
 """Records nodes: the half of a trace that knows arrays and nothing of the user's Python."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 
-from symtrace import recorder
+from symtrace import limits
 from symtrace.backends.runtime import form_of
+from symtrace.capture.budget import Budget
 from symtrace.capture.evaluator import Evaluator, NoData
 from symtrace.capture.folding import Constants, NotConstant, is_small
 from symtrace.capture.loops.plan import Plan
 from symtrace.capture.precedents import Precedent, as_precedent, question
 from symtrace.capture.protection import enclosing_try
+from symtrace.capture.stack import Stack
+from symtrace.capture.stand_ins import StandIns
+from symtrace.capture.trace_env import TraceEnv
 from symtrace.capture.unruled import run_on_miniatures, spec_for, without_rule
-from symtrace.capture.unsupported import refuse_dtype, refuse_subclass
-from symtrace.errors import LimitError, TraceError, UndecidableError
+from symtrace.capture.unsupported import refuse_subclass
+from symtrace.errors import TraceError, UndecidableError
 from symtrace.frontend.array import SymArray
 from symtrace.ir.checks import Check
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.paths import Path
-from symtrace.ir.program import OBJECT, Buffer, Node, UserCall, Value
-from symtrace.ir.spec import Spec, is_fixed
+from symtrace.ir.program import Buffer, Node, UserCall, Value
+from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.primitives import effects
 from symtrace.primitives.creation import CONSTANT
-from symtrace.primitives.operands import RunTimeSize, StandIn, is_array
+from symtrace.primitives.operands import StandIn, is_array
 from symtrace.primitives.table import predict
 from symtrace.recorder import Line, refuse, user_line
-from symtrace.symbolic.env import SIZE_RANGE, Role, ShapeEnv
-from symtrace.symbolic.expressions import NUMBER_TYPES, Expr, is_constant, type_of, value_of
+from symtrace.symbolic.expressions import Expr
 from symtrace.symbolic.guards import Guard
-from symtrace.symbolic.intervals import Interval
-from symtrace.symbolic.scalars import Sym, wrap
+from symtrace.symbolic.scalars import Sym
 
-MAX_NODES = 1_000_000
 _PLAIN_DETAILS = {"broadcast", "axes", "axis", "keepdims", "verify"}  # these never hold a size
 _PLAIN_LEAVES = frozenset((int, float, bool, str, type(None), type(Ellipsis)))
+_MAX_CALLS_SHOWN = 100  # a node in a deeper call is listed under the one at this depth
+_STEPS_OF_A_CALL = 10  # about what it costs
+_LOOPS = (effects.FORI_LOOP, effects.WHILE_LOOP)
+_FLATTEN = "Merge nested loops into one, or choose among many cases with np.select."
 
 
-class _TraceEnv(ShapeEnv):
-    """Remembers the error by which an `on_guard` callback forbade a guard, so that nothing can hide it."""
-
-    veto: Exception | None = None
-
-    def __init__(self, plan: Plan, callers: Callable[[], list[Line]]) -> None:
-        super().__init__()
-        self._plan, self._callers = plan, callers
-        self._holds_back = False
-
-    def hold_back_guards(self) -> None:
-        """From the first attempt at a loop, a guard may yet be dropped. Callbacks hear of it at the end."""
-        self._holds_back = True
-
-    def release_guards(self, kept: Collection[Guard]) -> None:
-        if self._holds_back:
-            self._holds_back, kept = False, set(kept)
-            for guard in self.guards_since(self._plan.guards_told):
-                if guard in kept:
-                    self._tell(guard)
-
-    def add_guard(self, guard: Guard) -> None:
-        if guard.kind == "data" and guard.reason == "branch":
-            self._note_branch_on_data(guard.line)
-        super().add_guard(guard)
-
-    def _undecidable(self, what: str, expr: Expr) -> None:
-        if type_of(expr) is bool and self.is_run_time(expr):
-            self._note_branch_on_data(user_line())
-        super()._undecidable(what, expr)
-
-    def _note_branch_on_data(self, line: Line) -> None:
-        if not self.region_depth and self._plan.short.note_branch_on_data({line, *self._callers()}):
-            self._plan.keep_short_loops()
-
-    def tell_listeners(self, guard: Guard) -> None:
-        if not self._holds_back and self.guard_count >= self._plan.guards_told:
-            self._tell(guard)
-            self._plan.guards_told += 1
-
-    def _tell(self, guard: Guard) -> None:
-        try:
-            super().tell_listeners(guard)
-        except Exception as error:
-            self.veto = self.veto or error
-            raise
-
-
-class Tracer:
+class Tracer(StandIns):
     """`Capture` completes it with the three methods that know the user's objects."""
 
     def __init__(self, definition: Line, plan: Plan) -> None:
         self.definition, self.plan = definition, plan
-        self.env = _TraceEnv(plan, self.callers)
+        self.budget, self.stack = Budget(), Stack()
+        self.env = TraceEnv(plan, self.callers, self.budget)
         self.env.recorder = self
         self.refusal: TraceError | None = None
         self.nodes: list[Node] = []
@@ -113,7 +71,8 @@ class Tracer:
         self.user_call: UserCall | None = None  # the innermost that is running
         self.open_nodes = self.nodes  # where nodes go now: the top level or a region
         self.plain_steps: list[tuple[Node, Precedent]] = []  # nodes that make one array, by a precedent
-        self._count = 0
+        self._call_depth = 0
+        self._loop_depths: dict[Node, int] = {}  # of the nodes that have regions
         self._contents_read = 0  # how often the contents of a stand-in have been asked for
         self._precedents: dict[Any, Precedent | None] = {}
         self._checked_scalars: set[Expr] = set()
@@ -128,60 +87,7 @@ class Tracer:
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 
-    # Values and symbols.
-
-    def scalar_operand(self, number: Any) -> Any:
-        if not isinstance(number, Sym):
-            return number
-        if number.env not in (None, self.env):
-            raise recorder.escaped()
-        expr = self.env.simplify(number.expr)
-        return value_of(expr) if is_constant(expr) else expr
-
-    def array_operand(self, array: StandIn) -> Value:
-        if array._recorder is not self:
-            raise recorder.escaped()
-        return array._value
-
-    def new_array(self, spec: Any, buffers: tuple[Buffer, ...], read_only: bool = False) -> SymArray:
-        if spec.dtype.kind not in "biufc" and not (spec.dtype == OBJECT and spec.scalar):
-            refuse_dtype(spec.dtype, "an array")
-        shape = sizes = tuple(spec.shape)
-        if not is_fixed(shape):
-            shape = tuple([n if type(n) is int else self.scalar_operand(n) for n in shape])
-            sizes = tuple([n if type(n) is int else wrap(n, self.env) for n in shape])
-        return self._new_stand_in(spec, shape, sizes, buffers, read_only and not spec.scalar)
-
-    def _new_stand_in(
-        self, like: Any, shape: tuple[Any, ...], sizes: tuple[Any, ...], buffers: Any, read_only: bool
-    ) -> SymArray:
-        value = Value(f"v{len(self.values)}", shape, like.dtype, like.scalar, buffers, read_only)
-        self.values.append(value)
-        array = SymArray(value, sizes, self)
-        self.evaluator.watch(array)
-        return array
-
-    def new_number(self, name: str, kind: type) -> tuple[Any, Expr]:
-        """A Python scalar that a node binds, and its symbol. A bool is bound as 0 or 1."""
-        bounds = Interval(0, 1) if kind is bool else None
-        number = self.env.new_symbol(name, int if kind is bool else kind, Role.RUN_TIME, bounds=bounds)
-        return number != 0 if kind is bool else number, number.expr
-
-    def new_result(
-        self, spec: Any, buffers: tuple[Buffer, ...], sizes: dict[Any, Any], read_only: bool = False
-    ) -> SymArray:
-        """`sizes` collects, for each RunTimeSize met, its symbol and where to read it."""
-        fresh = {}
-        for axis, size in enumerate(spec.shape):
-            if isinstance(size, RunTimeSize) and size not in sizes and size not in fresh:
-                name = f"v{len(self.values)}.shape[{axis}]"
-                fresh[size] = self.env.new_symbol(name, int, Role.RUN_TIME, bounds=SIZE_RANGE), axis
-        if fresh or sizes:
-            shape = [(fresh.get(n) or sizes[n])[0] if isinstance(n, RunTimeSize) else n for n in spec.shape]
-            spec = Spec.of(shape, spec.dtype, spec.scalar)
-        array = self.new_array(spec, buffers, read_only)
-        sizes.update({size: (symbol, array._value, axis) for size, (symbol, axis) in fresh.items()})
-        return array
+    # Constants.
 
     def adopt(self, result: Any) -> Any:
         """Real arrays in `result` become constants. Traced code never holds a real one."""
@@ -204,12 +110,12 @@ class Tracer:
     # Nodes.
 
     def append(self, node: Node) -> None:
-        self._count += 1
-        if self._count > MAX_NODES:
-            remedy = (
-                "Keep a long loop in the graph with st.fori_loop or st.while_loop, or trace its body alone."
-            )
-            refuse(f"the trace has more than {MAX_NODES:,} nodes", remedy, LimitError)
+        self.budget.steps += limits.STEPS_PER_NODE
+        self.budget.nodes -= 1
+        if self.budget.nodes < 0:
+            self.budget.overspent()
+        if node.regions:
+            self._check_loop_depth(node)
         if (self.has_try or self.with_blocks) and (line := self.handler()) is not None:
             self.last_protected = len(self.nodes), line
         for value in node.writes:
@@ -217,10 +123,42 @@ class Tracer:
         node.call = self.user_call
         self.open_nodes.append(node)
 
+    def _check_loop_depth(self, node: Node) -> None:
+        inner = (self._loop_depths.get(inside, 0) for region in node.regions for inside in region.nodes)
+        depth = self._loop_depths[node] = max(inner, default=0) + (node.op in _LOOPS)
+        if depth > limits.MAX_LOOP_DEPTH:
+            limits.exceeded(f"loops are nested more than {limits.MAX_LOOP_DEPTH} deep", _FLATTEN)
+
     def irregularities(self) -> tuple[int, ...]:
         """Counts that stay as they are for as long as nothing happens but plain steps."""
-        others = self._count - len(self.plain_steps), len(self.values) - len(self.plain_steps)
+        others = self.budget.nodes + len(self.plain_steps), len(self.values) - len(self.plain_steps)
         return *others, self._contents_read, len(self.constants), len(self.env.roles)
+
+    def enter_call(self, name: str | None) -> UserCall | None:
+        """Marks the nodes that follow as made in a new call, if it has a name. Returns the enclosing one."""
+        self.spend_steps(_STEPS_OF_A_CALL)
+        if self._call_depth >= limits.MAX_CALL_DEPTH:
+            limits.exceeded(
+                f"calls are nested more than {limits.MAX_CALL_DEPTH:,} deep", "Write the recursion as a loop."
+            )
+        self.stack.make_room(self._call_depth + self.env.region_depth)
+        enclosing = self.user_call
+        if name is not None and self._call_depth < _MAX_CALLS_SHOWN:
+            self.user_call = UserCall(name, user_line(), enclosing)
+        self._call_depth += 1
+        return enclosing
+
+    def leave_call(self, enclosing: UserCall | None) -> None:
+        self.user_call = enclosing
+        self._call_depth -= 1
+
+    def spend_steps(self, count: int) -> None:
+        """At each turn and call. Code that catches a refusal and tries again gets it again here."""
+        if (standing := self.env.veto or self.refusal) is not None:
+            raise standing
+        self.budget.steps -= count
+        if self.budget.steps < 0:
+            self.budget.overspent()
 
     def callers(self) -> list[Line]:
         """The lines of the user's calls that are under way."""
@@ -234,6 +172,11 @@ class Tracer:
 
     @contextlib.contextmanager
     def region(self, entered: Expr | None = None) -> Iterator[list[Node]]:
+        if self.env.region_depth >= limits.MAX_REGION_DEPTH:
+            limits.exceeded(
+                f"branches and loops are nested more than {limits.MAX_REGION_DEPTH} deep", _FLATTEN
+            )
+        self.stack.make_room(self._call_depth + self.env.region_depth)
         outer = self.open_nodes, self._checked_scalars, self._precedents
         self.open_nodes, self._checked_scalars, self._precedents = [], set(self._checked_scalars), {}
         try:
@@ -277,13 +220,13 @@ class Tracer:
         if precedent is not None and not self.constants.can_run(node):
             result = self.record_like(precedent, node, kwargs.get("out"))
         else:
-            before = self._count, self._contents_read
+            before = self.budget.nodes, self._contents_read
             outer_reason, self.env.reason = self.env.reason, op.name
             try:
                 prediction = predict(op, args, kwargs)
             finally:
                 self.env.reason = outer_reason
-            saw_only_types = before == (self._count, self._contents_read)
+            saw_only_types = before == (self.budget.nodes, self._contents_read)
             node.replace_operands(*map_leaves(convert, (args, kwargs)))  # the rule may have pinned numbers
             if prediction is None:
                 result = self._record_by_running(node, args, kwargs)
@@ -340,47 +283,6 @@ class Tracer:
         if shares or not all(array.flags.writeable for array in arrays) or node.op.name == "tolist":
             raise NotConstant
         return self.adopt(result)
-
-    def _bind_results(self, node: Node, specs: Any, read_only: bool = False) -> Any:
-        """Give the node its results, and return the stand-ins for them."""
-        if (
-            node.aliasing is Aliasing.FRESH
-            and type(specs) is Spec
-            and RunTimeSize not in map(type, specs.shape)
-        ):
-            array = self.new_array(specs, (Buffer(),), read_only)  # the common case, kept quick
-            node.results = array._value
-            return array
-        arrays = [value for value in node.reads() if not value.scalar]
-        sources = (
-            arrays
-            if node.aliasing is Aliasing.UNKNOWN
-            else []
-            if node.aliasing is Aliasing.FRESH
-            else arrays[:1]
-        )
-        own = () if node.aliasing is Aliasing.VIEW else (Buffer(),)
-        shared = tuple(dict.fromkeys([*(buffer for value in sources for buffer in value.buffers), *own]))
-        read_only = read_only or (node.aliasing is Aliasing.VIEW and sources[0].read_only)
-        sizes: dict[Any, Any] = {}
-        variables: list[Any] = []
-
-        def bind(spec: Any) -> Any:
-            made = variable = spec
-            if isinstance(spec, Spec):
-                fresh = spec.scalar or node.aliasing is Aliasing.FRESH
-                made = self.new_result(spec, (Buffer(),) if fresh else shared, sizes, read_only)
-            elif isinstance(spec, type) and spec in NUMBER_TYPES:
-                subject = "".join(value.name for value in node.reads()[:1])
-                made, variable = self.new_number(f"{node.op.name.rpartition('.')[2]}({subject})", spec)
-            variables.append(made._value if isinstance(made, StandIn) else variable)
-            return made
-
-        result = map_leaves(bind, specs)
-        in_order = iter(variables)
-        node.results = map_leaves(lambda _: next(in_order), specs)
-        node.sizes = {symbol.expr: (value, axis) for symbol, value, axis in sizes.values()}
-        return result
 
     def _record_by_running(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """With no rule to go by, the form of one real result is assumed, and guarded at each replay."""

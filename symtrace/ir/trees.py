@@ -57,6 +57,21 @@ def leaves(tree: Any) -> list[Any]:
     return found
 
 
+def distinct_leaves(tree: Any) -> list[Any]:
+    """The leaves of what a user passes, which may be of any depth, share containers, or hold itself."""
+    found, seen, pending = [], set(), [tree]
+    for item in pending:
+        kind = type(item)
+        if kind is slice:
+            pending += item.start, item.stop, item.step
+        elif kind not in (tuple, list, dict) and not is_named_tuple(item):
+            found.append(item)
+        elif id(item) not in seen:
+            seen.add(id(item))
+            pending += item.values() if kind is dict else item if kind is list else tuple.__iter__(item)
+    return found
+
+
 def _collect(items: Iterable[Any], found: list[Any]) -> None:
     for item in items:
         kind = type(item)

@@ -1,10 +1,8 @@
-"""ShapeEnv: the symbols of one trace, their hints, what is known of them, and the guards."""
+"""ShapeEnv: answers questions about the symbols of one trace, and keeps the guards that the answers need."""
 
 import contextlib
 import numbers
-import operator
 from collections.abc import Callable, Iterator
-from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -14,48 +12,35 @@ from symtrace.errors import TraceError, UndecidableError
 from symtrace.symbolic import operations as op
 from symtrace.symbolic.arithmetic import compare, is_integral, truth
 from symtrace.symbolic.expressions import (
-    NO_VALUE,
     TRUE,
     ZERO,
     Expr,
+    TooLong,
     constant,
     depth_of,
     evaluate,
     is_constant,
     relation,
-    symbol,
     symbols_of,
     type_of,
     value_of,
 )
 from symtrace.symbolic.facts import Facts
 from symtrace.symbolic.guards import Guard, GuardKind, Guards, listeners
-from symtrace.symbolic.intervals import Interval
 from symtrace.symbolic.learning import is_unconstrained, learn, learn_value
 from symtrace.symbolic.printing import python_text
 from symtrace.symbolic.prover import proves
-from symtrace.symbolic.scalars import Sym, SymComplex, SymFloat, SymInt, wrap
+from symtrace.symbolic.scalars import Sym
 from symtrace.symbolic.simplifier import simplify
+from symtrace.symbolic.symbols import MAX_SIZE, Symbols, raise_too_long
+from symtrace.symbolic.symbols import SIZE_RANGE as SIZE_RANGE
+from symtrace.symbolic.symbols import Role as Role
 
 _MAX_CLAMP_DEPTH = 4
-_MAX_SIZE = 2**63 - 1
-SIZE_RANGE = Interval(0, _MAX_SIZE)
 _DIVISIONS = (op.FloorDiv, op.Mod, op.TrueDiv, op.FloatFloorDiv, op.FloatMod)
 
 
-class Role(Enum):
-    SIZE = "a size of an input"
-    SCALAR = "a number among the inputs"
-    RUN_TIME = "bound while the graph runs"
-
-
-def _checked_hint(name: str, hint: Any, kind: type, accepted: type) -> Any:
-    if hint is not None and not isinstance(hint, accepted):
-        raise TypeError(f"the hint of {name} must be a {kind.__name__}, not {type(hint).__name__}")
-    return None if hint is None else kind(hint)
-
-
-class ShapeEnv:
+class ShapeEnv(Symbols):
     """Makes symbols and answers questions about them, by proof if it can and by a guard if not.
 
     >>> env = ShapeEnv()
@@ -65,14 +50,8 @@ class ShapeEnv:
     """
 
     def __init__(self) -> None:
-        self.recorder: recorder.Recorder | None = None  # None outside a trace
-        self.closed = False
-        self.roles: dict[Expr, Role] = {}
+        super().__init__()
         self.reason = "branch"  # what asks for the guards being recorded now
-        self._hints: dict[Expr, Any] = {}
-        self.input_facts = Facts(example=self._hints)  # only what holds before the graph starts
-        self.facts = self.input_facts  # a copy, from the first fact that is learned later than that
-        self.region_depth = 0
         self.answer: Callable[[Expr], bool | None] | None = None  # may settle a condition that has no hint
         self.unrolled_lines: dict[recorder.Line, str] = {}  # the reason for the guards of each `while` test
         self._entered: tuple[Expr, ...] = ()  # what the inputs meet, if the present region runs
@@ -81,39 +60,11 @@ class ShapeEnv:
         self._entry_conditions: list[tuple[tuple[Expr, ...], Expr]] = []
         self._guards: list[Guard] = []
         self._guarded: set[Expr] = set()
-        self._names: set[str] = set()
-        self._seniority: dict[Expr, int] = {}
         self.unanswered: TraceError | None = None
 
     @property
     def guards(self) -> Guards:
         return Guards(self._guards)
-
-    def symint(
-        self, name: str, hint: int | None = None, min: int | None = None, max: int | None = None
-    ) -> SymInt:
-        """A new integer symbol, between `min` and `max` inclusive where those are given."""
-        hint, low, high = (None if n is None else operator.index(n) for n in (hint, min, max))
-        if low is not None and high is not None and low > high:
-            raise ValueError(f"{name} has an empty range: min={low}, max={high}")
-        if hint is not None and Interval(low, high).meet(Interval(hint, hint)) != (hint, hint):
-            raise ValueError(f"the hint {hint} of {name} is outside its range: min={low}, max={high}")
-        bounds = Interval(low, high)
-        role = Role.SIZE if bounds.at_least(0) else Role.SCALAR
-        result: SymInt = self.new_symbol(self._unused(name), int, role, hint, bounds)
-        return result
-
-    def symfloat(self, name: str, hint: float | None = None) -> SymFloat:
-        """A new float symbol. It may be any float, NaN included."""
-        hint = _checked_hint(name, hint, float, numbers.Real)
-        result: SymFloat = self.new_symbol(self._unused(name), float, Role.SCALAR, hint)
-        return result
-
-    def symcomplex(self, name: str, hint: complex | None = None) -> SymComplex:
-        """A new complex symbol."""
-        hint = _checked_hint(name, hint, complex, numbers.Complex)
-        result: SymComplex = self.new_symbol(self._unused(name), complex, Role.SCALAR, hint)
-        return result
 
     def proves(self, condition: Any) -> bool:
         """True only if `condition` always holds, given the guards so far. Never adds a guard."""
@@ -127,36 +78,6 @@ class ShapeEnv:
 
     # The rest works on expressions, for the other layers.
 
-    def _unused(self, name: str) -> str:
-        if not isinstance(name, str) or not name:
-            raise TypeError(f"a symbol's name is a non-empty string, not {name!r}")
-        if name in self._names:
-            raise ValueError(f"this ShapeEnv already has a symbol named {name!r}")
-        return name
-
-    def new_symbol(
-        self, name: str, kind: type, role: Role, hint: Any = None, bounds: Interval | None = None
-    ) -> Any:
-        while name in self._names:
-            name += "'"
-        self._names.add(name)
-        expr = symbol(name, kind, nonnegative=bounds is not None and bounds.at_least(0))
-        self.roles[expr] = role
-        # Equal symbols take the name of one that is known early, and has a hint if any does.
-        rank = 2 if role is Role.RUN_TIME else int(hint is None)
-        self._seniority[expr] = (rank << 40) + len(self._seniority)
-        if hint is not None:
-            self._hints[expr] = kind(hint)
-        if bounds is not None:
-            self.facts.ranges[expr] = self.input_facts.ranges[expr] = bounds
-        return wrap(expr, self)
-
-    def set_hint(self, expr: Expr, value: Any) -> None:
-        if expr in self._hints:  # values computed from the old hint are remembered here too
-            for part in [part for part in self._hints if part.args]:
-                del self._hints[part]
-        self._hints[expr] = value
-
     @property
     def guard_count(self) -> int:
         return len(self._guards)
@@ -164,47 +85,8 @@ class ShapeEnv:
     def guards_since(self, count: int) -> list[Guard]:
         return self._guards[count:]
 
-    def is_tracing(self) -> bool:
-        return self.recorder is not None and recorder.current.get() is self.recorder
-
-    def is_run_time(self, expr: Expr) -> bool:
-        return any(self.roles[s] is Role.RUN_TIME for s in symbols_of(expr))
-
-    def varies_in_region(self, expr: Expr) -> bool:
-        return bool(self.region_depth) and self.is_run_time(expr) and self.hint(expr) is None
-
-    def is_bound_since(self, expr: Expr, count: int) -> bool:
-        """Whether it has a run-time symbol other than the first `count` symbols made."""
-        return any(self._seniority[s] >= (2 << 40) + count for s in symbols_of(expr))
-
-    def simplify(self, expr: Expr) -> Expr:
-        if self.closed or (self.recorder is not None and recorder.current.get() is not self.recorder):
-            raise recorder.escaped()
-        if not expr.args and expr not in self.facts.replacements:
-            return expr
-        return simplify(expr, self.facts)
-
-    def interval(self, expr: Expr) -> Interval:
-        return self.facts.interval(expr)
-
-    def hint(self, expr: Expr) -> Any:
-        """The value under the hints, or None if a symbol has none or the expression raises."""
-        hint = self._evaluated(expr)
-        return self._evaluated(simplify(expr, self.facts)) if hint is None else hint
-
-    def _evaluated(self, expr: Expr) -> Any:
-        try:
-            return evaluate(expr, self._hints)
-        except NO_VALUE:
-            return None
-
-    def computed_hint(self, expr: Expr) -> Any:
-        """The hint, running the graph so far if that is what it takes."""
-        hint = self.hint(expr)
-        if hint is None and self.recorder is not None and self.is_run_time(expr):
-            self.recorder.compute_hints(expr)
-            hint = self.hint(expr)
-        return hint
+    def count_operation(self) -> None:
+        """Is told of each operation on its symbols. A trace has a limit for those."""
 
     def knows(self, condition: Expr) -> bool:
         return proves(self.simplify(condition), self.facts)
@@ -290,7 +172,7 @@ class ShapeEnv:
             return False
         new = max(sides, key=self._seniority.__getitem__)
         old = b if new is a else a
-        if not is_unconstrained(new, SIZE_RANGE, self.facts) or not self.interval(old).within(0, _MAX_SIZE):
+        if not is_unconstrained(new, SIZE_RANGE, self.facts) or not self.interval(old).within(0, MAX_SIZE):
             return False
         if self._hints.get(new) not in (None, self._hints.get(old) if old.is_Symbol else old.p):
             return False
@@ -348,9 +230,11 @@ class ShapeEnv:
         """Raise now if the hints do; otherwise leave it to each replay to find out, in order."""
         try:
             if not self.region_depth:
-                evaluate(expr, self._hints)
+                evaluate(expr, self._hints, bounded=True)
         except KeyError:
             pass
+        except TooLong:
+            raise_too_long(expr)
         except (ArithmeticError, ValueError) as error:
             # The caller may catch this and go on, and that path holds only while it raises.
             self._keep_raising(expr, error)
@@ -429,22 +313,3 @@ class ShapeEnv:
     def tell_listeners(self, guard: Guard) -> None:
         for listener in listeners():
             listener(guard)
-
-    def _undecidable(self, what: str, expr: Expr) -> None:
-        recorder.refuse(what, self._remedy(expr), UndecidableError)
-
-    def _remedy(self, expr: Expr) -> str:
-        unknown = sorted(
-            (s for s in symbols_of(expr) if s not in self._hints), key=self._seniority.__getitem__
-        )
-        state = f", or state what holds with st.check({python_text(expr)})" if type_of(expr) is bool else ""
-        if self.recorder is None:
-            return f"Give {', '.join(s.name for s in unknown)} a hint={state}."
-        if not self.is_run_time(expr):
-            hints = ", ".join(f"{s.name!r}: ..." for s in unknown)
-            return f"Give the Spec hints={{{hints}}}{state}."
-        if self.region_depth:
-            return (
-                "It differs from turn to turn, or exists only if this branch runs. Use st.cond or np.where."
-            )
-        return "It depends on array contents. Trace with real arrays, use st.cond, or state it with st.check."

@@ -18,6 +18,8 @@ from typing import Any, ClassVar, TypeAlias
 import sympy
 from sympy.logic.boolalg import Boolean
 
+from symtrace import limits
+
 Expr: TypeAlias = Any
 Number: TypeAlias = bool | int | float | complex
 NUMBER_TYPES = (bool, int, float, complex)
@@ -37,6 +39,7 @@ class Operation(sympy.Function):  # type: ignore[misc]
     function: ClassVar[Callable[..., Any]]
     template: ClassVar[str]  # Python source, with a `{}` for each operand
     precedence: ClassVar[int]
+    bits: ClassVar[Callable[..., int] | None] = None  # at least how long its value is, if that can be huge
     returns: ClassVar[type | None]  # None: complex if an operand is, otherwise float
     all_symbols: frozenset[Expr] | None
     is_commutative = True
@@ -293,8 +296,15 @@ def opposite(comparison: Expr) -> Expr:
 NO_VALUE = (KeyError, ArithmeticError, ValueError, TypeError)
 
 
-def evaluate(root: Expr, values: dict[Expr, Any]) -> Any:
-    """Python's value for `root`. `values` maps its symbols, and remembers the parts computed."""
+class TooLong(OverflowError):
+    """An integer would have more than MAX_INTEGER_BITS."""
+
+
+def evaluate(root: Expr, values: dict[Expr, Any], bounded: bool = False) -> Any:
+    """Python's value for `root`. `values` maps its symbols, and remembers the parts computed.
+
+    If `bounded`, raises TooLong instead of working out a huge integer.
+    """
     if root in values:
         return values[root]
     for missing in _listed_symbols((root,))[0]:
@@ -302,6 +312,8 @@ def evaluate(root: Expr, values: dict[Expr, Any]) -> Any:
             raise KeyError(missing)  # without walking down to it
     for expr in postorder(root, values):
         operands = [values[operand] for operand in expr.args]
+        if bounded and _least_bits(expr, operands) > limits.MAX_INTEGER_BITS:
+            raise TooLong
         if isinstance(expr, Operation):
             values[expr] = type(expr).function(*operands)
         elif expr.is_Add:
@@ -317,3 +329,19 @@ def evaluate(root: Expr, values: dict[Expr, Any]) -> Any:
         else:
             values[expr] = value_of(expr)
     return values[root]
+
+
+def product_bits(*factors: int) -> int:
+    return sum(factor.bit_length() - 1 for factor in factors) if all(factors) else 0
+
+
+def power_bits(base: int, exponent: int) -> int:
+    return max(base.bit_length() - 1, 0) * exponent
+
+
+def _least_bits(expr: Expr, operands: list[Any]) -> int:
+    if isinstance(expr, Operation):
+        bits = type(expr).bits
+    else:
+        bits = product_bits if expr.is_Mul else power_bits if expr.is_Pow else None
+    return bits(*operands) if bits and all(isinstance(operand, int) for operand in operands) else 0

@@ -19,6 +19,13 @@ _NEVER_NEGATIVE = (
 
 
 @dataclass
+class Patience:
+    """How much more work one trace may put into hard proofs that fail, before it tries easy ones only."""
+
+    rows: int = 50_000
+
+
+@dataclass
 class Facts:
     """`learning.py` adds to these; the prover and the simplifier read them."""
 
@@ -30,6 +37,7 @@ class Facts:
     mentions: dict[Expr, tuple[Expr, ...]] = field(default_factory=dict)  # a symbol, to its conditions
     example: dict[Expr, Any] = field(default_factory=dict)  # hints that satisfy the facts, if any do
     narrows: bool = False  # relations narrow ranges in a copy; the original keeps the ranges that users see
+    patience: Patience | None = None  # shared with the copies
 
     # Conclusions, dropped whenever a fact is added.
     intervals: dict[Expr, Interval] = field(default_factory=dict)
@@ -46,15 +54,16 @@ class Facts:
             dict(self.mentions),
             self.example,
             narrows=True,
+            patience=self.patience,
         )
 
     def __getstate__(self) -> dict[str, Any]:
         """Hints and conclusions stay out of saved graphs."""
-        return {**vars(self.copy()), "example": {}, "narrows": self.narrows}
+        return {**vars(self.copy()), "example": {}, "narrows": self.narrows, "patience": None}
 
     def has_counterexample(self, condition: Expr) -> bool:
         try:
-            return bool(self.example) and not evaluate(condition, self.example)
+            return bool(self.example) and not evaluate(condition, self.example, bounded=True)
         except NO_VALUE:
             return False
 

@@ -6,6 +6,7 @@ integer unknowns, which can only add solutions: "no solution" is always right.
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import TypeAlias
 
 from symtrace.symbolic.polynomials import Monomial, Polynomial
@@ -13,28 +14,46 @@ from symtrace.symbolic.polynomials import Monomial, Polynomial
 _MAX_ROWS = 120
 
 _Terms: TypeAlias = tuple[tuple[int, int], ...]  # numbered unknowns in order, with their coefficients
+_Row: TypeAlias = tuple[_Terms, int]
 
 
-def is_unsolvable(inequalities: Iterable[Polynomial]) -> bool:
+class Search:
+    """One attempt at a proof. Its work is counted in rows, not in time, so that it always ends alike."""
+
+    def __init__(self, allowance: int) -> None:
+        self.allowance, self.rows = allowance, 0
+
+
+def is_unsolvable(inequalities: Iterable[Polynomial], search: Search) -> bool:
     """True only if no integers satisfy them all. False also means "not found quickly"."""
-    system = _System()
     numbers: dict[Monomial, int] = {}
+    rows = []
     for inequality in inequalities:
-        row = {numbers.setdefault(atoms, len(numbers)): scale for atoms, scale in inequality.items() if atoms}
-        if not system.add(row, inequality.get((), 0)):
-            return True
+        terms = [(numbers.setdefault(atoms, len(numbers)), k) for atoms, k in inequality.items() if atoms]
+        rows.append((tuple(terms), inequality.get((), 0)))
+    answer, work = _eliminate(tuple(rows))
+    search.rows += work
+    return answer
+
+
+@lru_cache(maxsize=1024)  # each pass over a loop asks the same, under other names
+def _eliminate(rows: tuple[_Row, ...]) -> tuple[bool, int]:
+    system, work = _System(), len(rows)
+    if not all(system.add(dict(terms), offset) for terms, offset in rows):
+        return True, work
     while system.offsets:
         lower, upper = system.take_rows_of_cheapest_unknown()
         if len(system.offsets) + len(lower) * len(upper) > _MAX_ROWS:
-            return False
+            break
+        work += len(lower) * len(upper)
         for low_scale, low, low_offset in lower:
             for high_scale, high, high_offset in upper:
                 row = {unknown: scale * high_scale for unknown, scale in low}
                 for unknown, scale in high:
                     row[unknown] = row.get(unknown, 0) + scale * low_scale
                 if not system.add(row, low_offset * high_scale + high_offset * low_scale):
-                    return True
-    return False
+                    return True, work
+    return False, work
 
 
 class _System:

@@ -3,10 +3,11 @@
 import math
 import operator
 import struct
+import sys
 
 from symtrace.symbolic.definitions import OPERATIONS as OPERATIONS
 from symtrace.symbolic.definitions import define, infix
-from symtrace.symbolic.expressions import FALSE, TRUE, Expr, opposite
+from symtrace.symbolic.expressions import FALSE, TRUE, Expr, opposite, power_bits, product_bits
 from symtrace.symbolic.printing import Precedence
 
 
@@ -94,6 +95,25 @@ MATH = {
     for returns, count, names in _MATH_SIGNATURES
     for name in names.split()
 }
+
+
+def _falling_bits(n: int, k: int) -> int:
+    """Of n * (n - 1) * ... with k factors. The larger half of them are at least n // 2."""
+    return power_bits(n // 2, k // 2) if 0 <= k <= min(n, sys.maxsize) else 0
+
+
+def _choice_bits(n: int, k: int) -> int:
+    """comb(n, k) >= (n / k) ** k, for the smaller of k and n - k."""
+    k = min(k, n - k)
+    return power_bits(n // k, k) if 0 < k <= sys.maxsize else 0
+
+
+# A count beyond sys.maxsize gets no estimate, since Python raises at once.
+IntMul.bits, IntPow.bits = product_bits, power_bits
+LeftShift.bits = lambda a, count: a.bit_length() + count if a and count <= sys.maxsize else 0
+IntRound.bits = lambda _, digits: power_bits(10, -digits)  # Python works out that power
+MATH["factorial", 1].bits = lambda n: _falling_bits(n, n)
+MATH["perm", 2].bits, MATH["comb", 2].bits = _falling_bits, _choice_bits
 
 # What the names in the templates refer to, beside Python's builtins.
 TEMPLATE_NAMES = {"math": math, "same_bits": same_bits}

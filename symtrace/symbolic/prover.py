@@ -18,7 +18,7 @@ from symtrace.symbolic.expressions import (
     symbols_of,
 )
 from symtrace.symbolic.facts import Facts
-from symtrace.symbolic.linear import is_unsolvable
+from symtrace.symbolic.linear import Search, is_unsolvable
 from symtrace.symbolic.polynomials import Monomial, Polynomial, combine, difference, polynomial, times
 
 Inequalities: TypeAlias = list[Polynomial]  # each is >= 0
@@ -26,6 +26,8 @@ Cases: TypeAlias = list[Inequalities]  # at least one of them holds
 
 _MAX_UNKNOWNS = 20
 _MAX_SPLITS = 4
+_MAX_ROWS = 4096  # for one search, with all its cases
+_EASY_ROWS = 128  # the same, once a trace has run out of patience; nearly all proofs take fewer
 _MAX_SCALED = 2  # the latest facts about a factor: an index has two
 _MINUS_ONE: Polynomial = {(): -1}
 
@@ -98,13 +100,20 @@ def _is_impossible(assumed: Inequalities, facts: Facts) -> bool:
     if any(facts.range_of_sum(inequality).at_most(-1) for inequality in assumed):
         return True
     known, splits = _related(assumed, facts)
-    return _refutes(known, splits[:_MAX_SPLITS])
+    patience = facts.patience
+    search = Search(_MAX_ROWS if patience is None or patience.rows > 0 else _EASY_ROWS)
+    found = _refutes(known, splits[:_MAX_SPLITS], search)
+    if patience is not None and not found and search.rows > _EASY_ROWS:
+        patience.rows -= search.rows
+    return found
 
 
-def _refutes(known: Inequalities, splits: list[Cases]) -> bool:
-    if is_unsolvable(known):
+def _refutes(known: Inequalities, splits: list[Cases], search: Search) -> bool:
+    if is_unsolvable(known, search):
         return True
-    return bool(splits) and all(_refutes(known + case, splits[1:]) for case in splits[0])
+    if not splits or search.rows > search.allowance:
+        return False
+    return all(_refutes(known + case, splits[1:], search) for case in splits[0])
 
 
 def _related(assumed: Inequalities, facts: Facts) -> tuple[Inequalities, list[Cases]]:
@@ -128,10 +137,9 @@ def _related(assumed: Inequalities, facts: Facts) -> tuple[Inequalities, list[Ca
         found: Inequalities = [] if low is None else [combine({unknown: 1}, {(): -low})]
         found += [] if high is None else [combine({unknown: -1}, {(): high})]
         found += [fact for fact in facts.nonnegative.get(unknown, ()) if id(fact) not in used]
+        nonzero = [fact for fact in facts.nonzero.get(unknown, ()) if id(fact) not in used]
         choices: list[Cases] = [
-            [[combine(fact, _MINUS_ONE)], [combine(_MINUS_ONE, fact, -1)]]
-            for fact in facts.nonzero.get(unknown, ())
-            if id(fact) not in used
+            [[combine(fact, _MINUS_ONE)], [combine(_MINUS_ONE, fact, -1)]] for fact in nonzero[:_MAX_SPLITS]
         ]
         used.update(map(id, facts.nonnegative.get(unknown, ()) + facts.nonzero.get(unknown, ())))
         if len(unknown) > 1:

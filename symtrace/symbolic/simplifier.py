@@ -5,6 +5,7 @@ from symtrace.symbolic.expressions import (
     Expr,
     Operation,
     constant,
+    evaluate,
     is_constant,
     relation,
     symbols_of,
@@ -63,7 +64,7 @@ def _replacement(atom: Expr, facts: Facts) -> Expr:
 def _apply(operation: type[Operation], operands: list[Expr]) -> Expr:
     if all(map(is_constant, operands)):
         try:
-            return operation(*operands)
+            return constant(evaluate(operation.node(*operands), {}, bounded=True))
         except (ArithmeticError, ValueError):
             pass  # the error belongs to the replay that reaches it
     return operation.node(*operands)

@@ -163,6 +163,6 @@ def test_a_cycle_of_facts_does_not_narrow_ranges_for_ever():
 
 
 def test_a_proof_that_the_hints_contradict_is_not_believed(monkeypatch):
-    monkeypatch.setattr("symtrace.symbolic.prover.is_unsolvable", lambda rows: True)
+    monkeypatch.setattr("symtrace.symbolic.prover.is_unsolvable", lambda rows, search: True)
     env = ShapeEnv()
     assert not env.proves(env.symint("n", hint=3) > 5)

@@ -81,8 +81,8 @@ def test_a_wrong_interval_rule_is_noticed(monkeypatch):
 
 
 def test_a_prover_that_is_off_by_one_is_noticed(monkeypatch):
-    def too_strict(rows):
-        return linear.is_unsolvable([combine(rows[0], {(): -1}), *rows[1:]] if rows else [])
+    def too_strict(rows, search):
+        return linear.is_unsolvable([combine(rows[0], {(): -1}), *rows[1:]] if rows else [], search)
 
     monkeypatch.setattr(prover, "is_unsolvable", too_strict)
     with pytest.raises(Refuted, match="prover"):

@@ -1,0 +1,38 @@
+"""Makes room on Python's stack. A traced call takes about ten frames where the plain call takes one."""
+
+import sys
+import threading
+
+_LOAN = 500  # added to the recursion limit at a time
+_MOST_PER_LEVEL = 40  # so that recursion which passes through no call, as a generator's, still ends
+_HEADROOM = 150  # frames for the work between two calls
+
+_lock = threading.Lock()
+
+
+class Stack:
+    """Raises the recursion limit only while a trace is deep enough to need it."""
+
+    def __init__(self) -> None:
+        self._borrowed = 0
+
+    def make_room(self, level: int) -> None:
+        """`level` counts the calls and regions that are open."""
+        try:
+            # Python 3.11 counts compiled calls toward the limit too, so half is left for those.
+            sys._getframe(max(sys.getrecursionlimit() // 2 - _HEADROOM, 0))
+        except ValueError:
+            return
+        if self._borrowed <= level * _MOST_PER_LEVEL:
+            self._borrow(_LOAN)
+
+    def give_back(self) -> None:
+        if self._borrowed:
+            self._borrow(-self._borrowed)
+
+    def _borrow(self, frames: int) -> None:
+        with _lock:
+            limit = sys.getrecursionlimit() + frames
+            self._borrowed += frames
+            if limit >= _LOAN or frames > 0:  # unless another thread has set a low one meanwhile
+                sys.setrecursionlimit(limit)

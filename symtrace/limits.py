@@ -1,0 +1,26 @@
+"""How large a trace may be. docs/limits.md states these figures; `formats/saving/` has those of a file."""
+
+from typing import NoReturn
+
+from symtrace.errors import LimitError
+from symtrace.recorder import refuse
+
+# What one pass over the function may spend. Each ends a runaway loop of its kind within seconds.
+MAX_NODES = 250_000
+MAX_STEPS = 5_000_000  # of Python: loads, stores, operators, calls and turns
+STEPS_PER_NODE = 50  # more, so that code of any style can reach MAX_NODES
+MAX_SCALAR_OPERATIONS = 500_000  # on symbolic numbers; a node's own are bounded by MAX_NODES
+MAX_GUARDS = 50_000  # that branches and conversions ask for; likewise
+MAX_INPUTS = 100_000  # values read from outside, and the sizes of the arrays among them
+
+MAX_NESTING = 100  # of containers; Python parses at most 200 nested brackets
+MAX_PARTS = 1_000_000  # of one result or stored value
+MAX_PATH = 500  # attributes and items that lead to a value
+MAX_CALL_DEPTH = 1000
+MAX_REGION_DEPTH = 50  # Python compiles at most 100 levels of indentation
+MAX_LOOP_DEPTH = 15  # and at most 20 nested blocks
+MAX_INTEGER_BITS = 1 << 20  # of a hint that a product, power, shift or factorial gives
+
+
+def exceeded(problem: str, remedy: str) -> NoReturn:
+    refuse(problem, remedy, LimitError)
