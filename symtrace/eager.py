@@ -1,6 +1,6 @@
 """Calls that no graph serves: when `jit` may run one eagerly, and what it does when it may not."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,16 +8,17 @@ import numpy as np
 
 from symtrace import libraries
 from symtrace.backends.places import arrays_of_call
+from symtrace.backends.runtime import MISS
 from symtrace.backends.selection import serves
 from symtrace.capture.outside import HANDLED_ERROR
 from symtrace.capture.signature import Signature
-from symtrace.capture.static import is_marked
+from symtrace.capture.static import is_marked, without_marks
 from symtrace.capture.trace import Capture
 from symtrace.capture.tracebacks import line_of
 from symtrace.errors import TraceError
 from symtrace.graph import Graph
 from symtrace.ir.program import Program
-from symtrace.ir.trees import leaves
+from symtrace.ir.trees import distinct_leaves
 from symtrace.symbolic.guards import GuardFailure
 
 
@@ -56,7 +57,7 @@ def is_ruled_out(values: tuple[Any, ...], capture: Capture | None, graphs: Seque
     else:
         inputs = (arrays_of_call(graph._program, values) for graph in graphs)
         met = any(libraries.is_foreign(array) for arrays in inputs for array in arrays.values())
-    return met or any(map(_is_foreign_array, _arguments_in(values)))
+    return met or any(map(_is_foreign_array, distinct_leaves(values)))
 
 
 def replay_up_to_error(capture: Capture, values: tuple[Any, ...], backend: str) -> None:
@@ -87,15 +88,14 @@ def rejected_by_own_graph(
     )
 
 
-def has_marks(values: tuple[Any, ...]) -> bool:
-    return any(map(is_marked, _arguments_in(values)))
+def for_marked_calls(guards: Callable[..., Any], marked: tuple[Any, ...]) -> Callable[..., Any]:
+    """A refusal's guards, for the calls that have `st.static` where this one does."""
+    marks = _marks_in(marked)
+    return lambda *others: guards(*map(without_marks, others)) if _marks_in(others) == marks else MISS
 
 
-def _arguments_in(values: tuple[Any, ...]) -> list[Any]:
-    try:
-        return leaves(values)
-    except RecursionError:  # a container that holds itself
-        return list(values)
+def _marks_in(values: tuple[Any, ...]) -> list[bool]:
+    return list(map(is_marked, distinct_leaves(values)))
 
 
 def _is_foreign_array(value: Any) -> bool:

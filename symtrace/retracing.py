@@ -137,7 +137,7 @@ class Retracer:
         if cache.refuses(call.marked):  # as another thread has just found
             return _EAGER
         if self._is_full and not any(entry.is_outdated() for entry in cache.entries):
-            return self._fall_back(self._limit_error(()), values)
+            return self._fall_back(self._limit_error(()), call)
         mismatches = [found for entry in cache.entries if (found := self._mismatch(entry, values))]
         if any(mismatch.failure.guard.reason == HANDLED_ERROR for mismatch in mismatches):
             return self._leave_error_to_its_handler(values)
@@ -145,7 +145,7 @@ class Retracer:
             cache.keep(entry for entry in cache.entries if not entry.is_outdated())
         self._is_full = cache.size >= self._options.max_graphs
         if self._is_full:
-            return self._fall_back(self._limit_error(mismatches), values)
+            return self._fall_back(self._limit_error(mismatches), call)
         capture = IsolatedCapture(self._signature, self._volatile)
         pinned = self._options.static | self._signature.omitted(call.args, call.kwargs)
         verify = self._verifies or any(mismatch.inside for mismatch in mismatches)
@@ -153,7 +153,7 @@ class Retracer:
             program = capture.run(call.marked, pinned, verify)
         except TraceError as error:
             without_hooks(error)
-            return self._fall_back(error, values, capture.guards_so_far(), capture)
+            return self._fall_back(error, call, capture.guards_so_far(), capture)
         except (Exception, SystemExit) as error:
             if error is capture.env.veto or is_interrupt(error):
                 raise
@@ -198,7 +198,7 @@ class Retracer:
             result = self._signature.function(*map(without_marks, call.args), **kwargs)
             if failed is not None:
                 with self._lock:
-                    self._fall_back(failed.as_refusal(), call.values, failed.guards)
+                    self._fall_back(failed.as_refusal(), call, failed.guards)
             return result
         finally:
             if failed is not None:
@@ -215,19 +215,24 @@ class Retracer:
     def _fall_back(
         self,
         error: TraceError,
-        values: tuple[Any, ...],
+        call: Call,
         guards: Program | None = None,
         capture: Capture | None = None,
     ) -> Outcome:
         """Calls that pass the `guards` run eagerly from now on, with no trace."""
-        if not self._options.fallback or self._has_foreign_arrays(values, capture):
+        if not self._options.fallback or self._has_foreign_arrays(call.values, capture):
             try:
                 raise error
             finally:
                 del error  # or it and this frame hold each other, and the arguments
-        if guards is not None and not (self._cache.refuses(values) or eager.has_marks(values)):
-            self._cache.refusals += (compile_program(self.revise(guards), "numpy").function,)
-        key = "limit" if guards is None else "\n".join(str(error).splitlines()[1:2])
+        if guards is not None and not self._cache.refuses(call.marked):
+            check = compile_program(self.revise(guards), "numpy").function
+            self._cache.refusals += (eager.for_marked_calls(check, call.marked) if call.has_marks else check,)
+        # One warning for each of the user's lines, and for each limit, at whichever line a loop reaches it.
+        what, _, rest = str(error).partition("\n")
+        key = (
+            "graphs" if guards is None else what if isinstance(error, LimitError) else rest.partition("\n")[0]
+        )
         if key not in self._warned:
             self._warned.add(key)
             self._cache.note(Event("A call ran eagerly.", cause=str(error)))

@@ -42,6 +42,14 @@ def test_a_fallback_warns_once_and_has_each_effect_once(traces, capsys):
     assert caught[0].filename == __file__
 
 
+def test_a_refusal_of_static_arguments_is_remembered_for_them_alone(traces):
+    fast = st.jit(lambda x, n: x * n + 0 * len(globals()))
+    with pytest.warns(st.FallbackWarning):
+        assert [fast(v(1), st.static(2)) for _ in range(3)] == [2] * 3
+    assert len(traces) == 1
+    assert (fast(v(1), 2), len(traces)) == (2, 2)
+
+
 def test_only_the_calls_that_need_it_fall_back():
     fast = st.jit(lambda x, timed: x + time.time() * 0 if timed else x + 1)
     with pytest.warns(st.FallbackWarning):

@@ -9,6 +9,7 @@ import numpy as np
 
 from symtrace import libraries
 from symtrace.backends.borders import Border
+from symtrace.backends.places import PathValues
 from symtrace.backends.replay import Replay, ReplayWriter
 from symtrace.backends.tensors import host_border, is_in_host_memory
 from symtrace.errors import UndecidableError
@@ -38,15 +39,9 @@ class GuardChecker:
         needs_data: bool = True,
         only: Sequence[str] = (),
     ) -> list[GuardFailure]:
-        found: dict[Path, Any] = dict(zip(self._program.parameters, values, strict=True))
+        read = PathValues(self._program, values, type_of).__getitem__
         failures: list[GuardFailure] = []
         broken: set[Path] = set()  # what lies beyond these means nothing any more
-
-        def read(path: Path) -> Any:
-            if path not in found:
-                base = None if path.base is None else read(path.base)
-                found[path] = type_of(base) if path.key is type and path.step == "call" else path.follow(base)
-            return found[path]
 
         for guard in self._program.entry_guards():
             paths = self._paths_in(guard)

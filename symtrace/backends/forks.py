@@ -36,7 +36,8 @@ class Forks:
         self._depth += 1
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
+        del error  # which may be raised again from this frame
         self._depth -= 1
         if kind is not None and not issubclass(kind, (Exception, Rejected)):
             self.is_abandoned = True

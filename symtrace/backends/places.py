@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from symtrace import libraries
@@ -13,20 +13,28 @@ from symtrace.ir.program import Program
 from symtrace.libraries import HOST, Place
 
 
+class PathValues(dict[Path, Any]):
+    """What each path leads to in one call. It is in no cycle, so it lets go of the arguments at once."""
+
+    def __init__(
+        self, program: Program, values: Sequence[Any], type_of: Callable[[Any], type] = type
+    ) -> None:
+        super().__init__(zip(program.parameters, values, strict=True))
+        self._type_of = type_of
+
+    def __missing__(self, path: Path) -> Any:
+        base = None if path.base is None else self[path.base]
+        self[path] = self._type_of(base) if path.key is type and path.step == "call" else path.follow(base)
+        return self[path]
+
+
 def arrays_of_call(program: Program, values: Sequence[Any]) -> dict[Path, Any]:
     """What is at the program's array inputs. A path that leads to no array is left to the guards."""
-    found: dict[Path, Any] = dict(zip(program.parameters, values, strict=True))
-
-    def read(path: Path) -> Any:
-        if path not in found:
-            found[path] = path.follow(None if path.base is None else read(path.base))
-        return found[path]
-
-    arrays = {}
+    found, arrays = PathValues(program, values), {}
     for value, path in program.inputs.items():
         with contextlib.suppress(Exception):
-            if not value.scalar and path.step != "call" and libraries.library_of(read(path)):
-                arrays[path] = read(path)
+            if not value.scalar and path.step != "call" and libraries.library_of(found[path]):
+                arrays[path] = found[path]
     return arrays
 
 

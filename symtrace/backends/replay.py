@@ -274,7 +274,7 @@ class ReplayWriter(StatementWriter):
             with self.block("except Exception as error:"):
                 self._write_undo(journal)
                 rejected, guard = self.refer(runtime.Rejected), self.refer(handled[0])
-                self.line(f"return {rejected}({guard}, {{'error': error}}).miss")
+                self.line(f"return {rejected}({guard}, {{'error': error.with_traceback(None)}}).miss")
         end = self._write_commit if keep else self._write_undo
         with self.block("except BaseException:"):
             end(journal)

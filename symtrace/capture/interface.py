@@ -1,6 +1,7 @@
 """What a trace took and gave, described without keeping any of the example's data."""
 
 import dataclasses
+from types import BuiltinMethodType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from symtrace.ir.spec import Spec
 from symtrace.ir.trees import Instance, build_instance, map_leaves
 from symtrace.primitives.operands import StandIn
 from symtrace.symbolic.scalars import Sym
+
+_METHODS = (MethodType, BuiltinMethodType, MethodWrapperType)
 
 
 def described(tree: Any) -> Any:
@@ -49,6 +52,8 @@ def argument_tree(state: State, path: Path) -> Any:
         if isinstance(held, (StandIn, Sym)):
             return held._value if isinstance(held, StandIn) else held.expr
         outside = state.outside.get(id(held))
+        if isinstance(held, _METHODS) and not isinstance(held.__self__, ModuleType | None):
+            return type(held)  # it holds its receiver
         if outside is None:
             return map_leaves(convert, held) if isinstance(held, tuple) else held
         if id(held) not in seen:

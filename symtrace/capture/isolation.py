@@ -4,6 +4,7 @@ import contextvars
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from symtrace.capture.evaluator import ProgramFailed
 from symtrace.capture.trace import Capture
 from symtrace.capture.tracebacks import forget_own_locals
 from symtrace.ir.program import Program
@@ -15,12 +16,15 @@ class IsolatedCapture(Capture):
         try:
             return contextvars.copy_context().run(super().run, values, pinned, verify)
         except BaseException as error:
+            self.stack.give_back()
             if hasattr(self.state, "watch"):  # which it lacks between two passes
                 self.state.watch.stop()
+            if isinstance(error.__context__, ProgramFailed):  # which holds the error in turn
+                error.__context__ = None
             forget_own_locals(error)
             raise
 
     def release(self) -> None:
         """An error's traceback leads to the callers' frames, and so to the arguments."""
         super().release()
-        self.refusal = self.env.veto = self.env.unanswered = None
+        self.refusal = self.budget.error = self.env.veto = self.env.unanswered = None

@@ -28,10 +28,7 @@ class OutsideList(LazyList):
         super().__init__()
         self._state, self._original, self._mode = state, original, mode
         self.operand = path
-        self.on_spelled_out = self._mirror
-
-    def _mirror(self, items: list[Any]) -> None:
-        self._state.mirror(items, self.operand)
+        self.on_spelled_out = lambda items: state.mirror(items, path)  # a method would make a cycle
 
     @functools.cached_property
     def _length(self) -> Any:
