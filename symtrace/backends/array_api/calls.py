@@ -1,9 +1,10 @@
 """Finds, for each node, the function that computes it on one library; or says why there is none."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator
 from functools import reduce
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -124,7 +125,10 @@ def on_the_library(adapter: Adapter, node: Node) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         out, where = (kwargs.pop(k) if k in stored and k in kwargs else True for k in ("out", "where"))
         with blaming(adapter, node):
-            made = function(c, *args, **kwargs)
+            try:
+                made = function(c, *args, **kwargs)
+            except (RuntimeError, TypeError) as error:
+                _raise_in_numpys_terms(adapter, op, error, args, kwargs)
             parts = list(made) if is_nested else [made[0] if stored and type(made) is tuple else made]
             if stored:
                 parts = [updates.stored(c, *pair, where) for pair in zip(leaves(out), parts, strict=True)]
@@ -136,6 +140,24 @@ def on_the_library(adapter: Adapter, node: Node) -> Callable[..., Any]:
         return map_leaves(lambda _: next(in_order), node.results)
 
     return call
+
+
+def _raise_in_numpys_terms(adapter: Adapter, op: Op, error: Exception, args: Any, kwargs: Any) -> NoReturn:
+    """Libraries use these types both for bad operands and for what they lack. NumPy tells which it was."""
+    if type(error) not in (RuntimeError, TypeError) or adapter.is_lazy:
+        raise error
+
+    def blank(leaf: Any) -> Any:
+        return np.ones(leaf.shape, adapter.dtype(leaf)) if is_foreign(leaf) else copy.copy(leaf)
+
+    try:
+        with np.errstate(all="ignore"):
+            op.reference(*map_leaves(blank, args), **map_leaves(blank, kwargs))
+    except (np.linalg.LinAlgError, IndexError):
+        raise error from None  # these may be due to the blanks' values
+    except Exception as own:
+        raise own from None
+    raise Unable(str(error).partition("\n")[0].rstrip(".")) from error
 
 
 def _as_numpy_would(c: Call, made: Any, dtype: Any, expected: Any) -> Any:

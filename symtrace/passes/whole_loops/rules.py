@@ -51,6 +51,7 @@ def _checked_index(block: LoopBlock, array: Value, key: Any) -> tuple[list[Any],
     parts = list(key) if type(key) is tuple else [key]
     rest = next((place for place, part in enumerate(parts) if part is Ellipsis), len(parts))
     used = sum(part is not None and part is not Ellipsis for part in parts)
+    only_if(used <= array.ndim)  # a bool takes no axis
     parts[rest : rest + 1] = [slice(None)] * (array.ndim - used)
     lengths = iter(array.shape)
     index: list[Any] = []

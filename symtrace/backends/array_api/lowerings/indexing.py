@@ -20,6 +20,8 @@ def _check_range(size: int, axis: int, index: Any) -> None:
 
 def in_range(c: Call, index: Any, size: int, axis: int) -> Any:
     """The index, checked and counted from the start. NumPy's own stays on the host."""
+    if type(index) is int and index.bit_length() >= 64:
+        np.empty(0)[index]  # raises, with a type that depends on how large it is
     if not is_foreign(index):
         index = np.asarray(index).astype(INDEX)
         _check_range(size, axis, index)
