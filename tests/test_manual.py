@@ -87,6 +87,11 @@ def test_the_files_that_a_page_names_exist(page):
     assert missing - to_be_written == set()
 
 
+def test_the_architecture_names_every_layer():
+    layers = {path.stem for path in Path(st.__file__).parent.glob("[!_]*") if path.suffix in ("", ".py")}
+    assert layers - set(re.findall(r"`(\w+)/?`", prose_of(ROOT / "docs" / "architecture.md"))) == set()
+
+
 def test_the_readme_lists_every_page_example_and_notebook():
     files = {*PAGES[1:], *ROOT.glob("examples/*.py"), *ROOT.glob("notebooks/*.ipynb")}
     assert files - {ROOT / link for link in links_in(README)} == set()
