@@ -64,7 +64,7 @@ def context_method(state: State, manager: Any, name: str) -> Callable[..., Any]:
 
     def leave(*error: Any) -> Any:
         if is_interrupt(error[1]):  # a manager that swallowed it would leave half a graph
-            return False
+            raise error[1]
         del tracer.with_blocks[-1:]
         return tracer.call(method, *error)
 

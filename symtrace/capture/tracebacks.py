@@ -2,6 +2,7 @@
 
 import contextlib
 import dis
+import itertools
 import signal
 from collections.abc import Iterator
 from types import TracebackType
@@ -30,16 +31,20 @@ def without_hooks(error: BaseException) -> BaseException:
     return error.with_traceback(kept)
 
 
-def forget_own_locals(error: BaseException | None) -> None:
+def chain_of(error: BaseException | None, end: BaseException | None) -> list[BaseException]:
+    """The error, and those that were being handled as it came, up to `end`."""
+    chain: dict[int, BaseException] = {}
+    while error is not None and error is not end and id(error) not in chain:
+        chain[id(error)], error = error, error.__context__
+    return list(chain.values())
+
+
+def forget_own_locals(errors: list[BaseException]) -> None:
     """symtrace's finished frames hold the arguments, and often the error: a cycle that would keep both."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        for entry in _entries(error):
-            if not _is_users(entry):
-                with contextlib.suppress(RuntimeError):  # it is still running
-                    entry.tb_frame.clear()
-        error = error.__context__
+    for error in errors:
+        for entry in itertools.filterfalse(_is_users, _entries(error)):
+            with contextlib.suppress(RuntimeError):  # it is still running
+                entry.tb_frame.clear()
 
 
 def is_interrupt(error: BaseException | None) -> bool:

@@ -144,7 +144,7 @@ def untraced() -> Iterator[None]:
 
 
 _probes: dict[Any, Any] = {}
-_MAX_PROBES = 4096
+_MAX_PROBES = 1024
 
 
 def probe(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -4,6 +4,7 @@ import contextvars
 import gc
 import itertools
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -110,7 +111,7 @@ def settings():
         "hooks": (sys.gettrace(), sys.getprofile()),
         "recursion limit": sys.getrecursionlimit(),
         "collector": (gc.isenabled(), gc.get_threshold()),
-        "generator": np.random.get_state()[1][:4].tolist() + [np.random.get_state()[2]],
+        "generator": pickle.dumps(np.random.get_state()),
         "print options": np.get_printoptions(),
     }
 

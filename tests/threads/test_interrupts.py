@@ -225,6 +225,14 @@ def test_a_program_may_raise_and_catch_an_interrupt_itself():
     check_call(st.jit(f, fallback=False), f, v(3))
 
 
+def test_a_trace_may_fail_while_its_caller_handles_an_interrupt():
+    try:
+        signal.default_int_handler(signal.SIGINT, None)
+    except KeyboardInterrupt:
+        with pytest.raises(ValueError, match="matmul"):
+            st.trace(np.matmul, v(2), v(3))
+
+
 def test_the_very_first_call_can_be_interrupted_again_and_again():
     """Most of its time goes to imports, which cannot start over."""
     script = """

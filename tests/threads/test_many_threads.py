@@ -1,5 +1,6 @@
 """Threads share jitted functions and graphs, and a thread that uses neither notices nothing."""
 
+import contextlib
 import functools
 import sys
 import threading
@@ -141,10 +142,8 @@ def test_plain_numpy_keeps_its_warnings_beside_traces():
 
     def bystander():
         while not is_over.is_set():
-            try:
+            with contextlib.suppress(RuntimeWarning):
                 missed.append(np.log(np.zeros(1)))
-            except RuntimeWarning:
-                pass
 
     with warnings.catch_warnings(action="error", category=RuntimeWarning):
         thread = threading.Thread(target=bystander)
