@@ -37,8 +37,14 @@ def _capture() -> Any:
 
 def _state() -> State:
     capture: Any = recorder.active()
+    capture.budget.steps -= 1
     state: State = capture.state
     return state
+
+
+def next_turn(_: None) -> None:
+    """Comes before each jump back, where no handler inside the loop can catch what it raises."""
+    _capture().spend_steps(1)
 
 
 def load_global(name: str) -> Any:

@@ -125,6 +125,10 @@ class Rewriter:
 
     def _steps(self, name: str, arg: Any) -> Iterator[Step]:
         hook, effect, no_receiver = self.hook, self._effect, ("LOAD_CONST", NO_RECEIVER)
+        if "JUMP_BACKWARD" in name and name != "JUMP_BACKWARD_NO_INTERRUPT":
+            yield from effect("next_turn", 0, None)
+            if name not in _TEST_THE_TOP:
+                yield name, arg
         match name:
             case "PUSH_NULL":
                 yield no_receiver

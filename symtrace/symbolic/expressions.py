@@ -9,8 +9,6 @@ import itertools
 import math
 import operator
 import struct
-import threading
-import weakref
 from collections.abc import Callable, Container, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, ClassVar, TypeAlias
@@ -19,6 +17,7 @@ import sympy
 from sympy.logic.boolalg import Boolean
 
 from symtrace import limits
+from symtrace.threads.tables import Interned
 
 Expr: TypeAlias = Any
 Number: TypeAlias = bool | int | float | complex
@@ -28,8 +27,7 @@ NUMBER_TYPES = (bool, int, float, complex)
 MAX_DEPTH = 24
 _MAX_SYMBOLS_LISTED = 64  # or a running total of n symbols would take n * n memory
 
-_interned: weakref.WeakValueDictionary[tuple[Any, ...], "Operation"] = weakref.WeakValueDictionary()
-_interning = threading.Lock()
+_interned: Interned["Operation"] = Interned()
 _serials = itertools.count()
 
 
@@ -57,16 +55,15 @@ class Operation(sympy.Function):  # type: ignore[misc]
         """The unevaluated application."""
         # Hashing a sympy Float imports modules, which fails when keys are dropped at exit.
         key = (cls, *[operand._mpf_ if operand.is_Float else operand for operand in operands])
-        with _interning:
-            node = _interned.get(key)
-            if node is None:
-                node = sympy.Expr.__new__(cls, *operands)
-                node.depth = 1 + max(map(depth_of, operands), default=0)
-                node.some_symbols, node.lists_all_symbols = _listed_symbols(operands)
-                node.all_symbols = node.some_symbols if node.lists_all_symbols else None
-                node.type = cls.returns or (complex if complex in map(type_of, operands) else float)
-                node.serial = next(_serials)
-                _interned[key] = node
+        node = _interned.get(key)
+        if node is None:
+            node = sympy.Expr.__new__(cls, *operands)
+            node.depth = 1 + max(map(depth_of, operands), default=0)
+            node.some_symbols, node.lists_all_symbols = _listed_symbols(operands)
+            node.all_symbols = node.some_symbols if node.lists_all_symbols else None
+            node.type = cls.returns or (complex if complex in map(type_of, operands) else float)
+            node.serial = next(_serials)
+            node = _interned.setdefault(key, node)
         return node
 
     def __eq__(self, other: object) -> bool:
@@ -176,7 +173,7 @@ def constant(value: Number) -> Expr:
     return Literal(value)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _float(value: float) -> Expr:
     return sympy.Float(value, precision=53)
 

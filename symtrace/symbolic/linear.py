@@ -36,7 +36,7 @@ def is_unsolvable(inequalities: Iterable[Polynomial], search: Search) -> bool:
     return answer
 
 
-@lru_cache(maxsize=1024)  # each pass over a loop asks the same, under other names
+@lru_cache(maxsize=256)  # each pass over a loop asks the same, under other names
 def _eliminate(rows: tuple[_Row, ...]) -> tuple[bool, int]:
     system, work = _System(), len(rows)
     if not all(system.add(dict(terms), offset) for terms, offset in rows):

@@ -25,7 +25,7 @@ def monomial(atoms: Iterable[Expr]) -> Monomial:
     return tuple(sorted(atoms, key=hash))
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=1024)
 def polynomial(expr: Expr) -> Polynomial:
     if expr.is_Integer:
         return {(): expr.p} if expr.p else {}
@@ -44,14 +44,14 @@ def expression(terms: Polynomial) -> Expr:
     return _expression(frozenset(terms.items()))
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=1024)
 def _expression(terms: frozenset[tuple[Monomial, int]]) -> Expr:
     parts = sorted((_term(atoms, scale) for atoms, scale in terms if atoms), key=_SYMPY_ORDER)
     parts[:0] = [sympy.Integer(scale) for atoms, scale in terms if not atoms]
     return sympy.Add._from_args(parts, True) if parts else ZERO
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=1024)
 def _term(atoms: Monomial, scale: int) -> Expr:
     powers = Counter(atoms).items()
     factors = [atom if power == 1 else sympy.Pow(atom, power, evaluate=False) for atom, power in powers]

@@ -27,6 +27,7 @@ from symtrace.symbolic.scalars import Sym
 
 RESULT = ".result"
 _MAX_PEELED = 3  # bool, int, float, complex
+_STEPS_OF_A_BLOCK = 10  # about what it costs to walk one
 
 Position = tuple[Block, Frame]
 Way = Callable[[], Position]
@@ -68,6 +69,7 @@ class Walker:
         return block, frame
 
     def _step(self, block: Block, frame: Frame) -> Position:
+        self._state.tracer.spend_steps(_STEPS_OF_A_BLOCK)
         if block.obstacle:
             raise NoRegion(block.obstacle, block.line)
         if (name := self.statements.choice_for(block, frame)) is not None:
