@@ -1,5 +1,6 @@
 """How large a trace may be. docs/limits.md states these figures; `formats/saving/` has those of a file."""
 
+import mmap
 from typing import NoReturn
 
 from symtrace.errors import LimitError
@@ -24,3 +25,11 @@ MAX_INTEGER_BITS = 1 << 20  # of a hint that a product, power, shift or factoria
 
 def exceeded(problem: str, remedy: str) -> NoReturn:
     refuse(problem, remedy, LimitError)
+
+
+def require_memory(size: int, purpose: str) -> None:
+    """For work that would crash, or fail obscurely, if the process could not map `size` more bytes."""
+    try:
+        mmap.mmap(-1, size).close()
+    except OSError:
+        raise MemoryError(f"there is too little memory to {purpose}: it takes {size >> 20} MB") from None

@@ -4,12 +4,19 @@ from symtrace.backends.replay import Replay
 from symtrace.backends.tensors import host_border
 from symtrace.ir.program import Program, walk
 from symtrace.libraries import HOST, Place
+from symtrace.limits import require_memory
 from symtrace.threads.shelter import imported
+
+_LLVM_BYTES = 256 << 20
 
 
 def compile_program(program: Program, place: Place = HOST) -> Replay:
     """Kernels themselves are compiled when they first run."""
-    imported(f"{__name__}.deferral")  # It loads LLVM.
+    try:
+        imported(f"{__name__}.deferral")  # It loads LLVM.
+    except (OSError, ImportError):
+        require_memory(_LLVM_BYTES, "load LLVM")  # The loader says only that the file cannot be loaded.
+        raise
     from symtrace.backends.native.deferral import LONG, DeferringWriter
     from symtrace.backends.native.writer import NativeWriter
 

@@ -30,7 +30,8 @@ from symtrace.passes.loops.expressions import (
     converted,
     integer_range,
 )
-from symtrace.symbolic.expressions import is_constant, is_expr, type_of, value_of
+from symtrace.symbolic.expressions import constant, depth_of, is_constant, is_expr, type_of, value_of
+from symtrace.symbolic.polynomials import product
 from symtrace.symbolic.prover import holds
 
 Index: TypeAlias = Sequence[Expr]
@@ -39,6 +40,7 @@ Supports: TypeAlias = Callable[[str, DType], bool]
 """Whether the backend can apply a ufunc, by name, to operands of a dtype."""
 
 _EXACT_IN_DOUBLE = 2**53
+_MAX_ELEMENTS = 2**38
 
 
 class View(NamedTuple):
@@ -176,6 +178,14 @@ class Block:
         """Speculate that `low <= number <= high`."""
         conditions = bounds_to_check(number, low, high, self.program, certain=self._certain)
         self.speculation.conditions.update(dict.fromkeys(conditions))
+
+    def expect_to_fit(self, value: Value) -> None:
+        """Fusion may never allocate it. If no memory could hold it, NumPy is to raise all the same."""
+        count = product(number if is_expr(number) else constant(number) for number in value.shape)
+        if count.is_Integer and count.p <= _MAX_ELEMENTS:
+            return
+        if is_known_early(count, self.program) and (self._certain or depth_of(count) <= 1):
+            self.require(count, high=_MAX_ELEMENTS)
 
     def apply(self, op: str, *operands: Expr, dtype: DType | None = None) -> Expr:
         if self._libm and op in ("sin", "cos") and operands[0].dtype == DOUBLE:

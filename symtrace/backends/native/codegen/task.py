@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import reduce
 from typing import cast
 
 from symtrace.backends.native.codegen import memory
 from symtrace.backends.native.codegen.operators import register_type
 from symtrace.backends.native.codegen.scope import Scope
-from symtrace.backends.native.llvm.builder import I8, I64, PTR, VOID, Builder, Module, Value
+from symtrace.backends.native.llvm.builder import F64, I8, I64, PTR, VOID, Builder, Module, Value
 from symtrace.backends.native.schedule import Schedule
 from symtrace.passes.loops.expressions import (
     Array,
@@ -33,6 +34,7 @@ TASK_COUNT, OUT_OF_MEMORY, FIRST_INPUT = range(3)
 _TILE = 1024
 _STREAMING_COST = 20
 _MAX_STACK_BYTES = 4096
+_MAX_LOCAL_ELEMENTS = 2.0**48
 
 
 class Task:
@@ -113,7 +115,13 @@ class Task:
         if not sizes:
             return None
         total = affine([(size, 1) for size in sizes.values()], memory.CACHE_LINE * len(sizes))
-        heap = builder.call("malloc", PTR, [scope.get(total)])
+        # A broadcast operand can be long enough for that sum to wrap around. Floats cannot.
+        counts = (
+            reduce(Value.__mul__, [scope.get(n).convert(F64) for n in local.shape], builder.constant(F64, 1))
+            for local in sizes
+        )
+        fits = reduce(Value.__add__, counts) < _MAX_LOCAL_ELEMENTS
+        heap = builder.call("malloc", PTR, [fits.select(scope.get(total), -1)])
         with builder.when(heap.eq(0), likely=False):
             builder.atomic_store(builder.constant(I64, 1), slots.offset(OUT_OF_MEMORY, I64))
             builder.ret()

@@ -35,6 +35,8 @@ class _Axes:
 
     def __init__(self, block: Block, view: View) -> None:
         only_if("axes" in block.node.details and not block.node.writes)
+        if view.array.label.fresh and view.array.label.value is not None:
+            block.expect_to_fit(view.array.label.value)
         self.axes: tuple[int, ...] = block.node.details["axes"]
         self.keepdims: bool = block.node.details["keepdims"]
         self.shape = view.shape
