@@ -12,6 +12,7 @@ from symtrace.backends import runtime
 from symtrace.backends.borders import Border, Crossing
 from symtrace.backends.forks import Forks
 from symtrace.backends.statements import StatementWriter
+from symtrace.backends.written_parts import written_parts
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Node, Program, Value, symbols_in, walk
@@ -251,14 +252,8 @@ class ReplayWriter(StatementWriter):
 
     def write_tentative(self, nodes: Sequence[Node], needed_later: set[Value], keep: bool = True) -> None:
         journal = self.assign("journal", f"{self.refer(runtime.Journal)}()")
-        written = {buffer for node in walk(nodes) for value in node.writes for buffer in value.buffers}
-        for value in self.program.inputs:
-            if written.isdisjoint(value.buffers):
-                continue
-            if self.border is None:
-                self.line(f"{journal}.save({value.name})")
-            else:
-                self.line(f"{journal}.undos.append({self.at_border('save')}({value.name}))")
+        for value, parts in written_parts(self.program, nodes).items():
+            self._write_save(journal, value, parts)
         if own := self._own_written():
             note = f"{self.refer(functools.partial)}({self.at_border('note_writes')}, {own})"
             self.line(f"{journal}.deferred.append({note})")
@@ -280,6 +275,17 @@ class ReplayWriter(StatementWriter):
             end(journal)
             self.line("raise")
         end(journal)
+
+    def _write_save(self, journal: str, value: Value, parts: list[tuple[Any, ...]]) -> None:
+        if self.border is not None:
+            return self.line(f"{journal}.undos.append({self.at_border('save')}({value.name}))")
+        if not all(parts):
+            return self.line(f"{journal}.save({value.name})")
+        with self.block("try:", scoped=True):
+            for keys in dict.fromkeys("".join(f"[{self.operand(key)}]" for key in keys) for keys in parts):
+                self.line(f"{journal}.save({value.name}{keys})")
+        with self.block("except Exception:"):  # The program will raise it in its proper place, if at all.
+            self.line(f"{journal}.save({value.name})")
 
     def _write_commit(self, journal: str) -> None:
         self.line(f"{journal}.commit()")

@@ -12,7 +12,7 @@ import pytest
 import symtrace as st
 from symtrace.primitives.effects import draw_op
 from symtrace.primitives.table import OPS
-from tests.scenarios import module, r, v
+from tests.scenarios import BACKENDS, module, r, v
 from tests.threads.programs import SOURCES, check_call, fresh, settings, together
 
 ROUNDS = [1, pytest.param(12, marks=pytest.mark.slow)]
@@ -104,6 +104,39 @@ def test_a_handler_is_seen_after_an_equal_function_has_gone():
     assert st.jit(second["f"])(v(3), np.array([0])) == 1
     fast = st.jit(second["f"])
     assert [fast(v(3), np.array([i])) for i in (1, 7)] == [2, 1]
+
+
+def add_to_row(out, i, x):
+    out[i] += x
+    out[i, :1] = 7
+
+
+def add_in_a_loop(out, i, x):
+    rows = out[i, None]
+    for j in range(len(x)):
+        rows[0, j] += x[j]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("index", [int, np.int64])
+@pytest.mark.parametrize("write", [add_to_row, add_in_a_loop])
+def test_a_failed_guard_spares_the_rows_that_others_write(write, index, backend):
+    out = np.zeros((3, 20))
+
+    @st.custom_op("threads.meanwhile", infer=lambda x: x)
+    def meanwhile(x):
+        out[2] += 1
+        return x.copy()
+
+    def f(out, i, x):
+        write(out, i, x)
+        return 1 if meanwhile(x).sum() > 0 else 2
+
+    replay = st.trace(f, out.copy(), index(0), v(20)).compile(backend)
+    out[:] = 0
+    with pytest.raises(st.GuardError):
+        replay(out, index(1), -v(20))
+    assert out.sum(axis=1).tolist() == [0, 0, 20]
 
 
 def test_a_paused_trace_changes_nothing_for_other_threads():

@@ -4,7 +4,6 @@ import ast
 import itertools
 import linecache
 import textwrap
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from symtrace.display.inspector.markup import Html, note, section, tag, unstyled
 from symtrace.display.widening import Widening
 from symtrace.display.wording import clipped, counted, is_routine
 from symtrace.ir.program import Program, UserCall, Value, walk
+from symtrace.primitives.operands import untraced
 from symtrace.recorder import Line, file_text
 from symtrace.symbolic.guards import Guard
 
@@ -117,7 +117,7 @@ def _blocks(lines: Collection[Line], first: Line) -> Iterator[list[Line]]:
 def _functions(filename: str) -> list[range]:
     """The lines of each function in a file."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with untraced():
             tree = ast.parse("".join(linecache.getlines(filename)))
     except (SyntaxError, ValueError, RecursionError):
         return []

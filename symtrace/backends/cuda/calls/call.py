@@ -1,6 +1,5 @@
 """Runs one node by its lowering, and gives the results NumPy's dtypes, ownership and errors."""
 
-import warnings
 from typing import Any
 
 import cupy
@@ -13,6 +12,7 @@ from symtrace.backends.cuda.transfers import download, download_scalar, is_on_de
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import OBJECT, Node, Value
 from symtrace.ir.trees import leaves, map_leaves
+from symtrace.primitives.operands import untraced
 from symtrace.symbolic.expressions import is_expr
 
 # What CuPy raises for arguments that it does not take. CUDA's own failures are other kinds.
@@ -78,8 +78,7 @@ class Call:
 
     def _after(self, refusal: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Raises NumPy's error for these arguments. If it has none, the fault is CuPy's."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with untraced():
             result = self._on_host(args, kwargs)
         pairs = zip(leaves((self._node.args, self._node.kwargs)), leaves((args, kwargs)), strict=True)
         written = [array for value, array in pairs if type(value) is Value and value in self._node.writes]
