@@ -1,0 +1,116 @@
+"""All that a caller can see of one call, and how two such outcomes differ."""
+
+import contextlib
+import dataclasses
+import io
+import re
+import types
+
+import numpy as np
+
+from tests.fuzz.props import Box, Point
+
+_TOLERANCES = {2: 1e-2, 4: 1e-4}
+
+
+@dataclasses.dataclass
+class Outcome:
+    """`seen` maps a label, such as `result[0]` or `box.w`, to a copy of what is there."""
+
+    seen: dict
+    error: BaseException | None
+
+
+def observe(function, arguments, state, draws):
+    """Calls the function. `state()` gives the captured names and their values.
+
+    `draws` says whether it may use the global generator, which takes a while to reset.
+    """
+    printed, result, error = io.StringIO(), None, None
+    roots = {f"argument {name}": value for name, value in arguments.items()}
+    roots["state before"] = list(state().values())  # rebinding a name must not hide a write
+    if draws:
+        np.random.seed(0)
+    try:
+        with contextlib.redirect_stdout(printed):
+            result = function(*arguments.values())
+    except Exception as raised:
+        error = raised
+    seen, arrays = {"error": type(error).__name__, "printed": printed.getvalue()}, {}
+    seen["next draw"] = draws and np.random.random()
+    for label, value in {**roots, **state(), "result": result}.items():
+        _record(label, value, seen, arrays)
+    _record_memory(arrays, seen)
+    return Outcome(seen, error)
+
+
+def _record(label, value, seen, arrays):
+    if type(value).__name__ == "Tensor":
+        value = value.resolve_conj().resolve_neg().numpy()
+    seen[f"type of {label}"] = type(value).__name__
+    if isinstance(value, np.ndarray | np.generic | float | complex):
+        seen[label] = np.array(value)
+        if isinstance(value, np.ndarray):
+            arrays[label] = value
+    elif isinstance(value, np.random.Generator):
+        seen[label] = value.bit_generator.state
+    elif isinstance(value, Box | Point):
+        _record(f"vars({label})", vars(value), seen, arrays)
+    elif isinstance(value, types.FunctionType):
+        _record(f"cells of {label}", [cell.cell_contents for cell in value.__closure__ or ()], seen, arrays)
+    elif isinstance(value, tuple | list | dict):
+        items = value if isinstance(value, dict) else dict(enumerate(value))
+        seen[f"keys of {label}"] = repr(list(items))
+        for key, item in items.items():
+            _record(f"{label}[{key!r}]", item, seen, arrays)
+    else:
+        seen[label] = value
+
+
+def _record_memory(arrays, seen):
+    labelled = list(arrays.items())[-24:]
+    for place, (label, array) in enumerate(labelled):
+        seen[f"memory: {label} is writable"] = array.flags.writeable
+        if (
+            label.startswith("argument")
+            and isinstance(array.base, np.ndarray)
+            and array.base.dtype == array.dtype
+        ):
+            seen[f"the base of {label}"] = array.base.copy()
+        for other_label, other in labelled[:place]:
+            sharing = "is" if array is other else "overlaps" if np.shares_memory(array, other) else "is apart"
+            seen[f"memory: {label} and {other_label}"] = sharing
+
+
+def difference(got, want, latitude=None, ignoring=()):
+    """The first difference, in words, or None. Without a `latitude`, every bit counts but a NaN's."""
+    if got.seen["error"] != want.seen["error"]:
+        return f"error: {got.error!r} instead of {want.error!r}"
+    for label, expected in want.seen.items():
+        if any(re.search(rf"(?<!\w){start}", label) for start in ignoring):
+            continue
+        found = got.seen.get(label, "nothing")
+        if not _agree(found, expected, latitude, latitude and (latitude.in_last_bits or "'rough'" in label)):
+            return f"{label}: {found!r} instead of {expected!r}"
+    return None
+
+
+def _agree(got, want, latitude, is_rough):
+    if type(got) is not type(want) or not isinstance(want, np.ndarray):
+        return type(got) is type(want) and got == want
+    if (got.dtype, got.shape) != (want.dtype, want.shape):
+        return False
+    if want.dtype.kind not in "fc":
+        return np.array_equal(got, want)
+    if got.tobytes() == want.tobytes():
+        return True
+    if want.dtype.kind == "c" and not is_rough:
+        return _agree(np.array(got.real), np.array(want.real), latitude, is_rough) and _agree(
+            np.array(got.imag), np.array(want.imag), latitude, is_rough
+        )
+    if is_rough:
+        tolerance = _TOLERANCES.get(want.real.itemsize, 1e-12)
+        return np.allclose(got, want, tolerance, np.finfo(want.dtype).tiny, equal_nan=True)
+    signs_count = (want == 0) & (not (latitude and latitude.in_zero_signs))
+    same_signs = (np.signbit(got.real) == np.signbit(want.real))[signs_count].all()
+    return same_signs and np.array_equal(got, want, equal_nan=True)

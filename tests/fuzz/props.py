@@ -1,0 +1,155 @@
+"""What random programs and their calls have in scope."""
+
+import collections
+import contextlib
+import copy
+import dataclasses
+import functools
+import itertools
+import math
+import operator
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+import symtrace as st
+
+Pair = collections.namedtuple("Pair", "left right")
+
+
+class Box:
+    def __init__(self, w, n):
+        self.w, self.n, self.log = w, n, [1]
+
+    @property
+    def doubled(self):
+        return self.w * 2
+
+    def step(self, x):
+        self.n += 1
+        return x + self.n
+
+
+@dataclasses.dataclass
+class Point:
+    x: object
+    y: object
+
+    def __add__(self, other):
+        return Point(self.x + other.x, self.y + other.y)
+
+
+@contextlib.contextmanager
+def restoring(x):
+    saved = x.copy()
+    try:
+        yield
+    finally:
+        x[...] = saved
+
+
+def evens(x):
+    for i in range(0, len(x), 2):
+        yield x[i]
+
+
+def bump(x, by):
+    x += by
+
+
+def scaled(x, by=2):
+    return x * by
+
+
+def offset(x, by=2):
+    return x + by
+
+
+def head(x, count=2):
+    return x[:count] if len(x) > count else x
+
+
+def first_fit(x, bound):
+    for i in range(len(x)):
+        if (x[i] > bound).all():
+            return i
+    return -1
+
+
+def shifter(by):
+    return lambda x: x + by
+
+
+def ticker(count):
+    def tick():
+        nonlocal count
+        count += 1
+        return count
+
+    return tick
+
+
+@st.custom_op("fuzz.doubled", infer=lambda x: x)
+def doubled_by_op(x):
+    return np.array(x + x, x.dtype)
+
+
+@st.custom_op("fuzz.add_one", mutates=("x",))
+def add_one_by_op(x):
+    x += 1
+
+
+@functools.lru_cache(256)
+def _numbers(shape, dtype, values, seed):
+    rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    numbers = rng.integers(0 if dtype.kind in "ub" else -4, 2 if dtype.kind == "b" else 6, shape)
+    if dtype.kind in "fc":
+        numbers = numbers + {"whole": 0, "any": rng.random(shape)}.get(
+            values, rng.integers(4, size=shape) / 4
+        )
+    if dtype.kind == "c":
+        numbers = numbers + 1j * rng.integers(-2, 3, shape)
+    numbers = np.asarray(numbers).astype(dtype)
+    if values == "extreme" and dtype.kind in "fiu":
+        if dtype.kind == "f":
+            extremes = [
+                np.nan,
+                np.inf,
+                -np.inf,
+                -0.0,
+                np.finfo(dtype).max,
+                np.finfo(dtype).smallest_subnormal,
+            ]
+        else:
+            extremes = [np.iinfo(dtype).min, np.iinfo(dtype).max]
+        np.copyto(numbers, rng.choice(np.array(extremes, dtype), shape), where=rng.random(shape) < 0.2)
+    return numbers
+
+
+def array(shape, dtype="f8", seed=0, values="quarters", layout="C"):
+    """A new array of small numbers."""
+    numbers = _numbers(shape, dtype, values, seed)
+    if layout in ("C", "F") or not shape:
+        return numbers.copy("F" if layout == "F" else "C")
+    if layout in ("read-only", "repeated"):
+        return np.broadcast_to(numbers[:1].copy() if layout == "repeated" else numbers.copy(), shape)
+    if layout == "reversed":
+        return numbers[::-1].copy()[::-1]
+    if layout == "unaligned":
+        view = np.zeros(numbers.nbytes + 1, "u1")[1:].view(dtype).reshape(shape)
+    else:
+        wide = np.ones((*shape[:-1], 2 * shape[-1] + 1), dtype)
+        view = wide[..., 1::2] if layout == "spaced" else wide[..., 1 : 1 + shape[-1]]
+    view[...] = numbers
+    return view
+
+
+def indices(count, low, high, seed=0, dtype="i8"):
+    return np.random.default_rng(seed).integers(low, max(high, low + 1), count).astype(dtype)
+
+
+SCOPE = {
+    **{name: value for name, value in globals().items() if not name.startswith("_")},
+    **{module.__name__: module for module in (copy, itertools, math, operator)},
+    "sliding_window_view": sliding_window_view,
+}
