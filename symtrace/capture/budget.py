@@ -7,7 +7,7 @@ from symtrace.errors import LimitError
 
 
 class Budget:
-    """Each count is of what is left. The code that spends tests it, since a call would slow every step."""
+    """Each count is of what is left."""
 
     __slots__ = ("error", "guards", "inputs", "nodes", "scalar_operations", "steps")
 
@@ -16,6 +16,13 @@ class Budget:
         self.scalar_operations, self.guards = limits.MAX_SCALAR_OPERATIONS, limits.MAX_GUARDS
         self.inputs = limits.MAX_INPUTS
         self.error: LimitError | None = None  # final: a pass with fewer regions would spend no less
+
+    def spend_node(self) -> None:
+        self.steps += limits.STEPS_PER_NODE
+        self.scalar_operations += limits.SCALAR_OPERATIONS_PER_NODE
+        self.nodes -= 1
+        if self.nodes < 0:
+            self.overspent()
 
     def overspent(self) -> NoReturn:
         """Call it once a count is negative."""

@@ -110,10 +110,7 @@ class Tracer(StandIns):
     # Nodes.
 
     def append(self, node: Node) -> None:
-        self.budget.steps += limits.STEPS_PER_NODE
-        self.budget.nodes -= 1
-        if self.budget.nodes < 0:
-            self.budget.overspent()
+        self.budget.spend_node()
         if node.regions:
             self._check_loop_depth(node)
         if (self.has_try or self.with_blocks) and (line := self.handler()) is not None:

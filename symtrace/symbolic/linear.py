@@ -12,6 +12,7 @@ from typing import TypeAlias
 from symtrace.symbolic.polynomials import Monomial, Polynomial
 
 _MAX_ROWS = 120
+_ROWS_TO_START = 12  # what an elimination costs besides its rows
 
 _Terms: TypeAlias = tuple[tuple[int, int], ...]  # numbered unknowns in order, with their coefficients
 _Row: TypeAlias = tuple[_Terms, int]
@@ -32,11 +33,11 @@ def is_unsolvable(inequalities: Iterable[Polynomial], search: Search) -> bool:
         terms = [(numbers.setdefault(atoms, len(numbers)), k) for atoms, k in inequality.items() if atoms]
         rows.append((tuple(terms), inequality.get((), 0)))
     answer, work = _eliminate(tuple(rows))
-    search.rows += work
+    search.rows += work + _ROWS_TO_START
     return answer
 
 
-@lru_cache(maxsize=256)  # each pass over a loop asks the same, under other names
+@lru_cache(maxsize=512)  # each pass over a loop asks the same, under other names
 def _eliminate(rows: tuple[_Row, ...]) -> tuple[bool, int]:
     system, work = _System(), len(rows)
     if not all(system.add(dict(terms), offset) for terms, offset in rows):

@@ -4,7 +4,7 @@ Ranges settle most questions. For the rest it assumes the opposite, adds the rel
 each `//`, `%`, `min` and `max` means, and looks for a contradiction, splitting into cases if needed.
 """
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from symtrace.symbolic import operations as op
 from symtrace.symbolic.expressions import (
@@ -24,10 +24,18 @@ from symtrace.symbolic.polynomials import Monomial, Polynomial, combine, differe
 Inequalities: TypeAlias = list[Polynomial]  # each is >= 0
 Cases: TypeAlias = list[Inequalities]  # at least one of them holds
 
-_MAX_UNKNOWNS = 20
+
+class _Effort(NamedTuple):
+    """The most that one search takes on."""
+
+    unknowns: int
+    nonzero_facts: int  # for each unknown
+    rows: int  # over all its cases
+
+
+_FULL = _Effort(unknowns=20, nonzero_facts=4, rows=4096)
+_QUICK = _Effort(unknowns=6, nonzero_facts=0, rows=128)  # once a trace has run out of patience
 _MAX_SPLITS = 4
-_MAX_ROWS = 4096  # for one search, with all its cases
-_EASY_ROWS = 128  # the same, once a trace has run out of patience; nearly all proofs take fewer
 _MAX_SCALED = 2  # the latest facts about a factor: an index has two
 _MINUS_ONE: Polynomial = {(): -1}
 
@@ -99,11 +107,12 @@ def cases_of(condition: Expr) -> Cases:
 def _is_impossible(assumed: Inequalities, facts: Facts) -> bool:
     if any(facts.range_of_sum(inequality).at_most(-1) for inequality in assumed):
         return True
-    known, splits = _related(assumed, facts)
     patience = facts.patience
-    search = Search(_MAX_ROWS if patience is None or patience.rows > 0 else _EASY_ROWS)
+    effort = _FULL if patience is None or patience.rows > 0 else _QUICK
+    known, splits = _related(assumed, facts, effort)
+    search = Search(effort.rows)
     found = _refutes(known, splits[:_MAX_SPLITS], search)
-    if patience is not None and not found and search.rows > _EASY_ROWS:
+    if patience is not None and not found and search.rows > _QUICK.rows:
         patience.rows -= search.rows
     return found
 
@@ -116,7 +125,7 @@ def _refutes(known: Inequalities, splits: list[Cases], search: Search) -> bool:
     return all(_refutes(known + case, splits[1:], search) for case in splits[0])
 
 
-def _related(assumed: Inequalities, facts: Facts) -> tuple[Inequalities, list[Cases]]:
+def _related(assumed: Inequalities, facts: Facts, effort: _Effort) -> tuple[Inequalities, list[Cases]]:
     """`assumed`, with what is known of its unknowns and then of theirs, nearest first."""
     known = list(assumed)
     splits: list[Cases] = []
@@ -131,7 +140,7 @@ def _related(assumed: Inequalities, facts: Facts) -> tuple[Inequalities, list[Ca
     reach(assumed)
     asked = len(unknowns)
     for count, unknown in enumerate(unknowns):
-        if count == _MAX_UNKNOWNS:
+        if count == effort.unknowns:
             break
         low, high = facts.range_of_product(unknown)
         found: Inequalities = [] if low is None else [combine({unknown: 1}, {(): -low})]
@@ -139,7 +148,8 @@ def _related(assumed: Inequalities, facts: Facts) -> tuple[Inequalities, list[Ca
         found += [fact for fact in facts.nonnegative.get(unknown, ()) if id(fact) not in used]
         nonzero = [fact for fact in facts.nonzero.get(unknown, ()) if id(fact) not in used]
         choices: list[Cases] = [
-            [[combine(fact, _MINUS_ONE)], [combine(_MINUS_ONE, fact, -1)]] for fact in nonzero[:_MAX_SPLITS]
+            [[combine(fact, _MINUS_ONE)], [combine(_MINUS_ONE, fact, -1)]]
+            for fact in nonzero[: effort.nonzero_facts]
         ]
         used.update(map(id, facts.nonnegative.get(unknown, ()) + facts.nonzero.get(unknown, ())))
         if len(unknown) > 1:

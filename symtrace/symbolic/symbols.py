@@ -42,8 +42,9 @@ def _checked_hint(name: str, hint: Any, kind: type, accepted: type) -> Any:
 
 
 def raise_too_long(expr: Expr) -> NoReturn:
+    what = text if len(text := python_text(expr)) <= 60 else "a formula here"
     limits.exceeded(
-        f"{python_text(expr)} takes an integer of more than {limits.MAX_INTEGER_BITS:,} bits",
+        f"{what} takes an integer of more than {limits.MAX_INTEGER_BITS:,} bits",
         "Reduce it at each step, as with `%`, or work it out before the call.",
     )
 

@@ -27,7 +27,7 @@ from symtrace.symbolic.scalars import Sym
 
 RESULT = ".result"
 _MAX_PEELED = 3  # bool, int, float, complex
-_STEPS_OF_A_BLOCK = 10  # about what it costs to walk one
+_STEPS_OF_A_BLOCK = 20  # about what it costs to walk one
 
 Position = tuple[Block, Frame]
 Way = Callable[[], Position]
