@@ -210,14 +210,16 @@ MEASURING = """
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "step, warm_up, count, most_kib",
-    [("one_of_each_call()", 1000, 100_000, 1024), ("trace_and_drop", 400, 2000, 8192)],
+    "step, warm_up, count, most_blocks",
+    # The table of probes, of some 7,000 blocks, is emptied whenever it is full.
+    [("one_of_each_call()", 1000, 100_000, 1000), ("trace_and_drop", 400, 2000, 8000)],
     ids=["a million calls", "two thousand functions"],
 )
-def test_memory_is_flat(step, warm_up, count, most_kib):
+def test_memory_is_flat(step, warm_up, count, most_blocks):
     pytest.importorskip("psutil")
     output = output_of(start_script(MEASURING.format(step, warm_up=warm_up, count=count)))
     blocks, kib = np.array([line.split() for line in output.splitlines()], int).T
     print("blocks", blocks, "KiB", kib)
-    assert kib[-1] - kib[0] < most_kib
-    assert blocks[-1] - blocks[-2] < 1000
+    # Tables of a bounded size fill during the first quarter.
+    assert kib[-1] - kib[1] < 2048
+    assert blocks[-1] - blocks[1] < most_blocks

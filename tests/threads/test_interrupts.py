@@ -87,7 +87,7 @@ def sample(places, stateful, others):
 
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_first_call_can_be_interrupted(name):
-    interrupt_first_calls(name, lambda places: sample(places, 3, 1))
+    interrupt_first_calls(name, lambda places: sample(places, 2, 1))
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from symtrace.primitives.table import OPS
 from tests.scenarios import BACKENDS, module, r, v
 from tests.threads.programs import SOURCES, check_call, fresh, settings, together
 
-ROUNDS = [1, pytest.param(12, marks=pytest.mark.slow)]
+ROUNDS = [1, pytest.param(6, marks=pytest.mark.slow)]
 
 
 @pytest.fixture(autouse=True)

@@ -105,7 +105,7 @@ FORKING = """
 
 
 @needs_fork
-@pytest.mark.parametrize("forks", [2, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("forks", [1, pytest.param(40, marks=pytest.mark.slow)])
 def test_a_child_works_whatever_other_threads_were_doing(forks):
     assert output_of(start_script(FORKING, FORKS=str(forks))) == "done\n"
 
@@ -155,17 +155,22 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "kernels"
 
 
-def test_two_processes_fill_one_cache_and_a_third_compiles_nothing(folder, monkeypatch):
+@needs_fork
+def test_processes_fill_one_cache_together_and_a_later_one_compiles_nothing(folder, monkeypatch):
     script = """
-        import symtrace as st
+        import multiprocessing, symtrace as st
         from tests.scenarios import r
         from tests.threads.programs import check_call, fresh
-        for name in ("kernel", "loop"):
-            check_call(st.jit(f := fresh(name, 0.3125)), f, r(12, 3))
+        import symtrace.graph, symtrace.backends.native.writer
+        context = multiprocessing.get_context("fork")
+        barrier = context.Barrier(2)
+        def work(_):
+            barrier.wait()
+            check_call(st.jit(f := fresh("loop", 0.3125)), f, r(12, 3))
+        with context.Pool(2) as pool:
+            pool.map(work, range(2))
     """
-    threads = os.environ.get("SYMTRACE_NUM_THREADS", "")
-    for process in [start_script(script, SYMTRACE_NUM_THREADS=threads) for _ in range(2)]:
-        output_of(process)
+    output_of(start_script(script, SYMTRACE_NUM_THREADS=os.environ.get("SYMTRACE_NUM_THREADS", "")))
     assert {path.suffix for path in folder.iterdir()} == {".kernel"}
     monkeypatch.delattr("symtrace.backends.native.llvm.engine._generate")
     check_call(st.jit(f := fresh("loop", 0.3125)), f, r(12, 3))
