@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 _SECONDS_BETWEEN_LOOKS = 0.05  # not every system, and not `interrupt_main`, wakes a thread that waits
+_LOOKS_BEFORE_TAKING_OVER = 40  # with no memory left, a thread can die before its first line
 
 
 class Task(Generic[T]):
@@ -26,11 +27,16 @@ class Task(Generic[T]):
     def start(self) -> None:
         """Runs it here if there is no thread to be had, as while the interpreter exits."""
         if sys.is_finalizing():
-            return self._run()
+            return self._run_here()
         try:
             _thread.start_new_thread(self._run, ())
-        except RuntimeError:
-            self._run()
+        except (RuntimeError, MemoryError):
+            self._run_here()
+
+    def _run_here(self) -> None:
+        self._run()
+        if isinstance(self.error, KeyboardInterrupt):
+            raise self.error
 
     def _run(self) -> None:
         try:
@@ -55,9 +61,12 @@ class Task(Generic[T]):
         self.error, self._is_done = KeyboardInterrupt(), True
 
     def wait(self) -> None:
+        looks = 0
         while not self._is_done:
             if self._running.acquire(timeout=_SECONDS_BETWEEN_LOOKS):
                 self._running.release()
+            elif (looks := looks + 1) == _LOOKS_BEFORE_TAKING_OVER:
+                self._run_here()
 
     def result(self) -> T:
         self.wait()

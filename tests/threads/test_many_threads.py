@@ -12,6 +12,7 @@ import pytest
 import symtrace as st
 from symtrace.primitives.effects import draw_op
 from symtrace.primitives.table import OPS
+from symtrace.threads import tasks
 from tests.scenarios import BACKENDS, module, r, v
 from tests.threads.programs import SOURCES, check_call, fresh, settings, together
 
@@ -137,6 +138,19 @@ def test_a_failed_guard_spares_the_rows_that_others_write(write, index, backend)
     with pytest.raises(st.GuardError):
         replay(out, index(1), -v(20))
     assert out.sum(axis=1).tolist() == [0, 0, 20]
+
+
+def no_thread(*_):
+    raise RuntimeError("can't start new thread")
+
+
+@pytest.mark.parametrize("start", [no_thread, lambda *_: None], ids=["refused", "dead at birth"])
+def test_a_task_runs_on_its_caller_if_it_gets_no_thread(start, monkeypatch):
+    monkeypatch.setattr("_thread.start_new_thread", start)
+    monkeypatch.setattr(tasks, "_LOOKS_BEFORE_TAKING_OVER", 1)
+    task = tasks.Task(threading.get_ident)
+    task.start()
+    assert task.result() == threading.get_ident()
 
 
 def test_a_paused_trace_changes_nothing_for_other_threads():

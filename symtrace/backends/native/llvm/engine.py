@@ -16,6 +16,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from symtrace import limits
 from symtrace.backends import cache
 from symtrace.backends.native.llvm.host import Host, host
 from symtrace.threads.shelter import sheltered
@@ -82,6 +83,8 @@ def compile_module(text: str, *, target: Host | None = None) -> CompiledModule:
     `RuntimeError`, and a symbol that this process lacks `LookupError`. `target` is for testing code
     for an older CPU than the host's.
     """
+    # LLVM aborts the process when an allocation fails.
+    limits.require_memory((16 << 20) + 100 * len(text), "compile a kernel")
     target = target or host()
     if not target.has_half_conversions and re.search(r"\bhalf\b", text):
         raise LookupError("generated code uses half floats, which this CPU cannot convert")
