@@ -221,3 +221,8 @@ def test_guards_that_only_restate_types_are_folded():
     *shown, summary = repr(graph.guards).splitlines()
     assert [line.split("   ")[0] for line in shown] == ["k > 0"]
     assert f"{len(graph.guards) - 1} routine guards" in summary
+
+
+def test_a_list_in_place_of_an_array_is_named():
+    with pytest.raises(st.GuardError, match="of type list, not an array"):
+        st.trace(lambda x: x + 1, np.ones(2))([1.0, 2.0])

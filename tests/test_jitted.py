@@ -245,3 +245,16 @@ def test_an_on_guard_callback_can_forbid_a_guard(fallback):
             jitted(v(3))
         assert not jitted.graphs
         assert_same(jitted(v(1)), -v(1))
+
+
+def test_explain_says_why_a_loop_unrolled():
+    @st.jit
+    def powers(x, count):
+        rows = []
+        for i in range(count):
+            rows.append(x**i)
+        return np.stack(rows)
+
+    powers(np.ones(2), 2), powers(np.ones(2), 3)
+    assert "remedy  The loop was unrolled because of test_jitted.py" in powers.explain()
+    assert "it changes a list" in powers.explain()

@@ -298,6 +298,10 @@ def _refuse_unknown(state: State, function: Any, label: str | None) -> NoReturn:
     )
     name = getattr(function, "__qualname__", None) or checks.name_of(function)
     label = label or (name if module in (None, "builtins") else f"{module}.{name}")
+    if (library := str(module).partition(".")[0]) in ("torch", "jax", "jaxlib", "cupy"):
+        refuse(
+            f"{label} is a function of {library}", "Use NumPy's. A trace sees every array as a NumPy array."
+        )
     is_python = isinstance(function, types.FunctionType)
     is_method = is_python and "." in name and "<locals>" not in name
     # An op returns arrays and numbers, so neither a class nor what sets up its instances can be one.

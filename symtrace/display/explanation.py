@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from symtrace.display.remedies import has_own_remedy, remedy
 from symtrace.symbolic.guards import GuardFailure
 
 
@@ -23,6 +24,7 @@ class Mismatch:
             ("traced", GuardFailure(guard, self.traced_on).describe_values()),
             ("got", self.failure.describe_values()),
             ("because", guard.line.quoted()),
+            ("remedy", remedy(guard.reason) if has_own_remedy(guard.reason) else ""),
         ]
         return [row for row in rows if row[1]]
 

@@ -3,6 +3,7 @@
 from symtrace.capture.outside import CAPTURED_NUMBER
 from symtrace.primitives.table import OPS
 
+_UNROLLED = ", unrolled because of "
 _CONVERTED = "Python needed a plain number. Pass the value on as it is, to NumPy, `math` or arithmetic."
 _ON_PURPOSE = "The code asks for this. Use the value itself, without `.{}()`."
 
@@ -29,9 +30,14 @@ _REMEDIES = {
 }
 
 
+def has_own_remedy(reason: str) -> bool:
+    """Whether the reason alone says that a value was pinned, and how to free it."""
+    return _UNROLLED in reason or (reason in _REMEDIES and reason not in ("branch", "check", CAPTURED_NUMBER))
+
+
 def remedy(reason: str, size: int | None = None) -> str:
     """`size` is the pinned value, if it is that of a size."""
-    if cause := reason.partition(", unrolled because of ")[2]:
+    if cause := reason.partition(_UNROLLED)[2]:
         return (
             f"The loop was unrolled because of {cause}. Carry arrays and numbers instead, and index arrays."
         )

@@ -224,7 +224,8 @@ class _Description(str):
 
 def describe_array(value: Any) -> str:
     if isinstance(value, np.generic) or not hasattr(value, "dtype") or not hasattr(value, "shape"):
-        return _Description(f"{name_of(value)}, of type {name_of(type(value))}")
+        unconverted = ", not an array" if isinstance(value, (list, tuple)) else ""
+        return _Description(f"{name_of(value)}, of type {name_of(type(value))}{unconverted}")
     kind = "array" if type(value) is np.ndarray else name_of(type(value))
     shape = tuple(value.shape) if isinstance(value.shape, tuple) else value.shape
     return _Description(f"{kind} with dtype {value.dtype}, ndim {len(shape)} and shape {shape}")

@@ -172,7 +172,8 @@ class Symbols:
         unknown = sorted(
             (s for s in symbols_of(expr) if s not in self._hints), key=self._seniority.__getitem__
         )
-        state = f", or state what holds with st.check({python_text(expr)})" if type_of(expr) is bool else ""
+        either = f"st.check({python_text(expr)}) or its opposite"
+        state = f", or state what holds with {either}" if type_of(expr) is bool else ""
         if self.recorder is None:
             return f"Give {', '.join(s.name for s in unknown)} a hint={state}."
         if not self.is_run_time(expr):

@@ -168,3 +168,9 @@ def test_no_library_is_imported_for_numpy_arrays():
         "assert not {'torch', 'jax', 'dask', 'cupy', 'array_api_compat'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_torch_function_is_refused_with_the_remedy():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(st.TraceError, match=r"exp is a function of torch(.|\n)*Use NumPy's"):
+        st.jit(lambda x: torch.exp(x))(torch.ones(2))
