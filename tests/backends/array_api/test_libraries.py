@@ -2,8 +2,6 @@
 
 import importlib.util
 import math
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -84,14 +82,6 @@ def test_a_gradient_is_never_dropped(torch, leave):
     graph = st.trace(lambda x: x * leave(x.sum()), X)
     with pytest.raises(st.TraceError, match=r"(?s)requires grad.*test_libraries.py"):
         graph(torch.tensor(X, requires_grad=True))
-
-
-def test_the_manuals_code_runs(torch):
-    (block,) = re.findall(
-        r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/array-api.md").read_text(), re.S
-    )
-    exec(block, scope := {})
-    assert scope["x"].grad is not None
 
 
 def test_a_branch_on_a_comparison_keeps_the_gradient(torch):

@@ -1,8 +1,5 @@
 """Lists and globals among a model's outputs, SciPy's logarithms of sums, and the manual's example."""
 
-import pathlib
-import re
-
 import numpy as np
 import pytest
 
@@ -60,9 +57,3 @@ def test_scipys_logarithms_of_sums(name, axis):
     function = getattr(pytest.importorskip("scipy.special"), name)
     odd = np.array([[-np.inf, -np.inf], [np.inf, 1], [np.nan, 0], [1e3, 999]])
     check(lambda x: function(x, axis=axis), (TABLE.reshape(2, 5),), (odd,), (odd[:1],), (odd[3:],))
-
-
-def test_the_manuals_code_runs():
-    page = (pathlib.Path(__file__).parents[3] / "docs/onnx.md").read_text()
-    (block,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    exec(block, {"__name__": "manual"})

@@ -1,0 +1,35 @@
+"""Cases that once broke the promise, as the fuzzer shrank them."""
+
+import collections
+
+import pytest
+
+from tests.fuzz.cases import Case
+from tests.fuzz.checking import ROUTES, fault_in
+
+# Each is a body, and then its calls.
+FOUND = {
+    "a bool as the key of a 0-d array, in a loop": (
+        "t = c[..., 0]\nfor i in range(k):\n t[True] = t + 1",
+        "c = array((2,)); k = 1",
+    ),
+    "matmul with out= and shapes that do not fit": (
+        "np.matmul(a, b, out=a)",
+        "a = array((2, 2)); b = array((2, 2))",
+        "a = array((2, 2)); b = array((3, 5))",
+    ),
+    "an order of complex numbers": ("return np.maximum(a, 1j), np.clip(a, 1j, 0)", "a = array((2, 2))"),
+    "an index beyond 64 bits": (
+        "for i in range(len(a)):\n a[j] += 1",
+        *(f"a = array((2,)); j = {j}" for j in (1, 2**63, 2**64 - 1, -(2**70))),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_a_case_that_was_found(name):
+    body, *calls = FOUND[name]
+    calls = [dict(item.split(" = ") for item in call.split("; ")) for call in calls]
+    tally = collections.Counter()
+    assert fault_in(Case.of(body, calls), tally, ROUTES) is None
+    assert tally["programs traced"]
