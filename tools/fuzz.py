@@ -16,7 +16,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent))
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle BLAS threads spin, and slow the other jobs
 
-from tests.fuzz.checking import ON_TENSORS, ROUTES, fault_in
+from tests.fuzz.checking import fault_in
+from tests.fuzz.routes import ROUTES, SOMETIMES
 from tests.fuzz.shrinking import shrink
 from tests.fuzz.writing import random_case
 
@@ -70,11 +71,11 @@ def results(seeds, routes, jobs):
                 process.join()
 
 
-def warm_up():
+def warm_up(routes):
     """Imports and tables are then shared by every forked process."""
     with tempfile.TemporaryDirectory() as os.environ["SYMTRACE_CACHE_DIR"]:
         for seed in range(-10, 0):
-            fault_in(random_case(seed), routes=["numpy", "file", *ON_TENSORS[:1]])
+            fault_in(random_case(seed), routes=["file", *(r for r in routes if "native" not in r)])
     import symtrace.backends.native  # noqa: F401
 
     gc.freeze()
@@ -89,7 +90,7 @@ def main():
     parser.add_argument("--route", action="append", choices=ROUTES, help="check only this")
     options = parser.parse_args()
     start, total = time.monotonic(), collections.Counter(programs=0, faults=0)
-    warm_up()
+    warm_up(options.route or SOMETIMES)
     for seed, tally, fault in results(
         range(options.first, options.first + options.count), options.route, options.jobs
     ):

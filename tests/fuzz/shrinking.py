@@ -35,7 +35,7 @@ def shrink(case, fault):
 
 def _same_fault(make, fault):
     try:
-        found = fault_in(make(), routes=[fault.route])
+        found = fault_in(make(), routes=[fault.route] * (fault.route != "trace"))
     except SyntaxError:
         return None
     return found if found and _kind(found) == _kind(fault) else None

@@ -5,7 +5,8 @@ import collections
 import pytest
 
 from tests.fuzz.cases import Case
-from tests.fuzz.checking import ROUTES, fault_in
+from tests.fuzz.checking import fault_in
+from tests.fuzz.routes import ROUTES
 
 # Each is a body, and then its calls.
 FOUND = {
@@ -18,6 +19,7 @@ FOUND = {
         "a = array((2, 2)); b = array((2, 2))",
         "a = array((2, 2)); b = array((3, 5))",
     ),
+    "the length of a range beyond 64 bits": ("return len(range(j, 0))", "j = -3", "j = -2**70"),
     "an order of complex numbers": ("return np.maximum(a, 1j), np.clip(a, 1j, 0)", "a = array((2, 2))"),
     "an index beyond 64 bits": (
         "for i in range(len(a)):\n a[j] += 1",

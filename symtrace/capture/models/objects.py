@@ -22,6 +22,7 @@ from symtrace.ir.checks import name_of
 from symtrace.ir.trees import leaves
 from symtrace.primitives.operands import is_array, miniature
 from symtrace.recorder import refuse
+from symtrace.symbolic.checking import fits_int64
 from symtrace.symbolic.scalars import Sym
 
 _BINARY = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift eq ne lt le gt ge"
@@ -110,6 +111,8 @@ models(super)(lambda state, *args: super(*args))
 
 @models(len)
 def _len(state: State, value: Any, /) -> Any:
+    if isinstance(value, SymRange) and not fits_int64(value.length()):
+        raise OverflowError("Python int too large to convert to C ssize_t")
     if isinstance(value, (SymArray, Proxy)) and hasattr(type(value), "length"):
         return value.length()  # type: ignore[union-attr]
     method = special_method(state, value, "__len__")

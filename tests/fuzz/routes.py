@@ -1,0 +1,145 @@
+"""The ways from a graph to a result. Each takes a `Trial` and its graph, and may raise a `Fault`."""
+
+import dataclasses
+import functools
+import importlib.util
+import pathlib
+import re
+import tempfile
+
+import numpy as np
+
+import symtrace as st
+from tests.fuzz.cases import words
+from tests.fuzz.latitude import Latitude
+from tests.fuzz.outcomes import Outcome
+from tests.fuzz.trials import Fault
+
+_SIGNS = {"programs with kernels": "kernel_0(", "programs with compiled loops": "loop_0("}
+_NO_TENSOR = re.compile("reversed|unaligned|read-only|repeated|>f8|::-1")
+_NO_MODEL = re.compile(r"layout|extreme|>f8|\d{12}|1e300")
+
+
+def on_a_backend(backend, trial, graph):
+    replay, is_native = graph.compile(backend), backend == "native"
+    trial.tally.update(what for what, sign in _SIGNS.items() if is_native and sign in replay.source)
+    for number, call, want, latitude in trial.calls:
+        got = trial.traced.observe(replay, call)
+        if not (is_rejected := trial.is_rejected(number, got)):
+            trial.require_same(number, got, want, latitude if is_native else None)
+        if backend == "numpy" and is_rejected != bool(_failures(trial, graph, number)):
+            raise Fault(number, f".failures disagrees with the replay's {got.error!r}")
+
+
+def _failures(trial, graph, number):
+    found = []
+    got = trial.traced.observe(lambda *args: found.extend(graph.failures(*args)), trial.case.calls[number])
+    if got.error:
+        raise got.error
+    trial.require_no_change(number, got)
+    return found
+
+
+def through_a_file(trial, graph):
+    """A loaded graph has its own state, which starts as the example's and goes on from call to call."""
+    example, captured = trial.case.calls[0], trial.traced.captured
+    trial.traced.prepare(example)
+    trial.eager.prepare(example)
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            graph.save(path := pathlib.Path(folder, "graph"))
+        except (st.FormatError, st.TraceError):
+            trial.tally["graphs that a file cannot hold"] += 1
+            return
+        loaded = st.load(path)
+    if any(words(example[name]) & {"a", "b", "c"} for name in captured):
+        return  # the state overlaps an argument of the example, which a file does not hold
+    is_native = len(trial.case.body) % 4 == 0
+    replay, so_far = loaded.compile("native" if is_native else "numpy"), Latitude()
+    # A constant that is returned is copied, so that the caller cannot change it.
+    ignoring = ["memory: result"] if captured else []
+    for number, call, *expected in trial.calls:
+        got = trial.traced.observe(replay, call, with_state=False)
+        if trial.is_rejected(number, got, with_state=False):
+            continue
+        if captured and not (expected := trial.eager.run(call, False, so_far)):
+            return
+        trial.require_same(number, got, expected[0], expected[1] if is_native else None, ignoring)
+
+
+def through_jit(trial, _graph):
+    jitted = st.jit(trial.traced.function, backend="numpy")
+    for number, call, want, _ in trial.calls:
+        got = trial.traced.observe(jitted, call)
+        if not (isinstance(got.error, st.GuardError) and "st.check" in trial.case.body):
+            trial.require_same(number, got, want)
+
+
+def on_tensors(backend, trial, graph):
+    """Types and the sharing of results are the library's affair, and it may refuse an op."""
+    import torch
+
+    replay, is_own = graph.compile(backend), backend == "array_api"
+
+    def with_tensors(*args):
+        tensors = {id(arg): torch.from_numpy(arg) for arg in args if isinstance(arg, np.ndarray)}
+        return replay(*(tensors.get(id(arg), arg) for arg in args))
+
+    for number, call, want, latitude in trial.calls:
+        if _NO_TENSOR.search(str(call)):
+            continue
+        got = trial.traced.observe(with_tensors, call)
+        if trial.is_rejected(number, got) or isinstance(got.error, st.SymtraceError):
+            continue
+        ignoring = ["type of", "memory:"]
+        if want.error and is_own:  # stores come last, and an update is whole or absent
+            ignoring += ["state", *trial.traced.captured, *["argument"] * (".put(" in trial.case.body)]
+        loose = dataclasses.replace(latitude, in_zero_signs=True, in_last_bits=is_own)
+        trial.require_same(number, got, want, loose, ignoring)
+
+
+def through_onnx(trial, graph):
+    """A model takes C-ordered arrays that do not overlap, and ints of 64 bits. Any error fails its run."""
+    from tests.formats.onnx.support import Model, RunFailed
+
+    def is_plain(call):
+        return not _NO_MODEL.search(str(call)) and not any(words(text) & set(call) for text in call.values())
+
+    if trial.traced.captured or not is_plain(trial.case.calls[0]):
+        return
+    try:
+        model = Model(graph)
+    except st.TraceError:
+        trial.tally["graphs that ONNX cannot hold"] += 1
+        return
+    for number, call, want, latitude in trial.calls:
+        args = trial.traced.prepare(call).values()
+        failures = graph.failures(*args)
+        if not is_plain(call) or any(failure.guard.kind == "input" for failure in failures):
+            continue
+        try:
+            outputs = model(*args)
+        except RunFailed as error:
+            if failures or want.error or latitude.in_values or "int64" in str(error):
+                continue
+            raise Fault(number, f"the run failed: {error}") from None
+        if (failures or want.error) and not latitude.in_values:
+            raise Fault(number, f"the run passed, despite {failures or want.error!r}")
+        labels = {name: re.sub(r"(.*):new", r"argument \1", name) for name in outputs}
+        got = {label: outputs[name] for name, label in labels.items() if label in want.seen}
+        sides = got, {label: np.asarray(want.seen[label]) for label in got}
+        loose = dataclasses.replace(latitude, in_zero_signs=True, in_last_bits=True)
+        trial.require_same(number, *(Outcome({"error": None, **side}, None) for side in sides), loose)
+
+
+def _if_installed(module, routes):
+    return routes if importlib.util.find_spec(module) else {}
+
+
+ALWAYS = {name: functools.partial(on_a_backend, name) for name in ("numpy", "array_api", "native")}
+ALWAYS["file"] = through_a_file
+# On NumPy's arrays, `array_api` makes NumPy's own calls. It takes tensors to reach its lowerings.
+SOMETIMES = {"jit": through_jit} | _if_installed(
+    "torch", {f"{name} on tensors": functools.partial(on_tensors, name) for name in ("array_api", "native")}
+)
+ROUTES = ALWAYS | SOMETIMES | _if_installed("onnxruntime", {"onnx": through_onnx})
