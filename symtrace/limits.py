@@ -10,10 +10,10 @@ from symtrace.recorder import refuse
 MAX_NODES = 250_000
 MAX_STEPS = 5_000_000  # of Python: loads, stores, operators, calls and turns
 MAX_SCALAR_OPERATIONS = 300_000  # on symbolic numbers, apart from those of output rules
-MAX_GUARDS = 50_000  # that branches and conversions ask for
+MAX_GUARDS = 30_000  # that branches and conversions ask for
 MAX_INPUTS = 100_000  # values read from outside, and the sizes of the arrays among them
 # Each node allows this many more, so that code of any style can reach MAX_NODES.
-STEPS_PER_NODE, SCALAR_OPERATIONS_PER_NODE = 50, 4
+STEPS_PER_NODE, SCALAR_OPERATIONS_PER_NODE = 100, 4
 
 MAX_NESTING = 100  # of containers; Python parses at most 200 nested brackets
 MAX_PARTS = 1_000_000  # of one result or stored value

@@ -36,6 +36,7 @@ from symtrace.recorder import refuse
 from symtrace.symbolic.env import Role
 from symtrace.symbolic.scalars import Sym, wrap
 
+_SHALLOW = 10  # levels of nesting that need no more stack than any call
 _FLATTEN = "Use a flatter structure, such as one list."
 
 
@@ -76,6 +77,8 @@ class State(Ledger):
             limits.exceeded(
                 f"{start}... is a chain of more than {limits.MAX_PATH} attributes and items", _FLATTEN
             )
+        if self._depth > _SHALLOW:
+            self.tracer.stack.make_room(self._depth)
         self.inputs.spend(1)
 
     def load_all(self, items: Sequence[Any], paths: Iterable[Path], mode: Mode) -> list[Any]:

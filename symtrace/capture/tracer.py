@@ -40,7 +40,7 @@ from symtrace.symbolic.scalars import Sym
 _PLAIN_DETAILS = {"broadcast", "axes", "axis", "keepdims", "verify"}  # these never hold a size
 _PLAIN_LEAVES = frozenset((int, float, bool, str, type(None), type(Ellipsis)))
 _MAX_CALLS_SHOWN = 100  # a node in a deeper call is listed under the one at this depth
-_STEPS_OF_A_CALL = 10  # about what it costs
+_STEPS_OF_A_CALL = 20  # about what it costs
 _LOOPS = (effects.FORI_LOOP, effects.WHILE_LOOP)
 _FLATTEN = "Merge nested loops into one, or choose among many cases with np.select."
 
