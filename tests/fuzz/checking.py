@@ -60,10 +60,10 @@ def _traced(trial):
 def _is_fair(error, body):
     """Whether a trace may raise this where the call does not.
 
-    A graph leaves a handled error to the eager call, and `st.cond` traces the side that is not taken. NumPy
-    lets `ufunc.at` write to a read-only array, checks nothing in `copyto(x, x)`, and takes the diagonal of a
-    0 by n array in `einsum`; a trace does not.
+    A graph leaves a handled error to the eager call, and `st.cond` traces the side that is not taken. A
+    trace is also stricter than NumPy about read-only arrays that are given to `ufunc.at` or `nan_to_num`,
+    about `copyto(x, x)`, and about the diagonal of a 0 by n array in `einsum`.
     """
-    words = "except", "suppress", "st.cond", "st.fori_loop", "st.while_loop", "copyto", "ii->i"
-    is_at = ".at(" in body and "read-only" in str(error)
-    return isinstance(error, st.TraceError) or is_at or any(word in body for word in words)
+    words = ["except", "suppress", "st.cond", "st.fori_loop", "st.while_loop", "copyto", "ii->i"]
+    words += [".at(", "nan_to_num"] if "read-only" in str(error) else []
+    return isinstance(error, st.TraceError) or any(word in body for word in words)

@@ -20,6 +20,10 @@ FOUND = {
         "a = array((2, 2)); b = array((3, 5))",
     ),
     "the length of a range beyond 64 bits": ("return len(range(j, 0))", "j = -3", "j = -2**70"),
+    "a view of a NumPy array that is written, beside a tensor": (
+        "t = np.flip(W)\nt[1] = 1\nreturn t, W[1:], b",
+        "b = array((2,)); W = array((3,))",
+    ),
     "an order of complex numbers": ("return np.maximum(a, 1j), np.clip(a, 1j, 0)", "a = array((2, 2))"),
     "an index beyond 64 bits": (
         "for i in range(len(a)):\n a[j] += 1",

@@ -112,7 +112,11 @@ class ArrayApiWriter(ReplayWriter):
 
     def _write_call(self, node: Node) -> None:
         if node.writes:
-            return self._write_store(node, node.args[2].name, node.args[0] in self.pure.perhaps_written)
+            target = node.args[0]
+            self._write_store(node, node.args[2].name, target in self.pure.perhaps_written)
+            # What follows takes views of the input, and the snapshot of a NumPy array is now out of date.
+            admitted = f"{self.at_border('admit')}({self.load(self.program.inputs[target])})"
+            return self.line(f"{target.name} = {self.at_border('snapshot')}({admitted})")
         if node.op is REACHED:
             return self.line(f"{self.reached}[{node.args[0].name!r}] = {node.args[1].name}")
         if self.journal and node.op.defer is not None:
