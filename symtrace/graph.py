@@ -7,7 +7,8 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from symtrace.backends import places
-from symtrace.backends.failures import GuardChecker, compile_rehearsal
+from symtrace.backends.failures import GuardChecker
+from symtrace.backends.rehearsal import compile_rehearsal
 from symtrace.backends.replay import Replay
 from symtrace.backends.runtime import MISS, Miss
 from symtrace.backends.selection import check_backend, compile_program, suited_to

@@ -8,15 +8,12 @@ from typing import Any
 import numpy as np
 
 from symtrace import libraries
-from symtrace.backends.borders import Border
 from symtrace.backends.places import PathValues
 from symtrace.backends.replay import Replay, ReplayWriter
-from symtrace.backends.tensors import host_border, is_in_host_memory
 from symtrace.errors import UndecidableError
 from symtrace.ir.checks import Check, spans_are_apart
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Program
-from symtrace.ir.slicing import backward_slice
 from symtrace.symbolic.expressions import evaluate, symbols_of
 from symtrace.symbolic.guards import Guard, GuardFailure
 from symtrace.symbolic.operations import TEMPLATE_NAMES
@@ -130,34 +127,3 @@ def compile_code_check(program: Program) -> Replay:
     ]
     bare = dataclasses.replace(program, parameters=[], inputs={}, symbols={}, nodes=[], result=None)
     return ReplayWriter(dataclasses.replace(bare, guards=guards)).finish()
-
-
-class _OnCopies(Border):
-    """Rehearses any library's arrays in NumPy, without touching them."""
-
-    def admit(self, array: Any) -> Any:
-        return libraries.to_host(array).copy()
-
-    def release(self, array: Any) -> Any:
-        return array
-
-
-def _for_inner_guards(program: Program) -> Program:
-    """Only what the guards inside it need, so that no other array is fetched or computed."""
-    handles_errors = any(node.op.name == "no_error" for node in program.nodes)
-    wanted = [node for node in program.nodes if handles_errors or node.may_reject()]
-    nodes, needed = backward_slice(program.nodes, wanted)
-    inputs = {value: path for value, path in program.inputs.items() if value in needed}
-    return dataclasses.replace(program, inputs=inputs, guards=[], nodes=nodes, result=None)
-
-
-def compile_rehearsal(program: Program, place: libraries.Place = libraries.HOST) -> Replay:
-    """A replay that stops after the last guard and takes everything back. It returns a Miss or None."""
-    if is_in_host_memory(place):
-        writer = ReplayWriter(program, host_border(program, place))
-    else:
-        writer = ReplayWriter(_for_inner_guards(program), _OnCopies())
-    with writer.block(f"def replay({writer.arguments}):"):
-        writer.write_entry()
-        writer.write_tentative(writer.tentative_nodes(), set(), keep=False)
-    return writer.compiled()

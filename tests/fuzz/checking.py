@@ -62,8 +62,8 @@ def _is_fair(error, body):
 
     A graph leaves a handled error to the eager call, and `st.cond` traces the side that is not taken. A
     trace is also stricter than NumPy about read-only arrays that are given to `ufunc.at` or `nan_to_num`,
-    about `copyto(x, x)`, and about the diagonal of a 0 by n array in `einsum`.
+    and about `copyto(x, x)`.
     """
-    words = ["except", "suppress", "st.cond", "st.fori_loop", "st.while_loop", "copyto", "ii->i"]
+    words = ["except", "suppress", "st.cond", "st.fori_loop", "st.while_loop", "copyto"]
     words += [".at(", "nan_to_num"] if "read-only" in str(error) else []
     return isinstance(error, st.TraceError) or any(word in body for word in words)
