@@ -234,6 +234,8 @@ class Tracer(StandIns):
                     if precedent is not None and precedent.shape is not None:
                         self.plain_steps.append((node, precedent))
         if node.writes and any(not self.read_only_inputs.isdisjoint(v.buffers) for v in node.writes):
+            if op.name.endswith(".at"):  # NumPy lets it, but would not let a failed guard undo it
+                refuse(f"{op.name} writes to a read-only array", "Pass a writable array, or write to a copy.")
             self.evaluator.advance()  # NumPy knows whether it is that input or a copy that gets written
         return result
 

@@ -201,3 +201,13 @@ def test_a_library_class_is_not_offered_as_a_custom_op(function, name):
     with pytest.raises(st.TraceError, match=f"{name} is library code") as caught:
         st.trace(function, v(3))
     assert "make and use the object" in str(caught.value)
+
+
+def test_ufunc_at_on_a_read_only_argument_is_refused():
+    """NumPy writes to it regardless, and a guard that failed later could not take that back."""
+
+    def count(totals, picks):
+        np.add.at(totals, picks, 1)
+
+    with pytest.raises(st.TraceError, match=r"add\.at writes to a read-only array"):
+        st.trace(count, np.broadcast_to(np.zeros(3), 3), np.array([0]))
