@@ -1,13 +1,24 @@
 """Python's attribute protocol, step by step, so that every read is guarded and every store recorded."""
 
+import collections
 import enum
 import functools
 import types
 from typing import Any
 
 from symtrace.capture import kinds, looks
+from symtrace.capture.export import callback_in
 from symtrace.capture.instrument import is_instrumented
-from symtrace.capture.lookups import class_path, find_in_class, plain_lookup, runs_python, stored_on_class
+from symtrace.capture.lookups import (
+    class_path,
+    find_in_class,
+    is_stored_on_a_base,
+    plain_lookup,
+    refuse_if_customized,
+    runs_python,
+    stored_on_class,
+)
+from symtrace.capture.messages import note_reading
 from symtrace.capture.opaque import Opaque
 from symtrace.capture.outside import ABSENT, Mode
 from symtrace.capture.state import State
@@ -66,9 +77,16 @@ def get_attribute(state: State, owner: Any, name: str) -> Any:
         if not issubclass(kind, Sym):
             return owner.attribute(name)
         exists = hasattr(kind, name) or not hasattr(owner.python_type, name)
+        exists = exists and (owner.boxed or name not in kinds.BINARY_METHODS)  # a Sym's take more types
         return getattr(owner if exists else owner.pin(f".{name}"), name)
+    if issubclass(kind, BaseException) and name in ("args", "__str__", "__repr__"):
+        note_reading(state, owner)
+    if name == "default_factory" and issubclass(kind, collections.defaultdict):
+        return callback_in(owner.default_factory)
     if state.is_users(kind) and not issubclass(kind, (type, types.ModuleType)):
         return _get_from_instance(state, owner, name)
+    if kind is collections.OrderedDict and id(owner) in state.outside and not hasattr(kind, name):
+        return _read(state, state.outside[id(owner)].original, name, state.outside[id(owner)].path)
     if name == "__dict__" and kind is types.FunctionType:
         return attributes_of(state, owner)
     if name in _BACK_DOORS:
@@ -100,6 +118,8 @@ def get_attribute(state: State, owner: Any, name: str) -> Any:
         is_rebuilt = kind is functools.partial and name in ("func", "args", "keywords")
         if name == "__call__":
             return owner
+        if is_rebuilt and name == "keywords" and id(owner.keywords) not in state.mirrors:
+            state.freeze(owner.keywords, "the keywords of a partial are changed", "Make a new partial.")
         if not is_rebuilt and name != "__get__":
             return _read(state, outside.original, name, outside.path)
     return getattr(owner, name)
@@ -130,6 +150,7 @@ def _get_from_class(state: State, cls: type, name: str) -> Any:
     meta, found = type(cls), find_in_class(name, None, cls)
     if meta is not enum.EnumType and isinstance(computed := find_in_class(name, None, meta), property):
         return _bind(state, computed, meta, name, cls)
+    refuse_if_customized(found, "__get__")
     if runs_python(found) and not isinstance(found, (property, functools.cached_property)):
         return _bind(state, found, cls, name, ABSENT)
     return _read(state, cls, name, state.root(cls, cls.__name__))
@@ -165,7 +186,9 @@ def default_get(state: State, instance: Any, name: str) -> Any:
         if outside and own is not ABSENT:
             state.guard(checks.lacks_own_attribute(outside.path, name))
         return types.MethodType(stored, instance) if type(stored) is types.FunctionType else stored
-    takes_precedence = hasattr(type(found), "__set__") or hasattr(type(found), "__delete__")
+    takes_precedence = hasattr(type(found), "__get__") and (
+        hasattr(type(found), "__set__") or hasattr(type(found), "__delete__")
+    )
     if runs_python(found) and (takes_precedence or not has_own):
         if outside and not takes_precedence and (id(original), name) not in state.stored:
             state.guard(checks.lacks_own_attribute(outside.path, name))
@@ -182,8 +205,9 @@ def default_get(state: State, instance: Any, name: str) -> Any:
         return _bind(state, found, cls, name, instance)
     was_stored = (id(original), name) in state.stored
     if not takes_precedence:
-        if has_own and not was_stored and (runs_python(found) or hasattr(cls, "__getattr__")):
-            # Read from the dict, so that a guard can never run that code.
+        hides = runs_python(found) or hasattr(cls, "__getattr__") or is_stored_on_a_base(state, cls, name)
+        if has_own and not was_stored and hides:
+            # Read from the dict, so that a guard can never run that code or read that class's old value.
             path = outside.path.call(vars, outside.path.label).item(name, f"{outside.path}.{name}")
             return state.load(own[name], path, outside.mode)
         if not has_own and found is not ABSENT and (was_stored or isinstance(found, kinds.COMPILED_METHODS)):
@@ -196,6 +220,7 @@ def default_get(state: State, instance: Any, name: str) -> Any:
 def _bind(state: State, found: Any, cls: type, name: str, instance: Any, after: type | None = None) -> Any:
     """What the class attribute `found` gives when it is read through `instance`, or through the class."""
     path = class_path(state, cls, name, after)
+    refuse_if_customized(found, "__get__")
 
     def part(role: str) -> Any:
         state.guard(checks.type_is(path, type(found)))
@@ -262,8 +287,15 @@ def default_set(state: State, owner: Any, name: str, value: Any = ABSENT) -> Non
     """`object.__setattr__` and `object.__delattr__`."""
     cls, given = type(owner), () if value is ABSENT else (value,)
     found = find_in_class(name, None, cls)
-    if name in _STRUCTURAL or (isinstance(owner, type) and name.startswith("__") and name.endswith("__")):
+    if (
+        name in _STRUCTURAL
+        or (isinstance(owner, type) and name.startswith("__") and name.endswith("__"))
+        or (isinstance(owner, collections.defaultdict) and name == "default_factory")
+    ):
         refuse(f"traced code sets .{name} of an object", "Do that outside the traced function.")
+    if isinstance(owner, type) and not given and sum(name in vars(base) for base in owner.__mro__) > 1:
+        refuse(f"traced code deletes .{name} of a class, and uncovers a base's", "Assign to it instead.")
+    refuse_if_customized(found, "__set__" if given else "__delete__")
     if isinstance(found, property):
         role, path = "fset" if given else "fdel", class_path(state, cls, name)
         setter = state.load(getattr(found, role), path.attribute(role, path.label))
@@ -286,12 +318,11 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
     given = () if value is ABSENT else (value,)
     outside = state.outside.get(id(owner))
     if outside is None and not isinstance(owner, type):
-        if kinds.is_own(type(owner)) or (
-            type(owner) is types.FunctionType and not is_instrumented(owner.__code__)
-        ):
-            refuse(
-                f"traced code sets .{name} of {checks.name_of(owner)}", "Do that outside the traced function."
-            )
+        is_copy = type(owner).__dictoffset__ and (id(owner) in state.rebuilt or id(owner) in state.mirrors)
+        is_function = type(owner) is types.FunctionType and not is_instrumented(owner.__code__)
+        if is_copy or is_function or kinds.is_own(type(owner)):
+            subject = f"a {type(owner).__name__}" if is_copy else checks.name_of(owner)
+            refuse(f"traced code sets .{name} of {subject}", "Do that outside the traced function.")
         state.synchronize(plain_lookup(owner, "__dict__"))
         (object.__setattr__ if given else object.__delattr__)(owner, name, *given)
         if id(owner) in state.exported:

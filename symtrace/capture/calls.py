@@ -80,7 +80,7 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
     if kind is types.FunctionType and is_instrumented(function.__code__):
         enclosing = _enter_call(state, function)
         try:
-            return function(*args, **kwargs)
+            return state.cleanups.noted(function(*args, **kwargs))
         finally:
             state.tracer.leave_call(enclosing)
     if kind is types.FunctionType and kinds.is_own(function):
@@ -179,7 +179,7 @@ def _run(state: State, function: Any, copy_code: types.CodeType, args: Args, kwa
         if flow is not None and flow not in plan.walking:
             result = walk_call(state, flow, copy, args, kwargs)
             return result if takes_choice else decided(result)
-    return copy(*args, **kwargs)
+    return state.cleanups.noted(copy(*args, **kwargs))
 
 
 def _instantiate(state: State, cls: Any, args: Args, kwargs: Keywords) -> Any:
@@ -272,7 +272,7 @@ def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) ->
     ) and not isinstance(receiver, (type, enum.Enum, types.MappingProxyType)):
         refuse(f"{function.__qualname__} is called on an object from outside", _FROM_OUTSIDE)
     if name in ("index", "count", "remove"):
-        protocols.check_comparable(state, args)
+        protocols.check_comparable(state, (receiver, args))
     if name == "pop" and isinstance(receiver, set) and id(receiver) in state.outside:
         refuse("an item is popped from a set from outside, whose order a copy may not have", _FROM_OUTSIDE)
     if name in ("format_map", "__format__", "__mod__"):
@@ -289,6 +289,8 @@ def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) ->
     finally:
         if name not in ONLY_READ:
             state.synchronize(receiver, *args[:1])
+    if name == "__new__" and state.is_users(type(result)):
+        state.made_instance(result)
     return state.tracer.adopt(result) if isinstance(receiver, np.generic) else result
 
 

@@ -264,13 +264,14 @@ def _parts(state: State, value: Any) -> list[Any]:
     if id(value) in state.outside and id(value) not in state.mirrors:
         return []
     if isinstance(value, (tuple, *kinds.CONTAINERS)):
-        return [part for parts in contents_of(value) for part in parts]
+        attributes = {} if type(value) in (tuple, list, dict) else attributes_now(value)
+        return [part for parts in (*contents_of(value), attributes.values()) for part in parts]
     if type(value) is types.FunctionType and is_instrumented(value.__code__):
         return [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
     if type(value) is types.CellType:
         return [cell_contents(value)]
     if type(value) is functools.partial:
-        return [value.func, value.args, value.keywords]
+        return [value.func, value.args, value.keywords, *vars(value).values()]
     if type(value) in (types.MethodType, types.BuiltinMethodType):
         return [value.__self__, getattr(value, "__func__", None)]
     return list(attributes_now(value).values()) if id(value) in state.made else []

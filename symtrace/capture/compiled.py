@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture import kinds, protocols
+from symtrace.capture import coercions, kinds, protocols
 from symtrace.capture.state import State
 from symtrace.frontend.array import SymArray
-from symtrace.frontend.proxies import as_python, without_proxies
+from symtrace.frontend.proxies import apparent_type, as_python, is_symbolic, without_proxies
 from symtrace.frontend.sequences import LazyList, countable
 from symtrace.ir.trees import map_leaves
 from symtrace.symbolic.scalars import plain
@@ -41,6 +41,7 @@ _ITERATED = {
 _TAKE_A_MAPPING = _each("dict OrderedDict update")
 # These keep an argument without looking at it, so that a lazy list can stay one.
 _ONLY_KEEP = _each("append appendleft insert setdefault get pop partial SimpleNamespace __init__")
+_ALSO_PYTHON_NUMBERS = (np.float64, np.complex128)
 ONLY_READ = _each("get keys values items index count copy zip enumerate sorted tuple")
 
 
@@ -67,11 +68,15 @@ def prepared(state: State, name: str, receiver: Any, args: Args, kwargs: Keyword
         if name in ("any", "all") and place == 0 and _is_vector_of_numbers(arg):
             return [getattr(arg, name)()]  # one branch on data, for any length
         if place in iterated:
-            arg = protocols.iterable(state, arg)
+            arg = coercions.iterable(state, arg)
         if name == "join":
             return list(arg)
         if isinstance(receiver, (np.generic, *kinds.VALUE_CLASSES)):
             return map_leaves(plain, arg)
+        if isinstance(receiver, (int, float, complex)) and name in kinds.BINARY_METHODS:
+            return plain(
+                arg.item() if apparent_type(arg) in _ALSO_PYTHON_NUMBERS and is_symbolic(arg) else arg
+            )
         if name in ("startswith", "endswith"):
             return without_proxies(arg)
         is_kept = name in _ONLY_KEEP or (name in _TAKE_A_MAPPING and place != 0)

@@ -11,6 +11,7 @@ import numpy as np
 from symtrace import limits
 from symtrace.capture import kinds
 from symtrace.capture.instrument import is_instrumented
+from symtrace.capture.messages import note_reading
 from symtrace.capture.state import State
 from symtrace.frontend.devices import Device
 from symtrace.frontend.proxies import Proxy
@@ -27,7 +28,14 @@ from symtrace.symbolic.scalars import Sym, plain
 
 def export(state: State, value: Any, keep: bool) -> Any:
     """With `keep`, or if it occurs twice, a new list, dict or instance gets an identity in the graph."""
-    return _Exporter(state, keep, _repeated(state, value)).export(value)
+    mirrors, exported = len(state.mirrors), len(state.exported)
+    operand = _Exporter(state, keep, _repeated(state, value)).export(value)
+    if state.env.region_depth:  # what a body makes has no name outside it
+        while len(state.mirrors) > mirrors:
+            state.mirrors.popitem()
+        while len(state.exported) > exported:
+            state.exported.popitem()
+    return operand
 
 
 def _parts(state: State, value: Any) -> list[Any]:
@@ -134,12 +142,13 @@ class _Exporter:
         if value.items is not None:
             return self.export(value.items)
         operand = value.as_operand()
-        value.on_spelled_out = lambda items: self._state.mirror(items, operand)
+        if value.operand is not None:
+            value.on_spelled_out = lambda items: self._state.mirror(items, operand)
         return operand
 
     def _export_new(self, value: Any) -> Any:
         state, kind = self._state, type(value)
-        if kind in (*kinds.CONTAINERS, frozenset, collections.Counter):
+        if kind in (*kinds.CONTAINERS, frozenset, collections.Counter) and not attributes_now(value):
             keys, items = contents_of(value)
             items = [
                 self.export(plain(item) if isinstance(value, (set, frozenset)) else item) for item in items
@@ -164,6 +173,7 @@ class _Exporter:
             state.freeze_dict_of(value)
             return state.exported[id(value)]
         if isinstance(value, BaseException) and not state.is_users(kind) and not vars(value):
+            note_reading(state, value)
             return self._construct(kind, *self.export(value.args))
         closure = kind is functools.partial or (
             kind is types.FunctionType and is_instrumented(value.__code__)

@@ -2,6 +2,7 @@
 
 import enum
 import string
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from symtrace.capture import kinds
 from symtrace.capture.attributes import special_method
 from symtrace.capture.lookups import find_in_class
+from symtrace.capture.messages import note_reading
 from symtrace.capture.state import State
 from symtrace.frontend.proxies import STAND_INS, as_python
 from symtrace.frontend.sequences import LazyList
@@ -38,6 +40,8 @@ def text(state: State, function: Callable[..., str], args: tuple[Any, ...], kwar
                 break
     for leaf in leaves((args, kwargs)):
         check_printable(state, leaf)
+        if isinstance(leaf, defaultdict):
+            refuse("a defaultdict is turned into text", "Format dict(...) of it.")
         if (
             function is str.format
             and isinstance(leaf, (type, enum.Enum))
@@ -58,10 +62,9 @@ def check_printable(state: State, value: Any) -> None:
     elif isinstance(value, (set, frozenset, *kinds.CONTAINERS)):
         for leaf in leaves([*value, *value.values()] if isinstance(value, dict) else [*value]):
             check_printable(state, leaf)
-    elif not (
-        isinstance(value, (*STAND_INS, np.generic, type, enum.Enum, BaseException))
-        or kinds.is_constant(value)
-    ):
+    elif isinstance(value, BaseException):
+        note_reading(state, value)
+    elif not (isinstance(value, (*STAND_INS, np.generic, type, enum.Enum)) or kinds.is_constant(value)):
         refuse(
             f"a {type(value).__qualname__} is turned into text",
             "Format its attributes, or its __name__, instead.",

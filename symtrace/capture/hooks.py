@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from symtrace import recorder
-from symtrace.capture import attributes, formatting, identity, protocols, variables
+from symtrace.capture import attributes, coercions, formatting, identity, protocols, variables
 from symtrace.capture.contexts import context_method
 from symtrace.capture.loops.blocks import UNBOUND
 from symtrace.capture.loops.entries import take_loop
@@ -188,7 +188,7 @@ def unary(value: Any, name: str) -> Any:
 
 
 def truth(value: Any) -> bool:
-    return value if type(value) is bool else protocols.truth(_state(), value)
+    return value if type(value) is bool else coercions.truth(_state(), value)
 
 
 def condition(value: Any) -> Any:
@@ -209,7 +209,7 @@ def contains(item: Any, container: Any, negated: bool) -> bool:
 
 
 def iterable(value: Any) -> Any:
-    return protocols.iterable(_state(), value)
+    return coercions.iterable(_state(), value)
 
 
 def mapping(value: Any) -> Any:

@@ -41,6 +41,11 @@ CONTAINERS = (list, dict, set, collections.OrderedDict, collections.defaultdict,
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 COMPILED_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+_ARITHMETIC = "add sub mul truediv floordiv mod divmod pow and or xor lshift rshift"
+BINARY_METHODS = frozenset(
+    [f"__{side}{name}__" for name in _ARITHMETIC.split() for side in ("", "r")]
+    + ["__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"]
+)
 
 
 def is_annotation(value: Any) -> bool:

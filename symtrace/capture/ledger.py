@@ -7,6 +7,7 @@ import types
 from typing import Any
 
 from symtrace.capture import kinds
+from symtrace.capture.cleanups import Cleanups
 from symtrace.capture.mirrors import Mirror
 from symtrace.capture.outside import Mode, Outside
 from symtrace.capture.tracer import Tracer
@@ -29,6 +30,7 @@ class Ledger:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer, self.env = tracer, tracer.env
         self.watch = Watch(self._guard_fields)
+        self.cleanups = Cleanups()
         self.outside: dict[int, Outside] = {}  # by the id of what is held
         self.unique: dict[int, Any] = {}  # objects that are guarded by identity
         self.mirrors: dict[int, Mirror] = {}

@@ -8,7 +8,9 @@ from typing import Any
 from symtrace.capture import kinds
 from symtrace.capture.outside import ABSENT
 from symtrace.capture.state import State
+from symtrace.ir import checks
 from symtrace.ir.paths import Path
+from symtrace.recorder import refuse
 
 
 def _bases(cls: type, after: type | None) -> tuple[type, ...]:
@@ -34,12 +36,32 @@ def class_path(state: State, cls: type, name: str, after: type | None = None) ->
 
 
 def stored_on_class(state: State, cls: type, name: str, after: type | None = None) -> Any:
-    for base in _bases(cls, after) if state.stored else ():
+    """What the trace has stored on the class or a base, under guards on whether a subclass hides it."""
+    if not is_stored_on_a_base(state, cls, name):
+        return ABSENT
+    for base in _bases(cls, after):
         if (id(base), name) in state.stored:
             return state.stored[id(base), name]
+        root = state.root(base, base.__name__)
         if name in vars(base):
+            state.guard(checks.type_is(root.call(vars).item(name, f"{root}.{name}"), type(vars(base)[name])))
             break
+        state.guard(checks.lacks_own_attribute(root, name))
     return ABSENT
+
+
+def is_stored_on_a_base(state: State, cls: type, name: str) -> bool:
+    return bool(state.stored) and any((id(base), name) in state.stored for base in cls.__mro__)
+
+
+def refuse_if_customized(found: Any, method: str) -> None:
+    """Properties and the like are followed through their parts, which would skip a subclass's own method."""
+    is_compiled = isinstance(found, (property, staticmethod, classmethod))
+    if is_compiled and type(find_in_class(method, None, type(found))) is types.FunctionType:
+        refuse(
+            f"{type(found).__qualname__} overrides {method} of a built-in descriptor",
+            "Use a plain property, or a descriptor class with no built-in base.",
+        )
 
 
 def runs_python(found: Any) -> bool:

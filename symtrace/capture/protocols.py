@@ -1,16 +1,21 @@
-"""Operators, subscripts and iteration, for any object that traced code may hold."""
+"""Operators and subscripts, for any object that traced code may hold."""
 
 import enum
+import math
 import operator
 import types
 import typing
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import Any
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, NoReturn
 
 import numpy as np
 
+from symtrace.capture import kinds
 from symtrace.capture.attributes import attributes_of, get_attribute, special_method
+from symtrace.capture.coercions import iterable, truth
 from symtrace.capture.formatting import text
 from symtrace.capture.identity import identical
 from symtrace.capture.lookups import find_in_class
@@ -22,13 +27,16 @@ from symtrace.frontend.dispatch import is_index_trick, subscript_index_trick
 from symtrace.frontend.proxies import apparent_type, as_python
 from symtrace.frontend.sequences import LazyList
 from symtrace.frontend.text import SymText
+from symtrace.ir import checks
 from symtrace.ir.trees import leaves
 from symtrace.primitives.effects import JOIN_TEXT
 from symtrace.primitives.operands import is_array
 from symtrace.recorder import refuse
-from symtrace.symbolic.scalars import Sym, is_number, plain
+from symtrace.symbolic.scalars import Sym, as_index, is_number, plain
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_SCALAR_PRIORITY = -1e6  # NumPy's
+_SEQUENCES = (list, tuple, str, bytes, deque)
 
 
 def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False) -> Any:
@@ -49,7 +57,11 @@ def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False) -> A
         result = _by_users_methods(state, a, b, name, in_place)
         if result is not NotImplemented:
             return result
+    if in_place and name == "mul" and apparent_type(a) is list and issubclass(apparent_type(b), np.integer):
+        b = as_index(b)
     if isinstance(a, SymArray) or isinstance(b, SymArray):
+        if isinstance(other := b if isinstance(a, SymArray) else a, (Fraction, Decimal)):
+            refuse(f"a NumPy value meets a {type(other).__name__}", "Convert one of them to a float first.")
         return (
             function(a, b)
             if isinstance(a, SymArray)
@@ -80,10 +92,18 @@ def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False) -> A
 
 
 def check_comparable(state: State, tree: Any) -> None:
-    """Compiled code would compare namespaces by attributes that no guard covers."""
+    """Compiled code compares a namespace's attributes unguarded, and takes one array as equal to itself."""
+    tracer, inputs = state.tracer, {}
     for leaf in leaves(tree):
+        if isinstance(leaf, SymArray) and is_array(leaf) and leaf._value in tracer.inputs:
+            inputs[id(leaf)] = leaf._value
         if isinstance(leaf, types.SimpleNamespace) and id(leaf) in state.outside:
             refuse("a namespace from outside is compared inside a container", "Compare its attributes.")
+    if len(inputs) > 1:
+        if not checks.distinct(tuple(tracer.evaluator.examples.get(v, v) for v in inputs.values())):
+            refuse("an array is compared with itself inside a container", "Look for it with `is`.")
+        paths = [tracer.inputs[value] for value in inputs.values()]
+        state.guard(checks.all_distinct(paths), kind="alias", reason="compared")
 
 
 def _is_int_member(value: Any) -> bool:
@@ -105,10 +125,37 @@ def _or_python(result: Any, function: Callable[..., Any], a: Any, b: Any) -> Any
     return function(a, b) if result is NotImplemented else result
 
 
-def _array_defers(array: SymArray, other: type) -> bool:
+def _numpy_defers(value: Any, other: type) -> bool:
     """Whether NumPy leaves the operator to the other operand."""
-    opts_out = getattr(other, "__array_ufunc__", ABSENT) is None
-    return opts_out or (is_array(array) and getattr(other, "__array_priority__", 0) > 0)
+    if hasattr(other, "__array_ufunc__"):
+        return other.__array_ufunc__ is None
+    return getattr(other, "__array_priority__", -math.inf) > (0 if is_array(value) else _SCALAR_PRIORITY)
+
+
+def _as_numpy_passes(a: Any, b: Any, name: str) -> Any:
+    """A NumPy scalar that meets a plain object hands the operator on, with a Python number in its place."""
+    cls = type(b)
+    is_plain = kinds.compiled_base(cls) is object and not kinds.is_foreign_array(cls)
+    has_a_number = not is_array(a) and a.dtype.type not in (np.longdouble, np.clongdouble)
+    if not (is_plain and has_a_number) or hasattr(cls, "__getitem__") or name in (*_MIRRORED, "matmul"):
+        refuse(
+            f"{'an array' if is_array(a) else 'a NumPy scalar'} meets a {cls.__qualname__}, "
+            "which makes an object array",
+            "Convert it to an array first.",
+        )
+    return a.item()
+
+
+def _compiled_method(receiver: Any, name: str) -> Any:
+    """An operator of a built-in base, such as a named tuple's `__gt__`, that is tried like the user's own."""
+    if not isinstance(receiver, (*_SEQUENCES, dict, set, frozenset, int, float, complex)):
+        return None
+    if isinstance(receiver, _SEQUENCES) and name in ("__add__", "__mul__", "__rmul__", "__imul__"):
+        return None  # Python joins and repeats only as a last resort
+    if type(receiver) in _SEQUENCES and name == "__iadd__":
+        return None
+    found = find_in_class(name, None, type(receiver))
+    return found if isinstance(found, kinds.COMPILED_METHODS) else None
 
 
 def _by_users_methods(state: State, a: Any, b: Any, name: str, in_place: bool) -> Any:
@@ -119,21 +166,23 @@ def _by_users_methods(state: State, a: Any, b: Any, name: str, in_place: bool) -
     )
     if type(a) is not type(b) and issubclass(type(b), type(a)) and overrides:
         attempts.reverse()
-    if isinstance(a, SymArray) and not _array_defers(a, type(b)):
-        problem = f"an array meets a {type(b).__qualname__}, which makes an object array"
-        refuse(problem, "Convert it to an array first.")
-    tried = False
-    for receiver, method_name, other in [(a, f"__i{name}__", b)][:in_place] + attempts:
-        method, negate = special_method(state, receiver, method_name), False
-        if method is None and name == "ne" and find_in_class("__ne__", None, type(receiver)) is object.__ne__:
-            method, negate = special_method(state, receiver, "__eq__"), True
-        if method is not None:
-            tried, result = True, state.tracer.call(method, other)
-            if result is not NotImplemented:
-                return not truth(state, result) if negate else result
-        elif name in ("eq", "ne") and all(isinstance(side, types.SimpleNamespace) for side in (a, b)):
+    attempts = [(a, f"__i{name}__", b)][:in_place] + attempts
+    methods = [_users_operator(state, receiver, method_name) for receiver, method_name, _ in attempts]
+    is_customized = any(method is not None for method in methods)
+    if isinstance(a, SymArray) or (isinstance(a, np.generic) and is_customized):
+        if not _numpy_defers(a, type(b)):
+            return binary(state, _as_numpy_passes(a, b, name), b, name)
+        if in_place and is_array(a) and hasattr(type(b), "__array_ufunc__"):
+            raise TypeError(f"operand {type(b).__name__!r} does not support ufuncs (__array_ufunc__=None)")
+    are_namespaces = name in ("eq", "ne") and all(isinstance(side, types.SimpleNamespace) for side in (a, b))
+    for (receiver, method_name, other), method in zip(attempts, methods, strict=True):
+        if method is None and are_namespaces:
             return binary(state, attributes_of(state, a), attributes_of(state, b), name)
-    if not tried:
+        if is_customized:
+            result = method(other) if method else _by_built_in(state, receiver, method_name, other)
+            if result is not NotImplemented:
+                return result
+    if not is_customized or (name in ("add", "mul") and issubclass(apparent_type(a), _SEQUENCES)):
         return NotImplemented
     if name in ("eq", "ne"):
         return (a is b) == (name == "eq")
@@ -141,43 +190,42 @@ def _by_users_methods(state: State, a: Any, b: Any, name: str, in_place: bool) -
     raise TypeError(f"unsupported operand types for {name}: {left!r} and {right!r}")
 
 
+def _users_operator(state: State, receiver: Any, name: str) -> Callable[[Any], Any] | None:
+    cls = type(receiver)
+    if state.is_users(cls) and find_in_class(name, None, cls) is None:
+        return _switched_off
+    negates = name == "__ne__" and find_in_class(name, None, cls) is object.__ne__
+    method = special_method(state, receiver, "__eq__" if negates else name)
+
+    def apply(other: Any) -> Any:
+        result = state.tracer.call(method, other)
+        return not truth(state, result) if negates and result is not NotImplemented else result
+
+    return None if method is None else apply
+
+
+def _switched_off(_: Any) -> NoReturn:
+    raise TypeError("'NoneType' object is not callable")
+
+
+def _by_built_in(state: State, receiver: Any, name: str, other: Any) -> Any:
+    if isinstance(receiver, Sym) and isinstance(other, (int, float, complex)):
+        receiver = plain(receiver)
+    elif isinstance(receiver, LazyList) and isinstance(other, list):
+        receiver = receiver.as_python()
+    if (method := _compiled_method(receiver, name)) is None:
+        return NotImplemented
+    if name.strip("_") in _MIRRORED:
+        check_comparable(state, (receiver, other))
+    other = plain(other) if isinstance(receiver, (int, float, complex)) else as_python(other)
+    result = method(receiver, iterable(state, other) if name == "__iadd__" else other)
+    state.synchronize(receiver)
+    return result
+
+
 def unary(state: State, value: Any, name: str) -> Any:
     method = special_method(state, value, f"__{name}__")
     return state.tracer.call(method) if method else getattr(operator, name)(value)
-
-
-def truth(state: State, value: Any) -> bool:
-    if state.is_users(type(value)):
-        method = special_method(state, value, "__bool__")
-        if method is None and not hasattr(type(value), "__bool__"):
-            method = special_method(state, value, "__len__")
-        value = state.tracer.call(method) if method else value
-    return bool(value)
-
-
-def iterable(state: State, value: Any) -> Any:
-    """Something that Python may iterate itself, with the same items."""
-    if not state.is_users(type(value)):
-        return value
-    if method := special_method(state, value, "__iter__"):
-        value = state.tracer.call(method)
-        if not special_method(state, value, "__next__"):
-            return value
-        return _calling(lambda _: state.tracer.call(special_method(state, value, "__next__")), StopIteration)
-    if not hasattr(type(value), "__iter__") and (method := special_method(state, value, "__getitem__")):
-        return _calling(lambda place: state.tracer.call(method, place), (IndexError, StopIteration))
-    return value
-
-
-def _calling(step: Callable[[int], Any], end: Any) -> Any:
-    place = 0
-    while True:
-        try:
-            item = step(place)
-        except end:
-            return
-        yield item
-        place += 1
 
 
 def mapping(state: State, value: Any) -> Any:

@@ -199,6 +199,8 @@ class State(Ledger):
             return value
         self.guard(checks.sequence_is(path, type(value), len(value)), mode)
         self._notice(type(value))
+        if type(value).__dictoffset__:  # what is made in its place has no attributes
+            self.guard(checks.equals(path.call(vars), {}), mode)
         labels = [f"{path}.{name}" for name in getattr(value, "_fields", ())] or [""] * len(value)
         items = self.load_all([*tuple.__iter__(value)], map(path.item, range(len(value)), labels), mode)
         return self._note_rebuilt(value, tuple.__new__(type(value), items), path, mode)

@@ -149,6 +149,7 @@ class Capture(Tracer):
             self._keep_what_came_before()
             raise
         finally:
+            self.state.cleanups.close()
             self.state.watch.stop()
             recorder.current.reset(token)
             self.env.closed, self.outermost_frame = True, None
@@ -193,6 +194,7 @@ class Capture(Tracer):
         returned = self.invoke(function, *signature.as_call(held))
         self._synchronize()
         result = self.export(returned)
+        state.cleanups.check(self)
         if hidden := self.env.veto or self.refusal or self.budget.error or self.env.unanswered:
             raise hidden
         if verify:

@@ -11,7 +11,7 @@ from symtrace.capture.instrument import is_instrumented
 from symtrace.recorder import OWN_FOLDER, Line, user_line
 
 
-def _entries(error: BaseException) -> Iterator[TracebackType]:
+def entries_of(error: BaseException) -> Iterator[TracebackType]:
     entry = error.__traceback__
     while entry is not None:
         yield entry
@@ -25,7 +25,7 @@ def _is_users(entry: TracebackType) -> bool:
 def without_hooks(error: BaseException) -> BaseException:
     """Drops symtrace's frames from the traceback, except the one that raised."""
     kept = None
-    for entry in reversed(list(_entries(error))):
+    for entry in reversed(list(entries_of(error))):
         if kept is None or _is_users(entry):
             kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     return error.with_traceback(kept)
@@ -42,14 +42,14 @@ def chain_of(error: BaseException | None, end: BaseException | None) -> list[Bas
 def forget_own_locals(errors: list[BaseException]) -> None:
     """symtrace's finished frames hold the arguments, and often the error: a cycle that would keep both."""
     for error in errors:
-        for entry in itertools.filterfalse(_is_users, _entries(error)):
+        for entry in itertools.filterfalse(_is_users, entries_of(error)):
             with contextlib.suppress(RuntimeError):  # it is still running
                 entry.tb_frame.clear()
 
 
 def is_interrupt(error: BaseException | None) -> bool:
     """Whether it came from outside the program: from Ctrl-C, or from a handler of signals."""
-    if error is None or not (entries := list(_entries(error))):
+    if error is None or not (entries := list(entries_of(error))):
         return False
     if isinstance(error, KeyboardInterrupt):
         code, offset = entries[-1].tb_frame.f_code, entries[-1].tb_lasti
@@ -63,5 +63,5 @@ def is_interrupt(error: BaseException | None) -> bool:
 
 def line_of(error: BaseException) -> Line:
     """The innermost line of the user's that the error passed through."""
-    lines = [Line(e.tb_frame.f_code.co_filename, e.tb_lineno) for e in _entries(error) if _is_users(e)]
+    lines = [Line(e.tb_frame.f_code.co_filename, e.tb_lineno) for e in entries_of(error) if _is_users(e)]
     return lines[-1] if lines else user_line()

@@ -51,6 +51,10 @@ class Flags(_PartOfArray):
 class Flat(_PartOfArray):
     python_type = np.flatiter
 
+    def __init__(self, array: Any) -> None:
+        super().__init__(array)
+        self._fresh_at: int | None = recorder.active().env.region_depth  # a loop body may run many times
+
     def as_array(self, dtype: Any = None, index: bool = False) -> Any:
         return call(np.array, call(np.ravel, self._array), dtype)
 
@@ -58,6 +62,9 @@ class Flat(_PartOfArray):
         return self._array.size
 
     def __iter__(self) -> Iterator[Any]:
+        if self._fresh_at != recorder.active().env.region_depth:
+            recorder.refuse("one `.flat` is iterated more than once", "Read `.flat` anew each time.")
+        self._fresh_at = None
         return (self[place] for place in range(pinned_count(self.length(), "loop count")))
 
     def __getitem__(self, key: Any) -> Any:

@@ -28,6 +28,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return NotImplemented
     if not (is_array(a) or is_array(b)):
         kinds = apparent_type(a), apparent_type(b)
+        if name == "matmul":
+            return NotImplemented
         if kinds == (complex, np.float64):  # an np.float64 is a float, so Python's complex takes it
             return getattr(operator, f"__{name}__")(a, b.item())
         if name == "mul" and {list, tuple} & set(kinds):  # an integer repeats a sequence

@@ -156,9 +156,12 @@ class LazyList(Proxy):
         return apply(OPS["copy"], array)
 
     def as_operand(self) -> Any:
-        if self.operand is None:
-            self.operand = apply(TO_LIST, self._numbers())._value
-        return self.operand
+        if self.operand is not None:
+            return self.operand
+        made = apply(TO_LIST, self._numbers())._value
+        if not recorder.active().env.region_depth:  # what a body makes has no name outside it
+            self.operand = made
+        return made
 
     def attribute(self, name: str) -> Any:
         return getattr(self if name in ("append", "extend", "copy") else self.as_python(), name)
@@ -219,6 +222,15 @@ class ArrayList(LazyList):
     def __init__(self, array: Any, spell_out: Callable[[], list[Any]] | None = None) -> None:
         super().__init__()
         self._array, self._spell_out = array, spell_out
+        self._depth = recorder.active().env.region_depth
+
+    def as_python(self) -> list[Any]:
+        if self.items is None and recorder.active().env.region_depth > self._depth:
+            recorder.refuse(
+                "a branch or loop body takes apart a list that is held as an array",
+                "Use an array there, or make a tuple of the list beforehand.",
+            )
+        return super().as_python()
 
     def first_length(self) -> Any:
         return self._array.shape[0]

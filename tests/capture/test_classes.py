@@ -183,3 +183,160 @@ def test_the_missing_hook_of_an_enum_is_followed():
             return cls(default[0])
 
     return lambda x: Mode(7).name, [X, lambda: default.insert(0, 2), X]
+
+
+@scenario(graphs=6)
+def test_a_subclass_comes_to_hide_a_stored_class_attribute():
+    class Base:
+        count = 0
+
+        def __init__(self):
+            type(self).count += 1
+            Base.count += 1
+
+    class Derived(Base):
+        pass
+
+    def f(cls):
+        cls()
+        return Base.count, Derived.count
+
+    return f, [(Base,), (Base,), (Derived,), (Base,), lambda: delattr(Derived, "count"), (Base,)]
+
+
+@scenario(graphs=2)
+def test_an_instance_stops_hiding_a_stored_class_attribute():
+    class Layer:
+        rate = 0
+
+    def f(layer, rate):
+        Layer.rate = rate
+        return layer.rate
+
+    tuned = Layer()
+    tuned.rate = 0
+    return f, [(tuned, 0), (Layer(), 5)]
+
+
+@scenario(falls_back="uncovers a base's")
+def test_deleting_a_class_attribute_that_hides_another():
+    base = type("Base", (), {"rate": 1})
+    derived = type("Derived", (base,), {"rate": 2})
+
+    def f():
+        del derived.rate
+        return derived.rate
+
+    return f, [()]
+
+
+@scenario(graphs=2)
+def test_a_descriptor_that_only_sets():
+    class Doubled:
+        def __set__(self, instance, value):
+            vars(instance)["size"] = value * 2
+
+    box = type("Box", (), {"size": Doubled()})()
+    box.size = 1
+
+    def f(step):
+        box.size += step
+        return box.size
+
+    return f, [(1,), (2,), (3,)]
+
+
+@scenario(falls_back="overrides __get__")
+def test_a_subclass_of_property_with_its_own_getter():
+    class Shifted(property):
+        def __get__(self, instance, owner=None):
+            return self.fget(instance) + 1
+
+    box = type("Box", (), {"size": Shifted(lambda _: 1)})()
+    return lambda: box.size, [()]
+
+
+@scenario(graphs=2)
+def test_a_class_is_registered_after_the_trace():
+    interface, plain = abc.ABCMeta("Interface", (), {}), type("Plain", (), {})
+
+    def register():
+        interface.register(plain)
+
+    return lambda: (issubclass(plain, interface), isinstance(plain(), interface)), [(), register, ()]
+
+
+@scenario(graphs=1)
+def test_attributes_of_an_ordered_dict():
+    weights = collections.OrderedDict()
+    weights.version = 1
+
+    def f(x):
+        weights.last = x
+        return getattr(weights, "version", 0), weights.last
+
+    return f, [X, lambda: vars(weights)]
+
+
+@scenario(falls_back="Counter made while tracing")
+def test_a_new_container_with_attributes_is_stored():
+    holder = SimpleNamespace()
+
+    def f(n):
+        counts = collections.Counter(a=n)
+        counts.name = "counts"
+        holder.counts = counts
+
+    return f, [(1,), lambda: vars(holder.counts)]
+
+
+class Point(collections.namedtuple("Point", "x")):
+    pass
+
+
+@scenario(falls_back="sets .tag of a Point")
+def test_a_named_tuple_from_outside_gets_an_attribute():
+    point = Point(1)
+    return lambda p: setattr(p, "tag", 2), [(point,), lambda: vars(point)]
+
+
+@scenario(falls_back="Point")
+def test_a_later_named_tuple_has_an_attribute():
+    tagged = Point(1)
+    tagged.tag = 2
+    return lambda p: getattr(p, "tag", None), [(Point(1),), (tagged,)]
+
+
+@scenario(falls_back="keywords of a partial")
+def test_the_keywords_of_a_partial_are_changed():
+    rounded = functools.partial(round, ndigits=1)
+    return lambda: rounded.keywords.update(ndigits=2), [(), lambda: rounded.keywords]
+
+
+@scenario(falls_back="sets .default_factory")
+def test_the_factory_of_a_defaultdict_is_read_and_changed():
+    groups = collections.defaultdict(list)
+
+    def f(changes):
+        if changes:
+            groups.default_factory = int
+        return groups.default_factory is list
+
+    return f, [(False,), (True,), (False,)]
+
+
+@scenario(falls_back="defaultdict is turned into text")
+def test_a_defaultdict_as_text():
+    return lambda n: str(collections.defaultdict(int, a=n)), [(1,)]
+
+
+@scenario()
+def test_an_index_error_from_data_ends_an_iteration():
+    class Window:
+        def __init__(self, x, starts):
+            self.x, self.starts = x, starts
+
+        def __getitem__(self, place):
+            return self.x[self.starts + place]
+
+    return lambda x, starts: list(Window(x, starts)), [(v(3), np.array([1])), (v(3), np.array([2]))]

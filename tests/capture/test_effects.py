@@ -261,3 +261,88 @@ def test_joining_strings_keeps_them_symbolic():
         )
 
     return f, [(v(6).reshape(2, 3),), (v(20).reshape(5, 4),)]
+
+
+@scenario(falls_back="the message of a ValueError is used")
+def test_the_message_of_a_caught_error_is_numpys():
+    def f(a, b):
+        try:
+            return a + b
+        except ValueError as error:
+            print("failed:", error)
+
+    return f, [(v(2), v(2)), (v(2), v(3)), (v(4), v(3))]
+
+
+@scenario(falls_back="the message of a TypeError is used")
+def test_the_message_of_a_caught_error_names_pythons_types():
+    def f(n):
+        try:
+            return len(n)
+        except TypeError as error:
+            return error.args
+
+    return f, [(1,)]
+
+
+@scenario(graphs=3)
+def test_messages_that_may_be_used():
+    def f(a, b, name):
+        try:
+            if name == "own":
+                raise ValueError(f"bad size {len(a)}")
+            return float(name)
+        except ValueError as error:
+            print(error)
+        try:
+            return a + b
+        except ValueError as error:
+            raise RuntimeError(f"cannot add: {error}") from error
+
+    return f, [(v(2), v(2), "own"), (v(3), v(3), "own"), (v(2), v(2), "x"), (v(2), v(3), "x")]
+
+
+def batches(x, log):
+    try:
+        yield x
+        yield x + 1
+    finally:
+        log.append("closed")
+
+
+@scenario(graphs=1)
+def test_a_generator_that_is_dropped_cleans_up_at_once():
+    log = []
+
+    def f(x):
+        first = next(batches(x, log))
+        log.append("after")
+        return first + 1
+
+    return f, [(v(2),), (v(3),), lambda: log]
+
+
+@scenario(falls_back="left unfinished")
+def test_an_unfinished_generator_in_an_object():
+    log = []
+
+    def f(x):
+        loader = types.SimpleNamespace(batches=batches(x, log))
+        return next(loader.batches) + 1
+
+    return f, [(v(2),), lambda: log]
+
+
+@scenario(falls_back="left unfinished")
+def test_an_unfinished_generator_that_is_dropped_after_a_loop():
+    log = []
+
+    def f(x, turns):
+        source = batches(x, log)
+        x = next(source)
+        for _ in range(turns):
+            x = x + 1
+        del source
+        log.append("after")
+
+    return f, [(v(2), 3), lambda: log]

@@ -163,3 +163,18 @@ def test_namespaces_compare_by_their_attributes():
 def test_namespaces_compared_by_compiled_code():
     a, b = SimpleNamespace(n=1), SimpleNamespace(n=1)
     return lambda x: [a] == [b], [X, lambda: setattr(a, "n", 2), X]
+
+
+@scenario(falls_back="compared with itself")
+def test_compiled_comparisons_take_an_array_as_equal_to_itself():
+    x = np.array([np.nan])
+    return lambda a, b: ([a] == [b], [a].count(b)), [(x, x.copy()), (x, x)]
+
+
+@scenario(falls_back="iterated more than once")
+def test_flat_is_used_up():
+    def f(x):
+        items = x.flat
+        return list(items), list(items)
+
+    return f, [(v(2),)]

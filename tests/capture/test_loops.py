@@ -1,5 +1,6 @@
 """Which Python loops become regions, and that the others leave nothing of the attempt behind."""
 
+import functools
 import sys
 
 import numpy as np
@@ -458,3 +459,36 @@ def test_super_in_a_body_finds_its_receiver():
     graph = st.trace(Derived().run, v(2), 3)
     np.testing.assert_array_equal(graph(v(2), 3), v(2) + 3)
     assert loops_in(graph) == ["fori_loop"] * (sys.version_info >= (3, 12))
+
+
+@scenario(graphs=1)
+def test_containers_that_a_body_prints_are_returned_after_no_turn():
+    def f(x, turns):
+        numbers, pair, seen = x.tolist(), [x, 1], {1}
+        for _ in range(turns):
+            print(numbers, [pair, pair], seen)
+        st.cond(turns > 1, lambda: print(numbers), lambda: None)
+        return numbers, pair, seen
+
+    return f, [(v(2), 2), (v(2), 0)]
+
+
+@scenario(falls_back="takes apart a list")
+def test_a_branch_spells_out_a_list_from_around_it():
+    def f(x, sign):
+        numbers = x.tolist()
+        return st.cond(sign > 0, lambda: max(numbers), lambda: 0.0), numbers
+
+    return f, [(v(2), 1), (v(2), -1)]
+
+
+@scenario(graphs=2)
+def test_a_body_that_changes_an_attribute_of_a_partial():
+    def f(turns):
+        counted = functools.partial(abs)
+        counted.calls = 0
+        for _ in range(turns):
+            counted.calls += 1
+        return counted.calls
+
+    return f, [(2,), (3,)]

@@ -70,7 +70,8 @@ class Snapshot:
             ]
         if id(value) in state.outside and id(value) not in state.mirrors:
             return []
-        attributes = list(attributes_now(value).values()) if id(value) in state.made else []
+        has_attributes = id(value) in state.made or kind in (collections.OrderedDict, functools.partial)
+        attributes = list(attributes_now(value).values()) if has_attributes else []
         if isinstance(value, (tuple, frozenset)):
             return [*(tuple if isinstance(value, tuple) else frozenset).__iter__(value), *attributes]  # type: ignore[arg-type]
         if isinstance(value, kinds.CONTAINERS):
@@ -83,7 +84,7 @@ class Snapshot:
         if kind is types.CellType:
             return [cell_contents(value)]
         if kind is functools.partial:
-            return [value.func, *value.args, *value.keywords.values()]
+            return [value.func, *value.args, *value.keywords.values(), *attributes]
         if kind in (types.MethodType, types.BuiltinMethodType):
             return [value.__self__, getattr(value, "__func__", None)]
         if kind is slice or id(value) in state.unique or kinds.is_constant(value):

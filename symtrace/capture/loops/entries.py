@@ -37,6 +37,7 @@ def take_loop(
             plan.sides_left, plan.expected = _MAX_SIDES, {}
         state.unrepeatable_steps += 1
         state.env.hold_back_guards()
+        state.cleanups.hold()
         walker = Walker(state, offer.flow, caller.f_globals, cells)
         frame = _frame(offer.flow, caller.f_locals)
         frame |= dict.fromkeys(range(loop.base), BELOW) | ({loop.base: iterable} if loop.is_for else {})

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture import protocols
+from symtrace.capture import coercions, protocols
 from symtrace.capture.attributes import special_method
 from symtrace.capture.models.table import MODELS, models, unboxed, users_method
 from symtrace.capture.regions import trace_fori
@@ -35,6 +35,8 @@ def _converter(kind: type, convert: Callable[..., Any], *method_names: str) -> N
                 return args[0].symbolic_number(kind)
             if method := users_method(state, args[0], *method_names):
                 return model(state, state.tracer.call(method))
+        if kind is int and len(args) == 2:
+            return int(as_python(args[0]), args[1])
         args = tuple(
             arg.symbolic_number(float) if isinstance(arg, SymArray) else as_python(arg) for arg in args
         )
@@ -67,8 +69,11 @@ def _round(state: State, number: Any, ndigits: Any = None) -> Any:
 
 @models(divmod)
 def _divmod(state: State, a: Any, b: Any, /) -> Any:
-    method = special_method(state, a, "__divmod__")
-    return state.tracer.call(method, b) if method else state.tracer.adopt(divmod(a, b))
+    for receiver, name, other in ((a, "__divmod__", b), (b, "__rdivmod__", a)):
+        method = None if isinstance(a, (SymArray, np.generic)) else special_method(state, receiver, name)
+        if method and (result := state.tracer.call(method, other)) is not NotImplemented:
+            return result
+    return state.tracer.adopt(divmod(a, b))
 
 
 @models(pow)
@@ -101,7 +106,7 @@ def _extremum(pick: Callable[..., Any]) -> None:
             # A NaN never beats the first item, and nothing beats a first item that is one.
             rivals = state.tracer.call(np.where, protocols.binary(state, x, x[0], beats), x, x[0])
             return getattr(rivals, pick.__name__)()
-        items = list(protocols.iterable(state, args[0]) if len(args) == 1 else args)
+        items = list(coercions.iterable(state, args[0]) if len(args) == 1 else args)
         if not items or (default and len(args) != 1) or default.keys() - {"default"}:
             return pick(*([items] if len(args) == 1 else args), **default)
         best, best_key = items[0], items[0] if key is None else state.tracer.call(key, items[0])
@@ -114,7 +119,7 @@ def _extremum(pick: Callable[..., Any]) -> None:
             alike = apparent_type(item) is apparent_type(best) and issubclass(apparent_type(item), np.number)
             if key is None and alike and isinstance(better, SymArray):
                 best = best_key = state.tracer.call(np.where, better, item, best)[()]
-            elif protocols.truth(state, better):
+            elif coercions.truth(state, better):
                 best, best_key = item, item_key
         return best
 
@@ -129,7 +134,7 @@ def _sum(state: State, values: Any, /, start: Any = 0) -> Any:
         if not (count := values.shape[0]) > 0:
             return start
         return trace_fori(state, 1, count, lambda i, total: total + values[i], start + values[0])
-    items = list(protocols.iterable(state, values))
+    items = list(coercions.iterable(state, values))
     numbers = [item for item in (start, *items) if is_number(item)]
     if isinstance(start, (str, bytes)) or (len(numbers) > len(items) and not is_symbolic(numbers)):
         return sum(items, start)
@@ -143,7 +148,7 @@ def _sum(state: State, values: Any, /, start: Any = 0) -> Any:
 
 @models(math.prod)
 def _prod(state: State, values: Any, /, *, start: Any = 1) -> Any:
-    items = protocols.iterable(state, values)
+    items = coercions.iterable(state, values)
     return functools.reduce(lambda total, item: protocols.binary(state, total, item, "mul"), items, start)
 
 
@@ -168,7 +173,7 @@ def _math_function(function: Callable[..., Any]) -> None:
             method = special_method(state, args[0], f"__{name}__")
             return state.tracer.call(method) if method else unboxed(function(*args))
         if name in ("fsum", "dist", "sumprod"):
-            args = tuple(list(protocols.iterable(state, arg)) for arg in args)
+            args = tuple(list(coercions.iterable(state, arg)) for arg in args)
         args, kwargs = map_leaves(number, (args, kwargs))
         if is_real and not kwargs and all(map(is_number, args)):
             if name in ("gcd", "lcm") and len(args) > 2:

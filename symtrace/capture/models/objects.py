@@ -1,13 +1,15 @@
 """Builtins that ask about types and attributes, or stand for an operator."""
 
+import abc
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from symtrace.capture import attributes, identity, kinds, looks, protocols
+from symtrace.capture import attributes, coercions, identity, kinds, looks, protocols
 from symtrace.capture.attributes import special_method
 from symtrace.capture.lookups import find_in_class
 from symtrace.capture.models.table import MODELS, models, unboxed
@@ -15,7 +17,7 @@ from symtrace.capture.opaque import Opaque
 from symtrace.capture.outside import ABSENT, Mode
 from symtrace.capture.state import State
 from symtrace.frontend.array import SymArray
-from symtrace.frontend.proxies import Proxy, apparent_type, is_symbolic
+from symtrace.frontend.proxies import STAND_INS, Proxy, apparent_type, is_symbolic
 from symtrace.frontend.sequences import LazyList, SymRange
 from symtrace.frontend.text import SymText
 from symtrace.ir.checks import name_of
@@ -43,6 +45,8 @@ def _isinstance(state: State, value: Any, classes: Any) -> bool:
         test = _instance_test(classes)
         label = f"isinstance({outside.path}, {name_of(classes)})"
         return bool(state.load(test(outside.original), outside.path.call(test, label)))
+    if outside is None and _are_abstract(classes) and not isinstance(value, STAND_INS):
+        return _issubclass(state, type(value), classes)
     if isinstance(value, SymArray) and looks.tells_libraries_apart(classes):
         foreign = looks.foreign_array(state, value)
         if foreign is not None:
@@ -54,6 +58,20 @@ def _isinstance(state: State, value: Any, classes: Any) -> bool:
     if isinstance(value, Sym) and not value.boxed:
         return isinstance(value.python_type(), classes)
     return isinstance(miniature(value) if isinstance(value, SymArray) else value, classes)
+
+
+@models(issubclass)
+def _issubclass(state: State, cls: Any, classes: Any, /) -> bool:
+    if not (isinstance(cls, type) and _are_abstract(classes)):
+        return issubclass(cls, classes)
+    test, label = _subclass_test(classes), f"issubclass({cls.__name__}, {name_of(classes)})"
+    return bool(state.load(test(cls), state.root(cls, cls.__name__).call(test, label)))
+
+
+def _are_abstract(classes: Any) -> bool:
+    """Whether a later `register` could change what derives from them."""
+    kinds_of_class = {type(cls) for cls in leaves(classes) if _decides_for_itself(cls)}
+    return kinds_of_class == {abc.ABCMeta}
 
 
 def _decides_for_itself(cls: Any) -> bool:
@@ -68,6 +86,11 @@ def _decides_for_itself(cls: Any) -> bool:
 @functools.lru_cache(maxsize=256)
 def _instance_test(classes: Any) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, classes)
+
+
+@functools.lru_cache(maxsize=256)
+def _subclass_test(classes: Any) -> Callable[[type], bool]:
+    return lambda cls: issubclass(cls, classes)
 
 
 @models(callable)
@@ -116,7 +139,7 @@ def _len(state: State, value: Any, /) -> Any:
     if isinstance(value, (SymArray, Proxy)) and hasattr(type(value), "length"):
         return value.length()  # type: ignore[union-attr]
     method = special_method(state, value, "__len__")
-    return state.tracer.call(method) if method else len(value)
+    return coercions.length(state, method) if method else len(value)
 
 
 @models(range)
@@ -139,7 +162,7 @@ def _next(state: State, iterator: Any, default: Any = ABSENT, /) -> Any:
 def _bool(state: State, value: Any = False, /) -> Any:
     if isinstance(value, SymArray):
         return value.symbolic_truth()
-    return unboxed(value != 0) if isinstance(value, Sym) else protocols.truth(state, value)
+    return unboxed(value != 0) if isinstance(value, Sym) else coercions.truth(state, value)
 
 
 models(operator.not_)(lambda state, value: _bool(state, value) ^ True)
@@ -162,7 +185,10 @@ for _name in _BINARY.split():
 @models(hash)
 def _hash(state: State, value: Any, /) -> Any:
     if method := special_method(state, value, "__hash__"):
-        return state.tracer.call(method)
+        number = state.tracer.call(method)
+        if not issubclass(apparent_type(number), int):
+            raise TypeError("__hash__ method should return an integer")
+        return number if -sys.maxsize <= number <= sys.maxsize and number != -1 else hash(number)
     if not all(
         kinds.is_constant(leaf) or isinstance(leaf, (Sym, SymArray, SymText, np.generic))
         for leaf in leaves(value)
@@ -188,4 +214,4 @@ def _id(state: State, value: Any, /) -> Any:
 
 @models(list)
 def _list(state: State, values: Any = (), /) -> Any:
-    return values[:] if isinstance(values, LazyList) else list(protocols.iterable(state, values))
+    return values[:] if isinstance(values, LazyList) else list(coercions.iterable(state, values))

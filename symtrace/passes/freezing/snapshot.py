@@ -37,6 +37,12 @@ def _has_own_dict(owner: Any) -> bool:
     return not isinstance(owner, type) and defines(owner, "__dict__")
 
 
+def _keys_by_path(store: Node) -> list[Path]:
+    """The objects from outside that a store may use as keys of a dict."""
+    has_keys = store.op in (effects.SET_ITEM, effects.SET_CONTENTS)
+    return [leaf for leaf in leaves(store.args[1]) if type(leaf) is Path] if has_keys else []
+
+
 def _host_copy(array: Any) -> Any:
     host = libraries.to_host(array)
     return host if libraries.library_of(array) == "cupy" else np.array(host, order="K")
@@ -108,13 +114,14 @@ class Snapshot:
             self._owners[id(self.read(path.base))] = self.read(path.base)
         if node.op is effects.SET_ATTRIBUTE:
             self._stored.setdefault(id(self._storage(owner, node.args[1])), {})[node.args[1]] = None
-        elif node.op is effects.SET_ITEM and type(owner) is dict:
+        elif node.op is effects.SET_ITEM and type(owner) is dict and not _keys_by_path(node):
             self._stored.setdefault(id(owner), {})[node.args[1]] = None
         else:
             self._whole[id(owner)] = owner
 
     def _storage(self, owner: Any, name: str) -> Any:
-        is_slot = hasattr(type(getattr(type(owner), name, None)), "__set__")
+        member = type(getattr(type(owner), name, None))
+        is_slot = hasattr(member, "__set__") and hasattr(member, "__get__")
         return vars(owner) if _has_own_dict(owner) and not is_slot else owner
 
     def _is_stored(self, storage: Any, key: Any) -> bool:
@@ -185,6 +192,9 @@ class Snapshot:
         operands = [leaf for n in nodes for leaf in leaves((n.args[n in owned :], n.kwargs))]
         operands += leaves([program.result, [region.results for n in nodes for region in n.regions]])
         files = {node.kwargs.get("file") for node in nodes if node.op is effects.PRINT}
+        for path in (path for node in stores for path in _keys_by_path(node)):
+            if not self.varies(path):
+                self._memo[id(self.read(path))] = self.read(path)  # a copy would be another key
         for path in dict.fromkeys(leaf for leaf in operands if type(leaf) is Path):
             if self.is_fixed(path) and not self.is_live(path):
                 if path in files or self.read(path) is GLOBAL_GENERATOR:
