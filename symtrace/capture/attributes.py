@@ -86,7 +86,7 @@ def get_attribute(state: State, owner: Any, name: str) -> Any:
     if state.is_users(kind) and not issubclass(kind, (type, types.ModuleType)):
         return _get_from_instance(state, owner, name)
     if kind is collections.OrderedDict and id(owner) in state.outside and not hasattr(kind, name):
-        return _read(state, state.outside[id(owner)].original, name, state.outside[id(owner)].path)
+        return default_get(state, owner, name)
     if name == "__dict__" and kind is types.FunctionType:
         return attributes_of(state, owner)
     if name in _BACK_DOORS:
@@ -295,6 +295,9 @@ def default_set(state: State, owner: Any, name: str, value: Any = ABSENT) -> Non
         refuse(f"traced code sets .{name} of an object", "Do that outside the traced function.")
     if isinstance(owner, type) and not given and sum(name in vars(base) for base in owner.__mro__) > 1:
         refuse(f"traced code deletes .{name} of a class, and uncovers a base's", "Assign to it instead.")
+    is_descriptor = find_in_class("__get__", None, apparent_type(value)) is not ABSENT
+    if isinstance(owner, type) and is_descriptor and type(value) is not types.FunctionType:
+        refuse(f"traced code makes .{name} of a class a descriptor", "Do that outside the traced function.")
     refuse_if_customized(found, "__set__" if given else "__delete__")
     if isinstance(found, property):
         role, path = "fset" if given else "fdel", class_path(state, cls, name)

@@ -231,7 +231,8 @@ def _construct(state: State, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         if id(instance) not in state.outside:
             state.made_instance(instance)
         if has_init:
-            invoke(state, get_attribute(state, instance, "__init__"), args, kwargs)
+            init = special_method(state, instance, "__init__") or get_attribute(state, instance, "__init__")
+            invoke(state, init, args, kwargs)
     return instance
 
 

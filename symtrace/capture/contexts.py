@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture.attributes import get_attribute
+from symtrace.capture.attributes import get_attribute, special_method
 from symtrace.capture.state import State
 from symtrace.capture.tracebacks import is_interrupt
 from symtrace.frontend.proxies import Proxy
@@ -53,7 +53,8 @@ def context_method(state: State, manager: Any, name: str) -> Callable[..., Any]:
     """`__enter__` or `__exit__`, bound. Between the two, an error would be the manager's to see."""
     if not isinstance(manager, Proxy) and not hasattr(type(manager), name):
         raise TypeError(f"{type(manager).__name__!r} object does not support the context manager protocol")
-    method, tracer = get_attribute(state, manager, name), state.tracer
+    tracer = state.tracer
+    method = special_method(state, manager, name) or get_attribute(state, manager, name)
     if isinstance(manager, Errstate):
         return lambda *args: method(*args)
 

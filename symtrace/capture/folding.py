@@ -58,7 +58,7 @@ class Constants:
             lambda v: self._contents[v]() if type(v) is Value else v, (node.args, node.kwargs)
         )
         try:
-            with untraced(), np.errstate(all="raise", under="ignore"):
+            with untraced(), np.errstate(all="raise"):
                 return node.op.reference(*args, **kwargs)
         except Exception:
             raise NotConstant from None

@@ -36,6 +36,7 @@ from symtrace.symbolic.scalars import Sym, as_index, is_number, plain
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _SCALAR_PRIORITY = -1e6  # NumPy's
+_SEARCHED: Any = (list, tuple, deque, type({}.values()))  # item by item, by identity first
 _SEQUENCES = (list, tuple, str, bytes, deque)
 
 
@@ -83,12 +84,22 @@ def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False) -> A
             if isinstance(left, Sym) or isinstance(right, Sym)
             else (left, right)
         )
+    if any(isinstance(n, np.generic) for n in (left, right)) and all(map(_is_plain_number, (left, right))):
+        try:
+            with np.errstate(all="raise"):
+                return function(left, right)
+        except FloatingPointError:  # which each replay must report in its caller's way
+            return array_operators.binary(name, left, right)
     if name in _MIRRORED and isinstance(left, (list, tuple, dict)):
         check_comparable(state, (left, right))
     result = function(left, right)
     if in_place:
         state.synchronize(left)
     return a if result is left else state.tracer.adopt(result) if isinstance(result, np.ndarray) else result
+
+
+def _is_plain_number(value: Any) -> bool:
+    return isinstance(value, (np.number, np.bool_)) or type(value) in (bool, int, float, complex)
 
 
 def check_comparable(state: State, tree: Any) -> None:
@@ -161,10 +172,9 @@ def _compiled_method(receiver: Any, name: str) -> Any:
 def _by_users_methods(state: State, a: Any, b: Any, name: str, in_place: bool) -> Any:
     reflected = f"__{_MIRRORED.get(name, 'r' + name)}__"
     attempts = [(a, f"__{name}__", b), (b, reflected, a)][: 1 + (type(a) is not type(b) or name in _MIRRORED)]
-    overrides = name in _MIRRORED or find_in_class(reflected, None, type(b)) is not find_in_class(
-        reflected, None, type(a)
-    )
-    if type(a) is not type(b) and issubclass(type(b), type(a)) and overrides:
+    left, right = apparent_type(a), apparent_type(b)
+    overrides = find_in_class(reflected, None, right) is not find_in_class(reflected, None, left)
+    if left is not right and issubclass(right, left) and (overrides or name in _MIRRORED):
         attempts.reverse()
     attempts = [(a, f"__i{name}__", b)][:in_place] + attempts
     methods = [_users_operator(state, receiver, method_name) for receiver, method_name, _ in attempts]
@@ -182,12 +192,11 @@ def _by_users_methods(state: State, a: Any, b: Any, name: str, in_place: bool) -
             result = method(other) if method else _by_built_in(state, receiver, method_name, other)
             if result is not NotImplemented:
                 return result
-    if not is_customized or (name in ("add", "mul") and issubclass(apparent_type(a), _SEQUENCES)):
+    if not is_customized or (name in ("add", "mul") and issubclass(left, _SEQUENCES)):
         return NotImplemented
     if name in ("eq", "ne"):
         return (a is b) == (name == "eq")
-    left, right = apparent_type(a).__name__, apparent_type(b).__name__
-    raise TypeError(f"unsupported operand types for {name}: {left!r} and {right!r}")
+    raise TypeError(f"unsupported operand types for {name}: {left.__name__!r} and {right.__name__!r}")
 
 
 def _users_operator(state: State, receiver: Any, name: str) -> Callable[[Any], Any] | None:
@@ -239,7 +248,7 @@ def mapping(state: State, value: Any) -> Any:
 def contains(state: State, item: Any, container: Any) -> bool:
     if method := special_method(state, container, "__contains__"):
         return truth(state, state.tracer.call(method, item))
-    if apparent_type(container) in (list, tuple) and (is_array(item) or state.is_users(type(item))):
+    if apparent_type(container) in _SEARCHED and (is_array(item) or state.is_users(type(item))):
         return any(
             identical(state, other, item) or truth(state, binary(state, other, item, "eq"))
             for other in container

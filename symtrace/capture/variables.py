@@ -30,6 +30,8 @@ def get_global(state: State, namespace: dict[str, Any], builtins: dict[str, Any]
         state.guard(checks.lacks_key(path, name))
     elif value is not ABSENT:
         return value
+    elif name in builtins:
+        return state.load(builtins[name], state.root(builtins, "builtins").item(name, name))
     raise NameError(f"name {name!r} is not defined", name=name)
 
 

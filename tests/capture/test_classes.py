@@ -273,7 +273,7 @@ def test_attributes_of_an_ordered_dict():
 
     def f(x):
         weights.last = x
-        return getattr(weights, "version", 0), weights.last
+        return getattr(weights, "version", 0), weights.last, copy.copy(weights).version
 
     return f, [X, lambda: vars(weights)]
 
@@ -340,3 +340,14 @@ def test_an_index_error_from_data_ends_an_iteration():
             return self.x[self.starts + place]
 
     return lambda x, starts: list(Window(x, starts)), [(v(3), np.array([1])), (v(3), np.array([2]))]
+
+
+@scenario(falls_back="a descriptor")
+def test_a_descriptor_is_stored_on_a_class():
+    three, box = type("Three", (), {"__get__": lambda *_: 3})(), type("Box", (), {})
+
+    def f():
+        box.size = three
+        return box().size
+
+    return f, [()]

@@ -178,3 +178,20 @@ def test_flat_is_used_up():
         return list(items), list(items)
 
     return f, [(v(2),)]
+
+
+@scenario(graphs=2)
+def test_an_array_is_found_among_a_dicts_values_by_identity():
+    x = np.array([np.nan])
+    return lambda a, table: a in table.values(), [(x, {"a": x.copy()}), (x, {"a": x})]
+
+
+@scenario(graphs=1)
+def test_deepcopy_of_a_list_that_contains_itself():
+    def f():
+        items = []
+        items.append(items)
+        duplicate = copy.deepcopy(items)
+        return duplicate[0] is duplicate
+
+    return f, [()]

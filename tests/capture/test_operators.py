@@ -1,6 +1,7 @@
 """Which operand gets to answer an operator, and what Python makes of the answers of special methods."""
 
 import collections
+import enum
 from fractions import Fraction
 
 import numpy as np
@@ -138,3 +139,49 @@ def test_the_special_methods_of_numbers_by_name():
         return n.__add__(1.5) is NotImplemented, (1).__add__(n), (0.5).__mul__(n), int("11", base)
 
     return f, [(1, np.int64(2)), (2, np.int64(3))]
+
+
+@scenario(graphs=2)
+def test_a_subclass_of_int_answers_before_a_symbolic_one():
+    class Unit(enum.IntEnum):
+        ONE = 1
+
+        def __radd__(self, other):
+            return "unit"
+
+    return lambda a: a + Unit.ONE, [(1,), (1.0,)]
+
+
+@scenario(graphs=2)
+def test_floating_point_errors_in_constants_follow_each_calls_settings():
+    def f(kind):
+        return np.array([1e-200]) * 1e-200 if kind == "array" else np.float64(1e-200) * 1e-200
+
+    def setting(mode):
+        return lambda: np.seterr(under=mode)
+
+    calls = [("array",), ("scalar",)]
+    return f, [*calls, setting("raise"), *calls, setting("ignore")]
+
+
+@scenario(graphs=1)
+def test_special_methods_come_from_the_class():
+    class Manager:
+        def __new__(cls):
+            made = super().__new__(cls)
+            made.__init__ = made.__enter__ = lambda: print("the instance's")
+            return made
+
+        def __init__(self):
+            print("the class's")
+
+        __enter__ = __init__
+
+        def __exit__(self, *error):
+            pass
+
+    def f():
+        with Manager():
+            pass
+
+    return f, [()]

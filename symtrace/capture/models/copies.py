@@ -70,7 +70,12 @@ def _copied(state: State, value: Any, copy_part: Callable[[Any], Any], method_na
     if kind in (*kinds.CONTAINERS, collections.Counter):
         keys, items = contents_of(value)
         container = value.copy()
+        for table in memo:
+            table[id(value)] = container  # an item may lead back to it
         fill(container, list(map(copy_part, keys)), list(map(copy_part, items)))
+        if kind is collections.OrderedDict:
+            own = attributes.attributes_of(state, value)
+            vars(container).update({name: copy_part(part) for name, part in own.items()})
         return container
     customized = users_method(state, value, "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
     has_slots = any(vars(base).get("__slots__") for base in kind.__mro__) or not kind.__dictoffset__

@@ -188,7 +188,7 @@ def _hash(state: State, value: Any, /) -> Any:
         number = state.tracer.call(method)
         if not issubclass(apparent_type(number), int):
             raise TypeError("__hash__ method should return an integer")
-        return number if -sys.maxsize <= number <= sys.maxsize and number != -1 else hash(number)
+        return +number if -sys.maxsize <= number <= sys.maxsize and number != -1 else hash(number)
     if not all(
         kinds.is_constant(leaf) or isinstance(leaf, (Sym, SymArray, SymText, np.generic))
         for leaf in leaves(value)
