@@ -267,3 +267,28 @@ def test_changing_a_result_that_is_one_of_two_older_objects():
         return a.x
 
     return f, [(v(2), 1)]
+
+
+@scenario()
+def test_an_error_that_a_forked_function_handles_itself():
+    def pick(x, place):
+        try:
+            return x[place]
+        except IndexError:
+            return x[0] * 0
+
+    return lambda x, place: st.wait(st.fork(pick, x, place)), [(v(2), 1), (v(2), 5), (v(2), 0)]
+
+
+@scenario(falls_back="is caught outside it")
+def test_catching_the_error_of_a_branch_that_not_every_call_takes():
+    def fail():
+        raise ValueError
+
+    def f(x, n):
+        try:
+            return st.cond(n > 0, fail, lambda: x)
+        except ValueError:
+            return x * 0
+
+    return f, [(v(2), 1), (v(2), 0)]

@@ -273,7 +273,7 @@ def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) ->
     ) and not isinstance(receiver, (type, enum.Enum, types.MappingProxyType)):
         refuse(f"{function.__qualname__} is called on an object from outside", _FROM_OUTSIDE)
     if name in ("index", "count", "remove"):
-        protocols.check_comparable(state, (receiver, args))
+        protocols.check_comparable(state, receiver, args)
     if name == "pop" and isinstance(receiver, set) and id(receiver) in state.outside:
         refuse("an item is popped from a set from outside, whose order a copy may not have", _FROM_OUTSIDE)
     if name in ("format_map", "__format__", "__mod__"):

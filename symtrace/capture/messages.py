@@ -19,7 +19,7 @@ def note_reading(state: State, error: BaseException) -> None:
             note_reading(state, inner)
     if _may_be_reworded(error):
         state.env.unanswered = state.env.unanswered or TraceError(
-            f"the message of a {type(error).__name__} is used, which a trace words differently.\n"
+            f"the message of the {type(error).__name__} is used, which a trace words differently.\n"
             f"  at {user_line().quoted()}\n  raised at {line_of(error)}\n"
             "Write a message of your own, or test for the problem beforehand."
         )

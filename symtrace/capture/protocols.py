@@ -91,7 +91,7 @@ def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False) -> A
         except FloatingPointError:  # which each replay must report in its caller's way
             return array_operators.binary(name, left, right)
     if name in _MIRRORED and isinstance(left, (list, tuple, dict)):
-        check_comparable(state, (left, right))
+        check_comparable(state, left, right)
     result = function(left, right)
     if in_place:
         state.synchronize(left)
@@ -102,15 +102,17 @@ def _is_plain_number(value: Any) -> bool:
     return isinstance(value, (np.number, np.bool_)) or type(value) in (bool, int, float, complex)
 
 
-def check_comparable(state: State, tree: Any) -> None:
+def check_comparable(state: State, left: Any, right: Any) -> None:
     """Compiled code compares a namespace's attributes unguarded, and takes one array as equal to itself."""
-    tracer, inputs = state.tracer, {}
-    for leaf in leaves(tree):
-        if isinstance(leaf, SymArray) and is_array(leaf) and leaf._value in tracer.inputs:
-            inputs[id(leaf)] = leaf._value
-        if isinstance(leaf, types.SimpleNamespace) and id(leaf) in state.outside:
-            refuse("a namespace from outside is compared inside a container", "Compare its attributes.")
-    if len(inputs) > 1:
+    tracer, inputs, sides = state.tracer, {}, set()
+    for side, tree in enumerate((left, right)):
+        for leaf in leaves(tree):
+            if isinstance(leaf, SymArray) and is_array(leaf) and leaf._value in tracer.inputs:
+                inputs[id(leaf)] = leaf._value
+                sides.add(side)
+            if isinstance(leaf, types.SimpleNamespace) and id(leaf) in state.outside:
+                refuse("a namespace from outside is compared inside a container", "Compare its attributes.")
+    if len(inputs) > 1 and len(sides) > 1:
         if not checks.distinct(tuple(tracer.evaluator.examples.get(v, v) for v in inputs.values())):
             refuse("an array is compared with itself inside a container", "Look for it with `is`.")
         paths = [tracer.inputs[value] for value in inputs.values()]
@@ -225,7 +227,7 @@ def _by_built_in(state: State, receiver: Any, name: str, other: Any) -> Any:
     if (method := _compiled_method(receiver, name)) is None:
         return NotImplemented
     if name.strip("_") in _MIRRORED:
-        check_comparable(state, (receiver, other))
+        check_comparable(state, receiver, other)
     other = plain(other) if isinstance(receiver, (int, float, complex)) else as_python(other)
     result = method(receiver, iterable(state, other) if name == "__iadd__" else other)
     state.synchronize(receiver)

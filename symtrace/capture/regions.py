@@ -25,6 +25,7 @@ from symtrace.capture.carries import (
 )
 from symtrace.capture.finishing import replace_buffers
 from symtrace.capture.state import State
+from symtrace.capture.tracebacks import line_of
 from symtrace.errors import TraceError
 from symtrace.frontend.proxies import Proxy, apparent_type
 from symtrace.ir.op import Aliasing, Op, Raises
@@ -32,7 +33,7 @@ from symtrace.ir.program import OBJECT, Buffer, Node, Region, Value, walk
 from symtrace.ir.spec import Spec
 from symtrace.primitives import effects
 from symtrace.primitives.operands import StandIn
-from symtrace.recorder import refuse, user_line
+from symtrace.recorder import Line, refuse, user_line
 from symtrace.symbolic.checking import known
 from symtrace.symbolic.expressions import is_expr, symbols_of
 from symtrace.symbolic.scalars import Sym, as_index, expr_of
@@ -50,6 +51,11 @@ def _run_body(state: State, function: Function, *args: Any, may_change: Sequence
     except Exception as error:
         if not isinstance(error, TraceError):
             error.add_note("Each branch and loop body is traced, whether or not this call would run it.")
+            # A handler around the body would take the error as the outcome for every input.
+            state.env.unanswered = state.env.unanswered or TraceError(
+                f"the {type(error).__name__} that a branch, loop body or fork raises is caught outside it.\n"
+                f"  at {line_of(error).quoted()}\nTest for the problem beforehand."
+            )
         raise
     check()
     return result
@@ -292,6 +298,7 @@ class SymFuture(Proxy):
         self._results, self._fates = results, fates
         self._depth = state.env.region_depth
         self._waited: list[Any] = []
+        self.handler: Line | None = None  # a line in the forked function whose error it would handle itself
 
     def as_python(self) -> NoReturn:
         refuse("a future is used other than by st.wait", "Call st.wait on it inside the traced function.")
@@ -323,13 +330,15 @@ class SymFuture(Proxy):
                 fork.writes,
                 results.sizes,
             )
+            if self.handler is not None:  # a replay meets that error only here
+                state.tracer.last_protected = len(state.tracer.nodes), self.handler
             state.tracer.append(node)
             self._waited = [self._results.rebuilt(state, results.held, self._fates)]
         return self._waited[0]
 
 
 def trace_fork(state: State, function: Function, args: Sequence[Any]) -> SymFuture:
-    tracer = state.tracer
+    tracer, protected = state.tracer, state.tracer.last_protected
     with tracer.region() as nodes:
         results = flatten(state, _run_body(state, function, *args))
         region = Region([], nodes, [operand_of(state, item) for item in results.items])
@@ -343,4 +352,7 @@ def trace_fork(state: State, function: Function, args: Sequence[Any]) -> SymFutu
     record_region(state, effects.FORK, [], [region], handle, {})
     earlier = _older_than(state, function, *args)
     fates = [Fate.KEPT if id(holder) in earlier else Fate.NEW for holder in results.holders]
-    return SymFuture(state, handle, region, results, fates)
+    future = SymFuture(state, handle, region, results, fates)
+    if tracer.last_protected is not None and tracer.last_protected is not protected:
+        future.handler = tracer.last_protected[1]
+    return future

@@ -263,7 +263,7 @@ def test_joining_strings_keeps_them_symbolic():
     return f, [(v(6).reshape(2, 3),), (v(20).reshape(5, 4),)]
 
 
-@scenario(falls_back="the message of a ValueError is used")
+@scenario(falls_back="the message of the ValueError is used")
 def test_the_message_of_a_caught_error_is_numpys():
     def f(a, b):
         try:
@@ -274,7 +274,7 @@ def test_the_message_of_a_caught_error_is_numpys():
     return f, [(v(2), v(2)), (v(2), v(3)), (v(4), v(3))]
 
 
-@scenario(falls_back="the message of a TypeError is used")
+@scenario(falls_back="the message of the TypeError is used")
 def test_the_message_of_a_caught_error_names_pythons_types():
     def f(n):
         try:

@@ -171,6 +171,12 @@ def test_compiled_comparisons_take_an_array_as_equal_to_itself():
     return lambda a, b: ([a] == [b], [a].count(b)), [(x, x.copy()), (x, x)]
 
 
+@scenario(graphs=1)
+def test_a_list_of_arrays_compared_with_one_that_has_none():
+    x = np.ones(2)
+    return lambda a, b: [a, b] != [], [(x, x.copy()), (x, x)]
+
+
 @scenario(falls_back="iterated more than once")
 def test_flat_is_used_up():
     def f(x):

@@ -195,3 +195,33 @@ def test_a_power_that_turns_complex_midway():
         return a, b
 
     return f, [(v(2), 9.0, 1.5, count) for count in (1, 2, 4)]
+
+
+@scenario(graphs=3)
+def test_an_iterator_that_a_helper_leaves_half_used():
+    def skip_header(rows):
+        for value in rows:
+            if value > 1:
+                break
+
+    def f(x):
+        rows = iter(x)
+        skip_header(rows)
+        return list(rows)
+
+    return f, [(v(4),), (v(5) - 1,), (v(4) + 1,)]
+
+
+@scenario()
+def test_an_iterator_that_is_used_again_after_a_break_inside_a_turn():
+    def f(x, count):
+        total = 0
+        for _ in range(count):
+            limits = iter([1, 2, 3])
+            for limit in limits:
+                if x[0] < limit:
+                    break
+            total += sum(limits)
+        return total
+
+    return f, [(v(2), 2), (v(2) - 1, 3), (v(2) + 5, 2)]

@@ -145,7 +145,7 @@ class Statements:
         if frame[top] is BELOW:
             raise NoRegion("it is left for an outer loop that unrolls", block.line)
         cursor = frame[top] if type(frame[top]) is Cursor else Cursor(frame[top], depth)
-        if cursor.is_used or (cursor.depth != depth and not is_plain_iterator(cursor.iterator)):
+        if cursor.is_used or (cursor.depth != depth and not self._is_private(cursor, frame)):
             raise NoRegion("a branch decides how far an iterator goes", block.line)
         cursor.is_used = True
         self.fill_cells(frame)
@@ -158,6 +158,11 @@ class Statements:
         if item is ABSENT:
             return after | dict.fromkeys(range(top, block.successors[1].depth)), False
         return after | {top: Cursor(cursor.iterator, cursor.depth), top + 1: item}, True
+
+    def _is_private(self, cursor: Cursor, frame: Frame) -> bool:
+        """Whether nothing but its loop could tell how far it has gone, as a variable that holds it could."""
+        held = (v.value if type(v) is Dead else v for name, v in frame.items() if type(name) is str)
+        return is_plain_iterator(cursor.iterator) and not self.snapshot(held, frame).hidden
 
     def _read_cells(self) -> Frame:
         return {

@@ -205,11 +205,9 @@ class Walker:
             runs = True if items is None else items.has(items.start)
             after = self._turns(loop, frame | {GOES_ON: runs, EXIT: 0}, items, 0)
         if items is not None:
-            items.spend(functools.partial(self._used_again, loop))
+            cause = Cause("its iterator is used again", loop.head.line)
+            items.spend(functools.partial(self._plan.give_up, self.site(loop), cause))
         return after
-
-    def _used_again(self, loop: Loop) -> None:
-        self._plan.give_up(self.site(loop), Cause("its iterator is used again", loop.head.line))
 
     def _turns(self, loop: Loop, frame: Frame, items: Counted | None, peeled: int) -> Frame:
         if known(negated(frame[GOES_ON])):
