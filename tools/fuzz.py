@@ -61,7 +61,7 @@ def results(seeds, routes, jobs):
                 yield (
                     batch[0],
                     {},
-                    f"a crash or a hang, with exit code {process.exitcode}\n{random_case(batch[0])}",
+                    f"a crash or a hang, with exit code {process.exitcode} and the stack above",
                 )
                 waiting.extendleft(filter(None, [batch[1:]]))
                 continue
@@ -88,12 +88,14 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--route", action="append", choices=ROUTES, help="check only this")
+    parser.add_argument("--show", action="store_true", help="print the programs, and run nothing")
     options = parser.parse_args()
+    seeds = range(options.first, options.first + options.count)
+    if options.show:
+        return print(*map(random_case, seeds), sep="\n\n")
     start, total = time.monotonic(), collections.Counter(programs=0, faults=0)
     warm_up(options.route or SOMETIMES)
-    for seed, tally, fault in results(
-        range(options.first, options.first + options.count), options.route, options.jobs
-    ):
+    for seed, tally, fault in results(seeds, options.route, options.jobs):
         total.update(tally, programs=1, faults=int(bool(fault)))
         if fault:
             print(f"seed {seed}: {fault}\n", flush=True)

@@ -66,5 +66,7 @@ def _is_fair(error, body):
     """
     words = ["except", "suppress", "st.cond", "st.fori_loop", "st.while_loop", "copyto"]
     words += [".at(", "nan_to_num"] if "read-only" in str(error) else []
-    words += ["max("] if "truth value" in str(error) else []  # of an empty array, which NumPy 2.1 allows
+    words += (
+        ["max(", "any("] if "truth value" in str(error) else []
+    )  # of an empty array, which NumPy 2.1 allows
     return isinstance(error, st.TraceError) or any(word in body for word in words)

@@ -25,7 +25,7 @@ class Latitude:
     in_last_bits: bool = False
 
     def marks(self):
-        return {name: getattr(self, name) for name in MARKS}
+        return {name: np.errstate(all="ignore")(getattr(self, name)) for name in MARKS}
 
     def _sum(self, terms):
         return self._mean(terms) if np.asarray(terms).dtype.kind in "fc" else terms
