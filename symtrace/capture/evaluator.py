@@ -102,7 +102,8 @@ class Evaluator:
         """Get the data that these Values and expressions depend on."""
         if not self.unfetched:
             return
-        groups = overlapping_groups({key: array for key, array in self.examples.items() if _is_array(key)})
+        arrays = {key: array for key, array in self.examples.items() if type(key) is Value and not key.scalar}
+        groups = overlapping_groups(arrays)
         _, needed = backward_slice(self._nodes, wanted, groups)
         due = [group for group in groups if any(v in needed and v in self.unfetched for v in group)]
         if sum(map(self._fetch, due)):
@@ -226,7 +227,3 @@ class Evaluator:
                 self._steps.namespace[value.name] = self.on_host[value]
             else:
                 self._missing.add(value)
-
-
-def _is_array(key: Any) -> bool:
-    return type(key) is Value and not key.scalar

@@ -24,7 +24,7 @@ def finish(state: State, name: str, parameters: list[Path], result: Any) -> Prog
     tracer = state.tracer
     state.guard_identities()
     _guard_memory(state)
-    _check_forks(tracer.nodes)
+    check_forks(tracer.nodes)
     if tracer.last_protected is not None:
         place, line = tracer.last_protected
         guard = Guard("data", Check("nothing raises"), line, HANDLED_ERROR)
@@ -109,12 +109,12 @@ def _guard_memory(state: State) -> None:
     )
 
 
-def _check_forks(nodes: Sequence[Node]) -> None:
+def check_forks(nodes: Sequence[Node]) -> None:
     """Between a fork and its wait, neither side may write what the other uses."""
     running: dict[Value, tuple[Node, set[Buffer], set[Buffer]]] = {}
     for node in nodes:
         for region in node.regions:
-            _check_forks(region.nodes)
+            check_forks(region.nodes)
         if node.op is effects.WAIT:
             running.pop(node.args[0], None)
             continue

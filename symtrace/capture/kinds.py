@@ -21,6 +21,8 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.passes.freezing.objects import CONTAINERS as CONTAINERS
+from symtrace.passes.freezing.objects import has_compiled_flags
 from symtrace.recorder import OWN_FOLDER
 
 SINGLETON_TYPES = (type(None), bool, type(Ellipsis), type(NotImplemented))
@@ -37,9 +39,6 @@ VALUE_CLASSES = (
 )
 _PLAIN_TYPES = frozenset((*SINGLETON_TYPES, int, float, complex, str, bytes, range))
 _ANNOTATIONS = ("typing", "typing_extensions", "numpy._typing")
-CONTAINERS = (list, dict, set, collections.OrderedDict, collections.defaultdict, collections.deque)
-
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 COMPILED_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 _ARITHMETIC = "add sub mul truediv floordiv mod divmod pow and or xor lshift rshift"
 BINARY_METHODS = frozenset(
@@ -73,7 +72,7 @@ def is_plain_data(value: Any) -> bool:
 
 
 def is_compiled_class(cls: type) -> bool:
-    if not cls.__flags__ & _HEAP_TYPE or cls.__flags__ & _IMMUTABLE_TYPE:
+    if has_compiled_flags(cls):
         return True
     members = vars(cls)
     return isinstance(members.get("__new__"), types.BuiltinFunctionType) or any(

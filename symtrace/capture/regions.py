@@ -230,11 +230,11 @@ class _Loop:
 
 def settle_places(state: State, first_value: int, sources: dict[Buffer, tuple[Buffer, ...]]) -> None:
     """Replaces the placeholder for each carried array by all the buffers that may come to be there."""
-    replacements = {place: _reachable(place, sources) for place in sources}
+    replacements = {place: buffers_at(place, sources) for place in sources}
     replace_buffers(state.tracer.values[first_value:], replacements)
 
 
-def _reachable(place: Buffer, sources: dict[Buffer, tuple[Buffer, ...]]) -> list[Buffer]:
+def buffers_at(place: Buffer, sources: dict[Buffer, tuple[Buffer, ...]]) -> list[Buffer]:
     found = [place]
     for buffer in found:
         found += [source for source in sources.get(buffer, ()) if source not in found]

@@ -208,7 +208,7 @@ class Tracer(StandIns):
         operands = map_leaves(convert, args), map_leaves(convert, kwargs) if kwargs else {}
         node = Node(op, *operands, None, user_line(), errstate=self.errstate or None)
         if op.writes or "out" in kwargs:
-            node.writes = _written(op, args, kwargs)
+            node.writes = written_by(op, args, kwargs)
         key: Any = op, question(node.args), question(node.kwargs) if kwargs else None
         try:
             precedent = self._precedents.get(key)
@@ -339,7 +339,7 @@ class Tracer(StandIns):
             refuse(f"{what} needs the contents of an array", "Trace with real arrays.", UndecidableError)
 
 
-def _written(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Value, ...]:
+def written_by(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Value, ...]:
     targets = [None if op.custom else kwargs.get("out"), op.writes and op.writes(*args, **kwargs)]
     values = tuple(dict.fromkeys(array._value for array in leaves(targets) if is_array(array)))
     if any(value.read_only for value in values):

@@ -26,11 +26,11 @@ def without_rule(node: Node) -> Op:
     by_layout = any(
         type(leaf) is str and leaf.upper() in ("K", "A") for leaf in leaves((node.args, node.kwargs))
     )
-    return _variant(node.op, by_layout) if by_layout or node.op.ufunc is not None else node.op
+    return unruled_variant(node.op, by_layout) if by_layout or node.op.ufunc is not None else node.op
 
 
 @cache
-def _variant(op: Op, by_layout: bool) -> Op:
+def unruled_variant(op: Op, by_layout: bool) -> Op:
     return dataclasses.replace(op, ufunc=None, sees_layout=op.sees_layout or by_layout)
 
 

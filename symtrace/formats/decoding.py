@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.capture.models import reports
-from symtrace.capture.unruled import _variant
+from symtrace.capture.unruled import unruled_variant
 from symtrace.errors import FormatError
 from symtrace.formats import names, records
 from symtrace.formats.encoding import VERSION, Encoded
@@ -241,7 +241,7 @@ class Decoder:
             if "function" in entry
             else names.op_named(entry["name"])
         )
-        return _variant(op, entry["unruled"]) if "unruled" in entry else op
+        return unruled_variant(op, entry["unruled"]) if "unruled" in entry else op
 
     # The program.
 

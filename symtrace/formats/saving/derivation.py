@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from symtrace import recorder
-from symtrace.capture.finishing import _check_forks, replace_buffers
-from symtrace.capture.regions import _reachable
+from symtrace.capture.finishing import check_forks, replace_buffers
+from symtrace.capture.regions import buffers_at
 from symtrace.formats.saving import inputs
 from symtrace.formats.saving.access import Access
 from symtrace.formats.saving.invariants import counter_facts, index_facts
@@ -70,7 +70,7 @@ class _Derivation:
         inputs.check_inputs(program, access, env)
         self._nodes(program.nodes)
         inputs.settle_memory(program, access, list(self._values))
-        _check_forks(program.nodes)
+        check_forks(program.nodes)
         program.facts = env.input_facts
 
     def _declare(self, symbol: Expr, role: Role, bounds: Interval) -> None:
@@ -253,7 +253,7 @@ class _Derivation:
         self._define(node.results, node.sizes)
         _place(node.results, [(place,) for place in places])
         sources = dict(zip(places, map(_buffers_of, first, body.results), strict=True))
-        settled = {place: _reachable(place, sources) for place in places}
+        settled = {place: buffers_at(place, sources) for place in places}
         replace_buffers(list(self._values)[first_value:], settled)
 
     def _wait(self, node: Node, fork: Node) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from symtrace.backends.runtime import array_form
-from symtrace.capture.tracer import _written
+from symtrace.capture.tracer import written_by
 from symtrace.capture.unruled import without_rule
 from symtrace.formats.saving import limits
 from symtrace.formats.saving.limits import expect
@@ -128,7 +128,7 @@ class Rules:
             usual = with_out_as_keyword(op, node.args, node.kwargs)
             expect(len(usual[0]) == len(node.args), f"{op.name} has its out= among its positional arguments")
         args, kwargs = map_leaves(self._held, (node.args, node.kwargs))
-        node.writes = _written(op, args, kwargs)
+        node.writes = written_by(op, args, kwargs)
         expect(set(returned) <= set(node.writes), f"{op.name} returns an operand that it does not write")
         prediction = None if node.guard is not None else self._prediction(node, args, kwargs)
         if prediction is None:

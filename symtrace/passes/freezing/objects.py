@@ -15,7 +15,7 @@ import numpy as np
 
 from symtrace.primitives.effects import contents_of, fill
 
-_CONTAINERS = (list, dict, set, collections.OrderedDict, collections.defaultdict, collections.deque)
+CONTAINERS = (list, dict, set, collections.OrderedDict, collections.defaultdict, collections.deque)
 _COPY_METHODS = {"__reduce__", "__reduce_ex__", "__getstate__", "__deepcopy__"}
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 UNCOPIED = (type, types.FunctionType, types.ModuleType, enum.Enum, logging.Logger)
@@ -27,8 +27,12 @@ class Parts(NamedTuple):
     attributes: dict[str, Any]  # its slots, its `__dict__`, and a deque's or defaultdict's setting
 
 
+def has_compiled_flags(cls: type) -> bool:
+    return bool(not cls.__flags__ & _HEAP_TYPE or cls.__flags__ & _IMMUTABLE_TYPE)
+
+
 def _compiled_base(cls: type) -> type:
-    return next(c for c in cls.__mro__ if not c.__flags__ & _HEAP_TYPE or c.__flags__ & _IMMUTABLE_TYPE)
+    return next(filter(has_compiled_flags, cls.__mro__))
 
 
 def parts_of(value: Any) -> Parts | None:
@@ -36,13 +40,13 @@ def parts_of(value: Any) -> Parts | None:
     cls = type(value)
     base = _compiled_base(cls)
     own_classes = cls.__mro__[: cls.__mro__.index(base)]
-    if base not in _CONTAINERS and (
+    if base not in CONTAINERS and (
         base not in (object, types.SimpleNamespace)
         or cls is object
         or any(_COPY_METHODS & vars(c).keys() for c in own_classes)
     ):
         return None
-    keys, items = contents_of(value) if base in _CONTAINERS else ([], [])
+    keys, items = contents_of(value) if base in CONTAINERS else ([], [])
     attributes = {}
     for name, member in (pair for c in own_classes for pair in vars(c).items()):
         if type(member) is types.MemberDescriptorType:
@@ -70,7 +74,7 @@ def assemble(made: Any, parts: Parts) -> None:
             base.__init__(made, (), value)
         else:
             base.__setattr__(made, name, value)
-    if base in _CONTAINERS:
+    if base in CONTAINERS:
         fill(made, parts.keys, parts.keys if base is set else parts.items)
 
 
