@@ -17,6 +17,9 @@ _KEEPS_ORDER = _RESHAPES.union(
     ("sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all"),
     ("concatenate", "stack", "expand_dims", "squeeze"),
 )
+_WRITE_BY_INDEX = frozenset(
+    ("setitem", "fill", "copyto", "clip", "round", "around", "matmul", "sum", "fill_diagonal", "ndarray.sort")
+)
 
 
 def _values(tree: object) -> list[Value]:
@@ -110,6 +113,7 @@ class VisibleLayouts:
         self.visible: set[Value] = set()
         nodes = list(walk(program.nodes))
         pending = [(value, False) for node in _observers(program, nodes) for value in node.reads()]
+        pending += [(value, False) for node in nodes if _writes_by_layout(node) for value in node.writes]
         if not pending:
             return
         makers = {value: node for node in nodes for value in _made_by(node)}
@@ -166,12 +170,19 @@ def _observers(program: Program, nodes: list[Node]) -> list[Node]:
         for position, node in enumerate(nodes)
         if node.op.sees_layout
         or node.op.custom
+        or (node.guard and node.kwargs.get("copy") is False)  # It raises if it would have to copy.
         or (
             node.aliasing in (Aliasing.MAYBE, Aliasing.UNKNOWN)
             and not node.regions
             and is_visible(node, position)
         )
     ]
+
+
+def _writes_by_layout(node: Node) -> bool:
+    """A draw fills `out=` in memory order, `dot` takes only C order, `median` sorts a C array in place."""
+    by_index = node.op.ufunc is not None or node.op.name in _WRITE_BY_INDEX or node.op.name.endswith(".at")
+    return not (by_index or node.regions)
 
 
 def _gives_c_order(node: Node, ordered: set[Value]) -> bool:

@@ -169,6 +169,11 @@ def test_a_condition_may_come_from_a_numpy_float():
     assert launches(check(lambda x: x * (total(x) > 0) + 1, np.arange(9.0)))
 
 
+@pytest.mark.parametrize(("rows", "dtype"), [((), int), ((), "f4"), ((2,), float)])
+def test_round_takes_only_the_out_that_numpy_takes(rows, dtype):
+    check(lambda x: np.round(x * 3, out=np.zeros((*rows, len(x)), dtype)), np.arange(5) / 4)
+
+
 def test_a_diagonal_too_far_for_numpy_raises():
     def function(x, k):
         return np.tril(x, k) + 1

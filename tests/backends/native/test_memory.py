@@ -141,6 +141,25 @@ def test_a_layout_that_can_be_seen_is_numpys(order):
         assert_replays(native(function, np.ones((2, 3))), function, whole_numbers(4, 5).copy(order))
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda y: np.random.default_rng(0).random(out=y),
+        lambda y: np.random.default_rng(0).permuted(y) + 1,
+        lambda y: (np.median(y, overwrite_input=True), y),
+        lambda y: np.dot(y + 1, y + 2, out=y),
+        lambda y: np.asarray(y, order="F", copy=False) + 1,
+    ],
+)
+def test_a_call_that_goes_by_layout_gets_numpys(use):
+    def function(x):
+        y = np.empty_like(x)
+        y[...] = x
+        return use(y)
+
+    check(function, whole_numbers(4, 4).T)
+
+
 def test_equal_results_do_not_share_memory():
     first, second = native(lambda x: (x * 2 + 1, x * 2 + 1), np.ones(3))(np.ones(3))
     assert not np.shares_memory(first, second)

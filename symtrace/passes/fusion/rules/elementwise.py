@@ -147,6 +147,9 @@ def _lower_clip(
 def _lower_round(block: Block, a: Any, decimals: Any = 0, out: Any = None) -> None:
     dtype = block.view(a).array.dtype
     only_if(plain(decimals) == 0 and dtype.kind == "f")
+    if out is not None:  # No rule has checked it, and NumPy does not broadcast to it.
+        only_if(out.dtype.kind == "f" and out.ndim == a.ndim)
+        only_if(all(map(block.are_equal, shape_of(out), shape_of(a))))
     read = block.reader(a, shape_of(block.result), dtype)
     block.give(lambda at: block.apply("rint", read(at)))
 

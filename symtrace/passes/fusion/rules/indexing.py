@@ -104,7 +104,7 @@ def _lower_setitem(block: Block, a: Any, key: Any, value: Any) -> None:
 
 @lowers("fill")
 def _lower_fill(block: Block, a: Any, value: Any) -> None:
-    only_if(type(value) is not Value or value.ndim == 0)
+    only_if(not a.scalar and (type(value) is not Value or value.ndim == 0))
     target = block.writable(a)
     block.store(target, assigned(block, value, target))
 
