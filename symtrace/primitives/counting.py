@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.primitives.operands import NoRule, RunTimeSize, StandIn, spec_of
+from symtrace.ir.op import Aliasing, Prediction
+from symtrace.primitives.operands import NoRule, RunTimeSize, StandIn, is_array, spec_of
 from symtrace.primitives.shaped import Operand, Positions, Sizes, shaped, unless_empty
 from symtrace.primitives.shapes import Shape, flat_unless, impossible, integer, replaced, same_shape
 from symtrace.symbolic.checking import require
@@ -80,13 +81,14 @@ def bincount(x: Operand, /, weights: Operand = None, minlength: Sizes = 0) -> Sh
 @shaped(np.histogram, extent=2)
 def histogram(
     a: Operand, bins: Any = 10, range: Any = None, density: Any = None, weights: Operand = None
-) -> list[Shape]:
+) -> list[Shape] | Prediction:
     if isinstance(bins, str):
         return [(RunTimeSize(),), (RunTimeSize(),)]
     count = spec_of(bins).shape[0] - 1 if spec_of(bins).ndim else integer(bins)
     if not require(count > 0):
         raise NoRule
-    return [(count,), (count + 1,)]
+    are_the_edges = is_array(bins) and bins.ndim
+    return Prediction([(count,), (count + 1,)], Aliasing.UNKNOWN if are_the_edges else None)
 
 
 def _is_one_position(obj: Any) -> bool:

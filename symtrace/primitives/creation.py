@@ -24,8 +24,11 @@ from symtrace.primitives.shapes import (
 )
 from symtrace.primitives.table import core, define
 from symtrace.primitives.views import diagonal
-from symtrace.symbolic.checking import require
-from symtrace.symbolic.scalars import as_index, is_number, number_type
+from symtrace.symbolic.checking import require, within
+from symtrace.symbolic.scalars import Sym, as_index, is_number, number_type
+
+_EXACT_IN_DOUBLE = 2**53
+_SHORT_STEP = 2**16
 
 
 def _constant(value: Any) -> Any:
@@ -142,19 +145,40 @@ def arange(*bounds: Any, dtype: Any = None, device: Any = None, **named: Any) ->
     start, stop, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
     if not require(step != 0):
         raise ZeroDivisionError("division by zero")
+    ends = [bound.dtype for bound in bounds[:2] if not is_number(bound)]
+    if len(bounds) > 1 and ends and (bits := 8 * np.result_type(*ends).itemsize) < 64:
+        half = 2 ** (bits - 1)
+        start, stop = 0, (stop - start + half) % (2 * half) - half  # their difference wraps
+    spec = Spec.of([arange_length(start, stop, step)], result)
     if whole and all(map(is_number, bounds)) and result in (np.int64, np.float32, np.float64):
-        return Prediction(Spec.of([range_length(start, stop, step)], result))
-    length = range_length(start, stop, step) if whole else larger(math.ceil((stop - start) / step), 0)
-    return Prediction(Spec.of([length], result), raises=Raises.BY_DATA, details={"verify": True})
+        return Prediction(spec)
+    return Prediction(spec, raises=Raises.BY_DATA, details={"verify": True})
+
+
+def arange_length(start: Any, stop: Any, step: Any) -> Any:
+    """For a step that is not zero. NumPy divides in floating point, even if all three are ints."""
+    span = stop - start
+    if number_type(span) is number_type(step) is int:
+        # With a short step, a span that is not exact as a float would fill more than any memory.
+        if not within(step, -_SHORT_STEP, _SHORT_STEP) and not require(abs(span) <= _EXACT_IN_DOUBLE):
+            raise NoRule
+        return range_length(start, stop, step)
+    steps = span / step
+    is_tame = number_type(span) is int and not isinstance(step, Sym) and math.isfinite(step)
+    if not is_tame and not require((abs(steps) < math.inf) & ((steps != 0) | (span == 0))):
+        raise NoRule  # NumPy has cases of its own for a quotient that overflows or underflows
+    return larger(math.ceil(steps), 0)
 
 
 def _array_rule(
-    copies: bool, least_rank: int, object: Any, dtype: Any = None, order: Any = None, **options: Any
+    function: Callable[..., Any], least_rank: int, object: Any, /, *args: Any, **options: Any
 ) -> Prediction:
-    copy, rank = options.pop("copy", copies or None), max(least_rank, int(options.pop("ndmin", 0)))
-    if options.keys() - {"subok", "device"} or copy not in (True, None):
+    copy = options.get("copy", function is np.array or None)
+    rank = max(least_rank, int(options.get("ndmin", 0)))
+    if options.keys() - {"dtype", "order", "copy", "ndmin", "subok", "device"} or copy not in (True, None):
         raise NoRule
-    probe(np.array, 0, dtype, order=order)
+    probe(function, 0, *args, **options)
+    dtype = args[0] if args else options.get("dtype")
     found = spec_of(object)
     result = Spec.of(
         (1,) * (rank - found.ndim) + found.shape, found.dtype if dtype is None else np.dtype(dtype)
@@ -170,12 +194,12 @@ def _array_rule(
     return Prediction(result, raises=max(errors, key=list(Raises).index, default=Raises.NEVER))
 
 
-_ARRAY_MAKERS: tuple[tuple[Callable[..., Any], bool, int], ...] = (
-    (np.array, True, 0),
-    (np.asarray, False, 0),
-    (np.asanyarray, False, 0),
-    (np.ascontiguousarray, False, 1),
-    (np.asfortranarray, False, 1),
+_ARRAY_MAKERS: tuple[tuple[Callable[..., Any], int], ...] = (
+    (np.array, 0),
+    (np.asarray, 0),
+    (np.asanyarray, 0),
+    (np.ascontiguousarray, 1),
+    (np.asfortranarray, 1),
 )
-for _function, _copies, _least_rank in _ARRAY_MAKERS:
-    define(_function.__name__, _function, partial(_array_rule, _copies, _least_rank), raises=Raises.NEVER)
+for _function, _least_rank in _ARRAY_MAKERS:
+    define(_function.__name__, _function, partial(_array_rule, _function, _least_rank), raises=Raises.NEVER)

@@ -288,6 +288,7 @@ def draw_op(kind: type, name: str) -> Op:
         effect=True,
         undo=_save_generator,
         writes=writes,
+        sees_layout=name == "permuted",  # with no axis, it shuffles in memory order
         parameters=("generator", *names),
     )
 

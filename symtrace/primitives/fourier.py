@@ -8,6 +8,7 @@ import numpy as np
 from symtrace.primitives.operands import NoRule
 from symtrace.primitives.shaped import Operand, Sizes, shaped
 from symtrace.primitives.shapes import Shape, impossible, integer, integers, one_axis, replaced
+from symtrace.primitives.table import takes_out
 from symtrace.symbolic.checking import require
 
 Transform = Callable[[Any, Any], Any]  # from an axis's size and the `n` given, to its size in the result
@@ -40,6 +41,7 @@ def _along_one_axis(transform: Transform) -> Callable[..., Shape]:
 
 
 def _along_axes(last: Transform, default_axes: tuple[int, ...] | None) -> Callable[..., Shape]:
+    @takes_out  # and declines it: some return another array
     def rule(a: Operand, s: Sizes = None, axes: Any = default_axes, norm: Any = None) -> Shape:
         sizes = None if s is None else integers(s)
         axes = range(-len(sizes or a.shape), 0) if axes is None else integers(axes)
@@ -57,7 +59,7 @@ for _name, _transform in {"fft": _complex, "ifft": _complex, "rfft": _from_real,
     shaped(getattr(np.fft, _name), extent=2)(_along_one_axis(_transform))
     shaped(getattr(np.fft, f"{_name}2"), extent=2)(_along_axes(_transform, (-2, -1)))
     shaped(getattr(np.fft, f"{_name}n"), extent=2)(_along_axes(_transform, None))
-shaped(np.fft.hfft, extent=2)(_along_one_axis(_to_real))
+shaped(np.fft.hfft, extent=2)(takes_out(_along_one_axis(_to_real)))  # some versions ignore `out=`
 shaped(np.fft.ihfft, extent=2)(_along_one_axis(_from_real))
 
 

@@ -1,12 +1,12 @@
 """Evenly spaced numbers, coordinate grids and windows."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from symtrace.ir.op import Aliasing, Prediction
+from symtrace.primitives.creation import arange_length
 from symtrace.primitives.operands import NoRule, probe, shrunk, spec_of, with_shapes
 from symtrace.primitives.shaped import Operand, Sizes, shaped
 from symtrace.primitives.shapes import (
@@ -18,7 +18,6 @@ from symtrace.primitives.shapes import (
     new_shape,
     one_axis,
     product,
-    range_length,
     same_shape,
 )
 from symtrace.primitives.table import define, verified
@@ -132,8 +131,7 @@ def _slice_length(part: Any) -> Any:
     if {number_type(start), number_type(stop), number_type(step)} == {int}:
         for bound in (start, stop, step):
             spec_of(bound)
-        return range_length(start, stop, step)
-    return larger(math.ceil((stop - start) / step), 0)
+    return arange_length(start, stop, step)
 
 
 def _short(part: Any) -> Any:

@@ -11,6 +11,7 @@ from symtrace.primitives.operands import NoRule, RunTimeSize, spec_of
 from symtrace.primitives.reductions import reduced
 from symtrace.primitives.shaped import Operand, shaped, unless_empty
 from symtrace.primitives.shapes import Shape, broadcast, equal, impossible, integer, smaller
+from symtrace.primitives.table import takes_out
 from symtrace.symbolic.checking import require
 
 
@@ -128,6 +129,7 @@ def cond(x: Operand, p: Any = None) -> Shape:
 
 
 @shaped(np.linalg.multi_dot)
+@takes_out  # and declines it: with a vector at either end, the result is a view of it
 def multi_dot(arrays: Any) -> Shape:
     specs = [spec_of(array) for array in arrays]
     if len({spec.dtype for spec in specs}) > 1 or not all(spec.ndim in (1, 2) for spec in specs):

@@ -105,7 +105,7 @@ def verified(results: Any, aliasing: Aliasing | None = None, read_only: bool = F
 
 
 def takes_out(rule: Rule) -> Rule:
-    """Marks a rule that checks `out=` itself. For the others, NumPy checks it at replay."""
+    """Marks a rule that is asked about `out=` too. The other functions return it, and check it at replay."""
     vars(rule)["takes_out"] = True
     return rule
 

@@ -139,6 +139,7 @@ SYMBOLIC = [
         np.linalg.pinv(a), np.linalg.cond(s), np.linalg.multi_dot([v, a, c])
         np.fft.fftfreq(len(v), f), np.fft.rfftfreq(len(v))
         np.histogram(v, k + 2), np.histogram(a, [0, 1, 2], weights=b)
+        x = np.arange(len(v) + 2); np.histogram(v, x), x
         np.delete(a, 0, 1), np.insert(v, 0, 1)
     """),
 ]

@@ -1,8 +1,10 @@
 """Unusual calls. Each may take any tier and any number of graphs, but must do what NumPy does."""
 
+import numpy as np
 import pytest
 
-from tests.primitives.harness import check
+import symtrace as st
+from tests.primitives.harness import assert_same, check, function_of, outcome
 
 CORNERS = """
     np.sum(z, 0); np.max(g, -1); np.argmax(z, 0); np.cumsum(z, 0); np.sort(z); np.argsort(z)
@@ -113,6 +115,7 @@ CORNERS = """
     np.from_dlpack(g); np.size(a, 1); np.shape([v, w]); np.ndim(f); np.isscalar(g); np.result_type(a, k)
     np.broadcast_shapes(a.shape, k); np.can_cast(a, "f"); np.min_scalar_type(k * 200); np.prod(a.shape)
     np.prod([k]); np.ceil(f); np.int64(k); np.float32([f]); np.int8(k * 100); np.bool_(a)
+    np.arange(np.int8(k - 100), np.int8(100)); np.array(a, None, "C") + 1; np.asarray(a, ndmin=3).shape
 """
 
 
@@ -122,3 +125,14 @@ CORNERS = """
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_an_unusual_call_does_what_numpy_does(line, dtype):
     check(line, dtype, backends=("numpy", "native") if dtype == "float32" else ("numpy",))
+
+
+@pytest.mark.parametrize("make", ["np.arange({}, {}, {})", "np.mgrid[{}:{}:{}]", "np.r_[{}:{}:{}]"])
+@pytest.mark.parametrize(
+    "bounds", [(0, 2**60 + 1, 2**59), (0.0, 1e-300, 1e300), (0.0, 1.0, np.inf), (0.0, np.inf, 1.0)]
+)
+def test_a_range_is_as_long_as_floating_point_division_makes_it(make, bounds):
+    function, _ = function_of(f"x = {make.format('k', 'f', 'g')}; x + 1, len(x)")
+    jitted = st.jit(function, fallback=False)
+    jitted(*(type(bound)(usual) for bound, usual in zip(bounds, (0, 6, 2), strict=True)))
+    assert_same(outcome(jitted, *bounds), outcome(function, *bounds))
