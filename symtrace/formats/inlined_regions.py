@@ -34,7 +34,7 @@ class _Body:
 
 def inline_control(state: State, node: Node, args: tuple[Any, ...], run: Run) -> Any:
     """A region that cannot work with these operands is left out, under a guard that it is not entered."""
-    bodies = [_Body(run, region) for region in node.regions]
+    bodies, unanswered = [_Body(run, region) for region in node.regions], state.env.unanswered
     try:
         return _traced(state, node, args, bodies)
     except _MISFITS as error:
@@ -47,6 +47,7 @@ def inline_control(state: State, node: Node, args: tuple[Any, ...], run: Run) ->
             entered = bodies[0](args) if node.op is effects.WHILE_LOOP else _turns(*args[:3]) > 0
         if not require(negated(entered), "the code under it does not fit these arguments"):
             raise
+    state.env.unanswered = unanswered  # catching the error hides nothing, under that guard
     if node.op is effects.COND:
         return bodies[failed is bodies[0]]()
     return args if node.op is effects.WHILE_LOOP else args[3:]
