@@ -1,6 +1,7 @@
 """The length, truth and items of any object that traced code may hold."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +9,11 @@ from symtrace.capture.attributes import special_method
 from symtrace.capture.state import State
 from symtrace.frontend.proxies import apparent_type
 from symtrace.ir.op import Raises
-from symtrace.recorder import user_line
+from symtrace.recorder import refuse, user_line
 from symtrace.symbolic.checking import require
 from symtrace.symbolic.scalars import as_index
+
+_MAX_IN_DOUBT = 256
 
 
 def length(state: State, method: Any) -> Any:
@@ -40,10 +43,14 @@ def iterable(state: State, value: Any) -> Any:
         value = state.tracer.call(method)
         if not special_method(state, value, "__next__"):
             return value
-        return _calling(lambda _: state.tracer.call(special_method(state, value, "__next__")), StopIteration)
+        return _calling(state, functools.partial(_next_or_end, state, value), StopIteration)
     if not hasattr(type(value), "__iter__") and (method := special_method(state, value, "__getitem__")):
-        return _calling(functools.partial(_item_or_end, state, method), (IndexError, StopIteration))
+        return _calling(state, functools.partial(_item_or_end, state, method), (IndexError, StopIteration))
     return value
+
+
+def _next_or_end(state: State, iterator: Any, _place: int) -> Any:
+    return state.tracer.call(special_method(state, iterator, "__next__"))
 
 
 def _item_or_end(state: State, method: Any, place: int) -> Any:
@@ -60,12 +67,17 @@ def _item_or_end(state: State, method: Any, place: int) -> Any:
     return item
 
 
-def _calling(step: Callable[[int], Any], end: Any) -> Any:
-    place = 0
-    while True:
+def _calling(state: State, step: Callable[[int], Any], end: Any) -> Any:
+    """A body takes it that nothing raises, so there the error that would end the items may never come."""
+    tracer, in_doubt = state.tracer, 0
+    for place in itertools.count():
+        first = len(tracer.open_nodes)
         try:
             item = step(place)
         except end:
             return
+        if state.env.region_depth:
+            in_doubt += any(n.guard or n.raises is not Raises.NEVER for n in tracer.open_nodes[first:])
+            if in_doubt > _MAX_IN_DOUBT:
+                refuse("a branch or loop body cannot tell where an iteration ends", "Iterate over a range.")
         yield item
-        place += 1

@@ -225,3 +225,21 @@ def test_an_iterator_that_is_used_again_after_a_break_inside_a_turn():
         return total
 
     return f, [(v(2), 2), (v(2) - 1, 3), (v(2) + 5, 2)]
+
+
+@scenario(graphs=3)
+def test_an_iteration_that_an_index_error_ends_inside_a_turn():
+    class Cells:
+        def __init__(self, values):
+            self.values = values
+
+        def __getitem__(self, place):
+            return self.values[place]
+
+    def f(x, count):
+        cells = Cells(x)
+        for _ in range(count):
+            x = x + sum(cells)
+        return x
+
+    return f, [(v(2), 2), (v(3), 2), (v(2), 3)]
