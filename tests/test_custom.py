@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from tests.scenarios import BACKENDS, assert_same, v
+from tests.scenarios import BACKENDS, assert_same, scenario, v
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -59,9 +59,7 @@ def test_an_op_that_writes(backend):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize(
-    "wrong", [lambda x: x[1:], lambda x: x.astype("f4"), lambda x: x.tolist(), lambda x: (x, x)]
-)
+@pytest.mark.parametrize("wrong", [lambda x: x[1:], lambda x: x.astype("f4")])
 def test_a_result_that_contradicts_its_rule_is_an_error(backend, wrong):
     @st.custom_op("liar", infer=lambda x: x)
     def liar(x):
@@ -69,6 +67,37 @@ def test_a_result_that_contradicts_its_rule_is_an_error(backend, wrong):
 
     with pytest.raises(st.SymtraceError, match=r"liar returned .* promised float64 of shape \(3,\)"):
         st.trace(lambda x: liar(x) * x + 1, v(2)).compile(backend)(v(3))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("infer", "function", "message"),
+    [
+        (lambda x: x, lambda x: x.tolist(), "[float, float, float], but its output rule promised array."),
+        (lambda x: x, lambda x: (x, x), "(array, array), but its output rule promised array."),
+        (lambda x: x, np.ma.array, "MaskedArray, but its output rule promised array."),
+        (lambda x: (x, x), lambda x: [x, x], "[array, array], but its output rule promised (array, array)."),
+        (lambda x: (x, int), lambda x: (x, 0.5), "(array, float), but its output rule promised (array, int)"),
+        (lambda x: None, lambda x: x, "array, but its output rule promised None."),
+    ],
+)
+def test_a_result_of_another_structure_or_type_is_an_error(backend, infer, function, message):
+    @st.custom_op("misfit", infer=infer)
+    def misfit(x):
+        return function(x)
+
+    with pytest.raises(st.SymtraceError) as caught:
+        st.trace(lambda x: misfit(x), v(2)).compile(backend)(v(3))
+    assert f"misfit returned {message}" in str(caught.value)
+
+
+@scenario()
+def test_without_a_rule_a_result_may_turn_into_a_subclass():
+    @st.custom_op("without_negatives")
+    def without_negatives(x):
+        return np.ma.masked_less(x, 0) if x.min() < 0 else x
+
+    return lambda x: without_negatives(x).sum(), [(v(3),), (v(3) - 2,)]
 
 
 def test_a_name_belongs_to_one_function_but_a_cell_may_run_again():

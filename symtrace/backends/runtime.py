@@ -58,6 +58,8 @@ def form_of(result: Any) -> Any:
     """A result's structure, types, dtypes and ranks: all that a graph assumes of an op with no rule."""
 
     def leaf(value: Any) -> Any:
+        if isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap):
+            return type(value).__name__
         if isinstance(value, (np.ndarray, np.generic)):
             return array_form(value.dtype, value.ndim if isinstance(value, np.ndarray) else None)
         return type(value).__name__ if type(value) in SYM_TYPES else repr(value)

@@ -13,6 +13,7 @@ from symtrace.backends.source import Source
 from symtrace.ir.paths import is_plain_name
 from symtrace.ir.program import OBJECT, Buffer, Node, Region, Value
 from symtrace.ir.trees import leaves
+from symtrace.primitives.custom import check_outline
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import Expr, is_expr, symbols_of
 from symtrace.symbolic.guards import Guard
@@ -116,8 +117,12 @@ class StatementWriter(Source):
                 form = f"{self.at_border('form_of')}({call}, {expected})"
             with self.block(f"if {form} != {expected}:"):
                 self._reject(node.guard, f"{{'result': {form}}}")
+        if outline := node.details.get("outline"):
+            call = self.assign("result", call)
+            named = ", ".join(map(self.refer, (op.name, node.line)))
+            self.line(f"{self.refer(check_outline)}({named}, {call}, {self.refer(outline)})")
         self._unpack(node, call)
-        if node.guard is not None:
+        if node.guard is not None or outline:
             self.line(f"del {call}")
         if node.details.get("verify"):
             self._verify_results(node)

@@ -5,13 +5,16 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from symtrace.errors import SymtraceError
 from symtrace.ir.op import Aliasing, Op, Prediction
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.primitives.operands import RunTimeSize, StandIn
 from symtrace.primitives.shapes import new_shape
-from symtrace.primitives.table import OPS, verified
+from symtrace.primitives.table import OPS
+from symtrace.recorder import Line
 from symtrace.symbolic.scalars import SYM_TYPES
 from symtrace.threads.locks import new_lock
 
@@ -124,6 +127,29 @@ def _rule(name: str, infer: Callable[..., Any]) -> Callable[..., Prediction]:
             ]
             return Spec.of(sizes, spec.dtype, spec.scalar)
 
-        return verified(map_leaves(checked, answer))
+        outline = _outline(answer, lambda leaf: Spec if isinstance(leaf, Spec) else leaf)
+        return Prediction(map_leaves(checked, answer), details={"verify": True, "outline": outline})
 
     return rule
+
+
+def _outline(tree: Any, kind_of: Callable[[Any], type | None]) -> str:
+    def word(leaf: Any) -> str | None:
+        kind = kind_of(leaf)
+        return "array" if kind is Spec else kind and kind.__name__
+
+    return repr(map_leaves(word, tree)).replace("'", "")
+
+
+def check_outline(name: str, line: Line, result: Any, promised: str) -> None:
+    """A replay rebuilds the containers and numbers that `infer` promised, so they must be the real ones."""
+
+    def kind_of(leaf: Any) -> type | None:
+        is_subclass = isinstance(leaf, np.ndarray) and type(leaf) not in (np.ndarray, np.memmap)
+        return None if leaf is None else Spec if hasattr(leaf, "dtype") and not is_subclass else type(leaf)
+
+    if (found := _outline(result, kind_of)) != promised:
+        raise SymtraceError(
+            f"{name} returned {found}, but its output rule promised {promised}.\n"
+            f"  at {line.quoted()}\nCorrect its infer= rule, or convert its result."
+        )
