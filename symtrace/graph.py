@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from symtrace import recorder
 from symtrace.backends import places
 from symtrace.backends.failures import GuardChecker
 from symtrace.backends.rehearsal import compile_rehearsal
@@ -23,6 +24,7 @@ from symtrace.display.guard_lists import Failures, GraphGuards
 from symtrace.display.listing import listing
 from symtrace.errors import GuardError, SymtraceError
 from symtrace.formats.frozen import frozen_behind, frozen_copy
+from symtrace.formats.inlining import caught_rejection
 from symtrace.formats.pickling import pickled, reduce_graph
 from symtrace.frontend.proxies import apparent_type
 from symtrace.ir.program import Program
@@ -257,6 +259,10 @@ class Graph(Inlined):
         )
         if failures:
             raise self._error(failures)
+        # Its guards on state, aliasing and data give way to those of the outer trace.
+        tracer: Any = recorder.current.get()
+        if tracer.handler() is not None:
+            tracer.env.unanswered = tracer.env.unanswered or caught_rejection(self._program)
         return self.__wrapped__, args, kwargs
 
 

@@ -226,3 +226,22 @@ def test_guards_that_only_restate_types_are_folded():
 def test_a_list_in_place_of_an_array_is_named():
     with pytest.raises(st.GuardError, match="of type list, not an array"):
         st.trace(lambda x: x + 1, np.ones(2))([1.0, 2.0])
+
+
+@pytest.mark.parametrize("prepare", [lambda graph: graph, st.Graph.freeze])
+def test_a_caller_that_catches_its_rejection_runs_eagerly(prepare):
+    def bump(x):
+        x += 1
+        return x if x[0] > 0 else -x
+
+    inner = prepare(st.trace(bump, np.ones(2)))
+
+    @st.jit
+    def outer(x):
+        try:
+            return inner(x)
+        except st.GuardError:
+            return x * 2
+
+    with pytest.warns(st.FallbackWarning, match="GuardError may be caught"):
+        assert [outer(np.full(2, start))[0] for start in (1.0, -5.0)] == [2, -10]

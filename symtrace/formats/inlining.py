@@ -10,7 +10,7 @@ import numpy as np
 from symtrace import recorder
 from symtrace.capture import attributes, formatting, identity, kinds, protocols, variables
 from symtrace.capture.state import State
-from symtrace.errors import GuardError
+from symtrace.errors import GuardError, TraceError
 from symtrace.formats.inlined_regions import inline_control
 from symtrace.formats.records import class_mark
 from symtrace.frontend.proxies import apparent_type, as_python, without_proxies
@@ -41,6 +41,13 @@ def inline(state: State, program: Program, values: Sequence[Any], defaults: Sequ
     return _Inliner(state, program, held).run()
 
 
+def caught_rejection(program: Program) -> TraceError:
+    return TraceError(
+        f"a graph of {program.name}() is called where its GuardError may be caught.\n"
+        f"  at {recorder.user_line().quoted()}\nCall the function itself, or st.jit of it."
+    )
+
+
 class _Inliner:
     def __init__(self, state: State, program: Program, values: Sequence[Any]) -> None:
         self._state, self._tracer, self._program = state, state.tracer, program
@@ -63,13 +70,13 @@ class _Inliner:
             if type(operand) is Path:
                 self._read(operand)
         handled = max((n for n, node in enumerate(program.nodes) if node.op is effects.NO_ERROR), default=0)
-        # The function would have handled an error of these nodes, so the outer graph gives up on one too.
-        self._tracer.with_blocks.append(program.line)
         try:
-            self._run(program.nodes[:handled])
-        finally:
-            self._tracer.with_blocks.pop()
-        self._run(program.nodes[handled:])
+            self._run_handled(program.nodes[:handled])
+            self._run(program.nodes[handled:])
+        except GuardError:
+            # A replay takes back what it did before it was rejected, and a trace cannot.
+            self._state.env.unanswered = self._state.env.unanswered or caught_rejection(program)
+            raise
         return self._tree(program.result)
 
     # The outside.
@@ -197,6 +204,14 @@ class _Inliner:
                 if node.guard is not None and "form" in node.details and not _has_form(result, node.results):
                     self._reject(node.guard, {})
                 self._bind_all(node.results, result, node.sizes)
+
+    def _run_handled(self, nodes: Sequence[Node]) -> None:
+        """The function would have handled an error of these nodes, so the outer graph gives up on one too."""
+        self._tracer.with_blocks.append(self._program.line)
+        try:
+            self._run(nodes)
+        finally:
+            self._tracer.with_blocks.pop()
 
     @contextlib.contextmanager
     def _under_errstate(self, node: Node) -> Iterator[None]:
