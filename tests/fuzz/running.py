@@ -50,7 +50,7 @@ class EagerModule(Module):
             warnings.simplefilter("always")
             try:
                 outcome = self.observe(self.function, call, with_state)
-            except (_TooLarge, IndexError, ValueError):
+            except (_TooLarge, IndexError, TypeError, ValueError):
                 return None
         latitude.in_values |= any("in cast" in str(warning.message) for warning in caught)
         # A replay may never make the array that does not fit.
