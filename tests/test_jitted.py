@@ -11,7 +11,7 @@ import pytest
 
 import symtrace as st
 from symtrace.capture.trace import Capture
-from tests.scenarios import assert_same, v
+from tests.scenarios import assert_same, scenario, v
 
 
 @pytest.fixture
@@ -258,3 +258,15 @@ def test_explain_says_why_a_loop_unrolled():
     powers(np.ones(2), 2), powers(np.ones(2), 3)
     assert "remedy  The loop was unrolled because of test_jitted.py" in powers.explain()
     assert "it changes a list" in powers.explain()
+
+
+@scenario(graphs=2)
+def test_a_new_call_method_brings_its_own_defaults():
+    class Shift:
+        def __call__(self, x, by=2):
+            return x + by
+
+    def replace():
+        Shift.__call__ = lambda self, x, by=3: x + by
+
+    return Shift(), [(v(2),), replace, (v(2),)]

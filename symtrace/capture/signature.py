@@ -30,17 +30,21 @@ class Signature:
                 f"expected a function to trace, not an object of type {type(function).__qualname__}"
             )
         self.function = function
-        self._layers = _layers(function)
-        inner = (
-            self._layers[-1] if self._layers and isinstance(self._layers[-1], types.FunctionType) else None
-        )
-        named = next((f for f in (function, inner) if hasattr(f, "__name__")), type(function))
+        self._find_inner()
+        named = next((f for f in (function, self._inner) if hasattr(f, "__name__")), type(function))
         self.name = type(function).__name__ if named.__name__ == "__call__" else str(named.__name__)  # type: ignore[union-attr]
-        self._inner, self._made_at = inner, user_line()
+        self._made_at = user_line()
         self._read()
+
+    def _find_inner(self) -> None:
+        layers = _layers(self.function)
+        inner = layers[-1] if layers and isinstance(layers[-1], types.FunctionType) else None
+        self._layers, self._inner = layers, inner
 
     def _sources(self) -> list[Any]:
         """All that the signature depends on and that can be edited."""
+        if self._inner is not self.function:
+            self._find_inner()  # an object's `__call__` can be replaced
         found: list[Any] = []
         for layer in self._layers:
             keywords = getattr(layer, "keywords" if layer is not self._inner else "__kwdefaults__") or {}
