@@ -292,3 +292,46 @@ def test_catching_the_error_of_a_branch_that_not_every_call_takes():
             return x * 0
 
     return f, [(v(2), 1), (v(2), 0)]
+
+
+def _twice(x):
+    box = [x + 1]
+    return box, box
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda x, n, old: (old, st.cond(n > 0, lambda: old, lambda: [x + 1])),
+        lambda x, n, old: st.cond(n > 0, _twice, lambda x: ([x], [x]), x),
+        lambda x, n, old: (old, st.fori_loop(0, n, lambda _, carry: carry[::-1], ([x], old))[0]),
+        lambda x, n, old: (st.fori_loop(0, n, lambda _, carry: old, [x]), old),
+        lambda x, n, old: st.fori_loop(0, n, lambda _, carry: _twice(x), ([x], [x])),
+        lambda x, n, old: st.wait(st.fork(_twice, x)),
+    ],
+)
+@pytest.mark.parametrize("use", [lambda a, b: a.append(0), lambda a, b: a is b])
+def test_two_lists_that_some_inputs_make_one_are_not_told_apart(pair, use):
+    with pytest.raises(st.TraceError, match="may be an object from before"):
+        st.trace(lambda x, n: use(*pair(x, n, [x])), v(2), 1)
+
+
+@scenario(graphs=1)
+def test_storing_a_result_back_into_the_object_that_it_may_be():
+    table = {"x": v(2)}
+
+    def f(n):
+        table.update(st.cond(n > 0, lambda: table, lambda: {"x": table["x"] + 1}))
+
+    return f, [(1,), (0,), (0,), lambda: table]
+
+
+@scenario(falls_back="changes a list")
+def test_a_body_that_changes_a_slice_of_a_list_argument():
+    def f(numbers):
+        ordered = numbers[:]
+        ordered.sort()
+        st.fori_loop(0, 3, lambda _, carry: ordered.reverse(), None)
+        return ordered
+
+    return f, [([2, 1],)]

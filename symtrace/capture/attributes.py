@@ -315,6 +315,7 @@ def default_set(state: State, owner: Any, name: str, value: Any = ABSENT) -> Non
         state.tracer.call(get_attribute(state, descriptor, role), owner, *given)
     else:
         _store(state, owner, name, value)
+        state.doubles.check(owner)
 
 
 def _store(state: State, owner: Any, name: str, value: Any) -> None:

@@ -1,5 +1,6 @@
 """What passes into and out of a region: flattening it, comparing it, and making variables for it."""
 
+import collections
 import dataclasses
 import enum
 import functools
@@ -11,19 +12,16 @@ from typing import Any
 import numpy as np
 
 from symtrace.capture import kinds
-from symtrace.capture.export import attributes_now
-from symtrace.capture.instrument import is_instrumented
+from symtrace.capture.parts import differ, parts_of
 from symtrace.capture.state import State
-from symtrace.capture.variables import cell_contents
 from symtrace.frontend.iterators import Counted
-from symtrace.frontend.proxies import apparent_type
+from symtrace.frontend.proxies import apparent_type, as_python
 from symtrace.frontend.sequences import LazyList
 from symtrace.frontend.text import SymText
 from symtrace.ir.checks import name_of, same_constant
 from symtrace.ir.program import Buffer
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import Instance, build_instance, is_named_tuple, map_leaves
-from symtrace.primitives.effects import contents_of
 from symtrace.primitives.operands import RunTimeSize, StandIn
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import is_number, number_type
@@ -35,16 +33,56 @@ class Fate(enum.Enum):
     """What becomes of a list, dict or dataclass that comes out of a region."""
 
     NEW = "a new one stands for it"
-    PERHAPS_OLD = "likewise, though some inputs would give one from before, so it must not change"
     KEPT = "it is the one from before, as it was"
     CHANGED = "it is the one from before, with other contents"
 
 
-def fate_of_either(first: Any, second: Any, earlier: Collection[int]) -> Fate:
+@dataclasses.dataclass
+class Double:
+    """The fate of one that a new one stands for, though it may be one of these, or another result."""
+
+    originals: list[Any]
+
+
+def fates_of_either(
+    state: State, first: "Flat", second: "Flat", earlier: Collection[int]
+) -> list[Fate | Double]:
     """For a result that is one or the other, depending on the input. `earlier` are ids of older objects."""
-    if first is second:
-        return Fate.KEPT
-    return Fate.PERHAPS_OLD if id(first) in earlier or id(second) in earlier else Fate.NEW
+    shared = first.repeated() | second.repeated()
+
+    def fate(a: Any, b: Any) -> Fate | Double:
+        if a is b and (first is not second or id(a) in earlier):
+            return Fate.KEPT
+        sources = sources_of(state, [a, b])
+        originals = [source for source in sources if id(source) in earlier]
+        is_unsure = any(id(source) in shared or state.doubles.is_copy(source) for source in sources)
+        return Double(originals) if originals or is_unsure else Fate.NEW
+
+    return list(map(fate, first.holders, second.holders))
+
+
+def sources_of(state: State, holders: list[Any]) -> list[Any]:
+    """With the objects that the copies among them may be."""
+    found = {id(holder): holder for holder in holders}
+    for holder in holders:
+        found |= {id(source): source for source in state.doubles.originals_of(holder)}
+    return list(found.values())
+
+
+def _contents(state: State, holder: Any) -> dict[Any, Any]:
+    if apparent_type(holder) is list:
+        return dict(enumerate(holder))
+    return dict(holder) if type(holder) is dict else _attributes(state, holder)
+
+
+def _hold_doubles(state: State, copy: Any, originals: list[Any]) -> None:
+    state.doubles.note(copy, originals)
+    copied = _contents(state, copy)
+    for holder in (copy, *originals):
+        storage = as_python(holder)
+        if type(storage) not in (list, dict):
+            storage = state.tracer.call(getattr, holder, "__dict__", holder)
+        state.doubles.hold([holder, storage], functools.partial(_contents, state, holder), copied)
 
 
 def _places(frame: Any) -> dict[Any, Any]:
@@ -64,19 +102,22 @@ class Flat:
     items: list[Any]
     holders: list[Any]
 
-    def rebuilt(self, state: State, items: Sequence[Any], fates: Sequence[Fate] | None = None) -> Any:
-        """The structure around other items. Without `fates`, every holder is new."""
+    def rebuilt(
+        self, state: State, items: Sequence[Any], fates: Sequence[Fate | Double] | None = None
+    ) -> Any:
+        """The structure around other items. Without `fates`, it is the carry that a body is given."""
         remaining, holders = iter(items), iter(zip(self.holders, fates or (), strict=False))
 
         def build(frame: Any) -> Any:
             if frame is _SLOT:
                 return next(remaining)
             if type(frame) is tuple or is_named_tuple(frame):
+                state.rebuilds_tuples = True
                 return tuple.__new__(type(frame), [build(part) for part in frame])
             if type(frame) not in (list, dict, Instance):
                 return frame
             parts = {key: build(part) for key, part in _places(frame).items()}
-            holder, fate = next(holders, (None, Fate.NEW))
+            holder, fate = next(holders, (None, None))
             if fate is Fate.CHANGED:
                 for key, part in parts.items():
                     state.tracer.call(
@@ -87,13 +128,17 @@ class Flat:
             made: Any = list(parts.values()) if type(frame) is list else parts
             if type(frame) is Instance:
                 made = state.made_instance(build_instance(frame.cls, parts))
-            contents = getattr(made, "__dict__", None) if type(frame) is Instance else made
-            if fate is Fate.PERHAPS_OLD and contents is not None:
-                problem = "the result of a branch or loop is changed, and it may be an object from before"
-                state.freeze(contents, problem, "Change a copy of it.")
+            if isinstance(fate, Double):
+                _hold_doubles(state, made, fate.originals)
+            elif fate is None:
+                state.doubles.note(made)
             return made
 
         return build(self.frame)
+
+    def repeated(self) -> set[int]:
+        """The ids of the holders that it has in several places."""
+        return {key for key, count in collections.Counter(map(id, self.holders)).items() if count > 1}
 
     def described(self) -> str:
         remaining = iter(self.items)
@@ -225,7 +270,8 @@ def reachable(state: State, roots: Sequence[Any]) -> dict[int, Any]:
         value = pending.pop()
         if id(value) not in found:
             found[id(value)] = value
-            pending += _parts(state, value)
+            pending += parts_of(state, value) or ()
+            pending += [value.items] if isinstance(value, LazyList) else ()
     return found
 
 
@@ -237,12 +283,13 @@ def watching_for_changes(
     types_found = set(map(type, found.values()))
     if any(kind is Counted or (hasattr(kind, "__next__") and not kinds.is_own(kind)) for kind in types_found):
         refuse("a branch or loop body can reach an iterator", "Turn it into a list or an array first.")
-    watched = [(value, _parts(state, value)) for value in found.values() if id(value) not in state.outside]
+    watched = [
+        (value, parts_of(state, value) or []) for value in found.values() if id(value) not in state.outside
+    ]
 
     def check() -> None:
         for value, before in watched:
-            after = _parts(state, value)
-            if len(after) != len(before) or any(a is not b for a, b in zip(after, before, strict=True)):
+            if differ(before, parts_of(state, value)):
                 what = (
                     "a variable of the enclosing function"
                     if type(value) is types.CellType
@@ -251,27 +298,3 @@ def watching_for_changes(
                 refuse(f"a branch or loop body changes {what}", "Return the new value from the body instead.")
 
     return check
-
-
-def snapshot(state: State, holder: Any) -> list[int]:
-    """Tells whether a holder that the trace made has changed, for as long as what it held is alive."""
-    return list(map(id, _parts(state, holder)))
-
-
-def _parts(state: State, value: Any) -> list[Any]:
-    if isinstance(value, LazyList):
-        return [*value.appended, *[value.items][: id(value) in state.outside and value.items is not None]]
-    if id(value) in state.outside and id(value) not in state.mirrors:
-        return []
-    if isinstance(value, (tuple, *kinds.CONTAINERS)):
-        attributes = {} if type(value) in (tuple, list, dict) else attributes_now(value)
-        return [part for parts in (*contents_of(value), attributes.values()) for part in parts]
-    if type(value) is types.FunctionType and is_instrumented(value.__code__):
-        return [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
-    if type(value) is types.CellType:
-        return [cell_contents(value)]
-    if type(value) is functools.partial:
-        return [value.func, value.args, value.keywords, *vars(value).values()]
-    if type(value) in (types.MethodType, types.BuiltinMethodType):
-        return [value.__self__, getattr(value, "__func__", None)]
-    return list(attributes_now(value).values()) if id(value) in state.made else []

@@ -27,6 +27,8 @@ def identical(state: State, a: Any, b: Any) -> bool:
         state.identity_matters = state.identity_matters or apparent_type(a) is apparent_type(b)
     if a is b or apparent_type(a) is not apparent_type(b):
         return a is b
+    if state.doubles.is_copy(a) or state.doubles.is_copy(b):
+        refuse("`is` compares what a branch or loop gives, which may be an object from before", "Use ==.")
     if id(a) in state.rebuilt and id(b) in state.rebuilt:
         first, second = state.rebuilt[id(a)], state.rebuilt[id(b)]
         return _guard_identity(state, first.path, second.path, first.original is second.original)
@@ -49,8 +51,11 @@ def identical(state: State, a: Any, b: Any) -> bool:
             f"`is` compares two equal values of type {type(a).__name__}, which Python leaves unspecified",
             "Use ==.",
         )
-    if isinstance(a, tuple) and len(a) == len(b) and (state.tracer.plan.made or state.tracer.plan.nesting):
-        refuse("`is` compares two tuples, which a loop may have carried", "Use ==.", UndecidableError)
+    plan = state.tracer.plan
+    if isinstance(a, tuple) and len(a) == len(b) and (plan.made or plan.nesting or state.rebuilds_tuples):
+        refuse(
+            "`is` compares two tuples, which a branch or loop may have carried", "Use ==.", UndecidableError
+        )
     return any(isinstance(lazy, LazyList) and lazy.items is other for lazy, other in ((a, b), (b, a)))
 
 

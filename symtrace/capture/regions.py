@@ -8,22 +8,24 @@ from concurrent.futures import Future
 from typing import Any, NoReturn
 
 from symtrace.capture.carries import (
+    Double,
     Fate,
     Flat,
     Variables,
     agree,
     buffers_of,
     describe,
-    fate_of_either,
+    fates_of_either,
     flatten,
     operand_of,
     reachable,
     require_agreement,
     same_frame,
-    snapshot,
+    sources_of,
     watching_for_changes,
 )
 from symtrace.capture.finishing import replace_buffers
+from symtrace.capture.parts import differ, parts_of
 from symtrace.capture.state import State
 from symtrace.capture.tracebacks import line_of
 from symtrace.errors import TraceError
@@ -110,14 +112,15 @@ def trace_cond(
         ]
         results.add(a, varying, buffers_of(a, b))
     record_region(state, effects.COND, [operand_of(state, taken)], regions, results.operands, results.sizes)
-    pairs = zip(branches[0].holders, branches[1].holders, strict=True)
-    earlier = _older_than(state, if_true, if_false, *operands)
-    return branches[0].rebuilt(state, results.held, [fate_of_either(a, b, earlier) for a, b in pairs])
+    earlier = _older_than(state, if_true, if_false, *operands) if branches[0].holders else set()
+    fates = fates_of_either(state, branches[0], branches[1], earlier)
+    return branches[0].rebuilt(state, results.held, fates)
 
 
 def _older_than(state: State, *functions_and_arguments: Any) -> set[int]:
     """The ids of the objects that a body could return without having made them."""
-    return reachable(state, functions_and_arguments).keys() | state.outside.keys()
+    found = reachable(state, [*functions_and_arguments, *state.stored.values()])
+    return {*found, *state.outside, *state.mirrors, *state.exported}
 
 
 def _bound_in(regions: Sequence[Region]) -> set[Any]:
@@ -136,7 +139,7 @@ class _Loop:
         self.varying = [[False] * getattr(item, "ndim", 0) for item in self.start.items]
         # Where a carried array lives depends on the body, so a placeholder stands for that meanwhile.
         self.places = [Buffer() for _ in self.start.items]
-        self.fates: list[Fate] = []
+        self.fates: list[Fate | Double] = []
         self.first_value = len(state.tracer.values)
 
     def variables(self) -> Variables:
@@ -153,7 +156,7 @@ class _Loop:
                 given = self.variables()
                 carry = self.start.rebuilt(state, given.held)
                 before = flatten(state, carry)
-                contents = [snapshot(state, holder) for holder in before.holders]
+                contents = [parts_of(state, holder) or [] for holder in before.holders]
                 indices, returned = turn(carry)
                 results = flatten(state, returned)
                 if self._needs_peeling(results):
@@ -164,9 +167,7 @@ class _Loop:
                     self.start,
                     results,
                 )
-                self.fates = list(
-                    map(self._fate, self.start.holders, before.holders, contents, results.holders)
-                )
+                self.fates = self._fates(before.holders, contents, results)
                 changed = [
                     [
                         varies or not known(m == n)
@@ -181,17 +182,34 @@ class _Loop:
                 return Region([*indices, *given.operands], nodes, operands, given.sizes), results
             self.varying = changed
 
-    def _fate(self, first: Any, given: Any, contents: list[int], returned: Any) -> Fate:
+    def _fates(self, given: list[Any], contents: list[list[Any]], results: Flat) -> list[Fate | Double]:
         """A body that changes what it is given changes, on its first turn, what the loop started with."""
-        changed = snapshot(self.state, given) != contents
-        if returned is given:
-            return Fate.CHANGED if changed else Fate.KEPT
-        if changed:
-            refuse(
-                f"the body of st.{self.name} changes a carried {type(given).__name__} and returns another",
-                "Return the one that it changed, or leave that one as it was.",
+        state, firsts, shared = self.state, self.start.holders, results.repeated()
+        earlier = _older_than(state, *self.functions, *firsts) if firsts else set()
+        places = {id(holder): place for place, holder in enumerate(given)}
+
+        def fate(place: int) -> Fate | Double:
+            own, returned = given[place], results.holders[place]
+            changed = differ(contents[place], parts_of(state, own))
+            if changed and (returned is not own or id(own) in shared):
+                refuse(
+                    f"the body of st.{self.name} changes a carried {type(own).__name__} and returns another",
+                    "Return the one that it changed, in its own place alone, or leave that one as it was.",
+                )
+            if returned is own:
+                return Fate.CHANGED if changed else Fate.KEPT
+            is_new = not (
+                id(returned) in earlier or id(returned) in shared or state.doubles.is_copy(returned)
             )
-        return fate_of_either(first, returned, self.state.outside)
+            if is_new and id(firsts[place]) not in state.outside:
+                return Fate.NEW
+            sources = {id(own): own}
+            for _ in given:  # each turn may bring it one from another place
+                for other in [places[key] for key in sources if key in places]:
+                    sources |= {id(s): s for s in sources_of(state, [firsts[other], results.holders[other]])}
+            return Double([source for key, source in sources.items() if key in earlier])
+
+        return list(map(fate, range(len(given))))
 
     def _needs_peeling(self, results: Flat) -> bool:
         if agree(self.start, results) or not same_frame(self.start.frame, results.frame):
@@ -293,7 +311,9 @@ def trace_fori(state: State, start: Any, stop: Any, body: Function, carry: Any) 
 class SymFuture(Proxy):
     python_type = Future
 
-    def __init__(self, state: State, handle: Value, region: Region, results: Flat, fates: list[Fate]) -> None:
+    def __init__(
+        self, state: State, handle: Value, region: Region, results: Flat, fates: list[Fate | Double]
+    ) -> None:
         self._state, self._handle, self._region = state, handle, region
         self._results, self._fates = results, fates
         self._depth = state.env.region_depth
@@ -350,8 +370,7 @@ def trace_fork(state: State, function: Function, args: Sequence[Any]) -> SymFutu
             )
     handle = tracer.new_array(Spec.of((), OBJECT, scalar=True), (Buffer(),))._value
     record_region(state, effects.FORK, [], [region], handle, {})
-    earlier = _older_than(state, function, *args)
-    fates = [Fate.KEPT if id(holder) in earlier else Fate.NEW for holder in results.holders]
+    fates = fates_of_either(state, results, results, _older_than(state, function, *args))
     future = SymFuture(state, handle, region, results, fates)
     if tracer.last_protected is not None and tracer.last_protected is not protected:
         future.handler = tracer.last_protected[1]

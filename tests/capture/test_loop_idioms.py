@@ -1,5 +1,8 @@
 """Loops as people write them, which must neither unroll nor go wrong."""
 
+import collections
+import types
+
 import numpy as np
 import pytest
 
@@ -243,3 +246,58 @@ def test_an_iteration_that_an_index_error_ends_inside_a_turn():
         return x
 
     return f, [(v(2), 2), (v(3), 2), (v(2), 3)]
+
+
+@scenario(graphs=1)
+def test_a_variable_that_only_functions_made_in_a_comprehension_read():
+    def f(count):
+        last = -1
+        readers = [lambda: last for _ in range(2)]
+        for i in range(count):
+            last = i
+        return readers[0]()
+
+    return f, [(40,), (0,), (3,)]
+
+
+@scenario()
+def test_a_variable_that_an_inner_function_deletes():
+    def f(x, count):
+        step = 1
+
+        def forget():
+            nonlocal step
+            del step
+
+        for _ in range(count):
+            x = x + step
+            forget()
+        return x
+
+    return f, [(v(2), 1), (v(2), 2)]
+
+
+@scenario(graphs=2)
+def test_a_turn_that_changes_only_the_name_of_an_attribute():
+    def f(count):
+        box = types.SimpleNamespace(a=1)
+        for _ in range(count):
+            vars(box).update({min(vars(box)) + "a": vars(box).popitem()[1]})
+        return box
+
+    return f, [(2,), (3,)]
+
+
+@scenario(graphs=2)
+def test_a_turn_that_changes_what_a_default_factory_holds():
+    def counter():
+        calls = []
+        return lambda: calls.append(0) or len(calls)
+
+    def f(x, count):
+        table = collections.defaultdict(counter())
+        for _ in range(count):
+            x = x + (table[0], table.clear())[0]
+        return x
+
+    return f, [(v(2), 2), (v(2), 3)]

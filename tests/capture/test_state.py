@@ -462,3 +462,11 @@ def test_a_large_table_of_constants():
 def test_a_result_of_a_class_from_make_dataclass():
     box = dataclasses.make_dataclass("Box", ["x"])
     return lambda x: box(x * 2), [(v(2),), (v(3),)]
+
+
+@scenario(falls_back="a module's namespace")
+def test_a_global_that_is_changed_through_the_dict_that_holds_it():
+    names = {"rate": 1}
+    exec("def f(table, x):\n table['rate'] = x\n return rate", names)
+    del names["__builtins__"]
+    return names["f"], [(names, 2), (names, 3)]

@@ -1,27 +1,22 @@
 """Tells whether Python objects have changed. A body is traced once, so a change would happen only once."""
 
 import collections
-import functools
 import types
 from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 
-from symtrace.capture import kinds
-from symtrace.capture.export import attributes_now
-from symtrace.capture.lists import OutsideList
 from symtrace.capture.loops.blocks import UNBOUND
 from symtrace.capture.loops.values import Choice, Dead
 from symtrace.capture.opcodes import NO_RECEIVER
 from symtrace.capture.outside import ABSENT
+from symtrace.capture.parts import differ, parts_of
 from symtrace.capture.state import State
-from symtrace.capture.variables import cell_contents
 from symtrace.frontend.proxies import STAND_INS, apparent_type
 from symtrace.frontend.sequences import LazyList
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Value
-from symtrace.primitives.effects import contents_of
 
 _NEVER_CHANGE = (
     *(Path, Value),
@@ -62,34 +57,9 @@ class Snapshot:
                 self.hidden = type(value).__name__
 
     def _parts(self, value: Any) -> list[Any] | None:
-        state, kind = self._state, type(value)
-        if isinstance(value, LazyList):
-            # Spelling out a list from outside only loads from it, and changes to that copy are stores.
-            return [*value.appended, value.operand, *[value.items][: not isinstance(value, OutsideList)]][
-                ::-1
-            ]
-        if id(value) in state.outside and id(value) not in state.mirrors:
-            return []
-        has_attributes = id(value) in state.made or kind in (collections.OrderedDict, functools.partial)
-        attributes = list(attributes_now(value).values()) if has_attributes else []
-        if isinstance(value, (tuple, frozenset)):
-            return [*(tuple if isinstance(value, tuple) else frozenset).__iter__(value), *attributes]  # type: ignore[arg-type]
-        if isinstance(value, kinds.CONTAINERS):
-            return [part for parts in contents_of(value) for part in parts] + attributes
-        if kind is Choice:
-            return [option for _, option in value.options]
-        if kind is types.FunctionType:
-            closure = () if kinds.is_own(value) else value.__closure__ or ()
-            return [*closure, value.__defaults__, value.__kwdefaults__, *vars(value).values()]
-        if kind is types.CellType:
-            return [cell_contents(value)]
-        if kind is functools.partial:
-            return [value.func, *value.args, *value.keywords.values(), *attributes]
-        if kind in (types.MethodType, types.BuiltinMethodType):
-            return [value.__self__, getattr(value, "__func__", None)]
-        if kind is slice or id(value) in state.unique or kinds.is_constant(value):
-            return []
-        return attributes if id(value) in state.made else None
+        return (
+            [option for _, option in value.options] if type(value) is Choice else parts_of(self._state, value)
+        )
 
     def changed(self) -> str | None:
         """What has changed, in words."""
@@ -100,8 +70,7 @@ class Snapshot:
         return "an object" if len(self._state.exported) != self._exported else None
 
     def _differs(self, value: Any, before: list[Any]) -> bool:
-        after = self._parts(value) or []
-        return len(after) != len(before) or any(a is not b for a, b in zip(after, before, strict=True))
+        return differ(before, self._parts(value))
 
     def restore(self) -> None:
         """Undoes the usual changes. That need only be good enough for a pass that is thrown away."""

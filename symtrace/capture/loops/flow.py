@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from types import CodeType
 from typing import Any
 
 from bytecode import Bytecode, Instr
@@ -137,8 +138,7 @@ class Flow:
     def _kept_cells(self) -> set[str]:
         """Variables of inner functions, which may be called at any later time."""
         constants = (i.arg for block in self.blocks for i in block.instructions if i.name == "LOAD_CONST")
-        inner = (code for code in constants if getattr(code, "co_name", "<listcomp>") not in _USED_AT_ONCE)
-        return {name for code in inner for name in getattr(code, "co_freevars", ())} & set(self.cells)
+        return _kept_by(constants) & set(self.cells)
 
     def read_between(self, starts: Iterable[Block], end: Block, scope: Loop | None) -> set[str]:
         """The variables that are read on the ways from `starts` to `end`, in one turn of `scope`."""
@@ -183,6 +183,16 @@ class Flow:
                 met[block] = common
         owners = {found: block for block, found in met.items()}
         return {block: owners.get(met[block] & ~bits[block], END) for block in blocks}
+
+
+def _kept_by(constants: Iterable[Any]) -> set[str]:
+    """The free variables of the functions among them. A comprehension keeps just what those in it do."""
+    return {
+        name
+        for code in constants
+        if isinstance(code, CodeType)
+        for name in (_kept_by(code.co_consts) if code.co_name in _USED_AT_ONCE else code.co_freevars)
+    }
 
 
 def _after_the_test(blocks: list[Block], head: Block) -> Block | None:

@@ -103,7 +103,7 @@ class Statements:
         after = {name: value for name, value in frame.items() if type(name) is not int}
         after.update(enumerate(stack))
         after.update(zip(stored, results[len(stack) :], strict=True))
-        after |= dict.fromkeys(block.stores & self._cells.keys(), UNBOUND) | self._read_cells()
+        after |= dict.fromkeys(block.stores & self._cells.keys(), UNBOUND) | self._read_cells(frame)
         if block.ending is Ending.NEXT:
             return after, True
         top = after.pop(len(stack) - 1)
@@ -154,7 +154,7 @@ class Statements:
                 item = next(cursor.iterator, ABSENT)
         else:
             item = next(cursor.iterator, ABSENT)
-        after = frame | self._read_cells()
+        after = frame | self._read_cells(frame)
         if item is ABSENT:
             return after | dict.fromkeys(range(top, block.successors[1].depth)), False
         return after | {top: Cursor(cursor.iterator, cursor.depth), top + 1: item}, True
@@ -164,7 +164,11 @@ class Statements:
         held = (v.value if type(v) is Dead else v for name, v in frame.items() if type(name) is str)
         return is_plain_iterator(cursor.iterator) and not self.snapshot(held, frame).hidden
 
-    def _read_cells(self) -> Frame:
+    def _read_cells(self, before: Frame) -> Frame:
+        """A cell is empty if its value is dead, or if some function has deleted it."""
+        found = {name: cell_contents(cell) for name, cell in self._cells.items()}
         return {
-            name: value for name, cell in self._cells.items() if (value := cell_contents(cell)) is not ABSENT
+            name: UNBOUND if value is ABSENT else value
+            for name, value in found.items()
+            if value is not ABSENT or type(before.get(name)) is not Dead
         }

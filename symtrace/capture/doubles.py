@@ -1,0 +1,48 @@
+"""A list, dict or dataclass that comes out of a region is a copy, though some inputs would give an older one.
+
+The trace cannot tell which, so it refuses all that would show the difference: a change to either, and `is`.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from symtrace.recorder import refuse
+
+Contents = dict[Any, Any]  # by index, key or attribute name
+
+
+class Doubles:
+    def __init__(self) -> None:
+        self._originals: dict[int, tuple[Any, Sequence[Any]]] = {}  # with the copy, by its id
+        self._checks: dict[int, list[Callable[[], None]]] = {}
+
+    def note(self, copy: Any, originals: Sequence[Any] = ()) -> None:
+        self._originals[id(copy)] = copy, originals
+
+    def is_copy(self, value: Any) -> bool:
+        return id(value) in self._originals
+
+    def originals_of(self, value: Any) -> Sequence[Any]:
+        return self._originals[id(value)][1] if self.is_copy(value) else ()
+
+    def hold(self, storages: Sequence[Any], read: Callable[[], Contents], copied: Contents) -> None:
+        """An object may still be given what the copy holds, which changes nothing if the two are one."""
+        before = read()
+
+        def check() -> None:
+            now = read()
+            if list(now) != list(before) or any(
+                item is not before[place] and item is not copied.get(place, check)
+                for place, item in now.items()
+            ):
+                refuse(
+                    "the result of a branch or loop may be an object from before, and either is changed",
+                    "Change a copy of it.",
+                )
+
+        for storage in storages:
+            self._checks.setdefault(id(storage), []).append(check)
+
+    def check(self, changed: Any) -> None:
+        for check in self._checks.get(id(changed), ()):
+            check()
