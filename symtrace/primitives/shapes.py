@@ -76,31 +76,33 @@ def _is_stretched(size: Any, other: Any) -> bool:
 
 
 def broadcast(*shapes: Shape) -> tuple[Shape, list[tuple[bool, ...]]]:
-    """The common shape, and for each of `shapes` which of its axes are stretched."""
+    """The common shape, and for each of `shapes` which of its axes are stretched.
+
+    Kernels rely on those, so they are noted as they are decided: the prover may not prove a guard again.
+    """
     longest: Shape = max(shapes, key=len, default=())
-    result = list(longest)
-    for shape in shapes:
+    result, stretched = list(longest), [[False] * len(shape) for shape in shapes]
+    for place, shape in enumerate(shapes):
         for axis in range(-len(shape), 0):
             have, size = result[axis], shape[axis]
-            if identical(have, size) or identical(size, 1):
+            if identical(have, size):
                 continue
-            if identical(have, 1):
-                result[axis] = size
-            elif equate_quickly(have, size) or _is_stretched(size, have):
+            has_one = identical(have, 1)
+            if not has_one and not identical(size, 1) and equate_quickly(have, size):
                 continue
-            elif _is_stretched(have, size):
+            if not has_one and _is_stretched(size, have):
+                stretched[place][axis] = True
+            elif has_one or _is_stretched(have, size):
                 result[axis] = size
+                for earlier in stretched[:place]:
+                    if -axis <= len(earlier):
+                        earlier[axis] = True
             elif not equal(have, size):
                 _rule_out_ones(have, size)
                 raise impossible(
                     "operands could not be broadcast together with shapes", *filter(None, shapes)
                 )
-    return tuple(result), [_stretched_axes(shape, result) for shape in shapes]
-
-
-def _stretched_axes(shape: Shape, target: Sequence[Any]) -> tuple[bool, ...]:
-    sizes = zip(shape, target[len(target) - len(shape) :], strict=True)
-    return tuple(not identical(size, wanted) and known(size == 1) for size, wanted in sizes)
+    return tuple(result), list(map(tuple, stretched))
 
 
 def _rule_out_ones(*sizes: Any) -> None:
@@ -113,13 +115,16 @@ def broadcast_into(shape: Shape, target: Shape, problem: str) -> tuple[bool, ...
     """Which axes of `shape` stretch to make it `target`."""
     if len(shape) > len(target):
         raise impossible(problem, shape, target)
-    for size, wanted in zip(reversed(shape), reversed(target), strict=False):
+    stretched = [False] * len(shape)
+    for axis in range(-1, -len(shape) - 1, -1):
+        size, wanted = shape[axis], target[axis]
         if identical(size, wanted) or (not identical(size, 1) and equate_quickly(size, wanted)):
             continue
-        if not (_is_stretched(size, wanted) or equal(size, wanted)):
+        stretched[axis] = _is_stretched(size, wanted)
+        if not (stretched[axis] or equal(size, wanted)):
             _rule_out_ones(size)
             raise impossible(problem, shape, target)
-    return _stretched_axes(shape, target)
+    return tuple(stretched)
 
 
 def integer(value: Any) -> Any:

@@ -25,6 +25,10 @@ FOUND = {
         "b = array((2,)); W = array((3,))",
     ),
     "an order of complex numbers": ("return np.maximum(a, 1j), np.clip(a, 1j, 0)", "a = array((2, 2))"),
+    "a size that is guarded to be 1, which the prover cannot show again": (
+        "t = np.cumsum(np.ones(j % len(a[2:])))\nb[...] = t\nreturn a + t, t * a",
+        "a = array((5, 3)); b = array((2, 3)); j = 1",
+    ),
     "an index beyond 64 bits": (
         "for i in range(len(a)):\n a[j] += 1",
         *(f"a = array((2,)); j = {j}" for j in (1, 2**63, 2**64 - 1, -(2**70))),
