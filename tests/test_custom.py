@@ -78,6 +78,7 @@ def test_a_result_that_contradicts_its_rule_is_an_error(backend, wrong):
         (lambda x: x, np.ma.array, "MaskedArray, but its output rule promised array."),
         (lambda x: (x, x), lambda x: [x, x], "[array, array], but its output rule promised (array, array)."),
         (lambda x: (x, int), lambda x: (x, 0.5), "(array, float), but its output rule promised (array, int)"),
+        (lambda x: float, np.sum, "array, but its output rule promised float."),  # it would promote float32
         (lambda x: None, lambda x: x, "array, but its output rule promised None."),
     ],
 )

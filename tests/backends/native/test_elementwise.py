@@ -161,10 +161,10 @@ def test_a_constant_nan_keeps_its_sign():
     check(lambda x: (np.copysign(x + 1, -np.nan), np.copysign(x + 1, np.nan)), np.arange(9.0))
 
 
-def test_a_condition_may_come_from_a_numpy_float():
+def test_a_condition_may_come_from_a_custom_ops_float():
     @st.custom_op("tests.native.total", infer=lambda x: float)
     def total(x):
-        return x.sum()
+        return float(x.sum())
 
     assert launches(check(lambda x: x * (total(x) > 0) + 1, np.arange(9.0)))
 
