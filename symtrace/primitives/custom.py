@@ -151,5 +151,6 @@ def check_outline(name: str, line: Line, result: Any, promised: str) -> None:
     if (found := _outline(result, kind_of)) != promised:
         raise SymtraceError(
             f"{name} returned {found}, but its output rule promised {promised}.\n"
-            f"  at {line.quoted()}\nCorrect its infer= rule, or convert its result. A NumPy scalar counts as an array."
+            f"  at {line.quoted()}\n"
+            "Correct its infer= rule, or convert its result. A NumPy scalar counts as an array."
         )
