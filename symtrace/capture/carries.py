@@ -53,7 +53,7 @@ def fates_of_either(
     def fate(a: Any, b: Any) -> Fate | Double:
         if a is b and (first is not second or id(a) in earlier):
             return Fate.KEPT
-        sources = sources_of(state, [a, b])
+        sources = _sources_of(state, [a, b])
         originals = [source for source in sources if id(source) in earlier]
         is_unsure = any(id(source) in shared or state.doubles.is_copy(source) for source in sources)
         return Double(originals) if originals or is_unsure else Fate.NEW
@@ -61,7 +61,41 @@ def fates_of_either(
     return list(map(fate, first.holders, second.holders))
 
 
-def sources_of(state: State, holders: list[Any]) -> list[Any]:
+def fates_of_carry(
+    state: State,
+    name: str,
+    firsts: list[Any],
+    given: list[tuple[Any, list[Any]]],
+    results: "Flat",
+    earlier: Collection[int],
+) -> list[Fate | Double]:
+    """`given` are the holders that a body got, with their parts then. Changing one changes the first."""
+    shared = results.repeated()
+    places = {id(holder): place for place, (holder, _) in enumerate(given)}
+
+    def fate(place: int) -> Fate | Double:
+        (own, contents), returned = given[place], results.holders[place]
+        changed = differ(contents, parts_of(state, own))
+        if changed and (returned is not own or id(own) in shared):
+            refuse(
+                f"the body of st.{name} changes a carried {type(own).__name__} and returns another",
+                "Return the one that it changed, in its own place alone, or leave that one as it was.",
+            )
+        if returned is own:
+            return Fate.CHANGED if changed else Fate.KEPT
+        is_new = not (id(returned) in earlier or id(returned) in shared or state.doubles.is_copy(returned))
+        if is_new and id(firsts[place]) not in state.outside:
+            return Fate.NEW
+        sources = {id(own): own}
+        for _ in given:  # each turn may bring it one from another place
+            for other in [places[key] for key in sources if key in places]:
+                sources |= {id(s): s for s in _sources_of(state, [firsts[other], results.holders[other]])}
+        return Double([source for key, source in sources.items() if key in earlier])
+
+    return list(map(fate, range(len(given))))
+
+
+def _sources_of(state: State, holders: list[Any]) -> list[Any]:
     """With the objects that the copies among them may be."""
     found = {id(holder): holder for holder in holders}
     for holder in holders:
@@ -106,13 +140,13 @@ class Flat:
         self, state: State, items: Sequence[Any], fates: Sequence[Fate | Double] | None = None
     ) -> Any:
         """The structure around other items. Without `fates`, it is the carry that a body is given."""
+        state.has_regions = True
         remaining, holders = iter(items), iter(zip(self.holders, fates or (), strict=False))
 
         def build(frame: Any) -> Any:
             if frame is _SLOT:
                 return next(remaining)
             if type(frame) is tuple or is_named_tuple(frame):
-                state.rebuilds_tuples = True
                 return tuple.__new__(type(frame), [build(part) for part in frame])
             if type(frame) not in (list, dict, Instance):
                 return frame
@@ -281,7 +315,10 @@ def watching_for_changes(
     """A body is traced once, so a change to a Python object would happen once. The result checks for one."""
     found = reachable(state, [function, *args])
     types_found = set(map(type, found.values()))
-    if any(kind is Counted or (hasattr(kind, "__next__") and not kinds.is_own(kind)) for kind in types_found):
+    if any(
+        issubclass(kind, Counted) or (hasattr(kind, "__next__") and not kinds.is_own(kind))
+        for kind in types_found
+    ):
         refuse("a branch or loop body can reach an iterator", "Turn it into a list or an array first.")
     watched = [
         (value, parts_of(state, value) or []) for value in found.values() if id(value) not in state.outside

@@ -38,6 +38,14 @@ def identical(state: State, a: Any, b: Any) -> bool:
         if apparent_type(a) is int and plain(a) in _SMALL_INTS:
             return True
         refuse("`is` compares two equal numbers, which Python leaves unspecified", "Use ==.")
+    is_carried = state.has_regions or state.tracer.plan.made or state.tracer.plan.nesting
+    if is_carried and (
+        (isinstance(a, tuple) and len(a) == len(b)) or issubclass(apparent_type(a), np.number)
+    ):
+        what = "tuples" if isinstance(a, tuple) else "NumPy scalars"
+        refuse(
+            f"`is` compares two {what} that a branch or loop may have carried", "Use ==.", UndecidableError
+        )
     if isinstance(a, SymArray) and isinstance(b, SymArray):
         return _same_array(state, a, b)
     if isinstance(a, (SymArray, SymText)) or isinstance(b, (SymArray, SymText)):
@@ -50,11 +58,6 @@ def identical(state: State, a: Any, b: Any) -> bool:
         refuse(
             f"`is` compares two equal values of type {type(a).__name__}, which Python leaves unspecified",
             "Use ==.",
-        )
-    plan = state.tracer.plan
-    if isinstance(a, tuple) and len(a) == len(b) and (plan.made or plan.nesting or state.rebuilds_tuples):
-        refuse(
-            "`is` compares two tuples, which a branch or loop may have carried", "Use ==.", UndecidableError
         )
     return any(isinstance(lazy, LazyList) and lazy.items is other for lazy, other in ((a, b), (b, a)))
 

@@ -18,7 +18,7 @@ from symtrace.ir import checks
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
 from symtrace.primitives.effects import contents_of
-from symtrace.recorder import refuse, user_line
+from symtrace.recorder import user_line
 from symtrace.symbolic.guards import Guard, GuardKind
 from symtrace.symbolic.scalars import Sym
 
@@ -42,7 +42,7 @@ class Ledger:
         self.rebuilt: dict[int, Outside] = {}  # tuples and methods, which are made anew for each path
         self.identity_matters = False  # for containers and cells: one is changed, or compared by `is`
         self.has_foreign_arrays = False
-        self.rebuilds_tuples = False  # whether a region has made one again, with another identity
+        self.has_regions = False  # tuples and NumPy scalars come out of one with another identity
         self.unrepeatable_steps = 0  # those after which `repeats.py` may not reuse the calls in progress
         self._originals: dict[int, Outside] = {}
         self._roots: dict[int, Path] = {}
@@ -135,15 +135,6 @@ class Ledger:
             getattr(o.held, "appended", None) for o in self.outside.values() if isinstance(o.held, LazyList)
         )
         for found in self.outside.values():
-            if (
-                type(found.original) is dict
-                and id(found.original) in self._roots
-                and (changed or self.stored)
-            ):
-                refuse(
-                    f"{found.path} is a module's namespace, which traced code also uses by its names",
-                    "Keep what changes in a dict of its own.",
-                )
             by_contents = isinstance(found.original, (*kinds.CONTAINERS, types.CellType))
             if found.group is not None and (changed or not by_contents):
                 groups[found.group][found.path] = None

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symtrace.capture.outside import CAPTURED_NUMBER, Mode
-from symtrace.frontend.sequences import LIST_DTYPES, LazyList, pinned_count
+from symtrace.frontend.iterators import pinned_count
+from symtrace.frontend.sequences import LIST_DTYPES, LazyList
 from symtrace.ir import checks
 from symtrace.ir.paths import Path
 from symtrace.ir.spec import Spec

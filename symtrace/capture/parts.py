@@ -14,11 +14,10 @@ from symtrace.capture.variables import cell_contents
 from symtrace.frontend.sequences import LazyList
 from symtrace.primitives.effects import contents_of
 
-_ONLY_REFER = {slice, super, types.MappingProxyType} | {
-    type(view)
-    for table in ({}, collections.OrderedDict())
-    for view in (table.keys(), table.values(), table.items())
-}
+_OF_A_FUNCTION = ("__defaults__", "__kwdefaults__", "__name__", "__qualname__", "__doc__", "__module__")
+_TABLES: tuple[dict[Any, Any], ...] = {}, collections.OrderedDict()
+_VIEWS = {type(view) for table in _TABLES for view in (table.keys(), table.values(), table.items())}
+_ONLY_REFER = {slice, super, types.MappingProxyType, *_VIEWS}
 
 
 def parts_of(state: State, value: Any) -> list[Any] | None:
@@ -38,7 +37,7 @@ def parts_of(state: State, value: Any) -> list[Any] | None:
         return [*keys, *items, *factory, *_attributes(value)]
     if kind is types.FunctionType:
         closure = () if kinds.is_own(value) else value.__closure__ or ()
-        return [*closure, value.__defaults__, value.__kwdefaults__, *_attributes(value)]
+        return [*closure, *(getattr(value, name) for name in _OF_A_FUNCTION), *_attributes(value)]
     if kind is types.CellType:
         return [cell_contents(value)]
     if kind is functools.partial:
@@ -50,7 +49,7 @@ def parts_of(state: State, value: Any) -> list[Any] | None:
     if kind in _ONLY_REFER:
         return gc.get_referents(value)
     if isinstance(value, BaseException):
-        return [*BaseException.args.__get__(value), *_attributes(value)]  # type: ignore[attr-defined]
+        return [*_attributes(value), *gc.get_referents(value)]
     if id(value) in state.unique or kinds.is_constant(value):
         return []
     return _attributes(value) if id(value) in state.made else None

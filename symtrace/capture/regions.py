@@ -15,17 +15,17 @@ from symtrace.capture.carries import (
     agree,
     buffers_of,
     describe,
+    fates_of_carry,
     fates_of_either,
     flatten,
     operand_of,
     reachable,
     require_agreement,
     same_frame,
-    sources_of,
     watching_for_changes,
 )
 from symtrace.capture.finishing import replace_buffers
-from symtrace.capture.parts import differ, parts_of
+from symtrace.capture.parts import parts_of
 from symtrace.capture.state import State
 from symtrace.capture.tracebacks import line_of
 from symtrace.errors import TraceError
@@ -155,8 +155,7 @@ class _Loop:
             with state.tracer.region() as nodes:
                 given = self.variables()
                 carry = self.start.rebuilt(state, given.held)
-                before = flatten(state, carry)
-                contents = [parts_of(state, holder) or [] for holder in before.holders]
+                given_then = [(own, parts_of(state, own) or []) for own in flatten(state, carry).holders]
                 indices, returned = turn(carry)
                 results = flatten(state, returned)
                 if self._needs_peeling(results):
@@ -167,7 +166,9 @@ class _Loop:
                     self.start,
                     results,
                 )
-                self.fates = self._fates(before.holders, contents, results)
+                firsts = self.start.holders
+                earlier = _older_than(state, *self.functions, *firsts) if firsts else set()
+                self.fates = fates_of_carry(state, self.name, firsts, given_then, results, earlier)
                 changed = [
                     [
                         varies or not known(m == n)
@@ -181,35 +182,6 @@ class _Loop:
             if changed == self.varying:
                 return Region([*indices, *given.operands], nodes, operands, given.sizes), results
             self.varying = changed
-
-    def _fates(self, given: list[Any], contents: list[list[Any]], results: Flat) -> list[Fate | Double]:
-        """A body that changes what it is given changes, on its first turn, what the loop started with."""
-        state, firsts, shared = self.state, self.start.holders, results.repeated()
-        earlier = _older_than(state, *self.functions, *firsts) if firsts else set()
-        places = {id(holder): place for place, holder in enumerate(given)}
-
-        def fate(place: int) -> Fate | Double:
-            own, returned = given[place], results.holders[place]
-            changed = differ(contents[place], parts_of(state, own))
-            if changed and (returned is not own or id(own) in shared):
-                refuse(
-                    f"the body of st.{self.name} changes a carried {type(own).__name__} and returns another",
-                    "Return the one that it changed, in its own place alone, or leave that one as it was.",
-                )
-            if returned is own:
-                return Fate.CHANGED if changed else Fate.KEPT
-            is_new = not (
-                id(returned) in earlier or id(returned) in shared or state.doubles.is_copy(returned)
-            )
-            if is_new and id(firsts[place]) not in state.outside:
-                return Fate.NEW
-            sources = {id(own): own}
-            for _ in given:  # each turn may bring it one from another place
-                for other in [places[key] for key in sources if key in places]:
-                    sources |= {id(s): s for s in sources_of(state, [firsts[other], results.holders[other]])}
-            return Double([source for key, source in sources.items() if key in earlier])
-
-        return list(map(fate, range(len(given))))
 
     def _needs_peeling(self, results: Flat) -> bool:
         if agree(self.start, results) or not same_frame(self.start.frame, results.frame):

@@ -18,7 +18,7 @@ from symtrace.capture.inputs import Inputs
 from symtrace.capture.ledger import Ledger
 from symtrace.capture.lists import OutsideList, holds_numbers
 from symtrace.capture.opaque import Opaque
-from symtrace.capture.outside import ABSENT, CAPTURED_NUMBER, MANY, Mode, Outside
+from symtrace.capture.outside import ABSENT, CAPTURED_NUMBER, MANY, Mode
 from symtrace.capture.static import is_marked, unmarked
 from symtrace.capture.tracer import Tracer
 from symtrace.capture.unsupported import refuse_dtype, refuse_subclass
@@ -285,7 +285,9 @@ class State(Ledger):
         if base is not set or contents_of(held)[1] != keys:
             fill(held, keys, keys if base is set else items)
         if (owner := self.stored_into.get(id(value))) is not None:
-            self._catch_up(held, path, owner)
+            self._catch_up(held, path, owner.path.call(vars), owner.original)
+        elif id(value) in self._roots and any(target == id(value) for target, _ in self.stored):
+            self._catch_up(held, path, self._roots[id(value)], value)
         self.mirror(held, path)
         return held
 
@@ -294,13 +296,12 @@ class State(Ledger):
         is_steady = mode is Mode.STATE and path.label not in self.volatile
         return len(contents) > MANY and is_steady and kinds.is_plain_data(contents)
 
-    def _catch_up(self, held: Any, path: Path, owner: Outside) -> None:
-        """`held` stands for `owner`'s __dict__, so it shows the attributes that were stored before."""
-        own = owner.path.call(vars)
+    def _catch_up(self, held: Any, path: Path, own: Path, owner: Any) -> None:
+        """`held` stands for the dict at `own`, so it shows what was stored before in `owner`, by name."""
         if path is not own:
             self.guard(checks.is_object(path, own), kind="alias", reason="one object")
         for (target, name), value in self.stored.items():
-            if target == id(owner.original) and not hasattr(getattr(type(owner.held), name, None), "__set__"):
+            if target == id(owner) and not hasattr(getattr(type(owner), name, None), "__set__"):
                 if value is ABSENT:
                     dict.pop(held, name, None)
                 else:

@@ -18,8 +18,20 @@ def _namespace_path(state: State, namespace: dict[str, Any]) -> Path:
     return state.root(namespace, f"vars({namespace.get('__name__', 'module')})")
 
 
+def _known(state: State, namespace: dict[str, Any], name: str) -> Any:
+    """The value that the trace has for a global already, or else the namespace."""
+    if state.has_loaded(namespace):
+        return _mirror(state, namespace).get(name, ABSENT)
+    return state.stored.get((id(namespace), name), namespace)
+
+
+def _mirror(state: State, namespace: dict[str, Any]) -> Any:
+    """A namespace that has been met as a dict has its globals in what stands for that."""
+    return state.load(namespace, _namespace_path(state, namespace))
+
+
 def get_global(state: State, namespace: dict[str, Any], builtins: dict[str, Any], name: str) -> Any:
-    value = state.stored.get((id(namespace), name), namespace)
+    value = _known(state, namespace, name)
     if value is namespace:
         path = _namespace_path(state, namespace)
         if name in namespace:
@@ -37,7 +49,7 @@ def get_global(state: State, namespace: dict[str, Any], builtins: dict[str, Any]
 
 def get_from_module(state: State, module: types.ModuleType, name: str) -> Any:
     namespace = vars(module)
-    value = state.stored.get((id(namespace), name), namespace)
+    value = _known(state, namespace, name)
     if value is ABSENT:
         raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
     if value is not namespace:
@@ -57,6 +69,15 @@ def get_from_module(state: State, module: types.ModuleType, name: str) -> Any:
 
 
 def set_global(state: State, namespace: dict[str, Any], name: str, value: Any = ABSENT) -> None:
+    if state.has_loaded(namespace):
+        mirror = _mirror(state, namespace)
+        if value is ABSENT:
+            get_global(state, namespace, {}, name)
+            del mirror[name]
+        else:
+            mirror[name] = value
+        state.synchronize(mirror)
+        return
     if state.is_there_already(
         value, (id(namespace), name), _namespace_path(state, namespace).item(name, name)
     ):

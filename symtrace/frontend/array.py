@@ -9,11 +9,11 @@ import numpy as np
 from symtrace import recorder
 from symtrace.frontend.array_parts import Flags, Flat, as_key
 from symtrace.frontend.devices import in_numpy
-from symtrace.frontend.iterators import Counted
+from symtrace.frontend.iterators import Counted, pinned_count
 from symtrace.frontend.operators import attach_operators
 from symtrace.frontend.proxies import Proxy, apparent_type, without_proxies
 from symtrace.frontend.recording import call, record
-from symtrace.frontend.sequences import LIST_DTYPES, ArrayList, pinned_count
+from symtrace.frontend.sequences import LIST_DTYPES, ArrayList
 from symtrace.frontend.text import make_text
 from symtrace.ir.spec import shape_text
 from symtrace.primitives import conversions

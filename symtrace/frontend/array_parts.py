@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from symtrace import recorder
+from symtrace.frontend.iterators import pinned_count
 from symtrace.frontend.proxies import Proxy, apparent_type, as_array_like, without_proxies
 from symtrace.frontend.recording import call, record
-from symtrace.frontend.sequences import pinned_count
 from symtrace.primitives import conversions
 from symtrace.symbolic.scalars import Sym
 

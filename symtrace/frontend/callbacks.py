@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from symtrace.frontend.expansions import NotExpanded, expands
+from symtrace.frontend.iterators import pinned_count
 from symtrace.frontend.proxies import without_proxies
 from symtrace.frontend.recording import call
-from symtrace.frontend.sequences import pinned_count
 from symtrace.primitives.general import library_op
 from symtrace.primitives.operands import is_array
 from symtrace.primitives.shapes import impossible, integers, one_axis

@@ -12,9 +12,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from symtrace import recorder
 from symtrace.frontend.expansions import EXPANSIONS, NotExpanded, expands
+from symtrace.frontend.iterators import pinned_count
 from symtrace.frontend.proxies import without_proxies
 from symtrace.frontend.recording import call
-from symtrace.frontend.sequences import pinned_count
 from symtrace.primitives.operands import is_array, probe
 from symtrace.primitives.shapes import one_axis, same_shape
 from symtrace.primitives.table import OPS, apply

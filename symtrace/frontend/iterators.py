@@ -12,8 +12,13 @@ from symtrace.symbolic.checking import known
 from symtrace.symbolic.scalars import Sym, as_index
 
 LONG = 32  # a loop with a constant count of up to this many turns unrolls
+_ENDLESS = 2**62
 _CONTAINERS: tuple[Any, ...] = ([], (), "", "é", range(0), {}, {}.values(), {}.items())
 _OF_CONTAINERS = {type(way(container)) for container in _CONTAINERS for way in (iter, reversed)}
+
+
+def pinned_count(count: Any, reason: str) -> int:
+    return int(count.pin(reason) if isinstance(count, Sym) else count)
 
 
 def _itself(index: Any) -> Any:
@@ -44,9 +49,13 @@ class Counted:
         if self._on_use is not None:
             self._on_use()
         if self._turns is None:
-            count = self.count()
-            self._turns = iter(range(count.pin(self.reason) if isinstance(count, Sym) else count))
+            self._turns = iter(range(pinned_count(self.count(), self.reason)))
         return self.at_turn(next(self._turns))
+
+    def __length_hint__(self) -> int:
+        if self._on_use is not None:
+            self._on_use()
+        return operator.length_hint(self._turns) if self._turns else pinned_count(self.count(), self.reason)
 
     def count(self) -> Any:
         return range_length(self.start, self.stop, self.step)
@@ -83,13 +92,26 @@ class Counted:
             source.explain(reason)
 
 
+class Endless(Counted):
+    """`itertools.count`, as a range that no loop lives to see the end of."""
+
+    def __init__(self, start: Any, step: int) -> None:
+        super().__init__(start, start + step * _ENDLESS, step)
+
+    def count(self) -> int:
+        return _ENDLESS
+
+    def __length_hint__(self) -> Any:
+        return NotImplemented
+
+
 def _recipe(iterator: Any) -> Any:
     """The one way to see what is inside a `zip` or an `enumerate`."""
     return iterator.__reduce__()
 
 
 def _as_counted(iterator: Any) -> Counted | None:
-    if type(iterator) is Counted:
+    if isinstance(iterator, Counted):
         return iterator if iterator._turns is None and iterator._on_use is None else None
     if type(iterator) is enumerate:
         inner, first = _recipe(iterator)[1]
@@ -162,4 +184,4 @@ def is_plain_iterator(iterator: Any) -> bool:
     if type(iterator) in (zip, enumerate):
         inners = _recipe(iterator)[1]
         return all(map(is_plain_iterator, inners if type(iterator) is zip else inners[:1]))
-    return type(iterator) is Counted or type(iterator) in _OF_CONTAINERS
+    return isinstance(iterator, Counted) or type(iterator) in _OF_CONTAINERS

@@ -7,20 +7,16 @@ from typing import Any
 import numpy as np
 
 from symtrace import recorder
-from symtrace.frontend.iterators import LONG, Counted
+from symtrace.frontend.iterators import LONG, Counted, pinned_count
 from symtrace.frontend.proxies import Proxy, as_python
 from symtrace.primitives.conversions import CONSTRUCT, FROM_LIST, TO_LIST
 from symtrace.primitives.effects import APPEND
 from symtrace.primitives.shapes import range_length
 from symtrace.primitives.table import OPS, apply
 from symtrace.symbolic.checking import fits_int64, known, require
-from symtrace.symbolic.scalars import Sym, as_index, number_type, plain
+from symtrace.symbolic.scalars import as_index, number_type, plain
 
 LIST_DTYPES: dict[type, np.dtype[Any]] = {int: np.dtype(np.int64), float: np.dtype(np.float64)}
-
-
-def pinned_count(count: Any, reason: str) -> int:
-    return int(count.pin(reason) if isinstance(count, Sym) else count)
 
 
 class SymRange(Proxy):

@@ -3,9 +3,11 @@
 import abc
 import collections
 import copy
+import dataclasses
 import enum
 import functools
 import itertools
+import logging
 import typing
 from types import SimpleNamespace
 
@@ -351,3 +353,32 @@ def test_a_descriptor_is_stored_on_a_class():
         return box().size
 
     return f, [()]
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    x: np.ndarray
+    count: int = 0
+
+
+@scenario(graphs=1)
+def test_copies_of_an_object_with_slots():
+    def f(record):
+        return copy.copy(record), copy.deepcopy(record)
+
+    return f, [(Slotted(v(n), n),) for n in (2, 3)]
+
+
+@scenario(graphs=1)
+def test_objects_inside_containers_and_templates_give_their_own_text():
+    log = logging.Logger("objects")
+    log.addHandler(handler := logging.Handler())
+    handler.emit = lambda record: print(record.getMessage())
+
+    def f(record, width):
+        print([record, "a"], {1: (record,)})
+        print("%*s|%r %d%%" % (width, record, [record], width))  # noqa: UP031
+        print("{1!r:>60}{0}{x:.1f}".format(width, record, x=record.x[0]))  # noqa: UP032
+        log.warning("%s at %d", record, width)
+
+    return f, [(Slotted(v(n), n), 30 * n) for n in (2, 3)]

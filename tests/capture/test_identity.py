@@ -201,3 +201,25 @@ def test_deepcopy_of_a_list_that_contains_itself():
         return duplicate[0] is duplicate
 
     return f, [()]
+
+
+@scenario(graphs=2)
+def test_a_deep_copy_of_two_arrays_that_some_inputs_make_one():
+    def f(x):
+        first, second, *rows = copy.deepcopy([x, np.ascontiguousarray(x), x[:1], x[:1]])
+        first += 1
+        return second, rows
+
+    return f, [(v(4),), (v(4)[::2],), (v(3),)]
+
+
+@scenario()
+def test_a_numpy_scalar_that_a_loop_may_leave_as_it_was():
+    def f(x):
+        best = first = x[0]
+        for item in x:
+            if item > best:
+                best = item
+        return best is first
+
+    return f, [(v(3),), (-v(3),)]

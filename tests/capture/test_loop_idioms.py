@@ -1,6 +1,8 @@
 """Loops as people write them, which must neither unroll nor go wrong."""
 
 import collections
+import itertools
+import operator
 import types
 
 import numpy as np
@@ -301,3 +303,30 @@ def test_a_turn_that_changes_what_a_default_factory_holds():
         return x
 
     return f, [(v(2), 2), (v(2), 3)]
+
+
+@scenario(graphs=1)
+def test_counting_turns_until_the_data_ends_them():
+    def f(x, first):
+        for turn in itertools.count(first):
+            x = x / 2
+            if x.sum() < 1:
+                return x, turn
+
+    return f, [(v(2), 0), (v(9), 1), (v(50), -3)]
+
+
+@scenario(graphs=2)
+def test_the_length_that_an_iterator_of_rows_hints_at():
+    return lambda x: operator.length_hint(iter(x)), [(v(2),), (v(3),)]
+
+
+@scenario(graphs=2)
+def test_a_turn_that_changes_an_exception():
+    def f(count):
+        stop = StopIteration(0)
+        for _ in range(count):
+            stop.value += 1
+        return stop.value
+
+    return f, [(2,), (3,)]

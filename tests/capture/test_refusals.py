@@ -1,5 +1,6 @@
 """What a graph could not reproduce is refused by name, at the user's line, and then runs eagerly."""
 
+import collections
 import dataclasses
 import datetime
 import functools
@@ -108,7 +109,7 @@ def test_a_refusal_inside_the_standard_library_names_the_users_line():
 
 
 @scenario(falls_back="Noisy")
-def test_printing_a_list_would_run_its_items_code():
+def test_printing_a_deque_would_run_its_items_code():
     class Noisy:
         shown = 0
 
@@ -116,7 +117,7 @@ def test_printing_a_list_would_run_its_items_code():
             self.shown += 1
             return "noisy"
 
-    items = [Noisy()]
+    items = collections.deque([Noisy()])
     return lambda x: print(items) or x * items[0].shown, [(v(2),), (v(2),), (v(2),)]
 
 

@@ -464,9 +464,13 @@ def test_a_result_of_a_class_from_make_dataclass():
     return lambda x: box(x * 2), [(v(2),), (v(3),)]
 
 
-@scenario(falls_back="a module's namespace")
-def test_a_global_that_is_changed_through_the_dict_that_holds_it():
-    names = {"rate": 1}
-    exec("def f(table, x):\n table['rate'] = x\n return rate", names)
+@scenario(graphs=2)
+def test_globals_that_are_also_reached_through_the_dict_that_holds_them():
+    names = {"a": 1, "b": 1, "c": 1}
+    source = (
+        "def f(box, x):\n global a, c\n a = x\n box.table['b'] = -x\n c = 2 * x\n return b, box.table['a']"
+    )
+    exec(source, names)
     del names["__builtins__"]
-    return names["f"], [(names, 2), (names, 3)]
+    box = types.SimpleNamespace(table=names)
+    return names["f"], [(box, 2), (box, 2), lambda: names["c"]]

@@ -9,6 +9,7 @@ from symtrace.capture.loops.blocks import UNBOUND
 from symtrace.capture.loops.flow import Flow
 from symtrace.capture.loops.handover import Offer
 from symtrace.capture.loops.plan import SHORT, Cause, NoRegion
+from symtrace.capture.loops.short import SEVERAL
 from symtrace.capture.loops.splitting import END
 from symtrace.capture.loops.statements import BELOW
 from symtrace.capture.loops.values import Frame, decided
@@ -19,7 +20,6 @@ from symtrace.ir.program import walk
 from symtrace.recorder import at
 
 _MAX_SIDES = 1000  # beyond that, unrolling is the quicker way
-_SEVERAL = 2  # stands for the count of a short `while`
 
 
 def take_loop(
@@ -50,7 +50,7 @@ def take_loop(
     cause = plan.causes[site]
     if not loop.is_for and cause.problem != SHORT:
         state.env.unrolled_lines[loop.start.line] = cause.as_reason()
-    elif not loop.is_for and plan.short.note(loop, _SEVERAL, state.env.guard_count):
+    elif not loop.is_for and plan.short.note(loop, SEVERAL, state.env.guard_count):
         plan.keep_short_loops()
     return None, unrolled(iterable, cause.as_reason())
 

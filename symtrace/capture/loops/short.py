@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from symtrace.capture.loops.flow import Loop
 
 _MAX_TURNS_OF_A_NEST = 256
+SEVERAL = 2  # stands for the count of a short `while`, or of a loop over `itertools.count`
 
 
 class ShortLoops:

@@ -13,6 +13,7 @@ from symtrace.capture.loops.branches import trace_sides
 from symtrace.capture.loops.changes import Snapshot
 from symtrace.capture.loops.flow import Flow, Loop
 from symtrace.capture.loops.plan import SHORT, Cause, NoRegion
+from symtrace.capture.loops.short import SEVERAL
 from symtrace.capture.loops.splitting import END, Block, Ending
 from symtrace.capture.loops.statements import Statements, Undecided
 from symtrace.capture.loops.turns import EXIT, GOES_ON, FirstTurnDiffers, LoopRegion
@@ -20,7 +21,7 @@ from symtrace.capture.loops.values import Choice, Dead, Frame
 from symtrace.capture.state import State
 from symtrace.capture.tracebacks import is_interrupt, line_of
 from symtrace.errors import TraceError
-from symtrace.frontend.iterators import Counted, counted, short_count, unrolled
+from symtrace.frontend.iterators import Counted, Endless, counted, short_count, unrolled
 from symtrace.recorder import Line, at
 from symtrace.symbolic.checking import known, negated, require
 from symtrace.symbolic.scalars import Sym
@@ -40,7 +41,11 @@ def site_of(state: State, place: Any) -> Hashable:
 def items_of(state: State, loop: Loop, iterable: Any) -> Counted | None:
     """None for a `for` loop that unrolls as a matter of course."""
     plan, items = state.tracer.plan, counted(iterable)
-    if items is None or (count := short_count(items)) is None or (count and loop in plan.short.kept):
+    if items is None:
+        return None
+    # An endless loop unrolls like a short one, so that it meets a limit if nothing ends it.
+    count = SEVERAL if type(items) is Endless else short_count(items)
+    if count is None or (count and loop in plan.short.kept):
         return items
     if plan.short.note(loop, count, state.env.guard_count):
         plan.keep_short_loops()

@@ -3,6 +3,7 @@
 import collections
 import copy
 import enum
+import functools
 import types
 from collections.abc import Callable
 from typing import Any
@@ -20,8 +21,11 @@ from symtrace.ir import checks
 from symtrace.ir.trees import is_named_tuple
 from symtrace.primitives.effects import contents_of, fill
 from symtrace.primitives.operands import is_array
+from symtrace.primitives.table import OPS
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import Sym
+
+_UNSET = object()
 
 
 @models(copy.copy)
@@ -35,11 +39,29 @@ def _deepcopy(state: State, x: Any, memo: Any = None) -> Any:
     memo = {} if memo is None else memo
     state.identity_matters, tracer = True, state.tracer
     arrays: dict[int, Any] = memo.setdefault("arrays", {})  # inputs, by the id of their examples
+    by_buffer: dict[Any, list[Any]] = memo.setdefault("buffers", collections.defaultdict(list))
+
+    def among_earlier(array: Any) -> Any:
+        """`np.asarray` or a branch may give the very array that it got. Two subscripts never give one."""
+        value = array._value
+        sharing = {id(other): other for buffer in value.buffers for other in by_buffer[buffer]}
+        for other in sharing.values():
+            if not subscripts().issuperset((value, other._value)) and identity.identical(state, other, array):
+                return other
+        for buffer in value.buffers:
+            by_buffer[buffer].append(array)
+        return array
+
+    @functools.cache
+    def subscripts() -> set[Any]:
+        return {node.results for node in tracer.nodes if node.op is OPS["getitem"]}
 
     def copy_once(part: Any) -> Any:
         if is_array(part) and part._value in tracer.inputs and part._value in tracer.evaluator.examples:
             first = arrays.setdefault(id(tracer.evaluator.examples[part._value]), part)
             part = first if identity.identical(state, first, part) else part
+        if is_array(part) and id(part) not in memo:
+            part = among_earlier(part)
         if id(part) not in memo:
             memo.setdefault("alive", []).append(part)
             memo[id(part)] = _copied(state, part, copy_once, "__deepcopy__", memo)
@@ -78,8 +100,7 @@ def _copied(state: State, value: Any, copy_part: Callable[[Any], Any], method_na
             vars(container).update({name: copy_part(part) for name, part in own.items()})
         return container
     customized = users_method(state, value, "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
-    has_slots = any(vars(base).get("__slots__") for base in kind.__mro__) or not kind.__dictoffset__
-    if customized or not state.is_users(kind) or kinds.compiled_base(kind) is not object or has_slots:
+    if customized or not state.is_users(kind) or kinds.compiled_base(kind) is not object:
         refuse(
             f"a {kind.__qualname__} is copied, and has its own way of being copied",
             "Build the copy yourself.",
@@ -87,7 +108,15 @@ def _copied(state: State, value: Any, copy_part: Callable[[Any], Any], method_na
     duplicate = state.made_instance(kind() if kind is types.SimpleNamespace else object.__new__(kind))
     for table in memo:
         table[id(value)] = duplicate  # a part may lead back to it
-    vars(duplicate).update(
-        {name: copy_part(part) for name, part in attributes.attributes_of(state, value).items()}
-    )
+    if kind.__dictoffset__:
+        own = attributes.attributes_of(state, value)
+        vars(duplicate).update({name: copy_part(part) for name, part in own.items()})
+    for name in _slots_of(kind):
+        if (part := state.tracer.call(getattr, value, name, _UNSET)) is not _UNSET:
+            attributes.set_attribute(state, duplicate, name, copy_part(part))
     return duplicate
+
+
+def _slots_of(cls: type) -> list[str]:
+    members = (item for base in cls.__mro__ if "__slots__" in vars(base) for item in vars(base).items())
+    return [name for name, member in members if type(member) is types.MemberDescriptorType]

@@ -24,6 +24,7 @@ def _print(state: State, *values: Any, file: Any = None, **options: Any) -> None
     def printable(value: Any) -> Any:
         if state.is_users(type(value)) and not isinstance(value, (tuple, *kinds.CONTAINERS)):
             return formatting.text(state, str, (value,), {})
+        value = formatting.shown(state, value)
         for leaf in leaves(value):
             formatting.check_printable(state, leaf)
         return str(value) if isinstance(value, BaseException) else value

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import itertools
 import operator
 import sys
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from symtrace.capture.opaque import Opaque
 from symtrace.capture.outside import ABSENT, Mode
 from symtrace.capture.state import State
 from symtrace.frontend.array import SymArray
+from symtrace.frontend.iterators import Counted, Endless
 from symtrace.frontend.proxies import STAND_INS, Proxy, apparent_type, is_symbolic
 from symtrace.frontend.sequences import LazyList, SymRange
 from symtrace.frontend.text import SymText
@@ -34,6 +36,8 @@ _BINARY = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift 
 def _type(state: State, value: Any, *more: Any, **keywords: Any) -> type:
     if more or keywords:
         refuse("a class is made while tracing", "Make it outside the traced function.")
+    if isinstance(value, Counted):
+        refuse("the type of an iterator is read", "Test for collections.abc.Iterator instead.")
     foreign = looks.foreign_array(state, value)
     return apparent_type(value) if foreign is None else type(foreign)
 
@@ -53,6 +57,8 @@ def _isinstance(state: State, value: Any, classes: Any) -> bool:
             return isinstance(foreign, classes)
     if isinstance(value, Opaque):
         return isinstance(value.original, classes)
+    if isinstance(value, Endless):
+        return issubclass(itertools.count, classes)
     if isinstance(value, Proxy):
         return issubclass(value.python_type, classes)
     if isinstance(value, Sym) and not value.boxed:
@@ -145,6 +151,12 @@ def _len(state: State, value: Any, /) -> Any:
 @models(range)
 def _range(state: State, *bounds: Any) -> Any:
     return SymRange(*bounds) if is_symbolic(bounds) else range(*bounds)
+
+
+@models(itertools.count)
+def _count(state: State, start: Any = 0, step: Any = 1) -> Any:
+    is_plain = apparent_type(start) is int and type(step) is int and abs(step) == 1
+    return Endless(start, step) if is_plain else itertools.count(start, step)
 
 
 @models(next)

@@ -151,6 +151,9 @@ def _log(
 ) -> None:
     if any(others.values()):
         refuse("a log record asks for a traceback or the stack", "Log it outside the traced function.")
+    msg = formatting.shown(state, msg)
+    if args and type(msg) is str:
+        msg, args = formatting.with_objects_as_text(state, msg, args)
     _send(state, _Log(state, stacklevel), (logger, level), (msg, args, extra))
 
 
