@@ -72,15 +72,15 @@ def unique_all(x: Operand) -> list[Shape]:
 @shaped(np.bincount)
 def bincount(x: Operand, /, weights: Operand = None, minlength: Sizes = 0) -> Shape:
     if weights is not None:
+        unless_empty(*x.shape)
         if x.ndim == weights.ndim == 1 and not same_shape(x.shape, weights.shape):
             raise impossible("the weights and list don't have the same length", weights.shape, x.shape)
-        unless_empty(*x.shape)
     return (RunTimeSize(),)
 
 
 @shaped(np.histogram, extent=2)
 def histogram(
-    a: Operand, bins: Any = 10, range: Any = None, density: Any = None, weights: Operand = None
+    a: Operand, bins: Any = 10, range: Any = None, density: Any = False, weights: Operand = None
 ) -> list[Shape] | Prediction:
     if isinstance(bins, str):
         return [(RunTimeSize(),), (RunTimeSize(),)]

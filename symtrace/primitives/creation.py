@@ -47,6 +47,8 @@ def filled(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = Non
 
 def _full(shape: Any, value: Any, dtype: np.dtype[Any]) -> Prediction:
     if not is_number(value):
+        if spec_of(value).ndim > len(shape):
+            raise NoRule  # NumPy drops leading axes of length 1
         broadcast_into(spec_of(value).shape, shape, "could not broadcast input array into shape")
     return Prediction(Spec.of(shape, dtype), raises=storing_errors(value, dtype))
 

@@ -136,7 +136,7 @@ def _rule(name: str, infer: Callable[..., Any]) -> Callable[..., Prediction]:
 def _outline(tree: Any, kind_of: Callable[[Any], type | None]) -> str:
     def word(leaf: Any) -> str | None:
         kind = kind_of(leaf)
-        return "array" if kind is Spec else kind and kind.__name__
+        return "array" if kind is Spec else None if kind is None else kind.__name__
 
     return repr(map_leaves(word, tree)).replace("'", "")
 

@@ -14,6 +14,7 @@ from symtrace.primitives.operands import Miniature, NoRule, StandIn, probe, shru
 from symtrace.primitives.shaped import Operand, shaped, unless_empty
 from symtrace.primitives.shapes import Shape, broadcast, broadcast_into
 from symtrace.primitives.table import core, define, method, op_for, takes_out
+from symtrace.primitives.writes import unless_read_only
 from symtrace.symbolic.checking import known, within
 from symtrace.symbolic.scalars import Sym, SymFloat, SymInt, is_number, plain
 
@@ -205,7 +206,7 @@ def each_element(x: Operand, /, deg: Any = False) -> Shape:
 
 
 def _unless_copied(x: Any, copy: Any = True, *_args: Any, **_options: Any) -> list[Any]:
-    return [] if copy else [x]
+    return [] if copy else unless_read_only(x)
 
 
 @shaped(np.nan_to_num, writes=_unless_copied)

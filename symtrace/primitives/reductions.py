@@ -1,5 +1,6 @@
 """Reductions along axes."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from symtrace.ir.op import Prediction, Raises
-from symtrace.primitives.operands import NoRule, probe, shrunk, spec_of, with_shapes
+from symtrace.ir.trees import map_leaves
+from symtrace.primitives.operands import Miniature, NoRule, probe, shrunk, spec_of, with_shapes
 from symtrace.primitives.shapes import Shape, broadcast, broadcast_into, impossible, same_shape, several_axes
 from symtrace.primitives.table import define, positional_names
 from symtrace.symbolic.checking import require
@@ -34,6 +36,13 @@ def require_elements(shape: Shape, axis: Any) -> None:
         raise impossible("a reduction with no identity has no value on an empty axis", shape)
 
 
+def _pinned(axis: Any) -> Any:
+    """For a probe, whose miniature of a NumPy integer would be another axis."""
+    if getattr(axis, "ndim", None) != 0:
+        return axis
+    return Miniature.of(axis, fill=operator.index(axis))
+
+
 def _reduction(function: Callable[..., Any], names: tuple[str, ...], *args: Any, **kwargs: Any) -> Prediction:
     if len(args) > len(names) or not kwargs.keys().isdisjoint(names[: len(args)]):
         raise NoRule
@@ -44,7 +53,8 @@ def _reduction(function: Callable[..., Any], names: tuple[str, ...], *args: Any,
     if not a.ndim and axis is not None:
         raise NoRule  # some functions let a scalar have an axis 0
     axes = reduced_axes(a.ndim, axis)
-    example = probe(function, **given | {name: shrunk(given[name]) for name in given.keys() & _ARRAYS})
+    small = {name: shrunk(given[name]) for name in given.keys() & _ARRAYS}
+    example = probe(function, **given | small | {"axis": map_leaves(_pinned, axis)})
     if function in _NO_IDENTITY and "initial" not in given:
         require_elements(a.shape, axis)
     if "where" in given:

@@ -12,7 +12,7 @@ from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.primitives.operands import Miniature, NoRule, StandIn, probe, spec_of, with_shapes
 from symtrace.primitives.shapes import is_impossible
-from symtrace.primitives.table import Rule, call_rule, define, name_of, positional_names
+from symtrace.primitives.table import Rule, call_rule, define, name_of
 from symtrace.symbolic.checking import require
 from symtrace.symbolic.scalars import Sym, is_number, number_type, plain
 
@@ -21,6 +21,7 @@ class _Role(Enum):
     OPERAND = "something that NumPy makes an array of. The rule sees a Spec, `.scalar` for a Python number"
     POSITIONS = "indices or widths, probed as zeros, which suit any miniature"
     SIZES = "an int or several, probed as small ones"
+    FLAG = "a parameter whose default is a bool. Its truth is guarded, since it may decide the result's form"
     OTHER = "anything else"
 
 
@@ -32,9 +33,9 @@ Sizes = Annotated[Any, _Role.SIZES]
 def shaped(*references: Callable[..., Any], extent: int = 1, **traits: Any) -> Callable[[Rule], Rule]:
     """Defines ops whose rule returns a shape, a list with one for each array, or a Prediction of either.
 
-    The rule's parameters are NumPy's, annotated with their roles. The probe's arrays have `extent`
-    elements along each axis. Replay verifies shapes and dtypes, and NumPy raises its own errors there,
-    so a rule need not find them all.
+    The rule's parameters are NumPy's, annotated with their roles. A flag needs a bool as its default. The
+    probe's arrays have `extent` elements along each axis. Replay verifies shapes and dtypes, and NumPy
+    raises its own errors there, so a rule need not find them all.
     """
 
     def register(rule: Rule) -> Rule:
@@ -55,6 +56,8 @@ def shaped_rule(
             small_args, small_kwargs = _by_role(rule, partial(_for_probe, extent), args, kwargs)
             return probe(reference, *small_args, **small_kwargs)
 
+        if any(isinstance(leaf, StandIn) and not leaf.dtype.isnative for leaf in leaves((args, kwargs))):
+            raise NoRule  # a shortcut for some sizes may keep the byte order, where the long way does not
         try:
             answer = call_rule(rule, *_by_role(rule, _for_rule, args, kwargs))
         except (TypeError, ValueError, IndexError) as error:
@@ -91,11 +94,18 @@ def _by_role(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    spec = inspect.getfullargspec(rule)
+    defaults = dict(
+        zip(spec.args[::-1], (spec.defaults or ())[::-1], strict=False), **spec.kwonlydefaults or {}
+    )
+
     def role(name: str | None) -> _Role:
+        if type(defaults.get(name or "")) is bool:
+            return _Role.FLAG
         found: _Role = getattr(rule.__annotations__.get(name or ""), "__metadata__", [_Role.OTHER])[0]
         return found
 
-    names = [*positional_names(rule), *[inspect.getfullargspec(rule).varargs] * len(args)]
+    names = [*spec.args, *[spec.varargs] * len(args)]
     return (
         tuple(convert(role(name), arg) for name, arg in zip(names, args, strict=False)),
         {name: convert(role(name), arg) for name, arg in kwargs.items()},
@@ -110,6 +120,10 @@ def _for_rule(role: _Role, value: Any) -> Any:
 
 
 def _for_probe(extent: int, role: _Role, value: Any) -> Any:
+    if role is _Role.FLAG and isinstance(value, Sym):
+        return value.python_type(bool(value))
+    if role is _Role.FLAG and isinstance(value, StandIn) and not value.ndim:
+        return Miniature.of(value, fill=bool(value))
     is_sequence = isinstance(value, (list, tuple, range, StandIn))
     if role is _Role.OPERAND and is_sequence:
         return Miniature.of(value, extent)

@@ -8,7 +8,7 @@ from symtrace.primitives.operands import NoRule
 from symtrace.primitives.reductions import reduced, reduced_axes, require_elements
 from symtrace.primitives.shaped import Operand, shaped, unless_empty
 from symtrace.primitives.shapes import Shape, equal, impossible, one_axis, replaced, same_shape
-from symtrace.primitives.writes import overwritten
+from symtrace.primitives.writes import overwrites_input
 from symtrace.symbolic.checking import require
 
 
@@ -33,15 +33,12 @@ def count_nonzero(a: Operand, axis: Any = None, *, keepdims: Any = False) -> Sha
     return reduced(a.shape, axis, keepdims)
 
 
-@shaped(np.median, np.nanmedian, writes=overwritten(("a", "axis", "out", "overwrite_input")))
+@shaped(np.median, np.nanmedian, writes=overwrites_input(3))
 def median(a: Operand, axis: Any = None, *, overwrite_input: Any = False, keepdims: Any = False) -> Shape:
     return reduced(a.shape, axis, keepdims)
 
 
-_OVERWRITES_QUANTILES = overwritten(("a", "q", "axis", "out", "overwrite_input"))
-
-
-@shaped(np.percentile, np.quantile, writes=_OVERWRITES_QUANTILES)
+@shaped(np.percentile, np.quantile, writes=overwrites_input(4))
 def quantile(
     a: Operand, q: Operand, axis: Any = None, *, keepdims: Any = False, weights: Operand = None, **_: Any
 ) -> Shape:
@@ -51,7 +48,7 @@ def quantile(
     return shape
 
 
-@shaped(np.nanpercentile, np.nanquantile, writes=_OVERWRITES_QUANTILES)
+@shaped(np.nanpercentile, np.nanquantile, writes=overwrites_input(4))
 def nanquantile(
     a: Operand, q: Operand, axis: Any = None, *, keepdims: Any = False, weights: Operand = None, **_: Any
 ) -> Shape:

@@ -135,6 +135,24 @@ def with_out_as_keyword(
     return args, kwargs
 
 
+def in_usual_form(
+    op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Passes find `out=` by its name, and the array that a rule's op views or writes by its position."""
+    if kwargs and not args and op.infer and not op.custom and (first := _first_keyword(op)) in kwargs:
+        args, kwargs = (kwargs[first],), {name: value for name, value in kwargs.items() if name != first}
+    return with_out_as_keyword(op, args, kwargs)
+
+
+def _first_keyword(op: Op) -> str:
+    """The name of the first parameter, if a caller may use it."""
+    try:
+        first = next(iter(inspect.signature(op.reference).parameters.values()))
+    except (TypeError, ValueError, StopIteration):
+        return ""
+    return first.name if first.kind is first.POSITIONAL_OR_KEYWORD else ""
+
+
 def predict(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Prediction | None:
     """What the call returns, or None if only running it can tell."""
     if op.infer is None:
@@ -153,6 +171,6 @@ def apply(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     """Record the op if a trace is in progress; otherwise run it."""
     tracer = recorder.current.get()
     if tracer is not None:
-        return tracer.record(op, *with_out_as_keyword(op, args, kwargs))
+        return tracer.record(op, *in_usual_form(op, args, kwargs))
     args, kwargs = map_leaves(plain, (args, kwargs))
     return op.reference(*args, **kwargs)

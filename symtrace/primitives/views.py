@@ -144,7 +144,7 @@ def _in_order(a: Any, shape: Shape, order: Any, aliasing: Aliasing) -> Predictio
 
 @core(np.reshape)
 def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Prediction:
-    if shape is None or copy is False:
+    if shape is None or not (copy is None or copy):
         raise NoRule
     aliasing = Aliasing.FRESH if copy else Aliasing.MAYBE
     return _in_order(a, reshaped(spec_of(a).shape, integers(shape)), order, aliasing)
