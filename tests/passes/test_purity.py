@@ -164,6 +164,15 @@ def test_a_reshape_of_an_input_reports_what_it_assumes():
     assert [program.inputs[value].label for value in purify(program).contiguous] == ["a"]
 
 
+@pytest.mark.parametrize(
+    "like_operand", ["np.dot(a.T, 2j)", "np.tile(a.T, 1)", "np.random.default_rng(0).permuted(a.T)"]
+)
+def test_a_result_laid_out_like_its_operand_is_not_taken_for_c_ordered(like_operand):
+    sample, _ = function_of(f"x = {like_operand}; x.reshape(-1)[0] = -1; x")
+    with pytest.raises(st.TraceError, match="depends on memory layout"):
+        purify(st.trace(sample, inputs()[0])._program)
+
+
 def through_an_unknown_layout(a, b, n):
     a.T.reshape(-1)[0] = 1
 

@@ -10,6 +10,7 @@ from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Buffer, Node, Program, Value, walk
 from symtrace.ir.trees import leaves
 
+_FORTRAN = "F", b"F"
 _RESHAPES = frozenset(["reshape", "ravel"])
 _KEEPS_ORDER = _RESHAPES.union(
     ("where", "clip", "round", "around", "astype", "copy", "array", "asarray", "ascontiguousarray"),
@@ -145,7 +146,8 @@ def _has_one_layout(node: Node) -> bool:
     """Whether the result is fresh and C-ordered, however the operands are laid out."""
     if type(node.results) is not Value or node.aliasing is not Aliasing.FRESH or node.regions or node.writes:
         return False
-    return node.results.ndim <= (2 if node.op.name in ("matmul", "dot") else 1)
+    of_matrices = node.op.name in ("matmul", "dot") and all(getattr(x, "ndim", 0) == 2 for x in node.args)
+    return node.results.ndim <= 1 or of_matrices
 
 
 def _made_by(node: Node) -> list[Value]:
@@ -170,13 +172,19 @@ def _observers(program: Program, nodes: list[Node]) -> list[Node]:
         for position, node in enumerate(nodes)
         if node.op.sees_layout
         or node.op.custom
-        or (node.guard and node.kwargs.get("copy") is False)  # It raises if it would have to copy.
+        or (node.guard and _may_forbid_copy(node))
         or (
             node.aliasing in (Aliasing.MAYBE, Aliasing.UNKNOWN)
             and not node.regions
             and is_visible(node, position)
         )
     ]
+
+
+def _may_forbid_copy(node: Node) -> bool:
+    """Then it raises if it would have to copy."""
+    copy = node.kwargs.get("copy")
+    return copy is not None and copy is not True
 
 
 def _writes_by_layout(node: Node) -> bool:
@@ -191,7 +199,7 @@ def _gives_c_order(node: Node, ordered: set[Value]) -> bool:
         return False
     if node.results.ndim <= 1 or _has_one_layout(node):
         return True
-    if any(type(leaf) is str and leaf.upper() == "F" for leaf in node.operands()):
+    if any(type(leaf) in (str, bytes) and leaf.upper() in _FORTRAN for leaf in node.operands()):
         return False
     elementwise = node.op.ufunc is not None and node.op.ufunc.signature is None
     keeps = elementwise or node.op.name in _KEEPS_ORDER or "index" in node.details

@@ -12,9 +12,10 @@ from symtrace.primitives import effects
 Assumed = frozenset[Value] | None  # true if these inputs are C-contiguous; None if it cannot be told
 _NOTHING: Assumed = frozenset()
 
-_IN_C_ORDER = "zeros ones empty full eye tri arange flatten dot take repeat tile"
+_IN_C_ORDER = "zeros ones empty full eye tri arange flatten take repeat"
 _LIKE_OPERANDS = """where clip astype copy array zeros_like ones_like empty_like full_like concatenate stack
-matmul cumsum sum prod mean var std max min any all"""
+matmul dot tile cumsum sum prod mean var std max min any all"""
+_REARRANGING_DRAWS = (".permuted", ".permutation", ".choice")
 _RESHAPES = ("reshape", "ravel", "ascontiguousarray")
 
 
@@ -70,12 +71,12 @@ class Layouts:
             return _NOTHING if node.args[0].flags.c_contiguous else None
         if _names_other_order(node) or node.guard is not None:
             return None
-        if (
-            name in _IN_C_ORDER.split()
-            or name in ("ravel", "ascontiguousarray")
-            or name.startswith("random.")
-        ):
+        if name in _IN_C_ORDER.split() or name in ("ravel", "ascontiguousarray"):
             return _NOTHING
+        if name.startswith("random."):
+            return None if name.endswith(_REARRANGING_DRAWS) and arrays else _NOTHING
+        if name == "dot" and all(getattr(operand, "ndim", 0) for operand in node.args):
+            return _NOTHING  # with a number, it is a multiplication
         if name == "copy" and node.op.variant == "method" and len(node.args) + len(node.kwargs) == 1:
             return _NOTHING
         keeps_order = node.op.ufunc is not None or name in _LIKE_OPERANDS.split() or name == "reshape"
@@ -87,9 +88,8 @@ class Layouts:
 
 
 def _names_other_order(node: Node) -> bool:
-    return any(
-        type(leaf) is str and leaf.upper() in ("F", "A", "K") for leaf in leaves((node.args, node.kwargs))
-    )
+    words = [leaf for leaf in leaves((node.args, node.kwargs)) if type(leaf) in (str, bytes)]
+    return any(word.upper() in ("F", "A", "K", b"F", b"A", b"K") for word in words)
 
 
 def _takes_whole_rows(key: Any, details: Mapping[str, Any]) -> bool:

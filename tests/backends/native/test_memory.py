@@ -149,6 +149,7 @@ def test_a_layout_that_can_be_seen_is_numpys(order):
         lambda y: (np.median(y, overwrite_input=True), y),
         lambda y: np.dot(y + 1, y + 2, out=y),
         lambda y: np.asarray(y, order="F", copy=False) + 1,
+        lambda y: np.asarray(y + y.T.copy().T, order="F", copy=np.False_) + 1,
     ],
 )
 def test_a_call_that_goes_by_layout_gets_numpys(use):
@@ -158,6 +159,23 @@ def test_a_call_that_goes_by_layout_gets_numpys(use):
         return use(y)
 
     check(function, whole_numbers(4, 4).T)
+
+
+@pytest.mark.parametrize("product", [lambda y: np.dot(y, 2), lambda y: y[..., None] @ np.ones(1, int)])
+def test_only_a_product_of_two_matrices_is_always_in_c_order(product):
+    def function(x, y):
+        return product(x.T * 2 + y).ravel("K")
+
+    check(function, whole_numbers(3, 5, dtype="i8"), whole_numbers(5, 3, dtype="i8"))
+
+
+def test_a_mask_that_overlaps_its_target_is_read_as_numpy_reads_it():
+    def function(x):
+        flags = x > -5
+        flags[flags[::-1]] = False
+        return flags
+
+    check(function, whole_numbers(40))
 
 
 def test_equal_results_do_not_share_memory():

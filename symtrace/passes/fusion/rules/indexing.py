@@ -10,7 +10,7 @@ from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.program import Value
 from symtrace.passes.fusion.block import Block, Element, Index, View, plain, shape_of, size
 from symtrace.passes.fusion.rules.table import lowers, only_if
-from symtrace.passes.fusion.statements import CheckIndices, scratch
+from symtrace.passes.fusion.statements import CheckIndices, buffers, scratch
 from symtrace.passes.loops.expressions import (
     BOOL,
     INDEX,
@@ -98,6 +98,8 @@ def _lower_setitem(block: Block, a: Any, key: Any, value: Any) -> None:
     mask = block.view(key)
     only_if(key.dtype == BOOL and key.ndim == a.ndim and all(map(block.are_equal, mask.shape, whole.shape)))
     only_if(type(value) is not Value or value.ndim == 0)
+    # NumPy reads the mask as it writes, so it sees its own earlier stores.
+    only_if(mask == whole or buffers(mask.array).isdisjoint(buffers(whole.array)))
     read = assigned(block, value, whole)
     block.store(whole, lambda at: Apply("where", a.dtype, mask.at(at), read(at), whole.at(at)))
 
