@@ -10,17 +10,18 @@ from tests.fuzz.calls import CAPTURED, PARAMETERS
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """It is traced on the first call. With `eager_to_thread`, kernels treat small arrays as large ones."""
+    """It is traced on the first call."""
 
     body: str
     calls: tuple[dict[str, str], ...]
-    eager_to_thread: bool = False
+    eager_to_thread: bool = False  # kernels treat small arrays as large ones
+    forgetful: bool = False  # the prover fails at random, which may cost guards but never a wrong result
 
     @classmethod
-    def of(cls, body, calls, eager_to_thread=False):
+    def of(cls, body, calls, eager_to_thread=False, forgetful=False):
         """Tidies the body, and drops what it does not need from the calls."""
         body = ast.unparse(ast.parse(textwrap.dedent(body)))
-        return cls(body, tuple(_needed(call, body) for call in calls), eager_to_thread)
+        return cls(body, tuple(_needed(call, body) for call in calls), eager_to_thread, forgetful)
 
     @property
     def parameters(self):
@@ -37,7 +38,8 @@ class Case:
 
     def __str__(self):
         calls = ("; ".join(f"{name} = {text}" for name, text in call.items()) for call in self.calls)
-        return self.source + "\n".join(calls) + "\n(small arrays count as large)" * self.eager_to_thread
+        notes = ["(small arrays count as large)"] * self.eager_to_thread
+        return self.source + "\n".join([*calls, *notes, *["(the prover is forgetful)"] * self.forgetful])
 
 
 def words(text):

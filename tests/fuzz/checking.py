@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import random
 import warnings
 import weakref
 import zlib
@@ -11,6 +12,8 @@ import symtrace as st
 from symtrace.backends.native import dispatch
 from symtrace.backends.native.codegen import entry
 from symtrace.backends.native.loops import work
+from symtrace.symbolic import prover
+from symtrace.symbolic.env import ShapeEnv
 from tests.fuzz.routes import ALWAYS, ROUTES, SOMETIMES
 from tests.fuzz.trials import Fault, Trial
 
@@ -20,13 +23,17 @@ def fault_in(case, tally=None, routes=None):
     if routes is None:
         lot = zlib.crc32(case.body.encode()) % 6  # to save time, some routes take one program in six
         routes = [*ALWAYS, *list(SOMETIMES)[lot : lot + 1]]
+    proving = _forgetful_prover if case.forgetful else contextlib.nullcontext
     with warnings.catch_warnings(action="ignore"), _thresholds(case):
         trial, route = Trial(case, collections.Counter() if tally is None else tally), "trace"
         try:
-            graph = _traced(trial)
+            with proving():
+                graph = _traced(trial)
             trial.tally["programs traced" if graph else "programs that raise or are refused"] += 1
             for route in routes if graph else ():
-                ROUTES[route](trial, graph)
+                # A file is written only if it loads, which takes a prover that answers alike twice.
+                with contextlib.nullcontext() if route == "file" else proving():
+                    ROUTES[route](trial, graph)
         except Exception as error:
             fault = error if isinstance(error, Fault) else Fault(0, f"crash: {error!r}", error)
             fault.route = route
@@ -42,6 +49,22 @@ def _thresholds(case):
             stack.enter_context(mock.patch.multiple(dispatch, LARGE=20, _compiled=kernels))
             stack.enter_context(mock.patch.multiple(entry, LARGE=20, _THREADED_WORK=100))
             stack.enter_context(mock.patch.multiple(work, HEAVY_KERNEL=20, HEAVY_PRODUCT=20))
+        yield
+
+
+@contextlib.contextmanager
+def _forgetful_prover():
+    """A new fact can change an expression's form, and hide an earlier proof. Here that is common."""
+    lot, knows, proves = random.Random(0).random, ShapeEnv.knows, prover._proves
+
+    def may_know(env, condition):
+        recalls = env.facts.proofs.setdefault(("recalls", condition), lot() < 0.7)  # until the next fact
+        return (recalls or condition.is_Atom) and knows(env, condition)
+
+    with (
+        mock.patch.object(ShapeEnv, "knows", may_know),
+        mock.patch.object(prover, "_proves", lambda *question: lot() < 0.7 and proves(*question)),
+    ):
         yield
 
 

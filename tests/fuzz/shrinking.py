@@ -48,6 +48,8 @@ def _kind(fault):
 def _fewer_calls(case):
     if case.eager_to_thread:
         yield lambda: dataclasses.replace(case, eager_to_thread=False)
+    if case.forgetful:
+        yield lambda: dataclasses.replace(case, forgetful=False)
     for place in reversed(range(len(case.calls)) if len(case.calls) > 1 else ()):
         yield lambda place=place: dataclasses.replace(
             case, calls=case.calls[:place] + case.calls[place + 1 :]
@@ -125,7 +127,9 @@ def _replacing(case, tree, old, new):
                     setattr(node, field, getattr(node, field) or [ast.Pass()])
                 return node
 
-        smaller = Case.of(ast.unparse(Replace().visit(edited)), case.calls, case.eager_to_thread)
+        smaller = Case.of(
+            ast.unparse(Replace().visit(edited)), case.calls, case.eager_to_thread, case.forgetful
+        )
         if smaller.body == case.body:
             raise SyntaxError("the edit changed nothing")
         return smaller

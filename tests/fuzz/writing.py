@@ -39,7 +39,8 @@ def random_case(seed, kinds=None):
             caller.aliases = {}
             writer = Writer(rng, values_of(example := caller.example()), kinds)
         body = writer.body()
-    return Case.of(body, [example, *caller.others(words(body))], eager_to_thread=rng.random() < 0.15)
+    calls = [example, *caller.others(words(body))]
+    return Case.of(body, calls, eager_to_thread=rng.random() < 0.15, forgetful=rng.random() < 0.15)
 
 
 class Writer:
