@@ -75,7 +75,7 @@ def _guard_memory(state: State) -> None:
     tracer, examples = state.tracer, state.tracer.evaluator.examples
     writers = {
         buffer: node
-        for node in reversed(list(walk(tracer.nodes)))
+        for node in reversed([*walk(tracer.nodes), *tracer.failed_writes])
         for v in node.writes
         for buffer in v.buffers
     }

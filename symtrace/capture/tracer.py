@@ -61,6 +61,7 @@ class Tracer(StandIns):
         self.placed_guards: set[Guard] = set()  # those that belong on a node
         self.errstate: dict[str, str] = {}
         self.read_only_inputs: set[Buffer] = set()
+        self.failed_writes: list[Node] = []  # had their targets been read-only, the error might be another
         self.constants = Constants()
         self.evaluator = Evaluator(self.env, self.nodes, self.inputs)
         self.outermost_frame: FrameType | None = None
@@ -221,6 +222,10 @@ class Tracer(StandIns):
             outer_reason, self.env.reason = self.env.reason, op.name
             try:
                 prediction = predict(op, args, kwargs)
+            except Exception as error:
+                if node.writes and not isinstance(error, TraceError):
+                    self._note_failed_write(node)
+                raise
             finally:
                 self.env.reason = outer_reason
             saw_only_types = before == (self.budget.nodes, self._contents_read)
@@ -238,6 +243,14 @@ class Tracer(StandIns):
                 refuse(f"{op.name} writes to a read-only array", "Pass a writable array, or write to a copy.")
             self.evaluator.advance()  # NumPy knows whether it is that input or a copy that gets written
         return result
+
+    def _note_failed_write(self, node: Node) -> None:
+        self.failed_writes.append(node)
+        is_read_only = any(
+            v.read_only or not self.read_only_inputs.isdisjoint(v.buffers) for v in node.writes
+        )
+        if is_read_only and self.handler() is not None:
+            refuse(f"{node.op.name} fails on a read-only array, inside a try", "Pass a writable array.")
 
     def record_like(self, precedent: Precedent, node: Node, out: Any = None) -> Any:
         earlier, result = precedent.node, out

@@ -23,9 +23,8 @@ from symtrace.symbolic.expressions import NUMBER_TYPES
 
 def without_rule(node: Node) -> Op:
     """The op as backends should see it: nothing to fuse, and perhaps dependent on layout."""
-    by_layout = any(
-        type(leaf) is str and leaf.upper() in ("K", "A") for leaf in leaves((node.args, node.kwargs))
-    )
+    words = (leaf for leaf in leaves((node.args, node.kwargs)) if type(leaf) in (str, bytes))
+    by_layout = any(word.upper() in ("K", "A", b"K", b"A") for word in words)
     return unruled_variant(node.op, by_layout) if by_layout or node.op.ufunc is not None else node.op
 
 

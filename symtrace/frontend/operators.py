@@ -10,7 +10,7 @@ from symtrace.frontend.proxies import STAND_INS, apparent_type, as_array_like
 from symtrace.frontend.recording import record
 from symtrace.ir.op import Op
 from symtrace.primitives.elementwise import OPERATORS, POWER_IN_PLACE, ufunc_op
-from symtrace.primitives.operands import StandIn, is_array
+from symtrace.primitives.operands import StandIn, is_array, spec_of
 from symtrace.primitives.table import OPS
 from symtrace.symbolic.expressions import NUMBER_TYPES
 
@@ -45,6 +45,8 @@ def op_for_operator(name: str) -> Op:
 def in_place(name: str, a: StandIn, b: Any) -> Any:
     if not is_array(a) or not isinstance(b, _OPERANDS):
         return binary(name, a, b)
+    if name == "matmul" and spec_of(as_array_like(b)).ndim < 2:
+        raise ValueError("the right operand of @= must have at least two dimensions")
     op = {"pow": POWER_IN_PLACE, "matmul": OPS["matmul"]}.get(name) or ufunc_op(OPERATORS[name].ufunc)
     assert op is not None
     return record(op, a, as_array_like(b), out=a)

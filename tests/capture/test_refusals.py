@@ -212,3 +212,14 @@ def test_ufunc_at_on_a_read_only_argument_is_refused():
 
     with pytest.raises(st.TraceError, match=r"add\.at writes to a read-only array"):
         st.trace(count, np.broadcast_to(np.zeros(3), 3), np.array([0]))
+
+
+@scenario(falls_back="setitem fails on a read-only array")
+def test_a_write_that_is_wrong_in_two_ways_raises_numpys_error():
+    def f(x):
+        try:
+            x[4] = 1
+        except IndexError:
+            return 0
+
+    return f, [(np.broadcast_to(1.0, 2),)]

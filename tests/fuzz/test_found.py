@@ -29,6 +29,11 @@ FOUND = {
         "t = np.cumsum(np.ones(j % len(a[2:])))\nb[...] = t\nreturn a + t, t * a",
         "a = array((5, 3)); b = array((2, 3)); j = 1",
     ),
+    "a write that is both out of range and to a read-only array": (
+        "with contextlib.suppress(IndexError):\n a[k] = 1",
+        "a = array((2,)); k = 4",
+        "a = array((2,), layout='read-only'); k = 4",
+    ),
     "an index beyond 64 bits": (
         "for i in range(len(a)):\n a[j] += 1",
         *(f"a = array((2,)); j = {j}" for j in (1, 2**63, 2**64 - 1, -(2**70))),

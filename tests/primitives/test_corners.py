@@ -115,6 +115,7 @@ CORNERS = """
     np.from_dlpack(g); np.size(a, 1); np.shape([v, w]); np.ndim(f); np.isscalar(g); np.result_type(a, k)
     np.broadcast_shapes(a.shape, k); np.can_cast(a, "f"); np.min_scalar_type(k * 200); np.prod(a.shape)
     np.prod([k]); np.ceil(f); np.int64(k); np.float32([f]); np.int8(k * 100); np.bool_(a)
+    s.__imatmul__(s[0]); s[0].__imatmul__(s[1]); (s.T + s * 2).ravel(b"K")
     np.arange(np.int8(k - 100), np.int8(100)); np.array(a, None, "C") + 1; np.asarray(a, ndmin=3).shape
 """
 
