@@ -17,7 +17,7 @@ from symtrace.ir.program import OBJECT, Buffer, Node, Program, Value
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.primitives.operands import NoRule, RunTimeSize, StandIn
-from symtrace.primitives.table import predict, with_out_as_keyword
+from symtrace.primitives.table import in_usual_form, predict, with_out_as_keyword
 from symtrace.symbolic.env import ShapeEnv
 from symtrace.symbolic.expressions import (
     Expr,
@@ -127,6 +127,8 @@ class Rules:
         if not op.custom:
             usual = with_out_as_keyword(op, node.args, node.kwargs)
             expect(len(usual[0]) == len(node.args), f"{op.name} has its out= among its positional arguments")
+            if not node.args:
+                node.replace_operands(*in_usual_form(op, node.args, node.kwargs))
         args, kwargs = map_leaves(self._held, (node.args, node.kwargs))
         node.writes = written_by(op, args, kwargs)
         expect(set(returned) <= set(node.writes), f"{op.name} returns an operand that it does not write")

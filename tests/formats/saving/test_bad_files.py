@@ -108,6 +108,22 @@ def test_a_false_shape_never_reaches_a_kernel(load, tmp_path):
         load(with_text(data, json.dumps(document))).compile("native")(v(3))
 
 
+def test_a_first_operand_by_keyword_is_still_known_to_be_viewed(load, tmp_path):
+    def flip_and_write(x):
+        flipped = np.flip(x, axis=0)
+        before = flipped + 1
+        x += 1
+        return before * flipped
+
+    st.trace(flip_and_write, v(3)).save(tmp_path / "true")
+    document = document_in(data := (tmp_path / "true").read_bytes())
+    flip = document["nodes"][0]
+    flip["kwargs"]["m"] = flip["args"].pop()
+    assert load(with_text(data, json.dumps(document))).compile("native")(v(3)).tolist() == (
+        flip_and_write(v(3)).tolist()
+    )
+
+
 def test_overlap_is_allowed_for_when_its_guard_is_missing(load, tmp_path):
     def shift(a, b):
         a[:] = b + 1
