@@ -98,7 +98,8 @@ class Planner:
 
     def _disposable(self, nodes: Sequence[Node], kept: set[Buffer]) -> set[Value]:
         """The arrays that this block makes and that nothing holds on to, so a kernel may overwrite them."""
-        holders = [node for node in nodes if node.regions or node.op is SAME]
+        # A function with no rule may keep its operand, or lock it as `scipy.signal.welch` does its window.
+        holders = [n for n in nodes if n.regions or n.op is SAME or n.aliasing is Aliasing.UNKNOWN]
         held = kept.union(*(value.buffers for node in holders for value in node.reads()))
         made = (
             node.results

@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 import pytest
+import scipy.signal
 
 import symtrace as st
 from symtrace.backends.native import dispatch
@@ -176,6 +177,15 @@ def test_a_mask_that_overlaps_its_target_is_read_as_numpy_reads_it():
         return flags
 
     check(function, whole_numbers(40))
+
+
+def test_an_array_that_a_library_locks_is_not_reused():
+    def function(x):
+        window = x * x + 1
+        power = scipy.signal.welch(x, window=window)[1].cumsum()
+        return power, window * 2 + 1
+
+    assert native(function, np.ones(8))(np.ones(8))[1].flags.writeable
 
 
 def test_equal_results_do_not_share_memory():
