@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from symtrace import recorder
-from symtrace.capture import regions
+from symtrace.capture import explicit_loops, forks, regions
 
 
 def _state() -> Any:
@@ -29,7 +29,7 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], carry: An
     The body must keep the carry's structure, dtypes and ranks. It may write into arrays.
     """
     if (state := _state()) is not None:
-        return regions.trace_while(state, cond, body, carry)
+        return explicit_loops.trace_while(state, cond, body, carry)
     while cond(carry):
         carry = body(carry)
     return carry
@@ -38,7 +38,7 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], carry: An
 def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], carry: Any) -> Any:
     """`for i in range(start, stop): carry = body(i, carry)`, as one loop for any count. Returns `carry`."""
     if (state := _state()) is not None:
-        return regions.trace_fori(state, start, stop, body, carry)
+        return explicit_loops.trace_fori(state, start, stop, body, carry)
     for index in range(operator.index(start), operator.index(stop)):
         carry = body(index, carry)
     return carry
@@ -51,7 +51,7 @@ def fork(fn: Callable[..., Any], *args: Any) -> Any:
     at once, which then gives the same result.
     """
     if (state := _state()) is not None:
-        return regions.trace_fork(state, fn, args)
+        return forks.trace_fork(state, fn, args)
     future: Future[Any] = Future()
     try:
         future.set_result(fn(*args))
@@ -62,7 +62,7 @@ def fork(fn: Callable[..., Any], *args: Any) -> Any:
 
 def wait(future: Any) -> Any:
     """The result of a forked function. If that raised, this does."""
-    if not isinstance(future, (Future, regions.SymFuture)):
+    if not isinstance(future, (Future, forks.SymFuture)):
         raise TypeError(
             f"st.wait takes what st.fork returned, not an object of type {type(future).__qualname__}"
         )

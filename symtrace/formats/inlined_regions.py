@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from symtrace.capture import regions
+from symtrace.capture import explicit_loops, forks, regions
 from symtrace.capture.state import State
 from symtrace.errors import GuardError
 from symtrace.ir.program import Node, Region
@@ -58,14 +58,14 @@ def _traced(state: State, node: Node, args: tuple[Any, ...], bodies: list[_Body]
         return regions.trace_cond(state, args[0], bodies[0], bodies[1], ())
     if node.op is effects.WHILE_LOOP:
         bodies[0].is_test = True
-        return regions.trace_while(state, bodies[0], bodies[1], args)
+        return explicit_loops.trace_while(state, bodies[0], bodies[1], args)
     if node.op is effects.FORK:
-        return regions.trace_fork(state, bodies[0], ())
+        return forks.trace_fork(state, bodies[0], ())
     start, stop, step, *carried = args
     if step == 1:
-        return regions.trace_fori(state, start, stop, bodies[0], tuple(carried))
+        return explicit_loops.trace_fori(state, start, stop, bodies[0], tuple(carried))
     bodies[0].start, bodies[0].step = start, step
-    return regions.trace_fori(state, 0, _turns(start, stop, step), bodies[0], tuple(carried))
+    return explicit_loops.trace_fori(state, 0, _turns(start, stop, step), bodies[0], tuple(carried))
 
 
 def _turns(start: Any, stop: Any, step: Any) -> Any:

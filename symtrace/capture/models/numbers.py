@@ -12,8 +12,8 @@ import numpy as np
 
 from symtrace.capture import coercions, protocols
 from symtrace.capture.attributes import special_method
+from symtrace.capture.explicit_loops import trace_fori
 from symtrace.capture.models.table import MODELS, models, unboxed, users_method
-from symtrace.capture.regions import trace_fori
 from symtrace.capture.state import State
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.iterators import Counted, short_count
