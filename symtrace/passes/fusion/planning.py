@@ -9,6 +9,7 @@ from typing import NamedTuple
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Buffer, Node, Program, Value
 from symtrace.ir.program import walk as walk_nodes
+from symtrace.ir.trees import leaves
 from symtrace.passes.fusion.block import Block, Supports
 from symtrace.passes.fusion.inlining import inline
 from symtrace.passes.fusion.lowering import as_call, lower
@@ -87,7 +88,7 @@ class Planner:
         for node in nodes:
             if certain and node.op.name == "scalar" and is_known_early(node.args[0], self.program):
                 self.speculation.scalars[node.args[0]] = None
-            elif node not in self.layouts.left_to_numpy and lower(block, node):
+            elif node not in self.layouts.left_to_numpy and _can_wait(node, block) and lower(block, node):
                 lowered.statements.extend(block.statements)
                 lowered.assumptions[node] = block.speculation
                 if node.aliasing is Aliasing.VIEW and not block.statements:
@@ -114,6 +115,14 @@ class Planner:
             and self._origins.get(value) == frozenset()
             and held.isdisjoint(value.buffers)
         }
+
+
+def _can_wait(node: Node, block: Block) -> bool:
+    """A fused view is made late. By then an array among its bounds or axes may have changed, or be gone."""
+    if node.aliasing is not Aliasing.VIEW:
+        return True
+    others = [leaf for leaf in leaves((node.args[1:], node.kwargs)) if type(leaf) is Value]
+    return all(v.scalar and not (v in block.views and block.views[v].array.label.fresh) for v in others)
 
 
 def in_memory(items: Iterable[Statement | Merged], block: Block) -> set[Array]:

@@ -188,6 +188,24 @@ def test_an_array_that_a_library_locks_is_not_reused():
     assert native(function, np.ones(8))(np.ones(8))[1].flags.writeable
 
 
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x, n: x[n[1, ...] :],
+        lambda x, n: x.transpose(n),
+        lambda x, n: np.flip(x, np.zeros(1, int)),
+        lambda x, n: np.broadcast_to(x, x.shape, subok=n[0] > 0),
+    ],
+)
+def test_a_view_reads_its_bounds_and_axes_when_it_is_taken(view):
+    def function(x, n):
+        taken = view(x, n)
+        n[...] = n[::-1]
+        return taken
+
+    check(function, whole_numbers(3, 5), np.arange(2))
+
+
 def test_equal_results_do_not_share_memory():
     first, second = native(lambda x: (x * 2 + 1, x * 2 + 1), np.ones(3))(np.ones(3))
     assert not np.shares_memory(first, second)
