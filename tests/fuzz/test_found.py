@@ -34,6 +34,10 @@ FOUND = {
         "a = array((2,)); k = 4",
         "a = array((2,), layout='read-only'); k = 4",
     ),
+    "a single item of .flat that does not fit": (
+        "b.flat[1] = h",
+        *(f"b = array((2,), 'i8'); h = {h}" for h in ("0.5", "math.inf")),
+    ),
     "an index beyond 64 bits": (
         "for i in range(len(a)):\n a[j] += 1",
         *(f"a = array((2,)); j = {j}" for j in (1, 2**63, 2**64 - 1, -(2**70))),

@@ -19,6 +19,7 @@ from symtrace.backends.array_api.lowerings.indexing import (
 from symtrace.backends.array_api.lowerings.shapes import resize
 from symtrace.backends.array_api.lowerings.table import INDEX, Call, Lowering, axes_of, lowers
 from symtrace.backends.array_api.lowerings.ufuncs import apply
+from symtrace.libraries import dtype_of
 
 
 def spread(c: Call, value: Any, shape: Any, dtype: Any) -> Any:
@@ -122,7 +123,11 @@ def put(c: Call, a: Any, ind: Any, v: Any, mode: Any = "raise") -> Any:
 @lowers("set_flat")
 def set_flat(c: Call, a: Any, key: Any, value: Any) -> Any:
     key = key if not hasattr(key, "dtype") else c.adapter.read(key)
-    return put(c, a, np.arange(math.prod(a.shape))[key], value)
+    places = np.arange(math.prod(a.shape))[key]
+    if not places.ndim and isinstance(value, (int, float, complex, list, tuple)):
+        one = [0] if isinstance(value, (list, tuple)) else value
+        np.empty(1, dtype_of(a)).flat[0] = one  # for a single item, NumPy raises errors of its own
+    return put(c, a, places, value)
 
 
 @lowers("put_along_axis", accepts=lambda axis, **_: axis is not None)
