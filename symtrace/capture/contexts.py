@@ -21,6 +21,7 @@ class Errstate(Proxy):
         if "call" in modes or {"call", "log"} & set(modes.values()):
             refuse("np.errstate calls back into Python", "Use 'raise', 'warn' or 'ignore'.")
         self._tracer, self._real = state.tracer, np.errstate(**modes)
+        self._depth = state.env.region_depth
         chosen = {error: modes.get(error) or modes.get("all") for error in ERRORS}
         self._modes = {error: mode for error, mode in chosen.items() if mode}
 
@@ -33,6 +34,10 @@ class Errstate(Proxy):
         return getattr(self, name) if name in ("__enter__", "__exit__") else self.as_python()
 
     def __enter__(self) -> None:
+        if self._depth != self._tracer.env.region_depth:  # NumPy lets each be entered once
+            refuse(
+                "an np.errstate is made outside a body and entered in it", "Write `with np.errstate(...):`."
+            )
         self._real.__enter__()  # for the arithmetic on pinned NumPy scalars that happens now
         self._outer, self._tracer.errstate = self._tracer.errstate, self._tracer.errstate | self._modes
 
@@ -42,7 +47,7 @@ class Errstate(Proxy):
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def decorated(*args: Any, **kwargs: Any) -> Any:
-            self._real = np.errstate(**self._modes)
+            self._real, self._depth = np.errstate(**self._modes), self._tracer.env.region_depth
             with self:
                 return self._tracer.call(function, *args, **kwargs)
 

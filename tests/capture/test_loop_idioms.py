@@ -330,3 +330,15 @@ def test_a_turn_that_changes_an_exception():
         return stop.value
 
     return f, [(2,), (3,)]
+
+
+@scenario()
+def test_one_errstate_cannot_be_entered_at_each_turn():
+    def f(x, count):
+        quiet = np.errstate(divide="ignore")
+        for _ in range(count):
+            with quiet:
+                x = 1 / x
+        return x
+
+    return f, [(v(2), 1), (v(2), 2)]
