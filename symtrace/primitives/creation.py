@@ -40,15 +40,22 @@ CONSTANT = define(
 )
 
 
+def _element_dtype(dtype: Any) -> np.dtype[Any]:
+    found: np.dtype[Any] = probe(np.dtype, dtype)
+    if found.shape:
+        raise NoRule  # one such as "(2,)f8" adds axes
+    return found
+
+
 @core(np.zeros, np.ones, np.empty)
 def filled(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Spec:
-    return Spec.of(new_shape(shape), probe(np.zeros, 0, dtype, order, device=device).dtype)
+    return Spec.of(new_shape(shape), probe(np.zeros, 0, _element_dtype(dtype), order, device=device).dtype)
 
 
 def _full(shape: Any, value: Any, dtype: np.dtype[Any]) -> Prediction:
     if not is_number(value):
-        if spec_of(value).ndim > len(shape):
-            raise NoRule  # NumPy drops leading axes of length 1
+        if spec_of(value).ndim > len(shape) or spec_of(value).dtype.kind not in "biufc":
+            raise NoRule  # NumPy drops leading axes of length 1, and parses text
         broadcast_into(spec_of(value).shape, shape, "could not broadcast input array into shape")
     return Prediction(Spec.of(shape, dtype), raises=storing_errors(value, dtype))
 
@@ -59,8 +66,10 @@ def full(
 ) -> Prediction:
     if dtype is None:
         spec_of(fill_value)
+    else:
+        dtype = _element_dtype(dtype)
     ones = (1,) * (0 if is_number(fill_value) else spec_of(fill_value).ndim)
-    if isinstance(fill_value, (list, tuple)):
+    if isinstance(fill_value, (list, tuple, range, str)):
         raise NoRule
     return _full(
         new_shape(shape), fill_value, probe(np.full, ones, fill_value, dtype, order, device=device).dtype
@@ -72,9 +81,8 @@ def filled_like(
     a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: Any = None
 ) -> Spec:
     like = spec_of(a)
-    dtype = probe(
-        np.zeros_like, np.float64(0), like.dtype if dtype is None else dtype, order, device=device
-    ).dtype
+    dtype = like.dtype if dtype is None else _element_dtype(dtype)
+    dtype = probe(np.zeros_like, np.float64(0), dtype, order, subok, device=device).dtype
     return Spec.of(like.shape if shape is None else new_shape(shape), dtype)
 
 
@@ -123,7 +131,7 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Spec:
     if not all(number_type(n) is int for n in (*sizes, k)):
         raise NoRule
     spec_of(k)
-    return Spec.of([larger(size, 0) for size in sizes], np.dtype(dtype))
+    return Spec.of([larger(size, 0) for size in sizes], _element_dtype(dtype))
 
 
 @core(np.arange, parameters=())
@@ -183,8 +191,10 @@ def _array_rule(
     dtype = args[0] if args else options.get("dtype")
     found = spec_of(object)
     result = Spec.of(
-        (1,) * (rank - found.ndim) + found.shape, found.dtype if dtype is None else np.dtype(dtype)
+        (1,) * (rank - found.ndim) + found.shape, found.dtype if dtype is None else _element_dtype(dtype)
     )
+    if found.dtype.kind not in "biufc":
+        raise NoRule
     if is_array(object):
         return Prediction(result, Aliasing.FRESH if copy or result.dtype != found.dtype else Aliasing.MAYBE)
     if result.dtype == found.dtype or isinstance(object, StandIn):

@@ -84,6 +84,8 @@ def rollaxis(a: Any, axis: Any, start: Any = 0) -> Prediction:
 
 @core(np.expand_dims)
 def expand_dims(a: Any, axis: Any) -> Prediction:
+    if not isinstance(axis, (tuple, list)) and spec_of(axis).ndim:
+        raise NoRule
     rank = spec_of(a).ndim + len(integers(axis))
     added, old = several_axes(axis, rank), iter(range(rank))
     return rearranged(a, [None if place in added else next(old) for place in range(rank)])
@@ -92,7 +94,7 @@ def expand_dims(a: Any, axis: Any) -> Prediction:
 @core(np.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Prediction:
     shape = spec_of(a).shape
-    if not shape or isinstance(axis, list):
+    if not shape or (not isinstance(axis, tuple) and spec_of(axis).ndim):
         raise NoRule
     if axis is None:
         return rearranged(a, [place for place, size in enumerate(shape) if size != 1])

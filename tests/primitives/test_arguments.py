@@ -42,6 +42,7 @@ def test_a_computed_flag_decides_the_form_of_the_result(call, flag):
     [
         "np.sum(v, axis=np.int8(k - k))",
         "np.full(3, v[None, :1]), np.full_like(g, v[:1])",
+        "np.full(2, range(2))",
         "np.bincount(i[:0], v)",
         "np.put(a=v, ind=np.broadcast_to(0, 1), v=1)",
         "np.quantile(a, np.broadcast_to(f, 2), overwrite_input=True)",
@@ -53,8 +54,26 @@ def test_tracing_raises_no_error_of_its_own(line):
     assert check(line, sizes=[TRACED_AT])
 
 
-def test_a_reshape_that_may_not_copy_raises_even_if_unused():
-    check("np.reshape(a, -1, copy=np.False_); a")
+@pytest.mark.parametrize(
+    "call",
+    [
+        "np.reshape(a, -1, copy=np.False_)",
+        "np.expand_dims(a, range(1))",
+        "np.squeeze(a[None], np.arange(1))",
+        "np.zeros_like(a, subok=None)",
+        "np.full_like(i, None)",
+        "np.array([f, 'x'], float)",
+    ],
+)
+def test_a_call_raises_even_if_its_result_is_unused(call):
+    check(f"{call}; a")
+
+
+@pytest.mark.parametrize(
+    "call", ["np.zeros(k, D)", "np.full(k, f, D)", "np.ones_like(v, D)", "np.eye(k, dtype=D)"]
+)
+def test_a_dtype_may_add_axes(call):
+    assert check(f"x = {call.replace('D', '(float, 2)')}; x.shape, x + 1")
 
 
 @pytest.mark.parametrize("line", ["np.linalg.matrix_power(s, k)", "np.linalg.pinv(a)", "np.resize(v, 2)"])
