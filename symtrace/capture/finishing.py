@@ -51,7 +51,7 @@ def finish(state: State, name: str, parameters: list[Path], result: Any) -> Prog
 
 
 def _without_superseded(guards: list[Guard], placed: set[Guard]) -> list[Guard]:
-    """A line in a loop may need `n >= 1`, then `n >= 2`, and so on. Its last bound implies the others."""
+    """A line in a loop may need `n >= 1`, then `n >= 2`, and so on. Its tightest bound implies the others."""
 
     def bound(guard: Guard) -> Any:
         expr = guard.condition
@@ -59,8 +59,14 @@ def _without_superseded(guards: list[Guard], placed: set[Guard]) -> list[Guard]:
             return guard
         return (guard.line, expr.lhs, expr.rel_op) if expr.rhs.is_Integer and expr.lhs.is_Symbol else guard
 
-    last = {bound(guard): guard for guard in guards}
-    return list(last.values())
+    tightest: dict[Any, Guard] = {}
+    for guard in guards:
+        kept = tightest.setdefault(key := bound(guard), guard)
+        if kept is not guard and (guard.condition.rhs.p > kept.condition.rhs.p) == (
+            ">" in guard.condition.rel_op
+        ):
+            tightest[key] = guard
+    return list(tightest.values())
 
 
 def replace_buffers(values: Sequence[Value], replacements: Mapping[Buffer, Sequence[Buffer]]) -> None:

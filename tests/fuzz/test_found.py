@@ -2,8 +2,11 @@
 
 import collections
 
+import numpy as np
 import pytest
 
+import symtrace as st
+from symtrace.symbolic import prover
 from tests.fuzz.cases import Case
 from tests.fuzz.checking import fault_in
 from tests.fuzz.routes import ROUTES
@@ -52,3 +55,10 @@ def test_a_case_that_was_found(name):
     tally = collections.Counter()
     assert fault_in(Case.of(body, calls), tally, ROUTES) is None
     assert tally["programs traced"]
+
+
+@pytest.mark.parametrize("rows", [2, 3])
+def test_a_weaker_bound_that_was_not_proved_leaves_the_stronger_one(rows, monkeypatch):
+    monkeypatch.setattr(prover, "_proves", lambda *_: False)
+    graph = st.trace(lambda x: x[2] + x[1], np.ones((5, 2)))
+    assert bool(graph.failures(np.ones((rows, 2)))) == (rows == 2)
