@@ -17,6 +17,7 @@ from tests.fuzz.trials import Fault
 
 _SIGNS = {"programs with kernels": "kernel_0(", "programs with compiled loops": "loop_0("}
 _NO_TENSOR = re.compile("reversed|unaligned|read-only|repeated|>f8|::-1")
+_OWN_EXTREMES = re.compile(r"%|//|mod|\dj|complex|c16")  # see docs/array-api.md
 _NO_MODEL = re.compile(r"layout|extreme|>f8|\d{12}|1e300")
 
 
@@ -87,6 +88,8 @@ def on_tensors(backend, trial, graph):
 
     for number, call, want, latitude in trial.calls:
         if _NO_TENSOR.search(str(call)):
+            continue
+        if is_own and "extreme" in str(call) and _OWN_EXTREMES.search(trial.case.body + str(call)):
             continue
         got = trial.traced.observe(with_tensors, call)
         if trial.is_rejected(number, got) or isinstance(got.error, st.SymtraceError):
