@@ -40,7 +40,8 @@ class Module:
 
 class EagerModule(Module):
     def __init__(self, case):
-        super().__init__(case, _with_spending(case.source))
+        # The warning is the only sign of a cast whose result is open.
+        super().__init__(case, _with_spending(case.source.replace("all='ignore'", "all='warn'")))
 
     def run(self, call, with_state=True, latitude=None):
         """The outcome and the latitude, or None for a call that cannot be made or is too large."""
