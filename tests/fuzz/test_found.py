@@ -41,6 +41,10 @@ FOUND = {
         "b.flat[1] = h",
         *(f"b = array((2,), 'i8'); h = {h}" for h in ("0.5", "math.inf")),
     ),
+    "a computed scalar that does not fit among integers": (
+        "a[0] = a[1] * h\nb.fill(a[0] * 2)",
+        *(f"a = array((2,), 'i8', 2); b = array((2,), 'i1'); h = {h}" for h in ("0.5", "math.nan", "1e9")),
+    ),
     "an index beyond 64 bits": (
         "for i in range(len(a)):\n a[j] += 1",
         *(f"a = array((2,)); j = {j}" for j in (1, 2**63, 2**64 - 1, -(2**70))),

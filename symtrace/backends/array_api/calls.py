@@ -119,7 +119,8 @@ def on_the_library(adapter: Adapter, node: Node) -> Callable[..., Any]:
         for dtype in [value.dtype for value in node.reads()] + dtypes:
             if dtype is not None and dtype != OBJECT:
                 adapter.native(dtype)
-    c, function = Call(adapter, op, dtypes[0] if dtypes else None), lowering.function
+    ends_in_scalar = any(type(last) is Value and last.scalar for last in node.args[-1:])
+    c, function = Call(adapter, op, dtypes[0] if dtypes else None, ends_in_scalar), lowering.function
     is_nested = isinstance(node.results, (tuple, list))
 
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -140,7 +140,7 @@ class Adapter(Border):
         return to_host(array)
 
     def require(self, array: Any, check: Callable[[Any], None]) -> Any:
-        """The integer array, once `check` has seen its least and greatest values, where they can be had."""
+        """The array, once `check` has seen its least and greatest values, where they can be had."""
         if 0 not in array.shape:
             check(self.read(self.xp.stack([self.xp.min(array), self.xp.max(array)])))
         return array

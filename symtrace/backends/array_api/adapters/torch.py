@@ -1,7 +1,7 @@
 """torch tensors, with autograd watching."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,6 +61,10 @@ class LibraryAdapter(Adapter):
         if copy or not array.flags.writeable or any(step < 0 for step in array.strides):
             array = np.array(array, order="C")
         return torch.from_numpy(np.asarray(array)).to(self.device)
+
+    def require(self, array: Any, check: Callable[[Any], None]) -> Any:
+        super().require(array.detach(), check)  # a check passes nothing on, so it loses no gradient
+        return array
 
     def read(self, array: Any) -> np.ndarray[Any, Any]:
         if getattr(array, "requires_grad", False) and torch.is_grad_enabled():

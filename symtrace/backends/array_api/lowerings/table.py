@@ -25,8 +25,9 @@ INDEX = np.dtype(np.int64)
 class Call:
     """One node on one library. `dtype` is that of the node's first result."""
 
-    def __init__(self, adapter: Adapter, op: Op, dtype: Any) -> None:
+    def __init__(self, adapter: Adapter, op: Op, dtype: Any, ends_in_scalar: bool) -> None:
         self.adapter, self.op, self.dtype = adapter, op, dtype
+        self.ends_in_scalar = ends_in_scalar  # its last argument, though a 0-d array here, is one in NumPy
         self.xp, self.array = adapter.xp, adapter.array
 
     def promoted(self, *operands: Any) -> np.dtype[Any]:

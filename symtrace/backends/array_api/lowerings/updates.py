@@ -1,7 +1,7 @@
 """The ops that write, as their pure twins: each returns the new contents of its first argument."""
 
 import math
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from symtrace.backends.array_api.lowerings.indexing import (
 from symtrace.backends.array_api.lowerings.shapes import resize
 from symtrace.backends.array_api.lowerings.table import INDEX, Call, Lowering, axes_of, lowers
 from symtrace.backends.array_api.lowerings.ufuncs import apply
-from symtrace.libraries import dtype_of
+from symtrace.libraries import dtype_of, is_foreign
 
 
 def spread(c: Call, value: Any, shape: Any, dtype: Any) -> Any:
@@ -38,6 +38,21 @@ def spread(c: Call, value: Any, shape: Any, dtype: Any) -> Any:
             f"could not broadcast input array from shape {tuple(value.shape)} into shape {shape}"
         )
     return c.reshape(value, own) if own == shape else c.xp.broadcast_to(c.reshape(value, own), shape)
+
+
+def _check_fit(dtype: np.dtype[Any], numbers: Any) -> None:
+    for number in np.ravel(numbers):
+        np.empty(1, dtype)[0] = number
+
+
+def _fitting(c: Call, value: Any, dtype: np.dtype[Any]) -> Any:
+    """Among signed integers, NumPy raises for a scalar that does not fit, though it would cast an array."""
+    if not (c.ends_in_scalar and dtype.kind == "i" and is_foreign(value)):
+        return value
+    own = c.adapter.dtype(value)
+    if own.kind == "c" or np.can_cast(own, dtype):
+        return value
+    return c.adapter.require(value, partial(_check_fit, dtype))
 
 
 def overwritten(c: Call, old: Any, value: Any, where: Any = True) -> Any:
@@ -95,7 +110,7 @@ def setitem(c: Call, a: Any, key: Any, value: Any) -> Any:
     is_basic = not any(getattr(index, "ndim", 0) for index in parts.arrays.values())
     if is_basic and rank is None and c.array(value).ndim > len(parts.result):
         raise ValueError("setting an array element with a sequence")
-    values = spread(c, value, parts.result, dtype)
+    values = spread(c, _fitting(c, value, dtype) if is_basic else value, parts.result, dtype)
     if not parts.arrays:
         return _with_basic_part(c, a, parts, values)
     return _by_rows(c, a, parts, values, lambda *arguments: _put_rows(c, *arguments))
@@ -103,7 +118,7 @@ def setitem(c: Call, a: Any, key: Any, value: Any) -> Any:
 
 @lowers("fill")
 def fill(c: Call, a: Any, value: Any) -> Any:
-    return c.adapter.copy(overwritten(c, a, value))
+    return c.adapter.copy(overwritten(c, a, _fitting(c, value, c.adapter.dtype(a))))
 
 
 @lowers("copyto")
