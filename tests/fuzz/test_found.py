@@ -66,3 +66,8 @@ def test_a_weaker_bound_that_was_not_proved_leaves_the_stronger_one(rows, monkey
     monkeypatch.setattr(prover, "_proves", lambda *_: False)
     graph = st.trace(lambda x: x[2] + x[1], np.ones((5, 2)))
     assert bool(graph.failures(np.ones((rows, 2)))) == (rows == 2)
+
+
+def test_take_from_no_rows_checks_no_index():
+    case = Case.of("return np.take(a, [5], 1)", [{"a": "array((0, 1))"}])
+    assert fault_in(case, routes=ROUTES.keys() - {"onnx"}) is None  # whose run fails, as its page says

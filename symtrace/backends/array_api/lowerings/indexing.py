@@ -193,6 +193,8 @@ def by_mode(c: Call, index: Any, size: int, mode: str) -> Any:
 def take(c: Call, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
     a, axis = c.with_axis(a, axis)
     index = by_mode(c, _item(c, indices), a.shape[axis], mode)
+    if 0 in a.shape[:axis]:  # NumPy never looks at the indices
+        return c.full((*a.shape[:axis], *c.array(index).shape, *a.shape[axis + 1 :]), 0, c.adapter.dtype(a))
     return take_along(c, a, in_range(c, index, a.shape[axis], axis), axis)
 
 
