@@ -45,6 +45,15 @@ FOUND = {
         "a[0] = a[1] * h\nb.fill(a[0] * 2)",
         *(f"a = array((2,), 'i8', 2); b = array((2,), 'i1'); h = {h}" for h in ("0.5", "math.nan", "1e9")),
     ),
+    "argsort of a scalar": ("return np.argsort(a.max())", "a = array((2,))"),
+    "a diagonal beyond a C int": (
+        "return a.diagonal(j)",
+        *(f"a = array((2, 2)); j = {j}" for j in (1, 2**70)),
+    ),
+    "the sign of a remainder of zero": (
+        "return np.signbit((a * 4) % h), np.signbit((a * -4) % h)",
+        *(f"a = array((4,)); h = {h}" for h in (1.0, -1.0)),
+    ),
     "an index beyond 64 bits": (
         "for i in range(len(a)):\n a[j] += 1",
         *(f"a = array((2,)); j = {j}" for j in (1, 2**63, 2**64 - 1, -(2**70))),

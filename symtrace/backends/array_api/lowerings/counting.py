@@ -18,7 +18,8 @@ def _ordered(c: Call, a: Any, dtype: Any = None) -> Any:
 
 @lowers("sort argsort", real=True)
 def sort(c: Call, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    a = c.flat(_ordered(c, a)) if axis is None else _ordered(c, a)
+    a = _ordered(c, a)
+    a = c.flat(a) if axis is None or not a.ndim else a
     if 0 in a.shape:
         return c.adapter.copy(a)
     return (c.xp.argsort if c.op.name == "argsort" else c.xp.sort)(a, axis=int(axis or 0), stable=True)

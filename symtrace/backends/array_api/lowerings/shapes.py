@@ -171,6 +171,7 @@ def pad(c: Call, array: Any, pad_width: Any, mode: Any = "constant", *, constant
 @lowers("diagonal")
 def diagonal(c: Call, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
     a, offset = c.xp.moveaxis(c.array(a), (int(axis1), int(axis2)), (-2, -1)), int(offset)
+    np.empty((0, 0)).diagonal(offset)  # raises for one that is beyond a C int
     *batch, rows, columns = a.shape
     count = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
     first = (offset if offset >= 0 else -offset * columns) if count else 0

@@ -60,7 +60,11 @@ def floor_divide(c: Call, x: Any, y: Any) -> Any:
 
 @_formula
 def remainder(c: Call, x: Any, y: Any) -> Any:
-    return c.xp.remainder(x, y) if _kind(c, x) == "f" else _of_integers(c, c.xp.remainder, x, y)
+    if _kind(c, x) != "f":
+        return _of_integers(c, c.xp.remainder, x, y)
+    # A zero takes the divisor's sign too. `copysign` would lose the gradient there.
+    rest, zero = c.xp.remainder(x, y), c.like(0, x)
+    return c.xp.where(y < 0, -(zero - rest), rest + zero)
 
 
 @_formula
