@@ -8,6 +8,9 @@ trap 'rm -rf "$scratch"' EXIT
 # Or every process that a test starts would compile sympy and symtrace anew.
 unset PYTHONDONTWRITEBYTECODE
 
+# A test that hangs fails, with the stack of every thread.
+export PYTEST_ADDOPTS="-o faulthandler_timeout=180 -o faulthandler_exit_on_timeout=true"
+
 step() { printf '\n== %s (at %d s)\n' "$1" "$SECONDS"; }
 
 # install ENVIRONMENT [pip arguments]. Byte-compiling modules that no test imports would take most of the time.

@@ -168,13 +168,9 @@ def test_a_real_signal_ends_an_endless_loop(endless, backend):
             time.sleep(0.001)
         os.kill(os.getpid(), signal.SIGINT)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Thread(target=interrupt, daemon=True).start()
-            replay(x)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Thread(target=interrupt, daemon=True).start()
+        replay(x)
     turns = x[1]
     time.sleep(0.02)
     assert x[1] == turns
@@ -236,8 +232,7 @@ def test_a_trace_may_fail_while_its_caller_handles_an_interrupt():
 def test_the_very_first_call_can_be_interrupted_again_and_again():
     """Most of its time goes to imports, which cannot start over."""
     script = """
-        import _thread, signal, threading, numpy as np, symtrace as st
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        import _thread, threading, numpy as np, symtrace as st
         def f(x):
             return np.tanh(x * 3).sum()
         for interrupts in range(1000):
