@@ -121,6 +121,9 @@ class Recorder(Protocol):
     def example_of(self, made: Any, what: str) -> Any:
         """The real value of a stand-in on the example inputs. Refuses if there is no data for it."""
 
+    def compare_items(self, a: Any, b: Any) -> None:
+        """Compiled code compares two scalars. A container would take one object as equal to itself."""
+
     def export(self, value: Any, keep: bool = False) -> Any:
         """A value of the user's as a node's operand. `keep` says that it outlives the node."""
 

@@ -17,7 +17,7 @@ from symtrace.frontend.devices import Device
 from symtrace.frontend.proxies import Proxy
 from symtrace.frontend.sequences import ArrayList
 from symtrace.frontend.text import SymText
-from symtrace.ir.trees import Instance, is_named_tuple
+from symtrace.ir.trees import Instance, is_named_tuple, leaves
 from symtrace.primitives.conversions import CONSTRUCT
 from symtrace.primitives.effects import MAKE_OBJECT, contents_of
 from symtrace.primitives.operands import StandIn
@@ -109,7 +109,12 @@ class _Exporter:
         if isinstance(value, Sym):
             number = state.tracer.scalar_operand(value)
             return self._construct(kind, number) if value.boxed else number
-        if kinds.is_constant(value) or isinstance(value, (np.generic, type, enum.Enum, types.ModuleType)):
+        if (path := state.sentinels.path_of(value)) is not None:
+            return path
+        is_constant = kind not in (tuple, frozenset) and kinds.is_constant(value)
+        if is_constant or isinstance(value, (np.generic, type, enum.Enum, types.ModuleType)):
+            return value
+        if kinds.is_constant(value) and not any(map(state.sentinels.path_of, leaves([*value]))):
             return value
         if id(value) in state.mirrors and state.mirrors[id(value)].operand is not None:
             state.synchronize(value)
@@ -139,8 +144,8 @@ class _Exporter:
             self._open.remove(id(value))
 
     def _export_list(self, value: ArrayList) -> Any:
-        if value.items is not None:
-            return self.export(value.items)
+        if value.items is not None or value.has_listed_nans():
+            return self.export(value.as_python())
         operand = value.as_operand()
         if value.operand is not None:
             value.on_spelled_out = lambda items: self._state.mirror(items, operand)

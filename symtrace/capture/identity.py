@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture import kinds, looks
+from symtrace.capture import kinds, looks, nans
 from symtrace.capture.state import State
 from symtrace.errors import UndecidableError
 from symtrace.frontend.array import SymArray
@@ -25,6 +25,9 @@ def identical(state: State, a: Any, b: Any) -> bool:
     """`a is b`."""
     if id(a) in state.mirrors or isinstance(a, LazyList):
         state.identity_matters = state.identity_matters or apparent_type(a) is apparent_type(b)
+    if a in state.sentinels and b in state.sentinels:
+        state.sentinels.compares_infinities |= not checks.is_nan(a)
+        return a is b
     if a is b or apparent_type(a) is not apparent_type(b):
         return a is b
     if state.doubles.is_copy(a) or state.doubles.is_copy(b):
@@ -32,14 +35,19 @@ def identical(state: State, a: Any, b: Any) -> bool:
     if id(a) in state.rebuilt and id(b) in state.rebuilt:
         first, second = state.rebuilt[id(a)], state.rebuilt[id(b)]
         return _guard_identity(state, first.path, second.path, first.original is second.original)
+    if not (isinstance(a, SymArray) and isinstance(b, SymArray)):
+        nans.rule_out_one_nan(state, a, b)
+    if checks.is_nan(a) or checks.is_nan(b):
+        return False
     if isinstance(a, Sym) or isinstance(b, Sym):
         if isinstance(a, (bool, SymBool)) or a != b:
             return isinstance(a, (bool, SymBool)) and bool(a == b)
         if apparent_type(a) is int and plain(a) in _SMALL_INTS:
             return True
+        for number in (a, b):
+            nans.pin_if_input(state, number)
         refuse("`is` compares two equal numbers, which Python leaves unspecified", "Use ==.")
-    is_carried = state.has_regions or state.tracer.plan.made or state.tracer.plan.nesting
-    if is_carried and (
+    if state.may_have_carried() and (
         (isinstance(a, tuple) and len(a) == len(b)) or issubclass(apparent_type(a), np.number)
     ):
         what = "tuples" if isinstance(a, tuple) else "NumPy scalars"

@@ -11,6 +11,7 @@ from symtrace.capture.cleanups import Cleanups
 from symtrace.capture.doubles import Doubles
 from symtrace.capture.mirrors import Mirror
 from symtrace.capture.outside import Mode, Outside
+from symtrace.capture.sentinels import Sentinels
 from symtrace.capture.tracer import Tracer
 from symtrace.capture.watch import Watch
 from symtrace.frontend.sequences import LazyList
@@ -31,7 +32,7 @@ class Ledger:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer, self.env = tracer, tracer.env
         self.watch = Watch(self._guard_fields)
-        self.cleanups, self.doubles = Cleanups(), Doubles()
+        self.cleanups, self.doubles, self.sentinels = Cleanups(), Doubles(), Sentinels()
         self.outside: dict[int, Outside] = {}  # by the id of what is held
         self.unique: dict[int, Any] = {}  # objects that are guarded by identity
         self.mirrors: dict[int, Mirror] = {}
@@ -89,6 +90,10 @@ class Ledger:
         names = [field.name for field in dataclasses.fields(instance) if field.compare or field.hash]
         return all(is_pinned(self.tracer.call(getattr, instance, n), getattr(instance, n)) for n in names)
 
+    def may_have_carried(self) -> bool:
+        """Whether a tuple or a NumPy scalar may have passed through a region, and so lost its identity."""
+        return bool(self.has_regions or self.tracer.plan.made or self.tracer.plan.nesting)
+
     def has_loaded(self, original: Any) -> bool:
         return id(original) in self._originals
 
@@ -141,3 +146,5 @@ class Ledger:
         for paths in groups.values():
             if len(paths) > 1:
                 self.guard(checks.all_distinct(list(paths)), kind="alias", reason="distinct objects")
+        for check in self.sentinels.checks():
+            self.guard(check, kind="alias", reason="a NaN or an infinity is known by its identity")

@@ -43,7 +43,7 @@ class OutsideList(LazyList):
         if "_length" in vars(self):
             pinned_count(self._length, "items of a list")
         if state.is_table(tuple(original), self.operand, self._mode):
-            state.guard(checks.equals(self.operand, original.copy()), self._mode, CAPTURED_NUMBER)
+            state.guard_table(original.copy(), self.operand, self._mode, CAPTURED_NUMBER)
             return original.copy()
         state.guard(checks.sequence_is(self.operand, list, len(original)), self._mode)
         return state.load_all(original, map(self.operand.item, range(len(original))), self._mode)

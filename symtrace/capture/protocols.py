@@ -32,7 +32,7 @@ from symtrace.ir.trees import leaves
 from symtrace.primitives.effects import JOIN_TEXT
 from symtrace.primitives.operands import is_array
 from symtrace.recorder import refuse
-from symtrace.symbolic.scalars import Sym, as_index, is_number, plain
+from symtrace.symbolic.scalars import Sym, as_index, equal, is_number, plain
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _SCALAR_PRIORITY = -1e6  # NumPy's
@@ -44,7 +44,7 @@ def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False) -> A
     """`a <name> b`, for a name such as "add" or "lt"."""
     function = getattr(operator, f"__{'i' * in_place}{name}__")
     if is_number(a) and is_number(b):
-        return function(a, b)
+        return equal(a, b) if name == "eq" else function(a, b)
     if isinstance(a, (str, SymText)):
         if name == "mod":
             return text(state, str.__mod__, (a, b), {})
@@ -65,7 +65,7 @@ def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False) -> A
             refuse(f"a NumPy value meets a {type(other).__name__}", "Convert one of them to a float first.")
         return (
             function(a, b)
-            if isinstance(a, SymArray)
+            if isinstance(a, SymArray) and name != "eq"
             else _or_python(array_operators.binary(name, a, b), function, a, b)
         )
     if isinstance(a, LazyList) and name == "add" and in_place and type(b) in (list, tuple):

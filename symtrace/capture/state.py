@@ -19,6 +19,7 @@ from symtrace.capture.ledger import Ledger
 from symtrace.capture.lists import OutsideList, holds_numbers
 from symtrace.capture.opaque import Opaque
 from symtrace.capture.outside import ABSENT, CAPTURED_NUMBER, MANY, Mode
+from symtrace.capture.sentinels import is_sentinel
 from symtrace.capture.static import is_marked, unmarked
 from symtrace.capture.tracer import Tracer
 from symtrace.capture.unsupported import refuse_dtype, refuse_subclass
@@ -28,7 +29,7 @@ from symtrace.frontend.proxies import STAND_INS
 from symtrace.ir import checks
 from symtrace.ir.paths import Path
 from symtrace.ir.spec import Spec, is_fixed
-from symtrace.ir.trees import is_named_tuple
+from symtrace.ir.trees import is_named_tuple, leaves
 from symtrace.primitives.custom import custom_op_for
 from symtrace.primitives.effects import GENERATORS, contents_of, fill
 from symtrace.primitives.operands import is_array
@@ -98,6 +99,8 @@ class State(Ledger):
         if is_marked(value):
             value, mode = unmarked(value), Mode.PINNED
         kind = type(value)
+        if is_sentinel(value):
+            return self._load_sentinel(value, path, mode)
         if kind in (int, float, complex):
             return self._load_number(value, path, mode)
         mode = Mode.STATE if mode is Mode.LIBRARY else mode
@@ -158,6 +161,27 @@ class State(Ledger):
         self.guard(checks.equals(path, value), mode, reasons.get(mode))
         return value
 
+    def _load_sentinel(self, value: Any, path: Path, mode: Mode) -> Any:
+        load = self._load_array if isinstance(value, np.generic) else self._load_number
+        first_guard = self.env.guard_count
+        held = load(value, path, Mode.PINNED if path.label in self.tracer.plan.pinned else mode)
+        if held is value:
+            self.sentinels.note_pinned(value, path, is_constant=mode is Mode.LIBRARY)
+            self.tracer.evaluator.examples[path] = value
+        else:
+            self.sentinels.symbolic[path] = first_guard
+        return held
+
+    def guard_table(self, table: Any, path: Path, mode: Mode, reason: str | None = None) -> None:
+        """One guard for a whole container of plain data. `table` is a copy that nothing will change."""
+        self.guard(checks.equals(path, table), mode, reason)
+        for leaf in leaves([*table, *table.values()] if isinstance(table, dict) else [*table]):
+            self._note_if_nan(leaf)
+
+    def _note_if_nan(self, constant: Any) -> None:
+        if checks.is_nan(constant):
+            self.sentinels.note_pinned(constant, self.root(constant, "nan"), is_constant=True)
+
     def _load_boxed(self, value: Any, path: Path, mode: Mode) -> Any:
         if not isinstance(value, Sym) or value.is_symbolic():
             self.tracer.refusal = recorder.escaped()
@@ -195,7 +219,7 @@ class State(Ledger):
 
     def _load_tuple(self, value: Any, path: Path, mode: Mode) -> Any:
         if len(value) > MANY and mode is not Mode.ARGUMENT and kinds.is_plain_data(value):
-            self.guard(checks.equals(path, value), mode)
+            self.guard_table(value, path, mode)
             return value
         self.guard(checks.sequence_is(path, type(value), len(value)), mode)
         self._notice(type(value))
@@ -262,7 +286,7 @@ class State(Ledger):
         if base is set:
             keys, items = items, []
         if type(value) is base and self.is_table((*keys, *items), path, mode):
-            self.guard(checks.equals(path, value.copy()), mode, CAPTURED_NUMBER)
+            self.guard_table(value.copy(), path, mode, CAPTURED_NUMBER)
         else:
             if base in (list, collections.deque):
                 self.guard(checks.sequence_is(path, type(value), len(items)), mode)
@@ -310,6 +334,7 @@ class State(Ledger):
     def _check_key(self, key: Any, path: Path) -> None:
         if type(key) is str:
             return
+        self._note_if_nan(key)
         if isinstance(key, tuple):
             self._notice(type(key))
             for part in tuple.__iter__(key):

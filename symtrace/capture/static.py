@@ -16,6 +16,8 @@ from symtrace.symbolic.scalars import Sym
 class _Marked:
     """A marked number still works as that number, for a function that calls `st.static` and runs eagerly."""
 
+    original: Any  # kept, since a NaN is known by its identity
+
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return getattr(ufunc, method)(*map(unmarked, inputs), **kwargs)
 
@@ -38,7 +40,7 @@ class StaticArray:
 
 
 _MARKS: dict[type, type] = {int: StaticInt, float: StaticFloat, complex: StaticComplex}
-_NUMBERS = {mark: kind for kind, mark in _MARKS.items()}
+_MARKED = {*_MARKS.values(), StaticArray}
 
 
 def static(value: Any) -> Any:
@@ -58,24 +60,25 @@ def static(value: Any) -> Any:
         ):
             return StaticArray(leaf)
         elif recorder.current.get() is None and type(leaf) in _MARKS:
-            return _MARKS[type(leaf)](leaf)
+            marked = _MARKS[type(leaf)](leaf)
+            marked.original = leaf
+            return marked
         return leaf
 
     return map_leaves(mark, value)
 
 
 def is_marked(value: Any) -> bool:
-    return type(value) in _NUMBERS or type(value) is StaticArray
+    return type(value) in _MARKED
 
 
 def unmarked(value: Any) -> Any:
-    return (
-        value.array
-        if type(value) is StaticArray
-        else _NUMBERS[type(value)](value)
-        if is_marked(value)
-        else value
-    )
+    if type(value) is StaticArray:
+        return value.array
+    if not is_marked(value):
+        return value
+    # An older pickle has no original.
+    return value.original if "original" in vars(value) else type(value).__bases__[1](value)
 
 
 def without_marks(value: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symtrace import recorder
-from symtrace.capture import kinds, opcodes
+from symtrace.capture import kinds, nans, opcodes
 from symtrace.capture.calls import invoke
 from symtrace.capture.counters import replaced_numbers
 from symtrace.capture.evaluator import ProgramFailed
@@ -33,8 +33,9 @@ from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Program, Value
 from symtrace.primitives.effects import Channel
-from symtrace.symbolic.expressions import constant, is_expr, relation, symbols_of
+from symtrace.symbolic.expressions import Expr, constant, is_expr, relation, symbols_of
 from symtrace.symbolic.guards import Guard
+from symtrace.symbolic.scalars import wrap
 
 _MAX_GUARDS_KEPT = 1000  # of a trace that ran away: a call that passes these is a long one too
 
@@ -67,6 +68,16 @@ class Capture(Tracer):
 
     def export(self, value: Any, keep: bool = False) -> Any:
         return export(self.state, value, keep)
+
+    def compare_items(self, a: Any, b: Any) -> None:
+        nans.rule_out_one_nan(self.state, a, b)
+
+    def pinned_a_nan(self, expr: Expr, is_key: bool) -> None:
+        nans.pin_if_input(self.state, wrap(expr, self.env))
+        if is_key:
+            recorder.refuse(
+                "a computed NaN is used as a key", "Test for it with math.isnan or np.isnan first."
+            )
 
     def operand(self, leaf: Any, op: Op) -> Any:
         if (

@@ -1,9 +1,11 @@
 """The ShapeEnv of a trace, which tells the plan, the budget and `on_guard` callbacks what it is asked."""
 
 from collections.abc import Callable, Collection
+from typing import Any
 
 from symtrace.capture.budget import Budget
 from symtrace.capture.loops.plan import Plan
+from symtrace.ir.checks import is_nan
 from symtrace.recorder import Line, user_line
 from symtrace.symbolic.env import ShapeEnv
 from symtrace.symbolic.expressions import Expr, type_of
@@ -15,6 +17,7 @@ _OF_INPUTS = ("static", "Spec", "same name")  # the limit on inputs bounds these
 
 class TraceEnv(ShapeEnv):
     veto: Exception | None = None  # by which an `on_guard` callback forbade a guard; nothing may hide it
+    recorder: Any
 
     def __init__(self, plan: Plan, callers: Callable[[], list[Line]], budget: Budget) -> None:
         super().__init__()
@@ -47,6 +50,12 @@ class TraceEnv(ShapeEnv):
             self._budget.scalar_operations -= 1
             if self._budget.scalar_operations < 0:
                 self._budget.overspent()
+
+    def pin(self, expr: Expr, reason: str) -> Any:
+        value = super().pin(expr, reason)
+        if is_nan(value):
+            self.recorder.pinned_a_nan(expr, is_key=reason == "hashed")
+        return value
 
     def _undecidable(self, what: str, expr: Expr) -> None:
         if type_of(expr) is bool and self.is_run_time(expr):

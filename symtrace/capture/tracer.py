@@ -46,7 +46,7 @@ _FLATTEN = "Merge nested loops into one, or choose among many cases with np.sele
 
 
 class Tracer(StandIns):
-    """`Capture` completes it with the three methods that know the user's objects."""
+    """`Capture` completes it with the methods that know the user's objects."""
 
     def __init__(self, definition: Line, plan: Plan) -> None:
         self.definition, self.plan = definition, plan
@@ -86,6 +86,9 @@ class Tracer(StandIns):
         raise NotImplementedError
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def compare_items(self, a: Any, b: Any) -> None:
         raise NotImplementedError
 
     # Constants.

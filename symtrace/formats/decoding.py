@@ -6,7 +6,7 @@ import inspect
 import struct
 import sys
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -86,7 +86,8 @@ class Decoder:
             "report": _report,
             "name": names.OBJECTS.__getitem__,
             "int": lambda digits: int(digits, 16),
-            "float": lambda digits: struct.unpack(">d", bytes.fromhex(digits))[0],
+            # One object for each value, since a guard may ask whether a default is a certain NaN.
+            "float": cache(lambda digits: struct.unpack(">d", bytes.fromhex(digits))[0]),
             "complex": complex,
             "bytes": bytes.fromhex,
             "dtype": np.dtype,

@@ -3,6 +3,7 @@
 import builtins
 import collections
 import importlib
+import math
 import sys
 import types
 from collections.abc import Callable
@@ -40,6 +41,7 @@ OBJECTS: dict[str, Any] = {
     **{f"numpy.random.{cls.__name__}": cls for cls in effects.GENERATORS},
     **{f"symtrace.{cls.__name__}": cls for cls in SYM_TYPES.values()},
     "numpy.array": np.array,
+    **{f"{m.__name__}.{name}": getattr(m, name) for m in (np, math) for name in ("nan", "inf")},
     "numpy.no_value": np._NoValue,
     "numpy.random": GLOBAL_GENERATOR,
     "sys": vars(sys),

@@ -10,7 +10,7 @@ from symtrace import recorder
 from symtrace.frontend.array_parts import Flags, Flat, as_key
 from symtrace.frontend.devices import in_numpy
 from symtrace.frontend.iterators import Counted, pinned_count
-from symtrace.frontend.operators import attach_operators
+from symtrace.frontend.operators import attach_operators, binary
 from symtrace.frontend.proxies import Proxy, apparent_type, without_proxies
 from symtrace.frontend.recording import call, record
 from symtrace.frontend.sequences import LIST_DTYPES, ArrayList
@@ -202,6 +202,7 @@ class SymArray(StandIn):
     def __hash__(self) -> int:
         if is_array(self):
             raise TypeError("unhashable type: 'numpy.ndarray'")
+        recorder.active().compare_items(self, self.dtype.type(math.nan) if self.dtype.kind in "fc" else self)
         return hash(self.item())
 
     def __round__(self, digits: Any = None) -> Any:
@@ -249,6 +250,8 @@ class SymArray(StandIn):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         # A NumPy scalar that is compared with this arrives as a 0-d array.
         inputs = tuple(x[()] if type(x) is np.ndarray and not x.ndim else x for x in inputs)
+        if ufunc is np.equal and len(inputs) == 2:
+            recorder.active().compare_items(*inputs)
         return call(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **kwargs)
 
     def __array_function__(self, function: Any, _types: Any, args: Any, kwargs: Any) -> Any:
@@ -287,7 +290,13 @@ def _rounding(function: Callable[[Any], Any]) -> Callable[[SymArray], Any]:
     return rounded
 
 
+def _equals(self: SymArray, other: Any) -> Any:
+    recorder.active().compare_items(self, other)
+    return binary("eq", self, other)
+
+
 attach_operators(SymArray)
+SymArray.__eq__ = _equals  # type: ignore[method-assign, assignment]
 for _name in _FUNCTIONS.split():
     setattr(SymArray, _name, _as_function(getattr(np, _name)))
 for _name in _OWN_METHODS.split():

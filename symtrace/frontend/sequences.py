@@ -228,6 +228,13 @@ class ArrayList(LazyList):
             )
         return super().as_python()
 
+    def has_listed_nans(self) -> bool:
+        """Whether it took a NaN from another list. The array would lose which object that is."""
+        if self._spell_out is None or self.operand is not None or self._array.dtype.kind != "f":
+            return False
+        has_nans = recorder.active().call(np.isnan, self._numbers()).any().item()
+        return not require(has_nans == 0, "a NaN in a list keeps its identity")
+
     def first_length(self) -> Any:
         return self._array.shape[0]
 

@@ -100,7 +100,7 @@ def is_not_object(path: Path, other: Path) -> Check:
 
 
 def equals(path: Path, value: Any) -> Check:
-    """The same type and value, floats by their bits, and likewise inside containers."""
+    """The same type and value, floats by their bits. Likewise in containers, but a NaN there by identity."""
     # A float is written as a literal, and Python warns of `is` with one.
     template = "{2}({0}, {1})" if type(value) is float else "{0} is {1} or {2}({0}, {1})"
     if type(value) in (int, str) or (type(value) is float and value and value == value):
@@ -231,6 +231,14 @@ def describe_array(value: Any) -> str:
     return _Description(f"{kind} with dtype {value.dtype}, ndim {len(shape)} and shape {shape}")
 
 
+def is_nan(value: Any) -> bool:
+    return (type(value) in (float, complex) or issubclass(type(value), np.inexact)) and bool(value != value)
+
+
+def _same_item(a: Any, b: Any) -> bool:
+    return a is b or (same_constant(a, b) and not is_nan(a))
+
+
 def same_constant(a: Any, b: Any) -> bool:
     kind = type(a)
     if kind is not type(b):
@@ -238,7 +246,7 @@ def same_constant(a: Any, b: Any) -> bool:
     if kind is float or kind is complex:
         return same_bits(a, b)
     if isinstance(a, (tuple, list)):
-        return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(same_constant, a, b)))
+        return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(_same_item, a, b)))
     if isinstance(a, dict):
         return same_constant(list(a), list(b)) and same_constant(list(a.values()), list(b.values()))
     if kind is set or kind is frozenset:

@@ -15,6 +15,7 @@ from symtrace.symbolic.sym import (
     Sym,
     check_types,
     compute,
+    equal,
     expr_of,
     is_number,
     number_type,
@@ -24,9 +25,9 @@ from symtrace.symbolic.sym import (
 
 # The other layers take all that they need of scalars from here.
 __all__ = [
-    "SYM_TYPES", "Sym", "SymBool", "SymComplex", "SymFloat", "SymInt", "as_index", "compute", "expr_of",
-    "extremum", "is_number", "math_call", "number_type", "plain", "select", "to_complex", "to_float",
-    "to_int", "wrap",
+    "SYM_TYPES", "Sym", "SymBool", "SymComplex", "SymFloat", "SymInt", "as_index", "compute", "equal",
+    "expr_of", "extremum", "is_number", "math_call", "number_type", "plain", "select", "to_complex",
+    "to_float", "to_int", "wrap",
 ]  # fmt: skip
 
 

@@ -90,6 +90,11 @@ class Sym:
     def __complex__(self) -> complex:
         return complex(self.pin("complex()"))
 
+    def __eq__(self, other: Any) -> Any:
+        if self.python_type is not int and self.env is not None and self.env.is_tracing():
+            recorder.active().compare_items(self, other)
+        return self._operate(operator.eq, _comparing("=="), self, other)
+
     def __hash__(self) -> int:
         return hash(self.pin("hashed"))
 
@@ -197,7 +202,6 @@ class Sym:
         def __rand__(self, other: Any) -> Any: ...
         def __or__(self, other: Any) -> Any: ...
         def __ror__(self, other: Any) -> Any: ...
-        def __eq__(self, other: Any) -> Any: ...
         def __ne__(self, other: Any) -> Any: ...
         def __lt__(self, other: Any) -> Any: ...
         def __le__(self, other: Any) -> Any: ...
@@ -268,7 +272,13 @@ def _comparing(sign: str) -> Callable[..., Expr]:
     return lambda _, a, b: arithmetic.compare(sign, a, b)
 
 
+def equal(a: Any, b: Any) -> Any:
+    """`a == b` for two numbers, where it is not a container that compares its items."""
+    return compute(operator.eq, _comparing("=="), a, b)
+
+
 for _name, _rule in arithmetic.BINARY.items():
     _attach(_name, getattr(operator, f"__{_name}__"), _rule, reflected=True)
 for _sign, _comparison in op.FLOAT_COMPARISONS.items():
-    _attach(_comparison.function.__name__, _comparison.function, _comparing(_sign), reflected=False)
+    if _sign != "==":
+        _attach(_comparison.function.__name__, _comparison.function, _comparing(_sign), reflected=False)

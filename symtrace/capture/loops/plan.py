@@ -1,7 +1,7 @@
 """What the passes of one trace have found out about its loops and branches."""
 
 import contextlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from symtrace.capture.loops.short import ShortLoops
@@ -30,7 +30,7 @@ class NoRegion(BaseException):
 
 
 class Restart(BaseException):
-    """Ends a pass that has changed its mind about a region."""
+    """Ends a pass that has changed its mind about a region or an input."""
 
 
 class Plan:
@@ -43,6 +43,7 @@ class Plan:
         self.causes: dict[Any, Cause] = {}  # by site: a place in the code, and the calls that led there
         self.peeled: dict[Hashable, list[str]] = {}  # by site and types, the variables that make it so
         self.guards_told = 0  # how many of the first guards `on_guard` callbacks have been given
+        self.pinned: set[str] = set()  # the paths of the NaNs and infinities whose identity counts
         self.short = ShortLoops()
         self.passes = -1
         self.begin_pass()
@@ -78,6 +79,13 @@ class Plan:
             if cause.problem != SHORT or site[0] not in self.short.kept
         }
         self.guards_told = min(self.guards_told, self.short.first_guard)
+        self.is_spoiled = True
+        raise Restart
+
+    def pin(self, labels: Iterable[str], first_guard: int) -> NoReturn:
+        """Starts again, with the numbers at these paths held as the real objects."""
+        self.pinned.update(labels)
+        self.guards_told = min(self.guards_told, first_guard)
         self.is_spoiled = True
         raise Restart
 

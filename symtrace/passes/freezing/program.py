@@ -7,6 +7,8 @@ import types
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Node, Program, Value, walk
@@ -95,7 +97,9 @@ def _remaining_check(check: Check, program: Program, snapshot: Snapshot) -> Chec
         return snapshot.varies(path) or program.value_at[path] not in snapshot.constants
 
     def may_come_again(path: Path) -> bool:
-        return snapshot.varies(path) or snapshot.is_copied_whole(path) or type(snapshot.read(path)) is object
+        if snapshot.varies(path) or snapshot.is_copied_whole(path):
+            return True
+        return type(value := snapshot.read(path)) is object or isinstance(value, (float, complex, np.inexact))
 
     if not any(map(snapshot.varies, check.paths())):
         subject = snapshot.changing_subject(check)
