@@ -13,7 +13,6 @@ from symtrace.primitives.operands import is_array, probe, spec_of
 from symtrace.primitives.shapes import (
     broadcast,
     impossible,
-    integers,
     new_shape,
     one_axis,
     product,
@@ -199,7 +198,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0, even: bool = 
     axis = one_axis(axis, ary.ndim)
     length = ary.shape[axis]
     if spec_of(cuts).ndim:
-        return _pieces(ary, [0, *integers(cuts), length], axis)
+        return _pieces(ary, [0, *map(as_index, cuts), length], axis)
     count = plain(as_index(cuts))
     if count <= 0:
         raise NotExpanded

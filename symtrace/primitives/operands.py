@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial, reduce
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,15 @@ def is_array(value: object) -> bool:
     return isinstance(value, StandIn) and not value._value.scalar
 
 
+def needs_objects(value: Any) -> bool:
+    """Whether this argument may make NumPy compute on Python objects, whose types follow their values."""
+    if isinstance(value, (type, np.dtype, str)):
+        return bool(value in (object, np.object_, "O", "object"))
+    if type(value) is int:
+        return not -(2**63) <= value < 2**64
+    return isinstance(value, Number) and not isinstance(value, (int, float, complex, np.generic, Sym))
+
+
 def spec_of(value: Any) -> Any:
     """The `.shape`, `.ndim` and `.dtype` of `np.asarray(value)`."""
     if isinstance(value, StandIn):
@@ -84,10 +94,10 @@ class Miniature:
     ndim: int
     scalar: bool
     extent: int
-    fill: int
+    fill: float
 
     @classmethod
-    def of(cls, value: Any, extent: int = 1, fill: int = 1) -> "Miniature":
+    def of(cls, value: Any, extent: int = 1, fill: float = 1) -> "Miniature":
         found = spec_of(value)
         return cls(found.dtype, found.ndim, isinstance(value, StandIn) and value._value.scalar, extent, fill)
 
@@ -184,16 +194,15 @@ def _fingerprint(value: Any) -> Any:
 def with_shapes(example: Any, shapes: Sequence[Sequence[Any]]) -> Any:
     """Specs with the structure, types and dtypes of `example`, a probe's result, and these shapes.
 
-    A Python scalar in the example stands as its type, and takes no shape.
+    A Python scalar in the example stands as its type, and takes no shape. Any other object would be a
+    value computed from miniatures, so it raises NoRule.
     """
     remaining = iter(shapes)
 
     def spec(leaf: Any) -> Any:
         if type(leaf) in NUMBER_TYPES:
             return type(leaf)
-        if not isinstance(leaf, (np.ndarray, np.generic)):
-            return leaf
-        shape = next(remaining, None)
+        shape = next(remaining, None) if isinstance(leaf, (np.ndarray, np.generic)) else None
         if shape is None or len(shape) != leaf.ndim:
             raise NoRule
         return Spec.of(shape, leaf.dtype, isinstance(leaf, np.generic))

@@ -1,7 +1,7 @@
 """Ops whose rule gives only shapes. Dtypes and structure come from running NumPy on miniatures."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum
 from functools import partial, wraps
@@ -30,37 +30,42 @@ Positions = Annotated[Any, _Role.POSITIONS]
 Sizes = Annotated[Any, _Role.SIZES]
 
 
-def shaped(*references: Callable[..., Any], extent: int = 1, **traits: Any) -> Callable[[Rule], Rule]:
+def shaped(
+    *references: Callable[..., Any], extent: int = 1, fills: Sequence[float] = (), **traits: Any
+) -> Callable[[Rule], Rule]:
     """Defines ops whose rule returns a shape, a list with one for each array, or a Prediction of either.
 
     The rule's parameters are NumPy's, annotated with their roles. A flag needs a bool as its default. The
-    probe's arrays have `extent` elements along each axis. Replay verifies shapes and dtypes, and NumPy
-    raises its own errors there, so a rule need not find them all.
+    probe's arrays have `extent` elements along each axis. `fills` are values that the function treats
+    specially in its first operand: where one changes the result's type or dtype, the rule does not apply.
+    Replay verifies shapes and dtypes, and NumPy raises its own errors there, so a rule may miss some.
     """
 
     def register(rule: Rule) -> Rule:
         for reference in references:
             settings = {"name": name_of(reference), **traits}
-            define(settings.pop("name"), reference, shaped_rule(reference, rule, extent), **settings)
+            define(settings.pop("name"), reference, shaped_rule(reference, rule, extent, fills), **settings)
         return rule
 
     return register
 
 
 def shaped_rule(
-    reference: Callable[..., Any], rule: Callable[..., Any], extent: int = 1
+    reference: Callable[..., Any], rule: Callable[..., Any], extent: int = 1, fills: Sequence[float] = ()
 ) -> Callable[..., Prediction]:
     @wraps(rule)
     def infer(*args: Any, **kwargs: Any) -> Prediction:
-        def example() -> Any:
+        def example(fill: float | None = None) -> Any:
             small_args, small_kwargs = _by_role(rule, partial(_for_probe, extent), args, kwargs)
+            if fill is not None:
+                small_args = Miniature.of(args[0], extent, fill), *small_args[1:]
             return probe(reference, *small_args, **small_kwargs)
 
         if any(isinstance(leaf, StandIn) and not leaf.dtype.isnative for leaf in leaves((args, kwargs))):
             raise NoRule  # a shortcut for some sizes may keep the byte order, where the long way does not
         try:
             answer = call_rule(rule, *_by_role(rule, _for_rule, args, kwargs))
-        except (TypeError, ValueError, IndexError) as error:
+        except (TypeError, ValueError, IndexError, AttributeError) as error:
             if is_impossible(error) or _raises(example, type(error)):
                 raise
             raise NoRule from None  # NumPy accepts more than the rule knows of
@@ -69,6 +74,10 @@ def shaped_rule(
         prediction = answer if isinstance(answer, Prediction) else Prediction(answer)
         shapes = prediction.results if isinstance(prediction.results, list) else [prediction.results]
         results = with_shapes(example(), shapes)
+        for fill in fills if fills and args and spec_of(args[0]).dtype.kind in "fc" else ():
+            special = partial(example, fill)
+            if not _raises(special, Exception) and _types(special()) != _types(example()):
+                raise NoRule
         return replace(prediction, results=results, details={**prediction.details, "verify": True})
 
     return infer
@@ -78,6 +87,10 @@ def unless_empty(*sizes: Any) -> None:
     """For the functions that answer an empty array in another dtype or shape."""
     if not all(require(size > 0) for size in sizes):
         raise NoRule
+
+
+def _types(example: Any) -> list[Any]:
+    return [(type(leaf), getattr(leaf, "dtype", None), getattr(leaf, "ndim", 0)) for leaf in leaves(example)]
 
 
 def _raises(function: Callable[[], Any], kind: type[Exception]) -> bool:

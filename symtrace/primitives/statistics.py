@@ -11,15 +11,17 @@ from symtrace.primitives.shapes import Shape, equal, impossible, one_axis, repla
 from symtrace.primitives.writes import overwrites_input
 from symtrace.symbolic.checking import require
 
+_NAN = (np.nan,)
 
-@shaped(np.nansum, np.nanprod, np.nanmean, np.nanvar, np.nanstd)
+
+@shaped(np.nansum, np.nanprod, np.nanmean, np.nanvar, np.nanstd, fills=_NAN)
 def nansum(
     a: Operand, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Operand = None, **_: Any
 ) -> Shape:
     return reduced(a.shape, axis, keepdims)
 
 
-@shaped(np.nanmax, np.nanmin, np.nanargmax, np.nanargmin)
+@shaped(np.nanmax, np.nanmin, np.nanargmax, np.nanargmin, fills=_NAN)
 def nanmax(
     a: Operand, axis: Any = None, *, keepdims: Any = False, where: Operand = None, **options: Any
 ) -> Shape:
@@ -33,34 +35,24 @@ def count_nonzero(a: Operand, axis: Any = None, *, keepdims: Any = False) -> Sha
     return reduced(a.shape, axis, keepdims)
 
 
-@shaped(np.median, np.nanmedian, writes=overwrites_input(3))
+@shaped(np.median, np.nanmedian, fills=_NAN, writes=overwrites_input(3))
 def median(a: Operand, axis: Any = None, *, overwrite_input: Any = False, keepdims: Any = False) -> Shape:
     return reduced(a.shape, axis, keepdims)
 
 
-@shaped(np.percentile, np.quantile, writes=overwrites_input(4))
+@shaped(np.percentile, np.quantile, fills=_NAN, writes=overwrites_input(4))
 def quantile(
     a: Operand, q: Operand, axis: Any = None, *, keepdims: Any = False, weights: Operand = None, **_: Any
 ) -> Shape:
-    shape = (*q.shape, *reduced(a.shape, axis, keepdims))
-    if not shape:
-        _unless_nan_changes_dtype(a, q)
-    return shape
-
-
-@shaped(np.nanpercentile, np.nanquantile, writes=overwrites_input(4))
-def nanquantile(
-    a: Operand, q: Operand, axis: Any = None, *, keepdims: Any = False, weights: Operand = None, **_: Any
-) -> Shape:
-    _unless_nan_changes_dtype(a, q)
-    unless_empty(*a.shape)
     return (*q.shape, *reduced(a.shape, axis, keepdims))
 
 
-def _unless_nan_changes_dtype(a: Any, q: Any) -> None:
-    """A NaN result has the array's dtype, but a `q` that is no Python number promotes the others."""
-    if a.dtype.kind == "f" and not q.scalar and np.result_type(a.dtype, q.dtype, np.float64) != a.dtype:
-        raise NoRule
+@shaped(np.nanpercentile, np.nanquantile, fills=_NAN, writes=overwrites_input(4))
+def nanquantile(
+    a: Operand, q: Operand, axis: Any = None, *, keepdims: Any = False, weights: Operand = None, **_: Any
+) -> Shape:
+    unless_empty(*a.shape)
+    return (*q.shape, *reduced(a.shape, axis, keepdims))
 
 
 @shaped(np.average)

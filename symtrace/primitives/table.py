@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 from symtrace import recorder
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
-from symtrace.ir.trees import map_leaves
-from symtrace.primitives.operands import NoRule, is_array
+from symtrace.ir.spec import Spec
+from symtrace.ir.trees import leaves, map_leaves
+from symtrace.primitives.operands import NoRule, is_array, needs_objects
 from symtrace.symbolic.scalars import plain
 from symtrace.threads.locks import new_lock
 
@@ -164,7 +165,22 @@ def predict(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Prediction
         answer = call_rule(op.infer, args, kwargs)
     except NoRule:
         return None
-    return answer if isinstance(answer, Prediction) else Prediction(answer)
+    except TypeError:
+        if op.custom or not _takes_objects(args, kwargs):
+            raise
+        return None  # NumPy may know what to do with them
+    prediction = answer if isinstance(answer, Prediction) else Prediction(answer)
+    if op.custom or op.effect or not any(map(_is_a_number, leaves(prediction.results))):
+        return prediction
+    return None if _takes_objects(args, kwargs) else prediction
+
+
+def _takes_objects(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return any(map(needs_objects, leaves((args, kwargs))))
+
+
+def _is_a_number(result: Any) -> bool:
+    return isinstance(result, type) or (type(result) is Spec and result.scalar and result.dtype != object)
 
 
 def apply(op: Op, /, *args: Any, **kwargs: Any) -> Any:

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from symtrace.ir.op import Aliasing, Prediction, Raises
 from symtrace.ir.spec import Spec
+from symtrace.ir.trees import map_leaves
 from symtrace.primitives.operands import NoRule, is_array, probe, spec_of
 from symtrace.primitives.shaped import Operand, Sizes, shaped
 from symtrace.primitives.shapes import (
@@ -44,6 +45,11 @@ def rearranged(
     )
 
 
+def _lenient_axes(axes: Any, rank: int) -> tuple[int, ...]:
+    """`several_axes`, for the functions that NumPy writes in Python, which take a bool for an int."""
+    return several_axes(map_leaves(lambda axis: int(axis) if type(axis) is bool else axis, axes), rank)
+
+
 @core(np.transpose)
 def transpose(a: Any, axes: Any = None) -> Prediction:
     rank = spec_of(a).ndim
@@ -69,13 +75,15 @@ def matrix_transpose(x: Any, /) -> Prediction:
 @core(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Prediction:
     rank = spec_of(a).ndim
-    moved = dict(zip(several_axes(destination, rank), several_axes(source, rank), strict=True))
+    moved = dict(zip(_lenient_axes(destination, rank), _lenient_axes(source, rank), strict=True))
     staying = (axis for axis in range(rank) if axis not in moved.values())
     return rearranged(a, [moved[place] if place in moved else next(staying) for place in range(rank)])
 
 
 @core(np.rollaxis)
 def rollaxis(a: Any, axis: Any, start: Any = 0) -> Prediction:
+    if is_array(start):
+        raise NoRule  # NumPy may write to it
     rank, start = spec_of(a).ndim, operator.index(start)
     probe(np.rollaxis, a, operator.index(axis), start)
     axis, start = one_axis(axis, rank), start + rank * (start < 0)
@@ -86,8 +94,8 @@ def rollaxis(a: Any, axis: Any, start: Any = 0) -> Prediction:
 def expand_dims(a: Any, axis: Any) -> Prediction:
     if not isinstance(axis, (tuple, list)) and spec_of(axis).ndim:
         raise NoRule
-    rank = spec_of(a).ndim + len(integers(axis))
-    added, old = several_axes(axis, rank), iter(range(rank))
+    rank = spec_of(a).ndim + (len(axis) if isinstance(axis, (tuple, list)) else 1)
+    added, old = _lenient_axes(axis, rank), iter(range(rank))
     return rearranged(a, [None if place in added else next(old) for place in range(rank)])
 
 
@@ -166,7 +174,7 @@ def flatten(a: Any, order: Any = "C") -> Prediction:
 def flip(m: Any, axis: Any = None) -> Prediction:
     if not is_array(m) or not m.ndim:
         raise NoRule
-    flipped = range(m.ndim) if axis is None else several_axes(axis, m.ndim)
+    flipped = range(m.ndim) if axis is None else _lenient_axes(axis, m.ndim)
     index = [
         ("slice", n - 1, -1, n) if place in flipped else ("slice", 0, 1, n) for place, n in enumerate(m.shape)
     ]

@@ -15,7 +15,10 @@ from symtrace.symbolic.scalars import plain
 def _describing(cls: type) -> None:
     @models(cls)
     def model(state: State, *args: Any, **kwargs: Any) -> Any:
-        return probe(cls, *without_proxies(args), **kwargs)
+        args, kwargs = without_proxies((args, kwargs))
+        if cls is np.dtype:  # a number there is a size or a flag, not an example of a type
+            args, kwargs = map_leaves(plain, (args, kwargs))
+        return probe(cls, *args, **kwargs)
 
 
 for _class in (np.dtype, np.finfo, np.iinfo):
