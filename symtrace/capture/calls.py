@@ -20,8 +20,8 @@ from symtrace.capture.lookups import find_in_class
 from symtrace.capture.loops.entries import walk_call
 from symtrace.capture.loops.values import decided
 from symtrace.capture.models import MODELS, TEXT_MAKERS
-from symtrace.capture.opaque import custom_op_remedy
 from symtrace.capture.state import State
+from symtrace.capture.unsupported import custom_op_remedy
 from symtrace.frontend.adapters import ADAPTERS
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.dispatch import call_numpy, is_numpy_callable

@@ -4,6 +4,7 @@ import sys
 from typing import Any, NoReturn
 
 from symtrace.capture import kinds
+from symtrace.capture.unsupported import custom_op_remedy
 from symtrace.frontend.proxies import Proxy
 from symtrace.ir.paths import Path
 from symtrace.recorder import active, refuse
@@ -42,12 +43,6 @@ class Opaque(Proxy):
         elif callable(self.original):
             remedy = custom_op_remedy(self.original, self.path.label)
         refuse(f"{self.path} is a {name}, whose state symtrace cannot follow", remedy)
-
-
-def custom_op_remedy(function: Any, label: str) -> str:
-    name = getattr(function, "__name__", label)
-    advice = "If its result depends only on its arguments, make it an op, once, before tracing:"
-    return f'{advice}\n  st.custom_op("{name}")({label})'
 
 
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift"

@@ -18,6 +18,7 @@ from symtrace.recorder import Line
 from symtrace.symbolic.scalars import SYM_TYPES
 from symtrace.threads.locks import new_lock
 
+_PREFIX = "custom."  # before the name of a built-in op, since passes and backends go by names
 _by_name: dict[str, Op] = {}
 _by_callable: dict[int, Op] = {}  # the Op keeps its callable alive
 _registering = new_lock()
@@ -40,7 +41,7 @@ def register(
     name: str, function: Callable[..., Any], infer: Callable[..., Any] | None, mutates: Sequence[Any]
 ) -> Op:
     op = Op(
-        name,
+        _PREFIX + name if name in OPS else name,
         function,
         infer and _rule(name, infer),
         Aliasing.UNKNOWN,
@@ -48,11 +49,7 @@ def register(
         custom=True,
     )
     with _registering:
-        earlier = _by_name.get(name)
-        if name in OPS:
-            raise SymtraceError(
-                f"{name!r} is the name of a built-in op. Choose another, such as 'my.{name}'."
-            )
+        earlier = registered(name)
         if earlier is not None and _origin(earlier.reference) != _origin(function):
             raise SymtraceError(
                 f"the custom op {name!r} is already registered for {_describe(earlier.reference)}, "
@@ -60,8 +57,13 @@ def register(
             )
         if earlier is not None and _by_callable.get(id(earlier.reference)) is earlier:
             del _by_callable[id(earlier.reference)]
-        _by_name[name] = _by_callable[id(function)] = op
+        _by_name[name.removeprefix(_PREFIX)] = _by_callable[id(function)] = op
     return op
+
+
+def registered(name: str) -> Op | None:
+    """The op with this name, which may be the user's or the one that the op has in a graph."""
+    return _by_name.get(name.removeprefix(_PREFIX))
 
 
 def _origin(function: Any) -> Any:

@@ -79,7 +79,7 @@ def ufunc_named(key: str) -> np.ufunc | None:
 
 
 def custom_op_named(name: str) -> Op:
-    if (op := custom._by_name.get(name)) is None:
+    if (op := custom.registered(name)) is None:
         raise FormatError(
             f"it uses the custom op {name!r}, which is not registered. "
             f"Register it first, with @st.custom_op({name!r})."
