@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from symtrace import eager, libraries, recorder
-from symtrace.backends.runtime import MISS, Miss
+from symtrace.backends.runtime import MISS, Miss, broken_op
 from symtrace.backends.selection import compile_program, serves
 from symtrace.capture.isolation import IsolatedCapture
 from symtrace.capture.outside import CAPTURED_NUMBER, HANDLED_ERROR
@@ -17,9 +17,10 @@ from symtrace.capture.trace import Capture
 from symtrace.capture.tracebacks import is_interrupt, without_hooks
 from symtrace.display.explanation import Event, Mismatch
 from symtrace.entries import CountedReplay, Entry, GraphCache
-from symtrace.errors import FallbackWarning, LimitError, SymtraceError, TraceError
+from symtrace.errors import FallbackWarning, GuardError, LimitError, SymtraceError, TraceError
 from symtrace.graph import Graph
 from symtrace.ir.program import Program
+from symtrace.symbolic.guards import GuardFailure
 from symtrace.threads.locks import new_lock
 
 logger = logging.getLogger("symtrace")
@@ -60,6 +61,7 @@ class Retracer:
         self._signature, self._options, self._cache = signature, options, cache
         self._lock = new_lock()
         self._volatile: set[str] = set()  # the captured numbers that have been seen to change
+        self._broken_rules: set[str] = set()  # the ops whose results have been seen to contradict their rule
         self._warned: set[str] = set()
         self._verifies = False  # whether a trace runs its loops, to see that their guards hold
         self._is_full = False
@@ -87,6 +89,8 @@ class Retracer:
                 return self._run_eagerly(call, outcome.failed)
             if type(result := self._first_replay(outcome.entry, call.values)) is not Miss:
                 return result
+            if self._drops_rule(result.failure):
+                continue
             if not outcome.entry.is_on_trial:
                 self._rule_out_eager_call(outcome.entry.graph, call.values, result)
                 return self._run_eagerly(call)
@@ -132,6 +136,14 @@ class Retracer:
 
     # Traces.
 
+    def _drops_rule(self, failure: GuardFailure | None) -> bool:
+        """Whether this failure shows a rule to be wrong, so that a trace without it will differ."""
+        name = broken_op(failure)
+        if name is None or name in self._broken_rules:
+            return False
+        self._broken_rules.add(name)
+        return True
+
     def _trace(self, call: Call) -> Outcome:
         cache, values = self._cache, call.values
         if cache.refuses(call.marked):  # as another thread has just found
@@ -147,6 +159,7 @@ class Retracer:
         if self._is_full:
             return self._fall_back(self._limit_error(mismatches), call)
         capture = IsolatedCapture(self._signature, self._volatile)
+        capture.broken_rules = self._broken_rules
         pinned = self._options.static | self._signature.omitted(call.args, call.kwargs)
         verify = self._verifies or any(mismatch.inside for mismatch in mismatches)
         try:
@@ -157,6 +170,8 @@ class Retracer:
         except (Exception, SystemExit) as error:
             if error is capture.env.veto or is_interrupt(error):
                 raise
+            if isinstance(error, GuardError) and any(map(self._drops_rule, error.failures)):
+                return self._trace(call)
             if capture.error_was_handled:
                 return self._leave_error_to_its_handler(values, capture)
             if self._has_foreign_arrays(values, capture):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from tests.scenarios import BACKENDS, assert_same, scenario, v
+from tests.scenarios import BACKENDS, assert_same, module, scenario, v
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -120,7 +120,67 @@ def test_bad_definitions_are_errors():
         st.custom_op(lambda x: x)
     with pytest.raises(ValueError, match="'y'"):
         st.custom_op("bad_target", mutates=["y"])(lambda x: x)
-    with pytest.raises(st.SymtraceError, match="built-in"):
-        st.custom_op("add")(lambda x: x)
     with pytest.raises(TypeError, match="must return a Spec"):
         st.trace(st.custom_op("bad_rule", infer=lambda x: x.shape)(lambda x: x), v(2))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", ["add", "resize", "constant", "getitem", "cond"])
+def test_an_op_may_have_the_name_of_a_built_in_one(backend, name, tmp_path):
+    @st.custom_op(name, infer=lambda x, y: x)
+    def difference(x, y):
+        return x - y
+
+    graph = st.trace(lambda x: np.add(difference(x, 3), np.resize(x, len(x))) * 2, v(3))
+    graph.save(tmp_path / "graph")
+    for one in (graph, st.load(tmp_path / "graph")):
+        assert_same(one.compile(backend)(v(5)), (2 * v(5) - 3) * 2)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "import binascii\nf = lambda x: binascii.crc32(x * 2)",
+        "import binascii as b\nf = lambda x: b.crc_hqx(x * 2, 0)",
+        "from zlib import crc32 as checksum\nf = lambda x: checksum(x * 2)",
+        "import scipy.linalg.blas\nf = lambda x: scipy.linalg.blas.dnrm2(x * 2)",
+        "table = {'sum': __import__('scipy.linalg').linalg.blas.dasum}\nf = lambda x: table['sum'](x * 2)",
+        "from scipy.stats import mode as m\nf = lambda x: m(x * 2).mode",
+    ],
+)
+def test_the_line_that_a_refusal_offers_works_when_pasted(program, monkeypatch):
+    monkeypatch.setattr("symtrace.primitives.custom._by_name", {})
+    monkeypatch.setattr("symtrace.primitives.custom._by_callable", {})
+    names = module(f"import symtrace as st\n{program}")
+    with pytest.raises(st.TraceError) as caught:
+        st.trace(names["f"], v(3))
+    exec(str(caught.value).splitlines()[-1].strip(), names)
+    assert st.jit(names["f"], fallback=False)(v(4)) == names["f"](v(4))
+
+
+def test_an_undeclared_write_that_the_trace_sees_is_refused_and_taken_back():
+    @st.custom_op("sneaky")
+    def sneaky(x):
+        x += 1
+        return x.sum()
+
+    x = v(3)
+    with pytest.raises(st.TraceError, match="sneaky writes to an argument that it does not declare"):
+        st.trace(lambda x: sneaky(x), x)
+    assert_same(x, v(3))
+
+
+@scenario(graphs=1)
+def test_an_undeclared_write_that_the_trace_does_not_see_keeps_its_place():
+    @st.custom_op("unseen", infer=lambda *_: None)
+    def unseen(*arrays):
+        for array in arrays:
+            array += 1
+
+    def f(x):
+        constant, doubled = np.array([1.0, 2.0]), x * 2
+        before = x * 3 + doubled
+        unseen(x, constant, doubled)
+        return before + x * 3 + doubled, constant * 2
+
+    return f, [(v(70_001),), (v(3),)]

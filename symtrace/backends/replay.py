@@ -58,6 +58,7 @@ class ReplayWriter(StatementWriter):
         kept = {buffer for value in program.escaping_values() for buffer in value.buffers}
         constants = (node.results for node in walk(program.nodes) if node.op.name == "constant")
         self.private = {buffer for value in constants for buffer in value.buffers} - self.written - kept
+        self.before_effects = program.nodes_before_effects()
         for path in program.parameters:
             is_input = path in program.value_at and border is None
             self.paths[path] = program.value_at[path].name if is_input else self.fresh(path.label)
@@ -95,6 +96,9 @@ class ReplayWriter(StatementWriter):
             self._write_refresh()
             with self.releasing():
                 self.line(f"return {self.operand(program.result)}")
+        if any(node.details.get("verify") for node in self.before_effects):
+            with self.block(f"except {self.refer(runtime.Rejected)} as rejected:"):
+                self.line("return rejected.miss")
         with self.block("except Exception as error:"):
             self._write_refresh()
             self.line(f"{self.refer(runtime.note_line)}(error, {self.refer(self.user_lines, 'lines')})")

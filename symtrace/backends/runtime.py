@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from symtrace.errors import SymtraceError
+from symtrace.ir.checks import Check
 from symtrace.ir.trees import map_leaves
 from symtrace.recorder import Line
 from symtrace.symbolic.guards import Guard, GuardFailure
 from symtrace.symbolic.scalars import SYM_TYPES
+
+_BROKEN_RULE = "the output rule does not hold for these values"
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,8 @@ class Journal:
 
     def save(self, array: np.ndarray[Any, Any]) -> None:
         if array.flags.writeable:
-            before = array.copy()
-            self.undos.append(lambda: np.copyto(array, before))
+            view, before = array.view(), array.copy()  # the view stays writable if a call locks the array
+            self.undos.append(lambda: np.copyto(view, before))
 
     def undo(self) -> None:
         """After an interrupt, another call completes it."""
@@ -71,12 +74,31 @@ def array_form(dtype: np.dtype[Any], rank: int | None) -> str:
     return f"{dtype} scalar" if rank is None else f"{dtype} array of rank {rank}"
 
 
-def wrong_result(
-    name: str, line: Line, got: Any, shape: tuple[int, ...], dtype: np.dtype[Any]
-) -> SymtraceError:
-    found = f"{got.dtype} of shape {got.shape}" if hasattr(got, "dtype") else type(got).__name__
+def _described(kind: type, shape: tuple[int, ...], dtype: np.dtype[Any] | None) -> str:
+    if dtype is None:
+        return kind.__name__
+    return f"{dtype} scalar" if issubclass(kind, np.generic) else f"{dtype} of shape {shape}"
+
+
+def _as_found(got: Any) -> str:
+    return _described(type(got), getattr(got, "shape", ()), getattr(got, "dtype", None))
+
+
+def broken_rule(name: str, line: Line, got: Any, *promised: Any) -> Rejected:
+    """A result that contradicts its rule, as a failed guard. `promised` is a type, shape and dtype."""
+    guard = Guard("data", Check(f"{name}(...) returns {_described(*promised)}"), line, _BROKEN_RULE)
+    return Rejected(guard, {"op": name, "result": _as_found(got)})
+
+
+def broken_op(failure: GuardFailure | None) -> str | None:
+    """The name of the op whose rule was wrong, if that is what failed."""
+    return failure.values["op"] if failure is not None and failure.guard.reason == _BROKEN_RULE else None
+
+
+def wrong_result(name: str, line: Line, got: Any, *promised: Any) -> SymtraceError:
+    """The same as an error, for a custom op, or where the replay can no longer give up."""
     return SymtraceError(
-        f"{name} returned {found}, but its output rule promised {dtype} of shape {shape}.\n"
+        f"{name} returned {_as_found(got)}, but its output rule promised {_described(*promised)}.\n"
         f"  at {line.quoted()}\n"
         "For a custom op, correct its infer= rule. Otherwise this is a fault in symtrace."
     )

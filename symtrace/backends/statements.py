@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ from symtrace.backends import runtime
 from symtrace.backends.borders import Border
 from symtrace.backends.forks import stop_if_abandoned
 from symtrace.backends.source import Source
+from symtrace.backends.stray_writes import may_write_by_accident, watched
 from symtrace.ir.paths import is_plain_name
 from symtrace.ir.program import OBJECT, Buffer, Node, Region, Value
 from symtrace.ir.trees import leaves
 from symtrace.primitives.custom import check_outline
 from symtrace.recorder import Line
-from symtrace.symbolic.expressions import Expr, is_expr, symbols_of
+from symtrace.symbolic.expressions import Expr, is_expr, symbols_of, type_of
 from symtrace.symbolic.guards import Guard
 
 
@@ -30,9 +32,14 @@ class StatementWriter(Source):
         self.forks = "forks"
         self._fork_depth = 0
         self.private: Collection[Buffer] = ()  # constants' buffers that nothing writes or keeps
+        self.before_effects: Collection[Node] = ()  # those at which giving up leaves nothing to take back
 
     def reference(self, node: Node) -> Callable[..., Any] | None:
         """What to call in place of the op's reference, if anything."""
+        if node.guard is not None and may_write_by_accident(node):
+            return watched(
+                node.op, partial(runtime.Rejected, node.guard, {"result": "a write to an argument"})
+            )
         return None
 
     def constant(self, node: Node) -> str:
@@ -155,16 +162,28 @@ class StatementWriter(Source):
 
     def _verify_results(self, node: Node) -> None:
         """Kernels trust shapes and dtypes, so a rule outside the core is held to its word."""
-        for value in node.defines():
-            if type(value) is Value and value.dtype != OBJECT:
-                name, shape, dtype = value.name, self.operand(value.shape), self.refer(value.dtype)
-                kind = self.refer(np.generic if value.scalar else np.ndarray)
+        gives_up = node.details.get("verify") and not node.op.custom and self.can_give_up(node)
+        failure = runtime.broken_rule if gives_up else runtime.wrong_result
+        for made in node.defines():
+            if type(made) is Value and made.dtype != OBJECT:
+                name, shape, dtype = made.name, self.operand(made.shape), self.refer(made.dtype)
+                kind = self.refer(np.generic if made.scalar else np.ndarray)
                 fits = f"isinstance({name}, {kind}) and {name}.shape == {shape} and {name}.dtype == {dtype}"
                 if self.border is not None:
-                    fits = f"{self.at_border('fits')}({name}, {shape}, {dtype}, {value.scalar})"
-                with self.block(f"if not ({fits}):"):
-                    where = f"{self.refer(node.op.name)}, {self.refer(node.line)}"
-                    self.line(f"raise {self.refer(runtime.wrong_result)}({where}, {name}, {shape}, {dtype})")
+                    fits = f"{self.at_border('fits')}({name}, {shape}, {dtype}, {made.scalar})"
+            elif is_expr(made) and made not in node.sizes and self.border is None and not node.op.custom:
+                name, shape, dtype = self._local(made), "()", "None"
+                kind = self.refer(bool if made.is_nonnegative else type_of(made))
+                fits = f"{self.refer(type)}({name}) is {kind}"
+            else:
+                continue
+            with self.block(f"if not ({fits}):"):
+                where = f"{self.refer(node.op.name)}, {self.refer(node.line)}"
+                self.line(f"raise {self.refer(failure)}({where}, {name}, {kind}, {shape}, {dtype})")
+
+    def can_give_up(self, node: Node) -> bool:
+        """Whether the replay can still end in a Miss at this node, with nothing having happened."""
+        return self.journal is not None or node in self.before_effects
 
     def _reject(self, guard: Guard, values: str) -> None:
         self.line(f"raise {self.refer(runtime.Rejected)}({self.refer(guard)}, {values})")

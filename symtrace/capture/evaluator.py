@@ -6,15 +6,18 @@ library's array counts as having no data until a value that is asked for depends
 
 import copy
 import weakref
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any
 
 from symtrace import libraries
 from symtrace.backends.forks import ForksInTurn
-from symtrace.backends.runtime import Rejected
+from symtrace.backends.runtime import Rejected, broken_op
 from symtrace.backends.statements import StatementWriter
+from symtrace.backends.stray_writes import watched
 from symtrace.capture.examples import copy_together, fetch_together, overlapping_groups
-from symtrace.errors import GuardError
+from symtrace.errors import GuardError, TraceError
+from symtrace.ir.op import Aliasing
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Buffer, Node, Value, symbols_in, walk
 from symtrace.ir.slicing import backward_slice
@@ -37,6 +40,13 @@ class NoData(Exception):
     """The value depends on an input that was given as a Spec, or whose library cannot give its data."""
 
 
+def _stray_write(node: Node) -> TraceError:
+    what, remedy = "a 0-d array that it takes for a number", "Pass a number, as `.item()` gives."
+    if node.op.custom:
+        what, remedy = "an argument that it does not declare", "List that parameter in its mutates=."
+    return TraceError(f"{node.op.name} writes to {what}.\n  at {node.line.quoted()}\n{remedy}")
+
+
 class _Steps(StatementWriter):
     """Statements that run at module level, so that their variables last from one batch to the next."""
 
@@ -55,6 +65,13 @@ class _Steps(StatementWriter):
             copy.deepcopy(value, self._copies) if isinstance(value, effects.GENERATORS) else value
         )
 
+    def reference(self, node: Node) -> Callable[..., Any] | None:
+        is_opaque = node.aliasing is Aliasing.UNKNOWN
+        return watched(node.op, partial(_stray_write, node)) if is_opaque else None
+
+    def can_give_up(self, node: Node) -> bool:
+        return True
+
     def write_node(self, node: Node) -> None:
         if node.op not in _SKIPPED:
             super().write_node(node)
@@ -66,7 +83,8 @@ class _Steps(StatementWriter):
                     self.run("<trace>")
         except Rejected as rejected:
             failure = rejected.miss.failure
-            problem = f"a branch or loop body does not fit the arguments it is traced on.\n{failure}"
+            what = "an output rule" if broken_op(failure) else "a branch or loop body"
+            problem = f"{what} does not fit the arguments it is traced on.\n{failure}"
             raise ProgramFailed(GuardError(problem, [failure])) from None
         except Exception as error:
             raise ProgramFailed(error) from None
@@ -166,7 +184,8 @@ class Evaluator:
         steps = self._steps
         steps.line(f"arguments = {steps.operand((node.args, node.kwargs))}")
         with steps.under_errstate(node.errstate):
-            steps.line(f"outcome = {steps.refer(node.op.reference)}(*arguments[0], **arguments[1])")
+            function = steps.reference(node) or node.op.reference
+            steps.line(f"outcome = {steps.refer(function)}(*arguments[0], **arguments[1])")
         steps.flush()
         return steps.namespace.pop("outcome"), steps.namespace.pop("arguments")[1].get("out")
 

@@ -1,7 +1,7 @@
 """Records nodes: the half of a trace that knows arrays and nothing of the user's Python."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -47,6 +47,8 @@ _FLATTEN = "Merge nested loops into one, or choose among many cases with np.sele
 
 class Tracer(StandIns):
     """`Capture` completes it with the methods that know the user's objects."""
+
+    broken_rules: Collection[str] = ()  # the names of ops that are to be traced as if they had no rule
 
     def __init__(self, definition: Line, plan: Plan) -> None:
         self.definition, self.plan = definition, plan
@@ -119,7 +121,7 @@ class Tracer(StandIns):
             self._check_loop_depth(node)
         if (self.has_try or self.with_blocks) and (line := self.handler()) is not None:
             self.last_protected = len(self.nodes), line
-        for value in node.writes:
+        for value in node.reads() if node.op.custom else node.writes:  # a user's code may write to any
             self.constants.written.update(value.buffers)
         node.call = self.user_call
         self.open_nodes.append(node)
@@ -224,7 +226,7 @@ class Tracer(StandIns):
             before = self.budget.nodes, self._contents_read
             outer_reason, self.env.reason = self.env.reason, op.name
             try:
-                prediction = predict(op, args, kwargs)
+                prediction = None if op.name in self.broken_rules else predict(op, args, kwargs)
             except Exception as error:
                 if node.writes and not isinstance(error, TraceError):
                     self._note_failed_write(node)

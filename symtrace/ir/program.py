@@ -8,6 +8,7 @@ expressions in the arguments, over the symbols of the inputs and those that node
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -168,9 +169,21 @@ class Program:
     def written_buffers(self) -> set[Buffer]:
         return {buffer for node in walk(self.nodes) for value in node.writes for buffer in value.buffers}
 
+    def nodes_before_effects(self) -> set[Node]:
+        """Those that have finished before anything that the caller could notice has begun."""
+
+        def is_unnoticed(node: Node) -> bool:
+            return not any(
+                inner.op.effect or inner.op.custom or any(b.outside for v in inner.writes for b in v.buffers)
+                for inner in walk([node])
+            )
+
+        return set(walk(takewhile(is_unnoticed, self.nodes)))
+
     def escaping_values(self) -> list[Value]:
-        """Those that outlive the replay: results, and whatever an effect is handed."""
-        kept = leaves(self.result) + [v for node in walk(self.nodes) if node.op.effect for v in node.reads()]
+        """Those that outlive the replay: results, and whatever an effect or a custom op is handed."""
+        keepers = (node for node in walk(self.nodes) if node.op.effect or node.op.custom)
+        kept = leaves(self.result) + [value for node in keepers for value in node.reads()]
         return [value for value in kept if type(value) is Value]
 
 

@@ -80,5 +80,5 @@ def runs_user_code(node: Node) -> bool:
 
 
 def writes_of(node: Node) -> list[Value]:
-    """What `node` writes, in its regions too."""
-    return [*node.writes, *(v for region in node.regions for inner in region.nodes for v in writes_of(inner))]
+    """What `node` may write, in its regions too. A custom op may write to whatever it is given."""
+    return [value for inner in walk([node]) for value in (inner.reads() if inner.op.custom else inner.writes)]

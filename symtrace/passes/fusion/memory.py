@@ -34,7 +34,10 @@ Origins: TypeAlias = dict[Value, frozenset[Value] | None]
 def store_origins(program: Program) -> Origins:
     origins: Origins = {value: frozenset([value]) for value in program.inputs}
     _note_origins(program.nodes, origins, fused=False)
-    return origins
+    # `scipy.signal.welch` and its relatives make the window that they are given read-only.
+    lockers = (n for n in walk(program.nodes) if n.guard and n.op.name.startswith("scipy.signal."))
+    locked = {b for node in lockers for value in _values((node.args[1:], node.kwargs)) for b in value.buffers}
+    return {value: own if locked.isdisjoint(value.buffers) else None for value, own in origins.items()}
 
 
 def origins_within(loop: Node) -> Origins:
@@ -173,6 +176,7 @@ def _observers(program: Program, nodes: list[Node]) -> list[Node]:
         if node.op.sees_layout
         or node.op.custom
         or (node.guard and _may_forbid_copy(node))
+        or (node.guard and node.op.name.startswith("scipy."))  # `symiirorder1` misreads a Fortran array
         or (
             node.aliasing in (Aliasing.MAYBE, Aliasing.UNKNOWN)
             and not node.regions
