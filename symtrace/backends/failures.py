@@ -11,7 +11,7 @@ from symtrace import libraries
 from symtrace.backends.places import PathValues
 from symtrace.backends.replay import Replay, ReplayWriter
 from symtrace.errors import UndecidableError
-from symtrace.ir.checks import Check, spans_are_apart
+from symtrace.ir.checks import OF_CLASSES, Check, spans_are_apart
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Program
 from symtrace.symbolic.expressions import evaluate, symbols_of
@@ -56,6 +56,8 @@ class GuardChecker:
             except Exception:
                 pass  # a path that leads nowhere, or a formula that raises
             failures.append(GuardFailure(guard, self._values(guard, paths, read)))
+            if guard.expr is None and guard.condition.kind in OF_CLASSES:
+                break
             if guard.expr is None and guard.kind != "alias":
                 broken.update(list(paths.values())[:1])
         return failures

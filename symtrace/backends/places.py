@@ -8,6 +8,7 @@ from typing import Any
 from symtrace import libraries
 from symtrace.backends.borders import Border
 from symtrace.errors import SymtraceError
+from symtrace.ir.checks import OF_CLASSES
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Program
 from symtrace.libraries import HOST, Place
@@ -31,7 +32,12 @@ class PathValues(dict[Path, Any]):
 def arrays_of_call(program: Program, values: Sequence[Any]) -> dict[Path, Any]:
     """What is at the program's array inputs. A path that leads to no array is left to the guards."""
     found, arrays = PathValues(program, values), {}
+    is_safe = all(
+        g.condition.holds() for g in program.guards if g.expr is None and g.condition.kind in OF_CLASSES
+    )
     for value, path in program.inputs.items():
+        if path.base is not None and not is_safe:
+            continue
         with contextlib.suppress(Exception):
             if not value.scalar and path.step != "call" and libraries.library_of(found[path]):
                 arrays[path] = found[path]

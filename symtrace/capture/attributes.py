@@ -19,11 +19,13 @@ from symtrace.capture.lookups import (
     stored_on_class,
 )
 from symtrace.capture.messages import note_reading
+from symtrace.capture.modules import get_from_module, imports_on_demand
 from symtrace.capture.opaque import Opaque
 from symtrace.capture.outside import ABSENT, Mode
 from symtrace.capture.state import State
-from symtrace.capture.variables import get_from_module, set_global
+from symtrace.capture.variables import set_global
 from symtrace.frontend.array import SymArray
+from symtrace.frontend.iterators import Counted, Numbered
 from symtrace.frontend.proxies import Proxy, apparent_type
 from symtrace.ir import checks
 from symtrace.ir.paths import Path
@@ -79,6 +81,8 @@ def get_attribute(state: State, owner: Any, name: str) -> Any:
         exists = hasattr(kind, name) or not hasattr(owner.python_type, name)
         exists = exists and (owner.boxed or name not in kinds.BINARY_METHODS)  # a Sym's take more types
         return getattr(owner if exists else owner.pin(f".{name}"), name)
+    if name == "__class__" and issubclass(kind, (Counted, Numbered)):
+        return state.tracer.call(type, owner)
     if issubclass(kind, BaseException) and name in ("args", "__str__", "__repr__"):
         note_reading(state, owner)
     if name == "default_factory" and issubclass(kind, collections.defaultdict):
@@ -92,7 +96,7 @@ def get_attribute(state: State, owner: Any, name: str) -> Any:
     if name in _BACK_DOORS:
         refuse(f"traced code reads .{name} of a {kind.__name__}", "Read the value you need by its own name.")
     if issubclass(kind, types.ModuleType):
-        return get_from_module(state, owner, name)
+        return _get_from_any_module(state, owner, name)
     if kind is super:
         cls = owner.__self_class__
         if (stored := stored_on_class(state, cls, name, owner.__thisclass__)) is not ABSENT:
@@ -144,6 +148,23 @@ def _read(state: State, original: Any, name: str, path: Path, mode: Mode = Mode.
     return value
 
 
+def _get_from_any_module(state: State, module: types.ModuleType, name: str) -> Any:
+    """A module may have a class of its own, with properties and a `__getattr__`."""
+    cls = type(module)
+    if cls is types.ModuleType:
+        return get_from_module(state, module, name)
+    state.guard_class(cls)
+    found = find_in_class(name, None, cls)
+    if runs_python(found) and (hasattr(type(found), "__set__") or name not in vars(module)):
+        return _bind(state, found, cls, name, module)
+    try:
+        return get_from_module(state, module, name)
+    except AttributeError:
+        if (fallback := special_method(state, module, "__getattr__")) is None or imports_on_demand(module):
+            raise
+    return state.tracer.call(fallback, name)
+
+
 def _get_from_class(state: State, cls: type, name: str) -> Any:
     if (stored := stored_on_class(state, cls, name)) is not ABSENT:
         return stored
@@ -153,6 +174,8 @@ def _get_from_class(state: State, cls: type, name: str) -> Any:
     refuse_if_customized(found, "__get__")
     if runs_python(found) and not isinstance(found, (property, functools.cached_property)):
         return _bind(state, found, cls, name, ABSENT)
+    state.guard_member(cls, name, in_subclasses=True)
+    state.guard_class(meta)
     return _read(state, cls, name, state.root(cls, cls.__name__))
 
 
@@ -179,6 +202,9 @@ def default_get(state: State, instance: Any, name: str) -> Any:
     found = find_in_class(name, None, cls)
     own = plain_lookup(original, "__dict__")
     opened = _opened_dict(state, instance)
+    state.guard_member(cls, name)
+    if outside and own is not ABSENT and opened is None:
+        state.names_used[outside.path.call(vars)].add(name)
     has_own = own is not ABSENT and dict.__contains__(own if opened is None else opened, name)
     if outside and opened is None and (id(original), name) in state.stored:
         has_own = state.stored[id(original), name] is not ABSENT
@@ -277,7 +303,7 @@ def set_attribute(state: State, owner: Any, name: str, value: Any = ABSENT) -> N
             f"traced code sets .{name} of a {apparent_type(owner).__name__}",
             "Make a new one instead, as reshape does.",
         )
-    elif isinstance(owner, types.ModuleType):
+    elif isinstance(owner, types.ModuleType) and not runs_python(find_in_class(name, None, type(owner))):
         set_global(state, vars(owner), name, value)
     else:
         default_set(state, owner, name, value)
@@ -299,6 +325,8 @@ def default_set(state: State, owner: Any, name: str, value: Any = ABSENT) -> Non
     if isinstance(owner, type) and is_descriptor and type(value) is not types.FunctionType:
         refuse(f"traced code makes .{name} of a class a descriptor", "Do that outside the traced function.")
     refuse_if_customized(found, "__set__" if given else "__delete__")
+    state.guard_class(cls)
+    state.guard_member(cls, name)
     if isinstance(found, property):
         role, path = "fset" if given else "fdel", class_path(state, cls, name)
         setter = state.load(getattr(found, role), path.attribute(role, path.label))
@@ -350,6 +378,7 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
         return
     if outside and not in_slot:
         state.stored_into[id(plain_lookup(original, "__dict__"))] = outside
+        state.note_store(path.call(vars), name)
     is_own = in_slot or name in plain_lookup(original, "__dict__")
     if is_own and state.is_there_already(value, (id(original), name), path.attribute(name)):
         return

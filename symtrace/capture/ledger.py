@@ -49,6 +49,10 @@ class Ledger:
         self._roots: dict[int, Path] = {}
         self._checked: set[tuple[Any, ...]] = set()
         self._users_classes: dict[type, bool] = {}
+        self._guarded_classes: set[type] = set()
+        # By the path of an object's or a module's __dict__ that has no mirror, the names read or stored.
+        self.names_used: dict[Path, set[str]] = collections.defaultdict(set)
+        self._names_stored: dict[Path, set[str]] = collections.defaultdict(set)
 
     def guard(
         self, check: Check, mode: Mode = Mode.STATE, reason: str | None = None, kind: GuardKind | None = None
@@ -73,9 +77,34 @@ class Ledger:
 
     def _notice(self, cls: type) -> None:
         if self.is_users(cls) and self.watch.notice(cls):
-            for base in cls.__mro__:
-                if self.is_users(base) and base.__module__.partition(".")[0] not in sys.stdlib_module_names:
-                    self.guard(checks.gains_no_member(self.root(base, base.__name__), base))
+            self.guard_class(cls)
+
+    def may_be_edited(self, cls: type) -> bool:
+        return self.is_users(cls) and cls.__module__.partition(".")[0] not in sys.stdlib_module_names
+
+    def guard_class(self, cls: type) -> None:
+        """What the trace does not find in a class or its bases stays absent."""
+        self.guard_bases(cls)
+        for base in cls.__mro__:
+            if base not in self._guarded_classes and self.may_be_edited(base):
+                self._guarded_classes.add(base)
+                self.guard(checks.gains_no_member(base))
+
+    def guard_member(self, cls: type, name: str, in_subclasses: bool = False) -> None:
+        """Guards that the class attribute does not become a descriptor, which a later guard would run.
+
+        With `in_subclasses`, the classes that could come to hide it are covered too.
+        """
+        for base in cls.__mro__:
+            is_here = name in base.__dict__
+            if (is_here or in_subclasses) and self.may_be_edited(base):
+                self.guard(checks.gains_no_descriptor(base, name))
+            if is_here:
+                break
+
+    def guard_bases(self, cls: type) -> None:
+        if len(cls.__mro__) > 2 and self.may_be_edited(cls):  # Python lets no class leave `object` itself
+            self.guard(checks.keeps_its_bases(cls))
 
     def _guard_fields(self, instance: Any) -> bool:
         """Pin a dataclass's fields, so that uninstrumented code may read them. False if that cannot be."""
@@ -114,6 +143,9 @@ class Ledger:
         self.rebuilt[id(held)] = Outside(path, original, held, mode)
         return held
 
+    def note_store(self, namespace: Path, name: str) -> None:
+        self._names_stored[namespace].add(name)
+
     def mirror(self, held: Any, operand: Any) -> None:
         self.mirrors[id(held)] = Mirror(operand, held, *contents_of(held))
 
@@ -146,5 +178,44 @@ class Ledger:
         for paths in groups.values():
             if len(paths) > 1:
                 self.guard(checks.all_distinct(list(paths)), kind="alias", reason="distinct objects")
+        if paths := self._dicts_that_must_stay_apart():
+            self.guard(checks.all_distinct(paths), kind="alias", reason="distinct objects")
         for check in self.sentinels.checks():
             self.guard(check, kind="alias", reason="a NaN or an infinity is known by its identity")
+
+    def _dicts_that_must_stay_apart(self) -> list[Path]:
+        """A dict may become an object's __dict__, and then a store to one would show in the other."""
+        mirrors = [m for m in self.mirrors.values() if type(m.operand) is Path and type(m.held) is dict]
+        opened = {m.operand for m in mirrors} | {
+            self._roots.get(id(o.original)) for o in self.outside.values()
+        }
+        opened |= {path for path in self.names_used if path in self.loaded}
+        used = {path: names for path, names in self.names_used.items() if path not in opened}
+        stored = {path: names for path, names in self._names_stored.items() if path not in opened}
+        # Guards fix a mirror's keys, so it can be the __dict__ only if it has each name found there.
+        pairs = [
+            (path, mirror.operand)
+            for mirror in mirrors
+            for path in {**used, **stored}
+            if (path in stored or (mirror.has_changed and not used[path].isdisjoint(mirror.keys_ever)))
+            and self._may_be_dict_of(path, mirror)
+        ]
+        pairs += [
+            (path, other)
+            for path, names in stored.items()
+            for other in {**used, **stored}
+            if other is not path and (path.base or other.base)
+            if not names.isdisjoint({*used.get(other, ()), *stored.get(other, ())})
+        ]
+        examples = self.tracer.evaluator.examples
+        paths = {
+            id(examples[p] if p.key is not vars else vars(examples[p.base])): p
+            for pair in pairs
+            for p in pair
+        }
+        return list(paths.values())
+
+    def _may_be_dict_of(self, namespace: Path, mirror: Mirror) -> bool:
+        original = self.tracer.evaluator.examples[namespace.base or namespace]
+        own = vars(original) if namespace.base else original
+        return (self.names_used.get(namespace, set()) & own.keys()) <= mirror.keys_ever

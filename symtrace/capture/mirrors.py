@@ -2,7 +2,7 @@
 
 import operator
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from symtrace import recorder
@@ -18,6 +18,11 @@ class Mirror:
     keys: list[Any]
     items: list[Any]
     refusal: tuple[str, str] | None = None  # why it must not change, and what to do instead
+    has_changed: bool = False
+    keys_ever: set[str] = field(default_factory=set)  # the strings among its keys, at any time
+
+    def __post_init__(self) -> None:
+        self.keys_ever.update(key for key in self.keys if type(key) is str)
 
     def synchronize(self) -> bool:
         """Record whatever has changed since last time. Says whether anything had."""
@@ -29,7 +34,8 @@ class Mirror:
             return False
         if self.refusal is not None:
             recorder.refuse(*self.refusal)
-        self.keys, self.items = keys, items
+        self.keys, self.items, self.has_changed = keys, items, True
+        self.keys_ever.update(key for key in keys if type(key) is str)
         tracer = recorder.active()
         if isinstance(self.held, (set, deque)) or not same_places:
             apply(SET_CONTENTS, self.operand, _kept(list(map(plain, keys))), _kept(items))

@@ -118,6 +118,8 @@ class State(Ledger):
             if path.step != "object":
                 self.guard(checks.is_object(path, value), mode)
             self.unique[id(value)] = value
+            if issubclass(kind, type):
+                self.guard_bases(value)
             if issubclass(kind, enum.Enum):
                 self._remember(value, value, self.root(value, path.label), Mode.STATE)
             return value
@@ -273,6 +275,7 @@ class State(Ledger):
         is_record = dataclasses.is_dataclass(kind) and mode is not Mode.STATE
         self._remember(value, value, path, mode if is_record else Mode.STATE, kind)
         for field in dataclasses.fields(value) if is_record else ():
+            self.guard_member(kind, field.name)
             if checks.defines(value, field.name) and not isinstance(
                 getattr(kind, field.name, None), property
             ):

@@ -1,4 +1,4 @@
-"""Globals, module attributes and closure cells: guarded when read, recorded when written."""
+"""Globals and closure cells: guarded when read, recorded when written."""
 
 import logging
 import types
@@ -9,31 +9,31 @@ from symtrace.capture.state import State
 from symtrace.ir import checks
 from symtrace.ir.paths import Path
 from symtrace.primitives.effects import SET_ATTRIBUTE, SET_ITEM
-from symtrace.primitives.operands import untraced
 from symtrace.primitives.table import apply
 from symtrace.recorder import refuse
 
 
-def _namespace_path(state: State, namespace: dict[str, Any]) -> Path:
+def namespace_path(state: State, namespace: dict[str, Any]) -> Path:
     return state.root(namespace, f"vars({namespace.get('__name__', 'module')})")
 
 
-def _known(state: State, namespace: dict[str, Any], name: str) -> Any:
+def known_global(state: State, namespace: dict[str, Any], name: str) -> Any:
     """The value that the trace has for a global already, or else the namespace."""
     if state.has_loaded(namespace):
         return _mirror(state, namespace).get(name, ABSENT)
+    state.names_used[namespace_path(state, namespace)].add(name)
     return state.stored.get((id(namespace), name), namespace)
 
 
 def _mirror(state: State, namespace: dict[str, Any]) -> Any:
     """A namespace that has been met as a dict has its globals in what stands for that."""
-    return state.load(namespace, _namespace_path(state, namespace))
+    return state.load(namespace, namespace_path(state, namespace))
 
 
 def get_global(state: State, namespace: dict[str, Any], builtins: dict[str, Any], name: str) -> Any:
-    value = _known(state, namespace, name)
+    value = known_global(state, namespace, name)
     if value is namespace:
-        path = _namespace_path(state, namespace)
+        path = namespace_path(state, namespace)
         if name in namespace:
             mode = Mode.LIBRARY if namespace is vars(logging) else Mode.STATE
             return state.load(namespace[name], path.item(name, name), mode)
@@ -47,27 +47,6 @@ def get_global(state: State, namespace: dict[str, Any], builtins: dict[str, Any]
     raise NameError(f"name {name!r} is not defined", name=name)
 
 
-def get_from_module(state: State, module: types.ModuleType, name: str) -> Any:
-    namespace = vars(module)
-    value = _known(state, namespace, name)
-    if value is ABSENT:
-        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-    if value is not namespace:
-        return value
-    label = "np" + module.__name__[5:] if module.__name__.partition(".")[0] == "numpy" else module.__name__
-    if name not in namespace:
-        try:
-            with untraced():  # a module's __getattr__ may import
-                value = getattr(module, name)
-        except AttributeError:
-            state.guard(checks.lacks_key(_namespace_path(state, namespace), name))
-            raise
-        if name not in namespace:
-            return state.load(value, state.root(module, label).attribute(name))
-    path = _namespace_path(state, namespace).item(name, f"{label}.{name}")
-    return state.load(namespace[name], path, Mode.LIBRARY if label in ("np", "math", "cmath") else Mode.STATE)
-
-
 def set_global(state: State, namespace: dict[str, Any], name: str, value: Any = ABSENT) -> None:
     if state.has_loaded(namespace):
         mirror = _mirror(state, namespace)
@@ -78,14 +57,15 @@ def set_global(state: State, namespace: dict[str, Any], name: str, value: Any = 
             mirror[name] = value
         state.synchronize(mirror)
         return
+    state.note_store(namespace_path(state, namespace), name)
     if state.is_there_already(
-        value, (id(namespace), name), _namespace_path(state, namespace).item(name, name)
+        value, (id(namespace), name), namespace_path(state, namespace).item(name, name)
     ):
         return
     given = () if value is ABSENT else (state.tracer.export(value, keep=True),)
     if not given:
         get_global(state, namespace, {}, name)
-    apply(SET_ITEM, _namespace_path(state, namespace), name, *given)
+    apply(SET_ITEM, namespace_path(state, namespace), name, *given)
     state.stored[id(namespace), name] = value
 
 

@@ -27,6 +27,9 @@ class Watch:
         self._codes: set[CodeType] = set()
         self._classes: set[type] = set()
         self._restore: Callable[[], None] | None = None
+        self._profiler: Callable[..., Any] | None = (
+            None  # one whose hook is borrowed, and that still hears all
+        )
 
     def notice(self, cls: type) -> bool:
         """Watch its methods from now on. Says whether it is new."""
@@ -41,16 +44,28 @@ class Watch:
             if name not in _NEVER_UNASKED and name != "__call__" and not kinds.runs_as_it_is(member)
         )
         if self._codes and self._restore is None:
-            # Debuggers and coverage use the trace hook, and profilers the other.
-            get, install = (
-                (sys.gettrace, sys.settrace) if sys.gettrace() is None else (sys.getprofile, sys.setprofile)
-            )
-            previous: Any = get()
-            self._restore = lambda: install(previous if callable(previous) else None)
-            install(self._on_event)
+            self._install()
         return True
 
-    def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
+    def _install(self) -> None:
+        """Debuggers and coverage use the trace hook, and profilers the other. Each is left as it was."""
+        profiler: Any = sys.getprofile()
+        if sys.gettrace() is None:
+            self._restore = lambda: sys.settrace(None)
+            sys.settrace(self._on_event)
+            return
+        if hasattr(profiler, "enable") and hasattr(profiler, "disable"):  # cProfile, before Python 3.12
+            self._restore = profiler.enable
+            profiler.disable()
+        elif profiler is None or callable(profiler):
+            self._restore, self._profiler = lambda: sys.setprofile(profiler), profiler
+        else:
+            refuse("a debugger and a profiler hold both of Python's hooks", "Turn one of them off.")
+        sys.setprofile(self._on_event)
+
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        if self._profiler is not None:
+            self._profiler(frame, event, argument)
         if event == "call" and frame.f_code in self._codes and current.get() is not None:
             if _compares_fields(frame) and all(map(self._guard_fields, frame.f_locals.values())):
                 return

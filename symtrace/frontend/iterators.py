@@ -105,6 +105,10 @@ class Endless(Counted):
         return NotImplemented
 
 
+class Numbered(zip):  # type: ignore[type-arg]
+    """Stands for an `enumerate` with a symbolic start."""
+
+
 def _recipe(iterator: Any) -> Any:
     """The one way to see what is inside a `zip` or an `enumerate`."""
     return iterator.__reduce__()
@@ -118,7 +122,7 @@ def _as_counted(iterator: Any) -> Counted | None:
         if (source := _as_counted(inner)) is None:
             return None
         return Counted(0, source.count(), 1, lambda turn: (first + turn, source.at_turn(turn)), [source])
-    if type(iterator) is not zip:
+    if type(iterator) not in (zip, Numbered):
         return None
     _, inners, *strict = _recipe(iterator)
     sources = [found for inner in inners if (found := _as_counted(inner)) is not None]
@@ -151,7 +155,7 @@ def numbered(iterable: Any, start: Any = 0) -> Iterator[Any]:
     if not isinstance(start, (Sym, StandIn)) or (source := _of(iterable)) is None:
         return enumerate(iterable, start)
     first = as_index(start)
-    return zip(Counted(first, first + source.count(), 1), iterable, strict=False)
+    return Numbered(Counted(first, first + source.count(), 1), iterable)
 
 
 def counted(iterable: Any) -> Counted | None:
@@ -176,12 +180,12 @@ def unrolled(iterable: Any, reason: str) -> Any:
     if (found := _of(iterable)) is None:
         return iterable
     found.explain(reason)
-    return iterable if type(iterable) in (zip, enumerate) else found
+    return iterable if type(iterable) in (zip, enumerate, Numbered) else found
 
 
 def is_plain_iterator(iterator: Any) -> bool:
     """Whether taking an item runs none of the user's code."""
-    if type(iterator) in (zip, enumerate):
+    if type(iterator) in (zip, enumerate, Numbered):
         inners = _recipe(iterator)[1]
-        return all(map(is_plain_iterator, inners if type(iterator) is zip else inners[:1]))
+        return all(map(is_plain_iterator, inners[:1] if type(iterator) is enumerate else inners))
     return isinstance(iterator, Counted) or type(iterator) in _OF_CONTAINERS

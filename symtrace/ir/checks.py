@@ -5,6 +5,7 @@ import functools
 import itertools
 import operator
 import sys
+import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,9 @@ from symtrace.libraries import byte_span
 from symtrace.symbolic.operations import same_bits
 
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "typing_extensions"}
+
+# These name no path. Once one fails, following a path could run the user's code.
+OF_CLASSES = ("gains_no_member", "gains_no_descriptor", "keeps_its_bases")
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,10 @@ class Check:
 
         return self.template.format(*map(operand, self.operands))
 
+    def holds(self) -> bool:
+        """The answer now, for a check that names no path."""
+        return bool(_compiled(self.template, len(self.operands))(*self.operands))
+
     def paths(self) -> list[Path]:
         """Those that it reads. The first is its subject."""
         groups = [operand if isinstance(operand, _Paths) else [operand] for operand in self.operands]
@@ -49,12 +57,20 @@ class Check:
         return self.text
 
 
+@functools.cache
+def _compiled(template: str, count: int) -> Any:
+    names = [f"operand{place}" for place in range(count)]
+    return eval(f"lambda {', '.join(names)}: {template.format(*names)}", {})
+
+
 class _Paths(tuple[Path, ...]):
     """Tells a tuple of paths from a constant tuple."""
 
 
 def name_of(value: Any) -> str:
     """A short name for a class, function or constant."""
+    if issubclass(type(value), types.ModuleType):  # whose `__getattr__` must not run
+        return str(vars(value).get("__name__"))
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
     text = name.rpartition("<locals>.")[2] if isinstance(name, str) else repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
@@ -146,16 +162,27 @@ def _without_repr(key: Any) -> Any:
     return key if is_plain else _Description(f"<{name_of(type(key))}>")
 
 
-def gains_no_member(path: Path, cls: type) -> Check:
+def gains_no_member(cls: type) -> Check:
     """What the trace did not find in a class, such as `__bool__` or an override, is still not there."""
     members = vars(cls)
-    operands = members, len(members), count_members, count_members(members)
+    # A new name comes last, so the count and the last name settle it for a class that has not changed.
+    operands = members, len(members), next(reversed(members)), member_names, member_names(members)
+    template = "len({0}) == {1} and next(reversed({0})) == {2} or {3}({0}) == {4}"
+    return Check(f"{cls.__name__} has the same members", template, operands, kind="gains_no_member")
+
+
+def gains_no_descriptor(cls: type, name: str) -> Check:
+    """A member keeps its type, or else is a plain value or absent."""
+    template = "type({0}.__dict__.get({1})) is {2} or not {3}({0}.__dict__.get({1}))"
+    operands = cls, name, type(vars(cls).get(name)), is_descriptor
     return Check(
-        f"len(vars({path})) == {len(members)}",
-        "len({0}) == {1} or {2}({0}) == {3}",
-        operands,
-        kind="gains_no_member",
+        f"{cls.__name__}.{name} is no new descriptor", template, operands, kind="gains_no_descriptor"
     )
+
+
+def keeps_its_bases(cls: type) -> Check:
+    text = f"{cls.__name__}.__mro__ == ({', '.join(base.__name__ for base in cls.__mro__)})"
+    return Check(text, "{}.__mro__ == {}", (cls, cls.__mro__), kind="keeps_its_bases")
 
 
 def numbers_are(path: Path, kind: type) -> Check:
@@ -260,10 +287,14 @@ def same_constant(a: Any, b: Any) -> bool:
     return bool(a == b and repr(a) == repr(b))
 
 
-def count_members(members: Any) -> int:
+def is_descriptor(member: Any) -> bool:
+    return any(hasattr(type(member), name) for name in ("__get__", "__set__", "__delete__"))
+
+
+def member_names(members: Any) -> set[str]:
     """Leaving out what `copy`, `pickle` and `inspect` cache on a class."""
     caches = ("__slotnames__", "__annotations__", "__annotations_cache__", "__annotate_func__")
-    return len(members) - sum(name in members for name in caches)
+    return set(members).difference(caches)
 
 
 def holds_only(items: Any, kind: type) -> bool:

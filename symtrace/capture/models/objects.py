@@ -1,11 +1,9 @@
 """Builtins that ask about types and attributes, or stand for an operator."""
 
-import abc
 import functools
 import itertools
 import operator
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,13 +16,12 @@ from symtrace.capture.opaque import Opaque
 from symtrace.capture.outside import ABSENT, Mode
 from symtrace.capture.state import State
 from symtrace.frontend.array import SymArray
-from symtrace.frontend.iterators import Counted, Endless
-from symtrace.frontend.proxies import STAND_INS, Proxy, apparent_type, is_symbolic
+from symtrace.frontend.iterators import Counted, Endless, Numbered
+from symtrace.frontend.proxies import Proxy, apparent_type, is_symbolic
 from symtrace.frontend.sequences import LazyList, SymRange
 from symtrace.frontend.text import SymText
-from symtrace.ir.checks import name_of
 from symtrace.ir.trees import leaves
-from symtrace.primitives.operands import is_array, miniature
+from symtrace.primitives.operands import is_array
 from symtrace.recorder import refuse
 from symtrace.symbolic.checking import fits_int64
 from symtrace.symbolic.scalars import Sym
@@ -38,65 +35,10 @@ def _type(state: State, value: Any, *more: Any, **keywords: Any) -> type:
         refuse("a class is made while tracing", "Make it outside the traced function.")
     if isinstance(value, Counted):
         refuse("the type of an iterator is read", "Test for collections.abc.Iterator instead.")
+    if isinstance(value, Numbered):
+        return enumerate
     foreign = looks.foreign_array(state, value)
     return apparent_type(value) if foreign is None else type(foreign)
-
-
-@models(isinstance)
-def _isinstance(state: State, value: Any, classes: Any) -> bool:
-    outside = state.outside.get(id(value))
-    if outside is not None and any(_decides_for_itself(cls) for cls in leaves(classes)):
-        test = _instance_test(classes)
-        label = f"isinstance({outside.path}, {name_of(classes)})"
-        return bool(state.load(test(outside.original), outside.path.call(test, label)))
-    if outside is None and _are_abstract(classes) and not isinstance(value, STAND_INS):
-        return _issubclass(state, type(value), classes)
-    if isinstance(value, SymArray) and looks.tells_libraries_apart(classes):
-        foreign = looks.foreign_array(state, value)
-        if foreign is not None:
-            return isinstance(foreign, classes)
-    if isinstance(value, Opaque):
-        return isinstance(value.original, classes)
-    if isinstance(value, Endless):
-        return issubclass(itertools.count, classes)
-    if isinstance(value, Proxy):
-        return issubclass(value.python_type, classes)
-    if isinstance(value, Sym) and not value.boxed:
-        return isinstance(value.python_type(), classes)
-    return isinstance(miniature(value) if isinstance(value, SymArray) else value, classes)
-
-
-@models(issubclass)
-def _issubclass(state: State, cls: Any, classes: Any, /) -> bool:
-    if not (isinstance(cls, type) and _are_abstract(classes)):
-        return issubclass(cls, classes)
-    test, label = _subclass_test(classes), f"issubclass({cls.__name__}, {name_of(classes)})"
-    return bool(state.load(test(cls), state.root(cls, cls.__name__).call(test, label)))
-
-
-def _are_abstract(classes: Any) -> bool:
-    """Whether a later `register` could change what derives from them."""
-    kinds_of_class = {type(cls) for cls in leaves(classes) if _decides_for_itself(cls)}
-    return kinds_of_class == {abc.ABCMeta}
-
-
-def _decides_for_itself(cls: Any) -> bool:
-    """Whether an object's type may not settle it, as with a protocol or a class that registers others."""
-    return (
-        isinstance(cls, type)
-        and type(cls) is not type
-        and cls.__module__ not in ("collections.abc", "numbers")
-    )
-
-
-@functools.lru_cache(maxsize=256)
-def _instance_test(classes: Any) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, classes)
-
-
-@functools.lru_cache(maxsize=256)
-def _subclass_test(classes: Any) -> Callable[[type], bool]:
-    return lambda cls: issubclass(cls, classes)
 
 
 @models(callable)

@@ -14,6 +14,7 @@ import numpy as np
 
 from symtrace.capture import formatting
 from symtrace.capture.models.table import models
+from symtrace.capture.opaque import Opaque
 from symtrace.capture.state import State
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.primitives.effects import PRINT, Channel
@@ -61,6 +62,8 @@ class _Report(Channel):
 class _Log(_Report):
     def prepare(self, *values: Any) -> Callable[[], None]:
         logger, level, *contents = values
+        if level is None:  # no record, but what the module's functions do ahead of one
+            return logging.basicConfig
         message, args, extra = map_leaves(lambda v: v.copy() if isinstance(v, np.ndarray) else v, contents)
         at = self.caller()
         record = logger.makeRecord(
@@ -123,6 +126,23 @@ def _get_logger(state: State, name: str | None = None) -> Any:
     return state.adopt(logging.getLogger(name))
 
 
+def _on_the_root_logger(function: Callable[..., None]) -> None:
+    """`logging.info` and the like first give the root logger a handler, if it has none."""
+
+    @models(function)
+    def model(state: State, /, *args: Any, **kwargs: Any) -> None:
+        tracer, root = state.tracer, state.adopt(logging.root)
+        if not logging.root.handlers or not tracer.call(getattr, root, "handlers"):
+            _send(state, _Log(state, 1), (root, None), ())
+            # The replay may add a handler, so the trace cannot say what the list holds.
+            state.stored[id(root), "handlers"] = Opaque(root.handlers, state.root(root.handlers, "handlers"))
+        tracer.call(tracer.call(getattr, root, function.__name__), *args, **kwargs)
+
+
+for _function in (logging.debug, logging.info, logging.warning, logging.error, logging.critical, logging.log):
+    _on_the_root_logger(_function)
+
+
 @functools.cache
 def _enabled_for(level: int) -> Callable[[logging.Logger], bool]:
     return lambda logger: logging.Logger.isEnabledFor(logger, level)
@@ -131,7 +151,9 @@ def _enabled_for(level: int) -> Callable[[logging.Logger], bool]:
 @models(logging.Logger.isEnabledFor)
 def _is_enabled_for(state: State, logger: Any, level: Any) -> Any:
     outside, level = state.outside.get(id(logger)), plain(level)
-    if outside is None or any(owner == id(logger) for owner, _ in state.stored):
+    if outside is None or any(
+        owner == id(logger) and type(value) is not Opaque for (owner, _), value in state.stored.items()
+    ):
         refuse("a logger is made or changed while tracing", "Set it up outside the traced function.")
     is_enabled = _enabled_for(level)
     path = outside.path.call(is_enabled, f"{outside.path}.isEnabledFor({level})")
