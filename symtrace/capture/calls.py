@@ -20,6 +20,7 @@ from symtrace.capture.lookups import find_in_class
 from symtrace.capture.loops.entries import walk_call
 from symtrace.capture.loops.values import decided
 from symtrace.capture.models import MODELS, TEXT_MAKERS
+from symtrace.capture.stale import assigned_by, make_stale
 from symtrace.capture.state import State
 from symtrace.capture.unsupported import custom_op_remedy
 from symtrace.frontend.adapters import ADAPTERS
@@ -30,6 +31,7 @@ from symtrace.frontend.proxies import STAND_INS, Proxy, as_array_like
 from symtrace.frontend.sequences import LazyList
 from symtrace.frontend.text import SymText, joined
 from symtrace.ir import checks
+from symtrace.ir.op import Op
 from symtrace.ir.program import UserCall
 from symtrace.ir.trees import map_leaves
 from symtrace.primitives.custom import custom_op_for
@@ -73,8 +75,7 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
         args = tuple(arg.as_python() if type(arg) is SymText else arg for arg in args)
         kwargs = {name: arg.as_python() if type(arg) is SymText else arg for name, arg in kwargs.items()}
     if op := custom_op_for(function):
-        args, kwargs = without_proxies_of_data((args, kwargs))
-        return apply(op, *args, **kwargs)
+        return _call_custom(state, op, args, kwargs)
     if id(function) in MODELS:
         return MODELS[id(function)](state, *args, **kwargs)
     if kind is types.FunctionType and is_instrumented(function.__code__):
@@ -103,6 +104,15 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
     if kind in (operator.attrgetter, operator.itemgetter, operator.methodcaller):
         return _call_getter(state, function, *args)
     return _call_compiled(state, function, args, kwargs)
+
+
+def _call_custom(state: State, op: Op, args: Args, kwargs: Keywords) -> Any:
+    changes = assigned_by(state, op, args, kwargs)  # before the op can run, and make them
+    args, kwargs = without_proxies_of_data((args, kwargs))
+    result = apply(op, *args, **kwargs)
+    for change in changes:
+        make_stale(state, op, change)
+    return result
 
 
 def _takes_symbolic_text(function: Any) -> bool:

@@ -50,5 +50,7 @@ _OTHER_USES = (
     "bool len iter next reversed contains getitem setitem delitem call hash repr str format index int float "
     "enter exit neg pos abs invert eq ne lt le gt ge array"
 )
-for _name in (*_OTHER_USES.split(), *(side + name for name in _ARITHMETIC.split() for side in ("", "r"))):
-    setattr(Opaque, f"__{_name}__", Opaque.as_python)
+_OPERATORS = [side + name for name in _ARITHMETIC.split() for side in ("", "r")]
+USES = [f"__{name}__" for name in (*_OTHER_USES.split(), *_OPERATORS)]
+for _name in USES:
+    setattr(Opaque, _name, Opaque.as_python)

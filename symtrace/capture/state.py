@@ -50,6 +50,7 @@ class State(Ledger):
         self.inputs = Inputs(tracer)
         self.loaded: dict[Path, Any] = {}
         self.history: list[Any] = []  # what each `load` gave, in order
+        self._awaited: dict[int, list[Callable[[Any], None]]] = {}
         self._depth = 0
 
     def adopt(self, value: Any) -> Any:
@@ -145,7 +146,17 @@ class State(Ledger):
                 reason="one object",
             )
             return first.held
-        return self._load_object(value, path, mode)
+        held = self._load_object(value, path, mode)
+        for action in self._awaited.pop(id(value), ()):
+            action(held)
+        return held
+
+    def when_loaded(self, original: Any, action: Callable[[Any], None]) -> None:
+        """Call `action` with what stands for this object, now or once the trace meets it."""
+        if self.has_loaded(original):
+            action(self._originals[id(original)].held)
+        else:
+            self._awaited.setdefault(id(original), []).append(action)
 
     def load_cell(self, cell: types.CellType, path: Path) -> None:
         """Note that a closure's variable belongs to the outside. It is guarded when it is read."""
