@@ -1,19 +1,106 @@
-"""What `np.errstate` asks for around a call. Kernels cannot raise, log or call back."""
+"""What `np.errstate`, the warning filters and `scipy.special.errstate` ask of floating-point errors."""
 
 import contextvars
 import importlib
-from collections.abc import Callable
+import sys
+import types
+import warnings
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-
-def errors_are_quiet() -> bool:
-    """Whether floating-point errors are at most warned of."""
-    return all(mode in ("ignore", "warn") for mode in np.geterr().values())
-
+from symtrace.backends.source import Source
+from symtrace.ir.op import Aliasing
+from symtrace.ir.program import Node
+from symtrace.recorder import OWN_FOLDER
 
 # `np.geterr` costs as much as a small kernel. NumPy keeps the modes in one immutable object, so it is
-# enough to recognise the default one.
+# enough to recognise that.
 _modes = getattr(importlib.import_module("numpy._core.umath"), "_extobj_contextvar", None)
-current_modes: Callable[[], object] = object if _modes is None else _modes.get
-DEFAULT_MODES = contextvars.Context().run(current_modes)
+_current_modes: Callable[[], object] = object if _modes is None else _modes.get
+_DEFAULT_MODES = contextvars.Context().run(_current_modes)
+
+_current_filters: Callable[[], list[Any]] = partial(getattr, warnings, "filters")
+if getattr(sys.flags, "context_aware_warnings", False):
+    _current_filters = warnings._get_filters  # type: ignore[attr-defined]
+
+_ON_THE_FIRST_LINE = bytes([0b1_1101_000, 0])  # an entry of a line table: one instruction, and no columns
+_REGISTRY = "__warningregistry__"
+
+
+class Reporting(NamedTuple):
+    errors: bool  # must be reported just as NumPy does it
+    underflow: bool  # is among them
+    beyond_warnings: bool  # `np.errstate` asks to raise, log or call back
+
+
+class _Latest:
+    """What was last worked out. Each attribute is replaced whole, so threads need no lock."""
+
+    quiet_filters: list[Any] | None = None
+    verdict: tuple[object, list[Any], Reporting] = None, [], Reporting(False, False, False)
+
+
+def reporting() -> Reporting:
+    modes, filters, verdict = _Latest.verdict
+    if modes is not _current_modes() or filters != _current_filters():
+        filters, chosen = list(_current_filters()), np.geterr()
+        insists = _insists_on_warnings(filters)
+        acts = any(mode not in ("ignore", "warn") for mode in chosen.values())
+        verdict = Reporting(insists or acts, chosen["under"] != "ignore", acts)
+        _Latest.verdict = _current_modes(), filters, verdict
+    if not verdict.errors:
+        _Latest.quiet_filters = filters
+    return verdict
+
+
+def must_report(source: Source) -> str:
+    """Code for `reporting().errors`, with no call of Python while nothing has changed."""
+    refer = source.refer
+    same_modes = f"{refer(_current_modes, 'modes')}() is {refer(_DEFAULT_MODES, 'default')}"
+    same_filters = f"{refer(_current_filters, 'filters')}() == {refer(_Latest, 'latest')}.quiet_filters"
+    return f"not ({same_modes} and {same_filters}) and {refer(reporting)}().errors"
+
+
+def _insists_on_warnings(filters: Sequence[Any]) -> bool:
+    """Whether some RuntimeWarning would be raised, or shown every time."""
+    for action, message, category, module, lineno in filters:
+        if action in ("error", "always", "all") and issubclass(RuntimeWarning, category):
+            return True
+        if category in RuntimeWarning.__mro__ and not (message or module or lineno):
+            break
+    return False
+
+
+def scipy_is_quiet() -> bool:
+    modes = sys.modules["scipy.special"].geterr()
+    return all(mode == "ignore" for error, mode in modes.items() if error != "memory")
+
+
+def at_its_line(node: Node) -> Callable[..., Any] | None:
+    """The op of a node that may warn, called as if from the user's line, which is what filters look at."""
+    if node.op.effect or node.aliasing is Aliasing.VIEW:
+        return None
+    reference, (filename, lineno) = node.op.reference, node.line
+    is_ours = type(reference) is types.FunctionType and reference.__code__.co_filename.startswith(OWN_FOLDER)
+    function: Any = reference if is_ours else lambda *args, **kwargs: reference(*args, **kwargs)
+    lines = _ON_THE_FIRST_LINE * len(function.__code__.co_code)
+    code = function.__code__.replace(
+        co_filename=filename, co_firstlineno=lineno, co_linetable=lines, co_name=node.op.name
+    )
+    module = vars(_module_in(filename))
+    names = {"__name__": module["__name__"], _REGISTRY: module.setdefault(_REGISTRY, {})}
+    moved = types.FunctionType(
+        code, function.__globals__ | names, None, function.__defaults__, function.__closure__
+    )
+    moved.__kwdefaults__ = function.__kwdefaults__
+    return moved
+
+
+@lru_cache(64)
+def _module_in(filename: str) -> types.ModuleType:
+    """Code that is in no module's file, such as a notebook's cell, runs as `__main__`."""
+    modules = (module for module in list(sys.modules.values()) if type(module) is types.ModuleType)
+    return next((m for m in modules if vars(m).get("__file__") == filename), sys.modules["__main__"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from functools import cache
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from symtrace.passes.fusion.hoisting import made_once
 from symtrace.passes.fusion.planning import Planner
 from symtrace.passes.fusion.sharing import Launch
 from symtrace.passes.fusion.statements import CheckIndices, Storage
-from symtrace.passes.fusion.steps import Allocate, Reuse, Step, ToScalar
+from symtrace.passes.fusion.steps import Allocate, Attempt, Step, ToScalar
 from symtrace.passes.loops.expressions import Array, Const, Expr
 from symtrace.passes.loops.kernel import Kernel
 
@@ -54,8 +54,8 @@ class FusingWriter(ReplayWriter, ABC):
         """Code that allocates an array in C order."""
 
     @abstractmethod
-    def empty_like(self, like: str, dtype: str) -> str:
-        """Code that allocates an array laid out as `like` is."""
+    def strided(self, shape: str, dtype: str, strides: str) -> str:
+        """Code that allocates an array with these strides, which leave no gaps."""
 
     @abstractmethod
     def write_to_scalar(self, value: Value) -> None:
@@ -81,9 +81,7 @@ class FusingWriter(ReplayWriter, ABC):
     def write_start(self) -> None:
         super().write_start()
         speculation = self._planner.speculation
-        unfused = self.refer(_compiled_on_demand(self.unfused()), "unfused")
         checks = self.assumptions(speculation.stored)
-        checks += [f"{value.name}.flags.c_contiguous" for value in speculation.c_ordered]
         if speculation.scalars or speculation.conditions:
             holds = self.fresh("holds")
             with self.block("try:"):
@@ -94,8 +92,7 @@ class FusingWriter(ReplayWriter, ABC):
                 self.line(f"{holds} = False")
             checks.append(holds)
         if checks:
-            with self.block(f"if not ({' and '.join(checks)}):"):
-                self.line(f"return {unfused}()({self.arguments})")
+            self.hand_over_if(f"not ({' and '.join(checks)})", self.unfused(), "unfused")
 
     def write_node(self, node: Node) -> None:
         bodies = node.regions if node.op.name in ("fori_loop", "while_loop") else ()
@@ -109,7 +106,9 @@ class FusingWriter(ReplayWriter, ABC):
             self.line(f"del {', '.join(names)}")
 
     def write_nodes(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> None:
-        steps = self._plans[_block(nodes)]
+        self._write_steps(self._plans[_block(nodes)], needed_later)
+
+    def _write_steps(self, steps: Sequence[Step], needed_later: Collection[Value]) -> None:
         kept = {value.name for value in needed_later}
         made: set[str] = set()
         last_use: dict[str, int] = {}
@@ -125,12 +124,19 @@ class FusingWriter(ReplayWriter, ABC):
                 dead.setdefault(position, []).append(name)
         for position, step in enumerate(steps):
             if step in self._once:
-                with self.block(f"if {self._locals(step)[0][0]} is None:", scoped=True):
+                with self.block(f"if {self._is_not_made(step)}:", scoped=True):
                     self._write_step(step)
             else:
                 self._write_step(step)
             if position in dead:
                 self.line(f"del {', '.join(dead[position])}")
+
+    def _is_not_made(self, step: Step) -> str:
+        """Code for whether this turn has to run a step that the first one ran. Layouts may have changed."""
+        name = self._locals(step)[0][0]
+        if not isinstance(step, Allocate) or step.strides is None:
+            return f"{name} is None"
+        return f"{name} is None or not ({self._are_c_contiguous(step, step.array) or False})"
 
     def _locals(self, step: Step) -> tuple[list[str], list[str]]:
         """The arrays that `step` makes, and those that it uses."""
@@ -138,9 +144,11 @@ class FusingWriter(ReplayWriter, ABC):
             new = [value.name for value in step.defines() if type(value) is Value and not value.scalar]
             return new, [value.name for value in step.reads()]
         if isinstance(step, Allocate):
-            return [self._name(step.array)], [self._name(step.like)] if step.like else []
-        if isinstance(step, Reuse):
-            return [self._name(step.array)], [self._name(step.donor)]
+            arrays = [*filter(None, [step.donor]), *(step.strides.sources if step.strides else ())]
+            return [self._name(step.array)], list(map(self._name, arrays))
+        if isinstance(step, Attempt):
+            used = [value.name for node in step.nodes for value in node.reads()]
+            return [value.name for value in step.results if not value.scalar], used
         if isinstance(step, ToScalar):
             return [], [step.value.name]
         return [], list(map(self._name, step.arrays if isinstance(step, Launch) else [step.extremes]))
@@ -161,8 +169,8 @@ class FusingWriter(ReplayWriter, ABC):
             self.write_node(step)
         elif isinstance(step, Allocate):
             self._write_allocation(step)
-        elif isinstance(step, Reuse):
-            self.line(f"{self._name(step.array)} = {self._name(step.donor)}")
+        elif isinstance(step, Attempt):
+            self._write_attempt(step)
         elif isinstance(step, ToScalar):
             self.write_to_scalar(step.value)
         elif isinstance(step, CheckIndices):
@@ -173,15 +181,40 @@ class FusingWriter(ReplayWriter, ABC):
             arguments = ", ".join([*map(self._name, step.arrays), *map(self._number, step.arguments)])
             self.line(f"{self._kernel_name(step.kernel)}({arguments})")
 
+    def _write_attempt(self, step: Attempt) -> None:
+        failed = self.assign("failed", "False")
+        with self.block("try:", scoped=True):
+            self._write_steps(step.steps, step.results)
+        with self.block("except Exception:"):
+            self.line(f"{failed} = True")
+        with self.block(f"if {failed}:", scoped=True):
+            super().write_nodes(step.nodes, step.results)
+
+    def _are_c_contiguous(self, step: Allocate, *others: Array) -> str | None:
+        """Code for whether C order is right for an allocation. None if that takes more to tell."""
+        if step.strides and not step.strides.keeps_c_order:
+            return None
+        return " and ".join(f"{self._name(array)}.flags.c_contiguous" for array in (*step.to_check, *others))
+
     def _write_allocation(self, step: Allocate) -> None:
-        array, dtype = step.array, self.refer(step.array.dtype, "dtype")
-        if step.like is not None:
-            like = self._name(step.like) + f".transpose{step.axes}" * (list(step.axes) != sorted(step.axes))
-            self.line(f"{self._name(array)} = {self.empty_like(like, dtype)}")
-        else:
-            sizes = ", ".join(map(self._number, array.shape))
-            shape = sizes if len(array.shape) == 1 else f"({sizes})"
-            self.line(f"{self._name(array)} = {self.empty(shape, dtype)}")
+        name, dtype = self._name(step.array), self.refer(step.array.dtype, "dtype")
+        sizes = ", ".join(map(self._number, step.array.shape))
+        shape = sizes if len(step.array.shape) == 1 else f"({sizes})"
+        donor, condition = step.donor and self._name(step.donor), self._are_c_contiguous(step)
+        in_c_order = f"{name} = {donor or self.empty(shape, dtype)}"
+        if condition == "":
+            return self.line(in_c_order)
+        if step.strides is None:
+            return self.line(f"{in_c_order} if {condition} else {self.empty(shape, dtype)}")
+        if condition:
+            self.line(f"if {condition}: {in_c_order}")
+        with self.block("else:", scoped=True) if condition else nullcontext():
+            arguments = [f"({''.join(f'{self._number(size)}, ' for size in step.strides.sizes)})"]
+            arguments += [f"{self._name(source)}.strides" for source in step.strides.sources]
+            ask = f"{self.refer(step.strides, 'layout')}.function({', '.join(arguments)})"
+            strides = self.assign("strides", ask)
+            reused = f"{donor} if {donor}.strides == {strides} else " if donor else ""
+            self.line(f"{name} = {reused}{self.strided(shape, dtype, strides)}")
 
     def _kernel_name(self, kernel: Kernel) -> str:
         if kernel not in self._kernels:
@@ -197,10 +230,6 @@ class FusingWriter(ReplayWriter, ABC):
 
 def _block(nodes: Sequence[Any]) -> _Block:
     return nodes[0] if nodes else None, len(nodes)
-
-
-def _compiled_on_demand(writer: Callable[[], ReplayWriter]) -> Callable[[], Callable[..., Any]]:
-    return cache(lambda: writer().finish().function)
 
 
 def check_indices(extremes: np.ndarray[Any, Any], axis: int, size: int) -> None:

@@ -70,6 +70,12 @@ class ReplayWriter(StatementWriter):
         The inputs are in their locals, and `scalar()` can write any expression over the inputs.
         """
 
+    def hand_over_if(self, condition: str, writer: "Callable[[], ReplayWriter]", name: str) -> None:
+        """In `write_start`: leave such calls to another replay, which is written when the first one comes."""
+        other = self.refer(functools.cache(lambda: writer().finish().function), name)
+        with self.block(f"if {condition}:"):
+            self.line(f"return {other}()({self.arguments})")
+
     def around_body(self) -> contextlib.AbstractContextManager[None]:
         """Is entered around the writing of everything after the entry guards, `write_start` included."""
         return contextlib.nullcontext()

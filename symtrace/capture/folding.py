@@ -1,7 +1,9 @@
 """Work on constant arrays is done once, while tracing."""
 
 import math
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -58,7 +60,7 @@ class Constants:
             lambda v: self._contents[v]() if type(v) is Value else v, (node.args, node.kwargs)
         )
         try:
-            with untraced(), np.errstate(all="raise"):
+            with untraced("error"), np.errstate(all="raise"), _scipy_raising(node):
                 return node.op.reference(*args, **kwargs)
         except Exception:
             raise NotConstant from None
@@ -71,6 +73,11 @@ class Constants:
         result = node.results
         if type(result) is Value and result.dtype != OBJECT and is_small(result.shape):
             self._contents[result] = cache(lambda: self.run(node))
+
+
+def _scipy_raising(node: Node) -> AbstractContextManager[Any]:
+    special = sys.modules.get("scipy.special") if node.op.name.startswith("scipy.") else None
+    return special.errstate(all="raise") if special else nullcontext()
 
 
 def is_small(shape: tuple[Any, ...]) -> bool:

@@ -195,5 +195,13 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
             yield from walk(region.nodes)
 
 
+def carries_of(loop: Node) -> tuple[list[Any], list[Any], list[list[Any]]]:
+    """What a loop's carries start as, what its body returns for them, and each list of names for them."""
+    lists = loop.args, loop.regions[-1].results, loop.results, *(region.parameters for region in loop.regions)
+    # Bounds and the index come before the carries.
+    starts, returned, *variables = (list(items[len(items) - len(loop.results) :]) for items in lists)
+    return starts, returned, variables
+
+
 def symbols_in(items: Iterable[Any]) -> list[Expr]:
     return [symbol for item in items if is_expr(item) for symbol in symbols_of(item)]

@@ -33,9 +33,12 @@ def without_dead_nodes(nodes: Sequence[Node], needed: Collection[Value]) -> list
 
 
 def without_repeats(
-    nodes: Sequence[Node], written: Collection[Buffer], kept: Collection[Buffer]
+    nodes: Sequence[Node], written: Collection[Buffer], kept: Collection[Buffer], exact: Collection[Node] = ()
 ) -> list[Node]:
-    """`written` buffers change at some point of the program, and `kept` ones must stay distinct."""
+    """`written` buffers change at some point of the program, and `kept` ones must stay distinct.
+
+    An `exact` node repeats only another such node.
+    """
     first: dict[Hashable, Value] = {}
     originals: dict[Value, Value] = {}
     versions: Counter[Buffer] = Counter()
@@ -63,7 +66,7 @@ def without_repeats(
             fresh = node.aliasing is Aliasing.FRESH and not any(b in written for b in value.buffers)
             if is_view or fresh:
                 call = node.op, key(node.args), tuple(node.kwargs), key(tuple(node.kwargs.values()))
-                original = first.setdefault(call, value)
+                original = first.setdefault((call, node in exact), value)
                 if is_view:
                     originals[value] = original
                 elif original is not value and not any(buffer in kept for buffer in value.buffers):

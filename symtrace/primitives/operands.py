@@ -121,24 +121,24 @@ def miniature(value: Any, size: int = 1) -> Any:
     return value
 
 
-_muted: ContextVar[bool] = ContextVar("symtrace_muted", default=False)
+def _filter_for_one_thread(action: str) -> tuple[ContextVar[bool], tuple[Any, ...]]:
+    """A switch, and a filter that matches while it is on. `warnings.catch_warnings` acts on all threads."""
+    switch = ContextVar(f"symtrace_{action}", default=False)
+    # `switch.get()`, with no Python code in which a thread could be paused while the filters shift under it.
+    check = {"__subclasscheck__": staticmethod(partial(next, iter(switch.get, None)))}
+    category = type("Switched", (type,), check)("SwitchedWarning", (Warning,), {})
+    return switch, (action, None, category, None, 0)
 
 
-class _MatchesWhileMuted(type):
-    # `_muted.get()`, with no Python code in which a thread could be paused while the filters shift under it.
-    __subclasscheck__ = staticmethod(partial(next, iter(_muted.get, None)))
-
-
-class _MutedWarning(Warning, metaclass=_MatchesWhileMuted):
-    """A filter on this silences one thread. `warnings.catch_warnings` would silence them all."""
+_FILTERS = {action: _filter_for_one_thread(action) for action in ("ignore", "error")}
 
 
 @contextmanager
-def untraced() -> Iterator[None]:
-    """Run real NumPy on the side: nothing is recorded, and nothing warns."""
-    tracing, muting = recorder.current.set(None), _muted.set(True)
+def untraced(on_warning: str = "ignore") -> Iterator[None]:
+    """Run real NumPy on the side: nothing is recorded, and no warning is shown."""
+    switch, mute = _FILTERS[on_warning]
+    tracing, muting = recorder.current.set(None), switch.set(True)
     filters: Any = warnings.filters
-    mute = ("ignore", None, _MutedWarning, None, 0)
     quiet = np.errstate(all="ignore")
     quiet.__enter__()
     try:
@@ -149,7 +149,7 @@ def untraced() -> Iterator[None]:
             filters.remove(mute)
         with suppress(ValueError):  # after Ctrl-C, this may run when the trace's context is gone
             quiet.__exit__(None, None, None)
-            _muted.reset(muting)
+            switch.reset(muting)
             recorder.current.reset(tracing)
 
 

@@ -14,15 +14,15 @@ from symtrace.backends.native.codegen import entry
 from symtrace.backends.native.loops import work
 from symtrace.symbolic import prover
 from symtrace.symbolic.env import ShapeEnv
-from tests.fuzz.routes import ALWAYS, ROUTES, SOMETIMES
+from tests.fuzz.routes import ALWAYS, OFTEN, ROUTES, SOMETIMES
 from tests.fuzz.trials import Fault, Trial
 
 
 def fault_in(case, tally=None, routes=None):
     """The first Fault, or None. `tally` counts what happened, and `routes` names the ways to try."""
     if routes is None:
-        lot = zlib.crc32(case.body.encode()) % 6  # to save time, some routes take one program in six
-        routes = [*ALWAYS, *list(SOMETIMES)[lot : lot + 1]]
+        lot = zlib.crc32(case.body.encode()) % 6  # to save time, some routes take only some programs
+        routes = [*ALWAYS, *(list(SOMETIMES)[lot : lot + 1] if lot < 3 else OFTEN)]
     proving = _forgetful_prover if case.forgetful else contextlib.nullcontext
     with warnings.catch_warnings(action="ignore"), _thresholds(case):
         trial, route = Trial(case, collections.Counter() if tally is None else tally), "trace"

@@ -10,7 +10,7 @@ import re
 
 import numpy as np
 
-MARKS = ("_sum", "_mean", "_dot", "_tie", "_sign", "_any")
+MARKS = ("_sum", "_mean", "_dot", "_tie", "_sign", "_any", "_rounded")
 _MARK = re.compile(rf"\b(?:{'|'.join(MARKS)})\(")
 
 
@@ -23,6 +23,7 @@ class Latitude:
     in_values: bool = False
     in_zero_signs: bool = False
     in_last_bits: bool = False
+    in_other_libraries: bool = False
 
     def marks(self):
         return {name: np.errstate(all="ignore")(getattr(self, name)) for name in MARKS}
@@ -56,6 +57,11 @@ class Latitude:
     def _any(self, operand):
         """The op rounds in a way that depends on its operand's layout, which is open too."""
         self.in_values = True
+        return operand
+
+    def _rounded(self, operand):
+        """Its last bit will show. Kernels must have NumPy's, but torch and ONNX have their own."""
+        self.in_other_libraries = True
         return operand
 
     def _require_exact_sums(self, array, factors):

@@ -71,6 +71,7 @@ def _record_memory(arrays, seen):
     labelled = list(arrays.items())[-24:]
     for place, (label, array) in enumerate(labelled):
         seen[f"memory: {label} is writable"] = array.flags.writeable
+        seen[f"memory: {label} has the order"] = memory_order(array)
         if (
             label.startswith("argument")
             and isinstance(array.base, np.ndarray)
@@ -80,6 +81,13 @@ def _record_memory(arrays, seen):
         for other_label, other in labelled[:place]:
             sharing = "is" if array is other else "overlaps" if np.shares_memory(array, other) else "is apart"
             seen[f"memory: {label} and {other_label}"] = sharing
+
+
+def memory_order(array):
+    """The strides, but for those that NumPy leaves open: of empty arrays, and of axes of length 1."""
+    return [
+        stride for stride, size in zip(array.strides, array.shape, strict=True) if size > 1 and array.size
+    ]
 
 
 def difference(got, want, latitude=None, ignoring=()):

@@ -3,9 +3,11 @@
 import dataclasses
 import functools
 import importlib.util
+import itertools
 import pathlib
 import re
 import tempfile
+import warnings
 
 import numpy as np
 
@@ -76,6 +78,31 @@ def through_jit(trial, _graph):
             trial.require_same(number, got, want)
 
 
+def with_warnings_that_count(trial, graph):
+    """As errors they stop a replay where they stop the call. If always shown, they are the same ones."""
+    for backend, action in itertools.product(("numpy", "native"), ("error", "always")):
+        replay = graph.compile(backend)
+        for number, call, _, latitude in trial.calls:
+            got, want = (_under_filter(action, trial, f, call) for f in (replay, trial.traced.function))
+            if got.seen["error"] != "GuardError":
+                trial.tally["calls that warn"] += bool(want.seen["warnings"])
+                trial.require_same(number, got, want, latitude if backend == "native" else None)
+
+
+def _under_filter(action, trial, function, call):
+    caught = []
+
+    def filtered(*args):
+        nonlocal caught
+        with warnings.catch_warnings(record=True, action="ignore") as caught:
+            warnings.simplefilter(action, RuntimeWarning)
+            return function(*args)
+
+    outcome = trial.traced.observe(filtered, call)
+    outcome.seen["warnings"] = [str(warning.message) for warning in caught]
+    return outcome
+
+
 def on_tensors(backend, trial, graph):
     """Types and the sharing of results are the library's affair, and it may refuse an op."""
     import torch
@@ -87,7 +114,7 @@ def on_tensors(backend, trial, graph):
         return replay(*(tensors.get(id(arg), arg) for arg in args))
 
     for number, call, want, latitude in trial.calls:
-        if _NO_TENSOR.search(str(call)):
+        if _NO_TENSOR.search(str(call)) or (is_own and latitude.in_other_libraries):
             continue
         if is_own and "extreme" in str(call) and _OWN_EXTREMES.search(trial.case.body + str(call)):
             continue
@@ -118,6 +145,8 @@ def through_onnx(trial, graph):
     for number, call, want, latitude in trial.calls:
         args = trial.traced.prepare(call).values()
         failures = graph.failures(*args)
+        if latitude.in_other_libraries:
+            continue
         if not is_plain(call) or any(failure.guard.kind == "input" for failure in failures):
             continue
         try:
@@ -145,4 +174,5 @@ ALWAYS["file"] = through_a_file
 SOMETIMES = {"jit": through_jit} | _if_installed(
     "torch", {f"{name} on tensors": functools.partial(on_tensors, name) for name in ("array_api", "native")}
 )
-ROUTES = ALWAYS | SOMETIMES | _if_installed("onnxruntime", {"onnx": through_onnx})
+OFTEN = {"warnings": with_warnings_that_count}
+ROUTES = ALWAYS | SOMETIMES | OFTEN | _if_installed("onnxruntime", {"onnx": through_onnx})

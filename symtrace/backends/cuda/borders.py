@@ -52,8 +52,10 @@ class CupyBorder(Border):
     def empty(self, shape: Any, dtype: np.dtype[Any]) -> Any:
         return cupy.ndarray(shape, dtype)
 
-    def empty_like(self, like: Any, dtype: np.dtype[Any]) -> Any:
-        return self.empty(like.shape, dtype) if like.flags.c_contiguous else cupy.empty_like(like, dtype)
+    def strided(self, shape: Any, dtype: np.dtype[Any], strides: tuple[int, ...]) -> Any:
+        slowest_first = np.argsort(strides)[::-1].tolist()
+        packed = self.empty([shape[axis] for axis in slowest_first], dtype)
+        return packed.transpose(np.argsort(slowest_first).tolist())
 
     def has_form(self, admitted: Any, dtype: np.dtype[Any], rank: int) -> bool:
         return admitted.ndim == rank and admitted.dtype == dtype  # type: ignore[no-any-return]

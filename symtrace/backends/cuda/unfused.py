@@ -86,10 +86,10 @@ class CupyWriter(ReplayWriter):
         ]
         if strict and not isinstance(self.border, HostBorder):
             raise _cannot_watch_errors(strict[0])
-        modes = self.refer(error_modes.current_modes, "modes")
-        default = self.refer(error_modes.DEFAULT_MODES, "default")
-        quiet = f"{modes}() is {default} or {self.refer(error_modes.errors_are_quiet)}()"
-        with self.block("if True:" if strict else f"if not ({quiet}):"):
+        condition = error_modes.must_report(self)
+        if not isinstance(self.border, HostBorder):  # Its own library gives no warnings either.
+            condition += f" and {self.refer(error_modes.reporting)}().beyond_warnings"
+        with self.block("if True:" if strict else f"if {condition}:"):
             if isinstance(self.border, HostBorder):
                 self.line(f"return {self.refer(_on_numpy(program), 'numpy_backend')}()({self.arguments})")
             else:

@@ -29,7 +29,7 @@ _launchers: WeakValueDictionary[Kernel, Launcher] = WeakValueDictionary()
 class CudaWriter(FusingWriter, CupyWriter):
     def __init__(self, program: Program, border: CupyBorder) -> None:
         # CuPy's own kernels flush denormal numbers to zero, and are no quicker to launch.
-        super().__init__(program, border, Planner(program, supports, lone_kernels=True))
+        super().__init__(program, border, Planner(program, supports, lone_kernels=True, numpy_bits=False))
         self._unfused = partial(CupyWriter, program, border)
 
     def unfused(self) -> Callable[[], ReplayWriter]:
@@ -43,8 +43,8 @@ class CudaWriter(FusingWriter, CupyWriter):
     def empty(self, shape: str, dtype: str) -> str:
         return f"{self.at_border('empty')}({shape}, {dtype})"
 
-    def empty_like(self, like: str, dtype: str) -> str:
-        return f"{self.at_border('empty_like')}({like}, {dtype})"
+    def strided(self, shape: str, dtype: str, strides: str) -> str:
+        return f"{self.at_border('strided')}({shape}, {dtype}, {strides})"
 
     def write_to_scalar(self, value: Value) -> None:
         """It stays on the device, so that nothing waits for it."""

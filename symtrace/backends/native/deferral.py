@@ -6,10 +6,10 @@ Fusion takes hundreds of times longer for a node than NumPy takes to run it on a
 from __future__ import annotations
 
 import random
-from functools import cache
+from functools import partial
 
 from symtrace.backends.native.writer import NativeWriter
-from symtrace.backends.replay import ReplayWriter
+from symtrace.backends.numpy import NumpyWriter
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Value, symbols_in, walk
 from symtrace.symbolic.expressions import Expr
@@ -21,7 +21,7 @@ _SAMPLES = 32
 _WORTHWHILE_ELEMENTS = 2048
 
 
-class DeferringWriter(ReplayWriter):
+class DeferringWriter(NumpyWriter):
     """Writes the NumPy replay, with a prologue that hands large problems to the native one."""
 
     def write_start(self) -> None:
@@ -29,15 +29,15 @@ class DeferringWriter(ReplayWriter):
         shapes = [shape for node in walk(program.nodes) if (shape := _shape_made(node)) is not None]
         sample = random.Random(0).sample(shapes, min(len(shapes), _SAMPLES))
         sample = [shape for shape in sample if all(size in program.symbols for size in symbols_in(shape))]
-        native = self.refer(cache(lambda: NativeWriter(program, border).finish().function), "native_backend")
         elements = self.fresh("elements")
         with self.block("try:", scoped=True):
             sizes = [" * ".join(map(self.scalar, shape or (1,))) for shape in sample]
             self.line(f"{elements} = {' + '.join(sizes) or 0}")
         with self.block("except Exception:"):  # The program will raise it in its proper place.
             self.line(f"{elements} = 0")
-        with self.block(f"if {elements} > {_WORTHWHILE_ELEMENTS * len(sample)}:"):
-            self.line(f"return {native}()({self.arguments})")
+        is_large = f"{elements} > {_WORTHWHILE_ELEMENTS * len(sample)}"
+        self.hand_over_if(is_large, partial(NativeWriter, program, border), "native_backend")
+        super().write_start()
 
 
 def _shape_made(node: Node) -> tuple[int | Expr, ...] | None:

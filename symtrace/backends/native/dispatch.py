@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.backends.native.codegen import numpy_loops
 from symtrace.backends.native.codegen.entry import ENTRY, render
 from symtrace.backends.native.llvm.builtin import make_builtin
-from symtrace.backends.native.llvm.engine import compile_module
+from symtrace.backends.native.llvm.engine import compile_module, provide
 from symtrace.backends.native.schedule import turns
 from symtrace.backends.native.variants import LARGE, Variant, specialised
 from symtrace.passes.loops.kernel import Kernel
@@ -69,6 +70,9 @@ class CompiledKernel:
 
 
 _compiled: Interned[CompiledKernel] = Interned()
+
+for _symbol, _address in numpy_loops.SYMBOLS.items():
+    provide(_symbol, _address)
 
 
 def compiled(kernel: Kernel) -> CompiledKernel:

@@ -39,6 +39,7 @@ class Schedule(Addressing):
 
     def __init__(self, kernel: Kernel, variant: Variant, vector_bytes: int, *, serial: bool = False) -> None:
         super().__init__(variant.layouts)
+        self.watched = kernel.watched
         self._vector_bytes = vector_bytes
         self._narrow = {tactic.length for tactic in variant.tactics if tactic.kind == "narrow"}
         kernel = kernel.rewritten(given={size: Const(value) for size, value in variant.short})

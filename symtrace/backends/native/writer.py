@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Callable, Collection
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +17,11 @@ from symtrace.backends.native.codegen.operators import supports
 from symtrace.backends.native.dispatch import compiled
 from symtrace.backends.native.loops.arithmetic import computes
 from symtrace.backends.native.loops.running import CompiledLoop
+from symtrace.backends.numpy import NumpyWriter
 from symtrace.backends.replay import Replay, ReplayWriter
-from symtrace.ir.program import Node, Program, Value
+from symtrace.ir.op import Raises
+from symtrace.ir.program import Node, Program, Value, walk
+from symtrace.passes.fusion.checking import CheckingPlanner
 from symtrace.passes.fusion.planning import Planner
 from symtrace.passes.loops.kernel import Kernel
 from symtrace.passes.loops.listing import listing
@@ -27,21 +31,43 @@ from symtrace.passes.whole_loops.steps import WholeLoop
 
 
 class NativeWriter(FusingWriter):
+    planner_type = Planner
+
     def __init__(self, program: Program, border: Border | None = None) -> None:
         self._whole: dict[Node, WholeLoop] = {}
         self._loop_calls: dict[int, tuple[str, WholeLoop]] = {}  # by the number of the generated line
-        super().__init__(program, border, Planner(program, supports, libm=True))
+        super().__init__(program, border, self.planner_type(program, supports))
 
     def plan_regions(self, node: Node) -> None:
         if loop := plan_whole(node, self._planner, computes):
             self._whole[node] = loop
-        else:
+        if not loop or loop.c_ordered:
             super().plan_regions(node)
 
+    def write_start(self) -> None:
+        self.write_error_modes()
+        super().write_start()
+
+    def write_error_modes(self) -> None:
+        checking = partial(_CheckingWriter, self.program, self.border)
+        self.hand_over_if(error_modes.must_report(self), checking, "checking")
+
     def write_node(self, node: Node) -> None:
-        if node not in self._whole:
+        loop = self._whole.get(node)
+        if loop is None:
             return super().write_node(node)
-        loop = self._whole[node]
+        if not loop.c_ordered:
+            return self._write_whole(node, loop)
+        for variable in node.defines():
+            self._local(variable)
+        ordered = self.refer(runtime.is_in_c_order)
+        checks = (f"({v.name}.flags.c_contiguous or {ordered}({v.name}))" for v in loop.c_ordered)
+        with self.block(f"if {' and '.join(checks)}:", scoped=True):
+            self._write_whole(node, loop)
+        with self.block("else:", scoped=True):
+            super().write_node(node)
+
+    def _write_whole(self, node: Node, loop: WholeLoop) -> None:
         name = self.refer(CompiledLoop(loop), "loop")
         call = f"{name}({', '.join(map(self.operand, [*loop.values, *loop.symbols]))})"
         self.line(f"[{', '.join(map(self._local, node.results))}] = {call}" if node.results else call)
@@ -60,21 +86,19 @@ class NativeWriter(FusingWriter):
         return "\n".join([super().text(), *(text + "\n" for text in listings)])
 
     def unfused(self) -> Callable[[], ReplayWriter]:
-        return partial(ReplayWriter, self.program, self.border)
+        return partial(NumpyWriter, self.program, self.border)
 
     def assumptions(self, stored: Collection[Value]) -> list[str]:
-        modes = self.refer(error_modes.current_modes, "modes")
-        default = self.refer(error_modes.DEFAULT_MODES, "default")
-        return [
-            f"({modes}() is {default} or {self.refer(error_modes.errors_are_quiet)}())",
-            *(f"({v.name}.flags.carray or {self.refer(runtime.can_store)}({v.name}))" for v in stored),
-        ]
+        checks = [f"({v.name}.flags.carray or {self.refer(runtime.can_store)}({v.name}))" for v in stored]
+        if any(_may_skip_scipy(node) for node in walk(self.program.nodes)):
+            checks.append(f"{self.refer(error_modes.scipy_is_quiet)}()")
+        return checks
 
     def empty(self, shape: str, dtype: str) -> str:
         return f"{self.refer(np.empty)}({shape}, {dtype})"
 
-    def empty_like(self, like: str, dtype: str) -> str:
-        return f"{self.refer(np.empty_like)}({like}, {dtype})"
+    def strided(self, shape: str, dtype: str, strides: str) -> str:
+        return f"{self.refer(np.ndarray)}({shape}, {dtype}, None, 0, {strides})"
 
     def write_to_scalar(self, value: Value) -> None:
         self.line(f"{value.name} = {value.name}[()]")
@@ -85,3 +109,20 @@ class NativeWriter(FusingWriter):
 
     def kernel_text(self, kernel: Kernel, name: str) -> str:
         return listing(kernel, name)
+
+
+class _CheckingWriter(NativeWriter):
+    """For calls whose floating-point errors count."""
+
+    planner_type = CheckingPlanner
+
+    def write_error_modes(self) -> None:
+        self.hand_over_if(f"{self.refer(error_modes.reporting)}().underflow", self.unfused(), "unfused")
+
+    def reference(self, node: Node) -> Callable[..., Any] | None:
+        return super().reference(node) or error_modes.at_its_line(node)
+
+
+def _may_skip_scipy(node: Node) -> bool:
+    """Whether it is a special function that may be fused, or dropped as dead or repeated."""
+    return node.op.name.startswith("scipy.special.") and node.raises is not Raises.BY_DATA

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from symtrace.ir.op import Raises
-from symtrace.ir.program import Node, Program, Value
+from symtrace.ir.program import Buffer, Node, Program, Value
 from symtrace.passes.fusion.memory import Origins
 from symtrace.passes.fusion.speculation import Speculation, Unfusable, bounds_to_check, is_known_early
 from symtrace.passes.fusion.statements import Assign, Statement, Storage, buffers, loops_over, scratch
@@ -18,6 +18,7 @@ from symtrace.passes.loops.expressions import (
     DOUBLE,
     INDEX,
     ONE,
+    TRANSCENDENTALS,
     ZERO,
     Apply,
     Argument,
@@ -26,8 +27,10 @@ from symtrace.passes.loops.expressions import (
     DType,
     Expr,
     Load,
+    Reduce,
     affine,
     converted,
+    find,
     integer_range,
 )
 from symtrace.symbolic.expressions import constant, depth_of, is_constant, is_expr, type_of, value_of
@@ -84,21 +87,30 @@ def shape_of(value: Value) -> tuple[Expr, ...]:
     return tuple(map(size, value.shape))
 
 
+class Context(NamedTuple):
+    """What lowering needs to know of the whole program, and of the backend."""
+
+    program: Program
+    supports: Supports
+    shared: set[Buffer]  # memory that other threads may reach during the call
+    exact: set[Node]  # those that must give NumPy's bits
+    looped: set[Node]  # those that run often enough to be worth calling NumPy's own loops from a kernel
+    checks_errors: bool
+
+
 class Block:
     """`statements` and `speculation` are those of the `node` being lowered, which may yet be given up."""
 
-    def __init__(
-        self, program: Program, origins: Origins, supports: Supports, *, certain: bool, libm: bool
-    ) -> None:
-        self._libm = libm
-        self.program = program
-        self.supports = supports
+    def __init__(self, context: Context, origins: Origins, *, certain: bool) -> None:
+        self.context = context
+        self.program = context.program
         self.views: dict[Value, View] = {}
         self._origins = origins
         self._certain = certain
 
     def begin(self, node: Node) -> None:
         self.node = node
+        self.is_exact = node in self.context.exact
         self.statements: list[Statement] = []
         self.speculation = Speculation()
 
@@ -113,7 +125,7 @@ class Block:
 
     def _array(self, value: Value, *, fresh: bool) -> Array:
         # A NumPy scalar has no buffer, but the kernel that computes one does write memory.
-        storage = Storage(value, frozenset(value.buffers or [value]), fresh)
+        storage = Storage(value, frozenset(value.buffers or [value]), fresh, len(self.views))
         return Array(storage, value.dtype, shape_of(value))
 
     def reader(
@@ -188,11 +200,12 @@ class Block:
             self.require(count, high=_MAX_ELEMENTS)
 
     def apply(self, op: str, *operands: Expr, dtype: DType | None = None) -> Expr:
-        if self._libm and op in ("sin", "cos") and operands[0].dtype == DOUBLE:
-            # A loop can magnify a last bit. NumPy takes these from libm, so its very bits are to be had.
-            return Apply(f"libm.{op}", DOUBLE, *operands)
-        if not self.supports(op, operands[0].dtype):
+        if not self.context.supports(op, operands[0].dtype):
             raise Unfusable
+        if self.is_exact and op in TRANSCENDENTALS:
+            if self.node not in self.context.looped:
+                raise Unfusable
+            op = f"numpy.{op}"
         return Apply(op, operands[0].dtype if dtype is None else dtype, *operands)
 
     # Writing
@@ -243,4 +256,6 @@ class Block:
     def store(self, target: View, element: Element, *, defines: bool = False) -> None:
         vars, index = loops_over(target.shape)
         value = converted(element(index), target.array.dtype)
+        if self.is_exact and any(e.op == "add" and e.dtype.kind == "f" for e in find(Reduce, [value])):
+            raise Unfusable  # The order of NumPy's sums depends on the layout, and on its version.
         self.statements.append(Assign(self.node, vars, target.at(index), value, defines))

@@ -8,23 +8,25 @@ from symtrace.ir.op import Aliasing
 from symtrace.ir.program import OBJECT, Node, Region, Value, symbols_in
 from symtrace.ir.trees import leaves
 from symtrace.passes.fusion.statements import buffers
-from symtrace.passes.fusion.steps import Allocate, Reuse, Step
+from symtrace.passes.fusion.steps import Allocate, Attempt, Step
 
 
 def made_once(region: Region, steps: Sequence[Step]) -> list[Allocate | Node]:
     """Those of a body's `steps` that give the same on each turn, and whose result no turn hands on."""
+    if any(isinstance(step, Attempt) for step in steps):
+        return []
     nodes = [step for step in steps if isinstance(step, Node)]
     varying = {*region.parameters, *region.sizes, *(made for node in region.nodes for made in node.defines())}
     handed_on = {value for value in region.results if type(value) is Value}
     handed_on.update(value for node in nodes if _may_keep_operands(node) for value in node.reads())
     escaping: set[object] = {buffer for value in handed_on for buffer in value.buffers}
     for step in reversed(steps):
-        if isinstance(step, Reuse) and not escaping.isdisjoint(buffers(step.array)):
+        if isinstance(step, Allocate) and step.donor and not escaping.isdisjoint(buffers(step.array)):
             escaping |= buffers(step.donor)
 
     found: list[Allocate | Node] = []
     for step in steps:
-        if isinstance(step, Allocate):
+        if isinstance(step, Allocate) and not step.donor:
             sizes = symbols_in(size.label for size in step.array.shape)
             if step.array.shape and varying.isdisjoint(sizes) and escaping.isdisjoint(buffers(step.array)):
                 found.append(step)

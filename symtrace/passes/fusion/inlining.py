@@ -23,7 +23,17 @@ from symtrace.passes.fusion.statements import (
     scratch,
     sole_var,
 )
-from symtrace.passes.loops.expressions import Array, Expr, Load, Reduce, find, rewrite, substitute, walk
+from symtrace.passes.loops.expressions import (
+    Apply,
+    Array,
+    Expr,
+    Load,
+    Reduce,
+    find,
+    rewrite,
+    substitute,
+    walk,
+)
 from symtrace.passes.loops.kernel import EXPENSIVE, cost
 from symtrace.passes.redundancy import runs_user_code
 
@@ -61,7 +71,7 @@ def inline(statements: Sequence[Statement], needed: set[Array], fused: set[Node]
         if original in chosen:
             definitions[statement.target.array] = statement
         else:
-            kept += _through_scratch(statement) if _reads_what_it_writes(statement) else [statement]
+            kept += through_scratch(statement) if _reads_what_it_writes(statement) else [statement]
     return kept
 
 
@@ -175,7 +185,14 @@ def _reads_what_it_writes(statement: Assign) -> bool:
     return any(load is not target and may_overlap(load, target) for load in find(Load, [statement.value]))
 
 
-def _through_scratch(statement: Assign) -> list[Statement]:
-    shape = [var.extent for var in statement.vars]
-    held = Load(scratch(statement.value.dtype, shape), loops_over(shape)[1])
-    return [replace(statement, target=held, defines=True), replace(statement, value=held)]
+def through_scratch(statement: Assign) -> list[Statement]:
+    """Statements that compute all that is to be stored, then one that stores it."""
+    shape, value = [var.extent for var in statement.vars], statement.value
+    is_masked = isinstance(value, Apply) and value.op == "masked"
+    parts = value.operands[:2] if is_masked else (value,)
+    held = [Load(scratch(part.dtype, shape), loops_over(shape)[1]) for part in parts]
+    first = [replace(statement, target=t, value=v, defines=True) for t, v in zip(held, parts, strict=True)]
+    return [
+        *first,
+        replace(statement, value=value.rebuilt((*held, statement.target)) if is_masked else held[0]),
+    ]

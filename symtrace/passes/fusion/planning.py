@@ -10,11 +10,12 @@ from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Buffer, Node, Program, Value
 from symtrace.ir.program import walk as walk_nodes
 from symtrace.ir.trees import leaves
-from symtrace.passes.fusion.block import Block, Supports
+from symtrace.passes.fusion.block import Block, Context, Supports
 from symtrace.passes.fusion.inlining import inline
 from symtrace.passes.fusion.lowering import as_call, lower
-from symtrace.passes.fusion.memory import VisibleLayouts, store_origins
+from symtrace.passes.fusion.memory import store_origins
 from symtrace.passes.fusion.merging import Merged, Nest, merge
+from symtrace.passes.fusion.rounding import exact_nodes
 from symtrace.passes.fusion.speculation import Speculation, is_known_early
 from symtrace.passes.fusion.statements import Assign, Call, CheckIndices, Statement
 from symtrace.passes.fusion.steps import Sequencer, Step
@@ -32,31 +33,35 @@ class _Lowered(NamedTuple):
 class Planner:
     """Plans the blocks of one program. `speculation` gathers what all their plans assume.
 
-    With `lone_kernels`, a node becomes a kernel even if it has nothing to fuse with. With `libm`, kernels
-    inside loops may call it.
+    With `lone_kernels`, a node becomes a kernel even if it has nothing to fuse with. With `numpy_bits`, what
+    is left unfused runs in NumPy, and so gives its bits where they matter.
     """
 
+    checks_errors = False
+
     def __init__(
-        self, program: Program, supports: Supports, *, lone_kernels: bool = False, libm: bool = False
+        self, program: Program, supports: Supports, *, lone_kernels: bool = False, numpy_bits: bool = True
     ) -> None:
-        loops = [node for node in program.nodes if libm and node.regions]
-        loops = [node for node in walk_nodes(loops) if node.op.name in ("fori_loop", "while_loop")]
-        self._with_libm = {node for loop in loops for body in loop.regions for node in walk_nodes(body.nodes)}
-        self._lone_kernels = lone_kernels
+        nodes = list(walk_nodes(program.nodes))
+        loops = [node for node in nodes if node.op.name in ("fori_loop", "while_loop")]
+        looped = {node for loop in loops for body in loop.regions for node in walk_nodes(body.nodes)}
+        handed_out = [v for node in nodes if node.op.effect or node.op.custom for v in node.reads()]
+        shared = {buffer for value in (*program.inputs, *handed_out) for buffer in value.buffers}
+        exact = exact_nodes(program) if numpy_bits else set()
+        self.context = Context(program, supports, shared, exact, looped, self.checks_errors)
         self.program = program
-        self.supports = supports
-        self.layouts = VisibleLayouts(program)
+        self.speculation = Speculation()
+        self._lone_kernels = lone_kernels
         self._origins = store_origins(program)
         self._written = program.written_buffers()
-        observed = *program.escaping_values(), *self.layouts.visible
+        examined = [v for node in nodes if node.op.sees_layout for v in node.reads()]
+        observed = *program.escaping_values(), *handed_out, *examined
         self._kept = {buffer for value in observed for buffer in value.buffers}
         self._top_level = set(program.nodes)
-        self.speculation = Speculation(c_ordered=self.layouts.must_be_c)
 
     def plan(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> list[Step]:
         certain = not nodes or nodes[0] in self._top_level
-        libm = not self._with_libm.isdisjoint(nodes)
-        block = Block(self.program, self._origins, self.supports, certain=certain, libm=libm)
+        block = Block(self.context, self._origins, certain=certain)
         kept, nodes = self._kept_with(needed_later), self.simplified(nodes, needed_later)
         lowered = self._lower(block, nodes, certain)
 
@@ -72,11 +77,12 @@ class Planner:
         for node, assumed in lowered.assumptions.items():
             if node not in called:
                 self.speculation.update(assumed)
-        sequencer = Sequencer(block.views, lowered.views, self.layouts.visible)
+        makers = {value: node for node in lowered.assumptions for value in node.defines()}
+        sequencer = Sequencer(block.views, lowered.views, makers)
         return sequencer.steps(merged, needed, results, self._disposable(nodes, kept))
 
     def simplified(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> list[Node]:
-        nodes = without_repeats(nodes, self._written, self._kept_with(needed_later))
+        nodes = without_repeats(nodes, self._written, self._kept_with(needed_later), self.context.exact)
         return without_dead_nodes(nodes, needed_later)
 
     def _kept_with(self, needed_later: Collection[Value]) -> set[Buffer]:
@@ -88,7 +94,7 @@ class Planner:
         for node in nodes:
             if certain and node.op.name == "scalar" and is_known_early(node.args[0], self.program):
                 self.speculation.scalars[node.args[0]] = None
-            elif node not in self.layouts.left_to_numpy and _can_wait(node, block) and lower(block, node):
+            elif _can_wait(node, block) and lower(block, node):
                 lowered.statements.extend(block.statements)
                 lowered.assumptions[node] = block.speculation
                 if node.aliasing is Aliasing.VIEW and not block.statements:

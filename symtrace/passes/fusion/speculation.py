@@ -18,12 +18,11 @@ class Unfusable(Exception):
 
 @dataclass
 class Speculation:
-    """Each is a set, in order. Besides these, floating-point errors must be ignored or only warn."""
+    """Each is a set, in order."""
 
     scalars: dict[Expr, None] = field(default_factory=dict)  # can be computed without raising
     conditions: dict[Expr, None] = field(default_factory=dict)
     stored: dict[Value, None] = field(default_factory=dict)  # inputs that can be written, element by element
-    c_ordered: dict[Value, None] = field(default_factory=dict)
 
     def update(self, other: Speculation) -> None:
         self.scalars |= other.scalars

@@ -34,6 +34,7 @@ class Storage:
     value: Value | None
     buffers: frozenset[Hashable]
     fresh: bool
+    position: int = 0  # among the arrays of its block
 
 
 def scratch(dtype: DType, shape: Sequence[Expr]) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -12,27 +11,22 @@ from symtrace.passes.fusion.block import View
 from symtrace.passes.fusion.merging import Merged, Nest, private_arrays
 from symtrace.passes.fusion.sharing import Launch, share
 from symtrace.passes.fusion.statements import Call, CheckIndices, buffers
+from symtrace.passes.fusion.strides import Strides, is_always_c
 from symtrace.passes.loops.expressions import Array, Load, find
 from symtrace.passes.loops.kernel import Kernel
-
-_C_ORDERED = frozenset(["copy", "zeros", "ones", "full", "eye", "tri"])
 
 
 @dataclass(eq=False)
 class Allocate:
-    """Make `array`, with no contents. Its best layout is that of `like.transpose(axes)`, if given."""
+    """Make `array`, with no contents, in C order unless `strides` say otherwise.
+
+    If `donor` is laid out alike, it takes the place of that, which the next launch reads for the last time.
+    """
 
     array: Array
-    like: Array | None = None
-    axes: tuple[int, ...] = ()
-
-
-@dataclass(eq=False)
-class Reuse:
-    """Let `array` be `donor`, which the next launch reads for the last time."""
-
-    array: Array
-    donor: Array
+    strides: Strides | None = None
+    donor: Array | None = None
+    to_check: tuple[Array, ...] = ()  # C order is right for it and its donor, if these are C-contiguous
 
 
 @dataclass(eq=False)
@@ -42,16 +36,28 @@ class ToScalar:
     value: Value
 
 
-Step: TypeAlias = Node | Allocate | Reuse | Launch | CheckIndices | ToScalar
+@dataclass(eq=False)
+class Attempt:
+    """`steps` compute the `results` of `nodes` and change nothing. If they raise, NumPy runs the nodes."""
+
+    nodes: list[Node]
+    steps: list[Step]
+    results: list[Value]
+
+
+Step: TypeAlias = Node | Allocate | Launch | CheckIndices | ToScalar | Attempt
 
 
 class Sequencer:
-    """`pending` are the nodes of views that have not been made. The layout of `visible` values matters."""
+    """`pending` are the nodes of views that have not been made, and `makers` those of all that is fused."""
 
-    def __init__(self, views: Mapping[Value, View], pending: dict[Value, Node], visible: set[Value]) -> None:
+    def __init__(
+        self, views: Mapping[Value, View], pending: dict[Value, Node], makers: Mapping[Value, Node]
+    ) -> None:
         self._views = views
         self._pending = pending
-        self._visible = visible
+        self._makers = makers
+        self._in_c_order: set[Array] = set()
         self._made: set[Array] = set()
         self._boxed: set[Value] = set()
         self._steps: list[Step] = []
@@ -82,7 +88,7 @@ class Sequencer:
                     and all(last_user[buffer] is item for buffer in buffers(array))
                 ]
                 for array in filter(self._is_missing, arrays):
-                    self._make(self._placed(array, item, kernels[item], donors))
+                    self._allocate(array, _take_donor(array, item, kernels[item], donors))
                 launches[item].statements = item.statements
                 self._steps.append(launches[item])
         for value in results:
@@ -92,29 +98,21 @@ class Sequencer:
     def _is_missing(self, array: Array) -> bool:
         return array.label.fresh and array not in self._made
 
-    def _make(self, step: Allocate | Reuse) -> None:
-        self._made.add(step.array)
-        self._steps.append(step)
-        value = step.array.label.value
+    def _allocate(self, array: Array, donor: Array | None = None) -> None:
+        value, strides = array.label.value, None
         if value is not None and value.scalar:
             self._boxed.add(value)
-
-    def _placed(self, array: Array, nest: Nest, kernel: Kernel, donors: list[Array]) -> Allocate | Reuse:
-        """Take the memory of an array that is read in step, or else its layout, as NumPy does."""
-        makers = [s for s in nest.statements if s.defines and s.target.array is array]
-        if not makers or _promises_c_order(makers[0].node) or array.label.value in self._visible:
-            return Allocate(array)
-        target = makers[0].target
-        for donor in donors:
-            if _can_overwrite(donor, target, kernel):
-                donors.remove(donor)
-                return Reuse(array, donor)
-        for load in find(Load, kernel.roots) if len(target.free) > 1 else ():
-            if Counter(load.index) == Counter(target.index) and not self._is_missing(load.array):
-                axes = tuple(load.index.index(own) for own in target.index)
-                if len(set(axes)) == len(axes) and array.shape == tuple(load.array.shape[a] for a in axes):
-                    return Allocate(array, load.array, axes)
-        return Allocate(array)
+        elif value is not None and not is_always_c(self._makers[value]):
+            strides = Strides(array, self._views, self._makers, lambda other: not self._is_missing(other))
+        doubtful = [source for source in strides.sources if len(source.shape) > 1] if strides else []
+        doubtful = [source for source in doubtful if source not in self._in_c_order]
+        if not doubtful and (strides is None or strides.keeps_c_order):
+            strides = None
+            self._in_c_order.add(array)
+        if donor is not None and donor not in self._in_c_order:
+            doubtful.append(donor)
+        self._made.add(array)
+        self._steps.append(Allocate(array, strides, donor, tuple(dict.fromkeys(doubtful))))
 
     def _realise(self, value: Value) -> None:
         """Put `value` in its local, as the object that NumPy would have made."""
@@ -124,15 +122,21 @@ class Sequencer:
             value = chain[-1].args[0]
         view = self._views.get(value)
         if view is not None and self._is_missing(view.array):
-            self._make(Allocate(view.array))
+            self._allocate(view.array)
         if value in self._boxed:
             self._boxed.remove(value)
             self._steps.append(ToScalar(value))
         self._steps += reversed(chain)
 
 
-def _promises_c_order(node: Node) -> bool:
-    return node.op.name in _C_ORDERED or any(type(leaf) is str and leaf == "C" for leaf in node.operands())
+def _take_donor(array: Array, nest: Nest, kernel: Kernel, donors: list[Array]) -> Array | None:
+    """One that is read in step with the writes to `array`."""
+    for target in (s.target for s in nest.statements if s.defines and s.target.array is array):
+        for donor in donors:
+            if _can_overwrite(donor, target, kernel):
+                donors.remove(donor)
+                return donor
+    return None
 
 
 def _buffers_used(item: Merged) -> list[Hashable]:

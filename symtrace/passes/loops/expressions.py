@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -111,7 +112,10 @@ class Affine(Expr):
 
 
 class Apply(Expr):
-    """A ufunc by name, `cast`, `where` or `within`, on single elements."""
+    """A ufunc by name, `cast`, `where`, `masked` or `within`, on single elements.
+
+    `masked` is a `where` whose last operand is the element being stored to. See `Store.mask`.
+    """
 
     __slots__ = ()
 
@@ -187,6 +191,13 @@ class Reduce(Expr):
 POSITION_OF = {"argmax": "maximum", "argmin": "minimum"}
 """Each arg-reduction, and the reduction whose result it locates."""
 
+TRANSCENDENTALS = frozenset[str]().union(
+    ("exp", "exp2", "expm1", "expit", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
+    ("log", "log2", "log10", "log1p", "power", "scalar_power", "cbrt", "hypot", "erf", "erfc"),
+    ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"),
+)
+"""The ops whose last bits differ from NumPy's. Named `numpy.exp` and so on, they run NumPy's own code."""
+
 ZERO, ONE = Const(0), Const(1)
 
 
@@ -233,7 +244,7 @@ def converted(expr: Expr, dtype: DType) -> Expr:
     if expr.dtype == dtype:
         return expr
     if isinstance(expr, Const):
-        with np.errstate(all="ignore"):
+        with suppress(FloatingPointError), np.errstate(all="raise", under="ignore"):  # Kernels watch for it.
             return Const(np.array(expr.value, expr.dtype).astype(dtype).item(), dtype)
     return Apply("cast", dtype, expr)
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 from symtrace.passes.loops.expressions import (
+    BOOL,
     Apply,
     Argument,
     Array,
@@ -22,6 +24,17 @@ from symtrace.passes.loops.expressions import (
 class Store(NamedTuple):
     target: Load
     value: Expr
+
+    @property
+    def mask(self) -> Expr | None:
+        """Where this is false the target must not be touched, since another thread may be writing it."""
+        masks, value = [], self.value
+        while isinstance(value, Apply) and value.op == "masked":
+            mask, _, value = value.operands
+            masks.append(mask)
+        if not masks or value is not self.target:
+            return None
+        return reduce(lambda one, other: Apply("logical_or", BOOL, one, other), masks)
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,7 @@ class Kernel:
     arrays: tuple[Array, ...] = ()
     arguments: tuple[Argument, ...] = ()
     locals: tuple[Array, ...] = ()
+    watched: frozenset[str] = frozenset()  # the errors of `np.errstate` for which it raises, once it is done
 
     @property
     def roots(self) -> list[Expr]:
@@ -72,12 +86,14 @@ class Kernel:
             Stage(kept(stage.vars), tuple(Store(new[target], new[value]) for target, value in stage.stores))
             for stage in self.stages
         )
-        return Kernel(kept(self.outer), stages, kept(self.arrays), kept(self.arguments), kept(self.locals))
+        arrays, arguments, locals = map(kept, (self.arrays, self.arguments, self.locals))
+        return Kernel(kept(self.outer), stages, arrays, arguments, locals, self.watched)
 
 
 _SIMPLE_OPS = frozenset[str]().union(
     ("add", "subtract", "multiply", "negative", "positive", "absolute", "fabs", "square", "sign", "copysign"),
-    ("maximum", "minimum", "fmax", "fmin", "floor", "ceil", "trunc", "rint", "conjugate", "cast", "where"),
+    ("maximum", "minimum", "fmax", "fmin", "floor", "ceil", "trunc", "rint", "conjugate"),
+    ("cast", "where", "masked"),
     ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
     ("logical_and", "logical_or", "logical_xor", "logical_not", "isnan", "isinf", "isfinite", "signbit"),
     ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),

@@ -41,6 +41,10 @@ class CheckOverlap(Call):
     source: View
 
 
+class Barrier(Call):
+    """Only ends a stretch."""
+
+
 def as_expr(number: Any) -> symbolic.Expr:
     return number if symbolic.is_expr(number) else symbolic.constant(number)
 
@@ -51,7 +55,7 @@ class LoopBlock(Block):
     def __init__(
         self, planner: Planner, origins: Origins, constants: dict[Value, np.ndarray[Any, Any]]
     ) -> None:
-        super().__init__(planner.program, origins, planner.supports, certain=False, libm=True)
+        super().__init__(planner.context, origins, certain=False)
         self._constants = constants
 
     def begin(self, node: Node) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ import numpy as np
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Node, Region, Value, symbols_in, walk
 from symtrace.passes.fusion.block import is_fusable
-from symtrace.passes.fusion.inlining import inline
+from symtrace.passes.fusion.checking import errors_to_watch, partly_read
+from symtrace.passes.fusion.inlining import inline, through_scratch
 from symtrace.passes.fusion.lowering import as_call, is_quiet, rule_for
 from symtrace.passes.fusion.memory import Origins, origins_within
 from symtrace.passes.fusion.merging import Merged, Nest, merge, private_arrays
@@ -21,8 +23,9 @@ from symtrace.passes.fusion.speculation import Speculation, Unfusable
 from symtrace.passes.fusion.statements import Assign, Call, CheckIndices, Statement
 from symtrace.passes.fusion.steps import Allocate
 from symtrace.passes.loops import expressions as elements
-from symtrace.passes.loops.expressions import Argument, Array
-from symtrace.passes.whole_loops.block import Bind, CheckOverlap, LoopBlock, Product, as_expr
+from symtrace.passes.loops.expressions import Apply, Argument, Array, find
+from symtrace.passes.whole_loops.block import Barrier, Bind, CheckOverlap, LoopBlock, Product, as_expr
+from symtrace.passes.whole_loops.orders import must_be_in_c_order
 from symtrace.passes.whole_loops.rules import LOOP_RULES
 from symtrace.passes.whole_loops.steps import (
     Body,
@@ -46,9 +49,11 @@ def plan_whole(loop: Node, planner: Planner, computes: Callable[[Expr], bool]) -
     """`computes` says which Python scalars the backend can."""
     if loop.op.name not in LOOPS or sum(1 for _ in walk([loop])) > _MAX_NODES:
         return None
-    nest = _LoopPlanner(planner, origins_within(loop))
     try:
+        watched = _errors_to_watch(loop) if planner.checks_errors else None
+        nest = _LoopPlanner(planner, origins_within(loop), watched)
         control = nest.control(loop)
+        c_ordered = must_be_in_c_order(loop)
         numbers = dict.fromkeys(_numbers_among(loop.args))
     except Unfusable:
         return None
@@ -60,7 +65,15 @@ def plan_whole(loop: Node, planner: Planner, computes: Callable[[Expr], bool]) -
         return None
     used = dict.fromkeys(symbols_in([*numbers, *loop.operands()]))
     symbols = sorted((symbol for symbol in used if symbol not in nest.bound), key=str)
-    return WholeLoop(control, values, symbols, nest.constants, list(nest.assumed.stored))
+    return WholeLoop(control, values, symbols, nest.constants, list(nest.assumed.stored), c_ordered, watched)
+
+
+def _errors_to_watch(loop: Node) -> frozenset[str]:
+    wanted = {
+        errors_to_watch(node) for node in walk([loop]) if node.writes or node.defines() if not node.regions
+    }
+    only_if(None not in wanted)
+    return frozenset[str]().union(*filter(None, wanted))
 
 
 def _numbers_among(operands: Iterable[Any]) -> list[Expr]:
@@ -70,8 +83,9 @@ def _numbers_among(operands: Iterable[Any]) -> list[Expr]:
 
 
 class _LoopPlanner:
-    def __init__(self, planner: Planner, origins: Origins) -> None:
+    def __init__(self, planner: Planner, origins: Origins, watched: frozenset[str] | None) -> None:
         self.planner = planner
+        self.watched = watched
         self.origins = origins
         self.assumed = Speculation()
         self.constants: dict[Value, np.ndarray[Any, Any]] = {}
@@ -86,7 +100,8 @@ class _LoopPlanner:
     def _body(self, region: Region) -> Body:
         self.bound.update(region.parameters, region.sizes)
         results = [value for value in region.results if type(value) is Value]
-        nodes = self.planner.simplified(region.nodes, set(results))
+        checks = self.watched is not None
+        nodes = region.nodes if checks else self.planner.simplified(region.nodes, set(results))
         body, block = Body(region, nodes, [Stretch(0)]), LoopBlock(self.planner, self.origins, self.constants)
         controls: dict[Node, Control] = {}
         statements: list[Statement] = []
@@ -103,13 +118,18 @@ class _LoopPlanner:
                 statements += self._lower(block, body, position)
         needed = {block.view(value).array for value in results} | in_memory(statements, block)
         needed.update(view.array for value, view in block.views.items() if value.scalar)
-        _Sequencer(block, body, controls).run(merge(inline(statements, needed, set())), needed)
+        if checks:
+            needed.update(block.views[value].array for value in partly_read(nodes) if value in block.views)
+            needed.update(_read_in_later_stretches(statements))
+        _Sequencer(block, body, controls, self.watched or frozenset()).run(
+            merge(inline(statements, needed, set())), needed
+        )
         return body
 
     def _lower(self, block: LoopBlock, body: Body, position: int) -> list[Statement]:
         node = body.nodes[position]
         rule = rule_for(node, LOOP_RULES)
-        if rule is None or node in self.planner.layouts.left_to_numpy:
+        if rule is None:
             raise Unfusable
         block.begin(node)
         rule(block, *node.args, **node.kwargs)
@@ -121,14 +141,35 @@ class _LoopPlanner:
         for statement in block.statements:
             if not isinstance(statement, Assign):
                 body.stretches.append(Stretch(position + isinstance(statement, Product)))
-        return [*block.binds, *block.statements]
+        if self.watched is None or not node.writes:
+            return [*block.binds, *block.statements]
+        *first, write = block.statements
+        assert isinstance(write, Assign)
+        *computing, store = through_scratch(write) if find(Apply, [write.value]) else [write]
+        body.stretches += [Stretch(position), Stretch(position + 1)]
+        before, after = (Barrier(node, (), frozenset()) for _ in range(2))
+        return [*block.binds, *first, *computing, before, store, after]
+
+
+def _read_in_later_stretches(statements: Sequence[Statement]) -> set[Array]:
+    found: set[Array] = set()
+    recent: set[Array] = set()  # made in this stretch
+    for statement in statements:
+        if isinstance(statement, Assign):
+            found.update(array for array in find(Array, [statement.value]) if array not in recent)
+            recent.add(statement.target.array)
+        else:
+            recent.clear()
+    return found
 
 
 class _Sequencer:
     """Fills a body's stretches. Each array and view is made just before its first use."""
 
-    def __init__(self, block: LoopBlock, body: Body, controls: dict[Node, Control]) -> None:
-        self._views, self._body, self._controls = block.views, body, controls
+    def __init__(
+        self, block: LoopBlock, body: Body, controls: dict[Node, Control], watched: frozenset[str]
+    ) -> None:
+        self._views, self._body, self._controls, self._watched = block.views, body, controls, watched
         self._stretches = iter(body.stretches)
         self._stretch = next(self._stretches)
         self._made: set[Array | Value] = set()
@@ -161,12 +202,13 @@ class _Sequencer:
             (launch,) = share([Nest(item.definition).kernel(set())])
             launch.statements = [item.definition]
             self._add_launch(Multiply(item.node, launch), launch)
-        else:
+        elif not isinstance(item, Barrier):
             self._hand_over([*item.node.args, *item.node.reads()])
             self._add(self._controls[item.node], [])
         self._stretch = next(self._stretches)
 
     def _add_launch(self, step: Step, launch: Launch) -> None:
+        launch.kernel = replace(launch.kernel, watched=self._watched)
         self._add(step, [*launch.arrays, *launch.arguments])
 
     def _add(self, step: Step, uses: Sequence[elements.Expr]) -> None:

@@ -3,6 +3,9 @@
 A body is cut into stretches wherever a Python number comes into being or control flow begins. A stretch
 first computes all its Python scalars and checks all its conditions, so its steps cannot fail. If one cannot
 be settled, machine code leaves at the start of the stretch, and Python runs the nodes from there on.
+
+Where floating-point errors count, each write is a stretch of its own. So any other stretch in which one
+occurs can be left in the same way, for NumPy to repeat.
 """
 
 from __future__ import annotations
@@ -76,6 +79,8 @@ class WholeLoop:
     symbols: list[Expr]
     constants: dict[Value, np.ndarray[Any, Any]]
     stored: list[Value]  # those of `values` that must be writable, and hold no element twice
+    c_ordered: list[Value]  # those that must be in C order, for the results to be laid out as in NumPy
+    watched: frozenset[str] | None  # the errors at which it leaves. None where errors do not count
 
 
 def stretches_in(control: Control) -> Iterator[Stretch]:

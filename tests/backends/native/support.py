@@ -29,7 +29,7 @@ def listings(replay):
 
 
 def allocations(replay):
-    return len(re.findall(r"= empty(_like)?_\d+\(", replay.source))
+    return len(re.findall(r"= empty_\d+\(", replay.source))
 
 
 def whole_numbers(*shape, dtype="f8", seed=0):

@@ -192,7 +192,7 @@ def test_a_row_copied_over_a_column_is_copied_in_numpys_order():
 
 def test_large_work_goes_to_the_threads_and_to_blas(monkeypatch, stays_native):
     def function(a, x):
-        return st.fori_loop(0, 3, lambda _, x: (a @ x + a[0]) % 5, x)
+        return st.fori_loop(0, 3, lambda _, x: np.clip(a @ x + a[0], 1, 5), x)
 
     passed, compute = [], running._Variant._compute
     monkeypatch.setattr(running._Variant, "_compute", lambda *args: passed.append(compute(*args)))

@@ -73,7 +73,8 @@ template <class First, class Second, class... Rest> INLINE auto all_of(First fir
 template <class T> struct Store {
     T* address;
     T value;
-    INLINE void commit() const { *address = value; }
+    bool is_wanted;
+    INLINE void commit() const { if (is_wanted) *address = value; }
 };
 
 // A batch loads all its elements before it stores any, so that their trips to memory overlap.

@@ -49,6 +49,6 @@ def literal(constant: Const) -> str:
 def applied(expr: Apply, operands: list[str]) -> str:
     if expr.op == "within":
         return operands[0]
-    if expr.op == "where":
+    if expr.op in ("where", "masked"):
         return "{} ? {} : {}".format(*operands)
     return f"np::{f'cast<{expr.dtype.name}>' if expr.op == 'cast' else expr.op}({', '.join(operands)})"

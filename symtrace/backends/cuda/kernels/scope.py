@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from symtrace.backends.cuda.kernels import operators
 from symtrace.backends.cuda.kernels.schedule import Schedule, batch
 from symtrace.passes.loops.expressions import (
+    BOOL,
     ONE,
     POSITION_OF,
     ZERO,
@@ -98,11 +99,11 @@ class Scope:
     def stores(self, stores: Sequence[Store]) -> str:
         """Code for the stores, computed but not yet made."""
         self.evaluate([store.value for store in stores])
-        made = (
-            f"Store<{operators.memory_type(target.dtype)}>{{{self._address(target)}, {self.get(value)}}}"
-            for target, value in stores
-        )
-        return f"all_of({', '.join(made)})"
+        return f"all_of({', '.join(map(self._store, stores))})"
+
+    def _store(self, store: Store) -> str:
+        fields = self._address(store.target), self.get(store.value), self.get(store.mask or Const(True, BOOL))
+        return f"Store<{operators.memory_type(store.target.dtype)}>{{{', '.join(fields)}}}"
 
     def _code(self, expr: Expr) -> str:
         if isinstance(expr, Load):

@@ -10,7 +10,7 @@ import ctypes
 from functools import reduce
 
 from symtrace.backends.native.codegen.scope import Scope
-from symtrace.backends.native.codegen.task import FIRST_INPUT, OUT_OF_MEMORY, TASK_COUNT, Task
+from symtrace.backends.native.codegen.task import ALARM, FIRST_INPUT, OUT_OF_MEMORY, TASK_COUNT, Task
 from symtrace.backends.native.llvm.builder import F64, I1, I32, I64, PTR, VOID, Builder, Module, Value
 from symtrace.backends.native.llvm.host import host
 from symtrace.backends.native.llvm.pool import parallel_for, thread_count
@@ -145,7 +145,8 @@ class _Entry:
         self.inputs.update((array, addresses[array.label]) for array in schedule.arrays)
         heap = self._allocate_partials()
         slots = builder.alloca(I64, FIRST_INPUT + len(self.inputs))
-        builder.store(builder.constant(I64, 0), slots.offset(OUT_OF_MEMORY, I64))
+        for flag in (OUT_OF_MEMORY, ALARM):
+            builder.store(builder.constant(I64, 0), slots.offset(flag, I64))
         for position, value in enumerate(self.inputs.values(), FIRST_INPUT):
             builder.store(value, slots.offset(position, I64))
 
@@ -167,6 +168,11 @@ class _Entry:
 
         with builder.when(builder.load(I64, slots.offset(OUT_OF_MEMORY, I64)).ne(0), likely=False):
             builder.ret(builder.call("PyErr_NoMemory", PTR))
+        if self.kernel.watched:
+            with builder.when(builder.load(I64, slots.offset(ALARM, I64)).ne(0), likely=False):
+                error = builder.load(PTR, builder.symbol("PyExc_FloatingPointError"))
+                builder.call("PyErr_SetNone", VOID, [error])
+                builder.ret(0)
         builder.call("Py_IncRef", VOID, [builder.symbol("_Py_NoneStruct")])
         builder.ret(builder.symbol("_Py_NoneStruct"))
 

@@ -1,4 +1,4 @@
-"""Loads and stores of scalars and vectors. None touches a byte outside its array."""
+"""Loads and stores of scalars and vectors. None touches a byte outside its array, or its mask."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from symtrace.backends.native.codegen.operators import memory_type
 from symtrace.backends.native.llvm.builder import I8, I32, I64, PTR, VOID, Type, Value
 from symtrace.backends.native.llvm.host import host
 from symtrace.passes.loops.expressions import ONE, ZERO, Const, Load, Var, affine, linear_form
+from symtrace.passes.loops.kernel import Store
 
 if TYPE_CHECKING:
     from symtrace.backends.native.codegen.scope import Lanes, Scope
@@ -117,13 +118,17 @@ def _load_tail(place: _Place, type: Type, active: Value, lanes: Lanes) -> Value:
     )[0]
 
 
-def store_all(scope: Scope, stores: Sequence[tuple[Load, Value]]) -> None:
+def store_all(scope: Scope, stores: Sequence[Store]) -> None:
     """Store to distinct elements. Those that fill short rows between them are written as whole rows."""
     rows: dict[tuple[Load, int], dict[int, tuple[Load, Value]]] = {}
-    for target, value in stores:
+    for store in stores:
+        target = store.target
+        value = scope.get(store.value, scope.width(target))
         value = value.convert(I8) if target.dtype.kind == "b" else value
         if scope.lanes and scope.has_lane_slots(target):
             scope.builder.store(value.splat(scope.lanes.width), _lane_slot(scope, target, scope.lanes))
+        elif store.mask:
+            _store_masked(scope, target, value, scope.get(store.mask, value.type.lanes))
         elif scope.lanes and (column := _column(scope, target, scope.lanes)):
             rows.setdefault((column.row, column.length), {})[column.position] = target, value
         else:
@@ -148,6 +153,26 @@ def _store(scope: Scope, target: Load, value: Value) -> None:
             builder.store(value.extract(position), place.lane(position))
     else:
         _store_tail(place, value, lanes.active, lanes)
+
+
+def _store_masked(scope: Scope, target: Load, value: Value, mask: Value) -> None:
+    builder, place = scope.builder, _place(scope, target)
+    if value.type.lanes > 1 and scope.lanes and scope.lanes.active is not None:
+        mask &= scope.lanes.mask()
+    if value.type.lanes == 1 or (place.items == 1 and host().has("avx512bw")):
+        return builder.masked_store(value, place.pointer, mask)
+
+    def lane_by_lane() -> None:
+        # A branch for each lane would be mispredicted, so the lanes that are off store to a spare place.
+        spare, chosen = builder.alloca(value.type.scalar), mask.convert(I8)
+        with builder.when(mask.any()):
+            for lane in range(value.type.lanes):
+                builder.store(value.extract(lane), chosen.extract(lane).ne(0).select(place.lane(lane), spare))
+
+    if place.items == 1:
+        builder.if_else(mask.all(), lambda: builder.store(value, place.pointer), lane_by_lane)
+    else:
+        lane_by_lane()
 
 
 def _store_tail(place: _Place, value: Value, active: Value, lanes: Lanes) -> None:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import cast
 
+from symtrace.backends.native.codegen import numpy_loops
 from symtrace.backends.native.llvm.builder import F32, F64, I1, Type, Value
 from symtrace.backends.native.llvm.host import host
 from symtrace.backends.native.vectormath import FUNCTIONS
@@ -39,12 +41,16 @@ def apply_any(expr: Apply, operands: Sequence[Value]) -> Value:
     """Like `apply`, for the ops that are not ufuncs too."""
     if expr.op == "within":
         return operands[0]
-    if expr.op == "where":
+    if expr.op in ("where", "masked"):
         return operands[0].select(*operands[1:])
     if expr.op == "cast":
         return convert(operands[0], expr.operands[0].dtype, expr.dtype)
-    if expr.op.startswith("libm."):
-        return operands[0].builder.call_per_lane(expr.op.removeprefix("libm."), *operands)
+    if expr.op == "libm.pow":  # NumPy's scalars call it, and not the ufunc's loop.
+        return operands[0].builder.call_per_lane("powf" if expr.dtype.itemsize == 4 else "pow", *operands)
+    if expr.op == "numpy.scalar_power":
+        return _scalar_power(operands[0], operands[1], partial(numpy_loops.call, "power"))
+    if expr.op.startswith("numpy."):
+        return numpy_loops.call(expr.op.removeprefix("numpy."), *operands)
     if divides_whole_numbers(expr):
         return whole_quotient(operands[0], cast(Const, expr.operands[1]))
     return apply(expr.op, expr.operands[0].dtype, operands)
@@ -135,14 +141,16 @@ def _float_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     return y.eq(0).select(ratio, whole), remainder.eq(0).select(zero.intrinsic("copysign", y), remainder)
 
 
-def _scalar_power(x: Value, exponent: Value) -> Value:
-    """NumPy's `power` when the exponent is one number: it squares, or takes the square root."""
+def _scalar_power(x: Value, exponent: Value, power: Operator = FUNCTIONS["power"]) -> Value:
+    """NumPy's `power` when the exponent is one number: it squares, inverts or takes the square root."""
     first, choose = exponent.extract(0), x.builder.if_else
 
     def root_or_power() -> list[Value]:
-        return choose(first.eq(0.5), lambda: [x.intrinsic("sqrt")], lambda: [FUNCTIONS["power"](x, exponent)])
+        return choose(first.eq(0.5), lambda: [x.intrinsic("sqrt")], lambda: [power(x, exponent)])
 
-    return choose(first.eq(2), lambda: [x * x], root_or_power)[0]
+    return choose(first.eq(2), lambda: [x * x], lambda: choose(first.eq(-1), lambda: [1 / x], root_or_power))[
+        0
+    ]
 
 
 def _truncated_quotient(x: Value, y: Value, signed: bool) -> Value:

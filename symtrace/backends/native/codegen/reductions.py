@@ -233,7 +233,10 @@ class _Nest:
         scope.evaluate(self.bodies)
         updated: list[Value] = []
         for fold, state in self._states(flat):
-            element = scope.get(fold.reduction.body, state[0].type.lanes)
+            body = fold.reduction.body
+            if scope.alarm and isinstance(fold, _SingleSum | _DoubleSum):
+                scope.alarm.watch_term(scope.get(body), scope.active(body))
+            element = scope.get(body, state[0].type.lanes)
             if self.vector_var and scope.lanes and scope.lanes.active is not None:
                 element = scope.lanes.mask().select(element, fold.identity)
             updated += fold.step(state, element, position)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from symtrace.backends.native.codegen import memory, operators, reductions
+from symtrace.backends.native.codegen.alarms import Alarm
 from symtrace.backends.native.llvm.builder import I32, I64, Builder, Value
 from symtrace.backends.native.schedule import Schedule
 from symtrace.passes.loops.expressions import (
@@ -51,6 +53,7 @@ class Scope:
     rows: dict[Load, Value] = field(default_factory=dict)
     lanes_are_outer: bool = False
     innermost: Var | None = None
+    alarm: Alarm | None = None
 
     def nested(self, indices: dict[Var, Value] | None = None) -> Scope:
         indices = indices or {}
@@ -86,6 +89,13 @@ class Scope:
                 self.values.update(zip(step, reductions.reduce_together(self, step), strict=True))
             else:
                 self.values[step] = self._compute(step)
+                if self.alarm and isinstance(step, Apply):
+                    self.alarm.watch(step, partial(self.get, width=self.width(step)), self.active(step))
+
+    def active(self, expr: Expr) -> Value | None:
+        """The lanes of `expr` that exist, if some do not."""
+        is_tail = self.lanes is not None and self.lanes.active is not None and self.width(expr) > 1
+        return self.lanes.mask() if self.lanes and is_tail else None
 
     def _compute(self, expr: Expr) -> Value:
         width = self.width(expr)

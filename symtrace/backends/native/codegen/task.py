@@ -9,6 +9,7 @@ from functools import reduce
 from typing import cast
 
 from symtrace.backends.native.codegen import memory
+from symtrace.backends.native.codegen.alarms import Alarm
 from symtrace.backends.native.codegen.operators import register_type
 from symtrace.backends.native.codegen.scope import Scope
 from symtrace.backends.native.llvm.builder import F64, I8, I64, PTR, VOID, Builder, Module, Value
@@ -28,7 +29,7 @@ from symtrace.passes.loops.expressions import (
 )
 from symtrace.passes.loops.kernel import Kernel, Stage, cost
 
-TASK_COUNT, OUT_OF_MEMORY, FIRST_INPUT = range(3)
+TASK_COUNT, OUT_OF_MEMORY, ALARM, FIRST_INPUT = range(4)
 """Positions in the array of 64-bit slots that a task receives."""
 
 _TILE = 1024
@@ -92,6 +93,8 @@ class Task:
     @contextmanager
     def _prepared(self, builder: Builder, values: dict[Expr, Value], slots: Value) -> Iterator[Scope]:
         scope = Scope(builder, self._schedule, values, lanes_are_outer=self._vector_var is not None)
+        if watched := self._schedule.watched:
+            scope.alarm = Alarm(watched, self._roots, slots.offset(ALARM, I64))
         heap = self._allocate_locals(scope, slots)
         strides = [
             self._schedule.stride(array, axis)
@@ -176,8 +179,7 @@ def _run_stage(scope: Scope, stage: Stage, upcoming: Sequence[tuple[Load, Var]] 
     if not stage.vars:
         for load, row in upcoming:
             memory.prefetch(scope, load, row, 1)
-        stores = [(target, scope.get(value, scope.width(target))) for target, value in stage.stores]
-        memory.store_all(scope, stores)
+        memory.store_all(scope, stage.stores)
         return
     var, rest = stage.vars[0], replace(stage, vars=stage.vars[1:])
     extent = scope.get(var.extent)

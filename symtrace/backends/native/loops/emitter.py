@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from symtrace.backends.native.codegen import operators
 from symtrace.backends.native.codegen.entry import SCALAR_VALUE
+from symtrace.backends.native.codegen.task import ALARM
 from symtrace.backends.native.llvm.builder import I64, PTR, Module, Value
 from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.arrays import Strided, common_layout
@@ -76,7 +77,7 @@ class _Emitter:
         self._inputs = dict.fromkeys([*loop.values, *loop.constants, *loop.symbols])
         self._module = Module()
         self._builder = self._module.function(frame.BODY, I64, [PTR], internal=True)
-        self._state = State(self._builder, len(self._inputs))
+        self._state = State(self._builder, len(self._inputs), loop.watched or frozenset())
         self._numbers = self._state.numbers
         self._work = Work(self._state)
         self._levels: list[Level] = []
@@ -129,6 +130,12 @@ class _Emitter:
 
         self._numbers.leave_if = self._builder.side_exit(leave)
 
+    def _leave_on_alarm(self, node: Node, body: Body, position: int) -> None:
+        if self._loop.watched:
+            self._leave_at(node, body, position)
+            self._numbers.leave_if(self._builder.load(I64, frame.slot(self._builder, ALARM)).ne(0))
+            self._numbers.leave_if = _cannot_leave
+
     def _body(self, node: Node, body: Body, given: Sequence[Held] = ()) -> list[Held]:
         """`given` are the carries, which are the region's last parameters."""
         state, numbers, region = self._state, self._numbers, body.region
@@ -147,12 +154,19 @@ class _Emitter:
                 for step in stretch.steps[-1:]:
                     self._check_step_of_range(step)
                 numbers.leave_if = _cannot_leave
+                is_unchecked = False  # whether something has been computed since the last look at the alarm
                 for step in stretch.steps:
+                    if is_unchecked and isinstance(step, Control | Bind | CheckIndices | CheckOverlap):
+                        self._leave_on_alarm(node, body, stretch.start)
+                        is_unchecked = False
+                    is_unchecked |= isinstance(step, Assign | Launch | Multiply)
                     if isinstance(step, Allocate):
                         rivals = [state.array(v) for v in self._carries if v.dtype == step.array.dtype]
                         self._work.allocate(step.array, sizes[step], rivals)
                     else:
                         self._step(step, node, body)
+                if is_unchecked:
+                    self._leave_on_alarm(node, body, stretch.start)
             results = list(map(state.get, region.results))
         self._carries = outer
         return results

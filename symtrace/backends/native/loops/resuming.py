@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from typing import Any
 
-from symtrace.backends import runtime
+from symtrace.backends import error_modes, runtime
 from symtrace.backends.native.loops.messages import Exit, Level
 from symtrace.backends.statements import StatementWriter
 from symtrace.ir.program import Node, Value, symbols_in
@@ -42,13 +42,16 @@ def exit_at(levels: Sequence[Level], held: Container[Any], inputs: Container[Any
 
 def resumer(loop: WholeLoop, exit: Exit) -> Callable[..., tuple[Any, ...]]:
     """It takes the loop's values and symbols, then the exit's variables, and returns the loop's results."""
-    return _ResumeWriter(exit).finish(loop)
+    return _ResumeWriter(exit, loop.watched is not None).finish(loop)
 
 
 class _ResumeWriter(StatementWriter):
-    def __init__(self, exit: Exit) -> None:
+    def __init__(self, exit: Exit, errors_count: bool) -> None:
         super().__init__()
-        self._exit = exit
+        self._exit, self._errors_count = exit, errors_count
+
+    def reference(self, node: Node) -> Callable[..., Any] | None:
+        return error_modes.at_its_line(node) if self._errors_count else None
 
     def finish(self, loop: WholeLoop) -> Callable[..., tuple[Any, ...]]:
         node = loop.control.node

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.backends.forks import stop_if_abandoned
+from symtrace.backends.native.codegen.task import ALARM
 from symtrace.backends.native.dispatch import CompiledKernel, compiled
 from symtrace.backends.native.llvm.builtin import make_builtin
 from symtrace.backends.native.llvm.engine import compile_module
@@ -81,6 +82,7 @@ class _Variant:
         numbers = "".join("d" if type_of(symbol) is float else "q" for symbol in loop.symbols)
         self._inputs = struct.Struct(f"={1 + len(layouts)}Q{numbers}")
         self._kernels: dict[int, CompiledKernel] = {}
+        self._watched = loop.watched or frozenset()
 
     def run(self, arrays: Sequence[Any], numbers: Sequence[Any]) -> tuple[Any, list[Any]]:
         """The exit that the loop took, or None if it ended; and the operands of that."""
@@ -116,6 +118,8 @@ class _Variant:
                         array = borrowed[operand[1:]] = operand.borrowed()
                     operands[place] = array
             self._compute(number, subject, operands)
+        except FloatingPointError:
+            struct.pack_into("q", memory, self._start + ALARM * SLOT_BYTES, 1)
         finally:
             operands.clear()
             array = None
@@ -124,13 +128,14 @@ class _Variant:
     def _compute(self, number: int, work: Kernel | Node, operands: list[Any]) -> None:
         if isinstance(work, Node):
             # In a context of its own, where Ctrl-C cannot leave NumPy's error modes changed.
-            contextvars.copy_context().run(_multiply_quietly, work, operands)
+            contextvars.copy_context().run(_multiply, work, operands, self._watched)
         else:
             if number not in self._kernels:
                 self._kernels[number] = compiled(work)
             self._kernels[number].entry(operands)(*operands)
 
 
-def _multiply_quietly(node: Node, operands: list[Any]) -> None:
-    with np.errstate(all="ignore"):
+def _multiply(node: Node, operands: list[Any], watched: frozenset[str]) -> None:
+    raising: dict[str, Any] = dict.fromkeys(watched, "raise")
+    with np.errstate(all="ignore", **raising):
         (np.dot if node.op.name == "dot" else np.matmul)(*operands)

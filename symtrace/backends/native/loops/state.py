@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from symtrace.backends.native.codegen import operators
+from symtrace.backends.native.codegen.alarms import Alarm
+from symtrace.backends.native.codegen.task import ALARM
 from symtrace.backends.native.llvm.builder import I8, I64, Builder, Value
 from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.arithmetic import OPERATIONS
@@ -58,8 +60,9 @@ def store(value: Value, pointer: Value) -> None:
 class State:
     """Message 0 hands the whole loop to Python, before anything has happened."""
 
-    def __init__(self, builder: Builder, inputs: int) -> None:
+    def __init__(self, builder: Builder, inputs: int, watched: frozenset[str]) -> None:
         self.builder = builder
+        self._watched = watched
         self.messages = [Message(AT_START, ())]
         self.numbers = Numbers(builder, builder.side_exit(lambda: builder.ret(0)), OPERATIONS)
         self.values: ChainMap[Any, Held] = ChainMap()  # by `key_of`
@@ -103,12 +106,19 @@ class State:
         else:
             self.numbers.known[variable] = Number(held)
 
-    def element(self, root: Expr) -> Value:
-        """An expression that has no loop variables."""
+    def element(self, root: Expr, *, is_data: bool = False) -> Value:
+        """An expression that has no loop variables. Errors are watched for in data, and not in sizes."""
         done: dict[Expr, Value] = {}
         arrays = {expr for expr in walk([root]) if isinstance(expr, Array)}
+        alarm = (
+            Alarm(self._watched, [root], frame.slot(self.builder, ALARM))
+            if is_data and self._watched
+            else None
+        )
         for expr in walk([root], arrays):
             done[expr] = self._compute(expr, done)
+            if alarm:
+                alarm.watch(expr, done.__getitem__)
         return done[root]
 
     def _compute(self, expr: Expr, done: dict[Expr, Value]) -> Value:

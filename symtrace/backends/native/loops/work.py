@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import reduce
 
 from symtrace.backends.native.codegen import operators, task
@@ -17,7 +18,7 @@ from symtrace.passes.fusion.block import View
 from symtrace.passes.fusion.sharing import Launch
 from symtrace.passes.fusion.statements import Assign, CheckIndices
 from symtrace.passes.loops.expressions import ONE, ZERO, Array, Load
-from symtrace.passes.loops.kernel import Kernel
+from symtrace.passes.loops.kernel import Kernel, Store
 from symtrace.passes.loops.layouts import Layout
 from symtrace.passes.whole_loops.block import CheckOverlap, as_expr
 from symtrace.passes.whole_loops.steps import MakeView, Multiply
@@ -82,12 +83,14 @@ class Work:
 
     def assign(self, step: Assign) -> None:
         state, array = self._state, step.target.array
-        value = state.element(step.value)
+        value = state.element(step.value, is_data=True)
         if _is_scalar(array):
             state.values[key_of(array)] = value
             return
         address = state.array(key_of(array)).address(list(map(state.element, step.target.index)))
-        store(value, address)
+        mask = Store(step.target, step.value).mask
+        with self._builder.when(state.element(mask)) if mask else nullcontext():
+            store(value, address)
         if state.last_store is not None:
             state.last_store.address, state.last_store.value = address, value
 

@@ -80,16 +80,21 @@ def _lower_power(block: Block, dtype: DType, base: Any, exponent: Any) -> None:
     is_one_number = type(exponent) is not Value or exponent.ndim == 0
     number = read_exponent(()) if is_one_number else None
     known = number.value if isinstance(number, Const) else math.nan
+    is_exact = block.is_exact and dtype.kind == "f"
     # Only the array loop takes a square root for 0.5. It differs from pow at -0.0 and -inf.
-    if not block.result.ndim and (known == 0.5 or math.isnan(known)):
+    if not block.result.ndim and (known == 0.5 or math.isnan(known) or is_exact):
         are_scalars = all(type(x) is not Value or x.scalar for x in (base, exponent))
         only_if(are_scalars and block.node.op.variant == "operator" and dtype.kind == "f")
         only_if(any(type(x) is Value and x.dtype == dtype for x in (base, exponent)))
+        if is_exact:
+            only_if(block.node in block.context.looped)
+            return block.give(lambda at: Apply("libm.pow", dtype, read_base(at), read_exponent(at)))
         return block.give(lambda at: block.apply("power", read_base(at), read_exponent(at)))
 
     def element(at: Index) -> Expr:
         x = read_base(at)
-        if known in range(1, 5 if dtype.kind == "f" else 64):  # Each product adds half an ULP.
+        most = 2 if is_exact else 4 if dtype.kind == "f" else 63  # Each product adds half an ULP.
+        if known in range(1, most + 1):
             return _repeated_product(block, x, int(known))
         only_if(dtype.kind == "f")
         if known in (0.5, -1):

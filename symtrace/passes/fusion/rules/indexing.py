@@ -101,7 +101,9 @@ def _lower_setitem(block: Block, a: Any, key: Any, value: Any) -> None:
     # NumPy reads the mask as it writes, so it sees its own earlier stores.
     only_if(mask == whole or buffers(mask.array).isdisjoint(buffers(whole.array)))
     read = assigned(block, value, whole)
-    block.store(whole, lambda at: Apply("where", a.dtype, mask.at(at), read(at), whole.at(at)))
+    # Blending whole vectors is quicker, and does no harm in memory that only this call can reach.
+    op = "where" if block.context.shared.isdisjoint(a.buffers) else "masked"
+    block.store(whole, lambda at: Apply(op, a.dtype, mask.at(at), read(at), whole.at(at)))
 
 
 @lowers("fill")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from symtrace.passes.fusion.block import Block, Element, Index, View, is_fusable, plain
@@ -87,10 +88,13 @@ def _lower_extreme(block: Block, a: Any, axis: Any = None, *, keepdims: Any = Fa
     block.give(_Axes(block, view).reduced(_UFUNCS.get(name, name), view.at))
 
 
-def _mean(block: Block, a: Any) -> tuple[_Axes, Element, Element]:
+def _mean(block: Block, a: Any, ddof: Any = 0) -> tuple[_Axes, Element, Element]:
     view, dtype = block.view(a), block.result.dtype
     only_if(dtype.kind == "f" and is_fusable(dtype))
     axes, read = _Axes(block, view), block.reader(a, view.shape, dtype)
+    if block.context.checks_errors:  # NumPy warns of too few terms, even if it has nothing to compute.
+        only_if(type(ddof) is int)
+        block.require(math.prod(a.shape[axis] for axis in axes.axes), low=max(ddof, 0) + 1)
     total = axes.reduced("add", read)
     return axes, read, lambda at: _divided(block, total(at), axes.count)
 
@@ -102,7 +106,7 @@ def _lower_mean(block: Block, a: Any, axis: Any = None, dtype: Any = None, *, ke
 
 @lowers("var", "std")
 def _lower_spread(block: Block, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> None:
-    axes, read, mean = _mean(block, a)
+    axes, read, mean = _mean(block, a, plain(ddof))
     means = block.temporary(block.allocate().shape, mean)
 
     def square(at: Index) -> Expr:
