@@ -21,7 +21,7 @@ from symtrace.primitives.general import method_op
 from symtrace.primitives.operands import StandIn, is_array, probe
 from symtrace.primitives.shapes import equal, impossible, product
 from symtrace.primitives.table import OPS
-from symtrace.symbolic.scalars import Sym, SymComplex, plain, to_complex, to_float, to_int
+from symtrace.symbolic.scalars import Sym, plain, to_complex, to_float, to_int
 
 # Methods that mean the function of the same name, with the array as its first argument.
 _FUNCTIONS = (
@@ -161,9 +161,8 @@ class SymArray(StandIn):
         probe(kind, self)
         if kind is int and hasattr(self, "_as_int"):
             return self._as_int()
-        number = self.item()
-        if kind is not complex and isinstance(number, (complex, SymComplex)):
-            number = number.real
+        drops_imag = kind is not complex and self.dtype.kind == "c"  # The cast warns of it, as NumPy does.
+        number = (self.astype(np.finfo(self.dtype).dtype) if drops_imag else self).item()
         return {int: to_int, float: to_float, complex: to_complex}[kind](number)
 
     def symbolic_index(self) -> Any:

@@ -32,6 +32,7 @@ FUNCTIONS = [
     lambda a, b: (a * 2).max(0, keepdims=True) - b,
     lambda a, b: (a * 2).argmin(2),
     lambda a, b: np.zeros_like(a + 1) + np.ones(a.shape[2]),
+    lambda a, b: np.zeros_like(a) + b[0, 0],
     lambda a, b: np.full_like(a.swapaxes(0, 1) + 1, 3),
     lambda a, b: np.concatenate([a * 2, b + 1], 1),
     lambda a, b: np.stack([a[0] * 2, b[0] + 1], 1),

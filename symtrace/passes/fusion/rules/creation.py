@@ -15,6 +15,8 @@ _MAX_SIZE = 2**48  # Beyond any memory, so NumPy would raise.
 
 
 def _new_shape(block: Block) -> tuple[Expr, ...]:
+    for prototype in block.node.reads():  # The result may be laid out like it.
+        block.view(prototype)
     for size in block.result.shape:
         block.require(size, high=_MAX_SIZE)
     return shape_of(block.result)
