@@ -5,7 +5,8 @@ import numpy as np
 from symtrace.backends.replay import Replay
 from symtrace.backends.tensors import is_in_host_memory
 from symtrace.errors import SymtraceError
-from symtrace.ir.program import Program
+from symtrace.ir.program import Program, Value, walk
+from symtrace.ir.spec import is_ordinary
 from symtrace.libraries import HOST, Place
 from symtrace.threads.shelter import imported
 
@@ -31,6 +32,15 @@ def suited_to(place: Place) -> str:
     return next(backend for backend in ("native", "cuda", "array_api") if serves(backend, place))
 
 
+def _has_unusual_arrays(program: Program) -> bool:
+    """NumPy's results may be memmaps, be of longlong or have metadata. A kernel's never do."""
+    operands = (item for guard in program.guards if guard.expr is None for item in guard.condition.operands)
+    made = (item for node in walk(program.nodes) for item in node.defines() if type(item) is Value)
+    return any(item is np.memmap for item in operands) or not all(
+        is_ordinary(value.dtype) for value in (*program.inputs, *made)
+    )
+
+
 def compile_program(program: Program, backend: str, place: Place = HOST) -> Replay:
     check_backend(backend)
     backend = suited_to(place) if backend == "auto" else backend
@@ -40,13 +50,7 @@ def compile_program(program: Program, backend: str, place: Place = HOST) -> Repl
             f"the {backend!r} backend does not take {place.library} arrays on {place.device}{grad}.\n"
             f"Ask for {suited_to(place)!r} or 'auto'{', or call it under torch.no_grad()' if grad else ''}."
         )
-    # What NumPy derives from a memmap is sometimes a memmap again, and a kernel's result never is.
-    if backend == "native" and any(
-        np.memmap is operand
-        for guard in program.guards
-        if guard.expr is None
-        for operand in guard.condition.operands
-    ):
+    if backend == "native" and _has_unusual_arrays(program):
         backend = "numpy"
     replay: Replay = imported(f"symtrace.backends.{backend}").compile_program(program, place)
     return replay

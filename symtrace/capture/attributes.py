@@ -204,7 +204,7 @@ def default_get(state: State, instance: Any, name: str) -> Any:
     opened = _opened_dict(state, instance)
     state.guard_member(cls, name)
     if outside and own is not ABSENT and opened is None:
-        state.names_used[outside.path.call(vars)].add(name)
+        state.namespaces.note(outside.path.call(vars), own, name)
     has_own = own is not ABSENT and dict.__contains__(own if opened is None else opened, name)
     if outside and opened is None and (id(original), name) in state.stored:
         has_own = state.stored[id(original), name] is not ABSENT
@@ -269,6 +269,23 @@ def _bind(state: State, found: Any, cls: type, name: str, instance: Any, after: 
         return state.tracer.call(getter, None if instance is ABSENT else instance, cls)
     binds = callable(found) and hasattr(type(found), "__get__") and not isinstance(found, type)
     return types.MethodType(held, instance) if binds and instance is not ABSENT else held
+
+
+def has_own_attribute(state: State, owner: Any, name: str) -> bool:
+    """`name in vars(owner)`, without loading the other attributes."""
+    outside = state.outside.get(id(owner))
+    if (opened := _opened_dict(state, owner)) is not None or (
+        outside is None and not isinstance(owner, type)
+    ):
+        return name in (vars(owner) if opened is None else opened)
+    original, path = (
+        (outside.original, outside.path) if outside else (owner, state.root(owner, owner.__name__))
+    )
+    if (id(original), name) in state.stored:
+        return state.stored[id(original), name] is not ABSENT
+    if name not in vars(original):
+        state.guard(checks.lacks_own_attribute(path, name))
+    return name in vars(original)
 
 
 def attributes_of(state: State, instance: Any) -> dict[str, Any]:
@@ -377,8 +394,8 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
         state.synchronize(opened)
         return
     if outside and not in_slot:
-        state.stored_into[id(plain_lookup(original, "__dict__"))] = outside
-        state.note_store(path.call(vars), name)
+        state.stored_into[id(own := plain_lookup(original, "__dict__"))] = outside
+        state.namespaces.note(path.call(vars), own, name, is_store=True)
     is_own = in_slot or name in plain_lookup(original, "__dict__")
     if is_own and state.is_there_already(value, (id(original), name), path.attribute(name)):
         return

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.capture.attributes import get_attribute, special_method
+from symtrace.capture.interrupts import expects_an_interrupt, refuse_handler
 from symtrace.capture.state import State
 from symtrace.capture.tracebacks import is_interrupt
 from symtrace.frontend.proxies import Proxy
@@ -64,6 +65,8 @@ def context_method(state: State, manager: Any, name: str) -> Callable[..., Any]:
         return lambda *args: method(*args)
 
     def enter() -> Any:
+        if expects_an_interrupt(manager):
+            refuse_handler()
         line, entered = user_line(), tracer.call(method)
         tracer.with_blocks.append(line)
         return entered

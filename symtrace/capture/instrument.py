@@ -110,4 +110,4 @@ def _rewrite(code: CodeType, hooks: ModuleType) -> Instrumented:
         and CodeType not in map(type, code.co_consts)
         and is_users_file(code.co_filename)
     )
-    return Instrumented(copy, note_handlers(copy) or has_try, only_reads)
+    return Instrumented(copy, note_handlers(copy, code) or has_try, only_reads)

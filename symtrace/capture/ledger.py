@@ -10,6 +10,7 @@ from symtrace.capture import kinds
 from symtrace.capture.cleanups import Cleanups
 from symtrace.capture.doubles import Doubles
 from symtrace.capture.mirrors import Mirror
+from symtrace.capture.namespaces import Namespaces
 from symtrace.capture.outside import Mode, Outside
 from symtrace.capture.sentinels import Sentinels
 from symtrace.capture.tracer import Tracer
@@ -33,6 +34,7 @@ class Ledger:
         self.tracer, self.env = tracer, tracer.env
         self.watch = Watch(self._guard_fields)
         self.cleanups, self.doubles, self.sentinels = Cleanups(), Doubles(), Sentinels()
+        self.namespaces = Namespaces()
         self.outside: dict[int, Outside] = {}  # by the id of what is held
         self.unique: dict[int, Any] = {}  # objects that are guarded by identity
         self.mirrors: dict[int, Mirror] = {}
@@ -50,9 +52,6 @@ class Ledger:
         self._checked: set[tuple[Any, ...]] = set()
         self._users_classes: dict[type, bool] = {}
         self._guarded_classes: set[type] = set()
-        # By the path of an object's or a module's __dict__ that has no mirror, the names read or stored.
-        self.names_used: dict[Path, set[str]] = collections.defaultdict(set)
-        self._names_stored: dict[Path, set[str]] = collections.defaultdict(set)
 
     def guard(
         self, check: Check, mode: Mode = Mode.STATE, reason: str | None = None, kind: GuardKind | None = None
@@ -143,9 +142,6 @@ class Ledger:
         self.rebuilt[id(held)] = Outside(path, original, held, mode)
         return held
 
-    def note_store(self, namespace: Path, name: str) -> None:
-        self._names_stored[namespace].add(name)
-
     def mirror(self, held: Any, operand: Any) -> None:
         self.mirrors[id(held)] = Mirror(operand, held, *contents_of(held))
 
@@ -178,44 +174,7 @@ class Ledger:
         for paths in groups.values():
             if len(paths) > 1:
                 self.guard(checks.all_distinct(list(paths)), kind="alias", reason="distinct objects")
-        if paths := self._dicts_that_must_stay_apart():
-            self.guard(checks.all_distinct(paths), kind="alias", reason="distinct objects")
+        if dicts := self.namespaces.to_keep_apart(self.mirrors.values(), self.has_loaded):
+            self.guard(checks.all_distinct(dicts), kind="alias", reason="distinct objects")
         for check in self.sentinels.checks():
             self.guard(check, kind="alias", reason="a NaN or an infinity is known by its identity")
-
-    def _dicts_that_must_stay_apart(self) -> list[Path]:
-        """A dict may become an object's __dict__, and then a store to one would show in the other."""
-        mirrors = [m for m in self.mirrors.values() if type(m.operand) is Path and type(m.held) is dict]
-        opened = {m.operand for m in mirrors} | {
-            self._roots.get(id(o.original)) for o in self.outside.values()
-        }
-        opened |= {path for path in self.names_used if path in self.loaded}
-        used = {path: names for path, names in self.names_used.items() if path not in opened}
-        stored = {path: names for path, names in self._names_stored.items() if path not in opened}
-        # Guards fix a mirror's keys, so it can be the __dict__ only if it has each name found there.
-        pairs = [
-            (path, mirror.operand)
-            for mirror in mirrors
-            for path in {**used, **stored}
-            if (path in stored or (mirror.has_changed and not used[path].isdisjoint(mirror.keys_ever)))
-            and self._may_be_dict_of(path, mirror)
-        ]
-        pairs += [
-            (path, other)
-            for path, names in stored.items()
-            for other in {**used, **stored}
-            if other is not path and (path.base or other.base)
-            if not names.isdisjoint({*used.get(other, ()), *stored.get(other, ())})
-        ]
-        examples = self.tracer.evaluator.examples
-        paths = {
-            id(examples[p] if p.key is not vars else vars(examples[p.base])): p
-            for pair in pairs
-            for p in pair
-        }
-        return list(paths.values())
-
-    def _may_be_dict_of(self, namespace: Path, mirror: Mirror) -> bool:
-        original = self.tracer.evaluator.examples[namespace.base or namespace]
-        own = vars(original) if namespace.base else original
-        return (self.names_used.get(namespace, set()) & own.keys()) <= mirror.keys_ever

@@ -35,7 +35,7 @@ def get_from_module(state: State, module: types.ModuleType, name: str) -> Any:
         return value
     if value is namespace:
         state.guard(checks.lacks_key(namespace_path(state, namespace), name))
-    if hasattr(type(module), name):
+    if name != "__getattr__" and hasattr(type(module), name):
         return state.load(getattr(module, name), state.root(module, _label(module)).attribute(name))
     if name != "__getattr__" and (fallback := _get_or_none(state, module, "__getattr__")) is not None:
         return state.tracer.call(fallback, name)

@@ -6,8 +6,11 @@ An earlier answer stays right, because the guards that it recorded still stand a
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Value
+from symtrace.ir.spec import dtype_key
 from symtrace.ir.trees import leaves
 
 
@@ -21,9 +24,11 @@ def question(tree: Any) -> Any:
     """All that a rule can see of a node's operands, as a key. It may turn out not to be hashable."""
     kind = type(tree)
     if kind is Value:
-        return tree.dtype, tree.shape, tree.scalar, tree.read_only
+        return dtype_key(tree.dtype), tree.shape, tree.scalar, tree.read_only
     if kind is tuple or kind is list:
         return kind, *[(int, item) if type(item) is int else question(item) for item in tree]
+    if isinstance(tree, np.dtype):
+        return dtype_key(tree)
     if kind is slice:
         return kind, question(tree.start), question(tree.stop), question(tree.step)
     if kind is dict:

@@ -23,7 +23,7 @@ import numpy as np
 
 from symtrace import recorder
 from symtrace.capture.models import MODELS
-from symtrace.capture.precedents import Precedent
+from symtrace.capture.precedents import Precedent, question
 from symtrace.capture.state import State
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.dispatch import is_numpy_callable
@@ -96,7 +96,7 @@ class Repeats:
                 if item._recorder is not tracer or tracer.constants.holds(value) or hasattr(item, "_as_int"):
                     return None
                 place, is_callers = arrays.setdefault(value, len(arrays)), hasattr(item, "_converted")
-                parts.append((place, is_callers, value.dtype, value.shape, value.scalar, value.read_only))
+                parts.append((place, is_callers, question(value)))
             elif kind in _ATOMS:
                 parts.append((kind, item))
             elif kind is float and item == item:

@@ -12,9 +12,10 @@ from symtrace.backends.runtime import form_of
 from symtrace.capture.budget import Budget
 from symtrace.capture.evaluator import Evaluator, NoData
 from symtrace.capture.folding import Constants, NotConstant, is_small
+from symtrace.capture.interrupts import refuse_handler
 from symtrace.capture.loops.plan import Plan
 from symtrace.capture.precedents import Precedent, as_precedent, question
-from symtrace.capture.protection import enclosing_try
+from symtrace.capture.protection import classes_caught, enclosing_try
 from symtrace.capture.stack import Stack
 from symtrace.capture.stand_ins import StandIns
 from symtrace.capture.trace_env import TraceEnv
@@ -121,10 +122,18 @@ class Tracer(StandIns):
             self._check_loop_depth(node)
         if (self.has_try or self.with_blocks) and (line := self.handler()) is not None:
             self.last_protected = len(self.nodes), line
+            self._check_interrupt_handlers(node)
         for value in node.reads() if node.op.custom else node.writes:  # a user's code may write to any
             self.constants.written.update(value.buffers)
         node.call = self.user_call
         self.open_nodes.append(node)
+
+    def _check_interrupt_handlers(self, node: Node) -> None:
+        """A handler for everything counts only around what may take long, or raise an interrupt itself."""
+        is_open_ended = bool(node.op.custom) or node.op in _LOOPS
+        for cls in classes_caught(self.outermost_frame) if self.has_try else ():
+            if cls is KeyboardInterrupt or (cls is BaseException and is_open_ended):
+                refuse_handler()
 
     def _check_loop_depth(self, node: Node) -> None:
         inner = (self._loop_depths.get(inside, 0) for region in node.regions for inside in region.nodes)

@@ -21,7 +21,7 @@ def known_global(state: State, namespace: dict[str, Any], name: str) -> Any:
     """The value that the trace has for a global already, or else the namespace."""
     if state.has_loaded(namespace):
         return _mirror(state, namespace).get(name, ABSENT)
-    state.names_used[namespace_path(state, namespace)].add(name)
+    state.namespaces.note(namespace_path(state, namespace), namespace, name)
     return state.stored.get((id(namespace), name), namespace)
 
 
@@ -57,7 +57,7 @@ def set_global(state: State, namespace: dict[str, Any], name: str, value: Any = 
             mirror[name] = value
         state.synchronize(mirror)
         return
-    state.note_store(namespace_path(state, namespace), name)
+    state.namespaces.note(namespace_path(state, namespace), namespace, name, is_store=True)
     if state.is_there_already(
         value, (id(namespace), name), namespace_path(state, namespace).item(name, name)
     ):

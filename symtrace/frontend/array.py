@@ -15,6 +15,7 @@ from symtrace.frontend.proxies import Proxy, apparent_type, without_proxies
 from symtrace.frontend.recording import call, record
 from symtrace.frontend.sequences import LIST_DTYPES, ArrayList
 from symtrace.frontend.text import make_text
+from symtrace.ir.checks import same_dtype
 from symtrace.ir.spec import shape_text
 from symtrace.primitives import conversions
 from symtrace.primitives.general import method_op
@@ -83,9 +84,8 @@ class SymArray(StandIn):
         return Flat(self)
 
     def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
-        unchanged = (
-            not args and kwargs.keys() == {"copy"} and not kwargs["copy"] and np.dtype(dtype) == self.dtype
-        )
+        may_stay = not args and kwargs.keys() == {"copy"} and not kwargs["copy"]
+        unchanged = may_stay and same_dtype(np.dtype(dtype), self.dtype)
         return self if unchanged else record(OPS["astype"], self, dtype, *args, **kwargs)
 
     def copy(self, *args: Any, **kwargs: Any) -> Any:

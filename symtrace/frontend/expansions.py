@@ -9,6 +9,7 @@ import numpy as np
 
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.proxies import Proxy, as_array_like, is_symbolic, without_proxies
+from symtrace.ir.checks import same_dtype
 from symtrace.primitives.operands import is_array, probe, spec_of
 from symtrace.primitives.shapes import (
     broadcast,
@@ -109,7 +110,7 @@ def _as_array(function: Callable[..., Any]) -> Callable[..., Any]:
         if order not in (None, "K") or options.keys() - {"copy", "device"}:
             raise NotExpanded
         probe(np.asarray, 0, device=options.get("device"))
-        if is_array(a) and not copy and (dtype is None or np.dtype(dtype) == a.dtype):
+        if is_array(a) and not copy and (dtype is None or same_dtype(np.dtype(dtype), a.dtype)):
             return getattr(a, "_converted", a)
         array = a.as_array(dtype) if isinstance(a, Proxy) and copy is not False else None
         if array is None:

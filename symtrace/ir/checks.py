@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.ir.paths import Path, Refer
+from symtrace.ir.spec import is_ordinary
 from symtrace.libraries import byte_span
 from symtrace.symbolic.operations import same_bits
 
@@ -82,13 +83,32 @@ def type_is(path: Path, kind: type) -> Check:
     )
 
 
-_dtype_name = functools.lru_cache(maxsize=64)(str)  # NumPy takes microseconds over it
+_dtype_text = functools.lru_cache(maxsize=64)(str)  # NumPy takes microseconds over it
+# `same_dtype`, written out.
+_SAME_DTYPE = (
+    "{0}.dtype is {2} or {0}.dtype == {2}"
+    " and {0}.dtype.char == {2}.char and {0}.dtype.metadata == {2}.metadata"
+)
+
+
+def same_dtype(a: np.dtype[Any], b: np.dtype[Any]) -> bool:
+    """`==`, and also the same scalar type and metadata."""
+    return a is b or (a == b and a.char == b.char and a.metadata == b.metadata)
+
+
+def _dtype_name(dtype: Any) -> str:
+    """Tells apart those that are equal but not the same."""
+    if not isinstance(dtype, np.dtype):
+        return str(dtype)
+    if is_ordinary(dtype):
+        return _dtype_text(dtype)
+    return dtype.type.__name__ + ("" if dtype.metadata is None else " with metadata")
 
 
 def array_is(path: Path, kind: type, dtype: np.dtype[Any], rank: int) -> Check:
     return Check(
         f"{path}.dtype == {_dtype_name(dtype)!r} and {path}.ndim == {rank}",
-        "type({0}) is {1} and {0}.dtype == {2} and {0}.ndim == {3}",
+        f"type({{0}}) is {{1}} and ({_SAME_DTYPE}) and {{0}}.ndim == {{3}}",
         (path, kind, dtype, rank),
         (path.call(describe_array, path.label),),
         kind="array_is",
@@ -255,7 +275,7 @@ def describe_array(value: Any) -> str:
         return _Description(f"{name_of(value)}, of type {name_of(type(value))}{unconverted}")
     kind = "array" if type(value) is np.ndarray else name_of(type(value))
     shape = tuple(value.shape) if isinstance(value.shape, tuple) else value.shape
-    return _Description(f"{kind} with dtype {value.dtype}, ndim {len(shape)} and shape {shape}")
+    return _Description(f"{kind} with dtype {_dtype_name(value.dtype)}, ndim {len(shape)} and shape {shape}")
 
 
 def is_nan(value: Any) -> bool:
@@ -282,6 +302,8 @@ def same_constant(a: Any, b: Any) -> bool:
         return same_constant((a.start, a.stop, a.step), (b.start, b.stop, b.step))
     if isinstance(a, np.generic):
         return bool(a.dtype == b.dtype and (a.tobytes() == b.tobytes() or (a == b and a != 0)))
+    if isinstance(a, np.dtype):
+        return same_dtype(a, b) and repr(a) == repr(b)
     if a is b or kind.__module__.partition(".")[0] not in _LIBRARIES:  # a user's `__eq__` must not run
         return a is b
     return bool(a == b and repr(a) == repr(b))

@@ -68,6 +68,16 @@ class Spec:
         return f"Spec({shape_text(self.shape, quote=True)}, {str(self.dtype)!r}{hints})"
 
 
+def dtype_key(dtype: np.dtype[Any]) -> Any:
+    """For a cache. NumPy's `==` overlooks metadata, and that int64 and longlong have different scalars."""
+    return dtype, dtype.char, None if dtype.metadata is None else id(dtype)
+
+
+def is_ordinary(dtype: np.dtype[Any]) -> bool:
+    """Whether its name says all about it."""
+    return dtype.metadata is None and not dtype.type.__name__.endswith("longlong")
+
+
 def is_fixed(shape: Iterable[Any]) -> bool:
     """Whether every size is an int."""
     return _ONLY_INT.issuperset(map(type, shape))

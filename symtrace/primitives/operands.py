@@ -13,7 +13,7 @@ import numpy as np
 
 from symtrace import recorder
 from symtrace.ir.program import Value
-from symtrace.ir.spec import Spec
+from symtrace.ir.spec import Spec, dtype_key
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.primitives.shapes import same_shape
 from symtrace.symbolic.checking import fits_int64
@@ -178,7 +178,7 @@ def probe(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def _fingerprint(value: Any) -> Any:
     if isinstance(value, StandIn):
-        return value._value.dtype, len(value._shape), value._value.scalar
+        return dtype_key(value._value.dtype), len(value._shape), value._value.scalar
     if isinstance(value, (tuple, list)):
         return type(value), *map(_fingerprint, value)
     if isinstance(value, slice):
@@ -186,9 +186,9 @@ def _fingerprint(value: Any) -> Any:
     if isinstance(value, dict):
         return dict, *value, *map(_fingerprint, value.values())
     if isinstance(value, Miniature):
-        return value
+        return value, dtype_key(value.dtype)
     value = miniature(value)
-    return type(value), value
+    return dtype_key(value) if isinstance(value, np.dtype) else (type(value), value)
 
 
 def with_shapes(example: Any, shapes: Sequence[Sequence[Any]]) -> Any:

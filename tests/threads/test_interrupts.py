@@ -180,7 +180,7 @@ def test_a_real_signal_ends_an_endless_loop(endless, backend):
 @pytest.mark.parametrize(
     "protected",
     [
-        "try:\n        {}\n    except KeyboardInterrupt:\n        pass",
+        "try:\n        {}\n    except BaseException:\n        pass",
         "try:\n        {}\n    except:\n        pass",
         "with contextlib.suppress(BaseException):\n        {}",
         "for _ in range(len(x)):\n        {}",
@@ -209,6 +209,62 @@ def test_what_a_signal_raises_is_not_taken_for_the_programs_own(protected, error
     with warnings.catch_warnings(action="error"):
         check_call(fast, f, v(20))
     assert len(fast.graphs) == 1
+
+
+@pytest.mark.parametrize(
+    "protected",
+    [
+        "try:\n        {}\n    except KeyboardInterrupt:\n        pass",
+        "try:\n        {}\n    except ValueError: pass\n    except (OSError, KeyboardInterrupt): pass",
+        "try:\n        {}\n    except* KeyboardInterrupt:\n        pass",
+        "try:\n        {}\n    except STOPS as stop:\n        pass",
+        "try:\n        {}\n    except builtins.KeyboardInterrupt:\n        pass",
+        "try:\n        try: {}\n        finally: pass\n    except KeyboardInterrupt:\n        pass",
+        "try:\n        {}\n    except:\n        pass",
+        "try:\n        {}\n    except ValueError:\n        pass\n    except BaseException:\n        pass",
+        "with contextlib.suppress(KeyboardInterrupt):\n        {}",
+        "with quietly():\n        {}",
+        "with Quietly():\n        {}",
+    ],
+)
+def test_a_functions_own_handler_catches_ctrl_c(protected):
+    is_armed = []
+
+    def slow(x):
+        if is_armed:
+            signal.default_int_handler(signal.SIGINT, None)
+        return x + 1
+
+    names = module(
+        "import builtins, contextlib\nSTOPS = (EOFError, KeyboardInterrupt)\n"
+        "@contextlib.contextmanager\ndef quietly():\n    try: yield\n    except KeyboardInterrupt: pass\n"
+        "class Quietly:\n    def __enter__(self): pass\n"
+        "    def __exit__(self, kind, *_): return kind is KeyboardInterrupt\n"
+        f"def f(x):\n    {protected.format('x = slow(x)')}\n    return x * 2"
+    )
+    names["slow"], fast = st.custom_op("slow", infer=lambda x: x)(slow), st.jit(names["f"])
+    with pytest.warns(st.FallbackWarning, match="would catch Ctrl-C"):
+        assert fast(v(2)).tolist() == [4, 6]
+    is_armed.append(True)
+    assert fast(v(2)).tolist() == [2, 4]
+
+
+def test_a_handler_of_ctrl_c_is_refused_only_around_what_it_covers():
+    def f(x, is_covered):
+        try:
+            x = x + 1 if is_covered else x
+        except KeyboardInterrupt:
+            return None
+        try:
+            return x * 2
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except ValueError:
+            return x
+
+    assert st.trace(f, v(2), False)(v(2), False).tolist() == [2, 4]
+    with pytest.raises(st.TraceError, match="would catch Ctrl-C"):
+        st.trace(f, v(2), True)
 
 
 def test_a_program_may_raise_and_catch_an_interrupt_itself():

@@ -15,6 +15,7 @@ from symtrace.capture.loops.blocks import UNBOUND
 from symtrace.capture.loops.plan import NoRegion
 from symtrace.capture.state import State
 from symtrace.frontend.proxies import apparent_type
+from symtrace.ir.spec import dtype_key
 from symtrace.ir.trees import is_named_tuple
 from symtrace.primitives.operands import StandIn, is_array
 from symtrace.recorder import user_line
@@ -65,9 +66,9 @@ def decided(value: Any, name: str | None = None) -> Any:
 def form_of(value: Any) -> Hashable:
     """Values of one form differ only in their arrays' sizes and contents, and their numbers."""
     if isinstance(value, StandIn):
-        return value.dtype, value.ndim, value._value.scalar, value._value.read_only
+        return dtype_key(value.dtype), value.ndim, value._value.scalar, value._value.read_only
     if isinstance(value, (np.number, np.bool_)):
-        return value.dtype, 0, True, False
+        return dtype_key(value.dtype), 0, True, False
     if is_number(value):
         return number_type(value), getattr(value, "boxed", False)
     if type(value) is tuple or is_named_tuple(value):
