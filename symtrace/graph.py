@@ -24,9 +24,8 @@ from symtrace.display.guard_lists import Failures, GraphGuards
 from symtrace.display.listing import listing
 from symtrace.errors import GuardError, SymtraceError
 from symtrace.formats.frozen import frozen_behind, frozen_copy
-from symtrace.formats.inlining import caught_rejection
+from symtrace.formats.inlining import inline_call
 from symtrace.formats.pickling import pickled, reduce_graph
-from symtrace.frontend.proxies import apparent_type
 from symtrace.ir.program import Program
 from symtrace.ir.spec import Spec
 from symtrace.libraries import HOST, Place
@@ -253,17 +252,19 @@ class Graph(Inlined):
 
     def inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if frozen_behind(self.__wrapped__):
-            return self.__wrapped__, args, kwargs  # it checks all its guards, on the stand-ins
-        failures = self._checker.failures(
-            self._bind(args, kwargs), apparent_type, needs_data=False, only=("input", "shape", "scalar")
+            return self.__wrapped__, args, kwargs
+        given = (
+            self._program,
+            self._signature,
+            self._bind(args, kwargs),
+            self._signature.omitted(args, kwargs),
         )
-        if failures:
-            raise self._error(failures)
-        # Its guards on state, aliasing and data give way to those of the outer trace.
-        tracer: Any = recorder.current.get()
-        if tracer.handler() is not None:
-            tracer.env.unanswered = tracer.env.unanswered or caught_rejection(self._program)
-        return self.__wrapped__, args, kwargs
+        return _inline, given, {}
+
+
+def _inline(*given: Any) -> Any:
+    tracer: Any = recorder.active()
+    return inline_call(tracer.state, *given)
 
 
 class CompiledGraph(Inlined):

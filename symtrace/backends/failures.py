@@ -34,7 +34,6 @@ class GuardChecker:
         values: Sequence[Any],
         type_of: Callable[[Any], type] = type,
         needs_data: bool = True,
-        only: Sequence[str] = (),
     ) -> list[GuardFailure]:
         read = PathValues(self._program, values, type_of).__getitem__
         failures: list[GuardFailure] = []
@@ -43,8 +42,6 @@ class GuardChecker:
         for guard in self._program.entry_guards():
             paths = self._paths_in(guard)
             if any(step in broken for path in paths.values() for step in path.lineage()):
-                continue
-            if only and (guard.kind not in only or (guard.expr is None and not _is_about_arrays(guard))):
                 continue
             if not needs_data and (guard.kind == "alias" or guard.reason == "written"):
                 continue
@@ -113,10 +110,6 @@ def _holds_for_any_library(check: Check, read: Callable[[Path], Any]) -> bool:
     _, kind, dtype, rank = check.operands
     is_plain = kind is np.ndarray and libraries.flaw_of(array) is None
     return is_plain and libraries.dtype_of(array) == dtype and array.ndim == rank
-
-
-def _is_about_arrays(guard: Guard) -> bool:
-    return guard.condition.kind == "array_is" or guard.kind == "shape"
 
 
 def compile_code_check(program: Program) -> Replay:

@@ -31,7 +31,7 @@ class Signature:
             )
         self.function = function
         self._find_inner()
-        named = next((f for f in (function, self._inner) if hasattr(f, "__name__")), type(function))
+        named = next((f for f in (function, self.inner) if hasattr(f, "__name__")), type(function))
         self.name = type(function).__name__ if named.__name__ == "__call__" else str(named.__name__)  # type: ignore[union-attr]
         self._made_at = user_line()
         self._read()
@@ -39,27 +39,27 @@ class Signature:
     def _find_inner(self) -> None:
         layers = _layers(self.function)
         inner = layers[-1] if layers and isinstance(layers[-1], types.FunctionType) else None
-        self._layers, self._inner = layers, inner
+        self._layers, self.inner = layers, inner
 
     def _sources(self) -> list[Any]:
         """All that the signature depends on and that can be edited."""
-        if self._inner is not self.function:
+        if self.inner is not self.function:
             self._find_inner()  # an object's `__call__` can be replaced
         found: list[Any] = []
         for layer in self._layers:
-            keywords = getattr(layer, "keywords" if layer is not self._inner else "__kwdefaults__") or {}
+            keywords = getattr(layer, "keywords" if layer is not self.inner else "__kwdefaults__") or {}
             found += (*keywords, *keywords.values())
-        return found if self._inner is None else [*found, self._inner.__code__, self._inner.__defaults__]
+        return found if self.inner is None else [*found, self.inner.__code__, self.inner.__defaults__]
 
     def _read(self) -> None:
         sources = self._sources()
-        self.code = self._inner and self._inner.__code__
+        self.code = self.inner and self.inner.__code__
         self.definition = (
             Line(self.code.co_filename, self.code.co_firstlineno) if self.code else self._made_at
         )
         # What the code takes counts, not what a decorator says of it.
-        honest = self._inner is not None and not any(
-            "__signature__" in getattr(f, "__dict__", ()) for f in (self.function, self._inner)
+        honest = self.inner is not None and not any(
+            "__signature__" in getattr(f, "__dict__", ()) for f in (self.function, self.inner)
         )
         signature = inspect.signature(self.function, follow_wrapped=False) if honest else _ANY_ARGUMENTS
         self._parameters = list(signature.parameters.values())

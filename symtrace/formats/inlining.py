@@ -1,18 +1,23 @@
-"""A frozen graph called during a trace. With no function to follow, its nodes are applied to stand-ins."""
+"""A graph called during a trace: its guards are checked on stand-ins, and its nodes applied to them."""
 
 import contextlib
+import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+import types
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from symtrace import recorder
-from symtrace.capture import attributes, formatting, identity, kinds, protocols, variables
+from symtrace.capture import attributes, formatting, hooks, identity, kinds, variables
+from symtrace.capture.instrument import instrumented
+from symtrace.capture.signature import Signature
 from symtrace.capture.state import State
 from symtrace.errors import GuardError, TraceError
+from symtrace.formats.inlined_paths import HeldAt, is_namespace
 from symtrace.formats.inlined_regions import inline_control
-from symtrace.formats.records import class_mark
+from symtrace.frontend.array import SymArray
 from symtrace.frontend.proxies import apparent_type, as_python, without_proxies
 from symtrace.frontend.text import joined
 from symtrace.ir import checks
@@ -20,14 +25,12 @@ from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Node, Program, Region, Value
 from symtrace.ir.trees import Instance, build_instance, is_named_tuple, leaves, map_leaves
-from symtrace.passes.freezing.program import code_mark
 from symtrace.passes.freezing.rewriting import arguments_of, substitute
-from symtrace.passes.freezing.snapshot import is_console
 from symtrace.primitives import effects
 from symtrace.primitives.operands import is_array
 from symtrace.primitives.table import apply
 from symtrace.symbolic.arithmetic import as_int
-from symtrace.symbolic.checking import hint_of, require
+from symtrace.symbolic.checking import hint_of, negated, require
 from symtrace.symbolic.expressions import Expr, is_constant, is_expr, symbols_of, type_of, value_of
 from symtrace.symbolic.guards import Guard, GuardFailure
 from symtrace.symbolic.scalars import expr_of, plain, wrap
@@ -41,7 +44,32 @@ def inline(state: State, program: Program, values: Sequence[Any], defaults: Sequ
     return _Inliner(state, program, held).run()
 
 
-def caught_rejection(program: Program) -> TraceError:
+def inline_call(
+    state: State, program: Program, signature: Signature, values: Sequence[Any], omitted: Collection[str]
+) -> Any:
+    """For a graph that is not frozen, whose function's defaults may change."""
+    held: dict[int, Any] = {}
+    if omitted and (function := signature.inner) is not None:
+        for name in ("__defaults__", "__kwdefaults__"):
+            real, loaded = (
+                getattr(function, name),
+                attributes.get_attribute(state, state.adopt(function), name),
+            )
+            pairs = (
+                zip(real.values(), loaded.values(), strict=True)
+                if type(real) is dict
+                else zip(real or (), loaded or (), strict=True)
+            )
+            held |= {id(default): item for default, item in pairs}
+
+    def default(value: Any) -> Any:
+        return held[id(value)] if id(value) in held else state.adopt(value)
+
+    given = [default(v) if name in omitted else v for name, v in zip(signature.names, values, strict=True)]
+    return _Inliner(state, program, given).run()
+
+
+def _caught_rejection(program: Program) -> TraceError:
     return TraceError(
         f"a graph of {program.name}() is called where its GuardError may be caught.\n"
         f"  at {recorder.user_line().quoted()}\nCall the function itself, or st.jit of it."
@@ -51,7 +79,8 @@ def caught_rejection(program: Program) -> TraceError:
 class _Inliner:
     def __init__(self, state: State, program: Program, values: Sequence[Any]) -> None:
         self._state, self._tracer, self._program = state, state.tracer, program
-        self._found: dict[Path, Any] = dict(zip(program.parameters, values, strict=True))
+        self._found = HeldAt(state, program.parameters, values)
+        self._read = self._found.__getitem__
         self._held: dict[Value, Any] = {}
         self._scalars: dict[Expr, Expr] = {}  # the program's expressions, to the trace's
 
@@ -67,7 +96,7 @@ class _Inliner:
             *(leaf for node in program.nodes for leaf in node.operands()),
             *leaves(program.result),
         ):
-            if type(operand) is Path:
+            if type(operand) is Path and not is_namespace(operand):
                 self._read(operand)
         handled = max((n for n, node in enumerate(program.nodes) if node.op is effects.NO_ERROR), default=0)
         try:
@@ -75,29 +104,11 @@ class _Inliner:
             self._run(program.nodes[handled:])
         except GuardError:
             # A replay takes back what it did before it was rejected, and a trace cannot.
-            self._state.env.unanswered = self._state.env.unanswered or caught_rejection(program)
+            self._state.env.unanswered = self._state.env.unanswered or _caught_rejection(program)
             raise
         return self._tree(program.result)
 
     # The outside.
-
-    def _read(self, path: Path) -> Any:
-        if path not in self._found:
-            self._found[path] = self._follow(path)
-        return self._found[path]
-
-    def _follow(self, path: Path) -> Any:
-        state = self._state
-        if path.base is None:
-            return state.load(path.key, state.root(path.key, path.label))
-        if is_console(path):
-            return variables.get_global(state, path.base.key, {}, path.key)
-        base = self._read(path.base)
-        if path.step == "attribute":
-            return attributes.get_attribute(state, base, path.key)
-        if path.step != "call":
-            return protocols.get_item(state, base, path.key)
-        return path.key(base) if path.key in (code_mark, class_mark) else self._tracer.call(path.key, base)
 
     def _load_symbols(self, symbols: Any) -> None:
         for symbol in symbols:
@@ -114,7 +125,7 @@ class _Inliner:
                 self._load_symbols(symbols)
                 holds = require(self._scalar(guard.expr), guard.reason)
                 values = {} if holds else {s.name: hint_of(self._scalar(s)) for s in symbols}
-        except (AttributeError, LookupError, TypeError):
+        except (AttributeError, LookupError, NameError, TypeError):
             holds = False  # a path that leads nowhere
         if not holds:
             self._reject(guard, values)
@@ -122,24 +133,36 @@ class _Inliner:
     def _reject(self, guard: Guard, values: dict[str, Any]) -> None:
         failure = GuardFailure(guard, values)
         raise GuardError(
-            f"this frozen graph of {self._program.name}() does not fit these arguments.\n{failure}\n"
+            f"this graph of {self._program.name}() does not fit these arguments.\n{failure}\n"
             "If these arguments are right, trace the function again with them.",
             [failure],
         )
 
     def _holds(self, check: Check) -> bool:
-        if check.kind in ("is_writable", "share_no_memory"):
-            return True  # the nodes are NumPy's calls in order, and the outer graph guards what it writes
-        state, call = self._state, self._tracer.call
+        state, call, paths = self._state, self._tracer.call, check.paths()
+        if check.kind in checks.OF_CLASSES:
+            state.guard(check)
+            return check.holds()
+        if check.kind == "function_is":
+            return _is_function(self._read(paths[0]), *check.operands[1:3])
+        if check.kind == "lacks_key" and is_namespace(paths[0]):
+            return not _finds(variables.get_global, state, paths[0].key, {}, check.operands[0])
+        if check.kind == "share_no_memory":
+            written, others = (list(map(self._read, group)) for group in arguments_of(check))
+            pairs = ((a, b) for n, a in enumerate(written) for b in (*written[:n], *others))
+            return all(self._are_apart(a, b) for a, b in pairs)
         if check.kind == "all_distinct":
-            held = list(map(self._read, check.paths()))
+            # The outer trace keeps the dicts behind attributes and globals apart by itself.
+            held = [self._read(path) for path in paths if not is_namespace(path) and path.key is not vars]
             return not any(identity.identical(state, a, b) for n, a in enumerate(held) for b in held[:n])
         subject, *rest = (self._read(item) if type(item) is Path else item for item in arguments_of(check))
-        kind = apparent_type(subject)
+        kind = self._found.type_of(subject)
         tests: dict[str, Callable[..., Any]] = {
             "type_is": lambda cls: kind is cls,
             "type_has": lambda name, present: hasattr(kind, name) is present,
-            "array_is": lambda _, *form: kind is np.ndarray and (subject.dtype, subject.ndim) == form,
+            "array_is": lambda _, dtype, rank: (
+                is_array(subject) and subject.ndim == rank and checks.same_dtype(subject.dtype, dtype)
+            ),
             "shape_is": lambda shape: all(require(a == b) for a, b in zip(subject.shape, shape, strict=True)),
             "is_object": lambda other: identity.identical(state, subject, other),
             "is_not_object": lambda other: not identity.identical(state, subject, other),
@@ -147,11 +170,34 @@ class _Inliner:
             "sequence_is": lambda cls, length: kind is cls and require(call(len, subject) == length),
             "keys_are": lambda cls, keys: kind is cls and checks.same_constant(_pinned(list(subject)), keys),
             "numbers_are": lambda cls: kind is list and _holds_only(subject, cls),
-            "has_attribute": lambda name, present: call(hasattr, subject, name) is present,
-            "lacks_own_attribute": lambda name: name not in call(vars, subject),
+            "has_attribute": lambda name, present: (
+                _finds(self._found.own_attribute, subject, name) is present
+            ),
+            "lacks_own_attribute": lambda name: not attributes.has_own_attribute(state, subject, name),
+            "is_writable": lambda: self._is_writable(subject._value),
             "lacks_key": lambda key: key not in subject,
         }
         return bool(tests[check.kind](*rest))
+
+    def _is_writable(self, value: Value) -> bool:
+        """The outer graph guards the inputs that it writes to stay so."""
+        tracer = self._tracer
+        return not (
+            value.read_only or (value in tracer.inputs and value.buffers[0] in tracer.read_only_inputs)
+        )
+
+    def _are_apart(self, a: Any, b: Any) -> bool:
+        """The outer graph guards that a written input overlaps no other input that it does not now."""
+        tracer, first, second = self._tracer, set(a._value.buffers), set(b._value.buffers)
+        examples = tracer.evaluator.examples
+        sources = [
+            [examples[v] for v in tracer.inputs if v.buffers[0] in buffers and v in examples and not v.scalar]
+            for buffers in (first, second)
+        ]
+        pairs = itertools.product(*sources)
+        if first.isdisjoint(second) and all(checks.spans_are_apart([x], [y]) for x, y in pairs):
+            return True
+        return bool(require(negated(tracer.call(bool, tracer.call(np.may_share_memory, a, b))), "written"))
 
     # Operands and results.
 
@@ -231,6 +277,8 @@ class _Inliner:
             return None if is_constant(expr) else state.env.may_raise(expr)
         if op.name == "constant":
             return self._tracer.new_constant(node.args[0])
+        if op is effects.SET_ITEM and is_namespace(node.args[0]):
+            return variables.set_global(state, node.args[0].key, *self._tree(node.args[1:]))
         args, kwargs = self._tree(node.args), self._tree(node.kwargs)
         if node.regions:
             return inline_control(state, node, args, self.run_region)
@@ -262,7 +310,9 @@ class _Inliner:
 
     def _store(self, node: Node, owner: Any, *args: Any) -> None:
         state = self._state
-        if node.op is effects.SET_ATTRIBUTE:
+        if type(owner) is types.CellType:
+            variables.set_cell(state, owner, *args[1:])
+        elif node.op is effects.SET_ATTRIBUTE:
             attributes.default_set(state, owner, *args)
         elif node.op is effects.APPEND:
             self._tracer.call(attributes.get_attribute(state, owner, "append"), *args)
@@ -283,9 +333,28 @@ class _Inliner:
             self._scalars = outer
 
 
+def _finds(look_up: Callable[..., Any], *args: Any) -> bool:
+    try:
+        look_up(*args)
+    except (AttributeError, NameError):
+        return False
+    return True
+
+
+def _is_function(held: Any, code: types.CodeType, namespace: dict[str, Any]) -> bool:
+    """One that the trace has made itself has the instrumented copy of its code."""
+    if type(held) is not types.FunctionType or held.__globals__ is not namespace:
+        return False
+    return held.__code__ is code or held.__code__ is instrumented(code, hooks).code
+
+
 def _pinned(held: Any) -> Any:
     def pin(leaf: Any) -> Any:
-        return leaf.dtype.type(plain(leaf.item())) if is_array(leaf) and leaf._value.scalar else plain(leaf)
+        return (
+            leaf.dtype.type(plain(leaf.item()))
+            if isinstance(leaf, SymArray) and not is_array(leaf)
+            else plain(leaf)
+        )
 
     return map_leaves(pin, without_proxies(held))
 

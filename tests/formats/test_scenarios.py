@@ -16,6 +16,7 @@ FORMS = {
     "frozen": lambda graph: graph.freeze().compile("native"),
     "pickled": lambda graph: pickle.loads(pickle.dumps(graph)).compile("numpy"),
     "inlined": lambda graph: st.jit(graph.freeze(), backend="numpy", fallback=False),
+    "inlined unfrozen": lambda graph: st.jit(graph, backend="numpy", fallback=False),
 }
 
 
@@ -55,7 +56,7 @@ def compare(build, form, start):
     return count
 
 
-@pytest.mark.parametrize("form", ["pickled", "inlined"])
+@pytest.mark.parametrize("form", ["pickled", "inlined", "inlined unfrozen"])
 def test_the_first_graph_of_each_scenario_gives_what_the_function_gives(form):
     pytest.importorskip("cloudpickle")  # scenarios define their classes locally
     compared = {}
