@@ -1,11 +1,16 @@
-"""Object code on disk, up to a size. A damaged or unwritable cache only costs time."""
+"""Object code on disk, up to a size. A damaged or unwritable cache only costs time.
+
+Entries are executed, so one is used only if no other user can write to it or to its folder.
+"""
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import logging
 import os
 import re
+import stat
 import sys
 import time
 from contextlib import suppress
@@ -39,8 +44,12 @@ def key_of(*parts: str) -> str:
 
 def load(key: str) -> bytes | None:
     try:
-        path = directory() / f"{key}.kernel"
-        entry = path.read_bytes()
+        path = _private(directory()) / f"{key}.kernel"
+        with open(path, "rb", opener=_open_entry) as file:
+            if not _is_private(os.fstat(file.fileno())):
+                _logger.debug("ignoring the cache entry %s, which another user could have written", key)
+                return None
+            entry = file.read()
     except (OSError, RuntimeError):  # RuntimeError: the user has no home folder.
         return None
     checksum, code = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
@@ -56,13 +65,43 @@ def load(key: str) -> bytes | None:
 def store(key: str, code: bytes) -> None:
     try:
         folder = directory()
-        # Entries are executed, so other users must not be able to write them.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _write_atomically(folder / f"{key}.kernel", _checksum(key, code) + code)
+        _write_atomically(_private(folder) / f"{key}.kernel", _checksum(key, code) + code)
         if key.startswith(_TRIMMING_PREFIX):
             _trim(folder)
     except (OSError, RuntimeError) as error:
         _logger.debug("cannot write to the kernel cache: %s", error)
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Whether only this user and root can write to it. Windows tells neither from a file's status."""
+    if sys.platform == "win32":
+        return True
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _private(folder: Path) -> Path:
+    """The folder. Raises PermissionError if another user can write to it."""
+    if not _is_private(folder.stat()):
+        _warn_once(folder)
+        raise PermissionError(f"another user can write to {folder}")
+    return folder
+
+
+@functools.cache
+def _warn_once(folder: Path) -> None:
+    _logger.warning(
+        "symtrace does not cache kernels in %s, because another user can write to it. "
+        "Set SYMTRACE_CACHE_DIR to a folder of your own, with mode 700.",
+        folder,
+    )
+
+
+def _open_entry(path: str, flags: int) -> int:
+    """Open or create a file for this user alone. A link could lead out of the folder, and a pipe block."""
+    if sys.platform != "win32":
+        flags |= os.O_NOFOLLOW | os.O_NONBLOCK
+    return os.open(path, flags, 0o600)
 
 
 def _trim(folder: Path) -> None:
@@ -88,7 +127,8 @@ def _checksum(key: str, code: bytes) -> bytes:
 def _write_atomically(path: Path, contents: bytes) -> None:
     partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")
     try:
-        partial.write_bytes(contents)
+        with open(partial, "xb", opener=_open_entry) as file:
+            file.write(contents)
         partial.replace(path)
     except BaseException:
         with suppress(OSError):
