@@ -24,9 +24,10 @@ from symtrace.threads.shelter import sheltered
 # Level 0 compiles a third faster, but its code takes nearly twice as long. Higher levels gain nothing.
 _CODEGEN_LEVEL = 1
 
-# Small, position-independent code reaches its constants without spending a register on their address.
-# On Windows llvmlite can load only what it generates under its own default.
-_RELOCATION, _CODE_MODEL = ("default", "jitdefault") if sys.platform == "win32" else ("pic", "small")
+# LLVM calls these by itself, for `frem` and for intrinsics that the CPU has no instruction for.
+_IMPLICIT_CALLS = frozenset(
+    name + suffix for name in ("fmod", "fma", "floor", "ceil", "trunc", "rint") for suffix in ("", "f")
+)
 
 _EXTERNAL_NAME = re.compile(r"^(?:declare [^@\n]*@(?!llvm\.)([\w.]+)|@([\w.]+) = external )", re.MULTILINE)
 
@@ -88,10 +89,11 @@ def compile_module(text: str, *, target: Host | None = None) -> CompiledModule:
     target = target or host()
     if not target.has_half_conversions and re.search(r"\bhalf\b", text):
         raise LookupError("generated code uses half floats, which this CPU cannot convert")
-    if unknown := {function or variable for function, variable in _EXTERNAL_NAME.findall(text)} - _resolved:
+    declared = {function or variable for function, variable in _EXTERNAL_NAME.findall(text)}
+    if unknown := (declared | _IMPLICIT_CALLS) - _resolved:
         sheltered(_resolve, unknown)
     text = _with_calls_through_got(text)
-    settings = llvmlite.__version__, llvm.llvm_version_info, target, _CODEGEN_LEVEL, _RELOCATION, _CODE_MODEL
+    settings = llvmlite.__version__, llvm.llvm_version_info, target, _CODEGEN_LEVEL, *_addressing(target)
     key = cache.key_of(repr(settings), text)
     code = cache.load(key)
     if code is None:
@@ -125,11 +127,13 @@ def _with_calls_through_got(text: str) -> str:
 
 
 def _resolve(names: set[str]) -> None:
-    """Make sure that the loader will find them: a missing symbol would crash the process."""
+    """Tell the loader where these are, since a missing symbol would crash the process.
+
+    Its own search is not trusted: on Windows it finds msvcrt.dll's libm, and Python uses ucrtbase.dll's.
+    """
     _initialize()
-    for name in sorted(names):
-        if not llvm.address_of_symbol(name):
-            llvm.add_symbol(name, _providers[name]() if name in _providers else _address_in_process(name))
+    for name in sorted(names - _resolved):  # another thread may have come first
+        llvm.add_symbol(name, _providers[name]() if name in _providers else _address_in_process(name))
         _resolved.add(name)
 
 
@@ -151,10 +155,19 @@ def _initialize() -> None:
     llvm.initialize_native_asmprinter()
 
 
+def _addressing(target: Host) -> tuple[str, str]:
+    """The relocation model and the code model.
+
+    Small, position-independent code reaches its constants without spending a register on their address.
+    But only for ELF does LLVM send all its calls through the GOT, and a direct call cannot reach libm.
+    """
+    return ("pic", "small") if target.is_elf else ("default", "jitdefault")
+
+
 def _target_machine(target: Host) -> Any:
     _initialize()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, _CODEGEN_LEVEL, _RELOCATION, _CODE_MODEL, jit=True
+        target.cpu, target.features, _CODEGEN_LEVEL, *_addressing(target), jit=True
     )
 
 

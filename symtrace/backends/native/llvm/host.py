@@ -28,6 +28,11 @@ class Host:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def is_elf(self) -> bool:
+        """Whether its object files are ELF, and not Apple's Mach-O or Windows' COFF."""
+        return not any(system in self.triple for system in ("-apple-", "-windows"))
+
+    @property
     def vector_bytes(self) -> int:
         """The width of the widest vector register that holds both integers and floats."""
         return 64 if self.has("avx512f") else 32 if self.has("avx2") else 16

@@ -1,10 +1,13 @@
 import ctypes
 import gc
+import math
+import re
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import pytest
 
 from symtrace.backends.native.llvm import engine
@@ -45,13 +48,46 @@ def test_dropped_code_is_unmapped_by_the_next_load():
     assert set(filter(is_executable, addresses)) <= {following}
 
 
-@pytest.mark.parametrize("by_name", [True, False])
-def test_a_module_without_data_reaches_libm(by_name):
+def calling_fmod(by_name):
     module = Module()
     b = module.function("main", F64, [F64, F64])
     x, y = b.arguments
     b.ret(b.call("fmod", F64, [x, y]) if by_name else x.binary("frem", y))
-    assert compile_module(str(module)).function("main", *[ctypes.c_double] * 3)(7.5, 2) == 1.5
+    return str(module)
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_a_module_without_data_reaches_libm(by_name):
+    assert compile_module(calling_fmod(by_name)).function("main", *[ctypes.c_double] * 3)(7.5, 2) == 1.5
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_libm_is_pythons_even_if_the_loader_finds_another(by_name, monkeypatch):
+    monkeypatch.setattr(engine, "_resolved", set())
+    llvm.add_symbol("fmod", engine._address_in_process("hypot"))
+    fmod = compile_module(calling_fmod(by_name)).function("main", *[ctypes.c_double] * 3)
+    assert fmod(7.5, 2) == math.fmod(7.5, 2)
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+@pytest.mark.parametrize(
+    "triple",
+    [
+        "arm64-apple-darwin23.6.0",
+        "x86_64-apple-darwin23.6.0",
+        "x86_64-pc-windows-msvc",
+        "x86_64-unknown-linux-gnu",
+    ],
+)
+def test_no_call_of_libm_is_direct(triple, by_name):
+    """libm may lie further away than a direct call reaches."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    with llvm.parse_assembly(engine._with_calls_through_got(calling_fmod(by_name))) as module:
+        module.triple = triple
+        assembly = engine._target_machine(Host(triple, "", "")).emit_assembly(module)
+    assert "fmod" in assembly
+    assert not re.search(r"^\s*(bl?|callq?|jmpq?)\s+_?fmod", assembly, re.MULTILINE), assembly
 
 
 def test_bad_modules_raise():
