@@ -142,8 +142,12 @@ class _Derivation:
 
     def _constant(self, node: Node) -> None:
         (array,), value = node.args, node.results
-        form = (array.shape, array.dtype, isinstance(array, np.generic))
-        expect((value.shape, value.dtype, value.scalar) == form, f"{value} is not like its constant")
+        form = (array.ndim, array.dtype, isinstance(array, np.generic))
+        expect(
+            (value.ndim, value.dtype, value.scalar) == form
+            and all(map(self._env.are_equal, value.shape, array.shape)),
+            f"{value} is not like its constant",
+        )
         value.buffers = (Buffer(),)
         self._rules.constants[value] = array
 

@@ -66,7 +66,7 @@ def freeze(program: Program, snapshot: Snapshot) -> tuple[Program, Rewriter]:
     used = {leaf for node in program.nodes for leaf in node.reads()}
     used.update(leaf for leaf in leaves(program.result) if type(leaf) is Value)
     nodes = [
-        Node(CONSTANT, (array,), {}, rewriter.value(value), program.line)
+        Node(CONSTANT, (array,), {}, rewriter.constant(value, array), program.line)
         for value, array in snapshot.constants.items()
         if value in used
     ]

@@ -132,6 +132,10 @@ class Rewriter:
             self._values[value] = dataclasses.replace(value, shape=tuple(map(self._size, value.shape)))
         return self._values[value]
 
+    def constant(self, value: Value, array: Any) -> Value:
+        """The copy of a value that holds this array. It has the array's own sizes, and no formula for one."""
+        return self._values.setdefault(value, dataclasses.replace(value, shape=array.shape))
+
     def nodes(self, nodes: Sequence[Node]) -> list[Node]:
         return [copy for node in nodes if (copy := self._node(node)) is not None]
 

@@ -18,6 +18,7 @@ import symtrace as st
 from symtrace.formats.saving import limits, vocabulary
 from symtrace.primitives import custom
 from tests.formats import test_scenarios
+from tests.formats.layers import layers, w
 from tests.formats.saved_programs import FOLDER, Pair, Summary, outcome, programs, shapes, v
 from tests.scenarios import assert_same
 
@@ -57,6 +58,24 @@ def test_a_loaded_graph_has_the_guards_and_results_of_the_frozen_one(name, path)
     assert list(map(repr, loaded.guards)) == list(map(repr, frozen.guards))
     assert loaded.__name__ in loaded._repr_html_()
     assert outcome(loaded, programs()[name][1]) == outcome(function, calls)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", layers())
+def test_a_layer_is_saved_with_its_weights(name, form, path):
+    loaded, function = reloaded(st.trace(layers()[name], w(2, 3, 4)), path), layers()[name]
+    assert not [guard for guard in loaded.guards if guard.reason == "no output rule"]
+    graph = FORMS[form](loaded, path)
+    for rows in 2, 5:
+        assert_same(graph(w(rows, 3, 4)), function(w(rows, 3, 4)))
+
+
+def test_a_flatten_keeps_every_shape_that_fits_the_weight(path):
+    graph = st.trace(lambda x, weight: x.reshape(len(x), -1) @ weight, w(2, 3, 4), w(12, 3))
+    loaded = reloaded(graph.freeze(weight=w(12, 3)), path)
+    assert_same(loaded(w(5, 2, 6)), w(5, 2, 6).reshape(5, 12) @ w(12, 3))
+    with pytest.raises(st.GuardError):
+        loaded(w(5, 3, 5))
 
 
 def test_each_scenario_survives_a_file_or_is_refused_by_name(path, monkeypatch):
