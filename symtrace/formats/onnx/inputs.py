@@ -13,6 +13,7 @@ from symtrace.formats.onnx.scalars import DTYPES
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
 from symtrace.ir.spec import size_text
+from symtrace.libraries import to_host
 from symtrace.symbolic.expressions import Expr, type_of
 
 
@@ -50,10 +51,15 @@ class Inputs:
         checks = [guard.condition for guard in self.program.guards if guard.expr is None]
         self.checked = [path for check in checks for path in check.paths()]
         fixed = {check.operands[0]: check.operands[1] for check in checks if check.kind == "shape_is"}
-        for value, path in self.program.inputs.items():  # a list of numbers goes by its own name
-            path = path.base if path.key is np.array and path.base is not None else path
-            self._add(path, value.dtype, fixed.get(path, value.shape))
-            self.at.setdefault(self.program.inputs[value], self.at[path])
+        written = self.program.written_buffers()
+        for value, path in self.program.inputs.items():
+            if path.step == "object" and written.isdisjoint(value.buffers):
+                # Freezing keeps an array as state if a view of it is stored. A model's outputs are copies.
+                self.at[path] = Input(t.array(to_host(path.key)), dimensions(value.shape))
+                continue
+            named = path.base if path.key is np.array and path.base is not None else path  # a list of numbers
+            self._add(named, value.dtype, fixed.get(named, value.shape))
+            self.at.setdefault(path, self.at[named])
 
     def _add(self, path: Path, dtype: np.dtype[Any], shape: Any = (), default: Any = None) -> Tensor:
         if path not in self.at:
@@ -72,7 +78,8 @@ class Inputs:
         """The parameters from left to right, and then state."""
         roots = {path: place for place, path in enumerate(self.program.parameters)}
         seen = {path: place for place, path in enumerate(dict.fromkeys(self.checked))}
-        paths = sorted(self.at, key=lambda p: (roots.get(p.root, len(roots)), seen.get(p, len(seen))))
+        paths = [path for path, item in self.at.items() if item.tensor.value is None]
+        paths.sort(key=lambda p: (roots.get(p.root, len(roots)), seen.get(p, len(seen))))
         return list({self.at[path].tensor.name: self.at[path] for path in paths}.values())
 
     def number(self, symbol: Expr, path: Path) -> Tensor:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
+from tests.formats.layers import Running, layers, w
 from tests.formats.onnx.support import Model, RunFailed, check, check_anew, exported, onnx, session_of
 from tests.formats.test_scenarios import builds, from_step
 from tests.scenarios import arrays_in, r, v
@@ -105,6 +106,43 @@ def test_state_and_written_arguments_are_outputs_named_by_path():
 class Point:
     x: np.ndarray
     y: float
+
+
+class Keeping:
+    def __init__(self, keep):
+        self.w, self.keep, self.log = w(12), keep, []
+
+    def __call__(self, x):
+        self.flat = self.keep(self)
+        return x @ self.w.reshape(3, -1).T
+
+
+def logged(layer):
+    layer.log.append(layer.w[:2])
+    return layer.w[2:]
+
+
+@pytest.mark.parametrize("form", ["traced", "called before", "frozen", "loaded"])
+@pytest.mark.parametrize("keep", [lambda layer: layer.w.reshape(3, -1), lambda layer: layer.w, logged])
+def test_a_weight_is_a_constant_though_a_view_of_it_is_stored(keep, form, tmp_path):
+    layer = Keeping(keep)
+    if form == "called before":
+        layer(w(2, 4))
+    graph = st.trace(layer, w(2, 4))
+    if form == "loaded":
+        graph.save(tmp_path / "graph")
+        graph = st.load(tmp_path / "graph")
+    model = Model(graph.freeze() if form == "frozen" else graph)
+    assert model.inputs == ["x"] and "self.flat:new" in model.outputs
+    model.check(layer, w(5, 4), self=layer)
+
+
+@pytest.mark.parametrize("name", layers())
+def test_only_the_state_that_a_layer_changes_is_an_input(name):
+    layer = layers()[name]
+    model = exported(layer, w(2, 3, 4))
+    assert model.inputs == (["x", "self.mean", "self.last"] if isinstance(layer, Running) else ["x"])
+    model.check(layer, w(5, 3, 4), self=layer)
 
 
 def test_nested_arguments_and_results():
