@@ -136,17 +136,6 @@ def test_jax_transforms_a_graph(jax):
         assert_like(gradient(x), np.float32([32, 0, 6, 264]), "jax")
 
 
-def test_an_index_that_jit_cannot_check_touches_no_other_element(jax):
-    def function(x, index):
-        y = x.copy()
-        y[index * 0, index] = 9
-        return x[index * 0, index], y
-
-    x, index = X.reshape(2, 2), np.int32([1, 2, -3])
-    read, written = jax.jit(st.trace(function, x, index))(x, index)
-    assert_like((read, written), (np.float32([-2, np.nan, np.nan]), np.float32([[1, 9], [3, 4]])), "jax")
-
-
 def test_double_precision_without_x64(jax):
     graph, x = st.trace(lambda x: x / np.arange(1, len(x) + 1), X), jax.numpy.asarray(X)
     assert_like(graph(x), X / np.arange(1, 5), "jax")

@@ -1,14 +1,13 @@
 """Dask arrays. Nothing is computed unless Python needs a value or a size."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
-from symtrace.backends.array_api.adapters.standard import Adapter
+from symtrace.backends.array_api.adapters.standard import Adapter, Check, Interval
 
 _ON_WHOLE_MATRICES = {
     "linalg.inv": "(i,j)->(i,j)",
@@ -61,7 +60,7 @@ class LibraryAdapter(Adapter):
     def shown(self, array: Any) -> Any:
         return self.read(array)
 
-    def require(self, array: Any, check: Callable[[Any], None]) -> Any:
+    def require(self, array: Any, check: Check, safe: Interval) -> Any:
         return array.map_blocks(partial(_checked, check), meta=array._meta)
 
     def copy(self, array: Any) -> Any:
@@ -106,7 +105,7 @@ def _one_result(ufunc: np.ufunc, place: int, *blocks: Any) -> Any:
     return ufunc(*blocks)[place]
 
 
-def _checked(check: Callable[[Any], None], block: Any) -> Any:
+def _checked(check: Check, block: Any) -> Any:
     check(block)
     return block
 

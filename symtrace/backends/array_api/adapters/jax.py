@@ -1,7 +1,8 @@
 """JAX arrays, and the tracers that stand for them under `jax.jit` and `jax.grad`."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 
-from symtrace.backends.array_api.adapters.standard import Adapter, Unable
+from symtrace.backends.array_api.adapters.standard import Adapter, Check, Interval, Unable
 from symtrace.errors import TraceError
 from symtrace.ir.program import Node
 
@@ -82,10 +83,18 @@ class LibraryAdapter(Adapter):
     def shown(self, array: Any) -> Any:
         return array if isinstance(array, jax.core.Tracer) else np.asarray(array)
 
-    def require(self, array: Any, check: Callable[[Any], None]) -> Any:
-        with contextlib.suppress(Unable):
-            check(self.read(array))
-        return array
+    def require(self, array: Any, check: Check, safe: Interval) -> Any:
+        """Under a transformation, the computation calls back to the host, but only for a doubtful value."""
+        if not isinstance(array, jax.core.Tracer):
+            check(np.asarray(array))
+            return array
+        values = jax.lax.stop_gradient(array)
+        rounded = values.astype(np.float32)  # rounding keeps the order, so it only adds doubt
+        in_doubt = _anywhere(~((rounded > float(safe[0])) & (rounded < float(safe[1]))))
+        if not isinstance(in_doubt, jax.core.Tracer) and not in_doubt:
+            return array
+        passed = jax.lax.cond(in_doubt, partial(_passes_on_host, check), lambda _: True, values)
+        return jnp.where(passed, array, jnp.zeros_like(array))
 
     def copy(self, array: Any) -> Any:
         return array
@@ -99,3 +108,19 @@ class LibraryAdapter(Adapter):
     def extreme_place(self, name: str, array: Any, axis: int) -> Any:
         """`jax.jit` cannot compile a 64-bit search while x64 is off."""
         return getattr(jax.lax, name)(array, axis, np.int32 if array.shape[axis] < 2**31 else np.int64)
+
+
+_anywhere = jax.custom_batching.custom_vmap(lambda mask: mask.any())
+# Over the whole batch, too: `jax.vmap` runs both sides of a branch on a mapped condition.
+_anywhere.def_vmap(lambda _size, _is_mapped, mask: (_anywhere(mask), False))
+
+
+def _passes_on_host(check: Check, values: Any) -> Any:
+    dtype = values.dtype
+
+    def passes(raw: Any) -> np.bool_:
+        check(np.asarray(raw).view(dtype))
+        return np.True_
+
+    raw = values.ravel().view(np.uint8)  # while x64 is off, a callback's 64-bit operands are cut short
+    return jax.pure_callback(passes, jax.ShapeDtypeStruct((), bool), raw, vmap_method="sequential")

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,10 @@ from symtrace.ir import checks
 from symtrace.ir.program import Node
 from symtrace.ir.trees import leaves
 from symtrace.libraries import Place, dtype_of, is_foreign, place_of, to_host
+
+Check = Callable[[Any], None]  # raises NumPy's error if a NumPy array has a value that is out of range
+Interval = tuple[float, float]  # without its ends
+POSITIVE, NOT_NEGATIVE = (0, math.inf), (-1, math.inf)  # of integers
 
 
 class Unable(Exception):
@@ -139,8 +144,11 @@ class Adapter(Border):
         """What to print for an array."""
         return to_host(array)
 
-    def require(self, array: Any, check: Callable[[Any], None]) -> Any:
-        """The array, once `check` has seen its least and greatest values, where they can be had."""
+    def require(self, array: Any, check: Check, safe: Interval) -> Any:
+        """The array, once `check` has seen its least and greatest values. `safe` ones it need not see.
+
+        A library that computes later checks only if the result is used.
+        """
         if 0 not in array.shape:
             check(self.read(self.xp.stack([self.xp.min(array), self.xp.max(array)])))
         return array

@@ -1,15 +1,15 @@
 """torch tensors, with autograd watching."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from symtrace.backends.array_api.adapters.standard import Adapter, Unable, described
+from symtrace.backends.array_api.adapters.standard import Adapter, Check, Interval, Unable, described
 from symtrace.ir.program import Node
-from symtrace.libraries import dtype_of
+from symtrace.libraries import dtype_of, is_abstract
 
 _SAME_NAME = "exp2 fmax fmin fmod gcd lcm frexp einsum"
 _SCIPY_SPECIAL = (
@@ -31,7 +31,8 @@ class LibraryAdapter(Adapter):
 
     def memory_of(self, array: Any) -> Any:
         strides = tuple(step * array.element_size() for step in array.stride())
-        return described(array.data_ptr(), array.shape, strides, dtype_of(array))
+        with _beneath_transforms(array) as values:
+            return described(values.data_ptr(), array.shape, strides, dtype_of(array))
 
     def is_writable(self, admitted: Any) -> bool:
         if isinstance(admitted, np.ndarray) or not admitted.numel():
@@ -62,8 +63,9 @@ class LibraryAdapter(Adapter):
             array = np.array(array, order="C")
         return torch.from_numpy(np.asarray(array)).to(self.device)
 
-    def require(self, array: Any, check: Callable[[Any], None]) -> Any:
-        super().require(array.detach(), check)  # a check passes nothing on, so it loses no gradient
+    def require(self, array: Any, check: Check, safe: Interval) -> Any:
+        with _beneath_transforms(array) as values:
+            super().require(values.detach(), check, safe)  # no gradient is lost: a check passes nothing on
         return array
 
     def read(self, array: Any) -> np.ndarray[Any, Any]:
@@ -72,10 +74,41 @@ class LibraryAdapter(Adapter):
                 "a tensor that requires grad would lose its gradient as a Python number or NumPy array",
                 "Keep it an array (drop float() or .item(), use np.sqrt for math.sqrt), or pass a .detach().",
             )
-        return super().read(array)
+        with _beneath_transforms(array) as values:
+            if np.ndim(values) > np.ndim(array):
+                raise Unable(
+                    "Python needs the value of a tensor that torch.vmap maps over",
+                    "Keep it an array (np.where for a branch), or call the graph outside torch.vmap.",
+                )
+            return super().read(values)
+
+    def check_has_values(self, array: Any) -> None:
+        with _beneath_transforms(array) as values:
+            if values.ndim > array.ndim:
+                remedy = "Use np.where, or call the graph outside torch.vmap."
+                raise Unable("under torch.vmap, no size can depend on the data", remedy)
 
     def copy(self, array: Any) -> Any:
         return array.clone(memory_format=torch.contiguous_format)
 
+    def assigned(self, array: Any, key: tuple[Any, ...], value: Any) -> Any:
+        if not is_abstract(value):
+            return super().assigned(array, key, value)
+        # Under `torch.vmap`, the copy must be mapped over wherever either of them is.
+        copy = torch.stack([array.new_zeros(()), value.new_zeros(())]).new_empty(array.shape).copy_(array)
+        copy[key] = value
+        return copy
+
     def scattered(self, ufunc: np.ufunc, rows: Any, index: Any, values: Any) -> Any:
         return rows.index_add(0, index, values) if ufunc is np.add else None
+
+
+@contextlib.contextmanager
+def _beneath_transforms(array: Any) -> Iterator[Any]:
+    """Suspends `torch.func`, and gives the plain tensor. It has one more axis for each `vmap` over it."""
+    while is_abstract(array):
+        if torch._C._functorch.is_functionaltensor(array):
+            torch._sync(array)
+        array = torch._C._functorch.get_unwrapped(array)
+    with torch._C._DisableFuncTorch():
+        yield array

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.backends.array_api.adapters.standard import POSITIVE
 from symtrace.backends.array_api.lowerings.table import Call, lowers
 from symtrace.backends.array_api.lowerings.ufuncs import apply
 
@@ -143,7 +144,7 @@ def mvlgamma(c: Call, x: Any, p: Any) -> Any:
             raise ValueError(f"mvlgamma with p={p} needs every element above (p - 1) / 2 = {(p - 1) / 2}")
 
     x = c.array(x)
-    x = x * c.array(c.adapter.require(c.array(x > (p - 1) / 2, np.int8), check), c.dtype)
+    x = x * c.array(c.adapter.require(c.array(x > (p - 1) / 2, np.int8), check, POSITIVE), c.dtype)
     terms = apply(c, gammaln, x[..., None] - c.array(np.arange(p) / 2, c.dtype))
     return c.xp.sum(terms, axis=-1) + p * (p - 1) / 4 * math.log(math.pi)
 

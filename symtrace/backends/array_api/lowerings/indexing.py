@@ -26,11 +26,10 @@ def in_range(c: Call, index: Any, size: int, axis: int) -> Any:
         index = np.asarray(index).astype(INDEX)
         _check_range(size, axis, index)
         return np.where(index < 0, index + size, index)
-    index = c.adapter.require(c.array(index, INDEX), partial(_check_range, size, axis))
+    index = c.adapter.require(c.array(index, INDEX), partial(_check_range, size, axis), (-size - 1, size))
     if not size and 0 not in index.shape:
         raise IndexError(f"an index is out of bounds for axis {axis} with size 0")
-    # Where it could not be checked, an index below the range must not come to count from the end twice.
-    return c.xp.where(index < -size, c.like(size, index), c.xp.where(index < 0, index + size, index))
+    return c.xp.where(index < 0, index + size, index)
 
 
 def take_along(c: Call, a: Any, index: Any, axis: int) -> Any:
@@ -78,9 +77,6 @@ class Key:
         for axis, index in self.arrays.items():
             count *= self.shape[axis]
             row = row * self.shape[axis] + (c.array(index) if is_foreign(row) else index)
-        for axis, index in self.arrays.items() if len(self.arrays) > 1 else ():
-            if is_foreign(index):  # one that could not be checked must not spill into another row
-                row = c.xp.where(index < self.shape[axis], row, c.array(count))
         moved = c.xp.moveaxis(part, tuple(self.arrays), tuple(range(len(self.arrays))))
         return c.reshape(moved, (count, *self.rest)), row
 
@@ -215,7 +211,7 @@ def choose(c: Call, a: Any, choices: Any, *, mode: Any = "raise") -> Any:
         if ((index < 0) | (index >= len(choices))).any():
             raise ValueError("invalid entry in choice array")
 
-    index = c.adapter.require(by_mode(c, c.array(a, INDEX), len(choices), mode), check)
+    index = c.adapter.require(by_mode(c, c.array(a, INDEX), len(choices), mode), check, (-1, len(choices)))
     result = c.operand(0)
     for place, choice in enumerate(choices):
         result = c.xp.where(index == place, c.operand(choice), result)

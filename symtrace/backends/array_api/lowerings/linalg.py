@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.array_api.adapters.standard import Unable
+from symtrace.backends.array_api.adapters.standard import POSITIVE, Unable
 from symtrace.backends.array_api.lowerings.products import matmul
 from symtrace.backends.array_api.lowerings.reductions import reduce, squared_magnitude
 from symtrace.backends.array_api.lowerings.table import Call, axes_of, integers, lowers
@@ -42,7 +42,8 @@ def _checked(c: Call, problem: str, function: Any, *operands: Any, **options: An
         is_fine = c.xp.all(c.xp.isfinite(result))
         for operand in operands:
             is_fine = is_fine | ~c.xp.all(c.xp.isfinite(operand))
-        c.adapter.require(c.array(is_fine, np.int8), check)
+        passed = c.adapter.require(c.array(is_fine, np.int8), check, POSITIVE)
+        result = c.xp.where(passed > 0, result, c.like(0, result))  # a lazy check needs a user
     return result
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.backends.array_api.adapters.standard import POSITIVE
 from symtrace.backends.array_api.lowerings.indexing import getitem
 from symtrace.backends.array_api.lowerings.table import Call, along, axes_of, lowers
 from symtrace.backends.array_api.lowerings.ufuncs import apply
@@ -115,7 +116,8 @@ def nan_extreme_place(c: Call, a: Any, axis: Any = None, *, keepdims: Any = Fals
     a = c.array(a)
     if (counted := _counted(c, a, True)) is True:
         return extreme_place(c, a, axis, keepdims=keepdims)
-    ones = c.adapter.require(c.array(reduce(c, "any", counted, axis, keepdims), np.int64), _not_all_nan)
+    has_number = c.array(reduce(c, "any", counted, axis, keepdims), np.int64)
+    ones = c.adapter.require(has_number, _not_all_nan, POSITIVE)
     a = _only(c, a, counted, -math.inf if c.op.name == "nanargmax" else math.inf)
     return c.operand(extreme_place(c, a, axis, keepdims=keepdims)) * ones  # a lazy check needs a user
 
@@ -197,7 +199,8 @@ def average(
         weights = c.reshape(weights, [n if k in axes else 1 for k, n in enumerate(a.shape)])
     scale = reduce(c, "sum", c.xp.broadcast_to(weights, a.shape), axis, keepdims)
     if not plain:
-        scale = scale * c.array(c.adapter.require(c.array(scale != 0, np.int8), _no_zero), _working(c.dtype))
+        ones = c.adapter.require(c.array(scale != 0, np.int8), _no_zero, POSITIVE)
+        scale = scale * c.array(ones, _working(c.dtype))
     result = reduce(c, "sum", a * weights, axis, keepdims) / scale
     return (result, scale) if returned else result
 

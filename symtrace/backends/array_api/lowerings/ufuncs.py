@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.array_api.adapters.standard import Adapter, Unable
+from symtrace.backends.array_api.adapters.standard import NOT_NEGATIVE, Adapter, Unable
 from symtrace.backends.array_api.lowerings.table import Call, Lowering
 from symtrace.primitives.elementwise import ufunc_name
 from symtrace.primitives.ufunc_loops import loop_of
@@ -85,7 +85,7 @@ def _no_negative(exponents: Any) -> None:
 @_formula
 def power(c: Call, x: Any, y: Any) -> Any:
     is_checked = _kind(c, y) == "i" and 0 not in x.shape
-    return c.xp.pow(x, c.adapter.require(y, _no_negative) if is_checked else y)
+    return c.xp.pow(x, c.adapter.require(y, _no_negative, NOT_NEGATIVE) if is_checked else y)
 
 
 @_formula

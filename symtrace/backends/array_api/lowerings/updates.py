@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.backends.array_api.adapters.standard import NOT_NEGATIVE
 from symtrace.backends.array_api.lowerings.counting import sort
 from symtrace.backends.array_api.lowerings.indexing import (
     Key,
@@ -52,7 +53,7 @@ def _fitting(c: Call, value: Any, dtype: np.dtype[Any]) -> Any:
     own = c.adapter.dtype(value)
     if own.kind == "c" or np.can_cast(own, dtype):
         return value
-    return c.adapter.require(value, partial(_check_fit, dtype))
+    return c.adapter.require(value, partial(_check_fit, dtype), (np.iinfo(dtype).min, np.iinfo(dtype).max))
 
 
 def overwritten(c: Call, old: Any, value: Any, where: Any = True) -> Any:
@@ -202,7 +203,7 @@ def _no_negative(numbers: Any) -> None:
 
 @lowers("bincount")
 def bincount(c: Call, x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    x = c.adapter.require(c.array(x, INDEX), _no_negative)
+    x = c.adapter.require(c.array(x, INDEX), _no_negative, NOT_NEGATIVE)
     length = max(int(c.adapter.read(c.xp.max(x))) + 1 if x.shape[0] else 0, int(minlength))
     weights = c.operand(1 if weights is None else weights)
     return lowering_of_at(np.add).function(c, c.full([length], 0, c.dtype), x, weights)
