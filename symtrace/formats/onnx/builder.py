@@ -1,8 +1,9 @@
 """ONNX graphs under construction: tensors, nodes, subgraphs, and the checks that fail a run.
 
-A check is a Gather from a vector of one zero, at an index that is out of range unless its condition
-holds. Each takes the zero of the one before, the *token*, so they run in order. A tensor that is
-*gated* has been reshaped by way of a token, so no optimiser can compute it without the checks.
+A check reshapes a vector into pairs, and the vector's length is odd unless the condition holds. No runtime
+can carry that out, whereas some let a Gather read out of range. Each check gives a zero, the *token*, which
+the next one takes, so they run in order. A tensor that is *gated* has been sliced or reshaped by way of a
+token, so no optimiser can compute it without the checks.
 """
 
 import contextlib
@@ -19,6 +20,7 @@ from onnx import helper
 from symtrace.recorder import Line
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
+END = 2**63 - 1  # of any axis, for Slice
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 _LARGEST_SHARED_CONSTANT = 256  # bytes
 
@@ -223,13 +225,18 @@ def shape_of(tensor: Tensor) -> Tensor:
     return op("Shape", tensor, dtype=INT, rank=1)
 
 
+def _as_int(flag: Tensor) -> Tensor:
+    return op("Cast", flag, dtype=INT, to=element_type(INT))
+
+
 def check(condition: Any, message: str) -> None:
     """Fail the run, at a node named by `message`, unless the condition holds. It is a bool, or 0-d."""
     if condition is not True:
         holds = condition if isinstance(condition, Tensor) else constant(condition, BOOL)
-        index = op("Where", holds, scope().token, constant(1, INT), dtype=INT)
-        scope().token = current().fresh(INT, 0)
-        add_node("Gather", [constant([0], INT), index], [scope().token], message)
+        first, minus_one = scope().token + _as_int(holds), constant(-1, INT)
+        items = op("Range", first, minus_one, minus_one, rank=1)  # [1, 0] if it holds, and otherwise [0]
+        add_node("Reshape", [items, constant([-1, 2], INT)], [pairs := current().fresh(INT, 2)], message)
+        scope().token = op("ReduceMin", pairs, rank=0, keepdims=0)
 
 
 def gated(tensor: Tensor, token: Tensor | None = None) -> Tensor:
@@ -239,7 +246,13 @@ def gated(tensor: Tensor, token: Tensor | None = None) -> Tensor:
         return tensor
     if tensor.ndim == 0 and tensor.dtype == INT:
         return replace(tensor + token, weak=tensor.weak)
-    same = op("Reshape", tensor, shape_of(tensor) + token, allowzero=1)
+    if tensor.ndim > 1:
+        same = op("Reshape", tensor, shape_of(tensor) + token, allowzero=1)
+    elif tensor.ndim:  # an optimiser knows that a Reshape to a vector, or to a scalar, has only one outcome
+        same = op("Slice", tensor, op("Unsqueeze", token, constant([0], INT), rank=1), constant([END], INT))
+    else:
+        first = op("Unsqueeze", tensor, constant([0], INT), rank=1)
+        same = op("Gather", op("Concat", first, constant([0], tensor.dtype), axis=0), token, rank=0)
     return replace(same, known=tensor.known, weak=tensor.weak)
 
 
@@ -259,7 +272,9 @@ def _subgraph(inputs: Sequence[Tensor], token: Tensor, build: Callable[[], list[
 
 
 def branch(condition: Tensor, *sides: Callable[[], list[Tensor]]) -> list[Tensor]:
-    (then, like), (otherwise, _) = (_subgraph([], scope().token, side, 0) for side in sides)
+    # Zero on the side that runs, but no constant: a check that always fails there must not stop the loading.
+    tokens = [scope().token + _as_int(is_other) for is_other in (~condition, condition)]
+    (then, like), (otherwise, _) = (_subgraph([], *pair, 0) for pair in zip(tokens, sides, strict=True))
     outputs = [current().fresh(tensor.dtype, tensor.ndim) for tensor in like]
     add_node("If", [gated(condition)], outputs, then_branch=then, else_branch=otherwise)
     scope().token, *results = outputs

@@ -8,6 +8,7 @@ import numpy as np
 
 from symtrace.formats.onnx.builder import (
     BOOL,
+    END,
     FLOAT,
     INT,
     NoForm,
@@ -20,8 +21,6 @@ from symtrace.formats.onnx.builder import (
     shape_of,
 )
 from symtrace.ir.trees import leaves
-
-END = 2**63 - 1
 
 
 def cast(x: Tensor, dtype: Any) -> Tensor:

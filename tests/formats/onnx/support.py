@@ -2,6 +2,8 @@
 
 import copy
 import pathlib
+import re
+import sys
 import tempfile
 
 import numpy as np
@@ -48,6 +50,7 @@ class Model:
         try:
             made = self.session.run(None, {name: _as_tensor(value) for name, value in feeds.items()})
         except Exception as error:
+            assert not re.search(r"running (Gather|Scatter)", str(error)), "not every runtime checks bounds"
             raise RunFailed(str(error)) from None
         return dict(zip(self.outputs, made, strict=True))
 
@@ -72,6 +75,31 @@ class Model:
         for name, made in got.items():
             if name != "passed":
                 assert_close(made, np.asarray(eval(name.removesuffix(":new"), names)), tolerance, name)
+
+
+class OpenVinoModel(Model):
+    """The same, in a runtime that checks no bounds, and drops whatever it can."""
+
+    def __init__(self, graph):
+        # Or importing OpenVINO would report that to its makers. Without the module it uses a stub.
+        assert sys.modules.setdefault("openvino_telemetry", None) is None
+        core = pytest.importorskip("openvino").Core()
+        super().__init__(graph)
+        options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+        self.compiled = core.compile_model(core.read_model(self.proto.SerializeToString()), "CPU", options)
+
+    def run(self, feeds):
+        request = self.compiled.create_infer_request()
+        try:
+            # On one thread, `infer` loses every error.
+            request.start_async({name: _as_tensor(value) for name, value in feeds.items()})
+            request.wait()
+        except RuntimeError as error:
+            raise RunFailed(str(error)) from None
+        return {name: request.get_tensor(name).data.copy() for name in self.outputs}
+
+
+RUNTIMES = {"onnxruntime": Model, "openvino": OpenVinoModel}
 
 
 def assert_close(got, want, tolerance=None, what=""):

@@ -1,4 +1,4 @@
-"""A violated guard fails the run, at a node that states it."""
+"""A violated guard, or an index out of range, fails the run at a node that states it."""
 
 import json
 import re
@@ -7,8 +7,14 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from tests.formats.onnx.support import RunFailed, check, exported
+from tests.formats.layers import layers, w
+from tests.formats.onnx.support import RUNTIMES, RunFailed, check, exported
 from tests.scenarios import v
+
+
+@pytest.fixture(params=RUNTIMES)
+def runtime(request):
+    return RUNTIMES[request.param]
 
 
 def assert_rejects(model, *args):
@@ -81,6 +87,11 @@ def before_a_loop(n, k):
         (by_scalar, (v(3), 0.7), (v(3), np.nan)),
         (by_flag, (v(3), True), (v(3), False)),
         (by_data, (v(3),), (-v(3),)),
+        (by_data, (np.ones((2, 3)),), (-np.ones((2, 3)),)),
+        (by_data, (np.ones((1, 1)),), (-np.ones((1, 1)),)),
+        (by_data, (np.ones(()),), (np.array(-1.0),)),
+        (lambda x, y: x + y, (w(2, 3), w(2, 3)), (w(2, 3), w(1, 3))),
+        (lambda x, y: x @ y, (w(2, 3), w(3, 4)), (w(2, 3), w(2, 4))),
         (to_nothing, (v(3),), (-v(3),)),
         (to_a_constant, (v(3),), (v(4),)),
         (stated, (v(4),), (v(3),)),
@@ -89,8 +100,86 @@ def before_a_loop(n, k):
         (before_a_loop, (7, 2), (7, 0)),
     ],
 )
-def test_a_violation_fails_the_run(function, fits, misfits):
-    assert_rejects(check(function, fits), *misfits)
+def test_a_violation_fails_the_run(function, fits, misfits, runtime):
+    model = runtime(st.trace(function, *fits))
+    for _ in range(2):  # a runtime remembers shapes from one run to the next
+        model.check(function, *fits)
+        assert_rejects(model, *misfits)
+        assert_rejects(model, *misfits)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (3,), (1, 1), (1, 3), (2, 3), (0, 3)])
+def test_a_guard_is_kept_where_every_size_is_fixed(shape, runtime):
+    def function(x, k):
+        st.check(k > 0)
+        return x * 2
+
+    model = runtime(st.trace(function, st.Spec(shape), 1))
+    model.check(function, np.ones(shape), 1)
+    assert_rejects(model, np.ones(shape), 0)
+
+
+def on_a_copy(write):
+    def function(x, i):
+        y = x.copy()
+        write(y, i)
+        return y
+
+    return function
+
+
+def one_by_one(x, i):
+    total = 0.0
+    for k in range(len(i)):
+        total += x[i[k]]
+    return total
+
+
+INDEXING = {
+    "read": lambda x, i: x[i],
+    "read one": lambda x, i: x[i[1]],
+    "read rows": lambda x, i: np.stack([x, x], 1)[i],
+    "read by two": lambda x, i: np.stack([x, x])[i * 0, i],
+    "read in a loop": one_by_one,
+    "unused": lambda x, i: (x[i], x * 2)[1],
+    "take": np.take,
+    "take_along_axis": lambda x, i: np.take_along_axis(x, i, 0),
+    "delete": np.delete,
+    "store": on_a_copy(lambda y, i: y.__setitem__(i, 9)),
+    "put": on_a_copy(lambda y, i: np.put(y, i, 9)),
+    "put_along_axis": on_a_copy(lambda y, i: np.put_along_axis(y, i, 9, 0)),
+    "add.at": on_a_copy(lambda y, i: np.add.at(y, i, 9)),
+}
+
+
+@pytest.mark.parametrize("name", INDEXING)
+def test_an_index_out_of_range_fails_the_run(name, runtime):
+    model = runtime(st.trace(INDEXING[name], v(3), np.array([0, 1])))
+    model.check(INDEXING[name], v(3), np.array([2, -3]))
+    for outside in 3, -4:
+        with pytest.raises(RunFailed, match="IndexError"):
+            model(v(3), np.array([0, outside]))
+
+
+def test_a_branch_that_always_fails_does_so_only_if_taken(runtime):
+    index = np.array([5])
+
+    def function(x, k):
+        return st.cond(k > 0, lambda: x[index], lambda: x[:1])
+
+    model = runtime(st.trace(function, st.Spec((3,)), 0))
+    model.check(function, v(3), 0)
+    with pytest.raises(RunFailed, match="IndexError"):
+        model(v(3), 1)
+
+
+@pytest.mark.parametrize("name", layers())
+def test_a_layer_passes_its_guards_only_at_the_sizes_of_its_weights(name, runtime):
+    layer = layers()[name]
+    model = runtime(st.trace(layer, w(2, 3, 4)))
+    model.check(layer, w(5, 3, 4), self=layer)
+    with pytest.raises(RunFailed, match=r"guard failed|invalid dimensions|shape"):
+        model(w(5, 5, 5), self=layer)
 
 
 def test_a_guard_in_a_branch_that_is_not_taken_is_not_checked():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.formats.onnx import tensors as t
-from symtrace.formats.onnx.builder import BOOL, FLOAT, NoForm, Tensor, branch, check, loop, op
+from symtrace.formats.onnx.builder import BOOL, END, FLOAT, NoForm, Tensor, branch, check, loop, op
 from symtrace.formats.onnx.lowerings import functions
 from symtrace.formats.onnx.lowerings.table import Call, lowers
 from symtrace.formats.onnx.lowerings.ufuncs import apply, kind_of, promoted
@@ -43,7 +43,7 @@ def clip(c: Call, a: Any, low: Any, high: Any, /, *, casting: Any = None) -> Any
     ):
         if bound is not None and kind_of(bound) is int and dtype.kind in "iu":
             limit = getattr(np.iinfo(dtype), end)  # a Python int beyond the dtype limits nothing
-            bound = within(bound, min(limit, t.END) if isinstance(bound, Tensor) else limit)
+            bound = within(bound, min(limit, END) if isinstance(bound, Tensor) else limit)
             bound = replace(bound, weak=True) if isinstance(bound, Tensor) else bound
         a = a if bound is None else apply(ufunc, cast(a, dtype), array(bound, dtype))
     return a

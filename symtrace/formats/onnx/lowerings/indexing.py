@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.formats.onnx import tensors as t
-from symtrace.formats.onnx.builder import BOOL, INT, NoForm, Size, Tensor, check, gated, op
+from symtrace.formats.onnx.builder import BOOL, END, INT, NoForm, Size, Tensor, check, gated, op
 from symtrace.formats.onnx.lowerings.table import Call, lowers
 from symtrace.formats.onnx.tensors import array, cast
 from symtrace.ir.op import Raises
@@ -31,9 +31,7 @@ def nonzero(mask: Tensor) -> list[Tensor]:
 
 
 def _bounds(part: slice) -> list[Any]:
-    limited = (
-        max(-t.END, min(n, t.END)) if type(n) is int else n for n in (part.start, part.stop, part.step)
-    )
+    limited = (max(-END, min(n, END)) if type(n) is int else n for n in (part.start, part.stop, part.step))
     start, stop, step = (None if n is None else t.integers(n)[0] for n in limited)
     return [start, stop, 1 if step is None else step]
 
@@ -60,7 +58,7 @@ def sliced(a: Tensor, axis: int, part: slice) -> Tensor:
         return t.gather(a, picked_by(part, a.size(axis)), axis)
     if start is None and stop is None and step == 1:
         return a
-    return t.part_of(a, axis, 0 if start is None else start, t.END if stop is None else stop, step)
+    return t.part_of(a, axis, 0 if start is None else start, END if stop is None else stop, step)
 
 
 @dataclass

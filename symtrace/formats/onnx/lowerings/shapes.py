@@ -190,7 +190,7 @@ def pad(c: Call, a: Any, pad_width: Any, mode: Any = "constant", *, constant_val
             a = padded(a, axis, (before, after), t.rows(t.reshape(t.gather(values, axis, 0), [2])))
         else:
             check((before + after).equals(0) | (size > 0), "ValueError: cannot extend an empty axis")
-            a = t.gather(a, _source_of(t.positions(-before, size + after), size, mode), axis)
+            a = t.gather(a, gated(_source_of(t.positions(-before, size + after), size, mode)), axis)
     return a
 
 

@@ -5,7 +5,19 @@ from typing import Any
 import numpy as np
 
 from symtrace.formats.onnx import tensors as t
-from symtrace.formats.onnx.builder import BOOL, FLOAT, INT, NoForm, Tensor, check, gated, loop, op, shape_of
+from symtrace.formats.onnx.builder import (
+    BOOL,
+    END,
+    FLOAT,
+    INT,
+    NoForm,
+    Tensor,
+    check,
+    gated,
+    loop,
+    op,
+    shape_of,
+)
 from symtrace.formats.onnx.lowerings import indexing
 from symtrace.formats.onnx.lowerings.indexing import by_mode, flat_places, parse
 from symtrace.formats.onnx.lowerings.shapes import cycled
@@ -85,7 +97,7 @@ def copyto(c: Call, dst: Tensor, src: Any, casting: Any = None, where: Any = Tru
 
 def _put(a: Tensor, places: Tensor, values: Tensor) -> Tensor:
     """The values repeat as needed. With none, nothing is written."""
-    places = t.part_of(t.flat(places), 0, 0, t.where(t.flat(values).size(0) > 0, t.END, 0))
+    places = t.part_of(t.flat(places), 0, 0, t.where(t.flat(values).size(0) > 0, END, 0))
     return _scattered(a, places, cycled(values, places.size(0)), may_repeat=True)
 
 
@@ -117,7 +129,7 @@ def putmask(c: Call, a: Tensor, mask: Any, values: Any) -> Any:
             (values.size(0) > 0) | t.equal(places.size(0), 0), "ValueError: cannot insert from an empty array"
         )
         return _put(a, places, values)
-    used = t.part_of(places, 0, 0, t.where(values.size(0) > 0, t.END, 0))
+    used = t.part_of(places, 0, 0, t.where(values.size(0) > 0, END, 0))
     return _put(a, used, t.gather(values, t.divided(used, values.size(0))[1], 0))
 
 
