@@ -8,8 +8,9 @@ def w(*shape):
     return np.random.default_rng(shape).integers(-3, 4, shape).astype(float)
 
 
-DENSE, HEAD, GAIN, KERNEL, PAIRS, SQUARE, VECTOR = w(12, 5), w(5, 2), w(12), w(2, 2), w(6, 2), w(4, 4), w(24)
-FILTERS, WIDE, FUSED, TABLE, JOINED, SHORT, ROWS = w(4, 3), w(18, 2), w(4, 12), w(9, 4), w(7, 2), w(3), w(3, 2)
+DENSE, HEAD, PAIRS, SQUARE, FUSED, ROWS = w(12, 5), w(5, 2), w(6, 2), w(4, 4), w(4, 12), w(3, 2)
+KERNEL, FILTERS, WIDE, TABLE, JOINED = w(2, 2), w(4, 3), w(18, 2), w(9, 4), w(7, 2)
+GAIN, VECTOR, SHORT = w(12), w(24), w(3)
 
 
 def flat(x):

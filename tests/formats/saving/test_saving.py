@@ -16,6 +16,7 @@ import pytest
 
 import symtrace as st
 from symtrace.formats.saving import limits, vocabulary
+from symtrace.passes.freezing.rewriting import Rewriter
 from symtrace.primitives import custom
 from tests.formats import test_scenarios
 from tests.formats.layers import layers, w
@@ -76,6 +77,13 @@ def test_a_flatten_keeps_every_shape_that_fits_the_weight(path):
     assert_same(loaded(w(5, 2, 6)), w(5, 2, 6).reshape(5, 12) @ w(12, 3))
     with pytest.raises(st.GuardError):
         loaded(w(5, 3, 5))
+
+
+def test_a_constants_size_may_be_a_formula_that_the_guards_prove(path, monkeypatch):
+    """As it is in the pickles of the first release."""
+    monkeypatch.setattr(Rewriter, "constant", lambda self, value, _: self.value(value))
+    dense = layers()["dense"]
+    assert_same(reloaded(st.trace(dense, w(2, 3, 4)), path)(w(5, 2, 6)), dense(w(5, 2, 6)))
 
 
 def test_each_scenario_survives_a_file_or_is_refused_by_name(path, monkeypatch):
