@@ -160,3 +160,13 @@ def test_a_write_reaches_a_tensor_that_torch_vmap_maps_over(torch):
 def test_what_needs_values_is_refused_under_torch_vmap(torch, function):
     with pytest.raises(st.TraceError, match=r"torch\.vmap"):
         torch.vmap(st.trace(function, X))(torch.ones(2, 4))
+
+
+def test_no_derivative_is_dropped_by_reading_a_number(torch):
+    graph, x = st.trace(lambda x: x * float(x.sum()), X), torch.tensor(X)
+    with pytest.raises(st.TraceError, match="lose its gradient"):
+        torch.func.jvp(graph, (x,), (x,))
+    with pytest.raises(st.TraceError, match="lose its gradient"):
+        torch.func.grad(lambda x: torch.func.grad(lambda k: k * graph(x).sum())(x[0]))(x)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(st.TraceError, match="lose its gradient"):
+        graph(torch.autograd.forward_ad.make_dual(x, x))

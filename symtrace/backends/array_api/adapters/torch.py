@@ -9,7 +9,7 @@ import torch
 
 from symtrace.backends.array_api.adapters.standard import Adapter, Check, Interval, Unable, described
 from symtrace.ir.program import Node
-from symtrace.libraries import dtype_of, is_abstract
+from symtrace.libraries import dtype_of, is_abstract, place_of
 
 _SAME_NAME = "exp2 fmax fmin fmod gcd lcm frexp einsum"
 _SCIPY_SPECIAL = (
@@ -69,9 +69,11 @@ class LibraryAdapter(Adapter):
         return array
 
     def read(self, array: Any) -> np.ndarray[Any, Any]:
-        if getattr(array, "requires_grad", False) and torch.is_grad_enabled():
+        place = place_of(array)  # which knows of tangents, and of gradients in an outer transform
+        if place is not None and place.requires_grad and dtype_of(array).kind in "fc":
             raise Unable(
-                "a tensor that requires grad would lose its gradient as a Python number or NumPy array",
+                "a tensor that requires grad, or that torch.func follows, would lose its gradient as a "
+                "Python number or NumPy array",
                 "Keep it an array (drop float() or .item(), use np.sqrt for math.sqrt), or pass a .detach().",
             )
         with _beneath_transforms(array) as values:
