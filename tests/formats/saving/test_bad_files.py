@@ -104,7 +104,7 @@ def test_a_false_shape_never_reaches_a_kernel(load, tmp_path):
     document = document_in(data := (tmp_path / "true").read_bytes())
     for value in document["values"][1:]:
         value[0] = [10**6]
-    with pytest.raises(st.SymtraceError, match=r"returned float64 of shape \(3,\)"):
+    with pytest.raises(st.GuardError, match=r"result = 'float64 of shape \(3,\)'"):
         load(with_text(data, json.dumps(document))).compile("native")(v(3))
 
 
