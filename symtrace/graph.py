@@ -29,6 +29,7 @@ from symtrace.formats.pickling import pickled, reduce_graph
 from symtrace.ir.program import Program
 from symtrace.ir.spec import Spec
 from symtrace.libraries import HOST, Place
+from symtrace.passes.choices import without_choices
 from symtrace.symbolic.guards import GuardFailure, Guards
 from symtrace.threads.shelter import imported
 
@@ -151,7 +152,7 @@ class Graph(Inlined):
     @cached_property
     def outputs(self) -> Any:
         """The result's structure, with a Spec for each array and an expression for each symbolic number."""
-        return described(self._program.result)
+        return described(without_choices(self._program).result)
 
     @cached_property
     def dataflow(self) -> "networkx.MultiDiGraph":
@@ -186,7 +187,8 @@ class Graph(Inlined):
         """
         from symtrace.formats.onnx import export
 
-        export(frozen_copy(self._program, self._signature, self._arguments, {}), self._program.guards, path)
+        program = without_choices(self._program)
+        export(frozen_copy(program, self._signature, self._arguments, {}), program.guards, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A graph pickles, and is copied, as its frozen copy."""

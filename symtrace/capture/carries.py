@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import functools
 import operator
+import sys
 import types
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.capture import kinds
+from symtrace.capture.origins import Origin
 from symtrace.capture.parts import differ, parts_of
 from symtrace.capture.state import State
 from symtrace.frontend.iterators import Counted
@@ -23,7 +25,8 @@ from symtrace.ir.program import Buffer
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import Instance, build_instance, is_named_tuple, map_leaves
 from symtrace.primitives.operands import RunTimeSize, StandIn
-from symtrace.recorder import refuse
+from symtrace.recorder import OWN_FOLDER, refuse
+from symtrace.symbolic.checking import require
 from symtrace.symbolic.scalars import is_number, number_type
 
 _SLOT = object()
@@ -42,13 +45,15 @@ class Double:
     """The fate of one that a new one stands for, though it may be one of these, or another result."""
 
     originals: list[Any]
+    is_held: bool = True  # any change to them is refused. If not, one that could show takes a guard
+    twins: object = None  # see `Origin`
 
 
 def fates_of_either(
     state: State, first: "Flat", second: "Flat", earlier: Collection[int]
 ) -> list[Fate | Double]:
     """For a result that is one or the other, depending on the input. `earlier` are ids of older objects."""
-    shared = first.repeated() | second.repeated()
+    shared, twins = first.repeated() | second.repeated(), object()
 
     def fate(a: Any, b: Any) -> Fate | Double:
         if a is b and (first is not second or id(a) in earlier):
@@ -56,7 +61,8 @@ def fates_of_either(
         sources = _sources_of(state, [a, b])
         originals = [source for source in sources if id(source) in earlier]
         is_unsure = any(id(source) in shared or state.doubles.is_copy(source) for source in sources)
-        return Double(originals) if originals or is_unsure else Fate.NEW
+        is_twin = any(id(holder) in shared and id(holder) not in earlier for holder in (a, b))
+        return Double(originals, twins=twins if is_twin else None) if originals or is_unsure else Fate.NEW
 
     return list(map(fate, first.holders, second.holders))
 
@@ -70,7 +76,7 @@ def fates_of_carry(
     earlier: Collection[int],
 ) -> list[Fate | Double]:
     """`given` are the holders that a body got, with their parts then. Changing one changes the first."""
-    shared = results.repeated()
+    shared, twins = results.repeated(), object()
     places = {id(holder): place for place, (holder, _) in enumerate(given)}
 
     def fate(place: int) -> Fate | Double:
@@ -85,14 +91,26 @@ def fates_of_carry(
             return Fate.CHANGED if changed else Fate.KEPT
         is_new = not (id(returned) in earlier or id(returned) in shared or state.doubles.is_copy(returned))
         if is_new and id(firsts[place]) not in state.outside:
-            return Fate.NEW
+            return Double([firsts[place]], is_held=False)
         sources = {id(own): own}
         for _ in given:  # each turn may bring it one from another place
             for other in [places[key] for key in sources if key in places]:
                 sources |= {id(s): s for s in _sources_of(state, [firsts[other], results.holders[other]])}
-        return Double([source for key, source in sources.items() if key in earlier])
+        is_twin = id(returned) in shared and id(returned) not in earlier
+        originals = [source for key, source in sources.items() if key in earlier]
+        return Double(originals, twins=twins if is_twin else None)
 
     return list(map(fate, range(len(given))))
+
+
+def doubles_among(holders: list[Any], fates: Sequence[Fate | Double]) -> list[Any]:
+    return [holder for holder, fate in zip(holders, fates, strict=True) if isinstance(fate, Double)]
+
+
+def tokens_of(state: State, holders: list[Any], earlier: Collection[int]) -> list[Any]:
+    """For each, the operand that says which of the `earlier` objects it is. See `origins.py`."""
+    tokens = (state.origins.resolved(holder, lambda other: id(other) in earlier) for holder in holders)
+    return [operand_of(state, token) for token in tokens]
 
 
 def _sources_of(state: State, holders: list[Any]) -> list[Any]:
@@ -109,14 +127,44 @@ def _contents(state: State, holder: Any) -> dict[Any, Any]:
     return dict(holder) if type(holder) is dict else _attributes(state, holder)
 
 
-def _hold_doubles(state: State, copy: Any, originals: list[Any]) -> None:
-    state.doubles.note(copy, originals)
+def note_double(state: State, copy: Any, token: Any, fate: Double) -> None:
+    """Records which older objects `copy` may be, and watches for a change that would show in both."""
+    state.origins.note(Origin(copy, token, fate.originals, fate.twins))
+    if fate.is_held:
+        state.doubles.note(copy, fate.originals)
+    group = [copy, *(fate.originals if fate.is_held else state.origins.options(copy))]
+
+    def on_change(changed: Any) -> None:
+        if not fate.is_held:
+            within_reach = _within_reach(state)
+            if not any(id(other) in within_reach for other in group if other is not changed):
+                return
+            if require(token == 0, "a loop's result is changed, and is not its first carry"):
+                return
+        refuse(
+            "the result of a branch or loop may be an object from before, and either is changed",
+            "Change a copy of it.",
+        )
+
     copied = _contents(state, copy)
-    for holder in (copy, *originals):
+    for holder in group:
         storage = as_python(holder)
         if type(storage) not in (list, dict):
             storage = state.tracer.call(getattr, holder, "__dict__", holder)
-        state.doubles.hold([holder, storage], functools.partial(_contents, state, holder), copied)
+        read = functools.partial(_contents, state, holder)
+        state.doubles.hold([holder, storage], read, copied, functools.partial(on_change, holder))
+
+
+def _within_reach(state: State) -> set[int]:
+    """The ids of the objects that the function or its caller can still get at."""
+    roots = list(state.stored.values())
+    frame: types.FrameType | None = sys._getframe()
+    while frame is not None and frame is not state.tracer.outermost_frame:
+        if not frame.f_code.co_filename.startswith(OWN_FOLDER):
+            roots += frame.f_locals.values()
+        frame = frame.f_back
+    roots += [mirror.held for mirror in state.mirrors.values()]
+    return {*reachable(state, roots), *state.outside, *state.exported}
 
 
 def _places(frame: Any) -> dict[Any, Any]:
@@ -139,7 +187,11 @@ class Flat:
     def rebuilt(
         self, state: State, items: Sequence[Any], fates: Sequence[Fate | Double] | None = None
     ) -> Any:
-        """The structure around other items. Without `fates`, it is the carry that a body is given."""
+        """The structure around other items, after which come the tokens of the doubles.
+
+        Without `fates`, it is the carry that a body is given.
+        """
+        tokens = iter(items[len(self.items) :])
         state.has_regions = True
         remaining, holders = iter(items), iter(zip(self.holders, fates or (), strict=False))
 
@@ -163,7 +215,7 @@ class Flat:
             if type(frame) is Instance:
                 made = state.made_instance(build_instance(frame.cls, parts))
             if isinstance(fate, Double):
-                _hold_doubles(state, made, fate.originals)
+                note_double(state, made, next(tokens), fate)
             elif fate is None:
                 state.doubles.note(made)
             return made

@@ -1,12 +1,11 @@
 """A list, dict or dataclass that comes out of a region is a copy, though some inputs would give an older one.
 
-The trace cannot tell which, so it refuses all that would show the difference: a change to either, and `is`.
+The trace cannot tell which, so it watches for what would show the difference: a change to either, and `is`.
+`origins.py` gives the caller the right one.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any
-
-from symtrace.recorder import refuse
 
 Contents = dict[Any, Any]  # by index, key or attribute name
 
@@ -25,7 +24,13 @@ class Doubles:
     def originals_of(self, value: Any) -> Sequence[Any]:
         return self._originals[id(value)][1] if self.is_copy(value) else ()
 
-    def hold(self, storages: Sequence[Any], read: Callable[[], Contents], copied: Contents) -> None:
+    def hold(
+        self,
+        storages: Sequence[Any],
+        read: Callable[[], Contents],
+        copied: Contents,
+        on_change: Callable[[], None],
+    ) -> None:
         """An object may still be given what the copy holds, which changes nothing if the two are one."""
         before = read()
 
@@ -35,10 +40,7 @@ class Doubles:
                 item is not before[place] and item is not copied.get(place, check)
                 for place, item in now.items()
             ):
-                refuse(
-                    "the result of a branch or loop may be an object from before, and either is changed",
-                    "Change a copy of it.",
-                )
+                on_change()
 
         for storage in storages:
             self._checks.setdefault(id(storage), []).append(check)

@@ -17,7 +17,9 @@ from symtrace.capture.carries import (
     reachable,
     require_agreement,
     same_frame,
+    tokens_of,
 )
+from symtrace.capture.origins import Origin
 from symtrace.capture.parts import parts_of
 from symtrace.capture.regions import (
     Function,
@@ -30,7 +32,7 @@ from symtrace.capture.regions import (
 from symtrace.capture.state import State
 from symtrace.frontend.proxies import apparent_type
 from symtrace.ir.op import Op
-from symtrace.ir.program import Buffer, Region
+from symtrace.ir.program import Buffer, Region, symbols_in
 from symtrace.primitives import effects
 from symtrace.primitives.operands import StandIn
 from symtrace.recorder import refuse
@@ -49,12 +51,15 @@ class _Loop:
         # Where a carried array lives depends on the body, so a placeholder stands for that meanwhile.
         self.places = [Buffer() for _ in self.start.items]
         self.fates: list[Fate | Double] = []
+        self.first_tokens: list[Any] = []  # of the carry's holders, where `origins.py` needs them
         self.first_value = len(state.tracer.values)
 
     def variables(self) -> Variables:
         variables = Variables(self.state, "carry")
         for item, varying, place in zip(self.start.items, self.varying, self.places, strict=True):
             variables.add(item, varying, (place,))
+        for _ in self.first_tokens:
+            variables.add(0, (), ())
         return variables
 
     def trace_body(self, turn: Callable[[Any], tuple[list[Any], Any]]) -> tuple[Region, Flat] | None:
@@ -62,9 +67,12 @@ class _Loop:
         state = self.state
         while True:
             with state.tracer.region() as nodes:
-                given = self.variables()
+                self.first_tokens = list(map(state.origins.token, self.start.holders))
+                given, count = self.variables(), len(self.start.items)
                 carry = self.start.rebuilt(state, given.held)
                 given_then = [(own, parts_of(state, own) or []) for own in flatten(state, carry).holders]
+                for (own, _), token in zip(given_then, given.held[count:], strict=True):
+                    state.origins.note(Origin(own, token, None))
                 indices, returned = turn(carry)
                 results = flatten(state, returned)
                 if self._needs_peeling(results):
@@ -85,12 +93,22 @@ class _Loop:
                             varying, getattr(a, "shape", ()), getattr(b, "shape", ()), strict=True
                         )
                     ]
-                    for varying, a, b in zip(self.varying, given.held, results.items, strict=True)
+                    for varying, a, b in zip(self.varying, given.held[:count], results.items, strict=True)
                 ]
-                operands = [operand_of(state, item) for item in results.items]
+                tokens = tokens_of(state, results.holders, earlier)
+                operands = [operand_of(state, item) for item in results.items] + tokens
             if changed == self.varying:
-                return Region([*indices, *given.operands], nodes, operands, given.sizes), results
+                body = Region([*indices, *given.operands], nodes, operands, given.sizes)
+                self._drop_unused_tokens(body, given.operands[count:])
+                return body, results
             self.varying = changed
+
+    def _drop_unused_tokens(self, body: Region, symbols: list[Any]) -> None:
+        if not symbols or any(isinstance(fate, Double) for fate in self.fates):
+            return
+        if set(symbols).isdisjoint(symbols_in(item for node in body.nodes for item in node.operands())):
+            del body.parameters[-len(symbols) :], body.results[-len(symbols) :]
+            self.first_tokens = []
 
     def _needs_peeling(self, results: Flat) -> bool:
         if agree(self.start, results) or not same_frame(self.start.frame, results.frame):
@@ -122,9 +140,11 @@ class _Loop:
             for place, a, b in zip(self.places, self.start.items, results.items, strict=True)
         }
         settle_places(state, self.first_value, sources)
-        args = [*bounds, *(operand_of(state, item) for item in self.start.items)]
+        args = [*bounds, *(operand_of(state, item) for item in self.start.items), *self.first_tokens]
         record_region(state, op, args, regions, outcome.operands, outcome.sizes)
-        return self.start.rebuilt(state, outcome.held, self.fates)
+        items, tokens = outcome.held[: len(self.places)], outcome.held[len(self.places) :]
+        items += [token for token, fate in zip(tokens, self.fates, strict=False) if isinstance(fate, Double)]
+        return self.start.rebuilt(state, items, self.fates)
 
 
 def _refuse_unsettled(name: str) -> NoReturn:

@@ -17,7 +17,7 @@ from symtrace.frontend.devices import Device
 from symtrace.frontend.proxies import Proxy
 from symtrace.frontend.sequences import ArrayList
 from symtrace.frontend.text import SymText
-from symtrace.ir.trees import Instance, is_named_tuple, leaves
+from symtrace.ir.trees import Instance, OneOf, is_named_tuple, leaves
 from symtrace.primitives.conversions import CONSTRUCT
 from symtrace.primitives.effects import MAKE_OBJECT, contents_of
 from symtrace.primitives.operands import StandIn
@@ -26,10 +26,11 @@ from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import Sym, plain
 
 
-def export(state: State, value: Any, keep: bool) -> Any:
+def export(state: State, value: Any, keep: bool, is_result: bool = False) -> Any:
     """With `keep`, or if it occurs twice, a new list, dict or instance gets an identity in the graph."""
     mirrors, exported = len(state.mirrors), len(state.exported)
-    operand = _Exporter(state, keep, _repeated(state, value)).export(value)
+    is_seen = (keep or is_result) and not state.env.region_depth  # by the caller, identity included
+    operand = _Exporter(state, keep, _repeated(state, value, is_seen), is_seen).export(value)
     if state.env.region_depth:  # what a body makes has no name outside it
         while len(state.mirrors) > mirrors:
             state.mirrors.popitem()
@@ -46,14 +47,15 @@ def _parts(state: State, value: Any) -> list[Any]:
     return list(attributes_now(value).values()) if id(value) in state.made else []
 
 
-def _repeated(state: State, root: Any) -> set[int]:
+def _repeated(state: State, root: Any, with_options: bool) -> set[int]:
     """Also checks the limits. It meets the parts in the order of the export, which spells out each tuple."""
     seen: set[int] = set()
     repeated: set[int] = set()
+    options: collections.Counter[int] = collections.Counter()  # what the results of regions may be
     pending = [(root, 1)]
     for _ in range(limits.MAX_PARTS + 1):
         if not pending:
-            return repeated
+            return repeated | {key for key, count in options.items() if count + (key in seen) > 1}
         value, depth = pending.pop()
         if depth > limits.MAX_NESTING:
             problem = f"a value that leaves the trace is nested more than {limits.MAX_NESTING} deep"
@@ -62,6 +64,7 @@ def _repeated(state: State, root: Any) -> set[int]:
             repeated.add(id(value))
         else:
             seen.add(id(value))
+            options.update(map(id, state.origins.options(value)) if with_options else ())
             pending += [(part, depth + 1) for part in reversed(_parts(state, value))]
     problem = f"a value that leaves the trace has more than {limits.MAX_PARTS:,} parts"
     limits.exceeded(problem, "Put many numbers in an array, and share a list instead of a tuple.")
@@ -95,8 +98,8 @@ def attributes_now(instance: Any) -> dict[str, Any]:
 
 
 class _Exporter:
-    def __init__(self, state: State, keep: bool, repeated: set[int]) -> None:
-        self._state, self._keep, self._repeated = state, keep, repeated
+    def __init__(self, state: State, keep: bool, repeated: set[int], is_seen: bool) -> None:
+        self._state, self._keep, self._repeated, self._is_seen = state, keep, repeated, is_seen
         self._open: set[int] = set()
 
     def export(self, value: Any) -> Any:
@@ -139,9 +142,42 @@ class _Exporter:
             refuse(f"a {kind.__name__} that contains itself leaves the trace", "Break the cycle.")
         self._open.add(id(value))
         try:
-            return self._export_new(value)
+            return (
+                self._or_older(value, self._export_new(value)) if self._is_seen else self._export_new(value)
+            )
         finally:
             self._open.remove(id(value))
+
+    def _leaves_too(self, option: Any) -> bool:
+        """Whether the caller can get hold of it in another way."""
+        state = self._state
+        tables = state.outside, state.mirrors, state.exported, self._repeated
+        return state.tracer.plan.keeps_all_options or any(id(option) in table for table in tables)
+
+    def _or_older(self, value: Any, made: Any) -> Any:
+        """For a result of a region, which some inputs make an older object."""
+        state, origins = self._state, self._state.origins
+        if id(value) in origins.passed_over:
+            state.tracer.plan.keep_all_options()
+        if (origin := origins.of(value)) is None:
+            return made
+        if origin.twins is not None and origins.twins_gone.setdefault(origin.twins, value) is not value:
+            refuse("two results of a branch, loop or fork may be one new object", "Copy one of them there.")
+        options = list(origins.options(value))
+        older = {origins.token(option): option for option in options if self._leaves_too(option)}
+        origins.passed_over.update(id(option) for option in options if not self._leaves_too(option))
+        if not older:
+            return made
+        token = state.tracer.scalar_operand(origins.behind(value, self._leaves_too))
+        self._repeated.update(map(id, older.values()))
+        chosen = self._construct(
+            OneOf, token, made, {key: self.export(option) for key, option in older.items()}
+        )
+        if id(value) in state.mirrors:
+            state.mirrors[id(value)].operand = chosen
+        if id(value) in state.exported:
+            state.exported[id(value)] = chosen
+        return chosen
 
     def _export_list(self, value: ArrayList) -> Any:
         if value.items is not None or value.has_listed_nans():

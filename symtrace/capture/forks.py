@@ -10,9 +10,11 @@ from symtrace.capture.carries import (
     Flat,
     Variables,
     buffers_of,
+    doubles_among,
     fates_of_either,
     flatten,
     operand_of,
+    tokens_of,
 )
 from symtrace.capture.regions import Function, bound_in, mentions, older_than, record_region, run_body
 from symtrace.capture.state import State
@@ -53,6 +55,8 @@ class SymFuture(Proxy):
                 results.add(
                     item, [mentions(n, bound_inside) for n in getattr(item, "shape", ())], buffers_of(item)
                 )
+            for _ in self._region.results[len(results.held) :]:
+                results.add(0, (), ())
             fork = next(node for node in reversed(state.tracer.open_nodes) if node.results is self._handle)
             # Naming what the fork uses keeps later writes, and reads of what it writes, behind the wait.
             node = Node(
@@ -85,8 +89,10 @@ def trace_fork(state: State, function: Function, args: Sequence[Any]) -> SymFutu
                 "Do that after st.wait.",
             )
     handle = tracer.new_array(Spec.of((), OBJECT, scalar=True), (Buffer(),))._value
+    earlier = older_than(state, function, *args)
+    fates = fates_of_either(state, results, results, earlier)
+    region.results += tokens_of(state, doubles_among(results.holders, fates), earlier)
     record_region(state, effects.FORK, [], [region], handle, {})
-    fates = fates_of_either(state, results, results, older_than(state, function, *args))
     future = SymFuture(state, handle, region, results, fates)
     if tracer.last_protected is not None and tracer.last_protected is not protected:
         future.handler = tracer.last_protected[1]

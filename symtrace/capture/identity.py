@@ -30,8 +30,10 @@ def identical(state: State, a: Any, b: Any) -> bool:
         return a is b
     if a is b or apparent_type(a) is not apparent_type(b):
         return a is b
-    if state.doubles.is_copy(a) or state.doubles.is_copy(b):
+    if any(map(state.doubles.is_copy, (a, b, *state.origins.options(a), *state.origins.options(b)))):
         refuse("`is` compares what a branch or loop gives, which may be an object from before", "Use ==.")
+    if state.origins.of(a) or state.origins.of(b):
+        return bool(state.origins.identity(a) == state.origins.identity(b))
     if id(a) in state.rebuilt and id(b) in state.rebuilt:
         first, second = state.rebuilt[id(a)], state.rebuilt[id(b)]
         return _guard_identity(state, first.path, second.path, first.original is second.original)

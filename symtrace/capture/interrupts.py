@@ -66,9 +66,11 @@ def _only_raises(body: list[Any]) -> bool:
 
 def classes_named(frame: FrameType, names: set[Name]) -> list[Any]:
     """What the names stand for, found without running any code."""
+    code = frame.f_code
     found: list[Any] = []
     for first, *attributes in names:
-        scopes = frame.f_locals, frame.f_globals, frame.f_builtins
+        is_local = first in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
+        scopes = (frame.f_locals,) if is_local else (frame.f_globals, frame.f_builtins)
         value = next((scope[first] for scope in scopes if first in scope), None)
         for name in attributes:
             is_module = type(value) is ModuleType

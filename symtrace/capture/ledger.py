@@ -11,6 +11,7 @@ from symtrace.capture.cleanups import Cleanups
 from symtrace.capture.doubles import Doubles
 from symtrace.capture.mirrors import Mirror
 from symtrace.capture.namespaces import Namespaces
+from symtrace.capture.origins import Origins
 from symtrace.capture.outside import Mode, Outside
 from symtrace.capture.sentinels import Sentinels
 from symtrace.capture.tracer import Tracer
@@ -34,7 +35,7 @@ class Ledger:
         self.tracer, self.env = tracer, tracer.env
         self.watch = Watch(self._guard_fields)
         self.cleanups, self.doubles, self.sentinels = Cleanups(), Doubles(), Sentinels()
-        self.namespaces = Namespaces()
+        self.namespaces, self.origins = Namespaces(), Origins()
         self.outside: dict[int, Outside] = {}  # by the id of what is held
         self.unique: dict[int, Any] = {}  # objects that are guarded by identity
         self.mirrors: dict[int, Mirror] = {}

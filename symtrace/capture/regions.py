@@ -9,11 +9,13 @@ from typing import Any
 from symtrace.capture.carries import (
     Variables,
     buffers_of,
+    doubles_among,
     fates_of_either,
     flatten,
     operand_of,
     reachable,
     require_agreement,
+    tokens_of,
     watching_for_changes,
 )
 from symtrace.capture.finishing import replace_buffers
@@ -99,9 +101,13 @@ def trace_cond(
             mentions(m, bound_inside) or mentions(n, bound_inside) or not known(m == n) for m, n in shapes
         ]
         results.add(a, varying, buffers_of(a, b))
-    record_region(state, effects.COND, [operand_of(state, taken)], regions, results.operands, results.sizes)
     earlier = older_than(state, if_true, if_false, *operands) if branches[0].holders else set()
     fates = fates_of_either(state, branches[0], branches[1], earlier)
+    for branch, region in zip(branches, regions, strict=True):
+        region.results += tokens_of(state, doubles_among(branch.holders, fates), earlier)
+    for _ in regions[0].results[len(results.held) :]:
+        results.add(0, (), ())
+    record_region(state, effects.COND, [operand_of(state, taken)], regions, results.operands, results.sizes)
     return branches[0].rebuilt(state, results.held, fates)
 
 

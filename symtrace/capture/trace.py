@@ -204,7 +204,7 @@ class Capture(Tracer):
         function = state.load(signature.function, state.root(signature.function, label))
         returned = self.invoke(function, *signature.as_call(held))
         self._synchronize()
-        result = self.export(returned)
+        result = export(state, returned, keep=False, is_result=True)
         state.cleanups.check(self)
         if hidden := self.env.veto or self.refusal or self.budget.error or self.env.unanswered:
             raise hidden

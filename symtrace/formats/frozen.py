@@ -12,7 +12,9 @@ from symtrace.capture.signature import Signature
 from symtrace.capture.static import without_marks
 from symtrace.errors import GuardError
 from symtrace.formats.inlining import inline
+from symtrace.ir.paths import Path
 from symtrace.ir.program import Program
+from symtrace.passes.choices import without_choices
 from symtrace.passes.freezing.program import NeverFits, freeze, settled_part
 from symtrace.passes.freezing.snapshot import Snapshot
 from symtrace.symbolic.guards import GuardFailure
@@ -82,6 +84,9 @@ def frozen_copy(
     given = {paths[name]: without_marks(value) for name, value in values.items()}
     if failures := GuardChecker(settled_part(program, given)).failures(list(given.values())):
         raise _misfit(program, failures)
+    # The copy shares no captured object with the caller.
+    free = set(program.parameters) - given.keys()
+    program = without_choices(program, lambda option: type(option) is not Path or option.root in free)
     parameters = [parameter for parameter in signature._parameters if parameter.name not in values]
     snapshot = Snapshot(program, given, [parameter.default for parameter in parameters])
     try:

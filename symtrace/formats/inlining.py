@@ -11,6 +11,7 @@ import numpy as np
 
 from symtrace import recorder
 from symtrace.capture import attributes, formatting, hooks, identity, kinds, variables
+from symtrace.capture.carries import Double, note_double
 from symtrace.capture.instrument import instrumented
 from symtrace.capture.signature import Signature
 from symtrace.capture.state import State
@@ -24,7 +25,7 @@ from symtrace.ir import checks
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Node, Program, Region, Value
-from symtrace.ir.trees import Instance, build_instance, is_named_tuple, leaves, map_leaves
+from symtrace.ir.trees import Instance, OneOf, build_instance, is_named_tuple, leaves, map_leaves
 from symtrace.passes.freezing.rewriting import arguments_of, substitute
 from symtrace.primitives import effects
 from symtrace.primitives.operands import is_array
@@ -33,7 +34,7 @@ from symtrace.symbolic.arithmetic import as_int
 from symtrace.symbolic.checking import hint_of, negated, require
 from symtrace.symbolic.expressions import Expr, is_constant, is_expr, symbols_of, type_of, value_of
 from symtrace.symbolic.guards import Guard, GuardFailure
-from symtrace.symbolic.scalars import expr_of, plain, wrap
+from symtrace.symbolic.scalars import expr_of, plain, select, wrap
 
 
 def inline(state: State, program: Program, values: Sequence[Any], defaults: Sequence[Any]) -> Any:
@@ -294,7 +295,7 @@ class _Inliner:
             "no_error": lambda: None,
             "wait": lambda future, *_: future.result(),
             "make_object": lambda made: made,
-            "construct": call,
+            "construct": lambda kind, *parts: self._one_of(*parts) if kind is OneOf else call(kind, *parts),
             "tolist": lambda array: array.attribute("tolist")(),
             "random.new": lambda old, *seed: call(
                 np.random.RandomState if old else np.random.default_rng, *seed
@@ -307,6 +308,13 @@ class _Inliner:
         if op.name.startswith("text."):
             return formatting.text(state, op.reference, args, kwargs)
         return apply(op, *args, **kwargs)
+
+    def _one_of(self, token: Any, new: Any, older: dict[int, Any]) -> Any:
+        own = 0
+        for key, option in older.items():
+            own = select(token == key, self._state.origins.token(option), own)
+        note_double(self._state, new, own, Double(list(older.values()), is_held=False))
+        return new
 
     def _store(self, node: Node, owner: Any, *args: Any) -> None:
         state = self._state

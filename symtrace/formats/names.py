@@ -16,6 +16,7 @@ from symtrace.capture import state
 from symtrace.errors import FormatError
 from symtrace.formats.records import class_mark
 from symtrace.ir.op import Op
+from symtrace.ir.trees import OneOf
 from symtrace.passes.freezing.program import code_mark
 from symtrace.passes.freezing.snapshot import GLOBAL_GENERATOR
 from symtrace.primitives import effects
@@ -45,6 +46,7 @@ OBJECTS: dict[str, Any] = {
     "numpy.no_value": np._NoValue,
     "numpy.random": GLOBAL_GENERATOR,
     "sys": vars(sys),
+    "one_of": OneOf,
     "code_mark": code_mark,
     "class_mark": class_mark,
     "device_of": libraries.device_of,

@@ -14,6 +14,13 @@ class Instance:
     attributes: dict[str, Any]
 
 
+class OneOf:
+    """Calling it gives the older object that `token` names, or else the new one."""
+
+    def __new__(cls, token: int, new: Any, older: dict[int, Any]) -> Any:
+        return older.get(token, new)
+
+
 _BRANCHES: Any = (tuple, list, dict, slice, Instance)
 
 

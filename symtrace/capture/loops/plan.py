@@ -44,6 +44,7 @@ class Plan:
         self.peeled: dict[Hashable, list[str]] = {}  # by site and types, the variables that make it so
         self.guards_told = 0  # how many of the first guards `on_guard` callbacks have been given
         self.pinned: set[str] = set()  # the paths of the NaNs and infinities whose identity counts
+        self.keeps_all_options = False  # see `origins.py`
         self.short = ShortLoops()
         self.passes = -1
         self.begin_pass()
@@ -87,6 +88,11 @@ class Plan:
         self.pinned.update(labels)
         self.guards_told = min(self.guards_told, first_guard)
         self.is_spoiled = True
+        raise Restart
+
+    def keep_all_options(self) -> NoReturn:
+        """Starts again, since an object leaves the trace after a region's result that may be that object."""
+        self.keeps_all_options = self.is_spoiled = True
         raise Restart
 
     def restart_if_early(self) -> None:

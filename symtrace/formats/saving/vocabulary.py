@@ -11,13 +11,14 @@ from symtrace.errors import FormatError
 from symtrace.formats import names
 from symtrace.formats.saving.op_names import OP_NAMES
 from symtrace.ir.op import Op
+from symtrace.ir.trees import OneOf
 from symtrace.primitives import custom, effects
 from symtrace.primitives.ufunc_methods import UFUNC_METHODS
 from symtrace.symbolic.scalars import SYM_TYPES
 
 _DICTS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 CONTAINERS = (list, set, collections.deque, types.SimpleNamespace, *_DICTS)
-CONSTRUCTED = (set, frozenset, range, collections.deque, *_DICTS, *SYM_TYPES.values())
+CONSTRUCTED = (OneOf, set, frozenset, range, collections.deque, *_DICTS, *SYM_TYPES.values())
 FACTORIES = (None, bool, int, float, complex, str, list, dict, set, tuple)
 FLAGS = (
     "c_contiguous",
