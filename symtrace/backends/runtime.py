@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,8 +43,9 @@ class Journal:
 
     def save(self, array: np.ndarray[Any, Any]) -> None:
         if array.flags.writeable:
-            view, before = array.view(), array.copy()  # the view stays writable if a call locks the array
-            self.undos.append(lambda: np.copyto(view, before))
+            base = array.base
+            holders = (base, array) if isinstance(base, np.ndarray) and base.flags.writeable else (array,)
+            self.undos.append(partial(_put_back, holders, array.copy()))
 
     def undo(self) -> None:
         """After an interrupt, another call completes it."""
@@ -55,6 +57,14 @@ class Journal:
         self.undos.clear()
         for effect in self.deferred:
             effect()
+
+
+def _put_back(holders: tuple[np.ndarray[Any, Any], ...], before: np.ndarray[Any, Any]) -> None:
+    """Restore the last holder's contents, and the right to write, which `scipy.signal.welch` takes away."""
+    for holder in holders:
+        if not holder.flags.writeable:
+            holder.flags.writeable = True
+    np.copyto(holders[-1], before)
 
 
 def form_of(result: Any) -> Any:

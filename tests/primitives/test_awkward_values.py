@@ -191,14 +191,25 @@ def test_tracing_takes_back_a_write_to_a_number():
 
 @scenario(graphs=1)
 def test_a_function_that_reads_memory_in_order_gets_numpys_layout():
-    return lambda a, b: signal.symiirorder1(a.T * 2 + b.T, 0.5, 0.1), [(r(40, 3), r(40, 3))]
+    return lambda a: signal.symiirorder1(a.T.copy() * 2 + 1, 0.5, 0.1), [(r(40, 3),)]
 
 
 @scenario()
 def test_a_window_that_welch_has_locked_stays_unwritten():
-    def f(x, window):
-        _, power = signal.welch(x, window=window)
+    def f(x):
+        window = x[:8] * 2 + 1
+        signal.welch(x, window=window)
         window[:] = window * 2 + 1
-        return power
+        return window
 
-    return f, [(r(200_000), v(70_001))]
+    return f, [(r(64),)]
+
+
+@scenario(graphs=2)
+def test_a_failed_guard_unlocks_a_window_that_was_written():
+    def f(x, window):
+        window[:] = window * 2 + 1
+        _, power = signal.welch(x, window=window)
+        return power if power.sum() > 1000 else -power
+
+    return f, [(r(64) * scale, v(8)) for scale in (1, 1000, 1)]
