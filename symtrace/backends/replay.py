@@ -282,7 +282,8 @@ class ReplayWriter(StatementWriter):
                 self.line(f"return {rejected}({guard}, {{'error': error.with_traceback(None)}}).miss")
         end = self._write_commit if keep else self._write_undo
         with self.block("except BaseException:"):
-            end(journal)
+            # No replay can run the function's handlers for Ctrl-C, so it is as if that came before the call.
+            (self._write_undo if handled else end)(journal)
             self.line("raise")
         end(journal)
 

@@ -80,7 +80,10 @@ class Ledger:
             self.guard_class(cls)
 
     def may_be_edited(self, cls: type) -> bool:
-        return self.is_users(cls) and cls.__module__.partition(".")[0] not in sys.stdlib_module_names
+        is_standard = cls.__module__.partition(".")[0] in sys.stdlib_module_names
+        # Before Python 3.12, `make_dataclass` gives its classes the module "types".
+        is_made = cls.__module__ == "types" and cls.__name__ not in vars(types)
+        return self.is_users(cls) and (is_made or not is_standard)
 
     def guard_class(self, cls: type) -> None:
         """What the trace does not find in a class or its bases stays absent."""

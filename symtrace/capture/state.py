@@ -6,6 +6,7 @@ import decimal
 import enum
 import functools
 import gc
+import inspect
 import types
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
@@ -287,9 +288,9 @@ class State(Ledger):
         self._remember(value, value, path, mode if is_record else Mode.STATE, kind)
         for field in dataclasses.fields(value) if is_record else ():
             self.guard_member(kind, field.name)
-            if checks.defines(value, field.name) and not isinstance(
-                getattr(kind, field.name, None), property
-            ):
+            member = inspect.getattr_static(kind, field.name, None)
+            is_computed = checks.is_descriptor(member) and type(member) is not types.MemberDescriptorType
+            if not is_computed and checks.defines(value, field.name):
                 self.load(getattr(value, field.name), path.attribute(field.name), mode)
         return value
 

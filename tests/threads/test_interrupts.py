@@ -267,6 +267,27 @@ def test_a_handler_of_ctrl_c_is_refused_only_around_what_it_covers():
         st.trace(f, v(2), True)
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_ctrl_c_leaves_nothing_that_a_finally_would_have_cleaned_up(backend):
+    state = {"busy": False}
+
+    def f(x, divisor):
+        state["busy"] = True
+        try:
+            x += 1
+            return x / divisor
+        finally:
+            state["busy"] = False
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    graph, x = st.trace(f, v(2), v(2)).compile(backend), v(2)
+    with pytest.raises(KeyboardInterrupt), np.errstate(divide="call", call=interrupt):
+        graph(x, np.zeros(2))
+    assert (state, x.tolist()) == ({"busy": False}, [1, 2])
+
+
 def test_a_program_may_raise_and_catch_an_interrupt_itself():
     def f(x):
         try:
