@@ -282,6 +282,9 @@ def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) ->
         and name not in ("__init__", "__eq__", "__ne__", "__get__")
     ) and not isinstance(receiver, (type, enum.Enum, types.MappingProxyType)):
         refuse(f"{function.__qualname__} is called on an object from outside", _FROM_OUTSIDE)
+    skipped = int(isinstance(function, kinds.COMPILED_METHODS))  # the receiver is among the arguments
+    if name == "astype" and isinstance(receiver, np.generic):  # It may warn, which each replay must do.
+        return state.tracer.new_constant(receiver).astype(*args[skipped:], **kwargs)
     if name in ("index", "count", "remove"):
         protocols.check_comparable(state, receiver, args)
     if name == "pop" and isinstance(receiver, set) and id(receiver) in state.outside:
@@ -290,7 +293,6 @@ def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) ->
         formatting.check_printable(state, list(args))
     if name == "reversed" and args and (method := special_method(state, args[0], "__reversed__")):
         return invoke(state, method, (), {})
-    skipped = int(isinstance(function, kinds.COMPILED_METHODS))  # the receiver is among the arguments
     given, kwargs = prepared(state, name, receiver, args[skipped:], kwargs)
     if name == "join" and isinstance(receiver, (str, bytes, bytearray)) and len(given) == 1 and not kwargs:
         return joined(receiver, given[0])

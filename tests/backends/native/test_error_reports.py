@@ -136,6 +136,7 @@ PROGRAMS = [
     lambda x: x + np.float32(1e300),
     lambda x: x + np.array([1j]).astype(float),
     lambda x: x.astype("f4") * 1e300 + 1,
+    lambda x: x + np.complex128(1j).astype(float) + float(x[0] * 1j),
     dead,
     between_writes,
     partly_ignored,
