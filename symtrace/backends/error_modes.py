@@ -86,7 +86,7 @@ def at_its_line(node: Node) -> Callable[..., Any] | None:
     reference, (filename, lineno) = node.op.reference, node.line
     is_ours = type(reference) is types.FunctionType and reference.__code__.co_filename.startswith(OWN_FOLDER)
     function: Any = reference if is_ours else lambda *args, **kwargs: reference(*args, **kwargs)
-    lines = _ON_THE_FIRST_LINE * len(function.__code__.co_code)
+    lines = _ON_THE_FIRST_LINE * (len(function.__code__.co_code) // 2)  # one for each two-byte instruction
     code = function.__code__.replace(
         co_filename=filename, co_firstlineno=lineno, co_linetable=lines, co_name=node.op.name
     )
