@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Buffer, Node, Program, Value, carries_of, symbols_in
 from symtrace.ir.trees import leaves
 from symtrace.passes.fusion.block import plain
@@ -32,7 +33,7 @@ _TOLERANT_SCALARS = (
 _ROUNDING = frozenset[str]().union(
     ("floor", "ceil", "trunc", "rint", "round", "around", "fix", "modf", "sign", "heaviside"),
     ("floor_divide", "remainder", "fmod", "divmod", "trim_zeros", "unique", "unique_values"),
-    ("union1d", "intersect1d", "setdiff1d", "setxor1d", "arange"),
+    ("union1d", "intersect1d", "setdiff1d", "setxor1d", "arange", "unwrap"),
 )
 _ROUNDING_SCALARS = (
     ops.FloatFloorDiv,
@@ -41,10 +42,19 @@ _ROUNDING_SCALARS = (
     ops.MATH["fmod", 2],
     ops.MATH["remainder", 2],
 )
-_TEST_THEIR_FIRST_OPERAND = frozenset(["where", "compress", "extract", "cond"])
+_TESTED_OPERANDS = {
+    **dict.fromkeys(["where", "compress", "extract", "cond"], slice(1)),
+    **dict.fromkeys(["quantile", "percentile", "nanquantile", "nanpercentile"], slice(1, None)),
+}
+
+# A function that the graph holds whole may do either, unless a part of its name says that it is continuous.
+_CONTINUOUS = frozenset(
+    ["linalg", "fft", "integrate", "logsumexp", "softmax", "log_softmax", "broadcast_arrays"]
+)
 
 _SPREADS = frozenset(["std", "var", "nanstd", "nanvar", "linalg.norm", "absolute", "fabs", "sqrt"])
 """Never negative, so that `> 0` tests them for equality."""
+_KEEP_THE_SIGN = frozenset(["item", "getitem", "astype", "copy", "reshape", "max", "min", "sum", "mean"])
 
 _PRODUCTS = frozenset(["matmul", "dot", "vdot", "inner", "tensordot", "einsum"])
 _SUMS = _PRODUCTS.union(["sum", "mean", "var", "std", "linalg.norm"])
@@ -99,6 +109,12 @@ def _fed_back(sources: _Sources) -> list[Hashable]:
     ]
 
 
+def _may_round(node: Node) -> bool:
+    parts = node.op.name.split(".")  # as in `remainder.outer` and `scipy.special.round`
+    is_opaque = node.op.aliasing is Aliasing.UNKNOWN and _CONTINUOUS.isdisjoint(parts)
+    return node.op.custom or is_opaque or not _ROUNDING.isdisjoint(parts)
+
+
 def _is_whole(item: Any) -> bool:
     return item.dtype.kind in "biu" if type(item) is Value else type_of(item) in (bool, int)
 
@@ -138,8 +154,8 @@ class _Flow:
         for node in nodes:
             operands = node.operands()
             self._scan(operands)
-            if node.op.name in _TEST_THEIR_FIRST_OPERAND:
-                self.tested += self._floats(node.args[:1])
+            if node.op.name in _TESTED_OPERANDS:
+                self.tested += self._floats(operands[_TESTED_OPERANDS[node.op.name]])
             if node.regions:
                 self._visit_regions(node)
             else:
@@ -150,9 +166,10 @@ class _Flow:
         self.sources[node] = floats = self._floats(operands)
         results = [item for item in (*made, *node.writes) if item not in node.sizes]
         rounds = name not in _TOLERANT and name != "wait" and any(map(_is_whole, results))
-        if rounds or name in _ROUNDING or (name in _ORDERINGS and self._is_spread_and_zero(operands)):
+        if rounds or _may_round(node) or (name in _ORDERINGS and self._is_spread_and_zero(operands)):
             self.tested += floats
-        if name in _SPREADS or (name == "item" and operands[0] in self._spreads):
+        keeps_the_sign = name in _KEEP_THE_SIGN or node.aliasing is Aliasing.VIEW
+        if name in _SPREADS or (keeps_the_sign and any(map(self._is_spread, operands[:1]))):
             self._spreads.update(made)
         self.sources.update((item, [node]) for item in made)
         for buffer in (buffer for target in node.writes for buffer in target.buffers):
@@ -182,9 +199,12 @@ class _Flow:
             for variable, operand in zip(variables, operands, strict=True):
                 self.sources[variable] += self._floats([operand])
 
+    def _is_spread(self, operand: Any) -> bool:
+        return (type(operand) is Value or is_expr(operand)) and operand in self._spreads
+
     def _is_spread_and_zero(self, operands: Sequence[Any]) -> bool:
         is_zero = any(isinstance(number, int | float) and number == 0 for number in map(plain, operands))
-        return is_zero and any((type(x) is Value or is_expr(x)) and x in self._spreads for x in operands)
+        return is_zero and any(map(self._is_spread, operands))
 
     def _scan(self, operands: Iterable[Any]) -> None:
         """Note what Python's own arithmetic among these rounds or tests."""

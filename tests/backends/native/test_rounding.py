@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 import pytest
+import scipy.special
+import scipy.stats
 
 import symtrace as st
 from symtrace.backends.native.vectormath import FUNCTIONS
@@ -88,6 +90,33 @@ def test_the_last_bit_is_numpys_where_it_shows(function):
     check(function, SAMPLES)
 
 
+@st.custom_op("test_rounding.floor")
+def custom_floor(x):
+    return np.floor(x)
+
+
+def floor_at(x):
+    np.floor.at(x, np.arange(len(x)))
+    return x
+
+
+@pytest.mark.parametrize(
+    "rounds",
+    [
+        lambda x: np.floor_divide.outer(x, np.ones(2)),
+        lambda x: scipy.special.round(x + 0.5),
+        lambda x: scipy.stats.rankdata(np.concatenate([x, np.arange(15.0)])),
+        lambda x: np.quantile(np.arange(17.0), x / 16, method="lower"),
+        lambda x: np.unwrap(x, period=2.0),
+        lambda x: np.polynomial.polyutils.trimcoef(x[:3] - np.arange(3)),
+        floor_at,
+        custom_floor,
+    ],
+)
+def test_a_function_may_round_on_the_inside(rounds):
+    check(lambda n: rounds(np.log(n) / np.log(10)), POWERS[:15])
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_digits_are_counted_as_in_numpy(dtype):
     check(lambda n: [np.floor(np.log(n) / np.log(base)) for base in (10, 3, 7)], POWERS.astype(dtype))
@@ -102,6 +131,12 @@ def test_a_constant_has_the_spread_that_numpy_finds(test):
         check(lambda x: test(x.std()), np.full(length, 0.3))
 
 
+@pytest.mark.parametrize("part", [lambda s: s[:, None], lambda s: s[0], np.max])
+def test_a_part_of_a_spread_is_one_too(part):
+    for length in (7, 10, 33, 1000):
+        check(lambda x: part(x.std(1)) > 0, np.full((3, length), 0.3))
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -110,6 +145,8 @@ def test_a_constant_has_the_spread_that_numpy_finds(test):
         lambda x: np.exp(x).argmax(1) == 3,
         lambda x: np.isnan(np.exp(x) - 1),
         lambda x: np.floor(np.exp(x * 2) @ x.T),
+        lambda x: np.quantile(np.exp(x * 2), 0.5),
+        lambda x: scipy.special.logsumexp(np.exp(x * 2)),
     ],
 )
 def test_the_rest_stays_in_kernels(function):
@@ -165,7 +202,7 @@ def test_a_chaotic_loop_follows_numpy_in_machine_code(function, dtype):
 
 @pytest.mark.parametrize("name", sorted(FUNCTIONS))
 def test_each_transcendental_can_be_fed_back(name):
-    ufunc = getattr(np, name, None) or getattr(pytest.importorskip("scipy.special"), name)
+    ufunc = getattr(np, name, None) or getattr(scipy.special, name)
 
     def function(x, steps):
         for _ in range(steps):
