@@ -31,6 +31,7 @@ from symtrace.passes.loops.expressions import (
     affine,
     converted,
     find,
+    ignoring,
     integer_range,
 )
 from symtrace.symbolic.expressions import constant, depth_of, is_constant, is_expr, type_of, value_of
@@ -258,4 +259,7 @@ class Block:
         value = converted(element(index), target.array.dtype)
         if self.is_exact and any(e.op == "add" and e.dtype.kind == "f" for e in find(Reduce, [value])):
             raise Unfusable  # The order of NumPy's sums depends on the layout, and on its version.
+        ignored = [error for error, mode in (self.node.errstate or {}).items() if mode == "ignore"]
+        if ignored and self.context.checks_errors and self.node in self.context.looped:
+            value = ignoring(ignored, value)  # A whole loop watches for all that any of its nodes reports.
         self.statements.append(Assign(self.node, vars, target.at(index), value, defines))

@@ -112,7 +112,7 @@ class Affine(Expr):
 
 
 class Apply(Expr):
-    """A ufunc by name, `cast`, `where`, `masked` or `within`, on single elements.
+    """A ufunc by name, `cast`, `where`, `masked`, `within` or `ignoring`, on single elements.
 
     `masked` is a `where` whose last operand is the element being stored to. See `Store.mask`.
     """
@@ -252,6 +252,29 @@ def converted(expr: Expr, dtype: DType) -> Expr:
 def within(expr: Expr, index: Sequence[Expr]) -> Expr:
     """`expr`, kept inside the loops that `index` runs over, even if it turns out not to depend on them."""
     return Apply("within", expr.dtype, expr, *index)
+
+
+def ignoring(errors: Iterable[str], root: Expr) -> Expr:
+    """`root`, with each op marked as one whose `errors` do not count. The mark wraps its first operand."""
+    mark = " ".join(["ignoring", *sorted(errors)])
+
+    def marked(expr: Expr) -> Expr:
+        if not isinstance(expr, Apply):
+            return expr
+        first, *others = expr.operands
+        return Apply(expr.op, expr.dtype, Apply(mark, first.dtype, first), *others)
+
+    return rewrite([root], marked)[0]
+
+
+def ignored_errors(expr: Apply) -> list[str]:
+    first = expr.operands[0]
+    return first.op.split()[1:] if isinstance(first, Apply) else []
+
+
+def only_marks(expr: Apply) -> bool:
+    """Whether its value is that of its first operand."""
+    return expr.op.startswith(("within", "ignoring"))
 
 
 def identity(op: str, dtype: DType) -> Const:

@@ -17,6 +17,7 @@ from symtrace.passes.loops.expressions import (
     Reduce,
     Rule,
     Var,
+    only_marks,
     rewrite,
 )
 
@@ -105,6 +106,6 @@ EXPENSIVE = 24
 
 def cost(expr: Expr) -> int:
     """Roughly how many vector instructions `expr` takes, without its operands."""
-    if isinstance(expr, Apply) and expr.op != "within":
+    if isinstance(expr, Apply) and not only_marks(expr):
         return 1 if expr.op in _SIMPLE_OPS else 8 if expr.op in _DIVIDER_OPS else EXPENSIVE
     return int(isinstance(expr, Load | Reduce))

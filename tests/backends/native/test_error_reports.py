@@ -119,6 +119,15 @@ def a_python_loop(x):
     return x
 
 
+def partly_ignored_in_a_loop(x):
+    total = x * 0
+    for _ in range(len(x)):
+        with np.errstate(divide="ignore"):
+            quiet = 1 / x + np.sqrt(x)
+        total = total + np.minimum(quiet, 1 / x)
+    return total
+
+
 PROGRAMS = [
     lambda x: np.sqrt(x) * 2 + 1,
     lambda x: (np.sqrt(x) + np.sqrt(x)) * 2,
@@ -140,6 +149,8 @@ PROGRAMS = [
     dead,
     between_writes,
     partly_ignored,
+    partly_ignored_in_a_loop,
+    lambda x: np.where(x > 5, np.inf, np.where(x < 1, -np.inf, x)).sum(),
     element_by_element,
     whole_arrays_in_a_loop,
     wrapping_scalars,
@@ -204,7 +215,29 @@ def recurrence(x):
         x[i, 0] /= 3
 
 
-@pytest.mark.parametrize("function", [softmax, silenced, recurrence, lambda x: np.log(x * x + 1) / 3 - 1])
+def silenced_in_a_loop(x):
+    for i in range(len(x)):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            inverse = 1 / (x[i] - x[i, 0])
+            x[i, 1] = np.minimum(1 / (x[i, 0] * 0), 1) > 0
+            positions = inverse.astype(int)
+        inverse[0] = 0
+        x[i] = inverse + positions * 0
+
+
+def infinite_terms(x):
+    return np.where(x > 1, -np.inf, x).sum(1)
+
+
+def infinite_terms_in_a_loop(x):
+    for i in range(len(x)):
+        x[i, 0] = np.where(x[i] > 1, np.inf, x[i]).sum()
+
+
+CLEAN = [softmax, silenced, recurrence, infinite_terms, infinite_terms_in_a_loop]
+
+
+@pytest.mark.parametrize("function", [*CLEAN, lambda x: np.log(x * x + 1) / 3 - 1])
 @pytest.mark.parametrize("odd", [1.0, np.nan])
 def test_a_clean_call_runs_in_kernels(function, odd, numpy_calls, small_is_large):
     x = np.random.default_rng(0).normal(size=(30, 21))
@@ -214,6 +247,13 @@ def test_a_clean_call_runs_in_kernels(function, odd, numpy_calls, small_is_large
     assert not numpy_calls
 
 
+def test_an_ignored_error_does_not_end_a_whole_loop(numpy_calls):
+    x = np.random.default_rng(0).normal(size=(30, 21))
+    replay = native(silenced_in_a_loop, x.copy())
+    assert_identical(observed(replay, [x], "error"), observed(silenced_in_a_loop, [x], "error"))
+    assert numpy_calls.count("divide") <= 2  # The first turn comes before the loop.
+
+
 def test_an_error_on_a_worker_thread_is_seen(small_is_large):
     x = np.ones(100_000)
     replay = native(PROGRAMS[0], x)
@@ -221,6 +261,12 @@ def test_an_error_on_a_worker_thread_is_seen(small_is_large):
         x[position] = -1
         assert "invalid value" in observed(replay, [x], "error")[0]
         x[position] = 1
+
+
+def test_opposite_infinities_on_different_threads_are_seen(small_is_large):
+    x = np.ones(100_000)
+    x[0], x[-1] = np.inf, -np.inf
+    assert "invalid value" in observed(native(lambda x: (x * 2).sum(), np.ones(3)), [x], "error")[0]
 
 
 def test_errstate_around_the_call_counts_too(numpy_calls):

@@ -4,27 +4,16 @@ The processor's flags would not do: spare lanes set them, and inline transcenden
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import reduce
 
 import numpy as np
 
 from symtrace.backends.native.llvm.builder import I64, Type, Value
-from symtrace.passes.loops.expressions import Apply, Expr, walk
+from symtrace.passes.loops.expressions import Apply, Expr, ignored_errors, only_marks, walk
 
 _NEVER_REPORT = frozenset[str]().union(
-    (
-        "where",
-        "masked",
-        "within",
-        "negative",
-        "positive",
-        "conjugate",
-        "absolute",
-        "fabs",
-        "sign",
-        "copysign",
-    ),
+    ("where", "masked", "negative", "positive", "conjugate", "absolute", "fabs", "sign", "copysign"),
     ("maximum", "minimum", "fmax", "fmin", "floor", "ceil", "trunc", "rint"),
     ("tanh", "arctan", "arctan2", "arcsinh", "cbrt", "erf", "erfc", "expit"),
 )
@@ -40,13 +29,17 @@ _SCALAR_ARITHMETIC: dict[str, Callable[..., Value]] = {
 }
 _MOST_TERMS = 2.0**40
 
+_ABOVE, _BELOW = 1, 2
+SOUNDED = _ABOVE | _BELOW
+"""The flag after an error. An infinite term of a sum sets half of it, since it takes one of each sign."""
+
 _Get = Callable[[Expr], Value]
-_Signs = Iterator[tuple[str, Value]]
+_Signs = Iterable[tuple[str, Value]]
 """Errors by the names of `np.errstate`, each with the lanes in which it may have occurred."""
 
 
 class Alarm:
-    """Sets `flag` if one of the `errors` occurs in computing `roots`.
+    """Sets `flag` to `SOUNDED` if one of the `errors` occurs in computing `roots`.
 
     A clean turn only tests that a few results are finite. Which op is at fault is asked off the hot path.
     """
@@ -65,20 +58,35 @@ class Alarm:
         """Call it once `expr` is computed. `get` gives values, and `active` the lanes that count."""
         if expr in self._suspects:
             with self._flag.builder.when(_in_any_lane(~_is_finite(get(expr)), active), likely=False):
-                self._sound((sign for op in self._suspects[expr] for sign in _of_floats(op, get)), active)
+                signs = (sign for op in self._suspects[expr] for sign in _counted(op, _of_floats(op, get)))
+                self._sound(signs, active)
         elif isinstance(expr, Apply) and expr.dtype.kind in "iu":
-            self._sound(_of_integers(expr, get), active)
+            self._sound(_counted(expr, _of_integers(expr, get)), active)
 
-    def watch_term(self, term: Value, active: Value | None) -> None:
-        """Smaller terms than these overflow a sum in no order."""
-        is_huge = abs(term) >= float(np.finfo(f"f{term.type.bits // 8}").max) / _MOST_TERMS
-        self._sound(iter([("over" if "over" in self._errors else "invalid", is_huge)]), active)
+    def watch_term(self, expr: Expr, term: Value, active: Value | None) -> None:
+        """`term` is the value of `expr`, which is being summed."""
+        # Smaller terms than these overflow a sum in no order.
+        is_huge = abs(term) >= float(np.finfo(expr.dtype).max) / _MOST_TERMS
+        with self._flag.builder.when(_in_any_lane(is_huge, active), likely=False):
+            # In a product of matrices, BLAS may multiply an infinity by the zeros that it pads with.
+            is_product = isinstance(expr, Apply) and expr.op == "multiply"
+            lanes = is_huge if is_product else is_huge & _is_finite(term)
+            self._sound([("over", lanes), ("invalid", lanes)], active)
+            self._sound([("invalid", term.eq(math.inf))], active, _ABOVE)
+            self._sound([("invalid", term.eq(-math.inf))], active, _BELOW)
 
-    def _sound(self, signs: _Signs, active: Value | None) -> None:
+    def _sound(self, signs: _Signs, active: Value | None, bits: int = SOUNDED) -> None:
         builder = self._flag.builder
         if lanes := [where for error, where in signs if error in self._errors]:
-            with builder.when(_in_any_lane(reduce(Value.__or__, lanes), active), likely=False):
-                builder.atomic_store(builder.constant(I64, 1), self._flag, "monotonic")
+            with (
+                builder.when(_in_any_lane(reduce(Value.__or__, lanes), active), likely=False),
+                builder.when((builder.atomic_load(I64, self._flag) & bits).ne(bits)),  # Updates are slow.
+            ):
+                builder.atomic_update("or", self._flag, builder.constant(I64, bits))
+
+
+def _counted(expr: Apply, signs: _Signs) -> _Signs:
+    return (sign for sign in signs if sign[0] not in ignored_errors(expr))
 
 
 def _in_any_lane(condition: Value, active: Value | None) -> Value:
@@ -98,7 +106,7 @@ def _may_leave_the_finite(expr: Apply) -> bool:
     if expr.op == "cast":
         source = expr.operands[0].dtype
         return source.kind == expr.dtype.kind == "f" and source.itemsize > expr.dtype.itemsize
-    return expr.dtype.kind == "f" and _name(expr) not in _NEVER_REPORT
+    return expr.dtype.kind == "f" and _name(expr) not in _NEVER_REPORT and not only_marks(expr)
 
 
 def _of_floats(expr: Apply, get: _Get) -> _Signs:

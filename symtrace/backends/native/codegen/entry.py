@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 from functools import reduce
 
+from symtrace.backends.native.codegen.alarms import SOUNDED
 from symtrace.backends.native.codegen.scope import Scope
 from symtrace.backends.native.codegen.task import ALARM, FIRST_INPUT, OUT_OF_MEMORY, TASK_COUNT, Task
 from symtrace.backends.native.llvm.builder import F64, I1, I32, I64, PTR, VOID, Builder, Module, Value
@@ -169,7 +170,7 @@ class _Entry:
         with builder.when(builder.load(I64, slots.offset(OUT_OF_MEMORY, I64)).ne(0), likely=False):
             builder.ret(builder.call("PyErr_NoMemory", PTR))
         if self.kernel.watched:
-            with builder.when(builder.load(I64, slots.offset(ALARM, I64)).ne(0), likely=False):
+            with builder.when(builder.load(I64, slots.offset(ALARM, I64)).eq(SOUNDED), likely=False):
                 error = builder.load(PTR, builder.symbol("PyExc_FloatingPointError"))
                 builder.call("PyErr_SetNone", VOID, [error])
                 builder.ret(0)

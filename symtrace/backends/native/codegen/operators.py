@@ -12,7 +12,7 @@ from symtrace.backends.native.codegen import numpy_loops
 from symtrace.backends.native.llvm.builder import F32, F64, I1, Type, Value
 from symtrace.backends.native.llvm.host import host
 from symtrace.backends.native.vectormath import FUNCTIONS
-from symtrace.passes.loops.expressions import Apply, Const, DType
+from symtrace.passes.loops.expressions import Apply, Const, DType, only_marks
 
 Operator = Callable[..., Value]
 
@@ -39,7 +39,7 @@ def apply(op: str, dtype: DType, operands: Sequence[Value]) -> Value:
 
 def apply_any(expr: Apply, operands: Sequence[Value]) -> Value:
     """Like `apply`, for the ops that are not ufuncs too."""
-    if expr.op == "within":
+    if only_marks(expr):
         return operands[0]
     if expr.op in ("where", "masked"):
         return operands[0].select(*operands[1:])

@@ -235,7 +235,7 @@ class _Nest:
         for fold, state in self._states(flat):
             body = fold.reduction.body
             if scope.alarm and isinstance(fold, _SingleSum | _DoubleSum):
-                scope.alarm.watch_term(scope.get(body), scope.active(body))
+                scope.alarm.watch_term(body, scope.get(body), scope.active(body))
             element = scope.get(body, state[0].type.lanes)
             if self.vector_var and scope.lanes and scope.lanes.active is not None:
                 element = scope.lanes.mask().select(element, fold.identity)

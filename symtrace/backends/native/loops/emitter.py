@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from symtrace.backends.native.codegen import operators
+from symtrace.backends.native.codegen.alarms import SOUNDED
 from symtrace.backends.native.codegen.entry import SCALAR_VALUE
 from symtrace.backends.native.codegen.task import ALARM
 from symtrace.backends.native.llvm.builder import I64, PTR, Module, Value
@@ -133,7 +134,7 @@ class _Emitter:
     def _leave_on_alarm(self, node: Node, body: Body, position: int) -> None:
         if self._loop.watched:
             self._leave_at(node, body, position)
-            self._numbers.leave_if(self._builder.load(I64, frame.slot(self._builder, ALARM)).ne(0))
+            self._numbers.leave_if(self._builder.load(I64, frame.slot(self._builder, ALARM)).eq(SOUNDED))
             self._numbers.leave_if = _cannot_leave
 
     def _body(self, node: Node, body: Body, given: Sequence[Held] = ()) -> list[Held]:

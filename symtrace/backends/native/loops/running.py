@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.backends.forks import stop_if_abandoned
+from symtrace.backends.native.codegen.alarms import SOUNDED
 from symtrace.backends.native.codegen.task import ALARM
 from symtrace.backends.native.dispatch import CompiledKernel, compiled
 from symtrace.backends.native.llvm.builtin import make_builtin
@@ -23,6 +24,7 @@ from symtrace.backends.native.loops.reading import SLOT_BYTES, Description, NDAr
 from symtrace.backends.native.loops.resuming import resumer
 from symtrace.backends.native.runtime import can_store
 from symtrace.ir.program import Node
+from symtrace.passes.fusion.checking import errors_to_watch
 from symtrace.passes.loops.kernel import Kernel
 from symtrace.passes.loops.layouts import Layout, layout_of
 from symtrace.passes.whole_loops.steps import WholeLoop
@@ -119,7 +121,7 @@ class _Variant:
                     operands[place] = array
             self._compute(number, subject, operands)
         except FloatingPointError:
-            struct.pack_into("q", memory, self._start + ALARM * SLOT_BYTES, 1)
+            struct.pack_into("q", memory, self._start + ALARM * SLOT_BYTES, SOUNDED)
         finally:
             operands.clear()
             array = None
@@ -136,6 +138,6 @@ class _Variant:
 
 
 def _multiply(node: Node, operands: list[Any], watched: frozenset[str]) -> None:
-    raising: dict[str, Any] = dict.fromkeys(watched, "raise")
+    raising: dict[str, Any] = dict.fromkeys(watched.intersection(errors_to_watch(node) or ()), "raise")
     with np.errstate(all="ignore", **raising):
         (np.dot if node.op.name == "dot" else np.matmul)(*operands)
