@@ -14,12 +14,14 @@ from symtrace.capture.outside import HANDLED_ERROR
 from symtrace.capture.signature import Signature
 from symtrace.capture.static import is_marked, without_marks
 from symtrace.capture.trace import Capture
-from symtrace.capture.tracebacks import line_of
 from symtrace.errors import TraceError
 from symtrace.graph import Graph
 from symtrace.ir.program import Program
 from symtrace.ir.trees import distinct_leaves
+from symtrace.lessons import as_refusal
 from symtrace.symbolic.guards import GuardFailure
+
+_ORDINARY = frozenset([np.ndarray, int, float, bool, str, type(None)])
 
 
 @dataclass
@@ -34,15 +36,7 @@ class Failed:
         del self.error
 
     def as_refusal(self) -> TraceError:
-        cause = (
-            " ".join(getattr(self.error, "__notes__", ()))
-            or "Something there does not accept a symbolic value."
-        )
-        refusal = TraceError(
-            f"tracing raised {type(self.error).__name__}, though the function itself does not.\n"
-            f"  at {line_of(self.error).quoted()}\n"
-            f"{cause} The error was: {self.error}"
-        )
+        refusal = as_refusal(self.error, ", though the function itself does not")
         refusal.__cause__ = self.error
         return refusal
 
@@ -58,6 +52,11 @@ def is_ruled_out(values: tuple[Any, ...], capture: Capture | None, graphs: Seque
         inputs = (arrays_of_call(graph._program, values) for graph in graphs)
         met = any(libraries.is_foreign(array) for arrays in inputs for array in arrays.values())
     return met or any(map(_is_foreign_array, distinct_leaves(values)))
+
+
+def is_ordinary(values: tuple[Any, ...]) -> bool:
+    """Whether a quick look finds no other library's array, and no mark of `st.static`."""
+    return all(type(v) in _ORDINARY or not (is_marked(v) or _is_foreign_array(v)) for v in values)
 
 
 def replay_up_to_error(capture: Capture, values: tuple[Any, ...], backend: str) -> None:

@@ -2,20 +2,26 @@
 
 import functools
 import logging
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from symtrace import libraries
 from symtrace.backends.failures import compile_code_check
 from symtrace.backends.runtime import Miss
+from symtrace.capture.trace import Capture
 from symtrace.display.explanation import Event, Mismatch
+from symtrace.display.remedies import remedy
+from symtrace.errors import TraceError
 from symtrace.graph import Graph
+from symtrace.ir.program import UserCall
+from symtrace.recorder import Spot
 from symtrace.symbolic.expressions import symbols_of
-from symtrace.symbolic.guards import GuardFailure
+from symtrace.symbolic.guards import Guard, GuardFailure
 
 logger = logging.getLogger("symtrace")
 _MAX_EVENTS = 100
+_MOST_WASTED = 64
 
 
 @dataclass(eq=False)
@@ -24,8 +30,11 @@ class Entry:
     graph: Graph
     hints: dict[str, Any]  # the values of its symbols when it was traced
     origin: Event
+    calls: Mapping[Guard, UserCall | None]  # the innermost in which each guard was made
     replays: dict[libraries.Place, "CountedReplay"] = field(default_factory=dict)
     is_on_trial: bool = False  # the call that it was traced on may fail a guard inside one of its loops
+    is_portable: bool = True  # to other libraries' arrays, which take a branch on data as a guard
+    is_superseded: bool = False  # a class that it was traced for has been defined again
     first_hits: int = 0  # calls that it served straight after a trace
 
     @property
@@ -37,7 +46,21 @@ class Entry:
         return compile_code_check(self.graph._program).function
 
     def is_outdated(self) -> bool:
-        return self._code_check() is not None
+        return self.is_superseded or self._code_check() is not None
+
+    def refusal_for(self, mismatch: Mismatch) -> tuple[TraceError, str | None]:
+        """Why Python is to run what this guard is about; and the parameter, if it is only about that."""
+        guard, program = mismatch.failure.guard, self.graph._program
+        problem = (
+            "has failed in mid-graph" if mismatch.inside else "would take a new graph for nearly every call"
+        )
+        error = TraceError(
+            f"the guard {guard} {problem}.\n  at {guard.line.quoted()}\n{remedy(guard.reason)}"
+        )
+        call = self.calls.get(guard)
+        error.spots = [*(call.spots() if call else ()), Spot(guard.line)]
+        paths = guard.condition.paths() if call is None and guard.expr is None else []
+        return error, next((path.root.key for path in paths if path.root in program.parameters), None)
 
     def is_same_as(self, graph: Graph) -> bool:
         guards, others = (list(map(str, one.guards)) for one in (self.graph, graph))
@@ -46,6 +69,7 @@ class Entry:
     def mismatch(self, failures: list[GuardFailure], values: tuple[Any, ...]) -> Mismatch | None:
         """Why it does not serve `values`, which have these `failures` among its entry guards."""
         inside = not failures
+        self.is_superseded |= any(map(_finds_a_class_defined_again, failures))
         failures = failures or self.graph._failures_inside(values)
         if not failures:
             return None  # only its kernels' rounding took a branch on data the other way
@@ -57,6 +81,26 @@ class Entry:
             {n: self.hints[n] for n in names if self.hints.get(n) is not None},
             inside,
         )
+
+
+def _finds_a_class_defined_again(failure: GuardFailure) -> bool:
+    check = failure.guard.condition
+    if failure.guard.expr is not None or check.kind not in ("type_is", "is_object"):
+        return False
+    old, new = check.operands[1], next(iter(failure.values.values()), None)
+    if not isinstance(old, type) or not isinstance(new, type):
+        return False
+    return (old.__module__, old.__qualname__) == (new.__module__, new.__qualname__)
+
+
+def _subject_of(guard: Guard) -> Hashable:
+    """Equal for guards that differ only in a value, if there can be no end of those. Otherwise None."""
+    if guard.reason.startswith("static"):
+        return None
+    if guard.expr is not None:
+        return guard.line, guard.reason
+    is_bounded = guard.condition.kind in ("array_is", "type_is", "function_is")
+    return None if is_bounded else (guard.condition.kind, *map(str, guard.condition.paths()[:1]))
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,18 +141,38 @@ class GraphCache:
     is still in its entry, and comes back after a miss.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, family: "GraphCache | None" = None) -> None:
         self.entries: tuple[Entry, ...] = ()  # oldest first
         self.replays: tuple[CountedReplay, ...] = ()  # the last one used leads
-        self.refusals: tuple[Callable[..., Any], ...] = ()  # guards of the calls known to fall back
+        self.refusals: tuple[Callable[..., Any], ...] = ()  # guards of the calls known to need Python
         self.events: tuple[Event, ...] = ()
-        self._name = name
+        self._name, self._family = name, family
         self._traced = 0
+        self._wasted = 0  # graphs in a row that made room without having served twice
 
-    @property
-    def size(self) -> int:
-        """What counts against `max_graphs`."""
-        return max(len(self.entries), len(self.refusals))
+    def sibling(self) -> "GraphCache":
+        """For a part. Its graphs are numbered, and its events kept, here."""
+        return GraphCache(self._name, self)
+
+    def make_room(self, limit: int) -> None:
+        """Drops the outdated graphs once there are `limit`, unless that has kept happening in vain."""
+        if len(self.entries) >= limit and self._wasted < _MOST_WASTED:
+            outdated = [entry for entry in self.entries if entry.is_outdated()]
+            self._wasted = 0 if any(entry.hits > 1 for entry in outdated) else self._wasted + len(outdated)
+            self.keep(entry for entry in self.entries if entry not in outdated)
+
+    def restless(self, mismatches: Sequence[Mismatch], count: int) -> Mismatch | None:
+        """The last of `count` on one subject whose graphs have each served once, or of twice as many."""
+        entries = {entry.number: entry for entry in self.entries if not entry.is_superseded}
+        groups: dict[Hashable, list[Mismatch]] = {}
+        for mismatch in mismatches:
+            if mismatch.graph in entries and (subject := _subject_of(mismatch.failure.guard)):
+                groups.setdefault(subject, []).append(mismatch)
+        for group in groups.values():
+            unused = sum(entries[mismatch.graph].hits <= 1 for mismatch in group)
+            if unused >= count or len(group) >= 2 * count:
+                return group[-1]
+        return None
 
     def untried(self, tried: Collection[CountedReplay]) -> list[CountedReplay]:
         replays = (replay for entry in reversed(self.entries) for replay in list(entry.replays.values()))
@@ -126,17 +190,19 @@ class GraphCache:
         candidates = (entry for entry in self.entries if entry.number not in failed_on_entry)
         return next((entry for entry in candidates if entry.is_same_as(graph)), None)
 
-    def add(
-        self, graph: Graph, hints: dict[str, Any], mismatches: Sequence[Mismatch], is_on_trial: bool
-    ) -> Entry:
-        number = self._traced + 1
+    def add(self, graph: Graph, capture: Capture, mismatches: Sequence[Mismatch]) -> Entry:
+        counter, env = self._family or self, capture.env
+        number = counter._traced + 1
         cause = (
             "because no earlier graph fits" if mismatches else "anew" if number > 1 else "at the first call"
         )
+        if self._family and not mismatches:
+            cause = f"for the part from {graph._program.line}"
         origin = Event(f"Graph {number} was traced {cause}.", mismatches)
-        entry = Entry(number, graph, hints, origin, is_on_trial=is_on_trial)
-        self._traced, self.entries = number, (*self.entries, entry)
-        self.note(origin)
+        hints = {symbol.name: env.hint(symbol) for symbol in env.roles}
+        entry = Entry(number, graph, hints, origin, env.calls)
+        counter._traced, self.entries = number, (*self.entries, entry)
+        counter.note(origin)
         return entry
 
     def compile(self, entry: Entry, backend: str, place: libraries.Place) -> None:
@@ -146,6 +212,10 @@ class GraphCache:
     def keep(self, entries: Iterable[Entry]) -> None:
         self.entries = tuple(entries)
         self.replays = tuple(self.untried(()))
+
+    def set_aside_unused(self) -> None:
+        """Calls no longer try the replays that have served only once. A trace looks at them all the same."""
+        self.replays = tuple(replay for replay in self.replays if replay.hits)
 
     def withdraw(self, entry: Entry) -> None:
         """As if it had never been traced."""

@@ -22,6 +22,8 @@ class GuardError(SymtraceError):
 class TraceError(SymtraceError):
     """The function does something that a graph could not reproduce."""
 
+    spots: Sequence[Any] = ()  # where each frame of the traced code was, from the outermost in
+
 
 class UndecidableError(TraceError):
     """Python needs a value that the trace does not have."""

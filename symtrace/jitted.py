@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 
-from symtrace import recorder
+from symtrace import eager, recorder
 from symtrace.backends.runtime import Miss
 from symtrace.backends.selection import check_backend
 from symtrace.capture.calls import Inlined
@@ -15,11 +15,12 @@ from symtrace.capture.signature import Signature
 from symtrace.capture.static import static as mark_static
 from symtrace.display.comparison import Usage, comparison_lines
 from symtrace.display.explanation import Explanation
-from symtrace.entries import CountedReplay, GraphCache
+from symtrace.entries import CountedReplay, Entry, GraphCache
 from symtrace.formats.copies import Pool, reduce_jitted
 from symtrace.formats.names import is_named
 from symtrace.graph import Graph
-from symtrace.retracing import Call, Options, Retracer
+from symtrace.lessons import Options
+from symtrace.retracing import Call, Retracer
 
 
 @overload
@@ -45,8 +46,8 @@ def jit(
 ) -> Any:
     """Make `fn` replay a graph, tracing it again whenever no graph's guards pass.
 
-    What cannot be traced, or would take more than `max_graphs` graphs, runs eagerly with one
-    FallbackWarning; with `fallback=False` it raises TraceError. `static` names parameters to pin.
+    What cannot be traced, or would not pay, runs as Python, with graphs around it. With `fallback=False`
+    it raises TraceError. Calls past `max_graphs` run eagerly. `static` names parameters to pin.
     """
     check_backend(backend)
     if type(max_graphs) is not int or max_graphs < 1:
@@ -91,9 +92,9 @@ class Jitted(Inlined):
 
     @property
     def graphs(self) -> Sequence[Graph]:
-        """The graphs made so far, oldest first."""
+        """The graphs made so far, of the whole function and of its parts, oldest first."""
         shared = [] if self._pool is None else self._pool.graphs_of(self._signature)
-        return shared + [entry.graph for entry in self._cache.entries]
+        return shared + [entry.graph for entry in self._entries()]
 
     def explain(self) -> Explanation:
         """A report of each trace and fallback: which guard failed, at which line, with which values."""
@@ -127,9 +128,14 @@ class Jitted(Inlined):
 
         return jitted_view(self._signature.name, self._usages(), self.explain().events)
 
+    def _entries(self) -> list[Entry]:
+        hosts = self._retracer.hosts
+        of_parts = (entry for cache in (hosts.caches if hosts else ()) for entry in cache.entries)
+        return sorted((*self._cache.entries, *of_parts), key=lambda entry: entry.number)
+
     def _usages(self) -> list[Usage]:
         shared = [] if self._pool is None else self._pool.jitted._usages()
-        return shared + [Usage(e.number, e.graph._program, e.hits, e.origin) for e in self._cache.entries]
+        return shared + [Usage(e.number, e.graph._program, e.hits, e.origin) for e in self._entries()]
 
     def _counted(self) -> str:
         count = len(self._usages())
@@ -155,7 +161,7 @@ class Jitted(Inlined):
                 return result
         for guards in cache.refusals:
             if guards(*values) is None:
-                return self.__wrapped__(*args, **kwargs)
+                return self._retracer.run(args, kwargs)
         return self._after_miss(args, kwargs, replays)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -171,6 +177,10 @@ class Jitted(Inlined):
     ) -> Any:
         if (tracer := recorder.current.get()) is not None:
             return tracer.call(self, *args, **kwargs)
+        retracer = self._retracer
+        if retracer.rest > 0 and eager.is_ordinary((*args, *kwargs.values())):
+            retracer.rest -= 1
+            return retracer.run(args, kwargs)
         if self._pool is not None:
             result = self._pool.call(self._signature, args, kwargs)
             if type(result) is not Miss:

@@ -23,6 +23,10 @@ MAX_REGION_DEPTH = 50  # Python compiles at most 100 levels of indentation
 MAX_LOOP_DEPTH = 15  # and at most 20 nested blocks
 MAX_INTEGER_BITS = 1 << 20  # of a hint that a product, power, shift or factorial gives
 
+# What `jit` spends on one trace, unless it may not fall back. Python runs what would take more.
+BUDGET = {"nodes": 5000, "guards": 500, "scalar_operations": 5000, "steps": 100_000, "inputs": 10_000}
+MAX_UNROLLED_TURNS = 64  # of one loop whose turns each add to the graph
+
 
 def exceeded(problem: str, remedy: str) -> NoReturn:
     refuse(problem, remedy, LimitError)

@@ -1,9 +1,10 @@
 """How the lower layers reach the trace in progress, and the user's line, without importing upward."""
 
+import itertools
 import linecache
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, NoReturn, Protocol
@@ -94,6 +95,33 @@ def user_line() -> Line:
     return known[place][0]
 
 
+class Spot(NamedTuple):
+    """Where one frame was. `positions` are those of its instruction, as `co_positions` has them, if known."""
+
+    line: Line
+    positions: tuple[int | None, ...] | None = None
+    function: str = ""  # with its module
+    is_turn: bool = False  # the loop that jumps back here is meant, and not this statement
+
+    @classmethod
+    def of(cls, frame: FrameType, offset: int) -> "Spot":
+        code = frame.f_code
+        positions = next(itertools.islice(code.co_positions(), offset // 2, None))
+        line = Line(code.co_filename, positions[0] or code.co_firstlineno)
+        return cls(line, positions, f"{frame.f_globals.get('__name__')}.{code.co_qualname}")
+
+
+def spots() -> list[Spot]:
+    """Those of the traced code that is running, from the outermost in."""
+    recorder, found = current.get(), [Spot(line) for line in [_blamed.get()] if line]
+    frame: FrameType | None = sys._getframe(1)
+    while recorder is not None and frame is not None and frame is not recorder.outermost_frame:
+        if not frame.f_code.co_filename.startswith(OWN_FOLDER):
+            found.append(Spot.of(frame, frame.f_lasti))
+        frame = frame.f_back
+    return found[::-1]
+
+
 class Recorder(Protocol):
     """The trace in progress. `capture/` implements it."""
 
@@ -149,9 +177,12 @@ def escaped() -> TraceError:
     )
 
 
-def refuse(what: str, remedy: str, kind: type[TraceError] = TraceError) -> NoReturn:
+def refuse(
+    what: str, remedy: str, kind: type[TraceError] = TraceError, where: Sequence[Spot] | None = None
+) -> NoReturn:
     """Give up on the trace. The refusal stands even if the user's code catches it."""
     error = kind(f"{what}.\n  at {user_line().quoted()}\n{remedy}")
+    error.spots = spots() if where is None else where
     recorder = current.get()
     if recorder is not None and recorder.refusal is None:
         recorder.refusal = error

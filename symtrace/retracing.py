@@ -1,16 +1,20 @@
-"""What `jit` does with a call that no replay serves: it traces a new graph, or runs the call eagerly."""
+"""What `jit` does with a call that no replay serves: it traces a new graph, or has Python run the call."""
 
+import inspect
 import logging
+import math
+import types
 import warnings
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from symtrace import eager, libraries, recorder
 from symtrace.backends.runtime import MISS, Miss, broken_op
 from symtrace.backends.selection import compile_program, serves
-from symtrace.capture.isolation import IsolatedCapture
-from symtrace.capture.outside import CAPTURED_NUMBER, HANDLED_ERROR
+from symtrace.capture import opcodes
+from symtrace.capture.loops.plan import Goal
+from symtrace.capture.outside import HANDLED_ERROR
 from symtrace.capture.signature import Signature
 from symtrace.capture.static import without_marks
 from symtrace.capture.trace import Capture
@@ -20,17 +24,16 @@ from symtrace.entries import CountedReplay, Entry, GraphCache
 from symtrace.errors import FallbackWarning, GuardError, LimitError, SymtraceError, TraceError
 from symtrace.graph import Graph
 from symtrace.ir.program import Program
-from symtrace.symbolic.guards import GuardFailure
+from symtrace.lessons import Lessons, Options, as_refusal
+from symtrace.parts.hosts import Hosts
 from symtrace.threads.locks import new_lock
 
 logger = logging.getLogger("symtrace")
 
 
-class Options(NamedTuple):
-    backend: str
-    fallback: bool
-    max_graphs: int
-    static: frozenset[str]
+_MOST_LIKE_GRAPHS = 5
+_MOST_REFUSALS = 3
+_LONGEST_REST = 1024
 
 
 class Call:
@@ -44,10 +47,11 @@ class Call:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What came of tracing. With no `entry`, the call runs eagerly."""
+    """What came of tracing. With no `entry`, Python runs the call: in parts if there is a `refusal`."""
 
     entry: Entry | None = None
     failed: eager.Failed | None = None
+    refusal: str | None = None
 
 
 _EAGER = Outcome()
@@ -60,16 +64,19 @@ class Retracer:
         self.revise: Callable[[Program], Program] = lambda program: program
         self._signature, self._options, self._cache = signature, options, cache
         self._lock = new_lock()
-        self._volatile: set[str] = set()  # the captured numbers that have been seen to change
-        self._broken_rules: set[str] = set()  # the ops whose results have been seen to contradict their rule
+        self._lessons = Lessons(signature)
+        self.hosts: Hosts | None = None  # made when a call first needs Python
+        self.may_split = options.fallback and opcodes.SUPPORTED
+        self.has_parts = True
+        self.rest: float = 0  # how many more calls go to Python straight after a miss
+        self._rested = self._errors = 0
         self._warned: set[str] = set()
         self._verifies = False  # whether a trace runs its loops, to see that their guards hold
-        self._is_full = False
 
     def forget_graphs(self) -> None:
         with self._lock:
             self._cache.keep(())
-            self._cache.refusals, self._is_full = (), False
+            self._cache.refusals, self.rest, self.hosts = (), 0, None
 
     def serve(self, call: Call, tried: Collection[CountedReplay]) -> Any:
         """The result of a call that these replays have missed."""
@@ -85,18 +92,22 @@ class Retracer:
                 if self._cache.untried(tried) or self._reach_new_place(call.values):
                     continue
                 outcome = self._trace(call)
-            if outcome.entry is None:
-                return self._run_eagerly(call, outcome.failed)
-            if type(result := self._first_replay(outcome.entry, call.values)) is not Miss:
+            if (entry := outcome.entry) is None:
+                return self._run_in_python(call, outcome)
+            if type(result := self._first_replay(entry, call.values)) is not Miss:
                 return result
-            if self._drops_rule(result.failure):
+            if self._lessons.drops_rule(result.failure):
                 continue
-            if not outcome.entry.is_on_trial:
-                self._rule_out_eager_call(outcome.entry.graph, call.values, result)
-                return self._run_eagerly(call)
+            if result.failure is not None and self._goes_forward(entry, call.values):
+                with self._lock:
+                    outcome = self._split_at(Mismatch(entry.number, result.failure, {}, inside=True), call)
+                return self._run_in_python(call, outcome)
+            if not entry.is_on_trial:
+                self._rule_out_eager_call(entry.graph, call.values, result)
+                return self._run_in_python(call, _EAGER)
             with self._lock:
                 self._verifies = True
-                self._cache.withdraw(outcome.entry)
+                self._cache.withdraw(entry)
 
     # Replays.
 
@@ -104,6 +115,8 @@ class Retracer:
         """Compile a graph that fits these arguments, but has not run on their library and device yet."""
         for entry in reversed(self._cache.entries):
             graph = entry.graph
+            if not entry.is_portable:
+                continue
             try:
                 place = graph._place(values, self._options.backend)
             except SymtraceError:
@@ -136,42 +149,38 @@ class Retracer:
 
     # Traces.
 
-    def _drops_rule(self, failure: GuardFailure | None) -> bool:
-        """Whether this failure shows a rule to be wrong, so that a trace without it will differ."""
-        name = broken_op(failure)
-        if name is None or name in self._broken_rules:
-            return False
-        self._broken_rules.add(name)
-        return True
+    def _goes_forward(self, entry: Entry, values: tuple[Any, ...]) -> bool:
+        return self.may_split and not eager.is_ruled_out(values, None, [entry.graph])
 
     def _trace(self, call: Call) -> Outcome:
-        cache, values = self._cache, call.values
+        cache, values, lessons = self._cache, call.values, self._lessons
         if cache.refuses(call.marked):  # as another thread has just found
-            return _EAGER
-        if self._is_full and not any(entry.is_outdated() for entry in cache.entries):
-            return self._fall_back(self._limit_error(()), call)
-        mismatches = [found for entry in cache.entries if (found := self._mismatch(entry, values))]
+            return Outcome(refusal="")
+        mismatches = [found for entry in cache.entries if (found := lessons.mismatch(entry, values))]
+        if self.may_split and not self._has_foreign_arrays(values, None):
+            inside = next((m for m in mismatches if m.inside and not broken_op(m.failure)), None)
+            if blamed := inside or cache.restless(mismatches, _MOST_LIKE_GRAPHS):
+                return self._split_at(blamed, call)
         if any(mismatch.failure.guard.reason == HANDLED_ERROR for mismatch in mismatches):
             return self._leave_error_to_its_handler(values)
+        cache.make_room(self._options.max_graphs)
         if len(cache.entries) >= self._options.max_graphs:
-            cache.keep(entry for entry in cache.entries if not entry.is_outdated())
-        self._is_full = cache.size >= self._options.max_graphs
-        if self._is_full:
-            return self._fall_back(self._limit_error(mismatches), call)
-        capture = IsolatedCapture(self._signature, self._volatile)
-        capture.broken_rules = self._broken_rules
+            return self._at_the_limit(mismatches, call)
+        capture = lessons.new_capture(self._signature, Goal.GOES_FORWARD if self.may_split else Goal.MERGES)
         pinned = self._options.static | self._signature.omitted(call.args, call.kwargs)
         verify = self._verifies or any(mismatch.inside for mismatch in mismatches)
         try:
             program = capture.run(call.marked, pinned, verify)
         except TraceError as error:
             without_hooks(error)
-            return self._fall_back(error, call, capture.guards_so_far(), capture)
+            return self._refused(as_refusal(error), call, capture.guards_so_far(), capture)
         except (Exception, SystemExit) as error:
             if error is capture.env.veto or is_interrupt(error):
                 raise
-            if isinstance(error, GuardError) and any(map(self._drops_rule, error.failures)):
+            if isinstance(error, GuardError) and any(map(lessons.drops_rule, error.failures)):
                 return self._trace(call)
+            if capture.error_was_handled and capture.plan.goal is Goal.GOES_FORWARD:
+                return self._refused(as_refusal(error), call, capture.guards_so_far(), capture)
             if capture.error_was_handled:
                 return self._leave_error_to_its_handler(values, capture)
             if self._has_foreign_arrays(values, capture):
@@ -184,40 +193,65 @@ class Retracer:
             capture.release()
         graph = Graph(self.revise(program), self._signature, capture.arguments)
         if (entry := cache.twin_of(graph, mismatches)) is None:
-            hints = {symbol.name: capture.env.hint(symbol) for symbol in capture.env.roles}
-            is_on_trial = not verify and any(capture.plan.made.values())
-            entry = cache.add(graph, hints, mismatches, is_on_trial)
+            entry = cache.add(graph, capture, mismatches)
+            entry.is_on_trial = not verify and any(capture.plan.made.values())
+            entry.is_portable = not (capture.plan.has_merged or capture.plan.walked)
             cache.compile(entry, self._options.backend, graph._place(values, self._options.backend))
         return Outcome(entry)
 
-    def _mismatch(self, entry: Entry, values: tuple[Any, ...]) -> Mismatch | None:
-        """Why this graph does not serve. A captured number that has changed will be symbolic from now on."""
-        failures = entry.graph._checker.failures(values)
-        for failure in failures:
-            if failure.guard.reason == CAPTURED_NUMBER:
-                self._volatile.add(failure.guard.condition.paths()[0].label)
-        return entry.mismatch(failures, values)
-
-    def _limit_error(self, mismatches: Sequence[Mismatch]) -> TraceError:
+    def _at_the_limit(self, mismatches: Sequence[Mismatch], call: Call) -> Outcome:
         latest = f" The latest does not fit:\n{mismatches[-1].failure}" if mismatches else ""
-        return LimitError(
+        error = LimitError(
             f"{self._signature.name}() has reached its limit of {self._options.max_graphs} graphs.{latest}\n"
             "See .explain() for what tells them apart, or raise max_graphs."
         )
+        self._raise_unless_python_may(error, call, None)
+        self.rest = self._rested = min(2 * self._rested + 1, _LONGEST_REST)
+        self._cache.set_aside_unused()
+        self._warn(str(error), "graphs")
+        return _EAGER
 
-    # Eager calls.
+    # Calls that need Python.
 
-    def _run_eagerly(self, call: Call, failed: eager.Failed | None = None) -> Any:
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs a call as Python, with the parts of it compiled that have been found to pay."""
+        function = self._signature.function
+        return (function if self.hosts is None else self.hosts.redirected(function, is_root=True))(
+            *args, **kwargs
+        )
+
+    def _run_in_python(self, call: Call, outcome: Outcome) -> Any:
+        args, failed = tuple(map(without_marks, call.args)), outcome.failed
         kwargs = {name: without_marks(value) for name, value in call.kwargs.items()}
+        if outcome.refusal is not None:
+            try:
+                return self.run(args, kwargs)
+            finally:
+                if outcome.refusal and not self._may_gain():
+                    self._warn(outcome.refusal, "refusal")
         try:
-            result = self._signature.function(*map(without_marks, call.args), **kwargs)
+            result = self._signature.function(*args, **kwargs)
+        except Exception:
+            self._errors += 1
+            if failed is not None and self._errors > 1 and len(self._cache.refusals) < _MOST_REFUSALS:
+                self._remember(failed.guards, call)  # The first may be a slip that is not made again.
+            raise
+        else:
             if failed is not None:
                 with self._lock:
-                    self._fall_back(failed.as_refusal(), call, failed.guards)
+                    outcome = self._refused(failed.as_refusal(), call, failed.guards, None)
+                if self.hosts is None:
+                    self._warn(outcome.refusal or "", "refusal")
             return result
         finally:
             if failed is not None:
                 failed.release()
+
+    def _may_gain(self) -> bool:
+        """A generator's parts are traced only as it runs."""
+        code = self._signature.code
+        is_generator = code is not None and bool(code.co_flags & inspect.CO_GENERATOR)
+        return self.hosts is not None and (is_generator or any(cache.entries for cache in self.hosts.caches))
 
     def _has_foreign_arrays(self, values: tuple[Any, ...], capture: Capture | None) -> bool:
         return eager.is_ruled_out(values, capture, [entry.graph for entry in self._cache.entries])
@@ -227,31 +261,53 @@ class Retracer:
             raise eager.handled_error(self._signature)
         return _EAGER
 
-    def _fall_back(
-        self,
-        error: TraceError,
-        call: Call,
-        guards: Program | None = None,
-        capture: Capture | None = None,
-    ) -> Outcome:
-        """Calls that pass the `guards` run eagerly from now on, with no trace."""
+    def _raise_unless_python_may(self, error: TraceError, call: Call, capture: Capture | None) -> None:
         if not self._options.fallback or self._has_foreign_arrays(call.values, capture):
             try:
                 raise error
             finally:
                 del error  # or it and this frame hold each other, and the arguments
-        if guards is not None and not self._cache.refuses(call.marked):
+
+    def _refused(
+        self, error: TraceError, call: Call, guards: Program | None, capture: Capture | None
+    ) -> Outcome:
+        """Calls that pass the `guards` need Python from now on, with no trace. With none, all misses do."""
+        self._lessons.name_library(error)
+        try:
+            self._raise_unless_python_may(error, call, capture)
+            if self.may_split and self.has_parts:
+                self.hosts = self.hosts or Hosts(self._options, self._lessons, self._cache)
+                self.hosts.blame(error)
+            is_costly = isinstance(error, LimitError) and self.may_split
+            if guards is None or is_costly or len(self._cache.refusals) >= _MOST_REFUSALS:
+                self.rest = math.inf
+                self._cache.set_aside_unused()
+            else:
+                self._remember(guards, call)
+            return Outcome(refusal=str(error))
+        finally:
+            del error
+
+    def _split_at(self, mismatch: Mismatch, call: Call) -> Outcome:
+        """For a guard that no number of graphs would settle."""
+        entry = next(entry for entry in self._cache.entries if entry.number == mismatch.graph)
+        if mismatch.inside:  # It would compute up to that guard in vain.
+            self._cache.keep(other for other in self._cache.entries if other is not entry)
+        error, parameter = entry.refusal_for(mismatch)
+        outcome = self._refused(error, call, None, None)
+        if parameter and self.hosts and isinstance(function := self._signature.function, types.FunctionType):
+            self.hosts.keep_variable_in_python(function, parameter)
+        return outcome
+
+    def _remember(self, guards: Program, call: Call) -> None:
+        if not self._cache.refuses(call.marked):
             check = compile_program(self.revise(guards), "numpy").function
             self._cache.refusals += (eager.for_marked_calls(check, call.marked) if call.has_marks else check,)
-        # One warning for each of the user's lines, and for each limit, at whichever line a loop reaches it.
-        what, _, rest = str(error).partition("\n")
-        key = (
-            "graphs" if guards is None else what if isinstance(error, LimitError) else rest.partition("\n")[0]
-        )
-        if key not in self._warned:
-            self._warned.add(key)
-            self._cache.note(Event("A call ran eagerly.", cause=str(error)))
+
+    def _warn(self, cause: str, kind: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            self._cache.note(Event("A call ran eagerly.", cause=cause))
             line = recorder.user_line()
-            message = f"{self._signature.name}() runs eagerly, because {error}"
+            message = f"{self._signature.name}() runs eagerly, because {cause}"
             warnings.warn_explicit(message, FallbackWarning, line.filename, line.lineno)
-        return _EAGER

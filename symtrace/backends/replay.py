@@ -15,7 +15,7 @@ from symtrace.backends.statements import StatementWriter
 from symtrace.backends.written_parts import written_parts
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
-from symtrace.ir.program import OBJECT, Node, Program, Value, symbols_in, walk
+from symtrace.ir.program import OBJECT, Node, Program, Value, before_effects, symbols_in, walk
 from symtrace.ir.trees import leaves
 from symtrace.libraries import HOST
 from symtrace.primitives import effects
@@ -58,7 +58,7 @@ class ReplayWriter(StatementWriter):
         kept = {buffer for value in program.escaping_values() for buffer in value.buffers}
         constants = (node.results for node in walk(program.nodes) if node.op.name == "constant")
         self.private = {buffer for value in constants for buffer in value.buffers} - self.written - kept
-        self.before_effects = program.nodes_before_effects()
+        self.before_effects = before_effects(program.nodes)
         for path in program.parameters:
             is_input = path in program.value_at and border is None
             self.paths[path] = program.value_at[path].name if is_input else self.fresh(path.label)

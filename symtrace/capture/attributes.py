@@ -23,6 +23,7 @@ from symtrace.capture.modules import get_from_module, imports_on_demand
 from symtrace.capture.opaque import Opaque
 from symtrace.capture.outside import ABSENT, Mode
 from symtrace.capture.state import State
+from symtrace.capture.stores import store
 from symtrace.capture.variables import set_global
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.iterators import Counted, Numbered
@@ -399,5 +400,4 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
     is_own = in_slot or name in plain_lookup(original, "__dict__")
     if is_own and state.is_there_already(value, (id(original), name), path.attribute(name)):
         return
-    apply(SET_ATTRIBUTE, path, name, *state.tracer.export(given, keep=True))
-    state.stored[id(original), name] = value
+    store(state, SET_ATTRIBUTE, original, path, name, value, lambda: _read(state, original, name, path))

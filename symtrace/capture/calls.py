@@ -15,9 +15,10 @@ from symtrace.capture import formatting, hooks, kinds, looks, protocols
 from symtrace.capture.attributes import get_attribute, special_method
 from symtrace.capture.compiled import ONLY_READ, prepared
 from symtrace.capture.decorators import undecorated
-from symtrace.capture.instrument import flow_for_walking, instrumented, is_instrumented
+from symtrace.capture.instrument import flow_for_walking, instrumented, is_instrumented, original_of
 from symtrace.capture.lookups import find_in_class
 from symtrace.capture.loops.entries import walk_call
+from symtrace.capture.loops.plan import Goal, NoRegion
 from symtrace.capture.loops.values import decided
 from symtrace.capture.models import MODELS, TEXT_MAKERS
 from symtrace.capture.stale import assigned_by, make_stale
@@ -71,7 +72,9 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
         function, args = str.format, (function.__self__, *args)
     if id(function) in TEXT_MAKERS:
         return formatting.text(state, function, args, kwargs)
-    if SymText in map(type, (*args, *kwargs.values())) and not _takes_symbolic_text(function):
+    if SymText in map(type, (*args, *kwargs.values())) and not (
+        _takes_symbolic_text(function) or _makes_an_error_in_a_side(state, function)
+    ):
         args = tuple(arg.as_python() if type(arg) is SymText else arg for arg in args)
         kwargs = {name: arg.as_python() if type(arg) is SymText else arg for name, arg in kwargs.items()}
     if op := custom_op_for(function):
@@ -81,7 +84,17 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
     if kind is types.FunctionType and is_instrumented(function.__code__):
         enclosing = _enter_call(state, function)
         try:
-            return state.cleanups.noted(function(*args, **kwargs))
+            is_walkable = (
+                state.tracer.plan.goal is not Goal.GUARDS and function.__name__ not in _COMPREHENSIONS
+            )
+            return _walk_or_call(
+                state,
+                function,
+                original_of(function.__code__) if is_walkable else None,
+                function,
+                args,
+                kwargs,
+            )
         finally:
             state.tracer.leave_call(enclosing)
     if kind is types.FunctionType and kinds.is_own(function):
@@ -124,6 +137,13 @@ def _takes_symbolic_text(function: Any) -> bool:
     return function is LazyList.append or (name not in ADAPTERS and not any(test(function) for test in tests))
 
 
+def _makes_an_error_in_a_side(state: State, function: Any) -> bool:
+    """Its message is made at the replay that raises it."""
+    owner = function if isinstance(function, type) else type(getattr(function, "__self__", None))
+    is_in_side = state.tracer.plan.goal is not Goal.GUARDS and state.env.region_depth
+    return bool(is_in_side) and issubclass(owner, Exception)
+
+
 def without_proxies_of_data(tree: Any) -> Any:
     """Lists, ranges and strings spelled out. Other objects reach a custom op as they are."""
 
@@ -152,6 +172,8 @@ def _call_python(state: State, function: types.FunctionType, args: Args, kwargs:
         return decorated(*args, **kwargs)
     if module.partition(".")[0] in ("numpy", "scipy"):
         _refuse_unknown(state, function, f"{public_module(function)}.{function.__qualname__}")
+    if module.partition(".")[0] in state.tracer.refused_libraries:
+        _refuse_unknown(state, function, f"{module}.{function.__qualname__}")
     code, has_try, only_reads = instrumented(function.__code__, hooks)
     state.tracer.has_try |= has_try
     run = functools.partial(_run, state, function, code, args, kwargs)
@@ -182,14 +204,33 @@ def _run(state: State, function: Any, copy_code: types.CodeType, args: Args, kwa
         code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
     ):
         copy.__kwdefaults__ = state.load(function.__kwdefaults__, path.attribute("__kwdefaults__"))
-    plan = state.tracer.plan
+    return _walk_or_call(state, function, code, copy, args, kwargs)
+
+
+def _walk_or_call(
+    state: State, function: Any, code: types.CodeType | None, copy: Any, args: Args, kwargs: Keywords
+) -> Any:
+    """`code` is the original one, and `copy` the function that is instrumented."""
+    tracer, plan, depth = state.tracer, state.tracer.plan, state.env.region_depth
     takes_choice, plan.takes_choice = plan.takes_choice is function, None
-    if plan.walking and state.env.region_depth and not state.tracer.handler():
-        flow = flow_for_walking(code, hooks)
-        if flow is not None and flow not in plan.walking:
-            result = walk_call(state, flow, copy, args, kwargs)
-            return result if takes_choice else decided(result)
-    return state.cleanups.noted(copy(*args, **kwargs))
+    if code is None:
+        return state.cleanups.noted(copy(*args, **kwargs))
+    wanted = (plan.walking if depth else plan.walked.get(code)) and not tracer.handler()
+    flow = flow_for_walking(code, hooks) if wanted else None
+    plan.running.append(code)
+    try:
+        if flow is None or flow in plan.walking:
+            return state.cleanups.noted(copy(*args, **kwargs))
+        is_root = tracer.is_in_root and plan.returns_to_caller
+        result = walk_call(state, flow, copy, args, kwargs, is_root)
+        return result if takes_choice or is_root else decided(result)
+    except NoRegion:
+        if depth or flow is None:
+            raise
+        plan.walked[code] = False
+        plan.restart()
+    finally:
+        plan.running.pop()
 
 
 def _instantiate(state: State, cls: Any, args: Args, kwargs: Keywords) -> Any:

@@ -28,6 +28,9 @@ class Cleanups:
         self._references = [weakref.ref(generator) for generator in alive]
         return alive
 
+    def are_pending(self) -> bool:
+        return any(generator.gi_frame is not None for generator in self._alive())
+
     def hold(self) -> None:
         """A walk copies variables, so from here on none of them would be dropped on time."""
         self._held.update(self._alive())

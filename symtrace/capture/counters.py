@@ -4,6 +4,7 @@ from symtrace.capture.outside import CAPTURED_NUMBER
 from symtrace.capture.tracer import Tracer
 from symtrace.ir.checks import same_constant
 from symtrace.ir.paths import Path
+from symtrace.ir.program import walk
 from symtrace.ir.trees import map_leaves
 from symtrace.primitives import effects
 
@@ -11,7 +12,7 @@ from symtrace.primitives import effects
 def replaced_numbers(tracer: Tracer) -> dict[str, int]:
     """By its path's label, the place of the guard that pins each. Pinned, it would serve one call."""
     stored, examples = {}, tracer.evaluator.examples
-    for node in tracer.nodes:
+    for node in walk(tracer.nodes):
         if node.op in effects.STORES and node.op is not effects.APPEND and type(node.args[0]) is Path:
             owner, key, *values = node.args
             key = map_leaves(lambda leaf: examples.get(leaf, leaf) if type(leaf) is Path else leaf, key)

@@ -11,6 +11,8 @@ import numpy as np
 from symtrace import limits
 from symtrace.capture import kinds
 from symtrace.capture.instrument import is_instrumented
+from symtrace.capture.loops.blocks import UNBOUND
+from symtrace.capture.loops.values import Choice, settled
 from symtrace.capture.messages import note_reading
 from symtrace.capture.state import State
 from symtrace.frontend.devices import Device
@@ -19,7 +21,7 @@ from symtrace.frontend.sequences import ArrayList
 from symtrace.frontend.text import SymText
 from symtrace.ir.trees import Instance, OneOf, is_named_tuple, leaves
 from symtrace.primitives.conversions import CONSTRUCT
-from symtrace.primitives.effects import MAKE_OBJECT, contents_of
+from symtrace.primitives.effects import MAKE_OBJECT, SELECT_OBJECT, contents_of
 from symtrace.primitives.operands import StandIn
 from symtrace.primitives.table import apply
 from symtrace.recorder import refuse
@@ -109,6 +111,8 @@ class _Exporter:
             for buffer in operand.buffers if self._keep else ():
                 buffer.outside = True
             return operand
+        if kind is Choice:
+            return self._export_choice(settled(value))
         if isinstance(value, Sym):
             number = state.tracer.scalar_operand(value)
             return self._construct(kind, number) if value.boxed else number
@@ -178,6 +182,18 @@ class _Exporter:
         if id(value) in state.exported:
             state.exported[id(value)] = chosen
         return chosen
+
+    def _export_choice(self, value: Any) -> Any:
+        if value is UNBOUND:
+            raise UnboundLocalError("cannot access a local variable that is not associated with a value")
+        if type(value) is not Choice:
+            return self.export(value)
+        *others, (_, last) = value.options
+        operand = self.export(last)
+        for holds, option in reversed(others):
+            operand = apply(SELECT_OBJECT, holds, self.export(option), operand)._value
+        self._state.tracer.plan.has_merged = True
+        return operand
 
     def _export_list(self, value: ArrayList) -> Any:
         if value.items is not None or value.has_listed_nans():

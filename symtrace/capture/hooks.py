@@ -44,7 +44,9 @@ def _state() -> State:
 
 def next_turn(_: None) -> None:
     """Comes before each jump back, where no handler inside the loop can catch what it raises."""
-    _capture().spend_steps(1)
+    capture, frame = _capture(), sys._getframe(1)
+    capture.spend_steps(1)
+    capture.spend_turn(id(frame.f_code), frame.f_lasti, lambda: recorder.Spot.of(frame, frame.f_lasti))
 
 
 def load_global(name: str) -> Any:

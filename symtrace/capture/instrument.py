@@ -3,6 +3,7 @@
 import dis
 import functools
 import inspect
+import weakref
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
@@ -32,11 +33,16 @@ class Instrumented(NamedTuple):
 
 
 _copies: Notes[Instrumented] = Notes()
+_originals: Notes[weakref.ref[CodeType]] = Notes()
 _flows: Notes[Flow | None] = Notes()
 
 
 def is_instrumented(code: CodeType) -> bool:
     return bool(code.co_consts) and code.co_consts[-1] is _MARK
+
+
+def original_of(copy: CodeType) -> CodeType | None:
+    return _originals[copy]() if copy in _originals else None
 
 
 def instrumented(code: CodeType, hooks: ModuleType) -> Instrumented:
@@ -104,6 +110,7 @@ def _rewrite(code: CodeType, hooks: ModuleType) -> Instrumented:
             stacksize=code.co_stacksize + HOOK_STACK + taken_back, compute_exception_stack_depths=False
         )
     copy = copy.replace(co_consts=(*copy.co_consts, _MARK))
+    _originals.setdefault(copy, weakref.ref(code))
     only_reads = (
         rewriter.hooks_used <= _READING_HOOKS
         and not (code.co_exceptiontable or code.co_freevars or code.co_flags & SUSPENDS)

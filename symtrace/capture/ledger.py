@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 from symtrace.capture import kinds
@@ -42,6 +43,7 @@ class Ledger:
         self.made: dict[int, Any] = {}  # instances that the trace made
         self.exported: dict[int, Any] = {}  # of those, the ones that replay makes too
         self.stored: dict[tuple[int, str], Any] = {}  # attributes and globals written so far
+        self.readers: dict[tuple[int, str], Callable[[], Any]] = {}  # of each of those places
         self.stored_into: dict[int, Outside] = {}  # the objects in `stored`, by the id of their __dict__
         self.rebuilt: dict[int, Outside] = {}  # tuples and methods, which are made anew for each path
         self.identity_matters = False  # for containers and cells: one is changed, or compared by `is`

@@ -17,7 +17,11 @@ NO_RECEIVER = object()
 HOOK_STACK = 8  # more than the steps for any instruction push beyond what it would itself
 
 JUMP_IF_FALSE = "POP_JUMP_FORWARD_IF_FALSE" if _VERSION == (3, 11) else "POP_JUMP_IF_FALSE"
+JUMP_IF_NONE = "POP_JUMP_FORWARD_IF_NONE" if _VERSION == (3, 11) else "POP_JUMP_IF_NONE"
+LOAD_CELL = "LOAD_FAST" if _VERSION >= (3, 13) else "LOAD_CLOSURE"
+LOAD_CHECKED = "LOAD_FAST_CHECK" if _VERSION >= (3, 12) else "LOAD_FAST"  # of a local that may have no value
 CALLS = ("CALL", "CALL_KW")
+CALL_PREFIXES = ("KW_NAMES", "PRECALL")  # nothing may come between these and their call
 
 Step = tuple[str, Any]  # an instruction's name and argument
 
@@ -45,6 +49,92 @@ _TEST_THE_TOP = {"TO_BOOL"} if _VERSION >= (3, 13) else {
     "UNARY_NOT",
     *(f"POP_JUMP_{way}IF_{truth}" for way in ("", "FORWARD_", "BACKWARD_") for truth in ("TRUE", "FALSE")),
 }  # fmt: skip
+
+
+_ONLY_PUSH = (
+    *(
+        "LOAD_FAST",
+        "LOAD_CONST",
+        "LOAD_GLOBAL",
+        "LOAD_DEREF",
+        "LOAD_CLOSURE",
+        "LOAD_SMALL_INT",
+        "LOAD_COMMON",
+    ),
+    *("LOAD_ASSERTION", "LOAD_BUILD_CLASS", "PUSH_NULL"),
+)
+_PUSH_NOTHING = (
+    *("STORE_", "DELETE_", "POP_", "JUMP_", "END_FOR", "RETURN_VALUE", "RAISE_"),
+    *("NOP", "NOT_TAKEN", "KW_NAMES", "RESUME", "MAKE_CELL", "COPY_FREE_VARS"),
+)
+_FILL_BELOW = ("LIST_APPEND", "SET_ADD", "MAP_ADD", "LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE")
+
+
+def lowest_touched(instruction: Instr, before: int, after: int) -> int:
+    """The depth of the stack below which an instruction reads and changes nothing."""
+    name, arg = instruction.name, instruction.arg
+    if name in ("COPY", "SWAP"):
+        return before - int(arg)  # type: ignore[arg-type]
+    if name in _FILL_BELOW:
+        return after - int(arg)  # type: ignore[arg-type]
+    if name.startswith(_ONLY_PUSH):
+        return before
+    if name.startswith(_PUSH_NOTHING):
+        return after
+    return after - 1 if name.startswith("BUILD_") else min(before, after) - 1
+
+
+def depth_on_entry(instructions: Sequence[Instr]) -> int:
+    """Before 3.13, the value that first resumes a generator is pushed by no instruction."""
+    return int(_VERSION < (3, 13) and any(i.name == "RETURN_GENERATOR" for i in instructions))
+
+
+def positions_of(instruction: Instr) -> tuple[int | None, ...] | None:
+    """As `co_positions` gives them."""
+    at = instruction.location
+    return None if at is None else (at.lineno, at.end_lineno, at.col_offset, at.end_col_offset)
+
+
+def is_call(instruction: Instr) -> bool:
+    return instruction.name in (*CALLS, "CALL_FUNCTION_EX")
+
+
+def _loads_a_method(instruction: Instr) -> bool:
+    """In the form that, before 3.13, leaves the callee in either of two places."""
+    is_method = instruction.name == "LOAD_ATTR" and isinstance(instruction.arg, tuple) and instruction.arg[0]
+    return _VERSION < (3, 13) and bool(is_method or instruction.name == "LOAD_METHOD")
+
+
+def place_of_callee(loader: Instr) -> int | None:
+    """Among the items that a call takes, given the instruction that pushes the first. None if that varies.
+
+    A method must be loaded `with_bound_method`.
+    """
+    if _VERSION >= (3, 13):
+        return 0
+    pushes_null = loader.name == "PUSH_NULL" or (loader.name == "LOAD_GLOBAL" and loader.arg[0])  # type: ignore[index]
+    if pushes_null or _loads_a_method(loader):
+        return 1
+    return 0 if loader.name == "MAKE_FUNCTION" else None
+
+
+def with_bound_method(loader: Instr) -> list[Instr]:
+    if not _loads_a_method(loader):
+        return [loader]
+    name: Any = loader.arg[1] if isinstance(loader.arg, tuple) else loader.arg
+    steps: list[Any] = [load_attribute(name), ("PUSH_NULL",), ("SWAP", 2)]
+    return [Instr(*step, location=loader.location) for step in steps]
+
+
+def load_attribute(name: str) -> Step:
+    return "LOAD_ATTR", name if _VERSION == (3, 11) else (False, name)
+
+
+def call_on(taken: int, more: Sequence[Step] = ()) -> list[Step]:
+    """Calls the top of the stack on the `taken` items under it, and on what the steps of `more` push."""
+    # In the form of a method call, where the first argument takes the receiver's place.
+    swaps, count = [("SWAP", depth) for depth in range(taken + 1, 1, -1)], taken + len(more) - 1
+    return [*swaps, *more, *[("PRECALL", count)] * (_VERSION == (3, 11)), ("CALL", count)]
 
 
 def single_steps(instruction: Instr) -> list[Instr]:
@@ -103,20 +193,11 @@ class Rewriter:
         """Replace the top `taken` items with `hook(*items, *constants)`."""
         self.hooks_used.add(name)
         yield "LOAD_CONST", getattr(self._hooks, name)
-        yield from (("SWAP", depth) for depth in range(taken + 1, 1, -1))
-        yield from (("LOAD_CONST", constant) for constant in constants)
-        # In the form of a method call, where the first argument takes the receiver's place.
-        count = taken + len(constants) - 1
-        if _VERSION == (3, 11):
-            yield "PRECALL", count
-        yield "CALL", count
+        yield from call_on(taken, [("LOAD_CONST", constant) for constant in constants])
 
     def _effect(self, name: str, taken: int, *constants: Any) -> Iterator[Step]:
         yield from self.hook(name, taken, *constants)
         yield "POP_TOP", UNSET
-
-    def _cell(self, variable: FreeVar) -> Step:
-        return "LOAD_FAST" if _VERSION >= (3, 13) else "LOAD_CLOSURE", variable
 
     def rewrite(self, instruction: Instr) -> Sequence[Step] | None:
         """None keeps the instruction."""
@@ -141,10 +222,10 @@ class Rewriter:
                     effect("store_global", 1, arg) if name[0] == "S" else effect("delete_global", 0, arg)
                 )
             case "LOAD_DEREF" if isinstance(arg, FreeVar):
-                yield self._cell(arg)
+                yield LOAD_CELL, arg
                 yield from hook("load_cell", 1, arg.name)
             case "STORE_DEREF" | "DELETE_DEREF" if isinstance(arg, FreeVar):
-                yield self._cell(arg)
+                yield LOAD_CELL, arg
                 yield from effect("store_cell", 2) if name[0] == "S" else effect("delete_cell", 1)
             case "LOAD_ATTR" | "LOAD_METHOD":
                 is_method, attribute = arg if isinstance(arg, tuple) else (name == "LOAD_METHOD", arg)

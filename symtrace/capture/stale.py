@@ -1,5 +1,6 @@
 """Refuses to read what a custom op has assigned: a replay reads all Python state before any op runs."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
@@ -19,13 +20,13 @@ _LIST_READS = ("first_length", "first_items", "first_item", "first_array")
 
 
 class Stale(Proxy):
-    """In the place of a value that an op may have replaced. Any use of it is refused."""
+    """In the place of a value that the trace cannot know, such as one that an op may have replaced."""
 
-    def __init__(self, op: Op, what: str) -> None:
-        self._problem = f"the custom op {op.name!r} changes {what}, which the function also reads"
+    def __init__(self, on_use: Callable[[], NoReturn]) -> None:
+        self._on_use = on_use
 
     def as_python(self, *_: Any, **__: Any) -> NoReturn:
-        refuse(self._problem, _REMEDY)
+        self._on_use()
 
     as_operand = as_python
     python_type = property(as_python)
@@ -49,6 +50,17 @@ def _fresh(value: Any) -> Any:
     return value.as_python() if type(value) is Stale else value
 
 
+def hide(state: State, place: tuple[int, str], stale: Stale) -> None:
+    if type(state.stored) is not _Stores:
+        state.stored = _Stores(state.stored)
+    state.stored[place] = stale
+
+
+def _changed_by(op: Op, what: str) -> Stale:
+    problem = f"the custom op {op.name!r} changes {what}, which the function also reads"
+    return Stale(lambda: refuse(problem, _REMEDY))
+
+
 def assigned_by(state: State, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Assignment]:
     """What this call may assign. Refuses a change to an argument of which the op gets only a copy."""
 
@@ -69,16 +81,14 @@ def assigned_by(state: State, op: Op, args: tuple[Any, ...], kwargs: dict[str, A
 def make_stale(state: State, op: Op, change: Assignment) -> None:
     owner, key, is_item = change
     if is_item:
-        stale = Stale(op, f"a {type(owner).__name__}")
+        stale = _changed_by(op, f"a {type(owner).__name__}")
         return state.when_loaded(owner, partial(_hide_items, state, key, stale))
-    stale = Stale(op, "a closure variable" if key == "cell_contents" else repr(key))
+    stale = _changed_by(op, "a closure variable" if key == "cell_contents" else repr(key))
     if state.env.region_depth:  # what was read above the call is read after it on the next turn
         holders = state.tracer.evaluator.examples
         if any(path.key == key and holders.get(path.base) is owner for path in state.loaded):
             stale.as_python()
-    if type(state.stored) is not _Stores:
-        state.stored = _Stores(state.stored)
-    state.stored[id(owner), key] = stale
+    hide(state, (id(owner), key), stale)
     namespace = owner if type(owner) is dict else plain_lookup(owner, "__dict__")
     if type(namespace) is dict:
         state.when_loaded(namespace, partial(_hide_items, state, key, stale))

@@ -16,10 +16,11 @@ from symtrace.capture.counters import replaced_numbers
 from symtrace.capture.evaluator import ProgramFailed
 from symtrace.capture.export import export
 from symtrace.capture.finishing import finish
+from symtrace.capture.forward import refuse_guards_after_effects
 from symtrace.capture.instrument import SUSPENDS
 from symtrace.capture.interface import argument_tree
 from symtrace.capture.loops.passes import check_guards_inside, learn_from
-from symtrace.capture.loops.plan import Plan, Restart
+from symtrace.capture.loops.plan import Goal, Plan, Restart
 from symtrace.capture.outside import Mode
 from symtrace.capture.repeats import Repeats
 from symtrace.capture.signature import Signature
@@ -43,9 +44,13 @@ _MAX_GUARDS_KEPT = 1000  # of a trace that ran away: a call that passes these is
 class Capture(Tracer):
     """The Recorder. Use one for a single `run`."""
 
-    def __init__(self, signature: Signature, volatile: Collection[str] = ()) -> None:
+    def __init__(
+        self, signature: Signature, volatile: Collection[str] = (), goal: Goal = Goal.GUARDS
+    ) -> None:
         self.signature, self._volatile = signature, set(volatile)
-        self._begin_pass(Plan())
+        self.has_local_arguments = False  # they are a function's variables, which it may hardly look into
+        self.culprit: str | int | None = None  # the parameter, or the item of the result, that was refused
+        self._begin_pass(Plan(goal, signature.code is not None))
 
     def _begin_pass(self, plan: Plan) -> None:
         plan.begin_pass()
@@ -121,6 +126,10 @@ class Capture(Tracer):
             try:
                 program = self._run_pass(values, pinned, verify)
             except (Exception, SystemExit, Restart) as error:
+                is_foreign = self.state.has_foreign_arrays and not self.has_local_arguments
+                if is_foreign and self.plan.goal is not Goal.GUARDS and not self.env.veto:
+                    self.plan.goal, self.plan.walked, self.plan.is_spoiled = Goal.GUARDS, {}, True
+                    self.budget.error = None
                 if not self.budget.error:
                     learn_from(self.plan, error, self.definition)
                 if self.env.veto or self.budget.error or not self.plan.is_spoiled:
@@ -191,10 +200,7 @@ class Capture(Tracer):
                 f"{signature.name}() is a generator or coroutine function", "Trace the step that it repeats."
             )
         with recorder.at(self.definition):
-            held = [
-                state.load(value, path, Mode.PINNED if path.key in pinned else Mode.ARGUMENT)
-                for value, path in zip(values, self.parameters, strict=True)
-            ]
+            held = [self._load_argument(*pair, pinned) for pair in zip(values, self.parameters, strict=True)]
         self.arguments = {path.key: argument_tree(state, path) for path in self.parameters}
         label = (
             "self"
@@ -204,13 +210,46 @@ class Capture(Tracer):
         function = state.load(signature.function, state.root(signature.function, label))
         returned = self.invoke(function, *signature.as_call(held))
         self._synchronize()
-        result = export(state, returned, keep=False, is_result=True)
+        self._see_to_foreign_arrays()
+        result = self._export_result(returned)
         state.cleanups.check(self)
         if hidden := self.env.veto or self.refusal or self.budget.error or self.env.unanswered:
             raise hidden
+        if self.plan.goal is Goal.GOES_FORWARD:
+            refuse_guards_after_effects(self)
         if verify:
             check_guards_inside(self)
         return finish(state, signature.name, self.parameters, result)
+
+    def _load_argument(self, value: Any, path: Path, pinned: Collection[str]) -> Any:
+        is_lazy = self.has_local_arguments and isinstance(value, (list, dict))
+        self.culprit = path.key
+        held = self.state.load(
+            value, path, Mode.PINNED if path.key in pinned else Mode.STATE if is_lazy else Mode.ARGUMENT
+        )
+        self.culprit = None
+        self._see_to_foreign_arrays()
+        return held
+
+    def _see_to_foreign_arrays(self) -> None:
+        if self.state.has_foreign_arrays and self.has_local_arguments:
+            self.culprit = next(
+                (path.root.key for value, path in self.inputs.items() if value in self.evaluator.unfetched),
+                None,
+            )
+            recorder.refuse(
+                "NumPy is given another library's array here", "Convert it with np.asarray first."
+            )
+        if self.state.has_foreign_arrays and self.plan.goal is not Goal.GUARDS:
+            self.plan.restart()  # They take only whole graphs, with no stores or errors in a branch.
+
+    def _export_result(self, returned: Any) -> Any:
+        try:
+            return export(self.state, returned, keep=False, is_result=True)
+        except TraceError:
+            for self.culprit, item in enumerate(returned if type(returned) is tuple else ()):
+                export(self.state, item, keep=False, is_result=True)
+            raise
 
     def guards_so_far(self) -> Program:
         """After a refusal: a program with no nodes, whose guards pass for calls that would fare alike."""

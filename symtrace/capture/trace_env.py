@@ -4,15 +4,18 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from symtrace.capture.budget import Budget
-from symtrace.capture.loops.plan import Plan
+from symtrace.capture.loops.plan import Goal, Plan
 from symtrace.ir.checks import is_nan
-from symtrace.recorder import Line, user_line
+from symtrace.ir.program import UserCall
+from symtrace.recorder import Line, refuse, user_line
 from symtrace.symbolic.env import ShapeEnv
 from symtrace.symbolic.expressions import Expr, type_of
 from symtrace.symbolic.facts import Patience
 from symtrace.symbolic.guards import Guard
+from symtrace.symbolic.operations import negate
 
 _OF_INPUTS = ("static", "Spec", "same name")  # the limit on inputs bounds these
+_KEEP_BOTH_SIDES = "Keep what depends on data in arrays and numbers, not in lists, dicts or strings."
 
 
 class TraceEnv(ShapeEnv):
@@ -23,7 +26,8 @@ class TraceEnv(ShapeEnv):
         super().__init__()
         self._plan, self._callers, self._budget = plan, callers, budget
         self.facts.patience = Patience()
-        self._holds_back = False
+        self.calls: dict[Guard, UserCall | None] = {}  # the innermost in which each was made
+        self._holds_back = self._is_pinning = False
 
     def hold_back_guards(self) -> None:
         """From the first attempt at a loop, a guard may yet be dropped. Callbacks hear of it at the end."""
@@ -44,6 +48,7 @@ class TraceEnv(ShapeEnv):
             if self._budget.guards < 0:
                 self._budget.overspent()
         super().add_guard(guard)
+        self.calls[guard] = self.recorder.user_call
 
     def count_operation(self) -> None:
         if self.reason == "branch":  # otherwise an output rule is at work
@@ -51,8 +56,40 @@ class TraceEnv(ShapeEnv):
             if self._budget.scalar_operations < 0:
                 self._budget.overspent()
 
+    def decide(self, condition: Expr, reason: str | None = None, assume: bool = False) -> bool:
+        if not assume and self._is_up_to_data(condition) and not self._is_known(condition):
+            if not self._is_pinning and reason != "formatted":
+                if not self.region_depth:
+                    self._plan.walk_running_functions()
+                if self.answer and (given := self.answer(self.simplify(condition))) is not None:
+                    return given
+            self.refuse_if_forward("Python branches on data here, where both sides cannot be kept")
+        return super().decide(condition, reason, assume)
+
+    def _is_up_to_data(self, expr: Expr) -> bool:
+        """Whether the user's code asks what only array contents can say, in a trace that avoids asking."""
+        asks = self._plan.goal is not Goal.GUARDS and self.reason == "branch" and self.is_run_time(expr)
+        return asks and self.is_run_time(self.simplify(expr))
+
+    def _is_known(self, expr: Expr) -> bool:
+        if type_of(expr) is bool:
+            return self.knows(expr) or self.knows(negate(expr))
+        bounds = self.interval(self.simplify(expr)) if type_of(expr) is int else None
+        return bounds is not None and bounds.low is not None and bounds.low == bounds.high
+
+    def refuse_if_forward(self, problem: str) -> None:
+        """For what would take a guard on data. `jit` then lets Python decide."""
+        if self._plan.goal is Goal.GOES_FORWARD:
+            refuse(problem, _KEEP_BOTH_SIDES)
+
     def pin(self, expr: Expr, reason: str) -> Any:
-        value = super().pin(expr, reason)
+        outer, self._is_pinning = self._is_pinning, type_of(expr) is not bool
+        try:
+            if self._is_pinning and self._is_up_to_data(expr) and not self._is_known(expr):
+                self.refuse_if_forward(f"Python needs a value that depends on data ({reason})")
+            value = super().pin(expr, reason)
+        finally:
+            self._is_pinning = outer
         if is_nan(value):
             self.recorder.pinned_a_nan(expr, is_key=reason == "hashed")
         return value

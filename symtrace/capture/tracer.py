@@ -9,11 +9,11 @@ import numpy as np
 
 from symtrace import limits
 from symtrace.backends.runtime import form_of
-from symtrace.capture.budget import Budget
+from symtrace.capture.budget import Budget, Turn
 from symtrace.capture.evaluator import Evaluator, NoData
 from symtrace.capture.folding import Constants, NotConstant, is_small
 from symtrace.capture.interrupts import refuse_handler
-from symtrace.capture.loops.plan import Plan
+from symtrace.capture.loops.plan import Goal, Plan
 from symtrace.capture.precedents import Precedent, as_precedent, question
 from symtrace.capture.protection import classes_caught, enclosing_try
 from symtrace.capture.stack import Stack
@@ -33,7 +33,7 @@ from symtrace.primitives import effects
 from symtrace.primitives.creation import CONSTANT
 from symtrace.primitives.operands import StandIn, is_array
 from symtrace.primitives.table import predict
-from symtrace.recorder import Line, refuse, user_line
+from symtrace.recorder import Line, Spot, refuse, user_line
 from symtrace.symbolic.expressions import Expr
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.scalars import Sym
@@ -50,10 +50,11 @@ class Tracer(StandIns):
     """`Capture` completes it with the methods that know the user's objects."""
 
     broken_rules: Collection[str] = ()  # the names of ops that are to be traced as if they had no rule
+    refused_libraries: Collection[str] = ()  # those whose Python is not worth following again
 
     def __init__(self, definition: Line, plan: Plan) -> None:
         self.definition, self.plan = definition, plan
-        self.budget, self.stack = Budget(), Stack()
+        self.budget, self.stack = Budget(plan.goal is Goal.GOES_FORWARD), Stack()
         self.env = TraceEnv(plan, self.callers, self.budget)
         self.env.recorder = self
         self.refusal: TraceError | None = None
@@ -69,6 +70,7 @@ class Tracer(StandIns):
         self.evaluator = Evaluator(self.env, self.nodes, self.inputs)
         self.outermost_frame: FrameType | None = None
         self.lines: dict[tuple[int, int], tuple[Line, CodeType]] = {}
+        self.may_store = False  # in the region that is open
         self.has_try = False  # whether any code that has run holds a `try`
         self.with_blocks: list[Line] = []
         self.last_protected: tuple[int, Line] | None = None  # the last node that a handler covers
@@ -172,6 +174,14 @@ class Tracer(StandIns):
         if self.budget.steps < 0:
             self.budget.overspent()
 
+    def spend_turn(self, code: object, place: int, spot: Callable[[], Spot]) -> None:
+        self.budget.spend_turn(Turn(self._call_depth, self.user_call, code, place), spot)
+
+    @property
+    def is_in_root(self) -> bool:
+        """Whether the traced function is the only one that is running."""
+        return self._call_depth == 1 and not self.env.region_depth
+
     def callers(self) -> list[Line]:
         """The lines of the user's calls that are under way."""
         return [call.line for call in self.user_call.lineage()[1:]] if self.user_call else []
@@ -207,7 +217,7 @@ class Tracer(StandIns):
         self.append(Node(effects.GUARD, (guard.condition,), {}, None, guard.line, guard=guard))
 
     def record(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.env.region_depth and op in effects.STORES:
+        if self.env.region_depth and op in effects.STORES and not self.may_store:
             refuse(
                 "a branch or loop body changes a Python object", "Return the new value from the body instead."
             )

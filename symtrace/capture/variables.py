@@ -1,15 +1,16 @@
 """Globals and closure cells: guarded when read, recorded when written."""
 
+import functools
 import logging
 import types
 from typing import Any
 
 from symtrace.capture.outside import ABSENT, Mode
 from symtrace.capture.state import State
+from symtrace.capture.stores import store
 from symtrace.ir import checks
 from symtrace.ir.paths import Path
 from symtrace.primitives.effects import SET_ATTRIBUTE, SET_ITEM
-from symtrace.primitives.table import apply
 from symtrace.recorder import refuse
 
 
@@ -62,11 +63,10 @@ def set_global(state: State, namespace: dict[str, Any], name: str, value: Any = 
         value, (id(namespace), name), namespace_path(state, namespace).item(name, name)
     ):
         return
-    given = () if value is ABSENT else (state.tracer.export(value, keep=True),)
-    if not given:
+    if value is ABSENT:
         get_global(state, namespace, {}, name)
-    apply(SET_ITEM, namespace_path(state, namespace), name, *given)
-    state.stored[id(namespace), name] = value
+    path = namespace_path(state, namespace)
+    store(state, SET_ITEM, namespace, path, name, value, lambda: get_global(state, namespace, {}, name))
 
 
 def get_cell(state: State, cell: types.CellType, name: str) -> Any:
@@ -100,6 +100,6 @@ def set_cell(state: State, cell: types.CellType, value: Any = ABSENT) -> None:
         return
     if state.is_there_already(value, (id(cell), "cell_contents"), outside.path.attribute("cell_contents")):
         return
-    apply(SET_ATTRIBUTE, outside.path, "cell_contents", *state.tracer.export(given, keep=True))
-    state.stored[id(cell), "cell_contents"] = value
+    read = functools.partial(get_cell, state, cell, "a closure variable")
+    store(state, SET_ATTRIBUTE, cell, outside.path, "cell_contents", value, read)
     state.identity_matters = True

@@ -61,13 +61,14 @@ class Pool:
         self.jitted = cls(function_of(signature.name, parameters, call), *options)
         self.jitted._signature.definition = signature.definition
         self.jitted._retracer.revise = _for_any_copy
+        self.jitted._retracer.has_parts = False  # Each copy has code of its own, and would trace them anew.
 
     def call(self, signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A Miss says that the copy has to trace for itself, so that others cannot use up its limit."""
         shared, values = self.jitted, (signature.function, *signature.bind(args, kwargs))
         if signature.names != self._names:
             return MISS
-        if shared._cache.size < shared._options.max_graphs:
+        if len(shared._cache.entries) < shared._options.max_graphs:
             return shared(*values)
         results = (replay(*values) for replay in shared._cache.untried(()))
         return next((result for result in results if type(result) is not Miss), MISS)

@@ -16,7 +16,7 @@ import numpy as np
 from symtrace.ir.op import Aliasing, Op, Raises
 from symtrace.ir.paths import Path
 from symtrace.ir.trees import leaves
-from symtrace.recorder import Line
+from symtrace.recorder import Line, Spot
 from symtrace.symbolic.expressions import Expr, is_expr, symbols_of
 from symtrace.symbolic.facts import Facts
 from symtrace.symbolic.guards import Guard
@@ -57,6 +57,10 @@ class UserCall:
     name: str
     line: Line  # the caller's
     enclosing: "UserCall | None" = field(repr=False)
+
+    def spots(self) -> list[Spot]:
+        """The lines in the traced function, and in its helpers, that led to this call."""
+        return [Spot(call.line) for call in self.lineage()[1:]]
 
     def lineage(self) -> list["UserCall"]:
         """The calls from the outermost down to this one."""
@@ -169,17 +173,6 @@ class Program:
     def written_buffers(self) -> set[Buffer]:
         return {buffer for node in walk(self.nodes) for value in node.writes for buffer in value.buffers}
 
-    def nodes_before_effects(self) -> set[Node]:
-        """Those that have finished before anything that the caller could notice has begun."""
-
-        def is_unnoticed(node: Node) -> bool:
-            return not any(
-                inner.op.effect or inner.op.custom or any(b.outside for v in inner.writes for b in v.buffers)
-                for inner in walk([node])
-            )
-
-        return set(walk(takewhile(is_unnoticed, self.nodes)))
-
     def escaping_values(self) -> list[Value]:
         """Those that outlive the replay: results, and whatever an effect or a custom op is handed."""
         keepers = (node for node in walk(self.nodes) if node.op.effect or node.op.custom)
@@ -193,6 +186,18 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
         yield node
         for region in node.regions:
             yield from walk(region.nodes)
+
+
+def before_effects(nodes: Iterable[Node]) -> set[Node]:
+    """Those that have finished before anything that the caller could notice has begun."""
+
+    def is_unnoticed(node: Node) -> bool:
+        return not any(
+            inner.op.effect or inner.op.custom or any(b.outside for v in inner.writes for b in v.buffers)
+            for inner in walk([node])
+        )
+
+    return set(walk(takewhile(is_unnoticed, nodes)))
 
 
 def carries_of(loop: Node) -> tuple[list[Any], list[Any], list[list[Any]]]:

@@ -138,6 +138,27 @@ STORES = (SET_ATTRIBUTE, SET_ITEM, SET_CONTENTS, APPEND)
 MAKE_OBJECT = _effect("make_object", _itself, AN_OBJECT, raises=Raises.NEVER)
 
 
+def _choose(condition: Any, if_true: Any, if_false: Any) -> Any:
+    return if_true if condition else if_false
+
+
+SELECT_OBJECT = _effect(
+    "select_object", _choose, AN_OBJECT, raises=Raises.NEVER
+)  # between results of different types
+
+
+def _raise(cls: Any, args: tuple[Any, ...], attributes: dict[str, Any]) -> None:
+    """The trace already holds what a user's `__init__` does around this."""
+    base: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+    error = base.__new__(cls, *args)
+    base.__init__(error, *args)
+    base.__setstate__(error, attributes)
+    raise error
+
+
+RAISE = define("raise", _raise, lambda *_: None, parameters=())
+
+
 # Text.
 
 

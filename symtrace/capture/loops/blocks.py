@@ -50,9 +50,7 @@ def _compile(flow: Flow, block: Block) -> Compiled:
     saved = {i.arg for i in body if i.name == "LOAD_FAST_AND_CLEAR"}
     stack = [f".stack{place}" for place in range(block.depth)]
     steps = [
-        step
-        for instruction in body
-        for step in in_a_block(_with_free_cells(instruction, flow.cells), UNBOUND)
+        step for instruction in body for step in in_a_block(with_free_cells(instruction, flow.cells), UNBOUND)
     ]
 
     program = Bytecode()
@@ -77,7 +75,7 @@ def _compile(flow: Flow, block: Block) -> Compiled:
     return Compiled(code, given, stored, set(given) - saved)
 
 
-def _with_free_cells(instruction: Instr, cells: list[str]) -> Instr:
+def with_free_cells(instruction: Instr, cells: list[str]) -> Instr:
     """From 3.13, the cell of a parameter may be named as if it were a plain local."""
     name = variable_of(instruction)
     if name is None or name not in cells:

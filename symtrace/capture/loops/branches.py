@@ -1,11 +1,13 @@
 """Traces both sides of a branch into a `cond`, and merges the variables that they leave."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
+from symtrace.capture import kinds
 from symtrace.capture.carries import Variables, buffers_of, operand_of
 from symtrace.capture.loops.blocks import UNBOUND
 from symtrace.capture.loops.plan import NoRegion
+from symtrace.capture.loops.side_effects import Stores
 from symtrace.capture.loops.values import (
     Dead,
     Frame,
@@ -27,21 +29,59 @@ from symtrace.symbolic.scalars import is_number, number_type, select
 _MAX_DEPTH = 48  # generated code can be indented only so far
 
 
-def trace_sides(state: State, condition: Any, sides: Sequence[Callable[[], Frame]], line: Line) -> Frame:
-    tracer, env = state.tracer, state.env
+class Raised(dict[Any, Any]):
+    """The frame with which a side began, if it has ended in an error."""
+
+
+def trace_sides(
+    state: State,
+    condition: Any,
+    sides: Sequence[Callable[[], Frame]],
+    line: Line,
+    give_up: Callable[[], NoReturn] | None = None,
+) -> Frame:
+    """With `give_up`, which is to have the branch traced another way, the sides may store."""
+    tracer, env, plan = state.tracer, state.env, state.tracer.plan
     if env.region_depth >= _MAX_DEPTH:
         raise NoRegion("branches are nested too deeply", line)
     first_symbol, contexts = len(env.roles), (tracer.errstate, list(tracer.with_blocks))
-    bodies, frames = [], []
-    for holds, side in zip((condition, negated(condition)), sides, strict=True):
-        with tracer.region(holds.expr) as nodes:
-            env.assume(holds.expr)
-            frames.append(side())
-        bodies.append(nodes)
-        if (tracer.errstate, tracer.with_blocks) != contexts:
-            raise NoRegion("a branch leaves a `with` block", line)
+    bodies, frames, stores = [], [], Stores(state)
+    plan.branch_depth += bool(give_up)
+    try:
+        for holds, side in zip((condition, negated(condition)), sides, strict=True):
+            with tracer.region(holds.expr) as nodes:
+                env.assume(holds.expr)
+                frames.append(side())
+            bodies.append(nodes)
+            if give_up:
+                stores.end_side()
+            if (tracer.errstate, tracer.with_blocks) != contexts:
+                raise NoRegion("a branch leaves a `with` block", line)
+    finally:
+        plan.branch_depth -= bool(give_up)
+        if give_up:
+            stores.restore()
+    have_raised = [type(frame) is Raised for frame in frames]
+    if all(have_raised):
+        raise NoRegion("both sides of a branch raise", line)
     with at(line):
-        return _merge(state, condition, bodies, frames, first_symbol)
+        if give_up:
+            stores.add_to(frames, have_raised, give_up)
+        for raised, other in zip(frames, frames[::-1], strict=True):
+            if type(raised) is Raised:
+                kept = {
+                    name: value for name, value in other.items() if _is_older(value, raised.get(name, Dead))
+                }
+                raised.clear()
+                raised.update(kept)
+        merged = _merge(state, condition, bodies, frames, first_symbol)
+    stores.take_from(merged)
+    return merged
+
+
+def _is_older(value: Any, before: Any) -> bool:
+    """Whether the side that has not raised left this as it was, so that it need not pass through."""
+    return value is before or type(value) is Dead or kinds.is_constant(value)
 
 
 def _merge(

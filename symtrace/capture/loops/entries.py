@@ -8,18 +8,14 @@ from typing import Any
 from symtrace.capture.loops.blocks import UNBOUND
 from symtrace.capture.loops.flow import Flow
 from symtrace.capture.loops.handover import Offer
-from symtrace.capture.loops.plan import SHORT, Cause, NoRegion
-from symtrace.capture.loops.short import SEVERAL
-from symtrace.capture.loops.splitting import END
-from symtrace.capture.loops.statements import BELOW
+from symtrace.capture.loops.plan import Cause, NoRegion
+from symtrace.capture.loops.splitting import END, Ending
+from symtrace.capture.loops.statements import BELOW, only_packs
 from symtrace.capture.loops.values import Frame, decided
 from symtrace.capture.loops.walker import RESULT, Walker, items_of, site_of
 from symtrace.capture.state import State
 from symtrace.frontend.iterators import unrolled
-from symtrace.ir.program import walk
 from symtrace.recorder import at
-
-_MAX_SIDES = 1000  # beyond that, unrolling is the quicker way
 
 
 def take_loop(
@@ -32,13 +28,13 @@ def take_loop(
     site = site_of(state, loop)
     if site not in plan.causes and (line := state.tracer.handler()) is not None:
         plan.causes[site] = Cause("an error in it may be handled", line)
+    walker = Walker(state, offer.flow, caller.f_globals, cells)
+    walker.offered = loop
     if site not in plan.causes:
-        if not plan.walking:
-            plan.sides_left, plan.expected = _MAX_SIDES, {}
+        if not state.env.region_depth:
+            plan.begin_nest()
         state.unrepeatable_steps += 1
-        state.env.hold_back_guards()
         state.cleanups.hold()
-        walker = Walker(state, offer.flow, caller.f_globals, cells)
         frame = _frame(offer.flow, caller.f_locals)
         frame |= dict.fromkeys(range(loop.base), BELOW) | ({loop.base: iterable} if loop.is_for else {})
         with plan.walk_of(offer.flow):
@@ -47,12 +43,8 @@ def take_loop(
         walker.statements.fill_cells(frame)
         if not plan.walking:
             plan.restart_if_early()
-    cause = plan.causes[site]
-    if not loop.is_for and cause.problem != SHORT:
-        state.env.unrolled_lines[loop.start.line] = cause.as_reason()
-    elif not loop.is_for and plan.short.note(loop, SEVERAL, state.env.guard_count):
-        plan.keep_short_loops()
-    return None, unrolled(iterable, cause.as_reason())
+    walker.note_unrolled(loop)
+    return None, unrolled(iterable, plan.causes[site].as_reason())
 
 
 def _frame(flow: Flow, bound: Mapping[str, Any]) -> Frame:
@@ -61,22 +53,9 @@ def _frame(flow: Flow, bound: Mapping[str, Any]) -> Frame:
 
 def _walk(state: State, walker: Walker, offer: Offer, frame: Frame) -> tuple[int, Any]:
     loop, live = offer.loop, offer.flow.live
-    tracer, walker.offered = state.tracer, loop
-    first, protected = len(tracer.open_nodes), tracer.last_protected
-    try:
-        target, after = walker.run(loop.start, frame, until=offer.targets)
-    finally:  # the example may fail one of these guards before the walk has ended
-        inner = list(
-            walk(n for outer in tracer.open_nodes[first:] for body in outer.regions for n in body.nodes)
-        )
-        tracer.plan.made.setdefault(walker.site(loop), []).extend(node.guard for node in inner if node.guard)
+    target, after = walker.outermost(loop, lambda: walker.run(loop.start, frame, until=offer.targets))
     if target not in offer.targets:
         raise NoRegion("it is left from inside a `with` block", loop.head.line)
-    if tracer.last_protected is not None and tracer.last_protected is not protected:
-        raise NoRegion("an error in it may be handled", tracer.last_protected[1])
-    for node in inner:
-        if any(not tracer.read_only_inputs.isdisjoint(value.buffers) for value in node.writes):
-            raise NoRegion("it may write to a read-only array", node.line)
     with at(loop.head.line):
         cells = {
             name: decided(after.get(name, UNBOUND), name) for name in offer.flow.cells if name in live[target]
@@ -86,12 +65,23 @@ def _walk(state: State, walker: Walker, offer: Offer, frame: Frame) -> tuple[int
         return list(offer.targets).index(target), decided(after[RESULT]) if target is END else values
 
 
-def walk_call(state: State, flow: Flow, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
-    """Calls a function so that its branches can become regions too. The result may be a Choice."""
+def walk_call(
+    state: State, flow: Flow, function: types.FunctionType, args: Any, kwargs: Any, is_root: bool
+) -> Any:
+    """Calls a function so that its branches can become regions too.
+
+    The result may be a Choice, and that of the traced function itself may be a tuple of them.
+    """
     arguments = inspect.signature(function).bind(*args, **kwargs)
     arguments.apply_defaults()
     cells = [*(types.CellType() for _ in flow.cells), *(function.__closure__ or ())]
     walker = Walker(state, flow, function.__globals__, cells)
+    returns = [block for block in flow.blocks if block.ending is Ending.RETURN]
+    if is_root and len(returns) == 1 and only_packs(returns[0]):
+        walker.statements.packing = returns[0]
+    if not state.env.region_depth:
+        state.unrepeatable_steps += 1
+        state.cleanups.hold()
     with state.tracer.plan.walk_of(flow):
         _, after = walker.run(flow.blocks[0], _frame(flow, arguments.arguments))
     walker.statements.fill_cells({name: after.get(name, UNBOUND) for name in flow.cells})

@@ -1,6 +1,5 @@
 """The instructions by which instrumented code offers a loop to the trace, and goes on after it."""
 
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +10,7 @@ from bytecode.instr import CellVar, FreeVar
 from symtrace.capture.loops.blocks import UNBOUND
 from symtrace.capture.loops.flow import Flow, Loop, reached
 from symtrace.capture.loops.splitting import END, Block
-from symtrace.capture.opcodes import JUMP_IF_FALSE, Rewriter
-
-_LOAD_CELL = "LOAD_FAST" if sys.version_info >= (3, 13) else "LOAD_CLOSURE"
+from symtrace.capture.opcodes import JUMP_IF_FALSE, LOAD_CELL, Rewriter
 
 
 @dataclass(eq=False)
@@ -67,7 +64,7 @@ def _steps(offer: Offer, labels: dict[Block, Label], rewriter: Rewriter) -> Iter
     flow, loop = offer.flow, offer.loop
     cells = [*map(CellVar, flow.cells), *map(FreeVar, flow.free)]
     yield from [("LOAD_CONST", None)] * (not loop.is_for)
-    yield from ((_LOAD_CELL, cell) for cell in cells)
+    yield from ((LOAD_CELL, cell) for cell in cells)
     yield "BUILD_TUPLE", len(cells)
     yield from rewriter.hook("offer_loop", 2, offer)
     yield "UNPACK_SEQUENCE", 2

@@ -9,7 +9,7 @@ from typing import Any
 from bytecode import Bytecode, Instr, Label
 from bytecode.instr import CellVar, TryBegin, TryEnd
 
-from symtrace.capture.opcodes import CALLS, single_steps
+from symtrace.capture.opcodes import CALLS, depth_on_entry, single_steps
 from symtrace.recorder import Line
 
 _ENDS_A_STATEMENT = ("STORE_", "DELETE_", "POP_TOP")
@@ -33,6 +33,9 @@ class Block:
     place: int = -1  # of its first instruction, among the items of the bytecode
     instructions: list[Instr] = field(default_factory=list)
     handler: Any = None  # the block that an error here leads to
+    keeps_place: bool = False  # the handler is also given the instruction that raised
+    target: Any = None  # the block that its last instruction may jump to
+    following: Any = None  # the next in the code
     ending: Ending = Ending.NEXT
     successors: list["Block"] = field(default_factory=list)
     depth: int = -1  # of the stack at its start; -1 if only an error leads here
@@ -79,6 +82,7 @@ def _split(items: Sequence[Any]) -> list[Block]:
     labelled: dict[Any, Block] = {}
     labels: list[Label] = []
     handler = last = None
+    keeps_place = False
     following = [item for item in items if isinstance(item, Instr)][:0:-1]
     choosing = {item.lineno for item in items if isinstance(item, Instr) and _loads_a_chooser(item)}
     for place, item in enumerate(items):
@@ -86,6 +90,7 @@ def _split(items: Sequence[Any]) -> list[Block]:
             labels.append(item)
         elif isinstance(item, (TryBegin, TryEnd)):
             handler = item.target if isinstance(item, TryBegin) else None
+            keeps_place = isinstance(item, TryBegin) and item.push_lasti
         elif isinstance(item, Instr):
             after = following.pop().name if following else None
             if (
@@ -99,7 +104,7 @@ def _split(items: Sequence[Any]) -> list[Block]:
                 or "FOR_ITER" in (item.name, after if item.name == "GET_ITER" else None)
                 or handler is not blocks[-1].handler
             ):
-                blocks.append(Block(place, handler=handler))
+                blocks.append(Block(place, handler=handler, keeps_place=keeps_place))
                 labelled |= dict.fromkeys(labels, blocks[-1])
                 labels.clear()
             blocks[-1].instructions += single_steps(item)
@@ -119,6 +124,7 @@ def _loads_a_chooser(instruction: Instr) -> bool:
 def _link(block: Block, after: list[Block], labelled: dict[Any, Block]) -> None:
     last = block.instructions[-1]
     name = last.name
+    block.target, block.following = labelled[last.arg] if last.has_jump() else None, next(iter(after), None)
     if last.is_uncond_jump():
         block.successors = [labelled[last.arg]]
     elif last.has_jump():
@@ -143,7 +149,7 @@ def _note_variables(block: Block) -> None:
 
 
 def _measure_stack(first: Block) -> None:
-    first.depth, pending = 0, [first]
+    first.depth, pending = depth_on_entry(first.instructions), [first]
     while pending:
         block = pending.pop()
         *straight, last = block.instructions

@@ -56,11 +56,18 @@ def _only_moves_the_top(block: Block) -> bool:
     return first.name in ("POP_TOP", "RETURN_VALUE")
 
 
+def only_packs(block: Block) -> bool:
+    """Whether it returns a tuple of plain variables, which need not have one form each for that."""
+    *loads, last = [instruction.name for instruction in block.instructions[:-1]] or [""]
+    return last == "BUILD_TUPLE" and not block.depth and all(name.startswith("LOAD_FAST") for name in loads)
+
+
 class Statements:
     def __init__(
         self, state: State, flow: Flow, namespace: dict[str, Any], cells: Sequence[types.CellType]
     ) -> None:
         self._state, self._flow, self._namespace, self._closure = state, flow, namespace, tuple(cells)
+        self.packing: Block | None = None  # the one whose result leaves the trace, if it `only_packs`
         # A frame holds the values of the function's own cells, which get them only while a block runs.
         self._cells = dict(zip(flow.cells, cells, strict=False))
 
@@ -72,7 +79,7 @@ class Statements:
 
     def choice_for(self, block: Block, frame: Frame) -> Any:
         """A variable or place on the stack whose form must be known to run the block."""
-        if block.ending is Ending.ITERATE:
+        if block.ending is Ending.ITERATE or block is self.packing:
             return None
         names = [*range(block.depth - _only_moves_the_top(block)), *sorted(compiled(self._flow, block).needs)]
         return next((name for name in names if type(frame.get(name)) is Choice), None)
@@ -83,10 +90,10 @@ class Statements:
             if value is UNBOUND or type(value) is Dead:
                 del cell.cell_contents
 
-    def execute(self, block: Block, frame: Frame, answers: dict[Hashable, bool]) -> tuple[Frame, Any]:
+    def execute(self, block: Block, frame: Frame, answers: dict[Hashable, bool] | None) -> tuple[Frame, Any]:
         """The variables afterwards, and what the block returns, or whether it goes to its first successor.
 
-        `answers` are for conditions in it that cannot be decided.
+        `answers` are for conditions in it that cannot be decided. With None, it may ask for none.
         """
         if block.ending is Ending.ITERATE:
             return self._advance(block, frame)
@@ -109,7 +116,9 @@ class Statements:
         top = after.pop(len(stack) - 1)
         return after, top is None if block.ending is Ending.IS_NONE else top
 
-    def _call(self, function: Any, args: list[Any], frame: Frame, answers: dict[Hashable, bool]) -> Any:
+    def _call(
+        self, function: Any, args: list[Any], frame: Frame, answers: dict[Hashable, bool] | None
+    ) -> Any:
         """A statement can be run again for each answer, if it has so far only computed."""
         tracer, env = self._state.tracer, self._state.env
         depth, errstate = env.region_depth, tracer.errstate
@@ -118,7 +127,7 @@ class Statements:
 
         def answer(condition: Expr) -> bool | None:
             nodes = tracer.open_nodes[first_node:]
-            if env.region_depth != depth or any(node.regions for node in nodes):
+            if answers is None or env.region_depth != depth or any(node.regions for node in nodes):
                 return None
             made = [symbol for symbol in list(env.roles)[first_symbol:] if env.is_run_time(symbol)]
             if (key := _question(condition, made)) in answers:
@@ -134,7 +143,7 @@ class Statements:
                 return None
             raise Undecided(wrap(condition, env), key)
 
-        outer, env.answer = env.answer, answer if depth else None
+        outer, env.answer = env.answer, answer
         try:
             return function(*args)
         finally:

@@ -19,7 +19,7 @@ from symtrace.ir.spec import dtype_key
 from symtrace.ir.trees import is_named_tuple
 from symtrace.primitives.operands import StandIn, is_array
 from symtrace.recorder import user_line
-from symtrace.symbolic.checking import known, negated
+from symtrace.symbolic.checking import known, negated, require
 from symtrace.symbolic.scalars import Sym, is_number, number_type, select
 
 _MAX_FORMS = 6
@@ -63,6 +63,16 @@ def decided(value: Any, name: str | None = None) -> Any:
     return next(ways, last)
 
 
+def settled(value: Choice) -> Any:
+    """What leaves the trace for it: a plain value if the inputs say which, or else a Choice of bound ones."""
+    conditions = (holds for holds, _ in value.options if isinstance(holds, Sym))
+    if not any(holds.env and holds.env.is_run_time(holds.expr) for holds in conditions):
+        return decided(value)
+    if any(option is UNBOUND and not require(negated(holds)) for holds, option in value.options):
+        return UNBOUND
+    return Choice([(holds, option) for holds, option in value.options if option is not UNBOUND])
+
+
 def form_of(value: Any) -> Hashable:
     """Values of one form differ only in their arrays' sizes and contents, and their numbers."""
     if isinstance(value, StandIn):
@@ -80,7 +90,7 @@ def forms_of(value: Any) -> dict[Hashable, Any]:
     return {} if type(value) is Dead else {form_of(option): option for _, option in options_of(value)}
 
 
-def _is_item(value: Any) -> bool:
+def is_item(value: Any) -> bool:
     return isinstance(value, (StandIn, np.number, np.bool_)) or is_number(value)
 
 
@@ -101,7 +111,7 @@ def shared_parts(a: Any, b: Any) -> set[int]:
 def _rebuilt(like: Any, items: Iterator[Any]) -> Any:
     if type(like) is tuple or is_named_tuple(like):
         return tuple.__new__(type(like), [_rebuilt(part, items) for part in tuple.__iter__(like)])
-    return next(items) if _is_item(like) else like
+    return next(items) if is_item(like) else like
 
 
 class Layout:
@@ -118,19 +128,19 @@ class Layout:
             if isinstance(part, StandIn) and part._value.read_only:
                 raise NoRegion(f"{subject} is a read-only array that varies", user_line())
             is_lasting = any(id(part) in ids for ids in (older, state.unique, state.outside))
-            if not (_is_item(part) or part is UNBOUND or is_lasting or kinds.is_constant(part)):
+            if not (is_item(part) or part is UNBOUND or is_lasting or kinds.is_constant(part)):
                 raise NoRegion(f"{subject} is a {apparent_type(part).__name__} that varies", user_line())
         self.is_tagged = len(self.forms) > 1
 
     def examples(self) -> list[Any]:
         """An array or number like each of those that `packed` gives."""
-        return [0] * self.is_tagged + [part for part in _parts(tuple(self.forms.values())) if _is_item(part)]
+        return [0] * self.is_tagged + [part for part in _parts(tuple(self.forms.values())) if is_item(part)]
 
     def plain_examples(self) -> list[Any]:
         """A constant of each form that has no arrays."""
         found = []
         for like in self.forms.values():
-            items = [part for part in _parts(like) if _is_item(part)]
+            items = [part for part in _parts(like) if is_item(part)]
             if not any(map(is_array, items)):
                 zeros = (number_type(item)() if is_number(item) else item.dtype.type(0) for item in items)
                 found.append(_rebuilt(like, zeros))
@@ -146,7 +156,7 @@ class Layout:
             if form in present and self.is_tagged:
                 tag = number if tag is None else select(holds, number, tag)
             items += [
-                self._held(part) if form in present else None for part in _parts(option) if _is_item(part)
+                self._held(part) if form in present else None for part in _parts(option) if is_item(part)
             ]
         return [tag] * self.is_tagged + items
 

@@ -4,25 +4,28 @@ import contextlib
 import functools
 import types
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from symtrace.capture.loops.blocks import UNBOUND
-from symtrace.capture.loops.branches import trace_sides
+from symtrace.capture.loops.branches import Raised, trace_sides
 from symtrace.capture.loops.changes import Snapshot
 from symtrace.capture.loops.flow import Flow, Loop
-from symtrace.capture.loops.plan import SHORT, Cause, NoRegion
+from symtrace.capture.loops.plan import SHORT, Cause, Goal, NoRegion
 from symtrace.capture.loops.short import SEVERAL
+from symtrace.capture.loops.side_effects import record_error
 from symtrace.capture.loops.splitting import END, Block, Ending
 from symtrace.capture.loops.statements import Statements, Undecided
 from symtrace.capture.loops.turns import EXIT, GOES_ON, FirstTurnDiffers, LoopRegion
 from symtrace.capture.loops.values import Choice, Dead, Frame
+from symtrace.capture.opcodes import positions_of
 from symtrace.capture.state import State
 from symtrace.capture.tracebacks import is_interrupt, line_of
 from symtrace.errors import TraceError
 from symtrace.frontend.iterators import Counted, Endless, counted, short_count, unrolled
-from symtrace.recorder import Line, at
+from symtrace.ir.program import walk
+from symtrace.recorder import Line, Spot, at
 from symtrace.symbolic.checking import known, negated, require
 from symtrace.symbolic.scalars import Sym
 
@@ -82,7 +85,7 @@ class Walker:
         if (loop := self._flow.loops.get(block)) is not None and loop is not self._scope:
             items = items_of(self._state, loop, frame[loop.base]) if loop.is_for else None
             if items is not None or not loop.is_for:
-                if (after := self.attempt(loop, lambda: self._loop(loop, frame, items))) is not None:
+                if (after := self._attempt_loop(loop, frame, items)) is not None:
                     return self._leave(loop, after, 0)
                 cause = self._plan.causes[self.site(loop)]
                 if loop is self.offered:
@@ -96,21 +99,41 @@ class Walker:
 
     def _execute(self, block: Block, frame: Frame, answers: dict[Hashable, bool]) -> Position:
         try:
-            after, outcome = self.statements.execute(block, frame, answers)
+            after, outcome = self.statements.execute(block, frame, answers if self._may_ask(block) else None)
         except Undecided as question:
             ways = [
                 functools.partial(self._execute, block, frame, answers | {question.key: a})
                 for a in (True, False)
             ]
-            return self._split(question.condition, [block], ways, self._join(block), frame, block.line)
+            split = functools.partial(
+                self._split, question.condition, [block], ways, self._join(block), frame, block.line
+            )
+            if self._state.env.region_depth:
+                return split()
+            # If it cannot be a region, the next pass asks no such question.
+            merged: Position | None = self.attempt(block, lambda: split(self.site(block)))
+            return merged or self._plan.restart()
         if self._watched is not None and (changed := self._watched.changed()):
             raise NoRegion(f"it changes {changed}", block.line)
         if block.ending is Ending.RETURN:
             return END, after | {RESULT: outcome}
+        self._count_turn(block)
         if not isinstance(outcome, Sym):
             return self._go(block.successors[not outcome], after)
         ways = [functools.partial(self._go, successor, after) for successor in block.successors]
         return self._branch(block, outcome, block.successors, ways, self._join(block), after)
+
+    def _may_ask(self, block: Block) -> bool:
+        """Whether a condition in the middle of this block may split it."""
+        if self._state.env.region_depth:
+            return True
+        return self._plan.goal is not Goal.GUARDS and self.site(block) not in self._plan.causes
+
+    def _count_turn(self, block: Block) -> None:
+        head = block.target
+        if head is not None and head.place <= block.place and not (self._scope and head is self._scope.head):
+            spot = Spot(block.line, positions_of(block.instructions[-1]))
+            self._state.tracer.spend_turn(self._flow, block.place, lambda: spot)
 
     def _join(self, block: Block, beyond: Collection[Block] = ()) -> Block:
         return self._flow.join(block, self._scope, beyond)
@@ -147,17 +170,28 @@ class Walker:
         for way, holds in enumerate((condition, negated(condition))):
             if known(holds):
                 return ways[way]()
-        for way, holds in enumerate((condition, negated(condition))):
-            if targets[1 - way] not in self._flow.returning:  # the other way can only raise
-                with at(line):
-                    stays = require(holds)
-                return ways[way if stays else 1 - way]()
-        place = place, self._scope
-        merged = self.attempt(place, lambda: self._split(condition, targets, ways, join, frame, line))
-        if merged is not None:
-            return merged  # type: ignore[no-any-return]
-        if self._state.env.region_depth and self._state.env.computed_hint(condition.expr) is None:
-            raise NoRegion(*self._plan.causes[self.site(place)])
+        env, place = self._state.env, (place, self._scope)
+        is_on_data = self._plan.goal is not Goal.GUARDS and env.is_run_time(condition.expr)
+        raising = [target not in self._flow.returning for target in targets]
+        if is_on_data or (env.region_depth and not any(raising)) or (self.offered and not any(raising)):
+            site = self.site(place) if is_on_data else None
+            merged = self.attempt(
+                place, lambda: self._split(condition, targets, ways, join, frame, line, site)
+            )
+            if merged is not None:
+                return merged  # type: ignore[no-any-return]
+        if any(raising):
+            with at(line):
+                stays = require(condition if raising[1] else negated(condition))
+            return ways[stays != raising[1]]()
+        if (cause := self._plan.causes.get(self.site(place))) is not None:
+            if env.region_depth and env.computed_hint(condition.expr) is None:
+                raise NoRegion(*cause)
+            with at(line):
+                if is_on_data:
+                    env.refuse_if_forward(
+                        f"the sides of this branch on data cannot be merged: {cause.problem}"
+                    )
         with at(line):
             way = not condition
         return ways[way]()
@@ -170,12 +204,24 @@ class Walker:
         join: Block,
         frame: Frame,
         line: Line,
+        site: Hashable = None,
     ) -> Position:
+        """With the `site` of a branch on data, its sides may store and raise."""
+
+        def give_up() -> NoReturn:
+            self._plan.give_up(site, Cause("what it stores is read later", line))
+            self._plan.restart()
+
         def side(way: Way) -> Frame:
             self._plan.sides_left -= 1
             if self._plan.sides_left < 0:
                 raise NoRegion("it has too many ways through it", line)
-            block, after = self.run(*way(), until=[join])
+            try:
+                block, after = self.run(*way(), until=[join])
+            except Exception as error:
+                if site is None or not record_error(self._state, error):
+                    raise
+                return Raised(frame)
             if block is not join:
                 raise NoRegion("the sides of a branch do not meet", line)
             if join is not END:
@@ -183,9 +229,8 @@ class Walker:
             return after if self._scope else self._live_at(END, after, 0) | {RESULT: after[RESULT]}
 
         with self._watching(frame, self._flow.read_between(starts, join, self._scope), line):
-            return join, trace_sides(
-                self._state, condition, [functools.partial(side, way) for way in ways], line
-            )
+            sides = [functools.partial(side, way) for way in ways]
+            return join, trace_sides(self._state, condition, sides, line, give_up if site else None)
 
     def _choose(self, block: Block, frame: Frame, name: Any) -> Position:
         """Runs the block once for each form that one of its variables can have."""
@@ -201,6 +246,40 @@ class Walker:
         return self._branch((block, name), holds, [block, block], ways, join, frame)
 
     # Loops.
+
+    def _attempt_loop(self, loop: Loop, frame: Frame, items: Counted | None) -> Any:
+        make = functools.partial(self._loop, loop, frame, items)
+        if self.offered or self._state.env.region_depth:
+            return self.attempt(loop, make)
+        if (after := self.attempt(loop, lambda: self.outermost(loop, make))) is None:
+            self._plan.restart_if_early()
+            self.note_unrolled(loop)
+        return after
+
+    def outermost(self, loop: Loop, make: Callable[[], Any]) -> Any:
+        """`make()`, with the checks on all that is traced from a loop at which regions begin."""
+        state, tracer = self._state, self._state.tracer
+        state.env.hold_back_guards()
+        first, protected = len(tracer.open_nodes), tracer.last_protected
+        try:
+            made = make()
+        finally:  # the example may fail one of these guards before the walk has ended
+            bodies = (body for outer in tracer.open_nodes[first:] for body in outer.regions)
+            inner = list(walk(node for body in bodies for node in body.nodes))
+            self._plan.made.setdefault(self.site(loop), []).extend(node.guard for node in inner if node.guard)
+        if tracer.last_protected is not None and tracer.last_protected is not protected:
+            raise NoRegion("an error in it may be handled", tracer.last_protected[1])
+        for node in inner:
+            if any(not tracer.read_only_inputs.isdisjoint(value.buffers) for value in node.writes):
+                raise NoRegion("it may write to a read-only array", node.line)
+        return made
+
+    def note_unrolled(self, loop: Loop) -> None:
+        cause, env = self._plan.causes[self.site(loop)], self._state.env
+        if not loop.is_for and cause.problem != SHORT:
+            env.unrolled_lines[loop.start.line] = cause.as_reason()
+        elif not loop.is_for and self._plan.short.note(loop, SEVERAL, env.guard_count):
+            self._plan.keep_short_loops()
 
     def _loop(self, loop: Loop, frame: Frame, items: Counted | None) -> Frame:
         """The variables after the loop, with the number of the exit that it takes."""
@@ -297,6 +376,8 @@ class Walker:
         tracer, site = self._state.tracer, self.site(place)
         if site in self._plan.causes:
             return None
+        if not (self.offered or tracer.env.region_depth):
+            self._plan.begin_nest()
         before = tracer.refusal, tracer.env.unanswered, tracer.errstate, list(tracer.with_blocks)
         try:
             with np.errstate():

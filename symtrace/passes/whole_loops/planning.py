@@ -37,7 +37,7 @@ from symtrace.passes.whole_loops.steps import (
     WholeLoop,
     stretches_in,
 )
-from symtrace.symbolic.expressions import Expr, is_expr
+from symtrace.symbolic.expressions import FALSE, Expr, is_expr
 
 LOOPS = "fori_loop", "while_loop"
 
@@ -103,9 +103,11 @@ class _LoopPlanner:
         checks = self.watched is not None
         nodes = region.nodes if checks else self.planner.simplified(region.nodes, set(results))
         body, block = Body(region, nodes, [Stretch(0)]), LoopBlock(self.planner, self.origins, self.constants)
+        if raises := bool(nodes) and nodes[-1].op.name == "raise":  # Python takes over, to run all of it.
+            body.stretches[0].conditions[FALSE] = None
         controls: dict[Node, Control] = {}
         statements: list[Statement] = []
-        for position, node in enumerate(nodes):
+        for position, node in enumerate(() if raises else nodes):
             if node.regions:
                 controls[node] = self.control(node)
                 statements.append(as_call(block, node))

@@ -1,0 +1,101 @@
+"""Estimates, from counts and sizes alone, how many microseconds a graph saves over Python."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from symtrace.backends.replay import ReplayWriter
+from symtrace.backends.runtime import Miss
+from symtrace.ir.op import Aliasing
+from symtrace.ir.program import Node, Program, Value, walk
+from symtrace.passes.fusion.rules import RULES
+from symtrace.passes.loops.expressions import TRANSCENDENTALS
+from symtrace.symbolic.expressions import NO_VALUE, evaluate, is_expr
+
+COMPILATION = 10_000
+"""What a graph must have been able to save before its kernels are compiled."""
+
+_CALL, _SCALAR = 0.4, 0.05  # what NumPy takes for an operation on small arrays, and Python for one on numbers
+_ELEMENT, _TRANSCENDENTAL = 0.0005, 0.006
+_ENTRY, _GUARD, _LOOP = 2.0, 0.05, 8.0
+_TURNS = 30  # of a loop whose count depends on data
+
+
+class _Work(NamedTuple):
+    each: float  # for one element
+    shape: tuple[Any, ...]
+    loops: tuple[Node, ...]  # those around it
+
+
+class Payoff:
+    def __init__(self, program: Program) -> None:
+        self._work = _work_in(program.nodes, ())
+        loops = sum(node.op.name.endswith("_loop") for node in program.nodes)
+        self._overhead = _ENTRY + _GUARD * len(program.guards) + _LOOP * loops
+        self._symbols = list(program.symbols)
+        self._program = program
+        self._read: Any = None
+
+    @property
+    def is_possible(self) -> bool:
+        """Whether large enough arguments would make it pay: it has a loop, or something to fuse."""
+        return len(self._work) > 1 or any(work.loops or work.each > _ELEMENT for work in self._work)
+
+    def of_call(self, values: Sequence[Any]) -> float | None:
+        """None if the graph does not serve these arguments."""
+        if self._read is None:
+            guards, symbols = self._program.entry_guards(), tuple(self._symbols)
+            bare = dataclasses.replace(self._program, guards=guards, inputs={}, nodes=[], result=symbols)
+            self._read = ReplayWriter(bare).finish().function
+        if type(found := self._read(*values)) is Miss:
+            return None
+        known = dict(zip(self._symbols, found, strict=True))
+        largest = max((n for symbol, n in known.items() if symbol.is_nonnegative), default=1)
+
+        def number(size: Any, default: int) -> float:
+            try:
+                return min(float(evaluate(size, known) if is_expr(size) else size), 1e12)
+            except NO_VALUE:
+                return default
+
+        def turns(loop: Node) -> float:
+            if loop.op.name != "fori_loop":
+                return _TURNS
+            start, stop, step = map(number, loop.args[:3], (0, max(largest, _TURNS), 1))
+            return max((stop - start) / (step or 1), 0)
+
+        def saved(work: _Work) -> float:
+            elements = math.prod(number(size, largest) for size in work.shape)
+            once = _CALL + work.each * elements if work.shape else _SCALAR
+            return once * math.prod(map(turns, work.loops))
+
+        return sum(map(saved, self._work)) - 2 * self._overhead
+
+
+def _work_in(nodes: Sequence[Node], loops: tuple[Node, ...]) -> list[_Work]:
+    """What kernels may do in NumPy's place. In a loop that includes work on numbers."""
+    found: list[_Work] = []
+    for node in nodes:
+        for region in node.regions:
+            is_loop = node.op.name.endswith("_loop")
+            if is_loop and not any(inner.op.effect or inner.op.custom for inner in walk(region.nodes)):
+                found.append(_Work(0, (), (*loops, node)))
+            found += _work_in(region.nodes, (*loops, node) if is_loop else loops)
+        arrays = [v for v in (*node.defines(), *node.reads()) if type(v) is Value]
+        is_elementwise = node.op.ufunc is not None and node.op.ufunc.signature is None
+        if (is_elementwise or node.op.name in RULES) and node.aliasing is Aliasing.FRESH and arrays:
+            shape = (
+                arrays[0].shape
+                if node.op.name in ("getitem", "setitem")
+                else max((v.shape for v in arrays), key=len)
+            )
+            shape = node.details.get("shape", shape)
+            if (shape or loops) and arrays[0].dtype.kind in "biuf":
+                is_slow = node.op.name.rpartition(".")[2] in TRANSCENDENTALS and _is_not_square(node)
+                found.append(_Work(_TRANSCENDENTAL if is_slow else _ELEMENT, tuple(shape), loops))
+    return found
+
+
+def _is_not_square(node: Node) -> bool:
+    return not (node.op.name == "power" and type(node.args[1]) is int and node.args[1] == 2)
