@@ -18,6 +18,7 @@ class Border:
     """One place's way in and out. The defaults suit admitted arrays that behave like NumPy's."""
 
     place: Place = HOST
+    admits_to_numpy = False  # so a journal saves single elements, and does not call `save`
     shares_memory = False  # every released array sees later writes to the computed one
 
     def is_called_for(self, *arrays: Any) -> bool:

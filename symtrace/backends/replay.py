@@ -11,13 +11,14 @@ import numpy as np
 from symtrace.backends import runtime
 from symtrace.backends.borders import Border, Crossing
 from symtrace.backends.forks import Forks
+from symtrace.backends.journal import Journal
 from symtrace.backends.statements import StatementWriter
-from symtrace.backends.written_parts import written_parts
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Node, Program, Value, before_effects, symbols_in, walk
 from symtrace.ir.trees import leaves
 from symtrace.libraries import HOST
+from symtrace.passes.undo_log import tentative_nodes, with_saves
 from symtrace.primitives import effects
 from symtrace.primitives.conversions import CONSTRUCT
 from symtrace.symbolic.expressions import Expr
@@ -53,7 +54,8 @@ class ReplayWriter(StatementWriter):
         self._crossing: str | None = None  # the Crossing's name, if an array could leave twice
         self._releasing = False
         self._refreshes = False  # a stored array may be written after a copy of it was released
-        self.program = program
+        self._saves_elements = border is None or border.admits_to_numpy
+        self.program = program = with_saves(program) if self._saves_elements else program
         self.written = program.written_buffers()
         kept = {buffer for value in program.escaping_values() for buffer in value.buffers}
         constants = (node.results for node in walk(program.nodes) if node.op.name == "constant")
@@ -249,21 +251,15 @@ class ReplayWriter(StatementWriter):
         return self.block(f"with {first}, {self.forks}:")
 
     def tentative_nodes(self) -> list[Node]:
-        """The nodes up to the last guard. Their effects stand only once it has passed."""
-        nodes = self.program.nodes
-        # A forked guard has passed only once its thread is waited for.
-        futures = {node.results for node in nodes if node.op.name == "fork" and node.may_reject()}
-        ends = (
-            place + 1
-            for place, node in enumerate(nodes)
-            if node.may_reject() or (node.op.name == "wait" and node.args[0] in futures)
-        )
-        return nodes[: max(ends, default=0)]
+        return tentative_nodes(self.program)
 
     def write_tentative(self, nodes: Sequence[Node], needed_later: set[Value], keep: bool = True) -> None:
-        journal = self.assign("journal", f"{self.refer(runtime.Journal)}()")
-        for value, parts in written_parts(self.program, nodes).items():
-            self._write_save(journal, value, parts)
+        journal = self.assign("journal", f"{self.refer(Journal)}()")
+        if not self._saves_elements:
+            written = {buffer for node in walk(nodes) for value in node.writes for buffer in value.buffers}
+            for value in self.program.inputs:
+                if not written.isdisjoint(value.buffers):
+                    self.line(f"{journal}.undos.append({self.at_border('save')}({value.name}))")
         if own := self._own_written():
             note = f"{self.refer(functools.partial)}({self.at_border('note_writes')}, {own})"
             self.line(f"{journal}.deferred.append({note})")
@@ -286,17 +282,6 @@ class ReplayWriter(StatementWriter):
             (self._write_undo if handled else end)(journal)
             self.line("raise")
         end(journal)
-
-    def _write_save(self, journal: str, value: Value, parts: list[tuple[Any, ...]]) -> None:
-        if self.border is not None:
-            return self.line(f"{journal}.undos.append({self.at_border('save')}({value.name}))")
-        if not all(parts):
-            return self.line(f"{journal}.save({value.name})")
-        with self.block("try:", scoped=True):
-            for keys in dict.fromkeys("".join(f"[{self.operand(key)}]" for key in keys) for keys in parts):
-                self.line(f"{journal}.save({value.name}{keys})")
-        with self.block("except Exception:"):  # The program will raise it in its proper place, if at all.
-            self.line(f"{journal}.save({value.name})")
 
     def _write_commit(self, journal: str) -> None:
         self.line(f"{journal}.commit()")

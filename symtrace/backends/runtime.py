@@ -1,8 +1,7 @@
 """What generated code calls while it runs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,39 +31,6 @@ class Rejected(BaseException):
 
     def __init__(self, guard: Guard, values: Mapping[str, Any]) -> None:
         self.miss = Miss(GuardFailure(guard, values))
-
-
-class Journal:
-    """The effects of a replay whose guards have not all passed yet."""
-
-    def __init__(self) -> None:
-        self.undos: list[Callable[[], None]] = []
-        self.deferred: list[Callable[[], None]] = []
-
-    def save(self, array: np.ndarray[Any, Any]) -> None:
-        if array.flags.writeable:
-            base = array.base
-            holders = (base, array) if isinstance(base, np.ndarray) and base.flags.writeable else (array,)
-            self.undos.append(partial(_put_back, holders, array.copy()))
-
-    def undo(self) -> None:
-        """After an interrupt, another call completes it."""
-        while self.undos:
-            self.undos[-1]()
-            del self.undos[-1]
-
-    def commit(self) -> None:
-        self.undos.clear()
-        for effect in self.deferred:
-            effect()
-
-
-def _put_back(holders: tuple[np.ndarray[Any, Any], ...], before: np.ndarray[Any, Any]) -> None:
-    """Restore the last holder's contents, and the right to write, which `scipy.signal.welch` takes away."""
-    for holder in holders:
-        if not holder.flags.writeable:
-            holder.flags.writeable = True
-    np.copyto(holders[-1], before)
 
 
 def form_of(result: Any) -> Any:

@@ -10,11 +10,14 @@ import numpy as np
 from symtrace.backends import runtime
 from symtrace.backends.borders import Border
 from symtrace.backends.forks import stop_if_abandoned
+from symtrace.backends.journal import BAD_INDEX
 from symtrace.backends.source import Source
 from symtrace.backends.stray_writes import may_write_by_accident, watched
 from symtrace.ir.paths import is_plain_name
 from symtrace.ir.program import OBJECT, Buffer, Node, Region, Value
 from symtrace.ir.trees import leaves
+from symtrace.passes.undo_log import SAVE
+from symtrace.primitives import effects
 from symtrace.primitives.custom import check_outline
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import Expr, is_expr, symbols_of, type_of
@@ -68,7 +71,8 @@ class StatementWriter(Source):
         """Write one node by its reference. The Values it reads must be in their locals."""
         first = len(self.lines)
         with self.under_errstate(node.errstate):
-            getattr(self, f"_write_{node.op.name}" if node.op.name in _OWN_FORMS else "_write_call")(node)
+            has_own_form = node.op.name in _OWN_FORMS or node.op is SAVE
+            getattr(self, f"_write_{node.op.name}" if has_own_form else "_write_call")(node)
         for number in range(first, len(self.lines)):
             self.user_lines.setdefault(number + 1, node.line)
 
@@ -103,9 +107,14 @@ class StatementWriter(Source):
             return self.line(
                 f"{self.journal}.deferred.append({self.refer(op.defer)}({self._arguments(node)}))"
             )
-        if self.journal and op.undo is not None:
+        is_draw = op.undo is effects.save_generator
+        if self.journal and op.undo is not None and not is_draw:
             self.line(f"{self.journal}.undos.append({self.refer(op.undo)}({self._arguments(node)}))")
-        if (replacement := self.reference(node)) is not None:
+        replacement = self.reference(node)
+        if self.journal and is_draw:
+            draw = self.refer(replacement or op.reference, op.name.rpartition(".")[2])
+            call = f"{self.journal}.draw({draw}, {self._arguments(node)})"
+        elif replacement is not None:
             call = f"{self.refer(replacement, op.name.rpartition('.')[2])}({self._arguments(node)})"
         elif op.name == "setitem":
             return self.line(f"{self._subscript(*node.args[:2])} = {self.operand(node.args[2])}")
@@ -196,6 +205,11 @@ class StatementWriter(Source):
         with self.block(f"if not {self.scalar(node.args[0])}:", scoped=True):
             symbols = sorted(symbols_of(node.args[0]), key=str)
             self._reject(node.guard, self.operand({symbol.name: symbol for symbol in symbols}))
+
+    def _write_save(self, node: Node) -> None:
+        with self.block("try:", scoped=True):
+            self.line(f"{self.journal}.save({self._arguments(node)})")
+        self.line(f"except {self.refer(BAD_INDEX, 'bad_index')}: pass")
 
     def _write_no_error(self, node: Node) -> None:
         """Only marks how far an error must be caught; `ReplayWriter` writes the `try`."""

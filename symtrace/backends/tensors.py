@@ -29,6 +29,7 @@ def host_border(program: Program, place: Place) -> Border | None:
 
 class TensorBorder(Border):
     place = CPU_TORCH
+    admits_to_numpy = True
 
     def __init__(self, program: Program) -> None:
         self._torch = torch = sys.modules["torch"]

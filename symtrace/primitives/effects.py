@@ -221,12 +221,21 @@ GENERATORS = (np.random.Generator, np.random.RandomState)
 NOT_DRAWS = {"spawn", "bytes", "get_state", "set_state"}
 
 
-def _save_generator(generator: Any, *_args: Any, **_kwargs: Any) -> Undo:
+def generator_state(generator: Any) -> Any:
+    is_legacy = isinstance(generator, np.random.RandomState)
+    return generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
+
+
+def set_generator_state(generator: Any, state: Any) -> None:
     if isinstance(generator, np.random.RandomState):
-        legacy_state = generator.get_state(legacy=False)
-        return lambda: generator.set_state(legacy_state)
-    state = generator.bit_generator.state
-    return lambda: setattr(generator.bit_generator, "state", state)
+        generator.set_state(state)
+    else:
+        generator.bit_generator.state = state
+
+
+def save_generator(generator: Any, *_args: Any, **_kwargs: Any) -> Undo:
+    state = generator_state(generator)
+    return lambda: set_generator_state(generator, state)
 
 
 def scratch_generator(kind: type) -> Any:
@@ -307,7 +316,7 @@ def draw_op(kind: type, name: str) -> Op:
         method(name),
         infer,
         effect=True,
-        undo=_save_generator,
+        undo=save_generator,
         writes=writes,
         sees_layout=name == "permuted",  # with no axis, it shuffles in memory order
         parameters=("generator", *names),

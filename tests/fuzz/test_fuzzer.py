@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from symtrace.backends import runtime
+from symtrace.backends import journal
 from symtrace.formats import saving
 from symtrace.ir.program import Program
 from symtrace.passes.fusion import inlining
@@ -35,7 +35,7 @@ def lose_axes(patch):
 
 
 def no_undoing(patch):
-    patch.setattr(runtime.Journal, "undo", lambda self: None)
+    patch.setattr(journal.Journal, "undo", lambda self: None)
 
 
 def no_scratch(patch):

@@ -12,6 +12,7 @@ import numpy as np
 from symtrace.backends import error_modes
 from symtrace.backends.borders import Border
 from symtrace.backends.fusing import FusingWriter
+from symtrace.backends.journal import copying_pays
 from symtrace.backends.native import runtime
 from symtrace.backends.native.codegen.operators import supports
 from symtrace.backends.native.dispatch import compiled
@@ -25,8 +26,9 @@ from symtrace.passes.fusion.checking import CheckingPlanner
 from symtrace.passes.fusion.planning import Planner
 from symtrace.passes.loops.kernel import Kernel
 from symtrace.passes.loops.listing import listing
+from symtrace.passes.undo_log import with_marks, with_saves
 from symtrace.passes.whole_loops.listing import loop_listing
-from symtrace.passes.whole_loops.planning import plan_whole
+from symtrace.passes.whole_loops.planning import LOOPS, plan_whole
 from symtrace.passes.whole_loops.steps import WholeLoop
 
 
@@ -36,12 +38,15 @@ class NativeWriter(FusingWriter):
     def __init__(self, program: Program, border: Border | None = None) -> None:
         self._whole: dict[Node, WholeLoop] = {}
         self._loop_calls: dict[int, tuple[str, WholeLoop]] = {}  # by the number of the generated line
+        self._masks: dict[Node, dict[Value, Value]] = {}  # for the whole loops that mark what they write
+        program = with_saves(program)
         super().__init__(program, border, self.planner_type(program, supports))
 
     def plan_regions(self, node: Node) -> None:
-        if loop := plan_whole(node, self._planner, computes):
-            self._whole[node] = loop
-        if not loop or loop.c_ordered:
+        marking, masks = with_marks(node, partial(self.fresh, "mask")) or (node, {})
+        if loop := plan_whole(marking, self._planner, computes):
+            self._whole[node], self._masks[node] = loop, masks
+        if not loop or loop.c_ordered or (masks and _has_known_turns(node)):
             super().plan_regions(node)
 
     def write_start(self) -> None:
@@ -56,18 +61,24 @@ class NativeWriter(FusingWriter):
         loop = self._whole.get(node)
         if loop is None:
             return super().write_node(node)
-        if not loop.c_ordered:
+        checks = [
+            f"({v.name}.flags.c_contiguous or {self.refer(runtime.is_in_c_order)}({v.name}))"
+            for v in loop.c_ordered
+        ]
+        if self._masks[node] and _has_known_turns(node):
+            checks.append(f"{self.refer(copying_pays)}{self.operand(([*self._masks[node]], *node.args[:3]))}")
+        if not checks:
             return self._write_whole(node, loop)
         for variable in node.defines():
             self._local(variable)
-        ordered = self.refer(runtime.is_in_c_order)
-        checks = (f"({v.name}.flags.c_contiguous or {ordered}({v.name}))" for v in loop.c_ordered)
         with self.block(f"if {' and '.join(checks)}:", scoped=True):
             self._write_whole(node, loop)
         with self.block("else:", scoped=True):
             super().write_node(node)
 
     def _write_whole(self, node: Node, loop: WholeLoop) -> None:
+        for array, mask in self._masks[node].items():
+            self.line(f"{mask.name} = {self.journal}.mask({array.name})")
         name = self.refer(CompiledLoop(loop), "loop")
         call = f"{name}({', '.join(map(self.operand, [*loop.values, *loop.symbols]))})"
         self.line(f"[{', '.join(map(self._local, node.results))}] = {call}" if node.results else call)
@@ -121,6 +132,11 @@ class _CheckingWriter(NativeWriter):
 
     def reference(self, node: Node) -> Callable[..., Any] | None:
         return super().reference(node) or error_modes.at_its_line(node)
+
+
+def _has_known_turns(loop: Node) -> bool:
+    inner = walk(loop.regions[0].nodes)
+    return loop.op.name == "fori_loop" and not any(node.op.name in LOOPS for node in inner)
 
 
 def _may_skip_scipy(node: Node) -> bool:

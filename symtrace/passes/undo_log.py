@@ -1,0 +1,260 @@
+"""Puts a `save` node ahead of each write to an input that a later guard may have to take back.
+
+A save names the elements that its write touches and no others, since other threads may own the rest. It
+moves out of a loop if those elements are known there, so that the loop can still compile whole.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symtrace.ir.op import Aliasing, Op, Raises
+from symtrace.ir.program import Buffer, Node, Program, Region, Value, carries_of, symbols_in, walk
+from symtrace.ir.trees import leaves
+from symtrace.primitives.footprints import Key, Span, by_key, footprint_of
+from symtrace.primitives.table import OPS
+from symtrace.symbolic.expressions import Expr, constant, is_expr, type_of
+from symtrace.symbolic.polynomials import multiply, polynomial, subtract
+
+SAVE = Op("save", lambda *_: None, raises=Raises.NEVER)
+"""Its arguments are a `Save`'s fields. The replay hands them to its journal."""
+
+_LOOPS = "fori_loop", "while_loop"
+
+
+class Save(NamedTuple):
+    """The view `array[keys[0]][keys[1]]...`, or what `pick(view, *operands)` indexes in it."""
+
+    array: Value
+    keys: tuple[Key, ...] = ()
+    loops: tuple[tuple[Any, Any, Any], ...] = ()  # ranges; nothing is written if one is empty
+    pick: Callable[..., Any] | None = None
+    operands: tuple[Any, ...] = ()
+
+
+def tentative_nodes(program: Program) -> list[Node]:
+    """The nodes up to the last guard. Their effects stand only once it has passed."""
+    nodes = program.nodes
+    # A forked guard has passed only once its thread is waited for.
+    futures = {node.results for node in nodes if node.op.name == "fork" and node.may_reject()}
+    ends = (
+        place + 1
+        for place, node in enumerate(nodes)
+        if node.may_reject() or (node.op.name == "wait" and node.args[0] in futures)
+    )
+    return nodes[: max(ends, default=0)]
+
+
+def with_saves(program: Program) -> Program:
+    """The program itself if it needs no saves, or has them."""
+    nodes = tentative_nodes(program)
+    inputs = {buffer for value in program.inputs for buffer in value.buffers}
+    if not any(_targets(node, inputs) for node in walk(nodes)) or any(n.op is SAVE for n in walk(nodes)):
+        return program
+    saving = _Saver(nodes, inputs).block(nodes, set())
+    return replace(program, nodes=[*saving, *program.nodes[len(nodes) :]])
+
+
+def _targets(node: Node, buffers: set[Buffer]) -> list[Value]:
+    if node.regions or node.op.name == "wait":  # these repeat the writes of other nodes
+        return []
+    return [value for value in node.writes if not buffers.isdisjoint(value.buffers)]
+
+
+class _Views:
+    """Follows each Value that `nodes` make back to the array that it is a basic index of."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._makers: dict[Value, Node] = {}
+        self._same: dict[Value, Value] = {}
+        self._visit(nodes)
+
+    def _visit(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            for region in node.regions:
+                self._visit(region.nodes)
+            if node.op.name == "getitem" and node.aliasing is Aliasing.VIEW and _is_basic(node.args[1]):
+                self._makers[node.results] = node
+            elif node.op.name == "cond":
+                for result, *sides in zip(node.results, *(r.results for r in node.regions), strict=True):
+                    if type(result) is Value and self._first(sides[0]) is self._first(sides[1]):
+                        self._note_same([result], self._first(sides[0]))
+            elif node.op.name in _LOOPS:
+                starts, returned, variables = carries_of(node)
+                for start, last, *names in zip(starts, returned, *variables, strict=True):
+                    if self._first(last) is names[-1]:  # as `x += 1` carries `x`
+                        self._note_same(names, start)
+
+    def _note_same(self, names: Sequence[Any], value: Any) -> None:
+        if type(value) is Value:
+            self._same.update(dict.fromkeys(names, value))
+
+    def _first(self, value: Any) -> Any:
+        while type(value) is Value and value in self._same:
+            value = self._same[value]
+        return value
+
+    def path_to(self, value: Value) -> tuple[Value, list[Node]]:
+        """An array, and the `getitem` nodes that lead from it to `value`."""
+        steps: list[Node] = []
+        while (value := self._first(value)) in self._makers:
+            steps.append(self._makers[value])
+            value = steps[-1].args[0]
+        return value, steps[::-1]
+
+
+def _as_key(key: Any) -> Key:
+    return key if type(key) is tuple else (key,)
+
+
+def _is_basic(key: Any) -> bool:
+    """Whether it gives a view or one element, and holds no array, whose contents could change."""
+
+    def is_plain(item: Any) -> bool:
+        if type(item) is Value:
+            return item.scalar and item.dtype.kind in "iu"
+        if is_expr(item):
+            return type_of(item) is int
+        return item is None or item is Ellipsis or type(item) is int or isinstance(item, np.integer)
+
+    return all(
+        all(map(is_plain, leaves(item))) if type(item) is slice else is_plain(item) for item in _as_key(key)
+    )
+
+
+class _Saver:
+    def __init__(self, nodes: Sequence[Node], inputs: set[Buffer]) -> None:
+        self._views, self._inputs = _Views(nodes), inputs
+
+    def block(self, nodes: Sequence[Node], saved: set[Hashable]) -> list[Node]:
+        """`saved` has the views that are certain to be saved by then."""
+        result = []
+        for node in nodes:
+            saves = [self._save_for(node, target) for target in _targets(node, self._inputs)]
+            if any(_targets(inner, self._inputs) for r in node.regions for inner in walk(r.nodes)):
+                bodies = [self.block(region.nodes, set(saved)) for region in node.regions]
+                if node.op.name in _LOOPS:
+                    saves = _take_out(node, bodies)
+                node = _with_bodies(node, bodies)
+            for save in saves:
+                if saved.isdisjoint([_identity(Save(save.array)), _identity(save)]):
+                    result.append(Node(SAVE, tuple(save), {}, None, node.line, call=node.call))
+                    saved.add(_identity(save))
+            result.append(node)
+        return result
+
+    def _save_for(self, node: Node, target: Value) -> Save:
+        array, steps = self._views.path_to(target)
+        keys = [_as_key(step.args[1]) for step in steps]
+        pick, operands = footprint_of(node)
+        if pick is by_key and _is_basic(operands[0]):
+            keys.append(_as_key(operands[0]))
+            pick, operands = None, ()
+        return Save(array, tuple(keys), (), pick, operands)
+
+
+def _identity(save: Save) -> Hashable:
+    def hashable(tree: Any) -> Any:
+        if type(tree) is slice:
+            return slice, tree.start, tree.stop, tree.step
+        return (type(tree), *map(hashable, tree)) if isinstance(tree, tuple) else tree
+
+    return object() if save.pick else hashable(save)
+
+
+def _with_bodies(node: Node, bodies: Sequence[list[Node]]) -> Node:
+    pairs = zip(node.regions, bodies, strict=True)
+    return replace(node, regions=tuple(Region(r.parameters, body, r.results, r.sizes) for r, body in pairs))
+
+
+def _made_in(loop: Node) -> set[Any]:
+    regions = [region for node in walk([loop]) for region in node.regions]
+    made = {item for region in regions for item in (*region.parameters, *region.sizes)}
+    return made.union(*(node.defines() for node in walk([loop])))
+
+
+def _take_out(loop: Node, bodies: Sequence[list[Node]]) -> list[Save]:
+    """Removes from a loop's `bodies` the saves that can stand ahead of it, and returns them."""
+    varying, ahead = _made_in(loop), {}
+    for body in bodies:
+        for node in body:
+            if node.op is SAVE and (save := _for_all_turns(Save(*node.args), loop, varying)):
+                ahead[node] = save
+        body[:] = [node for node in body if node not in ahead]
+    return list(ahead.values())
+
+
+def _for_all_turns(save: Save, loop: Node, varying: set[Any]) -> Save | None:
+    if save.pick is not None:
+        return None
+    if loop.op.name == "fori_loop":
+        index, bounds = loop.regions[0].parameters[0], loop.args[:3]
+        save = save._replace(loops=(*save.loops, bounds))
+        uses = [item for item in leaves(save.keys) if index in symbols_in([item])]
+        # Two uses pick a diagonal, and a guard inside may end the loop at any turn.
+        if len(uses) == 1 and not loop.may_reject() and (span := _span(uses[0], index, bounds)):
+            keys = (tuple(span if item is uses[0] else item for item in key) for key in save.keys)
+            save = save._replace(keys=tuple(keys))
+    operands = leaves(save)
+    used = [*(item for item in operands if type(item) is Value), *symbols_in(operands)]
+    return save if varying.isdisjoint(used) else None
+
+
+def _span(position: Expr, index: Expr, bounds: tuple[Any, ...]) -> Span | None:
+    scale = polynomial(position).get((index,))
+    if scale is None:
+        return None
+    return Span(scale, subtract(position, multiply(constant(scale), index)), *bounds)
+
+
+def with_marks(loop: Node, new_name: Callable[[], str]) -> tuple[Node, dict[Value, Value]] | None:
+    """A loop that holds saves, as one that kernels can run: it marks in a mask each element that it writes.
+
+    Also gives each written array's mask. None if the loop holds no save, or a write that it cannot mark.
+    """
+    saved = {buffer for node in walk([loop]) if node.op is SAVE for buffer in node.args[0].buffers}
+    if not saved or loop.op.name not in _LOOPS:
+        return None
+    views, varying = _Views([loop]), _made_in(loop)
+    masks: dict[Value, Value] = {}
+    marking: dict[Node, list[Node]] = {}
+
+    def mask_like(value: Value, buffers: tuple[Buffer, ...]) -> Value:
+        return Value(new_name(), value.shape, np.dtype(bool), False, buffers)
+
+    for node in walk([loop]):
+        for target in _targets(node, saved):
+            array, steps = views.path_to(target)
+            is_store = node.op.name == "setitem"
+            if array in varying or not (is_store or footprint_of(node)[0] is None):
+                return None
+            if array not in masks:
+                masks[array] = mask_like(array, (Buffer(),))
+            mask, marks = masks[array], marking.setdefault(node, [])
+            for step in steps:
+                view = mask_like(step.results, mask.buffers)
+                marks.append(replace(step, args=(mask, step.args[1]), results=view, sizes={}))
+                mask = view
+            if is_store:
+                details = node.details and {**node.details, "broadcast": [None]}
+                marks.append(replace(node, args=(mask, node.args[1], True), writes=(mask,), details=details))
+            else:
+                marks.append(Node(OPS["fill"], (mask, True), {}, None, node.line, writes=(mask,)))
+    return _marked(loop, marking), masks
+
+
+def _marked(node: Node, marking: dict[Node, list[Node]]) -> Node:
+    bodies = [
+        [
+            new
+            for inner in region.nodes
+            if inner.op is not SAVE
+            for new in (*marking.get(inner, ()), _marked(inner, marking))
+        ]
+        for region in node.regions
+    ]
+    return _with_bodies(node, bodies) if bodies else node
