@@ -145,10 +145,10 @@ def _makes_an_error_in_a_side(state: State, function: Any) -> bool:
 
 
 def without_proxies_of_data(tree: Any) -> Any:
-    """Lists, ranges and strings spelled out. Other objects reach a custom op as they are."""
+    """Lists, dicts, ranges and strings spelled out. Other objects reach a custom op as they are."""
 
     def convert(leaf: Any) -> Any:
-        is_data = isinstance(leaf, Proxy) and leaf.python_type in (list, range, str)
+        is_data = isinstance(leaf, Proxy) and leaf.python_type in (list, dict, range, str)
         return without_proxies_of_data(leaf.as_python()) if is_data else leaf
 
     return map_leaves(convert, tree)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.capture import kinds
+from symtrace.capture.dicts import spelled_out
 from symtrace.capture.origins import Origin
 from symtrace.capture.parts import differ, parts_of
 from symtrace.capture.state import State
@@ -241,6 +242,7 @@ def flatten(state: State, tree: Any) -> Flat:
     items, holders = [], []
 
     def take(part: Any) -> Any:
+        part = spelled_out(part)
         if isinstance(part, SymText):
             return part.as_python()
         if isinstance(part, np.generic):

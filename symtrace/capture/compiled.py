@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.capture import coercions, kinds, protocols
+from symtrace.capture.dicts import OutsideDict
 from symtrace.capture.state import State
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.proxies import apparent_type, as_python, is_symbolic, without_proxies
@@ -80,7 +81,7 @@ def prepared(state: State, name: str, receiver: Any, args: Args, kwargs: Keyword
         if name in ("startswith", "endswith"):
             return without_proxies(arg)
         is_kept = name in _ONLY_KEEP or (name in _TAKE_A_MAPPING and place != 0)
-        return arg.as_python() if isinstance(arg, LazyList) and not is_kept else arg
+        return arg.as_python() if isinstance(arg, (LazyList, OutsideDict)) and not is_kept else arg
 
     return tuple(map(prepare, args, range(len(args)))), {
         key: prepare(arg, key) for key, arg in kwargs.items()

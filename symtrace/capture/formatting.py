@@ -12,6 +12,7 @@ import numpy as np
 
 from symtrace.capture import kinds
 from symtrace.capture.attributes import special_method
+from symtrace.capture.dicts import OutsideDict
 from symtrace.capture.lookups import find_in_class
 from symtrace.capture.messages import note_reading
 from symtrace.capture.state import State
@@ -72,9 +73,16 @@ def _is_object(state: State, value: Any) -> bool:
     )
 
 
+def _needs_spelling_out(value: Any) -> bool:
+    """Whether it stands for a container that may hold more than numbers."""
+    if isinstance(value, LazyList):
+        return value.items is not None or value.first_array() is None
+    return isinstance(value, OutsideDict)
+
+
 def _has_own_text(state: State, tree: Any) -> bool:
     def has(leaf: Any) -> bool:
-        if isinstance(leaf, LazyList) and (leaf.items is not None or leaf.first_array() is None):
+        if _needs_spelling_out(leaf):
             return _has_own_text(state, leaf.as_python())
         return _is_object(state, leaf)
 
@@ -148,7 +156,7 @@ def _reads_attributes(template: str) -> bool:
 
 def check_printable(state: State, value: Any) -> None:
     """The text of most objects holds an address, or state that no guard covers."""
-    if isinstance(value, LazyList) and (value.items is not None or value.first_array() is None):
+    if _needs_spelling_out(value):
         check_printable(state, value.as_python())
     elif isinstance(value, (set, frozenset, *kinds.CONTAINERS)):
         for leaf in leaves([*value, *value.values()] if isinstance(value, dict) else [*value]):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.capture import kinds, looks, nans
+from symtrace.capture.dicts import OutsideDict, current
 from symtrace.capture.state import State
 from symtrace.errors import UndecidableError
 from symtrace.frontend.array import SymArray
@@ -23,7 +24,8 @@ _SMALL_INTS = range(-5, 257)  # CPython keeps one object for each
 
 def identical(state: State, a: Any, b: Any) -> bool:
     """`a is b`."""
-    if id(a) in state.mirrors or isinstance(a, LazyList):
+    a, b = current(a), current(b)
+    if id(a) in state.mirrors or isinstance(a, (LazyList, OutsideDict)):
         state.identity_matters = state.identity_matters or apparent_type(a) is apparent_type(b)
     if a in state.sentinels and b in state.sentinels:
         state.sentinels.compares_infinities |= not checks.is_nan(a)

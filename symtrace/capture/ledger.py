@@ -9,6 +9,7 @@ from typing import Any
 
 from symtrace.capture import kinds
 from symtrace.capture.cleanups import Cleanups
+from symtrace.capture.dicts import OutsideDict
 from symtrace.capture.doubles import Doubles
 from symtrace.capture.mirrors import Mirror
 from symtrace.capture.namespaces import Namespaces
@@ -131,6 +132,9 @@ class Ledger:
     def has_loaded(self, original: Any) -> bool:
         return id(original) in self._originals
 
+    def held_for(self, original: Any) -> Any:
+        return self._originals[id(original)].held
+
     def root(self, value: Any, label: str) -> Path:
         """The path of an object that the graph holds on to."""
         if id(value) not in self._roots:
@@ -180,7 +184,8 @@ class Ledger:
         for paths in groups.values():
             if len(paths) > 1:
                 self.guard(checks.all_distinct(list(paths)), kind="alias", reason="distinct objects")
-        if dicts := self.namespaces.to_keep_apart(self.mirrors.values(), self.has_loaded):
+        read_by_key = [found.path for found in self._originals.values() if type(found.held) is OutsideDict]
+        if dicts := self.namespaces.to_keep_apart(self.mirrors.values(), read_by_key, self.has_loaded):
             self.guard(checks.all_distinct(dicts), kind="alias", reason="distinct objects")
         for check in self.sentinels.checks():
             self.guard(check, kind="alias", reason="a NaN or an infinity is known by its identity")

@@ -39,10 +39,14 @@ class Namespaces:
             namespace.found.add(name)
         namespace.used.add(name)
 
-    def to_keep_apart(self, mirrors: Collection[Mirror], is_mirrored: Callable[[Any], bool]) -> list[Path]:
+    def to_keep_apart(
+        self, mirrors: Collection[Mirror], read_by_key: list[Path], is_mirrored: Callable[[Any], bool]
+    ) -> list[Path]:
         closed = [namespace for namespace in self._by_id.values() if not is_mirrored(namespace.entries)]
         written = [namespace for namespace in closed if namespace.stored]
         paths: dict[Path, None] = {}
+        if written and read_by_key:  # no guard fixes their keys, so they could be any namespace
+            paths = dict.fromkeys([*read_by_key, *(namespace.path for namespace in written)])
         for mirror in mirrors:
             if type(mirror.operand) is Path and type(mirror.held) is dict:
                 for namespace in closed if mirror.has_changed else written:

@@ -16,6 +16,7 @@ import numpy as np
 from symtrace.capture import kinds
 from symtrace.capture.attributes import attributes_of, get_attribute, special_method
 from symtrace.capture.coercions import iterable, truth
+from symtrace.capture.dicts import OutsideDict, spelled_out
 from symtrace.capture.formatting import text
 from symtrace.capture.identity import identical
 from symtrace.capture.lookups import find_in_class
@@ -50,6 +51,7 @@ def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False) -> A
             return text(state, str.__mod__, (a, b), {})
         if name == "add" and SymText in (type(a), type(b)) and isinstance(b, (str, SymText)):
             return text(state, JOIN_TEXT.reference, (a, b), {})
+    a, b = spelled_out(a), spelled_out(b)
     if state.is_users(type(a)) or state.is_users(type(b)):
         if isinstance(a, (SymArray, Sym)) and _is_int_member(b):
             return binary(state, a, _as_operand_for(a, b), name, in_place)
@@ -241,6 +243,7 @@ def unary(state: State, value: Any, name: str) -> Any:
 
 def mapping(state: State, value: Any) -> Any:
     """Something that `**` may read itself."""
+    value = spelled_out(value)
     if not state.is_users(type(value)) or isinstance(value, dict) or not hasattr(type(value), "keys"):
         return value
     keys = iterable(state, state.tracer.call(get_attribute(state, value, "keys")))
@@ -286,6 +289,6 @@ def set_item(state: State, container: Any, key: Any, value: Any = ABSENT) -> Non
         return
     if isinstance(container, SymArray) and not given:
         raise ValueError("cannot delete array elements")
-    container = container.as_python() if isinstance(container, LazyList) else container
+    container = container.as_python() if isinstance(container, (LazyList, OutsideDict)) else container
     (operator.setitem if given else operator.delitem)(container, key, *given)
     state.synchronize(container)

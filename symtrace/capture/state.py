@@ -15,6 +15,7 @@ import numpy as np
 
 from symtrace import libraries, limits, recorder
 from symtrace.capture import kinds
+from symtrace.capture.dicts import OutsideDict, is_large, is_needed_whole, spelled_out
 from symtrace.capture.inputs import Inputs
 from symtrace.capture.ledger import Ledger
 from symtrace.capture.lists import OutsideList, holds_numbers
@@ -146,7 +147,7 @@ class State(Ledger):
                 kind="alias",
                 reason="one object",
             )
-            return first.held
+            return spelled_out(first.held) if is_needed_whole(path) else first.held
         held = self._load_object(value, path, mode)
         for action in self._awaited.pop(id(value), ()):
             action(held)
@@ -155,7 +156,7 @@ class State(Ledger):
     def when_loaded(self, original: Any, action: Callable[[Any], None]) -> None:
         """Call `action` with what stands for this object, now or once the trace meets it."""
         if self.has_loaded(original):
-            action(self._originals[id(original)].held)
+            action(spelled_out(self.held_for(original)))
         else:
             self._awaited.setdefault(id(original), []).append(action)
 
@@ -265,9 +266,12 @@ class State(Ledger):
         if kind is types.FunctionType:
             self.guard(checks.function_is(path, value), mode)
             return self._remember(value, value, path, Mode.STATE, value.__code__)
+        if kind is dict and is_large(value, path, mode) and not self._has_pending_changes(value):
+            self.guard(checks.type_is(path, dict), mode)
+            return self._remember(value, OutsideDict(self, value, path, mode), path, mode, dict)
         base = kinds.compiled_base(kind)
         if base in kinds.CONTAINERS and (base is not list or kind is not list):
-            return self._load_container(value, base, path, mode)
+            return self.load_container(value, base, path, mode)
         self.guard(checks.type_is(path, kind), mode)
         if kind is list:
             held = self._remember(value, OutsideList(self, value, path, mode), path, mode, list)
@@ -294,7 +298,15 @@ class State(Ledger):
                 self.load(getattr(value, field.name), path.attribute(field.name), mode)
         return value
 
-    def _load_container(self, value: Any, base: Any, path: Path, mode: Mode) -> Any:
+    def _has_pending_changes(self, entries: dict[Any, Any]) -> bool:
+        """Whether it was stored into before it was met as a dict, which only a mirror can show."""
+        return id(entries) in self.stored_into or id(entries) in self._awaited or self._has_stores(entries)
+
+    def _has_stores(self, namespace: Any) -> bool:
+        return id(namespace) in self._roots and any(target == id(namespace) for target, _ in self.stored)
+
+    def load_container(self, value: Any, base: Any, path: Path, mode: Mode) -> Any:
+        """A mirror of it, with all that it holds loaded."""
         held = base.__new__(type(value))
         self._remember(value, held, path, mode, type(value))
         keys, items = contents_of(value)
@@ -325,7 +337,7 @@ class State(Ledger):
             fill(held, keys, keys if base is set else items)
         if (owner := self.stored_into.get(id(value))) is not None:
             self._catch_up(held, path, owner.path.call(vars), owner.original)
-        elif id(value) in self._roots and any(target == id(value) for target, _ in self.stored):
+        elif self._has_stores(value):
             self._catch_up(held, path, self._roots[id(value)], value)
         self.mirror(held, path)
         return held

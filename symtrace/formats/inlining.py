@@ -176,6 +176,7 @@ class _Inliner:
             ),
             "lacks_own_attribute": lambda name: not attributes.has_own_attribute(state, subject, name),
             "is_writable": lambda: self._is_writable(subject._value),
+            "has_key": lambda key: key in subject,
             "lacks_key": lambda key: key not in subject,
         }
         return bool(tests[check.kind](*rest))

@@ -231,7 +231,11 @@ def lacks_own_attribute(path: Path, name: str) -> Check:
     )
 
 
-def lacks_key(path: Path, key: str) -> Check:
+def has_key(path: Path, key: Any) -> Check:
+    return Check(f"{key!r} in {path}", "{} in {}", (key, path), kind="has_key")
+
+
+def lacks_key(path: Path, key: Any) -> Check:
     return Check(f"{key!r} not in {path}", "{} not in {}", (key, path), kind="lacks_key")
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from symtrace.capture import attributes, identity, kinds
 from symtrace.capture.attributes import special_method
+from symtrace.capture.dicts import spelled_out
 from symtrace.capture.models.table import models, users_method
 from symtrace.capture.state import State
 from symtrace.frontend.array import SymArray
@@ -57,6 +58,7 @@ def _deepcopy(state: State, x: Any, memo: Any = None) -> Any:
         return {node.results for node in tracer.nodes if node.op is OPS["getitem"]}
 
     def copy_once(part: Any) -> Any:
+        part = spelled_out(part)
         if is_array(part) and part._value in tracer.inputs and part._value in tracer.evaluator.examples:
             first = arrays.setdefault(id(tracer.evaluator.examples[part._value]), part)
             part = first if identity.identical(state, first, part) else part

@@ -165,7 +165,7 @@ class Snapshot:
         path, subject = paths[0], self.read(paths[0])
         if check.kind in ("sequence_is", "keys_are", "equals", "numbers_are"):
             changes = id(subject) in self._whole or id(subject) in self._stored
-        elif check.kind == "lacks_key":
+        elif check.kind in ("has_key", "lacks_key"):
             changes = self._is_stored(subject, check.operands[0])
         elif check.kind in ("has_attribute", "lacks_own_attribute"):
             holder = self._holder(subject, next(name for name in check.operands if type(name) is str))
