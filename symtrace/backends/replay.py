@@ -21,6 +21,7 @@ from symtrace.libraries import HOST
 from symtrace.passes.undo_log import tentative_nodes, with_saves
 from symtrace.primitives import effects
 from symtrace.primitives.conversions import CONSTRUCT
+from symtrace.primitives.headers import changed_buffers
 from symtrace.symbolic.expressions import Expr
 from symtrace.symbolic.guards import Guard
 
@@ -219,13 +220,14 @@ class ReplayWriter(StatementWriter):
             if self.border is not None and self.border.place != HOST:
                 own = ", ".join(self.load(path) for path in self._admitted if path.step != "call")
                 self.line(f"if not {self.at_border('is_called_for')}({own}): return {miss}")
-            # A store may change where a path leads, so everything is read now. Sizes cannot change.
+            # A store may change where a path leads, so everything is read now. Most sizes can wait.
             operands = [operand for node in program.nodes for operand in node.operands()]
             for operand in (*operands, *leaves(program.result)):
                 if isinstance(operand, Path):
                     self.load(operand)
+            shapes_change = bool(changed_buffers(program.nodes))
             for symbol, path in program.symbols.items():
-                if path.base is None or path.base.key != "shape":
+                if shapes_change or path.base is None or path.base.key != "shape":
                     self.scalar(symbol)
             for symbol in symbols_in(operands):
                 if symbol in program.symbols:

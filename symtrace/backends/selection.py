@@ -5,9 +5,10 @@ import numpy as np
 from symtrace.backends.replay import Replay
 from symtrace.backends.tensors import is_in_host_memory
 from symtrace.errors import SymtraceError
-from symtrace.ir.program import Program, Value, walk
+from symtrace.ir.program import Node, Program, Value, walk
 from symtrace.ir.spec import is_ordinary
 from symtrace.libraries import HOST, Place
+from symtrace.primitives.headers import SETTERS
 from symtrace.threads.shelter import imported
 
 BACKENDS = ("numpy", "native", "cuda", "array_api")
@@ -41,6 +42,11 @@ def _has_unusual_arrays(program: Program) -> bool:
     )
 
 
+def _needing_numpys_arrays(program: Program) -> Node | None:
+    """A node that works on the array object or its raw memory, where a copy on a device would not do."""
+    return next((n for n in walk(program.nodes) if n.op in SETTERS or n.op.name == "frombuffer"), None)
+
+
 def compile_program(program: Program, backend: str, place: Place = HOST) -> Replay:
     check_backend(backend)
     backend = suited_to(place) if backend == "auto" else backend
@@ -50,6 +56,13 @@ def compile_program(program: Program, backend: str, place: Place = HOST) -> Repl
             f"the {backend!r} backend does not take {place.library} arrays on {place.device}{grad}.\n"
             f"Ask for {suited_to(place)!r} or 'auto'{', or call it under torch.no_grad()' if grad else ''}."
         )
+    if backend in ("cuda", "array_api") and (node := _needing_numpys_arrays(program)) is not None:
+        if not serves("numpy", place):
+            raise SymtraceError(
+                f"{node.op.name} needs NumPy's arrays, not those of {place.library}.\n"
+                f"  at {node.line.quoted()}\nUse reshape or view instead, and leave the flags alone."
+            )
+        backend = "numpy"
     if backend == "native" and _has_unusual_arrays(program):
         backend = "numpy"
     replay: Replay = imported(f"symtrace.backends.{backend}").compile_program(program, place)

@@ -26,6 +26,7 @@ from symtrace.capture.state import State
 from symtrace.capture.stores import store
 from symtrace.capture.variables import set_global
 from symtrace.frontend.array import SymArray
+from symtrace.frontend.array_parts import Flags
 from symtrace.frontend.iterators import Counted, Numbered
 from symtrace.frontend.proxies import Proxy, apparent_type
 from symtrace.ir import checks
@@ -316,6 +317,10 @@ def set_attribute(state: State, owner: Any, name: str, value: Any = ABSENT) -> N
         getattr(owner, name)[...] = value
     elif isinstance(owner, SymArray) and name == "flat" and given:
         owner.flat[:] = value
+    elif isinstance(owner, SymArray) and name == "shape" and given:
+        owner.set_shape(value)
+    elif isinstance(owner, Flags) and name == "writeable" and given:
+        owner["W"] = value
     elif isinstance(owner, (SymArray, Proxy, Sym)):
         refuse(
             f"traced code sets .{name} of a {apparent_type(owner).__name__}",

@@ -146,6 +146,10 @@ class Evaluator:
         """Its value is kept for as long as the user's code holds it."""
         self._holders[stand_in._value] = weakref.ref(stand_in)
 
+    def stand_ins(self) -> list[StandIn]:
+        """Those that are still held."""
+        return [held for holder in self._holders.values() if (held := holder()) is not None]
+
     def advance(self, pending: Node | None = None) -> None:
         """Run every node that has data. `pending` is about to be recorded, and its operands are kept."""
         self._bind_inputs([pending] if pending else [])

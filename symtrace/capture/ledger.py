@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import sys
 import types
 from collections.abc import Callable
@@ -22,8 +23,9 @@ from symtrace.frontend.sequences import LazyList
 from symtrace.ir import checks
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
+from symtrace.ir.program import Value
 from symtrace.primitives.effects import contents_of
-from symtrace.recorder import user_line
+from symtrace.recorder import refuse, user_line
 from symtrace.symbolic.guards import Guard, GuardKind
 from symtrace.symbolic.scalars import Sym
 
@@ -47,6 +49,7 @@ class Ledger:
         self.readers: dict[tuple[int, str], Callable[[], Any]] = {}  # of each of those places
         self.stored_into: dict[int, Outside] = {}  # the objects in `stored`, by the id of their __dict__
         self.rebuilt: dict[int, Outside] = {}  # tuples and methods, which are made anew for each path
+        self.changed_headers: list[tuple[Any, Value]] = []  # arrays given a shape or flags, as they were
         self.identity_matters = False  # for containers and cells: one is changed, or compared by `is`
         self.has_foreign_arrays = False
         self.has_regions = False  # tuples and NumPy scalars come out of one with another identity
@@ -187,5 +190,23 @@ class Ledger:
         read_by_key = [found.path for found in self._originals.values() if type(found.held) is OutsideDict]
         if dicts := self.namespaces.to_keep_apart(self.mirrors.values(), read_by_key, self.has_loaded):
             self.guard(checks.all_distinct(dicts), kind="alias", reason="distinct objects")
+        self._guard_changed_inputs()
         for check in self.sentinels.checks():
             self.guard(check, kind="alias", reason="a NaN or an infinity is known by its identity")
+
+    def _guard_changed_inputs(self) -> None:
+        """An input whose shape or flags are set is not also another input, which would change with it."""
+        inputs, examples = self.tracer.inputs, self.tracer.evaluator.examples
+        changed = {value: None for _, value in self.changed_headers if value in inputs}
+        for value, other in itertools.product(changed, inputs):
+            if other is not value and (other.dtype, other.ndim, other.scalar) == (
+                value.dtype,
+                value.ndim,
+                False,
+            ):
+                if examples.get(value, value) is examples.get(other):
+                    refuse(
+                        f"the shape or flags of {inputs[value]} are set, and it is also {inputs[other]}",
+                        "Pass a view as one of them.",
+                    )
+                self.guard(checks.is_not_object(inputs[value], inputs[other]), kind="alias", reason="written")

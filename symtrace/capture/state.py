@@ -16,6 +16,7 @@ import numpy as np
 from symtrace import libraries, limits, recorder
 from symtrace.capture import kinds
 from symtrace.capture.dicts import OutsideDict, is_large, is_needed_whole, spelled_out
+from symtrace.capture.distributions import Distribution, Frozen, load_distribution
 from symtrace.capture.inputs import Inputs
 from symtrace.capture.ledger import Ledger
 from symtrace.capture.lists import OutsideList, holds_numbers
@@ -34,6 +35,7 @@ from symtrace.ir.spec import Spec, is_fixed
 from symtrace.ir.trees import is_named_tuple, leaves
 from symtrace.primitives.custom import custom_op_for
 from symtrace.primitives.effects import GENERATORS, contents_of, fill
+from symtrace.primitives.lapack import routine_name
 from symtrace.primitives.operands import is_array
 from symtrace.recorder import refuse
 from symtrace.symbolic.env import Role
@@ -257,7 +259,7 @@ class State(Ledger):
         if type(value) is functools.partial:
             return functools.partial(part("func"), *part("args"), **part("keywords"))
         receiver = part("__self__", "self" if path.step == "object" else None)
-        if type(value) is types.MethodType and not isinstance(receiver, SymGenerator):
+        if type(value) is types.MethodType and not isinstance(receiver, (SymGenerator, Frozen, Distribution)):
             return types.MethodType(part("__func__", path.label), receiver)
         return self.tracer.call(getattr, receiver, part("__name__"))
 
@@ -282,6 +284,8 @@ class State(Ledger):
             return self._remember(value, self._rebuild(value, path), path, mode, kind)
         if kind in GENERATORS:
             return self._remember(value, SymGenerator(kind, path), path, mode, kind)
+        if (distribution := load_distribution(self, value, path)) is not None:
+            return self._remember(value, distribution, path, mode, kind)
         if (
             base is not object
             or kinds.is_foreign_array(kind)
@@ -391,6 +395,8 @@ def _is_unique(value: Any) -> bool:
             or value.__name__ == "__new__"
         )
     if kind in (types.WrapperDescriptorType, types.MethodDescriptorType, np.ufunc) or is_index_trick(value):
+        return True
+    if routine_name(value) is not None:
         return True
     return kind.__name__ in ("cython_function_or_method", "_ArrayFunctionDispatcher", "_NoValueType") or (
         kind.__module__.startswith(("numpy.", "scipy.", "uarray", "functools"))

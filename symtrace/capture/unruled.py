@@ -15,7 +15,7 @@ from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Node
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
-from symtrace.primitives import effects
+from symtrace.primitives import effects, lapack
 from symtrace.primitives.operands import RunTimeSize, miniature, untraced
 from symtrace.recorder import refuse
 from symtrace.symbolic.expressions import NUMBER_TYPES
@@ -51,7 +51,8 @@ def spec_for(real: Any, node: Node) -> Any:
 
 
 def run_on_miniatures(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-    for size in (2, 1, 3):
+    is_unchecked = op.name.startswith(lapack.MODULES)  # it may read past the end of a miniature
+    for size in () if is_unchecked else (2, 1, 3):
         small_args, small_kwargs = map_leaves(_miniaturizer(op, size), (args, kwargs))
         with contextlib.suppress(Exception), untraced():
             return op.reference(*small_args, **small_kwargs), small_kwargs.get("out")

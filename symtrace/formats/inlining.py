@@ -19,6 +19,7 @@ from symtrace.errors import GuardError, TraceError
 from symtrace.formats.inlined_paths import HeldAt, is_namespace
 from symtrace.formats.inlined_regions import inline_control
 from symtrace.frontend.array import SymArray
+from symtrace.frontend.array_parts import change_header
 from symtrace.frontend.proxies import apparent_type, as_python, without_proxies
 from symtrace.frontend.text import joined
 from symtrace.ir import checks
@@ -28,6 +29,7 @@ from symtrace.ir.program import OBJECT, Node, Program, Region, Value
 from symtrace.ir.trees import Instance, OneOf, build_instance, is_named_tuple, leaves, map_leaves
 from symtrace.passes.freezing.rewriting import arguments_of, substitute
 from symtrace.primitives import effects
+from symtrace.primitives.headers import SETTERS
 from symtrace.primitives.operands import is_array
 from symtrace.primitives.table import apply
 from symtrace.symbolic.arithmetic import as_int
@@ -286,6 +288,9 @@ class _Inliner:
             return inline_control(state, node, args, self.run_region)
         if op in effects.STORES:
             return self._store(node, *args)
+        if op in SETTERS:
+            call(change_header, op, *args)
+            return args[0]
         if op is effects.PRINT:
             channel = {"file": kwargs.pop("file")} if isinstance(kwargs.get("file"), effects.Channel) else {}
             return apply(op, *self._tracer.export(args), **self._tracer.export(kwargs), **channel)

@@ -19,7 +19,7 @@ from symtrace.ir.op import Op
 from symtrace.ir.trees import OneOf
 from symtrace.passes.freezing.program import code_mark
 from symtrace.passes.freezing.snapshot import GLOBAL_GENERATOR
-from symtrace.primitives import effects
+from symtrace.primitives import densities, effects
 from symtrace.primitives.conversions import python_call_op
 from symtrace.primitives.general import REFUSED, is_library_function, library_op, method_op
 from symtrace.primitives.table import OPS
@@ -88,6 +88,11 @@ def op_named(key: str) -> Op:
             return python_call_op(function)
         if name in UFUNC_METHODS and isinstance(ufunc := _library_function(owner), np.ufunc):
             return ufunc_method_op(ufunc, name)
+        family, _, distribution = owner.rpartition(".")
+        if family == "scipy.stats" and name in densities.methods_of(distribution):
+            return densities.density_op(distribution, name)
+        if owner == "scipy.stats" and densities.distribution_named(name) is not None:
+            return densities.freezing_op(name)
         if key not in REFUSED and (function := _library_function(key)) is not None:
             return library_op(function)
     raise FormatError(

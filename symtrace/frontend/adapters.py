@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.frontend import patterns
+from symtrace.frontend.proxies import without_proxies
 from symtrace.frontend.recording import call
 from symtrace.ir.trees import map_leaves
 from symtrace.primitives.operands import miniature, untraced
@@ -26,8 +27,10 @@ def _on_miniatures(module: str, name: str) -> Callable[..., Any]:
     """For a question that a miniature answers as well as the array would."""
 
     def ask(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = map_leaves(miniature, without_proxies((args, kwargs)))
         with untraced():
-            return getattr(sys.modules[module], name)(*map_leaves(miniature, args), **kwargs)
+            answer = getattr(sys.modules[module], name)(*args, **kwargs)
+        return answer.copy() if type(answer) is list else answer  # SciPy keeps its own in a cache
 
     return ask
 
@@ -42,6 +45,8 @@ ADAPTERS: dict[tuple[str, str], Callable[..., Any]] = {
     ("einops.einops", "reduce"): patterns.reduce,
     ("einops.einops", "repeat"): patterns.repeat,
     ("einops.einops", "einsum"): patterns.einsum,
+    ("scipy.linalg.blas", "get_blas_funcs"): _on_miniatures("scipy.linalg.blas", "get_blas_funcs"),
+    ("scipy.linalg.blas", "get_lapack_funcs"): _on_miniatures("scipy.linalg.lapack", "get_lapack_funcs"),
     ("array_api_compat._internal", "get_xp"): _get_xp,
     ("array_api_compat.numpy.linalg", "solve"): lambda x1, x2, /: call(np.linalg.solve, x1, x2),
 }

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from symtrace import recorder
-from symtrace.frontend.array_parts import Flags, Flat, as_key
+from symtrace.frontend.array_parts import Flags, Flat, as_key, change_header
 from symtrace.frontend.devices import in_numpy
 from symtrace.frontend.iterators import Counted, pinned_count
 from symtrace.frontend.operators import attach_operators, binary
@@ -19,6 +19,7 @@ from symtrace.ir.checks import same_dtype
 from symtrace.ir.spec import shape_text
 from symtrace.primitives import conversions
 from symtrace.primitives.general import method_op
+from symtrace.primitives.headers import SET_SHAPE
 from symtrace.primitives.operands import StandIn, is_array, probe
 from symtrace.primitives.shapes import equal, impossible, product
 from symtrace.primitives.table import OPS
@@ -96,6 +97,22 @@ class SymArray(StandIn):
 
     def fill(self, value: Any) -> None:
         record(OPS["fill"], self, value)
+
+    def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:
+        if align is not None or uic is not None:
+            recorder.refuse("setflags is given align= or uic=", "Set those outside the traced function.")
+        if write is not None:
+            self.flags["W"] = write
+
+    def set_shape(self, shape: Any) -> None:
+        call(change_header, SET_SHAPE, self, shape)
+
+    def become(self, other: "SymArray") -> None:
+        """Stand for the same array as `other` does, after its shape or flags were set."""
+        self._value, self._shape = other._value, other._shape
+        for name in SymArray.__slots__:
+            if hasattr(self, name):
+                delattr(self, name)
 
     def reshape(self, first: Any, /, *rest: Any, **kwargs: Any) -> Any:
         return call(np.reshape, self, (first, *rest) if rest else first, **kwargs)

@@ -10,7 +10,9 @@ from symtrace import recorder
 from symtrace.frontend.iterators import pinned_count
 from symtrace.frontend.proxies import Proxy, apparent_type, as_array_like, without_proxies
 from symtrace.frontend.recording import call, record
+from symtrace.ir.op import Op
 from symtrace.primitives import conversions
+from symtrace.primitives.headers import SET_WRITEABLE
 from symtrace.symbolic.scalars import Sym
 
 
@@ -19,6 +21,11 @@ def as_key(key: Any) -> Any:
     if isinstance(key, tuple):
         return tuple(map(as_key, key))
     return int(key) if isinstance(key, enum.IntEnum) else as_array_like(key, index=True)
+
+
+def change_header(op: Op, array: Any, setting: Any) -> None:
+    """Sets an array's shape or flags. A trace calls its model instead, which knows the array's aliases."""
+    raise NotImplementedError
 
 
 class _PartOfArray(Proxy):
@@ -46,6 +53,11 @@ class Flags(_PartOfArray):
         np.empty(0).flags[key]  # type: ignore[index]
         short = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "O": "owndata", "A": "aligned"}
         return self.attribute(short.get(key, key.lower()))
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key not in ("W", "WRITEABLE"):
+            self.as_python()
+        call(change_header, SET_WRITEABLE, self._array, bool(value))
 
 
 class Flat(_PartOfArray):

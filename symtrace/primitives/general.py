@@ -6,6 +6,7 @@ import numpy as np
 
 from symtrace.ir.op import Aliasing, Op
 from symtrace.primitives.elementwise import ufunc_name, ufunc_op
+from symtrace.primitives.lapack import routine_name, routine_op
 from symtrace.primitives.scipy_shapes import scipy_rule
 from symtrace.primitives.table import (
     OPS,
@@ -35,8 +36,14 @@ _PURE_MODULES = (
     "scipy.ndimage",
     "scipy.spatial.distance",
 )
+ASSERTIONS = (
+    *("assert_", "assert_allclose", "assert_almost_equal", "assert_approx_equal", "assert_equal"),
+    *("assert_array_almost_equal", "assert_array_almost_equal_nulp", "assert_array_equal"),
+    "assert_array_less",
+)
 # These modules also draw, print or return objects, so their pure functions are named one by one.
 _PURE_FUNCTIONS = {
+    "numpy.testing": frozenset(ASSERTIONS),
     "scipy.integrate": frozenset(["trapezoid", "cumulative_trapezoid", "simpson", "cumulative_simpson"]),
     "scipy.stats": frozenset(
         [
@@ -71,7 +78,7 @@ REFUSED = {
         "it reads a setting of the whole process": (
             "geterr geterrcall getbufsize get_printoptions scipy.special.geterr scipy.fft.get_workers"
         ),
-        "it looks at raw memory": "frombuffer lib.array_utils.byte_bounds nested_iters",
+        "it looks at raw memory": "lib.array_utils.byte_bounds nested_iters",
         "it may draw from NumPy's global generator": (
             "scipy.linalg.clarkson_woodruff_transform scipy.linalg.logm scipy.linalg.fractional_matrix_power "
             "scipy.spatial.distance.directed_hausdorff"
@@ -94,6 +101,8 @@ def is_library_function(function: Any) -> bool:
     """Whether this is a function of the pure parts of NumPy or SciPy."""
     if isinstance(function, np.ufunc):
         return ufunc_name(function) is not None
+    if routine_name(function) is not None:
+        return True
     if isinstance(function, type) or not hasattr(function, "__name__"):
         return False
     # `functools.wraps` copies `__module__`, so a Python function must also have been written there.
@@ -108,8 +117,12 @@ def is_library_function(function: Any) -> bool:
 
 def library_op(function: Any) -> Op:
     """The op for a function that `is_library_function` accepts."""
+    if routine_name(function) is not None:
+        return routine_op(function)
     with defining:
         op = ufunc_op(function) if isinstance(function, np.ufunc) else op_for(function)
+        if op is None and public_module(function) == "numpy.testing":
+            op = define(name_of(function), function, lambda *_args, **_kwargs: None, effect=True)
         if op is None:
             name = name_of(function)
             outputs = ("output", "distances", "indices") if name.startswith("scipy.ndimage") else ()

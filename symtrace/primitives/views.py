@@ -220,6 +220,20 @@ def from_dlpack(x: Operand, /, *, device: Any = None, copy: Any = None) -> Shape
     return tuple(x.shape)
 
 
+@core(np.frombuffer, raises=Raises.BY_DATA, sees_layout=True)
+def frombuffer(buffer: Any, dtype: Any = float, count: Any = -1, offset: Any = 0) -> Prediction:
+    dtype, count, offset = np.dtype(dtype), as_index(count), as_index(offset)
+    if not (type(buffer) is bytes or is_array(buffer)) or dtype.kind not in "biufc":
+        raise NoRule
+    is_bytes = type(buffer) is bytes
+    if not prefer(count >= 0):
+        available = (len(buffer) if is_bytes else buffer.nbytes) - offset
+        if not require(available >= 0):
+            raise NoRule
+        count = available // dtype.itemsize
+    return verified(Spec.of((count,), dtype), Aliasing.UNKNOWN, is_bytes or buffer._value.read_only)
+
+
 @core(as_strided, raises=Raises.BY_DATA, sees_layout=True)
 def strided(
     x: Any, shape: Any = None, strides: Any = None, subok: Any = False, writeable: Any = True

@@ -21,6 +21,15 @@ def unless_read_only(array: Any) -> list[Any]:
     return [] if _is_read_only(array) else [array]
 
 
+def written_regardless(arguments: list[Any]) -> list[Any]:
+    """For LAPACK's wrappers, which may write even to a read-only array."""
+    if any(map(_is_read_only, leaves(arguments))):
+        recorder.refuse(
+            "a read-only array is given to a function that may overwrite its arguments", "Pass a copy."
+        )
+    return arguments
+
+
 def overwrites_input(place: int) -> Callable[..., list[Any]]:
     """For a NumPy function that takes `overwrite_input` at this position."""
 
@@ -39,12 +48,7 @@ def overwritten(names: tuple[str, ...], outputs: tuple[str, ...] = ()) -> Callab
         allowed = any(key.startswith(("overwrite", "inplace")) and value for key, value in given.items())
         # With no signature to name it, a positional True could be such a flag.
         if allowed or (not names and any(arg is True for arg in args)):
-            if any(map(_is_read_only, leaves((args, kwargs)))):  # LAPACK's wrappers may write all the same
-                recorder.refuse(
-                    "a read-only array is given to a function that may overwrite its arguments",
-                    "Pass a copy.",
-                )
-            return [*args, *kwargs.values()]
+            return written_regardless([*args, *kwargs.values()])
         return [given.get(key) for key in outputs]
 
     return writes

@@ -160,6 +160,9 @@ GUARDED = _lines("""
     np.lib.stride_tricks.as_strided(v, (len(v) // 2, 2), (v.strides[0],) * 2, writeable=False)
 """)
 
+# Only the backends that compute on NumPy's own arrays run these.
+RAW_MEMORY = ["np.frombuffer(v.copy(), np.uint8)"]
+
 # Some size is known only at run time, but tracing needs no data.
 RUN_TIME = [
     *_each("nonzero flatnonzero argwhere where unique", "np.F(a)"),

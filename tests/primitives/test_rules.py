@@ -9,10 +9,10 @@ import symtrace as st
 from symtrace.primitives.table import OPS
 from tests.primitives import harness
 from tests.primitives.harness import check, nodes_of, outcome, trace_without_data
-from tests.primitives.samples import GUARDED, REJECTED, RUN_TIME, SYMBOLIC, UFUNCS
+from tests.primitives.samples import GUARDED, RAW_MEMORY, REJECTED, RUN_TIME, SYMBOLIC, UFUNCS
 
 OTHER_DTYPES = ["float32", "int64", "complex128", "bool", "uint8", "float16", "int16", "complex64"]
-ALL = [*UFUNCS, *SYMBOLIC, *GUARDED, *RUN_TIME]
+ALL = [*UFUNCS, *SYMBOLIC, *GUARDED, *RUN_TIME, *RAW_MEMORY]
 
 
 def usual_dtype(line):
@@ -27,7 +27,7 @@ def test_one_graph_serves_every_size(line):
     assert len(check(line, usual_dtype(line))) == 1
 
 
-@pytest.mark.parametrize("line", GUARDED + RUN_TIME)
+@pytest.mark.parametrize("line", GUARDED + RUN_TIME + RAW_MEMORY)
 def test_each_size_gets_a_graph_that_is_right(line):
     assert check(line)
 

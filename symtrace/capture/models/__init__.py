@@ -1,6 +1,16 @@
 """Builtins and library functions that would see through a stand-in, written so that they cannot."""
 
-from symtrace.capture.models import classes, copies, descriptions, effects, library, numbers, objects, reports  # noqa: F401
+from symtrace.capture.models import (  # noqa: F401
+    classes,
+    copies,
+    descriptions,
+    effects,
+    headers,
+    library,
+    numbers,
+    objects,
+    reports,
+)
 from symtrace.capture.models.table import MODELS, TEXT_MAKERS
 
 __all__ = ["MODELS", "TEXT_MAKERS"]

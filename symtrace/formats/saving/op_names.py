@@ -33,7 +33,7 @@ _TABLE = """
     convolve correlate trace linalg.trace tile repeat resize roll pad cumsum cumprod nancumsum nancumprod
     cumulative_sum cumulative_prod diff gradient unwrap sort argsort partition argpartition mvlgamma
     nansum nanprod nanmean nanvar nanstd nanmax nanmin nanargmax nanargmin count_nonzero median nanmedian
-    percentile quantile nanpercentile nanquantile average trapezoid cov corrcoef
+    percentile quantile nanpercentile nanquantile average trapezoid cov corrcoef frombuffer
 """
 _NUMPY = """
     amax amin array_split asarray_chkfinite atleast_1d atleast_2d atleast_3d block column_stack diag_indices
@@ -46,6 +46,19 @@ _NUMPY = """
     broadcast_shapes format_float_positional format_float_scientific row_stack polynomial.polyutils.trimcoef
 """
 _BY_MODULE = {
+    "testing": """
+        assert_ assert_allclose assert_almost_equal assert_approx_equal assert_equal assert_array_almost_equal
+        assert_array_almost_equal_nulp assert_array_equal assert_array_less
+    """,
+    **{
+        f"scipy.stats.{name}": "pdf logpdf cdf logcdf sf logsf ppf isf"
+        for name in ("norm", "lognorm", "t", "chi2", "f", "gamma", "beta", "expon", "uniform", "laplace")
+    },
+    **{
+        f"scipy.stats.{name}": "pmf logpmf cdf logcdf sf logsf ppf isf"
+        for name in ("bernoulli", "binom", "nbinom", "poisson")
+    },
+    "scipy.stats.multivariate_normal": "pdf logpdf",
     "lib.scimath": "sqrt log log2 log10 logn power arccos arcsin arctanh",
     "scipy.special": """
         softmax log_softmax logsumexp comb perm factorial sinc polygamma zeta lambertw multigammaln

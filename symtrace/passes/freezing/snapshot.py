@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from symtrace import libraries
+from symtrace.errors import SymtraceError
 from symtrace.ir.checks import Check, defines
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Node, Program, Value, walk
@@ -23,6 +24,7 @@ from symtrace.passes.freezing.layouts import copies_of
 from symtrace.passes.freezing.objects import Copier
 from symtrace.primitives import effects
 from symtrace.primitives.conversions import CONSTRUCT
+from symtrace.primitives.headers import changed_buffers
 
 GLOBAL_GENERATOR = np.random.rand.__self__  # type: ignore[attr-defined]
 _KEEP_THEIR_OPERANDS = (*effects.STORES, effects.MAKE_OBJECT, CONSTRUCT)
@@ -71,6 +73,12 @@ class Snapshot:
                 if self.is_fixed(path) and id(table := self.read(path)) in self._stored:
                     self._whole[id(table)] = table
         self._fixed = {value: path for value, path in program.inputs.items() if self.is_fixed(path)}
+        changed = changed_buffers(program.nodes)
+        for path in (path for value, path in self._fixed.items() if value.buffers[0] in changed):
+            raise SymtraceError(
+                f"{program.name}() may set the shape or flags of {path}, so it cannot be frozen.\n"
+                "Work on a copy of that array, or leave it as an argument."
+            )
         block_of = self._copy_arrays()
         self._copy_objects(program, nodes, stores, defaults)
         changing = program.written_buffers()

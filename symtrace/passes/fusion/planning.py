@@ -22,6 +22,7 @@ from symtrace.passes.fusion.steps import Sequencer, Step
 from symtrace.passes.loops.expressions import Array, Load, Reduce, walk
 from symtrace.passes.loops.kernel import EXPENSIVE, cost
 from symtrace.passes.redundancy import SAME, without_dead_nodes, without_repeats
+from symtrace.primitives.headers import earlier_uses
 
 
 class _Lowered(NamedTuple):
@@ -58,6 +59,7 @@ class Planner:
         observed = *program.escaping_values(), *handed_out, *examined
         self._kept = {buffer for value in observed for buffer in value.buffers}
         self._top_level = set(program.nodes)
+        self._unfused = earlier_uses(program.nodes)
 
     def plan(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> list[Step]:
         certain = not nodes or nodes[0] in self._top_level
@@ -94,7 +96,7 @@ class Planner:
         for node in nodes:
             if certain and node.op.name == "scalar" and is_known_early(node.args[0], self.program):
                 self.speculation.scalars[node.args[0]] = None
-            elif _can_wait(node, block) and lower(block, node):
+            elif node not in self._unfused and _can_wait(node, block) and lower(block, node):
                 lowered.statements.extend(block.statements)
                 lowered.assumptions[node] = block.speculation
                 if node.aliasing is Aliasing.VIEW and not block.statements:

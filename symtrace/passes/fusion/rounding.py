@@ -33,7 +33,7 @@ _TOLERANT_SCALARS = (
 _ROUNDING = frozenset[str]().union(
     ("floor", "ceil", "trunc", "rint", "round", "around", "fix", "modf", "sign", "heaviside"),
     ("floor_divide", "remainder", "fmod", "divmod", "trim_zeros", "unique", "unique_values"),
-    ("union1d", "intersect1d", "setdiff1d", "setxor1d", "arange", "unwrap"),
+    ("union1d", "intersect1d", "setdiff1d", "setxor1d", "arange", "unwrap", "testing"),
 )
 _ROUNDING_SCALARS = (
     ops.FloatFloorDiv,

@@ -231,7 +231,10 @@ def test_each_op_of_the_table_is_allowed_or_left_out_on_purpose():
     script = "import symtrace.graph, symtrace.primitives.table as t; print(*t.OPS, sep=',')"
     listed = subprocess.check_output([sys.executable, "-c", script], text=True).strip().split(",")
     others = {name for name in listed if not vocabulary.is_allowed(name)}
-    assert others == {"lib.stride_tricks.as_strided", "stays_inside"}
+    assert others == {
+        *("lib.stride_tricks.as_strided", "stays_inside", "set_shape", "set_writeable"),
+        *(f"scipy.stats.multivariate_normal_frozen.{name}" for name in ("pdf", "logpdf")),
+    }
 
 
 @pytest.mark.parametrize("ending", ["", "/missing/"])
