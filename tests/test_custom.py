@@ -143,8 +143,8 @@ def test_an_op_may_have_the_name_of_a_built_in_one(backend, name, tmp_path):
         "import binascii\nf = lambda x: binascii.crc32(x * 2)",
         "import binascii as b\nf = lambda x: b.crc_hqx(x * 2, 0)",
         "from zlib import crc32 as checksum\nf = lambda x: checksum(x * 2)",
-        "import scipy.linalg.blas\nf = lambda x: scipy.linalg.blas.dnrm2(x * 2)",
-        "table = {'sum': __import__('scipy.linalg').linalg.blas.dasum}\nf = lambda x: table['sum'](x * 2)",
+        "import scipy.stats\nf = lambda x: scipy.stats.variation(x * 2)",
+        "table = {'sum': __import__('zlib').adler32}\nf = lambda x: table['sum'](x * 2)",
         "from scipy.stats import mode as m\nf = lambda x: m(x * 2).mode",
     ],
 )

@@ -1,6 +1,7 @@
 """SymArray: what traced code holds in place of an ndarray or a NumPy scalar."""
 
 import math
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -36,9 +37,10 @@ _OWN_METHODS = "sort partition view"
 class SymArray(StandIn):
     """Every use becomes a node, or a guard where Python itself needs a value."""
 
-    __slots__ = ("_as_int", "_converted")
+    __slots__ = ("_as_int", "_converted", "_iterators")
     _as_int: Callable[[], Any]  # set where `int(self)` is a formula of sizes, as for `np.prod(x.shape)`
     _converted: "SymArray"  # set on the caller's own arrays: what `np.asarray` gives, whatever their library
+    _iterators: "weakref.WeakSet[Counted]"  # set once it is iterated
 
     @property
     def size(self) -> Any:
@@ -109,8 +111,10 @@ class SymArray(StandIn):
 
     def become(self, other: "SymArray") -> None:
         """Stand for the same array as `other` does, after its shape or flags were set."""
+        if getattr(self, "_iterators", None) and other._value.shape != self._value.shape:
+            recorder.refuse("an array's shape is set while it is iterated", "Iterate over a view of it.")
         self._value, self._shape = other._value, other._shape
-        for name in SymArray.__slots__:
+        for name in ("_as_int", "_converted"):
             if hasattr(self, name):
                 delattr(self, name)
 
@@ -195,10 +199,16 @@ class SymArray(StandIn):
     def __iter__(self) -> Iterator[Any]:
         if not self.ndim:
             raise TypeError("iteration over a 0-d array")
-        return Counted(0, self.shape[0], 1, self.__getitem__)
+        return self._rows(0, self.shape[0], 1)
 
     def __reversed__(self) -> Iterator[Any]:
-        return Counted(self.length() - 1, -1, -1, self.__getitem__)
+        return self._rows(self.length() - 1, -1, -1)
+
+    def _rows(self, start: Any, stop: Any, step: int) -> Counted:
+        if not hasattr(self, "_iterators"):
+            self._iterators = weakref.WeakSet()
+        self._iterators.add(rows := Counted(start, stop, step, self.__getitem__))
+        return rows
 
     def __bool__(self) -> bool:
         return bool(self.symbolic_truth())

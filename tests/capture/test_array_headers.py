@@ -110,3 +110,12 @@ def test_a_backend_that_would_change_a_copy_leaves_it_to_numpy():
     x = v(3)
     st.trace(as_row, v(3), v(3)).compile("array_api")(x, v(3))
     assert x.shape == (1, 3)
+
+
+def test_the_shape_of_an_array_that_is_being_iterated():
+    def flatten_on_the_way(x):
+        for _ in x:
+            x.shape = -1
+
+    with pytest.raises(st.TraceError, match="while it is iterated"):
+        st.trace(flatten_on_the_way, r(2, 3))

@@ -83,6 +83,7 @@ def test_many_arrays_and_many_keys(count):
 @pytest.mark.parametrize("container", [list, tuple, lambda items: dict(enumerate(items))])
 def test_too_many_arrays_are_refused_but_a_short_container_still_traces(container):
     def first(arrays):
+        iter(arrays)  # one key alone would leave the rest of a dict unread
         return arrays[0] + 1
 
     many, jitted = container([X] * 100_000), st.jit(first, backend="numpy")
