@@ -26,21 +26,21 @@ PATIENCE = 30  # seconds for one program
 MEMORY = 8 << 30
 
 
-def check(seeds, routes, pipe):
+def check(seeds, routes, is_untidy, pipe):
     """Runs in a process of its own, so that a crash or a hang is one more finding."""
     faulthandler.enable()
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
     with tempfile.TemporaryDirectory() as os.environ["SYMTRACE_CACHE_DIR"]:
         for seed in seeds:
             faulthandler.dump_traceback_later(PATIENCE, exit=True)
-            tally, case = collections.Counter(), random_case(seed)
+            tally, case = collections.Counter(), random_case(seed, is_untidy=is_untidy)
             if fault := fault_in(case, tally, routes):
                 faulthandler.dump_traceback_later(3 * PATIENCE, exit=True)
                 case, fault = shrink(case, fault)
             pipe.send((tally, fault and f"{fault}\n{case}"))
 
 
-def results(seeds, routes, jobs):
+def results(seeds, routes, is_untidy, jobs):
     """Yields each seed with its tally and its fault, if it has one."""
     context = multiprocessing.get_context("fork")
     waiting = collections.deque(seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH))
@@ -49,7 +49,7 @@ def results(seeds, routes, jobs):
         while waiting and len(running) < jobs:
             ours, theirs = context.Pipe(duplex=False)
             batch = waiting.popleft()
-            running[ours] = context.Process(target=check, args=(batch, routes, theirs), daemon=True), batch
+            running[ours] = context.Process(target=check, args=(batch, routes, is_untidy, theirs), daemon=True), batch
             running[ours][0].start()
             theirs.close()
         for pipe in multiprocessing.connection.wait(list(running)):
@@ -88,14 +88,16 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--route", action="append", choices=ROUTES, help="check only this")
+    parser.add_argument("--untidy", action="store_true", help="programs that need Python, through jit alone")
     parser.add_argument("--show", action="store_true", help="print the programs, and run nothing")
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.count)
     if options.show:
-        return print(*map(random_case, seeds), sep="\n\n")
+        return print(*(random_case(seed, is_untidy=options.untidy) for seed in seeds), sep="\n\n")
     start, total = time.monotonic(), collections.Counter(programs=0, faults=0)
-    warm_up(options.route or SOMETIMES)
-    for seed, tally, fault in results(seeds, options.route, options.jobs):
+    routes = ["jit"] if options.untidy else options.route
+    warm_up(routes or SOMETIMES)
+    for seed, tally, fault in results(seeds, routes, options.untidy, options.jobs):
         total.update(tally, programs=1, faults=int(bool(fault)))
         if fault:
             print(f"seed {seed}: {fault}\n", flush=True)

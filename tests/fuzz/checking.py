@@ -28,9 +28,9 @@ def fault_in(case, tally=None, routes=None):
         trial, route = Trial(case, collections.Counter() if tally is None else tally), "trace"
         try:
             with proving():
-                graph = _traced(trial)
-            trial.tally["programs traced" if graph else "programs that raise or are refused"] += 1
-            for route in routes if graph else ():
+                graph = None if routes == ["jit"] else _traced(trial)
+            trial.tally["programs that `st.trace` holds"] += bool(graph)
+            for route in [name for name in routes if graph or name == "jit"]:
                 # A file is written only if it loads, which takes a prover that answers alike twice.
                 with contextlib.nullcontext() if route == "file" else proving():
                     ROUTES[route](trial, graph)

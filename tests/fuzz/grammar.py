@@ -26,4 +26,5 @@ WEIGHTS = dict.fromkeys(STATEMENTS, 2) | {
     "hazards": 5,
     "reductions": 3,
     "products": 1,
+    "untraceable": 0,  # only in untidy programs, since the other routes need a whole graph
 }

@@ -8,6 +8,9 @@ import functools
 import itertools
 import math
 import operator
+import random
+import sys
+import time
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -28,6 +31,15 @@ class Box:
     def step(self, x):
         self.n += 1
         return x + self.n
+
+    def record(self, score):
+        if score > self.n:
+            self.n = 7
+
+    def tell(self, x):
+        self.n += 1
+        tell(self.n)
+        return x * 2 + self.n
 
 
 @dataclasses.dataclass
@@ -87,6 +99,81 @@ def ticker(count):
         return count
 
     return tick
+
+
+class Stop(Exception):
+    def __init__(self, value, why):
+        super().__init__(why)
+        self.value = value
+
+
+def clipped(x, limit):
+    if abs(x).max() > limit:
+        return x // 2
+    return x + 0
+
+
+def checked(x):
+    if (x > 4).any():
+        raise OverflowError("large")
+    return x
+
+
+def sign_word(number):
+    return "up" if number > 0 else "down"
+
+
+def tell(*values):
+    """No trace can hold it. What it prints shows how often it ran, in what order, and what it saw."""
+    time.perf_counter()
+    arrays = [np.asarray(value) for value in values if isinstance(value, np.ndarray | np.generic | float)]
+    print("told", len(values), [(array > 0).tolist() for array in arrays])
+
+
+def told(value):
+    tell(value)
+    return value
+
+
+def telling(x):
+    for row in x:
+        tell()
+        yield row * 2 - row
+
+
+def clocked(value):
+    return value if time.perf_counter() else None
+
+
+def meddle(x, box):
+    tell(x)
+    x[...] = 1
+    box.n, box.kept = box.n + 1, x
+
+
+def fails_if(condition):
+    tell()
+    if condition:
+        raise KeyError
+
+
+def half_in_python(x, by):
+    y = x * 2 + by
+    tell(y)
+    y += y * x
+    return y - x - by
+
+
+class Told:
+    def __init__(self, *handled):
+        self.handled = handled
+
+    def __enter__(self):
+        return told(2)
+
+    def __exit__(self, kind, *_):
+        tell(*[kind] * (kind is not None))
+        return kind in self.handled
 
 
 @st.custom_op("fuzz.doubled", infer=lambda x: x)
@@ -150,6 +237,6 @@ def indices(count, low, high, seed=0, dtype="i8"):
 
 SCOPE = {
     **{name: value for name, value in globals().items() if not name.startswith("_")},
-    **{module.__name__: module for module in (copy, itertools, math, operator)},
+    **{module.__name__: module for module in (copy, itertools, math, operator, random, sys)},
     "sliding_window_view": sliding_window_view,
 }

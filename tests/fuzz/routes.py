@@ -8,15 +8,18 @@ import pathlib
 import re
 import tempfile
 import warnings
+from unittest import mock
 
 import numpy as np
 
 import symtrace as st
+from symtrace.parts import payoff
 from tests.fuzz.cases import words
 from tests.fuzz.latitude import Latitude
 from tests.fuzz.outcomes import Outcome
 from tests.fuzz.trials import Fault
 
+_MOST_CALLS = 4  # each may take several traces
 _SIGNS = {"programs with kernels": "kernel_0(", "programs with compiled loops": "loop_0("}
 _NO_TENSOR = re.compile("reversed|unaligned|read-only|repeated|>f8|::-1")
 _OWN_EXTREMES = re.compile(r"%|//|mod|\dj|complex|c16")  # see docs/array-api.md
@@ -71,11 +74,18 @@ def through_a_file(trial, graph):
 
 
 def through_jit(trial, _graph):
-    jitted = st.jit(trial.traced.function, backend="numpy")
-    for number, call, want, _ in trial.calls:
-        got = trial.traced.observe(jitted, call)
-        if not (isinstance(got.error, st.GuardError) and "st.check" in trial.case.body):
-            trial.require_same(number, got, want)
+    """Every part is compiled at once. The calls are made twice, as the first teach it what needs Python."""
+    lot = len(trial.case.body) % 8
+    is_native, fallback = lot == 0, lot != 1
+    jitted = st.jit(trial.traced.function, backend="native" if is_native else "numpy", fallback=fallback)
+    with mock.patch.object(payoff, "COMPILATION", 0), mock.patch.object(payoff.Payoff, "is_possible", True):
+        for number, call, want, latitude in trial.calls[:_MOST_CALLS] + trial.calls[:2]:
+            got = trial.traced.observe(jitted, call)
+            if isinstance(got.error, st.TraceError) and not fallback:
+                trial.require_no_change(number, got)
+            elif not (isinstance(got.error, st.GuardError) and "st.check" in trial.case.body):
+                trial.require_same(number, got, want, latitude if is_native else None)
+    trial.tally["programs that ran in parts"] += "for the part" in str(jitted.explain())
 
 
 def with_warnings_that_count(trial, graph):

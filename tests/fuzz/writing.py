@@ -26,8 +26,8 @@ _KINDS = {
 }
 
 
-def random_case(seed, kinds=None):
-    """`kinds` names the kinds of statement to draw on."""
+def random_case(seed, kinds=None, is_untidy=False):
+    """`kinds` names the kinds of statement to draw on. An untidy program needs Python, or branches on data."""
     rng = random.Random(seed)
     caller = Caller(rng)
     example = caller.example()
@@ -38,6 +38,8 @@ def random_case(seed, kinds=None):
         except (IndexError, ValueError):  # an alias that these ranks do not allow
             caller.aliases = {}
             writer = Writer(rng, values_of(example := caller.example()), kinds)
+        if is_untidy:
+            writer.make_untidy()
         body = writer.body()
     calls = [example, *caller.others(words(body))]
     return Case.of(body, calls, eager_to_thread=rng.random() < 0.15, forgetful=rng.random() < 0.15)
@@ -52,6 +54,12 @@ class Writer:
         self.weights = {kind: kinds.count(kind) for kind in kinds}
         self.loop_odds, self.branch_odds = rng.choice([0, 0, 0, 0.3]), rng.choice([0, 0.1, 0.25])
         self.richness = rng.choice([0.15, 0.3, 0.5])
+        self.condition, self.handler_odds = "$C", 0.02
+
+    def make_untidy(self):
+        self.weights |= {"untraceable": self.random.choice([0, 1, 2, 4]), "choices": self.random.choice([1, 2])}
+        self.loop_odds, self.branch_odds = self.random.choice([0, 0.15, 0.3]), self.random.choice([0.1, 0.25])
+        self.condition, self.handler_odds = "$Q", 0.1
 
     def body(self):
         lines = self.block(self.random.randint(2, self.random.choice([5, 7, 7, 14])), depth=0, in_loop=False)
@@ -73,8 +81,8 @@ class Writer:
                 lines += self.loop(depth)
             elif roll < self.loop_odds + self.branch_odds + 0.2 * in_loop:
                 lines += self.branch(depth, in_loop)
-            elif roll > 0.98 and not depth:
-                lines += self.handler()
+            elif depth < 2 and self.random.random() < self.handler_odds:
+                lines += self.handler(depth, in_loop)
             else:
                 weights = self.weights | _IN_LOOPS if in_loop else self.weights
                 (kind,) = self.random.choices(list(weights), list(weights.values()))
@@ -98,22 +106,22 @@ class Writer:
 
     def branch(self, depth, in_loop):
         outer, roll = list(self.names), self.random.random()
-        head = self.tried(["if $C:"], ending=" pass") or "if flag:"
+        head = self.tried(["if $C:", f"if {self.condition}:"], ending=" pass") or "if flag:"
         leaves = roll < (0.3 if in_loop else 0.06)
         exit = self.filled(self.random.choice(EXITS if in_loop else EXITS[-1:]), {}) if leaves else None
         lines = self.suite(head, depth, in_loop, outer, exit)
         return lines + (self.suite("else:", depth, in_loop, outer) if roll > 0.6 else [])
 
-    def handler(self):
+    def handler(self, depth, in_loop):
         outer = list(self.names)
         if self.random.random() < 0.4:
             return self.suite(
-                f"with np.errstate(all={self.random.choice(['raise', 'ignore'])!r}):", 0, False, outer
+                f"with np.errstate(all={self.random.choice(['raise', 'ignore'])!r}):", depth, in_loop, outer
             )
         clause = self.random.choice(
             ["except (IndexError, ValueError):", "except ArithmeticError:", "finally:"]
         )
-        return self.suite("try:", 0, False, outer) + self.suite(clause, 0, False, outer)
+        return self.suite("try:", depth, in_loop, outer) + self.suite(clause, depth, in_loop, outer)
 
     def tried(self, templates, ending=""):
         """A statement that runs on the example. A template gets several tries, as some are choosy."""
@@ -126,7 +134,7 @@ class Writer:
             before = dict(self.values)
             try:
                 exec(without_marks(text) + ending, self.values)
-                if all(_is_modest(self.values[name]) for name in [*new, *self.names]):
+                if all(_is_modest(self.values.get(name)) for name in [*new, *self.names]):
                     self.names += new
                     return text
             except Exception:
@@ -145,7 +153,7 @@ class Writer:
                 return name if letter in "fs" else chosen.setdefault(letter, name)
             is_rich = self.random.random() < (0.85 if letter in "CJ" else self.richness) * (1 - depth / 4)
             text = self.filled(self.random.choice((RICH if is_rich else SIMPLE)[letter]), chosen, depth + 1)
-            return f"({text})" if letter in "IFEC" and " " in text else text
+            return f"({text})" if letter in "IFECQ" and " " in text else text
 
         return _HOLE.sub(fill, template)
 
