@@ -3,18 +3,14 @@
 import contextvars
 import importlib
 import sys
-import types
 import warnings
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from symtrace.backends.source import Source
-from symtrace.ir.op import Aliasing
-from symtrace.ir.program import Node
-from symtrace.recorder import OWN_FOLDER
 
 # `np.geterr` costs as much as a small kernel. NumPy keeps the modes in one immutable object, so it is
 # enough to recognise that.
@@ -25,9 +21,6 @@ _DEFAULT_MODES = contextvars.Context().run(_current_modes)
 _current_filters: Callable[[], list[Any]] = partial(getattr, warnings, "filters")
 if getattr(sys.flags, "context_aware_warnings", False):
     _current_filters = warnings._get_filters  # type: ignore[attr-defined]
-
-_ON_THE_FIRST_LINE = bytes([0b1_1101_000, 0])  # an entry of a line table: one instruction, and no columns
-_REGISTRY = "__warningregistry__"
 
 
 class Reporting(NamedTuple):
@@ -77,30 +70,3 @@ def _insists_on_warnings(filters: Sequence[Any]) -> bool:
 def scipy_is_quiet() -> bool:
     modes = sys.modules["scipy.special"].geterr()
     return all(mode == "ignore" for error, mode in modes.items() if error != "memory")
-
-
-def at_its_line(node: Node) -> Callable[..., Any] | None:
-    """The op of a node that may warn, called as if from the user's line, which is what filters look at."""
-    if node.op.effect or node.aliasing is Aliasing.VIEW:
-        return None
-    reference, (filename, lineno) = node.op.reference, node.line
-    is_ours = type(reference) is types.FunctionType and reference.__code__.co_filename.startswith(OWN_FOLDER)
-    function: Any = reference if is_ours else lambda *args, **kwargs: reference(*args, **kwargs)
-    lines = _ON_THE_FIRST_LINE * (len(function.__code__.co_code) // 2)  # one for each two-byte instruction
-    code = function.__code__.replace(
-        co_filename=filename, co_firstlineno=lineno, co_linetable=lines, co_name=node.op.name
-    )
-    module = vars(_module_in(filename))
-    names = {"__name__": module["__name__"], _REGISTRY: module.setdefault(_REGISTRY, {})}
-    moved = types.FunctionType(
-        code, function.__globals__ | names, None, function.__defaults__, function.__closure__
-    )
-    moved.__kwdefaults__ = function.__kwdefaults__
-    return moved
-
-
-@lru_cache(64)
-def _module_in(filename: str) -> types.ModuleType:
-    """Code that is in no module's file, such as a notebook's cell, runs as `__main__`."""
-    modules = (module for module in list(sys.modules.values()) if type(module) is types.ModuleType)
-    return next((m for m in modules if vars(m).get("__file__") == filename), sys.modules["__main__"])

@@ -176,7 +176,7 @@ class FusingWriter(ReplayWriter, ABC):
         elif isinstance(step, CheckIndices):
             arguments = f"{self._name(step.extremes)}, {step.axis}, {self._number(step.size)}"
             self.line(f"{self.refer(check_indices)}({arguments})")
-            self.user_lines[len(self.lines)] = step.node.line
+            self.user_lines[len(self.lines)] = step.node
         else:
             arguments = ", ".join([*map(self._name, step.arrays), *map(self._number, step.arguments)])
             self.line(f"{self._kernel_name(step.kernel)}({arguments})")

@@ -12,6 +12,7 @@ from symtrace.backends import runtime
 from symtrace.backends.borders import Border, Crossing
 from symtrace.backends.forks import Forks
 from symtrace.backends.journal import Journal
+from symtrace.backends.source_map import home_of, show_users_frames
 from symtrace.backends.statements import StatementWriter
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
@@ -22,10 +23,15 @@ from symtrace.passes.undo_log import tentative_nodes, with_saves
 from symtrace.primitives import effects
 from symtrace.primitives.conversions import CONSTRUCT
 from symtrace.primitives.headers import changed_buffers
+from symtrace.recorder import Line
 from symtrace.symbolic.expressions import Expr
 from symtrace.symbolic.guards import Guard
 
 _SEE_THE_CALLERS_ARRAYS = (*effects.STORES, effects.MAKE_OBJECT, CONSTRUCT, effects.IS)
+
+
+def _title(program: Program) -> str:
+    return f"<replay of {program.name}>"
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,9 @@ class ReplayWriter(StatementWriter):
         self._refreshes = False  # a stored array may be written after a copy of it was released
         self._saves_elements = border is None or border.admits_to_numpy
         self.program = program = with_saves(program) if self._saves_elements else program
+        self.home = home_of(walk(program.nodes), program.line)
+        if any(isinstance(node.kwargs.get("file"), effects.Channel) for node in walk(program.nodes)):
+            self.home = Line(_title(program), 1)  # A `stacklevel` skips the replay's frame by this file name.
         self.written = program.written_buffers()
         kept = {buffer for value in program.escaping_values() for buffer in value.buffers}
         constants = (node.results for node in walk(program.nodes) if node.op.name == "constant")
@@ -110,7 +119,8 @@ class ReplayWriter(StatementWriter):
                 self.line("return rejected.miss")
         with self.block("except Exception as error:"):
             self._write_refresh()
-            self.line(f"{self.refer(runtime.note_line)}(error, {self.refer(self.user_lines, 'lines')})")
+            function = f"{self.refer(program.name)}, {self.refer(program.line)}"
+            self.line(f"{self.refer(show_users_frames)}(error, {function})")
             self.line("raise")
 
     def _own_written(self) -> str:
@@ -123,8 +133,7 @@ class ReplayWriter(StatementWriter):
             self.line(f"{self._crossing}.refresh()")
 
     def compiled(self) -> Replay:
-        self.run(f"<replay of {self.program.name}>")
-        return Replay(self.namespace.pop("replay"), self.text(), self.border)
+        return Replay(self.function("replay", _title(self.program)), self.text(), self.border)
 
     def load_symbol(self, symbol: Expr) -> str:
         return self.load(self.program.symbols[symbol])

@@ -78,10 +78,3 @@ def wrong_result(name: str, line: Line, got: Any, *promised: Any) -> SymtraceErr
         f"  at {line.quoted()}\n"
         "For a custom op, correct its infer= rule. Otherwise this is a fault in symtrace."
     )
-
-
-def note_line(error: BaseException, lines: Mapping[int, Line]) -> None:
-    """Say which line of the user's code the replay had reached, since no frame of theirs is running."""
-    line = lines.get(error.__traceback__.tb_lineno) if error.__traceback__ else None
-    if line is not None and not isinstance(error, SymtraceError):
-        error.add_note(f"while replaying {line.quoted()}")

@@ -12,7 +12,9 @@ from symtrace.backends.borders import Border
 from symtrace.backends.forks import stop_if_abandoned
 from symtrace.backends.journal import BAD_INDEX
 from symtrace.backends.source import Source
+from symtrace.backends.source_map import SourceMap, at_its_line, is_ours
 from symtrace.backends.stray_writes import may_write_by_accident, watched
+from symtrace.ir.op import Aliasing, Op
 from symtrace.ir.paths import is_plain_name
 from symtrace.ir.program import OBJECT, Buffer, Node, Region, Value
 from symtrace.ir.trees import leaves
@@ -30,7 +32,9 @@ class StatementWriter(Source):
     def __init__(self, border: Border | None = None) -> None:
         super().__init__()
         self.border = border  # None where the caller's arrays are NumPy's, and are computed on as they are
-        self.user_lines: dict[int, Line] = {}  # by the number of the generated line
+        self.user_lines: dict[int, Node] = {}  # by the number of the generated line
+        self.home: Line | None = None  # the line that the generated function passes for
+        self._moved: dict[tuple[Op, Line], Callable[..., Any]] = {}
         self.journal: str | None = None  # the Journal's name, while effects may have to be taken back
         self.forks = "forks"
         self._fork_depth = 0
@@ -44,6 +48,24 @@ class StatementWriter(Source):
                 node.op, partial(runtime.Rejected, node.guard, {"result": "a write to an argument"})
             )
         return None
+
+    def _at_its_line(self, node: Node) -> Callable[..., Any] | None:
+        """For an op whose warnings would come from a file that is not its line's."""
+        op = node.op
+        if self.home is None or op.effect or node.aliasing is Aliasing.VIEW or op.name == "getitem":
+            return None
+        if node.line.filename == self.home.filename and (op.template or not is_ours(op.reference)):
+            return None
+        if (op, node.line) not in self._moved:
+            self._moved[op, node.line] = at_its_line(node)
+        return self._moved[op, node.line]
+
+    def function(self, name: str, title: str) -> Callable[..., Any]:
+        """The function that the lines define as `name`. Profilers and debuggers show it as `title`."""
+        code = compile(self.text(), title, "exec")
+        SourceMap(self.user_lines, self.home or Line(title, 1), title).run(code, self.namespace)
+        function: Callable[..., Any] = self.namespace.pop(name)
+        return function
 
     def constant(self, node: Node) -> str:
         """Code for a constant node's array."""
@@ -74,7 +96,7 @@ class StatementWriter(Source):
             has_own_form = node.op.name in _OWN_FORMS or node.op is SAVE
             getattr(self, f"_write_{node.op.name}" if has_own_form else "_write_call")(node)
         for number in range(first, len(self.lines)):
-            self.user_lines.setdefault(number + 1, node.line)
+            self.user_lines.setdefault(number + 1, node)
 
     @contextlib.contextmanager
     def under_errstate(self, modes: Mapping[str, str] | None) -> Iterator[None]:
@@ -110,7 +132,7 @@ class StatementWriter(Source):
         is_draw = op.undo is effects.save_generator
         if self.journal and op.undo is not None and not is_draw:
             self.line(f"{self.journal}.undos.append({self.refer(op.undo)}({self._arguments(node)}))")
-        replacement = self.reference(node)
+        replacement = self.reference(node) or self._at_its_line(node)
         if self.journal and is_draw:
             draw = self.refer(replacement or op.reference, op.name.rpartition(".")[2])
             call = f"{self.journal}.draw({draw}, {self._arguments(node)})"

@@ -32,7 +32,8 @@ class Interrupter:
     def _on_event(self, frame, event, _):
         code = frame.f_code
         is_start = event == "call" and not code.co_flags & inspect.CO_GENERATOR
-        if (is_start or event == "c_return") and code.co_filename != __file__:
+        is_generated = code.co_name.startswith(("<replay of", "<rest of"))
+        if (is_start or event == "c_return") and (code.co_filename != __file__ or is_generated):
             place = code.co_filename, code.co_name, frame.f_lasti
             self.places[place] = None
             if place == self._target:
@@ -81,7 +82,7 @@ def interrupt_first_calls(name, choose):
 
 def sample(places, stateful, others):
     chosen = random.Random(0)
-    near = [place for place in places if any(part in place[0] for part in STATEFUL)]
+    near = [place for place in places if any(part in place[0] + place[1][:1] for part in STATEFUL)]
     return chosen.sample(near, min(stateful, len(near))) + chosen.sample(places, others)
 
 

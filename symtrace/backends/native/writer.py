@@ -5,7 +5,6 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -129,9 +128,6 @@ class _CheckingWriter(NativeWriter):
 
     def write_error_modes(self) -> None:
         self.hand_over_if(f"{self.refer(error_modes.reporting)}().underflow", self.unfused(), "unfused")
-
-    def reference(self, node: Node) -> Callable[..., Any] | None:
-        return super().reference(node) or error_modes.at_its_line(node)
 
 
 def _has_known_turns(loop: Node) -> bool:

@@ -9,8 +9,10 @@ import pytest
 import scipy.special
 
 import symtrace as st
-from symtrace.backends import error_modes
 from symtrace.backends.native.codegen.operators import supports
+from symtrace.backends.source_map import at_its_line
+from symtrace.backends.statements import StatementWriter
+from symtrace.ir.op import Aliasing
 from tests.backends.native.support import assert_identical, native
 
 BACKENDS = pytest.mark.parametrize("backend", ["native", "numpy"])
@@ -29,13 +31,15 @@ def observed(function, arguments, action):
 @pytest.fixture
 def numpy_calls(monkeypatch):
     """The ops that a replay leaves to NumPy while errors count."""
-    calls, at_its_line = [], error_modes.at_its_line
+    calls = []
 
-    def counting(node):
+    def counting(_writer, node):
+        if node.op.effect or node.aliasing is Aliasing.VIEW:
+            return None
         call = at_its_line(node)
-        return call and (lambda *args, **kwargs: (calls.append(node.op.name), call(*args, **kwargs))[1])
+        return lambda *args, **kwargs: (calls.append(node.op.name), call(*args, **kwargs))[1]
 
-    monkeypatch.setattr(error_modes, "at_its_line", counting)
+    monkeypatch.setattr(StatementWriter, "reference", counting)
     return calls
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from typing import Any
 
-from symtrace.backends import error_modes, runtime
 from symtrace.backends.native.loops.messages import Exit, Level
+from symtrace.backends.source_map import home_of
 from symtrace.backends.statements import StatementWriter
-from symtrace.ir.program import Node, Value, symbols_in
+from symtrace.ir.program import Node, Value, symbols_in, walk
 from symtrace.passes.whole_loops.steps import WholeLoop
 from symtrace.symbolic.expressions import symbol
 
@@ -42,30 +42,22 @@ def exit_at(levels: Sequence[Level], held: Container[Any], inputs: Container[Any
 
 def resumer(loop: WholeLoop, exit: Exit) -> Callable[..., tuple[Any, ...]]:
     """It takes the loop's values and symbols, then the exit's variables, and returns the loop's results."""
-    return _ResumeWriter(exit, loop.watched is not None).finish(loop)
+    return _ResumeWriter(exit).finish(loop)
 
 
 class _ResumeWriter(StatementWriter):
-    def __init__(self, exit: Exit, errors_count: bool) -> None:
+    def __init__(self, exit: Exit) -> None:
         super().__init__()
-        self._exit, self._errors_count = exit, errors_count
-
-    def reference(self, node: Node) -> Callable[..., Any] | None:
-        return error_modes.at_its_line(node) if self._errors_count else None
+        self._exit = exit
 
     def finish(self, loop: WholeLoop) -> Callable[..., tuple[Any, ...]]:
         node = loop.control.node
+        self.home = home_of(walk([node]), node.line)
         parameters = map(self._local, [*loop.values, *loop.symbols, *self._exit.variables])
         with self.block(f"def resume({', '.join(parameters)}):"):
-            with self.block("try:"):
-                self._write_level(0) if self._exit.levels else self.write_node(node)
-                self.line(f"return {self.operand(tuple(node.results))}")
-            with self.block("except Exception as error:"):
-                self.line(f"{self.refer(runtime.note_line)}(error, {self.refer(self.user_lines, 'lines')})")
-                self.line("raise")
-        self.run("<rest of a loop>")
-        function: Callable[..., tuple[Any, ...]] = self.namespace.pop("resume")
-        return function
+            self._write_level(0) if self._exit.levels else self.write_node(node)
+            self.line(f"return {self.operand(tuple(node.results))}")
+        return self.function("resume", "<rest of a loop>")
 
     def _write_level(self, depth: int) -> None:
         node, body, position = self._exit.levels[depth]

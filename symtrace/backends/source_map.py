@@ -1,0 +1,155 @@
+"""Makes generated code pass for the user's lines, in warnings and in tracebacks.
+
+The code gets the user's file name and a line table of the user's lines, which costs a call nothing. Its
+name is never one of the user's, since profilers tell by that whether the Python function itself ran.
+"""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from types import CodeType, FunctionType, ModuleType, TracebackType
+from typing import Any
+
+from symtrace.errors import SymtraceError
+from symtrace.ir.program import Node
+from symtrace.recorder import OWN_FOLDER, Line
+
+_MAP = "__source_map__"  # among the globals of all code that is made here
+_REGISTRY = "__warningregistry__"
+_NO_COLUMNS = 0b1_1101_000  # starts an entry of a line table, for up to eight instructions
+
+
+def home_of(nodes: Iterable[Node], definition: Line) -> Line:
+    """A code object has one file. This is `definition`, or a line in the file that has more of the nodes."""
+    lines = [definition, *(node.line for node in nodes)]
+    ((filename, _),) = Counter(line.filename for line in lines).most_common(1)
+    return next(line for line in lines if line.filename == filename)
+
+
+class SourceMap:
+    """`nodes` says which one each generated line stands for. Other lines pass for `home`."""
+
+    def __init__(self, nodes: Mapping[int, Node], home: Line, name: str) -> None:
+        self._nodes, self._home, self._name = nodes, home, name
+        self._originals: dict[int, tuple[CodeType, CodeType]] = {}  # by the id of the second
+
+    def run(self, code: CodeType, namespace: dict[str, Any]) -> None:
+        """Execute the definitions in `code`."""
+        namespace.update(_names_for(self._home.filename, self))
+        exec(self._moved(code), namespace)
+
+    def _moved(self, code: CodeType) -> CodeType:
+        runs = (((end - start) // 2, self._lineno(line)) for start, end, line in code.co_lines())
+        moved = code.replace(
+            co_consts=tuple(self._moved(c) if type(c) is CodeType else c for c in code.co_consts),
+            co_filename=self._home.filename,
+            co_firstlineno=self._home.lineno,
+            co_linetable=_line_table(runs, self._home.lineno),
+            co_name=self._name,
+            co_qualname=self._name,
+        )
+        self._originals[id(moved)] = code, moved
+        return moved
+
+    def _lineno(self, generated: int | None) -> int:
+        node = self._nodes.get(generated or 0)
+        if node is None or node.line.filename == self._home.filename:
+            return (node.line if node else self._home).lineno
+        calling = (line for _, line in reversed(_stack(node, "")) if line.filename == self._home.filename)
+        return next(calling, self._home).lineno
+
+    def node_at(self, entry: TracebackType) -> Node | None:
+        original, _ = self._originals.get(id(entry.tb_frame.f_code), (None, None))
+        runs = original.co_lines() if original else ()
+        generated = next((line for start, end, line in runs if start <= entry.tb_lasti < end), None)
+        return self._nodes.get(generated or 0)
+
+
+def _line_table(runs: Iterable[tuple[int, int]], lineno: int) -> bytes:
+    """Each run is a count of two-byte instructions, and their line."""
+    table = bytearray()
+    for count, line in runs:
+        for done in range(0, count, 8):
+            table.append(_NO_COLUMNS | min(count - done, 8) - 1)
+            change = abs(line - lineno) << 1 | (line < lineno)
+            while change >= 64:
+                table.append(64 | change & 63)
+                change >>= 6
+            table.append(change)
+            lineno = line
+    return bytes(table)
+
+
+def _on_one_line(code: CodeType, line: Line, name: str) -> CodeType:
+    table = _line_table([(len(code.co_code) // 2, line.lineno)], line.lineno)
+    return code.replace(
+        co_filename=line.filename, co_firstlineno=line.lineno, co_linetable=table, co_name=name
+    )
+
+
+def is_ours(function: Any) -> bool:
+    return type(function) is FunctionType and function.__code__.co_filename.startswith(OWN_FOLDER)
+
+
+def at_its_line(node: Node) -> Callable[..., Any]:
+    """The node's op, called as if from the user's line. One of ours moves there, and others get a caller."""
+    reference = node.op.reference
+    function: Any = reference if is_ours(reference) else lambda *args, **kwargs: reference(*args, **kwargs)
+    code = _on_one_line(function.__code__, node.line, f"<{node.op.name}>")
+    names = function.__globals__ | _names_for(node.line.filename, None)
+    moved = FunctionType(code, names, None, function.__defaults__, function.__closure__)
+    moved.__kwdefaults__ = function.__kwdefaults__
+    return moved
+
+
+def _names_for(filename: str, source_map: SourceMap | None) -> dict[str, Any]:
+    """The globals that warning filters look at. Adding one to the module could upset a loop over them."""
+    module, registry = _module_in(filename)
+    names = vars(module)
+    return {"__name__": names["__name__"], _REGISTRY: names.get(_REGISTRY, registry), _MAP: source_map}
+
+
+@lru_cache(64)
+def _module_in(filename: str) -> tuple[ModuleType, dict[Any, Any]]:
+    """With a spare registry. Code that is in no module's file, such as a notebook's cell, is `__main__`'s."""
+    modules = (module for module in list(sys.modules.values()) if type(module) is ModuleType)
+    return next((m for m in modules if vars(m).get("__file__") == filename), sys.modules["__main__"]), {}
+
+
+def _stack(node: Node, function: str) -> list[tuple[str, Line]]:
+    """The name and line of each frame that the eager call has at `node`, outermost first."""
+    if node.call is None:
+        return [(function, node.line)]
+    calls = node.call.lineage()
+    lines = [*(call.line for call in calls[1:]), node.line]
+    return [(call.name, line) for call, line in zip(calls, lines, strict=True)]
+
+
+def show_users_frames(error: BaseException, function: str, definition: Line) -> None:
+    """Give an error that is leaving a replay the frames of the eager call, in place of symtrace's."""
+    node, below, entry = None, [], error.__traceback__
+    while entry is not None:
+        names, filename = entry.tb_frame.f_globals, entry.tb_frame.f_code.co_filename
+        if names.get(_MAP) and (found := names[_MAP].node_at(entry)):
+            node, below = found, []
+        elif _MAP not in names and not filename.startswith(OWN_FOLDER):
+            below.append(entry)
+        entry = entry.tb_next
+    if node is None or isinstance(error, SymtraceError):
+        return
+    for kept in reversed(below):
+        entry = TracebackType(entry, kept.tb_frame, kept.tb_lasti, kept.tb_lineno)
+    for name, line in reversed(_stack(node, function)):
+        shown = f"<replay of {name}>" if line == definition else name.rpartition(".")[2]
+        code = _on_one_line(_no_steps.__code__, line, shown)
+        steps = FunctionType(code, vars(_module_in(line.filename)[0]))()
+        frame = steps.gi_frame  # A generator's has no caller, so it keeps no other frame alive.
+        next(steps, None)
+        entry = TracebackType(entry, frame, 0, line.lineno)
+    error.__traceback__ = entry
+    error.add_note(f"while replaying {node.line.quoted()}")
+
+
+def _no_steps() -> Iterator[None]:
+    yield from ()
