@@ -76,7 +76,7 @@ class Journal:
     def _log_of(self, array: Array) -> "_Log":
         base = array.base
         # A view that a loop makes anew on each turn is the same array for this purpose.
-        key = id(array) if base is None else (array.ctypes.data, array.shape, array.strides, array.dtype)
+        key = id(array) if base is None else array.ctypes.data, array.shape, array.strides, array.dtype
         if key not in self._logs:
             holders = [one for one in (base, array) if isinstance(one, np.ndarray) and one.flags.writeable]
             self.undos.append(partial(_unlock, holders))

@@ -16,6 +16,7 @@ from symtrace.ir.op import Aliasing, Op, Raises
 from symtrace.ir.program import Buffer, Node, Program, Region, Value, carries_of, symbols_in, walk
 from symtrace.ir.trees import leaves
 from symtrace.primitives.footprints import Key, Span, by_key, footprint_of
+from symtrace.primitives.headers import SETTERS, changed_buffers
 from symtrace.primitives.table import OPS
 from symtrace.symbolic.expressions import Expr, constant, is_expr, type_of
 from symtrace.symbolic.polynomials import multiply, polynomial, subtract
@@ -60,7 +61,8 @@ def with_saves(program: Program) -> Program:
 
 
 def _targets(node: Node, buffers: set[Buffer]) -> list[Value]:
-    if node.regions or node.op.name == "wait":  # these repeat the writes of other nodes
+    # Regions and waits repeat the writes of other nodes, and setters change no element.
+    if node.regions or node.op.name == "wait" or node.op in SETTERS:
         return []
     return [value for value in node.writes if not buffers.isdisjoint(value.buffers)]
 
@@ -71,6 +73,7 @@ class _Views:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._makers: dict[Value, Node] = {}
         self._same: dict[Value, Value] = {}
+        self._reshaped = changed_buffers(list(walk(nodes)))  # the same key may give another view later
         self._visit(nodes)
 
     def _visit(self, nodes: Sequence[Node]) -> None:
@@ -78,7 +81,8 @@ class _Views:
             for region in node.regions:
                 self._visit(region.nodes)
             if node.op.name == "getitem" and node.aliasing is Aliasing.VIEW and _is_basic(node.args[1]):
-                self._makers[node.results] = node
+                if self._reshaped.isdisjoint(node.results.buffers):
+                    self._makers[node.results] = node
             elif node.op.name == "cond":
                 for result, *sides in zip(node.results, *(r.results for r in node.regions), strict=True):
                     if type(result) is Value and self._first(sides[0]) is self._first(sides[1]):

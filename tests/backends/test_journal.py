@@ -23,6 +23,8 @@ WRITES = [
     "a.T[2][ids] = -1",
     "a.reshape(-1)[7:11] = -1",
     "a[2].fill(-1)",
+    "row = a[1]\n    a.shape = (6, 7)\n    row[:] = -1\n    a[5, 6] = -1\n    a.shape = (7, 6)",
+    "a[1] = -1\n    a.setflags(write=False)\n    a.setflags(write=True)",
     "np.negative(a[1], out=a[2])",
     "np.negative(a, out=a, where=a[0] > 3)",
     "np.clip(a, -2, -1, out=a, where=a > 30)",
