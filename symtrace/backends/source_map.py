@@ -20,6 +20,13 @@ _REGISTRY = "__warningregistry__"
 _NO_COLUMNS = 0b1_1101_000  # starts an entry of a line table, for up to eight instructions
 
 
+def _shown(line: Line) -> Line:
+    """Tracebacks and warnings open the file that they name. A loaded graph's lines must not lead to one."""
+    if type(line) is Line:
+        return line
+    return Line(f"<{line.filename}>", line.lineno if 0 < line.lineno < 1 << 30 else 1)
+
+
 def home_of(nodes: Iterable[Node], definition: Line) -> Line:
     """A code object has one file. This is `definition`, or a line in the file that has more of the nodes."""
     lines = [definition, *(node.line for node in nodes)]
@@ -31,7 +38,7 @@ class SourceMap:
     """`nodes` says which one each generated line stands for. Other lines pass for `home`."""
 
     def __init__(self, nodes: Mapping[int, Node], home: Line, name: str) -> None:
-        self._nodes, self._home, self._name = nodes, home, name
+        self._nodes, self._home, self._name = nodes, _shown(home), name
         self._originals: dict[int, tuple[CodeType, CodeType]] = {}  # by the id of the second
 
     def run(self, code: CodeType, namespace: dict[str, Any]) -> None:
@@ -54,8 +61,10 @@ class SourceMap:
 
     def _lineno(self, generated: int | None) -> int:
         node = self._nodes.get(generated or 0)
-        if node is None or node.line.filename == self._home.filename:
-            return (node.line if node else self._home).lineno
+        if node is None:
+            return self._home.lineno
+        if (own := _shown(node.line)).filename == self._home.filename:
+            return own.lineno
         calling = (line for _, line in reversed(_stack(node, "")) if line.filename == self._home.filename)
         return next(calling, self._home).lineno
 
@@ -94,10 +103,10 @@ def is_ours(function: Any) -> bool:
 
 def at_its_line(node: Node) -> Callable[..., Any]:
     """The node's op, called as if from the user's line. One of ours moves there, and others get a caller."""
-    reference = node.op.reference
+    reference, line = node.op.reference, _shown(node.line)
     function: Any = reference if is_ours(reference) else lambda *args, **kwargs: reference(*args, **kwargs)
-    code = _on_one_line(function.__code__, node.line, f"<{node.op.name}>")
-    names = function.__globals__ | _names_for(node.line.filename, None)
+    code = _on_one_line(function.__code__, line, f"<{node.op.name}>")
+    names = function.__globals__ | _names_for(line.filename, None)
     moved = FunctionType(code, names, None, function.__defaults__, function.__closure__)
     moved.__kwdefaults__ = function.__kwdefaults__
     return moved
@@ -120,15 +129,16 @@ def _module_in(filename: str) -> tuple[ModuleType, dict[Any, Any]]:
 def _stack(node: Node, function: str) -> list[tuple[str, Line]]:
     """The name and line of each frame that the eager call has at `node`, outermost first."""
     if node.call is None:
-        return [(function, node.line)]
+        return [(function, _shown(node.line))]
     calls = node.call.lineage()
     lines = [*(call.line for call in calls[1:]), node.line]
-    return [(call.name, line) for call, line in zip(calls, lines, strict=True)]
+    return [(call.name, _shown(line)) for call, line in zip(calls, lines, strict=True)]
 
 
 def show_users_frames(error: BaseException, function: str, definition: Line) -> None:
     """Give an error that is leaving a replay the frames of the eager call, in place of symtrace's."""
-    node, below, entry = None, [], error.__traceback__
+    below: list[TracebackType] = []
+    node, entry = None, error.__traceback__
     while entry is not None:
         names, filename = entry.tb_frame.f_globals, entry.tb_frame.f_code.co_filename
         if names.get(_MAP) and (found := names[_MAP].node_at(entry)):
@@ -141,7 +151,7 @@ def show_users_frames(error: BaseException, function: str, definition: Line) -> 
     for kept in reversed(below):
         entry = TracebackType(entry, kept.tb_frame, kept.tb_lasti, kept.tb_lineno)
     for name, line in reversed(_stack(node, function)):
-        shown = f"<replay of {name}>" if line == definition else name.rpartition(".")[2]
+        shown = f"<replay of {name}>" if line == _shown(definition) else name.rpartition(".")[2]
         code = _on_one_line(_no_steps.__code__, line, shown)
         steps = FunctionType(code, vars(_module_in(line.filename)[0]))()
         frame = steps.gi_frame  # A generator's has no caller, so it keeps no other frame alive.

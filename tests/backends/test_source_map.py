@@ -72,6 +72,12 @@ def test_an_error_in_a_fork_names_the_forked_line(backend):
     assert frames_of(replay, *arguments)[-1] == frames_of(pick, *arguments)[-1]
 
 
+def test_a_loaded_graph_leads_a_traceback_to_no_file(backend, tmp_path):
+    st.trace(through_helpers, np.ones(3), np.array([0])).save(tmp_path / "graph")
+    frames = frames_of(st.load(tmp_path / "graph").compile(backend), np.ones(3), np.array([9]))
+    assert [(name, filename[0]) for filename, _, name in frames[-2:]] == [("inner", "<"), ("pick", "<")]
+
+
 def test_an_error_keeps_no_argument_alive(backend):
     replay, x = st.trace(through_helpers, np.ones(3), np.array([0])).compile(backend), np.ones(3)
     alive = weakref.ref(x)
