@@ -49,17 +49,20 @@ class Journal:
                 marks[... if pick is None else pick(marks, *operands)] = True
             return
         for view in views_at(array, keys):
-            own = self._log_of(view) if keys else log
+            key = ... if pick is None else map_leaves(_copied, pick(view, *operands))
+            # Finding a view's own log costs more than a small save, and most arrays are saved just once.
+            own = (self._log_of(view) if log.size else _Log(view)) if keys else log
             if own.is_whole:
                 continue
-            key = ... if pick is None else pick(view, *operands)
             if own.is_full():
                 self.mask(view)[key] = True
                 continue
-            key, before = map_leaves(_copied, key), _copied(view[key])
+            before = _copied(view[key])
             self.undos.append(partial(view[...].__setitem__, key, before))
             own.is_whole = pick is None
-            size = _ENTRY_BYTES + sum(getattr(part, "nbytes", 0) for part in leaves((key, before)))
+            size = _ENTRY_BYTES + before.nbytes
+            if pick is not None:
+                size += sum(getattr(part, "nbytes", 0) for part in leaves(key))
             for counted in {log, own}:
                 counted.size += size
 

@@ -6,7 +6,7 @@ name is never one of the user's, since profilers tell by that whether the Python
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType, TracebackType
 from typing import Any
@@ -155,11 +155,11 @@ def show_users_frames(error: BaseException, function: str, definition: Line) -> 
         code = _on_one_line(_no_steps.__code__, line, shown)
         steps = FunctionType(code, vars(_module_in(line.filename)[0]))()
         frame = steps.gi_frame  # A generator's has no caller, so it keeps no other frame alive.
-        next(steps, None)
+        steps.close()
         entry = TracebackType(entry, frame, 0, line.lineno)
     error.__traceback__ = entry
     error.add_note(f"while replaying {node.line.quoted()}")
 
 
-def _no_steps() -> Iterator[None]:
+def _no_steps() -> Generator[None, None, None]:
     yield from ()
