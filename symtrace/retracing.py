@@ -201,14 +201,14 @@ class Retracer:
 
     def _at_the_limit(self, mismatches: Sequence[Mismatch], call: Call) -> Outcome:
         latest = f" The latest does not fit:\n{mismatches[-1].failure}" if mismatches else ""
-        error = LimitError(
+        problem = (
             f"{self._signature.name}() has reached its limit of {self._options.max_graphs} graphs.{latest}\n"
             "See .explain() for what tells them apart, or raise max_graphs."
         )
-        self._raise_unless_python_may(error, call, None)
+        self._raise_unless_python_may(LimitError(problem), call, None)
         self.rest = self._rested = min(2 * self._rested + 1, _LONGEST_REST)
         self._cache.set_aside_unused()
-        self._warn(str(error), "graphs")
+        self._warn(problem, "graphs")
         return _EAGER
 
     # Calls that need Python.

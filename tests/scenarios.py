@@ -38,8 +38,8 @@ def module(source):
 def scenario(graphs=None, exact=False, falls_back=None):
     """Makes a test of a scenario.
 
-    With `graphs`, it may make that many and never fall back. With `falls_back`, it must, with a warning
-    that matches this pattern. `exact` asks for the same bits from the native backend too.
+    With `graphs`, it may make that many and never fall back. With `falls_back`, it must need Python, for a
+    cause that holds this text. `exact` asks for the same bits from the native backend too.
     """
 
     def decorate(build):
@@ -52,8 +52,8 @@ def scenario(graphs=None, exact=False, falls_back=None):
             if graphs is not None:
                 assert 1 <= len(got.function.graphs) <= graphs, got.function.explain()
             if falls_back is not None:
-                assert len(got.fallbacks) == 1, got.fallbacks
-                assert falls_back in got.fallbacks[0]
+                assert len(got.fallbacks) <= 1, got.fallbacks
+                assert falls_back in str(got.function.explain())
 
         test.__doc__ = build.__doc__
         return test

@@ -124,6 +124,8 @@ class Host:
         self._full: types.CodeType | None = None
         self._code: types.CodeType | None = None
         self._calls = 0
+        for name in outline.compared_by_identity:  # A number that leaves a graph may be another object.
+            self.mark_variable(name, "STORE_")
         self.mark(hosts.spots)
         self.plan()
 

@@ -131,6 +131,18 @@ class Outline:
                 self._lowest[block] = lowest = min(lowest, low)
                 depth = after
 
+    @cached_property
+    def compared_by_identity(self) -> set[str]:
+        """The variables that are operands of `is`, with no literal on the other side."""
+        found: set[str | None] = set()
+        for place, step in self._steps.items():
+            if step.instruction.name == "IS_OP":
+                earlier = [self._steps[p] for p in range(place - 1, -1, -1) if p in self._steps]
+                operands = earlier[0], next(other for other in earlier if other.after < step.before)
+                if all(operand.instruction.name != "LOAD_CONST" for operand in operands):
+                    found |= {variable_of(operand.instruction) for operand in operands}
+        return set(filter(None, found))
+
     def live_at(self, block: Block | None) -> set[str]:
         """With the variables that a string names, since `numexpr` and `DataFrame.query` look those up."""
         return self.flow.live[block] | self._quoted if block else set()

@@ -96,7 +96,7 @@ def test_warnings_name_the_lines_that_they_would_eagerly():
 
     jitted = st.jit(f, fallback=False)
     assert warned(jitted) == warned(f)
-    assert len(jitted.graphs) == 2
+    assert len(jitted.graphs) == 1
 
 
 @scenario(graphs=1)
