@@ -54,8 +54,9 @@ class Entry:
         problem = (
             "has failed in mid-graph" if mismatch.inside else "would take a new graph for nearly every call"
         )
+        reason = f" ({guard.reason})" * (guard.reason != "branch")
         error = TraceError(
-            f"the guard {guard} {problem}.\n  at {guard.line.quoted()}\n{remedy(guard.reason)}"
+            f"the guard {guard}{reason} {problem}.\n  at {guard.line.quoted()}\n{remedy(guard.reason)}"
         )
         call = self.calls.get(guard)
         error.spots = [*(call.spots() if call else ()), Spot(guard.line)]

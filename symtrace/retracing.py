@@ -216,9 +216,7 @@ class Retracer:
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Runs a call as Python, with the parts of it compiled that have been found to pay."""
         function = self._signature.function
-        return (function if self.hosts is None else self.hosts.redirected(function, is_root=True))(
-            *args, **kwargs
-        )
+        return (function if self.hosts is None else self.hosts.hosted(function))(*args, **kwargs)
 
     def _run_in_python(self, call: Call, outcome: Outcome) -> Any:
         args, failed = tuple(map(without_marks, call.args)), outcome.failed

@@ -49,7 +49,10 @@ def results(seeds, routes, is_untidy, jobs):
         while waiting and len(running) < jobs:
             ours, theirs = context.Pipe(duplex=False)
             batch = waiting.popleft()
-            running[ours] = context.Process(target=check, args=(batch, routes, is_untidy, theirs), daemon=True), batch
+            running[ours] = (
+                context.Process(target=check, args=(batch, routes, is_untidy, theirs), daemon=True),
+                batch,
+            )
             running[ours][0].start()
             theirs.close()
         for pipe in multiprocessing.connection.wait(list(running)):

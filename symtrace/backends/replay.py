@@ -23,7 +23,6 @@ from symtrace.passes.undo_log import tentative_nodes, with_saves
 from symtrace.primitives import effects
 from symtrace.primitives.conversions import CONSTRUCT
 from symtrace.primitives.headers import changed_buffers
-from symtrace.recorder import Line
 from symtrace.symbolic.expressions import Expr
 from symtrace.symbolic.guards import Guard
 
@@ -64,8 +63,6 @@ class ReplayWriter(StatementWriter):
         self._saves_elements = border is None or border.admits_to_numpy
         self.program = program = with_saves(program) if self._saves_elements else program
         self.home = home_of(walk(program.nodes), program.line)
-        if any(isinstance(node.kwargs.get("file"), effects.Channel) for node in walk(program.nodes)):
-            self.home = Line(_title(program), 1)  # A `stacklevel` skips the replay's frame by this file name.
         self.written = program.written_buffers()
         kept = {buffer for value in program.escaping_values() for buffer in value.buffers}
         constants = (node.results for node in walk(program.nodes) if node.op.name == "constant")

@@ -40,6 +40,8 @@ class SourceMap:
     def __init__(self, nodes: Mapping[int, Node], home: Line, name: str) -> None:
         self._nodes, self._home, self._name = nodes, _shown(home), name
         self._originals: dict[int, tuple[CodeType, CodeType]] = {}  # by the id of the second
+        self._found: dict[tuple[int, int], Node | None] = {}
+        self._frames: dict[Node, list[tuple[FunctionType, int]]] = {}
 
     def run(self, code: CodeType, namespace: dict[str, Any]) -> None:
         """Execute the definitions in `code`."""
@@ -69,10 +71,21 @@ class SourceMap:
         return next(calling, self._home).lineno
 
     def node_at(self, entry: TracebackType) -> Node | None:
-        original, _ = self._originals.get(id(entry.tb_frame.f_code), (None, None))
-        runs = original.co_lines() if original else ()
-        generated = next((line for start, end, line in runs if start <= entry.tb_lasti < end), None)
-        return self._nodes.get(generated or 0)
+        place = id(entry.tb_frame.f_code), entry.tb_lasti
+        if place not in self._found:
+            original, _ = self._originals.get(place[0], (None, None))
+            runs = original.co_lines() if original else ()
+            generated = next((line for start, end, line in runs if start <= entry.tb_lasti < end), None)
+            self._found[place] = self._nodes.get(generated or 0)
+        return self._found[place]
+
+    def frames_at(self, node: Node, function: str, definition: Line) -> list[tuple[FunctionType, int]]:
+        """For each frame that the eager call has there, innermost first: what makes one, and its line."""
+        if node not in self._frames:
+            self._frames[node] = [
+                (_frame_maker(name, line, definition), line.lineno) for name, line in _stack(node, function)
+            ][::-1]
+        return self._frames[node]
 
 
 def _line_table(runs: Iterable[tuple[int, int]], lineno: int) -> bytes:
@@ -142,7 +155,7 @@ def show_users_frames(error: BaseException, function: str, definition: Line) -> 
     while entry is not None:
         names, filename = entry.tb_frame.f_globals, entry.tb_frame.f_code.co_filename
         if names.get(_MAP) and (found := names[_MAP].node_at(entry)):
-            node, below = found, []
+            node, source_map, below = found, names[_MAP], []
         elif _MAP not in names and not filename.startswith(OWN_FOLDER):
             below.append(entry)
         entry = entry.tb_next
@@ -150,15 +163,19 @@ def show_users_frames(error: BaseException, function: str, definition: Line) -> 
         return
     for kept in reversed(below):
         entry = TracebackType(entry, kept.tb_frame, kept.tb_lasti, kept.tb_lineno)
-    for name, line in reversed(_stack(node, function)):
-        shown = f"<replay of {name}>" if line == _shown(definition) else name.rpartition(".")[2]
-        code = _on_one_line(_no_steps.__code__, line, shown)
-        steps = FunctionType(code, vars(_module_in(line.filename)[0]))()
+    for maker, lineno in source_map.frames_at(node, function, definition):
+        steps = maker()
         frame = steps.gi_frame  # A generator's has no caller, so it keeps no other frame alive.
         steps.close()
-        entry = TracebackType(entry, frame, 0, line.lineno)
+        entry = TracebackType(entry, frame, 0, lineno)
     error.__traceback__ = entry
-    error.add_note(f"while replaying {node.line.quoted()}")
+    if node.op.name != "raise":
+        error.add_note(f"while replaying {node.line.quoted()}")
+
+
+def _frame_maker(name: str, line: Line, definition: Line) -> FunctionType:
+    shown = f"<replay of {name}>" if line == _shown(definition) else name.rpartition(".")[2]
+    return FunctionType(_on_one_line(_no_steps.__code__, line, shown), vars(_module_in(line.filename)[0]))
 
 
 def _no_steps() -> Generator[None, None, None]:

@@ -130,7 +130,8 @@ class Ledger:
 
     def may_have_carried(self) -> bool:
         """Whether a tuple or a NumPy scalar may have passed through a region, and so lost its identity."""
-        return bool(self.has_regions or self.tracer.plan.made or self.tracer.plan.nesting)
+        plan = self.tracer.plan
+        return bool(self.has_regions or plan.made or plan.nesting or plan.walked)
 
     def has_loaded(self, original: Any) -> bool:
         return id(original) in self._originals

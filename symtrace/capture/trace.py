@@ -48,7 +48,6 @@ class Capture(Tracer):
         self, signature: Signature, volatile: Collection[str] = (), goal: Goal = Goal.GUARDS
     ) -> None:
         self.signature, self._volatile = signature, set(volatile)
-        self.has_local_arguments = False  # they are a function's variables, which it may hardly look into
         self.culprit: str | int | None = None  # the parameter, or the item of the result, that was refused
         self._begin_pass(Plan(goal, signature.code is not None))
 

@@ -50,6 +50,7 @@ class Tracer(StandIns):
     """`Capture` completes it with the methods that know the user's objects."""
 
     broken_rules: Collection[str] = ()  # the names of ops that are to be traced as if they had no rule
+    has_local_arguments = False  # they are a function's variables, which it may hardly look into
     refused_libraries: Collection[str] = ()  # those whose Python is not worth following again
 
     def __init__(self, definition: Line, plan: Plan) -> None:

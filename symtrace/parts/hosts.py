@@ -20,6 +20,7 @@ from symtrace.recorder import Line, Spot
 from symtrace.threads.locks import new_lock
 
 _MOST_HOSTS = 500
+_LONGEST_NAP = 15
 _CALLS_UNTIL_SETTLED = 8  # with no change of plan, after which closed gates are left out of the code
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 _TOO_SMALL = (
@@ -43,10 +44,27 @@ class Hosts:
         self.spots: set[Spot] = set()  # all that is to stay in Python
         self._hosts: dict[int, Host] = {}  # by the id of the code, which each holds
         self._lines_noted: set[Line] = set()
+        self._nap = self._napped = 0  # how many more calls the gates that doze stay closed, and in all
 
     @property
     def caches(self) -> list[GraphCache]:
         return [cache for host in list(self._hosts.values()) for part in host.parts for cache in part.caches]
+
+    def hosted(self, function: Any) -> Any:
+        """What to call for one call of the jitted function."""
+        if self._nap:
+            self._nap -= 1
+            for host in () if self._nap else list(self._hosts.values()):
+                host.wake()
+        return self.redirected(function, is_root=True)
+
+    @property
+    def is_napping(self) -> bool:
+        return self._nap > 0
+
+    def begin_nap(self) -> None:
+        if not self._nap:
+            self._nap = self._napped = min(2 * self._napped + 1, _LONGEST_NAP)
 
     def host_of(self, function: types.FunctionType, is_root: bool = False) -> "Host | None":
         code = function.__code__
@@ -119,6 +137,7 @@ class Host:
         self._python_loops: set[Block] = set()  # by their heads
         self._parts: dict[Any, Part] = {}  # by a first and a last statement, or an expression
         self._open: dict[Place, Part | None] = {}
+        self._awake: set[Place] = set()  # those of the open places that do not doze
         self._closed: set[Any] = set()  # parts that do not pay, and calls that lead to no host
         self._failed: set[Expression] = set()
         self._full: types.CodeType | None = None
@@ -137,7 +156,7 @@ class Host:
         return self._hosts.cache.sibling()
 
     def function_for(self, function: types.FunctionType) -> types.FunctionType:
-        if not self._open:
+        if not self._awake:
             return function
         self._calls += 1
         if (code := self._code) is None or self._calls == _CALLS_UNTIL_SETTLED:
@@ -215,6 +234,22 @@ class Host:
 
     # Gates.
 
+    def doze(self, part: Part) -> None:
+        self._hosts.note(self._outline.line_at(part.cutting.places[0]), _TOO_SMALL)
+        for place in [place for place, other in self._open.items() if other is part]:
+            self._shut(place)
+        self._hosts.begin_nap()
+
+    def wake(self) -> None:
+        with self.lock:
+            for place in self._open:
+                self._gates[place].is_open = True
+            self._awake = set(self._open)
+
+    def _shut(self, place: Place) -> None:
+        self._gates[place].is_open = False
+        self._awake.discard(place)
+
     def plan(self) -> None:
         opened: dict[Place, Part | None] = {}
         covered: set[int] = set()
@@ -231,7 +266,7 @@ class Host:
                 behind = opened[place]
                 gate.enter = functools.partial(self._redirect, place) if behind is None else behind.enter
             gate.is_open = place in opened
-        self._open, self._code, self._calls = opened, None, 0
+        self._open, self._awake, self._code, self._calls = opened, set(opened), None, 0
 
     def _wanted_parts(self, covered: Collection[int]) -> Iterator[tuple[Place, Part]]:
         """The longest that begin at each place which the earlier ones have not `covered`."""
@@ -288,7 +323,8 @@ class Host:
         hosted = self._hosts.redirected(callee)
         if hosted is callee:
             with self.lock:
-                self._closed.add(call)
-                self._gates[call].is_open = False
-                self._open = {place: part for place, part in self._open.items() if place != call}
+                self._shut(call)
+                if not self._hosts.is_napping:  # Otherwise the callee's gates may only doze.
+                    self._closed.add(call)
+                    self._open = {place: part for place, part in self._open.items() if place != call}
         return hosted

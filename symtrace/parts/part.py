@@ -25,7 +25,7 @@ from symtrace.parts.cutting import Cutting
 from symtrace.parts.payoff import Payoff
 
 _MOST_LIKE_GRAPHS = 3
-_LONGEST_WAIT = 1024
+_LONGEST_WAIT, _PATIENCE = 1024, 127
 _LOCALS_ARE_A_COPY = sys.version_info < (3, 13)
 
 
@@ -45,6 +45,9 @@ class Owner(Protocol):
 
     def retire(self, part: "Part") -> None:
         """Have Python run all of it, since no graph of it could pay."""
+
+    def doze(self, part: "Part") -> None:
+        """Have Python run it for the next few calls of the jitted function, since its arrays are small."""
 
 
 @dataclass
@@ -135,6 +138,9 @@ class Part:
             variant.saved += max(saving, 0) * (1 + self._waited)
             if (lack := payoff.COMPILATION - variant.saved) > 0:
                 needed = math.ceil(lack / saving) - 1 if saving > 0 else math.inf
+                if saving <= 0 and self._waited >= _PATIENCE and not self._has_replays:
+                    self._owner.doze(self)
+                    return None
                 self._wait = self._waited = int(min(2 * self._waited + 1, _LONGEST_WAIT, needed))
                 return None
             variant.cache.compile(entry, self._owner.options.backend, HOST)

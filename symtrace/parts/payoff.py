@@ -18,11 +18,12 @@ COMPILATION = 10_000
 
 _CALL, _SCALAR = 0.4, 0.05  # what NumPy takes for an operation on small arrays, and Python for one on numbers
 _ELEMENT, _TRANSCENDENTAL = 0.0005, 0.006
-_ENTRY, _GUARD, _LOOP = 2.0, 0.05, 8.0
+_ENTRY, _GUARD, _KERNEL, _LOOP = 2.0, 0.05, 1.2, 8.0
 _TURNS = 30  # of a loop whose count depends on data
 
 
 class _Work(NamedTuple):
+    fixed: float
     each: float  # for one element
     shape: tuple[Any, ...]
     loops: tuple[Node, ...]  # those around it
@@ -67,34 +68,47 @@ class Payoff:
 
         def saved(work: _Work) -> float:
             elements = math.prod(number(size, largest) for size in work.shape)
-            once = _CALL + work.each * elements if work.shape else _SCALAR
-            return once * math.prod(map(turns, work.loops))
+            return (work.fixed + work.each * elements) * math.prod(map(turns, work.loops))
 
         return sum(map(saved, self._work)) - 2 * self._overhead
 
 
-def _work_in(nodes: Sequence[Node], loops: tuple[Node, ...]) -> list[_Work]:
-    """What kernels may do in NumPy's place. In a loop that includes work on numbers."""
+def _work_in(nodes: Sequence[Node], loops: tuple[Node, ...], is_whole: bool = False) -> list[_Work]:
+    """What kernels may do in NumPy's place. In a loop that `is_whole` that includes work on numbers."""
     found: list[_Work] = []
+    stored = {value for node in nodes if not _may_fuse(node) for value in node.reads()}
+    fused = {value for node in nodes if _may_fuse(node) for value in node.reads()} - stored
     for node in nodes:
+        is_loop = node.op.name.endswith("_loop")
+        compiles = is_whole or (is_loop and all(map(_may_be_in_a_whole_loop, walk([node]))))
         for region in node.regions:
-            is_loop = node.op.name.endswith("_loop")
-            if is_loop and not any(inner.op.effect or inner.op.custom for inner in walk(region.nodes)):
-                found.append(_Work(0, (), (*loops, node)))
-            found += _work_in(region.nodes, (*loops, node) if is_loop else loops)
-        arrays = [v for v in (*node.defines(), *node.reads()) if type(v) is Value]
-        is_elementwise = node.op.ufunc is not None and node.op.ufunc.signature is None
-        if (is_elementwise or node.op.name in RULES) and node.aliasing is Aliasing.FRESH and arrays:
-            shape = (
-                arrays[0].shape
-                if node.op.name in ("getitem", "setitem")
-                else max((v.shape for v in arrays), key=len)
+            found += _work_in(region.nodes, (*loops, node) if is_loop else loops, compiles)
+        if is_loop and compiles:
+            found.append(_Work(_SCALAR, 0, (), (*loops, node)))
+        if _may_fuse(node):
+            arrays = [v for v in (*node.defines(), *node.reads()) if type(v) is Value]
+            picks = node.op.name in ("getitem", "setitem")
+            shape = node.details.get(
+                "shape", arrays[0].shape if picks else max((v.shape for v in arrays), key=len)
             )
-            shape = node.details.get("shape", shape)
-            if (shape or loops) and arrays[0].dtype.kind in "biuf":
-                is_slow = node.op.name.rpartition(".")[2] in TRANSCENDENTALS and _is_not_square(node)
-                found.append(_Work(_TRANSCENDENTAL if is_slow else _ELEMENT, tuple(shape), loops))
+            is_slow = node.op.name.rpartition(".")[2] in TRANSCENDENTALS and _is_not_square(node)
+            if shape:
+                fixed = _CALL if is_whole or not fused.isdisjoint(node.defines()) else _CALL - _KERNEL
+                found.append(_Work(fixed, _TRANSCENDENTAL if is_slow else _ELEMENT, tuple(shape), loops))
+            elif is_whole:
+                found.append(_Work(_SCALAR, 0, (), loops))
     return found
+
+
+def _may_fuse(node: Node) -> bool:
+    is_elementwise = node.op.ufunc is not None and node.op.ufunc.signature is None
+    first = next((v for v in (*node.defines(), *node.reads()) if type(v) is Value), None)
+    is_known = (is_elementwise or node.op.name in RULES) and node.aliasing is Aliasing.FRESH
+    return is_known and first is not None and first.dtype.kind in "biuf"
+
+
+def _may_be_in_a_whole_loop(node: Node) -> bool:
+    return bool(node.op.defer) or not (node.op.effect or node.op.custom or node.details.get("verify"))
 
 
 def _is_not_square(node: Node) -> bool:

@@ -17,7 +17,7 @@ from symtrace.ir.program import OBJECT
 from symtrace.ir.spec import Spec
 from symtrace.primitives.operands import NoRule, is_array, probe, with_shapes
 from symtrace.primitives.shapes import Shape, larger, new_shape
-from symtrace.primitives.table import define, defined_once, method, positional_names, verified
+from symtrace.primitives.table import define, defined_once, positional_names, verified
 from symtrace.symbolic.scalars import number_type
 
 Undo = Callable[[], None]
@@ -313,7 +313,7 @@ def draw_op(kind: type, name: str) -> Op:
 
     return define(
         f"random.{kind.__name__}.{name}",
-        method(name),
+        getattr(kind, name),
         infer,
         effect=True,
         undo=save_generator,

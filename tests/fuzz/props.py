@@ -11,6 +11,7 @@ import operator
 import random
 import sys
 import time
+import types
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -123,11 +124,14 @@ def sign_word(number):
     return "up" if number > 0 else "down"
 
 
-def tell(*values):
-    """No trace can hold it. What it prints shows how often it ran, in what order, and what it saw."""
+def _tell(*values):
     time.perf_counter()
-    arrays = [np.asarray(value) for value in values if isinstance(value, np.ndarray | np.generic | float)]
-    print("told", len(values), [(array > 0).tolist() for array in arrays])
+    numbers = (value for value in values if isinstance(value, np.ndarray | np.generic | float))
+    print("told", len(values), *(np.greater(value, 0).tolist() for value in numbers))
+
+
+# As if from a library. What it prints shows how often it ran, in what order, and what it saw.
+tell = types.FunctionType(_tell.__code__.replace(co_filename="site-packages/telling.py"), globals())
 
 
 def told(value):

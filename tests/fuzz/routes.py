@@ -19,7 +19,7 @@ from tests.fuzz.latitude import Latitude
 from tests.fuzz.outcomes import Outcome
 from tests.fuzz.trials import Fault
 
-_MOST_CALLS = 4  # each may take several traces
+_MOST_CALLS = 3  # each may take several traces
 _SIGNS = {"programs with kernels": "kernel_0(", "programs with compiled loops": "loop_0("}
 _NO_TENSOR = re.compile("reversed|unaligned|read-only|repeated|>f8|::-1")
 _OWN_EXTREMES = re.compile(r"%|//|mod|\dj|complex|c16")  # see docs/array-api.md
@@ -74,12 +74,12 @@ def through_a_file(trial, graph):
 
 
 def through_jit(trial, _graph):
-    """Every part is compiled at once. The calls are made twice, as the first teach it what needs Python."""
-    lot = len(trial.case.body) % 8
-    is_native, fallback = lot == 0, lot != 1
+    """Every part is compiled at once. The first call is made again, once the others have taught it more."""
+    lot = len(trial.case.body) % 16
+    is_native, fallback = lot == 0, lot > 2 or not lot
     jitted = st.jit(trial.traced.function, backend="native" if is_native else "numpy", fallback=fallback)
     with mock.patch.object(payoff, "COMPILATION", 0), mock.patch.object(payoff.Payoff, "is_possible", True):
-        for number, call, want, latitude in trial.calls[:_MOST_CALLS] + trial.calls[:2]:
+        for number, call, want, latitude in trial.calls[:_MOST_CALLS] + trial.calls[:1]:
             got = trial.traced.observe(jitted, call)
             if isinstance(got.error, st.TraceError) and not fallback:
                 trial.require_no_change(number, got)

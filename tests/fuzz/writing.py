@@ -27,7 +27,7 @@ _KINDS = {
 
 
 def random_case(seed, kinds=None, is_untidy=False):
-    """`kinds` names the kinds of statement to draw on. An untidy program needs Python, or branches on data."""
+    """`kinds` names the kinds of statement to draw on. An untidy program needs Python or branches on data."""
     rng = random.Random(seed)
     caller = Caller(rng)
     example = caller.example()
@@ -54,15 +54,20 @@ class Writer:
         self.weights = {kind: kinds.count(kind) for kind in kinds}
         self.loop_odds, self.branch_odds = rng.choice([0, 0, 0, 0.3]), rng.choice([0, 0.1, 0.25])
         self.richness = rng.choice([0.15, 0.3, 0.5])
-        self.condition, self.handler_odds = "$C", 0.02
+        self.condition, self.handler_odds, self.lengths = "$C", 0.02, [5, 7, 7, 14]
+        self.longest_suite = 3
 
     def make_untidy(self):
-        self.weights |= {"untraceable": self.random.choice([0, 1, 2, 4]), "choices": self.random.choice([1, 2])}
+        self.weights |= {
+            "untraceable": self.random.choice([0, 1, 2, 4]),
+            "choices": self.random.choice([1, 2]),
+        }
         self.loop_odds, self.branch_odds = self.random.choice([0, 0.15, 0.3]), self.random.choice([0.1, 0.25])
-        self.condition, self.handler_odds = "$Q", 0.1
+        self.condition, self.handler_odds, self.lengths = "$Q", 0.1, [2, 3, 4]
+        self.longest_suite = 2  # Each part of a program takes a trace.
 
     def body(self):
-        lines = self.block(self.random.randint(2, self.random.choice([5, 7, 7, 14])), depth=0, in_loop=False)
+        lines = self.block(self.random.randint(2, self.random.choice(self.lengths)), depth=0, in_loop=False)
         # A result that is returned is compared, and one that is not may be fused away.
         odds = self.random.choice([0.1, 0.4, 0.9])
         results = [
@@ -76,7 +81,7 @@ class Writer:
     def block(self, length, depth, in_loop):
         lines = []
         for _ in range(length):
-            roll = self.random.random() * (1 + depth)
+            roll = self.random.random() * (1 + depth * 3 / self.longest_suite)
             if roll < self.loop_odds:
                 lines += self.loop(depth)
             elif roll < self.loop_odds + self.branch_odds + 0.2 * in_loop:
@@ -91,7 +96,7 @@ class Writer:
 
     def suite(self, head, depth, in_loop, outer, exit=None):
         """Mostly, what a suite defines is not used after it."""
-        lines = self.block(self.random.randint(1, 3 - bool(exit)), depth + 1, in_loop)
+        lines = self.block(self.random.randint(1, self.longest_suite - bool(exit)), depth + 1, in_loop)
         if self.random.random() < 0.8:
             self.names = list(outer)
         return [head, textwrap.indent("\n".join([*lines, *filter(None, [exit])]) or "pass", " ")]

@@ -45,7 +45,7 @@ class NativeWriter(FusingWriter):
         marking, masks = with_marks(node, partial(self.fresh, "mask")) or (node, {})
         if loop := plan_whole(marking, self._planner, computes):
             self._whole[node], self._masks[node] = loop, masks
-        if not loop or loop.c_ordered or (masks and _has_known_turns(node)):
+        if not loop or loop.c_ordered or _prints(node) or (masks and _has_known_turns(node)):
             super().plan_regions(node)
 
     def write_start(self) -> None:
@@ -58,7 +58,7 @@ class NativeWriter(FusingWriter):
 
     def write_node(self, node: Node) -> None:
         loop = self._whole.get(node)
-        if loop is None:
+        if loop is None or (self.journal and _prints(node)):  # A journal holds prints back.
             return super().write_node(node)
         checks = [
             f"({v.name}.flags.c_contiguous or {self.refer(runtime.is_in_c_order)}({v.name}))"
@@ -128,6 +128,10 @@ class _CheckingWriter(NativeWriter):
 
     def write_error_modes(self) -> None:
         self.hand_over_if(f"{self.refer(error_modes.reporting)}().underflow", self.unfused(), "unfused")
+
+
+def _prints(loop: Node) -> bool:
+    return any(node.op.defer for node in walk([loop]))
 
 
 def _has_known_turns(loop: Node) -> bool:

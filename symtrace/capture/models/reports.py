@@ -22,7 +22,8 @@ from symtrace.primitives.table import apply
 from symtrace.recorder import OWN_FOLDER, refuse
 from symtrace.symbolic.scalars import plain
 
-_NOT_CALLERS = (OWN_FOLDER, "<replay of ", logging.__file__)
+_NOT_CALLERS = (OWN_FOLDER, logging.__file__)
+_GENERATED = ("<replay of ", "<rest of a loop>")
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class _Caller:
 def _callers(outermost: FrameType | None = None) -> Iterator[_Caller]:
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame is not outermost:
-        if not frame.f_code.co_filename.startswith(_NOT_CALLERS):
+        code = frame.f_code
+        if not (code.co_filename.startswith(_NOT_CALLERS) or code.co_name.startswith(_GENERATED)):
             yield _Caller.of(frame)
         frame = frame.f_back
 
@@ -51,6 +53,7 @@ class _Report(Channel):
         inside = list(itertools.islice(_callers(state.tracer.outermost_frame), level))
         self._beyond = level - len(inside)  # how far above the traced function the line to name is
         self._inside = None if self._beyond else inside[-1]
+        self._beyond += state.tracer.has_local_arguments  # A part and its host are one frame to the user.
 
     def caller(self) -> _Caller:
         return self._inside or list(itertools.islice(_callers(), self._beyond))[-1]

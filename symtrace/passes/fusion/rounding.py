@@ -4,7 +4,7 @@ Rounding to an integer does, as do a test for equality and a loop that feeds a f
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from symtrace.ir.op import Aliasing
@@ -13,7 +13,6 @@ from symtrace.ir.trees import leaves
 from symtrace.passes.fusion.block import plain
 from symtrace.symbolic import operations as ops
 from symtrace.symbolic.expressions import Expr, is_expr, postorder, type_of
-from symtrace.threads.shelter import imported
 
 _ORDERINGS = frozenset(["less", "less_equal", "greater", "greater_equal"])
 
@@ -94,19 +93,36 @@ def _ancestors(starts: Iterable[Hashable], sources: _Sources) -> set[Hashable]:
 
 def _fed_back(sources: _Sources) -> list[Hashable]:
     """What lies on a cycle that does more than accumulate."""
-    networkx = imported("networkx")
 
     def magnifies(vertex: Hashable) -> bool:
         if isinstance(vertex, Node):
             return vertex.op.ufunc is not None and vertex.op.name not in _ACCUMULATING
         return is_expr(vertex)
 
-    components = networkx.strongly_connected_components(
-        networkx.from_dict_of_lists(sources, networkx.DiGraph)
-    )
-    return [
-        vertex for cycle in components if len(cycle) > 1 and any(map(magnifies, cycle)) for vertex in cycle
-    ]
+    cycles = (cycle for cycle in _components(sources) if len(cycle) > 1)
+    return [vertex for cycle in cycles if any(map(magnifies, cycle)) for vertex in cycle]
+
+
+def _components(sources: _Sources) -> Iterator[set[Hashable]]:
+    """The strongly connected ones, by Kosaraju's method. Importing networkx takes longer than a trace."""
+    readers: dict[Hashable, list[Hashable]] = {}
+    order: list[Hashable] = []
+    stack: list[tuple[Hashable, Iterator[Hashable]]] = [(None, iter(sources))]
+    while stack:
+        if (vertex := next((v for v in stack[-1][1] if v not in readers), None)) is None:
+            order.append(stack.pop()[0])
+        else:
+            readers[vertex] = []
+            stack.append((vertex, iter(sources.get(vertex, ()))))
+    for vertex, own in sources.items():
+        for source in own:
+            readers[source].append(vertex)
+    for vertex in reversed(order[:-1]):
+        if vertex in readers:
+            component = _ancestors([vertex], readers) & readers.keys()
+            for member in component:
+                del readers[member]
+            yield component
 
 
 def _may_round(node: Node) -> bool:

@@ -10,7 +10,7 @@ from symtrace.passes.fusion.statements import Assign
 from symtrace.passes.loops.kernel import Kernel
 from symtrace.passes.loops.listing import listing
 from symtrace.passes.whole_loops.block import Bind, as_expr
-from symtrace.passes.whole_loops.steps import Body, Control, Multiply, WholeLoop
+from symtrace.passes.whole_loops.steps import Body, Control, Multiply, Print, WholeLoop
 from symtrace.symbolic.expressions import TRUE
 from symtrace.symbolic.printing import python_text
 
@@ -44,6 +44,8 @@ def loop_listing(loop: WholeLoop, name: str) -> str:
                     yield f"{kernel}({', '.join(str(a.label.value or 'scratch') for a in launch.arrays)})"
                 elif isinstance(step, Assign | Bind):
                     yield f"{step.node.op.name}({', '.join(value.name for value in step.node.reads())})"
+                elif isinstance(step, Print):
+                    yield f"print({', '.join(map(text, step.operands))})"
                 elif isinstance(step, Control):
                     yield from control_lines(step)
 

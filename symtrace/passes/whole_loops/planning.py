@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.ir.paths import Path
-from symtrace.ir.program import Node, Region, Value, symbols_in, walk
+from symtrace.ir.program import OBJECT, Node, Region, Value, symbols_in, walk
 from symtrace.passes.fusion.block import is_fusable
 from symtrace.passes.fusion.checking import errors_to_watch, partly_read
 from symtrace.passes.fusion.inlining import inline, through_scratch
@@ -32,11 +32,13 @@ from symtrace.passes.whole_loops.steps import (
     Control,
     MakeView,
     Multiply,
+    Print,
     Step,
     Stretch,
     WholeLoop,
     stretches_in,
 )
+from symtrace.primitives.effects import PRINT, TEXT
 from symtrace.symbolic.expressions import FALSE, Expr, is_expr
 
 LOOPS = "fori_loop", "while_loop"
@@ -82,6 +84,18 @@ def _numbers_among(operands: Iterable[Any]) -> list[Expr]:
     return list(map(as_expr, numbers))
 
 
+def _printing(nodes: Sequence[Node]) -> Print:
+    """For the last of them. Machine code skips the nodes that make its text."""
+    own = [nodes[-1]]
+    for node in reversed(nodes):
+        if node.op in TEXT.values() and any(node.results in later.reads() for later in own):
+            own.insert(0, node)
+    operands = [operand for node in own for operand in node.operands()]
+    values = [v for v in operands if type(v) is Value and all(v is not node.results for node in own)]
+    only_if(all(v.scalar and is_fusable(v.dtype) for v in values) and Path not in map(type, operands))
+    return Print(own, [*dict.fromkeys(values), *sorted(symbols_in(operands), key=str)])
+
+
 class _LoopPlanner:
     def __init__(self, planner: Planner, origins: Origins, watched: frozenset[str] | None) -> None:
         self.planner = planner
@@ -94,29 +108,31 @@ class _LoopPlanner:
     def control(self, node: Node) -> Control:
         only_if(node.op.name in (*LOOPS, "cond") and is_quiet(node))
         only_if(not any(type(operand) is Path for operand in node.operands()))
+        only_if(all(value.dtype != OBJECT for value in node.reads()))
         self.bound.update(node.defines())
         return Control(node, [self._body(region) for region in node.regions])
 
     def _body(self, region: Region) -> Body:
         self.bound.update(region.parameters, region.sizes)
         results = [value for value in region.results if type(value) is Value]
+        only_if(all(value.dtype != OBJECT for value in results))
         checks = self.watched is not None
         nodes = region.nodes if checks else self.planner.simplified(region.nodes, set(results))
         body, block = Body(region, nodes, [Stretch(0)]), LoopBlock(self.planner, self.origins, self.constants)
         if raises := bool(nodes) and nodes[-1].op.name == "raise":  # Python takes over, to run all of it.
             body.stretches[0].conditions[FALSE] = None
-        controls: dict[Node, Control] = {}
+        controls: dict[Node, Control | Print] = {}
         statements: list[Statement] = []
         for position, node in enumerate(() if raises else nodes):
-            if node.regions:
-                controls[node] = self.control(node)
+            if node.regions or node.op is PRINT:
+                controls[node] = self.control(node) if node.regions else _printing(nodes[: position + 1])
                 statements.append(as_call(block, node))
                 body.stretches.append(Stretch(position + 1))
             elif node.op.name == "guard":
                 body.stretches[-1].conditions[as_expr(node.args[0])] = None
             elif node.op.name == "scalar":
                 body.stretches[-1].numbers[node.args[0]] = None
-            elif node.op.name != "no_error":
+            elif node.op.name != "no_error" and node.op not in TEXT.values():
                 statements += self._lower(block, body, position)
         needed = {block.view(value).array for value in results} | in_memory(statements, block)
         needed.update(view.array for value, view in block.views.items() if value.scalar)
@@ -169,7 +185,7 @@ class _Sequencer:
     """Fills a body's stretches. Each array and view is made just before its first use."""
 
     def __init__(
-        self, block: LoopBlock, body: Body, controls: dict[Node, Control], watched: frozenset[str]
+        self, block: LoopBlock, body: Body, controls: dict[Node, Control | Print], watched: frozenset[str]
     ) -> None:
         self._views, self._body, self._controls, self._watched = block.views, body, controls, watched
         self._stretches = iter(body.stretches)
@@ -205,8 +221,9 @@ class _Sequencer:
             launch.statements = [item.definition]
             self._add_launch(Multiply(item.node, launch), launch)
         elif not isinstance(item, Barrier):
-            self._hand_over([*item.node.args, *item.node.reads()])
-            self._add(self._controls[item.node], [])
+            step = self._controls[item.node]
+            self._hand_over(step.operands if type(step) is Print else [*item.node.args, *item.node.reads()])
+            self._add(step, [])
         self._stretch = next(self._stretches)
 
     def _add_launch(self, step: Step, launch: Launch) -> None:

@@ -40,6 +40,14 @@ class Multiply:
 
 
 @dataclass(eq=False)
+class Print:
+    """Python runs `nodes`, which make text of the scalars `operands`, and print it."""
+
+    nodes: list[Node]
+    operands: list[Any]
+
+
+@dataclass(eq=False)
 class Control:
     """A loop or a `cond`, with a body for each of its regions."""
 
@@ -48,7 +56,7 @@ class Control:
 
 
 Step: TypeAlias = (
-    Allocate | MakeView | Assign | Launch | Multiply | Bind | CheckIndices | CheckOverlap | Control
+    Allocate | MakeView | Assign | Launch | Multiply | Print | Bind | CheckIndices | CheckOverlap | Control
 )
 """An `Assign` here is of one element."""
 

@@ -26,7 +26,16 @@ from symtrace.passes.fusion.steps import Allocate
 from symtrace.passes.loops.expressions import DOUBLE, INDEX
 from symtrace.passes.loops.layouts import Layout
 from symtrace.passes.whole_loops.block import Bind, CheckOverlap, as_expr
-from symtrace.passes.whole_loops.steps import Body, Control, MakeView, Multiply, Step, WholeLoop, stretches_in
+from symtrace.passes.whole_loops.steps import (
+    Body,
+    Control,
+    MakeView,
+    Multiply,
+    Print,
+    Step,
+    WholeLoop,
+    stretches_in,
+)
 from symtrace.symbolic.expressions import Expr, postorder, symbols_of, type_of
 
 _MAX_SIZE = 2**48
@@ -157,7 +166,9 @@ class _Emitter:
                 numbers.leave_if = _cannot_leave
                 is_unchecked = False  # whether something has been computed since the last look at the alarm
                 for step in stretch.steps:
-                    if is_unchecked and isinstance(step, Control | Bind | CheckIndices | CheckOverlap):
+                    if is_unchecked and isinstance(
+                        step, Control | Print | Bind | CheckIndices | CheckOverlap
+                    ):
                         self._leave_on_alarm(node, body, stretch.start)
                         is_unchecked = False
                     is_unchecked |= isinstance(step, Assign | Launch | Multiply)
@@ -185,6 +196,8 @@ class _Emitter:
             self._work.launch(step)
         elif isinstance(step, Multiply):
             self._work.multiply(step)
+        elif isinstance(step, Print):
+            frame.ask_python(self._builder, self._state.post_operands(step, step.operands))
         elif isinstance(step, MakeView):
             self._work.make_view(step)
         elif isinstance(step, Control):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from symtrace.ir.program import Node
 from symtrace.passes.loops.expressions import DType
 from symtrace.passes.loops.kernel import Kernel
-from symtrace.passes.whole_loops.steps import Body
+from symtrace.passes.whole_loops.steps import Body, Print
 
 
 class ArrayForm(NamedTuple):
@@ -46,5 +46,5 @@ AT_START = Exit()
 class Message(NamedTuple):
     """A `Kernel` or a `Node` is work too large for one thread. None means that the loop has ended."""
 
-    subject: Exit | Kernel | Node | None
+    subject: Exit | Kernel | Node | Print | None
     forms: tuple[Form, ...]

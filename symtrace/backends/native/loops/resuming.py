@@ -10,7 +10,7 @@ from symtrace.backends.native.loops.messages import Exit, Level
 from symtrace.backends.source_map import home_of
 from symtrace.backends.statements import StatementWriter
 from symtrace.ir.program import Node, Value, symbols_in, walk
-from symtrace.passes.whole_loops.steps import WholeLoop
+from symtrace.passes.whole_loops.steps import Print, WholeLoop
 from symtrace.symbolic.expressions import symbol
 
 
@@ -43,6 +43,15 @@ def exit_at(levels: Sequence[Level], held: Container[Any], inputs: Container[Any
 def resumer(loop: WholeLoop, exit: Exit) -> Callable[..., tuple[Any, ...]]:
     """It takes the loop's values and symbols, then the exit's variables, and returns the loop's results."""
     return _ResumeWriter(exit).finish(loop)
+
+
+def printer(step: Print) -> Callable[..., None]:
+    """It takes the step's operands."""
+    writer = StatementWriter()
+    writer.home = home_of(step.nodes, step.nodes[-1].line)
+    with writer.block(f"def show({', '.join(map(writer._local, step.operands))}):"):
+        writer.write_nodes(step.nodes, set())
+    return writer.function("show", "<replay of a print>")
 
 
 class _ResumeWriter(StatementWriter):

@@ -21,13 +21,13 @@ from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.emitter import render
 from symtrace.backends.native.loops.messages import AT_START, Exit
 from symtrace.backends.native.loops.reading import SLOT_BYTES, Description, NDArray, Reader, kept
-from symtrace.backends.native.loops.resuming import resumer
+from symtrace.backends.native.loops.resuming import printer, resumer
 from symtrace.backends.native.runtime import can_store
 from symtrace.ir.program import Node
 from symtrace.passes.fusion.checking import errors_to_watch
 from symtrace.passes.loops.kernel import Kernel
 from symtrace.passes.loops.layouts import Layout, layout_of
-from symtrace.passes.whole_loops.steps import WholeLoop
+from symtrace.passes.whole_loops.steps import Print, WholeLoop
 from symtrace.symbolic.expressions import type_of
 
 _log = logging.getLogger("symtrace")
@@ -84,6 +84,7 @@ class _Variant:
         numbers = "".join("d" if type_of(symbol) is float else "q" for symbol in loop.symbols)
         self._inputs = struct.Struct(f"={1 + len(layouts)}Q{numbers}")
         self._kernels: dict[int, CompiledKernel] = {}
+        self._printers: dict[Print, Callable[..., None]] = {}
         self._watched = loop.watched or frozenset()
 
     def run(self, arrays: Sequence[Any], numbers: Sequence[Any]) -> tuple[Any, list[Any]]:
@@ -111,6 +112,11 @@ class _Variant:
         operands = reader.read(memory)
         if subject is None or isinstance(subject, Exit):
             return subject, kept(operands, arrays, memory, self._start) if reader.has_arrays else operands
+        if isinstance(subject, Print):
+            if subject not in self._printers:
+                self._printers[subject] = printer(subject)
+            self._printers[subject](*operands)
+            return None
         if len(borrowed) > _MAX_BORROWED:
             borrowed.clear()
         try:

@@ -32,6 +32,7 @@ from symtrace.passes.loops.expressions import (
 )
 from symtrace.passes.loops.kernel import Kernel
 from symtrace.passes.whole_loops.block import as_expr
+from symtrace.passes.whole_loops.steps import Print
 from symtrace.symbolic.expressions import type_of
 
 Held: TypeAlias = Strided | Value
@@ -144,7 +145,7 @@ class State:
         return operators.apply_any(expr, [done[operand] for operand in expr.operands])
 
     def post(
-        self, subject: Exit | Kernel | program.Node | None, operands: Sequence[tuple[Form, Held]]
+        self, subject: Exit | Kernel | program.Node | Print | None, operands: Sequence[tuple[Form, Held]]
     ) -> int:
         """Write a message's operands, and return its number."""
         registers = [
@@ -156,5 +157,5 @@ class State:
         self.messages.append(Message(subject, tuple(form for form, _ in operands)))
         return len(self.messages) - 1
 
-    def post_operands(self, subject: Exit | program.Node | None, operands: Sequence[Any]) -> int:
+    def post_operands(self, subject: Exit | program.Node | Print | None, operands: Sequence[Any]) -> int:
         return self.post(subject, [(form_of(operand), self.get(operand)) for operand in operands])
