@@ -29,6 +29,7 @@ MEMORY = 8 << 30
 def check(seeds, routes, is_untidy, pipe):
     """Runs in a process of its own, so that a crash or a hang is one more finding."""
     faulthandler.enable()
+    gc.set_threshold(50_000)
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
     with tempfile.TemporaryDirectory() as os.environ["SYMTRACE_CACHE_DIR"]:
         for seed in seeds:
