@@ -243,5 +243,7 @@ def test_a_caller_that_catches_its_rejection_runs_eagerly(prepare):
         except st.GuardError:
             return x * 2
 
-    with pytest.warns(st.FallbackWarning, match="GuardError may be caught"):
+    with pytest.warns(st.FallbackWarning):
         assert [outer(np.full(2, start))[0] for start in (1.0, -5.0)] == [2, -10]
+    with pytest.raises(st.TraceError, match="GuardError may be caught"):
+        st.trace(outer, np.full(2, -5.0))

@@ -18,7 +18,7 @@ from tests.scenarios import assert_same, scenario, v
 def traces(monkeypatch):
     """One entry for each trace that starts."""
     started, run = [], Capture.run
-    monkeypatch.setattr(Capture, "run", lambda *args: started.append(1) or run(*args))
+    monkeypatch.setattr(Capture, "run", lambda *args, **kwargs: started.append(1) or run(*args, **kwargs))
     return started
 
 
@@ -34,8 +34,9 @@ def test_a_fallback_warns_once_and_has_each_effect_once(traces, capsys):
     fast, x = st.jit(f), v(2)
     with pytest.warns(st.FallbackWarning) as caught:
         results = [fast(x)[0] for _ in range(3)]
+    # One trace is of the function, and one of the lines before the clock.
     assert (results, calls, capsys.readouterr().out) == ([2, 3, 4], [2, 2, 2], "called\n" * 3)
-    assert (len(caught), len(traces), len(fast.graphs)) == (1, 1, 0)
+    assert (len(caught), len(traces), len(fast.graphs)) == (1, 2, 0)
     assert f"test_jitted.py:{f.__code__.co_firstlineno + 4}" in str(caught[0].message)
     assert "time.time" in str(caught[0].message)
     assert "time.time" in str(fast.explain())

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+import symtrace as st
 from tests.scenarios import scenario, v
 
 X = (v(2),)
@@ -167,8 +168,12 @@ def test_namespaces_compared_by_compiled_code():
 
 @scenario(falls_back="compared with itself")
 def test_compiled_comparisons_take_an_array_as_equal_to_itself():
+    def f(a, b):
+        return [a] == [b], [a].count(b)
+
     x = np.array([np.nan])
-    return lambda a, b: ([a] == [b], [a].count(b)), [(x, x.copy()), (x, x)]
+    assert st.trace(f, x, x.copy()).failures(x, x)
+    return f, [(x, x), (x, x.copy())]
 
 
 @scenario(graphs=1)

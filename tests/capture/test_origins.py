@@ -129,8 +129,10 @@ def test_a_change_that_would_show_in_the_first_carry_takes_a_guard():
 
     fast = st.jit(f)
     assert [fast(n, v(1))[0] for n in (1, 2)] == [1, 1]
-    with pytest.warns(st.FallbackWarning, match="either is changed"):
+    with pytest.warns(st.FallbackWarning, match="has failed in mid-graph"):
         assert fast(0, v(1))[0] == 10
+    with pytest.raises(st.TraceError, match="either is changed"):
+        st.trace(f, 0, v(1))
 
 
 def test_a_change_takes_no_guard_once_the_first_carry_is_gone():

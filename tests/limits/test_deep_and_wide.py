@@ -86,9 +86,11 @@ def test_too_many_arrays_are_refused_but_a_short_container_still_traces(containe
         iter(arrays)  # one key alone would leave the rest of a dict unread
         return arrays[0] + 1
 
-    many, jitted = container([X] * 100_000), st.jit(first, backend="numpy")
-    with pytest.warns(UserWarning, match="more than 100,000 values and sizes"):
-        np.testing.assert_array_equal(jitted(many), X + 1)
+    many, jitted = container([X] * 100_000), st.jit(first, backend="numpy", fallback=False)
+    with pytest.warns(st.FallbackWarning, match="longer than it is likely to save"):
+        np.testing.assert_array_equal(st.jit(first)(many), X + 1)
+    with pytest.raises(st.LimitError, match="more than 100,000 values and sizes"):
+        jitted(many)
     jitted(container([X]))
     assert len(jitted.graphs) == 1
 

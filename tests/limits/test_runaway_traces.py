@@ -162,21 +162,18 @@ def history_while(x, n):
 
 
 @pytest.mark.parametrize("function", [history_for, history_while])
-def test_jit_warns_once_and_traces_no_other_long_call_but_still_a_short_one(function, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_NODES", 1100)
-    monkeypatch.setattr(limits, "MAX_GUARDS", 1100)
+def test_jit_warns_once_and_traces_no_other_long_call(function, monkeypatch):
     traces, run = [], Capture.run
-    monkeypatch.setattr(Capture, "run", lambda *args: traces.append(1) or run(*args))
-    jitted = st.jit(function, backend="numpy")
+    monkeypatch.setattr(Capture, "run", lambda *args, **kwargs: traces.append(1) or run(*args, **kwargs))
+    jitted, counts = st.jit(function, backend="numpy"), set()
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         for n in (2000, 2000, 3000, 2500):
             np.testing.assert_array_equal(jitted(X, n), X + n)
+            counts.add(len(traces))
     assert [warning.category.__name__ for warning in warned] == ["FallbackWarning"]
-    assert "more than 1,100" in str(warned[0].message)
-    assert (len(traces), len(jitted.graphs)) == (1, 0)
-    np.testing.assert_array_equal(jitted(X, 20), X + 20)
-    assert len(jitted.graphs) == 1
+    assert "unroll for more than 64 turns" in str(warned[0].message)
+    assert len(counts) == 1
 
 
 def test_without_fallback_jit_raises(low_limits):
@@ -193,4 +190,5 @@ def test_a_file_holds_any_trace_that_the_limits_allow():
 def test_the_manual_states_every_figure():
     page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
     stated = set(re.findall(r"\d(?:[\d,]*\d)?", page))
-    assert {f"{figure:,}" for name, figure in vars(limits).items() if name.isupper()} <= stated
+    figures = [figure for name, figure in vars(limits).items() if name.startswith("MAX_")]
+    assert {f"{figure:,}" for figure in (*figures, *limits.BUDGET.values())} <= stated

@@ -1,0 +1,294 @@
+"""What needs Python runs once, in its place, and the code around it is compiled."""
+
+import heapq
+import io
+import logging
+import random
+import sys
+import time
+import traceback
+import warnings
+
+import numpy as np
+import pytest
+import scipy.optimize
+import scipy.sparse
+
+import symtrace as st
+from symtrace.ir.program import walk
+from symtrace.parts import payoff
+from tests.scenarios import BACKENDS, assert_same, observe, r, v
+
+
+@pytest.fixture(autouse=True)
+def parts_compile_at_once(monkeypatch):
+    monkeypatch.setattr(payoff, "COMPILATION", 0)
+
+
+def in_parts(*compiled):
+    """As `scenario`, and graphs with each of these ops must have served calls."""
+
+    def decorate(build):
+        @pytest.mark.parametrize("backend", BACKENDS)
+        def test(backend):
+            want, got = observe(build, lambda f: f), observe(build, lambda f: st.jit(f, backend=backend))
+            for what, expected in want.seen.items():
+                assert_same(got.seen[what], expected, backend == "numpy", what)
+            served = [entry.graph for entry in got.function._entries() if entry.replays]
+            assert set(compiled) <= {op for graph in served for op in ops_of(graph)}, got.function.explain()
+            assert not got.fallbacks
+
+        return test
+
+    return decorate
+
+
+def ops_of(graph):
+    return [node.op.name for node in walk(graph._program.nodes)]
+
+
+def diffuse(u):
+    u[1:-1] += 0.25 * np.tanh(u[2:] - 2 * u[1:-1] + u[:-2])
+
+
+@in_parts("sin", "cos")
+def test_before_and_after_a_clock():
+    def f(x):
+        y = np.sin(x) * 2 + 1
+        start = time.perf_counter()
+        z = np.cos(y) * y - x
+        return z, time.perf_counter() >= start
+
+    return f, [(r(3),), (r(5),), (r(2, 2),)]
+
+
+@in_parts("tanh")
+def test_in_a_loop_with_a_file_and_the_random_module():
+    file, chance = io.StringIO(), random.Random(0)
+
+    def f(u, steps):
+        for step in range(steps):
+            diffuse(u)
+            u *= chance.random()
+            file.write(f"{step} {u[1]:.6f}\n")
+
+    return f, [(r(9), 4), (r(20), 7), (r(5), 0), file.getvalue]
+
+
+@in_parts("fori_loop")
+def test_a_loop_between_python_lines_stays_whole():
+    def f(u, steps):
+        time.perf_counter()
+        for _ in range(steps):
+            diffuse(u)
+        return sys.getsizeof(0) > 0
+
+    return f, [(r(9), 4), (r(20), 700)]
+
+
+@in_parts("exp", "tanh")
+def test_in_helpers_and_methods():
+    class Solver:
+        def __init__(self):
+            self.heap = []
+
+        def step(self, u):
+            diffuse(u)
+            heapq.heappush(self.heap, (round(u.sum(), 6), time.time() > 0))
+
+    solver = Solver()
+
+    def helper(u):
+        solver.step(u)
+        return np.exp(-u * u) + 1
+
+    return lambda u: helper(u) * 2, [(r(6),), (r(8),), lambda: solver.heap]
+
+
+@in_parts("exp")
+def test_inside_try_and_with():
+    def f(x, name):
+        try:
+            with open(name) as file:
+                x += np.exp(-x * x) + len(file.read(0))
+        except OSError:
+            x -= np.sin(x) * 2
+        finally:
+            x[0] = 0
+
+    return f, [(v(3), __file__), (v(4), __file__ + ".missing"), (v(5), __file__)]
+
+
+@in_parts("exp")
+def test_a_handler_sees_the_variables_that_were_assigned_before_the_error():
+    def f(x, ids):
+        time.perf_counter()
+        y = None
+        try:
+            y = np.exp(x) * 2 + 1
+            y = y[ids] * 2 + 1
+        except IndexError:
+            pass
+        return y
+
+    return f, [(v(3), np.array([1])), (v(3), np.array([7]))]
+
+
+@in_parts("sqrt")
+def test_a_callback_of_a_solver_and_a_sparse_matrix():
+    def f(x):
+        matrix = scipy.sparse.diags_array(x)
+        root = scipy.optimize.brentq(lambda t: t * t - x[0], 0, 9)
+        y = matrix @ x
+        return np.sqrt(y + root) * 2
+
+    return f, [(v(3),), (v(5) + 1,)]
+
+
+@in_parts("exp")
+def test_arrays_that_no_graph_takes():
+    def f(masked, records, dates):
+        days = (dates - dates[0]).astype(float)
+        x, y = masked.filled(0), records["y"]
+        return np.exp(-x * y) + days
+
+    def call(n):
+        dates = np.datetime64("2020-01-01") + np.arange(n)
+        return np.ma.masked_less(r(n), 0), np.ones(n, [("y", "f8"), ("z", "i4")]), dates
+
+    # The comparison of arguments takes plain arrays only.
+    return lambda n: f(*call(n)), [(3,), (5,)]
+
+
+def test_a_data_frame_as_an_argument():
+    pandas = pytest.importorskip("pandas")
+
+    def f(trips):
+        lat = trips["lat"].to_numpy()
+        return pandas.Series(np.sin(lat / 2) ** 2 + np.cos(lat), trips.index)
+
+    fast = st.jit(f, backend="numpy")
+    for n in (3, 5):
+        trips = pandas.DataFrame({"lat": r(n)})
+        assert fast(trips).equals(f(trips))
+    assert any("sin" in ops_of(graph) for graph in fast.graphs)
+
+
+def test_a_generator_runs_only_as_it_is_asked():
+    def frames(u):
+        while True:
+            diffuse(u)
+            u *= yield u[2]
+
+    fast, mine, theirs = st.jit(frames, backend="numpy"), r(9), r(9)
+    got, want = fast(mine), frames(theirs)
+    assert np.array_equal(mine, theirs)
+    assert [got.send(gain) for gain in (None, 2, 3)] == [want.send(gain) for gain in (None, 2, 3)]
+    assert np.array_equal(mine, theirs)
+    assert any("tanh" in ops_of(graph) for graph in fast.graphs)
+
+
+@in_parts("exp")
+def test_python_changes_what_a_part_has_read():
+    settings, held = {"gain": 1.0}, []
+
+    def f(x):
+        y = np.exp(x) * settings["gain"]
+        settings["gain"] += time.perf_counter() > 0
+        held.append(y)
+        y += settings["gain"] * x
+        return y * x, held[-1] is y
+
+    return f, [(v(3),), (v(4),), (v(4),), lambda: (settings, held)]
+
+
+def test_a_traceback_has_the_users_lines():
+    def helper(x, ids):
+        return np.exp(x)[ids] * 2
+
+    def f(x, ids):
+        time.perf_counter()
+        return helper(x, ids) + 1
+
+    def lines(function):
+        function(v(3), np.array([1]))
+        with pytest.raises(IndexError) as caught:
+            function(v(3), np.array([5]))
+        frames = traceback.extract_tb(caught.tb)[2 - (function is f) :]
+        return [(one.name, one.line) for one in frames if one.filename == __file__ and "<" not in one.name]
+
+    assert lines(st.jit(f)) == lines(f)
+
+
+def test_a_warning_from_a_part_names_the_callers_line():
+    def helper(x):
+        time.perf_counter()
+        y = np.exp(x) * 2
+        warnings.warn("old", DeprecationWarning, stacklevel=2)
+        return y + 1
+
+    def f(x):
+        return helper(x)
+
+    def warned(function):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            function(v(2)), function(v(3))
+        return [(warning.filename, warning.lineno) for warning in caught]
+
+    assert warned(st.jit(f)) == warned(f)
+
+
+def test_a_debugger_stops_at_the_lines_that_stay_in_python():
+    def f(x):
+        y = np.exp(x) * 2 + 1
+        time.perf_counter()
+        return y
+
+    seen, fast = [], st.jit(f)
+
+    def on_line(frame, event, _):
+        if event == "line" and frame.f_lineno == f.__code__.co_firstlineno + 2:
+            seen.append((frame.f_code.co_name, frame.f_locals["y"].shape))
+        return on_line
+
+    fast(v(2))
+    before = sys.gettrace()
+    sys.settrace(lambda frame, *_: on_line if frame.f_code.co_filename == __file__ else None)
+    try:
+        fast(v(3))
+    finally:
+        sys.settrace(before)
+    assert seen == [("f", (3,))]
+
+
+def test_explain_lists_each_line_that_stays_in_python_and_the_log_has_it_too(caplog):
+    def f(x):
+        y = np.exp(x) * 2
+        time.perf_counter()
+        y = np.sin(y) + 1
+        return y + random.Random(0).random()
+
+    fast = st.jit(f)
+    with caplog.at_level(logging.INFO, "symtrace"), warnings.catch_warnings(action="error"):
+        fast(v(3))
+    for offset in (2, 4):
+        title = f"test_parts.py:{f.__code__.co_firstlineno + offset} stays in Python."
+        assert title in str(fast.explain())
+        assert title in caplog.text
+    assert 'st.custom_op("perf_counter")' in str(fast.explain())
+
+
+def test_a_refusal_inside_a_library_names_it_and_the_users_line():
+    library = {"__name__": "meters"}
+    source = "import time\ndef _now(): return time.time()\ndef stamp(x): return _now()"
+    exec(compile(source, "site-packages/meters/core.py", "exec"), library)
+    stamp = library["stamp"]
+
+    def f(u):
+        return stamp(u)
+
+    line = f.__code__.co_firstlineno + 1
+    with pytest.raises(
+        st.TraceError, match=rf"meters.stamp of the library meters.*\n  at test_parts.py:{line} "
+    ):
+        st.jit(f, fallback=False)(r(5))
