@@ -61,8 +61,11 @@ def cut_statements(outline: Outline, statements: Sequence[Statement]) -> Cutting
     blocks = sorted({block for s in statements for block in s.blocks}, key=lambda block: block.place)
     stored = set().union(*(block.stores for block in blocks)) - cells
     used = stored.union(*(block.reads for block in blocks)) - cells
-    outputs = sorted(stored & outline.live_at(end)) if end is not END else None
     certain = set().union(*(block.stores for s in statements for block in s.always)) - cells
+    loads = (i for block in blocks for i in block.instructions if i.name.startswith("LOAD_"))
+    # A variable that nothing reads is there to keep an object alive, or for code that looks at the frame.
+    kept = outline.live_at(end) | (certain - set(map(variable_of, loads)))
+    outputs = sorted(stored & kept) if end is not END else None
     body, stored_at = _copy(outline, blocks, start, end), _last_stores(blocks)
     if outputs is not None:
         body += [Instr(opcodes.LOAD_CHECKED, name, location=stored_at[name].location) for name in outputs]
@@ -74,7 +77,7 @@ def cut_statements(outline: Outline, statements: Sequence[Statement]) -> Cutting
             Instr("RETURN_VALUE", location=location),
         ]
     places = [place for block in blocks for place in outline.places(block)]
-    inputs, dropped = sorted(used & outline.live_at(start)), sorted(certain - outline.live_at(end))
+    inputs, dropped = sorted(used & outline.live_at(start)), sorted(certain - kept)
     return Cutting(outline, places, body, inputs, outputs, dropped if outputs is not None else [])
 
 

@@ -162,6 +162,7 @@ class Host:
         if (code := self._code) is None or self._calls == _CALLS_UNTIL_SETTLED:
             code = self._write_code()
         hosted = types.FunctionType(code, self.namespace, None, function.__defaults__, function.__closure__)
+        hosted.__name__, hosted.__qualname__ = function.__name__, function.__qualname__
         if function.__kwdefaults__:
             hosted.__kwdefaults__ = function.__kwdefaults__
         return hosted
