@@ -395,6 +395,10 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
         raise AttributeError(f"cannot set attribute {name!r} of {type(original).__name__!r} object")
     if not given:
         get_attribute(state, owner, name)  # deleting what is not there raises
+    merged = state.readers if isinstance(owner, type) and state.tracer.plan.has_merged else ()
+    if any(other == name and key != id(original) for key, other in merged):
+        problem = f"it sets .{name} of a class, which a branch on data may have set on an instance"
+        refuse(problem, "Set it on the instance ahead of the branch.")
     if not in_slot and (opened := _opened_dict(state, owner)) is not None:
         (dict.__setitem__ if given else dict.__delitem__)(opened, name, *given)
         state.synchronize(opened)

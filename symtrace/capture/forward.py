@@ -2,6 +2,7 @@
 
 from symtrace.capture.tracer import Tracer
 from symtrace.ir.program import Node, before_effects, walk
+from symtrace.primitives import effects
 from symtrace.recorder import Line, Spot, at, refuse
 
 _TOO_LATE = "after something has been written, printed or drawn"
@@ -19,6 +20,19 @@ def refuse_guards_after_effects(tracer: Tracer) -> None:
         if last is not None and last not in unnoticed:
             problem = f"an error here would be handled, {_TOO_LATE}"
             _refuse(problem, "Move the `try` or `with` out of the function.", line, last)
+
+
+def refuse_guards_after_the_irreversible(tracer: Tracer) -> None:
+    """Where a failed guard is undone and the call tried again, it must find all as it was."""
+    first = None
+    for node in walk(tracer.nodes):
+        if first and node.guard is not None and node.guard.kind == "data" and node.op is effects.GUARD:
+            problem = f"it takes a check in mid-graph ({node.guard}) after {first}, which cannot be undone"
+            _refuse(problem, "Use np.where or st.cond, or let jit fall back.", node.line, node)
+        if node.op.custom:
+            first = first or f"the custom op {node.op.name}"
+        elif node.op is effects.NEW_GENERATOR and all(seed is None for seed in node.args[1:]):
+            first = first or "making a generator with no seed"
 
 
 def _refuse(problem: str, remedy: str, line: Line, node: Node) -> None:

@@ -237,6 +237,17 @@ def handle(error: BaseException) -> None:
         raise error
 
 
+def to_raise(error: Any) -> Any:
+    """`raise` would call a class itself, out of the trace's sight."""
+    is_class = issubclass(type(error), type) and issubclass(error, BaseException)
+    return _capture().call(error) if is_class else error
+
+
+def raise_again(_: None) -> None:
+    if _capture().plan.branch_depth:  # What the caller is handling differs from call to call.
+        recorder.refuse("it raises again what is being handled", "Raise a new error.")
+
+
 def enter(manager: Any) -> tuple[Any, Any]:
     leave = context_method(_state(), manager, "__exit__")
     return context_method(_state(), manager, "__enter__")(), leave

@@ -20,7 +20,7 @@ _MARK = object()  # the last constant of instrumented code
 SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _READING_HOOKS = {
     *("load_global", "load_attribute", "load_item", "call", "call_with_names", "call_unpacked"),
-    *("binary", "unary", "truth", "iterable", "mapping", "offer_loop", "next_turn"),
+    *("binary", "unary", "truth", "iterable", "mapping", "offer_loop", "next_turn", "to_raise"),
 }
 _JUMPS = frozenset(dis.hasjrel)
 _JUMPS_BACK = frozenset(number for name, number in dis.opmap.items() if "JUMP_BACKWARD" in name)

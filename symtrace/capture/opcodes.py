@@ -301,6 +301,10 @@ class Rewriter:
             case "BUILD_TEMPLATE":
                 yield name, arg
                 yield from hook("make_template", 1)
+            case "RAISE_VARARGS":
+                swap = [("SWAP", 2)][: arg == 2]
+                yield from [*swap, *hook("to_raise", 1), *swap] if arg else effect("raise_again", 0, None)
+                yield name, arg
             case "BEFORE_WITH":
                 yield from hook("enter", 1)
                 yield "UNPACK_SEQUENCE", 2

@@ -16,7 +16,7 @@ from symtrace.capture.counters import replaced_numbers
 from symtrace.capture.evaluator import ProgramFailed
 from symtrace.capture.export import export
 from symtrace.capture.finishing import finish
-from symtrace.capture.forward import refuse_guards_after_effects
+from symtrace.capture.forward import refuse_guards_after_effects, refuse_guards_after_the_irreversible
 from symtrace.capture.instrument import SUSPENDS
 from symtrace.capture.interface import argument_tree
 from symtrace.capture.loops.passes import check_guards_inside, learn_from
@@ -216,6 +216,8 @@ class Capture(Tracer):
             raise hidden
         if self.plan.goal is Goal.GOES_FORWARD:
             refuse_guards_after_effects(self)
+        elif self.plan.goal is Goal.MERGES:
+            refuse_guards_after_the_irreversible(self)
         if verify:
             check_guards_inside(self)
         return finish(state, signature.name, self.parameters, result)

@@ -152,7 +152,9 @@ def _raise(cls: Any, args: tuple[Any, ...], attributes: dict[str, Any]) -> None:
     base: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
     error = base.__new__(cls, *args)
     base.__init__(error, *args)
-    base.__setstate__(error, attributes)
+    for name, value in attributes.items():
+        if value is not None or getattr(error, name, error) is not None:  # OSError tells None from unset.
+            base.__setattr__(error, name, value)
     raise error
 
 

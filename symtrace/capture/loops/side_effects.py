@@ -2,8 +2,10 @@
 
 import dis
 from collections.abc import Callable
+from types import MemberDescriptorType
 from typing import Any, NoReturn
 
+from symtrace.capture.loops.statements import Undecided
 from symtrace.capture.loops.values import Frame, form_of, is_item
 from symtrace.capture.outside import ABSENT
 from symtrace.capture.stale import Stale, hide
@@ -15,24 +17,45 @@ from symtrace.primitives.table import apply
 from symtrace.recorder import OWN_FOLDER, at
 
 _Stored = dict[tuple[int, str], Any]
+_SIGNALS = SymtraceError, StopIteration, AttributeError  # The interpreter catches the last two with no `try`.
 
 
 def record_error(state: State, error: Exception) -> bool:
     """Makes a node of the user's own `raise`, if nothing in the trace could see the error. Says if it did."""
-    last = list(entries_of(error))[-1]
-    code = last.tb_frame.f_code
-    is_users = dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS" and not code.co_filename.startswith(
-        OWN_FOLDER
-    )
-    is_plain = not (isinstance(error, SymtraceError | StopIteration) or error.__suppress_context__)
-    if not (is_users and is_plain) or state.tracer.handler() or state.cleanups.are_pending():
+    if not _is_users(error) or not _can_be_made_again(error):
+        return False
+    if isinstance(error, _SIGNALS) or state.tracer.handler() or state.cleanups.are_pending():
         return False
     base: Any = next(cls for cls in type(error).__mro__ if cls.__module__ == "builtins")
     _, args, *attributes = base.__reduce__(error)
     with at(line_of(error)):
-        apply(effects.RAISE, *state.tracer.export((type(error), args, dict(*attributes))))
+        apply(effects.RAISE, *state.tracer.export((type(error), args, dict(*attributes) | _slots(error))))
     state.tracer.plan.has_merged = True
     return True
+
+
+def _is_users(error: Exception) -> bool:
+    last = list(entries_of(error))[-1]
+    code = last.tb_frame.f_code
+    if dis.opname[code.co_code[last.tb_lasti]] != "RAISE_VARARGS" or code.co_filename.startswith(OWN_FOLDER):
+        return False
+    # This is how `raise` rejects the stand-in for an error from outside.
+    return not (type(error) is TypeError and error.args == ("exceptions must derive from BaseException",))
+
+
+def _can_be_made_again(error: Exception) -> bool:
+    """Not if it is tied to other errors."""
+    context = error.__context__
+    while isinstance(context, Undecided):
+        context = context.__context__
+    return context is None and not error.__suppress_context__ and not isinstance(error, ExceptionGroup)
+
+
+def _slots(error: Exception) -> dict[str, Any]:
+    """What it holds outside its `__dict__`, as `AxisError` and `NameError` do."""
+    classes = (cls for cls in type(error).__mro__ if cls is not BaseException)
+    names = (name for cls in classes for name, v in vars(cls).items() if type(v) is MemberDescriptorType)
+    return {name: value for name in names if (value := getattr(error, name, ABSENT)) is not ABSENT}
 
 
 class Stores:

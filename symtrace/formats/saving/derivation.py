@@ -109,8 +109,12 @@ class _Derivation:
                 and has_condition == (op is effects.GUARD)
                 and not (is_structure and node.kwargs)
                 and not (is_structure and node.guard and op not in (effects.GUARD, effects.NO_ERROR))
-                and not (op in effects.STORES and (node.guard or self._env.region_depth)),
+                and not (op in effects.STORES and node.guard),
                 f"{op.name} at {node.line} has parts that it cannot have",
+            )
+            expect(
+                not (op in effects.STORES and self._env.region_depth),
+                f"{op.name} at {node.line} stores inside a branch or a loop, which a file cannot hold",
             )
             if op in _MARKERS:
                 self._marker(node)
