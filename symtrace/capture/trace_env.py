@@ -13,6 +13,7 @@ from symtrace.symbolic.expressions import Expr, type_of
 from symtrace.symbolic.facts import Patience
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.operations import negate
+from symtrace.symbolic.sufficient import sufficient
 
 _OF_INPUTS = ("static", "Spec", "same name")  # the limit on inputs bounds these
 _KEEP_BOTH_SIDES = "Keep what depends on data in arrays and numbers, not in lists, dicts or strings."
@@ -27,6 +28,7 @@ class TraceEnv(ShapeEnv):
         self._plan, self._callers, self._budget = plan, callers, budget
         self.facts.patience = Patience()
         self.calls: dict[Guard, UserCall | None] = {}  # the innermost in which each was made
+        self.ends: dict[Expr, tuple[Expr, Expr]] = {}  # bounds of each loop's index, outermost first
         self._holds_back = self._is_pinning = False
 
     def hold_back_guards(self) -> None:
@@ -64,7 +66,16 @@ class TraceEnv(ShapeEnv):
                 if self.answer and (given := self.answer(self.simplify(condition))) is not None:
                     return given
             self.refuse_if_forward("Python branches on data here, where both sides cannot be kept")
+        if assume and self.region_depth and self._plan.goal is Goal.GOES_FORWARD:
+            self._settle_ahead(self.simplify(condition), reason)
         return super().decide(condition, reason, assume)
+
+    def _settle_ahead(self, condition: Expr, reason: str | None) -> None:
+        """A guard inside a region could fail after a write, so a stricter one on the inputs is better."""
+        stands_inside = self._explicit_depth or self.is_run_time(condition)
+        if stands_inside and not self._is_known(condition):
+            for stricter in sufficient(self, condition, self.ends) or ():
+                self._guard(stricter, reason)
 
     def _is_up_to_data(self, expr: Expr) -> bool:
         """Whether the user's code asks what only array contents can say, in a trace that avoids asking."""

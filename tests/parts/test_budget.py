@@ -93,3 +93,36 @@ def test_a_part_is_compiled_once_it_would_have_paid(traces):
     assert "cost more to enter" in str(fast.explain())
     fast(r(500_000), 6)
     assert len(compiled(fast)) == 1
+
+
+def substitute(lower, b):
+    for i in range(len(b)):
+        b[i] -= lower[i, :i] @ b[:i]
+
+
+def slide(x, out):
+    for i in range(len(out)):
+        out[i] = x[0, i : i + 2] @ x[1, :2]
+
+
+def descend(x, y):
+    for i in range(0, len(x), 2):
+        y[i : i + 2] -= x[i : i + 2, 0]
+
+
+@pytest.mark.parametrize("function", [substitute, slide, descend])
+def test_a_loop_that_writes_is_whole_if_the_inputs_settle_its_checks(function, traces):
+    def outcome(f, shape, size):
+        b = r(size)
+        try:
+            f(r(*shape), b)
+        except (ValueError, IndexError) as error:
+            return type(error), b.tolist()
+        return None, b.tolist()
+
+    fast, spare = st.jit(function, backend="numpy"), int(function is slide)
+    for size in (5, 9):
+        assert outcome(fast, (size, size + spare), size) == outcome(function, (size, size + spare), size)
+    assert len(traces) == len(compiled(fast)) == 1
+    for shape in ((5, 2), (3, 5), (5, 1), (9, 9), (1, 5)):
+        assert outcome(fast, shape, 5) == outcome(function, shape, 5)

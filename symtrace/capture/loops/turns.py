@@ -160,6 +160,9 @@ class LoopRegion:
             )
             for fact in items.facts_of(index):
                 env.assume(expr_of(fact))
+            if isinstance(index, Sym):
+                last = items.stop + 1 if known(items.step < 0) else items.stop - 1
+                env.ends[index.expr] = expr_of(items.start), expr_of(last)
             item = items.item(index)
         after = turn(before, item)
         if not self._is_counted:

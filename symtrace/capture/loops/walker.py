@@ -29,6 +29,7 @@ from symtrace.recorder import Line, Spot, at
 from symtrace.symbolic.checking import known, negated, require
 from symtrace.symbolic.scalars import Sym
 
+_UNMERGED = "the sides of this branch on data cannot be merged: "
 RESULT = ".result"
 _MAX_PEELED = 3  # bool, int, float, complex
 _STEPS_OF_A_BLOCK = 20  # about what it costs to walk one
@@ -189,9 +190,7 @@ class Walker:
                 raise NoRegion(*cause)
             with at(line):
                 if is_on_data:
-                    env.refuse_if_forward(
-                        f"the sides of this branch on data cannot be merged: {cause.problem}"
-                    )
+                    env.refuse_if_forward(_UNMERGED + cause.problem.removeprefix(_UNMERGED))
         with at(line):
             way = not condition
         return ways[way]()
