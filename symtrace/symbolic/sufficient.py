@@ -21,13 +21,19 @@ def sufficient(env: ShapeEnv, condition: Expr, ends: Ends) -> list[Expr] | None:
     bounds = [[condition], _equal_sizes(env, condition, ends), list(_at_the_ends(condition, ends))]
     itself, equal, within = ([c for c in dict.fromkeys(found) if _may_guard(env, c)] for found in bounds)
     for candidates in (itself, equal, within, equal + within):
-        if 0 < len(candidates) <= _MOST_CANDIDATES:
-            with env.region():
-                for candidate in candidates:
-                    env.assume(candidate)
-                if env.knows(condition):
-                    return candidates
+        if 0 < len(candidates) <= _MOST_CANDIDATES and _implies(env, candidates, condition):
+            for spare in list(candidates):
+                others = [other for other in candidates if other is not spare]
+                candidates = others if others and _implies(env, others, condition) else candidates
+            return candidates
     return None
+
+
+def _implies(env: ShapeEnv, premises: list[Expr], condition: Expr) -> bool:
+    with env.region():
+        for premise in premises:
+            env.assume(premise)
+        return env.knows(condition)
 
 
 def _may_guard(env: ShapeEnv, condition: Expr) -> bool:
