@@ -67,7 +67,7 @@ def test_a_case_that_was_found(name):
     calls = [dict(item.split(" = ") for item in call.split("; ")) for call in calls]
     tally = collections.Counter()
     assert fault_in(Case.of(body, calls), tally, ROUTES) is None
-    assert tally["programs traced"]
+    assert tally["programs that `st.trace` holds"]
 
 
 @pytest.mark.parametrize("rows", [2, 3])

@@ -40,7 +40,7 @@ def test_eight_threads_call_one_jitted_function(name, rounds):
         plain = fresh(name)
         fast = st.jit(plain, fallback=False)
         together(lambda k, fast=fast, plain=plain: [check_call(fast, plain, x) for x in arguments(k) * 3])
-        assert len(fast.graphs) == (2 if name == "branch" else 1)
+        assert len(fast.graphs) == 1
         assert sum(usage.hits for usage in fast._usages()) == 8 * 12
 
 
@@ -162,7 +162,7 @@ def test_a_paused_trace_changes_nothing_for_other_threads():
             quotient = np.ones(1) / 0
         assert (len(caught), quotient, x.flags.writeable, x.tolist()) == (1, np.inf, True, [1, 2, 3, 4])
         assert warm(v(2)).tolist() == [2, 4] and st.jit(lambda x: -x, backend="numpy")(v(1)) == -1
-        return settings() | {"filters": [entry for entry in warnings.filters if "Muted" not in str(entry)]}
+        return settings() | {"filters": [entry for entry in warnings.filters if "Switched" not in str(entry)]}
 
     look = functools.partial(together, lambda _: bystander(), 1)
 
