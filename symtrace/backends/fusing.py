@@ -95,7 +95,7 @@ class FusingWriter(ReplayWriter, ABC):
             self.hand_over_if(f"not ({' and '.join(checks)})", self.unfused(), "unfused")
 
     def write_node(self, node: Node) -> None:
-        bodies = node.regions if node.op.name in ("fori_loop", "while_loop") else ()
+        bodies = node.regions if node.op.name in ("fori_loop", "while_loop") and node.origin is None else ()
         once = [step for body in bodies for step in made_once(body, self._plans[_block(body.nodes)])]
         self._once.update(once)
         names = [self._locals(step)[0][0] for step in once]
@@ -106,7 +106,8 @@ class FusingWriter(ReplayWriter, ABC):
             self.line(f"del {', '.join(names)}")
 
     def write_nodes(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> None:
-        self._write_steps(self._plans[_block(nodes)], needed_later)
+        is_planned = not nodes or nodes[0].origin is None  # The pieces of a call that did not fuse are not.
+        self._write_steps(self._plans[_block(nodes)] if is_planned else nodes, needed_later)
 
     def _write_steps(self, steps: Sequence[Step], needed_later: Collection[Value]) -> None:
         kept = {value.name for value in needed_later}

@@ -1,5 +1,7 @@
 """SymArray: what traced code holds in place of an ndarray or a NumPy scalar."""
 
+import contextlib
+import functools
 import math
 import weakref
 from collections.abc import Callable, Iterator
@@ -23,7 +25,7 @@ from symtrace.primitives.general import method_op
 from symtrace.primitives.headers import SET_SHAPE
 from symtrace.primitives.operands import StandIn, is_array, probe
 from symtrace.primitives.shapes import equal, impossible, product
-from symtrace.primitives.table import OPS
+from symtrace.primitives.table import OPS, method
 from symtrace.symbolic.scalars import Sym, plain, to_complex, to_float, to_int
 
 # Methods that mean the function of the same name, with the array as its first argument.
@@ -31,6 +33,14 @@ _FUNCTIONS = (
     "all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min nonzero prod "
     "put ravel repeat round searchsorted squeeze std sum swapaxes take trace var"
 )
+_SHARED_KEYWORDS = {
+    "axis",
+    "dtype",
+    "out",
+    "keepdims",
+    "ddof",
+}  # A function may take others that its method lacks.
+_unbound = functools.cache(method)
 _OWN_METHODS = "sort partition view"
 
 
@@ -299,8 +309,14 @@ class SymArray(StandIn):
         return getattr(self, name)
 
 
-def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: call(function, self, *args, **kwargs)
+def _as_function(name: str) -> Callable[..., Any]:
+    def as_function(self: SymArray, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.keys() - _SHARED_KEYWORDS:
+            with contextlib.suppress(ValueError, IndexError):  # only a TypeError is not the miniatures' fault
+                probe(_unbound(name), self, *without_proxies(args), **without_proxies(kwargs))
+        return call(getattr(np, name), self, *args, **kwargs)
+
+    return as_function
 
 
 def _as_method(name: str) -> Callable[..., Any]:
@@ -324,7 +340,7 @@ def _equals(self: SymArray, other: Any) -> Any:
 attach_operators(SymArray)
 SymArray.__eq__ = _equals  # type: ignore[method-assign, assignment]
 for _name in _FUNCTIONS.split():
-    setattr(SymArray, _name, _as_function(getattr(np, _name)))
+    setattr(SymArray, _name, _as_function(_name))
 for _name in _OWN_METHODS.split():
     setattr(SymArray, _name, _as_method(_name))
 for _function in (math.floor, math.ceil, math.trunc):

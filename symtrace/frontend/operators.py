@@ -16,7 +16,8 @@ from symtrace.symbolic.expressions import NUMBER_TYPES
 
 _OPERANDS: Any = (*STAND_INS, *NUMBER_TYPES, np.generic, np.ndarray, list, tuple, range)
 _UNARY = ("neg", "pos", "abs", "invert")
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_ORDERINGS = ("lt", "le", "gt", "ge")
+_COMPARISONS = ("eq", "ne", *_ORDERINGS)
 
 
 def binary(name: str, a: Any, b: Any) -> Any:
@@ -30,7 +31,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
         kinds = apparent_type(a), apparent_type(b)
         if name == "matmul":
             return NotImplemented
-        if kinds == (complex, np.float64):  # an np.float64 is a float, so Python's complex takes it
+        # An np.float64 is a float, so Python's complex takes it, for the operators that it has.
+        if kinds == (complex, np.float64) and name not in _ORDERINGS:
             return getattr(operator, f"__{name}__")(a, b.item())
         if name == "mul" and {list, tuple} & set(kinds):  # an integer repeats a sequence
             sequence, count = (a, b) if kinds[0] in (list, tuple) else (b, a)

@@ -93,6 +93,7 @@ class Node:
     errstate: Mapping[str, str] | None = None  # the modes that `np.errstate` blocks set around it
     details: dict[str, Any] = field(default_factory=dict)  # what the output rule worked out
     call: UserCall | None = None  # the innermost that it was made in; only for display
+    origin: "Node | None" = field(default=None, repr=False)  # the call that a decomposition made it for
     _operands: tuple[Any, ...] | None = field(default=None, init=False, repr=False)
 
     def replace_operands(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Program, Value, walk
 from symtrace.passes.fusion.rules import RULES
 from symtrace.passes.loops.expressions import TRANSCENDENTALS
+from symtrace.primitives.decompositions import has_exact_pieces
 from symtrace.symbolic.expressions import NO_VALUE, evaluate, is_expr
 
 COMPILATION = 10_000
@@ -103,7 +104,9 @@ def _work_in(nodes: Sequence[Node], loops: tuple[Node, ...], is_whole: bool = Fa
 def _may_fuse(node: Node) -> bool:
     is_elementwise = node.op.ufunc is not None and node.op.ufunc.signature is None
     first = next((v for v in (*node.defines(), *node.reads()) if type(v) is Value), None)
-    is_known = (is_elementwise or node.op.name in RULES) and node.aliasing is Aliasing.FRESH
+    is_known = (
+        is_elementwise or node.op.name in RULES or has_exact_pieces(node.op)
+    ) and node.aliasing is Aliasing.FRESH
     return is_known and first is not None and first.dtype.kind in "biuf"
 
 

@@ -5,9 +5,23 @@ from typing import Any
 import numpy as np
 
 from symtrace.ir.op import Aliasing, Prediction
+from symtrace.primitives.arrays import Array
+from symtrace.primitives.builder import INDEX, Builder
+from symtrace.primitives.creation import against_diagonal
+from symtrace.primitives.decompositions import decomposes
+from symtrace.primitives.lookups import comes_before, is_in
 from symtrace.primitives.operands import NoRule, RunTimeSize, StandIn, is_array, spec_of
 from symtrace.primitives.shaped import Operand, Positions, Sizes, shaped, unless_empty
-from symtrace.primitives.shapes import Shape, flat_unless, impossible, integer, replaced, same_shape
+from symtrace.primitives.shapes import (
+    Shape,
+    flat_unless,
+    impossible,
+    integer,
+    integers,
+    larger,
+    replaced,
+    same_shape,
+)
 from symtrace.symbolic.checking import require
 from symtrace.symbolic.scalars import number_type
 
@@ -22,6 +36,18 @@ def argwhere(a: Operand) -> Shape:
     return RunTimeSize(), a.ndim
 
 
+@decomposes(np.flatnonzero)
+def _flatnonzero(b: Builder, a: Array) -> Array:
+    return b.nonzero(a.flat())[0]
+
+
+@decomposes(np.argwhere)
+def _argwhere(b: Builder, a: Array) -> Array:
+    if not a.ndim:
+        raise NoRule
+    return b.concatenate([places.expand(1) for places in b.nonzero(a)], 1)
+
+
 @shaped(np.compress)
 def compress(condition: Operand, a: Operand, axis: Any = None) -> Shape:
     return replaced(*flat_unless(axis, a.shape), RunTimeSize())
@@ -30,6 +56,12 @@ def compress(condition: Operand, a: Operand, axis: Any = None) -> Shape:
 @shaped(np.extract)
 def extract(condition: Operand, arr: Operand) -> Shape:
     return (RunTimeSize(),)
+
+
+@decomposes(np.compress, np.extract)
+def _compress(b: Builder, condition: Array, a: Array, axis: Any = None) -> Array:
+    a, axis = a.with_axis(axis)
+    return b.take(a, _flatnonzero(b, condition), axis, checked=True)
 
 
 @shaped(np.union1d, np.intersect1d, np.setdiff1d, np.setxor1d)
@@ -67,6 +99,49 @@ def unique_inverse(x: Operand) -> list[Shape]:
 @shaped(np.unique_all)
 def unique_all(x: Operand) -> list[Shape]:
     return unique(x, True, True, True)
+
+
+@decomposes(np.unique)
+@decomposes(np.unique_counts, return_counts=True, equal_nan=False)
+@decomposes(np.unique_inverse, return_inverse=True, equal_nan=False)
+@decomposes(np.unique_all, return_index=True, return_inverse=True, return_counts=True, equal_nan=False)
+def _unique(
+    b: Builder,
+    ar: Array,
+    return_index: Any = False,
+    return_inverse: Any = False,
+    return_counts: Any = False,
+    axis: Any = None,
+    *,
+    equal_nan: Any = True,
+) -> list[Array]:
+    if axis is not None:
+        raise NoRule
+    order, places = b.argsort(flat := ar.flat(), 0), b.iota(ar.size)
+    ascending = flat.take(order)
+    before = ascending.take(b.map(np.maximum, places - 1, 0))
+    is_first = (comes_before(before, ascending) if equal_nan else before != ascending) | (places == 0)
+    (starts,) = b.nonzero(is_first)
+    results = [ascending.take(starts), *([order.take(starts)] if return_index else [])]
+    if return_inverse:
+        ranks = b.scan(np.add, is_first.astype(INDEX), 0) - 1
+        results.append(ranks.take(b.argsort(order, 0)).reshape(*ar.shape))
+    if return_counts:
+        ends = b.concatenate([starts, b.full((1,), ar.size, INDEX)], 0)
+        results.append(ends.slice(0, 1, starts.size) - starts)
+    return results
+
+
+@decomposes(np.union1d)
+def _union(b: Builder, ar1: Array, ar2: Array) -> list[Array]:
+    return _unique(b, b.concatenate([ar1.flat(), ar2.flat()], 0))
+
+
+@decomposes(np.intersect1d, invert=False)
+@decomposes(np.setdiff1d, invert=True)
+def _filtered(b: Builder, ar1: Array, ar2: Array, *, invert: bool) -> Array:
+    (values,) = _unique(b, ar1)
+    return values.take(_flatnonzero(b, is_in(b, values, ar2, invert=invert)))
 
 
 @shaped(np.bincount)
@@ -115,3 +190,10 @@ def triangle_indices(n: Sizes, k: Sizes = 0, m: Sizes = None) -> list[Shape]:
     if any(size is not None and number_type(size) is not int for size in (n, k, m)):
         raise NoRule
     return [(RunTimeSize(),)] * 2
+
+
+@decomposes(np.triu_indices, ufunc=np.greater_equal)
+@decomposes(np.tril_indices, ufunc=np.less_equal)
+def _triangle_indices(b: Builder, n: Any, k: Any = 0, m: Any = None, *, ufunc: np.ufunc) -> list[Array]:
+    shape = tuple(larger(size, 0) for size in integers((n, n if m is None else m)))
+    return b.nonzero(against_diagonal(b, ufunc, shape, k))

@@ -10,6 +10,9 @@ import numpy as np
 from symtrace.ir.op import Aliasing, Prediction, Raises
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves
+from symtrace.primitives.arrays import Array
+from symtrace.primitives.builder import Builder
+from symtrace.primitives.decompositions import decomposes
 from symtrace.primitives.elementwise import storing_errors
 from symtrace.primitives.operands import NoRule, StandIn, is_array, probe, spec_of
 from symtrace.primitives.shaped import Operand, Sizes, shaped
@@ -21,9 +24,10 @@ from symtrace.primitives.shapes import (
     new_shape,
     product,
     range_length,
+    smaller,
 )
 from symtrace.primitives.table import core, define
-from symtrace.primitives.views import diagonal
+from symtrace.primitives.views import diagonal, diagonal_of
 from symtrace.symbolic.checking import require, within
 from symtrace.symbolic.scalars import Sym, as_index, is_number, number_type
 
@@ -132,6 +136,53 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Spec:
         raise NoRule
     spec_of(k)
     return Spec.of([larger(size, 0) for size in sizes], _element_dtype(dtype))
+
+
+def against_diagonal(b: Builder, ufunc: np.ufunc, shape: Shape, k: Any) -> Array:
+    """For each element of such a matrix, compares the diagonal that it is on with `k`."""
+    numbers, k = b.iota(shape[1]) - b.iota(shape[0]).expand(1), as_index(k)
+    if b.exact:  # NumPy's own arithmetic on a larger one can overflow.
+        numbers = b.check(numbers, (k >= -(2**48)) & (k <= 2**48), OverflowError, "k is too large")
+    return b.map(ufunc, numbers, k)
+
+
+@decomposes(np.eye, exact=True, ufunc=np.equal)
+@decomposes(np.tri, exact=True, ufunc=np.less_equal)
+def _eye(
+    b: Builder, N: Any, M: Any = None, k: Any = 0, dtype: Any = None, order: Any = "C", *, ufunc: np.ufunc
+) -> Array:
+    if order != "C":
+        b.unless_exact()
+    return against_diagonal(b, ufunc, b.shape, k)
+
+
+@decomposes(np.triu, exact=True, ufunc=np.greater_equal)
+@decomposes(np.tril, exact=True, ufunc=np.less_equal)
+def _triangle(b: Builder, m: Array, k: Any = 0, *, ufunc: np.ufunc) -> Array:
+    mask = against_diagonal(b, ufunc, (m.shape * 2)[-2:], k)
+    return b.where(mask, m, m.dtype.type(0).item())
+
+
+@decomposes(np.diagflat)
+def _diagflat(b: Builder, v: Array, k: Any = 0) -> Array:
+    k = as_index(k)
+    before, after = (b.full((larger(count, 0),), 0, v.dtype) for count in (k, -k))
+    line = b.concatenate([before, v.flat(), after], 0)
+    return _triangle(b, line, k, ufunc=np.equal)
+
+
+@decomposes(np.diag)
+def _diag(b: Builder, v: Array, k: Any = 0) -> Array:
+    return _diagflat(b, v, k) if v.ndim == 1 else diagonal_of(b, v, k)
+
+
+@decomposes(np.vander)
+def _vander(b: Builder, x: Array, N: Any = None, increasing: Any = False) -> Array:
+    count = b.shape[1]
+    ones = b.full((x.shape[0], smaller(count, 1)), 1, b.dtype)
+    factors = x.astype(b.dtype).expand(1).broadcast_to((x.shape[0], larger(count - 1, 0)))
+    powers = b.scan(np.multiply, b.concatenate([ones, factors], 1), 1)
+    return powers if increasing else powers.flip(1)
 
 
 @core(np.arange, parameters=())

@@ -11,12 +11,10 @@ import numpy as np
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.trees import leaves
 from symtrace.primitives.operands import Miniature, NoRule, StandIn, probe, shrunk, spec_of, with_shapes
-from symtrace.primitives.shaped import Operand, shaped, unless_empty
-from symtrace.primitives.shapes import Shape, broadcast, broadcast_into
+from symtrace.primitives.shapes import broadcast, broadcast_into
 from symtrace.primitives.table import core, define, method, op_for, takes_out
-from symtrace.primitives.writes import unless_read_only
 from symtrace.symbolic.checking import known, within
-from symtrace.symbolic.scalars import Sym, SymFloat, SymInt, is_number, plain
+from symtrace.symbolic.scalars import Sym, SymFloat, SymInt, is_number
 
 _NO_BROADCAST_TO_OUT = "non-broadcastable output operand does not match the broadcast shape"
 
@@ -181,59 +179,6 @@ POWER_IN_PLACE = define(
 @core(np.where)
 def where(condition: Any, x: Any, y: Any, /) -> Prediction:
     return elementwise(np.where, (condition, x, y), {})
-
-
-@core(np.clip)
-@takes_out
-def clip(*args: Any, **kwargs: Any) -> Prediction:
-    if len(args) != 3:
-        raise NoRule
-    spec_of(args[0])
-    return elementwise(np.clip, args, kwargs)
-
-
-@core(np.round, np.around)
-def round_(a: Any, decimals: Any = 0) -> Prediction:
-    prediction = elementwise(np.round, (a,), {"decimals": plain(decimals)})
-    if spec_of(a).dtype.kind in "biu":  # some versions of NumPy hand back the array itself
-        return Prediction(prediction.results, Aliasing.UNKNOWN, details=prediction.details)
-    return prediction
-
-
-@shaped(np.angle, np.sinc, np.i0, np.fix, np.isreal, np.iscomplex, np.isposinf, np.isneginf)
-def each_element(x: Operand, /, deg: Any = False) -> Shape:
-    return tuple(x.shape)
-
-
-def _unless_copied(x: Any, copy: Any = True, *_args: Any, **_options: Any) -> list[Any]:
-    return [] if copy else unless_read_only(x)
-
-
-@shaped(np.nan_to_num, writes=_unless_copied)
-def nan_to_num(
-    x: Operand, copy: Any = True, nan: Operand = None, posinf: Operand = None, neginf: Operand = None
-) -> Prediction:
-    return Prediction(x.shape, Aliasing.FRESH if copy else Aliasing.UNKNOWN)
-
-
-@shaped(np.isclose, np.allclose)
-def isclose(
-    a: Operand, b: Operand, rtol: Operand = None, atol: Operand = None, equal_nan: Any = False
-) -> Shape:
-    return broadcast(*(x.shape for x in (a, b, rtol, atol) if x is not None))[0]
-
-
-@shaped(np.array_equal, np.array_equiv)
-def array_equal(a1: Operand, a2: Operand, equal_nan: Any = False) -> list[Shape]:
-    return []
-
-
-@shaped(np.polyval)
-def polyval(p: Operand, x: Operand) -> Shape:
-    if p.ndim != 1:
-        raise NoRule
-    unless_empty(*p.shape)
-    return tuple(x.shape)
 
 
 def _conversion(function: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Prediction:

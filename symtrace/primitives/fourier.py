@@ -5,11 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.primitives.arrays import Array
+from symtrace.primitives.builder import Builder
+from symtrace.primitives.decompositions import decomposes
 from symtrace.primitives.operands import NoRule
+from symtrace.primitives.repeating import rolled
 from symtrace.primitives.shaped import Operand, Sizes, shaped
 from symtrace.primitives.shapes import Shape, impossible, integer, integers, one_axis, replaced
 from symtrace.primitives.table import takes_out
 from symtrace.symbolic.checking import require
+from symtrace.symbolic.scalars import is_number
 
 Transform = Callable[[Any, Any], Any]  # from an axis's size and the `n` given, to its size in the result
 
@@ -68,6 +73,13 @@ def fftshift(x: Operand, axes: Any = None) -> Shape:
     return tuple(x.shape)
 
 
+@decomposes(np.fft.fftshift, sign=1)
+@decomposes(np.fft.ifftshift, sign=-1)
+def _fftshift(b: Builder, x: Array, axes: Any = None, *, sign: int) -> Array:
+    axes = range(x.ndim) if axes is None else [one_axis(axis, x.ndim) for axis in integers(axes)]
+    return rolled(b, x, [sign * (x.shape[axis] // 2) for axis in axes], axes)
+
+
 @shaped(np.fft.fftfreq)
 def fftfreq(n: Sizes, d: Operand = None, device: Any = None) -> Shape:
     if (d is not None and d.ndim) or not require(integer(n) > 0):
@@ -78,3 +90,12 @@ def fftfreq(n: Sizes, d: Operand = None, device: Any = None) -> Shape:
 @shaped(np.fft.rfftfreq)
 def rfftfreq(n: Sizes, d: Operand = None, device: Any = None) -> Shape:
     return (fftfreq(n, d)[0] // 2 + 1,)
+
+
+@decomposes(np.fft.fftfreq, wraps=True)
+@decomposes(np.fft.rfftfreq, wraps=False)
+def _fftfreq(b: Builder, n: Any, d: Any = 1.0, *, wraps: bool) -> Array:
+    places, span = b.iota(*b.shape), b.array(d, float) * (n := integer(n))
+    if is_number(d):
+        span = b.check(span, d != 0, ZeroDivisionError, "the samples span no time")
+    return b.map(np.multiply, b.where(places * 2 < n, places, places - n) if wraps else places, 1 / span)

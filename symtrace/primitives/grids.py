@@ -1,12 +1,16 @@
 """Evenly spaced numbers, coordinate grids and windows."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from symtrace.ir.op import Aliasing, Prediction
+from symtrace.primitives.arrays import Array
+from symtrace.primitives.builder import BOOL, Builder, common_shape
 from symtrace.primitives.creation import arange_length
+from symtrace.primitives.decompositions import decomposes
 from symtrace.primitives.operands import NoRule, probe, shrunk, spec_of, with_shapes
 from symtrace.primitives.shaped import Operand, Sizes, shaped
 from symtrace.primitives.shapes import (
@@ -14,6 +18,7 @@ from symtrace.primitives.shapes import (
     broadcast,
     impossible,
     integer,
+    integers,
     larger,
     new_shape,
     one_axis,
@@ -48,6 +53,30 @@ def linspace(
     return [_spaced([start, stop], num, axis), broadcast(start.shape, stop.shape)[0]]
 
 
+@decomposes(np.linspace)
+def _linspace(
+    b: Builder,
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    retstep: Any = False,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> list[Array]:
+    exact, num = b.result_type(start, stop, 1.0), as_index(num)
+    start, stop = b.array(start, exact), b.array(stop, exact)
+    start = b.check(start, num >= 0, ValueError, "the number of samples is negative")
+    counts = b.iota(larger(num, 0)).placed(0, 1 + max(start.ndim, stop.ndim))
+    intervals = num - bool(endpoint)
+    step = (stop - start) / larger(intervals, 1)
+    points = counts.astype(exact) * step + start
+    points = b.where(counts == larger(num - 1, 1), stop, points) if endpoint else points
+    points = b.map(np.floor, points) if dtype is not None and np.dtype(dtype).kind in "iu" else points
+    points = points.moveaxis(0, one_axis(axis, points.ndim))
+    return [points, b.where(intervals > 0, step, math.nan)] if retstep else [points]
+
+
 @shaped(np.logspace)
 def logspace(
     start: Operand,
@@ -63,6 +92,15 @@ def logspace(
     return _spaced([start, stop], num, axis)
 
 
+@decomposes(np.logspace)
+def _logspace(
+    b: Builder, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0
+) -> Array:
+    if spec_of(base).ndim:
+        raise NoRule
+    return b.map(np.power, base, *_linspace(b, start, stop, num, endpoint))
+
+
 @shaped(np.geomspace)
 def geomspace(
     start: Operand, stop: Operand, num: Sizes = 50, endpoint: Any = True, dtype: Any = None, axis: Any = 0
@@ -73,6 +111,20 @@ def geomspace(
 @shaped(np.hanning, np.hamming, np.blackman, np.bartlett)
 def window(M: Sizes) -> Shape:
     return (larger(integer(M), 0),)
+
+
+@decomposes(np.hanning, weights=(0.5, 0.5))
+@decomposes(np.hamming, weights=(0.54, 0.46))
+@decomposes(np.blackman, weights=(0.42, 0.5, 0.08))
+@decomposes(np.bartlett, weights=())
+def _window(b: Builder, M: Any, *, weights: tuple[float, ...]) -> Array:
+    """A sum of cosines with these weights, or with none a triangle."""
+    (count,) = b.shape
+    places: Array = (b.iota(count) * 2 + (1 - count)) / larger(count - 1, 1)
+    if not weights:
+        return 1 - abs(places)
+    terms = [b.map(np.cos, places * (k * math.pi)) * weight for k, weight in enumerate(weights)]
+    return b.where(count == 1, 1.0, sum(terms[1:], terms[0]))
 
 
 @shaped(np.kaiser)
@@ -94,6 +146,13 @@ def indices(dimensions: Sizes, dtype: Any = int, sparse: Any = False) -> list[Sh
     return _open_grid(shape) if sparse else [(len(shape), *shape)]
 
 
+@decomposes(np.indices)
+def _indices(b: Builder, dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
+    sizes = integers(dimensions)
+    lines = [b.iota(size).placed(axis, len(sizes)) for axis, size in enumerate(sizes)]
+    return lines if sparse else b.array([line.broadcast_to(sizes) for line in lines])
+
+
 @shaped(np.meshgrid)
 def meshgrid(*xi: Operand, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Prediction:
     shape = tuple(product(x.shape) for x in xi)
@@ -103,11 +162,27 @@ def meshgrid(*xi: Operand, copy: Any = True, sparse: Any = False, indexing: Any 
     return Prediction(shapes, Aliasing.FRESH if copy else Aliasing.UNKNOWN)
 
 
+@decomposes(np.meshgrid)
+def _meshgrid(
+    b: Builder, *xi: Array, copy: Any = True, sparse: Any = False, indexing: Any = "xy"
+) -> list[Array]:
+    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
+    lines = [x.flat().placed(axis, len(xi)) for x, axis in zip(xi, axes, strict=True)]
+    shape = common_shape(*(line.shape for line in lines))
+    return lines if sparse else [line.broadcast_to(shape) for line in lines]
+
+
 @shaped(np.ix_)
 def ix_(*args: Operand) -> Prediction:
     if any(index.ndim != 1 or index.dtype.kind not in "iu" for index in args):
         raise NoRule
     return Prediction(_open_grid(tuple(index.shape[0] for index in args)), Aliasing.UNKNOWN)
+
+
+@decomposes(np.ix_)
+def _ix(b: Builder, *args: Array) -> list[Array]:
+    lines = [b.nonzero(line)[0] if line.dtype == BOOL else line for line in args]
+    return [line.placed(axis, len(lines)) for axis, line in enumerate(lines)]
 
 
 # `np.mgrid[key]`, `np.r_[key]` and their relatives.

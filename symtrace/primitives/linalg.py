@@ -1,5 +1,8 @@
 """`np.linalg`. `eig` and `eigvals` have no rule, since they may be real or complex by value."""
 
+import functools
+import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -7,12 +10,16 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from symtrace.ir.op import Aliasing, Prediction
+from symtrace.ir.spec import Spec
+from symtrace.primitives.arrays import Array
+from symtrace.primitives.builder import Builder
+from symtrace.primitives.decompositions import decomposes
 from symtrace.primitives.operands import NoRule, RunTimeSize, spec_of
-from symtrace.primitives.reductions import reduced
+from symtrace.primitives.reductions import axes_of, reduce, reduced
 from symtrace.primitives.shaped import Operand, shaped, unless_empty
-from symtrace.primitives.shapes import Shape, broadcast, equal, impossible, integer, smaller
+from symtrace.primitives.shapes import Shape, broadcast, equal, impossible, integer, several_axes, smaller
 from symtrace.primitives.table import takes_out
-from symtrace.symbolic.checking import require
+from symtrace.symbolic.checking import known, require
 
 
 def _matrices(a: Any) -> tuple[Shape, Any, Any]:
@@ -42,6 +49,76 @@ def vector_norm(x: Operand, /, *, axis: Any = None, keepdims: Any = False, ord: 
 @shaped(np.linalg.matrix_norm)
 def matrix_norm(x: Operand, /, *, keepdims: Any = False, ord: Any = "fro") -> Shape:
     return reduced(x.shape, (-2, -1), keepdims)
+
+
+def _largest(b: Builder, x: Array, axes: Any) -> Array:
+    return reduce(b, x, axes, initial=0, ufunc=np.maximum)
+
+
+def _smallest(b: Builder, x: Array, axes: Any) -> Array:
+    return reduce(b, x, axes, ufunc=np.minimum)
+
+
+def _by_order(b: Builder, order: Any, cases: dict[Any, Callable[[], Array]], shape: Shape) -> Array:
+    """The case for this order, which may be symbolic, or else the one for None."""
+    (value, case), *others = cases.items()
+    if value is None:
+        return case()
+    return b.cond(
+        order == value, case, lambda: _by_order(b, order, dict(others), shape), like=Spec.of(shape, b.dtype)
+    )
+
+
+def _is_euclidean(order: Any) -> bool:
+    return order is None or (isinstance(order, str) and order != "nuc")
+
+
+@decomposes(np.linalg.vector_norm, exact=True)
+def _vector_norm(b: Builder, x: Array, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Array:
+    x, axes = x if x.dtype.kind in "fc" else x.astype(float), axes_of(x, axis)
+    if len(axes) < x.ndim and (len(axes) > 1 or keepdims):
+        b.unless_exact()  # NumPy moves the axes, which shows in the layout.
+    if _is_euclidean(ord) or known(ord == 2):
+        return b.map(np.sqrt, x.squared_magnitude().sum(axes, keepdims))
+    b.unless_exact()
+    cases: dict[Any, Callable[[], Array]] = {
+        math.inf: lambda: _largest(b, abs(x), axes),
+        -math.inf: lambda: _smallest(b, abs(x), axes),
+        0: lambda: (x != 0).astype(b.dtype).sum(axes),
+        1: lambda: abs(x).sum(axes),
+        None: lambda: (abs(x) ** ord).sum(axes) ** (1 / ord),
+    }
+    return _by_order(b, ord, cases, reduced(x.shape, axes)).reshape(*reduced(x.shape, axes, keepdims))
+
+
+@decomposes(np.linalg.norm, exact=True)
+@decomposes(np.linalg.matrix_norm, exact=True, axis=(-2, -1))
+def _norm(b: Builder, x: Array, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Array:
+    axes = tuple(range(x.ndim)) if axis is None else several_axes(axis, x.ndim)
+    if _is_euclidean(ord) or len(axes) != 2:
+        return _vector_norm(b, x, axis=axes, keepdims=keepdims, ord=ord)
+    b.unless_exact()
+    matrices = (x if x.dtype.kind in "fc" else x.astype(float)).to_end(axes)
+
+    def singular_values() -> Array:
+        return b.library_call("linalg.svdvals", (matrices,), svdvals(matrices)[0], b.dtype)
+
+    def nuclear() -> Array:
+        values = b.check(
+            singular_values(), isinstance(ord, str), ValueError, "Invalid norm order for matrices."
+        )
+        return values.sum([-1])
+
+    cases: dict[Any, Callable[[], Array]] = {
+        1: lambda: _largest(b, abs(matrices).sum([-2]), -1),
+        -1: lambda: _smallest(b, abs(matrices).sum([-2]), -1),
+        math.inf: lambda: _largest(b, abs(matrices).sum([-1]), -1),
+        -math.inf: lambda: _smallest(b, abs(matrices).sum([-1]), -1),
+        2: lambda: _largest(b, singular_values(), -1),
+        -2: lambda: _smallest(b, singular_values(), -1),
+        None: nuclear,
+    }
+    return _by_order(b, ord, cases, matrices.shape[:-2]).reshape(*reduced(x.shape, axes, keepdims))
 
 
 @shaped(np.linalg.inv, np.linalg.cholesky)
@@ -138,3 +215,8 @@ def multi_dot(arrays: Any) -> Shape:
         if not equal(left.shape[-1], right.shape[0]):
             raise NoRule
     return (*specs[0].shape[:-1], *specs[-1].shape[1:])
+
+
+@decomposes(np.linalg.multi_dot)
+def _multi_dot(b: Builder, arrays: Any) -> Array:
+    return functools.reduce(b.matmul, (b.array(array, b.dtype) for array in arrays))

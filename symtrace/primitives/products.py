@@ -6,8 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.ir.spec import Spec
+from symtrace.primitives.arrays import Array
+from symtrace.primitives.builder import Builder
+from symtrace.primitives.decompositions import decomposes
 from symtrace.primitives.operands import NoRule, probe, spec_of, with_shapes
-from symtrace.primitives.reductions import reduced
+from symtrace.primitives.reductions import only, reduced
 from symtrace.primitives.shaped import Operand, shaped
 from symtrace.primitives.shapes import (
     Shape,
@@ -23,8 +27,10 @@ from symtrace.primitives.shapes import (
     smaller,
 )
 from symtrace.primitives.table import core
-from symtrace.primitives.views import diagonal_shape
+from symtrace.primitives.views import diagonal_of, diagonal_shape
 from symtrace.symbolic.checking import require
+
+_MAX_TAPS = 64  # of a convolution at a time, each of which takes a copy of the signal
 
 
 @core(operator.matmul, name="matmul", template="{} @ {}", variant="operator")
@@ -74,6 +80,16 @@ for _name, _ranks in {"matvec": (2, 1), "vecmat": (1, 2)}.items():
         shaped(getattr(np, _name), name=_name, parameters=("x1", "x2", "out"))(_matrix_product(*_ranks))
 
 
+@decomposes("matvec")
+def _matvec(b: Builder, x1: Array, x2: Array, /, *, dtype: Any = None) -> Array:
+    return b.matmul(x1.astype(b.dtype), x2.astype(b.dtype).expand(-1)).at(-1, 0)
+
+
+@decomposes("vecmat")
+def _vecmat(b: Builder, x1: Array, x2: Array, /, *, dtype: Any = None) -> Array:
+    return b.matmul(x1.astype(b.dtype).conjugate().expand(-2), x2.astype(b.dtype)).at(-2, 0)
+
+
 @shaped(np.vecdot, name="vecdot", parameters=("x1", "x2", "out"))
 @shaped(np.linalg.vecdot)
 def vecdot(x1: Operand, x2: Operand, /, *, axis: Any = -1, dtype: Any = None) -> Shape:
@@ -81,6 +97,12 @@ def vecdot(x1: Operand, x2: Operand, /, *, axis: Any = -1, dtype: Any = None) ->
     if not equal(x1.shape[first], x2.shape[second]):
         raise impossible("vecdot: the vectors differ in length", x1.shape, x2.shape)
     return broadcast(replaced(x1.shape, first), replaced(x2.shape, second))[0]
+
+
+@decomposes("vecdot", np.linalg.vecdot)
+def _vecdot(b: Builder, x1: Array, x2: Array, /, *, axis: Any = -1, dtype: Any = None) -> Array:
+    x1, x2 = (x.astype(b.dtype).to_end([one_axis(axis, x.ndim)]) for x in (x1, x2))
+    return (x1.conjugate() * x2).sum([-1])
 
 
 @shaped(np.inner)
@@ -95,19 +117,56 @@ def vdot(a: Operand, b: Operand, /) -> Shape:
     return ()
 
 
-@shaped(np.tensordot, np.linalg.tensordot)
-def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Shape:
+@decomposes(np.vdot)
+def _vdot(b: Builder, x: Array, y: Array, /) -> Array:
+    return b.matmul(x.flat().conjugate(), y.flat())
+
+
+def _summed_axes(a: Any, b: Any, axes: Any) -> list[tuple[int, ...]]:
     if not isinstance(axes, (tuple, list)):
         axes = range(-operator.index(axes), 0), range(operator.index(axes))
-    first, second = (several_axes(places, x.ndim) for places, x in zip(axes, (a, b), strict=True))
+    return [several_axes(places, x.ndim) for places, x in zip(axes, (a, b), strict=True)]
+
+
+@shaped(np.tensordot, np.linalg.tensordot)
+def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Shape:
+    first, second = _summed_axes(a, b, axes)
     if not all(equal(a.shape[i], b.shape[j]) for i, j in zip(first, second, strict=True)):
         raise impossible("the axes to sum over differ in size", a.shape, b.shape)
     return (*reduced(a.shape, first), *reduced(b.shape, second))
 
 
+@decomposes(np.tensordot, np.linalg.tensordot)
+def _tensordot(b: Builder, x: Array, y: Array, /, axes: Any = 2) -> Array:
+    first, second = _summed_axes(x, y, axes)
+    rows, columns = reduced(x.shape, first), reduced(y.shape, second)
+    inner = product([x.shape[axis] for axis in first])
+    x = x.astype(b.dtype).to_end(first).reshape(product(rows), inner)
+    y = y.astype(b.dtype).to_end(second).reshape(product(columns), inner)
+    return b.matmul(x, y.transpose((1, 0))).reshape(*rows, *columns)
+
+
+@decomposes(np.dot, last=2)
+@decomposes(np.inner, last=1)
+def _dot(b: Builder, x: Array, y: Array, /, *, last: int) -> Array:
+    """`y` is summed over the first of its `last` axes."""
+    if not x.ndim or not y.ndim:
+        return x * y
+    return b.matmul(x, y) if y.ndim <= last else _tensordot(b, x, y, (-1, -last))
+
+
 @shaped(np.kron)
 def kron(a: Operand, b: Operand) -> Shape:
     return aligned_products(a.shape, b.shape)
+
+
+@decomposes(np.kron)
+def _kron(b: Builder, x: Array, y: Array, /) -> Array:
+    rank = max(x.ndim, y.ndim)
+    blocks = x.with_rank(rank).expand(*range(1, 2 * rank, 2)) * y.with_rank(rank).expand(
+        *range(0, 2 * rank, 2)
+    )
+    return blocks.reshape(*aligned_products(x.shape, y.shape))
 
 
 @shaped(np.cross, extent=3)
@@ -126,6 +185,17 @@ def cross(
 shaped(np.linalg.cross, extent=3)(cross)
 
 
+@decomposes(np.cross, np.linalg.cross)
+def _cross(
+    b: Builder, x: Array, y: Array, /, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None
+) -> Array:
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    x, y = (v.astype(b.dtype).to_end([one_axis(own, v.ndim)]) for v, own in ((x, axisa), (y, axisb)))
+    parts = [x.at(-1, j) * y.at(-1, k) - x.at(-1, k) * y.at(-1, j) for j, k in ((1, 2), (2, 0), (0, 1))]
+    place = one_axis(axisc, len(b.shape))
+    return b.concatenate([part.expand(place) for part in parts], place)
+
+
 @shaped(np.convolve)
 def convolve(a: Operand, v: Operand, mode: Any = "full") -> Shape:
     n, m = product(a.shape), product(v.shape)
@@ -141,6 +211,39 @@ def correlate(a: Operand, v: Operand, mode: Any = "valid") -> Shape:
     return convolve(a, v, mode)
 
 
+def _convolved(b: Builder, x: Array, y: Array, mode: Any, lean: int) -> Array:
+    """`lean` moves the middle that "same" takes to the right, if `y` is the longer and `x` has no middle."""
+    x, y, (count,) = x.flat().astype(b.dtype), y.flat().astype(b.dtype), b.shape
+
+    def slide(long: Array, short: Array, lean: int) -> Array:
+        first = {"full": 0, "same": (short.size - 1 + lean) // 2, "valid": short.size - 1}[mode]
+        width = smaller(short.size, _MAX_TAPS)
+
+        def add_taps(block: Any, total: Array) -> Array:
+            taps = b.iota(width) + block * _MAX_TAPS
+            places = (b.iota(count) + first).expand(1) - taps
+            inside = (places >= 0) & (places < long.size) & (taps < short.size)
+            terms = long.take(b.where(inside, places, 0)) * short.take(
+                b.map(np.minimum, taps, short.size - 1)
+            )
+            return total + only(b, terms, inside, 0).sum([1])  # No infinity meets the padding.
+
+        return b.loop((short.size + _MAX_TAPS - 1) // _MAX_TAPS, add_taps, b.full((count,), 0, b.dtype))
+
+    sides = lambda: slide(x, y, 0), lambda: slide(y, x, lean)
+    return b.cond(x.size >= y.size, *sides, like=Spec.of(b.shape, b.dtype))
+
+
+@decomposes(np.convolve)
+def _convolve(b: Builder, a: Array, v: Array, mode: Any = "full") -> Array:
+    return _convolved(b, a, v, mode, 0)
+
+
+@decomposes(np.correlate)
+def _correlate(b: Builder, a: Array, v: Array, mode: Any = "valid") -> Array:
+    return _convolved(b, a, v.conjugate().flip(0), mode, 1)
+
+
 @shaped(np.trace)
 def trace(a: Operand, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Shape:
     return diagonal_shape(a.shape, offset, axis1, axis2)[:-1]
@@ -149,3 +252,9 @@ def trace(a: Operand, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: An
 @shaped(np.linalg.trace)
 def last_trace(x: Operand, /, *, offset: Any = 0, dtype: Any = None) -> Shape:
     return tuple(x.shape[:-2])
+
+
+@decomposes(np.trace)
+@decomposes(np.linalg.trace, axis1=-2, axis2=-1)
+def _trace(b: Builder, a: Array, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Array:
+    return diagonal_of(b, a, offset, axis1, axis2).astype(b.dtype).sum([-1])

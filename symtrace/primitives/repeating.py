@@ -5,6 +5,9 @@ from typing import Any
 import numpy as np
 
 from symtrace.primitives import shapes
+from symtrace.primitives.arrays import Array
+from symtrace.primitives.builder import Builder
+from symtrace.primitives.decompositions import decomposes
 from symtrace.primitives.operands import NoRule, RunTimeSize, StandIn, spec_of
 from symtrace.primitives.shaped import Operand, Positions, Sizes, shaped
 from symtrace.primitives.shapes import (
@@ -14,6 +17,9 @@ from symtrace.primitives.shapes import (
     flat_unless,
     impossible,
     integers,
+    larger,
+    one_axis,
+    product,
     replaced,
 )
 from symtrace.symbolic.checking import require
@@ -25,6 +31,14 @@ def tile(A: Operand, reps: Sizes) -> Shape:
     if not all(require(count >= 0) for count in counts):
         raise NoRule
     return aligned_products(A.shape, counts)
+
+
+@decomposes(np.tile)
+def _tile(b: Builder, A: Array, reps: Any) -> Array:
+    a = A.with_rank(len(counts := integers(reps)))
+    pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))
+    spread = a.expand(*range(0, 2 * a.ndim, 2)).broadcast_to(sum(pairs, ()))
+    return spread.reshape(*map(product, pairs))
 
 
 @shaped(np.repeat)
@@ -47,22 +61,77 @@ def resize(a: Operand, new_shape: Sizes) -> Shape:
     return shapes.new_shape(new_shape)
 
 
+@decomposes(np.resize)
+def _resize(b: Builder, a: Array, new_shape: Any) -> Array:
+    shape = integers(new_shape)
+    elements = b.concatenate([a.flat(), b.full((1,), 0, a.dtype)], 0)  # An empty array gives zeros.
+    return elements.take(b.iota(product(shape)) % larger(a.size, 1)).reshape(*shape)
+
+
 @shaped(np.roll)
 def roll(a: Operand, shift: Any, axis: Any = None) -> Shape:
     return tuple(a.shape)
 
 
-@shaped(np.pad)
-def pad(array: Operand, pad_width: Positions, mode: Any = "constant", **options: Any) -> Shape:
-    if isinstance(pad_width, dict):
-        raise NoRule
-    given = spec_of(pad_width).shape
-    if len(given) > 2:
+@decomposes(np.roll, exact=True)
+def rolled(b: Builder, a: Array, shift: Any, axis: Any = None) -> Array:
+    result = a.flat() if axis is None else a
+    axes = [one_axis(place, result.ndim) for place in integers(0 if axis is None else axis)]
+    if isinstance(shift, Array) and shift.ndim:  # Its length may be symbolic.
+        shift = shift.sum() if len(axes) == 1 else shift.broadcast_to((len(axes),))
+    shifts = integers(shift)
+    for turn in range(max(len(shifts), len(axes)) if shifts and axes else 0):
+        along, length = axes[turn % len(axes)], result.shape[axes[turn % len(axes)]]
+        wrapped = shifts[turn % len(shifts)] % larger(length, 1)
+        rest = length - wrapped
+        result = b.concatenate([result.slice(along, rest, wrapped), result.slice(along, 0, rest)], along)
+    return result.reshape(*a.shape)
+
+
+def _widths(pad_width: Any, rank: int) -> list[tuple[Any, Any]]:
+    """Those before and after each axis."""
+    if isinstance(pad_width, dict) or len(given := spec_of(pad_width).shape) > 2:
         raise NoRule
     rows = [integers(row) for row in pad_width] if len(given) == 2 else [integers(pad_width)]
-    if len(rows) not in (1, array.ndim) or len(rows[0]) not in (1, 2):
+    if len(rows) not in (1, rank) or len(rows[0]) not in (1, 2):
         raise NoRule
-    if not all(require(width >= 0) for row in rows for width in row):
+    return [(row[0], row[-1]) for row in rows] * (rank // len(rows))
+
+
+@shaped(np.pad)
+def pad(array: Operand, pad_width: Positions, mode: Any = "constant", **options: Any) -> Shape:
+    widths = _widths(pad_width, array.ndim)
+    if not all(require(width >= 0) for pair in widths for width in pair):
         raise impossible("index can't contain negative values")
-    rows *= array.ndim // len(rows)
-    return tuple(size + row[0] + row[-1] for size, row in zip(array.shape, rows, strict=True))
+    return tuple(size + before + after for size, (before, after) in zip(array.shape, widths, strict=True))
+
+
+@decomposes(np.pad)
+def _pad(
+    b: Builder, array: Array, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0
+) -> Array:
+    values = b.array(constant_values, array.dtype).broadcast_to((array.ndim, 2))
+    for axis, (before, after) in enumerate(_widths(pad_width, array.ndim)):
+        size = array.shape[axis]
+        if mode == "constant":
+            first, last = (
+                values.at(0, axis).at(0, side).broadcast_to(replaced(array.shape, axis, width))
+                for side, width in enumerate((before, after))
+            )
+            array = b.concatenate([first, array, last], axis)
+        else:
+            places = _source(b, b.iota(before + size + after) - before, size, mode)
+            fits = (size > 0) | (before + after == 0)
+            array = array.take(b.check(places, fits, ValueError, "an empty axis cannot be extended"), axis)
+    return array
+
+
+def _source(b: Builder, place: Array, size: Any, mode: Any) -> Array:
+    """Which element pads at this place."""
+    if mode == "edge":
+        return b.map(np.maximum, b.map(np.minimum, place, size - 1), 0)
+    periods = {"wrap": size, "symmetric": 2 * size, "reflect": 2 * size - 2}
+    if mode not in periods:
+        raise NoRule
+    place = place % larger(periods[mode], 1)
+    return b.where(place < size, place, periods[mode] - (mode == "symmetric") - place)

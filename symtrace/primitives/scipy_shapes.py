@@ -1,11 +1,16 @@
-"""Output rules for SciPy's commonest functions, found by name because importing SciPy is slow."""
+"""Rules and decompositions for SciPy's commonest functions, found by name because importing SciPy is slow."""
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from symtrace.ir.op import Prediction
+from symtrace.primitives.arrays import Array
+from symtrace.primitives.builder import Builder
+from symtrace.primitives.decompositions import decomposes
 from symtrace.primitives.operands import NoRule, is_array
-from symtrace.primitives.reductions import reduced
+from symtrace.primitives.reductions import axes_of, check_not_empty, reduced
 from symtrace.primitives.shaped import Operand, shaped_rule, unless_empty
 from symtrace.primitives.shapes import Shape
 from symtrace.primitives.table import positional_names
@@ -18,6 +23,32 @@ def _like_first(x: Operand, /, *_args: Any, **_kwargs: Any) -> Shape:
 def _logsumexp(a: Operand, /, axis: Any = None, *, keepdims: Any = False) -> Shape:
     unless_empty(*a.shape)
     return reduced(a.shape, axis, keepdims)
+
+
+def _less_peak(b: Builder, x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    """The array less what keeps `exp` from overflowing, and that."""
+    peak = check_not_empty(b, x := x.astype(b.dtype), axes).max(axes, keepdims=True)
+    peak = b.where(b.map(np.isfinite, peak), peak, 0)
+    return x - peak, peak
+
+
+@decomposes("scipy.special.softmax")
+def _softmax(b: Builder, x: Array, axis: Any = None) -> Array:
+    x, axes = x.astype(b.dtype), axes_of(x, axis)
+    weights = b.map(np.exp, x - check_not_empty(b, x, axes).max(axes, keepdims=True))
+    return weights / weights.sum(axes, keepdims=True)
+
+
+@decomposes("scipy.special.log_softmax")
+def _log_softmax(b: Builder, x: Array, axis: Any = None) -> Array:
+    shifted, _ = _less_peak(b, x, axes := axes_of(x, axis))
+    return shifted - b.map(np.log, b.map(np.exp, shifted).sum(axes, keepdims=True))
+
+
+@decomposes("scipy.special.logsumexp")
+def _logsumexp_of(b: Builder, a: Array, axis: Any = None, *, keepdims: Any = False) -> Array:
+    shifted, peak = _less_peak(b, a, axes := axes_of(a, axis))
+    return (b.map(np.log, b.map(np.exp, shifted).sum(axes, keepdims=True)) + peak).reshape(*b.shape)
 
 
 def _cdist(a: Operand, b: Operand, /, metric: Any = "euclidean") -> Shape:

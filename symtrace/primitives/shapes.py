@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from functools import reduce
 from itertools import zip_longest
 from typing import Any
 
@@ -48,6 +49,11 @@ def equal(a: Any, b: Any) -> bool:
 
 def same_shape(a: Shape, b: Shape) -> bool:
     return len(a) == len(b) and all(map(equal, a, b))
+
+
+def all_equal(a: Shape, b: Shape) -> Any:
+    """The condition that two shapes are equal. It adds no guard."""
+    return len(a) == len(b) and reduce(operator.and_, map(operator.eq, a, b), True)
 
 
 def impossible(problem: str, *shapes: Shape, error: type[Exception] = ValueError) -> Exception:

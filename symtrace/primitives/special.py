@@ -7,6 +7,9 @@ import numpy as np
 
 from symtrace.ir.op import Raises
 from symtrace.ir.spec import Spec
+from symtrace.primitives.arrays import Array
+from symtrace.primitives.builder import Builder
+from symtrace.primitives.decompositions import decomposes
 from symtrace.primitives.operands import spec_of
 from symtrace.primitives.table import core
 from symtrace.symbolic.checking import require
@@ -36,3 +39,12 @@ def mvlgamma(x: Any, p: Any) -> Spec:
     x = spec_of(x)
     _check_arguments(x.dtype, p)
     return Spec.of(x.shape, x.dtype, scalar=not x.ndim)
+
+
+@decomposes("mvlgamma")
+def _mvlgamma_of(b: Builder, x: Array, p: Any) -> Array:
+    gammaln = imported("scipy.special").gammaln
+    x, p = x.astype(b.widest(x.dtype)), as_index(p)
+    x = b.check(x, x * 2 > p - 1, ValueError, "mvlgamma needs every element above (p - 1) / 2")
+    terms = b.map(gammaln, x.expand(-1) - b.iota(p).astype(x.dtype) / 2)
+    return terms.sum([-1]) + b.array(p * (p - 1), x.dtype) * (math.log(math.pi) / 4)

@@ -5,9 +5,12 @@ from typing import Any
 import numpy as np
 
 from symtrace.ir.op import Op
+from symtrace.primitives.arrays import Array
+from symtrace.primitives.builder import REDUCTIONS, Builder
+from symtrace.primitives.decompositions import decomposes
 from symtrace.primitives.elementwise import ufunc_name
-from symtrace.primitives.operands import spec_of
-from symtrace.primitives.reductions import reduced
+from symtrace.primitives.operands import NoRule, spec_of
+from symtrace.primitives.reductions import reduce, reduced
 from symtrace.primitives.shaped import Operand, Positions, shaped_rule
 from symtrace.primitives.shapes import Shape, one_axis, replaced
 from symtrace.primitives.table import OPS, define, defining
@@ -36,6 +39,25 @@ def _reduceat(array: Operand, indices: Positions, axis: Any = 0, dtype: Any = No
 
 def _outer(a: Operand, b: Operand, /, *, dtype: Any = None) -> list[Shape]:
     return [a.shape + b.shape] * 2
+
+
+def _ufunc_of(b: Builder) -> Any:
+    return b.op.reference.__self__  # type: ignore[attr-defined]
+
+
+@decomposes("ufunc.reduce", exact=True)
+def _reduce_by(
+    b: Builder, array: Array, axis: Any = 0, dtype: Any = None, *, where: Array | None = None, **options: Any
+) -> Array:
+    if (ufunc := _ufunc_of(b)) not in REDUCTIONS:
+        raise NoRule
+    return reduce(b, array, axis, dtype, where=where, ufunc=ufunc, **options)
+
+
+@decomposes("ufunc.outer")
+def _outer_by(b: Builder, x: Array, y: Array, /, *, dtype: Any = None) -> tuple[Array, ...]:
+    x, y = b.array(x, dtype), b.array(y, dtype)
+    return b.map_several(_ufunc_of(b), x.placed(0, x.ndim + y.ndim), y)
 
 
 _RULES: dict[str, tuple[Any, tuple[str, ...]]] = {

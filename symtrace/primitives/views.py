@@ -11,6 +11,9 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from symtrace.ir.op import Aliasing, Prediction, Raises
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import map_leaves
+from symtrace.primitives.arrays import Array
+from symtrace.primitives.builder import Builder, common_shape
+from symtrace.primitives.decompositions import decomposes
 from symtrace.primitives.operands import NoRule, is_array, probe, spec_of
 from symtrace.primitives.shaped import Operand, Sizes, shaped
 from symtrace.primitives.shapes import (
@@ -186,6 +189,11 @@ def broadcast_arrays(*args: Operand, subok: Any = False) -> list[Shape]:
     return [broadcast(*(array.shape for array in args))[0]] * len(args)
 
 
+@decomposes(np.broadcast_arrays)
+def _broadcast_arrays(b: Builder, *args: Array, subok: Any = False) -> list[Array]:
+    return [array.broadcast_to(common_shape(*(other.shape for other in args))) for array in args]
+
+
 def diagonal_shape(shape: Shape, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Shape:
     first, second, offset = one_axis(axis1, len(shape)), one_axis(axis2, len(shape)), as_index(offset)
     length = smaller(shape[first] + smaller(offset, 0), shape[second] - larger(offset, 0))
@@ -202,6 +210,17 @@ def last_diagonal(x: Operand, /, *, offset: Any = 0) -> Prediction:
     return diagonal(x, offset, -2, -1)
 
 
+@decomposes(np.diagonal)
+@decomposes(np.linalg.diagonal, axis1=-2, axis2=-1)
+def diagonal_of(b: Builder, a: Array, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
+    a, offset = a.to_end(several_axes((axis1, axis2), a.ndim)), as_index(offset)
+    a = b.check(a, (offset >= -(2**31)) & (offset < 2**31), OverflowError, "the offset does not fit a C int")
+    *batch, height, width = a.shape
+    first = larger(-offset, 0) * width + larger(offset, 0)
+    places = b.iota(diagonal_shape((height, width), offset)[0]) * (width + 1) + first
+    return a.reshape(*batch, height * width).take(places, -1)
+
+
 @shaped(sliding_window_view, extent=2)
 def windows(
     x: Operand, window_shape: Sizes, axis: Any = None, *, subok: Any = False, writeable: Any = False
@@ -213,6 +232,17 @@ def windows(
             raise impossible("window shape cannot be larger than input array shape", window, x.shape)
         shape[place] -= width - 1
     return Prediction((*shape, *window), Aliasing.UNKNOWN, read_only=not writeable)
+
+
+@decomposes(sliding_window_view)
+def _windows(
+    b: Builder, x: Array, window_shape: Any, axis: Any = None, *, subok: Any = False, writeable: Any = False
+) -> Array:
+    axes = range(x.ndim) if axis is None else [one_axis(place, x.ndim) for place in integers(axis)]
+    for place, width in zip(axes, integers(window_shape), strict=True):
+        starts = b.iota(x.shape[place] - width + 1).expand(1)
+        x = x.take(starts + b.iota(width), place).moveaxis(place + 1, -1)
+    return x
 
 
 @shaped(np.from_dlpack, aliasing=Aliasing.UNKNOWN)

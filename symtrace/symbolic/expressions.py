@@ -173,6 +173,11 @@ def constant(value: Number) -> Expr:
     return Literal(value)
 
 
+def as_expr(number: Any) -> Expr:
+    """An expression as it is, or a Python number as a constant."""
+    return number if is_expr(number) else constant(number)
+
+
 @lru_cache(maxsize=1024)
 def _float(value: float) -> Expr:
     return sympy.Float(value, precision=53)

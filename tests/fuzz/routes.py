@@ -13,7 +13,10 @@ from unittest import mock
 import numpy as np
 
 import symtrace as st
+from symtrace.backends.selection import compile_program
 from symtrace.parts import payoff
+from symtrace.passes.purity import purify
+from symtrace.passes.reinplace import reinplace
 from tests.fuzz.cases import words
 from tests.fuzz.latitude import Latitude
 from tests.fuzz.outcomes import Outcome
@@ -71,6 +74,23 @@ def through_a_file(trial, graph):
         if captured and not (expected := trial.eager.run(call, False, so_far)):
             return
         trial.require_same(number, got, expected[0], expected[1] if is_native else None, ignoring)
+
+
+def through_pure_form(trial, graph):
+    """Functionalized, and put back in place. That keeps neither the state after an error nor layouts."""
+    try:
+        program = reinplace(pure := purify(graph._program))
+    except st.TraceError:
+        return
+    is_native = len(trial.case.body) % 4 == 0
+    replay = compile_program(program, "native" if is_native else "numpy").function
+    for number, call, want, latitude in (
+        () if pure.contiguous or not graph._program.written_buffers() else trial.calls
+    ):
+        got = trial.traced.observe(replay, call)
+        if not want.error and not _failures(trial, graph, number):
+            trial.tally["replays put back in place"] += 1
+            trial.require_same(number, got, want, latitude if is_native else None, ["memory"])
 
 
 def through_jit(trial, _graph):
@@ -184,5 +204,5 @@ ALWAYS["file"] = through_a_file
 SOMETIMES = {"jit": through_jit} | _if_installed(
     "torch", {f"{name} on tensors": functools.partial(on_tensors, name) for name in ("array_api", "native")}
 )
-OFTEN = {"warnings": with_warnings_that_count}
+OFTEN = {"warnings": with_warnings_that_count, "pure form": through_pure_form}
 ROUTES = ALWAYS | SOMETIMES | OFTEN | _if_installed("onnxruntime", {"onnx": through_onnx})

@@ -45,6 +45,7 @@ FOUND = {
         "a[0] = a[1] * h\nb.fill(a[0] * 2)",
         *(f"a = array((2,), 'i8', 2); b = array((2,), 'i1'); h = {h}" for h in ("0.5", "math.nan", "1e9")),
     ),
+    "a complex number ordered with a NumPy float": ("return max(s, 1j), 1j <= s", "s = np.float64(1)"),
     "argsort of a scalar": ("return np.argsort(a.max())", "a = array((2,))"),
     "a diagonal beyond a C int": (
         "return a.diagonal(j)",

@@ -1,4 +1,4 @@
-"""A purified program writes nothing, and computes what the function does."""
+"""A purified program writes nothing, and computes what the function does. So does its inverse."""
 
 import dataclasses
 import random
@@ -9,9 +9,11 @@ import pytest
 
 import symtrace as st
 from symtrace.backends.replay import ReplayWriter
+from symtrace.backends.selection import compile_program
 from symtrace.ir.program import walk
 from symtrace.ir.verifier import verify
-from symtrace.passes.purity import purify
+from symtrace.passes.purity import purify, writer_of
+from symtrace.passes.reinplace import reinplace
 from tests.primitives.harness import assert_same, function_of
 
 
@@ -34,6 +36,13 @@ def check(function, *numbers):
         [reported.get(path, array) for path, array in zip(program.parameters, given, strict=False)],
         list(changed),
     )
+
+    in_place = reinplace(pure)
+    verify(in_place)
+    assert not any(writer_of(node.op) for node in walk(in_place.nodes))
+    for backend in ("numpy", "native"):
+        result = compile_program(in_place, backend).function(*(given := inputs()), *numbers)
+        assert_same((result, given), (expected, changed))
 
     writing_back = purify(program, write_back=True).program
     verify(writing_back)
@@ -292,3 +301,25 @@ def test_aliasing_that_cannot_be_followed_is_refused(function):
         st.TraceError, match=r"(?s)depends on memory layout or on the path.*test_purity.py:\d+"
     ):
         purify(program)
+
+
+def recurrence(x):
+    y = np.zeros(len(x))
+    for i in range(1, len(x)):
+        y[i] = 0.5 * y[i - 1] + x[i]
+    return y
+
+
+def relaxation(x):
+    for _ in range(len(x)):
+        for i in range(1, len(x)):
+            if x[i] > x[i - 1]:
+                x[i] -= x[i - 1]
+
+
+@pytest.mark.parametrize("function", [recurrence, relaxation])
+def test_updates_in_a_loop_go_back_in_place_with_no_copy(function):
+    program = st.trace(function, np.arange(9.0))._program
+    in_place = reinplace(purify(program))
+    assert [node.op for node in walk(in_place.nodes)] == [node.op for node in walk(program.nodes)]
+    assert "loop_0(" in compile_program(in_place, "native").source

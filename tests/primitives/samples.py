@@ -111,6 +111,7 @@ SYMBOLIC = [
         v.put(i, 1); np.putmask(a, mask, b); np.place(b, mask, [0, 1]); np.fill_diagonal(s, 1); a
         np.select([mask, a > 0], [a, u], g), np.choose(mask, [a, u])
         np.diff(a), np.diff(a, 2, 0), np.diff(v, 0)
+        np.ediff1d(v), np.ediff1d(a, to_end=u, to_begin=z)
         np.diff(a, k + 2), np.diff(a, prepend=0, append=b)
         np.gradient(a), np.gradient(t, f, axis=1), np.gradient(v, np.arange(len(v)), edge_order=2)
         np.cumulative_sum(v, include_initial=True), np.trapezoid(a, u), np.trapezoid(v, dx=f)
@@ -188,6 +189,7 @@ REJECTED = _lines("""
     np.add(a, u, out=u)
     a.sum(2)
     a.sum(where=keep)
+    a.std(correction=1)
     a.reshape(5, -1)
     a.transpose(0, 0)
     a[:0].max(0)

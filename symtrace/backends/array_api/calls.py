@@ -20,7 +20,7 @@ from symtrace.passes.purity import writer_of
 from symtrace.recorder import Line
 
 _OTHERWISE = "Write it with other operations, or do that step on NumPy arrays, outside the graph."
-_FORM_BY_VALUE = ("power", "cross", "linalg.cross", "linalg.matrix_power")  # where they have no rule
+_FORM_BY_VALUE = ("power", "linalg.matrix_power")  # where they have no rule
 
 
 def refusal(adapter: Adapter, what: str, line: Line, unable: Unable) -> TraceError:
@@ -37,7 +37,8 @@ def blaming(adapter: Adapter, node: Node) -> Iterator[None]:
         yield
     except (Unable, NotImplementedError) as error:
         unable = error if isinstance(error, Unable) else Unable(str(error).partition("\n")[0].rstrip("."))
-        raise refusal(adapter, f"run {(writer_of(node.op) or node.op).name}", node.line, unable) from None
+        op = (node.origin or node).op
+        raise refusal(adapter, f"run {(writer_of(op) or op).name}", node.line, unable) from None
 
 
 def on_the_host(
@@ -101,14 +102,25 @@ def _lowering(adapter: Adapter, op: Op) -> Lowering:
     raise Unable()
 
 
+def claims(adapter: Adapter, node: Node) -> bool:
+    """Whether the library runs this call whole."""
+    op = writer_of(node.op) or node.op
+    try:
+        _lowering(adapter, op).check(
+            adapter, op.name, node, {k: v for k, v in node.kwargs.items() if k != "out"}
+        )
+    except Unable:
+        return False
+    return True
+
+
 def on_the_library(adapter: Adapter, node: Node) -> Callable[..., Any]:
     """Takes the node's arguments, and returns its results in NumPy's dtypes."""
     op = writer_of(node.op) or node.op
     results = leaves(node.results)
     dtypes = [leaf.dtype if type(leaf) is Value and leaf.dtype != OBJECT else None for leaf in results]
     # NumPy computes first, and only then looks at where the results go.
-    is_elementwise = op.ufunc is not None or op.name == "clip"
-    stored = {"out", *["where"] * is_elementwise} if "out" in node.kwargs else set()
+    stored = {"out", *["where"] * bool(op.ufunc)} if "out" in node.kwargs else set()
     with blaming(adapter, node):
         lowering = _lowering(adapter, op)
         lowering.check(adapter, op.name, node, {k: v for k, v in node.kwargs.items() if k not in stored})
@@ -119,8 +131,7 @@ def on_the_library(adapter: Adapter, node: Node) -> Callable[..., Any]:
         for dtype in [value.dtype for value in node.reads()] + dtypes:
             if dtype is not None and dtype != OBJECT:
                 adapter.native(dtype)
-    ends_in_scalar = any(type(last) is Value and last.scalar for last in node.args[-1:])
-    c, function = Call(adapter, op, dtypes[0] if dtypes else None, ends_in_scalar), lowering.function
+    c, function = Call(adapter, op, dtypes[0] if dtypes else None, node), lowering.function
     is_nested = isinstance(node.results, (tuple, list))
 
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -15,12 +15,13 @@ from symtrace.backends.replay import ReplayWriter
 from symtrace.errors import TraceError
 from symtrace.ir.program import OBJECT, Node, Program, Value, symbols_in, walk
 from symtrace.ir.trees import leaves
+from symtrace.passes.decomposition import decompose
 from symtrace.passes.purity import REACHED, purify
 from symtrace.primitives import effects
 from symtrace.recorder import Line
 
 _WRITTEN_BY_THE_BASE = "scalar guard no_error constant cond while_loop fori_loop fork wait make_object"
-_NEED_NO_SIZES = frozenset(["sum", "prod", "mean", "any", "all", "astype", "copy", "where", "clip"])
+_NEED_NO_SIZES = frozenset(["sum", "prod", "mean", "any", "all", "astype", "copy", "where"])
 
 
 class ArrayApiWriter(ReplayWriter):
@@ -28,25 +29,22 @@ class ArrayApiWriter(ReplayWriter):
 
     def __init__(self, program: Program, adapter: Adapter) -> None:
         self.pure = purify(program, write_back=True)
-        super().__init__(self.pure.program, adapter)
-        self.adapter = adapter
-        self.on_host = {value for value in program.inputs if value.scalar}  # NumPy's own scalars
+        program, on_host = self.pure.program, _on_host(self.pure.program)
+        self.wide = next((node for node in walk(program.nodes) if _is_wide(node, on_host)), None)
+        # JAX may have no doubles by the time that it derives gradients.
+        program = decompose(program, lambda n: n in on_host or calls.claims(adapter, n), has_doubles=False)
+        super().__init__(program, adapter)
+        self.adapter, self.on_host = adapter, _on_host(program)
         self.reached = self.fresh("reached")  # by name, what each input that was written would hold by now
-        self.wide: Node | None = None
         self.functions = {node: self.function_for(node) for node in walk(self.program.nodes)}
         self.needed_sizes = self.find_needed_sizes() if adapter.is_lazy else set()
 
     def function_for(self, node: Node) -> Callable[..., Any] | None:
-        name, made = node.op.name, [value for value in node.defines() if type(value) is Value]
-        is_host_only = all(value in self.on_host or value.dtype == OBJECT for value in node.reads())
-        if is_host_only and not node.regions and name != "wait":
-            self.on_host.update(value for value in made if value.scalar)
-        if self.wide is None and any(v.dtype in (float, complex) and v not in self.on_host for v in made):
-            self.wide = node
+        name = node.op.name
         if name in _WRITTEN_BY_THE_BASE.split() or node.op in (*effects.STORES, REACHED) or node.writes:
             return None
         is_outside = node.op.effect or name.startswith("text.")
-        if (is_outside and not node.op.custom) or (is_host_only and name not in ON_THE_DEVICE):
+        if (is_outside and not node.op.custom) or (node in self.on_host and name not in ON_THE_DEVICE):
             return calls.on_the_host(self.adapter, node)
         return calls.on_the_library(self.adapter, node)
 
@@ -126,6 +124,13 @@ class ArrayApiWriter(ReplayWriter):
             )
         return super()._write_call(node)
 
+    def _unpack(self, node: Node, code: str) -> None:
+        super()._unpack(node, code)
+        needed = self.needed_sizes.intersection(node.sizes)
+        for value in node.defines():  # Those that share a size with the one that binds it.
+            if type(value) is Value and not needed.isdisjoint(value.shape):
+                self.line(f"{value.name} = {self.at_border('sized')}({value.name})")
+
     def _bind_sizes(self, sizes: Any) -> None:
         for symbol, (value, _) in sizes.items():
             if symbol in self.needed_sizes:
@@ -134,6 +139,23 @@ class ArrayApiWriter(ReplayWriter):
 
     def _verify_results(self, node: Node) -> None:
         """No kernel relies on these shapes, and a lazy array may not know its own."""
+
+
+def _on_host(program: Program) -> set[Node]:
+    """The nodes that read nothing but Python's objects and NumPy's own scalars."""
+    nodes, scalars = set(), {value for value in program.inputs if value.scalar}
+    for node in walk(program.nodes):
+        if all(value in scalars or value.dtype == OBJECT for value in node.reads()):
+            nodes.add(node)
+            if not node.regions and node.op is not effects.WAIT:
+                scalars.update(value for value in node.defines() if type(value) is Value and value.scalar)
+    return nodes
+
+
+def _is_wide(node: Node, on_host: set[Node]) -> bool:
+    """Whether the library computes it in double precision."""
+    made = [value for value in node.defines() if type(value) is Value]
+    return any(v.dtype in (float, complex) and not (v.scalar and node in on_host) for v in made)
 
 
 def _check_writable(adapter: Adapter, label: str, line: Line, array: Any) -> None:

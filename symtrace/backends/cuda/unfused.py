@@ -18,12 +18,16 @@ from symtrace.backends.borders import Crossing
 from symtrace.backends.cuda import calls
 from symtrace.backends.cuda.borders import CupyBorder, HostBorder
 from symtrace.backends.cuda.calls.shortcuts import shortcut
+from symtrace.backends.cuda.calls.table import claims
 from symtrace.backends.cuda.transfers import Constant, download_scalar, upload
 from symtrace.backends.cuda.visits import Visit
 from symtrace.backends.forks import Forks
 from symtrace.backends.replay import ReplayWriter
+from symtrace.backends.statements import StatementWriter
 from symtrace.errors import SymtraceError
 from symtrace.ir.program import OBJECT, Node, Program, Value, walk
+from symtrace.ir.trees import leaves
+from symtrace.passes.decomposition import expansions
 from symtrace.primitives import effects
 from symtrace.recorder import Line
 
@@ -57,6 +61,7 @@ class CupyWriter(ReplayWriter):
         self._arrays = [value for value in program.inputs if not value.scalar]
         for node in walk(program.nodes):
             calls.check_dtypes(node)
+        self._pieces = expansions(self.program, claims)
 
     # Around the nodes.
 
@@ -124,6 +129,8 @@ class CupyWriter(ReplayWriter):
         return calls.lower(node)
 
     def _write_call(self, node: Node) -> None:
+        if node in self._pieces:
+            return StatementWriter.write_nodes(self, self._pieces[node], leaves(node.results))
         if (code := shortcut(node, self.operand, self.refer)) is not None:
             return self._unpack(node, code)
         self._downloading = calls.reads_on_host(node)

@@ -8,13 +8,14 @@ from typing import Any, TypeAlias
 
 from symtrace.display.cost.calls import Call
 from symtrace.display.cost.counts import ONCE, Count, Sizes, add_to, total_of
-from symtrace.display.cost.flops import flops_of
+from symtrace.display.cost.flops import flops_of, flops_of_pieces, rule_for
 from symtrace.display.cost.memory import Peak, Views, made_inside, peaks_of
 from symtrace.display.cost.report import Cost, LineCost, NotCounted
 from symtrace.display.cost.sums import Turns
 from symtrace.display.cost.traffic import bytes_moved_by
 from symtrace.ir.program import Node, Program, Region, Value, walk
 from symtrace.ir.trees import leaves
+from symtrace.passes.decomposition import expansions
 from symtrace.primitives import effects
 from symtrace.primitives.creation import CONSTANT
 from symtrace.recorder import Line
@@ -67,6 +68,7 @@ def cost_of(program: Program) -> Cost:
 class _Accountant:
     def __init__(self, program: Program) -> None:
         self.views = Views(program)
+        self._pieces = expansions(program, lambda node: rule_for(node.op) is not None)
         self.not_counted: Counter[tuple[str, Line]] = Counter()
         self.unknowns: dict[Expr, Line] = {}  # the symbols that only a run can tell
         self.facts = program.facts.copy()
@@ -93,7 +95,8 @@ class _Accountant:
                 scratch[node] = inner.peaks
             elif not self.views.gives_view(node):
                 call = Call(node, sizes)
-                if (flops := flops_of(call)) is None:
+                flops = flops_of_pieces(call, self._pieces[node]) if node in self._pieces else flops_of(call)
+                if flops is None:
                     self.not_counted[node.op.name, node.line] += 1
                 else:
                     add_to(bill.flops[node.line], flops)

@@ -1,18 +1,18 @@
-"""The FLOPs of one node. Most ops need no entry: they are ufuncs, or follow their family."""
+"""The FLOPs of one node. A ufunc needs no entry here, nor does a function that has a decomposition."""
 
-import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 from symtrace.display.cost.calls import Call, shape_of, short_name
 from symtrace.display.cost.counts import NOTHING, ONCE, Count, total_of
 from symtrace.ir.op import Op
-from symtrace.ir.program import OBJECT
+from symtrace.ir.program import OBJECT, Node
 from symtrace.ir.trees import leaves
 from symtrace.primitives.einsum import subscripts_and_operands
 from symtrace.symbolic import operations as scalar
+from symtrace.symbolic.expressions import is_expr
 
 Rule = Callable[[Call], Count | None]
 
@@ -113,19 +113,13 @@ def _norm(call: Call) -> Count | None:
     return call.product(2, *call.shape())
 
 
-# By the module of `primitives/` that holds the op's output rule, so that a new op joins its family.
-_FAMILIES: dict[str, Rule] = {
-    **dict.fromkeys(("views", "conversions", "creation", "grids", "indexing", "joining", "repeating"), _free),
-    "elementwise": _each_result(),
-    "reductions": _each_operand(),
-    "fourier": _fourier,
-    "einsum": _einsum,
-}
 _BY_NAMES: dict[str, Rule] = {
     "matmul dot matvec vecmat vecdot inner vdot tensordot": _product,
     "convolve correlate": _convolution,
-    "kron outer diff": _each_result(),
-    "cross": _each_result(3),
+    "where clip round around kron outer diff i0": _each_result(),
+    "sum prod mean max min any all argmax argmin": _each_operand(),
+    "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn": _fourier,
+    "einsum": _einsum,
     "gradient": lambda call: call.product(2 * len(call.results), *call.shape()),
     "reduce accumulate reduceat cumsum cumprod nancumsum nancumprod cumulative_sum cumulative_prod": (
         _each_operand()
@@ -141,34 +135,49 @@ _BY_NAMES: dict[str, Rule] = {
     "sort argsort": _sort,
     "searchsorted": _search,
     "norm": _norm,
-    "vector_norm": _each_operand(2),
     "cholesky": _cubic(1, 3),
     "det slogdet": _cubic(2, 3),
     "inv": _cubic(2),
     "solve": _solve,
     "at": Call.selected,
-    "take take_along_axis put put_along_axis putmask place fill_diagonal get_flat compress extract": _free,
-    "astype copy array asarray asanyarray ascontiguousarray asfortranarray": _free,
-    "delete insert fftshift ifftshift fftfreq rfftfreq triu_indices tril_indices constant wait is": _free,
 }
-_RULES = {name: rule for names, rule in _BY_NAMES.items() for name in names.split()}
+_FREE = """
+    constant check zeros ones empty full zeros_like ones_like empty_like full_like arange mgrid ogrid r_ c_
+    geomspace kaiser triu tril diag diagflat vander triu_indices tril_indices astype copy array asarray
+    asanyarray ascontiguousarray asfortranarray from_list from_dlpack frombuffer scalar_of construct item
+    tolist real imag reshape ravel flatten transpose matrix_transpose swapaxes moveaxis rollaxis expand_dims
+    squeeze flip broadcast_to as_strided concatenate stack repeat getitem get_flat take compress extract
+    delete insert setitem set_flat fill copyto put put_along_axis putmask place fill_diagonal strides flag
+    stays_inside wait is
+"""
+_RULES = {name: rule for names, rule in {**_BY_NAMES, _FREE: _free}.items() for name in names.split()}
 
 
 @cache
-def _rule_for(op: Op) -> Rule | None:
+def rule_for(op: Op) -> Rule | None:
     if op.ufunc is not None:
         return _each_result()
-    if op.custom or (op.infer is None and "." in op.name):
-        return None
-    infer = inspect.unwrap(op.infer) if op.infer else None
-    family = getattr(getattr(infer, "func", infer), "__module__", "").rpartition(".")[2]
-    return _RULES.get(short_name(op)) or _FAMILIES.get(family)
+    return None if op.custom or (op.infer is None and "." in op.name) else _RULES.get(short_name(op))
+
+
+def flops_of_pieces(call: Call, pieces: Sequence[Node]) -> Count | None:
+    """Those that compute from the call's arrays. Arithmetic on positions is free, as it is in a view."""
+    data, counts = set(call.node.reads()), []
+    for piece in pieces:
+        if piece.regions or any(map(is_expr, piece.defines())):
+            return None  # The work after it depends on data.
+        if not data.isdisjoint(piece.reads()):
+            data.update(piece.defines())
+            if (count := flops_of(Call(piece, call.sizes))) is None:
+                return None
+            counts.append(count)
+    return total_of(counts)
 
 
 def flops_of(call: Call) -> Count | None:
     """None if there is no rule for it."""
     node = call.node
-    if (rule := _rule_for(node.op)) is not None:
+    if (rule := rule_for(node.op)) is not None:
         try:
             return rule(call)
         except (TypeError, ValueError, LookupError):

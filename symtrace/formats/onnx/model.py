@@ -15,9 +15,10 @@ from symtrace.formats.onnx import tensors as t
 from symtrace.formats.onnx.builder import BOOL, NoForm
 from symtrace.formats.onnx.inputs import Inputs, Names, dimensions
 from symtrace.formats.onnx.outputs import Extended, is_numeric, text_of
-from symtrace.formats.onnx.translation import Translator, blaming, check_guard
+from symtrace.formats.onnx.translation import Translator, blaming, check_guard, claims
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Program, Value
+from symtrace.passes.decomposition import decompose
 from symtrace.passes.purity import Purified, purify
 from symtrace.symbolic.guards import Guard
 
@@ -29,7 +30,7 @@ _MAX_NESTING = 28  # protobuf reads 100 messages deep; a subgraph takes three, a
 def model_of(frozen: Frozen, guards: Sequence[Guard]) -> tuple[Any, dict[str, np.ndarray[Any, Any]]]:
     """The model without its initializers, and those by name."""
     pure, names, translator = purify(frozen.program), Names(), Translator()
-    program = pure.program
+    program = decompose(pure.program, claims)
     _check_nesting(program.nodes)
     with b.building(program.line) as builder, blaming(f"{program.name}()", program.line):
         inputs = Inputs(frozen, names)

@@ -264,10 +264,6 @@ def transpose(x: Tensor, order: Iterable[int]) -> Tensor:
     return x if order == sorted(order) else op("Transpose", x, perm=order)
 
 
-def to_end(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return transpose(x, [*(axis for axis in range(x.ndim) if axis not in axes), *axes])
-
-
 def moveaxis(x: Tensor, source: int, destination: int) -> Tensor:
     order = [axis for axis in range(x.ndim) if axis != source % x.ndim]
     order.insert(destination % x.ndim, source % x.ndim)
@@ -298,8 +294,3 @@ def part_of(x: Tensor, axis: int, start: Size = 0, stop: Size = END, step: int =
 
 def flip(x: Tensor, axis: int) -> Tensor:
     return gather(x, positions(x.size(axis) - 1, -1, -1), axis)
-
-
-def diagonal_numbers(height: Size, width: Size) -> Tensor:
-    """For each element of such a matrix, the diagonal that it is on."""
-    return positions(width) - unsqueeze(positions(height), [1])

@@ -21,6 +21,7 @@ from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Node, Region, Value
 from symtrace.ir.trees import leaves, map_leaves
+from symtrace.passes.decomposition import accepts
 from symtrace.passes.purity import writer_of
 from symtrace.primitives import effects
 from symtrace.primitives.conversions import TO_LIST
@@ -33,8 +34,6 @@ _CHECK_THEMSELVES = "getitem take bincount linspace cumsum cumprod ravel flatten
 _OF_ONE_ARRAY = """sum prod max min mean var std any all argmax argmin count_nonzero transpose squeeze flip"""
 _UFUNC_METHODS: dict[str, Callable[..., Any]] = {
     "at": updates.at,
-    "outer": elementwise.outer,
-    "reduce": reductions.ufunc_reduce,
     "accumulate": reductions.accumulate,
 }
 
@@ -81,6 +80,14 @@ def _needs_no_rule(node: Node) -> bool:
     return node.op.name in _CHECK_THEMSELVES.split() or (
         node.op.name in _OF_ONE_ARRAY.split() and all(value.ndim == 0 for value in node.reads())
     )
+
+
+def claims(node: Node) -> bool:
+    """Whether it is not to be decomposed: it has a lowering for these arguments, or can have no form."""
+    if node.guard is not None and not _needs_no_rule(node):
+        return True
+    lowering = LOWERINGS.get((writer_of(node.op) or node.op).name)
+    return lowering is not None and accepts(lowering, node)
 
 
 def _dtype(variable: Any) -> np.dtype[Any]:
@@ -157,7 +164,8 @@ class Translator:
 
     def add(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
-            name = (writer_of(node.op) or node.op).name
+            op = (node.origin or node).op
+            name = (writer_of(op) or op).name
             what = python_text(node.args[0]) if node.op in (effects.SCALAR, effects.GUARD) else name
             with blaming(what, node.line):
                 if {"raise", "call"} & set((node.errstate or {}).values()):
@@ -176,7 +184,7 @@ class Translator:
         args, kwargs = self.read((node.args, node.kwargs))
         # NumPy computes first, and only then looks at where the results go.
         out = kwargs.pop("out", None)
-        mask = kwargs.pop("where", True) if out is not None and (op.ufunc or op.name == "clip") else True
+        mask = kwargs.pop("where", True) if out is not None and op.ufunc else True
         first = results[0] if results else None
         call = Call(node, op, getattr(first, "dtype", None), partial(self._shape, node))
         try:

@@ -16,7 +16,7 @@ from symtrace.formats.saving import inputs
 from symtrace.formats.saving.access import Access
 from symtrace.formats.saving.invariants import counter_facts, index_facts
 from symtrace.formats.saving.limits import expect
-from symtrace.formats.saving.rules import Proofs, Rules, as_expr, number_kind, variable_kind
+from symtrace.formats.saving.rules import BoundedProofs, Rules, number_kind, variable_kind
 from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.program import OBJECT, Buffer, Node, Program, Region, Value, walk
 from symtrace.ir.trees import leaves
@@ -25,7 +25,7 @@ from symtrace.passes.freezing.rewriting import substitute
 from symtrace.primitives import effects
 from symtrace.primitives.conversions import CONSTRUCT
 from symtrace.symbolic.env import SIZE_RANGE, Role
-from symtrace.symbolic.expressions import FALSE, Expr, is_constant, is_expr, relation, type_of
+from symtrace.symbolic.expressions import FALSE, Expr, as_expr, is_constant, is_expr, relation, type_of
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.intervals import Interval
 from symtrace.symbolic.learning import learn
@@ -38,7 +38,7 @@ _MARKERS = (effects.SCALAR, effects.GUARD, effects.NO_ERROR)
 
 def derive(program: Program, access: Access, growing: list[Expr]) -> None:
     """Completes the program in place."""
-    env = Proofs(growing)
+    env = BoundedProofs(growing)
     rules: Any = Rules(program, env)
     env.recorder, token = rules, recorder.current.set(rules)
     try:

@@ -1,10 +1,10 @@
 """What holds at the start of every turn of a loop, found from the loop itself."""
 
-from symtrace.formats.saving.rules import Proofs, as_expr
 from symtrace.ir.program import Node
 from symtrace.passes.freezing.rewriting import substitute
+from symtrace.primitives.proofs import Proofs
 from symtrace.symbolic.arithmetic import as_int
-from symtrace.symbolic.expressions import ZERO, Expr, is_expr, relation, symbols_of, type_of
+from symtrace.symbolic.expressions import ZERO, Expr, as_expr, is_expr, relation, symbols_of, type_of
 from symtrace.symbolic.operations import And
 from symtrace.symbolic.polynomials import subtract
 

@@ -1,7 +1,7 @@
 """Holds what a file says of a call's results against the op's output rule, without running the op."""
 
 import math
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -17,58 +17,33 @@ from symtrace.ir.program import OBJECT, Buffer, Node, Program, Value
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.primitives.operands import NoRule, RunTimeSize, StandIn
+from symtrace.primitives.proofs import Proofs
 from symtrace.primitives.table import in_usual_form, predict, with_out_as_keyword
-from symtrace.symbolic.env import ShapeEnv
 from symtrace.symbolic.expressions import (
     Expr,
-    constant,
     is_constant,
     is_expr,
-    relation,
     symbols_of,
     type_of,
     value_of,
 )
 from symtrace.symbolic.guards import Guard
-from symtrace.symbolic.operations import negate
-from symtrace.symbolic.scalars import Sym, expr_of, wrap
+from symtrace.symbolic.scalars import Sym, wrap
 
 _INTEGERS = (int, np.integer)
 _MAX_TRIED, _MAX_AXES = 1 << 16, 64
 
 
-class Proofs(ShapeEnv):
-    """Answers by proof alone. A rule that needs more has no answer."""
-
+class BoundedProofs(Proofs):
     def __init__(self, growing: list[Expr]) -> None:
         super().__init__()
         self._growing = growing
-
-    def decide(self, condition: Expr, reason: str | None = None, assume: bool = False) -> bool:
-        for answer in (True, False):
-            if self.knows(condition if answer else negate(condition)):
-                return answer
-        raise NoRule
-
-    def equate_unconstrained(self, a: Expr, b: Expr, reason: str | None = None) -> bool:
-        return False
-
-    def _undecidable(self, what: str, expr: Expr) -> NoReturn:
-        raise NoRule
-
-    def are_equal(self, a: Any, b: Any) -> bool:
-        a, b = (size if is_expr(size) else expr_of(size) for size in (a, b))
-        return bool(a == b or self.knows(relation(a, "==", b)))
 
     def check_growth(self) -> None:
         """After a new fact, which may have made `2 ** n` a constant that takes hours to work out."""
         for expr in self._growing:
             if symbols_of(expr) <= self.roles.keys():
                 limits.bits_of(expr.node(*map(self.simplify, expr.args)), {})
-
-
-def as_expr(item: Any) -> Expr:
-    return item if is_expr(item) else constant(item)
 
 
 def number_kind(item: Any) -> type:
@@ -83,7 +58,7 @@ def variable_kind(symbol: Expr) -> type:
 class Rules:
     """The Recorder, as far as rules use one."""
 
-    def __init__(self, program: Program, env: Proofs) -> None:
+    def __init__(self, program: Program, env: BoundedProofs) -> None:
         self.env, self.definition, self._program = env, program.line, program
         self.refusal = self.outermost_frame = None
         self.lines: dict[Any, Any] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -10,8 +11,9 @@ import numpy as np
 
 from symtrace.ir.op import Raises
 from symtrace.ir.program import Buffer, Node, Program, Value
+from symtrace.passes.decomposition import Decomposer
 from symtrace.passes.fusion.memory import Origins
-from symtrace.passes.fusion.speculation import Speculation, Unfusable, bounds_to_check, is_known_early
+from symtrace.passes.fusion.speculation import Speculation, Unfusable, is_known_early
 from symtrace.passes.fusion.statements import Assign, Statement, Storage, buffers, loops_over, scratch
 from symtrace.passes.loops.expressions import (
     BOOL,
@@ -34,9 +36,19 @@ from symtrace.passes.loops.expressions import (
     ignoring,
     integer_range,
 )
-from symtrace.symbolic.expressions import constant, depth_of, is_constant, is_expr, type_of, value_of
+from symtrace.symbolic.expressions import (
+    as_expr,
+    constant,
+    depth_of,
+    is_constant,
+    is_expr,
+    relation,
+    symbols_of,
+    type_of,
+    value_of,
+)
 from symtrace.symbolic.polynomials import product
-from symtrace.symbolic.prover import holds
+from symtrace.symbolic.prover import holds, proves
 
 Index: TypeAlias = Sequence[Expr]
 Element: TypeAlias = Callable[[Index], Expr]
@@ -97,10 +109,14 @@ class Context(NamedTuple):
     exact: set[Node]  # those that must give NumPy's bits
     looped: set[Node]  # those that run often enough to be worth calling NumPy's own loops from a kernel
     checks_errors: bool
+    decomposer: Decomposer
 
 
 class Block:
-    """`statements` and `speculation` are those of the `node` being lowered, which may yet be given up."""
+    """`statements` and `speculation` are those of the `call` being lowered, which may yet be given up.
+
+    `node` is that call, or the piece of its decomposition whose rule is running.
+    """
 
     def __init__(self, context: Context, origins: Origins, *, certain: bool) -> None:
         self.context = context
@@ -108,9 +124,10 @@ class Block:
         self.views: dict[Value, View] = {}
         self._origins = origins
         self._certain = certain
+        self._positions = itertools.count()
 
     def begin(self, node: Node) -> None:
-        self.node = node
+        self.node = self.call = node
         self.is_exact = node in self.context.exact
         self.statements: list[Statement] = []
         self.speculation = Speculation()
@@ -125,8 +142,10 @@ class Block:
         return self.views[value]
 
     def _array(self, value: Value, *, fresh: bool) -> Array:
+        if fresh and value is not self.call.results:
+            return scratch(value.dtype, shape_of(value))
         # A NumPy scalar has no buffer, but the kernel that computes one does write memory.
-        storage = Storage(value, frozenset(value.buffers or [value]), fresh, len(self.views))
+        storage = Storage(value, frozenset(value.buffers or [value]), fresh, next(self._positions))
         return Array(storage, value.dtype, shape_of(value))
 
     def reader(
@@ -180,8 +199,9 @@ class Block:
 
     def _require_fit(self, number: Any, dtype: DType) -> None:
         if dtype.kind == "f":
-            late = is_expr(number) and not is_known_early(number, self.program)
-            if not (late and self.node.op.ufunc and self.node.raises is Raises.NEVER):
+            # A 64-bit integer is rounded to a double once, here as in NumPy.
+            is_safe = is_expr(number) and (dtype == DOUBLE or not is_known_early(number, self.program))
+            if not (is_safe and self.node.op.ufunc and self.node.raises is Raises.NEVER):
                 self.require(number, -_EXACT_IN_DOUBLE, _EXACT_IN_DOUBLE)
         else:
             low, high = integer_range(INDEX if dtype == BOOL else dtype)
@@ -189,8 +209,17 @@ class Block:
 
     def require(self, number: Any, low: Any = None, high: Any = None) -> None:
         """Speculate that `low <= number <= high`."""
-        conditions = bounds_to_check(number, low, high, self.program, certain=self._certain)
-        self.speculation.conditions.update(dict.fromkeys(conditions))
+        for left, right in ((low, number), (number, high)):
+            if left is not None and right is not None:
+                self.assume(relation(as_expr(left), "<=", as_expr(right)))
+
+    def assume(self, condition: Any) -> None:
+        """Speculate that it holds. Unless the node is certain to run, it must be quick to check."""
+        if not proves(condition := as_expr(condition), self.program.facts):
+            is_quick = self._certain or depth_of(condition) <= 1
+            if not (symbols_of(condition) and is_known_early(condition, self.program) and is_quick):
+                raise Unfusable
+            self.speculation.conditions[condition] = None
 
     def expect_to_fit(self, value: Value) -> None:
         """Fusion may never allocate it. If no memory could hold it, NumPy is to raise all the same."""
@@ -204,7 +233,7 @@ class Block:
         if not self.context.supports(op, operands[0].dtype):
             raise Unfusable
         if self.is_exact and op in TRANSCENDENTALS:
-            if self.node not in self.context.looped:
+            if self.call not in self.context.looped:
                 raise Unfusable
             op = f"numpy.{op}"
         return Apply(op, operands[0].dtype if dtype is None else dtype, *operands)
@@ -260,6 +289,6 @@ class Block:
         if self.is_exact and any(e.op == "add" and e.dtype.kind == "f" for e in find(Reduce, [value])):
             raise Unfusable  # The order of NumPy's sums depends on the layout, and on its version.
         ignored = [error for error, mode in (self.node.errstate or {}).items() if mode == "ignore"]
-        if ignored and self.context.checks_errors and self.node in self.context.looped:
+        if ignored and self.context.checks_errors and self.call in self.context.looped:
             value = ignoring(ignored, value)  # A whole loop watches for all that any of its nodes reports.
-        self.statements.append(Assign(self.node, vars, target.at(index), value, defines))
+        self.statements.append(Assign(self.call, vars, target.at(index), value, defines))

@@ -47,10 +47,15 @@ _Reads = dict[Load, bool]
 """Loads, and for each whether it visits no element twice."""
 
 
-def inline(statements: Sequence[Statement], needed: set[Array], fused: set[Node]) -> list[Statement]:
-    """`needed` arrays stay in memory. Nodes whose work ends up mixed with another's are added to `fused`."""
+def inline(
+    statements: Sequence[Statement], needed: set[Array], fused: set[Node], scalars: bool = False
+) -> list[Statement]:
+    """`needed` arrays stay in memory. Nodes whose work ends up mixed with another's are added to `fused`.
+
+    Unless `scalars`, work on single elements is left as it is, for NumPy.
+    """
     loads = {s: _reads(s) for s in statements if isinstance(s, Assign)}
-    chosen = _choose(statements, loads, needed)
+    chosen = _choose(statements, loads, needed, scalars)
     definitions: dict[Array, Assign] = {}
 
     def expand(expr: Expr) -> Expr:
@@ -132,7 +137,9 @@ class _Writes:
         return False
 
 
-def _choose(statements: Sequence[Statement], loads: dict[Assign, _Reads], needed: set[Array]) -> set[Assign]:
+def _choose(
+    statements: Sequence[Statement], loads: dict[Assign, _Reads], needed: set[Array], scalars: bool
+) -> set[Assign]:
     cheap, writes = _cheap_arrays(loads, needed), _Writes(statements)
     readers: dict[Array, dict[tuple[int, Load], bool]] = defaultdict(dict)
     inlined_into: dict[int, int] = defaultdict(int)
@@ -149,8 +156,7 @@ def _choose(statements: Sequence[Statement], loads: dict[Assign, _Reads], needed
             return False
         if array not in cheap and list(reads.values()) not in ([], [True]):
             return False
-        # Work on single elements is left as it is, for NumPy.
-        if not has_loops.issuperset(roots) and not statement.loops:
+        if not (scalars or has_loops.issuperset(roots) or statement.loops):
             return False
         if any(inlined_into[root] >= _MAX_INLINED for root in roots):
             return False

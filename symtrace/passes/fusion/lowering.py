@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Value
 from symtrace.passes.fusion.block import Block
+from symtrace.passes.fusion.inlining import inline
 from symtrace.passes.fusion.rules import RULES
 from symtrace.passes.fusion.rules.elementwise import lower_ufunc
+from symtrace.passes.fusion.rules.table import only_if
 from symtrace.passes.fusion.speculation import Unfusable
 from symtrace.passes.fusion.statements import Assign, Call
 from symtrace.passes.redundancy import writes_of
+from symtrace.primitives.decompositions import has_exact_pieces
 
 _QUIET_MODES = frozenset(["ignore", "warn"])
 
@@ -38,10 +42,31 @@ def lower(block: Block, node: Node) -> bool:
 
 
 def rule_for(node: Node, rules: Mapping[str, Callable[..., None]]) -> Callable[..., None] | None:
-    rule = rules.get(node.op.name, lower_ufunc if node.op.ufunc is not None else None)
-    if rule is None or node.guard or node.sizes or node.op.effect or node.aliasing is Aliasing.UNKNOWN:
+    if node.guard or node.sizes or node.op.effect or node.aliasing is Aliasing.UNKNOWN or not is_quiet(node):
         return None
-    return rule if is_quiet(node) and _accepts(rule, len(node.args), tuple(node.kwargs)) else None
+    return _own_rule(node, rules) or (partial(_lower_pieces, rules) if has_exact_pieces(node.op) else None)
+
+
+def _own_rule(node: Node, rules: Mapping[str, Callable[..., None]]) -> Callable[..., None] | None:
+    rule = rules.get(node.op.name, lower_ufunc if node.op.ufunc is not None else None)
+    return rule if rule is not None and _accepts(rule, len(node.args), tuple(node.kwargs)) else None
+
+
+def _lower_pieces(rules: Mapping[str, Callable[..., None]], block: Block, /, *_: Any, **__: Any) -> None:
+    """What passes between the pieces of a composite call is scratch, so the rest of fusion sees one node."""
+    result, pieces = block.result, block.context.decomposer.pieces(block.call)
+    if pieces is None:
+        raise Unfusable
+    for condition in pieces.quiet_if if block.context.checks_errors else ():
+        only_if(type(condition) is not Value)
+        block.assume(condition)
+    for block.node in pieces.nodes:
+        if (rule := _own_rule(block.node, rules)) is None:
+            raise Unfusable
+        rule(block, *block.node.args, **block.node.kwargs)
+    block.statements = inline(block.statements, {block.view(result).array}, set(), scalars=True)
+    for value in (value for piece in pieces.nodes for value in piece.defines() if value is not result):
+        block.views.pop(value, None)
 
 
 def is_quiet(node: Node) -> bool:

@@ -10,6 +10,7 @@ from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Buffer, Node, Program, Value
 from symtrace.ir.program import walk as walk_nodes
 from symtrace.ir.trees import leaves
+from symtrace.passes.decomposition import Decomposer
 from symtrace.passes.fusion.block import Block, Context, Supports
 from symtrace.passes.fusion.inlining import inline
 from symtrace.passes.fusion.lowering import as_call, lower
@@ -49,7 +50,9 @@ class Planner:
         handed_out = [v for node in nodes if node.op.effect or node.op.custom for v in node.reads()]
         shared = {buffer for value in (*program.inputs, *handed_out) for buffer in value.buffers}
         exact = exact_nodes(program) if numpy_bits else set()
-        self.context = Context(program, supports, shared, exact, looped, self.checks_errors)
+        self.context = Context(
+            program, supports, shared, exact, looped, self.checks_errors, Decomposer(program, exact=True)
+        )
         self.program = program
         self.speculation = Speculation()
         self._lone_kernels = lone_kernels

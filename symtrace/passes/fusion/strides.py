@@ -20,7 +20,7 @@ from symtrace.symbolic.expressions import is_expr, type_of
 
 Ints: TypeAlias = tuple[int, ...]
 
-_ALWAYS_C = frozenset(["zeros", "ones", "full", "empty", "eye", "tri", "take", "matmul", "dot", "outer"])
+_ALWAYS_C = frozenset(["zeros", "ones", "full", "empty", "eye", "tri", "take", "matmul", "dot"])
 _KEPT_ANSWERS = 64
 
 

@@ -131,7 +131,13 @@ class Apply(Expr):
             return converted(operands[0], self.dtype)
         if self.op == "multiply" and self.dtype == INDEX and all(isinstance(e, Const) for e in operands):
             return Const((operands[0].label * operands[1].label + 2**63) % 2**64 - 2**63)
+        if self.op == "where" and _is_negation(operands[0]):
+            return self.rebuilt((operands[0].operands[0], operands[2], operands[1]))
         return super().rebuilt(operands)
+
+
+def _is_negation(expr: Expr) -> bool:
+    return isinstance(expr, Apply) and expr.op in ("logical_not", "invert") and expr.operands[0].dtype == BOOL
 
 
 class Array(Expr):

@@ -8,13 +8,12 @@ from typing import Any, cast
 import numpy as np
 
 from symtrace.ir.program import Value
-from symtrace.passes.fusion.block import Index, View, plain, shape_of, size
+from symtrace.passes.fusion.block import Index, View, shape_of
 from symtrace.passes.fusion.rules import RULES
 from symtrace.passes.fusion.rules.table import only_if
 from symtrace.passes.fusion.statements import Assign
-from symtrace.passes.loops.expressions import ONE, ZERO, Const, Expr, Reduce, Var, affine, converted
+from symtrace.passes.loops.expressions import ONE, ZERO, Const, Expr, Reduce, Var, converted
 from symtrace.passes.whole_loops.block import LoopBlock, Product
-from symtrace.symbolic.operations import Max, Mod
 
 _MAX_ITEMS = 64
 
@@ -48,29 +47,6 @@ def _lower_product(block: LoopBlock, a: Any, b: Any, /) -> None:
         block.statements.append(Product(block.node, arrays, frozenset(), definition))
 
 
-def _lower_outer(block: LoopBlock, a: Any, b: Any, /) -> None:
-    left, right = block.view(a), block.view(b)
-    only_if(a.ndim == b.ndim == 1)
-    block.give(lambda at: _times(block, left.at(at[:1]), right.at(at[1:])))
-
-
-def _lower_norm(block: LoopBlock, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> None:
-    view = block.view(x)
-    axes = range(x.ndim) if axis is None else [_axis(x, axis)]
-    only_if(type(keepdims) is bool and (ord is None or (len(axes) == 1 and type(ord) is int and ord == 2)))
-
-    def element(at: Index) -> Expr:
-        def square(along: Index) -> Expr:
-            index = list(at)
-            for reduced, own in zip(axes, along, strict=True):
-                index[reduced : reduced + keepdims] = [own]
-            return _times(block, view.at(index), view.at(index))
-
-        return block.apply("sqrt", _total(block, [view.shape[reduced] for reduced in axes], square))
-
-    block.give(element)
-
-
 def _lower_reshape(block: LoopBlock, a: Any, shape: Any) -> None:
     """Only one that adds or drops axes of length 1, which is a view in any layout."""
     view, shape = block.view(a), shape_of(block.result)
@@ -81,35 +57,9 @@ def _lower_reshape(block: LoopBlock, a: Any, shape: Any) -> None:
     block.views[block.result] = View(view.array, shape, view.origin, own)
 
 
-def _axis(a: Value, axis: Any) -> int:
-    axis = 0 if axis is None and a.ndim == 1 else plain(axis)
-    only_if(type(axis) is int and -a.ndim <= axis < a.ndim)
-    return int(axis % a.ndim)
-
-
 def _part(view: View, axis: int, start: Expr, length: Expr) -> View:
     origin = view.at([start if own == axis else ZERO for own in range(len(view.shape))]).index
     return View(view.array, (*view.shape[:axis], length, *view.shape[axis + 1 :]), origin, view.moves)
-
-
-def _lower_roll(block: LoopBlock, a: Any, shift: Any, axis: Any = None) -> None:
-    source, axis = block.view(a), _axis(a, axis)
-    length = a.shape[axis]
-    wrapped = Mod(block.integer(shift), Max(length, 1))
-    head, tail, target = size(length - wrapped), size(wrapped), block.allocate()
-    block.store(_part(target, axis, tail, head), _part(source, axis, ZERO, head).at)
-    block.store(_part(target, axis, ZERO, tail), _part(source, axis, head, tail).at)
-
-
-def _lower_diff(block: LoopBlock, a: Any, n: Any = 1, axis: Any = -1) -> None:
-    view, axis = block.view(a), _axis(a, axis)
-    only_if(type(plain(n)) is int and plain(n) == 1)
-
-    def element(at: Index) -> Expr:
-        following = [affine([(own, 1)], int(place == axis)) for place, own in enumerate(at)]
-        return block.apply("subtract", view.at(following), view.at(at))
-
-    block.give(element)
 
 
 def _lower_array(block: LoopBlock, items: Any, dtype: Any = None, **options: Any) -> None:
@@ -142,10 +92,6 @@ def _lower_constant(block: LoopBlock, array: Any) -> None:
 ARRAY_RULES: dict[str, Callable[..., None]] = {
     **dict.fromkeys(["matmul", "dot", "vdot", "inner"], _lower_product),
     **dict.fromkeys(["array", "asarray"], _lower_array),
-    "outer": _lower_outer,
-    "linalg.norm": _lower_norm,
     "reshape": _lower_reshape,
-    "roll": _lower_roll,
-    "diff": _lower_diff,
     "constant": _lower_constant,
 }

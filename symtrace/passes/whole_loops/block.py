@@ -15,6 +15,7 @@ from symtrace.passes.fusion.speculation import Unfusable
 from symtrace.passes.fusion.statements import Assign, Call
 from symtrace.passes.loops.expressions import ONE, ZERO, DType, Expr, Load
 from symtrace.symbolic import expressions as symbolic
+from symtrace.symbolic.expressions import as_expr
 from symtrace.symbolic.operations import ToInt
 
 
@@ -45,10 +46,6 @@ class Barrier(Call):
     """Only ends a stretch."""
 
 
-def as_expr(number: Any) -> symbolic.Expr:
-    return number if symbolic.is_expr(number) else symbolic.constant(number)
-
-
 class LoopBlock(Block):
     """The conditions of `speculation` are checked on each turn. `constants` gains the arrays it meets."""
 
@@ -63,13 +60,10 @@ class LoopBlock(Block):
         self.binds: list[Bind] = []
 
     def check(self, left: Any, sign: str, right: Any) -> None:
-        self.speculation.conditions[symbolic.relation(as_expr(left), sign, as_expr(right))] = None
+        self.assume(symbolic.relation(as_expr(left), sign, as_expr(right)))
 
-    def require(self, number: Any, low: Any = None, high: Any = None) -> None:
-        if low is not None:
-            self.check(number, ">=", low)
-        if high is not None:
-            self.check(number, "<=", high)
+    def assume(self, condition: Any) -> None:
+        self.speculation.conditions[as_expr(condition)] = None
 
     def _is_stretched(self, own: Expr, wanted: Expr) -> bool:
         if own is not ONE and own is not wanted:
@@ -83,12 +77,12 @@ class LoopBlock(Block):
 
     def _require_apart_or_in_step(self, target: View, source: View) -> None:
         arrays = target.array, source.array
-        self.statements.append(CheckOverlap(self.node, arrays, frozenset(), target, source))
+        self.statements.append(CheckOverlap(self.call, arrays, frozenset(), target, source))
 
     def bind(self, symbol: symbolic.Expr, value: Value) -> None:
         view = self.view(value)
         element = view.at([ZERO] * value.ndim)
-        self.binds.append(Bind(self.node, (view.array,), frozenset(), symbol, element))
+        self.binds.append(Bind(self.call, (view.array,), frozenset(), symbol, element))
 
     def integer(self, operand: Any) -> Any:
         """An index or a slice's bound, as an int or an expression."""

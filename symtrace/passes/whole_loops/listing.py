@@ -9,9 +9,9 @@ from symtrace.passes.fusion.sharing import Launch
 from symtrace.passes.fusion.statements import Assign
 from symtrace.passes.loops.kernel import Kernel
 from symtrace.passes.loops.listing import listing
-from symtrace.passes.whole_loops.block import Bind, as_expr
+from symtrace.passes.whole_loops.block import Bind
 from symtrace.passes.whole_loops.steps import Body, Control, Multiply, Print, WholeLoop
-from symtrace.symbolic.expressions import TRUE
+from symtrace.symbolic.expressions import TRUE, as_expr
 from symtrace.symbolic.printing import python_text
 
 

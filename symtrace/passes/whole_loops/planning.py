@@ -24,7 +24,7 @@ from symtrace.passes.fusion.statements import Assign, Call, CheckIndices, Statem
 from symtrace.passes.fusion.steps import Allocate
 from symtrace.passes.loops import expressions as elements
 from symtrace.passes.loops.expressions import Apply, Argument, Array, find
-from symtrace.passes.whole_loops.block import Barrier, Bind, CheckOverlap, LoopBlock, Product, as_expr
+from symtrace.passes.whole_loops.block import Barrier, Bind, CheckOverlap, LoopBlock, Product
 from symtrace.passes.whole_loops.orders import must_be_in_c_order
 from symtrace.passes.whole_loops.rules import LOOP_RULES
 from symtrace.passes.whole_loops.steps import (
@@ -39,7 +39,7 @@ from symtrace.passes.whole_loops.steps import (
     stretches_in,
 )
 from symtrace.primitives.effects import PRINT, TEXT
-from symtrace.symbolic.expressions import FALSE, Expr, is_expr
+from symtrace.symbolic.expressions import FALSE, Expr, as_expr, is_expr
 
 LOOPS = "fori_loop", "while_loop"
 

@@ -15,8 +15,8 @@ from symtrace.passes.fusion.rules.indexing import assigned, indexed
 from symtrace.passes.fusion.rules.table import only_if
 from symtrace.passes.loops.expressions import ONE, DType
 from symtrace.passes.whole_loops.arrays import ARRAY_RULES
-from symtrace.passes.whole_loops.block import LoopBlock, as_expr
-from symtrace.symbolic.expressions import is_expr, relation, type_of
+from symtrace.passes.whole_loops.block import LoopBlock
+from symtrace.symbolic.expressions import as_expr, is_expr, relation, type_of
 from symtrace.symbolic.operations import FloorDiv, Max, Min, Select
 
 _LARGEST_CONSTANT = 2**62

@@ -9,7 +9,6 @@ from symtrace.backends.array_api.lowerings import (  # noqa: F401
     products,
     reductions,
     shapes,
-    statistics,
     ufuncs,
     updates,
 )

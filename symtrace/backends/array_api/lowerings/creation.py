@@ -58,25 +58,6 @@ def arange(c: Call, *bounds: Any, **options: Any) -> Any:
     return positions if steps == range(len(steps)) else positions * steps.step + steps.start
 
 
-@lowers("linspace", accepts=lambda retstep, **_: not retstep)
-def linspace(
-    c: Call,
-    start: Any,
-    stop: Any,
-    num: Any = 50,
-    endpoint: Any = True,
-    retstep: Any = False,
-    dtype: Any = None,
-    axis: Any = 0,
-) -> Any:
-    exact, num = np.result_type(c.promoted(start, stop), 1.0), int(num)
-    start, stop = c.xp.broadcast_arrays(c.array(start, exact), c.array(stop, exact))
-    counts = c.reshape(c.array(c.positions(num), exact), (num, *[1] * start.ndim))
-    points = counts * ((stop - start) / max(num - bool(endpoint), 1)) + start
-    points = c.xp.where(counts == num - 1, stop, points) if endpoint and num > 1 else points
-    return c.xp.moveaxis(c.xp.floor(points) if c.dtype.kind in "iu" else points, 0, axis)
-
-
 @lowers("copy")
 def copy(c: Call, a: Any, order: Any = None, subok: Any = None) -> Any:
     array = c.operand(a)
@@ -103,12 +84,3 @@ def array(c: Call, object: Any, dtype: Any = None, order: Any = None, **options:
     made = copy(c, object) if options.get("copy", c.op.name == "array") else c.operand(object)
     rank = max(options.get("ndmin", 0), c.op.name in ("ascontiguousarray", "asfortranarray"))
     return made if made.ndim >= rank else c.reshape(made, (1,) * (rank - made.ndim) + tuple(made.shape))
-
-
-@lowers("triu tril")
-def triangle(c: Call, m: Any, k: Any = 0) -> Any:
-    m = c.operand(m)
-    rows, columns = (m.shape * 2)[-2:]
-    offsets = c.positions(columns)[None, :] - c.positions(rows)[:, None]
-    k = max(-rows - 1, min(int(k), columns))
-    return c.xp.where(offsets >= k if c.op.name == "triu" else offsets <= k, m, c.operand(0))

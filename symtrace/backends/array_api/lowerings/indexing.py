@@ -144,7 +144,9 @@ def parse(c: Call, shape: tuple[int, ...], key: Any) -> Key:
     for axis, (index, own_axis) in arrays.items():
         is_unused = 0 in picked and hasattr(index, "ndim") and index.ndim > 0  # so NumPy does not check it
         found.arrays[axis] = (
-            index if own_axis is None or is_unused else in_range(c, index, sizes[axis], own_axis)
+            index
+            if own_axis is None or is_unused or c.is_in_range
+            else in_range(c, index, sizes[axis], own_axis)
         )
     return found
 
@@ -188,6 +190,8 @@ def by_mode(c: Call, index: Any, size: int, mode: str) -> Any:
 @lowers("take")
 def take(c: Call, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
     a, axis = c.with_axis(a, axis)
+    if c.is_in_range:
+        return take_along(c, a, indices, axis)
     index = by_mode(c, _item(c, indices), a.shape[axis], mode)
     if 0 in a.shape[:axis]:  # NumPy never looks at the indices
         return c.full((*a.shape[:axis], *c.array(index).shape, *a.shape[axis + 1 :]), 0, c.adapter.dtype(a))
@@ -197,22 +201,3 @@ def take(c: Call, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise"
 def key_along_axis(shape: tuple[int, ...], indices: Any, axis: int) -> tuple[Any, ...]:
     grid = np.indices(shape, sparse=True)
     return tuple(indices if place == axis else grid[place] for place in range(len(shape)))
-
-
-@lowers("take_along_axis")
-def take_along_axis(c: Call, arr: Any, indices: Any, axis: Any = -1) -> Any:
-    a, axis = c.with_axis(arr, axis)
-    return getitem(c, a, key_along_axis(tuple(a.shape), indices, axis))
-
-
-@lowers("choose", accepts=lambda choices, **_: isinstance(choices, (list, tuple)))
-def choose(c: Call, a: Any, choices: Any, *, mode: Any = "raise") -> Any:
-    def check(index: Any) -> None:
-        if ((index < 0) | (index >= len(choices))).any():
-            raise ValueError("invalid entry in choice array")
-
-    index = c.adapter.require(by_mode(c, c.array(a, INDEX), len(choices), mode), check, (-1, len(choices)))
-    result = c.operand(0)
-    for place, choice in enumerate(choices):
-        result = c.xp.where(index == place, c.operand(choice), result)
-    return result

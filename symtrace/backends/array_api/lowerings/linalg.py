@@ -1,13 +1,11 @@
 """The standard's two extensions: linear algebra and Fourier transforms."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from symtrace.backends.array_api.adapters.standard import POSITIVE, Unable
+from symtrace.backends.array_api.adapters.standard import POSITIVE
 from symtrace.backends.array_api.lowerings.products import matmul
-from symtrace.backends.array_api.lowerings.reductions import reduce, squared_magnitude
 from symtrace.backends.array_api.lowerings.table import Call, axes_of, integers, lowers
 
 
@@ -105,41 +103,6 @@ def svd(c: Call, a: Any, full_matrices: Any = True, compute_uv: Any = True, herm
     return (
         tuple(c.xp.linalg.svd(a, full_matrices=bool(full_matrices))) if compute_uv else c.xp.linalg.svdvals(a)
     )
-
-
-@lowers("linalg.vector_norm")
-def vector_norm(c: Call, x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
-    x = _inexact(c, x)
-    if ord in (2, None, "fro", "f"):
-        return c.xp.sqrt(reduce(c, "sum", squared_magnitude(c, x), axis, keepdims))
-    sizes = c.xp.abs(x)
-    if ord in (math.inf, -math.inf):
-        return reduce(c, "max" if ord > 0 else "min", sizes, axis, keepdims)
-    total = reduce(c, "sum", c.operand(sizes != 0) if ord == 0 else sizes**ord, axis, keepdims)
-    return total if ord in (0, 1) else total ** (1 / ord)
-
-
-@lowers("linalg.matrix_norm")
-def matrix_norm(c: Call, x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
-    return norm(c, x, ord, (-2, -1), keepdims)
-
-
-@lowers("linalg.norm")
-def norm(c: Call, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    x = _inexact(c, x)
-    axes = axes_of(axis, x.ndim)
-    if ord in (None, "fro", "f") or len(axes) != 2:
-        return vector_norm(c, x, axis=axes, keepdims=keepdims, ord=ord)
-    matrices = c.xp.moveaxis(x, axes, (-2, -1))
-    if ord in (2, -2, "nuc"):
-        if (svdvals := c.adapter.function("linalg.svdvals")) is None:
-            raise Unable("not with these arguments")
-        parts = svdvals(matrices)
-    else:
-        parts = reduce(c, "sum", c.xp.abs(matrices), -2 if abs(ord) == 1 else -1)
-    name = "sum" if ord == "nuc" or not parts.shape[-1] else "max" if ord > 0 else "min"
-    result = reduce(c, name, parts, -1)
-    return c.reshape(result, [1 if k in axes else n for k, n in enumerate(x.shape)]) if keepdims else result
 
 
 def _signal(c: Call, a: Any, axes: Any) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.array_api.lowerings.indexing import getitem, take_along
-from symtrace.backends.array_api.lowerings.table import Call, along, axes_of, integers, lowers
+from symtrace.backends.array_api.lowerings.indexing import take_along
+from symtrace.backends.array_api.lowerings.table import Call, axes_of, integers, lowers
 from symtrace.ir.trees import leaves
 
 
@@ -61,12 +61,6 @@ def broadcast_to(c: Call, array: Any, shape: Any, subok: Any = False) -> Any:
     return c.xp.broadcast_to(c.array(array), integers(shape))
 
 
-@lowers("broadcast_arrays")
-def broadcast_arrays(c: Call, *args: Any, subok: Any = False) -> Any:
-    arrays = [c.array(arg) for arg in args]
-    return tuple(c.xp.broadcast_to(a, np.broadcast_shapes(*(a.shape for a in arrays))) for a in arrays)
-
-
 def _parts(c: Call, arrays: Any) -> list[Any]:
     if isinstance(arrays, (list, tuple)):
         return [c.operand(part) for part in arrays]
@@ -92,23 +86,6 @@ def joined(c: Call, key: Any) -> Any:
     return c.xp.concat([part if part.ndim > 1 else c.flat(part)[:, None] for part in parts], axis=-1)
 
 
-@lowers("ix_", accepts=lambda args, **_: all(getattr(a, "dtype", None) != np.dtype(bool) for a in args))
-def open_mesh(c: Call, *args: Any) -> Any:
-    shapes = [[-1 if axis == place else 1 for axis in range(len(args))] for place in range(len(args))]
-    lines = [np.ix_(line)[0] if isinstance(line, (list, tuple, range)) else line for line in args]
-    return tuple(reshape(c, line, shape) for line, shape in zip(lines, shapes, strict=True))
-
-
-@lowers("tile")
-def tile(c: Call, A: Any, reps: Any) -> Any:
-    a, reps = c.array(A), integers(reps)
-    rank = max(a.ndim, len(reps))
-    shape, reps = (1,) * (rank - a.ndim) + tuple(a.shape), (1,) * (rank - len(reps)) + reps
-    pairs = list(zip(reps, shape, strict=True))
-    spread = c.xp.broadcast_to(c.reshape(a, [n for size in shape for n in (1, size)]), sum(pairs, ()))
-    return c.adapter.copy(c.reshape(spread, map(math.prod, pairs)))
-
-
 @lowers("repeat")
 def repeat(c: Call, a: Any, repeats: Any, axis: Any = None) -> Any:
     a, axis = c.with_axis(a, axis)
@@ -116,91 +93,8 @@ def repeat(c: Call, a: Any, repeats: Any, axis: Any = None) -> Any:
     return take_along(c, a, np.repeat(np.arange(a.shape[axis]), counts), axis)
 
 
-@lowers("resize")
 def resize(c: Call, a: Any, new_shape: Any) -> Any:
     a, shape = c.flat(c.array(a)), integers(new_shape)
     if not a.shape[0]:
         return c.full(shape, 0, c.dtype)
     return c.reshape(take_along(c, a, np.arange(math.prod(shape)) % a.shape[0], 0), shape)
-
-
-@lowers("roll")
-def roll(c: Call, a: Any, shift: Any, axis: Any = None) -> Any:
-    a = c.array(a)
-    if axis is None:
-        return c.reshape(roll(c, c.flat(a), shift, 0), a.shape)
-    for steps, place in np.broadcast(integers(shift), integers(axis)):
-        place = int(place) % a.ndim
-        cut = -int(steps) % (a.shape[place] or 1)
-        a = c.xp.concat(
-            [getitem(c, a, along(place, part)) for part in (slice(cut, None), slice(cut))], axis=place
-        )
-    return a
-
-
-@lowers("fft.fftshift fft.ifftshift")
-def fftshift(c: Call, x: Any, axes: Any = None) -> Any:
-    x, sign = c.array(x), 1 if c.op.name == "fft.fftshift" else -1
-    axes = axes_of(axes, x.ndim)
-    return roll(c, x, [sign * (x.shape[axis] // 2) for axis in axes], axes)
-
-
-_PADDED_BY_POSITION = ("edge", "reflect", "symmetric", "wrap")
-
-
-@lowers(
-    "pad",
-    accepts=lambda mode, pad_width, **_: (
-        mode in ("constant", *_PADDED_BY_POSITION) and type(pad_width) is not dict
-    ),
-)
-def pad(c: Call, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
-    a = c.array(array)
-    widths = pad_width if isinstance(pad_width, (int, list, tuple)) else c.adapter.read(pad_width)
-    values = c.xp.broadcast_to(c.operand(constant_values), (a.ndim, 2))
-    for axis, width in enumerate(np.broadcast_to(widths, (a.ndim, 2)).tolist()):
-        if mode == "constant":
-            shapes = [(*a.shape[:axis], count, *a.shape[axis + 1 :]) for count in width]
-            before, after = (c.xp.broadcast_to(values[axis, side], shapes[side]) for side in (0, 1))
-            a = c.xp.concat([before, a, after], axis=axis)
-        else:
-            a = take_along(c, a, np.pad(np.arange(a.shape[axis]), width, mode), axis)
-    return a
-
-
-@lowers("diagonal")
-def diagonal(c: Call, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
-    a, offset = c.xp.moveaxis(c.array(a), (int(axis1), int(axis2)), (-2, -1)), int(offset)
-    np.empty((0, 0)).diagonal(offset)  # raises for one that is beyond a C int
-    *batch, rows, columns = a.shape
-    count = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
-    first = (offset if offset >= 0 else -offset * columns) if count else 0
-    places = slice(first, first + count * (columns + 1), columns + 1)
-    return getitem(c, c.reshape(a, (*batch, rows * columns)), (..., places))
-
-
-@lowers("linalg.diagonal")
-def last_diagonal(c: Call, x: Any, /, *, offset: Any = 0) -> Any:
-    return diagonal(c, x, offset, -2, -1)
-
-
-@lowers("diag diagflat")
-def diag(c: Call, v: Any, k: Any = 0) -> Any:
-    v, k = c.array(v), int(k)
-    if c.op.name == "diag" and v.ndim == 2:
-        return diagonal(c, v, k)
-    padded = pad(c, c.flat(v), (max(k, 0), max(-k, 0)))
-    places = c.positions(padded.shape[0])
-    return c.xp.where(places[None, :] - places[:, None] == k, padded[None, :], c.operand(0))
-
-
-@lowers("lib.stride_tricks.sliding_window_view")
-def windows(
-    c: Call, x: Any, window_shape: Any, axis: Any = None, *, subok: Any = False, writeable: Any = False
-) -> Any:
-    x = c.array(x)
-    axes = range(x.ndim) if axis is None else [place % x.ndim for place in integers(axis)]
-    for place, width in zip(axes, integers(window_shape), strict=True):
-        starts = np.arange(x.shape[place] - width + 1)
-        x = c.xp.moveaxis(take_along(c, x, starts[:, None] + np.arange(width), place), place + 1, -1)
-    return x

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from symtrace.backends.array_api.adapters.standard import Adapter, Unable
-from symtrace.ir.op import Op
-from symtrace.ir.program import Node
+from symtrace.ir.op import Op, Raises
+from symtrace.ir.program import Node, Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 INDEX = np.dtype(np.int64)
@@ -25,9 +25,11 @@ INDEX = np.dtype(np.int64)
 class Call:
     """One node on one library. `dtype` is that of the node's first result."""
 
-    def __init__(self, adapter: Adapter, op: Op, dtype: Any, ends_in_scalar: bool) -> None:
+    def __init__(self, adapter: Adapter, op: Op, dtype: Any, node: Node) -> None:
         self.adapter, self.op, self.dtype = adapter, op, dtype
-        self.ends_in_scalar = ends_in_scalar  # its last argument, though a 0-d array here, is one in NumPy
+        # Its last argument, though a 0-d array here, is a scalar in NumPy.
+        self.ends_in_scalar = any(type(last) is Value and last.scalar for last in node.args[-1:])
+        self.is_in_range = node.origin is not None and node.raises is Raises.NEVER  # and not negative
         self.xp, self.array = adapter.xp, adapter.array
 
     def promoted(self, *operands: Any) -> np.dtype[Any]:

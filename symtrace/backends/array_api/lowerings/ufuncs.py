@@ -213,10 +213,6 @@ def lowering_of(ufunc: np.ufunc) -> Lowering:
 
 @cache
 def lowering_of_method(ufunc: np.ufunc, method: str) -> Lowering:
-    def outer(c: Call, a: Any, b: Any, /, *, dtype: Any = None) -> Any:
-        a, b = c.array(a), c.array(b)
-        return apply(c, ufunc, c.reshape(a, (*a.shape, *[1] * b.ndim)), b, dtype=dtype)
-
     def accumulate(c: Call, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
         """By doubling: after each step, an element covers twice as many of those before it."""
         a, reach = c.xp.moveaxis(c.operand(array), int(axis), 0), 1
@@ -225,8 +221,6 @@ def lowering_of_method(ufunc: np.ufunc, method: str) -> Lowering:
             a, reach = c.xp.concat([a[:reach, ...], c.operand(combined)]), 2 * reach
         return c.adapter.copy(c.xp.moveaxis(a, 0, int(axis)))
 
-    if method == "outer":
-        return Lowering(outer, real=ufunc.__name__ in _ORDERED)
     if method == "accumulate" and ufunc.__name__ in _ASSOCIATIVE.split():
         return Lowering(accumulate, real=ufunc.__name__ in _ORDERED)
     raise Unable()

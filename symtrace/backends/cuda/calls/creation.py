@@ -135,11 +135,6 @@ def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "x
     return tuple(line.copy() if copy else line for line in grid)
 
 
-@lowers("indices")
-def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
-    return _grid(sparse, [slice(size) for size in dimensions])
-
-
 def _pieces(key: Any) -> list[Any]:
     parts = key if isinstance(key, tuple) else (key,)
     if any(isinstance(part, str) for part in parts):

@@ -194,53 +194,6 @@ def where(condition: Any, /, *choices: Any) -> Any:
     return cupy.where(upload(condition, bool), x, y)
 
 
-@lowers("clip", raw=True)
-def clip(
-    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
-) -> Any:
-    result = upload(a)
-    limits = np.iinfo(result.dtype) if result.dtype.kind in "iu" else None
-    low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
-    if limits and type(low) is int and low <= limits.min:
-        low = None
-    if limits and type(high) is int and high >= limits.max:
-        high = None
-    bounds = [(ufunc, operand(x)) for ufunc, x in ((np.maximum, low), (np.minimum, high)) if x is not None]
-    result = result.astype(common_dtype(result, *(bound for _, bound in bounds)), copy=not bounds)
-    for ufunc, bound in bounds:
-        result = apply(ufunc, result, bound)
-    if out is not None and not np.can_cast(result.dtype, out.dtype, "same_kind"):
-        raise TypeError("the result does not fit out=")
-    if out is not None:
-        assign(out, result)
-    return result if out is None else out
-
-
-@lowers("select", raw=True)
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
-    choices = [operand(choice) for choice in choicelist]
-    result = upload(default, common_dtype(*choices, operand(default)))
-    for condition, choice in reversed(list(zip(map(upload, condlist), choices, strict=True))):
-        if condition.dtype != bool:
-            raise TypeError("the conditions must be boolean")
-        result = where(condition, choice, result)
-    return result
-
-
-@lowers("isclose", raw=True)
-def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
-    a, b, rtol, atol = map(operand, (a, b, rtol, atol))
-    dtype = common_dtype(a, b, 1.0)
-    a, b = upload(a, dtype), upload(b, dtype)
-    close = (abs(a - b) <= atol + rtol * abs(b)) & cupy.isfinite(b) | (a == b)
-    return close | (cupy.isnan(a) & cupy.isnan(b)) if equal_nan else close
-
-
-@lowers("allclose", raw=True)
-def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
-    return isclose(a, b, rtol, atol, equal_nan).all()
-
-
 @lowers("nan_to_num", raw=True)
 def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = upload(x).copy() if copy else upload(x)
@@ -271,20 +224,11 @@ def round_(a: Any, decimals: Any = 0) -> Any:
     return apply(back, apply(np.rint, apply(there, a, scale)), scale)
 
 
-@lowers("polyval", raw=True)
-def polyval(p: Any, x: Any) -> Any:
-    result = cupy.zeros_like(x := upload(x))
-    for coefficient in upload(p):
-        result = apply(np.add, apply(np.multiply, result, x), coefficient)
-    return result
-
-
-@lowers("mvlgamma")
-def mvlgamma(x: Any, p: Any) -> Any:
-    if not (x > (p - 1) / 2).all():
-        raise ValueError("an element is too small")
-    terms = namesake("scipy.special.gammaln")(x.astype(np.float64)[..., None] - cupy.arange(p) / 2)
-    return terms.sum(axis=-1) + p * (p - 1) / 4 * math.log(math.pi)
+@lowers("check", raw=True)
+def check(array: Any, holds: Any, error: type[Exception], message: str) -> Any:
+    if not (holds.all() if is_on_device(holds) else holds):
+        raise error(message)
+    return array
 
 
 @lowers("scalar_of", raw=True)

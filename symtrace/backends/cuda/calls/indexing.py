@@ -10,7 +10,6 @@ from numpy.lib.array_utils import normalize_axis_index
 from symtrace.backends.cuda.calls.keys import (
     basic_key,
     is_basic,
-    key_along_axis,
     positions,
     selection,
     unravelled,
@@ -46,36 +45,9 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
     return result if out is None else out
 
 
-@lowers("take_along_axis")
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
-    arr, axis = (arr.ravel(), 0) if axis is None else (arr, axis)
-    return getitem(arr, key_along_axis(arr.shape, indices, axis))
-
-
 @lowers("get_flat", raw=True)
 def get_flat(a: Any, key: Any) -> Any:
     return getitem(upload(a).ravel(), key).copy()
-
-
-@lowers("choose")
-def choose(a: Any, choices: Any, mode: Any = "raise") -> Any:
-    a, *choices = cupy.broadcast_arrays(a, *choices)
-    if mode == "raise" and (a < 0).any():
-        raise ValueError("invalid entry in choice array")
-    index = positions(a, len(choices), mode)
-    return take_along_axis(cupy.stack(choices), index[None], 0)[0]
-
-
-@lowers("compress")
-def compress(condition: Any, a: Any, axis: Any = None) -> Any:
-    if condition.ndim != 1:
-        raise ValueError("condition must be a 1-d array")
-    return take(a, cupy.flatnonzero(condition), axis)
-
-
-@lowers("extract")
-def extract(condition: Any, arr: Any) -> Any:
-    return compress(condition.ravel(), arr)
 
 
 @lowers("delete")

@@ -1,6 +1,6 @@
 """Products by cuBLAS, and the parts of `np.linalg` where CuPy is silent about errors or has no function."""
 
-from functools import reduce, wraps
+from functools import wraps
 from typing import Any
 
 import cupy
@@ -21,46 +21,13 @@ def matmul(x1: Any, x2: Any, /, *, dtype: Any = None) -> Any:
     return cupy.matmul(*_in_common(upload(x1, dtype), upload(x2, dtype)))
 
 
-@lowers("matvec")
-def matvec(x1: Any, x2: Any, /, *, dtype: Any = None) -> Any:
-    return matmul(x1, upload(x2)[..., None], dtype=dtype)[..., 0]
-
-
-@lowers("vecmat")
-def vecmat(x1: Any, x2: Any, /, *, dtype: Any = None) -> Any:
-    return matmul(_conjugate(upload(x1))[..., None, :], x2, dtype=dtype)[..., 0, :]
-
-
 def _conjugate(x: Any) -> Any:
     return x.conj() if x.dtype.kind == "c" else x
-
-
-@lowers("vecdot linalg.vecdot")
-def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1, dtype: Any = None) -> Any:
-    x1, x2 = (cupy.moveaxis(upload(x, dtype), axis, -1) for x in (x1, x2))
-    return (_conjugate(x1) * x2).sum(-1)
-
-
-@lowers("linalg.outer")
-def outer(x1: Any, x2: Any, /) -> Any:
-    if x1.ndim != 1 or x2.ndim != 1:
-        raise ValueError("the operands must be vectors")
-    return x1[:, None] * x2
 
 
 @lowers("tensordot linalg.tensordot")
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     return cupy.tensordot(a, b, axes)
-
-
-@lowers("linalg.trace")
-def last_trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
-    return x.trace(offset, -2, -1, dtype)
-
-
-@lowers("linalg.multi_dot")
-def multi_dot(arrays: Any) -> Any:
-    return reduce(cupy.dot, arrays)
 
 
 @lowers("einsum")
@@ -99,21 +66,6 @@ def svdvals(x: Any, /) -> Any:
 def cholesky(a: Any, /, *, upper: Any = False) -> Any:
     factor = _checked(cupy.linalg.cholesky)
     return factor(a.swapaxes(-1, -2)).swapaxes(-1, -2) if upper else factor(a)
-
-
-@lowers("linalg.matrix_norm")
-def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
-    return cupy.linalg.norm(x, ord, (-2, -1), keepdims)
-
-
-@lowers("linalg.vector_norm")
-def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
-    axes = np.lib.array_utils.normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
-    kept = [n for place, n in enumerate(x.shape) if place not in axes]
-    length = int(np.prod([x.shape[place] for place in axes]))
-    vectors = cupy.moveaxis(x, axes, tuple(range(len(axes)))).reshape(length, *kept)
-    norms = cupy.linalg.norm(vectors, ord, 0)
-    return cupy.expand_dims(norms, axes) if keepdims else norms
 
 
 @lowers("linalg.pinv")
@@ -158,13 +110,6 @@ def cdist(XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
         gaps = left[:, None] - right
         total += abs(gaps) if metric == "cityblock" else gaps * gaps
     return cupy.sqrt(total) if metric == "euclidean" else total
-
-
-@lowers("linalg.cross")
-def cross(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
-    if x1.shape[axis] != 3 or x2.shape[axis] != 3:
-        raise ValueError("the vectors must have three elements")
-    return cupy.cross(x1, x2, axis=axis)
 
 
 def _real_if_possible(a: Any, values: Any, *vectors: Any) -> list[Any]:

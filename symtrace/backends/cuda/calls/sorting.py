@@ -54,17 +54,6 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     return cupy.searchsorted(cupy.ascontiguousarray(a, dtype), upload(v, dtype), side)
 
 
-@lowers("digitize")
-def digitize(x: Any, bins: Any, right: Any = False) -> Any:
-    bins = upload(bins)
-    side = "left" if right else "right"
-    if (bins[1:] >= bins[:-1]).all():
-        return searchsorted(bins, x, side)
-    if not (bins[1:] <= bins[:-1]).all():
-        raise ValueError("bins must be monotonically increasing or decreasing")
-    return len(bins) - searchsorted(bins[::-1], x, side)
-
-
 @lowers("interp")
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     fp = fp.astype(np.promote_types(fp.dtype, float), "C")
@@ -101,33 +90,3 @@ def unique(
     first = order[starts]
     found = [ar.take(first, axis), *[first] * bool(return_index), *[ranks] * bool(return_inverse)]
     return [*found, cupy.bincount(ranks)] if return_counts else found
-
-
-@lowers("median")
-def median(a: Any, axis: Any = None, *, overwrite_input: Any = False, keepdims: Any = False) -> Any:
-    """CuPy's takes no notice of NaN."""
-    middle = cupy.median(a if a.dtype.kind in "fc" else a.astype(float), axis, keepdims=keepdims)
-    if a.dtype.kind not in "fc":
-        return middle
-    return cupy.where(cupy.isnan(a).any(axis, keepdims=keepdims), middle.dtype.type(np.nan), middle)
-
-
-def _quantile(
-    whole: int,
-    a: Any,
-    q: Any,
-    axis: Any = None,
-    *,
-    overwrite_input: Any = False,
-    method: Any = "linear",
-    keepdims: Any = False,
-) -> Any:
-    fractions = download(q)  # which are checked
-    found = cupy.quantile(a, np.asarray(fractions, float) / whole, axis, method=method)
-    missing = cupy.isnan(a).any(axis, keepdims=keepdims)
-    found = found.reshape(np.shape(fractions) + missing.shape)
-    return cupy.where(missing, found.dtype.type(np.nan), found) if a.dtype.kind == "f" else found
-
-
-lowers("quantile")(partial(_quantile, 1))
-lowers("percentile")(partial(_quantile, 100))

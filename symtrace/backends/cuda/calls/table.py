@@ -1,4 +1,4 @@
-"""Which function stands for an op: one written here, or else CuPy's of the same name."""
+"""Which function stands for an op: one written here, or else, if it has no decomposition, CuPy's namesake."""
 
 import importlib
 from collections.abc import Callable
@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from symtrace.errors import SymtraceError
-from symtrace.ir.op import Op
+from symtrace.ir.op import Aliasing, Op
 from symtrace.ir.program import Node
+from symtrace.passes.decomposition import accepts
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,6 +35,14 @@ def lowers(names: str, raw: bool = False) -> Callable[[Function], Function]:
     return register
 
 
+def claims(node: Node) -> bool:
+    """Whether it is not to be decomposed: it has a function here for these arguments, or may make a view."""
+    lowering = _LOWERINGS.get(node.op.name)
+    return node.aliasing is not Aliasing.FRESH or (
+        lowering is not None and accepts(lowering.function, node, 0)
+    )
+
+
 def lowering_for(op: Op) -> Lowering | None:
     for key in (f"{op.name}:{op.variant}", op.name):
         if key in _LOWERINGS:
@@ -52,7 +61,8 @@ def namesake(name: str) -> Any:
 
 
 def lacks(node: Node, what: str, remedy: str | None = None) -> SymtraceError:
+    name = (node.origin or node).op.name
     remedy = remedy or "Write it with other operations, wrap a GPU version in st.custom_op, or use the CPU."
     return SymtraceError(
-        f"the cuda backend cannot run {node.op.name}: CuPy lacks {what}.\n  at {node.line.quoted()}\n{remedy}"
+        f"the cuda backend cannot run {name}: CuPy lacks {what}.\n  at {node.line.quoted()}\n{remedy}"
     )

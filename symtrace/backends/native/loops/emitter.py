@@ -25,7 +25,7 @@ from symtrace.passes.fusion.statements import Assign, CheckIndices
 from symtrace.passes.fusion.steps import Allocate
 from symtrace.passes.loops.expressions import DOUBLE, INDEX
 from symtrace.passes.loops.layouts import Layout
-from symtrace.passes.whole_loops.block import Bind, CheckOverlap, as_expr
+from symtrace.passes.whole_loops.block import Bind, CheckOverlap
 from symtrace.passes.whole_loops.steps import (
     Body,
     Control,
@@ -36,7 +36,7 @@ from symtrace.passes.whole_loops.steps import (
     WholeLoop,
     stretches_in,
 )
-from symtrace.symbolic.expressions import Expr, postorder, symbols_of, type_of
+from symtrace.symbolic.expressions import Expr, as_expr, postorder, symbols_of, type_of
 
 _MAX_SIZE = 2**48
 _TURNS_BETWEEN_CHARGES = 256

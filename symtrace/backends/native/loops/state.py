@@ -31,9 +31,8 @@ from symtrace.passes.loops.expressions import (
     walk,
 )
 from symtrace.passes.loops.kernel import Kernel
-from symtrace.passes.whole_loops.block import as_expr
 from symtrace.passes.whole_loops.steps import Print
-from symtrace.symbolic.expressions import type_of
+from symtrace.symbolic.expressions import as_expr, type_of
 
 Held: TypeAlias = Strided | Value
 """An array, or the register of a NumPy scalar or a Python number."""

@@ -20,8 +20,9 @@ from symtrace.passes.fusion.statements import Assign, CheckIndices
 from symtrace.passes.loops.expressions import ONE, ZERO, Array, Load
 from symtrace.passes.loops.kernel import Kernel, Store
 from symtrace.passes.loops.layouts import Layout
-from symtrace.passes.whole_loops.block import CheckOverlap, as_expr
+from symtrace.passes.whole_loops.block import CheckOverlap
 from symtrace.passes.whole_loops.steps import MakeView, Multiply
+from symtrace.symbolic.expressions import as_expr
 
 HEAVY_KERNEL = 2_000_000
 HEAVY_PRODUCT = 300_000

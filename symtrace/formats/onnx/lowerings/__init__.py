@@ -8,6 +8,5 @@ from symtrace.formats.onnx.lowerings import (  # noqa: F401
     reductions,
     shapes,
     sorting,
-    statistics,
     updates,
 )

@@ -173,58 +173,15 @@ def by_mode(index: Any, size: Size, mode: str) -> Any:
 @lowers("take")
 def take(c: Call, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
     a, axis = t.with_axis(a, axis)
-    return t.gather(a, by_mode(indices, a.size(axis), mode), axis)
+    return t.gather(a, by_mode(indices, a.size(axis), mode) if may_be_outside(c) else indices, axis)
 
 
 def key_along_axis(a: Tensor, indices: Any, axis: int) -> tuple[Any, ...]:
     return tuple(indices if k == axis else t.placed(t.positions(n), k, a.ndim) for k, n in enumerate(a.shape))
 
 
-@lowers("take_along_axis")
-def take_along_axis(c: Call, arr: Any, indices: Any, axis: Any = -1) -> Any:
-    a, axis = t.with_axis(arr, axis)
-    return read(a, key_along_axis(a, indices, axis))
-
-
-@lowers("choose")
-def choose(c: Call, a: Any, choices: Any, *, mode: Any = "raise") -> Any:
-    choices, result = t.rows(choices), c.operand(0)
-    if mode == "raise":
-        check(t.every(array(a, INT) >= 0), "ValueError: invalid entry in choice array")
-    index = array(by_mode(a, len(choices), mode))
-    for place, choice in enumerate(choices):
-        result = t.where(index.equals(place), c.operand(choice), result)
-    return result
-
-
-@lowers("nonzero flatnonzero argwhere")
+@lowers("nonzero")
 def places_of_nonzero(c: Call, a: Any) -> Any:
-    mask = t.flat(array(a, BOOL)) if c.op.name == "flatnonzero" else array(a, BOOL)
-    if not mask.ndim:
+    if not (mask := array(a, BOOL)).ndim:
         raise NoForm("not for a 0-d array")
-    return (
-        t.concat([t.unsqueeze(x, [1]) for x in nonzero(mask)], 1)
-        if c.op.name == "argwhere"
-        else nonzero(mask)
-    )
-
-
-@lowers("compress extract")
-def compress(c: Call, condition: Any, a: Any, axis: Any = None) -> Any:
-    return take(c, a, nonzero(t.flat(array(condition, BOOL)))[0], axis)
-
-
-@lowers("unravel_index")
-def unravel_index(c: Call, indices: Any, shape: Any) -> Any:
-    left, sizes, places = array(indices, INT), t.integers(shape), []
-    check(t.every((left >= 0) & (left < product(sizes))), "ValueError: an index is out of bounds")
-    for size in reversed(sizes):
-        left, place = t.divided(left, size)
-        places.append(place)
-    return places[::-1]
-
-
-@lowers("triu_indices tril_indices")
-def triangle_places(c: Call, n: Any, k: Any = 0, m: Any = None) -> Any:
-    offsets = t.diagonal_numbers(*t.integers((n, n if m is None else m)))
-    return nonzero(offsets >= array(k, INT) if c.op.name == "triu_indices" else offsets <= array(k, INT))
+    return nonzero(mask)

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from symtrace.formats.onnx import tensors as t
-from symtrace.formats.onnx.builder import BOOL, FLOAT, INT, NoForm, Tensor, check, loop, op
+from symtrace.formats.onnx.builder import BOOL, FLOAT, INT, Tensor, check, loop, op
 from symtrace.formats.onnx.lowerings.table import Call, lowers
 from symtrace.formats.onnx.lowerings.ufuncs import apply
 from symtrace.formats.onnx.tensors import array, axes_of, cast
-from symtrace.primitives.shapes import product
 
 _UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _OF_BOOLEANS = {"max": "any", "sum": "any", "min": "all", "prod": "all"}
@@ -83,123 +82,46 @@ def reduce(name: str, a: Tensor, axis: Any, keepdims: Any = False) -> Tensor:
     return cast(made if keepdims else t.squeeze(made, axes), dtype)
 
 
-def only(a: Tensor, where: Any, otherwise: Any) -> Any:
-    return a if where is True else t.where(array(where, BOOL), a, otherwise)
-
-
-def which_count(c: Call, a: Tensor, where: Any) -> Any:
-    """Which elements a `nan` function, or any other, takes."""
-    if not c.op.name.startswith("nan") or a.dtype.kind != "f":
-        return where
-    return ~t.isnan(a) if where is True else ~t.isnan(a) & array(where, BOOL)
-
-
-def check_not_empty(a: Tensor, axis: Any) -> None:
-    count = product([a.size(k) for k in axes_of(axis, a.ndim)])
-    check(count > 0, "ValueError: a reduction that has no identity, over no elements")
-
-
-@lowers("sum prod nansum nanprod")
-def total(
-    c: Call,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Any:
-    name, a = c.op.name.removeprefix("nan"), array(a)
-    dtype = _accumulator(c, a, dtype)
-    result = reduce(name, cast(only(a, which_count(c, a, where), name == "prod"), dtype), axis, keepdims)
-    return result if initial is None else apply(_UFUNCS[name], array(initial, dtype), result)
-
-
 def _accumulator(c: Call, a: Tensor, dtype: Any) -> Any:
     is_stored = "out" in c.node.kwargs and dtype is None
     return np.promote_types(a.dtype, c.dtype) if is_stored else c.dtype if dtype is None else dtype
 
 
-@lowers("max min nanmax nanmin")
-def extreme(
-    c: Call,
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Any:
-    name, a = c.op.name.removeprefix("nan"), array(a)
-    counted = which_count(c, a, where)
-    if initial is not None:
-        initial = array(initial, a.dtype)
-        return apply(_UFUNCS[name], initial, reduce(name, only(a, counted, initial), axis, keepdims))
-    if name != c.op.name:
-        check_not_empty(a, axis)
-    if counted is True:
-        return reduce(name, a, axis, keepdims)
-    result = reduce(name, only(a, counted, -math.inf if name == "max" else math.inf), axis, keepdims)
-    return only(result, reduce("any", counted, axis, keepdims), math.nan)
+@lowers("sum prod")
+def total(c: Call, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
+    return reduce(c.op.name, array(a, _accumulator(c, array(a), dtype)), axis, keepdims)
 
 
-@lowers("any all")
-def truth(
-    c: Call, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
-) -> Any:
-    return reduce(c.op.name, only(array(a, BOOL), where, c.op.name == "all"), axis, keepdims)
+@lowers("max min any all")
+def extreme(c: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return reduce(c.op.name, array(a, BOOL if c.op.name in ("any", "all") else None), axis, keepdims)
 
 
-@lowers("count_nonzero")
-def count_nonzero(c: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return reduce("sum", cast(array(a, BOOL), FLOAT), axis, keepdims)
-
-
-@lowers("argmax argmin nanargmax nanargmin")
-def extreme_place(c: Call, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-    a, is_max = array(a), c.op.name.endswith("max")
-    rank, axis = a.ndim, axis if a.ndim else None
-    if (counted := which_count(c, a, True)) is not True:
-        check(t.every(reduce("any", counted, axis)), "ValueError: all-NaN slice encountered")
-        a = only(a, counted, -math.inf if is_max else math.inf)
-    a = t.flat(a) if axis is None else a
-    (along,) = axes_of(axis, a.ndim)
-    check_not_empty(a, along)
+@lowers("argmax argmin")
+def extreme_place(c: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    rank = array(a).ndim
+    a, along = t.with_axis(a, axis if rank else None)
+    check(a.size(along) > 0, "ValueError: a reduction that has no identity, over no elements")
 
     def first(op_type: str, x: Tensor) -> Tensor:
         return op(op_type, x, dtype=INT, axis=along, keepdims=1)
 
-    places = first("ArgMax" if is_max else "ArgMin", t.ordered(a))
+    places = first("ArgMax" if c.op.name == "argmax" else "ArgMin", t.ordered(a))
     if a.dtype.kind == "f":
         is_nan = t.isnan(a)
         places = t.where(_count_true(is_nan, [along]) > 0, first("ArgMax", t.computable(is_nan)), places)
     return t.with_rank(places, rank) if keepdims and rank else t.squeeze(places, [along])
 
 
-def ufunc_reduce(
-    ufunc: Any, c: Call, a: Any, axis: Any = 0, dtype: Any = None, *, keepdims: Any = False, where: Any = True
-) -> Any:
-    if ufunc is not np.add:
-        raise NoForm()
-    return reduce("sum", only(c.operand(a), where, 0), axis, keepdims)
+@lowers("cumsum cumprod")
+def scan(c: Call, a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    a = array(a, _accumulator(c, array(a), dtype))
+    return _running(
+        np.add if c.op.name == "cumsum" else np.multiply, *t.with_axis(a, axis if a.ndim else None)
+    )
 
 
 def accumulate(ufunc: Any, c: Call, a: Any, axis: Any = 0, dtype: Any = None) -> Any:
     a = c.operand(a)
     (axis,) = axes_of(axis, a.ndim)
     return t.moveaxis(_in_turn(ufunc, t.moveaxis(a, axis, 0)), 0, axis)
-
-
-@lowers("cumsum nancumsum cumulative_sum cumprod nancumprod cumulative_prod")
-def scan(c: Call, a: Any, axis: Any = None, dtype: Any = None, *, include_initial: Any = False) -> Any:
-    a, is_product = array(a), c.op.name.endswith("prod")
-    a = cast(only(a, which_count(c, a, True), is_product), _accumulator(c, a, dtype))
-    a = t.flat(a) if axis is None or not a.ndim else a
-    (axis,) = axes_of(axis, a.ndim)
-    a = _running(np.multiply if is_product else np.add, a, axis)
-    if not include_initial:
-        return a
-    return t.concat(
-        [t.full([1 if k == axis else n for k, n in enumerate(a.shape)], is_product, a.dtype), a], axis
-    )

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from symtrace.ir.program import Value
-from symtrace.passes.fusion.block import Block, Index, View, plain, shape_of
+from symtrace.passes.fusion.block import Block, View, plain, shape_of
 from symtrace.passes.fusion.rules.table import lowers, only_if
-from symtrace.passes.loops.expressions import BOOL, INDEX, ZERO, Apply, Const, Expr, affine
+from symtrace.passes.loops.expressions import INDEX, ZERO, Const, Expr, affine
 from symtrace.symbolic.expressions import is_expr, type_of
 
 _MAX_PIECES = 16
@@ -51,31 +51,6 @@ def _lower_arange(block: Block, start: Any, stop: Any = None, step: Any = 1, dty
     only_if(isinstance(stride, Const) and (counts or block.result.dtype == INDEX))
     _new_shape(block)
     block.give(lambda at: affine([(at[0], stride.label), (first, 1)]))
-
-
-def _against_diagonal(block: Block, comparison: str, at: Index, k: Any) -> Expr:
-    """Compare `column - row`, which cannot overflow, with `k`."""
-    distance, diagonal = affine([(at[-1], 1), (at[-2], -1)]), _integer(block, k)
-    block.require(k, -_MAX_SIZE, _MAX_SIZE)  # NumPy's own arithmetic on it can overflow.
-    return block.apply(comparison, distance, diagonal, dtype=BOOL)
-
-
-@lowers("tri", "eye")
-def _lower_mask(block: Block, N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> None:
-    _new_shape(block)
-    block.give(
-        lambda at: _against_diagonal(block, "equal" if block.node.op.name == "eye" else "less_equal", at, k)
-    )
-
-
-@lowers("triu", "tril")
-def _lower_triangle(block: Block, m: Any, k: Any = 0) -> None:
-    view, comparison = block.view(m), "greater_equal" if block.node.op.name == "triu" else "less_equal"
-    only_if(m.ndim >= 2)
-    zero = Const(0, m.dtype)
-    block.give(
-        lambda at: Apply("where", m.dtype, _against_diagonal(block, comparison, at, k), view.at(at), zero)
-    )
 
 
 @lowers("concatenate", "stack")

@@ -1,4 +1,4 @@
-"""Ufuncs, casts, `where` and `clip`."""
+"""Ufuncs, casts and `where`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.program import Value
-from symtrace.passes.fusion.block import Block, Element, Index, is_fusable, plain, shape_of
+from symtrace.passes.fusion.block import Block, Element, Index, is_fusable, shape_of
 from symtrace.passes.fusion.rules.table import lowers, only_if
 from symtrace.passes.fusion.speculation import Unfusable
 from symtrace.passes.loops.expressions import BOOL, Apply, Const, DType, Expr
@@ -87,7 +87,7 @@ def _lower_power(block: Block, dtype: DType, base: Any, exponent: Any) -> None:
         only_if(are_scalars and block.node.op.variant == "operator" and dtype.kind == "f")
         only_if(any(type(x) is Value and x.dtype == dtype for x in (base, exponent)))
         if is_exact:
-            only_if(block.node in block.context.looped)
+            only_if(block.call in block.context.looped)
             return block.give(lambda at: Apply("libm.pow", dtype, read_base(at), read_exponent(at)))
         return block.give(lambda at: block.apply("power", read_base(at), read_exponent(at)))
 
@@ -118,45 +118,6 @@ def _lower_where(block: Block, condition: Any, x: Any, y: Any) -> None:
     dtype = block.result.dtype
     readers = _readers(block, (condition, x, y), [BOOL, dtype, dtype])
     block.give(lambda at: Apply("where", dtype, *(read(at) for read in readers)))
-
-
-@lowers("clip")
-def _lower_clip(
-    block: Block,
-    a: Any,
-    a_min: Any = None,
-    a_max: Any = None,
-    out: Any = None,
-    min: Any = None,
-    max: Any = None,
-) -> None:
-    bounds = {"maximum": min if a_min is None else a_min, "minimum": max if a_max is None else a_max}
-    bounds = {op: bound for op, bound in bounds.items() if bound is not None}
-    kinds = map(_promotes_as, bounds.values())
-    dtype = np.result_type(
-        block.view(a).array.dtype, *(k if isinstance(k, np.dtype) else k(0) for k in kinds)
-    )
-    only_if(is_fusable(dtype) and (out is not None or dtype == block.result.dtype))
-    read, *limits = (block.reader(x, shape_of(block.result), dtype) for x in (a, *bounds.values()))
-
-    def element(at: Index) -> Expr:
-        x = read(at)
-        for op, limit in zip(bounds, limits, strict=True):
-            x = block.apply(op, limit(at), x)  # In this order, a tie between zeros keeps x.
-        return x
-
-    block.give(element)
-
-
-@lowers("round", "around")
-def _lower_round(block: Block, a: Any, decimals: Any = 0, out: Any = None) -> None:
-    dtype = block.view(a).array.dtype
-    only_if(plain(decimals) == 0 and dtype.kind == "f")
-    if out is not None:  # No rule has checked it, and NumPy does not broadcast to it.
-        only_if(out.dtype.kind == "f" and out.ndim == a.ndim)
-        only_if(all(map(block.are_equal, shape_of(out), shape_of(a))))
-    read = block.reader(a, shape_of(block.result), dtype)
-    block.give(lambda at: block.apply("rint", read(at)))
 
 
 @lowers("astype", "array", "asarray")

@@ -39,6 +39,13 @@ def _lower_axes(block: Block, a: Any, *_: Any, **__: Any) -> None:
     block.views[block.result] = View(view.array, shape_of(block.result), view.origin, moves)
 
 
+@lowers("check")
+def _lower_check(block: Block, array: Any, holds: Any, *_: Any) -> None:
+    only_if(type(holds) is not Value)
+    block.assume(holds)
+    block.views[block.result] = block.view(array)
+
+
 def indexed(block: Block, view: View, shape: tuple[Expr, ...], index: Any = None) -> View:
     """The part of `view` that the node picks. An `index` of the caller's must be in range."""
     only_if(index is not None or block.node.raises is not Raises.BY_DATA)
@@ -161,7 +168,7 @@ def _check_indices(block: Block, read: Element, shape: Index, axis: int, length:
     extremes = scratch(INDEX, [Const(2)])
     for position, op in enumerate(["minimum", "maximum"]):
         block.store(View(extremes, (), (Const(position),), ()), _always(Reduce(op, vars, read(index))))
-    block.statements.append(CheckIndices(block.node, extremes, axis, length))
+    block.statements.append(CheckIndices(block.call, extremes, axis, length))
 
 
 def _always(expr: Expr) -> Element:

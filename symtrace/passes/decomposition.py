@@ -1,0 +1,185 @@
+"""Replaces calls of composite functions by the core ops that they are made of."""
+
+import dataclasses
+import inspect
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symtrace.ir.op import Aliasing
+from symtrace.ir.program import Node, Program, Value, walk
+from symtrace.ir.trees import leaves, map_leaves
+from symtrace.passes.purity.twins import twin_of, writer_of
+from symtrace.primitives import effects
+from symtrace.primitives.arrays import Array
+from symtrace.primitives.builder import Builder
+from symtrace.primitives.creation import CONSTANT
+from symtrace.primitives.decompositions import decomposition_of
+from symtrace.primitives.operands import NoRule
+from symtrace.primitives.proofs import Proofs
+from symtrace.primitives.table import OPS
+from symtrace.symbolic.env import Role
+from symtrace.symbolic.expressions import Expr, is_expr
+
+_MAX_KNOWN = 16  # elements of a constant that a decomposition may look at, such as axes or widths
+
+
+class Pieces(NamedTuple):
+    """They define the call's own results, or store into its `out=`."""
+
+    nodes: list[Node]
+    quiet_if: list[Any]  # conditions under which NumPy itself would not warn
+
+
+def accepts(lowering: Callable[..., Any], node: Node, leading: int = 1) -> bool:
+    """Whether a backend's function takes the node's arguments, `out` aside, after some of its own."""
+    keywords = {name: None for name in node.kwargs if name != "out"}
+    try:
+        inspect.signature(lowering).bind(*[None] * leading, *node.args, **keywords)
+    except TypeError:
+        return False
+    return True
+
+
+def expansions(
+    program: Program, claims: Callable[[Node], bool], has_doubles: bool = True
+) -> dict[Node, list[Node]]:
+    """The pieces of each composite call, apart from those that a backend `claims` or that decline."""
+    composites = (node for node in walk(program.nodes) if decomposition_of(writer_of(node.op) or node.op))
+    chosen = {node for node in composites if not claims(node)}
+    return dict(Decomposer(program, has_doubles=has_doubles).walk(program.nodes, chosen)) if chosen else {}
+
+
+def decompose(program: Program, claims: Callable[[Node], bool], has_doubles: bool = True) -> Program:
+    """The same program, with those pieces in the place of their calls."""
+    pieces = expansions(program, claims, has_doubles)
+
+    def rewritten(nodes: Sequence[Node]) -> Iterator[Node]:
+        for node in nodes:
+            regions = tuple(dataclasses.replace(r, nodes=list(rewritten(r.nodes))) for r in node.regions)
+            yield from pieces.get(node) or [dataclasses.replace(node, regions=regions) if regions else node]
+
+    gone = {node.guard for node in pieces}  # The pieces have one form for all arguments.
+    guards = [guard for guard in program.guards if guard not in gone]
+    return (
+        dataclasses.replace(program, nodes=list(rewritten(program.nodes)), guards=guards)
+        if pieces
+        else program
+    )
+
+
+class Decomposer:
+    """For the nodes of one program. `exact` and `has_doubles` are as for a Builder."""
+
+    def __init__(self, program: Program, *, exact: bool = False, has_doubles: bool = True) -> None:
+        self._program, self._exact, self._has_doubles = program, exact, has_doubles
+        self._names = (f"d{number}" for number in itertools.count())
+        self._numbers: dict[Value, Expr] = {}  # NumPy scalars that an earlier node has made Python's
+        self._constants: dict[Value, Any] = {}
+
+    @cached_property
+    def _env(self) -> Proofs:
+        env = Proofs()
+        env.facts = env.input_facts = self._program.facts.copy()
+        env.facts.patience, env.roles, env._seniority = (
+            None,
+            defaultdict(lambda: Role.RUN_TIME),
+            defaultdict(int),
+        )
+        return env
+
+    @cached_property
+    def _written(self) -> set[Any]:
+        return self._program.written_buffers()
+
+    def walk(self, nodes: Sequence[Node], chosen: set[Node]) -> Iterator[tuple[Node, list[Node]]]:
+        """Each chosen node is decomposed in the light of the guards and constants before it."""
+        for node in nodes:
+            if node in chosen and (pieces := self.pieces(node)):
+                yield node, pieces.nodes
+            elif node.op is effects.GUARD:
+                self._env.assume(node.args[0])
+            elif node.op is OPS["item"] and is_expr(node.results) and node.args[0].scalar:
+                self._numbers[node.args[0]] = node.results
+            elif node.op is CONSTANT and self._written.isdisjoint(node.results.buffers):
+                self._constants.update(
+                    {node.results: node.args[0]} if node.args[0].size <= _MAX_KNOWN else {}
+                )
+            for region in node.regions:
+                outer, self._numbers = self._numbers, dict(self._numbers)
+                with self._env.region():
+                    yield from self.walk(region.nodes, chosen)
+                self._numbers = outer
+
+    def pieces(self, node: Node) -> Pieces | None:
+        """None if the op has no decomposition, or that declines."""
+        op = writer_of(node.op) or node.op
+        decomposition = decomposition_of(op)
+        if decomposition is None or (
+            self._exact and not (decomposition.exact and node.aliasing is Aliasing.FRESH)
+        ):
+            return None
+        b = Builder(node, op, self._env, self._names, self._numbers, self._exact, self._has_doubles)
+
+        def held(leaf: Any) -> Any:
+            return self._constants[leaf] if type(leaf) is Value and leaf in self._constants else b.held(leaf)
+
+        kwargs = {name: value for name, value in node.kwargs.items() if name != "out"}
+        try:
+            made = leaves(decomposition(b, *map_leaves(held, (node.args, kwargs))))
+            if "out" in node.kwargs:
+                _store(b, *made)
+            else:
+                _bind(b, made)
+        except (
+            NoRule,
+            TypeError,
+            ValueError,
+            IndexError,
+            OverflowError,
+        ):  # for arguments that it does not know
+            return None
+        return Pieces(b.nodes, b.quiet_if)
+
+
+def _bind(b: Builder, made: list[Array]) -> None:
+    """Have the last pieces define the call's results."""
+    call = b.call
+    for x, value in zip(made, leaves(call.results), strict=True):
+        if is_expr(value):
+            b.append(OPS["item"], (x,), value)
+            continue
+        if x.ndim != value.ndim:
+            raise NoRule
+        x = (b.unboxed if value.scalar else b.boxed)(x.astype(value.dtype))
+        if len(made) > 1 or not _may_define(b, x, value):
+            b.copy(x, x.dtype)
+        b.nodes[-1].results = value
+        b.nodes[-1].sizes = {symbol: source for symbol, source in call.sizes.items() if source[0] is value}
+
+
+def _may_define(b: Builder, x: Array, value: Value) -> bool:
+    """Whether the last piece, which made `x`, can make `value` in its place."""
+    if not b.nodes or (last := b.nodes[-1]).results is not x._value or b.call.sizes or last.op is CONSTANT:
+        return False
+    is_own = last.aliasing is Aliasing.FRESH or b.call.aliasing is not Aliasing.FRESH
+    return is_own and all(map(b.env.are_equal, x._value.shape, value.shape))
+
+
+def _store(b: Builder, x: Array) -> None:
+    call, out = b.call, b.held(b.call.kwargs["out"])
+    if call.guard is not None or not isinstance(out, Array):
+        raise NoRule
+    if not getattr(b.op.infer, "takes_out", False):  # No rule has looked at it.
+        if not np.can_cast(x.dtype, out.dtype, "no" if b.exact else "same_kind"):
+            raise NoRule
+        x = b.check_shape(x, out.shape, "out= has the wrong shape")
+    args, details = (out, x.astype(out.dtype)), {"broadcast": [None]}
+    if call.op is b.op:
+        b.append(OPS["copyto"], args, None, writes=call.writes, details=details)
+    else:
+        b.append(twin_of(OPS["copyto"]), args, call.results, details=details)
