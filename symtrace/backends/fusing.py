@@ -21,6 +21,7 @@ from symtrace.passes.fusion.statements import CheckIndices, Storage
 from symtrace.passes.fusion.steps import Allocate, Attempt, Step, ToScalar
 from symtrace.passes.loops.expressions import Array, Const, Expr
 from symtrace.passes.loops.kernel import Kernel
+from symtrace.primitives import effects
 
 _Block = tuple[Node | None, int]
 """A block of nodes, by its first node and its length."""
@@ -95,7 +96,7 @@ class FusingWriter(ReplayWriter, ABC):
             self.hand_over_if(f"not ({' and '.join(checks)})", self.unfused(), "unfused")
 
     def write_node(self, node: Node) -> None:
-        bodies = node.regions if node.op.name in ("fori_loop", "while_loop") and node.origin is None else ()
+        bodies = node.regions if node.op.repeats and node.origin is None else ()
         once = [step for body in bodies for step in made_once(body, self._plans[_block(body.nodes)])]
         self._once.update(once)
         names = [self._locals(step)[0][0] for step in once]
@@ -117,7 +118,7 @@ class FusingWriter(ReplayWriter, ABC):
             new, used = self._locals(step)
             made.update(() if step in self._once else new)
             last_use.update(dict.fromkeys([*new, *used], position))
-            if isinstance(step, Node) and step.op.name == "fork":
+            if isinstance(step, Node) and step.op is effects.FORK:
                 kept.update(used)  # Another thread may be using them.
         dead: dict[int, list[str]] = {}
         for name, position in last_use.items():

@@ -9,6 +9,7 @@ from symtrace.backends.replay import Replay, ReplayWriter
 from symtrace.backends.tensors import host_border, is_in_host_memory
 from symtrace.ir.program import Program
 from symtrace.ir.slicing import backward_slice
+from symtrace.primitives import effects
 
 
 class _OnCopies(Border):
@@ -23,7 +24,7 @@ class _OnCopies(Border):
 
 def _for_inner_guards(program: Program) -> Program:
     """Only what the guards inside it need, so that no other array is fetched or computed."""
-    handles_errors = any(node.op.name == "no_error" for node in program.nodes)
+    handles_errors = any(node.op is effects.NO_ERROR for node in program.nodes)
     wanted = [node for node in program.nodes if handles_errors or node.may_reject()]
     nodes, needed = backward_slice(program.nodes, wanted)
     inputs = {value: path for value, path in program.inputs.items() if value in needed}

@@ -22,6 +22,7 @@ from symtrace.libraries import HOST
 from symtrace.passes.undo_log import tentative_nodes, with_saves
 from symtrace.primitives import effects
 from symtrace.primitives.conversions import CONSTRUCT
+from symtrace.primitives.creation import CONSTANT
 from symtrace.primitives.headers import changed_buffers
 from symtrace.symbolic.expressions import Expr
 from symtrace.symbolic.guards import Guard
@@ -65,7 +66,7 @@ class ReplayWriter(StatementWriter):
         self.home = home_of(walk(program.nodes), program.line)
         self.written = program.written_buffers()
         kept = {buffer for value in program.escaping_values() for buffer in value.buffers}
-        constants = (node.results for node in walk(program.nodes) if node.op.name == "constant")
+        constants = (node.results for node in walk(program.nodes) if node.op is CONSTANT)
         self.private = {buffer for value in constants for buffer in value.buffers} - self.written - kept
         self.before_effects = before_effects(program.nodes)
         for path in program.parameters:
@@ -111,7 +112,7 @@ class ReplayWriter(StatementWriter):
             self._write_refresh()
             with self.releasing():
                 self.line(f"return {self.operand(program.result)}")
-        if any(node.details.get("verify") for node in self.before_effects):
+        if any(node.details.verify for node in self.before_effects):
             with self.block(f"except {self.refer(runtime.Rejected)} as rejected:"):
                 self.line("return rejected.miss")
         with self.block("except Exception as error:"):
@@ -252,7 +253,7 @@ class ReplayWriter(StatementWriter):
             self.paths.popitem()
 
     def joining_forks(self) -> contextlib.AbstractContextManager[None]:
-        if not any(node.op.name == "fork" for node in walk(self.program.nodes)):
+        if not any(node.op is effects.FORK for node in walk(self.program.nodes)):
             return contextlib.nullcontext()
         first = self.forks if self._has_forks else f"{self.refer(self.forks_type)}() as {self.forks}"
         self._has_forks = True
@@ -278,7 +279,7 @@ class ReplayWriter(StatementWriter):
         with self.block(f"except {self.refer(runtime.Rejected)} as rejected:"):
             self._write_undo(journal)
             self.line("return rejected.miss")
-        handled = [node.guard for node in walk(nodes) if node.op.name == "no_error"]
+        handled = [node.guard for node in walk(nodes) if node.op is effects.NO_ERROR]
         if handled:
             with self.block("except Exception as error:"):
                 self._write_undo(journal)

@@ -13,6 +13,7 @@ from typing import Any
 
 from symtrace.errors import SymtraceError
 from symtrace.ir.program import Node
+from symtrace.primitives import effects
 from symtrace.recorder import OWN_FOLDER, Line
 
 _MAP = "__source_map__"  # among the globals of all code that is made here
@@ -169,7 +170,7 @@ def show_users_frames(error: BaseException, function: str, definition: Line) -> 
         steps.close()
         entry = TracebackType(entry, frame, 0, lineno)
     error.__traceback__ = entry
-    if node.op.name != "raise":
+    if node.op is not effects.RAISE:
         error.add_note(f"while replaying {node.line.quoted()}")
 
 

@@ -21,6 +21,7 @@ from symtrace.ir.trees import leaves
 from symtrace.passes.undo_log import SAVE
 from symtrace.primitives import effects
 from symtrace.primitives.custom import check_outline
+from symtrace.primitives.indexing import GETITEM, SETITEM
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import Expr, is_expr, symbols_of, type_of
 from symtrace.symbolic.guards import Guard
@@ -52,7 +53,7 @@ class StatementWriter(Source):
     def _at_its_line(self, node: Node) -> Callable[..., Any] | None:
         """For an op whose warnings would come from a file that is not its line's."""
         op = node.op
-        if self.home is None or op.effect or node.aliasing is Aliasing.VIEW or op.name == "getitem":
+        if self.home is None or op.effect or node.aliasing is Aliasing.VIEW or op is GETITEM:
             return None
         if node.line.filename == self.home.filename and (op.template or not is_ours(op.reference)):
             return None
@@ -82,7 +83,7 @@ class StatementWriter(Source):
         for node in nodes:
             self.write_node(node)
             alive.update(made for made in node.defines() if type(made) is Value)
-            if node.op.name == "fork":
+            if node.op is effects.FORK:
                 alive.difference_update(node.reads())  # another thread may be using them
             used = dict.fromkeys(value for value in (*node.reads(), *node.defines()) if value in alive)
             dead = [v.name for v in used if last_use[v] is node and v not in needed_later and not v.scalar]
@@ -138,9 +139,9 @@ class StatementWriter(Source):
             call = f"{self.journal}.draw({draw}, {self._arguments(node)})"
         elif replacement is not None:
             call = f"{self.refer(replacement, op.name.rpartition('.')[2])}({self._arguments(node)})"
-        elif op.name == "setitem":
+        elif op is SETITEM:
             return self.line(f"{self._subscript(*node.args[:2])} = {self.operand(node.args[2])}")
-        elif op.name == "getitem":
+        elif op is GETITEM:
             call = self._subscript(*node.args)
         elif op.template is not None and not node.kwargs and op.template.count("{}") == len(node.args):
             call = op.template.format(*map(self.operand, node.args))
@@ -148,21 +149,21 @@ class StatementWriter(Source):
             call = f"{self.refer(op.reference, op.name.rpartition('.')[2])}({self._arguments(node)})"
         if node.guard is not None:
             call = self.assign("result", call)
-            expected = self.refer(node.details["form"], "form")
+            expected = self.refer(node.details.form, "form")
             if self.border is None:
                 form = f"{self.refer(runtime.form_of)}({call})"
             else:
                 form = f"{self.at_border('form_of')}({call}, {expected})"
             with self.block(f"if {form} != {expected}:"):
                 self._reject(node.guard, f"{{'result': {form}}}")
-        if outline := node.details.get("outline"):
+        if outline := node.details.outline:
             call = self.assign("result", call)
             named = ", ".join(map(self.refer, (op.name, node.line)))
             self.line(f"{self.refer(check_outline)}({named}, {call}, {self.refer(outline)})")
         self._unpack(node, call)
         if node.guard is not None or outline:
             self.line(f"del {call}")
-        if node.details.get("verify"):
+        if node.details.verify:
             self._verify_results(node)
 
     def _unpack(self, node: Node, code: str) -> None:
@@ -193,7 +194,7 @@ class StatementWriter(Source):
 
     def _verify_results(self, node: Node) -> None:
         """Kernels trust shapes and dtypes, so a rule outside the core is held to its word."""
-        gives_up = node.details.get("verify") and not node.op.custom and self.can_give_up(node)
+        gives_up = node.details.verify and not node.op.custom and self.can_give_up(node)
         failure = runtime.broken_rule if gives_up else runtime.wrong_result
         for made in node.defines():
             if type(made) is Value and made.dtype != OBJECT:

@@ -12,7 +12,7 @@ from symtrace.ir.trees import leaves
 
 def may_write_by_accident(node: Node) -> bool:
     """Whether a library function with no rule gets a 0-d array, which `n += 1` in its code would change."""
-    is_unruled = "form" in node.details and not node.op.custom
+    is_unruled = node.details.form is not None and not node.op.custom
     return is_unruled and any(not (v.ndim or v.scalar or v in node.writes) for v in node.reads())
 
 

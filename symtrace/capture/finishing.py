@@ -8,6 +8,7 @@ from symtrace.capture.outside import HANDLED_ERROR
 from symtrace.capture.state import State
 from symtrace.ir import checks
 from symtrace.ir.checks import Check
+from symtrace.ir.details import Details
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Buffer, Node, Program, Value, walk
 from symtrace.ir.spec import is_fixed
@@ -155,15 +156,17 @@ def _name_equal_sizes_alike(state: State) -> None:
     def finished(tree: Any) -> Any:
         """Nodes that follow one precedent share their shapes and details."""
         if id(tree) not in done:
-            done[id(tree)] = tree, map_leaves(final, tree)
+            done[id(tree)] = (
+                tree,
+                tree.with_sizes(final) if type(tree) is Details else map_leaves(final, tree),
+            )
         return done[id(tree)][1]
 
     for value in state.tracer.values:
         if not is_fixed(value.shape):
             value.shape = finished(value.shape)
     for node in walk(state.tracer.nodes):
-        if "index" in node.details or "shape" in node.details:
-            node.details = finished(node.details)
+        node.details = finished(node.details)
 
 
 def _without_unused_constants(nodes: list[Node], result: Any) -> list[Node]:

@@ -24,6 +24,7 @@ from symtrace.capture.unsupported import refuse_subclass
 from symtrace.errors import TraceError, UndecidableError
 from symtrace.frontend.array import SymArray
 from symtrace.ir.checks import Check
+from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Buffer, Node, UserCall, Value
@@ -38,11 +39,9 @@ from symtrace.symbolic.expressions import Expr
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.scalars import Sym
 
-_PLAIN_DETAILS = {"broadcast", "axes", "axis", "keepdims", "verify"}  # these never hold a size
 _PLAIN_LEAVES = frozenset((int, float, bool, str, type(None), type(Ellipsis)))
 _MAX_CALLS_SHOWN = 100  # a node in a deeper call is listed under the one at this depth
 _STEPS_OF_A_CALL = 20  # about what it costs
-_LOOPS = (effects.FORI_LOOP, effects.WHILE_LOOP)
 _FLATTEN = "Merge nested loops into one, or choose among many cases with np.select."
 
 
@@ -133,14 +132,14 @@ class Tracer(StandIns):
 
     def _check_interrupt_handlers(self, node: Node) -> None:
         """A handler for everything counts only around what may take long, or raise an interrupt itself."""
-        is_open_ended = bool(node.op.custom) or node.op in _LOOPS
+        is_open_ended = bool(node.op.custom) or node.op.repeats
         for cls in classes_caught(self.outermost_frame) if self.has_try else ():
             if cls is KeyboardInterrupt or (cls is BaseException and is_open_ended):
                 refuse_handler()
 
     def _check_loop_depth(self, node: Node) -> None:
         inner = (self._loop_depths.get(inside, 0) for region in node.regions for inside in region.nodes)
-        depth = self._loop_depths[node] = max(inner, default=0) + (node.op in _LOOPS)
+        depth = self._loop_depths[node] = max(inner, default=0) + (node.op.repeats)
         if depth > limits.MAX_LOOP_DEPTH:
             limits.exceeded(f"loops are nested more than {limits.MAX_LOOP_DEPTH} deep", _FLATTEN)
 
@@ -294,8 +293,7 @@ class Tracer(StandIns):
     def _record_predicted(self, node: Node, prediction: Prediction) -> Any:
         node.aliasing = prediction.aliasing or node.op.aliasing
         node.raises = prediction.raises or node.op.raises
-        symbolic = not prediction.details.keys() <= _PLAIN_DETAILS
-        node.details = map_leaves(self.scalar_operand, prediction.details) if symbolic else prediction.details
+        node.details = prediction.details.with_sizes(self.scalar_operand)
         constant = not self.env.region_depth and self.constants.can_run(node)
         if constant and not self.constants.stays_a_node(node) and not prediction.read_only:
             specs = [spec for spec in leaves(prediction.results) if isinstance(spec, Spec)]
@@ -339,8 +337,8 @@ class Tracer(StandIns):
         result = self._bind_results(
             node, map_leaves(lambda leaf: outs.get(id(leaf), spec_for(leaf, node)), real)
         )
-        node.details = {"form": form_of(real)}
-        text = f"{node.op.name}(...) returns {str(node.details['form']).replace(chr(39), '')}"
+        node.details = Details(form=form_of(real))
+        text = f"{node.op.name}(...) returns {str(node.details.form).replace(chr(39), '')}"
         node.guard = Guard("data", Check(text), node.line, "no output rule")
         self.placed_guards.add(node.guard)
         self.env.add_guard(node.guard)

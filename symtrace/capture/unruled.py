@@ -68,7 +68,7 @@ def run_on_miniatures(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 
 def _miniaturizer(op: Op, size: int) -> Callable[[Any], Any]:
     def small(leaf: Any) -> Any:
-        if op.name.startswith("random.") and (type(leaf) is Path or getattr(leaf, "dtype", None) == OBJECT):
+        if op.draws and (type(leaf) is Path or getattr(leaf, "dtype", None) == OBJECT):
             return effects.scratch_generator(getattr(np.random, op.name.split(".")[1]))
         return miniature(leaf, size)
 

@@ -15,6 +15,7 @@ from symtrace.capture.models import reports
 from symtrace.capture.unruled import unruled_variant
 from symtrace.errors import FormatError
 from symtrace.formats import names, records
+from symtrace.formats.details import from_plain
 from symtrace.formats.encoding import VERSION, Encoded
 from symtrace.formats.frozen import Frozen
 from symtrace.ir.checks import Check
@@ -264,7 +265,7 @@ class Decoder:
             tuple(map(self._region, entry.get("regions", ()))),
             next((tables["guard"][place] for place in entry.get("guard", ())), None),
             entry.get("errstate"),
-            {name: self._item(item) for name, item in entry.get("details", {}).items()},
+            from_plain({name: self._item(item) for name, item in entry.get("details", {}).items()}),
             next((tables["call"][place] for place in entry.get("call", ())), None),
         )
 

@@ -18,6 +18,7 @@ from symtrace.capture import kinds
 from symtrace.capture.models import reports
 from symtrace.errors import FormatError
 from symtrace.formats import names, records
+from symtrace.formats.details import as_plain
 from symtrace.formats.frozen import Frozen
 from symtrace.ir.checks import overlapping_pairs
 from symtrace.ir.op import Op
@@ -308,7 +309,7 @@ class Encoder:
             "regions": list(map(self._region, node.regions)),
             "guard": [] if node.guard is None else [self._guard(node.guard)],
             "errstate": dict(node.errstate or {}),
-            "details": {name: self._item(item) for name, item in node.details.items()},
+            "details": {name: self._item(item) for name, item in as_plain(node.details).items()},
             "call": [] if node.call is None else [self._call(node.call)],
         }
         return entry | {name: item for name, item in optional.items() if item}

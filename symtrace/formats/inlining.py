@@ -29,6 +29,7 @@ from symtrace.ir.program import OBJECT, Node, Program, Region, Value
 from symtrace.ir.trees import Instance, OneOf, build_instance, is_named_tuple, leaves, map_leaves
 from symtrace.passes.freezing.rewriting import arguments_of, substitute
 from symtrace.primitives import effects
+from symtrace.primitives.creation import CONSTANT
 from symtrace.primitives.headers import SETTERS
 from symtrace.primitives.operands import is_array
 from symtrace.primitives.table import apply
@@ -251,7 +252,11 @@ class _Inliner:
         for node in nodes:
             with recorder.at(node.line), self._under_errstate(node):
                 result = self._apply(node)
-                if node.guard is not None and "form" in node.details and not _has_form(result, node.results):
+                if (
+                    node.guard is not None
+                    and node.details.form is not None
+                    and not _has_form(result, node.results)
+                ):
                     self._reject(node.guard, {})
                 self._bind_all(node.results, result, node.sizes)
 
@@ -279,7 +284,7 @@ class _Inliner:
         if op is effects.SCALAR:
             expr = substitute(node.args[0], self._scalars)
             return None if is_constant(expr) else state.env.may_raise(expr)
-        if op.name == "constant":
+        if op is CONSTANT:
             return self._tracer.new_constant(node.args[0])
         if op is effects.SET_ITEM and is_namespace(node.args[0]):
             return variables.set_global(state, node.args[0].key, *self._tree(node.args[1:]))
@@ -294,7 +299,7 @@ class _Inliner:
         if op is effects.PRINT:
             channel = {"file": kwargs.pop("file")} if isinstance(kwargs.get("file"), effects.Channel) else {}
             return apply(op, *self._tracer.export(args), **self._tracer.export(kwargs), **channel)
-        if op.name.startswith("random.") and op is not effects.NEW_GENERATOR:
+        if op.draws and op is not effects.NEW_GENERATOR:
             return args[0].draw(op.name.rpartition(".")[2], *args[1:], **kwargs)
         # These make Python objects, which traced code holds in another form than nodes do.
         makers: dict[str, Callable[..., Any]] = {
@@ -311,7 +316,7 @@ class _Inliner:
         }
         if op.name in makers:
             return makers[op.name](*args)
-        if op.name.startswith("text."):
+        if op.on_text:
             return formatting.text(state, op.reference, args, kwargs)
         return apply(op, *args, **kwargs)
 

@@ -1,9 +1,11 @@
 """The record that describes one operation. `primitives/` holds the table of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any
+
+from symtrace.ir.details import NO_DETAILS, Details
 
 
 class Aliasing(Enum):
@@ -45,6 +47,9 @@ class Op:
     effect: bool = False  # changes or reads something outside the graph, so it keeps its place
     undo: Callable[..., Callable[[], None]] | None = None  # called before; its result takes the effect back
     defer: Callable[..., Callable[[], None]] | None = None  # called instead; its result has the effect
+    repeats: bool = False  # a loop, which runs its last region any number of times
+    draws: bool = False  # takes numbers from a random generator, or makes one
+    on_text: bool = False  # makes or compares strings
     custom: bool = False  # a user's own function, which tracing runs only if it must
     variant: str = ""  # tells apart two spellings of one operation, such as `x.copy()` and `np.copy(x)`
 
@@ -60,4 +65,4 @@ class Prediction:
     aliasing: Aliasing | None = None
     raises: Raises | None = None
     read_only: bool = False
-    details: dict[str, Any] = field(default_factory=dict)  # copied to the node
+    details: Details = NO_DETAILS  # copied to the node

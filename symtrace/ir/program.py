@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.ir.details import NO_DETAILS, Details
 from symtrace.ir.op import Aliasing, Op, Raises
 from symtrace.ir.paths import Path
 from symtrace.ir.trees import leaves
@@ -91,7 +92,7 @@ class Node:
     regions: tuple["Region", ...] = ()
     guard: Guard | None = None  # the replay gives up here unless it holds
     errstate: Mapping[str, str] | None = None  # the modes that `np.errstate` blocks set around it
-    details: dict[str, Any] = field(default_factory=dict)  # what the output rule worked out
+    details: Details = NO_DETAILS
     call: UserCall | None = None  # the innermost that it was made in; only for display
     origin: "Node | None" = field(default=None, repr=False)  # the call that a decomposition made it for
     _operands: tuple[Any, ...] | None = field(default=None, init=False, repr=False)

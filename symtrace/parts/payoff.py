@@ -11,7 +11,9 @@ from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Program, Value, walk
 from symtrace.passes.fusion.rules import RULES
 from symtrace.passes.loops.expressions import TRANSCENDENTALS
+from symtrace.primitives import effects
 from symtrace.primitives.decompositions import has_exact_pieces
+from symtrace.primitives.indexing import GETITEM, SETITEM
 from symtrace.symbolic.expressions import NO_VALUE, evaluate, is_expr
 
 COMPILATION = 10_000
@@ -33,7 +35,7 @@ class _Work(NamedTuple):
 class Payoff:
     def __init__(self, program: Program) -> None:
         self._work = _work_in(program.nodes, ())
-        loops = sum(node.op.name.endswith("_loop") for node in program.nodes)
+        loops = sum(node.op.repeats for node in program.nodes)
         self._overhead = _ENTRY + _GUARD * len(program.guards) + _LOOP * loops
         self._symbols = list(program.symbols)
         self._program = program
@@ -62,7 +64,7 @@ class Payoff:
                 return default
 
         def turns(loop: Node) -> float:
-            if loop.op.name != "fori_loop":
+            if loop.op is not effects.FORI_LOOP:
                 return _TURNS
             start, stop, step = map(number, loop.args[:3], (0, max(largest, _TURNS), 1))
             return max((stop - start) / (step or 1), 0)
@@ -80,7 +82,7 @@ def _work_in(nodes: Sequence[Node], loops: tuple[Node, ...], is_whole: bool = Fa
     stored = {value for node in nodes if not _may_fuse(node) for value in node.reads()}
     fused = {value for node in nodes if _may_fuse(node) for value in node.reads()} - stored
     for node in nodes:
-        is_loop = node.op.name.endswith("_loop")
+        is_loop = node.op.repeats
         compiles = is_whole or (is_loop and all(map(_may_be_in_a_whole_loop, walk([node]))))
         for region in node.regions:
             found += _work_in(region.nodes, (*loops, node) if is_loop else loops, compiles)
@@ -88,10 +90,10 @@ def _work_in(nodes: Sequence[Node], loops: tuple[Node, ...], is_whole: bool = Fa
             found.append(_Work(_SCALAR, 0, (), (*loops, node)))
         if _may_fuse(node):
             arrays = [v for v in (*node.defines(), *node.reads()) if type(v) is Value]
-            picks = node.op.name in ("getitem", "setitem")
-            shape = node.details.get(
-                "shape", arrays[0].shape if picks else max((v.shape for v in arrays), key=len)
-            )
+            picks = node.op in (GETITEM, SETITEM)
+            shape = node.details.stored_shape
+            if shape is None:
+                shape = arrays[0].shape if picks else max((v.shape for v in arrays), key=len)
             is_slow = node.op.name.rpartition(".")[2] in TRANSCENDENTALS and _is_not_square(node)
             if shape:
                 fixed = _CALL if is_whole or not fused.isdisjoint(node.defines()) else _CALL - _KERNEL
@@ -111,7 +113,7 @@ def _may_fuse(node: Node) -> bool:
 
 
 def _may_be_in_a_whole_loop(node: Node) -> bool:
-    return bool(node.op.defer) or not (node.op.effect or node.op.custom or node.details.get("verify"))
+    return bool(node.op.defer) or not (node.op.effect or node.op.custom or node.details.verify)
 
 
 def _is_not_square(node: Node) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Program, Value, walk
 from symtrace.ir.trees import leaves, map_leaves
@@ -178,7 +179,7 @@ def _store(b: Builder, x: Array) -> None:
         if not np.can_cast(x.dtype, out.dtype, "no" if b.exact else "same_kind"):
             raise NoRule
         x = b.check_shape(x, out.shape, "out= has the wrong shape")
-    args, details = (out, x.astype(out.dtype)), {"broadcast": [None]}
+    args, details = (out, x.astype(out.dtype)), Details((None,))
     if call.op is b.op:
         b.append(OPS["copyto"], args, None, writes=call.writes, details=details)
     else:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing, Op, Raises
 from symtrace.ir.program import OBJECT, Buffer, Node, Value, walk
 from symtrace.symbolic.expressions import is_expr
@@ -71,7 +72,7 @@ def without_repeats(
                     originals[value] = original
                 elif original is not value and not any(buffer in kept for buffer in value.buffers):
                     originals[value] = original
-                    axes = {"axes": tuple(range(value.ndim))}
+                    axes = Details(source_axes=tuple(range(value.ndim)))
                     node = Node(SAME, (original,), {}, value, node.line, Aliasing.VIEW, details=axes)
         result.append(node)
     return result

@@ -71,7 +71,7 @@ class _Block:
         for self._position, node in enumerate(self._nodes):  # noqa: B020
             if node.op is effects.COND:
                 self._cond(node)
-            elif node.op in (effects.FORI_LOOP, effects.WHILE_LOOP):
+            elif node.op.repeats:
                 self._loop(node)
             elif writer_of(node.op):
                 self._update(node)

@@ -15,16 +15,16 @@ import numpy as np
 from symtrace.ir.op import Aliasing, Op, Raises
 from symtrace.ir.program import Buffer, Node, Program, Region, Value, carries_of, symbols_in, walk
 from symtrace.ir.trees import leaves
+from symtrace.primitives import effects
 from symtrace.primitives.footprints import Key, Span, by_key, footprint_of
 from symtrace.primitives.headers import SETTERS, changed_buffers
+from symtrace.primitives.indexing import GETITEM, SETITEM
 from symtrace.primitives.table import OPS
 from symtrace.symbolic.expressions import Expr, constant, is_expr, type_of
 from symtrace.symbolic.polynomials import multiply, polynomial, subtract
 
 SAVE = Op("save", lambda *_: None, raises=Raises.NEVER)
 """Its arguments are a `Save`'s fields. The replay hands them to its journal."""
-
-_LOOPS = "fori_loop", "while_loop"
 
 
 class Save(NamedTuple):
@@ -41,11 +41,11 @@ def tentative_nodes(program: Program) -> list[Node]:
     """The nodes up to the last guard. Their effects stand only once it has passed."""
     nodes = program.nodes
     # A forked guard has passed only once its thread is waited for.
-    futures = {node.results for node in nodes if node.op.name == "fork" and node.may_reject()}
+    futures = {node.results for node in nodes if node.op is effects.FORK and node.may_reject()}
     ends = (
         place + 1
         for place, node in enumerate(nodes)
-        if node.may_reject() or (node.op.name == "wait" and node.args[0] in futures)
+        if node.may_reject() or (node.op is effects.WAIT and node.args[0] in futures)
     )
     return nodes[: max(ends, default=0)]
 
@@ -62,7 +62,7 @@ def with_saves(program: Program) -> Program:
 
 def _targets(node: Node, buffers: set[Buffer]) -> list[Value]:
     # Regions and waits repeat the writes of other nodes, and setters change no element.
-    if node.regions or node.op.name == "wait" or node.op in SETTERS:
+    if node.regions or node.op is effects.WAIT or node.op in SETTERS:
         return []
     return [value for value in node.writes if not buffers.isdisjoint(value.buffers)]
 
@@ -80,14 +80,14 @@ class _Views:
         for node in nodes:
             for region in node.regions:
                 self._visit(region.nodes)
-            if node.op.name == "getitem" and node.aliasing is Aliasing.VIEW and _is_basic(node.args[1]):
+            if node.op is GETITEM and node.aliasing is Aliasing.VIEW and _is_basic(node.args[1]):
                 if self._reshaped.isdisjoint(node.results.buffers):
                     self._makers[node.results] = node
-            elif node.op.name == "cond":
+            elif node.op is effects.COND:
                 for result, *sides in zip(node.results, *(r.results for r in node.regions), strict=True):
                     if type(result) is Value and self._first(sides[0]) is self._first(sides[1]):
                         self._note_same([result], self._first(sides[0]))
-            elif node.op.name in _LOOPS:
+            elif node.op.repeats:
                 starts, returned, variables = carries_of(node)
                 for start, last, *names in zip(starts, returned, *variables, strict=True):
                     if self._first(last) is names[-1]:  # as `x += 1` carries `x`
@@ -141,7 +141,7 @@ class _Saver:
             saves = [self._save_for(node, target) for target in _targets(node, self._inputs)]
             if any(_targets(inner, self._inputs) for r in node.regions for inner in walk(r.nodes)):
                 bodies = [self.block(region.nodes, set(saved)) for region in node.regions]
-                if node.op.name in _LOOPS:
+                if node.op.repeats:
                     saves = _take_out(node, bodies)
                 node = _with_bodies(node, bodies)
             for save in saves:
@@ -195,7 +195,7 @@ def _take_out(loop: Node, bodies: Sequence[list[Node]]) -> list[Save]:
 def _for_all_turns(save: Save, loop: Node, varying: set[Any]) -> Save | None:
     if save.pick is not None:
         return None
-    if loop.op.name == "fori_loop":
+    if loop.op is effects.FORI_LOOP:
         index, bounds = loop.regions[0].parameters[0], loop.args[:3]
         save = save._replace(loops=(*save.loops, bounds))
         uses = [item for item in leaves(save.keys) if index in symbols_in([item])]
@@ -221,7 +221,7 @@ def with_marks(loop: Node, new_name: Callable[[], str]) -> tuple[Node, dict[Valu
     Also gives each written array's mask. None if the loop holds no save, or a write that it cannot mark.
     """
     saved = {buffer for node in walk([loop]) if node.op is SAVE for buffer in node.args[0].buffers}
-    if not saved or loop.op.name not in _LOOPS:
+    if not saved or not loop.op.repeats:
         return None
     views, varying = _Views([loop]), _made_in(loop)
     masks: dict[Value, Value] = {}
@@ -233,7 +233,7 @@ def with_marks(loop: Node, new_name: Callable[[], str]) -> tuple[Node, dict[Valu
     for node in walk([loop]):
         for target in _targets(node, saved):
             array, steps = views.path_to(target)
-            is_store = node.op.name == "setitem"
+            is_store = node.op is SETITEM
             if array in varying or not (is_store or footprint_of(node)[0] is None):
                 return None
             if array not in masks:
@@ -244,7 +244,7 @@ def with_marks(loop: Node, new_name: Callable[[], str]) -> tuple[Node, dict[Valu
                 marks.append(replace(step, args=(mask, step.args[1]), results=view, sizes={}))
                 mask = view
             if is_store:
-                details = node.details and {**node.details, "broadcast": [None]}
+                details = replace(node.details, stretched=(None,))
                 marks.append(replace(node, args=(mask, node.args[1], True), writes=(mask,), details=details))
             else:
                 marks.append(Node(OPS["fill"], (mask, True), {}, None, node.line, writes=(mask,)))

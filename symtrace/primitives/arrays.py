@@ -137,9 +137,9 @@ class Array(StandIn):
     def broadcast_to(self, shape: Shape) -> Array:
         return self.builder.broadcast(self, tuple(shape))
 
-    def slice(self, axis: int, start: Any, length: Any, step: int = 1) -> Array:
-        """These elements must exist. The step is positive."""
-        return self.builder.slice(self, axis % self.ndim, start, length, step)
+    def slice(self, axis: int, start: Any, length: Any) -> Array:
+        """These elements must exist."""
+        return self.builder.slice(self, axis % self.ndim, start, length)
 
     def at(self, axis: int, position: Any) -> Array:
         """Without the axis. The position must be in range, and counted from the start."""

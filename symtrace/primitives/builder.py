@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.ir.details import NO_DETAILS, At, Details, Slice, whole_axes
 from symtrace.ir.op import Aliasing, Op, Raises
 from symtrace.ir.program import Buffer, Node, Region, Value
 from symtrace.ir.spec import Spec
@@ -160,7 +161,7 @@ class Builder:
             origin=call,
             **fields,
         )
-        node.details = map_leaves(self.operand, node.details)
+        node.details = node.details.with_sizes(self.operand)
         self.nodes.append(node)
         return node
 
@@ -241,7 +242,9 @@ class Builder:
         return self._make("array", (x,), (), x.dtype, decays=False) if x._value.scalar else x
 
     def unboxed(self, x: Array) -> Array:
-        return x if x._value.scalar else self._make("getitem", (x, ()), (), x.dtype, details={"index": []})
+        return (
+            x if x._value.scalar else self._make("getitem", (x, ()), (), x.dtype, details=Details(index=()))
+        )
 
     def part(self, which: Any, x: Array) -> Array:
         """`np.real` or `np.imag` of complex numbers."""
@@ -255,7 +258,7 @@ class Builder:
         if order == tuple(range(x.ndim)):
             return x
         shape = tuple(x.shape[axis] for axis in order)
-        return self._view(OPS["transpose"], x, (order,), shape, details={"axes": order})
+        return self._view(OPS["transpose"], x, (order,), shape, details=Details(source_axes=order))
 
     def expand(self, x: Array, added: tuple[int, ...]) -> Array:
         if not added:
@@ -264,15 +267,15 @@ class Builder:
         added = tuple(place % rank for place in added)
         axes = tuple(None if place in added else next(own) for place in range(rank))
         shape = tuple(1 if axis is None else x.shape[axis] for axis in axes)
-        return self._view(OPS["expand_dims"], x, (added,), shape, details={"axes": axes})
+        return self._view(OPS["expand_dims"], x, (added,), shape, details=Details(source_axes=axes))
 
     def broadcast(self, x: Array, shape: Shape) -> Array:
         if len(shape) == x.ndim and all(map(_are_equal, x.shape, shape)):
             return x
-        details = {}
+        details = NO_DETAILS
         if (stretched := _stretched(x, shape)) is not None:
             axes = [None if is_stretched else axis for axis, is_stretched in enumerate(stretched)]
-            details = {"axes": (*[None] * (len(shape) - x.ndim), *axes)}
+            details = Details(source_axes=(*[None] * (len(shape) - x.ndim), *axes))
         result = self._view(OPS["broadcast_to"], x, (shape,), shape, details=details)
         result._value.read_only = True
         return result
@@ -282,21 +285,24 @@ class Builder:
             return x
         return self._view(OPS["reshape"], x, (shape,), shape, aliasing=Aliasing.MAYBE)
 
-    def slice(self, x: Array, axis: int, start: Any, length: Any, step: int = 1) -> Array:
+    def slice(self, x: Array, axis: int, start: Any, length: Any) -> Array:
         """With no length, the axis is dropped."""
-        index: list[Any] = [("slice", 0, 1, size) for size in x.shape]
-        index[axis] = ("at", start) if length is None else ("slice", start, step, length)
-        key = (
-            *[slice(None)] * axis,
-            start if length is None else slice(start, start + length * step, step),
-            ...,
-        )
-        shape = replaced(x.shape, axis, *([] if length is None else [length]))
-        return self._view(OPS["getitem"], x, (key,), shape, details={"index": index})
+        entry: At | Slice
+        if length is None:
+            part, entry, shape = start, At(start), replaced(x.shape, axis)
+        else:
+            part, entry, shape = (
+                slice(start, start + length),
+                Slice(start, 1, length),
+                replaced(x.shape, axis, length),
+            )
+        details = Details(index=replaced(whole_axes(x.shape), axis, entry))
+        return self._view(OPS["getitem"], x, ((*[slice(None)] * axis, part, ...),), shape, details=details)
 
     def flip(self, x: Array, axis: int) -> Array:
-        index = [("slice", n - 1, -1, n) if k == axis else ("slice", 0, 1, n) for k, n in enumerate(x.shape)]
-        return self._view(OPS["flip"], x, (axis,), x.shape, details={"index": index})
+        return self._view(
+            OPS["flip"], x, (axis,), x.shape, details=Details(index=whole_axes(x.shape, [axis]))
+        )
 
     # Joining and picking.
 
@@ -306,7 +312,7 @@ class Builder:
         dtype, axis = self.result_type(*parts), axis % parts[0].ndim
         shape = replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
         parts = [self.cast(part, dtype) for part in parts]
-        return self._make("concatenate", (parts, axis), shape, dtype, details={"axis": axis})
+        return self._make("concatenate", (parts, axis), shape, dtype, details=Details(joined_axis=axis))
 
     def take(self, x: Array, index: Array, axis: int, checked: bool = False) -> Array:
         """Indices that are `checked` may be negative, or out of range."""
@@ -344,12 +350,12 @@ class Builder:
         keepdims = bool(keepdims)
         shape = tuple(1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k not in axes)
         kwargs = {"keepdims": keepdims} | ({"dtype": x.dtype} if ufunc in (np.add, np.multiply) else {})
-        details = {"axes": axes, "keepdims": keepdims}
+        details = Details(reduced_axes=axes, keepdims=keepdims)
         return self._make(REDUCTIONS[ufunc], (x, axes), shape, x.dtype, kwargs=kwargs, details=details)
 
     def arg_reduce(self, ufunc: np.ufunc, x: Array, axis: int) -> Array:
         """Where the first maximum or minimum is."""
-        details = {"axes": (axis,), "keepdims": False}
+        details = Details(reduced_axes=(axis,))
         return self._make(
             f"arg{REDUCTIONS[ufunc]}", (x, axis), replaced(x.shape, axis), INDEX, details=details
         )
@@ -433,8 +439,8 @@ def _stretched(x: Array, shape: Shape) -> tuple[bool, ...] | None:
     return tuple(not is_kept for is_kept in kept) if is_settled else None
 
 
-def _stretching(operands: Sequence[Any], shape: Shape) -> dict[str, Any]:
-    return {"broadcast": [_stretched(x, shape) if isinstance(x, Array) else None for x in operands]}
+def _stretching(operands: Sequence[Any], shape: Shape) -> Details:
+    return Details(tuple(_stretched(x, shape) if isinstance(x, Array) else None for x in operands))
 
 
 def common_shape(*shapes: Shape) -> Shape:

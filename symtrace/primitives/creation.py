@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing, Prediction, Raises
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves
@@ -213,7 +214,7 @@ def arange(*bounds: Any, dtype: Any = None, device: Any = None, **named: Any) ->
     spec = Spec.of([arange_length(start, stop, step)], result)
     if whole and all(map(is_number, bounds)) and result in (np.int64, np.float32, np.float64):
         return Prediction(spec)
-    return Prediction(spec, raises=Raises.BY_DATA, details={"verify": True})
+    return Prediction(spec, raises=Raises.BY_DATA, details=Details(verify=True))
 
 
 def arange_length(start: Any, stop: Any, step: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.errors import SymtraceError
+from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing, Op, Prediction
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
@@ -130,7 +131,7 @@ def _rule(name: str, infer: Callable[..., Any]) -> Callable[..., Prediction]:
             return Spec.of(sizes, spec.dtype, spec.scalar)
 
         outline = _outline(answer, lambda leaf: Spec if isinstance(leaf, Spec) else leaf)
-        return Prediction(map_leaves(checked, answer), details={"verify": True, "outline": outline})
+        return Prediction(map_leaves(checked, answer), details=Details(verify=True, outline=outline))
 
     return rule
 

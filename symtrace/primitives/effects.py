@@ -203,11 +203,15 @@ _TEXT_MAKERS: dict[str, Callable[..., str]] = {
     "join": _join,
 }
 TEXT = {
-    function: define(f"text.{name}", function, lambda *_args, **_kwargs: AN_OBJECT, parameters=())
+    function: define(
+        f"text.{name}", function, lambda *_args, **_kwargs: AN_OBJECT, parameters=(), on_text=True
+    )
     for name, function in _TEXT_MAKERS.items()
 }
 JOIN_TEXT = TEXT[_join]
-TEXT_EQUALS = define("text.equals", str.__eq__, lambda *_: bool, raises=Raises.NEVER, parameters=())
+TEXT_EQUALS = define(
+    "text.equals", str.__eq__, lambda *_: bool, raises=Raises.NEVER, parameters=(), on_text=True
+)
 IS = define("is", operator.is_, lambda *_: bool, raises=Raises.NEVER, sees_layout=True, template="{} is {}")
 
 
@@ -318,6 +322,7 @@ def draw_op(kind: type, name: str) -> Op:
         getattr(kind, name),
         infer,
         effect=True,
+        draws=True,
         undo=save_generator,
         writes=writes,
         sees_layout=name == "permuted",  # with no axis, it shuffles in memory order
@@ -329,7 +334,7 @@ def _new_generator(legacy: bool, seed: Any = None) -> Any:
     return np.random.RandomState(seed) if legacy else np.random.default_rng(seed)
 
 
-NEW_GENERATOR = _effect("random.new", _new_generator, AN_OBJECT)
+NEW_GENERATOR = _effect("random.new", _new_generator, AN_OBJECT, draws=True)
 
 
 # The graph's own structure. Backends write these themselves.
@@ -343,7 +348,8 @@ def _structural(name: str, **traits: Any) -> Op:
 
 
 SCALAR, GUARD, NO_ERROR = _structural("scalar"), _structural("guard"), _structural("no_error")
-COND, WHILE_LOOP, FORI_LOOP = (
-    _structural(n, aliasing=Aliasing.UNKNOWN) for n in ("cond", "while_loop", "fori_loop")
+COND = _structural("cond", aliasing=Aliasing.UNKNOWN)
+WHILE_LOOP, FORI_LOOP = (
+    _structural(n, aliasing=Aliasing.UNKNOWN, repeats=True) for n in ("while_loop", "fori_loop")
 )
 FORK, WAIT = _structural("fork", effect=True), _structural("wait", effect=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.trees import leaves
 from symtrace.primitives.operands import Miniature, NoRule, StandIn, probe, shrunk, spec_of, with_shapes
@@ -39,9 +40,9 @@ def elementwise(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[
     else:
         shape, stretched = broadcast(*shapes)
         results = with_shapes(example, [shape] * len(leaves(example)))
-    details = {
-        "broadcast": [None if is_number(arg) else axes for arg, axes in zip(args, stretched, strict=False)]
-    }
+    details = Details(
+        tuple(None if is_number(arg) else axes for arg, axes in zip(args, stretched, strict=False))
+    )
     raises = Raises.BY_DATA if len(outs) > 1 else conversion_errors(args, example)
     return Prediction(results, raises=raises, details=details)
 

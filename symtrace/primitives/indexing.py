@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.ir.details import NO_DETAILS, At, Details, Slice
 from symtrace.ir.op import Aliasing, Prediction, Raises
 from symtrace.ir.spec import Spec, size_text
 from symtrace.primitives.elementwise import storing_errors
@@ -20,7 +21,7 @@ from symtrace.primitives.shapes import (
     range_length,
     smaller,
 )
-from symtrace.primitives.table import core, method
+from symtrace.primitives.table import OPS, core, method
 from symtrace.primitives.writes import first_argument
 from symtrace.symbolic.checking import known, prefer, require
 from symtrace.symbolic.env import Role
@@ -95,7 +96,7 @@ class Selection:
     """What a key picks out of an array."""
 
     shape: list[Any] = field(default_factory=list)
-    index: list[tuple[Any, ...]] | None = field(default_factory=list)  # None unless basic and in range
+    index: list[Slice | At | None] | None = field(default_factory=list)  # None unless basic and in range
     is_view: bool = True
     is_scalar: bool = False
     raises: Raises = Raises.NEVER
@@ -103,7 +104,7 @@ class Selection:
     def unchecked(self) -> None:
         self.index, self.raises = None, Raises.BY_DATA
 
-    def add(self, *entry: Any) -> None:
+    def add(self, entry: Slice | At | None) -> None:
         if self.index is not None:
             self.index.append(entry)
 
@@ -141,12 +142,12 @@ def select_by(shape: Shape, key: Any) -> Selection:
     for place, (kind, item) in enumerate(items):
         if kind == "new":
             chosen.shape.append(1)
-            chosen.add("new")
+            chosen.add(None)
         elif kind in ("slice", "rest"):
             for part in [item] if kind == "slice" else [slice(None)] * (len(shape) - used):
                 start, step, length = slice_range(part, next(sizes))
                 chosen.shape.append(length)
-                chosen.add("slice", start, step, length)
+                chosen.add(Slice(start, step, length))
         else:
             places.append((place, len(chosen.shape)))
             if kind == "mask":
@@ -190,7 +191,7 @@ def _pick_one(chosen: Selection, position: Any, size: Any) -> None:
         raise impossible(
             f"index {size_text(position)} is out of bounds for an axis of size", (size,), error=IndexError
         )
-    chosen.add("at", select(position >= 0, position, position + size))
+    chosen.add(At(select(position >= 0, position, position + size)))
 
 
 def _common_shape(chosen: Selection, shapes: list[Shape]) -> Shape:
@@ -214,7 +215,7 @@ def getitem(a: Any, key: Any) -> Prediction:
         raise NoRule
     chosen = select_by(a.shape, key)
     aliasing = Aliasing.VIEW if chosen.is_view and not chosen.is_scalar else Aliasing.FRESH
-    details = {} if chosen.index is None else {"index": chosen.index}
+    details = NO_DETAILS if chosen.index is None else Details(index=tuple(chosen.index))
     return Prediction(
         Spec.of(chosen.shape, a.dtype, chosen.is_scalar), aliasing, chosen.raises, details=details
     )
@@ -240,8 +241,10 @@ def setitem(a: Any, key: Any, value: Any) -> Prediction:
     else:
         stretched = broadcast_into(value.shape, tuple(chosen.shape), _CANNOT_ASSIGN)
     raises = chosen.raises if chosen.raises is Raises.BY_DATA else storing_errors(value, a.dtype)
-    details = {"index": chosen.index, "shape": tuple(chosen.shape), "broadcast": [stretched]}
-    return Prediction(None, raises=raises, details={} if chosen.index is None else details)
+    if chosen.index is None:
+        return Prediction(None, raises=raises)
+    details = Details((stretched,), index=tuple(chosen.index), stored_shape=tuple(chosen.shape))
+    return Prediction(None, raises=raises, details=details)
 
 
 @core(method("fill"), name="fill", writes=first_argument)
@@ -260,7 +263,7 @@ def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) ->
     probe(np.copyto, dst, src, casting, shrunk(where))
     stretched = None if is_number(src) else broadcast_into(src.shape, dst.shape, _CANNOT_ASSIGN)
     broadcast_into(spec_of(where).shape, dst.shape, _CANNOT_ASSIGN)
-    return Prediction(None, raises=storing_errors(src, dst.dtype), details={"broadcast": [stretched]})
+    return Prediction(None, raises=storing_errors(src, dst.dtype), details=Details((stretched,)))
 
 
 @core(method("item"), name="item")
@@ -271,3 +274,6 @@ def item(a: Any) -> type:
     if kind not in (bool, int, float, complex):
         raise NoRule  # a long double stays one
     return kind
+
+
+GETITEM, SETITEM = OPS["getitem"], OPS["setitem"]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.ir.details import Details
 from symtrace.ir.op import Prediction
 from symtrace.ir.spec import Spec
 from symtrace.primitives.operands import NoRule, is_array, probe, spec_of
@@ -52,7 +53,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, **options: Any) -> Prediction:
                 f"arrays joined along axis {axis} must match in all other sizes", first, part.shape
             )
     total = sum(part.shape[axis] for part in parts)
-    return Prediction(Spec.of(replaced(first, axis, total), dtype), details={"axis": axis})
+    return Prediction(Spec.of(replaced(first, axis, total), dtype), details=Details(joined_axis=axis))
 
 
 @core(np.stack)
@@ -64,4 +65,6 @@ def stack(arrays: Any, axis: Any = 0, **options: Any) -> Prediction:
             raise impossible("all input arrays must have the same shape", first, part.shape)
     axis = one_axis(axis, len(first) + 1)
     shape = (*first[:axis], len(parts), *first[axis:])
-    return Prediction(Spec.of(shape, _joined_dtype(np.stack, parts, options)), details={"axis": axis})
+    return Prediction(
+        Spec.of(shape, _joined_dtype(np.stack, parts, options)), details=Details(joined_axis=axis)
+    )

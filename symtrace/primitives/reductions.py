@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.ir.details import NO_DETAILS, Details
 from symtrace.ir.op import Prediction, Raises
 from symtrace.ir.trees import map_leaves
 from symtrace.primitives.arrays import Array
@@ -79,7 +80,7 @@ def _reduction(function: Callable[..., Any], names: tuple[str, ...], *args: Any,
     result = with_shapes(example, [reduced(a.shape, axis, keepdims)])
     if given.keys() - {"a", "axis", "dtype", "keepdims", "ddof"}:
         return Prediction(result, raises=Raises.BY_DATA)
-    return Prediction(result, details={"axes": axes, "keepdims": keepdims} if a.ndim else {})
+    return Prediction(result, details=Details(reduced_axes=axes, keepdims=keepdims) if a.ndim else NO_DETAILS)
 
 
 for _function in (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, *_NO_IDENTITY):

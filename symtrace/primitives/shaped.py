@@ -78,7 +78,7 @@ def shaped_rule(
             special = partial(example, fill)
             if not _raises(special, Exception) and _types(special()) != _types(example()):
                 raise NoRule
-        return replace(prediction, results=results, details={**prediction.details, "verify": True})
+        return replace(prediction, results=results, details=replace(prediction.details, verify=True))
 
     return infer
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from symtrace import recorder
+from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
@@ -102,7 +103,7 @@ def core(*references: Callable[..., Any], **traits: Any) -> Callable[[Rule], Rul
 
 def verified(results: Any, aliasing: Aliasing | None = None, read_only: bool = False) -> Prediction:
     """A prediction that replay holds to its word."""
-    return Prediction(results, aliasing, read_only=read_only, details={"verify": True})
+    return Prediction(results, aliasing, read_only=read_only, details=Details(verify=True))
 
 
 def takes_out(rule: Rule) -> Rule:

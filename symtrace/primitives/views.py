@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
+from symtrace.ir.details import Details, whole_axes
 from symtrace.ir.op import Aliasing, Prediction, Raises
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import map_leaves
@@ -44,7 +45,7 @@ def rearranged(
         raise NoRule
     shape = tuple(1 if axis is None else a.shape[axis] for axis in axes) if shape is None else shape
     return Prediction(
-        Spec.of(shape, a.dtype), Aliasing.VIEW, read_only=read_only, details={"axes": tuple(axes)}
+        Spec.of(shape, a.dtype), Aliasing.VIEW, read_only=read_only, details=Details(source_axes=tuple(axes))
     )
 
 
@@ -178,10 +179,9 @@ def flip(m: Any, axis: Any = None) -> Prediction:
     if not is_array(m) or not m.ndim:
         raise NoRule
     flipped = range(m.ndim) if axis is None else _lenient_axes(axis, m.ndim)
-    index = [
-        ("slice", n - 1, -1, n) if place in flipped else ("slice", 0, 1, n) for place, n in enumerate(m.shape)
-    ]
-    return Prediction(Spec.of(m.shape, m.dtype), Aliasing.VIEW, details={"index": index})
+    return Prediction(
+        Spec.of(m.shape, m.dtype), Aliasing.VIEW, details=Details(index=whole_axes(m.shape, flipped))
+    )
 
 
 @shaped(np.broadcast_arrays, aliasing=Aliasing.UNKNOWN)

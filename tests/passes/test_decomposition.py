@@ -1,5 +1,6 @@
 """Each decomposition, run by NumPy piece by piece, against the call that it stands for."""
 
+import dataclasses
 import re
 
 import numpy as np
@@ -69,7 +70,7 @@ def in_pieces(program):
     verify(program)
     for node in walk(program.nodes):
         if node.origin is not None and type(node.results) is Value and not node.writes:
-            node.details = {**node.details, "verify": True}
+            node.details = dataclasses.replace(node.details, verify=True)
     return ReplayWriter(program).finish().function
 
 

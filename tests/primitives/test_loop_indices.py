@@ -55,7 +55,7 @@ def test_what_is_in_range_is_neither_checked_nor_clamped(lines):
         assert node.guard is None
         if node.op.name in ("getitem", "setitem"):
             assert node.raises is Raises.NEVER
-            numbers = filter(is_expr, leaves(node.details["index"]))
+            numbers = filter(is_expr, leaves(node.details.index))
             assert not any(number.has(op.Min, op.Max, op.Select) for number in numbers), node.details
     assert_replays(graph, function, (7, 2), (0, 1), (1, 3), (2, 1), (9, 4))
 

@@ -45,7 +45,7 @@ def on_the_host(
     adapter: Adapter, node: Node, instead: Callable[..., Any] | None = None
 ) -> Callable[..., Any]:
     """NumPy's own call, for what needs no array of the library, and for random draws and text."""
-    fetch = adapter.read if node.op.name.startswith("random.") else adapter.shown
+    fetch = adapter.read if node.op.draws else adapter.shown
     is_scalar = [type(leaf) is Value and leaf.scalar for leaf in leaves((node.args, node.kwargs))]
     reference = instead or node.op.reference
     if fetch == adapter.read and adapter.place.device != "cpu" and any(value.ndim for value in node.reads()):

@@ -43,7 +43,7 @@ class ArrayApiWriter(ReplayWriter):
         name = node.op.name
         if name in _WRITTEN_BY_THE_BASE.split() or node.op in (*effects.STORES, REACHED) or node.writes:
             return None
-        is_outside = node.op.effect or name.startswith("text.")
+        is_outside = node.op.effect or node.op.on_text
         if (is_outside and not node.op.custom) or (node in self.on_host and name not in ON_THE_DEVICE):
             return calls.on_the_host(self.adapter, node)
         return calls.on_the_library(self.adapter, node)

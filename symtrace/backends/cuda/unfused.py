@@ -136,7 +136,7 @@ class CupyWriter(ReplayWriter):
         self._downloading = calls.reads_on_host(node)
         super()._write_call(node)
         self._downloading = False
-        if not node.details.get("verify"):
+        if not node.details.verify:
             self._verify_results(node)
 
     def operand(self, tree: Any) -> str:

@@ -41,7 +41,7 @@ class DeferringWriter(NumpyWriter):
 
 
 def _shape_made(node: Node) -> tuple[int | Expr, ...] | None:
-    if "shape" in node.details:
-        return tuple(node.details["shape"])
+    if node.details.stored_shape is not None:
+        return node.details.stored_shape
     is_work = type(node.results) is Value and node.aliasing is Aliasing.FRESH
     return node.results.shape if is_work else None

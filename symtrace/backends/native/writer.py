@@ -27,8 +27,9 @@ from symtrace.passes.loops.kernel import Kernel
 from symtrace.passes.loops.listing import listing
 from symtrace.passes.undo_log import with_marks, with_saves
 from symtrace.passes.whole_loops.listing import loop_listing
-from symtrace.passes.whole_loops.planning import LOOPS, plan_whole
+from symtrace.passes.whole_loops.planning import plan_whole
 from symtrace.passes.whole_loops.steps import WholeLoop
+from symtrace.primitives import effects
 
 
 class NativeWriter(FusingWriter):
@@ -136,7 +137,7 @@ def _prints(loop: Node) -> bool:
 
 def _has_known_turns(loop: Node) -> bool:
     inner = walk(loop.regions[0].nodes)
-    return loop.op.name == "fori_loop" and not any(node.op.name in LOOPS for node in inner)
+    return loop.op is effects.FORI_LOOP and not any(node.op.repeats for node in inner)
 
 
 def _may_skip_scipy(node: Node) -> bool:

@@ -61,8 +61,8 @@ class Call:
     def selected(self) -> Count:
         """The elements that a write at some positions touches. A mask may select all that it covers."""
         node, name = self.node, short_name(self.node.op)
-        if "shape" in node.details:
-            return self.product(*node.details["shape"])
+        if node.details.stored_shape is not None:
+            return self.product(*node.details.stored_shape)
         if name == "fill_diagonal":
             return self.product(self.shape()[0])
         if len(node.args) < 2 or (type(node.args[1]) is slice and name == "set_flat"):

@@ -185,4 +185,4 @@ def flops_of(call: Call) -> Count | None:
     if node.op.custom or node.writes or any(result.dtype != OBJECT for result in call.results):
         return None
     # What is left is Python's own work: guards, scalars, text and stores.
-    return NOTHING if node.op.effect or node.op.name.startswith("text.") or not node.reads() else None
+    return NOTHING if node.op.effect or node.op.on_text or not node.reads() else None

@@ -7,6 +7,7 @@ from symtrace.display.cost.counts import Count, Sizes, add_to
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Program, Value
 from symtrace.passes.purity.layout import Layouts
+from symtrace.primitives import effects
 from symtrace.primitives.creation import CONSTANT
 from symtrace.symbolic.polynomials import Monomial
 
@@ -126,7 +127,7 @@ def _allocations(node: Node, views: Views, owners: dict[Value, Sequence[Value]])
         return []  # the graph holds it all the while, like an input
     if node.aliasing is Aliasing.FRESH:
         fresh = results
-    elif node.regions or node.op.name == "wait":
+    elif node.regions or node.op is effects.WAIT:
         fresh = made_inside(results, node)
     else:
         fresh = [] if views.gives_view(node) else results

@@ -14,6 +14,7 @@ from symtrace.display.drawing.wording import Wording, elided
 from symtrace.display.wording import is_routine, place_text
 from symtrace.ir.program import Node, Program, Value, walk
 from symtrace.ir.trees import leaves
+from symtrace.primitives import effects
 from symtrace.recorder import Line
 
 ROOM = 36  # boxes in one drawing, beyond which nodes are folded
@@ -119,7 +120,7 @@ class Builder:
         names = _REGION_NAMES.get(node.op.name, ())
         arguments = leaves(node.args)
         passed = min(len(arguments), *(len(region.parameters) for region in node.regions))
-        passed -= node.op.name == "fori_loop" and passed > 0  # the index is no argument
+        passed -= node.op is effects.FORI_LOOP and passed > 0  # the index is no argument
         for number, region in enumerate(node.regions):
             frame = outer
             if len(node.regions) > 1:

@@ -14,6 +14,7 @@ from symtrace.display.wording import counted, place_text, type_text
 from symtrace.ir.checks import name_of
 from symtrace.ir.program import OBJECT, Node, Program, UserCall, Value, walk
 from symtrace.ir.spec import size_text
+from symtrace.primitives.indexing import GETITEM, SETITEM
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import is_expr
 from symtrace.symbolic.guards import Guard
@@ -112,7 +113,7 @@ class Wording:
 
     def _arguments(self, node: Node) -> str:
         args, keywords = node.args, [f"{name}={self._argument(item)}" for name, item in node.kwargs.items()]
-        if node.op.name in ("getitem", "setitem"):
+        if node.op in (GETITEM, SETITEM):
             key = ", ".join(map(self._argument, args[1] if type(args[1]) is tuple else args[1:2]))
             return f"[{key}]" + "".join(f" = {self._argument(item)}" for item in args[2:])
         texts = list(map(self._argument, args))

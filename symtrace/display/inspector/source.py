@@ -15,6 +15,7 @@ from symtrace.display.inspector.markup import Html, note, section, tag, unstyled
 from symtrace.display.widening import Widening
 from symtrace.display.wording import clipped, counted, is_routine
 from symtrace.ir.program import Program, UserCall, Value, walk
+from symtrace.primitives.creation import CONSTANT
 from symtrace.primitives.operands import untraced
 from symtrace.recorder import Line, file_text
 from symtrace.symbolic.guards import Guard
@@ -41,7 +42,7 @@ def source_section(
         on_line = made[node.line]
         if first_calls.setdefault(node.line, node.call) is not node.call:
             continue  # a function shows the shapes of its first call, as its drawing does
-        for value in () if node.op.name == "constant" else (*node.writes, *node.defines()):
+        for value in () if node.op is CONSTANT else (*node.writes, *node.defines()):
             if type(value) is Value and (value.ndim or on_line.value is None or not on_line.value.ndim):
                 on_line.value = value
     for guard in program.guards:

@@ -59,7 +59,7 @@ def _lowering(op: Op) -> Callable[..., Any]:
     owner = op.ufunc or getattr(op.reference, "__self__", op.reference)
     if op.custom:
         raise NoForm("it is a custom op, written in Python")
-    if op.effect or op.name.startswith("text."):
+    if op.effect or op.on_text:
         raise NoForm("a model cannot draw NumPy's random numbers, print, or hold Python's objects")
     if op.sees_layout:
         raise NoForm("it looks at how an array lies in memory")

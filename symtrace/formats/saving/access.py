@@ -23,6 +23,7 @@ from symtrace.ir.trees import Instance, leaves
 from symtrace.passes.freezing.rewriting import arguments_of
 from symtrace.passes.freezing.snapshot import GLOBAL_GENERATOR, is_console
 from symtrace.primitives import conversions, effects
+from symtrace.primitives.creation import CONSTANT
 from symtrace.symbolic.expressions import is_expr, symbols_of
 from symtrace.symbolic.scalars import SYM_TYPES
 
@@ -199,11 +200,11 @@ class Access:
                 allowed &= args[0].step == "object" and isinstance(args[0].key, logging.Logger)
             elif isinstance(file, effects.Channel):
                 allowed &= args[1] is None or issubclass(args[1], Warning)
-        elif op.name.startswith("random.") and op is not effects.NEW_GENERATOR:
+        elif op.draws and op is not effects.NEW_GENERATOR:
             is_global = type(args[0]) is Path and args[0].key is GLOBAL_GENERATOR
             allowed &= self._kind_of(args[0]) in effects.GENERATORS or is_global
             args = args[1:]
-        elif op.name == "constant":
+        elif op is CONSTANT:
             allowed &= len(args) == 1 and (type(args[0]) is np.ndarray or isinstance(args[0], np.generic))
             args = ()
         elif op is conversions.CONSTRUCT:

@@ -24,6 +24,7 @@ from symtrace.ir.verifier import verify
 from symtrace.passes.freezing.rewriting import substitute
 from symtrace.primitives import effects
 from symtrace.primitives.conversions import CONSTRUCT
+from symtrace.primitives.creation import CONSTANT
 from symtrace.symbolic.env import SIZE_RANGE, Role
 from symtrace.symbolic.expressions import FALSE, Expr, as_expr, is_constant, is_expr, relation, type_of
 from symtrace.symbolic.guards import Guard
@@ -100,9 +101,7 @@ class _Derivation:
         forks: dict[Value, Node] = {}
         for node in list(nodes):
             op, rules = node.op, self._rules
-            is_structure = (
-                op in _REGION_COUNTS or op in _MARKERS or op is effects.WAIT or op.name == "constant"
-            )
+            is_structure = op in _REGION_COUNTS or op in _MARKERS or op is effects.WAIT or op is CONSTANT
             has_condition = node.guard is not None and node.guard.expr is not None
             expect(
                 len(node.regions) == _REGION_COUNTS.get(op, 0)
@@ -125,7 +124,7 @@ class _Derivation:
                 forks.update({node.results: node} if op is effects.FORK else {})
             else:
                 self._define(node.defines(), node.sizes)
-                self._constant(node) if op.name == "constant" else rules.derive_call(node)
+                self._constant(node) if op is CONSTANT else rules.derive_call(node)
             if op in (*effects.STORES, effects.MAKE_OBJECT, CONSTRUCT):
                 for buffer in (buffer for value in node.reads() for buffer in value.buffers):
                     buffer.outside = True

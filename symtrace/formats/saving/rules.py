@@ -12,6 +12,7 @@ from symtrace.formats.saving import limits
 from symtrace.formats.saving.limits import expect
 from symtrace.frontend.array import SymArray
 from symtrace.ir.checks import Check, same_constant
+from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.program import OBJECT, Buffer, Node, Program, Value
 from symtrace.ir.spec import Spec
@@ -112,7 +113,7 @@ class Rules:
             self._check_at_replay(node)
         else:
             node.aliasing, node.raises = prediction.aliasing or op.aliasing, prediction.raises or op.raises
-            node.details = map_leaves(self._operand, prediction.details)
+            node.details = prediction.details.with_sizes(self._operand)
         _place_results(node, prediction is not None and prediction.read_only)
         if is_expr(node.results) and len(node.args) == 1 and type(node.args[0]) is Value and not kwargs:
             self.numbers[op, node.args[0]] = node.results
@@ -159,12 +160,13 @@ class Rules:
 
         expect(node.op.defer is None and node.op.template != "{} is {}", f"{node.op.name} has wrong operands")
         node.op, node.aliasing, node.raises = without_rule(node), Aliasing.UNKNOWN, Raises.BY_DATA
-        node.details = {"form": map_leaves(form, node.results)}
         arrays = [value for value in node.defines() if type(value) is Value]
-        if any(node.sizes.get(size) != (v, axis) for v in arrays for axis, size in enumerate(v.shape)):
-            node.details["verify"] = True
+        has_claims = any(
+            node.sizes.get(size) != (v, axis) for v in arrays for axis, size in enumerate(v.shape)
+        )
+        node.details = Details(verify=has_claims, form=map_leaves(form, node.results))
         if node.guard is None:
-            text = f"{node.op.name}(...) returns {str(node.details['form']).replace(chr(39), '')}"
+            text = f"{node.op.name}(...) returns {str(node.details.form).replace(chr(39), '')}"
             node.guard = Guard("data", Check(text), node.line, "no output rule")
             self._program.guards.append(node.guard)
 

@@ -14,6 +14,7 @@ from symtrace.formats.encoding import Encoder
 from symtrace.formats.frozen import Frozen
 from symtrace.formats.saving import archive, limits, vocabulary
 from symtrace.ir.checks import Check, name_of
+from symtrace.ir.details import NO_DETAILS
 from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Node, Value, walk
@@ -132,7 +133,7 @@ class _Writer(Encoder):
         self._at = node.line
         is_implied = node.op is effects.GUARD
         args = () if is_implied else node.args[:1] if node.op is effects.WAIT else node.args
-        entry = super()._node(dataclasses.replace(node, args=args, details={}))
+        entry = super()._node(dataclasses.replace(node, args=args, details=NO_DETAILS))
         return {name: part for name, part in entry.items() if name not in _DERIVED}
 
 

@@ -10,6 +10,7 @@ from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Node, Program, Region, Value, walk
 from symtrace.ir.trees import map_leaves
+from symtrace.primitives import effects
 from symtrace.symbolic.env import SIZE_RANGE
 from symtrace.symbolic.expressions import (
     TRUE,
@@ -141,7 +142,7 @@ class Rewriter:
 
     def _node(self, node: Node) -> Node | None:
         args, guard = self.tree(node.args), node.guard
-        if node.op.name == "scalar" and not is_expr(args[0]):
+        if node.op is effects.SCALAR and not is_expr(args[0]):
             return None
         if guard is not None and guard.expr is not None:
             args = (self.expression(guard.expr),)
@@ -159,7 +160,7 @@ class Rewriter:
             sizes=self.tree(node.sizes),
             regions=tuple(map(self._region, node.regions)),
             guard=guard,
-            details=map_leaves(self._size, node.details),
+            details=node.details.with_sizes(self._size),
         )
 
     def _region(self, region: Region) -> Region:

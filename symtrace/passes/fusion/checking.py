@@ -15,6 +15,7 @@ from symtrace.passes.fusion.planning import Planner
 from symtrace.passes.fusion.rules import RULES
 from symtrace.passes.fusion.sharing import Launch
 from symtrace.passes.fusion.steps import Attempt, Step
+from symtrace.primitives import effects
 
 _ERRORS = "divide", "over", "invalid"
 _READ_ALL = frozenset[str]().union(
@@ -76,8 +77,8 @@ class CheckingPlanner(Planner):
 
 
 def _computes_nothing(node: Node) -> bool:
-    return node.aliasing is Aliasing.VIEW or node.op.name == "scalar"
+    return node.aliasing is Aliasing.VIEW or node.op is effects.SCALAR
 
 
 def _may_be_repeated(node: Node) -> bool:
-    return node.op.name == "scalar" or (not node.writes and rule_for(node, RULES) is not None)
+    return node.op is effects.SCALAR or (not node.writes and rule_for(node, RULES) is not None)

@@ -6,6 +6,8 @@ from typing import TypeAlias
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Program, Value, carries_of, walk
 from symtrace.ir.trees import leaves
+from symtrace.primitives import effects
+from symtrace.primitives.indexing import GETITEM
 
 _RESHAPES = frozenset(["reshape", "ravel"])
 
@@ -32,17 +34,17 @@ def origins_within(loop: Node) -> Origins:
 
 def _note_origins(nodes: Sequence[Node], origins: Origins, fused: bool) -> None:
     for node in nodes:
-        if node.op.name in ("fori_loop", "while_loop"):
+        if node.op.repeats:
             _note_carries(node, origins, fused)
             continue
         for region in node.regions:
             _note_origins(region.nodes, origins, fused)
-        if node.op.name == "cond":
+        if node.op is effects.COND:
             for result, *choices in zip(node.results, *(r.results for r in node.regions), strict=True):
                 if type(result) is Value:
                     origins[result] = _either(choices, origins)
         elif type(node.results) is Value and not (node.writes or node.regions or node.results.read_only):
-            trusted = fused or not (node.op.effect or node.op.custom or "verify" in node.details)
+            trusted = fused or not (node.op.effect or node.op.custom or node.details.verify)
             if node.aliasing is Aliasing.FRESH and trusted:
                 origins[node.results] = frozenset()
             elif node.op.name in _RESHAPES or _is_plain_view(node):
@@ -74,5 +76,5 @@ def _either(choices: Iterable[object], origins: Origins) -> frozenset[Value] | N
 
 
 def _is_plain_view(node: Node) -> bool:
-    is_known = node.op.name == "getitem" or "index" in node.details or "axes" in node.details
+    is_known = node.op is GETITEM or (node.details.index, node.details.source_axes) != (None, None)
     return node.aliasing is Aliasing.VIEW and is_known

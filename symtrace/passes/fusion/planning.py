@@ -23,6 +23,8 @@ from symtrace.passes.fusion.steps import Sequencer, Step
 from symtrace.passes.loops.expressions import Array, Load, Reduce, walk
 from symtrace.passes.loops.kernel import EXPENSIVE, cost
 from symtrace.passes.redundancy import SAME, without_dead_nodes, without_repeats
+from symtrace.primitives import effects
+from symtrace.primitives.creation import CONSTANT
 from symtrace.primitives.headers import earlier_uses
 
 
@@ -45,7 +47,7 @@ class Planner:
         self, program: Program, supports: Supports, *, lone_kernels: bool = False, numpy_bits: bool = True
     ) -> None:
         nodes = list(walk_nodes(program.nodes))
-        loops = [node for node in nodes if node.op.name in ("fori_loop", "while_loop")]
+        loops = [node for node in nodes if node.op.repeats]
         looped = {node for loop in loops for body in loop.regions for node in walk_nodes(body.nodes)}
         handed_out = [v for node in nodes if node.op.effect or node.op.custom for v in node.reads()]
         shared = {buffer for value in (*program.inputs, *handed_out) for buffer in value.buffers}
@@ -97,7 +99,7 @@ class Planner:
     def _lower(self, block: Block, nodes: Sequence[Node], certain: bool) -> _Lowered:
         lowered = _Lowered([], {}, {})
         for node in nodes:
-            if certain and node.op.name == "scalar" and is_known_early(node.args[0], self.program):
+            if certain and node.op is effects.SCALAR and is_known_early(node.args[0], self.program):
                 self.speculation.scalars[node.args[0]] = None
             elif node not in self._unfused and _can_wait(node, block) and lower(block, node):
                 lowered.statements.extend(block.statements)
@@ -116,7 +118,7 @@ class Planner:
         made = (
             node.results
             for node in nodes
-            if node.aliasing is Aliasing.FRESH and not node.writes and node.op.name != "constant"
+            if node.aliasing is Aliasing.FRESH and not node.writes and node.op is not CONSTANT
         )
         return {
             value

@@ -11,6 +11,7 @@ from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Buffer, Node, Program, Value, carries_of, symbols_in
 from symtrace.ir.trees import leaves
 from symtrace.passes.fusion.block import plain
+from symtrace.primitives import effects
 from symtrace.symbolic import operations as ops
 from symtrace.symbolic.expressions import Expr, is_expr, postorder, type_of
 
@@ -192,7 +193,7 @@ class _Flow:
             self._write(buffer, node)
 
     def _visit_regions(self, node: Node) -> None:
-        is_loop = node.op.name in ("fori_loop", "while_loop")
+        is_loop = node.op.repeats
         self.has_loops |= is_loop
         starts, returned, variables = carries_of(node) if is_loop else ([], [], [])
         self._assign(variables, starts)
@@ -200,7 +201,7 @@ class _Flow:
         for region in node.regions:
             self._visit(region.nodes)
             self._scan(region.results)
-            if node.op.name == "fork":
+            if node.op is effects.FORK:
                 self.sources[node.results] += self._floats(region.results)
             elif not is_loop:
                 self._assign([node.results], region.results)

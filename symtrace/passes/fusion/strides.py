@@ -15,6 +15,7 @@ from symtrace.ir.program import Node, Value
 from symtrace.ir.trees import map_leaves
 from symtrace.passes.fusion.block import View, plain
 from symtrace.passes.loops.expressions import ONE, Argument, Array, Expr
+from symtrace.primitives.indexing import GETITEM
 from symtrace.primitives.operands import untraced
 from symtrace.symbolic.expressions import is_expr, type_of
 
@@ -33,7 +34,7 @@ def is_always_c(node: Node) -> bool:
 
 def keeps_c_order(node: Node) -> bool:
     """Whether it does, given C-ordered operands. A gather makes the indexed axes the slowest."""
-    return node.op.name != "getitem"
+    return node.op is not GETITEM
 
 
 class _Form(NamedTuple):

@@ -1,8 +1,9 @@
 """When NumPy is sure to give a view, where in general that depends on the layout."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Program, Value
 from symtrace.ir.trees import leaves
@@ -26,7 +27,7 @@ class Layouts:
 
     def _visit(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
-            if node.op in (effects.FORI_LOOP, effects.WHILE_LOOP):
+            if node.op.repeats:
                 self._visit_loop(node)
                 continue
             for region in node.regions:
@@ -92,11 +93,11 @@ def _names_other_order(node: Node) -> bool:
     return any(word.upper() in ("F", "A", "K", b"F", b"A", b"K") for word in words)
 
 
-def _takes_whole_rows(key: Any, details: Mapping[str, Any]) -> bool:
+def _takes_whole_rows(key: Any, details: Details) -> bool:
     """Integers, then at most one slice with no step."""
     parts = [part for part in (key if type(key) is tuple else (key,)) if part is not None]
     while parts and (parts[-1] is Ellipsis or parts[-1] == slice(None)):
         parts.pop()
     if parts and type(parts[-1]) is slice and parts[-1].step is None:
         parts.pop()
-    return "index" in details and not any(part is Ellipsis or type(part) is slice for part in parts)
+    return details.index is not None and not any(part is Ellipsis or type(part) is slice for part in parts)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from symtrace.errors import TraceError
 from symtrace.ir.program import Node, Program, Value, walk
+from symtrace.primitives import effects
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import Expr, symbol
 
@@ -80,10 +81,10 @@ class Aliases:
         for node in nodes:
             for region in node.regions:
                 self._find_same(region.nodes)
-            if node.op.name == "fork":
+            if node.op is effects.FORK:
                 forks[node.results] = node
-            elif node.op.name in ("cond", "wait"):
-                regions = (forks[node.args[0]] if node.op.name == "wait" else node).regions
+            elif node.op in (effects.COND, effects.WAIT):
+                regions = (forks[node.args[0]] if node.op is effects.WAIT else node).regions
                 inner = {
                     made for inner in walk(n for r in regions for n in r.nodes) for made in inner.defines()
                 }

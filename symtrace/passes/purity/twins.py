@@ -8,6 +8,7 @@ from typing import Any
 from symtrace.ir.op import Aliasing, Op, Raises
 from symtrace.ir.program import Node, Value
 from symtrace.ir.trees import leaves, map_leaves
+from symtrace.primitives.indexing import GETITEM
 from symtrace.primitives.table import OPS
 
 _WRITERS: dict[Op, Op] = {}
@@ -55,7 +56,7 @@ def is_invertible(view: Node) -> bool:
     """Whether each element of the result is a distinct, known element of the first argument."""
     if view.aliasing is not Aliasing.VIEW or not view.args or type(view.results) is not Value:
         return False
-    return view.op.name in ("getitem", "flip") or "axes" in view.details
+    return view.op.name in ("getitem", "flip") or view.details.source_axes is not None
 
 
 Emit = Callable[[Op, tuple[Any, ...], dict[str, Any], tuple[Any, ...]], Value]
@@ -64,13 +65,14 @@ Emit = Callable[[Op, tuple[Any, ...], dict[str, Any], tuple[Any, ...]], Value]
 def changed_parent(view: Node, parent: Callable[[], Value], child: Value, emit: Emit) -> Value:
     """The parent's contents once the view holds `child`. `emit` takes an op, arguments and a shape."""
     shape = view.args[0].shape
-    if view.op.name == "getitem":
+    if view.op is GETITEM:
         return emit(twin_of(OPS["setitem"]), (parent(), view.args[1], child), {}, shape)
     if view.op.name == "flip":
         return emit(view.op, (child, *view.args[1:]), view.kwargs, shape)
-    if "axes" in view.details:
-        axes = view.details["axes"]  # those made or dropped have one element, so their place is free
-        order = tuple(sorted(range(len(axes)), key=lambda place: -1 if axes[place] is None else axes[place]))
+    if (axes := view.details.source_axes) is not None:
+        # Those made or dropped have one element, so their place is free.
+        keys = [-1 if axis is None else axis for axis in axes]
+        order = tuple(sorted(range(len(axes)), key=keys.__getitem__))
         if order != tuple(range(len(axes))):
             child = emit(OPS["transpose"], (child, order), {}, tuple(child.shape[place] for place in order))
         if None not in axes and len(axes) == len(shape):

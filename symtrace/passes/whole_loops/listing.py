@@ -11,6 +11,7 @@ from symtrace.passes.loops.kernel import Kernel
 from symtrace.passes.loops.listing import listing
 from symtrace.passes.whole_loops.block import Bind
 from symtrace.passes.whole_loops.steps import Body, Control, Multiply, Print, WholeLoop
+from symtrace.primitives import effects
 from symtrace.symbolic.expressions import TRUE, as_expr
 from symtrace.symbolic.printing import python_text
 
@@ -23,11 +24,11 @@ def loop_listing(loop: WholeLoop, name: str) -> str:
 
     def control_lines(control: Control) -> Iterator[str]:
         node = control.node
-        if node.op.name == "fori_loop":
+        if node.op is effects.FORI_LOOP:
             bounds = ", ".join(map(text, node.args[:3]))
             headers = [f"for {text(node.regions[0].parameters[0])} in range({bounds}):"]
         else:
-            headers = [f"if {text(node.args[0])}:", "else:"] if node.op.name == "cond" else ["while:", "do:"]
+            headers = [f"if {text(node.args[0])}:", "else:"] if node.op is effects.COND else ["while:", "do:"]
         for header, body in zip(headers, control.bodies, strict=True):
             yield header
             yield from ("  " + line for line in body_lines(body))

@@ -7,6 +7,7 @@ from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Value, carries_of, walk
 from symtrace.passes.fusion.rules.table import only_if
 from symtrace.passes.fusion.strides import is_always_c, keeps_c_order
+from symtrace.primitives import effects
 
 
 def must_be_in_c_order(loop: Node) -> list[Value]:
@@ -14,7 +15,7 @@ def must_be_in_c_order(loop: Node) -> list[Value]:
     makers: dict[Value, Node] = {}
     choices: dict[Any, list[Any]] = defaultdict(list)  # what a carry or a branch's result may be
     for node in walk([loop]):
-        if node.op.name == "cond":
+        if node.op is effects.COND:
             groups, sources = [node.results], [region.results for region in node.regions]
         elif node.regions:
             starts, returned, groups = carries_of(node)
@@ -55,13 +56,13 @@ def must_be_in_c_order(loop: Node) -> list[Value]:
 def _not_broadcast(node: Node) -> list[Value]:
     """The operands of a ufunc that have the shape of its result."""
     ones = [size == 1 for size in node.results.shape]
-    pairs = zip(node.args, node.details.get("broadcast", ()) if node.op.ufunc else (), strict=False)
-    arrays = (operand for operand, stretched in pairs if type(operand) is Value and not any(stretched))
+    pairs = zip(node.args, node.details.stretched if node.op.ufunc else (), strict=False)
+    arrays = (operand for operand, stretched in pairs if type(operand) is Value and not any(stretched or ()))
     return [array for array in arrays if [size == 1 for size in array.shape] == ones]
 
 
 def _swaps_or_repeats(node: Node) -> bool:
     if node.aliasing is Aliasing.FRESH:
         return False
-    axes = [axis for axis in node.details.get("axes", ()) if axis is not None]
+    axes = [axis for axis in node.details.source_axes or () if axis is not None]
     return node.op.name == "broadcast_to" or axes != sorted(axes)

@@ -38,10 +38,9 @@ from symtrace.passes.whole_loops.steps import (
     WholeLoop,
     stretches_in,
 )
+from symtrace.primitives import effects
 from symtrace.primitives.effects import PRINT, TEXT
 from symtrace.symbolic.expressions import FALSE, Expr, as_expr, is_expr
-
-LOOPS = "fori_loop", "while_loop"
 
 _MAX_NODES = 2000
 """LLVM's time grows faster than a function's length."""
@@ -49,7 +48,7 @@ _MAX_NODES = 2000
 
 def plan_whole(loop: Node, planner: Planner, computes: Callable[[Expr], bool]) -> WholeLoop | None:
     """`computes` says which Python scalars the backend can."""
-    if loop.op.name not in LOOPS or sum(1 for _ in walk([loop])) > _MAX_NODES:
+    if not loop.op.repeats or sum(1 for _ in walk([loop])) > _MAX_NODES:
         return None
     try:
         watched = _errors_to_watch(loop) if planner.checks_errors else None
@@ -106,7 +105,7 @@ class _LoopPlanner:
         self.bound: set[Any] = set()
 
     def control(self, node: Node) -> Control:
-        only_if(node.op.name in (*LOOPS, "cond") and is_quiet(node))
+        only_if((node.op.repeats or node.op is effects.COND) and is_quiet(node))
         only_if(not any(type(operand) is Path for operand in node.operands()))
         only_if(all(value.dtype != OBJECT for value in node.reads()))
         self.bound.update(node.defines())
@@ -119,7 +118,7 @@ class _LoopPlanner:
         checks = self.watched is not None
         nodes = region.nodes if checks else self.planner.simplified(region.nodes, set(results))
         body, block = Body(region, nodes, [Stretch(0)]), LoopBlock(self.planner, self.origins, self.constants)
-        if raises := bool(nodes) and nodes[-1].op.name == "raise":  # Python takes over, to run all of it.
+        if raises := bool(nodes) and nodes[-1].op is effects.RAISE:  # Python takes over, to run all of it.
             body.stretches[0].conditions[FALSE] = None
         controls: dict[Node, Control | Print] = {}
         statements: list[Statement] = []
@@ -128,11 +127,11 @@ class _LoopPlanner:
                 controls[node] = self.control(node) if node.regions else _printing(nodes[: position + 1])
                 statements.append(as_call(block, node))
                 body.stretches.append(Stretch(position + 1))
-            elif node.op.name == "guard":
+            elif node.op is effects.GUARD:
                 body.stretches[-1].conditions[as_expr(node.args[0])] = None
-            elif node.op.name == "scalar":
+            elif node.op is effects.SCALAR:
                 body.stretches[-1].numbers[node.args[0]] = None
-            elif node.op.name != "no_error" and node.op not in TEXT.values():
+            elif node.op is not effects.NO_ERROR and node.op not in TEXT.values():
                 statements += self._lower(block, body, position)
         needed = {block.view(value).array for value in results} | in_memory(statements, block)
         needed.update(view.array for value, view in block.views.items() if value.scalar)

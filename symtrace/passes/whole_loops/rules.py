@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.ir.details import At, BasicIndex, Slice
 from symtrace.ir.op import Raises
 from symtrace.ir.program import Value
 from symtrace.passes.fusion.block import plain, shape_of, size
@@ -29,12 +30,12 @@ def _from_the_end(position: Any, length: Any) -> Any:
     return Select.node(position, relation(position, ">=", as_expr(0)), position + length)
 
 
-def _slice_range(block: LoopBlock, part: slice, length: Any) -> tuple[Any, int, Any]:
+def _slice_range(block: LoopBlock, part: slice, length: Any) -> Slice:
     """The start, step and length that `slice.indices` leads to."""
     step = 1 if part.step is None else plain(part.step)
     only_if(type(step) is int and step != 0)
     if part.start is None and part.stop is None and step == 1:
-        return 0, 1, length
+        return Slice(0, 1, length)
     low, high = (0, length) if step > 0 else (-1, length - 1)
 
     def clamped(bound: Any, default: Any) -> Any:
@@ -43,11 +44,11 @@ def _slice_range(block: LoopBlock, part: slice, length: Any) -> tuple[Any, int, 
     start = clamped(part.start, low if step > 0 else high)
     stop = clamped(part.stop, high if step > 0 else low)
     distance = Max(stop - start if step > 0 else start - stop, 0)
-    return start, step, distance if abs(step) == 1 else FloorDiv(distance + abs(step) - 1, abs(step))
+    return Slice(start, step, distance if abs(step) == 1 else FloorDiv(distance + abs(step) - 1, abs(step)))
 
 
-def _checked_index(block: LoopBlock, array: Value, key: Any) -> tuple[list[Any], list[Any]]:
-    """A basic index in the form of `details["index"]`, and the shape that it picks."""
+def _checked_index(block: LoopBlock, array: Value, key: Any) -> tuple[BasicIndex, list[Any]]:
+    """The index, and the shape that it picks."""
     parts = list(key) if type(key) is tuple else [key]
     rest = next((place for place, part in enumerate(parts) if part is Ellipsis), len(parts))
     used = sum(part is not None and part is not Ellipsis for part in parts)
@@ -58,24 +59,24 @@ def _checked_index(block: LoopBlock, array: Value, key: Any) -> tuple[list[Any],
     shape: list[Any] = []
     for part in parts:
         if part is None:
-            index.append(("new",))
+            index.append(None)
             shape.append(1)
         elif type(part) is slice:
-            index.append(("slice", *_slice_range(block, part, next(lengths))))
-            shape.append(index[-1][-1])
+            index.append(_slice_range(block, part, next(lengths)))
+            shape.append(index[-1].length)
         else:
             length = next(lengths)
             position = _from_the_end(block.integer(part), length)
             block.check(position, ">=", 0)
             block.check(position, "<", length)
-            index.append(("at", position))
-    return index, shape
+            index.append(At(position))
+    return tuple(index), shape
 
 
 def _is_unchecked(block: LoopBlock, key: Any) -> bool:
     parts = key if type(key) is tuple else (key,)
     is_basic = not any(type(part) is Value and not part.scalar for part in parts)
-    return is_basic and ("index" not in block.node.details or block.node.raises is Raises.BY_DATA)
+    return is_basic and (block.node.details.index is None or block.node.raises is Raises.BY_DATA)
 
 
 def _fitted(block: LoopBlock, value: Any, dtype: DType) -> Any:

@@ -46,7 +46,7 @@ def lower(node: Node) -> Callable[..., Any] | None:
         return None
     if op.custom:
         return partial(_custom, node)
-    if op.name.startswith("random."):
+    if op.draws:
         return partial(_draw, node)
     if op.name.endswith(".outer") and isinstance(ufunc := getattr(op.reference, "__self__", None), np.ufunc):
         return Call(node, outer_lowering(ufunc))

@@ -30,13 +30,13 @@ def shortcut(node: Node, operand: Callable[[Any], str], refer: Callable[..., str
         return None
     if name == "reshape" and len(args) == 2 and not node.kwargs:
         return f"{array.name}.reshape({operand(result.shape)})"
-    if name == "getitem" and "index" in node.details:
+    if name == "getitem" and node.details.index is not None:
         key = operand(args[1])
         if any(map(_may_be_huge, leaves(args[1]))):
             key = f"{refer(basic_key)}({key})"
         return f"{array.name}[{key}]" + ".copy()" * result.scalar
-    if node.aliasing is Aliasing.VIEW and name != "broadcast_to" and "axes" in node.details:
-        axes = node.details["axes"]
+    axes = node.details.source_axes
+    if node.aliasing is Aliasing.VIEW and name != "broadcast_to" and axes is not None:
         if None not in axes and len(axes) == array.ndim:
             return f"{array.name}.transpose({axes})"
         return f"{array.name}.reshape({operand(result.shape)})"  # only axes of size 1 come or go

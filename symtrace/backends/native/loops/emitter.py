@@ -36,6 +36,7 @@ from symtrace.passes.whole_loops.steps import (
     WholeLoop,
     stretches_in,
 )
+from symtrace.primitives import effects
 from symtrace.symbolic.expressions import Expr, as_expr, postorder, symbols_of, type_of
 
 _MAX_SIZE = 2**48
@@ -219,7 +220,7 @@ class _Emitter:
         self._state.bind(step.symbol, value)
 
     def _check_step_of_range(self, step: Step) -> None:
-        if isinstance(step, Control) and step.node.op.name == "fori_loop":
+        if isinstance(step, Control) and step.node.op is effects.FORI_LOOP:
             stride = self._numbers.get(as_expr(step.node.args[2]))
             if stride.low <= 0 <= stride.high:
                 self._numbers.nonzero(stride.value)

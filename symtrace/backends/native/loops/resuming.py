@@ -11,6 +11,7 @@ from symtrace.backends.source_map import home_of
 from symtrace.backends.statements import StatementWriter
 from symtrace.ir.program import Node, Value, symbols_in, walk
 from symtrace.passes.whole_loops.steps import Print, WholeLoop
+from symtrace.primitives import effects
 from symtrace.symbolic.expressions import symbol
 
 
@@ -24,11 +25,11 @@ def exit_at(levels: Sequence[Level], held: Container[Any], inputs: Container[Any
 
     again: list[list[Node]] = []
     for node, body, position in reversed(levels):
-        if node.op.name == "fori_loop":
+        if node.op is effects.FORI_LOOP:
             need([body.region.parameters[0], *node.args[1:3]])
-        elif node.op.name == "while_loop" and body.region is node.regions[0]:
+        elif node.op is effects.WHILE_LOOP and body.region is node.regions[0]:
             need(body.region.parameters)
-        if node.op.name != "cond":
+        if node.op is not effects.COND:
             need([item for region in node.regions for item in region.captured])
         need([*body.region.results, *(item for later in body.nodes[position:] for item in later.operands())])
         again.insert(0, [])
@@ -71,7 +72,7 @@ class _ResumeWriter(StatementWriter):
     def _write_level(self, depth: int) -> None:
         node, body, position = self._exit.levels[depth]
         region, going = body.region, self.fresh("going")
-        in_test = node.op.name == "while_loop" and region is node.regions[0]
+        in_test = node.op is effects.WHILE_LOOP and region is node.regions[0]
         for result in node.results:
             self._local(result)
         # The block keeps this turn's scalars from being taken for those of the next.
@@ -89,9 +90,9 @@ class _ResumeWriter(StatementWriter):
                 self._write_turn(node.regions[1], node.regions[1].parameters, node.results)
             with self.block(f"if {going}:", scoped=True):
                 self.write_node(replace(node, args=tuple(node.results)))
-        elif node.op.name == "while_loop":
+        elif node.op is effects.WHILE_LOOP:
             self.write_node(replace(node, args=tuple(node.results)))
-        elif node.op.name == "fori_loop":
+        elif node.op is effects.FORI_LOOP:
             start, (stop, step) = symbol("next index", int), node.args[1:3]
             self.line(f"{self._local(start)} = {self.operand(region.parameters[0])} + {self.operand(step)}")
             self.write_node(replace(node, args=(start, stop, step, *node.results)))

@@ -13,7 +13,7 @@ from symtrace.formats.onnx.tensors import array, axes_of
 
 @lowers("transpose swapaxes matrix_transpose linalg.matrix_transpose moveaxis rollaxis expand_dims squeeze")
 def rearranged(c: Call, a: Any, *_args: Any, **_kwargs: Any) -> Any:
-    a, axes = array(a), c.node.details.get("axes")
+    a, axes = array(a), c.node.details.source_axes
     if axes is None:  # a scalar, or a transpose that purity has added
         return t.transpose(a, *_args) if a.ndim else a
     kept = [axis for axis in axes if axis is not None]

@@ -56,8 +56,8 @@ def _lower_arange(block: Block, start: Any, stop: Any = None, step: Any = 1, dty
 @lowers("concatenate", "stack")
 def _lower_joined(block: Block, arrays: Any, axis: Any = 0) -> None:
     only_if(type(arrays) in (list, tuple) and len(arrays) <= _MAX_PIECES and axis is not None)
-    only_if(all(type(piece) is Value for piece in arrays) and "axis" in block.node.details)
-    whole, axis, stacks = block.allocate(), block.node.details["axis"], block.node.op.name == "stack"
+    only_if(all(type(piece) is Value for piece in arrays) and block.node.details.joined_axis is not None)
+    whole, axis, stacks = block.allocate(), block.node.details.joined_axis, block.node.op.name == "stack"
     start: Expr = ZERO
     for piece in arrays:
         length = () if stacks else (block.view(piece).shape[axis],)

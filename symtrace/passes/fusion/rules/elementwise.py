@@ -25,9 +25,9 @@ _DEGREE_FACTORS = {
 
 
 def _readers(block: Block, operands: tuple[Any, ...], dtypes: list[DType]) -> list[Element]:
-    shape, stretched = shape_of(block.result), block.node.details.get("broadcast", ())
+    shape, stretched = shape_of(block.result), block.node.details.stretched
     if len(stretched) != len(operands):
-        stretched = [None] * len(operands)
+        stretched = (None,) * len(operands)
     parts = zip(operands, dtypes, stretched, strict=True)
     return [block.reader(operand, shape, dtype, flags) for operand, dtype, flags in parts]
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.ir.details import BasicIndex, Slice
 from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.program import Value
 from symtrace.passes.fusion.block import Block, Element, Index, View, plain, shape_of, size
 from symtrace.passes.fusion.rules.table import lowers, only_if
+from symtrace.passes.fusion.speculation import Unfusable
 from symtrace.passes.fusion.statements import CheckIndices, buffers, scratch
 from symtrace.passes.loops.expressions import (
     BOOL,
@@ -34,8 +36,10 @@ _EVERYTHING = slice(None)
 )
 def _lower_axes(block: Block, a: Any, *_: Any, **__: Any) -> None:
     node, view = block.node, block.view(a)
-    only_if(node.aliasing is Aliasing.VIEW and node.raises is Raises.NEVER and "axes" in node.details)
-    moves = tuple(None if axis is None else view.moves[axis] for axis in node.details["axes"])
+    only_if(node.aliasing is Aliasing.VIEW and node.raises is Raises.NEVER)
+    if (axes := node.details.source_axes) is None:
+        raise Unfusable
+    moves = tuple(None if axis is None else view.moves[axis] for axis in axes)
     block.views[block.result] = View(view.array, shape_of(block.result), view.origin, moves)
 
 
@@ -46,20 +50,20 @@ def _lower_check(block: Block, array: Any, holds: Any, *_: Any) -> None:
     block.views[block.result] = block.view(array)
 
 
-def indexed(block: Block, view: View, shape: tuple[Expr, ...], index: Any = None) -> View:
+def indexed(block: Block, view: View, shape: tuple[Expr, ...], index: BasicIndex | None = None) -> View:
     """The part of `view` that the node picks. An `index` of the caller's must be in range."""
     only_if(index is not None or block.node.raises is not Raises.BY_DATA)
     own = iter(view.moves)
     starts: list[Expr] = []
     moves: list[tuple[int, int] | None] = []
-    for kind, *numbers in block.node.details["index"] if index is None else index:
-        if kind == "new":
+    for entry in (block.node.details.index if index is None else index) or ():
+        if entry is None:
             moves.append(None)
             continue
         move = next(own)
-        starts.append(size(numbers[0]))
-        if kind == "slice":
-            step = plain(numbers[1])
+        starts.append(size(entry.start if isinstance(entry, Slice) else entry.position))
+        if isinstance(entry, Slice):
+            step = plain(entry.step)
             only_if(type(step) is int and abs(step) < 2**31)
             moves.append(move and (move[0], move[1] * step))
     origin = view.at(starts).index
@@ -73,7 +77,7 @@ def indexed(block: Block, view: View, shape: tuple[Expr, ...], index: Any = None
 
 @lowers("getitem")
 def _lower_getitem(block: Block, a: Any, key: Any) -> None:
-    if "index" not in block.node.details:
+    if block.node.details.index is None:
         return _lower_gather(block, a, key if type(key) is tuple else (key,))
     view = indexed(block, block.view(a), shape_of(block.result))
     if block.node.aliasing is Aliasing.VIEW and not block.result.scalar and not a.scalar:
@@ -84,7 +88,7 @@ def _lower_getitem(block: Block, a: Any, key: Any) -> None:
 
 @lowers("flip")
 def _lower_flip(block: Block, m: Any, axis: Any = None) -> None:
-    only_if("index" in block.node.details)
+    only_if(block.node.details.index is not None)
     block.views[block.result] = indexed(block, block.view(m), shape_of(block.result))
 
 
@@ -99,9 +103,9 @@ def assigned(block: Block, value: Any, target: View, stretched: Any = None) -> E
 @lowers("setitem")
 def _lower_setitem(block: Block, a: Any, key: Any, value: Any) -> None:
     details, whole = block.node.details, block.writable(a)
-    if "index" in details:
-        target = indexed(block, whole, tuple(map(size, details["shape"])))
-        return block.store(target, assigned(block, value, target, details["broadcast"][0]))
+    if details.stored_shape is not None:
+        target = indexed(block, whole, tuple(map(size, details.stored_shape)))
+        return block.store(target, assigned(block, value, target, details.stretched[0]))
     mask = block.view(key)
     only_if(key.dtype == BOOL and key.ndim == a.ndim and all(map(block.are_equal, mask.shape, whole.shape)))
     only_if(type(value) is not Value or value.ndim == 0)
@@ -124,7 +128,7 @@ def _lower_fill(block: Block, a: Any, value: Any) -> None:
 def _lower_copyto(block: Block, dst: Any, src: Any) -> None:
     only_if(block.node.raises is not Raises.BY_DATA)
     target = block.writable(dst)
-    block.store(target, assigned(block, src, target, block.node.details["broadcast"][0]))
+    block.store(target, assigned(block, src, target, block.node.details.stretched[0]))
 
 
 @lowers("take")

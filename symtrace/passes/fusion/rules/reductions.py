@@ -6,6 +6,7 @@ from typing import Any
 
 from symtrace.passes.fusion.block import Block, Element, Index, View
 from symtrace.passes.fusion.rules.table import lowers, only_if
+from symtrace.passes.fusion.speculation import Unfusable
 from symtrace.passes.loops.expressions import (
     BOOL,
     ONE,
@@ -30,12 +31,12 @@ class _Axes:
     """The node's reduced axes, of an operand with the shape of `view`."""
 
     def __init__(self, block: Block, view: View) -> None:
-        only_if("axes" in block.node.details and not block.node.writes)
+        details = block.node.details
+        if details.reduced_axes is None or block.node.writes:
+            raise Unfusable
         if view.array.label.fresh and view.array.label.value is not None:
             block.expect_to_fit(view.array.label.value)
-        self.axes: tuple[int, ...] = block.node.details["axes"]
-        self.keepdims: bool = block.node.details["keepdims"]
-        self.shape = view.shape
+        self.axes, self.keepdims, self.shape = details.reduced_axes, details.keepdims, view.shape
 
     def reduced(self, op: str, element: Element) -> Element:
         # Variables with names of their own cannot be captured, wherever the reduction is inlined.
