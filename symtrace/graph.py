@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from symtrace import recorder
 from symtrace.backends import places
 from symtrace.backends.failures import GuardChecker
+from symtrace.backends.python.replay import Replay
 from symtrace.backends.rehearsal import compile_rehearsal
-from symtrace.backends.replay import Replay
 from symtrace.backends.runtime import MISS, Miss
 from symtrace.backends.selection import check_backend, compile_program, suited_to
 from symtrace.capture.calls import Inlined

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symtrace.backends.source import Source
+from symtrace.backends.python.source import Source
 
 # `np.geterr` costs as much as a small kernel. NumPy keeps the modes in one immutable object, so it is
 # enough to recognise that.

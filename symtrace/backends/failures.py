@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from symtrace import libraries
+from symtrace.backends.numpy import numpy_replay
 from symtrace.backends.places import PathValues
-from symtrace.backends.replay import Replay, ReplayWriter
+from symtrace.backends.python.replay import Replay
 from symtrace.errors import UndecidableError
 from symtrace.ir.checks import OF_CLASSES, Check, spans_are_apart
 from symtrace.ir.paths import Path
@@ -121,4 +122,4 @@ def compile_code_check(program: Program) -> Replay:
         if guard.condition.paths()[0].root.step == "object"
     ]
     bare = dataclasses.replace(program, parameters=[], inputs={}, symbols={}, nodes=[], result=None)
-    return ReplayWriter(dataclasses.replace(bare, guards=guards)).finish()
+    return numpy_replay(dataclasses.replace(bare, guards=guards))

@@ -4,8 +4,9 @@ import dataclasses
 from typing import Any
 
 from symtrace import libraries
+from symtrace.backends import pipeline
 from symtrace.backends.borders import Border
-from symtrace.backends.replay import Replay, ReplayWriter
+from symtrace.backends.python.replay import Replay, write_dry_run
 from symtrace.backends.tensors import host_border, is_in_host_memory
 from symtrace.ir.program import Program
 from symtrace.ir.slicing import backward_slice
@@ -34,10 +35,6 @@ def _for_inner_guards(program: Program) -> Program:
 def compile_rehearsal(program: Program, place: libraries.Place = libraries.HOST) -> Replay:
     """Its function returns a Miss or None."""
     if is_in_host_memory(place):
-        writer = ReplayWriter(program, host_border(program, place))
-    else:
-        writer = ReplayWriter(_for_inner_guards(program), _OnCopies())
-    with writer.block(f"def replay({writer.arguments}):"):
-        writer.write_entry()
-        writer.write_tentative(writer.tentative_nodes(), set(), keep=False)
-    return writer.compiled()
+        border = host_border(program, place)
+        return write_dry_run(pipeline.for_numpy(program, border), border)
+    return write_dry_run(_for_inner_guards(program), _OnCopies())

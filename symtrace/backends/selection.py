@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from symtrace.backends.replay import Replay
+from symtrace.backends.python.replay import Replay
 from symtrace.backends.tensors import is_in_host_memory
 from symtrace.errors import SymtraceError
 from symtrace.ir.program import Node, Program, Value, walk

@@ -12,8 +12,9 @@ from typing import Any
 
 from symtrace import libraries
 from symtrace.backends.forks import ForksInTurn
+from symtrace.backends.python.target import Target
+from symtrace.backends.python.writer import Outside, Writer
 from symtrace.backends.runtime import Rejected, broken_op
-from symtrace.backends.statements import StatementWriter
 from symtrace.backends.stray_writes import watched
 from symtrace.capture.examples import copy_together, fetch_together, overlapping_groups
 from symtrace.errors import GuardError, TraceError
@@ -47,50 +48,44 @@ def _stray_write(node: Node) -> TraceError:
     return TraceError(f"{node.op.name} writes to {what}.\n  at {node.line.quoted()}\n{remedy}")
 
 
-class _Steps(StatementWriter):
-    """Statements that run at module level, so that their variables last from one batch to the next."""
-
+class _Examples(Outside):
     def __init__(self, env: ShapeEnv, examples: Mapping[Any, Any]) -> None:
-        super().__init__()
         self._env, self._examples = env, examples
         self._copies: dict[int, Any] = {}  # one memo, so that generators which share a state still do
-        self.namespace[self.forks] = ForksInTurn()
 
-    def load_symbol(self, symbol: Expr) -> str:
-        return self.refer(self._env.hint(symbol))
+    def load_symbol(self, w: Writer, symbol: Expr) -> str:
+        return w.refer(self._env.hint(symbol))
 
-    def load(self, path: Path) -> str:
+    def load(self, w: Writer, path: Path) -> str:
         value = self._examples[path]
-        return self.refer(
-            copy.deepcopy(value, self._copies) if isinstance(value, effects.GENERATORS) else value
-        )
+        return w.refer(copy.deepcopy(value, self._copies) if isinstance(value, effects.GENERATORS) else value)
 
-    def reference(self, node: Node) -> Callable[..., Any] | None:
-        is_opaque = node.aliasing is Aliasing.UNKNOWN
-        return watched(node.op, partial(_stray_write, node)) if is_opaque else None
 
-    def can_give_up(self, node: Node) -> bool:
-        return True
+class _WithoutEffects(Target):
+    def function_for(self, node: Node) -> Callable[..., Any] | None:
+        return watched(node.op, partial(_stray_write, node)) if node.aliasing is Aliasing.UNKNOWN else None
 
-    def write_node(self, node: Node) -> None:
+    def write_node(self, w: Writer, node: Node) -> None:
         if node.op not in _SKIPPED:
-            super().write_node(node)
+            w.write_statement(node)
 
-    def flush(self) -> None:
-        try:
-            if self.lines:
-                with untraced():
-                    self.run("<trace>")
-        except Rejected as rejected:
-            failure = rejected.miss.failure
-            what = "an output rule" if broken_op(failure) else "a branch or loop body"
-            problem = f"{what} does not fit the arguments it is traced on.\n{failure}"
-            raise ProgramFailed(GuardError(problem, [failure])) from None
-        except Exception as error:
-            raise ProgramFailed(error) from None
-        finally:
-            self.lines.clear()
-            self.user_lines.clear()
+
+def _flush(w: Writer) -> None:
+    """The statements run at module level, so that their variables last from one batch to the next."""
+    try:
+        if w.lines:
+            with untraced():
+                w.run("<trace>")
+    except Rejected as rejected:
+        failure = rejected.miss.failure
+        what = "an output rule" if broken_op(failure) else "a branch or loop body"
+        problem = f"{what} does not fit the arguments it is traced on.\n{failure}"
+        raise ProgramFailed(GuardError(problem, [failure])) from None
+    except Exception as error:
+        raise ProgramFailed(error) from None
+    finally:
+        w.lines.clear()
+        w.user_lines.clear()
 
 
 class Evaluator:
@@ -106,7 +101,8 @@ class Evaluator:
         self._restart()
 
     def _restart(self) -> None:
-        self._steps = _Steps(self._env, self.examples)
+        self._writer = Writer(_WithoutEffects(), _Examples(self._env, self.examples))
+        self._writer.namespace[self._writer.forks] = ForksInTurn()
         self._done = 0
         self._copied: dict[Value, bool] = {}  # the inputs bound so far
         self._missing: set[Any] = set()
@@ -158,14 +154,15 @@ class Evaluator:
         made = [item for node in batch for item in node.defines()]
         self._alive += [item for item in made if type(item) is Value]
         keep = {v for v in self._alive if self._env.region_depth or self._is_held(v)}
-        self._steps.write_nodes(batch, keep)
-        self._steps.flush()
+        self._writer.before_effects = set(walk(batch))
+        self._writer.write_block(batch, keep)
+        _flush(self._writer)
         for value in self._alive:
             if value not in keep:
-                self._steps.namespace.pop(value.name, None)
+                self._writer.namespace.pop(value.name, None)
         self._alive = [value for value in self._alive if value in keep]
         for symbol in filter(is_expr, made):
-            self._env.set_hint(symbol, type_of(symbol)(self._steps.namespace[self._steps.scalar(symbol)]))
+            self._env.set_hint(symbol, type_of(symbol)(self._writer.namespace[self._writer.scalar(symbol)]))
 
     def _is_held(self, value: Value) -> bool:
         # Objects are named by their Values long after their stand-ins are gone.
@@ -174,9 +171,9 @@ class Evaluator:
     def value_of(self, value: Value) -> Any:
         self.fetch_for([value])
         self.advance()
-        if value.name not in self._steps.namespace or not self._missing.isdisjoint(value.buffers):
+        if value.name not in self._writer.namespace or not self._missing.isdisjoint(value.buffers):
             raise NoData
-        return self._steps.namespace[value.name]
+        return self._writer.namespace[value.name]
 
     def call(self, node: Node) -> tuple[Any, Any]:
         """The result of a node that is not recorded yet, and its real `out=`."""
@@ -185,20 +182,20 @@ class Evaluator:
         self.advance(node)
         if self._env.region_depth or not self._has_data(node):
             raise NoData
-        steps = self._steps
-        steps.line(f"arguments = {steps.operand((node.args, node.kwargs))}")
-        with steps.under_errstate(node.errstate):
-            function = steps.reference(node) or node.op.reference
-            steps.line(f"outcome = {steps.refer(function)}(*arguments[0], **arguments[1])")
-        steps.flush()
-        return steps.namespace.pop("outcome"), steps.namespace.pop("arguments")[1].get("out")
+        w = self._writer
+        w.line(f"arguments = {w.operand((node.args, node.kwargs))}")
+        with w.under_errstate(node.errstate):
+            function = w.target.function_for(node) or node.op.reference
+            w.line(f"outcome = {w.refer(function)}(*arguments[0], **arguments[1])")
+        _flush(w)
+        return w.namespace.pop("outcome"), w.namespace.pop("arguments")[1].get("out")
 
     def adopt(self, real: Mapping[Any, Any]) -> None:
         """Take the values that `call` gave for the node just recorded, instead of running it again."""
         self._done = len(self._nodes)
         for variable, value in real.items():
             if type(variable) is Value:
-                self._steps.namespace[variable.name] = value
+                self._writer.namespace[variable.name] = value
                 self._alive.append(variable)
             else:
                 self._env.set_hint(variable, type_of(variable)(value))
@@ -243,10 +240,10 @@ class Evaluator:
         for group in groups if self._copy_all else written:
             if not any(value in self._copied for value in group):
                 for value, array in zip(group, copy_together([self.on_host[v] for v in group]), strict=True):
-                    self._steps.namespace[value.name], self._copied[value] = array, True
+                    self._writer.namespace[value.name], self._copied[value] = array, True
         for value in self._inputs.keys() - self._copied.keys():
             self._copied[value] = False
             if value in self.on_host:
-                self._steps.namespace[value.name] = self.on_host[value]
+                self._writer.namespace[value.name] = self.on_host[value]
             else:
                 self._missing.add(value)

@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from symtrace.backends.replay import Replay
+from symtrace.backends.python.replay import Replay
 from symtrace.capture import kinds
 from symtrace.capture.signature import Signature
 from symtrace.formats.carrying import Carried, digest_of

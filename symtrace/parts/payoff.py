@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from symtrace.backends.replay import ReplayWriter
+from symtrace.backends.numpy import numpy_replay
 from symtrace.backends.runtime import Miss
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Program, Value, walk
@@ -51,7 +51,7 @@ class Payoff:
         if self._read is None:
             guards, symbols = self._program.entry_guards(), tuple(self._symbols)
             bare = dataclasses.replace(self._program, guards=guards, inputs={}, nodes=[], result=symbols)
-            self._read = ReplayWriter(bare).finish().function
+            self._read = numpy_replay(bare).function
         if type(found := self._read(*values)) is Miss:
             return None
         known = dict(zip(self._symbols, found, strict=True))

@@ -50,6 +50,20 @@ def tentative_nodes(program: Program) -> list[Node]:
     return nodes[: max(ends, default=0)]
 
 
+class TopLevelBlock(NamedTuple):
+    nodes: list[Node]
+    needed_later: set[Value]
+
+
+def top_level_blocks(program: Program) -> tuple[TopLevelBlock, TopLevelBlock]:
+    """The tentative nodes, and the rest. No kernel reaches from one to the other."""
+    tentative = tentative_nodes(program)
+    rest, results = program.nodes[len(tentative) :], {v for v in leaves(program.result) if type(v) is Value}
+    return TopLevelBlock(tentative, results.union(*(node.reads() for node in rest))), TopLevelBlock(
+        rest, results
+    )
+
+
 def with_saves(program: Program) -> Program:
     """The program itself if it needs no saves, or has them."""
     nodes = tentative_nodes(program)

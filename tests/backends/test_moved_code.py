@@ -3,7 +3,7 @@
 import numpy as np
 
 import symtrace as st
-from symtrace.backends.source_map import at_its_line
+from symtrace.backends.python.source_map import at_its_line
 
 
 def test_the_line_table_ends_where_the_code_does():

@@ -46,6 +46,8 @@ FOUND = {
         *(f"a = array((2,), 'i8', 2); b = array((2,), 'i1'); h = {h}" for h in ("0.5", "math.nan", "1e9")),
     ),
     "a complex number ordered with a NumPy float": ("return max(s, 1j), 1j <= s", "s = np.float64(1)"),
+    "a search among NaNs": ("t = np.sqrt(a)\nreturn np.isin(t, t)", "a = array((2,), 'f8', 2)"),
+    "put into an empty array": ("np.put(a, [0], a)", "a = array((2, 0))"),
     "argsort of a scalar": ("return np.argsort(a.max())", "a = array((2,))"),
     "a diagonal beyond a C int": (
         "return a.diagonal(j)",

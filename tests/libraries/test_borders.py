@@ -7,7 +7,7 @@ import numpy as np
 
 import symtrace as st
 from symtrace.backends.borders import Border
-from symtrace.backends.replay import ReplayWriter
+from symtrace.backends.numpy import numpy_replay
 from symtrace.backends.runtime import Miss
 from symtrace.libraries import Place
 from tests.scenarios import v
@@ -29,7 +29,7 @@ class Boxing(Border):
 
 
 def through_boxes(function, *examples):
-    return ReplayWriter(st.trace(function, *examples)._program, Boxing()).finish().function
+    return numpy_replay(st.trace(function, *examples)._program, Boxing()).function
 
 
 def test_a_stored_array_shows_what_was_written_to_it_later():

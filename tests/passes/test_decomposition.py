@@ -8,7 +8,7 @@ import pytest
 import scipy.special
 
 import symtrace as st
-from symtrace.backends.replay import ReplayWriter
+from symtrace.backends.numpy import numpy_replay
 from symtrace.ir.program import Value, walk
 from symtrace.ir.verifier import verify
 from symtrace.passes.decomposition import Decomposer, decompose
@@ -71,7 +71,7 @@ def in_pieces(program):
     for node in walk(program.nodes):
         if node.origin is not None and type(node.results) is Value and not node.writes:
             node.details = dataclasses.replace(node.details, verify=True)
-    return ReplayWriter(program).finish().function
+    return numpy_replay(program).function
 
 
 def assert_close(got, expected):

@@ -137,8 +137,8 @@ def test_a_listing_names_shared_operations():
 
 def test_a_very_long_program_is_fused_only_for_large_arrays(monkeypatch):
     monkeypatch.setattr(deferral, "LONG", 2)
-    planned, writer = [], deferral.NativeWriter
-    monkeypatch.setattr(deferral, "NativeWriter", lambda *given: planned.append(given) or writer(*given))
+    planned, writer = [], deferral.native_replay
+    monkeypatch.setattr(deferral, "native_replay", lambda *given: planned.append(given) or writer(*given))
 
     def function(x):
         return abs(x * 2 - 3) + x

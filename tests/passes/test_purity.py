@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from symtrace.backends.replay import ReplayWriter
+from symtrace.backends.numpy import numpy_replay
 from symtrace.backends.selection import compile_program
 from symtrace.ir.program import walk
 from symtrace.ir.verifier import verify
@@ -29,7 +29,7 @@ def check(function, *numbers):
     assert not any(node.writes for node in walk(pure.program.nodes))
     reporting = dataclasses.replace(pure.program, result=(pure.program.result, list(pure.finals.values())))
     verify(reporting)
-    result, finals = ReplayWriter(reporting).finish().function(*(given := inputs()), *numbers)
+    result, finals = numpy_replay(reporting).function(*(given := inputs()), *numbers)
     assert_same((result, given), (expected, inputs()))
     reported = dict(zip((program.inputs[value] for value in pure.finals), finals, strict=True))
     assert_same(
@@ -46,7 +46,7 @@ def check(function, *numbers):
 
     writing_back = purify(program, write_back=True).program
     verify(writing_back)
-    result = ReplayWriter(writing_back).finish().function(*(given := inputs()), *numbers)
+    result = numpy_replay(writing_back).function(*(given := inputs()), *numbers)
     assert_same((result, given), (expected, changed))
     return result, given
 
@@ -164,7 +164,7 @@ def test_a_stored_array_gets_its_last_contents():
         kept[0] = -1
 
     program = st.trace(remember, types.SimpleNamespace(), np.ones(3))._program
-    ReplayWriter(purify(program).program).finish().function(box := types.SimpleNamespace(), np.ones(3))
+    numpy_replay(purify(program).program).function(box := types.SimpleNamespace(), np.ones(3))
     assert box.kept.tolist() == [-1, 2, 2]
 
 

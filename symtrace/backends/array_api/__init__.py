@@ -3,8 +3,9 @@
 import importlib.util
 
 from symtrace.backends.array_api.adapters import adapter_for
-from symtrace.backends.array_api.writer import ArrayApiWriter
-from symtrace.backends.replay import Replay, ReplayWriter
+from symtrace.backends.array_api.target import array_api_replay
+from symtrace.backends.numpy import numpy_replay
+from symtrace.backends.python.replay import Replay
 from symtrace.errors import SymtraceError
 from symtrace.ir.program import Program
 from symtrace.libraries import HOST, Place
@@ -17,5 +18,5 @@ def compile_program(program: Program, place: Place = HOST) -> Replay:
             'In a clone of symtrace, run: pip install ".[array-api]"'
         )
     if place.library == "numpy":  # its own namespace has every op, and writes in place
-        return ReplayWriter(program).finish()
-    return ArrayApiWriter(program, adapter_for(place)).finish()
+        return numpy_replay(program)
+    return array_api_replay(program, adapter_for(place))

@@ -1,7 +1,7 @@
 """The `cuda` backend: fused loops as CUDA kernels, and CuPy for the rest."""
 
 from symtrace.backends.cuda.device import require_gpu
-from symtrace.backends.replay import Replay
+from symtrace.backends.python.replay import Replay
 from symtrace.ir.program import Program
 from symtrace.libraries import HOST, Place
 
@@ -10,8 +10,8 @@ def compile_program(program: Program, place: Place = HOST) -> Replay:
     require_gpu()
     # These load CuPy.
     from symtrace.backends.cuda.borders import CupyBorder, HostBorder
+    from symtrace.backends.cuda.target import cuda_replay
     from symtrace.backends.cuda.tensors import TorchBorder
-    from symtrace.backends.cuda.writer import CudaWriter
 
     border = {"numpy": HostBorder, "cupy": CupyBorder, "torch": TorchBorder}[place.library](place)
-    return CudaWriter(program, border).finish()
+    return cuda_replay(program, border)

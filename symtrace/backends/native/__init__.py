@@ -1,6 +1,7 @@
 """The `native` backend: fused loops as vectorised, threaded machine code, and NumPy for the rest."""
 
-from symtrace.backends.replay import Replay
+from symtrace.backends import pipeline
+from symtrace.backends.python.replay import Replay, write_replay
 from symtrace.backends.tensors import host_border
 from symtrace.ir.program import Program, walk
 from symtrace.libraries import HOST, Place
@@ -17,8 +18,10 @@ def compile_program(program: Program, place: Place = HOST) -> Replay:
     except (OSError, ImportError):
         require_memory(_LLVM_BYTES, "load LLVM")  # The loader says only that the file cannot be loaded.
         raise
-    from symtrace.backends.native.deferral import LONG, DeferringWriter
-    from symtrace.backends.native.writer import NativeWriter
+    from symtrace.backends.native.deferral import LONG, DeferringTarget
+    from symtrace.backends.native.target import native_replay
 
-    is_long = sum(1 for _ in walk(program.nodes)) > LONG
-    return (DeferringWriter if is_long else NativeWriter)(program, host_border(program, place)).finish()
+    border = host_border(program, place)
+    if sum(1 for _ in walk(program.nodes)) > LONG:
+        return write_replay(pipeline.for_numpy(program, border), border, DeferringTarget())
+    return native_replay(program, border)

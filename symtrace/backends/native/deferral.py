@@ -5,11 +5,15 @@ Fusion takes hundreds of times longer for a node than NumPy takes to run it on a
 
 from __future__ import annotations
 
+import contextlib
 import random
+from collections.abc import Iterator
 from functools import partial
 
-from symtrace.backends.native.writer import NativeWriter
-from symtrace.backends.numpy import NumpyWriter
+from symtrace.backends.native.target import native_replay
+from symtrace.backends.python.entry import Entry
+from symtrace.backends.python.target import Target
+from symtrace.backends.python.writer import Writer
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Value, symbols_in, walk
 from symtrace.symbolic.expressions import Expr
@@ -21,23 +25,24 @@ _SAMPLES = 32
 _WORTHWHILE_ELEMENTS = 2048
 
 
-class DeferringWriter(NumpyWriter):
-    """Writes the NumPy replay, with a prologue that hands large problems to the native one."""
+class DeferringTarget(Target):
+    """The NumPy replay, with a prologue that hands large problems to the native one."""
 
-    def write_start(self) -> None:
-        program, border = self.program, self.border
+    @contextlib.contextmanager
+    def around_body(self, w: Writer, entry: Entry) -> Iterator[None]:
+        program = entry.program
         shapes = [shape for node in walk(program.nodes) if (shape := _shape_made(node)) is not None]
         sample = random.Random(0).sample(shapes, min(len(shapes), _SAMPLES))
         sample = [shape for shape in sample if all(size in program.symbols for size in symbols_in(shape))]
-        elements = self.fresh("elements")
-        with self.block("try:", scoped=True):
-            sizes = [" * ".join(map(self.scalar, shape or (1,))) for shape in sample]
-            self.line(f"{elements} = {' + '.join(sizes) or 0}")
-        with self.block("except Exception:"):  # The program will raise it in its proper place.
-            self.line(f"{elements} = 0")
+        elements = w.fresh("elements")
+        with w.block("try:", scoped=True):
+            sizes = [" * ".join(map(w.scalar, shape or (1,))) for shape in sample]
+            w.line(f"{elements} = {' + '.join(sizes) or 0}")
+        with w.block("except Exception:"):  # The program will raise it in its proper place.
+            w.line(f"{elements} = 0")
         is_large = f"{elements} > {_WORTHWHILE_ELEMENTS * len(sample)}"
-        self.hand_over_if(is_large, partial(NativeWriter, program, border), "native_backend")
-        super().write_start()
+        entry.hand_over_if(w, is_large, partial(native_replay, program, entry.border), "native_backend")
+        yield
 
 
 def _shape_made(node: Node) -> tuple[int | Expr, ...] | None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.fusing import holds_no_byte_twice
 from symtrace.backends.native.dispatch import CompiledKernel
+from symtrace.backends.python.steps import holds_no_byte_twice
 
 
 def can_store(array: np.ndarray[Any, Any]) -> bool:

@@ -1,14 +1,16 @@
 """The `numpy` backend: the calls that the function made, made again. Its results are NumPy's bit for bit."""
 
-from symtrace.backends.replay import Replay, ReplayWriter
+from symtrace.backends import pipeline
+from symtrace.backends.borders import Border
+from symtrace.backends.python.replay import Replay, write_replay
 from symtrace.backends.tensors import host_border
 from symtrace.ir.program import Program
 from symtrace.libraries import HOST, Place
 
 
-class NumpyWriter(ReplayWriter):
-    """Runs every node by its reference."""
+def numpy_replay(program: Program, border: Border | None = None) -> Replay:
+    return write_replay(pipeline.for_numpy(program, border), border)
 
 
 def compile_program(program: Program, place: Place = HOST) -> Replay:
-    return NumpyWriter(program, host_border(program, place)).finish()
+    return numpy_replay(program, host_border(program, place))

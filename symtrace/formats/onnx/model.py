@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from symtrace.backends import pipeline
 from symtrace.errors import TraceError
 from symtrace.formats.frozen import Frozen
 from symtrace.formats.onnx import builder as b
@@ -18,8 +19,7 @@ from symtrace.formats.onnx.outputs import Extended, is_numeric, text_of
 from symtrace.formats.onnx.translation import Translator, blaming, check_guard, claims
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Program, Value
-from symtrace.passes.decomposition import decompose
-from symtrace.passes.purity import Purified, purify
+from symtrace.passes.purity import Purified
 from symtrace.symbolic.guards import Guard
 
 OPSET, IR_VERSION = 21, 10
@@ -29,8 +29,8 @@ _MAX_NESTING = 28  # protobuf reads 100 messages deep; a subgraph takes three, a
 
 def model_of(frozen: Frozen, guards: Sequence[Guard]) -> tuple[Any, dict[str, np.ndarray[Any, Any]]]:
     """The model without its initializers, and those by name."""
-    pure, names, translator = purify(frozen.program), Names(), Translator()
-    program = decompose(pure.program, claims)
+    pure, program = pipeline.for_onnx(frozen.program, claims)
+    names, translator = Names(), Translator()
     _check_nesting(program.nodes)
     with b.building(program.line) as builder, blaming(f"{program.name}()", program.line):
         inputs = Inputs(frozen, names)

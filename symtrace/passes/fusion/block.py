@@ -14,7 +14,6 @@ from symtrace.ir.program import Buffer, Node, Program, Value
 from symtrace.passes.decomposition import Decomposer
 from symtrace.passes.fusion.memory import Origins
 from symtrace.passes.fusion.speculation import Speculation, Unfusable, is_known_early
-from symtrace.passes.fusion.statements import Assign, Statement, Storage, buffers, loops_over, scratch
 from symtrace.passes.loops.expressions import (
     BOOL,
     DOUBLE,
@@ -28,29 +27,29 @@ from symtrace.passes.loops.expressions import (
     Const,
     DType,
     Expr,
-    Load,
     Reduce,
-    affine,
     converted,
     find,
     ignoring,
     integer_range,
 )
+from symtrace.passes.loops.statements import (
+    Assign,
+    Statement,
+)
+from symtrace.passes.loops.storage import Index, Storage, View, buffers, loops_over, plain, scratch, shape_of
 from symtrace.symbolic.expressions import (
     as_expr,
     constant,
     depth_of,
-    is_constant,
     is_expr,
     relation,
     symbols_of,
     type_of,
-    value_of,
 )
 from symtrace.symbolic.polynomials import product
 from symtrace.symbolic.prover import holds, proves
 
-Index: TypeAlias = Sequence[Expr]
 Element: TypeAlias = Callable[[Index], Expr]
 Supports: TypeAlias = Callable[[str, DType], bool]
 """Whether the backend can apply a ufunc, by name, to operands of a dtype."""
@@ -59,45 +58,8 @@ _EXACT_IN_DOUBLE = 2**53
 _MAX_ELEMENTS = 2**38
 
 
-class View(NamedTuple):
-    """Elements of `array`, starting at `origin`. Each own axis `moves` along one of its axes by a step."""
-
-    array: Array
-    shape: tuple[Expr, ...]
-    origin: tuple[Expr, ...]
-    moves: tuple[tuple[int, int] | None, ...]
-
-    @classmethod
-    def whole(cls, array: Array) -> View:
-        axes = range(len(array.shape))
-        return cls(array, array.shape, (ZERO,) * len(axes), tuple((axis, 1) for axis in axes))
-
-    def at(self, index: Index) -> Load:
-        position = list(self.origin)
-        for own, move in zip(index, self.moves, strict=True):
-            if move is not None and own is not ZERO:
-                axis, step = move
-                plain = step == 1 and position[axis] is ZERO
-                position[axis] = own if plain else affine([(own, step), (position[axis], 1)])
-        return Load(self.array, position)
-
-
 def is_fusable(dtype: DType) -> bool:
     return dtype.isnative and dtype.metadata is None and (dtype.kind in "biu" or dtype.char in "fd")
-
-
-def plain(number: Any) -> Any:
-    """A constant expression as the Python number that it is. Anything else is returned as it is."""
-    return value_of(number) if is_expr(number) and is_constant(number) else number
-
-
-def size(number: Any) -> Expr:
-    number = plain(number)
-    return Argument(number) if is_expr(number) else Const(number)
-
-
-def shape_of(value: Value) -> tuple[Expr, ...]:
-    return tuple(map(size, value.shape))
 
 
 class Context(NamedTuple):

@@ -13,8 +13,7 @@ from symtrace.ir.program import Node, Value
 from symtrace.passes.fusion.lowering import rule_for
 from symtrace.passes.fusion.planning import Planner
 from symtrace.passes.fusion.rules import RULES
-from symtrace.passes.fusion.sharing import Launch
-from symtrace.passes.fusion.steps import Attempt, Step
+from symtrace.passes.loops.statements import Attempt, Launch, Step
 from symtrace.primitives import effects
 
 _ERRORS = "divide", "over", "invalid"

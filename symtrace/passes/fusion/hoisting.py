@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import OBJECT, Node, Region, Value, symbols_in
 from symtrace.ir.trees import leaves
-from symtrace.passes.fusion.statements import buffers
-from symtrace.passes.fusion.steps import Allocate, Attempt, Step
+from symtrace.passes.loops.statements import Allocate, Attempt, Step
+from symtrace.passes.loops.storage import buffers
 
 
 def made_once(region: Region, steps: Sequence[Step]) -> list[Allocate | Node]:

@@ -13,16 +13,6 @@ from dataclasses import replace
 from typing import cast
 
 from symtrace.ir.program import Node
-from symtrace.passes.fusion.statements import (
-    Assign,
-    Call,
-    Statement,
-    buffers,
-    loops_over,
-    may_overlap,
-    scratch,
-    sole_var,
-)
 from symtrace.passes.loops.expressions import (
     Apply,
     Array,
@@ -35,6 +25,8 @@ from symtrace.passes.loops.expressions import (
     walk,
 )
 from symtrace.passes.loops.kernel import EXPENSIVE, cost
+from symtrace.passes.loops.statements import Assign, Call, Statement
+from symtrace.passes.loops.storage import buffers, loops_over, may_overlap, scratch, sole_var
 from symtrace.passes.redundancy import runs_user_code
 
 _CHEAP = 5

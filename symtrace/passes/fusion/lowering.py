@@ -15,7 +15,7 @@ from symtrace.passes.fusion.rules import RULES
 from symtrace.passes.fusion.rules.elementwise import lower_ufunc
 from symtrace.passes.fusion.rules.table import only_if
 from symtrace.passes.fusion.speculation import Unfusable
-from symtrace.passes.fusion.statements import Assign, Call
+from symtrace.passes.loops.statements import Assign, Call
 from symtrace.passes.redundancy import writes_of
 from symtrace.primitives.decompositions import has_exact_pieces
 

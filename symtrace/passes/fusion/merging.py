@@ -12,9 +12,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from symtrace.passes.fusion.statements import Assign, Call, CheckIndices, Statement, may_overlap, sole_var
 from symtrace.passes.loops.expressions import ONE, Array, Expr, Load, Var, find, substitute, walk
 from symtrace.passes.loops.kernel import Kernel, Stage, Store, cost
+from symtrace.passes.loops.statements import Assign, Call, CheckIndices, Statement
+from symtrace.passes.loops.storage import may_overlap, sole_var
 
 _MAX_COST = 400
 _MAX_ARRAYS = 24

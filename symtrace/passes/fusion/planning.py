@@ -18,10 +18,10 @@ from symtrace.passes.fusion.memory import store_origins
 from symtrace.passes.fusion.merging import Merged, Nest, merge
 from symtrace.passes.fusion.rounding import exact_nodes
 from symtrace.passes.fusion.speculation import Speculation, is_known_early
-from symtrace.passes.fusion.statements import Assign, Call, CheckIndices, Statement
-from symtrace.passes.fusion.steps import Sequencer, Step
+from symtrace.passes.fusion.steps import Sequencer
 from symtrace.passes.loops.expressions import Array, Load, Reduce, walk
 from symtrace.passes.loops.kernel import EXPENSIVE, cost
+from symtrace.passes.loops.statements import Assign, Call, CheckIndices, Statement, Step
 from symtrace.passes.redundancy import SAME, without_dead_nodes, without_repeats
 from symtrace.primitives import effects
 from symtrace.primitives.creation import CONSTANT

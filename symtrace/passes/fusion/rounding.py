@@ -10,7 +10,7 @@ from typing import Any
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Buffer, Node, Program, Value, carries_of, symbols_in
 from symtrace.ir.trees import leaves
-from symtrace.passes.fusion.block import plain
+from symtrace.passes.loops.storage import plain
 from symtrace.primitives import effects
 from symtrace.symbolic import operations as ops
 from symtrace.symbolic.expressions import Expr, is_expr, postorder, type_of

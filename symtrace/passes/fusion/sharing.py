@@ -7,11 +7,9 @@ An argument on which a whole group agrees becomes a constant again.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, cast
 
-from symtrace.ir.program import Node
-from symtrace.passes.fusion.statements import Assign
 from symtrace.passes.loops.expressions import (
     DOUBLE,
     INDEX,
@@ -30,25 +28,9 @@ from symtrace.passes.loops.expressions import (
     walk,
 )
 from symtrace.passes.loops.kernel import Kernel
-
-
-@dataclass(eq=False)
-class Launch:
-    """A call of `kernel`. Each of `arguments` is a `Const`, or an `Argument` labelled by sympy."""
-
-    kernel: Kernel
-    arrays: list[Array]
-    arguments: list[Expr]
-    statements: Sequence[Assign] = ()  # what it was made from
-
-    def nodes(self) -> set[Node]:
-        """Those whose work it does. A cheap node may be repeated in several launches."""
-        found, pending = set(self.statements), list(self.statements)
-        while pending:
-            new = set(pending.pop().inlined) - found
-            found |= new
-            pending += new
-        return {statement.node for statement in found}
+from symtrace.passes.loops.statements import (
+    Launch,
+)
 
 
 class _Offset(NamedTuple):

@@ -3,49 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
 
 from symtrace.ir.program import Node, Value
-from symtrace.passes.fusion.block import View
 from symtrace.passes.fusion.merging import Merged, Nest, private_arrays
-from symtrace.passes.fusion.sharing import Launch, share
-from symtrace.passes.fusion.statements import Call, CheckIndices, buffers
+from symtrace.passes.fusion.sharing import share
 from symtrace.passes.fusion.strides import Strides, is_always_c
 from symtrace.passes.loops.expressions import Array, Load, find
 from symtrace.passes.loops.kernel import Kernel
-
-
-@dataclass(eq=False)
-class Allocate:
-    """Make `array`, with no contents, in C order unless `strides` say otherwise.
-
-    If `donor` is laid out alike, it takes the place of that, which the next launch reads for the last time.
-    """
-
-    array: Array
-    strides: Strides | None = None
-    donor: Array | None = None
-    to_check: tuple[Array, ...] = ()  # C order is right for it and its donor, if these are C-contiguous
-
-
-@dataclass(eq=False)
-class ToScalar:
-    """Replace the 0-d array that holds `value` by the NumPy scalar that it is."""
-
-    value: Value
-
-
-@dataclass(eq=False)
-class Attempt:
-    """`steps` compute the `results` of `nodes` and change nothing. If they raise, NumPy runs the nodes."""
-
-    nodes: list[Node]
-    steps: list[Step]
-    results: list[Value]
-
-
-Step: TypeAlias = Node | Allocate | Launch | CheckIndices | ToScalar | Attempt
+from symtrace.passes.loops.statements import (
+    Allocate,
+    Call,
+    CheckIndices,
+    Step,
+    ToScalar,
+)
+from symtrace.passes.loops.storage import View, buffers
 
 
 class Sequencer:

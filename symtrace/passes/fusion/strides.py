@@ -13,8 +13,8 @@ import numpy as np
 
 from symtrace.ir.program import Node, Value
 from symtrace.ir.trees import map_leaves
-from symtrace.passes.fusion.block import View, plain
 from symtrace.passes.loops.expressions import ONE, Argument, Array, Expr
+from symtrace.passes.loops.storage import View, plain
 from symtrace.primitives.indexing import GETITEM
 from symtrace.primitives.operands import untraced
 from symtrace.symbolic.expressions import is_expr, type_of

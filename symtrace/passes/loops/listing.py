@@ -1,10 +1,11 @@
-"""A kernel as text, for people to read."""
+"""The Loop IR as text, for people to read."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from symtrace.ir.program import Value
 from symtrace.passes.loops.expressions import (
     Affine,
     Apply,
@@ -18,6 +19,20 @@ from symtrace.passes.loops.expressions import (
     walk,
 )
 from symtrace.passes.loops.kernel import Kernel
+from symtrace.passes.loops.statements import (
+    Assign,
+    Bind,
+    Body,
+    Control,
+    For,
+    If,
+    Launch,
+    Multiply,
+    Print,
+    WholeLoop,
+)
+from symtrace.symbolic.expressions import TRUE, as_expr
+from symtrace.symbolic.printing import python_text
 
 _LONGEST_INLINE = 80
 
@@ -67,3 +82,40 @@ def _text(expr: Expr, texts: dict[Expr, str]) -> str:
         return f"{expr.op}({texts[expr.body]}{loops})"
     prefix = "a" if isinstance(expr, Array) else "i" if isinstance(expr, Var) else "s"
     return f"{prefix}{expr.label}" if isinstance(expr.label, int) else str(expr.label)
+
+
+def loop_listing(loop: WholeLoop, name: str) -> str:
+    kernels: dict[Kernel, str] = {}
+
+    def text(operand: object) -> str:
+        return operand.name if type(operand) is Value else python_text(as_expr(operand))
+
+    def control_lines(control: Control) -> Iterator[str]:
+        headers = ["while:", "do:"]
+        if isinstance(control, For):
+            headers = [f"for {text(control.index)} in range({', '.join(map(text, control.bounds))}):"]
+        elif isinstance(control, If):
+            headers = [f"if {text(control.condition)}:", "else:"]
+        for header, body in zip(headers, control.bodies, strict=True):
+            yield header
+            yield from ("  " + line for line in body_lines(body))
+
+    def body_lines(body: Body) -> Iterator[str]:
+        for stretch in body.stretches:
+            yield from (
+                f"check {text(condition)}" for condition in stretch.conditions if condition is not TRUE
+            )
+            for step in stretch.steps:
+                launch = step.launch if isinstance(step, Multiply) else step
+                if isinstance(launch, Launch):
+                    kernel = kernels.setdefault(launch.kernel, f"{name}_kernel_{len(kernels)}")
+                    yield f"{kernel}({', '.join(str(a.label.value or 'scratch') for a in launch.arrays)})"
+                elif isinstance(step, Assign | Bind):
+                    yield f"{step.node.op.name}({', '.join(value.name for value in step.node.reads())})"
+                elif isinstance(step, Print):
+                    yield f"print({', '.join(map(text, step.operands))})"
+                elif isinstance(step, Control):
+                    yield from control_lines(step)
+
+    lines = [name, *("  " + line for line in control_lines(loop.control))]
+    return "\n".join([*lines, *(listing(kernel, own) for kernel, own in kernels.items())])

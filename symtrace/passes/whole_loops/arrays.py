@@ -8,12 +8,12 @@ from typing import Any, cast
 import numpy as np
 
 from symtrace.ir.program import Value
-from symtrace.passes.fusion.block import Index, View, shape_of
 from symtrace.passes.fusion.rules import RULES
 from symtrace.passes.fusion.rules.table import only_if
-from symtrace.passes.fusion.statements import Assign
 from symtrace.passes.loops.expressions import ONE, ZERO, Const, Expr, Reduce, Var, converted
-from symtrace.passes.whole_loops.block import LoopBlock, Product
+from symtrace.passes.loops.statements import Assign, Product
+from symtrace.passes.loops.storage import Index, View, shape_of
+from symtrace.passes.whole_loops.block import LoopBlock
 
 _MAX_ITEMS = 64
 

@@ -2,48 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from symtrace.ir.program import Buffer, Node, Value
-from symtrace.passes.fusion.block import Block, View, plain
+from symtrace.passes.fusion.block import Block
 from symtrace.passes.fusion.memory import Origins
 from symtrace.passes.fusion.planning import Planner
 from symtrace.passes.fusion.speculation import Unfusable
-from symtrace.passes.fusion.statements import Assign, Call
-from symtrace.passes.loops.expressions import ONE, ZERO, DType, Expr, Load
+from symtrace.passes.loops.expressions import ONE, ZERO, DType, Expr
+from symtrace.passes.loops.statements import (
+    Bind,
+    CheckOverlap,
+)
+from symtrace.passes.loops.storage import View, plain
 from symtrace.symbolic import expressions as symbolic
 from symtrace.symbolic.expressions import as_expr
 from symtrace.symbolic.operations import ToInt
-
-
-@dataclass(eq=False)
-class Bind(Call):
-    """Read one element as the Python number `symbol`."""
-
-    symbol: symbolic.Expr
-    element: Load
-
-
-@dataclass(eq=False)
-class Product(Call):
-    """A matrix product. It fuses with nothing, so that BLAS can take it when it is large."""
-
-    definition: Assign
-
-
-@dataclass(eq=False)
-class CheckOverlap(Call):
-    """Leave if these vectors may overlap, unless their strides are equal or of opposite signs."""
-
-    target: View
-    source: View
-
-
-class Barrier(Call):
-    """Only ends a stretch."""
 
 
 class LoopBlock(Block):

@@ -18,37 +18,51 @@ from symtrace.passes.fusion.memory import Origins, origins_within
 from symtrace.passes.fusion.merging import Merged, Nest, merge, private_arrays
 from symtrace.passes.fusion.planning import Planner, in_memory
 from symtrace.passes.fusion.rules.table import only_if
-from symtrace.passes.fusion.sharing import Launch, share
+from symtrace.passes.fusion.sharing import share
 from symtrace.passes.fusion.speculation import Speculation, Unfusable
-from symtrace.passes.fusion.statements import Assign, Call, CheckIndices, Statement
-from symtrace.passes.fusion.steps import Allocate
 from symtrace.passes.loops import expressions as elements
 from symtrace.passes.loops.expressions import Apply, Argument, Array, find
-from symtrace.passes.whole_loops.block import Barrier, Bind, CheckOverlap, LoopBlock, Product
-from symtrace.passes.whole_loops.orders import must_be_in_c_order
-from symtrace.passes.whole_loops.rules import LOOP_RULES
-from symtrace.passes.whole_loops.steps import (
+from symtrace.passes.loops.statements import (
+    Allocate,
+    Assign,
+    Barrier,
+    Bind,
     Body,
+    Call,
+    CheckIndices,
+    CheckOverlap,
     Control,
+    For,
+    If,
+    Launch,
+    MachineStep,
     MakeView,
     Multiply,
     Print,
-    Step,
+    Product,
+    Statement,
     Stretch,
+    While,
     WholeLoop,
     stretches_in,
 )
+from symtrace.passes.whole_loops.block import LoopBlock
+from symtrace.passes.whole_loops.orders import must_be_in_c_order
+from symtrace.passes.whole_loops.rules import LOOP_RULES
 from symtrace.primitives import effects
 from symtrace.primitives.effects import PRINT, TEXT
 from symtrace.symbolic.expressions import FALSE, Expr, as_expr, is_expr
 
+_CONTROLS = {effects.FORI_LOOP: For, effects.WHILE_LOOP: While, effects.COND: If}
 _MAX_NODES = 2000
 """LLVM's time grows faster than a function's length."""
 
 
-def plan_whole(loop: Node, planner: Planner, computes: Callable[[Expr], bool]) -> WholeLoop | None:
+def plan_whole(
+    loop: Node, masks: dict[Value, Value], planner: Planner, computes: Callable[[Expr], bool]
+) -> WholeLoop | None:
     """`computes` says which Python scalars the backend can."""
-    if not loop.op.repeats or sum(1 for _ in walk([loop])) > _MAX_NODES:
+    if sum(1 for _ in walk([loop])) > _MAX_NODES:
         return None
     try:
         watched = _errors_to_watch(loop) if planner.checks_errors else None
@@ -66,7 +80,9 @@ def plan_whole(loop: Node, planner: Planner, computes: Callable[[Expr], bool]) -
         return None
     used = dict.fromkeys(symbols_in([*numbers, *loop.operands()]))
     symbols = sorted((symbol for symbol in used if symbol not in nest.bound), key=str)
-    return WholeLoop(control, values, symbols, nest.constants, list(nest.assumed.stored), c_ordered, watched)
+    return WholeLoop(
+        control, values, symbols, nest.constants, list(nest.assumed.stored), c_ordered, watched, masks
+    )
 
 
 def _errors_to_watch(loop: Node) -> frozenset[str]:
@@ -105,11 +121,11 @@ class _LoopPlanner:
         self.bound: set[Any] = set()
 
     def control(self, node: Node) -> Control:
-        only_if((node.op.repeats or node.op is effects.COND) and is_quiet(node))
+        only_if(node.op in _CONTROLS and is_quiet(node))
         only_if(not any(type(operand) is Path for operand in node.operands()))
         only_if(all(value.dtype != OBJECT for value in node.reads()))
         self.bound.update(node.defines())
-        return Control(node, [self._body(region) for region in node.regions])
+        return _CONTROLS[node.op](node, [self._body(region) for region in node.regions])
 
     def _body(self, region: Region) -> Body:
         self.bound.update(region.parameters, region.sizes)
@@ -225,11 +241,11 @@ class _Sequencer:
             self._add(step, [])
         self._stretch = next(self._stretches)
 
-    def _add_launch(self, step: Step, launch: Launch) -> None:
+    def _add_launch(self, step: MachineStep, launch: Launch) -> None:
         launch.kernel = replace(launch.kernel, watched=self._watched)
         self._add(step, [*launch.arrays, *launch.arguments])
 
-    def _add(self, step: Step, uses: Sequence[elements.Expr]) -> None:
+    def _add(self, step: MachineStep, uses: Sequence[elements.Expr]) -> None:
         self._prepare(uses)
         self._stretch.steps.append(step)
 

@@ -10,11 +10,11 @@ import numpy as np
 from symtrace.ir.details import At, BasicIndex, Slice
 from symtrace.ir.op import Raises
 from symtrace.ir.program import Value
-from symtrace.passes.fusion.block import plain, shape_of, size
 from symtrace.passes.fusion.rules import RULES
 from symtrace.passes.fusion.rules.indexing import assigned, indexed
 from symtrace.passes.fusion.rules.table import only_if
 from symtrace.passes.loops.expressions import ONE, DType
+from symtrace.passes.loops.storage import plain, shape_of, size
 from symtrace.passes.whole_loops.arrays import ARRAY_RULES
 from symtrace.passes.whole_loops.block import LoopBlock
 from symtrace.symbolic.expressions import as_expr, is_expr, relation, type_of

@@ -9,10 +9,10 @@ import pytest
 
 import symtrace as st
 from benchmarks.workloads import WORKLOADS
-from symtrace.backends import cuda, native
+from symtrace.backends import cuda, native, pipeline
 from symtrace.backends.cuda.kernels import grid, launch, operators, schedule
-from symtrace.backends.native import writer as native_writer
 from symtrace.backends.native.codegen import operators as native_operators
+from symtrace.backends.native.target import Cpu
 from symtrace.passes.loops.chunks import Chunking
 from tests.backends.native import test_elementwise, test_memory, test_random_programs, test_reductions
 from tests.backends.native.support import DTYPES, assert_replays, check, whole_numbers
@@ -22,11 +22,8 @@ from tests.backends.native.vectormath import test_accuracy
 @pytest.fixture
 def on_host(simulator, monkeypatch):
     """The native backend launches CUDA kernels in place of its own, and NumPy stands for CuPy."""
-    planner = functools.partial(native_writer.Planner, lone_kernels=True)
-    monkeypatch.setattr(native_writer, "Planner", planner)
-    monkeypatch.setattr(
-        native_writer.NativeWriter, "launcher", lambda _, kernel, name: launch.Launcher(kernel, simulator)
-    )
+    monkeypatch.setattr(pipeline, "Planner", functools.partial(pipeline.Planner, lone_kernels=True))
+    monkeypatch.setattr(Cpu, "launcher", lambda _, w, kernel, name: launch.Launcher(kernel, simulator))
     simulator.sources.clear()
     simulator.grids.clear()
     return simulator

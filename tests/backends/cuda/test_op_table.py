@@ -106,9 +106,9 @@ RUNNABLE = [WHAT_IS_SPECIFIED.get(call, call) for call in dict.fromkeys(CALLS) i
 
 def unfused(graph):
     from symtrace.backends.cuda.borders import HostBorder
-    from symtrace.backends.cuda.unfused import CupyWriter
+    from symtrace.backends.cuda.target import cuda_replay
 
-    return CupyWriter(graph._program, HostBorder(HOST)).finish().function
+    return cuda_replay(graph._program, HostBorder(HOST), fuses=False).function
 
 
 def assert_close(got, expected):

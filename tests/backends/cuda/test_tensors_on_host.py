@@ -20,12 +20,12 @@ class DefaultStream(contextlib.nullcontext):
 
 @pytest.fixture
 def compiled(simulator, monkeypatch):
-    from symtrace.backends.cuda import borders, tensors, writer
+    from symtrace.backends.cuda import borders, gpu, target, tensors
 
     driver = copy.copy(simulator)
     driver.address, driver.allocate = lambda array: array.data.ptr, lambda size: cupy.ndarray(size, "u1")
-    monkeypatch.setattr(writer, "_driver", lambda: driver)
-    monkeypatch.setattr(writer, "_launchers", weakref.WeakValueDictionary())
+    monkeypatch.setattr(gpu, "_driver", lambda: driver)
+    monkeypatch.setattr(gpu, "_launchers", weakref.WeakValueDictionary())
     monkeypatch.setattr(borders, "_has_several_devices", lambda: False)
     monkeypatch.setattr(tensors, "_stream", lambda handle: DefaultStream())
     monkeypatch.setattr(cupy.cuda, "get_current_stream", DefaultStream)
@@ -34,7 +34,7 @@ def compiled(simulator, monkeypatch):
     def compile(function, *examples):
         border = tensors.TorchBorder(Place("torch", "cuda:0"))
         border._device = torch.device("cpu")
-        return writer.CudaWriter(st.trace(function, *examples)._program, border).finish().function
+        return target.cuda_replay(st.trace(function, *examples)._program, border).function
 
     return compile
 

@@ -10,8 +10,8 @@ import scipy.special
 
 import symtrace as st
 from symtrace.backends.native.codegen.operators import supports
-from symtrace.backends.source_map import at_its_line
-from symtrace.backends.statements import StatementWriter
+from symtrace.backends.python.source_map import at_its_line
+from symtrace.backends.python.target import Target
 from symtrace.ir.op import Aliasing
 from tests.backends.native.support import assert_identical, native
 
@@ -39,7 +39,7 @@ def numpy_calls(monkeypatch):
         call = at_its_line(node)
         return lambda *args, **kwargs: (calls.append(node.op.name), call(*args, **kwargs))[1]
 
-    monkeypatch.setattr(StatementWriter, "reference", counting)
+    monkeypatch.setattr(Target, "function_for", counting)
     return calls
 
 

@@ -71,7 +71,7 @@ def test_a_stored_array_takes_a_write_through_ravel():
 def test_fortran_arrays_still_get_kernels(monkeypatch):
     replay = native(lambda a: (a * 2 + 1).ravel("K"), np.ones((2, 3)))
     a = np.asfortranarray(whole_numbers(4, 5))
-    monkeypatch.setattr("symtrace.backends.numpy.NumpyWriter.finish", None)
+    monkeypatch.setattr("symtrace.backends.numpy.write_replay", None)
     assert_identical(replay(a), (a * 2 + 1).ravel("K"))
 
 

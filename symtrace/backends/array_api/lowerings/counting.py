@@ -30,7 +30,14 @@ def searchsorted(c: Call, a: Any, v: Any, side: Any = "left", sorter: Any = None
     a, v = _ordered(c, a if sorter is None else indexing.getitem(c, a, sorter), dtype), _ordered(c, v, dtype)
     if 0 in (*a.shape, *v.shape):
         return c.full(v.shape, 0, INDEX)
-    return c.reshape(c.xp.searchsorted(a, c.adapter.copy(c.flat(v)), side=side), v.shape)
+    xp, keys = c.xp, c.adapter.copy(c.flat(v))
+    if dtype.kind != "f":
+        return c.reshape(xp.searchsorted(a, keys, side=side), v.shape)
+    # torch does not know that NaN comes last.
+    numbers = c.array(xp.sum(c.array(a == a, INDEX)), INDEX)
+    places = c.array(xp.searchsorted(xp.where(a == a, a, c.like(np.inf, a)), keys, side=side), INDEX)
+    of_nan = numbers if side == "left" else c.like(a.shape[0], numbers)
+    return c.reshape(xp.where(keys == keys, xp.where(places < numbers, places, numbers), of_nan), v.shape)
 
 
 @lowers("nonzero", accepts=lambda a, **_: getattr(a, "ndim", 1))

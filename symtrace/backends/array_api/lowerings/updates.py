@@ -130,6 +130,8 @@ def copyto(c: Call, dst: Any, src: Any, casting: Any = None, where: Any = True) 
 @lowers("put")
 def put(c: Call, a: Any, ind: Any, v: Any, mode: Any = "raise") -> Any:
     flat, index, values = c.flat(c.array(a)), c.flat(c.array(ind, INDEX)), c.flat(c.operand(v))
+    if index.shape[0] and not flat.shape[0]:
+        raise IndexError("cannot replace elements of an empty array")
     if not values.shape[0]:
         return c.adapter.copy(c.array(a))
     index = by_mode(c, index, flat.shape[0], mode)

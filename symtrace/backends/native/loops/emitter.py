@@ -20,23 +20,26 @@ from symtrace.backends.native.loops.state import Held, State, load
 from symtrace.backends.native.loops.work import Work
 from symtrace.ir import program
 from symtrace.ir.program import Node, Region
-from symtrace.passes.fusion.sharing import Launch
-from symtrace.passes.fusion.statements import Assign, CheckIndices
-from symtrace.passes.fusion.steps import Allocate
 from symtrace.passes.loops.expressions import DOUBLE, INDEX
 from symtrace.passes.loops.layouts import Layout
-from symtrace.passes.whole_loops.block import Bind, CheckOverlap
-from symtrace.passes.whole_loops.steps import (
+from symtrace.passes.loops.statements import (
+    Allocate,
+    Assign,
+    Bind,
     Body,
+    CheckIndices,
+    CheckOverlap,
     Control,
+    For,
+    If,
+    Launch,
+    MachineStep,
     MakeView,
     Multiply,
     Print,
-    Step,
     WholeLoop,
     stretches_in,
 )
-from symtrace.primitives import effects
 from symtrace.symbolic.expressions import Expr, as_expr, postorder, symbols_of, type_of
 
 _MAX_SIZE = 2**48
@@ -190,7 +193,7 @@ class _Emitter:
         for symbol, (value, axis) in owner.sizes.items():
             self._numbers.known[symbol] = Number(self._state.array(value).shape[axis], 0)
 
-    def _step(self, step: Step, node: Node, body: Body) -> None:
+    def _step(self, step: MachineStep, node: Node, body: Body) -> None:
         if isinstance(step, Assign):
             self._work.assign(step)
         elif isinstance(step, Launch):
@@ -219,31 +222,29 @@ class _Emitter:
             self._numbers.leave_if(value < 0)
         self._state.bind(step.symbol, value)
 
-    def _check_step_of_range(self, step: Step) -> None:
-        if isinstance(step, Control) and step.node.op is effects.FORI_LOOP:
-            stride = self._numbers.get(as_expr(step.node.args[2]))
+    def _check_step_of_range(self, step: MachineStep) -> None:
+        if isinstance(step, For):
+            stride = self._numbers.get(step.bounds[2])
             if stride.low <= 0 <= stride.high:
                 self._numbers.nonzero(stride.value)
 
     def _control(self, control: Control) -> None:
-        node = control.node
         if not self._levels:
             self._check_step_of_range(control)
-        emit = {"cond": self._cond, "fori_loop": self._fori_loop, "while_loop": self._while_loop}[
-            node.op.name
-        ]
-        self._bind(node.results, emit(node, *control.bodies), node)
+        if isinstance(control, For):
+            results = self._for(control)
+        else:
+            results = self._if(control) if isinstance(control, If) else self._while(control)
+        self._bind(control.node.results, results, control.node)
 
-    def _cond(self, node: Node, *bodies: Body) -> list[Held]:
+    def _if(self, branch: If) -> list[Held]:
         arms: list[list[Held]] = []
 
         def arm() -> list[Value]:
-            arms.append(self._body(node, bodies[len(arms)]))
+            arms.append(self._body(branch.node, branch.bodies[len(arms)]))
             return _registers(arms[-1])
 
-        merged = self._builder.if_else(
-            self._numbers.truth(self._numbers.get(as_expr(node.args[0]))), arm, arm
-        )
+        merged = self._builder.if_else(self._numbers.truth(self._numbers.get(branch.condition)), arm, arm)
         like = [
             a._replace(layout=common_layout(a.layout, b.layout))
             if isinstance(a, Strided) and isinstance(b, Strided)
@@ -272,18 +273,16 @@ class _Emitter:
                     raise _LayoutNarrowed
         return _registers(results)
 
-    def _fori_loop(self, node: Node, *bodies: Body) -> list[Held]:
-        (body,), state, builder = bodies, self._state, self._builder
-        start, stop, step = (
-            self._numbers.whole(self._numbers.get(as_expr(bound))) for bound in node.args[:3]
-        )
+    def _for(self, loop: For) -> list[Held]:
+        node, (body,), state, builder = loop.node, loop.bodies, self._state, self._builder
+        start, stop, step = (self._numbers.whole(self._numbers.get(bound)) for bound in loop.bounds)
         turns, lowest, highest = span_of_range(start, stop, step)
         starts, target = self._starts(node, node.args[3:]), sole_target(body)
 
         def turn(count: Value, index: Value, address: Value, stored: Value, *carried: Value) -> list[Value]:
             state.last_store = last = LastStore(target, address, stored) if target else None
             with state.scoped():
-                self._numbers.known[body.region.parameters[0]] = Number(index, lowest, highest)
+                self._numbers.known[loop.index] = Number(index, lowest, highest)
                 results = self._turn(node, body, count, _regrouped(carried, starts))
             state.last_store = None
             address, stored = (last.address, last.value) if last else (address, stored)
@@ -296,8 +295,9 @@ class _Emitter:
         first = [turns.like(0), start.value, *nothing, *_registers(starts)]
         return _regrouped(builder.while_loop(lambda count, *_: count.ne(turns), turn, first)[4:], starts)
 
-    def _while_loop(self, node: Node, *bodies: Body) -> list[Held]:
-        (test, body), starts = bodies, self._starts(node, node.args)
+    def _while(self, loop: Control) -> list[Held]:
+        node, (test, body) = loop.node, loop.bodies
+        starts = self._starts(node, node.args)
 
         def goes_on(_: Value, *carried: Value) -> Value:
             (result,) = _registers(self._body(node, test, _regrouped(carried, starts)))

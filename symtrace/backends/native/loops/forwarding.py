@@ -9,9 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from symtrace.backends.native.llvm.builder import Value
-from symtrace.passes.fusion.statements import Assign
 from symtrace.passes.loops.expressions import Array
-from symtrace.passes.whole_loops.steps import Body
+from symtrace.passes.loops.statements import Assign, Body
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from symtrace.ir.program import Node
 from symtrace.passes.loops.expressions import DType
 from symtrace.passes.loops.kernel import Kernel
-from symtrace.passes.whole_loops.steps import Body, Print
+from symtrace.passes.loops.statements import Body, Print
 
 
 class ArrayForm(NamedTuple):

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from symtrace.backends.native.loops.messages import Exit, Level
-from symtrace.backends.source_map import home_of
-from symtrace.backends.statements import StatementWriter
+from symtrace.backends.python.source_map import home_of
+from symtrace.backends.python.writer import Writer
 from symtrace.ir.program import Node, Value, symbols_in, walk
-from symtrace.passes.whole_loops.steps import Print, WholeLoop
+from symtrace.passes.loops.statements import Print, WholeLoop
 from symtrace.primitives import effects
 from symtrace.symbolic.expressions import symbol
 
@@ -43,57 +43,47 @@ def exit_at(levels: Sequence[Level], held: Container[Any], inputs: Container[Any
 
 def resumer(loop: WholeLoop, exit: Exit) -> Callable[..., tuple[Any, ...]]:
     """It takes the loop's values and symbols, then the exit's variables, and returns the loop's results."""
-    return _ResumeWriter(exit).finish(loop)
+    node = loop.control.node
+    w = Writer(home=home_of(walk([node]), node.line))
+    with w.block(f"def resume({', '.join(map(w.local, [*loop.values, *loop.symbols, *exit.variables]))}):"):
+        _write_level(w, exit, 0) if exit.levels else w.write_node(node)
+        w.line(f"return {w.operand(tuple(node.results))}")
+    return w.function("resume", "<rest of a loop>")
 
 
 def printer(step: Print) -> Callable[..., None]:
     """It takes the step's operands."""
-    writer = StatementWriter()
-    writer.home = home_of(step.nodes, step.nodes[-1].line)
-    with writer.block(f"def show({', '.join(map(writer._local, step.operands))}):"):
-        writer.write_nodes(step.nodes, set())
-    return writer.function("show", "<replay of a print>")
+    w = Writer(home=home_of(step.nodes, step.nodes[-1].line))
+    with w.block(f"def show({', '.join(map(w.local, step.operands))}):"):
+        w.write_block(step.nodes, set())
+    return w.function("show", "<replay of a print>")
 
 
-class _ResumeWriter(StatementWriter):
-    def __init__(self, exit: Exit) -> None:
-        super().__init__()
-        self._exit = exit
-
-    def finish(self, loop: WholeLoop) -> Callable[..., tuple[Any, ...]]:
-        node = loop.control.node
-        self.home = home_of(walk([node]), node.line)
-        parameters = map(self._local, [*loop.values, *loop.symbols, *self._exit.variables])
-        with self.block(f"def resume({', '.join(parameters)}):"):
-            self._write_level(0) if self._exit.levels else self.write_node(node)
-            self.line(f"return {self.operand(tuple(node.results))}")
-        return self.function("resume", "<rest of a loop>")
-
-    def _write_level(self, depth: int) -> None:
-        node, body, position = self._exit.levels[depth]
-        region, going = body.region, self.fresh("going")
-        in_test = node.op is effects.WHILE_LOOP and region is node.regions[0]
-        for result in node.results:
-            self._local(result)
-        # The block keeps this turn's scalars from being taken for those of the next.
-        with self.block("if True:", scoped=True):
-            for earlier in self._exit.again[depth]:
-                self.write_node(earlier)
-            if depth + 1 < len(self._exit.levels):
-                self._write_level(depth + 1)
-            self.write_nodes(body.nodes[position:], {v for v in region.results if type(v) is Value})
-            if in_test:
-                self.line(f"{going} = {self.operand(region.results[0])}")
-            self._assign_all(node.results, region.parameters if in_test else region.results)
+def _write_level(w: Writer, exit: Exit, depth: int) -> None:
+    node, body, position = exit.levels[depth]
+    region, going = body.region, w.fresh("going")
+    in_test = node.op is effects.WHILE_LOOP and region is node.regions[0]
+    for result in node.results:
+        w.local(result)
+    # The block keeps this turn's scalars from being taken for those of the next.
+    with w.block("if True:", scoped=True):
+        for earlier in exit.again[depth]:
+            w.write_node(earlier)
+        if depth + 1 < len(exit.levels):
+            _write_level(w, exit, depth + 1)
+        w.write_block(body.nodes[position:], {v for v in region.results if type(v) is Value})
         if in_test:
-            with self.block(f"if {going}:", scoped=True):
-                self._write_turn(node.regions[1], node.regions[1].parameters, node.results)
-            with self.block(f"if {going}:", scoped=True):
-                self.write_node(replace(node, args=tuple(node.results)))
-        elif node.op is effects.WHILE_LOOP:
-            self.write_node(replace(node, args=tuple(node.results)))
-        elif node.op is effects.FORI_LOOP:
-            start, (stop, step) = symbol("next index", int), node.args[1:3]
-            self.line(f"{self._local(start)} = {self.operand(region.parameters[0])} + {self.operand(step)}")
-            self.write_node(replace(node, args=(start, stop, step, *node.results)))
-        self._bind_sizes(node.sizes)
+            w.line(f"{going} = {w.operand(region.results[0])}")
+        w.assign_all(node.results, region.parameters if in_test else region.results)
+    if in_test:
+        with w.block(f"if {going}:", scoped=True):
+            w.write_iteration(node.regions[1], node.regions[1].parameters, node.results)
+        with w.block(f"if {going}:", scoped=True):
+            w.write_node(replace(node, args=tuple(node.results)))
+    elif node.op is effects.WHILE_LOOP:
+        w.write_node(replace(node, args=tuple(node.results)))
+    elif node.op is effects.FORI_LOOP:
+        start, (stop, step) = symbol("next index", int), node.args[1:3]
+        w.line(f"{w.local(start)} = {w.operand(region.parameters[0])} + {w.operand(step)}")
+        w.write_node(replace(node, args=(start, stop, step, *node.results)))
+    w.bind_sizes(node)

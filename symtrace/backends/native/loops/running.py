@@ -27,7 +27,7 @@ from symtrace.ir.program import Node
 from symtrace.passes.fusion.checking import errors_to_watch
 from symtrace.passes.loops.kernel import Kernel
 from symtrace.passes.loops.layouts import Layout, layout_of
-from symtrace.passes.whole_loops.steps import Print, WholeLoop
+from symtrace.passes.loops.statements import Print, WholeLoop
 from symtrace.symbolic.expressions import type_of
 
 _log = logging.getLogger("symtrace")

@@ -31,7 +31,7 @@ from symtrace.passes.loops.expressions import (
     walk,
 )
 from symtrace.passes.loops.kernel import Kernel
-from symtrace.passes.whole_loops.steps import Print
+from symtrace.passes.loops.statements import Print
 from symtrace.symbolic.expressions import as_expr, type_of
 
 Held: TypeAlias = Strided | Value

@@ -14,14 +14,11 @@ from symtrace.backends.native.loops.kernels import SerialKernel
 from symtrace.backends.native.loops.messages import ArrayForm, Form
 from symtrace.backends.native.loops.numbers import HIGHEST, Number
 from symtrace.backends.native.loops.state import Held, State, key_of, load, store
-from symtrace.passes.fusion.block import View
-from symtrace.passes.fusion.sharing import Launch
-from symtrace.passes.fusion.statements import Assign, CheckIndices
 from symtrace.passes.loops.expressions import ONE, ZERO, Array, Load
 from symtrace.passes.loops.kernel import Kernel, Store
 from symtrace.passes.loops.layouts import Layout
-from symtrace.passes.whole_loops.block import CheckOverlap
-from symtrace.passes.whole_loops.steps import MakeView, Multiply
+from symtrace.passes.loops.statements import Assign, CheckIndices, CheckOverlap, Launch, MakeView, Multiply
+from symtrace.passes.loops.storage import View
 from symtrace.symbolic.expressions import as_expr
 
 HEAVY_KERNEL = 2_000_000

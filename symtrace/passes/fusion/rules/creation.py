@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from symtrace.ir.program import Value
-from symtrace.passes.fusion.block import Block, View, plain, shape_of
+from symtrace.passes.fusion.block import Block
 from symtrace.passes.fusion.rules.table import lowers, only_if
 from symtrace.passes.loops.expressions import INDEX, ZERO, Const, Expr, affine
+from symtrace.passes.loops.storage import View, plain, shape_of
 from symtrace.symbolic.expressions import is_expr, type_of
 
 _MAX_PIECES = 16

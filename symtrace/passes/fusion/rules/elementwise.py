@@ -10,10 +10,11 @@ import numpy as np
 
 from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.program import Value
-from symtrace.passes.fusion.block import Block, Element, Index, is_fusable, shape_of
+from symtrace.passes.fusion.block import Block, Element, is_fusable
 from symtrace.passes.fusion.rules.table import lowers, only_if
 from symtrace.passes.fusion.speculation import Unfusable
 from symtrace.passes.loops.expressions import BOOL, Apply, Const, DType, Expr
+from symtrace.passes.loops.storage import Index, shape_of
 from symtrace.symbolic.expressions import is_expr, type_of
 
 _COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal

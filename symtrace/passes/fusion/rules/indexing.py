@@ -9,10 +9,9 @@ import numpy as np
 from symtrace.ir.details import BasicIndex, Slice
 from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.program import Value
-from symtrace.passes.fusion.block import Block, Element, Index, View, plain, shape_of, size
+from symtrace.passes.fusion.block import Block, Element
 from symtrace.passes.fusion.rules.table import lowers, only_if
 from symtrace.passes.fusion.speculation import Unfusable
-from symtrace.passes.fusion.statements import CheckIndices, buffers, scratch
 from symtrace.passes.loops.expressions import (
     BOOL,
     INDEX,
@@ -27,6 +26,8 @@ from symtrace.passes.loops.expressions import (
     linear_form,
     within,
 )
+from symtrace.passes.loops.statements import CheckIndices
+from symtrace.passes.loops.storage import Index, View, buffers, plain, scratch, shape_of, size
 
 _EVERYTHING = slice(None)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from symtrace.passes.fusion.block import Block, Element, Index, View
+from symtrace.passes.fusion.block import Block, Element
 from symtrace.passes.fusion.rules.table import lowers, only_if
 from symtrace.passes.fusion.speculation import Unfusable
 from symtrace.passes.loops.expressions import (
@@ -16,6 +16,7 @@ from symtrace.passes.loops.expressions import (
     Reduce,
     Var,
 )
+from symtrace.passes.loops.storage import Index, View
 
 _UFUNCS = {
     "sum": "add",

@@ -1,12 +1,12 @@
-"""What fusion works on: a block as a list of assignments to elements, and of calls left to NumPy."""
+"""The Loop IR's arrays: their shapes, where their elements live, and when two accesses can meet."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from symtrace.ir.program import Node, Value
+from symtrace.ir.program import Value
 from symtrace.passes.loops.expressions import (
     ONE,
     ZERO,
@@ -16,12 +16,13 @@ from symtrace.passes.loops.expressions import (
     DType,
     Expr,
     Load,
-    Reduce,
     Var,
-    find,
+    affine,
     linear_form,
 )
-from symtrace.symbolic.expressions import is_expr
+from symtrace.symbolic.expressions import is_constant, is_expr, value_of
+
+Index: TypeAlias = Sequence[Expr]
 
 
 @dataclass(eq=False)
@@ -46,45 +47,27 @@ def buffers(array: Array) -> frozenset[Hashable]:
     return storage.buffers
 
 
-@dataclass(eq=False)
-class Assign:
-    """`target = value` for each value of `vars`, all reads before any write. It cannot fail.
+class View(NamedTuple):
+    """Elements of `array`, starting at `origin`. Each own axis `moves` along one of its axes by a step."""
 
-    One that `defines` its array fills all of a fresh one. `node` is the node it was lowered from.
-    """
+    array: Array
+    shape: tuple[Expr, ...]
+    origin: tuple[Expr, ...]
+    moves: tuple[tuple[int, int] | None, ...]
 
-    node: Node
-    vars: tuple[Var, ...]
-    target: Load
-    value: Expr
-    defines: bool
-    inlined: tuple[Assign, ...] = ()  # the definitions that `value` has taken in
+    @classmethod
+    def whole(cls, array: Array) -> View:
+        axes = range(len(array.shape))
+        return cls(array, array.shape, (ZERO,) * len(axes), tuple((axis, 1) for axis in axes))
 
-    @property
-    def loops(self) -> bool:
-        return bool(self.vars or find(Reduce, [self.value]))
-
-
-@dataclass(eq=False)
-class Call:
-    """A node that runs as it is. `arrays` must be in memory for it."""
-
-    node: Node
-    arrays: tuple[Array, ...]
-    writes: frozenset[Hashable]
-
-
-@dataclass(eq=False)
-class CheckIndices:
-    """Raise IndexError unless the lowest and highest index, held by `extremes`, suit an axis of `size`."""
-
-    node: Node
-    extremes: Array
-    axis: int
-    size: Expr
-
-
-Statement: TypeAlias = Assign | Call | CheckIndices
+    def at(self, index: Index) -> Load:
+        position = list(self.origin)
+        for own, move in zip(index, self.moves, strict=True):
+            if move is not None and own is not ZERO:
+                axis, step = move
+                plain = step == 1 and position[axis] is ZERO
+                position[axis] = own if plain else affine([(own, step), (position[axis], 1)])
+        return Load(self.array, position)
 
 
 def loops_over(shape: Sequence[Expr]) -> tuple[tuple[Var, ...], tuple[Expr, ...]]:
@@ -119,3 +102,17 @@ def _always_differ(a: Expr, b: Expr) -> bool:
 
 def may_overlap(one: Load, other: Load) -> bool:
     return not buffers(one.array).isdisjoint(buffers(other.array)) and not are_apart(one, other)
+
+
+def plain(number: Any) -> Any:
+    """A constant expression as the Python number that it is. Anything else is returned as it is."""
+    return value_of(number) if is_expr(number) and is_constant(number) else number
+
+
+def size(number: Any) -> Expr:
+    number = plain(number)
+    return Argument(number) if is_expr(number) else Const(number)
+
+
+def shape_of(value: Value) -> tuple[Expr, ...]:
+    return tuple(map(size, value.shape))

@@ -36,14 +36,15 @@ class Source:
     def block(self, header: str, scoped: bool = False) -> Iterator[None]:
         """An indented block. What a `scoped` one computes is not reused after it, as it may not run."""
         self.line(header)
-        start, scalars = len(self.lines), len(self.scalars)
+        start, known = len(self.lines), [(table, len(table)) for table in (self.scalars, self.paths)]
         self._depth += 1
         yield
         if len(self.lines) == start:
             self.line("pass")
         self._depth -= 1
-        while scoped and len(self.scalars) > scalars:
-            self.scalars.popitem()
+        for table, count in known if scoped else ():
+            while len(table) > count:
+                table.popitem()
 
     def fresh(self, stem: str) -> str:
         """A new name. It ends in `_` and a number, which no Value's name or builtin does."""
@@ -70,6 +71,9 @@ class Source:
         return self._objects[id(value)]
 
     def load(self, path: Path) -> str:
+        return self.read(path)
+
+    def read(self, path: Path) -> str:
         """The local that holds what `path` leads to, read here if it has not been yet."""
         if path not in self.paths:
             if path.base is None:
@@ -103,11 +107,14 @@ class Source:
         code, precedence = self.scalars[expr]
         return code if precedence == Precedence.ATOM else f"({code})"
 
+    def value(self, value: Value) -> str:
+        return value.name
+
     def operand(self, tree: Any) -> str:
         """Code that builds an argument or a result."""
         kind = type(tree)
         if kind is Value:
-            return str(tree.name)
+            return self.value(tree)
         if kind is tuple:
             return f"({', '.join(map(self.operand, tree))}{',' * (len(tree) == 1)})"
         if kind is list:

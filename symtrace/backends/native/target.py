@@ -1,0 +1,113 @@
+"""The native replay, whose arrays are NumPy's and whose kernels and whole loops are machine code."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from symtrace.backends import error_modes, pipeline
+from symtrace.backends.borders import Border
+from symtrace.backends.journal import copying_pays
+from symtrace.backends.native import runtime
+from symtrace.backends.native.codegen.operators import supports
+from symtrace.backends.native.dispatch import compiled
+from symtrace.backends.native.loops.arithmetic import computes
+from symtrace.backends.native.loops.running import CompiledLoop
+from symtrace.backends.numpy import numpy_replay
+from symtrace.backends.python.entry import Entry
+from symtrace.backends.python.replay import Replay, write_replay
+from symtrace.backends.python.steps import Device, Steps
+from symtrace.backends.python.target import Target
+from symtrace.backends.python.writer import Writer
+from symtrace.ir.op import Raises
+from symtrace.ir.program import Node, Program, Value, walk
+from symtrace.passes.fusion.schedule import Schedule
+from symtrace.passes.loops.kernel import Kernel
+from symtrace.passes.loops.listing import listing, loop_listing
+from symtrace.passes.loops.statements import WholeLoop
+
+
+def native_replay(program: Program, border: Border | None = None, checks_errors: bool = False) -> Replay:
+    """One that `checks_errors` is for the calls whose floating-point errors count."""
+    schedule = pipeline.for_native(program, supports, computes, checks_errors)
+    return write_replay(schedule.program, border, NativeTarget(schedule, checks_errors))
+
+
+class Cpu(Device):
+    def empty(self, w: Writer, shape: str, dtype: str) -> str:
+        return f"{w.refer(np.empty)}({shape}, {dtype})"
+
+    def strided(self, w: Writer, shape: str, dtype: str, strides: str) -> str:
+        return f"{w.refer(np.ndarray)}({shape}, {dtype}, None, 0, {strides})"
+
+    def write_to_scalar(self, w: Writer, value: Value) -> None:
+        w.line(f"{value.name} = {value.name}[()]")
+
+    def launcher(self, w: Writer, kernel: Kernel, name: str) -> Callable[..., None]:
+        shared = w.namespace[f"{name}_variants"] = compiled(kernel)
+        return runtime.first_call(shared, w.namespace, name)
+
+    def kernel_text(self, kernel: Kernel, name: str) -> str:
+        return listing(kernel, name)
+
+
+class NativeTarget(Target):
+    def __init__(self, schedule: Schedule, checks_errors: bool) -> None:
+        self._schedule, self._checks_errors, self._steps = schedule, checks_errors, Steps(schedule, Cpu())
+        self._loops: dict[str, WholeLoop] = {}
+
+    @contextlib.contextmanager
+    def around_body(self, w: Writer, entry: Entry) -> Iterator[None]:
+        program = entry.program
+        unfused = partial(numpy_replay, program, entry.border)
+        if self._checks_errors:
+            entry.hand_over_if(w, f"{w.refer(error_modes.reporting)}().underflow", unfused, "unfused")
+        else:
+            checking = partial(native_replay, program, entry.border, checks_errors=True)
+            entry.hand_over_if(w, error_modes.must_report(w), checking, "checking")
+        stored = self._steps.stored
+        checks = [f"({v.name}.flags.carray or {w.refer(runtime.can_store)}({v.name}))" for v in stored]
+        if any(_may_skip_scipy(node) for node in walk(program.nodes)):
+            checks.append(f"{w.refer(error_modes.scipy_is_quiet)}()")
+        self._steps.write_prologue(w, entry, checks, unfused)
+        yield
+
+    def write_block(self, w: Writer, nodes: Sequence[Node], needed_later: Collection[Value]) -> None:
+        self._steps.write_block(w, nodes, needed_later)
+
+    def write_node(self, w: Writer, node: Node) -> None:
+        loop = self._schedule.whole_loops.get(node)
+        if loop is None or (w.journal and loop.prints):  # A journal holds prints back.
+            return self._steps.write_node(w, node)
+        checks = [
+            f"({v.name}.flags.c_contiguous or {w.refer(runtime.is_in_c_order)}({v.name}))"
+            for v in loop.c_ordered
+        ]
+        if loop.may_mark_in_vain:
+            checks.append(f"{w.refer(copying_pays)}{w.operand(([*loop.masks], *node.args[:3]))}")
+        if not checks:
+            return self._write_whole(w, node, loop)
+        for variable in node.defines():
+            w.local(variable)
+        with w.block(f"if {' and '.join(checks)}:", scoped=True):
+            self._write_whole(w, node, loop)
+        with w.block("else:", scoped=True):
+            self._steps.write_node(w, node)
+
+    def _write_whole(self, w: Writer, node: Node, loop: WholeLoop) -> None:
+        for array, mask in loop.masks.items():
+            w.line(f"{mask.name} = {w.journal}.mask({array.name})")
+        self._loops[name := w.refer(CompiledLoop(loop), "loop")] = loop
+        call = f"{name}({', '.join(map(w.operand, [*loop.values, *loop.symbols]))})"
+        w.line(f"[{', '.join(map(w.local, node.results))}] = {call}" if node.results else call)
+        w.user_lines[len(w.lines)] = None  # The loop names the line inside it that raised.
+        w.bind_sizes(node)
+
+    def listings(self) -> list[str]:
+        return [*self._steps.listings(), *(loop_listing(loop, name) for name, loop in self._loops.items())]
+
+
+def _may_skip_scipy(node: Node) -> bool:
+    """Whether it is a special function that may be fused, or dropped as dead or repeated."""
+    return node.op.name.startswith("scipy.special.") and node.raises is not Raises.BY_DATA

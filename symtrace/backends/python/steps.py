@@ -1,0 +1,221 @@
+"""Renders a schedule as Python: a prologue that checks what fusion assumed, then each step."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from symtrace.backends.python.entry import Entry
+from symtrace.backends.python.writer import Writer
+from symtrace.ir.program import Node, Value
+from symtrace.passes.fusion.hoisting import made_once
+from symtrace.passes.fusion.schedule import Schedule
+from symtrace.passes.loops.expressions import Array, Const, Expr
+from symtrace.passes.loops.kernel import Kernel
+from symtrace.passes.loops.statements import Allocate, Attempt, CheckIndices, Launch, Step, ToScalar
+from symtrace.passes.loops.storage import Storage
+from symtrace.primitives import effects
+
+
+class Device(ABC):
+    """What differs between the backends that have kernels."""
+
+    @abstractmethod
+    def empty(self, w: Writer, shape: str, dtype: str) -> str:
+        """Code that allocates an array in C order."""
+
+    @abstractmethod
+    def strided(self, w: Writer, shape: str, dtype: str, strides: str) -> str:
+        """Code that allocates an array with these strides, which leave no gaps."""
+
+    @abstractmethod
+    def write_to_scalar(self, w: Writer, value: Value) -> None:
+        """`value`'s local holds a 0-d array that a kernel has filled."""
+
+    @abstractmethod
+    def launcher(self, w: Writer, kernel: Kernel, name: str) -> Callable[..., None]:
+        """What the global `name` holds at first. It takes the kernel's arrays, then its arguments."""
+
+    @abstractmethod
+    def kernel_text(self, kernel: Kernel, name: str) -> str:
+        """The kernel as `.source` shows it."""
+
+
+class Steps:
+    """A Target that has kernels hands its blocks and nodes to this."""
+
+    def __init__(self, schedule: Schedule, device: Device) -> None:
+        self._schedule, self._device = schedule, device
+        self.stored = schedule.speculation.stored  # the inputs that kernels write
+        self._kernels: dict[Kernel, str] = {}
+        self._once: set[Step] = set()  # run on a loop's first iteration only
+        self._scratch: dict[Storage, str] = {}
+
+    def write_prologue(self, w: Writer, entry: Entry, checks: list[str], unfused: Callable[[], Any]) -> None:
+        """Leaves a call to the `unfused` Replay unless fusion's assumptions and the `checks` hold."""
+        speculation = self._schedule.speculation
+        if speculation.scalars or speculation.conditions:
+            holds = w.fresh("holds")
+            with w.block("try:"):
+                for scalar in speculation.scalars:
+                    w.scalar(scalar)
+                w.line(f"{holds} = {' and '.join(map(w.scalar, speculation.conditions)) or True}")
+            with w.block("except Exception:"):
+                w.line(f"{holds} = False")
+            checks = [*checks, holds]
+        if checks:
+            entry.hand_over_if(w, f"not ({' and '.join(checks)})", unfused, "unfused")
+
+    def write_node(self, w: Writer, node: Node) -> None:
+        bodies = node.regions if node.op.repeats else ()
+        once = [step for body in bodies for step in made_once(body, self._schedule.steps_of(body.nodes))]
+        self._once.update(once)
+        names = [self._locals(step)[0][0] for step in once]
+        if names:
+            w.line(f"{' = '.join(names)} = None")
+        w.write_statement(node)
+        if names:
+            w.line(f"del {', '.join(names)}")
+
+    def write_block(self, w: Writer, nodes: Sequence[Node], needed_later: Collection[Value]) -> None:
+        self._write_steps(w, self._schedule.steps_of(nodes), needed_later)
+
+    def listings(self) -> list[str]:
+        return [self._device.kernel_text(kernel, name) for kernel, name in self._kernels.items()]
+
+    def _write_steps(self, w: Writer, steps: Sequence[Step], needed_later: Collection[Value]) -> None:
+        kept = {value.name for value in needed_later}
+        made: set[str] = set()
+        last_use: dict[str, int] = {}
+        for position, step in enumerate(steps):
+            new, used = self._locals(step)
+            made.update(() if step in self._once else new)
+            last_use.update(dict.fromkeys([*new, *used], position))
+            if isinstance(step, Node) and step.op is effects.FORK:
+                kept.update(used)  # Another thread may be using them.
+        dead: dict[int, list[str]] = {}
+        for name, position in last_use.items():
+            if name in made and name not in kept:
+                dead.setdefault(position, []).append(name)
+        for position, step in enumerate(steps):
+            if step in self._once:
+                with w.block(f"if {self._is_not_made(step)}:", scoped=True):
+                    self._write_step(w, step)
+            else:
+                self._write_step(w, step)
+            if position in dead:
+                w.line(f"del {', '.join(dead[position])}")
+
+    def _is_not_made(self, step: Step) -> str:
+        """Code for whether this turn has to run a step that the first one ran. Layouts may have changed."""
+        name = self._locals(step)[0][0]
+        if not isinstance(step, Allocate) or step.strides is None:
+            return f"{name} is None"
+        return f"{name} is None or not ({self._are_c_contiguous(step, step.array) or False})"
+
+    def _locals(self, step: Step) -> tuple[list[str], list[str]]:
+        """The arrays that `step` makes, and those that it uses."""
+        if isinstance(step, Node):
+            new = [value.name for value in step.defines() if type(value) is Value and not value.scalar]
+            return new, [value.name for value in step.reads()]
+        if isinstance(step, Allocate):
+            arrays = [*filter(None, [step.donor]), *(step.strides.sources if step.strides else ())]
+            return [self._name(step.array)], list(map(self._name, arrays))
+        if isinstance(step, Attempt):
+            used = [value.name for node in step.nodes for value in node.reads()]
+            return [value.name for value in step.results if not value.scalar], used
+        if isinstance(step, ToScalar):
+            return [], [step.value.name]
+        return [], list(map(self._name, step.arrays if isinstance(step, Launch) else [step.extremes]))
+
+    def _name(self, array: Array) -> str:
+        storage: Storage = array.label
+        if storage.value is not None:
+            return storage.value.name
+        if storage not in self._scratch:
+            self._scratch[storage] = f"scratch{len(self._scratch)}"
+        return self._scratch[storage]
+
+    def _number(self, w: Writer, number: Expr) -> str:
+        return w.refer(number.value) if isinstance(number, Const) else w.scalar(number.label)
+
+    def _write_step(self, w: Writer, step: Step) -> None:
+        if isinstance(step, Node):
+            w.write_node(step)
+        elif isinstance(step, Allocate):
+            self._write_allocation(w, step)
+        elif isinstance(step, Attempt):
+            self._write_attempt(w, step)
+        elif isinstance(step, ToScalar):
+            self._device.write_to_scalar(w, step.value)
+        elif isinstance(step, CheckIndices):
+            arguments = f"{self._name(step.extremes)}, {step.axis}, {self._number(w, step.size)}"
+            w.line(f"{w.refer(check_indices)}({arguments})")
+            w.user_lines[len(w.lines)] = step.node
+        else:
+            arguments = ", ".join(
+                [*map(self._name, step.arrays), *map(partial(self._number, w), step.arguments)]
+            )
+            w.line(f"{self._kernel_name(w, step.kernel)}({arguments})")
+
+    def _write_attempt(self, w: Writer, step: Attempt) -> None:
+        failed = w.assign("failed", "False")
+        with w.block("try:", scoped=True):
+            self._write_steps(w, step.steps, step.results)
+        with w.block("except Exception:"):
+            w.line(f"{failed} = True")
+        with w.block(f"if {failed}:", scoped=True):
+            w.write_in_order(step.nodes, step.results)
+
+    def _are_c_contiguous(self, step: Allocate, *others: Array) -> str | None:
+        """Code for whether C order is right for an allocation. None if that takes more to tell."""
+        if step.strides and not step.strides.keeps_c_order:
+            return None
+        return " and ".join(f"{self._name(array)}.flags.c_contiguous" for array in (*step.to_check, *others))
+
+    def _write_allocation(self, w: Writer, step: Allocate) -> None:
+        name, dtype = self._name(step.array), w.refer(step.array.dtype, "dtype")
+        sizes = ", ".join(map(partial(self._number, w), step.array.shape))
+        shape = sizes if len(step.array.shape) == 1 else f"({sizes})"
+        donor, condition = step.donor and self._name(step.donor), self._are_c_contiguous(step)
+        in_c_order = f"{name} = {donor or self._device.empty(w, shape, dtype)}"
+        if condition == "":
+            return w.line(in_c_order)
+        if step.strides is None:
+            return w.line(f"{in_c_order} if {condition} else {self._device.empty(w, shape, dtype)}")
+        if condition:
+            w.line(f"if {condition}: {in_c_order}")
+        with w.block("else:", scoped=True) if condition else nullcontext():
+            arguments = [f"({''.join(f'{self._number(w, size)}, ' for size in step.strides.sizes)})"]
+            arguments += [f"{self._name(source)}.strides" for source in step.strides.sources]
+            ask = f"{w.refer(step.strides, 'layout')}.function({', '.join(arguments)})"
+            strides = w.assign("strides", ask)
+            reused = f"{donor} if {donor}.strides == {strides} else " if donor else ""
+            w.line(f"{name} = {reused}{self._device.strided(w, shape, dtype, strides)}")
+
+    def _kernel_name(self, w: Writer, kernel: Kernel) -> str:
+        if kernel not in self._kernels:
+            self._kernels[kernel] = name = w.fresh("kernel")
+            w.namespace[name] = self._device.launcher(w, kernel, name)
+        return self._kernels[kernel]
+
+
+def check_indices(extremes: np.ndarray[Any, Any], axis: int, size: int) -> None:
+    lowest, highest = extremes.tolist()
+    if lowest < -size or highest >= size:
+        index = highest if highest >= size else lowest
+        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
+
+
+def holds_no_byte_twice(array: Any) -> bool:
+    reach = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < reach and array.size:
+            return False
+        reach += stride * (size - 1)
+    return True
