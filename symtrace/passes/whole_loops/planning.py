@@ -10,6 +10,7 @@ import numpy as np
 
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Node, Region, Value, symbols_in, walk
+from symtrace.ir.trees import map_leaves
 from symtrace.passes.fusion.block import is_fusable
 from symtrace.passes.fusion.checking import errors_to_watch, partly_read
 from symtrace.passes.fusion.inlining import inline, through_scratch
@@ -40,7 +41,7 @@ from symtrace.passes.whole_loops.steps import (
 )
 from symtrace.primitives import effects
 from symtrace.primitives.effects import PRINT, TEXT
-from symtrace.symbolic.expressions import FALSE, Expr, as_expr, is_expr
+from symtrace.symbolic.expressions import FALSE, Expr, as_expr, is_expr, type_of
 
 _MAX_NODES = 2000
 """LLVM's time grows faster than a function's length."""
@@ -92,7 +93,23 @@ def _printing(nodes: Sequence[Node]) -> Print:
     operands = [operand for node in own for operand in node.operands()]
     values = [v for v in operands if type(v) is Value and all(v is not node.results for node in own)]
     only_if(all(v.scalar and is_fusable(v.dtype) for v in values) and Path not in map(type, operands))
-    return Print(own, [*dict.fromkeys(values), *sorted(symbols_in(operands), key=str)])
+    return Print(own, [*dict.fromkeys(values), *sorted(set(symbols_in(operands)), key=str)])
+
+
+def _formats_any_number(node: Node) -> bool:
+    """`%d` fails on a NaN, and `%c` on most integers. Only such an error needs a text made in its place."""
+
+    def awkward(leaf: Any) -> Any:
+        if type(leaf) is Value:
+            return "" if leaf.dtype == OBJECT else np.array(np.nan if leaf.dtype.kind == "f" else -1)[()]
+        return {float: np.nan, int: -1}.get(type_of(leaf), type_of(leaf)()) if is_expr(leaf) else leaf
+
+    args, kwargs = map_leaves(awkward, (node.args, node.kwargs))
+    try:
+        node.op.reference(*args, **kwargs)
+    except Exception:
+        return False
+    return True
 
 
 class _LoopPlanner:
@@ -131,7 +148,9 @@ class _LoopPlanner:
                 body.stretches[-1].conditions[as_expr(node.args[0])] = None
             elif node.op is effects.SCALAR:
                 body.stretches[-1].numbers[node.args[0]] = None
-            elif node.op is not effects.NO_ERROR and node.op not in TEXT.values():
+            elif node.op in TEXT.values():
+                only_if(_formats_any_number(node))
+            elif node.op is not effects.NO_ERROR:
                 statements += self._lower(block, body, position)
         needed = {block.view(value).array for value in results} | in_memory(statements, block)
         needed.update(view.array for value, view in block.views.items() if value.scalar)

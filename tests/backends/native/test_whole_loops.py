@@ -328,3 +328,28 @@ def test_a_chaotic_map_of_sines_follows_numpy(stays_native):
         pytest.skip("this NumPy has a sine of its own")
     whole(function, x, 200)
     check(lambda x, count: st.fori_loop(0, count, lambda i, x: np.sort(9 * np.sin(x + i)), x), x, 200)
+
+
+def test_a_print_may_use_one_number_twice(capsys, stays_native):
+    def f(x):
+        for i in range(len(x)):
+            x[i] += 1
+            print(i, i / 2, "%d: %.1f" % (i, x[i]))  # noqa: UP031
+
+    st.jit(f, backend="native", fallback=False)(np.zeros(9))
+    assert capsys.readouterr().out == "".join(f"{i} {i / 2} {i}: 1.0\n" for i in range(9))
+
+
+@pytest.mark.parametrize("prints", [True, False])
+def test_a_text_fails_where_it_is_made(prints):
+    def f(x):
+        for i in range(len(x)):
+            text = "%d" % x[i]  # noqa: UP031
+            x[i] = 0
+            if prints:
+                print(text)
+
+    x = np.array([1, 1, 1, 1, 1, np.nan, 1, 1, 1])
+    with pytest.raises(ValueError, match="NaN"):
+        st.jit(f, backend="native", fallback=False)(x)
+    np.testing.assert_array_equal(x, [0, 0, 0, 0, 0, np.nan, 1, 1, 1])
