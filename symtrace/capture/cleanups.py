@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from types import GeneratorType
+from types import CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from symtrace.recorder import Line, at, refuse
@@ -17,10 +17,13 @@ class Cleanups:
     def __init__(self) -> None:
         self._references: list[weakref.ref[Any]] = []
         self._held: set[Any] = set()
+        self._coroutines: list[Any] = []
 
     def noted(self, result: Any) -> Any:
         if type(result) is GeneratorType and result.gi_code.co_exceptiontable:
             self._references.append(weakref.ref(result))
+        elif type(result) is CoroutineType:  # Dropped with a refused trace, it would warn.
+            self._coroutines.append(result)
         return result
 
     def _alive(self) -> list[Any]:
@@ -51,9 +54,10 @@ class Cleanups:
 
     def close(self) -> None:
         """Their code can run only while the trace does."""
-        for generator in self._alive():
+        for generator in (*self._alive(), *self._coroutines):
             _close(generator)
         self._held.clear()
+        self._coroutines.clear()
 
 
 def _close(generator: Any) -> None:

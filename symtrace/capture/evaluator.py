@@ -23,6 +23,7 @@ from symtrace.ir.program import OBJECT, Buffer, Node, Value, symbols_in, walk
 from symtrace.ir.slicing import backward_slice
 from symtrace.primitives import effects
 from symtrace.primitives.operands import StandIn, untraced
+from symtrace.recorder import refuse
 from symtrace.symbolic.env import ShapeEnv
 from symtrace.symbolic.expressions import Expr, is_expr, type_of
 
@@ -94,7 +95,10 @@ class _Steps(StatementWriter):
 
 
 class Evaluator:
-    def __init__(self, env: ShapeEnv, nodes: list[Node], inputs: Mapping[Value, Path]) -> None:
+    def __init__(
+        self, env: ShapeEnv, nodes: list[Node], inputs: Mapping[Value, Path], may_repeat_ops: bool
+    ) -> None:
+        self._may_repeat_ops = may_repeat_ops  # whether the user's own may run here as well as in the replay
         self.examples: dict[Any, Any] = {}  # the real input for a Value, and the real object for a Path
         self.on_host: dict[Value, Any] = {}  # the inputs whose data is at hand, as NumPy has it
         self.unfetched: dict[Value, Any] = {}  # other libraries' arrays that nothing has needed yet
@@ -152,6 +156,10 @@ class Evaluator:
 
     def advance(self, pending: Node | None = None) -> None:
         """Run every node that has data. `pending` is about to be recorded, and its operands are kept."""
+        for node in () if self._may_repeat_ops else walk(self._nodes[self._done :]):
+            if node.op.custom and node.op.infer:
+                problem = f"a value is needed here, for which the custom op {node.op.name} would run twice"
+                refuse(problem, "Call the op after this line, or outside the function.")
         self._bind_inputs([pending] if pending else [])
         batch = [node for node in self._nodes[self._done :] if self._has_data(node)]
         self._done = len(self._nodes)

@@ -1,11 +1,14 @@
 """Traced code gets a copy of each container from outside. Changes to the copy become stores."""
 
+import numbers
 import operator
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
 from symtrace import recorder
+from symtrace.capture.loops.plan import Goal
+from symtrace.ir.trees import leaves
 from symtrace.primitives.effects import APPEND, SET_CONTENTS, SET_ITEM, contents_of
 from symtrace.primitives.table import apply
 from symtrace.symbolic.scalars import plain
@@ -34,6 +37,7 @@ class Mirror:
             return False
         if self.refusal is not None:
             recorder.refuse(*self.refusal)
+        refuse_if_reordered(self.held)
         self.keys, self.items, self.has_changed = keys, items, True
         self.keys_ever.update(key for key in keys if type(key) is str)
         tracer = recorder.active()
@@ -53,3 +57,15 @@ class Mirror:
 
 def _kept(items: list[Any]) -> list[Any]:
     return list(recorder.active().export(tuple(items), keep=True))
+
+
+def refuse_if_reordered(container: Any) -> None:
+    """A set's order comes of all that was ever added and removed, so one that is filled anew has another.
+
+    That counts for numbers alone: the hashes of other things change from run to run.
+    """
+    is_set = isinstance(container, (set, frozenset))
+    if is_set and any(isinstance(leaf, numbers.Number) for leaf in leaves([*container])):
+        tracer: Any = recorder.active()
+        if tracer.plan.goal is Goal.GOES_FORWARD:
+            recorder.refuse("a graph cannot keep the order of this set of numbers", "Use a dict or a list.")

@@ -20,6 +20,7 @@ from symtrace.capture.distributions import Distribution, Frozen, load_distributi
 from symtrace.capture.inputs import Inputs
 from symtrace.capture.ledger import Ledger
 from symtrace.capture.lists import OutsideList, holds_numbers
+from symtrace.capture.mirrors import refuse_if_reordered
 from symtrace.capture.opaque import Opaque
 from symtrace.capture.outside import ABSENT, CAPTURED_NUMBER, MANY, Mode
 from symtrace.capture.sentinels import is_sentinel
@@ -339,6 +340,8 @@ class State(Ledger):
             set.update(held, value)  # a copy of its table keeps the order that adding each item may not
         if base is not set or contents_of(held)[1] != keys:
             fill(held, keys, keys if base is set else items)
+        if base is set and contents_of(held)[1] != keys:
+            refuse_if_reordered(held)
         if (owner := self.stored_into.get(id(value))) is not None:
             self._catch_up(held, path, owner.path.call(vars), owner.original)
         elif self._has_stores(value):
@@ -355,9 +358,9 @@ class State(Ledger):
         """`held` stands for the dict at `own`, so it shows what was stored before in `owner`, by name."""
         if path is not own:
             self.guard(checks.is_object(path, own), kind="alias", reason="one object")
-        for (target, name), value in self.stored.items():
+        for target, name in self.stored:
             if target == id(owner) and not hasattr(getattr(type(owner), name, None), "__set__"):
-                if value is ABSENT:
+                if (value := self.stored[target, name]) is ABSENT:  # A stale one refuses this.
                     dict.pop(held, name, None)
                 else:
                     dict.__setitem__(held, name, value)

@@ -67,7 +67,7 @@ class Tracer(StandIns):
         self.read_only_inputs: set[Buffer] = set()
         self.failed_writes: list[Node] = []  # had their targets been read-only, the error might be another
         self.constants = Constants()
-        self.evaluator = Evaluator(self.env, self.nodes, self.inputs)
+        self.evaluator = Evaluator(self.env, self.nodes, self.inputs, plan.goal is not Goal.GOES_FORWARD)
         self.outermost_frame: FrameType | None = None
         self.lines: dict[tuple[int, int], tuple[Line, CodeType]] = {}
         self.may_store = False  # in the region that is open

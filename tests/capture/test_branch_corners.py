@@ -163,3 +163,29 @@ def test_with_no_fallback_nothing_irreversible_is_tried_again(step):
 
     with pytest.raises(st.TraceError, match="cannot be undone"):
         taught(f, fallback=False)
+
+
+class Bag:
+    pass
+
+
+@scenario()
+def test_vars_shows_only_what_the_side_that_ran_has_stored():
+    def f(x, bag):
+        if x[0] < 0:
+            bag.a = 1.0
+        return list(vars(bag))
+
+    return f, [(x, Bag()) for (x,) in BOTH_WAYS]
+
+
+@scenario()
+def test_vars_has_the_order_of_the_side_that_ran():
+    def f(x, bag):
+        if x[0] < 0:
+            bag.a, bag.b = 1, 2
+        else:
+            bag.b, bag.a = 3, 4
+        return list(vars(bag))
+
+    return f, [(x, Bag()) for (x,) in BOTH_WAYS]

@@ -76,11 +76,15 @@ class Stores:
     def add_to(self, frames: list[Frame], have_raised: list[bool], give_up: Callable[[], NoReturn]) -> None:
         """As variables of the frames. A place whose values do not merge calls `give_up` if it is read."""
         sides = [side for side, has_raised in zip(self._sides, have_raised, strict=True) if not has_raised]
+        common = (sides[0].keys() & sides[-1].keys()) - self._before.keys()
+        new = [[place for place in side if place in common] for side in sides]
         for place in {
             p: None for side in sides for p, v in side.items() if v is not self._before.get(p, self)
         }:
             values = [side[place] if place in side else self._read(place) for side in sides]
-            if all(map(is_item, values)) and len(set(map(form_of, values))) == 1:
+            # The order in which attributes are first stored is that of `vars`.
+            is_in_order = new[0] == new[-1] or place not in common or self._read(place) is not ABSENT
+            if is_in_order and all(map(is_item, values)) and len(set(map(form_of, values))) == 1:
                 for frame, value in zip(frames, values * (3 - len(values)), strict=True):
                     frame[place] = value
             else:
