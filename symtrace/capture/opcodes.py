@@ -110,6 +110,8 @@ def place_of_callee(loader: Instr) -> int | None:
 
     A method must be loaded `with_bound_method`.
     """
+    if _counts_references(loader):
+        return None
     if _VERSION >= (3, 13):
         return 0
     pushes_null = loader.name == "PUSH_NULL" or (loader.name == "LOAD_GLOBAL" and loader.arg[0])  # type: ignore[index]
@@ -151,6 +153,21 @@ def single_steps(instruction: Instr) -> list[Instr]:
     else:
         return [instruction]
     return [Instr(*step, location=instruction.location) for step in steps]
+
+
+def in_single_steps(items: list[Any]) -> list[Any]:
+    """For code that runs on real arrays."""
+    found: list[Any] = []
+    for item, following in zip(items, [*items[1:], None], strict=True):
+        found += single_steps(item) if type(item) is Instr else [item]
+        if _counts_references(following) and getattr(item, "name", "").endswith("_BORROW"):
+            found[-1] = Instr("LOAD_FAST_BORROW", found[-1].arg, location=item.location)
+    return found
+
+
+def _counts_references(item: Any) -> bool:
+    """From Python 3.14, an array's `resize` fails unless the call has only borrowed the array."""
+    return _VERSION >= (3, 14) and type(item) is Instr and item.arg == (True, "resize")
 
 
 def in_a_block(instruction: Instr, unbound: Any) -> list[Instr]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from bytecode import Bytecode, Instr
 
@@ -19,6 +19,8 @@ _OWN_FRAME = ("YIELD", "SEND", "RETURN_GENERATOR", "RESUME", "MAKE_CELL", "COPY_
 _SEE_THE_FRAME = frozenset(
     ("locals", "vars", "dir", "eval", "exec", "breakpoint", "set_trace", "embed", "_getframe", "currentframe")
 )
+_LOOK_UP_VARIABLES = frozenset(("query", "evaluate", "from_formula", "dmatrix", "dmatrices"))
+_CANNOT_FAIL = ("NOP", "NOT_TAKEN", "JUMP_")
 _WORK = ("BINARY_", "COMPARE_OP", "UNARY_", "CALL", "STORE_SUBSCR", "STORE_SLICE", "FOR_ITER")
 _LEAST_WORK = 2  # Python runs a single operation as well as a graph does
 
@@ -64,7 +66,8 @@ def has_work(instructions: Iterable[Instr]) -> bool:
 
 def _needs_own_frame(instruction: Instr) -> bool:
     is_super = instruction.name == "LOAD_GLOBAL" and instruction.arg[1] == "super"  # type: ignore[index]
-    return is_super or instruction.name.startswith(_OWN_FRAME)
+    is_hidden = not (variable_of(instruction) or "_").isidentifier()  # as `.0` is, which no parameter can be
+    return is_super or is_hidden or instruction.name.startswith(_OWN_FRAME)
 
 
 class Outline:
@@ -72,11 +75,7 @@ class Outline:
 
     def __init__(self, code: CodeType) -> None:
         self.code, self.program = code, Bytecode.from_code(code)
-        self.items: list[Any] = [
-            step
-            for item in self.program
-            for step in (opcodes.single_steps(item) if type(item) is Instr else [item])
-        ]
+        self.items = opcodes.in_single_steps(list(self.program))
         self.program[:] = self.items
         self.flow = Flow(self.program, lambda instructions, *_: instructions)
         self._steps: dict[int, _Step] = {}
@@ -149,6 +148,8 @@ class Outline:
 
     @cached_property
     def _quoted(self) -> set[str]:
+        if not _LOOK_UP_VARIABLES.isdisjoint(self.code.co_names):  # The string may be made elsewhere.
+            return set(self.flow.variables)
         texts = (
             i.arg for i in self.items if type(i) is Instr and i.name == "LOAD_CONST" and type(i.arg) is str
         )
@@ -178,7 +179,10 @@ class Outline:
         # A part gives back its variables only when it ends, which would be too late for a handler.
         handled = (self.live_at(start.handler) - set(flow.cells)) & set().union(*(b.stores for b in blocks))
         in_frame = any(_needs_own_frame(i) for block in blocks for i in block.instructions)
-        is_movable = stays_above and ends_well and not handled and not in_frame
+        # The gate's handler covers all of a part, though the compiler's leaves out some instructions.
+        bare = (i for block in blocks if start.handler and not block.handler for i in block.instructions)
+        escapes = any(not instruction.name.startswith(_CANNOT_FAIL) for instruction in bare)
+        is_movable = stays_above and ends_well and not (handled or in_frame or escapes)
         return Statement(start, end, blocks, always) if is_movable else None
 
     def _call_at(self, place: int) -> Call | None:

@@ -12,7 +12,7 @@ from bytecode.instr import CellVar, TryBegin, TryEnd
 from symtrace.capture.opcodes import CALLS, depth_on_entry, single_steps
 from symtrace.recorder import Line
 
-_ENDS_A_STATEMENT = ("STORE_", "DELETE_", "POP_TOP")
+_ENDS_A_STATEMENT = ("STORE_", "DELETE_", "POP_TOP", "END_FOR", "POP_ITER")
 _TAKE_A_RESULT = ("STORE_FAST", "UNPACK_SEQUENCE", "POP_TOP", "RETURN_VALUE")
 _CHOOSERS = ("min", "max", "sum", "any", "all")  # builtins whose result or its type takes a branch
 
