@@ -14,6 +14,7 @@ from symtrace.capture.instrument import is_instrumented
 from symtrace.capture.loops.blocks import UNBOUND
 from symtrace.capture.loops.values import Choice, settled
 from symtrace.capture.messages import note_reading
+from symtrace.capture.mirrors import refuse_if_reordered
 from symtrace.capture.state import State
 from symtrace.frontend.devices import Device
 from symtrace.frontend.proxies import Proxy
@@ -28,6 +29,14 @@ from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import Sym, plain
 
 
+class _Dropped:
+    def __repr__(self) -> str:
+        return "<not kept by st.jit, since nothing reads it>"
+
+
+DROPPED = _Dropped()
+
+
 def export(state: State, value: Any, keep: bool, is_result: bool = False) -> Any:
     """With `keep`, or if it occurs twice, a new list, dict or instance gets an identity in the graph."""
     mirrors, exported = len(state.mirrors), len(state.exported)
@@ -39,6 +48,22 @@ def export(state: State, value: Any, keep: bool, is_result: bool = False) -> Any
         while len(state.exported) > exported:
             state.exported.popitem()
     return operand
+
+
+def kept_alive_by(state: State, value: Any) -> Any:
+    """In the place of a variable that nothing reads: the objects from outside that it holds."""
+    found: list[Any] = []
+    seen, pending = set(), [value]
+    while pending:
+        if id(part := pending.pop()) not in seen:
+            seen.add(id(part))
+            if isinstance(part, StandIn):
+                found += [part._value] if part._value in state.tracer.inputs else []
+            elif (outside := state.outside.get(id(part))) is not None:
+                found.append(outside.path)
+            else:
+                pending += [part.__self__] if type(part) is types.MethodType else _parts(state, part)
+    return (DROPPED, *found) if found else DROPPED
 
 
 def _parts(state: State, value: Any) -> list[Any]:
@@ -118,6 +143,8 @@ class _Exporter:
             return self._construct(kind, number) if value.boxed else number
         if (path := state.sentinels.path_of(value)) is not None:
             return path
+        if self._is_seen and state.tracer.has_local_arguments and id(value) in state.rebuilt:
+            return state.rebuilt[id(value)].path  # The next line of Python may ask whether it is that one.
         is_constant = kind not in (tuple, frozenset) and kinds.is_constant(value)
         if is_constant or isinstance(value, (np.generic, type, enum.Enum, types.ModuleType)):
             return value
@@ -207,6 +234,7 @@ class _Exporter:
         state, kind = self._state, type(value)
         if kind in (*kinds.CONTAINERS, frozenset, collections.Counter) and not attributes_now(value):
             keys, items = contents_of(value)
+            refuse_if_reordered(value)
             items = [
                 self.export(plain(item) if isinstance(value, (set, frozenset)) else item) for item in items
             ]

@@ -14,13 +14,14 @@ from symtrace.capture import kinds, nans, opcodes
 from symtrace.capture.calls import invoke
 from symtrace.capture.counters import replaced_numbers
 from symtrace.capture.evaluator import ProgramFailed
-from symtrace.capture.export import export
+from symtrace.capture.export import export, kept_alive_by
 from symtrace.capture.finishing import finish
 from symtrace.capture.forward import refuse_guards_after_effects, refuse_guards_after_the_irreversible
 from symtrace.capture.instrument import SUSPENDS
 from symtrace.capture.interface import argument_tree
 from symtrace.capture.loops.passes import check_guards_inside, learn_from
 from symtrace.capture.loops.plan import Goal, Plan, Restart
+from symtrace.capture.loops.values import decided
 from symtrace.capture.outside import Mode
 from symtrace.capture.repeats import Repeats
 from symtrace.capture.signature import Signature
@@ -49,6 +50,7 @@ class Capture(Tracer):
     ) -> None:
         self.signature, self._volatile = signature, set(volatile)
         self.culprit: str | int | None = None  # the parameter, or the item of the result, that was refused
+        self.unread_results = 0  # how many of the result's last items are only to keep objects alive
         self._begin_pass(Plan(goal, signature.code is not None))
 
     def _begin_pass(self, plan: Plan) -> None:
@@ -245,6 +247,13 @@ class Capture(Tracer):
             self.plan.restart()  # They take only whole graphs, with no stores or errors in a branch.
 
     def _export_result(self, returned: Any) -> Any:
+        if not self.unread_results:
+            return self._export_items(returned)
+        returned, count = decided(returned), self.unread_results
+        unread = [kept_alive_by(self.state, item) for item in returned[-count:]]
+        return (*self._export_items(returned[:-count]), *unread)
+
+    def _export_items(self, returned: Any) -> Any:
         try:
             return export(self.state, returned, keep=False, is_result=True)
         except TraceError:

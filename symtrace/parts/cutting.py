@@ -23,6 +23,7 @@ class Cutting(NamedTuple):
     inputs: list[str]
     outputs: list[str] | None
     dropped: list[str]  # assigned, and never read afterwards
+    unread: int = 0  # so are this many of the last outputs, which may yet keep an object alive
 
     @property
     def instructions(self) -> list[Instr]:
@@ -65,7 +66,10 @@ def cut_statements(outline: Outline, statements: Sequence[Statement]) -> Cutting
     loads = (i for block in blocks for i in block.instructions if i.name.startswith("LOAD_"))
     # A variable that nothing reads is there to keep an object alive, or for code that looks at the frame.
     kept = outline.live_at(end) | (certain - set(map(variable_of, loads)))
-    outputs = sorted(stored & kept) if end is not END else None
+    # Giving back one that a loop or a branch assigns would have the graph carry it.
+    varying = set().union(*(block.stores for s in statements for block in s.blocks - s.always))
+    unread = sorted(certain - kept - varying)
+    outputs = sorted(stored & kept) + unread if end is not END else None
     body, stored_at = _copy(outline, blocks, start, end), _last_stores(blocks)
     if outputs is not None:
         body += [Instr(opcodes.LOAD_CHECKED, name, location=stored_at[name].location) for name in outputs]
@@ -77,8 +81,10 @@ def cut_statements(outline: Outline, statements: Sequence[Statement]) -> Cutting
             Instr("RETURN_VALUE", location=location),
         ]
     places = [place for block in blocks for place in outline.places(block)]
-    inputs, dropped = sorted(used & outline.live_at(start)), sorted(certain - kept)
-    return Cutting(outline, places, body, inputs, outputs, dropped if outputs is not None else [])
+    inputs = sorted(used & outline.live_at(start))
+    if outputs is None:
+        return Cutting(outline, places, body, inputs, None, [])
+    return Cutting(outline, places, body, inputs, outputs, sorted(certain - kept), len(unread))
 
 
 def _last_stores(blocks: Collection[Block]) -> dict[str | None, Instr]:
@@ -99,9 +105,8 @@ def _copy(outline: Outline, blocks: list[Block], start: Block, end: Block) -> li
     for block, following in zip(blocks, [*blocks[1:], end], strict=True):
         body.append(labels[block])
         *straight, last = (with_free_cells(i, outline.flow.cells) for i in block.instructions)
-        covers = (
-            TryBegin(labels[block.handler], block.keeps_place) if block.handler is not start.handler else None
-        )
+        has_own = block.handler not in (start.handler, None)
+        covers = TryBegin(labels[block.handler], block.keeps_place) if has_own else None
         body += [*filter(None, [covers]), *straight]
         if last.has_jump():
             target = block.target

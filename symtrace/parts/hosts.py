@@ -6,6 +6,7 @@ import types
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
+from symtrace.capture.export import DROPPED
 from symtrace.capture.loops.splitting import END, Block, variable_of
 from symtrace.display.explanation import Event
 from symtrace.entries import GraphCache
@@ -26,14 +27,6 @@ _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_I
 _TOO_SMALL = (
     "A graph would cost more to enter than it could save here.\nWork on whole arrays, in longer stretches."
 )
-
-
-class _Dropped:
-    def __repr__(self) -> str:
-        return "<not kept by st.jit, since nothing reads it>"
-
-
-_DROPPED = _Dropped()
 
 
 class Hosts:
@@ -308,7 +301,7 @@ class Host:
 
     def _lander(self, cutting: Cutting, first: Statement, end: Block) -> Callable[[Any], Sequence[Any]]:
         landing = self._landings[first]
-        blank: list[Any] = [_DROPPED if name in cutting.dropped else Unchanged for name in landing.variables]
+        blank: list[Any] = [DROPPED if name in cutting.dropped else Unchanged for name in landing.variables]
         blank += [landing.ends.index(end), None]
         slots = [-1] if end is END else [landing.variables.index(name) for name in cutting.outputs or ()]
 

@@ -87,7 +87,7 @@ class Part:
         variables = frame.f_locals
         names = tuple([name for name in self._inputs if name in variables])
         values = [variables[name] for name in names]
-        if _LOCALS_ARE_A_COPY:
+        if _LOCALS_ARE_A_COPY and sys.getrefcount(variables) <= 3:  # Only the frame has it besides.
             variables.clear()  # It would keep them alive.
         variant = self._variants.get(names) or self._new_variant(names)
         if self._has_cells:
@@ -157,7 +157,7 @@ class Part:
                 self._reject_for(next(e for e in cache.entries if e.number == blamed.graph), blamed)
             return None
         capture = owner.lessons.new_capture(variant.signature, Goal.GOES_FORWARD)
-        capture.has_local_arguments = True
+        capture.has_local_arguments, capture.unread_results = True, self.cutting.unread
         try:
             program = capture.run(values, owner.static, verify=False)
         except (Exception, SystemExit) as error:

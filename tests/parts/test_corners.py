@@ -1,9 +1,16 @@
 """A function that runs in parts keeps its frame and its name, for whatever looks at them."""
 
+import asyncio
+import collections
 import functools
+import gc
+import os
 import sys
+import tempfile
 import time
+import warnings
 
+import numpy as np
 import pytest
 
 import symtrace as st
@@ -61,3 +68,143 @@ def test_a_generator_has_the_name_of_its_function():
         yield x * 2 + 1
 
     assert_as_eager(f, lambda generator: (generator.__name__, generator.__qualname__, list(generator)))
+
+
+def test_a_variable_that_only_its_part_reads_keeps_its_object_alive():
+    def f(x):
+        first, second = tempfile.NamedTemporaryFile(), tempfile.NamedTemporaryFile()  # noqa: SIM115
+        names = first.name, second.name
+        time.perf_counter()
+        alias, box = first, [second]
+        y = x * len(box) + (alias is not None)
+        first = second = None
+        return y, [os.path.exists(name) for name in names]
+
+    assert_as_eager(f)
+
+
+def test_a_query_that_is_made_elsewhere_sees_the_variables():
+    pandas, text = pytest.importorskip("pandas"), "a > @limit"
+
+    def f(x):
+        frame = pandas.DataFrame({"a": x})
+        limit = x[0] * 2 - 1
+        y = x * limit + 1
+        return y, frame.query(text).to_numpy()
+
+    assert_as_eager(f)
+
+
+def test_a_part_leaves_the_frames_dict_to_whoever_holds_it():
+    def variables():
+        return sys._getframe(1).f_locals
+
+    def f(x):
+        held = variables()
+        y = x * 2 + 1
+        time.perf_counter()
+        return y, "x" in held
+
+    assert_as_eager(f)
+
+
+def test_a_tuple_that_passes_through_a_part_is_the_same_one():
+    def f(x):
+        time.perf_counter()
+        best = x, 1
+        history = [(x * 2 + 1, 2), best]
+        time.perf_counter()
+        return history[-1] is best
+
+    assert_as_eager(f)
+
+
+def test_a_comprehension_over_an_iterator_from_python():
+    def f(x):
+        factors = map(float, "12")
+        time.perf_counter()
+        return [x * factor + 1 for factor in factors]
+
+    assert_as_eager(f)
+
+
+def test_a_branch_in_a_loop_in_a_try():
+    def f(x):
+        try:
+            for i in range(3):
+                time.perf_counter()
+                if x[i] > 2 or not i:
+                    x[i] = x[i] * 2 + 1
+                elif x[i] > 1:
+                    x[i] = 0
+                else:
+                    x[0] += x[i] * 2
+        except IndexError:
+            return None
+        return x
+
+    assert_as_eager(f)
+
+
+def test_an_array_is_resized_in_place():
+    def f(x):
+        y = x * 2 + 1
+        time.perf_counter()
+        y.resize(6)
+        return y
+
+    assert_as_eager(f)
+
+
+def test_a_refused_trace_leaves_no_coroutine_to_warn():
+    async def double(x):
+        return x * 2
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert_as_eager(lambda x: asyncio.run(double(x * 2 + 1)))
+        gc.collect()
+    assert not [w for w in caught if w.category is RuntimeWarning]
+
+
+def made_in_a_part(x):
+    time.perf_counter()
+    left, y = set(range(40)), x * 2 + 1
+    left -= set(range(30))
+    time.perf_counter()
+    return y, list(left)
+
+
+def changed_in_a_part(x):
+    left = set(range(40))
+    time.perf_counter()
+    left -= set(range(30))
+    y = x * 2 + 1
+    time.perf_counter()
+    return y, list(left)
+
+
+SPARSE = set(range(100))
+collections.deque(map(SPARSE.remove, set(range(100)) - {3, 17, 40, 64}), 0)
+
+
+@pytest.mark.filterwarnings("ignore::symtrace.FallbackWarning")
+@pytest.mark.parametrize("f", [made_in_a_part, changed_in_a_part, lambda x: [x * k for k in SPARSE]])
+def test_a_set_of_numbers_keeps_its_order(f):
+    assert_as_eager(f)
+
+
+def test_a_custom_op_with_a_rule_is_not_run_for_the_trace():
+    calls = []
+
+    @st.custom_op("counted_ahead_of_a_mask", infer=lambda x: x)
+    def counted(x):
+        calls.append(1)
+        return x * 2
+
+    def f(x):
+        y = counted(x)
+        return y[y > 0] + np.ones(3)
+
+    assert_same(st.jit(f, backend="numpy")(v(3)), v(3) * 2 + 1)
+    assert calls == [1]
