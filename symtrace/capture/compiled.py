@@ -78,6 +78,8 @@ def prepared(state: State, name: str, receiver: Any, args: Args, kwargs: Keyword
             return plain(
                 arg.item() if apparent_type(arg) in _ALSO_PYTHON_NUMBERS and is_symbolic(arg) else arg
             )
+        if name == "throw":
+            return as_python(arg)
         if name in ("startswith", "endswith"):
             return without_proxies(arg)
         is_kept = name in _ONLY_KEEP or (name in _TAKE_A_MAPPING and place != 0)

@@ -214,6 +214,16 @@ def iterable(value: Any) -> Any:
     return coercions.iterable(_state(), value)
 
 
+def delegate(value: Any) -> Any:
+    """For `yield from`, which would pass on `send`, `throw` and `close` to a user's iterator."""
+    state = _state()
+    if state.is_users(type(value)) and (method := attributes.special_method(state, value, "__iter__")):
+        value = state.tracer.call(method)
+        if state.is_users(type(value)):
+            recorder.refuse("`yield from` is given an iterator of your own class", "Use a `for` loop.")
+    return coercions.iterable(state, value)
+
+
 def mapping(value: Any) -> Any:
     return protocols.mapping(_state(), value)
 
@@ -239,6 +249,8 @@ def handle(error: BaseException) -> None:
 
 def to_raise(error: Any) -> Any:
     """`raise` would call a class itself, out of the trace's sight."""
+    if isinstance(error, Proxy) and issubclass(error.python_type, BaseException):
+        error.as_python()  # This refuses, where `raise` would make a TypeError that a handler could catch.
     is_class = issubclass(type(error), type) and issubclass(error, BaseException)
     return _capture().call(error) if is_class else error
 

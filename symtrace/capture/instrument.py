@@ -11,7 +11,7 @@ from bytecode import Bytecode, Instr
 
 from symtrace.capture.loops.flow import Flow
 from symtrace.capture.loops.handover import insertions
-from symtrace.capture.opcodes import HOOK_STACK, Rewriter
+from symtrace.capture.opcodes import HOOK_STACK, Rewriter, with_located_jumps
 from symtrace.capture.protection import note_handlers
 from symtrace.recorder import is_users_file
 from symtrace.threads.tables import Notes
@@ -55,9 +55,15 @@ def flow_for_walking(code: CodeType, hooks: ModuleType) -> Flow | None:
         return _flows[code]
     flow = None
     if not code.co_flags & SUSPENDS and not _JUMPS.isdisjoint(code.co_code[::2]):
-        flow = Flow(Bytecode.from_code(code), functools.partial(_translated, hooks))
+        flow = Flow(_program_of(code), functools.partial(_translated, hooks))
     usable = flow and flow.can_be_walked and not any(block.obstacle for block in flow.blocks)
     return _flows.setdefault(code, flow if usable else None)
+
+
+def _program_of(code: CodeType) -> Bytecode:
+    program = Bytecode.from_code(code)
+    program[:] = with_located_jumps(program)
+    return program
 
 
 def _translated(hooks: ModuleType, instructions: list[Instr], branches: bool, location: Any) -> list[Any]:
@@ -88,7 +94,7 @@ def _starts_a_handler(items: list[Any], place: int) -> bool:
 
 
 def _rewrite(code: CodeType, hooks: ModuleType) -> Instrumented:
-    program = Bytecode.from_code(code)
+    program = _program_of(code)
     items: list[Any] = list(program)
     rewriter, has_try, offers, taken_back = Rewriter(hooks), False, {}, 0
     if not code.co_flags & SUSPENDS and not _JUMPS_BACK.isdisjoint(code.co_code[::2]):

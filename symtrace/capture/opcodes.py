@@ -5,7 +5,7 @@ any instruction can be replaced by a hook that takes its operands.
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -39,7 +39,6 @@ _UNARY = {"UNARY_NEGATIVE": "neg", "UNARY_POSITIVE": "pos", "UNARY_INVERT": "inv
 _CONVERSIONS = (None, str, repr, ascii)
 _ITERATE_THE_TOP = {
     "GET_ITER",
-    "GET_YIELD_FROM_ITER",
     "UNPACK_SEQUENCE",
     "UNPACK_EX",
     "LIST_EXTEND",
@@ -153,6 +152,16 @@ def single_steps(instruction: Instr) -> list[Instr]:
     else:
         return [instruction]
     return [Instr(*step, location=instruction.location) for step in steps]
+
+
+def with_located_jumps(items: Iterable[Any]) -> list[Any]:
+    """A jump back that ends a loop's turn may have no line. It takes that of the place where it lands."""
+    found = list(items)
+    for place, item in enumerate(found):
+        if type(item) is Instr and item.lineno is None and "JUMP_BACKWARD" in item.name:
+            landing = (i for i in found[found.index(item.arg) :] if type(i) is Instr and i.lineno is not None)
+            found[place] = Instr(item.name, item.arg, location=next(landing, item).location)
+    return found
 
 
 def in_single_steps(items: list[Any]) -> list[Any]:
@@ -304,6 +313,9 @@ class Rewriter:
                     "truth" if name in _TEST_THE_TOP else "iterable" if name[0] != "D" else "mapping", 1
                 )
                 yield name, arg
+            case "GET_YIELD_FROM_ITER":
+                yield from hook("delegate", 1)
+                yield name, arg
             case "FORMAT_VALUE":
                 yield from [("LOAD_CONST", "")][: not arg & 4]
                 yield from hook("format_value", 2, _CONVERSIONS[arg & 3])
@@ -320,7 +332,7 @@ class Rewriter:
                 yield from hook("make_template", 1)
             case "RAISE_VARARGS":
                 swap = [("SWAP", 2)][: arg == 2]
-                yield from [*swap, *hook("to_raise", 1), *swap] if arg else effect("raise_again", 0, None)
+                yield from [*swap, *hook("to_raise", 1)] * arg if arg else effect("raise_again", 0, None)
                 yield name, arg
             case "BEFORE_WITH":
                 yield from hook("enter", 1)

@@ -22,12 +22,17 @@ def _is_users(entry: TracebackType) -> bool:
     return not entry.tb_frame.f_code.co_filename.startswith(OWN_FOLDER)
 
 
+def _number(entry: TracebackType) -> int:
+    """The compiler gives some jumps no line."""
+    return entry.tb_lineno or entry.tb_frame.f_code.co_firstlineno
+
+
 def without_hooks(error: BaseException) -> BaseException:
     """Drops symtrace's frames from the traceback, except the one that raised."""
     kept = None
     for entry in reversed(list(entries_of(error))):
         if kept is None or _is_users(entry):
-            kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+            kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, _number(entry))
     return error.with_traceback(kept)
 
 
@@ -63,5 +68,5 @@ def is_interrupt(error: BaseException | None) -> bool:
 
 def line_of(error: BaseException) -> Line:
     """The innermost line of the user's that the error passed through."""
-    lines = [Line(e.tb_frame.f_code.co_filename, e.tb_lineno) for e in entries_of(error) if _is_users(e)]
+    lines = [Line(e.tb_frame.f_code.co_filename, _number(e)) for e in entries_of(error) if _is_users(e)]
     return lines[-1] if lines else user_line()

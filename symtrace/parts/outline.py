@@ -77,6 +77,7 @@ class Outline:
         self.code, self.program = code, Bytecode.from_code(code)
         self.items = opcodes.in_single_steps(list(self.program))
         self.program[:] = self.items
+        self._traced = opcodes.with_located_jumps(self.items)  # as a refusal names them
         self.flow = Flow(self.program, lambda instructions, *_: instructions)
         self._steps: dict[int, _Step] = {}
         self._lowest: dict[Block, int] = {}
@@ -108,7 +109,7 @@ class Outline:
         """The instructions at its positions, or on its line if it has none."""
         found = self._on_line.get(spot.line.lineno, [])
         if spot.positions is not None:
-            found = [pair for pair in found if opcodes.positions_of(self.items[pair[1]]) == spot.positions]
+            found = [pair for pair in found if opcodes.positions_of(self._traced[pair[1]]) == spot.positions]
         return [pair for pair in found if self.items[pair[1]].has_jump() or not spot.is_turn]
 
     @cached_property
@@ -116,7 +117,7 @@ class Outline:
         found: dict[int, list[tuple[Block, int]]] = {}
         for block in self.flow.blocks:
             for place in self.places(block):
-                found.setdefault(self.items[place].lineno, []).append((block, place))
+                found.setdefault(self._traced[place].lineno, []).append((block, place))
         return found
 
     def _note_steps(self) -> None:

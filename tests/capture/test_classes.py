@@ -382,3 +382,45 @@ def test_objects_inside_containers_and_templates_give_their_own_text():
         log.warning("%s at %d", record, width)
 
     return f, [(Slotted(v(n), n), 30 * n) for n in (2, 3)]
+
+
+@scenario()
+def test_yield_from_gives_an_iterators_result():
+    class Empty:
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            raise StopIteration(42)
+
+    def outer(inner):
+        yield (yield from inner)
+
+    def f(x):
+        return next(outer(Empty())) * x
+
+    return f, [X]
+
+
+@scenario()
+def test_an_error_from_outside_is_raised_as_itself():
+    error = ValueError()
+
+    def catching():
+        try:
+            yield
+        except ValueError:
+            yield "thrown"
+
+    def f(how):
+        try:
+            if how == "raise":
+                raise error
+            if how == "from":
+                raise KeyError from error
+            next(generator := catching())
+            return generator.throw(error)
+        except Exception as caught:
+            return type(caught).__name__
+
+    return f, [("raise",), ("from",), ("throw",)]

@@ -208,3 +208,19 @@ def test_a_custom_op_with_a_rule_is_not_run_for_the_trace():
 
     assert_same(st.jit(f, backend="numpy")(v(3)), v(3) * 2 + 1)
     assert calls == [1]
+
+
+def test_a_loop_whose_jump_back_has_no_line():
+    def f(x):
+        found = {}
+        for i in range(200):
+            y = np.sin(x) * 2 + i
+            if i % 2:
+                found[i] = y
+        return found
+
+    assert_as_eager(f)
+    jitted = st.jit(f, backend="numpy")
+    jitted(v(3))
+    assert "def f(x)" not in str(jitted.explain())
+    assert "found = {}" not in str(jitted.explain())

@@ -37,10 +37,8 @@ def record_error(state: State, error: Exception) -> bool:
 def _is_users(error: Exception) -> bool:
     last = list(entries_of(error))[-1]
     code = last.tb_frame.f_code
-    if dis.opname[code.co_code[last.tb_lasti]] != "RAISE_VARARGS" or code.co_filename.startswith(OWN_FOLDER):
-        return False
-    # This is how `raise` rejects the stand-in for an error from outside.
-    return not (type(error) is TypeError and error.args == ("exceptions must derive from BaseException",))
+    is_raised = dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    return is_raised and not code.co_filename.startswith(OWN_FOLDER)
 
 
 def _can_be_made_again(error: Exception) -> bool:
