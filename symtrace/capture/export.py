@@ -12,6 +12,7 @@ from symtrace import limits
 from symtrace.capture import kinds
 from symtrace.capture.instrument import is_instrumented
 from symtrace.capture.loops.blocks import UNBOUND
+from symtrace.capture.loops.plan import Goal
 from symtrace.capture.loops.values import Choice, settled
 from symtrace.capture.messages import note_reading
 from symtrace.capture.mirrors import refuse_if_reordered
@@ -258,6 +259,8 @@ class _Exporter:
             state.freeze_dict_of(value)
             return state.exported[id(value)]
         if isinstance(value, BaseException) and not state.is_users(kind) and not vars(value):
+            if self._is_seen and value.__traceback__ and state.tracer.plan.goal is Goal.GOES_FORWARD:
+                refuse("an error that was caught leaves the trace with no traceback", "Keep its message.")
             note_reading(state, value)
             return self._construct(kind, *self.export(value.args))
         closure = kind is functools.partial or (

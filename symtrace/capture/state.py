@@ -8,6 +8,7 @@ import functools
 import gc
 import inspect
 import types
+import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
@@ -277,6 +278,8 @@ class State(Ledger):
             return self.load_container(value, base, path, mode)
         self.guard(checks.type_is(path, kind), mode)
         if kind is list:
+            if value is _recorded_warnings():
+                refuse(f"{path} records warnings, which any step may add to", "Look at it after the call.")
             held = self._remember(value, OutsideList(self, value, path, mode), path, mode, list)
             if mode is not Mode.STATE and not (mode is Mode.ARGUMENT and (not value or holds_numbers(value))):
                 held.as_python()
@@ -406,6 +409,13 @@ def _is_unique(value: Any) -> bool:
         and callable(value)
         and is_numpy_callable(value)
     )
+
+
+def _recorded_warnings() -> Any:
+    """The list that `catch_warnings(record=True)` is filling, if any."""
+    own = vars(warnings)
+    in_context = own["_get_context"]().log if "_get_context" in own else None
+    return getattr(own["_showwarnmsg_impl"], "__self__", in_context)
 
 
 def _plain_value(number: Sym) -> Any:

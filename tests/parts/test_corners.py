@@ -224,3 +224,25 @@ def test_a_loop_whose_jump_back_has_no_line():
     jitted(v(3))
     assert "def f(x)" not in str(jitted.explain())
     assert "found = {}" not in str(jitted.explain())
+
+
+def test_recorded_warnings_are_read_after_the_step_that_warns():
+    def f(x):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            x[:] = np.log(x - 2) + 1
+            x[0] = len(caught)
+        return x
+
+    assert_as_eager(f)
+
+
+@pytest.mark.filterwarnings("ignore::symtrace.FallbackWarning")
+def test_a_caught_error_that_is_returned_has_its_traceback_and_cause():
+    def f(x):
+        try:
+            raise KeyError from ValueError()
+        except KeyError as error:
+            return error
+
+    assert_as_eager(f, lambda error: (error.__traceback__.tb_lineno, repr(error.__cause__)))
