@@ -18,7 +18,7 @@ from symtrace.capture.outside import HANDLED_ERROR
 from symtrace.capture.signature import Signature
 from symtrace.capture.static import without_marks
 from symtrace.capture.trace import Capture
-from symtrace.capture.tracebacks import is_interrupt, without_hooks
+from symtrace.capture.tracebacks import is_the_programs, without_hooks
 from symtrace.display.explanation import Event, Mismatch
 from symtrace.entries import CountedReplay, Entry, GraphCache
 from symtrace.errors import FallbackWarning, GuardError, LimitError, SymtraceError, TraceError
@@ -174,8 +174,8 @@ class Retracer:
         except TraceError as error:
             without_hooks(error)
             return self._refused(as_refusal(error), call, capture.guards_so_far(), capture)
-        except (Exception, SystemExit) as error:
-            if error is capture.env.veto or is_interrupt(error):
+        except BaseException as error:
+            if error is capture.env.veto or not is_the_programs(error):
                 raise
             if isinstance(error, GuardError) and any(map(lessons.drops_rule, error.failures)):
                 return self._trace(call)

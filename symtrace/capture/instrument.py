@@ -11,12 +11,11 @@ from bytecode import Bytecode, Instr
 
 from symtrace.capture.loops.flow import Flow
 from symtrace.capture.loops.handover import insertions
-from symtrace.capture.opcodes import HOOK_STACK, Rewriter, with_located_jumps
+from symtrace.capture.opcodes import HOOK_STACK, MARK, Rewriter, with_located_jumps
 from symtrace.capture.protection import note_handlers
 from symtrace.recorder import is_users_file
 from symtrace.threads.tables import Notes
 
-_MARK = object()  # the last constant of instrumented code
 SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _READING_HOOKS = {
     *("load_global", "load_attribute", "load_item", "call", "call_with_names", "call_unpacked"),
@@ -38,7 +37,7 @@ _flows: Notes[Flow | None] = Notes()
 
 
 def is_instrumented(code: CodeType) -> bool:
-    return bool(code.co_consts) and code.co_consts[-1] is _MARK
+    return bool(code.co_consts) and code.co_consts[-1] is MARK
 
 
 def original_of(copy: CodeType) -> CodeType | None:
@@ -115,7 +114,7 @@ def _rewrite(code: CodeType, hooks: ModuleType) -> Instrumented:
         copy = program.to_code(
             stacksize=code.co_stacksize + HOOK_STACK + taken_back, compute_exception_stack_depths=False
         )
-    copy = copy.replace(co_consts=(*copy.co_consts, _MARK))
+    copy = copy.replace(co_consts=(*copy.co_consts, MARK))
     _originals.setdefault(copy, weakref.ref(code))
     only_reads = (
         rewriter.hooks_used <= _READING_HOOKS

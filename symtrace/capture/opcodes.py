@@ -14,6 +14,7 @@ from bytecode.instr import UNSET, Compare, FreeVar, Instr
 _VERSION = sys.version_info[:2]
 SUPPORTED = (3, 11) <= _VERSION <= (3, 14)
 NO_RECEIVER = object()
+MARK = object()  # the last constant of instrumented code
 HOOK_STACK = 8  # more than the steps for any instruction push beyond what it would itself
 
 JUMP_IF_FALSE = "POP_JUMP_FORWARD_IF_FALSE" if _VERSION == (3, 11) else "POP_JUMP_IF_FALSE"

@@ -26,7 +26,7 @@ from symtrace.capture.outside import Mode
 from symtrace.capture.repeats import Repeats
 from symtrace.capture.signature import Signature
 from symtrace.capture.state import State
-from symtrace.capture.tracebacks import line_of
+from symtrace.capture.tracebacks import is_the_programs, line_of
 from symtrace.capture.tracer import Tracer
 from symtrace.errors import LimitError, TraceError
 from symtrace.frontend.dispatch import is_numpy_callable
@@ -126,7 +126,9 @@ class Capture(Tracer):
         while True:
             try:
                 program = self._run_pass(values, pinned, verify)
-            except (Exception, SystemExit, Restart) as error:
+            except BaseException as error:
+                if not (isinstance(error, (Exception, Restart)) or is_the_programs(error)):
+                    raise
                 is_foreign = self.state.has_foreign_arrays and not self.has_local_arguments
                 if is_foreign and self.plan.goal is not Goal.GUARDS and not self.env.veto:
                     self.plan.goal, self.plan.walked, self.plan.is_spoiled = Goal.GUARDS, {}, True

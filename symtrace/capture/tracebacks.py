@@ -56,14 +56,23 @@ def is_interrupt(error: BaseException | None) -> bool:
     """Whether it came from outside the program: from Ctrl-C, or from a handler of signals."""
     if error is None or not (entries := list(entries_of(error))):
         return False
-    if isinstance(error, KeyboardInterrupt):
-        code, offset = entries[-1].tb_frame.f_code, entries[-1].tb_lasti
-        if not (is_instrumented(code) and dis.opname[code.co_code[offset]] == "RAISE_VARARGS"):
-            return True
+    if isinstance(error, KeyboardInterrupt) and not _is_a_traced_raise(entries[-1]):
+        return True
     codes = [entry.tb_frame.f_code for entry in entries if _is_users(entry)]
     untraced = [code for code in codes if not is_instrumented(code)]
     handlers = map(signal.getsignal, signal.valid_signals()) if untraced else ()
     return any(getattr(handler, "__code__", None) in untraced for handler in handlers)
+
+
+def is_the_programs(error: BaseException) -> bool:
+    """Whether the traced code has failed, and has not been stopped from outside or by symtrace."""
+    is_usual = isinstance(error, (Exception, SystemExit))
+    return (is_usual or _is_a_traced_raise([*entries_of(error)][-1])) and not is_interrupt(error)
+
+
+def _is_a_traced_raise(entry: TracebackType) -> bool:
+    code = entry.tb_frame.f_code
+    return is_instrumented(code) and dis.opname[code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
 
 
 def line_of(error: BaseException) -> Line:

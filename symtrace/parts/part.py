@@ -12,7 +12,7 @@ from symtrace import recorder
 from symtrace.backends.runtime import Miss
 from symtrace.capture.loops.plan import Goal
 from symtrace.capture.signature import Signature
-from symtrace.capture.tracebacks import is_interrupt
+from symtrace.capture.tracebacks import is_the_programs
 from symtrace.display.explanation import Mismatch
 from symtrace.entries import Entry, GraphCache
 from symtrace.errors import GuardError, TraceError
@@ -160,8 +160,8 @@ class Part:
         capture.has_local_arguments, capture.unread_results = True, self.cutting.unread
         try:
             program = capture.run(values, owner.static, verify=False)
-        except (Exception, SystemExit) as error:
-            if error is capture.env.veto or is_interrupt(error):
+        except BaseException as error:
+            if error is capture.env.veto or not is_the_programs(error):
                 raise
             if isinstance(error, GuardError) and any(map(owner.lessons.drops_rule, error.failures)):
                 return self._trace(variant, values)

@@ -189,3 +189,23 @@ def test_vars_has_the_order_of_the_side_that_ran():
         return list(vars(bag))
 
     return f, [(x, Bag()) for (x,) in BOTH_WAYS]
+
+
+class Abort(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("kind", [Abort, KeyboardInterrupt])
+@pytest.mark.parametrize("on_data", [True, False])
+def test_an_error_that_is_no_exception_comes_only_when_reached_and_after_the_writes(kind, on_data):
+    def f(x):
+        x += 1
+        if x[0] < 0 if on_data else len(x) == 2:
+            raise kind
+        return x
+
+    jitted, x = st.jit(f, backend="numpy"), np.array([-5.0, 0])
+    assert jitted(v(3)).tolist() == [2, 3, 4]
+    with pytest.raises(kind):
+        jitted(x)
+    assert x.tolist() == [-4, 1]

@@ -10,7 +10,7 @@ from bytecode.instr import FreeVar
 from symtrace.capture.loops.flow import Flow
 from symtrace.capture.loops.plan import NoRegion
 from symtrace.capture.loops.splitting import Block, Ending, variable_of
-from symtrace.capture.opcodes import HOOK_STACK, in_a_block, without_final_test
+from symtrace.capture.opcodes import HOOK_STACK, MARK, in_a_block, without_final_test
 
 
 class Compiled(NamedTuple):
@@ -72,7 +72,7 @@ def _compile(flow: Flow, block: Block) -> Compiled:
     code = program.to_code(stacksize=size, compute_exception_stack_depths=False)
     if not {*stack, *given, *stored}.issuperset(code.co_varnames):  # reading it would crash the interpreter
         raise NoRegion("it has an instruction on a variable that symtrace does not know", block.line)
-    return Compiled(code, given, stored, set(given) - saved)
+    return Compiled(code.replace(co_consts=(*code.co_consts, MARK)), given, stored, set(given) - saved)
 
 
 def with_free_cells(instruction: Instr, cells: list[str]) -> Instr:

@@ -21,7 +21,7 @@ from symtrace.capture.loops.turns import EXIT, GOES_ON, FirstTurnDiffers, LoopRe
 from symtrace.capture.loops.values import Choice, Dead, Frame
 from symtrace.capture.opcodes import positions_of
 from symtrace.capture.state import State
-from symtrace.capture.tracebacks import is_interrupt, line_of
+from symtrace.capture.tracebacks import is_the_programs, line_of
 from symtrace.errors import TraceError
 from symtrace.frontend.iterators import Counted, Endless, counted, short_count, unrolled
 from symtrace.ir.program import walk
@@ -387,8 +387,8 @@ class Walker:
             return made
         except NoRegion as refused:
             cause = refused.cause
-        except (Exception, SystemExit) as error:
-            if is_interrupt(error):
+        except BaseException as error:
+            if not is_the_programs(error):
                 raise
             cause = Cause(_problem(error), line_of(error))
         tracer.refusal, tracer.env.unanswered, tracer.errstate, tracer.with_blocks = before
