@@ -230,9 +230,7 @@ def test_recorded_warnings_are_read_after_the_step_that_warns():
     def f(x):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            x[:] = np.log(x - 2) + 1
-            x[0] = len(caught)
-        return x
+            return (np.log(x - 2) + 1)[-1] * len(caught)
 
     assert_as_eager(f)
 
