@@ -89,6 +89,7 @@ class Part:
         values = [variables[name] for name in names]
         if _LOCALS_ARE_A_COPY and sys.getrefcount(variables) <= 3:  # Only the frame has it besides.
             variables.clear()  # It would keep them alive.
+        variables = {}  # or a successor would count this as a holder
         variant = self._variants.get(names) or self._new_variant(names)
         if self._has_cells:
             values.insert(0, types.FunctionType(variant.code, frame.f_globals, None, None, cells))

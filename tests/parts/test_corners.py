@@ -151,6 +151,10 @@ def test_an_array_is_resized_in_place():
         y = x * 2 + 1
         time.perf_counter()
         y.resize(6)
+        y *= 2
+        y += 1
+        time.perf_counter()
+        y.resize(8)
         return y
 
     assert_as_eager(f)
