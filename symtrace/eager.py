@@ -98,5 +98,5 @@ def _marks_in(values: tuple[Any, ...]) -> list[bool]:
 
 
 def _is_foreign_array(value: Any) -> bool:
-    exports = hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray)
+    exports = hasattr(type(value), "__dlpack__") and not isinstance(value, (np.ndarray, np.generic))
     return exports or libraries.is_foreign(value)

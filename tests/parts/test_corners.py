@@ -248,3 +248,11 @@ def test_a_caught_error_that_is_returned_has_its_traceback_and_cause():
             return error
 
     assert_as_eager(f, lambda error: (error.__traceback__.tb_lineno, repr(error.__cause__)))
+
+
+def test_a_numpy_scalar_is_no_other_librarys_array():
+    def f(x, scale):
+        time.perf_counter()
+        return x * scale + 1
+
+    assert_same(st.jit(f, backend="numpy")(v(3), np.int32(2)), v(3) * 2 + 1)
