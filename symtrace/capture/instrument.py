@@ -11,12 +11,11 @@ from bytecode import Bytecode, Instr
 
 from symtrace.capture.loops.flow import Flow
 from symtrace.capture.loops.handover import insertions
-from symtrace.capture.opcodes import HOOK_STACK, Rewriter
+from symtrace.capture.opcodes import HOOK_STACK, MARK, Rewriter, with_located_jumps
 from symtrace.capture.protection import note_handlers
 from symtrace.recorder import is_users_file
 from symtrace.threads.tables import Notes
 
-_MARK = object()  # the last constant of instrumented code
 SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _READING_HOOKS = {
     *("load_global", "load_attribute", "load_item", "call", "call_with_names", "call_unpacked"),
@@ -38,7 +37,7 @@ _flows: Notes[Flow | None] = Notes()
 
 
 def is_instrumented(code: CodeType) -> bool:
-    return bool(code.co_consts) and code.co_consts[-1] is _MARK
+    return bool(code.co_consts) and code.co_consts[-1] is MARK
 
 
 def original_of(copy: CodeType) -> CodeType | None:
@@ -55,9 +54,15 @@ def flow_for_walking(code: CodeType, hooks: ModuleType) -> Flow | None:
         return _flows[code]
     flow = None
     if not code.co_flags & SUSPENDS and not _JUMPS.isdisjoint(code.co_code[::2]):
-        flow = Flow(Bytecode.from_code(code), functools.partial(_translated, hooks))
+        flow = Flow(_program_of(code), functools.partial(_translated, hooks))
     usable = flow and flow.can_be_walked and not any(block.obstacle for block in flow.blocks)
     return _flows.setdefault(code, flow if usable else None)
+
+
+def _program_of(code: CodeType) -> Bytecode:
+    program = Bytecode.from_code(code)
+    program[:] = with_located_jumps(program)
+    return program
 
 
 def _translated(hooks: ModuleType, instructions: list[Instr], branches: bool, location: Any) -> list[Any]:
@@ -88,7 +93,7 @@ def _starts_a_handler(items: list[Any], place: int) -> bool:
 
 
 def _rewrite(code: CodeType, hooks: ModuleType) -> Instrumented:
-    program = Bytecode.from_code(code)
+    program = _program_of(code)
     items: list[Any] = list(program)
     rewriter, has_try, offers, taken_back = Rewriter(hooks), False, {}, 0
     if not code.co_flags & SUSPENDS and not _JUMPS_BACK.isdisjoint(code.co_code[::2]):
@@ -109,7 +114,7 @@ def _rewrite(code: CodeType, hooks: ModuleType) -> Instrumented:
         copy = program.to_code(
             stacksize=code.co_stacksize + HOOK_STACK + taken_back, compute_exception_stack_depths=False
         )
-    copy = copy.replace(co_consts=(*copy.co_consts, _MARK))
+    copy = copy.replace(co_consts=(*copy.co_consts, MARK))
     _originals.setdefault(copy, weakref.ref(code))
     only_reads = (
         rewriter.hooks_used <= _READING_HOOKS

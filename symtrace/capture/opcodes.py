@@ -5,7 +5,7 @@ any instruction can be replaced by a hook that takes its operands.
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -14,6 +14,7 @@ from bytecode.instr import UNSET, Compare, FreeVar, Instr
 _VERSION = sys.version_info[:2]
 SUPPORTED = (3, 11) <= _VERSION <= (3, 14)
 NO_RECEIVER = object()
+MARK = object()  # the last constant of instrumented code
 HOOK_STACK = 8  # more than the steps for any instruction push beyond what it would itself
 
 JUMP_IF_FALSE = "POP_JUMP_FORWARD_IF_FALSE" if _VERSION == (3, 11) else "POP_JUMP_IF_FALSE"
@@ -39,7 +40,6 @@ _UNARY = {"UNARY_NEGATIVE": "neg", "UNARY_POSITIVE": "pos", "UNARY_INVERT": "inv
 _CONVERSIONS = (None, str, repr, ascii)
 _ITERATE_THE_TOP = {
     "GET_ITER",
-    "GET_YIELD_FROM_ITER",
     "UNPACK_SEQUENCE",
     "UNPACK_EX",
     "LIST_EXTEND",
@@ -110,6 +110,8 @@ def place_of_callee(loader: Instr) -> int | None:
 
     A method must be loaded `with_bound_method`.
     """
+    if _counts_references(loader):
+        return None
     if _VERSION >= (3, 13):
         return 0
     pushes_null = loader.name == "PUSH_NULL" or (loader.name == "LOAD_GLOBAL" and loader.arg[0])  # type: ignore[index]
@@ -151,6 +153,31 @@ def single_steps(instruction: Instr) -> list[Instr]:
     else:
         return [instruction]
     return [Instr(*step, location=instruction.location) for step in steps]
+
+
+def with_located_jumps(items: Iterable[Any]) -> list[Any]:
+    """A jump back that ends a loop's turn may have no line. It takes that of the place where it lands."""
+    found = list(items)
+    for place, item in enumerate(found):
+        if type(item) is Instr and item.lineno is None and "JUMP_BACKWARD" in item.name:
+            landing = (i for i in found[found.index(item.arg) :] if type(i) is Instr and i.lineno is not None)
+            found[place] = Instr(item.name, item.arg, location=next(landing, item).location)
+    return found
+
+
+def in_single_steps(items: list[Any]) -> list[Any]:
+    """For code that runs on real arrays."""
+    found: list[Any] = []
+    for item, following in zip(items, [*items[1:], None], strict=True):
+        found += single_steps(item) if type(item) is Instr else [item]
+        if _counts_references(following) and getattr(item, "name", "").endswith("_BORROW"):
+            found[-1] = Instr("LOAD_FAST_BORROW", found[-1].arg, location=item.location)
+    return found
+
+
+def _counts_references(item: Any) -> bool:
+    """From Python 3.14, an array's `resize` fails unless the call has only borrowed the array."""
+    return _VERSION >= (3, 14) and type(item) is Instr and item.arg == (True, "resize")
 
 
 def in_a_block(instruction: Instr, unbound: Any) -> list[Instr]:
@@ -287,6 +314,9 @@ class Rewriter:
                     "truth" if name in _TEST_THE_TOP else "iterable" if name[0] != "D" else "mapping", 1
                 )
                 yield name, arg
+            case "GET_YIELD_FROM_ITER":
+                yield from hook("delegate", 1)
+                yield name, arg
             case "FORMAT_VALUE":
                 yield from [("LOAD_CONST", "")][: not arg & 4]
                 yield from hook("format_value", 2, _CONVERSIONS[arg & 3])
@@ -303,7 +333,7 @@ class Rewriter:
                 yield from hook("make_template", 1)
             case "RAISE_VARARGS":
                 swap = [("SWAP", 2)][: arg == 2]
-                yield from [*swap, *hook("to_raise", 1), *swap] if arg else effect("raise_again", 0, None)
+                yield from [*swap, *hook("to_raise", 1)] * arg if arg else effect("raise_again", 0, None)
                 yield name, arg
             case "BEFORE_WITH":
                 yield from hook("enter", 1)

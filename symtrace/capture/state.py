@@ -8,6 +8,7 @@ import functools
 import gc
 import inspect
 import types
+import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from symtrace.capture.distributions import Distribution, Frozen, load_distributi
 from symtrace.capture.inputs import Inputs
 from symtrace.capture.ledger import Ledger
 from symtrace.capture.lists import OutsideList, holds_numbers
+from symtrace.capture.mirrors import refuse_if_reordered
 from symtrace.capture.opaque import Opaque
 from symtrace.capture.outside import ABSENT, CAPTURED_NUMBER, MANY, Mode
 from symtrace.capture.sentinels import is_sentinel
@@ -276,6 +278,8 @@ class State(Ledger):
             return self.load_container(value, base, path, mode)
         self.guard(checks.type_is(path, kind), mode)
         if kind is list:
+            if value is _recorded_warnings():
+                refuse(f"{path} records warnings, which any step may add to", "Look at it after the call.")
             held = self._remember(value, OutsideList(self, value, path, mode), path, mode, list)
             if mode is not Mode.STATE and not (mode is Mode.ARGUMENT and (not value or holds_numbers(value))):
                 held.as_python()
@@ -339,6 +343,8 @@ class State(Ledger):
             set.update(held, value)  # a copy of its table keeps the order that adding each item may not
         if base is not set or contents_of(held)[1] != keys:
             fill(held, keys, keys if base is set else items)
+        if base is set and contents_of(held)[1] != keys:
+            refuse_if_reordered(held)
         if (owner := self.stored_into.get(id(value))) is not None:
             self._catch_up(held, path, owner.path.call(vars), owner.original)
         elif self._has_stores(value):
@@ -355,9 +361,9 @@ class State(Ledger):
         """`held` stands for the dict at `own`, so it shows what was stored before in `owner`, by name."""
         if path is not own:
             self.guard(checks.is_object(path, own), kind="alias", reason="one object")
-        for (target, name), value in self.stored.items():
+        for target, name in self.stored:
             if target == id(owner) and not hasattr(getattr(type(owner), name, None), "__set__"):
-                if value is ABSENT:
+                if (value := self.stored[target, name]) is ABSENT:  # A stale one refuses this.
                     dict.pop(held, name, None)
                 else:
                     dict.__setitem__(held, name, value)
@@ -403,6 +409,13 @@ def _is_unique(value: Any) -> bool:
         and callable(value)
         and is_numpy_callable(value)
     )
+
+
+def _recorded_warnings() -> Any:
+    """The list that `catch_warnings(record=True)` is filling, if any."""
+    own = vars(warnings)
+    in_context = own["_get_context"]().log if "_get_context" in own else None
+    return getattr(own["_showwarnmsg_impl"], "__self__", in_context)
 
 
 def _plain_value(number: Sym) -> Any:

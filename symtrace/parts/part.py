@@ -12,7 +12,7 @@ from symtrace import recorder
 from symtrace.backends.runtime import Miss
 from symtrace.capture.loops.plan import Goal
 from symtrace.capture.signature import Signature
-from symtrace.capture.tracebacks import is_interrupt
+from symtrace.capture.tracebacks import is_the_programs
 from symtrace.display.explanation import Mismatch
 from symtrace.entries import Entry, GraphCache
 from symtrace.errors import GuardError, TraceError
@@ -87,8 +87,9 @@ class Part:
         variables = frame.f_locals
         names = tuple([name for name in self._inputs if name in variables])
         values = [variables[name] for name in names]
-        if _LOCALS_ARE_A_COPY:
+        if _LOCALS_ARE_A_COPY and sys.getrefcount(variables) <= 3:  # Only the frame has it besides.
             variables.clear()  # It would keep them alive.
+        variables = {}  # or a successor would count this as a holder
         variant = self._variants.get(names) or self._new_variant(names)
         if self._has_cells:
             values.insert(0, types.FunctionType(variant.code, frame.f_globals, None, None, cells))
@@ -157,11 +158,11 @@ class Part:
                 self._reject_for(next(e for e in cache.entries if e.number == blamed.graph), blamed)
             return None
         capture = owner.lessons.new_capture(variant.signature, Goal.GOES_FORWARD)
-        capture.has_local_arguments = True
+        capture.has_local_arguments, capture.unread_results = True, self.cutting.unread
         try:
             program = capture.run(values, owner.static, verify=False)
-        except (Exception, SystemExit) as error:
-            if error is capture.env.veto or is_interrupt(error):
+        except BaseException as error:
+            if error is capture.env.veto or not is_the_programs(error):
                 raise
             if isinstance(error, GuardError) and any(map(owner.lessons.drops_rule, error.failures)):
                 return self._trace(variant, values)
