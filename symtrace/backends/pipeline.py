@@ -43,9 +43,9 @@ def for_cuda(
 def for_array_api(program: Program, claims_in: Callable[[Program], Claims]) -> tuple[Purified, Program]:
     """The pure form, and that in core ops. JAX may have no doubles by the time that it derives gradients."""
     pure = purify(program, write_back=True)
-    return pure, decompose(pure.program, claims_in(pure.program), has_doubles=False)
+    return pure, decompose(pure.program, claims_in(pure.program), has_doubles=False, is_pure=True)
 
 
 def for_onnx(program: Program, claims: Claims) -> tuple[Purified, Program]:
     pure = purify(program)
-    return pure, decompose(pure.program, claims)
+    return pure, decompose(pure.program, claims, is_pure=True)

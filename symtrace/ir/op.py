@@ -1,11 +1,13 @@
 """The record that describes one operation. `primitives/` holds the table of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cache
 from typing import Any
 
 from symtrace.ir.details import NO_DETAILS, Details
+from symtrace.ir.trees import map_leaves
 
 
 class Aliasing(Enum):
@@ -66,3 +68,32 @@ class Prediction:
     raises: Raises | None = None
     read_only: bool = False
     details: Details = NO_DETAILS  # copied to the node
+
+
+_WRITERS: dict[Op, Op] = {}
+
+
+@cache
+def twin_of(op: Op) -> Op:
+    """Takes the same arguments, `out=` included, and changes none. Returns what `op` would leave in them.
+
+    That is one array, or a tuple for a tuple in `out=`. Without `out=`, it is the first argument's.
+    """
+
+    def reference(*args: Any, **kwargs: Any) -> Any:
+        if "out" in kwargs:
+            changed = map_leaves(lambda out: out.copy(), kwargs["out"])
+            op.reference(*args, **{**kwargs, "out": changed})
+        else:
+            op.reference(changed := args[0].copy(), *args[1:], **kwargs)
+        return changed
+
+    twin = replace(op, name=f"pure.{op.name}", reference=reference, infer=None, writes=None)
+    twin = replace(twin, template=None, ufunc=None, aliasing=Aliasing.FRESH)
+    _WRITERS[twin] = op
+    return twin
+
+
+def writer_of(op: Op) -> Op | None:
+    """The op that this is the pure twin of."""
+    return _WRITERS.get(op)

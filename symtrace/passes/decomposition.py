@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symtrace.ir.details import Details
-from symtrace.ir.op import Aliasing
+from symtrace.ir.op import Aliasing, Raises, writer_of
 from symtrace.ir.program import Node, Program, Value, walk
 from symtrace.ir.trees import leaves, map_leaves
-from symtrace.passes.purity.twins import twin_of, writer_of
 from symtrace.primitives import effects
 from symtrace.primitives.arrays import Array
 from symtrace.primitives.builder import Builder
 from symtrace.primitives.creation import CONSTANT
 from symtrace.primitives.decompositions import decomposition_of
+from symtrace.primitives.indexing import GETITEM, SETITEM, is_basic
 from symtrace.primitives.operands import NoRule
 from symtrace.primitives.proofs import Proofs
 from symtrace.primitives.table import OPS
@@ -38,6 +38,8 @@ class Pieces(NamedTuple):
 
 def accepts(lowering: Callable[..., Any], node: Node, leading: int = 1) -> bool:
     """Whether a backend's function takes the node's arguments, `out` aside, after some of its own."""
+    if (writer_of(node.op) or node.op) in (GETITEM, SETITEM):
+        return is_basic(node.args[1])
     keywords = {name: None for name in node.kwargs if name != "out"}
     try:
         inspect.signature(lowering).bind(*[None] * leading, *node.args, **keywords)
@@ -46,18 +48,16 @@ def accepts(lowering: Callable[..., Any], node: Node, leading: int = 1) -> bool:
     return True
 
 
-def expansions(
-    program: Program, claims: Callable[[Node], bool], has_doubles: bool = True
-) -> dict[Node, list[Node]]:
+def expansions(program: Program, claims: Callable[[Node], bool], **settings: bool) -> dict[Node, list[Node]]:
     """The pieces of each composite call, apart from those that a backend `claims` or that decline."""
     composites = (node for node in walk(program.nodes) if decomposition_of(writer_of(node.op) or node.op))
     chosen = {node for node in composites if not claims(node)}
-    return dict(Decomposer(program, has_doubles=has_doubles).walk(program.nodes, chosen)) if chosen else {}
+    return dict(Decomposer(program, **settings).walk(program.nodes, chosen)) if chosen else {}
 
 
-def decompose(program: Program, claims: Callable[[Node], bool], has_doubles: bool = True) -> Program:
+def decompose(program: Program, claims: Callable[[Node], bool], **settings: bool) -> Program:
     """The same program, with those pieces in the place of their calls."""
-    pieces = expansions(program, claims, has_doubles)
+    pieces = expansions(program, claims, **settings)
 
     def rewritten(nodes: Sequence[Node]) -> Iterator[Node]:
         for node in nodes:
@@ -74,10 +74,12 @@ def decompose(program: Program, claims: Callable[[Node], bool], has_doubles: boo
 
 
 class Decomposer:
-    """For the nodes of one program. `exact` and `has_doubles` are as for a Builder."""
+    """For the nodes of one program. The settings are a Builder's."""
 
-    def __init__(self, program: Program, *, exact: bool = False, has_doubles: bool = True) -> None:
-        self._program, self._exact, self._has_doubles = program, exact, has_doubles
+    def __init__(
+        self, program: Program, *, exact: bool = False, has_doubles: bool = True, is_pure: bool = False
+    ) -> None:
+        self._program, self._exact, self._settings = program, exact, (exact, has_doubles, is_pure)
         self._names = (f"d{number}" for number in itertools.count())
         self._numbers: dict[Value, Expr] = {}  # NumPy scalars that an earlier node has made Python's
         self._constants: dict[Value, Any] = {}
@@ -120,11 +122,13 @@ class Decomposer:
         """None if the op has no decomposition, or that declines."""
         op = writer_of(node.op) or node.op
         decomposition = decomposition_of(op)
-        if decomposition is None or (
-            self._exact and not (decomposition.exact and node.aliasing is Aliasing.FRESH)
+        if (
+            decomposition is None
+            or (node.writes and self._settings[2])
+            or (self._exact and not (decomposition.exact and node.aliasing is Aliasing.FRESH))
         ):
             return None
-        b = Builder(node, op, self._env, self._names, self._numbers, self._exact, self._has_doubles)
+        b = Builder(node, op, self._env, self._names, self._numbers, *self._settings)
 
         def held(leaf: Any) -> Any:
             return self._constants[leaf] if type(leaf) is Value and leaf in self._constants else b.held(leaf)
@@ -134,7 +138,7 @@ class Decomposer:
             made = leaves(decomposition(b, *map_leaves(held, (node.args, kwargs))))
             if "out" in node.kwargs:
                 _store(b, *made)
-            else:
+            elif not node.writes:
                 _bind(b, made)
         except (
             NoRule,
@@ -179,8 +183,6 @@ def _store(b: Builder, x: Array) -> None:
         if not np.can_cast(x.dtype, out.dtype, "no" if b.exact else "same_kind"):
             raise NoRule
         x = b.check_shape(x, out.shape, "out= has the wrong shape")
-    args, details = (out, x.astype(out.dtype)), Details((None,))
-    if call.op is b.op:
-        b.append(OPS["copyto"], args, None, writes=call.writes, details=details)
-    else:
-        b.append(twin_of(OPS["copyto"]), args, call.results, details=details)
+    b.write(OPS["copyto"], out, x.astype(out.dtype))
+    b.nodes[-1].details, b.nodes[-1].raises = Details((None,)), Raises.NEVER
+    b.nodes[-1].results = call.results if b.is_pure else None

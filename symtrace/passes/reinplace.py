@@ -11,12 +11,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from symtrace.ir.op import Aliasing
+from symtrace.ir.op import Aliasing, writer_of
 from symtrace.ir.program import Buffer, Node, Program, Region, Value, carries_of, walk
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.passes.purity.memory import is_array
 from symtrace.passes.purity.programs import Purified
-from symtrace.passes.purity.twins import writer_of
 from symtrace.primitives import effects
 from symtrace.primitives.table import OPS
 from symtrace.recorder import Line

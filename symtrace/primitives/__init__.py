@@ -21,6 +21,7 @@ from symtrace.primitives import (  # noqa: F401
     reductions,
     repeating,
     scans,
+    scatter_gather,
     scipy_shapes,
     special,
     statistics,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symtrace.primitives.operands import StandIn
-from symtrace.primitives.shapes import Shape, larger, one_axis, product
+from symtrace.primitives.shapes import Shape, larger, one_axis, product, replaced
 from symtrace.symbolic.scalars import plain
 
 if TYPE_CHECKING:
@@ -157,8 +157,19 @@ class Array(StandIn):
         """The indices must be in range, and counted from the start."""
         return self.builder.take(self, self.builder.array(index, np.intp), axis % self.ndim)
 
-    def take_along(self, index: Array, axis: int, checked: bool = False) -> Array:
-        """With an index for each element of the result."""
+    def key_along(self, index: Array, axis: int) -> tuple[Array, ...]:
         lines = [self.builder.iota(size).placed(own, self.ndim) for own, size in enumerate(self.shape)]
-        lines[axis] = index.astype(np.intp)
-        return self.builder.gather(self, lines, checked)
+        return replaced(tuple(lines), axis, index.astype(np.intp))
+
+    def take_along(self, index: Array, axis: int) -> Array:
+        """With an index in range for each element of the result."""
+        elements, places = self.builder.as_rows(self, self.key_along(index, axis % self.ndim))
+        return elements.take(places)
+
+    def unravelled(self, shape: Shape) -> list[Array]:
+        """Flat positions in range, as an index for each axis."""
+        left, places = self, []
+        for size in shape[:0:-1]:
+            places.append(left % size)
+            left = left // size
+        return [left, *places[::-1]]

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.ir.details import NO_DETAILS, At, Details, Slice, whole_axes
-from symtrace.ir.op import Aliasing, Op, Raises
+from symtrace.ir.op import Aliasing, Op, Raises, twin_of
 from symtrace.ir.program import Buffer, Node, Region, Value
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
@@ -22,7 +22,7 @@ from symtrace.primitives.arrays import Array
 from symtrace.primitives.elementwise import ufunc_op
 from symtrace.primitives.operands import NoRule, spec_of
 from symtrace.primitives.proofs import Proofs
-from symtrace.primitives.shapes import Shape, all_equal, identical, replaced
+from symtrace.primitives.shapes import Shape, all_equal, identical, product, replaced
 from symtrace.primitives.table import OPS
 from symtrace.primitives.ufunc_loops import loop_of
 from symtrace.symbolic.checking import known
@@ -52,10 +52,25 @@ CHECK = Op("check", _check, aliasing=Aliasing.VIEW)
 """Gives back its first operand, so that a backend which computes lazily checks before it uses that."""
 
 
+def _scatter(array: Any, indices: Any, values: Any, ufunc: Any) -> None:
+    if ufunc is None:
+        array[indices] = values
+    else:
+        ufunc.at(array, indices, *[values][: ufunc.nin - 1])
+
+
+SCATTER = Op("scatter", _scatter)
+"""Takes a vector of indices in range for each leading axis, and a row of values for each place.
+
+Of two stores to one place, the last stays. The pure form gets only one vector.
+"""
+
+
 class Builder:
     """Collects the nodes of one `call`.
 
     With `exact`, they must round as NumPy does. With `has_doubles`, they may pass through float64 for that.
+    With `is_pure`, none writes.
     """
 
     def __init__(
@@ -67,8 +82,10 @@ class Builder:
         numbers: dict[Value, Expr],
         exact: bool,
         has_doubles: bool,
+        is_pure: bool,
     ) -> None:
         self.call, self.op, self.env, self.exact, self._has_doubles = call, op, env, exact, has_doubles
+        self.is_pure = is_pure
         self.nodes: list[Node] = []
         self.quiet_if: list[Any] = []  # conditions under which NumPy gives no warning of its own
         self._names, self._numbers = names, numbers
@@ -136,6 +153,9 @@ class Builder:
             return value_of(leaf.expr) if is_constant(leaf.expr) else leaf.expr
         return leaf._value if isinstance(leaf, Array) else leaf
 
+    def operands(self, tree: Any) -> Any:
+        return map_leaves(self.operand, tree)
+
     def _new(self, spec: Any, scalar: bool = False, viewed: Array | None = None) -> Array:
         buffers = (Buffer(),) if viewed is None else viewed._value.buffers
         shape = tuple(map(self.operand, spec.shape))
@@ -148,7 +168,7 @@ class Builder:
         )
 
     def append(self, op: Op, args: Any, results: Any, kwargs: Any = None, **fields: Any) -> Node:
-        args, kwargs, results = map_leaves(self.operand, (args, kwargs or {}, results))
+        args, kwargs, results = self.operands((args, kwargs or {}, results))
         call = self.call
         node = Node(
             op,
@@ -299,6 +319,23 @@ class Builder:
         details = Details(index=replaced(whole_axes(x.shape), axis, entry))
         return self._view(OPS["getitem"], x, ((*[slice(None)] * axis, part, ...),), shape, details=details)
 
+    def index(self, x: Array, key: tuple[Any, ...]) -> Array:
+        """Basic indexing as Python has it, with an entry for each axis. An int may be out of range."""
+        is_whole = [type(part) is slice and part.start is part.stop is part.step is None for part in key]
+        if all(is_whole):
+            return x
+        sizes, bound = iter(x.shape), {}
+        shape: list[Any] = []
+        for part, keeps in zip(key, is_whole, strict=True):
+            size = 1 if part is None else next(sizes)
+            if type(part) is slice and not keeps:
+                bound[len(shape)] = size = self._symbol(int, is_size=True)
+            if part is None or type(part) is slice:
+                shape.append(size)
+        result = self._view(OPS["getitem"], x, ((*key, ...),), tuple(shape), raises=Raises.BY_DATA)
+        self.nodes[-1].sizes = {size.expr: (result._value, axis) for axis, size in bound.items()}
+        return result
+
     def flip(self, x: Array, axis: int) -> Array:
         return self._view(
             OPS["flip"], x, (axis,), x.shape, details=Details(index=whole_axes(x.shape, [axis]))
@@ -319,11 +356,25 @@ class Builder:
         shape, raises = replaced(x.shape, axis, *index.shape), Raises.BY_DATA if checked else Raises.NEVER
         return self._make("take", (x, index, axis), shape, x.dtype, raises=raises)
 
-    def gather(self, x: Array, indices: Sequence[Array], checked: bool = False) -> Array:
-        """With an array of indices for each axis."""
-        shape = common_shape(*(index.shape for index in indices))
-        raises = Raises.BY_DATA if checked else Raises.NEVER
-        return self._make("getitem", (x, tuple(indices)), shape, x.dtype, raises=raises)
+    def in_range(self, index: Array, size: Any) -> Array:
+        """Checked, and counted from the start."""
+        index = self.check(index, (index >= -size) & (index < size), IndexError, "an index is out of bounds")
+        return self.where(index < 0, index + size, index)
+
+    def as_rows(self, x: Array, indices: Sequence[Array]) -> tuple[Array, Array]:
+        """`x` with the axes of these indices made one, and the index for that."""
+        row = indices[0]
+        for index, size in zip(indices[1:], x.shape[1:], strict=False):
+            row = row * size + index
+        return x.reshape(product(x.shape[: len(indices)]), *x.shape[len(indices) :]), row
+
+    def write(self, op: Op, target: Array, *args: Any, **kwargs: Any) -> Array:
+        """What `target` holds after an op that changes its first argument: itself, or else a new array."""
+        if not self.is_pure:
+            self.append(op, (target, *args), None, kwargs, writes=(target._value,), raises=Raises.BY_DATA)
+            return target
+        self.append(twin_of(op), (target, *args), result := self._new(target), kwargs, raises=Raises.BY_DATA)
+        return result
 
     def nonzero(self, x: Array) -> list[Array]:
         count = self._symbol(int, is_size=True)

@@ -25,7 +25,7 @@ from symtrace.primitives.table import OPS, core, method
 from symtrace.primitives.writes import first_argument
 from symtrace.symbolic.checking import known, prefer, require
 from symtrace.symbolic.env import Role
-from symtrace.symbolic.expressions import symbols_of, type_of
+from symtrace.symbolic.expressions import is_expr, symbols_of, type_of
 from symtrace.symbolic.scalars import Sym, as_index, is_number, number_type, select, wrap
 
 _CANNOT_ASSIGN = "could not broadcast input array from the first shape into the second"
@@ -89,6 +89,18 @@ def slice_range(part: slice, size: Any) -> tuple[Any, Any, Any]:
     if isinstance(start, Sym):  # it could be too large for a kernel's integers
         first = larger(smaller(first, size), 0)
     return first, step, length
+
+
+def is_basic(key: Any) -> bool:
+    """Whether a node's key has only slices, Python's ints, new axes and an ellipsis."""
+    return all(
+        part is None
+        or part is ...
+        or type(part) in (slice, int)
+        or isinstance(part, np.integer)
+        or (is_expr(part) and type_of(part) is int)
+        for part in (key if isinstance(key, tuple) else (key,))
+    )
 
 
 @dataclass

@@ -8,6 +8,7 @@ from symtrace.primitives.arrays import Array
 from symtrace.primitives.builder import INDEX, Builder, common_shape
 from symtrace.primitives.decompositions import decomposes
 from symtrace.primitives.operands import NoRule, spec_of
+from symtrace.primitives.scatter_gather import picked
 from symtrace.primitives.shaped import Operand, Positions, shaped
 from symtrace.primitives.shapes import (
     Shape,
@@ -21,8 +22,6 @@ from symtrace.primitives.shapes import (
     replaced,
     same_shape,
 )
-from symtrace.primitives.table import define
-from symtrace.primitives.writes import first_argument
 
 
 @shaped(np.take)
@@ -48,7 +47,7 @@ def take_along_axis(arr: Operand, indices: Positions, axis: Any = -1) -> Shape:
 @decomposes(np.take_along_axis)
 def _take_along_axis(b: Builder, arr: Array, indices: Array, axis: Any = -1) -> Array:
     arr, axis = arr.with_axis(axis)
-    return arr.take_along(indices, axis, checked=True)
+    return picked(b, arr, arr.key_along(indices, axis))
 
 
 @shaped(np.choose)
@@ -88,10 +87,6 @@ def _select(b: Builder, condlist: Any, choicelist: Any, default: Array | None = 
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         result = b.where(condition, b.array(choice).astype(b.dtype), result)
     return result
-
-
-for _function in (np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal):
-    define(_function.__name__, _function, lambda *_args, **_kwargs: None, writes=first_argument)
 
 
 @shaped(np.searchsorted)
@@ -186,9 +181,6 @@ def unravel_index(indices: Positions, shape: Any, order: Any = "C") -> list[Shap
 
 @decomposes(np.unravel_index)
 def _unravel_index(b: Builder, indices: Array, shape: Any) -> list[Array]:
-    left, sizes, places = indices.astype(INDEX), integers(shape), []
-    left = b.check(left, (left >= 0) & (left < product(sizes)), ValueError, "an index is out of bounds")
-    for size in reversed(sizes):
-        places.append(left % size)
-        left = left // size
-    return places[::-1]
+    places, sizes = indices.astype(INDEX), integers(shape)
+    fits = (places >= 0) & (places < product(sizes))
+    return b.check(places, fits, ValueError, "an index is out of bounds").unravelled(sizes)

@@ -22,7 +22,8 @@ from symtrace.primitives.shapes import (
     product,
     replaced,
 )
-from symtrace.symbolic.checking import require
+from symtrace.symbolic.checking import known, require
+from symtrace.symbolic.scalars import number_type
 
 
 @shaped(np.tile)
@@ -56,13 +57,27 @@ def repeat(a: Operand, repeats: Positions, axis: Any = None) -> Shape:
     return replaced(shape, axis, sum(counts))
 
 
+@decomposes(np.repeat)
+def _repeat(b: Builder, a: Array, repeats: Any, axis: Any = None) -> Array:
+    a, axis = a.with_axis(axis)
+    if number_type(repeats) is int and known(repeats >= 0):
+        copies = a.expand(axis + 1).broadcast_to(replaced(a.shape, axis, a.shape[axis], repeats))
+        return copies.reshape(*replaced(a.shape, axis, a.shape[axis] * repeats))
+    size, counts = a.shape[axis], b.array(repeats, np.intp)
+    fits = (counts.size == size) | (counts.size == 1)
+    counts = b.check(counts, fits, ValueError, "repeat needs one count, or one for each element")
+    counts = b.check(counts, counts >= 0, ValueError, "repeats may not contain negative values")
+    total = (counts := counts.broadcast_to((size,))).sum()
+    return a.take(b.search(b.scan(np.add, counts, 0), b.iota(b.item(total)), "right"), axis)
+
+
 @shaped(np.resize)
 def resize(a: Operand, new_shape: Sizes) -> Shape:
     return shapes.new_shape(new_shape)
 
 
 @decomposes(np.resize)
-def _resize(b: Builder, a: Array, new_shape: Any) -> Array:
+def resized(b: Builder, a: Array, new_shape: Any) -> Array:
     shape = integers(new_shape)
     elements = b.concatenate([a.flat(), b.full((1,), 0, a.dtype)], 0)  # An empty array gives zeros.
     return elements.take(b.iota(product(shape)) % larger(a.size, 1)).reshape(*shape)

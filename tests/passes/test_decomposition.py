@@ -12,6 +12,7 @@ from symtrace.backends.numpy import numpy_replay
 from symtrace.ir.program import Value, walk
 from symtrace.ir.verifier import verify
 from symtrace.passes.decomposition import Decomposer, decompose
+from symtrace.passes.purity import purify
 from symtrace.primitives import decompositions
 from tests.backends.array_api.test_op_table import CALLS, calls
 from tests.primitives import harness
@@ -37,8 +38,28 @@ np.digitize(a, [1, 0, -1], True), np.digitize(a, v), np.interp(a, np.sort(v), w,
 np.einsum('ij,ij->i', a, b[:, :1]), np.einsum('...i,...i', t, t[:1]), np.einsum('iij', s[..., None])
 np.inner(t, t), np.kron(v, t), np.diff(mask, k + 1), np.ix_(keep, i), np.vander(v, k, True)
 scipy.special.softmax(a, 1), scipy.special.log_softmax(a), scipy.special.logsumexp(a, 0)
+t[0, :, i], t[:, i, 0], t[i, None, i], t[..., ::-2, ij], a[True], a[keep, ::2], t[1:, i[:1], k], a[[], 0]
+np.take(a, i * 9, 1, mode='wrap'), np.take(a, i * 9, mode='clip'), a.flat[i]
+a.flat[1::2], np.delete(a, keep, 0)
+np.repeat(a, i[0], 1), np.repeat(v, abs(v > 0) + 1), np.bincount(abs(i), minlength=k), a[i + 99], a[i + 99, i]
 st.ops.mvlgamma(a * 1.0 + 9, k + 1), st.ops.mvlgamma(a * 1.0, 3)
 """
+STORES = """t[0, :, i] = 1
+t[::-1, i] = t[:, :1] * 2
+t[i, None, ..., i] = t[0, :, 0].copy()
+t[t > 0] = t[t > 0] * 2
+t[t[..., 0] > 0] = t[0, 0].copy()
+t[np.argmax(i) * 0] = 300
+t[i + 99] = 0
+np.add.at(t, (slice(1, None), i), 1)
+np.maximum.at(t, slice(None, None, 2), 0)
+np.put(t, i * 99, v, 'wrap')
+np.put(t, i, [])
+np.putmask(t, t > 0, v)
+np.place(t, t > 0, v)
+np.fill_diagonal(t[0], v, wrap=True)
+np.fill_diagonal(t, 1)
+t.flat[::3] = v"""
 MORE = [
     *(
         f"{WITH_NAN}np.{name}(x, {axis})"
@@ -48,6 +69,7 @@ MORE = [
     ),
     f"{WITH_NAN}np.nanquantile(x, [f, 1], 0, keepdims=True), np.percentile(x, 100, 1)",
     f"{WITH_NAN}np.unique(x), np.isin(x, x[0]), np.nan_to_num(x, nan=f), np.array_equal(x, x, True)",
+    *(f"{store}; t" for store in STORES.split("\n")),
     *calls(FORMS.strip().splitlines()),
 ]
 LINES = [*CALLS, *MORE]
@@ -88,12 +110,22 @@ def assert_close(got, expected):
     [("float64", sizes) for sizes in (TRACED_AT, *REPLAYED_AT[4:6])]
     + [(dtype, REPLAYED_AT[1]) for dtype in ("float32", "int8", "bool", "complex128")],
 )
-def test_the_pieces_give_what_the_call_does(dtype, sizes):
+@pytest.mark.parametrize("is_pure", [False, True])
+def test_the_pieces_give_what_the_call_does(dtype, sizes, is_pure):
     failures = []
     for line in LINES:
         function, inputs, graph = traced(line, dtype, sizes)
-        program = graph and decompose(graph._program, lambda node: False)
-        if not graph or program is graph._program or UNSPECIFIED.search(line):
+        if not graph or UNSPECIFIED.search(line) or (is_pure and not graph._program.written_buffers()):
+            continue
+        whole = (
+            outcome(lambda p: purify(p, write_back=True).program, graph._program)
+            if is_pure
+            else graph._program
+        )
+        if (
+            isinstance(whole, st.TraceError)
+            or (program := decompose(whole, lambda _: False, is_pure=is_pure)) is whole
+        ):
             continue
         expected = outcome(function, *(theirs := inputs()))
         try:

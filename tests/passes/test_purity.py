@@ -10,9 +10,10 @@ import pytest
 import symtrace as st
 from symtrace.backends.numpy import numpy_replay
 from symtrace.backends.selection import compile_program
+from symtrace.ir.op import writer_of
 from symtrace.ir.program import walk
 from symtrace.ir.verifier import verify
-from symtrace.passes.purity import purify, writer_of
+from symtrace.passes.purity import purify
 from symtrace.passes.reinplace import reinplace
 from tests.primitives.harness import assert_same, function_of
 

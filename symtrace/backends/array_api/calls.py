@@ -12,11 +12,10 @@ from symtrace.backends.array_api.adapters.standard import Adapter, Unable
 from symtrace.backends.array_api.lowerings import ufuncs, updates
 from symtrace.backends.array_api.lowerings.table import LOWERINGS, Call, Lowering
 from symtrace.errors import TraceError
-from symtrace.ir.op import Aliasing, Op
+from symtrace.ir.op import Aliasing, Op, writer_of
 from symtrace.ir.program import OBJECT, Node, Value
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.libraries import is_foreign
-from symtrace.passes.purity import writer_of
 from symtrace.recorder import Line
 
 _OTHERWISE = "Write it with other operations, or do that step on NumPy arrays, outside the graph."
@@ -96,8 +95,6 @@ def _lowering(adapter: Adapter, op: Op) -> Lowering:
     if isinstance(owner, np.ufunc) and owner.signature is None and ufuncs.has_ufunc(adapter, owner):
         if op.ufunc or owner is op.reference:
             return ufuncs.lowering_of(owner)
-        if op.name.endswith(".at"):
-            return updates.lowering_of_at(owner)
         return ufuncs.lowering_of_method(owner, op.name.rpartition(".")[2])
     raise Unable()
 

@@ -17,12 +17,11 @@ from symtrace.formats.onnx.lowerings import elementwise, reductions, updates
 from symtrace.formats.onnx.lowerings.table import LOWERINGS, Call
 from symtrace.formats.onnx.outputs import Stores
 from symtrace.formats.onnx.scalars import DTYPES, Number, computed
-from symtrace.ir.op import Op
+from symtrace.ir.op import Op, writer_of
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Node, Region, Value
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.passes.decomposition import accepts
-from symtrace.passes.purity import writer_of
 from symtrace.primitives import effects
 from symtrace.primitives.conversions import TO_LIST
 from symtrace.recorder import Line
@@ -30,12 +29,8 @@ from symtrace.symbolic.expressions import Expr, is_constant, is_expr, postorder,
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.printing import python_text
 
-_CHECK_THEMSELVES = "getitem take bincount linspace cumsum cumprod ravel flatten"
+_CHECK_THEMSELVES = "getitem take get_flat bincount linspace cumsum cumprod ravel flatten"
 _OF_ONE_ARRAY = """sum prod max min mean var std any all argmax argmin count_nonzero transpose squeeze flip"""
-_UFUNC_METHODS: dict[str, Callable[..., Any]] = {
-    "at": updates.at,
-    "accumulate": reductions.accumulate,
-}
 
 
 @contextlib.contextmanager
@@ -68,8 +63,8 @@ def _lowering(op: Op) -> Callable[..., Any]:
     if isinstance(owner, np.ufunc) and owner.signature is None:
         if op.ufunc or owner is op.reference:
             return partial(elementwise.call, owner)
-        if method := _UFUNC_METHODS.get(op.name.rpartition(".")[2]):
-            return partial(method, owner)
+        if op.name.endswith(".accumulate"):
+            return partial(reductions.accumulate, owner)
     raise NoForm()
 
 

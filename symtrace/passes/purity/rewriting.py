@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Collection
 from typing import Any
 
-from symtrace.ir.op import Aliasing, Op
+from symtrace.ir.op import Aliasing, Op, twin_of
 from symtrace.ir.program import Buffer, Node, Program, Region, Value
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.passes.purity.layout import Layouts
 from symtrace.passes.purity.memory import Aliases, Contents, is_array, refuse, refuse_overlap
-from symtrace.passes.purity.twins import REACHED, changed_parent, is_invertible, targets_of, twin_of
+from symtrace.passes.purity.twins import REACHED, changed_parent, is_invertible, targets_of
 from symtrace.primitives import effects
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import ZERO, relation

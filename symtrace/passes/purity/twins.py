@@ -1,46 +1,16 @@
 """The pure twin of an op that writes, and the nodes that carry a change from a view to its parent."""
 
-import dataclasses
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-from symtrace.ir.op import Aliasing, Op, Raises
+from symtrace.ir.op import Aliasing, Op, Raises, twin_of
 from symtrace.ir.program import Node, Value
-from symtrace.ir.trees import leaves, map_leaves
+from symtrace.ir.trees import leaves
 from symtrace.primitives.indexing import GETITEM
 from symtrace.primitives.table import OPS
 
-_WRITERS: dict[Op, Op] = {}
-
 # Takes an input and what it would hold by now, which is what an error from here on should leave in it.
 REACHED = Op("pure.reached", lambda _input, _contents: None, raises=Raises.NEVER)
-
-
-@cache
-def twin_of(op: Op) -> Op:
-    """Takes the same arguments, `out=` included, and changes none. Returns what `op` would leave in them.
-
-    That is one array, or a tuple for a tuple in `out=`. Without `out=`, it is the first argument's.
-    """
-
-    def reference(*args: Any, **kwargs: Any) -> Any:
-        if "out" in kwargs:
-            changed = map_leaves(lambda out: out.copy(), kwargs["out"])
-            op.reference(*args, **{**kwargs, "out": changed})
-        else:
-            op.reference(changed := args[0].copy(), *args[1:], **kwargs)
-        return changed
-
-    twin = dataclasses.replace(op, name=f"pure.{op.name}", reference=reference, infer=None, writes=None)
-    twin = dataclasses.replace(twin, template=None, ufunc=None, aliasing=Aliasing.FRESH)
-    _WRITERS[twin] = op
-    return twin
-
-
-def writer_of(op: Op) -> Op | None:
-    """The op that this is the pure twin of."""
-    return _WRITERS.get(op)
 
 
 def targets_of(node: Node) -> Any:

@@ -27,7 +27,7 @@ def sort(c: Call, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = Non
 @lowers("searchsorted", real=True)
 def searchsorted(c: Call, a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     dtype = np.promote_types(c.adapter.dtype(a), c.adapter.dtype(v))
-    a, v = _ordered(c, a if sorter is None else indexing.getitem(c, a, sorter), dtype), _ordered(c, v, dtype)
+    a, v = _ordered(c, a if sorter is None else indexing.take(c, a, sorter), dtype), _ordered(c, v, dtype)
     if 0 in (*a.shape, *v.shape):
         return c.full(v.shape, 0, INDEX)
     xp, keys = c.xp, c.adapter.copy(c.flat(v))

@@ -91,10 +91,3 @@ def repeat(c: Call, a: Any, repeats: Any, axis: Any = None) -> Any:
     a, axis = c.with_axis(a, axis)
     counts = repeats if isinstance(repeats, (int, list, tuple)) else c.adapter.read(repeats)
     return take_along(c, a, np.repeat(np.arange(a.shape[axis]), counts), axis)
-
-
-def resize(c: Call, a: Any, new_shape: Any) -> Any:
-    a, shape = c.flat(c.array(a)), integers(new_shape)
-    if not a.shape[0]:
-        return c.full(shape, 0, c.dtype)
-    return c.reshape(take_along(c, a, np.arange(math.prod(shape)) % a.shape[0], 0), shape)

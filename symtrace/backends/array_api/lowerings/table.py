@@ -30,6 +30,7 @@ class Call:
         # Its last argument, though a 0-d array here, is a scalar in NumPy.
         self.ends_in_scalar = any(type(last) is Value and last.scalar for last in node.args[-1:])
         self.is_in_range = node.origin is not None and node.raises is Raises.NEVER  # and not negative
+        self.is_users_call = node.origin is None
         self.xp, self.array = adapter.xp, adapter.array
 
     def promoted(self, *operands: Any) -> np.dtype[Any]:

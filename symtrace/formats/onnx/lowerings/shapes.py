@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.formats.onnx import tensors as t
-from symtrace.formats.onnx.builder import BOOL, INT, NoForm, Size, Tensor, check, gated, op
-from symtrace.formats.onnx.lowerings import indexing
+from symtrace.formats.onnx.builder import INT, NoForm, Tensor
 from symtrace.formats.onnx.lowerings.table import Call, lowers
 from symtrace.formats.onnx.tensors import array, axes_of
 
@@ -84,35 +83,3 @@ def joined(c: Call, key: Any) -> Any:
     if c.op.name == "r_":
         return t.concat([t.with_rank(part, 1) for part in parts], 0)
     return t.concat([part if part.ndim > 1 else t.unsqueeze(t.flat(part), [1]) for part in parts], -1)
-
-
-@lowers("repeat")
-def repeat(c: Call, a: Any, repeats: Any, axis: Any = None) -> Any:
-    a, counts = t.flat(array(a)) if axis is None else t.with_rank(array(a), 1), array(repeats, INT)
-    (axis,) = axes_of(axis, a.ndim)
-    size = a.size(axis)
-    if not counts.ndim:
-        return t.gather(a, t.flat(t.expand(t.unsqueeze(t.positions(size), [1]), [size, counts])), axis)
-    fits = t.equal(counts.size(0), size) | t.equal(counts.size(0), 1)
-    check(t.every(counts >= 0) & fits, "ValueError: repeats are negative, or do not fit the axis")
-    # The source moves on by one wherever a run of copies ends.
-    ends = op("CumSum", t.concat([array([0]), t.expand(gated(counts), [size])], 0), array(0))
-    marks = t.full([t.gather(ends, -1, 0) + 1], 0, INT)
-    marks = op("ScatterElements", marks, ends, t.full_like(ends, 1, INT), reduction="add")
-    return t.gather(a, t.part_of(op("CumSum", marks, array(0)), 0, 0, -1) - 1, axis)
-
-
-def cycled(a: Tensor, count: Size) -> Tensor:
-    """The elements over and over; zeros if there are none."""
-    places = t.divided(t.positions(count), t.flat(a).size(0))[1]
-    return t.gather(t.concat([t.flat(a), t.full([1], 0, a.dtype)], 0), places, 0)
-
-
-@lowers("delete")
-def delete(c: Call, arr: Any, obj: Any, axis: Any = None) -> Any:
-    a, axis = t.with_axis(arr, axis)
-    if type(obj) is not slice and t.dtype_of(obj) == BOOL:
-        check(t.equal(array(obj).size(0), a.size(axis)), "ValueError: the mask does not fit the axis")
-    gone = t.flat(indexing.read(t.positions(a.size(axis)), (obj,)))
-    kept = op("ScatterElements", t.full([a.size(axis)], True, BOOL), gone, t.full_like(gone, False, BOOL))
-    return t.gather(a, indexing.nonzero(kept)[0], axis)

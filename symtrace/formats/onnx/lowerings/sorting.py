@@ -14,7 +14,7 @@ from symtrace.formats.onnx.builder import (
     loop,
     op,
 )
-from symtrace.formats.onnx.lowerings.indexing import read
+from symtrace.formats.onnx.lowerings.indexing import take
 from symtrace.formats.onnx.lowerings.table import Call, lowers
 from symtrace.formats.onnx.lowerings.ufuncs import apply
 from symtrace.formats.onnx.tensors import array, axes_of, cast
@@ -68,4 +68,4 @@ def search(a: Tensor, v: Tensor, side: str) -> Tensor:
 
 @lowers("searchsorted")
 def searchsorted(c: Call, a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
-    return search(array(a) if sorter is None else read(array(a), sorter), array(v), side)
+    return search(array(a) if sorter is None else take(c, a, sorter), array(v), side)
