@@ -266,3 +266,36 @@ def _define_subscript(name: str, shapes_of: Callable[[tuple[Any, ...]], list[Sha
 
 for _name, _shapes_of in {"mgrid": _dense, "ogrid": _sparse, "r_": _rows, "c_": _columns}.items():
     _define_subscript(_name, _shapes_of)
+
+
+def _line(b: Builder, part: Any) -> Array:
+    """What a slice stands for."""
+    if not isinstance(part, slice):
+        return b.array(part, b.dtype)
+    start, step = 0 if part.start is None else part.start, 1 if part.step is None else part.step
+    if number_type(step) is complex:
+        return _linspace(b, start, part.stop, _slice_length(part))[0].astype(b.dtype)
+    first, second = b.array(start, b.dtype), b.array(start + step, b.dtype)
+    distance = second - first if b.op.name in ("r_", "c_") else step  # `arange` goes by its first two
+    return b.iota(_slice_length(part)).astype(b.dtype) * distance + first
+
+
+@decomposes("mgrid", sparse=False)
+@decomposes("ogrid", sparse=True)
+def _grid(b: Builder, key: Any, *, sparse: bool) -> Any:
+    if b.call.guard is not None:
+        raise NoRule
+    if not isinstance(key, tuple):
+        return _line(b, key)
+    lines = [_line(b, part).placed(axis, len(key)) for axis, part in enumerate(key)]
+    shape = common_shape(*(line.shape for line in lines))
+    return lines if sparse else b.array([line.broadcast_to(shape) for line in lines])
+
+
+@decomposes("r_", axis=0)
+@decomposes("c_", axis=-1)
+def _side_by_side(b: Builder, key: Any, *, axis: int) -> Array:
+    if b.call.guard is not None:
+        raise NoRule
+    parts = [_line(b, part).with_rank(1) for part in (key if isinstance(key, tuple) else (key,))]
+    return b.concatenate([part.expand(1) if axis and part.ndim == 1 else part for part in parts], axis)

@@ -8,6 +8,9 @@ import numpy as np
 from symtrace.ir.details import Details
 from symtrace.ir.op import Prediction
 from symtrace.ir.spec import Spec
+from symtrace.primitives.arrays import Array
+from symtrace.primitives.builder import Builder
+from symtrace.primitives.decompositions import decomposes
 from symtrace.primitives.operands import NoRule, is_array, probe, spec_of
 from symtrace.primitives.shapes import impossible, one_axis, product, replaced, same_shape
 from symtrace.primitives.table import core
@@ -68,3 +71,12 @@ def stack(arrays: Any, axis: Any = 0, **options: Any) -> Prediction:
     return Prediction(
         Spec.of(shape, _joined_dtype(np.stack, parts, options)), details=Details(joined_axis=axis)
     )
+
+
+@decomposes(np.stack)
+def _stack(b: Builder, arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = None) -> Array:
+    if isinstance(arrays, Array):
+        return arrays.moveaxis(0, one_axis(axis, arrays.ndim))
+    parts = [b.array(part, b.dtype) for part in arrays]
+    axis = one_axis(axis, parts[0].ndim + 1)
+    return b.concatenate([part.expand(axis) for part in parts], axis)

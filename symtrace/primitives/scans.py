@@ -25,6 +25,7 @@ from symtrace.primitives.shapes import (
     several_axes,
     smaller,
 )
+from symtrace.primitives.table import OPS
 from symtrace.symbolic.checking import require
 from symtrace.symbolic.scalars import as_index
 
@@ -170,3 +171,8 @@ def sort(a: Operand, axis: Any = -1, *_args: Any, **_options: Any) -> Shape:
 @shaped(np.partition, np.argpartition)
 def partition(a: Operand, kth: Positions, axis: Any = -1, *_args: Any, **_options: Any) -> Shape:
     return flat_unless(axis, a.shape)[0]
+
+
+@decomposes("ndarray.sort")
+def _sort_in_place(b: Builder, a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    return b.write(OPS["copyto"], a, b.sort(a, one_axis(axis, a.ndim)))

@@ -16,6 +16,9 @@ from symtrace.primitives.shapes import Shape, one_axis, replaced
 from symtrace.primitives.table import OPS, define, defining
 from symtrace.primitives.writes import first_argument
 
+_ASSOCIATIVE = """add multiply maximum minimum fmax fmin logaddexp logaddexp2 hypot logical_and logical_or
+logical_xor bitwise_and bitwise_or bitwise_xor"""
+
 
 def _reduce(
     array: Operand,
@@ -52,6 +55,24 @@ def _reduce_by(
     if (ufunc := _ufunc_of(b)) not in REDUCTIONS:
         raise NoRule
     return reduce(b, array, axis, dtype, where=where, ufunc=ufunc, **options)
+
+
+@decomposes("ufunc.accumulate")
+def _accumulate_by(b: Builder, array: Array, axis: Any = 0, dtype: Any = None) -> Array:
+    """By doubling: after each step, an element covers twice as many of those before it."""
+    ufunc, axis = _ufunc_of(b), one_axis(axis, array.ndim)
+    if ufunc.__name__ not in _ASSOCIATIVE.split() or "out" in b.call.kwargs:
+        raise NoRule
+    if ufunc in (np.add, np.multiply):
+        return b.scan(ufunc, array.astype(b.dtype), axis)
+    places = b.iota(size := array.shape[axis])
+
+    def step(number: Any, x: Array) -> Array:
+        earlier = places - (1 << number)
+        combined = b.map(ufunc, x.take(b.map(np.maximum, earlier, 0), axis), x)
+        return b.where((earlier >= 0).placed(axis, x.ndim), combined, x)
+
+    return b.loop(size.bit_length(), step, array.astype(b.dtype))
 
 
 @decomposes("ufunc.outer")

@@ -42,6 +42,8 @@ t[0, :, i], t[:, i, 0], t[i, None, i], t[..., ::-2, ij], a[True], a[keep, ::2], 
 np.take(a, i * 9, 1, mode='wrap'), np.take(a, i * 9, mode='clip'), a.flat[i]
 a.flat[1::2], np.delete(a, keep, 0)
 np.repeat(a, i[0], 1), np.repeat(v, abs(v > 0) + 1), np.bincount(abs(i), minlength=k), a[i + 99], a[i + 99, i]
+np.r_[0.5:k:0.3, v, 1:2:3j], np.c_[v, a], np.mgrid[0:k, 0:1:0.25], np.ogrid[0:1:3j, -k:k], np.stack(t, 1)
+np.maximum.accumulate(a, 1), np.logical_xor.accumulate(mask), np.add.accumulate(mask)
 st.ops.mvlgamma(a * 1.0 + 9, k + 1), st.ops.mvlgamma(a * 1.0, 3)
 """
 STORES = """t[0, :, i] = 1
@@ -59,6 +61,7 @@ np.putmask(t, t > 0, v)
 np.place(t, t > 0, v)
 np.fill_diagonal(t[0], v, wrap=True)
 np.fill_diagonal(t, 1)
+t[::-1].sort(1)
 t.flat[::3] = v"""
 MORE = [
     *(

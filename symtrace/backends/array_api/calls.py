@@ -83,7 +83,7 @@ def _from_own_namespace(c: Call, *args: Any, **kwargs: Any) -> Any:
 
 
 def _lowering(adapter: Adapter, op: Op) -> Lowering:
-    owner = op.ufunc or getattr(op.reference, "__self__", op.reference)
+    owner = op.ufunc or op.reference
     if op.custom:
         raise Unable("it is a custom op, written for NumPy arrays")
     if op.sees_layout:
@@ -93,9 +93,7 @@ def _lowering(adapter: Adapter, op: Op) -> Lowering:
     if op.name in adapter.own_functions:
         return Lowering(_from_own_namespace, real=True)
     if isinstance(owner, np.ufunc) and owner.signature is None and ufuncs.has_ufunc(adapter, owner):
-        if op.ufunc or owner is op.reference:
-            return ufuncs.lowering_of(owner)
-        return ufuncs.lowering_of_method(owner, op.name.rpartition(".")[2])
+        return ufuncs.lowering_of(owner)
     raise Unable()
 
 

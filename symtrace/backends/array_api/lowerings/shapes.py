@@ -7,7 +7,6 @@ import numpy as np
 
 from symtrace.backends.array_api.lowerings.indexing import take_along
 from symtrace.backends.array_api.lowerings.table import Call, axes_of, integers, lowers
-from symtrace.ir.trees import leaves
 
 
 def _ghost(array: Any) -> Any:
@@ -61,29 +60,11 @@ def broadcast_to(c: Call, array: Any, shape: Any, subok: Any = False) -> Any:
     return c.xp.broadcast_to(c.array(array), integers(shape))
 
 
-def _parts(c: Call, arrays: Any) -> list[Any]:
-    if isinstance(arrays, (list, tuple)):
-        return [c.operand(part) for part in arrays]
-    return [c.operand(arrays)[place, ...] for place in range(arrays.shape[0])]
-
-
 @lowers("concatenate")
 def concatenate(c: Call, arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: Any = None) -> Any:
-    parts = _parts(c, arrays)
+    rows = arrays if isinstance(arrays, (list, tuple)) else [arrays[k, ...] for k in range(arrays.shape[0])]
+    parts = list(map(c.operand, rows))
     return c.xp.concat([c.flat(part) for part in parts] if axis is None else parts, axis=int(axis or 0))
-
-
-@lowers("stack")
-def stack(c: Call, arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = None) -> Any:
-    return c.xp.stack(_parts(c, arrays), axis=int(axis))
-
-
-@lowers("r_ c_", accepts=lambda key, **_: not any(isinstance(part, str) for part in leaves(key)))
-def joined(c: Call, key: Any) -> Any:
-    parts = [c.operand(np.r_[p] if type(p) is slice else p) for p in (key if type(key) is tuple else (key,))]
-    if c.op.name == "r_":
-        return c.xp.concat([part if part.ndim else c.flat(part) for part in parts], axis=0)
-    return c.xp.concat([part if part.ndim > 1 else c.flat(part)[:, None] for part in parts], axis=-1)
 
 
 @lowers("repeat")

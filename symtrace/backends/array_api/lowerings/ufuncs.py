@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.array_api.adapters.standard import NOT_NEGATIVE, Adapter, Unable
+from symtrace.backends.array_api.adapters.standard import NOT_NEGATIVE, Adapter
 from symtrace.backends.array_api.lowerings.table import Call, Lowering
 from symtrace.primitives.elementwise import ufunc_name
 from symtrace.primitives.ufunc_loops import loop_of
@@ -27,8 +27,6 @@ _ON_BOOLEANS = {
     "multiply": "logical_and",
     "minimum": "logical_and",
 }
-_ASSOCIATIVE = """add multiply maximum minimum fmax fmin logaddexp logical_and logical_or logical_xor
-bitwise_and bitwise_or bitwise_xor"""
 _KEEP_INTEGERS = ("floor", "ceil", "trunc", "conjugate", "positive")
 
 _FORMULAS: dict[str, Callable[..., Any]] = {}
@@ -209,18 +207,3 @@ def lowering_of(ufunc: np.ufunc) -> Lowering:
         return not any(item is None or isinstance(item, str) for item in x)
 
     return Lowering(lowered, real=ufunc.__name__ in _ORDERED, accepts=accepts)
-
-
-@cache
-def lowering_of_method(ufunc: np.ufunc, method: str) -> Lowering:
-    def accumulate(c: Call, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
-        """By doubling: after each step, an element covers twice as many of those before it."""
-        a, reach = c.xp.moveaxis(c.operand(array), int(axis), 0), 1
-        while reach < (size := a.shape[0]):
-            combined = apply(c, ufunc, a[: size - reach, ...], a[reach:, ...])
-            a, reach = c.xp.concat([a[:reach, ...], c.operand(combined)]), 2 * reach
-        return c.adapter.copy(c.xp.moveaxis(a, 0, int(axis)))
-
-    if method == "accumulate" and ufunc.__name__ in _ASSOCIATIVE.split():
-        return Lowering(accumulate, real=ufunc.__name__ in _ORDERED)
-    raise Unable()

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from symtrace.backends.array_api.adapters.standard import Unable
-from symtrace.backends.array_api.lowerings.counting import sort
 from symtrace.backends.array_api.lowerings.indexing import ascending, take_along
 from symtrace.backends.array_api.lowerings.table import INDEX, Call, lowers
 from symtrace.backends.array_api.lowerings.ufuncs import apply, has_ufunc
@@ -90,9 +89,6 @@ def fill(c: Call, a: Any, value: Any) -> Any:
 @lowers("copyto")
 def copyto(c: Call, dst: Any, src: Any, casting: Any = None, where: Any = True) -> Any:
     return c.adapter.copy(overwritten(c, dst, src, where))
-
-
-lowers("ndarray.sort", real=True)(sort)
 
 
 def _in_rounds(c: Call, ufunc: np.ufunc, rows: Any, index: Any, values: Any) -> Any:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from symtrace.formats.onnx import tensors as t
-from symtrace.formats.onnx.builder import INT, NoForm, constant
+from symtrace.formats.onnx.builder import INT, constant
 from symtrace.formats.onnx.lowerings.table import Call, lowers
 from symtrace.formats.onnx.lowerings.ufuncs import apply
-from symtrace.formats.onnx.tensors import array, cast, integers
+from symtrace.formats.onnx.tensors import array, cast
 
 
 @lowers("constant")
@@ -34,18 +34,6 @@ def arange(c: Call, *bounds: Any, dtype: Any = None, device: Any = None, **named
     start, _, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     first, second = (t.computable(cast(array(n), c.dtype)) for n in (start, apply(np.add, start, step)))
     return cast(t.positions(*c.shape()), first.dtype) * (second - first) + first
-
-
-@lowers("mgrid ogrid")
-def grid(c: Call, key: Any) -> Any:
-    parts = key if type(key) is tuple else (key,)
-    bounds = [[0 if p.start is None else p.start, p.stop, 1 if p.step is None else p.step] for p in parts]
-    if c.dtype != INT or any(t.dtype_of(line) != INT for line in bounds):
-        raise NoForm("only over integers")
-    lines = [t.placed(t.positions(*integers(line)), axis, len(parts)) for axis, line in enumerate(bounds)]
-    if c.op.name == "ogrid" or type(key) is not tuple:
-        return lines
-    return array([t.expand(line, c.shape()[1:]) for line in lines])
 
 
 @lowers("copy astype scalar_of from_dlpack")

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 from symtrace.formats.onnx import tensors as t
-from symtrace.formats.onnx.builder import INT, NoForm, Tensor
+from symtrace.formats.onnx.builder import NoForm, Tensor
 from symtrace.formats.onnx.lowerings.table import Call, lowers
 from symtrace.formats.onnx.tensors import array, axes_of
 
@@ -58,28 +56,3 @@ def concatenate(c: Call, arrays: Any, /, axis: Any = 0, *, dtype: Any = None, ca
         return t.reshape(rows, c.shape())
     parts = [c.operand(part) for part in arrays]
     return t.concat([t.flat(part) for part in parts], 0) if axis is None else t.concat(parts, int(axis))
-
-
-@lowers("stack")
-def stack(c: Call, arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = None) -> Any:
-    if isinstance(arrays, Tensor):
-        return t.moveaxis(arrays, 0, int(axis))
-    return t.concat([t.unsqueeze(c.operand(part), [int(axis)]) for part in arrays], int(axis))
-
-
-@lowers("r_ c_")
-def joined(c: Call, key: Any) -> Any:
-    def line(part: Any) -> Tensor:
-        if isinstance(part, str):
-            raise NoForm("not with a directive")
-        if type(part) is slice and t.has_tensors(part):
-            bounds = [array(n) for n in (part.start or 0, part.stop, 1 if part.step is None else part.step)]
-            if any(bound.dtype != INT for bound in bounds):
-                raise NoForm("not with a range of floats")
-            return c.operand(t.positions(*bounds))
-        return c.operand(np.r_[part] if type(part) is slice else part)
-
-    parts = [line(part) for part in (key if type(key) is tuple else (key,))]
-    if c.op.name == "r_":
-        return t.concat([t.with_rank(part, 1) for part in parts], 0)
-    return t.concat([part if part.ndim > 1 else t.unsqueeze(t.flat(part), [1]) for part in parts], -1)

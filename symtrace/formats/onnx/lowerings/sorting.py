@@ -42,7 +42,7 @@ def _sorted(a: Tensor, axis: int) -> Tensor:
     return _along(a, order_of(a, axis), axis)
 
 
-@lowers("sort argsort ndarray.sort")
+@lowers("sort argsort")
 def sort(c: Call, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     a = t.flat(array(a)) if axis is None or not array(a).ndim else array(a)
     return (order_of if c.op.name == "argsort" else _sorted)(a, *axes_of(axis, a.ndim))
