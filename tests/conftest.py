@@ -30,6 +30,16 @@ def has_gpu():
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that take minutes or gigabytes")
+    parser.addoption(
+        "--cupy-on-host", action="store_true", help="run the tests marked gpu on a simulated device"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--cupy-on-host"):
+        from tests.backends.cuda.cupy_on_host import CupyOnHost
+
+        config.pluginmanager.register(CupyOnHost(config.rootpath / ".simulator_cache"), "cupy_on_host")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -39,7 +39,7 @@ def anchors_in(page):
 
 
 def with_its_marks(page):
-    marks = [pytest.mark.gpu] if "cupy" in manual.modules_imported_by(page) else []
+    marks = [pytest.mark.gpu, pytest.mark.real_gpu] if "cupy" in manual.modules_imported_by(page) else []
     return pytest.param(page, id=page.name, marks=marks)
 
 

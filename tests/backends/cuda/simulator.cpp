@@ -5,17 +5,17 @@
 #include <ucontext.h>
 
 Dimensions threadIdx, blockIdx, blockDim, gridDim;
-unsigned long long shared[48 * 1024 / 8];
+unsigned long long shared[(48 * 1024 + 64) / 8];  // with a margin in which an overrun shows
 
 enum Fault { NONE, DEADLOCK, WRONG_MASK, SHARED_OVERRUN };
 
-static const unsigned MAX_THREADS = 512;
+static const unsigned MAX_THREADS = 1024;
 static const unsigned long long WHOLE_BLOCK = 1ull << 32;
 
 static struct Thread {
     jmp_buf place;
     unsigned long long waits_for;  // a mask of its warp, or WHOLE_BLOCK
-    unsigned offered;
+    char offered[16];
     bool started, done;
     char stack[(1 << 16) + 64];
 } threads[MAX_THREADS];
@@ -23,8 +23,9 @@ static struct Thread {
 static jmp_buf scheduler;
 static unsigned current, count;
 static Fault fault;
-static void (*kernel)(const void*);
-static const void* parameters;
+static bool is_strict;  // whether a thread that has returned is still waited for
+static void (*kernel)(void**);
+static void** arguments;
 
 static void wait_for(unsigned long long group) {
     threads[current].waits_for = group;
@@ -38,18 +39,19 @@ void __syncwarp(unsigned mask) {
     wait_for(mask);
 }
 
-unsigned __shfl_xor_sync(unsigned mask, unsigned value, unsigned distance) {
-    if (distance >= 32 || !(mask >> (current ^ distance) % 32 & 1)) fault = WRONG_MASK;
-    threads[current].offered = value;
+unsigned simulator::lane() { return current % 32; }
+
+void simulator::shuffle(unsigned mask, void* value, unsigned bytes, unsigned source_lane) {
+    if (source_lane >= 32 || !(mask >> source_lane & 1)) fault = WRONG_MASK, source_lane = lane();
+    memcpy(threads[current].offered, value, bytes);
     __syncwarp(mask);
-    value = threads[current ^ distance].offered;
+    memcpy(value, threads[current - lane() + source_lane].offered, bytes);
     __syncwarp(mask);
-    return value;
 }
 
 static void start() {
     while (true) {
-        kernel(parameters);
+        kernel(arguments);
         threads[current].done = true;
         wait_for(0);
     }
@@ -72,7 +74,10 @@ static void release(unsigned waiting) {
     const unsigned long long group = threads[waiting].waits_for;
     const unsigned first = group == WHOLE_BLOCK ? 0 : waiting / 32 * 32;
     const unsigned last = group == WHOLE_BLOCK ? count : first + 32;
-    auto belongs = [&](unsigned k) { return group == WHOLE_BLOCK || group >> k % 32 & 1; };
+    auto belongs = [&](unsigned k) {
+        const bool is_gone = k >= count || threads[k].done;
+        return (group == WHOLE_BLOCK || group >> k % 32 & 1) && (is_strict || !is_gone);
+    };
     for (unsigned k = first; k < last; ++k)
         if (belongs(k) && (k >= count || threads[k].waits_for != group)) return;
     for (unsigned k = first; k < last; ++k)
@@ -86,7 +91,7 @@ static void run_block(bool backwards) {
         for (unsigned k = 0; k < count; ++k) {
             current = backwards ? count - 1 - k : k;
             if (threads[current].done || threads[current].waits_for) continue;
-            threadIdx = {current % blockDim.x, current / blockDim.x};
+            threadIdx = {current % blockDim.x, current / blockDim.x % blockDim.y, current / blockDim.x / blockDim.y};
             resume(threads[current]);
             moved = true;
         }
@@ -94,17 +99,17 @@ static void run_block(bool backwards) {
             if (threads[k].waits_for) release(k);
     }
     for (unsigned k = 0; k < count; ++k)
-        if (!threads[k].done) fault = DEADLOCK;
+        if (!threads[k].done) fault = DEADLOCK, threads[k].started = false;
 }
 
 extern "C" Fault launch(
-    void (*function)(const void*), const void* packed, unsigned blocks, unsigned x, unsigned y, unsigned bytes
+    void (*function)(void**), void** addresses, const Dimensions* sizes, unsigned bytes, bool strict
 ) {
     static bool backwards;
-    kernel = function, parameters = packed, fault = NONE;
-    gridDim = {blocks, 1}, blockDim = {x, y}, count = x * y;
-    for (unsigned block = 0; block < blocks && !fault; ++block) {
-        blockIdx = {block, 0};
+    kernel = function, arguments = addresses, is_strict = strict, fault = NONE;
+    gridDim = sizes[0], blockDim = sizes[1], count = blockDim.x * blockDim.y * blockDim.z;
+    for (unsigned block = 0; block < gridDim.x * gridDim.y * gridDim.z && !fault; ++block) {
+        blockIdx = {block % gridDim.x, block / gridDim.x % gridDim.y, block / gridDim.x / gridDim.y};
         memset(shared, 0x7f, bytes + 64);
         run_block(backwards ^= true);
         for (unsigned k = bytes; k < bytes + 64; ++k)

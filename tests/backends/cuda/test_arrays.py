@@ -69,6 +69,7 @@ def test_a_failed_data_guard_takes_the_writes_back(cupy):
     assert x.tolist() == [-5] * 3
 
 
+@pytest.mark.real_gpu
 def test_nothing_waits_and_all_work_is_on_the_current_stream(cupy):
     """A stream that is being captured allows neither a wait nor work on the default stream."""
 

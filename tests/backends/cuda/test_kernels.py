@@ -214,6 +214,7 @@ def test_random_program(seed, anywhere, request):
 
 
 @pytest.mark.gpu
+@pytest.mark.real_gpu
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", test_accuracy.FUNCTIONS)
 def test_within_four_ulp(name, dtype):
@@ -225,6 +226,7 @@ def test_within_four_ulp(name, dtype):
 
 
 @pytest.mark.gpu
+@pytest.mark.real_gpu
 def test_more_elements_than_32_bits_can_count():
     import cupy
 
