@@ -185,10 +185,13 @@ def unravel_index(indices: Positions, shape: Any, order: Any = "C") -> list[Shap
 
 
 @decomposes(np.unravel_index)
-def _unravel_index(b: Builder, indices: Array, shape: Any) -> list[Array]:
+def _unravel_index(b: Builder, indices: Array, shape: Any, order: Any = "C") -> list[Array]:
+    step = {"C": -1, "F": 1}.get(order)
+    if step is None:
+        raise NoRule
     left, sizes, places = indices.astype(INDEX), integers(shape), []
     left = b.check(left, (left >= 0) & (left < product(sizes)), ValueError, "an index is out of bounds")
-    for size in reversed(sizes):
+    for size in sizes[::step]:
         places.append(left % size)
         left = left // size
-    return places[::-1]
+    return places[::step]
