@@ -40,10 +40,10 @@ def nanquantile(
 
 def _around(b: Builder, a: Array, axis: Any, fractions: Array, skips_nan: bool) -> tuple[Array, Array, Array]:
     """The elements on either side of each quantile, along a last axis, and how far it lies between them."""
-    if a.dtype.kind == "c":
-        raise NoRule
     axes, dtype = axes_of(a, axis), np.promote_types(b.dtype, np.float32)
     kept, count = reduced(a.shape, axes), product([a.shape[place] for place in axes])
+    if axis is not None and len(axes) > 1 and not skips_nan:  # NumPy merges them by a reshape with -1.
+        a = b.check(a, product(kept) > 0, ValueError, "cannot reshape array of size 0")
     rows = b.sort(a.astype(dtype).to_end(axes).reshape(*kept, count), len(kept))
     rows = b.concatenate([rows, b.full((*kept, 1), math.nan, dtype)], -1)  # what an empty row gives
     last = larger(count - 1, 0)

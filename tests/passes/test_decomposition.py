@@ -51,7 +51,6 @@ MORE = [
 ]
 LINES = [*CALLS, *MORE]
 UNSPECIFIED = re.compile(r"overwrite_input|nan_to_num\(a, copy=False")  # what is left in the operand
-NUMPYS_OWN_ERROR = re.compile(r"median\(t")  # for a result with no elements
 
 
 def traced(line, dtype, sizes, layout="C"):
@@ -98,7 +97,7 @@ def test_the_pieces_give_what_the_call_does(dtype, sizes):
         try:
             got = outcome(in_pieces(program), *(mine := inputs()))
             if isinstance(expected, Exception) or isinstance(got, Exception):
-                assert type(got) is type(expected) or NUMPYS_OWN_ERROR.search(line), (got, expected)
+                assert type(got) is type(expected), (got, expected)
             else:
                 assert_close((got, mine), (expected, theirs))
         except Exception as error:
