@@ -27,15 +27,15 @@ def _logsumexp(a: Operand, /, axis: Any = None, *, keepdims: Any = False) -> Sha
 
 def _less_peak(b: Builder, x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     """The array less what keeps `exp` from overflowing, and that."""
-    peak = check_not_empty(b, x := x.astype(b.dtype), axes).max(axes, keepdims=True)
+    peak = check_not_empty(b, x, axes).max(axes, keepdims=True)
     peak = b.where(b.map(np.isfinite, peak), peak, 0)
-    return x - peak, peak
+    return (x - peak).astype(b.dtype), peak
 
 
 @decomposes("scipy.special.softmax")
 def _softmax(b: Builder, x: Array, axis: Any = None) -> Array:
-    x, axes = x.astype(b.dtype), axes_of(x, axis)
-    weights = b.map(np.exp, x - check_not_empty(b, x, axes).max(axes, keepdims=True))
+    axes = axes_of(x, axis)  # SciPy subtracts in the array's own dtype, where integers may wrap.
+    weights = b.map(np.exp, (x - check_not_empty(b, x, axes).max(axes, keepdims=True)).astype(b.dtype))
     return weights / weights.sum(axes, keepdims=True)
 
 
@@ -47,7 +47,7 @@ def _log_softmax(b: Builder, x: Array, axis: Any = None) -> Array:
 
 @decomposes("scipy.special.logsumexp")
 def _logsumexp_of(b: Builder, a: Array, axis: Any = None, *, keepdims: Any = False) -> Array:
-    shifted, peak = _less_peak(b, a, axes := axes_of(a, axis))
+    shifted, peak = _less_peak(b, a.astype(b.dtype), axes := axes_of(a, axis))
     return (b.map(np.log, b.map(np.exp, shifted).sum(axes, keepdims=True)) + peak).reshape(*b.shape)
 
 
