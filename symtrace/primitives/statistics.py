@@ -214,7 +214,14 @@ def _squeezed(matrix: Array) -> Array:
 
 @decomposes(np.cov)
 def _cov(
-    b: Builder, m: Array, y: Array | None = None, rowvar: Any = True, bias: Any = False, ddof: Any = None
+    b: Builder,
+    m: Array,
+    y: Array | None = None,
+    rowvar: Any = True,
+    bias: Any = False,
+    ddof: Any = None,
+    *,
+    dtype: Any = None,
 ) -> Array:
     return _squeezed(_covariances(b, m, y, rowvar, int(not bias) if ddof is None else as_index(ddof)))
 
