@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import re
 import weakref
 
 import numpy as np
@@ -101,6 +102,16 @@ def test_nvrtc_keeps_denormals_and_does_not_contract(on_host):
     newer_than_nvrtc = 990
     ptx = compile_source(on_host.sources[0], newer_than_nvrtc)
     assert b"mul.rn.f32" in ptx and b"fma." not in ptx and b".ftz" not in ptx
+
+
+def test_many_reductions_fit_in_a_blocks_shared_memory(on_host):
+    pytest.importorskip("cupy")
+    from symtrace.backends.cuda.kernels.driver import compile_source
+
+    check(lambda x: [(x + k).sum(1) for k in range(20)], whole_numbers(2, 700))
+    ptx = compile_source(on_host.sources[0], 990).decode()
+    assert on_host.grids[0].team > 32
+    assert sum(map(int, re.findall(r"\.shared .*\[(\d+)\]", ptx))) == 2048
 
 
 def test_the_same_ops_fuse_as_on_the_cpu():

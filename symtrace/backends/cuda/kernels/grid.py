@@ -13,7 +13,7 @@ from symtrace.passes.loops.layouts import evaluated
 _WARP = 32
 _BLOCK = 256
 _MAX_BLOCKS = 1 << 20
-_SHARED_BYTES = 32 * 1024  # Every GPU gives a block 48 KiB, and reductions need some.
+_SHARED_BYTES = 32 * 1024  # Every GPU gives a block 48 KiB, and reductions take 2.
 _SPILLED_BYTES = 1 << 27
 
 

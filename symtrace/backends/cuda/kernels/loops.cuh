@@ -9,6 +9,13 @@ template <class T> struct Scalar {
     INLINE T get() const { return address ? *address : from_bits<T>(bits); }
 };
 
+// Warps pass folds to one another in parcels, so a kernel takes the same shared memory however many it has.
+constexpr unsigned PARCEL = 64;
+INLINE uint64* parcel_of(unsigned warp) {
+    __shared__ uint64 parcels[32][PARCEL / 8];
+    return parcels[warp];
+}
+
 // The threads that share one turn of the outer loops: 1, 2, 4 ... 32 lanes of a warp, or a whole block.
 // Teams never wait for one another.
 struct Team {
@@ -39,12 +46,15 @@ struct Team {
 
     template <class Fold> INLINE Fold join(Fold own) const {
         if (size() <= 32) return join_lanes(own, size());
-        __shared__ Fold of_warp[32];
         own = join_lanes(own, 32);
-        if (lane() % 32 == 0) of_warp[lane() / 32] = own;
-        __syncthreads();
-        own = of_warp[lane() & (size() / 32 - 1)];
-        __syncthreads();
+#pragma unroll
+        for (unsigned start = 0; start < sizeof(Fold); start += PARCEL) {
+            const unsigned bytes = sizeof(Fold) - start < PARCEL ? sizeof(Fold) - start : PARCEL;
+            if (lane() % 32 == 0) memcpy(parcel_of(lane() / 32), (char*)&own + start, bytes);
+            __syncthreads();
+            memcpy((char*)&own + start, parcel_of(lane() & (size() / 32 - 1)), bytes);
+            __syncthreads();
+        }
         return join_lanes(own, size() / 32);
     }
 };
