@@ -23,7 +23,9 @@ def require_gpu() -> None:
     except RuntimeError as error:
         cause = str(error)
     if cause is not None:
+        for_old_driver = 'For a CUDA 12 driver, install "cupy-cuda12x[ctk]" in place of cupy-cuda13x.\n'
         raise SymtraceError(
             f"the cuda backend found no GPU that it can use ({cause}).\n"
+            f"{for_old_driver if 'InsufficientDriver' in cause else ''}"
             'Check the NVIDIA driver with nvidia-smi, and CUDA_VISIBLE_DEVICES; or choose backend="native".'
         )

@@ -127,7 +127,7 @@ class TorchBorder(CupyBorder):
 class _AsTorchWould:
     """CuPy's work goes to torch's current stream, and its memory comes from torch."""
 
-    __slots__ = "_allocator", "_caller", "_device", "_index", "_stream", "_torch"
+    __slots__ = "_allocator", "_caller", "_device", "_index", "_outer", "_stream", "_torch"
 
     def __init__(self, torch: Any, device: Any, index: int) -> None:
         self._torch, self._device, self._index, self._caller = torch, device, index, threading.get_ident()
@@ -135,14 +135,16 @@ class _AsTorchWould:
         self._stream = _stream(torch._C._cuda_getCurrentRawStream(index))
 
     def __enter__(self) -> None:
-        self._stream.__enter__()
+        # Leaving a `with` block would forget a stream that the caller chose by `use`.
+        self._outer = cupy.cuda.get_current_stream()
+        self._stream.use()
         self._allocator = cupy.cuda.using_allocator(self._allocate)
         self._allocator.__enter__()
 
     def __exit__(self, *_: object) -> None:
         self._allocator.__exit__(None, None, None)
         del self._allocator  # which refers back to this
-        self._stream.__exit__()
+        self._outer.use()
 
     def _allocate(self, size: int) -> Any:
         torch, device = self._torch, self._device

@@ -50,6 +50,9 @@ SAME_BITS(__longlong_as_double, long long, double)
 
 inline unsigned short __float2half_rn(float x) { return __builtin_bit_cast(unsigned short, _Float16(x)); }
 inline float __half2float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+// `half` is CuPy's own, and is not declared yet.
+#define __half_as_ushort(value) __half_raw(value).x
+#define __ushort_as_half(bits) half(__half_raw{bits})
 
 #define __popc __builtin_popcount
 #define __popcll __builtin_popcountll
@@ -69,6 +72,7 @@ EXTREMES(float, float) EXTREMES(float, double) EXTREMES(double, float) EXTREMES(
 template <class T> T rsqrt(T x) { return 1 / sqrt(x); }
 inline double sinpi(double x) { return sinl(fmod(x, 2) * M_PIl); }
 inline double cospi(double x) { return cosl(fmod(x, 2) * M_PIl); }
+inline double cyl_bessel_i0(double x) { return std::cyl_bessel_i(0., fabs(x)); }
 inline double normcdf(double x) { return 0.5 * erfc(-x * M_SQRT1_2); }
 
 // Only for the types that CUDA has them for: CuPy builds the others from these, with its own mistakes.

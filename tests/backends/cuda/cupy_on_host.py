@@ -77,7 +77,9 @@ class CupyOnHost:
         self._replace_runtime()
         _replace_libraries()
         import cupy
+        import cupyx
 
+        cupy.cuda.cufft, cupyx.cusolver = sys.modules["cupy.cuda.cufft"], sys.modules["cupyx.cusolver"]
         headers = Path(package.origin).parent / "_core" / "include"
         options = "-w", "-fpermissive", "-fwrapv", f"-DCUPY_RELEASE={cupy.__version__}", f"-I{headers}"
         self._toolchain = self.simulator.toolchain("cupy_on_host.h", (*options, f"-I{_thrust_stub(cache)}"))
@@ -292,7 +294,8 @@ def _replace_libraries():
         library.create, library.destroy, library.setStream = _new_handle, _gives(None), _gives(None)
         sys.modules[library.__name__] = library
         setattr(libs, title.lower(), library)
-    sys.modules["cupy.cuda.cufft"] = _Library("cupy.cuda.cufft", "cuFFT")
+    for name, title in (("cupy.cuda.cufft", "cuFFT"), ("cupyx.cusolver", "cuSOLVER")):
+        sys.modules[name] = _Library(name, title)
     blas = libs.cublas
     blas.CUBLAS_OP_N, blas.CUBLAS_OP_T, blas.CUBLAS_OP_C = range(3)
     blas.gemmEx, blas.gemmStridedBatchedEx = _product, _strided_products

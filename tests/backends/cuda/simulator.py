@@ -22,7 +22,7 @@ _OPTIONS = "-std=c++17", "-fPIC", "-pipe", "-ffp-contract=off", "-fno-exceptions
 _TRAPS = "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"
 # The runtime brings the standard libraries, which take longer to link than a kernel takes to compile.
 _LINK_ALONE = "-shared", "-nostdlib", "-Wl,-Bsymbolic"
-_DYNAMIC_SHARED = re.compile(r"extern __shared__ (?:__align__\S+ )?([\w ]+) (\w+)\[\];")
+_DYNAMIC_SHARED = re.compile(r"extern __shared__ (?:__align__\S+ )?([\w :<>]+) (\w+)\[\];")
 
 
 def _digest(*parts):

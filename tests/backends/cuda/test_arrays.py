@@ -1,4 +1,6 @@
-"""CuPy arrays, CUDA tensors and NumPy arrays at the borders of the cuda backend, on a real GPU."""
+"""CuPy arrays, CUDA tensors and NumPy arrays at the borders of the cuda backend, on a GPU."""
+
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -56,6 +58,29 @@ def test_overlapping_cupy_arguments_get_a_graph_of_their_own(cupy):
     fast(cupy.ones(4), cupy.ones(4))
     assert fast(x[1:], x[:-1]).tolist() == f(host[1:], host[:-1]).tolist()
     assert len(fast.graphs) == 2
+
+
+def test_a_store_reads_first_from_memory_that_was_imported_twice(cupy):
+    from symtrace.backends.cuda.calls.stores import assign
+
+    x = cupy.arange(5000.0)
+    memory = cupy.cuda.UnownedMemory(x[1:].data.ptr, x[1:].nbytes, x)
+    tail = cupy.ndarray(4999, float, cupy.cuda.MemoryPointer(memory, 0))
+    assign(tail, x[:-1])
+    assert x.tolist() == [0, *range(4999)]
+
+
+def test_a_call_with_tensors_leaves_cupys_stream_as_it_was(cupy):
+    from symtrace.backends.cuda.tensors import _AsTorchWould
+
+    torch = SimpleNamespace(_C=SimpleNamespace(_cuda_getCurrentRawStream=lambda device: 0))
+    chosen = cupy.cuda.Stream().use()
+    try:
+        with _AsTorchWould(torch, None, 0):
+            assert cupy.cuda.get_current_stream().ptr == 0
+        assert cupy.cuda.get_current_stream() is chosen
+    finally:
+        cupy.cuda.Stream.null.use()
 
 
 def test_a_failed_data_guard_takes_the_writes_back(cupy):

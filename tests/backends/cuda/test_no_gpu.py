@@ -27,7 +27,9 @@ def without_a_driver():
     raise RuntimeError("cudaErrorInsufficientDriver")
 
 
-@pytest.mark.parametrize(("count", "cause"), [(lambda: 0, "no device"), (without_a_driver, "Insufficient")])
+@pytest.mark.parametrize(
+    ("count", "cause"), [(lambda: 0, "no device"), (without_a_driver, r"Insufficient.*\n.*cuda12x")]
+)
 def test_a_missing_gpu_or_driver_is_named(monkeypatch, count, cause):
     cupy = SimpleNamespace(cuda=SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=count)))
     monkeypatch.setitem(sys.modules, "cupy", cupy)
@@ -48,5 +50,5 @@ def test_cupy_has_a_function_that_takes_each_samples_arguments():
         unfused(trace_without_data(line, usual_dtype(line)))
     with pytest.raises(st.SymtraceError, match=r"cannot run spacing: CuPy lacks it.\n  at <string>:1"):
         unfused(trace_without_data("np.spacing(a)"))
-    with pytest.raises(st.SymtraceError, match="cannot run nansum: CuPy lacks its argument where"):
-        unfused(trace_without_data("np.nansum(a, where=mask)"))
+    with pytest.raises(st.SymtraceError, match="cannot run einsum: CuPy lacks its argument casting"):
+        unfused(trace_without_data("np.einsum('ij->j', a, casting='safe')"))

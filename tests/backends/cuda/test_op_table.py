@@ -1,4 +1,4 @@
-"""The op table's samples on a real GPU, against NumPy."""
+"""The op table's samples on a GPU, against NumPy."""
 
 import ast
 import zlib
@@ -10,6 +10,7 @@ import scipy.special
 
 import symtrace as st
 from symtrace.libraries import HOST
+from tests.passes.test_decomposition import MORE
 from tests.primitives import harness
 from tests.primitives import test_general_tier as general
 from tests.primitives.harness import REPLAYED_AT, function_of, make_input, outcome
@@ -24,8 +25,6 @@ CUPY_LACKS = {
     "np.subtract.reduce(a)": "subtract.reduce",
     "np.subtract.accumulate(a, 1)": "subtract.accumulate",
     "np.add.reduceat(v, i)": "add.reduceat",
-    "np.nanpercentile(a, 30, 0)": "nanpercentile",
-    "np.nanquantile(a, [0.1, f], 1)": "nanquantile",
     "np.histogram(v, 'sturges')": "histogram",
 }
 LACKED_FUNCTIONS = """
@@ -88,6 +87,29 @@ WHERE_CUPY_DIFFERS = [
     "scipy.special.erf(a), scipy.special.softmax(a, 1), scipy.special.logsumexp(a, 0)",
     "st.ops.mvlgamma(a + 9, 2), st.ops.mvlgamma(a * a + 1, k), st.ops.lgamma(a + 9)",
     "x = np.random.default_rng(0); x.shuffle(v); x.normal(a), x.choice(w), x.random(3)",
+    "np.bincount(i), np.bincount(ij.ravel().astype('int8'), a.ravel(), 9)",
+    "x = v / 3; np.maximum.at(x, i, w[i] / 7); np.minimum.at(a, i, b[i] / 7); x",
+    "x = np.where(keep, np.nan, w); np.maximum.at(v, i, x[i]); np.minimum.at(x, i, -np.inf); x",
+    "x = np.append(v, [np.nan, 1, 1, 1]); np.convolve(x, [1, 2]), np.correlate(x, [1, 2], 'full')",
+    "np.convolve(np.append(1e20, u), [1.0, 1.0])[2:]",
+    "np.percentile(np.array([[1, 2, 3], [-np.inf, 5, 6]]) * f, 100, axis=1)",
+    "np.hanning(k + 9), np.hamming(k + 9), np.blackman(k + 9), np.bartlett(k + 9)",
+    "x = np.where(mask, np.nan, a); np.histogram(x, 3, (-1, 1), weights=b), np.histogram(x, [-1, 0, 2])",
+    "np.histogram(np.where(mask, np.nan, a), 3)",
+    "x = np.tile(np.where(mask, np.nan, a), 9); x.argmax(1), x.argmin(0, keepdims=True), x.argmax()",
+    "np.log2(a * 0j), np.log10(a * 0j), np.log2(a + 1j)",
+    "np.linalg.tensorinv(s, 1)",
+    "np.median(a[:, :0], 1)",
+    "scipy.special.logsumexp(a[:, :0], 1)",
+    "np.unravel_index(i, (2, len(v), 3), 'F')",
+    "np.round(a + 0.5j), np.round(a / 4 + 0.25j, 1), np.round(ij * 5, -1)",
+    "np.unwrap(ij * 3, period=4), np.gradient(a, np.arange(len(a)) ** 2, axis=0)",
+    "np.median(np.where(mask, np.nan, a) + 1j * b, 1), np.median(a + 1j * b, 0), np.nanargmax(a + 1j * b, 0)",
+    "np.interp(a, v, w, period=3), np.interp(a, np.arange(len(v)), v + 1j * w)",
+    "np.pad(a, 2, 'linear_ramp'), np.pad(a, 1, 'mean'), np.pad(a, 3, 'reflect', reflect_type='odd')",
+    "np.nan_to_num(np.where(mask, np.nan, a / 0) + 1j), np.intersect1d(v, u, return_indices=True)",
+    "np.add.outer(v, u, out=a), np.mean(b, 0, out=u), np.dot(s, w, out=np.empty(len(s)))",
+    "np.cov(a, dtype='f4')",
 ]
 
 
@@ -102,6 +124,7 @@ def calls_in(line):
 
 CALLS = [call for line in (*UFUNCS, *SYMBOLIC, *GUARDED, *RUN_TIME) for call in calls_in(line)]
 RUNNABLE = [WHAT_IS_SPECIFIED.get(call, call) for call in dict.fromkeys(CALLS) if call not in CUPY_LACKS]
+SAMPLES = list(dict.fromkeys([*RUNNABLE, *MORE]))
 
 
 def unfused(graph):
@@ -146,20 +169,20 @@ def check(line, dtype, cases, compile=unfused):
             raise
 
 
-@pytest.mark.parametrize("line", RUNNABLE + WHERE_CUPY_DIFFERS)
+@pytest.mark.parametrize("line", SAMPLES + WHERE_CUPY_DIFFERS)
 def test_cupy_gives_what_numpy_does(line):
     layouts = "C", "reversed", "F", "C", "C"
     dtype = "float64" if line in WHERE_CUPY_DIFFERS else usual_dtype(line)
     check(line, dtype, zip(REPLAYED_AT[:2] + REPLAYED_AT[4:], layouts, strict=True))
 
 
-@pytest.mark.parametrize("line", RUNNABLE)
+@pytest.mark.parametrize("line", SAMPLES)
 def test_another_dtype_agrees(line):
     dtype = OTHER_DTYPES[zlib.crc32(line.encode()) % len(OTHER_DTYPES)]
     check(line, dtype, [(REPLAYED_AT[0], "C")])
 
 
-@pytest.mark.parametrize("line", WHERE_CUPY_DIFFERS + RUNNABLE[::5])
+@pytest.mark.parametrize("line", WHERE_CUPY_DIFFERS + SAMPLES[::5])
 def test_cupy_and_the_fused_kernels_work_together(line):
     dtype = "float64" if line in WHERE_CUPY_DIFFERS else usual_dtype(line)
     check(line, dtype, [(REPLAYED_AT[0], "C")], lambda graph: graph.compile("cuda"))
@@ -169,6 +192,21 @@ def test_cupy_and_the_fused_kernels_work_together(line):
 def test_what_cupy_lacks_is_named_with_its_line(line, name):
     assert line in CALLS
     with pytest.raises(st.SymtraceError, match=rf"cannot run {name}: CuPy lacks .*\n  at <string>:1"):
+        check(line, "float64", [(REPLAYED_AT[0], "C")])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "np.quantile(a, 0.3, method='lower')",
+        "np.cov(a, aweights=abs(u) + 1)",
+        "scipy.special.logsumexp(a, b=abs(b))",
+        "np.corrcoef(a * 1j)",
+        "np.isin(ij, i, kind='table')",
+    ],
+)
+def test_a_call_that_its_decomposition_declines_is_not_left_to_cupy(line):
+    with pytest.raises(st.SymtraceError, match=r"CuPy lacks a version that is known to agree with NumPy"):
         check(line, "float64", [(REPLAYED_AT[0], "C")])
 
 

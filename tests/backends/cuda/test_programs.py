@@ -1,4 +1,4 @@
-"""The acceptance scenarios, with their NumPy arguments copied to a real GPU."""
+"""The acceptance scenarios, with their NumPy arguments copied to a GPU."""
 
 import importlib
 import inspect

@@ -1,6 +1,5 @@
 """The border for CUDA tensors without a GPU: CuPy's arrays over CPU tensors, and simulated kernels."""
 
-import contextlib
 import copy
 import weakref
 
@@ -14,8 +13,11 @@ from symtrace.libraries import Place
 cupy, torch = pytest.importorskip("cupy"), pytest.importorskip("torch")
 
 
-class DefaultStream(contextlib.nullcontext):
+class DefaultStream:
     ptr = 0
+
+    def use(self):
+        pass
 
 
 @pytest.fixture

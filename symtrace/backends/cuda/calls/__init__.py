@@ -16,7 +16,7 @@ from symtrace.backends.cuda.calls import (  # noqa: F401
     views,
 )
 from symtrace.backends.cuda.calls.call import Call
-from symtrace.backends.cuda.calls.elementwise import outer_lowering, ufunc_lowering
+from symtrace.backends.cuda.calls.elementwise import ufunc_lowering
 from symtrace.backends.cuda.calls.table import lacks, lowering_for
 from symtrace.backends.cuda.transfers import download, download_scalar, is_on_device, upload
 from symtrace.ir.program import OBJECT, Node, Value
@@ -48,8 +48,6 @@ def lower(node: Node) -> Callable[..., Any] | None:
         return partial(_custom, node)
     if op.name.startswith("random."):
         return partial(_draw, node)
-    if op.name.endswith(".outer") and isinstance(ufunc := getattr(op.reference, "__self__", None), np.ufunc):
-        return Call(node, outer_lowering(ufunc))
     return Call(node, ufunc_lowering(op) if op.ufunc is not None else lowering_for(op))
 
 

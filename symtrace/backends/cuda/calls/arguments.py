@@ -39,7 +39,7 @@ _BY_NAME: dict[str, Converter] = {
     **dict.fromkeys(_SIZES.split(), download),
 }
 # Names that mean a number or an option in these functions.
-_NOT_ARRAYS = {"triu_indices": ("m",), "tril_indices": ("m",)}
+_NOT_ARRAYS = {"linalg.tensorinv": ("ind",)}
 
 
 def with_host_scalars(operand: Any, value: Any) -> Any:

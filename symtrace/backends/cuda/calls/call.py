@@ -12,6 +12,7 @@ from symtrace.backends.cuda.transfers import download, download_scalar, is_on_de
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import OBJECT, Node, Value
 from symtrace.ir.trees import leaves, map_leaves
+from symtrace.primitives.decompositions import decomposition_of
 from symtrace.primitives.operands import untraced
 from symtrace.symbolic.expressions import is_expr
 
@@ -26,7 +27,8 @@ _REFUSALS = (
     ValueError,
     cupy.cuda.compiler.CompileException,
 )
-_CAST_INTO_OUT_FREELY = ("sum", "prod", "mean", "var", "std", "max", "min", "any", "all", "cumsum", "cumprod")
+_DECLINED = "a version that is known to agree with NumPy for these arguments and dtypes"
+_CAST_INTO_OUT_FREELY = ("sum", "prod", "max", "min", "any", "all", "cumsum", "cumprod")
 
 
 class Call:
@@ -38,15 +40,21 @@ class Call:
         values = [result for result in self._results if type(result) is Value]
         self._makes_arrays = bool(node.writes) or not all(value.scalar for value in values)
         self._is_pure = node.aliasing is Aliasing.FRESH and not node.writes and not node.op.sees_layout
+        self._lacked: str | None = None
         if lowering is not None:
             self._arguments = Arguments(node, lowering)
         elif not all(value.scalar for value in node.reads()):
-            raise lacks(node, "it")
+            self._lacked = _DECLINED if decomposition_of(node.op) else "it"
+            # Rules and decompositions leave some empty operands to NumPy, and only a replay has the sizes.
+            if self._lacked != _DECLINED or node.guard is None or node.writes:
+                raise lacks(node, self._lacked)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         held = [leaf for leaf in leaves((args, kwargs)) if type(leaf) is cupy.ndarray]
         if not held and not self._makes_arrays:
             return self._node.op.reference(*args, **kwargs)
+        if self._lacked and all(array.size for array in held):
+            raise lacks(self._node, self._lacked)
         if self._lowering is None or (held and self._is_pure and not any(array.size for array in held)):
             return self._conformed(self._on_host(args, kwargs), held)
         try:
@@ -64,7 +72,7 @@ class Call:
             return result
         out, result = kwargs["out"], upload(result)
         name = self._node.op.name
-        casting: Any = "unsafe" if name.removeprefix("nan") in _CAST_INTO_OUT_FREELY else "same_kind"
+        casting: Any = "unsafe" if name in _CAST_INTO_OUT_FREELY else "same_kind"
         if out.shape != result.shape or not np.can_cast(result.dtype, out.dtype, casting):
             raise ValueError(f"{result.dtype} of shape {result.shape} does not fit out=")
         assign(out, result)
@@ -118,6 +126,8 @@ class Call:
             # With no output rule, whether a result is complex may depend on the data. A guard checks it.
             is_guarded = node.guard is not None and (result.dtype.kind == "c") != (expected.dtype.kind == "c")
             return result if is_guarded else result.astype(expected.dtype)
+        if result.dtype.type is not expected.dtype.type:  # CuPy's int64 may be C's `long long`.
+            result = result.view(expected.dtype)
         is_own = expected.scalar or node.aliasing is Aliasing.FRESH
         if is_own and any(is_on_device(other) and cupy.may_share_memory(result, other) for other in others):
             return result.copy()

@@ -102,6 +102,13 @@ def arange(*bounds: Any, dtype: Any = None, **named: Any) -> Any:
     return cupy.arange(count).astype(wide) * np.diff(head.astype(wide))[0] + wide.type(head[0])
 
 
+@lowers("kaiser")
+def kaiser(M: int, beta: float) -> Any:
+    """CuPy's rounds to float32 on the way."""
+    places = (cupy.arange(max(M, 0)) * 2 + (1 - M)) / max(M - 1, 1)
+    return cupy.i0(beta * cupy.sqrt(1 - places * places)) / cupy.i0(float(beta))
+
+
 def _range(part: slice) -> Any:
     """A complex step is a number of points."""
     start, stop, step = part.start or 0, part.stop, 1 if part.step is None else part.step

@@ -26,14 +26,6 @@ def ufunc_lowering(op: Op) -> Lowering | None:
     return Lowering(_power_operator if is_operator else partial(apply, op.ufunc), raw=True)
 
 
-def outer_lowering(ufunc: np.ufunc) -> Lowering | None:
-    def outer(a: Any, b: Any, /, **options: Any) -> Any:
-        a, b = upload(a), upload(b)
-        return apply(ufunc, a.reshape(a.shape + (1,) * b.ndim), b, **options)
-
-    return None if _kernel(ufunc) is None else Lowering(outer, raw=True)
-
-
 def _kernel(ufunc: np.ufunc) -> Any:
     if ufunc not in _KERNELS:
         _KERNELS[ufunc] = namesake(str(ufunc_name(ufunc)))
@@ -156,6 +148,16 @@ def _sign(x: Any) -> Any:
     return cupy.where(cupy.isnan(x), x, cupy.sign(x)) if x.dtype.kind == "f" else cupy.sign(x)
 
 
+def _logarithm(name: str, x: Any) -> Any:
+    """CuPy divides by a complex number, which makes a NaN beside an infinity."""
+    if x.dtype.kind != "c":
+        return getattr(cupy, name)(x)
+    result = cupy.log(x)
+    for part in (result.real, result.imag):
+        part *= getattr(math, name)(math.e)
+    return result
+
+
 def _logical(name: str, *operands: Any) -> Any:
     """CuPy's take no complex numbers."""
     return getattr(cupy, name)(*(x != 0 if x.dtype.kind == "c" else x for x in operands))
@@ -173,6 +175,8 @@ _KERNELS: dict[Any, Any] = {
     np.left_shift: partial(_shift, cupy.left_shift, False),
     np.right_shift: partial(_shift, cupy.right_shift, True),
     np.sign: _sign,
+    np.log2: partial(_logarithm, "log2"),
+    np.log10: partial(_logarithm, "log10"),
 }
 
 
@@ -207,21 +211,10 @@ def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neg
     return x
 
 
-@lowers("round around")
-def round_(a: Any, decimals: Any = 0) -> Any:
-    """CuPy rounds some halves away from zero."""
-    if a.dtype.kind in "iu" and decimals >= 0:
-        return a.copy()
-    if a.dtype.kind == "c":
-        rounded = cupy.empty_like(a)
-        assign(rounded.real, round_(a.real, decimals))
-        assign(rounded.imag, round_(a.imag, decimals))
-        return rounded
-    if not decimals:
-        return apply(np.rint, a)
-    scale = 10.0 ** abs(int(decimals))
-    there, back = (np.multiply, np.divide) if decimals > 0 else (np.divide, np.multiply)
-    return apply(back, apply(np.rint, apply(there, a, scale)), scale)
+@lowers("i0")
+def i0(x: Any) -> Any:
+    """CuPy computes small integers in float16."""
+    return cupy.i0(x.astype(float) if x.dtype.kind in "biu" else x)
 
 
 @lowers("check", raw=True)

@@ -7,13 +7,7 @@ import cupy
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from symtrace.backends.cuda.calls.keys import (
-    basic_key,
-    is_basic,
-    positions,
-    selection,
-    unravelled,
-)
+from symtrace.backends.cuda.calls.keys import basic_key, is_basic, positions, selection
 from symtrace.backends.cuda.calls.stores import assign
 from symtrace.backends.cuda.calls.table import lowers
 from symtrace.backends.cuda.transfers import download, upload
@@ -73,11 +67,3 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     if np.ndim(counts) or not a.size:
         return take(a, np.repeat(np.arange(a.shape[axis]), counts), axis)
     return cupy.repeat(a, int(counts), axis)
-
-
-@lowers("unravel_index")
-def unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
-    shape, step = tuple(np.atleast_1d(shape).tolist()), -1 if order == "F" else 1
-    if indices.dtype.kind not in "biu" or ((indices < 0) | (indices >= math.prod(shape))).any():
-        raise ValueError("an index is out of bounds")
-    return unravelled(indices.astype(np.intp), shape[::step])[::step]

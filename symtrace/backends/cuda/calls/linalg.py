@@ -25,11 +25,6 @@ def _conjugate(x: Any) -> Any:
     return x.conj() if x.dtype.kind == "c" else x
 
 
-@lowers("tensordot linalg.tensordot")
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
-    return cupy.tensordot(a, b, axes)
-
-
 @lowers("einsum")
 def einsum(*operands: Any, dtype: Any = None, optimize: Any = False, order: Any = "K") -> Any:
     """The arrays follow the subscripts, or each comes before its own."""

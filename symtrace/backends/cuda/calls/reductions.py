@@ -34,6 +34,19 @@ for _ufunc, _name in REDUCTIONS.items():
     lowers(_name)(partial(_reduce, _ufunc))
 
 
+def _position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    """Of several NaNs, CuPy finds any."""
+    found = getattr(a, name)(axis=axis, keepdims=keepdims)
+    if a.dtype.kind not in "fc":
+        return found
+    nans = cupy.isnan(a)
+    return cupy.where(nans.any(axis, keepdims=keepdims), nans.argmax(axis, keepdims=keepdims), found)
+
+
+for _name in ("argmax", "argmin"):
+    lowers(_name)(partial(_position, _name))
+
+
 def _accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
     """Each round combines elements twice as far apart as the last did."""
     array = upload(array)
@@ -64,3 +77,17 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     if x.dtype.kind not in "biu":
         raise TypeError("only integers are counted")
     return cupy.bincount(x.astype(np.intp, copy=False), weights, minlength or None)
+
+
+@lowers("histogram")
+def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    """CuPy counts NaN in the first bin."""
+    if a.dtype.kind == "f" and (range is not None or np.ndim(bins)):
+        is_number = ~cupy.isnan(a)
+        a, weights = a[is_number], None if weights is None else weights[is_number]
+    return cupy.histogram(a, bins, range, density=bool(density), weights=weights)
+
+
+# For `n=0`, uneven steps and integers, which their decompositions decline, CuPy has NumPy's own formulas.
+for _name in ("diff", "gradient", "unwrap"):
+    lowers(_name, fallback=True)(getattr(cupy, _name))

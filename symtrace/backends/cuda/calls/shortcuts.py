@@ -21,11 +21,11 @@ def shortcut(node: Node, operand: Callable[[Any], str], refer: Callable[..., str
         return f"{array.name}.item()"
     if array.scalar or type(result) is not Value or node.sizes:
         return None
-    if name in ("matmul", "dot") and not node.kwargs and _suit_cublas(*args):
+    if name == "matmul" and not node.kwargs and _suit_cublas(*args):
         if args[1].ndim <= 2:
             return f"{array.name}.dot({args[1].name})"
-        if name == "matmul":  # `cupy.matmul` wraps this in tens of microseconds of Python
-            return f"{refer(cupy._core.matmul, 'matmul')}({array.name}, {args[1].name})"
+        # `cupy.matmul` wraps this in tens of microseconds of Python.
+        return f"{refer(cupy._core.matmul, 'matmul')}({array.name}, {args[1].name})"
     if any(type(leaf) is Value for leaf in leaves((args[1:], node.kwargs))):
         return None
     if name == "reshape" and len(args) == 2 and not node.kwargs:

@@ -6,7 +6,7 @@ import cupy
 import numpy as np
 
 from symtrace.backends.cuda.calls.table import lowers
-from symtrace.backends.cuda.transfers import is_on_device, upload
+from symtrace.backends.cuda.transfers import apart_from, is_on_device, upload
 
 
 def stored_form(value: Any, dtype: np.dtype[Any]) -> Any:
@@ -28,19 +28,15 @@ def fitted(value: Any, shape: tuple[int, ...]) -> Any:
 def assign(target: Any, value: Any, where: Any = True) -> None:
     value = stored_form(value, target.dtype)
     if is_on_device(value):
-        value = fitted(_apart_from(target, value), target.shape)
+        value = fitted(apart_from(target, value), target.shape)
     if where is not True:
         mask = upload(where)
         if mask.dtype != bool and is_on_device(where):
             raise TypeError("where= takes booleans")
-        mask = cupy.broadcast_to(_apart_from(target, mask.astype(bool, copy=False)), target.shape)
+        mask = cupy.broadcast_to(apart_from(target, mask.astype(bool, copy=False)), target.shape)
         cupy.copyto(target, upload(value), where=mask)
     else:
         cupy.copyto(target, value)
-
-
-def _apart_from(target: Any, source: Any) -> Any:
-    return source.copy() if cupy.may_share_memory(target, source) else source
 
 
 @lowers("copyto", raw=True)

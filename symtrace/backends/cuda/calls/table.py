@@ -9,6 +9,7 @@ from symtrace.errors import SymtraceError
 from symtrace.ir.op import Aliasing, Op
 from symtrace.ir.program import Node
 from symtrace.passes.decomposition import accepts
+from symtrace.primitives.decompositions import decomposition_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,35 +20,41 @@ class Lowering:
 
     function: Callable[..., Any]
     raw: bool = False  # takes numbers, lists and `out=` as they come; otherwise see `arguments.py`
+    fallback: bool = False  # serves only the calls that the decomposition declines
 
 
 _LOWERINGS: dict[str, Lowering] = {}
 
 
-def lowers(names: str, raw: bool = False) -> Callable[[Function], Function]:
+def lowers(names: str, raw: bool = False, fallback: bool = False) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for name in names.split():
             if name in _LOWERINGS:
                 raise ValueError(f"the op {name} is already lowered")
-            _LOWERINGS[name] = Lowering(function, raw)
+            _LOWERINGS[name] = Lowering(function, raw, fallback)
         return function
 
     return register
 
 
 def claims(node: Node) -> bool:
-    """Whether it is not to be decomposed: it has a function here for these arguments, or may make a view."""
+    """Whether a function here runs it, in place of its pieces. Those never make the view that it might."""
     lowering = _LOWERINGS.get(node.op.name)
-    return node.aliasing is not Aliasing.FRESH or (
-        lowering is not None and accepts(lowering.function, node, 0)
-    )
+    if lowering is None:
+        return False
+    if node.aliasing is not Aliasing.FRESH:
+        return True
+    return not lowering.fallback and accepts(lowering.function, node, 0)
 
 
 def lowering_for(op: Op) -> Lowering | None:
+    """A composite gets here when its decomposition declines, which is where CuPy's is least often NumPy's."""
     for key in (f"{op.name}:{op.variant}", op.name):
         if key in _LOWERINGS:
             return _LOWERINGS[key]
-    function = None if op.name.startswith("scipy.spatial") else namesake(op.name)  # those need cuVS
+    if decomposition_of(op) or op.name.startswith("scipy.spatial"):  # Those need cuVS.
+        return None
+    function = namesake(op.name)
     return None if function is None else Lowering(function)
 
 

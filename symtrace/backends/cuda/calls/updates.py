@@ -18,7 +18,7 @@ from symtrace.backends.cuda.calls.keys import (
 )
 from symtrace.backends.cuda.calls.stores import assign, fitted, stored_form
 from symtrace.backends.cuda.calls.table import lowers
-from symtrace.backends.cuda.transfers import is_on_device, upload
+from symtrace.backends.cuda.transfers import apart_from, is_on_device, upload
 
 
 @lowers("setitem", raw=True)
@@ -42,7 +42,7 @@ def setitem(a: Any, key: Any, value: Any) -> None:
     values = values.reshape(indices[0].shape + chosen.view.shape[len(indices) :])
     if chosen.may_repeat and value.ndim:
         values = values[_last_with_the_same_target(indices, chosen.view.shape)]
-    chosen.view[indices] = values.copy() if cupy.may_share_memory(a, values) else values
+    chosen.view[indices] = apart_from(a, values)
 
 
 def _last_with_the_same_target(indices: tuple[Any, ...], sizes: tuple[int, ...]) -> Any:
@@ -74,8 +74,22 @@ def _at(ufunc: np.ufunc, a: Any, key: Any, b: Any) -> None:
         sums = chosen.view.astype(np.uint64)
         cupy.add.at(sums, indices, values.astype(np.uint64))
         assign(chosen.view, sums)
+    elif ufunc in (np.maximum, np.minimum) and a.dtype.kind == "f":
+        _extremes_at(ufunc, chosen.view, indices, values)
     else:
         getattr(cupy, ufunc.__name__).at(chosen.view, indices, values)
+
+
+def _extremes_at(ufunc: np.ufunc, a: Any, indices: tuple[Any, ...], values: Any) -> None:
+    """CuPy's atomics round to float32 and drop NaN, so integers in the same order stand for the floats."""
+    sign, nan = np.uint64(1 << 63), np.uint64(2**64 - 1 if ufunc is np.maximum else 0)
+
+    def ranked(x: Any) -> Any:
+        bits = x.astype(np.float64).view(np.uint64)
+        return cupy.where(cupy.isnan(x), nan, cupy.where(bits < sign, bits | sign, ~bits))
+
+    getattr(cupy, ufunc.__name__).at(ranks := ranked(a), indices, ranked(values))
+    assign(a, cupy.where(ranks < sign, ~ranks, ranks ^ sign).view(np.float64))
 
 
 for _ufunc in (np.add, np.maximum, np.minimum, np.bitwise_and, np.bitwise_or, np.bitwise_xor):

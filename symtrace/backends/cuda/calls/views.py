@@ -6,7 +6,7 @@ import cupy
 import numpy as np
 
 from symtrace.backends.cuda.calls.table import lowers
-from symtrace.backends.cuda.transfers import is_aligned, upload
+from symtrace.backends.cuda.transfers import byte_bounds, is_aligned, upload
 
 
 @lowers("ravel")
@@ -58,6 +58,13 @@ def view(a: Any, dtype: Any = None) -> Any:
     return a.view() if dtype is None else _if_aligned(a.view(dtype))
 
 
+@lowers("frombuffer")
+def frombuffer(buffer: Any, dtype: Any = float, count: Any = -1, offset: Any = 0) -> Any:
+    if not (buffer.flags.c_contiguous and count < 0 and 0 <= offset <= buffer.nbytes):
+        raise NotImplementedError("anything but the rest of a contiguous array")
+    return view(buffer.reshape(-1).view(np.uint8)[offset:], dtype)
+
+
 def _if_aligned(view: Any) -> Any:
     if not is_aligned(view):
         raise ValueError("the view's elements are not aligned")
@@ -72,6 +79,15 @@ def item(a: Any) -> Any:
 @lowers("from_dlpack")
 def from_dlpack(x: Any, /, *, copy: Any = None) -> Any:
     return x.copy() if copy else x.view()
+
+
+@lowers("diagonal")
+def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
+    return a.diagonal(offset, axis1, axis2)
+
+
+lowers("broadcast_arrays")(cupy.broadcast_arrays)
+lowers("ix_")(cupy.ix_)
 
 
 @lowers("linalg.diagonal")
@@ -91,16 +107,11 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, writeabl
     return cupy.lib.stride_tricks.sliding_window_view(x, window_shape, axis)
 
 
-def _reach(shape: Any, strides: Any) -> tuple[int, int]:
-    ends = [(size - 1) * step for size, step in zip(shape, strides, strict=True)]
-    return sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends)
-
-
 @lowers("stays_inside", raw=True)
 def stays_inside(x: Any, shape: Any, strides: Any) -> bool:
     x = upload(x)
     view = cupy.lib.stride_tricks.as_strided(x, shape, strides)
-    (low, high), (first, last) = _reach(x.shape, x.strides), _reach(view.shape, view.strides)
+    (low, high), (first, last) = byte_bounds(x), byte_bounds(view)
     return not view.size or bool(x.size and low <= first and last <= high)
 
 
