@@ -110,6 +110,9 @@ WHERE_CUPY_DIFFERS = [
     "np.nan_to_num(np.where(mask, np.nan, a / 0) + 1j), np.intersect1d(v, u, return_indices=True)",
     "np.add.outer(v, u, out=a), np.mean(b, 0, out=u), np.dot(s, w, out=np.empty(len(s)))",
     "np.cov(a, dtype='f4')",
+    "z.argmax(0), np.argmin(z, -1, keepdims=True)",
+    "x = v.sum(); x[...].fill(9); x[None][0] = 8; x.reshape(1)[0] = 7; np.asarray(x)[...] = 6; x + w",
+    "x = v.sum(); np.atleast_1d(w, x)[1][0] = 9; x + w",
 ]
 
 

@@ -40,10 +40,11 @@ class Call:
         values = [result for result in self._results if type(result) is Value]
         self._makes_arrays = bool(node.writes) or not all(value.scalar for value in values)
         self._is_pure = node.aliasing is Aliasing.FRESH and not node.writes and not node.op.sees_layout
+        self._reads_only_scalars = all(value.scalar for value in node.reads())
         self._lacked: str | None = None
         if lowering is not None:
             self._arguments = Arguments(node, lowering)
-        elif not all(value.scalar for value in node.reads()):
+        elif not self._reads_only_scalars:
             self._lacked = _DECLINED if decomposition_of(node.op) else "it"
             # Rules and decompositions leave some empty operands to NumPy, and only a replay has the sizes.
             if self._lacked != _DECLINED or node.guard is None or node.writes:
@@ -128,7 +129,8 @@ class Call:
             return result if is_guarded else result.astype(expected.dtype)
         if result.dtype.type is not expected.dtype.type:  # CuPy's int64 may be C's `long long`.
             result = result.view(expected.dtype)
-        is_own = expected.scalar or node.aliasing is Aliasing.FRESH
+        # NumPy has no view of a scalar: `x[...]` is a new array.
+        is_own = expected.scalar or node.aliasing is Aliasing.FRESH or self._reads_only_scalars
         if is_own and any(is_on_device(other) and cupy.may_share_memory(result, other) for other in others):
             return result.copy()
         return result

@@ -36,6 +36,7 @@ for _ufunc, _name in REDUCTIONS.items():
 
 def _position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     """Of several NaNs, CuPy finds any."""
+    a = a if a.ndim else a[None]
     found = getattr(a, name)(axis=axis, keepdims=keepdims)
     if a.dtype.kind not in "fc":
         return found
