@@ -180,7 +180,9 @@ def unravel_index(indices: Positions, shape: Any, order: Any = "C") -> list[Shap
 
 
 @decomposes(np.unravel_index)
-def _unravel_index(b: Builder, indices: Array, shape: Any) -> list[Array]:
+def _unravel_index(b: Builder, indices: Array, shape: Any, order: Any = "C") -> list[Array]:
+    if (step := {"C": 1, "F": -1}.get(order)) is None:
+        raise NoRule
     places, sizes = indices.astype(INDEX), integers(shape)
     fits = (places >= 0) & (places < product(sizes))
-    return b.check(places, fits, ValueError, "an index is out of bounds").unravelled(sizes)
+    return b.check(places, fits, ValueError, "an index is out of bounds").unravelled(sizes[::step])[::step]
