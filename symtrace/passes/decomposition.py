@@ -138,7 +138,7 @@ class Decomposer:
             made = leaves(decomposition(b, *map_leaves(held, (node.args, kwargs))))
             if "out" in node.kwargs:
                 _store(b, *made)
-            elif not node.writes:
+            elif node.results is not None:
                 _bind(b, made)
         except (
             NoRule,

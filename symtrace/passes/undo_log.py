@@ -18,9 +18,9 @@ from symtrace.ir.trees import leaves
 from symtrace.primitives import effects
 from symtrace.primitives.footprints import Key, Span, by_key, footprint_of
 from symtrace.primitives.headers import SETTERS, changed_buffers
-from symtrace.primitives.indexing import GETITEM, SETITEM
+from symtrace.primitives.indexing import GETITEM, SETITEM, is_basic
 from symtrace.primitives.table import OPS
-from symtrace.symbolic.expressions import Expr, constant, is_expr, type_of
+from symtrace.symbolic.expressions import Expr, constant
 from symtrace.symbolic.polynomials import multiply, polynomial, subtract
 
 SAVE = Op("save", lambda *_: None, raises=Raises.NEVER)
@@ -131,17 +131,7 @@ def _as_key(key: Any) -> Key:
 
 def _is_basic(key: Any) -> bool:
     """Whether it gives a view or one element, and holds no array, whose contents could change."""
-
-    def is_plain(item: Any) -> bool:
-        if type(item) is Value:
-            return item.scalar and item.dtype.kind in "iu"
-        if is_expr(item):
-            return type_of(item) is int
-        return item is None or item is Ellipsis or type(item) is int or isinstance(item, np.integer)
-
-    return all(
-        all(map(is_plain, leaves(item))) if type(item) is slice else is_plain(item) for item in _as_key(key)
-    )
+    return is_basic(key, scalars=True) and all(type(leaf) is not Value or leaf.scalar for leaf in leaves(key))
 
 
 class _Saver:

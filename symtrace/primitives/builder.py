@@ -52,7 +52,7 @@ CHECK = Op("check", _check, aliasing=Aliasing.VIEW)
 """Gives back its first operand, so that a backend which computes lazily checks before it uses that."""
 
 
-def _scatter(array: Any, indices: Any, values: Any, ufunc: Any) -> None:
+def _scatter(array: Any, indices: Any, values: Any, ufunc: Any, may_repeat: bool) -> None:
     if ufunc is None:
         array[indices] = values
     else:

@@ -268,7 +268,7 @@ for _name, _shapes_of in {"mgrid": _dense, "ogrid": _sparse, "r_": _rows, "c_": 
     _define_subscript(_name, _shapes_of)
 
 
-def _line(b: Builder, part: Any) -> Array:
+def _line(b: Builder, part: Any, is_dense: bool = False) -> Array:
     """What a slice stands for."""
     if not isinstance(part, slice):
         return b.array(part, b.dtype)
@@ -277,7 +277,9 @@ def _line(b: Builder, part: Any) -> Array:
         return _linspace(b, start, part.stop, _slice_length(part))[0].astype(b.dtype)
     first, second = b.array(start, b.dtype), b.array(start + step, b.dtype)
     distance = second - first if b.op.name in ("r_", "c_") else step  # `arange` goes by its first two
-    return b.iota(_slice_length(part)).astype(b.dtype) * distance + first
+    line: Array = b.iota(_slice_length(part)).astype(b.dtype) * distance + first
+    is_allowed = not is_dense or (part.stop - start) / step > -1
+    return b.check(line, is_allowed, ValueError, "negative dimensions are not allowed")
 
 
 @decomposes("mgrid", sparse=False)
@@ -287,7 +289,7 @@ def _grid(b: Builder, key: Any, *, sparse: bool) -> Any:
         raise NoRule
     if not isinstance(key, tuple):
         return _line(b, key)
-    lines = [_line(b, part).placed(axis, len(key)) for axis, part in enumerate(key)]
+    lines = [_line(b, part, not sparse).placed(axis, len(key)) for axis, part in enumerate(key)]
     shape = common_shape(*(line.shape for line in lines))
     return lines if sparse else b.array([line.broadcast_to(shape) for line in lines])
 

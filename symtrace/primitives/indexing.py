@@ -8,6 +8,7 @@ import numpy as np
 
 from symtrace.ir.details import NO_DETAILS, At, Details, Slice
 from symtrace.ir.op import Aliasing, Prediction, Raises
+from symtrace.ir.program import Value
 from symtrace.ir.spec import Spec, size_text
 from symtrace.primitives.elementwise import storing_errors
 from symtrace.primitives.operands import NoRule, RunTimeSize, StandIn, is_array, probe, shrunk, spec_of
@@ -91,16 +92,16 @@ def slice_range(part: slice, size: Any) -> tuple[Any, Any, Any]:
     return first, step, length
 
 
-def is_basic(key: Any) -> bool:
-    """Whether a node's key has only slices, Python's ints, new axes and an ellipsis."""
-    return all(
-        part is None
-        or part is ...
-        or type(part) in (slice, int)
-        or isinstance(part, np.integer)
-        or (is_expr(part) and type_of(part) is int)
-        for part in (key if isinstance(key, tuple) else (key,))
-    )
+def is_basic(key: Any, scalars: bool = False) -> bool:
+    """Whether a node's key has only slices, new axes, an ellipsis and ints: NumPy's too, with `scalars`."""
+
+    def is_plain(part: Any) -> bool:
+        if type(part) is Value:
+            return scalars and part.scalar and part.dtype.kind in "iu"
+        kind = type_of(part) if is_expr(part) else type(part)
+        return part is None or part is ... or kind in (slice, int) or isinstance(part, np.integer)
+
+    return all(map(is_plain, key if isinstance(key, tuple) else (key,)))
 
 
 @dataclass

@@ -150,6 +150,8 @@ def _tensordot(b: Builder, x: Array, y: Array, /, axes: Any = 2) -> Array:
 @decomposes(np.inner, last=1)
 def _dot(b: Builder, x: Array, y: Array, /, *, last: int) -> Array:
     """`y` is summed over the first of its `last` axes."""
+    if "out" in b.call.kwargs and b.dtype != b.result_type(x, y):
+        raise NoRule
     if not x.ndim or not y.ndim:
         return x * y
     return b.matmul(x, y) if y.ndim <= last else _tensordot(b, x, y, (-1, -last))

@@ -111,7 +111,7 @@ def _moved(x: Array, count: int, source: int, destination: int) -> Array:
 
 @decomposes("getitem")
 def _getitem(b: Builder, a: Array, key: Any) -> Array:
-    if is_basic(b.operands(key)):
+    if is_basic(b.operands(key), scalars=not b.is_pure):  # Where writes remain, so must views.
         raise NoRule
     return picked(b, a, key)
 
@@ -157,11 +157,13 @@ def _stored(b: Builder, value: Any, dtype: np.dtype[Any], is_one_element: bool =
     return b.write(SETITEM, b.full((1,), 0, dtype), (0,), value).at(0, 0)
 
 
-def _scatter(b: Builder, a: Array, indices: list[Array], values: Array, ufunc: Any = None) -> Array:
+def _scatter(
+    b: Builder, a: Array, indices: list[Array], values: Array, ufunc: Any = None, may_repeat: bool = True
+) -> Array:
     if not b.is_pure:
-        return b.write(SCATTER, a, tuple(indices), values, ufunc)
+        return b.write(SCATTER, a, tuple(indices), values, ufunc, may_repeat)
     rows, row = b.as_rows(a, indices)
-    return b.write(SCATTER, rows, (row,), values, ufunc).reshape(*a.shape)
+    return b.write(SCATTER, rows, (row,), values, ufunc, may_repeat).reshape(*a.shape)
 
 
 def _update(b: Builder, a: Array, key: Any, value: Any, ufunc: Any = None) -> Array:
@@ -173,7 +175,8 @@ def _update(b: Builder, a: Array, key: Any, value: Any, ufunc: Any = None) -> Ar
         raise NoRule  # Whether that is an error depends on the value's type, and on NumPy's version.
     values = _spread(b, values, (*rest[: chosen.place], *shape, *rest[chosen.place :]))
     values = _moved(values, len(shape), chosen.place, 0).reshape(product(shape), *rest)
-    changed = _scatter(b, view, [index.flat() for index in indices], values, ufunc)
+    may_repeat = any(chosen.indices[axis].ndim for axis in chosen.unchecked)
+    changed = _scatter(b, view, [index.flat() for index in indices], values, ufunc, may_repeat)
     if not b.is_pure:
         return a
     changed = changed.transpose(np.argsort(chosen.order).tolist())

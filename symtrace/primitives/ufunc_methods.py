@@ -16,8 +16,8 @@ from symtrace.primitives.shapes import Shape, one_axis, replaced
 from symtrace.primitives.table import OPS, define, defining
 from symtrace.primitives.writes import first_argument
 
-_ASSOCIATIVE = """add multiply maximum minimum fmax fmin logaddexp logaddexp2 hypot logical_and logical_or
-logical_xor bitwise_and bitwise_or bitwise_xor"""
+_ASSOCIATIVE = """add multiply maximum minimum fmax fmin logaddexp logaddexp2 hypot gcd lcm logical_and
+logical_or logical_xor bitwise_and bitwise_or bitwise_xor"""
 
 
 def _reduce(

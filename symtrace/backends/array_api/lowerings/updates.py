@@ -103,7 +103,7 @@ def _in_rounds(c: Call, ufunc: np.ufunc, rows: Any, index: Any, values: Any) -> 
 
 
 @lowers("scatter")
-def scatter(c: Call, a: Any, indices: Any, values: Any, ufunc: Any) -> Any:
+def scatter(c: Call, a: Any, indices: Any, values: Any, ufunc: Any, may_repeat: bool) -> Any:
     rows, index, values = map(c.array, (a, *indices, values))
     if 0 in values.shape:
         return c.adapter.copy(rows)

@@ -12,7 +12,6 @@ from symtrace.backends.cuda.calls import (  # noqa: F401
     linalg,
     reductions,
     sorting,
-    updates,
     views,
 )
 from symtrace.backends.cuda.calls.call import Call

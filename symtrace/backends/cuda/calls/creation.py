@@ -7,7 +7,6 @@ from typing import Any
 import cupy
 import numpy as np
 
-from symtrace.backends.cuda.calls.elementwise import common_dtype, operand
 from symtrace.backends.cuda.calls.stores import assign
 from symtrace.backends.cuda.calls.table import lowers
 from symtrace.backends.cuda.transfers import download, download_scalar, is_on_device, upload
@@ -109,28 +108,9 @@ def kaiser(M: int, beta: float) -> Any:
     return cupy.i0(beta * cupy.sqrt(1 - places * places)) / cupy.i0(float(beta))
 
 
-def _range(part: slice) -> Any:
-    """A complex step is a number of points."""
-    start, stop, step = part.start or 0, part.stop, 1 if part.step is None else part.step
-    if isinstance(step, (complex, np.complexfloating)):
-        return cupy.linspace(start, stop, int(abs(complex(step))))
-    return arange(start, stop, step)
-
-
 def _open_grid(lines: list[Any]) -> tuple[Any, ...]:
     rank = len(lines)
     return tuple(line[(*[None] * k, slice(None), *[None] * (rank - k - 1))] for k, line in enumerate(lines))
-
-
-def _grid(sparse: bool, key: Any) -> Any:
-    if isinstance(key, slice):
-        return _range(key)
-    grid = _open_grid([_range(part) for part in key])
-    return grid if sparse else cupy.stack(cupy.broadcast_arrays(*grid))
-
-
-lowers("mgrid", raw=True)(partial(_grid, False))
-lowers("ogrid", raw=True)(partial(_grid, True))
 
 
 @lowers("meshgrid")
@@ -140,24 +120,6 @@ def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "x
         grid = tuple(line.swapaxes(0, 1) for line in grid)
     grid = grid if sparse else cupy.broadcast_arrays(*grid)
     return tuple(line.copy() if copy else line for line in grid)
-
-
-def _pieces(key: Any) -> list[Any]:
-    parts = key if isinstance(key, tuple) else (key,)
-    if any(isinstance(part, str) for part in parts):
-        raise NotImplementedError("a directive in a string")
-    pieces = [_range(part) if isinstance(part, slice) else operand(part) for part in parts]
-    return [cupy.atleast_1d(upload(piece, common_dtype(*pieces))) for piece in pieces]
-
-
-@lowers("r_", raw=True)
-def rows(key: Any) -> Any:
-    return cupy.concatenate(_pieces(key))
-
-
-@lowers("c_", raw=True)
-def columns(key: Any) -> Any:
-    return cupy.concatenate([piece[:, None] if piece.ndim == 1 else piece for piece in _pieces(key)], -1)
 
 
 @lowers("concatenate")

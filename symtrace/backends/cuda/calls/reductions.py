@@ -7,15 +7,8 @@ import cupy
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from symtrace.backends.cuda.calls.elementwise import apply
 from symtrace.backends.cuda.calls.table import lowers
-from symtrace.backends.cuda.transfers import upload
 from symtrace.primitives.builder import REDUCTIONS
-
-_ASSOCIATIVE = """
-    maximum minimum fmax fmin logaddexp logaddexp2 hypot gcd lcm
-    logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor
-"""
 
 
 def _axes(a: Any, axis: Any) -> tuple[int, ...]:
@@ -46,31 +39,6 @@ def _position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> 
 
 for _name in ("argmax", "argmin"):
     lowers(_name)(partial(_position, _name))
-
-
-def _accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
-    """Each round combines elements twice as far apart as the last did."""
-    array = upload(array)
-    result = array.astype(ufunc.accumulate(np.zeros(1, array.dtype), dtype=dtype).dtype)
-    line, step = cupy.moveaxis(result, axis, 0), 1
-    while step < len(line):
-        apply(ufunc, line[:-step], line[step:], out=line[step:])
-        step *= 2
-    return result
-
-
-for _name in _ASSOCIATIVE.split():
-    lowers(f"{_name}.accumulate")(partial(_accumulate, getattr(np, _name)))
-
-
-@lowers("add.accumulate")
-def add_accumulate(array: Any, axis: Any = 0, dtype: Any = None) -> Any:
-    return cupy.cumsum(upload(array), axis, dtype)
-
-
-@lowers("multiply.accumulate")
-def multiply_accumulate(array: Any, axis: Any = 0, dtype: Any = None) -> Any:
-    return cupy.cumprod(upload(array), axis, dtype)
 
 
 @lowers("bincount")

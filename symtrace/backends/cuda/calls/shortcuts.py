@@ -5,7 +5,7 @@ from typing import Any
 
 import cupy
 
-from symtrace.backends.cuda.calls.keys import basic_key
+from symtrace.backends.cuda.calls.indexing import basic_key
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Value
 from symtrace.ir.trees import leaves

@@ -35,11 +35,6 @@ lowers("partition")(partial(_partition, sort))
 lowers("argpartition")(partial(_partition, argsort))
 
 
-@lowers("ndarray.sort")
-def sort_in_place(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
-    assign(a, sort(a, int(axis)))
-
-
 @lowers("ndarray.partition")
 def partition_in_place(a: Any, kth: Any, axis: Any = -1, kind: Any = None) -> None:
     assign(a, _partition(sort, a, kth, int(axis)))

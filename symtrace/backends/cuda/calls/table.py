@@ -1,6 +1,7 @@
 """Which function stands for an op: one written here, or else, if it has no decomposition, CuPy's namesake."""
 
 import importlib
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from symtrace.ir.op import Aliasing, Op
 from symtrace.ir.program import Node
 from symtrace.passes.decomposition import accepts
 from symtrace.primitives.decompositions import decomposition_of
+from symtrace.primitives.indexing import GETITEM, SETITEM, is_basic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -42,8 +44,12 @@ def claims(node: Node) -> bool:
     lowering = _LOWERINGS.get(node.op.name)
     if lowering is None:
         return False
+    if node.op in (GETITEM, SETITEM):
+        return is_basic(node.args[1], scalars=True)
     if node.aliasing is not Aliasing.FRESH:
         return True
+    if "out" in node.kwargs and lowering.raw and decomposition_of(node.op):
+        return "out" in inspect.signature(lowering.function).parameters
     return not lowering.fallback and accepts(lowering.function, node, 0)
 
 

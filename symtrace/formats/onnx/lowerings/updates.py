@@ -61,16 +61,17 @@ def setitem(c: Call, a: Tensor, key: Any, value: Any) -> Any:
 
 
 @lowers("scatter")
-def scatter(c: Call, a: Tensor, indices: Any, values: Tensor, ufunc: Any) -> Any:
+def scatter(c: Call, a: Tensor, indices: Any, values: Tensor, ufunc: Any, may_repeat: bool) -> Any:
     flat, width = t.flat(a), product(a.shape[1:])
     places, values = t.flat(t.unsqueeze(indices[0], [1]) * width + t.positions(width)), t.flat(values)
-    if ufunc is None:  # ONNX leaves open which of two values for one place stays, so all become the last.
-        last = op(
-            "ScatterElements", t.full_like(flat, 0, INT), places, t.positions(places.size(0)), reduction="max"
-        )
-        return t.reshape_like(
-            op("ScatterElements", flat, places, t.gather(values, t.gather(last, places, 0), 0)), a
-        )
+    if (
+        ufunc is None and may_repeat
+    ):  # ONNX leaves open which value for one place stays, so all become the last.
+        numbers = t.positions(places.size(0))
+        last = op("ScatterElements", t.full_like(flat, 0, INT), places, numbers, reduction="max")
+        values = t.gather(values, t.gather(last, places, 0), 0)
+    if ufunc is None:
+        return t.reshape_like(op("ScatterElements", flat, places, values), a)
     if ufunc is np.add and values.dtype == a.dtype != np.float16:
         return t.reshape_like(op("ScatterElements", t.wide(flat), places, t.wide(values), reduction="add"), a)
 
