@@ -3,9 +3,11 @@
 import itertools
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from symtrace.backends.runtime import broken_op
+from symtrace.capture.budget import Effort
 from symtrace.capture.isolation import IsolatedCapture
 from symtrace.capture.loops.plan import Goal
 from symtrace.capture.outside import CAPTURED_NUMBER
@@ -27,13 +29,14 @@ class Options(NamedTuple):
 
 class Lessons:
     def __init__(self, signature: Signature) -> None:
+        self.effort = Effort()  # of the present call
         self._volatile: set[str] = set()  # the captured numbers that have been seen to change
         self._broken_rules: set[str] = set()  # the ops whose results have been seen to contradict their rule
         self._refused_libraries: set[str] = set()
         self._own_package = _package_of(signature.code.co_filename) if signature.code else None
 
     def new_capture(self, signature: Signature, goal: Goal) -> IsolatedCapture:
-        capture = IsolatedCapture(signature, self._volatile, goal)
+        capture = IsolatedCapture(signature, self._volatile, goal, self.effort)
         capture.broken_rules, capture.refused_libraries = self._broken_rules, self._refused_libraries
         return capture
 
@@ -56,6 +59,13 @@ class Lessons:
     def is_users(self, filename: str) -> bool:
         """Whether the file is no library's, or is of the one that the jitted function is in."""
         return is_users_file(filename) and _package_of(filename) in (None, self._own_package)
+
+    def is_of_refused_library(self, value: Any) -> bool:
+        """For a module or an instance. NumPy and SciPy have much that can be traced besides."""
+        kind = type(value)
+        module = vars(value).get("__name__") if kind is ModuleType else getattr(kind, "__module__", None)
+        package = str(module).partition(".")[0]
+        return package in self._refused_libraries and package not in ("numpy", "scipy")
 
     def name_library(self, error: TraceError) -> None:
         """Moves a refusal from deep inside a library to the user's call, and keeps later traces out of it."""

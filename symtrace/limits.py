@@ -26,6 +26,13 @@ MAX_INTEGER_BITS = 1 << 20  # of a hint that a product, power, shift or factoria
 # What `jit` spends on one trace, unless it may not fall back. Python runs what would take more.
 BUDGET = {"nodes": 5000, "guards": 500, "scalar_operations": 5000, "steps": 100_000, "inputs": 10_000}
 MAX_UNROLLED_TURNS = 64  # of one loop whose turns each add to the graph
+MAX_LONG_TURNS, LONG_TURN = 16, 50  # the same if they average this many nodes, since one turn then pays alone
+
+MAX_OPERATIONS_RUN = 100_000  # in the graph's loops, for a value that the trace needs
+
+# Effort counts all the work of tracing in nodes. One call of a jitted function shares this much among its
+# traces. After that, only a part that is reached again and again is traced, with the least allowance.
+MAX_EFFORT, LEAST_ALLOWANCE = 10_000, 2500
 
 
 def exceeded(problem: str, remedy: str) -> NoReturn:

@@ -80,6 +80,7 @@ class Retracer:
 
     def serve(self, call: Call, tried: Collection[CountedReplay]) -> Any:
         """The result of a call that these replays have missed."""
+        self._lessons.effort.spent = 0
         tried = set(() if call.has_marks else tried)
         while True:
             for replay in self._cache.untried(tried):
@@ -215,15 +216,19 @@ class Retracer:
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Runs a call as Python, with the parts of it compiled that have been found to pay."""
+        self._lessons.effort.spent = 0
+        return self._hosted()(*args, **kwargs)
+
+    def _hosted(self) -> Any:
         function = self._signature.function
-        return (function if self.hosts is None else self.hosts.hosted(function))(*args, **kwargs)
+        return function if self.hosts is None else self.hosts.hosted(function)
 
     def _run_in_python(self, call: Call, outcome: Outcome) -> Any:
         args, failed = tuple(map(without_marks, call.args)), outcome.failed
         kwargs = {name: without_marks(value) for name, value in call.kwargs.items()}
         if outcome.refusal is not None:
             try:
-                return self.run(args, kwargs)
+                return self._hosted()(*args, **kwargs)
             finally:
                 if outcome.refusal and not self._may_gain():
                     self._warn(outcome.refusal, "refusal")

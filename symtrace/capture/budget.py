@@ -1,11 +1,18 @@
 """Counts what one pass of a trace spends, so that a loop that runs away ends in a LimitError."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
+
+import numpy as np
 
 from symtrace import limits
 from symtrace.errors import LimitError
 from symtrace.recorder import Spot, refuse, spots
+from symtrace.symbolic.facts import Patience
+
+_EFFORT_OF_A_PASS = 100
+_ELEMENTS_OF_A_RUN = 2000  # NumPy takes about as long for them as for one more operation
 
 
 class Turn(NamedTuple):
@@ -20,51 +27,112 @@ class Turn(NamedTuple):
         return self.depth > other.depth or (self[:3] == other[:3] and self.place < other.place)
 
 
+class Overrun(BaseException):
+    """Stops a loop that the evaluator is running. No handler in the graph may catch it."""
+
+
+class Effort:
+    """What one call of a jitted function has spent on tracing, over all its parts and their passes."""
+
+    def __init__(self) -> None:
+        self.spent = 0
+
+    @property
+    def is_used_up(self) -> bool:
+        return self.spent > limits.MAX_EFFORT
+
+    @property
+    def allowance(self) -> int:
+        """For the next pass."""
+        return max(limits.MAX_EFFORT - self.spent, limits.LEAST_ALLOWANCE)
+
+
+class _Unrolled(NamedTuple):
+    """A loop as of its latest jump back."""
+
+    turns: int  # that have added to the graph
+    left: int  # of all that a turn can add
+    first_nodes: int  # how many were left after the first turn
+    effort: int
+
+
 class Budget:
     """Each count is of what is left."""
 
-    __slots__ = ("_is_tight", "_turns", "error", "guards", "inputs", "nodes", "scalar_operations", "steps")
-
-    def __init__(self, is_tight: bool = False) -> None:
-        """A tight one is far below the limits."""
+    def __init__(self, allowance: int | None = None) -> None:
+        """With an `allowance` of effort it is tight: far below the limits."""
         self.nodes, self.steps = limits.MAX_NODES, limits.MAX_STEPS
         self.scalar_operations, self.guards = limits.MAX_SCALAR_OPERATIONS, limits.MAX_GUARDS
         self.inputs = limits.MAX_INPUTS
-        for name, count in limits.BUDGET.items() if is_tight else ():
+        self.is_tight, self._allowance = allowance is not None, allowance or 0
+        for name, count in limits.BUDGET.items() if self.is_tight else ():
             setattr(self, name, min(count, getattr(self, name)))
+        self._start = self._counts()
         self.error: LimitError | None = None  # final: a pass with fewer regions would spend no less
-        self._is_tight = is_tight
-        self._turns: dict[Turn, tuple[int, int]] = {}  # how many have added to the graph, and what was left
+        self.patience = Patience()
+        self.revisited = 0  # nodes that took more than recording: an output rule, or the evaluator
+        self._run = 0  # operations that the evaluator has run in loops
+        self._loops: dict[Turn, _Unrolled] = {}
+
+    def _counts(self) -> tuple[int, ...]:
+        return self.nodes, self.guards, self.scalar_operations, self.inputs, self.steps
+
+    @property
+    def effort(self) -> int:
+        """All that has been spent, with each kind of work weighted by what it takes against one node."""
+        nodes, guards, operations, inputs, steps = map(operator.sub, self._start, self._counts())
+        operations += nodes * limits.SCALAR_OPERATIONS_PER_NODE
+        steps += nodes * limits.STEPS_PER_NODE
+        counted: int = nodes + guards + (operations + inputs) // 3 + steps // 12 + self._run // 50
+        return _EFFORT_OF_A_PASS + counted + self.revisited + 3 * self.patience.searches
 
     def spend_turn(self, turn: Turn, spot: Callable[[], Spot]) -> None:
-        """For a loop that unrolls."""
-        if not self._is_tight:
+        """For a loop that unrolls. It ends a turn early, so that the loop is blamed and no line in it."""
+        if not self.is_tight:
             return
-        for inner in [other for other in self._turns if other.has_ended_by(turn)]:
-            del self._turns[inner]
-        left = self.nodes + self.guards + self.scalar_operations + self.inputs
-        count, before = self._turns.get(turn, (0, 0))
-        self._turns[turn] = count + (left != before), left
-        if count >= limits.MAX_UNROLLED_TURNS:
-            here = spot()
-            outer = [other for other in spots() if other.function != here.function]
-            self._give_up(
-                f"this loop would unroll for more than {limits.MAX_UNROLLED_TURNS} turns",
-                "Loop over a range or an array, and write into an array in place of a list or an attribute.",
-                [*outer, here._replace(is_turn=True)],
-            )
+        for inner in [other for other in self._loops if other.has_ended_by(turn)]:
+            del self._loops[inner]
+        left, effort = self.nodes + self.guards + self.scalar_operations + self.inputs, self.effort
+        last = self._loops.get(turn) or _Unrolled(0, 0, self.nodes, effort)
+        self._loops[turn] = _Unrolled(last.turns + (left != last.left), left, last.first_nodes, effort)
+        are_long = last.first_nodes - self.nodes >= last.turns * limits.LONG_TURN
+        if last.turns >= (most := limits.MAX_LONG_TURNS if are_long else limits.MAX_UNROLLED_TURNS):
+            problem = f"would unroll for more than {most} turns"
+        elif effort + (effort - last.effort) > self._allowance:
+            problem = "would take longer to unroll than it is likely to save"
+        else:
+            return
+        here = spot()
+        outer = [other for other in spots() if other.function != here.function]
+        self._give_up(
+            f"this loop {problem}",
+            "Loop over a range or an array, and write into an array in place of a list or an attribute.",
+            [*outer, here._replace(is_turn=True)],
+        )
 
     def spend_node(self) -> None:
         self.steps += limits.STEPS_PER_NODE
         self.scalar_operations += limits.SCALAR_OPERATIONS_PER_NODE
         self.nodes -= 1
-        if self.nodes < 0:
+        if self.nodes < 0 or (self.is_tight and self.effort > self._allowance):
             self.overspent()
+
+    def spend_run(self, *operands: object) -> None:
+        """Ahead of an operation that the evaluator runs in a loop, and that the replay will run again."""
+        self._run += 1 + sum(a.size for a in operands if type(a) is np.ndarray) // _ELEMENTS_OF_A_RUN
+        if self._run > limits.MAX_OPERATIONS_RUN:
+            raise Overrun
+
+    def overrun(self) -> NoReturn:
+        self._give_up(
+            "tracing this takes a value that a long loop computes, so that loop would run twice",
+            "To trace it all the same, pass fallback=False.",
+        )
 
     def overspent(self) -> NoReturn:
         """Call it once a count is negative."""
         remedy = "Keep a long loop in the graph with st.fori_loop or st.while_loop, or trace its body alone."
-        if self._is_tight:
+        if self.is_tight:
             problem = "would take longer than it is likely to save"
             remedy = "To trace it all the same, pass fallback=False."
         elif self.inputs < 0:

@@ -16,6 +16,7 @@ from symtrace.backends.python.target import Target
 from symtrace.backends.python.writer import Outside, Writer
 from symtrace.backends.runtime import Rejected, broken_op
 from symtrace.backends.stray_writes import watched
+from symtrace.capture.budget import Budget, Overrun
 from symtrace.capture.examples import copy_together, fetch_together, overlapping_groups
 from symtrace.errors import GuardError, TraceError
 from symtrace.ir.op import Aliasing
@@ -63,20 +64,33 @@ class _Examples(Outside):
 
 
 class _WithoutEffects(Target):
+    def __init__(self, budget: Budget) -> None:
+        super().__init__()
+        self._budget, self._is_metered = budget, False
+
     def function_for(self, node: Node) -> Callable[..., Any] | None:
         return watched(node.op, partial(_stray_write, node)) if node.aliasing is Aliasing.UNKNOWN else None
 
     def write_node(self, w: Writer, node: Node) -> None:
-        if node.op not in _SKIPPED:
-            w.write_statement(node)
+        if node.op in _SKIPPED:
+            return
+        if outer := self._is_metered:
+            reads_all = node.aliasing is Aliasing.FRESH and node.op.name != "getitem" and not node.regions
+            arrays = tuple(v for v in node.operands() if type(v) is Value) if reads_all else ()
+            w.line(f"{w.refer(self._budget.spend_run)}(*{w.operand(arrays)})")
+        self._is_metered = outer or (self._budget.is_tight and node.op.name.endswith("_loop"))
+        w.write_statement(node)
+        self._is_metered = outer
 
 
-def _flush(w: Writer) -> None:
+def _flush(w: Writer, budget: Budget) -> None:
     """The statements run at module level, so that their variables last from one batch to the next."""
     try:
         if w.lines:
             with untraced():
                 w.run("<trace>")
+    except Overrun:
+        budget.overrun()
     except Rejected as rejected:
         failure = rejected.miss.failure
         what = "an output rule" if broken_op(failure) else "a branch or loop body"
@@ -91,13 +105,18 @@ def _flush(w: Writer) -> None:
 
 class Evaluator:
     def __init__(
-        self, env: ShapeEnv, nodes: list[Node], inputs: Mapping[Value, Path], may_repeat_ops: bool
+        self,
+        env: ShapeEnv,
+        nodes: list[Node],
+        inputs: Mapping[Value, Path],
+        may_repeat_ops: bool,
+        budget: Budget,
     ) -> None:
         self._may_repeat_ops = may_repeat_ops  # whether the user's own may run here as well as in the replay
         self.examples: dict[Any, Any] = {}  # the real input for a Value, and the real object for a Path
         self.on_host: dict[Value, Any] = {}  # the inputs whose data is at hand, as NumPy has it
         self.unfetched: dict[Value, Any] = {}  # other libraries' arrays that nothing has needed yet
-        self._env, self._nodes, self._inputs = env, nodes, inputs
+        self._env, self._nodes, self._inputs, self._budget = env, nodes, inputs, budget
         self._holders: dict[Value, weakref.ref[StandIn]] = {}
         self._written: set[Buffer] = set()
         self._scanned = 0
@@ -105,7 +124,7 @@ class Evaluator:
         self._restart()
 
     def _restart(self) -> None:
-        self._writer = Writer(_WithoutEffects(), _Examples(self._env, self.examples))
+        self._writer = Writer(_WithoutEffects(self._budget), _Examples(self._env, self.examples))
         self._writer.namespace[self._writer.forks] = ForksInTurn()
         self._done = 0
         self._copied: dict[Value, bool] = {}  # the inputs bound so far
@@ -159,12 +178,13 @@ class Evaluator:
         self._bind_inputs([pending] if pending else [])
         batch = [node for node in self._nodes[self._done :] if self._has_data(node)]
         self._done = len(self._nodes)
+        self._budget.revisited += len(batch)
         made = [item for node in batch for item in node.defines()]
         self._alive += [item for item in made if type(item) is Value]
         keep = {v for v in self._alive if self._env.region_depth or self._is_held(v)}
         self._writer.before_effects = set(walk(batch))
         self._writer.write_block(batch, keep)
-        _flush(self._writer)
+        _flush(self._writer, self._budget)
         for value in self._alive:
             if value not in keep:
                 self._writer.namespace.pop(value.name, None)
@@ -195,7 +215,7 @@ class Evaluator:
         with w.under_errstate(node.errstate):
             function = w.target.function_for(node) or node.op.reference
             w.line(f"outcome = {w.refer(function)}(*arguments[0], **arguments[1])")
-        _flush(w)
+        _flush(w, self._budget)
         return w.namespace.pop("outcome"), w.namespace.pop("arguments")[1].get("out")
 
     def adopt(self, real: Mapping[Any, Any]) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from symtrace import recorder
 from symtrace.capture import kinds, nans, opcodes
+from symtrace.capture.budget import Effort
 from symtrace.capture.calls import invoke
 from symtrace.capture.counters import replaced_numbers
 from symtrace.capture.evaluator import ProgramFailed
@@ -46,12 +47,16 @@ class Capture(Tracer):
     """The Recorder. Use one for a single `run`."""
 
     def __init__(
-        self, signature: Signature, volatile: Collection[str] = (), goal: Goal = Goal.GUARDS
+        self,
+        signature: Signature,
+        volatile: Collection[str] = (),
+        goal: Goal = Goal.GUARDS,
+        effort: Effort | None = None,
     ) -> None:
         self.signature, self._volatile = signature, set(volatile)
         self.culprit: str | int | None = None  # the parameter, or the item of the result, that was refused
         self.unread_results = 0  # how many of the result's last items are only to keep objects alive
-        self._begin_pass(Plan(goal, signature.code is not None))
+        self._begin_pass(Plan(goal, signature.code is not None, effort))
 
     def _begin_pass(self, plan: Plan) -> None:
         plan.begin_pass()
@@ -160,13 +165,13 @@ class Capture(Tracer):
         except ProgramFailed as failure:
             self.error_was_handled = self.last_protected is not None
             self._keep_what_came_before()
-            raise (self.env.veto or self.refusal or failure.error) from None
+            raise (self.env.veto or self.budget.error or self.refusal or failure.error) from None
         except Restart:
             if self.budget.error:
                 raise self.budget.error from None
             raise
         except Exception as error:
-            cause = self.env.veto or self.refusal or self.budget.error or _as_limit_error(error)
+            cause = self.env.veto or self.budget.error or self.refusal or _as_limit_error(error)
             if cause is not None and cause is not error:
                 raise cause from None
             self._keep_what_came_before()
@@ -178,6 +183,7 @@ class Capture(Tracer):
             self.env.closed, self.outermost_frame = True, None
             self.env.input_facts.patience = None  # each backend is to get the same proofs
             self.stack.give_back()
+            self.plan.effort.spent += self.budget.effort
 
     def _keep_what_came_before(self) -> None:
         if self.state.has_foreign_arrays and not (self.env.veto or self.refusal):
@@ -216,7 +222,7 @@ class Capture(Tracer):
         self._see_to_foreign_arrays()
         result = self._export_result(returned)
         state.cleanups.check(self)
-        if hidden := self.env.veto or self.refusal or self.budget.error or self.env.unanswered:
+        if hidden := self.env.veto or self.budget.error or self.refusal or self.env.unanswered:
             raise hidden
         if self.plan.goal is Goal.GOES_FORWARD:
             refuse_guards_after_effects(self)

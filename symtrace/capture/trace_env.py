@@ -10,7 +10,6 @@ from symtrace.ir.program import UserCall
 from symtrace.recorder import Line, refuse, user_line
 from symtrace.symbolic.env import ShapeEnv
 from symtrace.symbolic.expressions import Expr, type_of
-from symtrace.symbolic.facts import Patience
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.operations import negate
 from symtrace.symbolic.sufficient import sufficient
@@ -26,7 +25,7 @@ class TraceEnv(ShapeEnv):
     def __init__(self, plan: Plan, callers: Callable[[], list[Line]], budget: Budget) -> None:
         super().__init__()
         self._plan, self._callers, self._budget = plan, callers, budget
-        self.facts.patience = Patience()
+        self.facts.patience = budget.patience
         self.calls: dict[Guard, UserCall | None] = {}  # the innermost in which each was made
         self.ends: dict[Expr, tuple[Expr, Expr]] = {}  # bounds of each loop's index, outermost first
         self._holds_back = self._is_pinning = False

@@ -54,7 +54,8 @@ class Tracer(StandIns):
 
     def __init__(self, definition: Line, plan: Plan) -> None:
         self.definition, self.plan = definition, plan
-        self.budget, self.stack = Budget(plan.goal is Goal.GOES_FORWARD), Stack()
+        self.budget = Budget(plan.effort.allowance if plan.goal is Goal.GOES_FORWARD else None)
+        self.stack = Stack()
         self.env = TraceEnv(plan, self.callers, self.budget)
         self.env.recorder = self
         self.refusal: TraceError | None = None
@@ -67,7 +68,9 @@ class Tracer(StandIns):
         self.read_only_inputs: set[Buffer] = set()
         self.failed_writes: list[Node] = []  # had their targets been read-only, the error might be another
         self.constants = Constants()
-        self.evaluator = Evaluator(self.env, self.nodes, self.inputs, plan.goal is not Goal.GOES_FORWARD)
+        self.evaluator = Evaluator(
+            self.env, self.nodes, self.inputs, plan.goal is not Goal.GOES_FORWARD, self.budget
+        )
         self.outermost_frame: FrameType | None = None
         self.lines: dict[tuple[int, int], tuple[Line, CodeType]] = {}
         self.may_store = False  # in the region that is open
@@ -168,7 +171,7 @@ class Tracer(StandIns):
 
     def spend_steps(self, count: int) -> None:
         """At each turn and call. Code that catches a refusal and tries again gets it again here."""
-        if (standing := self.env.veto or self.refusal) is not None:
+        if (standing := self.env.veto or self.budget.error or self.refusal) is not None:
             raise standing
         self.budget.steps -= count
         if self.budget.steps < 0:
@@ -243,6 +246,7 @@ class Tracer(StandIns):
             result = self.record_like(precedent, node, kwargs.get("out"))
         else:
             before = self.budget.nodes, self._contents_read
+            self.budget.revisited += 1
             outer_reason, self.env.reason = self.env.reason, op.name
             try:
                 prediction = None if op.name in self.broken_rules else predict(op, args, kwargs)

@@ -3,8 +3,10 @@
 import functools
 import inspect
 import types
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+from bytecode import Instr
 
 from symtrace.capture.export import DROPPED
 from symtrace.capture.loops.splitting import END, Block, variable_of
@@ -27,6 +29,12 @@ _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_I
 _TOO_SMALL = (
     "A graph would cost more to enter than it could save here.\nWork on whole arrays, in longer stretches."
 )
+_OF_A_LIBRARY = "belongs to a library that cannot be traced."
+_CALL_OUTSIDE = "Call it outside the traced function and pass in its result."
+
+
+def _name_in(instruction: Instr) -> str:
+    return str(instruction.arg[-1] if isinstance(instruction.arg, tuple) else instruction.arg)
 
 
 class Hosts:
@@ -220,6 +228,32 @@ class Host:
             self._hosts.note(key[0].start.line, str(error))
             self.plan()
         part.successor = lambda: self._open.get(where)
+
+    def cut_out_libraries(self, part: Part, variables: Mapping[str, Any]) -> bool:
+        """Spares a trace for each line of a plot, which would find them one at a time."""
+        where = next((place for place, other in self._open.items() if other is part), None)
+        found = list(self._library_calls(set(part.cutting.places), variables))
+        if where is None or not found:
+            return False
+        for place, name in found:
+            self._python.add(place)
+            self._by_line.discard(place)
+            line = self._outline.line_at(place)
+            self._hosts.note(line, f"{name} {_OF_A_LIBRARY}\n  at {line.quoted()}\n{_CALL_OUTSIDE}")
+        self.plan()
+        part.successor = lambda: self._open.get(where)
+        return True
+
+    def _library_calls(self, places: set[int], variables: Mapping[str, Any]) -> Iterator[tuple[int, str]]:
+        """The loads of `name.function(...)`, for a module or an object of a refused library."""
+        items = self._outline.items
+        for call in self._outline.calls:
+            owner, loader = items[call.loader - 1], items[call.loader]
+            if call.loader in places and loader.name in ("LOAD_ATTR", "LOAD_METHOD") and type(owner) is Instr:
+                is_global = owner.name == "LOAD_GLOBAL"
+                name = _name_in(owner) if is_global else variable_of(owner) or ""
+                if self.lessons.is_of_refused_library((self.namespace if is_global else variables).get(name)):
+                    yield call.loader, f"{name}.{_name_in(loader)}"
 
     def retire(self, part: Part) -> None:
         self._closed.add(part)

@@ -3,7 +3,7 @@
 import math
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Any, Protocol
@@ -26,6 +26,7 @@ from symtrace.parts.payoff import Payoff
 
 _MOST_LIKE_GRAPHS = 3
 _LONGEST_WAIT, _PATIENCE = 1024, 127
+_EFFORT_OF_COMPILING = 5  # for each node
 _LOCALS_ARE_A_COPY = sys.version_info < (3, 13)
 
 
@@ -42,6 +43,9 @@ class Owner(Protocol):
 
     def reject(self, part: "Part", error: TraceError, culprit: str | int | None) -> None:
         """Have Python run what is to blame: the error's spots, an input by name or an output by place."""
+
+    def cut_out_libraries(self, part: "Part", variables: Mapping[str, Any]) -> bool:
+        """Have Python make its calls into the libraries that have been refused. Says whether it has any."""
 
     def retire(self, part: "Part") -> None:
         """Have Python run all of it, since no graph of it could pay."""
@@ -70,6 +74,7 @@ class Part:
         self._variants: dict[tuple[str, ...], _Variant] = {}
         self._has_replays = False
         self._wait = self._waited = 0  # how many more times Python runs it before the next look, and in all
+        self._put_off = 0  # how often it was reached when the call could afford no trace
         self.successor: Callable[[], Part | None] = lambda: None  # once it is rejected
 
     @property
@@ -137,7 +142,9 @@ class Part:
             return None
         if HOST not in entry.replays:
             variant.saved += max(saving, 0) * (1 + self._waited)
-            if (lack := payoff.COMPILATION - variant.saved) > 0:
+            effort, size = self._owner.lessons.effort, variant.payoffs[entry].size
+            price = payoff.COMPILATION + effort.is_used_up * size * payoff.COMPILATION_OF_A_NODE
+            if (lack := price - variant.saved) > 0:
                 needed = math.ceil(lack / saving) - 1 if saving > 0 else math.inf
                 if saving <= 0 and self._waited >= _PATIENCE and not self._has_replays:
                     self._owner.doze(self)
@@ -145,11 +152,19 @@ class Part:
                 self._wait = self._waited = int(min(2 * self._waited + 1, _LONGEST_WAIT, needed))
                 return None
             variant.cache.compile(entry, self._owner.options.backend, HOST)
+            effort.spent += size * _EFFORT_OF_COMPILING
             self._has_replays, self._waited, variant.saved = True, 0, 0
         return entry
 
     def _trace(self, variant: _Variant, values: tuple[Any, ...]) -> Entry | None:
         owner, cache = self._owner, variant.cache
+        if owner.lessons.effort.is_used_up and self._put_off < _PATIENCE:
+            self._put_off += 1
+            return None
+        self._put_off = 0
+        variables = dict(zip(variant.code.co_varnames, values[self._has_cells :], strict=False))
+        if not cache.entries and owner.cut_out_libraries(self, variables):
+            return None
         mismatches = [found for entry in cache.entries if (found := owner.lessons.mismatch(entry, values))]
         cache.make_room(owner.options.max_graphs)
         restless = cache.restless(mismatches, _MOST_LIKE_GRAPHS)

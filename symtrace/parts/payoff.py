@@ -19,6 +19,9 @@ from symtrace.symbolic.expressions import NO_VALUE, evaluate, is_expr
 COMPILATION = 10_000
 """What a graph must have been able to save before its kernels are compiled."""
 
+COMPILATION_OF_A_NODE = 500
+"""And for each node, if the call has used up its effort. That is about what compiling takes."""
+
 _CALL, _SCALAR = 0.4, 0.05  # what NumPy takes for an operation on small arrays, and Python for one on numbers
 _ELEMENT, _TRANSCENDENTAL = 0.0005, 0.006
 _ENTRY, _GUARD, _KERNEL, _LOOP = 2.0, 0.05, 1.2, 8.0
@@ -34,6 +37,7 @@ class _Work(NamedTuple):
 
 class Payoff:
     def __init__(self, program: Program) -> None:
+        self.size = sum(1 for _ in walk(program.nodes))
         self._work = _work_in(program.nodes, ())
         loops = sum(node.op.repeats for node in program.nodes)
         self._overhead = _ENTRY + _GUARD * len(program.guards) + _LOOP * loops

@@ -112,8 +112,10 @@ def _is_impossible(assumed: Inequalities, facts: Facts) -> bool:
     known, splits = _related(assumed, facts, effort)
     search = Search(effort.rows)
     found = _refutes(known, splits[:_MAX_SPLITS], search)
-    if patience is not None and not found and search.rows > _QUICK.rows:
-        patience.rows -= search.rows
+    if patience is not None:
+        patience.searches += 1
+        if not found and search.rows > _QUICK.rows:
+            patience.rows -= search.rows
     return found
 
 

@@ -1,5 +1,7 @@
 """What would cost more to trace than it can save stays in Python. That is decided by counts."""
 
+import importlib
+import sys
 import time
 import warnings
 
@@ -7,6 +9,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
+from symtrace import limits
 from symtrace.capture.trace import Capture
 from tests.scenarios import r, v
 
@@ -126,3 +129,122 @@ def test_a_loop_that_writes_is_whole_if_the_inputs_settle_its_checks(function, t
     assert len(traces) == len(compiled(fast)) == 1
     for shape in ((5, 2), (3, 5), (5, 1), (9, 9), (1, 5)):
         assert outcome(fast, shape, 5) == outcome(function, shape, 5)
+
+
+@pytest.fixture
+def efforts(monkeypatch):
+    """That of each pass."""
+    found, run = [], Capture._run_pass
+
+    def counted(capture, *args):
+        try:
+            return run(capture, *args)
+        finally:
+            found.append(capture.budget.effort)
+
+    monkeypatch.setattr(Capture, "_run_pass", counted)
+    with warnings.catch_warnings(action="ignore", category=st.FallbackWarning):
+        yield found
+
+
+def line_of(function, offset):
+    return f"test_budget.py:{function.__code__.co_firstlineno + offset} stays in Python"
+
+
+def with_no_line_for_its_jump_back(x, log, extra):
+    for i, _ in enumerate(iter(range(200))):
+        log.append(x + i)
+        if extra is not None:
+            extra.append(i)
+
+
+def test_a_loop_that_ends_in_an_if_is_blamed_at_once(traces):
+    fast, log = st.jit(with_no_line_for_its_jump_back, backend="numpy"), []
+    fast(v(2), log, [])
+    assert np.array_equal(log, v(2) + np.arange(200)[:, None])
+    assert str(fast.explain()).count("stays in Python") == 1
+    assert line_of(with_no_line_for_its_jump_back, 0) not in str(fast.explain())
+
+
+def churn(x, steps):
+    for _ in [None] * steps:
+        x = np.sin(x) + 1
+    return x
+
+
+def long_turns(x, kept, turns, steps):
+    for _ in turns:
+        kept.append(x := churn(x, steps))
+
+
+@pytest.mark.parametrize(("steps", "cause"), [(30, "more than 16 turns"), (60, "longer to unroll")])
+def test_a_loop_with_long_turns_is_given_up_sooner_and_its_body_is_a_part(steps, cause, traces, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_EFFORT", 1000 if steps == 60 else 10_000)
+    monkeypatch.setattr(limits, "LEAST_ALLOWANCE", 1000)
+    fast, got, wanted = st.jit(long_turns, backend="numpy", static="steps"), [], []
+    for _ in range(2):
+        fast(r(9), got, "a" * 40, steps)
+        long_turns(r(9), wanted, "a" * 40, steps)
+    assert np.array_equal(got, wanted)
+    assert cause in str(fast.explain())
+    assert max(len(graph._program.nodes) for graph in fast.graphs) >= 2 * steps
+
+
+def many_stretches(count):
+    names = {"time": time, "churn": churn}
+    exec("def f(x):\n" + "    x = churn(x, 50)\n    time.time()\n" * count + "    return x", names)
+    return names["f"]
+
+
+def test_one_call_spends_a_bounded_effort_and_later_calls_go_on(efforts, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_EFFORT", 2000)
+    function, counts = many_stretches(12), []
+    fast = st.jit(function, backend="numpy")
+    for _ in range(3):
+        efforts.clear()
+        assert np.array_equal(fast(r(9)), function(r(9)))
+        assert sum(efforts[:-1]) <= 2000
+        counts.append(str(fast.explain()).count("time.time is compiled code"))
+    assert 0 < counts[0] < counts[-1] == 12
+
+
+def test_a_call_that_has_used_up_its_effort_takes_up_only_what_it_keeps_reaching(traces, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_EFFORT", 0)
+    fast = st.jit(relax, backend="numpy")
+    fast(r(50_000), 100)
+    assert not fast.graphs
+    fast(r(50_000), 300)
+    assert len(compiled(fast)) == 1
+
+
+def settle(x, steps):
+    for _ in range(steps):
+        x = np.cos(x)
+    return np.broadcast_to(x[x > 0], x.shape) + 1
+
+
+@pytest.mark.parametrize(("size", "steps"), [(3, 3000), (200_000, 30)])
+def test_a_trace_does_not_run_a_long_loop_for_a_value(size, steps, traces, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_OPERATIONS_RUN", 1000)
+    x, fast = np.ones(size), st.jit(settle, backend="numpy")
+    assert np.array_equal(fast(x, steps), settle(x, steps))
+    assert line_of(settle, 3) in str(fast.explain())
+    assert "would run twice" in str(fast.explain())
+    for whole, turns in ((st.jit(settle, backend="numpy"), 2), (st.jit(settle, fallback=False), steps)):
+        whole(x, turns)
+        assert "stays in Python" not in str(whole.explain())
+
+
+def test_all_calls_into_a_refused_library_are_cut_out_at_once(traces, tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "pens.py").write_text(
+        "import time\nclass Pen:\n def draw(self, x): time.time()\ndraw = Pen().draw"
+    )
+    monkeypatch.syspath_prepend(folder)
+    names = {"pens": (pens := importlib.import_module("pens"))}
+    monkeypatch.setitem(sys.modules, "pens", sys.modules.pop("pens"))
+    exec("def f(x, pen):\n" + "    pens.draw(x)\n    pen.draw(x)\n" * 10 + "    return x * 2 + 1", names)
+    fast = st.jit(names["f"], backend="numpy")
+    assert np.array_equal(fast(v(3), pens.Pen()), v(3) * 2 + 1)
+    assert len(traces) <= 3
+    assert "pen.draw belongs to a library" in str(fast.explain())

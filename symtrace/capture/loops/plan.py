@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
+from symtrace.capture.budget import Effort
 from symtrace.capture.loops.short import ShortLoops
 from symtrace.recorder import Line
 from symtrace.symbolic.guards import Guard
@@ -50,7 +51,9 @@ class Plan:
     The first few stop there. Later ones go on, to find all other such places at once.
     """
 
-    def __init__(self, goal: Goal = Goal.GUARDS, returns_to_caller: bool = False) -> None:
+    def __init__(
+        self, goal: Goal = Goal.GUARDS, returns_to_caller: bool = False, effort: Effort | None = None
+    ) -> None:
         self.goal = goal
         self.returns_to_caller = returns_to_caller  # no compiled code is between it and the first function
         self.walked: dict[CodeType, bool] = {}  # the functions that lead to a branch on data, if they can be
@@ -60,6 +63,7 @@ class Plan:
         self.pinned: set[str] = set()  # the paths of the NaNs and infinities whose identity counts
         self.keeps_all_options = False  # see `origins.py`
         self.short = ShortLoops()
+        self.effort = effort or Effort()
         self.passes = -1
         self.begin_pass()
 
