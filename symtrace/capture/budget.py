@@ -42,6 +42,12 @@ class Effort:
         return self.spent > limits.MAX_EFFORT
 
     @property
+    def visits_to_wait(self) -> int:
+        """Before a part is traced. It doubles with each allowance overspent, so a long call still gains."""
+        over = self.spent - limits.MAX_EFFORT
+        return limits.VISITS_TO_WAIT << (over // limits.LEAST_ALLOWANCE) if over > 0 else 0
+
+    @property
     def allowance(self) -> int:
         """For the next pass."""
         return max(limits.MAX_EFFORT - self.spent, limits.LEAST_ALLOWANCE)
@@ -84,7 +90,7 @@ class Budget:
         operations += nodes * limits.SCALAR_OPERATIONS_PER_NODE
         steps += nodes * limits.STEPS_PER_NODE
         counted: int = nodes + guards + (operations + inputs) // 3 + steps // 12 + self._run // 50
-        return _EFFORT_OF_A_PASS + counted + self.revisited + 3 * self.patience.searches
+        return _EFFORT_OF_A_PASS + counted + self.revisited + self.patience.searched // 5
 
     def spend_turn(self, turn: Turn, spot: Callable[[], Spot]) -> None:
         """For a loop that unrolls. It ends a turn early, so that the loop is blamed and no line in it."""

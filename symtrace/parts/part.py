@@ -3,7 +3,7 @@
 import math
 import sys
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Any, Protocol
@@ -158,7 +158,7 @@ class Part:
 
     def _trace(self, variant: _Variant, values: tuple[Any, ...]) -> Entry | None:
         owner, cache = self._owner, variant.cache
-        if owner.lessons.effort.is_used_up and self._put_off < _PATIENCE:
+        if self._put_off < owner.lessons.effort.visits_to_wait:
             self._put_off += 1
             return None
         self._put_off = 0
@@ -202,7 +202,8 @@ def _taking_a_closure(code: types.CodeType) -> Callable[..., Any]:
     def call(function: Callable[..., Any], *values: Any) -> Any:
         return recorder.active().call(function, *values)
 
-    names: Sequence[str] = code.co_varnames[: code.co_argcount]
+    # A comprehension's `.0` gets the name that `inspect` gives it.
+    names = [name.replace(".", "implicit") for name in code.co_varnames[: code.co_argcount]]
     first = "_" * max(map(len, names), default=0) + "part"
     parameters = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in (first, *names)]
     function: Callable[..., Any] = function_of(code.co_name, parameters, call)

@@ -23,7 +23,7 @@ class Patience:
     """How much more work one trace may put into hard proofs that fail, before it tries easy ones only."""
 
     rows: int = 50_000
-    searches: int = field(default=0, init=False)  # so far, hard or not
+    searched: int = field(default=0, init=False)  # the rows of all proofs so far
 
 
 @dataclass

@@ -162,7 +162,7 @@ def test_a_loop_that_ends_in_an_if_is_blamed_at_once(traces):
     fast, log = st.jit(with_no_line_for_its_jump_back, backend="numpy"), []
     fast(v(2), log, [])
     assert np.array_equal(log, v(2) + np.arange(200)[:, None])
-    assert str(fast.explain()).count("stays in Python") == 1
+    assert line_of(with_no_line_for_its_jump_back, 1) in str(fast.explain())
     assert line_of(with_no_line_for_its_jump_back, 0) not in str(fast.explain())
 
 
@@ -248,3 +248,13 @@ def test_all_calls_into_a_refused_library_are_cut_out_at_once(traces, tmp_path, 
     assert np.array_equal(fast(v(3), pens.Pen()), v(3) * 2 + 1)
     assert len(traces) <= 3
     assert "pen.draw belongs to a library" in str(fast.explain())
+
+
+def stamped(x, rows):
+    scaled = [x * row + 0 * time.time() for row in rows]
+    return [np.sin(x * row) + 1 for row in scaled for _ in "a" * 70]
+
+
+def test_a_comprehension_that_reads_its_functions_variables_has_parts(traces):
+    got = st.jit(stamped, backend="numpy")(v(2), [1.0, 2.0])
+    assert np.array_equal(got, stamped(v(2), [1.0, 2.0]))
