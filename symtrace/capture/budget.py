@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -11,7 +12,7 @@ from symtrace.errors import LimitError
 from symtrace.recorder import Spot, refuse, spots
 from symtrace.symbolic.facts import Patience
 
-_EFFORT_OF_A_PASS = 100
+_EFFORT_OF_A_PASS, _BYTES_OF_AN_EFFORT = 100, 16
 _ELEMENTS_OF_A_RUN = 2000  # NumPy takes about as long for them as for one more operation
 
 
@@ -36,6 +37,13 @@ class Effort:
 
     def __init__(self) -> None:
         self.spent = 0
+        self._met: set[tuple[str, int]] = set()
+
+    def meet(self, code: CodeType) -> None:
+        """A function is instrumented once. That counts even if it is cached, so that results repeat."""
+        if (key := (code.co_filename, code.co_firstlineno)) not in self._met:
+            self._met.add(key)
+            self.spent += len(code.co_code) // _BYTES_OF_AN_EFFORT
 
     @property
     def is_used_up(self) -> bool:
@@ -76,7 +84,7 @@ class Budget:
         self._start = self._counts()
         self.error: LimitError | None = None  # final: a pass with fewer regions would spend no less
         self.patience = Patience()
-        self.revisited = 0  # nodes that took more than recording: an output rule, or the evaluator
+        self.extra = 0  # calls of output rules, and nodes that the evaluator ran
         self._run = 0  # operations that the evaluator has run in loops
         self._loops: dict[Turn, _Unrolled] = {}
 
@@ -89,8 +97,8 @@ class Budget:
         nodes, guards, operations, inputs, steps = map(operator.sub, self._start, self._counts())
         operations += nodes * limits.SCALAR_OPERATIONS_PER_NODE
         steps += nodes * limits.STEPS_PER_NODE
-        counted: int = nodes + guards + (operations + inputs) // 3 + steps // 12 + self._run // 50
-        return _EFFORT_OF_A_PASS + counted + self.revisited + self.patience.searched // 5
+        counted: int = nodes + guards + inputs + operations // 3 + steps // 12 + self._run // 50
+        return _EFFORT_OF_A_PASS + counted + self.extra + self.patience.searched // 8
 
     def spend_turn(self, turn: Turn, spot: Callable[[], Spot]) -> None:
         """For a loop that unrolls. It ends a turn early, so that the loop is blamed and no line in it."""

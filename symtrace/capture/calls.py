@@ -175,6 +175,7 @@ def _call_python(state: State, function: types.FunctionType, args: Args, kwargs:
     if module.partition(".")[0] in state.tracer.refused_libraries:
         _refuse_unknown(state, function, f"{module}.{function.__qualname__}")
     code, has_try, only_reads = instrumented(function.__code__, hooks)
+    state.tracer.plan.effort.meet(function.__code__)
     state.tracer.has_try |= has_try
     run = functools.partial(_run, state, function, code, args, kwargs)
     enclosing = _enter_call(state, function)

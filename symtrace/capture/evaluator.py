@@ -178,7 +178,7 @@ class Evaluator:
         self._bind_inputs([pending] if pending else [])
         batch = [node for node in self._nodes[self._done :] if self._has_data(node)]
         self._done = len(self._nodes)
-        self._budget.revisited += len(batch)
+        self._budget.extra += len(batch)
         made = [item for node in batch for item in node.defines()]
         self._alive += [item for item in made if type(item) is Value]
         keep = {v for v in self._alive if self._env.region_depth or self._is_held(v)}

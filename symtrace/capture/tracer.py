@@ -246,7 +246,7 @@ class Tracer(StandIns):
             result = self.record_like(precedent, node, kwargs.get("out"))
         else:
             before = self.budget.nodes, self._contents_read
-            self.budget.revisited += 1
+            self.budget.extra += 1
             outer_reason, self.env.reason = self.env.reason, op.name
             try:
                 prediction = None if op.name in self.broken_rules else predict(op, args, kwargs)

@@ -113,7 +113,7 @@ def _is_impossible(assumed: Inequalities, facts: Facts) -> bool:
     search = Search(effort.rows)
     found = _refutes(known, splits[:_MAX_SPLITS], search)
     if patience is not None:
-        patience.searched += search.rows
+        patience.searched += min(search.rows, _QUICK.rows)  # Further rows are cheap, and often cached.
         if not found and search.rows > _QUICK.rows:
             patience.rows -= search.rows
     return found
