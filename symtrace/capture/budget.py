@@ -85,6 +85,7 @@ class Budget:
         self.error: LimitError | None = None  # final: a pass with fewer regions would spend no less
         self.patience = Patience()
         self.extra = 0  # calls of output rules, and nodes that the evaluator ran
+        self.slowness = 1  # more once the watch has hooked every call that the tracer makes
         self._run = 0  # operations that the evaluator has run in loops
         self._loops: dict[Turn, _Unrolled] = {}
 
@@ -98,7 +99,7 @@ class Budget:
         operations += nodes * limits.SCALAR_OPERATIONS_PER_NODE
         steps += nodes * limits.STEPS_PER_NODE
         counted: int = nodes + guards + inputs + operations // 3 + steps // 12 + self._run // 50
-        return _EFFORT_OF_A_PASS + counted + self.extra + self.patience.searched // 8
+        return _EFFORT_OF_A_PASS + self.slowness * (counted + self.extra + self.patience.searched // 8)
 
     def spend_turn(self, turn: Turn, spot: Callable[[], Spot]) -> None:
         """For a loop that unrolls. It ends a turn early, so that the loop is blamed and no line in it."""

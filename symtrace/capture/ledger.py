@@ -37,7 +37,7 @@ class Ledger:
 
     def __init__(self, tracer: Tracer) -> None:
         self.tracer, self.env = tracer, tracer.env
-        self.watch = Watch(self._guard_fields)
+        self.watch = Watch(self._guard_fields, tracer.budget)
         self.cleanups, self.doubles, self.sentinels = Cleanups(), Doubles(), Sentinels()
         self.namespaces, self.origins = Namespaces(), Origins()
         self.outside: dict[int, Outside] = {}  # by the id of what is held

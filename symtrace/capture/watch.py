@@ -11,6 +11,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from symtrace.capture import kinds
+from symtrace.capture.budget import Budget
 from symtrace.recorder import current, refuse
 
 # The hooks always get to these first, or Python never calls them on an instance.
@@ -22,8 +23,8 @@ _NEVER_UNASKED = {
 
 
 class Watch:
-    def __init__(self, guard_fields: Callable[[Any], bool]) -> None:
-        self._guard_fields = guard_fields
+    def __init__(self, guard_fields: Callable[[Any], bool], budget: Budget) -> None:
+        self._guard_fields, self._budget = guard_fields, budget
         self._codes: set[CodeType] = set()
         self._classes: set[type] = set()
         self._restore: Callable[[], None] | None = None
@@ -45,6 +46,7 @@ class Watch:
         )
         if self._codes and self._restore is None:
             self._install()
+            self._budget.slowness = 2
         return True
 
     def _install(self) -> None:

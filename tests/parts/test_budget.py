@@ -258,3 +258,11 @@ def stamped(x, rows):
 def test_a_comprehension_that_reads_its_functions_variables_has_parts(traces):
     got = st.jit(stamped, backend="numpy")(v(2), [1.0, 2.0])
     assert np.array_equal(got, stamped(v(2), [1.0, 2.0]))
+
+
+def test_a_pass_that_watches_for_special_methods_counts_double(efforts):
+    for members in ({}, {"__repr__": lambda self: "model"}):
+        model = type("Model", (), {"steps": 60, **members})()
+        st.jit(lambda model, x: churn(x, model.steps), backend="numpy")(model, r(3))
+    assert len(efforts) == 2
+    assert efforts[1] > 1.5 * efforts[0]
