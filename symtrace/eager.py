@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from symtrace import libraries
-from symtrace.backends.places import arrays_of_call
+from symtrace.backends.executable import Executable
 from symtrace.backends.runtime import MISS
 from symtrace.backends.selection import serves
 from symtrace.capture.outside import HANDLED_ERROR
@@ -15,7 +15,6 @@ from symtrace.capture.signature import Signature
 from symtrace.capture.static import is_marked, without_marks
 from symtrace.capture.trace import Capture
 from symtrace.errors import TraceError
-from symtrace.graph import Graph
 from symtrace.ir.program import Program
 from symtrace.ir.trees import distinct_leaves
 from symtrace.lessons import as_refusal
@@ -41,7 +40,9 @@ class Failed:
         return refusal
 
 
-def is_ruled_out(values: tuple[Any, ...], capture: Capture | None, graphs: Sequence[Graph]) -> bool:
+def has_foreign_arrays(
+    values: tuple[Any, ...], capture: Capture | None, graphs: Sequence[Executable]
+) -> bool:
     """Whether the call has another library's arrays, which NumPy would copy, detach or refuse.
 
     Captured ones are known from the call's own trace, if it had one, or else from the earlier graphs.
@@ -49,7 +50,7 @@ def is_ruled_out(values: tuple[Any, ...], capture: Capture | None, graphs: Seque
     if capture is not None:
         met = capture.state.has_foreign_arrays
     else:
-        inputs = (arrays_of_call(graph._program, values) for graph in graphs)
+        inputs = (graph.arrays(values) for graph in graphs)
         met = any(libraries.is_foreign(array) for arrays in inputs for array in arrays.values())
     return met or any(map(_is_foreign_array, distinct_leaves(values)))
 
@@ -62,9 +63,9 @@ def is_ordinary(values: tuple[Any, ...]) -> bool:
 def replay_up_to_error(capture: Capture, values: tuple[Any, ...], backend: str) -> None:
     """In place of an eager call, so that the writes, prints and draws before the error happen."""
     if capture.before_error is not None:
-        graph = Graph(capture.before_error, capture.signature, capture.arguments)
-        place = graph._place(values, backend)
-        graph._replay("numpy" if serves("numpy", place) else backend, place).function(*values)
+        executable = Executable(capture.before_error)
+        place = executable.place(values, backend)
+        executable.replay("numpy" if serves("numpy", place) else backend, place).function(*values)
 
 
 def handled_error(signature: Signature) -> TraceError:

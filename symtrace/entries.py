@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from symtrace import libraries
+from symtrace.backends.executable import Executable
 from symtrace.backends.failures import compile_code_check
 from symtrace.backends.runtime import Miss
 from symtrace.capture.trace import Capture
@@ -28,6 +29,8 @@ _MOST_WASTED = 64
 class Entry:
     number: int
     graph: Graph
+    executable: Executable  # the graph's
+    arguments: dict[str, Any]
     hints: dict[str, Any]  # the values of its symbols when it was traced
     origin: Event
     calls: Mapping[Guard, UserCall | None]  # the innermost in which each guard was made
@@ -43,14 +46,14 @@ class Entry:
 
     @functools.cached_property
     def _code_check(self) -> Callable[[], Any]:
-        return compile_code_check(self.graph._program).function
+        return compile_code_check(self.executable.program).function
 
     def is_outdated(self) -> bool:
         return self.is_superseded or self._code_check() is not None
 
     def refusal_for(self, mismatch: Mismatch) -> tuple[TraceError, str | None]:
         """Why Python is to run what this guard is about; and the parameter, if it is only about that."""
-        guard, program = mismatch.failure.guard, self.graph._program
+        guard, program = mismatch.failure.guard, self.executable.program
         problem = (
             "has failed in mid-graph" if mismatch.inside else "would take a new graph for nearly every call"
         )
@@ -63,15 +66,15 @@ class Entry:
         paths = guard.condition.paths() if call is None and guard.expr is None else []
         return error, next((path.root.key for path in paths if path.root in program.parameters), None)
 
-    def is_same_as(self, graph: Graph) -> bool:
-        guards, others = (list(map(str, one.guards)) for one in (self.graph, graph))
-        return guards == others and self.graph._replay("numpy").source == graph._replay("numpy").source
+    def is_same_as(self, other: Executable) -> bool:
+        guards, others = (list(map(str, one.program.guards)) for one in (self.executable, other))
+        return guards == others and self.executable.replay("numpy").source == other.replay("numpy").source
 
     def mismatch(self, failures: list[GuardFailure], values: tuple[Any, ...]) -> Mismatch | None:
         """Why it does not serve `values`, which have these `failures` among its entry guards."""
         inside = not failures
         self.is_superseded |= any(map(_finds_a_class_defined_again, failures))
-        failures = failures or self.graph._failures_inside(values)
+        failures = failures or self.executable.failures_inside(values)
         if not failures:
             return None  # only its kernels' rounding took a branch on data the other way
         expr = failures[0].guard.expr
@@ -185,29 +188,30 @@ class GraphCache:
     def refuses(self, values: Sequence[Any]) -> bool:
         return any(guards(*values) is None for guards in self.refusals)
 
-    def twin_of(self, graph: Graph, mismatches: Sequence[Mismatch]) -> Entry | None:
+    def twin_of(self, executable: Executable, mismatches: Sequence[Mismatch]) -> Entry | None:
         """A guard inside a graph can fail on the very input that it was traced on."""
         failed_on_entry = {mismatch.graph for mismatch in mismatches if not mismatch.inside}
         candidates = (entry for entry in self.entries if entry.number not in failed_on_entry)
-        return next((entry for entry in candidates if entry.is_same_as(graph)), None)
+        return next((entry for entry in candidates if entry.is_same_as(executable)), None)
 
-    def add(self, graph: Graph, capture: Capture, mismatches: Sequence[Mismatch]) -> Entry:
+    def add(self, executable: Executable, capture: Capture, mismatches: Sequence[Mismatch]) -> Entry:
         counter, env = self._family or self, capture.env
         number = counter._traced + 1
         cause = (
             "because no earlier graph fits" if mismatches else "anew" if number > 1 else "at the first call"
         )
         if self._family and not mismatches:
-            cause = f"for the part from {graph._program.line}"
+            cause = f"for the part from {executable.program.line}"
         origin = Event(f"Graph {number} was traced {cause}.", mismatches)
         hints = {symbol.name: env.hint(symbol) for symbol in env.roles}
-        entry = Entry(number, graph, hints, origin, env.calls)
+        graph = Graph(executable, capture.signature, capture.arguments)
+        entry = Entry(number, graph, executable, capture.arguments, hints, origin, env.calls)
         counter._traced, self.entries = number, (*self.entries, entry)
         counter.note(origin)
         return entry
 
     def compile(self, entry: Entry, backend: str, place: libraries.Place) -> None:
-        entry.replays[place] = replay = CountedReplay(entry.graph._replay(backend, place).function)
+        entry.replays[place] = replay = CountedReplay(entry.executable.replay(backend, place).function)
         self.put_first(replay)
 
     def keep(self, entries: Iterable[Entry]) -> None:

@@ -1,24 +1,22 @@
 """Graph: a traced function as users hold it; and `trace`, which makes one."""
 
-import contextvars
 import os
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from symtrace import recorder
 from symtrace.backends import places
-from symtrace.backends.failures import GuardChecker
+from symtrace.backends.executable import Executable
 from symtrace.backends.python.replay import Replay
-from symtrace.backends.rehearsal import compile_rehearsal
 from symtrace.backends.runtime import MISS, Miss
-from symtrace.backends.selection import check_backend, compile_program, suited_to
+from symtrace.backends.selection import check_backend
 from symtrace.capture.calls import Inlined
 from symtrace.capture.interface import described
-from symtrace.capture.isolation import IsolatedCapture
 from symtrace.capture.signature import Signature
 from symtrace.capture.spec_arguments import SpecArguments, type_or_spec_type
 from symtrace.capture.static import without_marks
+from symtrace.capture.trace import IsolatedCapture
 from symtrace.capture.tracebacks import without_hooks
 from symtrace.display.guard_lists import Failures, GraphGuards
 from symtrace.display.listing import listing
@@ -26,9 +24,7 @@ from symtrace.errors import GuardError, SymtraceError
 from symtrace.formats.frozen import frozen_behind, frozen_copy
 from symtrace.formats.inlining import inline_call
 from symtrace.formats.pickling import pickled, reduce_graph
-from symtrace.ir.program import Program
 from symtrace.ir.spec import Spec
-from symtrace.libraries import HOST, Place
 from symtrace.passes.choices import without_choices
 from symtrace.symbolic.guards import GuardFailure, Guards
 from symtrace.threads.shelter import imported
@@ -36,7 +32,7 @@ from symtrace.threads.shelter import imported
 if TYPE_CHECKING:
     import networkx
 
-    from symtrace.display.cost import Cost
+    from symtrace.display.cost.report import Cost
 
 _MAX_FAILURES_SHOWN = 5
 _NOT_COMPILED = Replay(lambda *_: MISS, "")
@@ -52,7 +48,7 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Graph":
     capture = IsolatedCapture(signature)
     try:
         program = capture.run(signature.bind(args, kwargs), signature.omitted(args, kwargs))
-        return Graph(program, signature, capture.arguments)
+        return Graph(Executable(program), signature, capture.arguments)
     except Exception as error:
         without_hooks(error)
         raise
@@ -68,14 +64,11 @@ def load(path: str | os.PathLike[str]) -> "Graph":
 class Graph(Inlined):
     """A function's dataflow, with the guards under which a replay is the call."""
 
-    def __init__(self, program: Program, signature: Signature, arguments: dict[str, Any]) -> None:
-        self._program, self._signature, self._arguments = program, signature, arguments
-        self.__wrapped__, self.__name__ = signature.function, program.name
-        self._names = [path.key for path in program.parameters]
-        self._checker = GuardChecker(program)
-        self._replays: dict[tuple[str, Place], Replay] = {}
-        self._rehearsals: dict[Place, Replay] = {}
-        self._borrow: Callable[[str, Place], Replay] | None = None  # from other unpickled copies
+    def __init__(self, executable: Executable, signature: Signature, arguments: dict[str, Any]) -> None:
+        self._executable, self._program = executable, executable.program
+        self._signature, self._arguments = signature, arguments
+        self.__wrapped__, self.__name__ = signature.function, self._program.name
+        self._names = [path.key for path in self._program.parameters]
         self._auto: CompiledGraph | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -90,24 +83,7 @@ class Graph(Inlined):
         It takes the arrays of any library and device that the backend can. `.source` is the generated code.
         """
         check_backend(backend)
-        return CompiledGraph(self, backend, self._replay(backend))
-
-    def _replay(self, backend: str, place: Place = HOST) -> Replay:
-        key = suited_to(place) if backend == "auto" else backend, place
-        if key not in self._replays:
-            make: Callable[..., Replay] = self._borrow or partial(compile_program, self._program)
-            # In a context of its own, where Ctrl-C cannot leave NumPy's error modes changed.
-            self._replays.setdefault(key, contextvars.copy_context().run(make, *key))
-        return self._replays[key]
-
-    def _place(self, values: Sequence[Any], backend: str) -> Place:
-        return places.place_of_call(self._program, places.arrays_of_call(self._program, values), backend)
-
-    def _raise_objections(self, values: Sequence[Any], replay: Replay) -> None:
-        """After a miss: say so if it is the arrays' library that is in the way."""
-        program = self._program
-        if found := places.objections(program, places.arrays_of_call(program, values), replay.border):
-            raise SymtraceError("\n".join([*found, f"  at {program.line.quoted()}"]))
+        return CompiledGraph(self, backend, self._executable.replay(backend))
 
     @cached_property
     def guards(self) -> Guards:
@@ -121,20 +97,8 @@ class Graph(Inlined):
         """
         stand_ins = SpecArguments()
         values = tuple(map(stand_ins.replace, map(without_marks, self._bind(args, kwargs))))
-        failures = self._checker.failures(values, type_or_spec_type, needs_data=not stand_ins.used)
-        return Failures(failures if failures or stand_ins.used else self._failures_inside(values))
-
-    def _failures_inside(self, values: Sequence[Any]) -> list[GuardFailure]:
-        if not any(node.may_reject() for node in self._program.nodes):
-            return []
-        try:
-            place = self._place(values, "cuda")  # the backend that takes the most mixtures
-            if place not in self._rehearsals:
-                self._rehearsals[place] = compile_rehearsal(self._program, place)
-            miss = self._rehearsals[place].function(*values)
-        except Exception:
-            return []  # the program's own error comes before any later guard
-        return [miss.failure] if miss is not None and miss.failure is not None else []
+        failures = self._executable.failures(values, type_or_spec_type, needs_data=not stand_ins.used)
+        return Failures(failures if failures or stand_ins.used else self._executable.failures_inside(values))
 
     @cached_property
     def symbols(self) -> dict[str, Any]:
@@ -161,7 +125,7 @@ class Graph(Inlined):
 
     def cost(self) -> "Cost":
         """FLOPs, bytes moved and peak memory as formulas in `symbols`, in total and by line."""
-        cost: Cost = imported("symtrace.display.cost").cost_of(self._program)
+        cost: Cost = imported("symtrace.display.cost.report").Cost(self._program)
         return cost
 
     def freeze(self, /, **arguments: Any) -> "Graph":
@@ -188,7 +152,8 @@ class Graph(Inlined):
         from symtrace.formats.onnx import export
 
         program = without_choices(self._program)
-        export(frozen_copy(program, self._signature, self._arguments, {}), program.guards, path)
+        frozen = frozen_copy(program, self._signature, self._arguments, {})
+        export(frozen.program, {p.name: p.default for p in frozen.parameters}, program.guards, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A graph pickles, and is copied, as its frozen copy."""
@@ -210,7 +175,9 @@ class Graph(Inlined):
     def _repr_html_(self) -> str:
         from symtrace.display.inspector.graph import graph_view
 
-        return graph_view(self._program, self._arguments, lambda backend: self._replay(backend).source)
+        return graph_view(
+            self._program, self._arguments, lambda backend: self._executable.replay(backend).source
+        )
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write the view that a notebook shows to a file, as a page that needs nothing else."""
@@ -234,7 +201,7 @@ class Graph(Inlined):
                 f"  and {len(failures) - _MAX_FAILURES_SHOWN} more, listed in this error's .failures"
             )
         reasons = {failure.guard.reason for failure in failures}
-        if flaws := places.flaws(places.arrays_of_call(self._program, values)) if values else []:
+        if flaws := places.flaws(self._executable.arrays(values)) if values else []:
             lines += flaws
         elif Spec in map(type, values):
             lines.append("A Spec has no data to replay on. To see whether it fits, use .failures.")
@@ -282,7 +249,7 @@ class CompiledGraph(Inlined):
     def source(self) -> str:
         """The generated code, for the library and device of the last call; at first, for NumPy arrays."""
         is_compiled = self._latest is not _NOT_COMPILED  # an unpickled one waits until it is needed
-        return (self._latest if is_compiled else self._graph._replay(self._backend)).source
+        return (self._latest if is_compiled else self._graph._executable.replay(self._backend)).source
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         values = args if len(args) == self._count and not kwargs else self._graph._bind(args, kwargs)
@@ -291,12 +258,12 @@ class CompiledGraph(Inlined):
         return result if type(result) is not Miss else self._after_miss(values, replay, result)
 
     def _after_miss(self, marked: tuple[Any, ...], tried: Replay, miss: Miss) -> Any:
-        graph, values = self._graph, tuple(map(without_marks, marked))
+        graph, executable, values = self._graph, self._graph._executable, tuple(map(without_marks, marked))
         if miss.failure is None:
             try:
-                replay = graph._replay(self._backend, graph._place(values, self._backend))
+                replay = executable.replay(self._backend, executable.place(values, self._backend))
             except SymtraceError:
-                if failures := graph._checker.failures(values):
+                if failures := executable.failures(values):
                     raise graph._error(failures, values) from None
                 raise
             if replay is not tried or any(a is not b for a, b in zip(marked, values, strict=True)):
@@ -304,9 +271,9 @@ class CompiledGraph(Inlined):
                 miss = replay.function(*values)
                 if type(miss) is not Miss:
                     return miss
-        failures = [miss.failure] if miss.failure else graph._checker.failures(values)
+        failures = [miss.failure] if miss.failure else executable.failures(values)
         if not miss.failure and all(failure.guard.reason == "written" for failure in failures):
-            graph._raise_objections(values, replay)
+            executable.raise_objections(values, replay)
         raise graph._error(failures, values)
 
     def inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

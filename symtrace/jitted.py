@@ -5,21 +5,28 @@ import functools
 import types
 import uuid
 from collections.abc import Callable, Iterable, Sequence
+from inspect import Parameter
 from typing import Any, overload
 
 from symtrace import eager, recorder
-from symtrace.backends.runtime import Miss
+from symtrace.backends.executable import Executable
+from symtrace.backends.runtime import MISS, Miss
 from symtrace.backends.selection import check_backend
 from symtrace.capture.calls import Inlined
 from symtrace.capture.signature import Signature
 from symtrace.capture.static import static as mark_static
 from symtrace.display.comparison import Usage, comparison_lines
-from symtrace.display.explanation import Explanation
+from symtrace.display.guard_lists import Explanation
 from symtrace.entries import CountedReplay, Entry, GraphCache
-from symtrace.formats.copies import Pool, reduce_jitted
+from symtrace.formats.carrying import Carried, goes_by_value
+from symtrace.formats.copies import for_any_copy, load_jitted
+from symtrace.formats.frozen import function_of
 from symtrace.formats.names import is_named
+from symtrace.formats.pickling import Recent
 from symtrace.graph import Graph
+from symtrace.ir.paths import Path
 from symtrace.lessons import Options
+from symtrace.passes.freezing.rewriting import rerooted
 from symtrace.retracing import Call, Retracer
 
 
@@ -88,7 +95,7 @@ class Jitted(Inlined):
         self._retracer = Retracer(self._signature, self._options, self._cache)
         # The unpickled copies of one jitted function have its origin, and share a pool of graphs.
         self._origin = uuid.uuid4().hex
-        self._pool: Pool | None = None
+        self._pool: _Pool | None = None
 
     @property
     def graphs(self) -> Sequence[Graph]:
@@ -98,7 +105,7 @@ class Jitted(Inlined):
 
     def explain(self) -> Explanation:
         """A report of each trace and fallback: which guard failed, at which line, with which values."""
-        shared = () if self._pool is None else self._pool.jitted._cache.events
+        shared = () if self._pool is None else self._pool._cache.events
         return Explanation(f"{self._signature.name}() has {self._counted()}.", (*shared, *self._cache.events))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -107,7 +114,14 @@ class Jitted(Inlined):
 
     def __reduce__(self) -> Any:
         """By name if it can be imported; otherwise as its function and options, with no graphs."""
-        return reduce_jitted(self)
+        if is_named(self) and not goes_by_value(self.__module__):
+            return vars(self)["__qualname__"]
+        function = Carried([self.__wrapped__], f"the jitted {self._signature.name}()")
+        return load_jitted, (type(self), function, tuple(self._options), self._origin)
+
+    def __setstate__(self, origin: str) -> None:
+        key = origin, tuple((parameter.name, parameter.kind) for parameter in self._signature.parameters)
+        self._origin, self._pool = origin, _pools.get(key, lambda: _Pool(self._signature, self._options))
 
     def __copy__(self) -> "Jitted":
         return self if is_named(self) else Jitted(self.__wrapped__, *self._options)
@@ -134,8 +148,8 @@ class Jitted(Inlined):
         return sorted((*self._cache.entries, *of_parts), key=lambda entry: entry.number)
 
     def _usages(self) -> list[Usage]:
-        shared = [] if self._pool is None else self._pool.jitted._usages()
-        return shared + [Usage(e.number, e.graph._program, e.hits, e.origin) for e in self._entries()]
+        shared = [] if self._pool is None else self._pool._usages()
+        return shared + [Usage(e.number, e.executable.program, e.hits, e.origin) for e in self._entries()]
 
     def _counted(self) -> str:
         count = len(self._usages())
@@ -186,3 +200,48 @@ class Jitted(Inlined):
             if type(result) is not Miss:
                 return result
         return self._retracer.serve(Call(args, kwargs, self._bind(args, kwargs)), tried)
+
+
+class _Pool(Jitted):
+    """What the unpickled copies of one jitted function call, with their own Python function first."""
+
+    def __init__(self, signature: Signature, options: Options) -> None:
+        bare = [Parameter(parameter.name, parameter.kind) for parameter in signature.parameters]
+        as_call = Signature(function_of(signature.name, bare, tuple)).as_call
+
+        def call(function: Callable[..., Any], *values: Any) -> Any:
+            tracer, (args, kwargs) = recorder.current.get(), as_call(values)
+            return function(*args, **kwargs) if tracer is None else tracer.call(function, *args, **kwargs)
+
+        first = "function"
+        while first in signature.names:
+            first += "_"
+        parameters = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in (first, *signature.names)]
+        super().__init__(function_of(signature.name, parameters, call), *options)
+        self._signature.definition, self._retracer.revise = signature.definition, for_any_copy
+        self._retracer.has_parts = False  # Each copy has code of its own, and would trace them anew.
+
+    def call(self, signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A Miss says that the copy has to trace for itself, so that others cannot use up its limit."""
+        values = signature.function, *signature.bind(args, kwargs)
+        if signature.names != self._names[1:]:
+            return MISS
+        if len(self._cache.entries) < self._options.max_graphs:
+            return self(*values)
+        results = (replay(*values) for replay in self._cache.untried(()))
+        return next((result for result in results if type(result) is not Miss), MISS)
+
+    def graphs_of(self, signature: Signature) -> list[Graph]:
+        """The shared graphs, as graphs of one copy."""
+        graphs = []
+        for entry in self._entries():
+            first, *parameters = entry.executable.program.parameters
+            root = {id(first): Path.object(signature.function, first.label)}
+            executable = Executable(rerooted(entry.executable.program, root, parameters))
+            graphs.append(
+                Graph(executable, signature, {name: entry.arguments[name] for name in self._names[1:]})
+            )
+        return graphs
+
+
+_pools: Recent[_Pool] = Recent(count=64)

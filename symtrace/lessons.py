@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from symtrace.backends.runtime import broken_op
 from symtrace.capture.budget import Effort
-from symtrace.capture.isolation import IsolatedCapture
 from symtrace.capture.loops.plan import Goal
 from symtrace.capture.outside import CAPTURED_NUMBER
 from symtrace.capture.signature import Signature
+from symtrace.capture.trace import IsolatedCapture
 from symtrace.capture.tracebacks import entries_of, line_of
 from symtrace.display.explanation import Mismatch
 from symtrace.entries import Entry
@@ -50,7 +50,7 @@ class Lessons:
 
     def mismatch(self, entry: Entry, values: tuple[Any, ...]) -> Mismatch | None:
         """Why this graph does not serve. A captured number that has changed will be symbolic from now on."""
-        failures = entry.graph._checker.failures(values)
+        failures = entry.executable.failures(values)
         for failure in failures:
             if failure.guard.reason == CAPTURED_NUMBER:
                 self._volatile.add(failure.guard.condition.paths()[0].label)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from symtrace import eager, libraries, recorder
+from symtrace.backends.executable import Executable
 from symtrace.backends.runtime import MISS, Miss, broken_op
 from symtrace.backends.selection import compile_program, serves
 from symtrace.capture import opcodes
@@ -22,7 +23,6 @@ from symtrace.capture.tracebacks import is_the_programs, without_hooks
 from symtrace.display.explanation import Event, Mismatch
 from symtrace.entries import CountedReplay, Entry, GraphCache
 from symtrace.errors import FallbackWarning, GuardError, LimitError, SymtraceError, TraceError
-from symtrace.graph import Graph
 from symtrace.ir.program import Program
 from symtrace.lessons import Lessons, Options, as_refusal
 from symtrace.parts.hosts import Hosts
@@ -104,7 +104,7 @@ class Retracer:
                     outcome = self._split_at(Mismatch(entry.number, result.failure, {}, inside=True), call)
                 return self._run_in_python(call, outcome)
             if not entry.is_on_trial:
-                self._rule_out_eager_call(entry.graph, call.values, result)
+                self._rule_out_eager_call(entry.executable, call.values, result)
                 return self._run_in_python(call, _EAGER)
             with self._lock:
                 self._verifies = True
@@ -115,43 +115,43 @@ class Retracer:
     def _reach_new_place(self, values: tuple[Any, ...]) -> bool:
         """Compile a graph that fits these arguments, but has not run on their library and device yet."""
         for entry in reversed(self._cache.entries):
-            graph = entry.graph
+            executable = entry.executable
             if not entry.is_portable:
                 continue
             try:
-                place = graph._place(values, self._options.backend)
+                place = executable.place(values, self._options.backend)
             except SymtraceError:
-                if graph._checker.failures(values):
+                if executable.failures(values):
                     continue
                 raise
-            if place not in entry.replays and not graph._checker.failures(values):
+            if place not in entry.replays and not executable.failures(values):
                 self._cache.compile(entry, self._options.backend, place)
                 return True
         return False
 
     def _first_replay(self, entry: Entry, values: tuple[Any, ...]) -> Any:
-        place, result = entry.graph._place(values, self._options.backend), MISS
+        place, result = entry.executable.place(values, self._options.backend), MISS
         # Rounding can take a branch on data the other way than it went while tracing.
         for backend in dict.fromkeys((self._options.backend, "numpy")):
             if serves(backend, place):
-                result = entry.graph._replay(backend, place).function(*values)
+                result = entry.executable.replay(backend, place).function(*values)
                 if type(result) is not Miss:
                     entry.first_hits += 1
                     entry.is_on_trial = False
                     break
         return result
 
-    def _rule_out_eager_call(self, graph: Graph, values: tuple[Any, ...], miss: Miss) -> None:
+    def _rule_out_eager_call(self, executable: Executable, values: tuple[Any, ...], miss: Miss) -> None:
         """For arguments that their own graph rejects, unless their arrays are NumPy's."""
-        place = graph._place(values, self._options.backend)
+        place = executable.place(values, self._options.backend)
         if place != libraries.HOST:
-            graph._raise_objections(values, graph._replay(self._options.backend, place))
+            executable.raise_objections(values, executable.replay(self._options.backend, place))
             raise eager.rejected_by_own_graph(self._signature, miss.failure, place)
 
     # Traces.
 
     def _goes_forward(self, entry: Entry, values: tuple[Any, ...]) -> bool:
-        return self.may_split and not eager.is_ruled_out(values, None, [entry.graph])
+        return self.may_split and not eager.has_foreign_arrays(values, None, [entry.executable])
 
     def _trace(self, call: Call) -> Outcome:
         cache, values, lessons = self._cache, call.values, self._lessons
@@ -192,12 +192,12 @@ class Retracer:
             return Outcome(failed=eager.Failed(error, capture.guards_so_far()))
         finally:
             capture.release()
-        graph = Graph(self.revise(program), self._signature, capture.arguments)
-        if (entry := cache.twin_of(graph, mismatches)) is None:
-            entry = cache.add(graph, capture, mismatches)
+        executable = Executable(self.revise(program))
+        if (entry := cache.twin_of(executable, mismatches)) is None:
+            entry = cache.add(executable, capture, mismatches)
             entry.is_on_trial = not verify and any(capture.plan.made.values())
             entry.is_portable = not (capture.plan.has_merged or capture.plan.walked)
-            cache.compile(entry, self._options.backend, graph._place(values, self._options.backend))
+            cache.compile(entry, self._options.backend, executable.place(values, self._options.backend))
         return Outcome(entry)
 
     def _at_the_limit(self, mismatches: Sequence[Mismatch], call: Call) -> Outcome:
@@ -257,7 +257,7 @@ class Retracer:
         return self.hosts is not None and (is_generator or any(cache.entries for cache in self.hosts.caches))
 
     def _has_foreign_arrays(self, values: tuple[Any, ...], capture: Capture | None) -> bool:
-        return eager.is_ruled_out(values, capture, [entry.graph for entry in self._cache.entries])
+        return eager.has_foreign_arrays(values, capture, [entry.executable for entry in self._cache.entries])
 
     def _leave_error_to_its_handler(self, values: tuple[Any, ...], capture: Capture | None = None) -> Outcome:
         if self._has_foreign_arrays(values, capture):

@@ -23,8 +23,7 @@ from symtrace.capture.modules import get_from_module, imports_on_demand
 from symtrace.capture.opaque import Opaque
 from symtrace.capture.outside import ABSENT, Mode
 from symtrace.capture.state import State
-from symtrace.capture.stores import store
-from symtrace.capture.variables import set_global
+from symtrace.capture.variables import set_global, store
 from symtrace.frontend.array import SymArray
 from symtrace.frontend.array_parts import Flags
 from symtrace.frontend.iterators import Counted, Numbered

@@ -18,7 +18,8 @@ from symtrace.capture.decorators import undecorated
 from symtrace.capture.instrument import flow_for_walking, instrumented, is_instrumented, original_of
 from symtrace.capture.lookups import find_in_class
 from symtrace.capture.loops.entries import walk_call
-from symtrace.capture.loops.plan import Goal, NoRegion
+from symtrace.capture.loops.flow import NoRegion
+from symtrace.capture.loops.plan import Goal
 from symtrace.capture.loops.values import decided
 from symtrace.capture.models import MODELS, TEXT_MAKERS
 from symtrace.capture.stale import assigned_by, make_stale

@@ -14,7 +14,7 @@ import numpy as np
 
 from symtrace.capture import kinds
 from symtrace.capture.dicts import spelled_out
-from symtrace.capture.origins import Origin
+from symtrace.capture.doubles import Origin
 from symtrace.capture.parts import differ, parts_of
 from symtrace.capture.state import State
 from symtrace.frontend.iterators import Counted
@@ -109,7 +109,7 @@ def doubles_among(holders: list[Any], fates: Sequence[Fate | Double]) -> list[An
 
 
 def tokens_of(state: State, holders: list[Any], earlier: Collection[int]) -> list[Any]:
-    """For each, the operand that says which of the `earlier` objects it is. See `origins.py`."""
+    """For each, the operand that says which of the `earlier` objects it is. See `region_copies.py`."""
     tokens = (state.origins.resolved(holder, lambda other: id(other) in earlier) for holder in holders)
     return [operand_of(state, token) for token in tokens]
 

@@ -3,12 +3,10 @@
 import contextlib
 import weakref
 from types import CoroutineType, GeneratorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from symtrace.capture.tracer import Tracer
 from symtrace.recorder import Line, at, refuse
-
-if TYPE_CHECKING:
-    from symtrace.capture.tracer import Tracer
 
 
 class Cleanups:

@@ -19,7 +19,7 @@ from symtrace.capture.carries import (
     same_frame,
     tokens_of,
 )
-from symtrace.capture.origins import Origin
+from symtrace.capture.doubles import Origin
 from symtrace.capture.parts import parts_of
 from symtrace.capture.regions import (
     Function,
@@ -51,7 +51,7 @@ class _Loop:
         # Where a carried array lives depends on the body, so a placeholder stands for that meanwhile.
         self.places = [Buffer() for _ in self.start.items]
         self.fates: list[Fate | Double] = []
-        self.first_tokens: list[Any] = []  # of the carry's holders, where `origins.py` needs them
+        self.first_tokens: list[Any] = []  # of the carry's holders, where `region_copies.py` needs them
         self.first_value = len(state.tracer.values)
 
     def variables(self) -> Variables:

@@ -11,10 +11,9 @@ from typing import Any
 from symtrace.capture import kinds
 from symtrace.capture.cleanups import Cleanups
 from symtrace.capture.dicts import OutsideDict
-from symtrace.capture.doubles import Doubles
+from symtrace.capture.doubles import Doubles, Origins
 from symtrace.capture.mirrors import Mirror
 from symtrace.capture.namespaces import Namespaces
-from symtrace.capture.origins import Origins
 from symtrace.capture.outside import Mode, Outside
 from symtrace.capture.sentinels import Sentinels
 from symtrace.capture.tracer import Tracer

@@ -62,14 +62,14 @@ class Signature:
             "__signature__" in getattr(f, "__dict__", ()) for f in (self.function, self.inner)
         )
         signature = inspect.signature(self.function, follow_wrapped=False) if honest else _ANY_ARGUMENTS
-        self._parameters = list(signature.parameters.values())
-        self.names = [parameter.name for parameter in self._parameters]
+        self.parameters = list(signature.parameters.values())
+        self.names = [parameter.name for parameter in self.parameters]
         self._positional = [
-            p.name for p in self._parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+            p.name for p in self.parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
         ]
         # A call with this many arguments, all positional, needs no binding.
         self.plain_count = len(self.names) if self._positional == self.names else -1
-        self._bind = _binder(self._parameters, self.name)
+        self._bind = _binder(self.parameters, self.name)
         self._read_from = sources  # last, so that another thread or an interrupt leads to reading again
 
     def refresh(self) -> None:
@@ -84,13 +84,13 @@ class Signature:
 
     def omitted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> set[str]:
         given = {*self._positional[: len(args)], *kwargs}
-        return {p.name for p in self._parameters if p.default is not p.empty and p.name not in given}
+        return {p.name for p in self.parameters if p.default is not p.empty and p.name not in given}
 
     def as_call(self, values: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The reverse of `bind`."""
         args: list[Any] = []
         kwargs: dict[str, Any] = {}
-        for parameter, value in zip(self._parameters, values, strict=True):
+        for parameter, value in zip(self.parameters, values, strict=True):
             if parameter.kind in (Parameter.KEYWORD_ONLY, Parameter.VAR_KEYWORD):
                 kwargs |= value if parameter.kind is Parameter.VAR_KEYWORD else {parameter.name: value}
             else:

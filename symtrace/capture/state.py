@@ -206,7 +206,7 @@ class State(Ledger):
             self.tracer.refusal = recorder.escaped()
             raise self.tracer.refusal
         self.guard(checks.type_is(path, type(value)), mode)
-        number = self.load(value.hint, path.call(_plain_value, path.label), mode)
+        number = self.load(value.hint, path.call(plain_value, path.label), mode)
         return wrap(number.expr, self.env, boxed=True) if isinstance(number, Sym) else value
 
     def _load_array(self, value: Any, path: Path, mode: Mode) -> Any:
@@ -255,7 +255,9 @@ class State(Ledger):
             return self.load(getattr(value, name), path.attribute(name, label))
 
         if type(value) is types.MappingProxyType:
-            return types.MappingProxyType(self.load(_behind(value), path.call(_behind, path.label)))
+            return types.MappingProxyType(
+                self.load(mapping_behind(value), path.call(mapping_behind, path.label))
+            )
         if type(value) is slice:
             return slice(part("start"), part("stop"), part("step"))
         if type(value) is functools.partial:
@@ -330,7 +332,7 @@ class State(Ledger):
             for key in keys:
                 self._check_key(key, path)
             places = keys or range(len(items))
-            stored = path if type(value) is base else path.call(_stored_items, path.label)
+            stored = path if type(value) is base else path.call(stored_items, path.label)
             places = places if type(value) is base else range(len(items))
             labels = [f"{path}[{checks.name_of_key(key)}]" for key in keys or places]
             items = self.load_all(items, map(stored.item, places, labels), mode) if items else items
@@ -418,17 +420,17 @@ def _recorded_warnings() -> Any:
     return getattr(own["_showwarnmsg_impl"], "__self__", in_context)
 
 
-def _plain_value(number: Sym) -> Any:
+def plain_value(number: Sym) -> Any:
     if number.is_symbolic():
         raise TypeError("not a plain value")
     return number.hint
 
 
-def _stored_items(container: Any) -> list[Any]:
+def stored_items(container: Any) -> list[Any]:
     return contents_of(container)[1]
 
 
-def _behind(proxy: Any) -> Any:
+def mapping_behind(proxy: Any) -> Any:
     """The mapping that a MappingProxyType shows."""
     return gc.get_referents(proxy)[0]
 

@@ -1,5 +1,6 @@
 """One trace, from its arguments to its Program."""
 
+import contextvars
 import dataclasses
 import enum
 import sys
@@ -27,7 +28,7 @@ from symtrace.capture.outside import Mode
 from symtrace.capture.repeats import Repeats
 from symtrace.capture.signature import Signature
 from symtrace.capture.state import State
-from symtrace.capture.tracebacks import is_the_programs, line_of
+from symtrace.capture.tracebacks import chain_of, forget_own_locals, is_interrupt, is_the_programs, line_of
 from symtrace.capture.tracer import Tracer
 from symtrace.errors import LimitError, TraceError
 from symtrace.frontend.dispatch import is_numpy_callable
@@ -309,3 +310,27 @@ def _as_limit_error(error: Exception) -> LimitError | None:
         f"tracing passes Python's recursion limit.\n  at {line_of(error).quoted()}\n"
         "Flatten what is nested here, or break the cycle in it."
     )
+
+
+class IsolatedCapture(Capture):
+    def run(self, values: Sequence[Any], pinned: Collection[str], verify: bool = True) -> Program:
+        """Ctrl-C can skip a `finally`, so whatever the trace sets lives in a context of its own."""
+        callers_own = sys.exception()
+        try:
+            return contextvars.copy_context().run(super().run, values, pinned, verify)
+        except BaseException as error:
+            self.stack.give_back()
+            if hasattr(self.state, "watch"):  # which it lacks between two passes
+                self.state.watch.stop()
+            if isinstance(error.__context__, ProgramFailed):  # which holds the error in turn
+                error.__context__ = None
+            forget_own_locals(chain_of(error, callers_own))
+            # An interrupt may have led to another error as the trace unwound.
+            for interrupt in filter(is_interrupt, chain_of(error, callers_own)[1:]):
+                raise interrupt from None
+            raise
+
+    def release(self) -> None:
+        """An error's traceback leads to the callers' frames, and so to the arguments."""
+        super().release()
+        self.refusal = self.budget.error = self.env.veto = self.env.unanswered = None

@@ -34,32 +34,3 @@ class Event:
     title: str
     mismatches: Sequence[Mismatch] = ()
     cause: str = ""
-
-
-@dataclass(frozen=True, repr=False)
-class Explanation:
-    """A report of each trace and fallback, as text or, in a notebook, as HTML."""
-
-    headline: str
-    events: Sequence[Event]
-
-    def __str__(self) -> str:
-        lines = [self.headline]
-        for event in self.events:
-            lines += ["", event.title, *(f"  {line}" for line in event.cause.splitlines())]
-            for mismatch in event.mismatches:
-                lines += [
-                    f"  graph {mismatch.graph}",
-                    *(f"    {name:8}{text}" for name, text in mismatch.rows()),
-                ]
-        return "\n".join(lines)
-
-    __repr__ = __str__
-
-    def __contains__(self, text: str) -> bool:
-        return text in str(self)
-
-    def _repr_html_(self) -> str:
-        from symtrace.display.inspector.reports import explanation_view
-
-        return explanation_view(self)

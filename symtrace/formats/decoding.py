@@ -60,12 +60,12 @@ def _pairs(items: list[Any]) -> Iterator[tuple[Any, Any]]:
 
 
 def _report(is_log: bool, beyond: int, caller: Any) -> Any:
-    report = object.__new__(reports._Log if is_log else reports._Warnings)
-    report._beyond, report._inside = beyond, None
+    report = object.__new__(reports.Log if is_log else reports.Warnings)
+    report.beyond, report.inside = beyond, None
     if caller is not None:
         *place, module = caller
         namespace = vars(sys.modules[module]) if module in sys.modules else {"__name__": module}
-        report._inside = reports._Caller(*place, namespace)  # type: ignore[call-arg]
+        report.inside = reports.Caller(*place, namespace)  # type: ignore[call-arg]
     return report
 
 

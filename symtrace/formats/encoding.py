@@ -154,10 +154,10 @@ class Encoder:
             return ["member", self._item(kind), item._name_]
         if is_named_tuple(item):
             return ["named tuple", self._item(kind), *map(self._item, tuple.__iter__(item))]
-        if isinstance(item, reports._Report):
-            at = item._inside
+        if isinstance(item, reports.Report):
+            at = item.inside
             caller = at and (at.filename, at.lineno, at.function, at.namespace.get("__name__"))
-            return ["report", kind is reports._Log, item._beyond, self._item(caller)]
+            return ["report", kind is reports.Log, item.beyond, self._item(caller)]
         return self._data(item)
 
     def _data(self, item: Any) -> Any:

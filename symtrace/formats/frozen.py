@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from symtrace import recorder
+from symtrace.backends.executable import Executable
 from symtrace.backends.failures import GuardChecker
 from symtrace.capture.signature import Signature
 from symtrace.capture.static import without_marks
@@ -29,13 +30,15 @@ class Frozen:
     parameters: list[Parameter]
     arguments: dict[str, Any]  # each parameter's structure, for `Graph.inputs`
 
-    def graph_parts(self) -> tuple[Program, Signature, dict[str, Any]]:
+    def graph_parts(
+        self, compile: Callable[..., Any] | None = None
+    ) -> tuple[Executable, Signature, dict[str, Any]]:
         """The arguments for `Graph`."""
         function = function_of(self.program.name, self.parameters, self._replay_in_trace)
         vars(function)["_frozen"] = self
         signature = Signature(function)
         signature.definition = self.program.line
-        return self.program, signature, self.arguments
+        return Executable(self.program, compile), signature, self.arguments
 
     def _replay_in_trace(self, *values: Any) -> Any:
         tracer: Any = recorder.active()
@@ -87,7 +90,7 @@ def frozen_copy(
     # The copy shares no captured object with the caller.
     free = set(program.parameters) - given.keys()
     program = without_choices(program, lambda option: type(option) is not Path or option.root in free)
-    parameters = [parameter for parameter in signature._parameters if parameter.name not in values]
+    parameters = [parameter for parameter in signature.parameters if parameter.name not in values]
     snapshot = Snapshot(program, given, [parameter.default for parameter in parameters])
     try:
         frozen, rewriter = freeze(program, snapshot)

@@ -50,9 +50,9 @@ OBJECTS: dict[str, Any] = {
     "code_mark": code_mark,
     "class_mark": class_mark,
     "device_of": libraries.device_of,
-    "mapping_behind": state._behind,
-    "plain_value": state._plain_value,
-    "stored_items": state._stored_items,
+    "mapping_behind": state.mapping_behind,
+    "plain_value": state.plain_value,
+    "stored_items": state.stored_items,
 }
 NAMES = {id(value): name for name, value in OBJECTS.items()}
 

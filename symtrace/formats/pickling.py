@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import sys
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,18 +16,20 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from symtrace.backends.executable import Executable
 from symtrace.backends.python.replay import Replay
 from symtrace.capture import kinds
-from symtrace.capture.signature import Signature
 from symtrace.formats.carrying import Carried, digest_of
 from symtrace.formats.decoding import decode
 from symtrace.formats.encoding import Encoded, encode
-from symtrace.formats.frozen import Frozen, frozen_behind, function_of
+from symtrace.formats.frozen import Frozen, frozen_behind
 from symtrace.ir.paths import Path
+from symtrace.ir.program import Program
 from symtrace.ir.trees import leaves
 from symtrace.passes.freezing.layouts import Array
 from symtrace.passes.freezing.program import held_objects
 from symtrace.passes.freezing.rewriting import rerooted
+from symtrace.primitives import custom, operands, shapes
 from symtrace.threads.locks import new_lock
 
 T = TypeVar("T")
@@ -94,39 +97,41 @@ def _cannot_change(value: Any) -> bool:
 
 def reduce_graph(graph: Any) -> tuple[Any, ...]:
     found = pickled(graph)
-    objects = Carried(found.objects, f"this graph of {graph._program.name}()")
+    objects = Carried(found.objects, f"this graph of {graph.__name__}()")
     return load_graph, (type(graph), found.token, found.has_state, found.text, found.blocks, objects)
 
 
 def load_graph(
     cls: type, token: str, has_state: bool, text: str, blocks: list[Array], objects: list[Any]
 ) -> Any:
-    def make() -> Any:
-        return cls(*decode(Encoded(json.loads(text), blocks, objects)).graph_parts())
+    def frozen() -> Frozen:
+        return decode(Encoded(json.loads(text), blocks, objects))
 
     # A class of the same name may be another one by now. The graph keeps it, and so its id, alive.
     key = token, *(id(item) for item in objects if isinstance(item, type))
     size = sum(block.nbytes for block in blocks)
     if not has_state:
-        return _loaded.get(key, make, size)
-    graph = make()
-    program, state = graph._program, tuple(held_objects(graph._program))
-    checks = [guard.condition for guard in program.guards if guard.expr is None]
+        return _loaded.get(key, lambda: cls(*frozen().graph_parts()), size)
+    program = (own := frozen()).program
+    state, checks = tuple(held_objects(program)), [g.condition for g in program.guards if g.expr is None]
     guarded = {id(leaf) for check in checks for leaf in leaves(list(check.operands))}
     key += tuple(id(item) for item in objects if id(item) in guarded)
-    lender = _loaded.get(key, lambda: _with_state_as_argument(graph, state), size)
+    lender = _loaded.get(key, lambda: _with_state_as_argument(program, state), size)
 
     def borrow(*where: Any) -> Replay:
-        replay: Replay = lender._replay(*where)
+        replay: Replay = lender.replay(*where)
         return dataclasses.replace(replay, function=functools.partial(replay.function, state))
 
-    graph._borrow = borrow
-    return graph
+    return cls(*own.graph_parts(borrow))
 
 
-def _with_state_as_argument(graph: Any, state: tuple[Any, ...]) -> Any:
-    """A graph that only compiles: each copy calls its replays with its own state."""
-    program, argument = graph._program, Path.argument("<state>")
+def _with_state_as_argument(program: Program, state: tuple[Any, ...]) -> Executable:
+    """Each copy calls its replays with its own state."""
+    argument = Path.argument("<state>")
     roots = {id(item): argument.item(place) for place, item in enumerate(state)}
-    shared = rerooted(program, roots, [argument, *program.parameters])
-    return type(graph)(shared, Signature(function_of(program.name, [], tuple)), {})
+    return Executable(rerooted(program, roots, [argument, *program.parameters]))
+
+
+# Pickles of format 1 may hold a custom op's rule by value, and that names these. Unpickling gets here first.
+for _module in (custom, operands, shapes):
+    sys.modules[f"symtrace.PRIMITIVES.{_module.__name__.rpartition('.')[2]}"] = _module

@@ -69,6 +69,10 @@ class Prediction:
     read_only: bool = False
     details: Details = NO_DETAILS  # copied to the node
 
+    def __post_init__(self) -> None:
+        if isinstance(self.details, dict):  # from a custom op's rule in a pickle of format 1
+            object.__setattr__(self, "details", Details(**self.details))
+
 
 _WRITERS: dict[Op, Op] = {}
 

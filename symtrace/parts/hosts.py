@@ -44,6 +44,7 @@ class Hosts:
         self.options, self.lessons, self.cache, self.lock = options, lessons, cache, new_lock()
         self.spots: set[Spot] = set()  # all that is to stay in Python
         self._hosts: dict[int, Host] = {}  # by the id of the code, which each holds
+        self._unreadable: set[types.CodeType] = set()
         self._lines_noted: set[Line] = set()
         self._nap = self._napped = 0  # how many more calls the gates that doze stay closed, and in all
 
@@ -70,13 +71,18 @@ class Hosts:
     def host_of(self, function: types.FunctionType, is_root: bool = False) -> "Host | None":
         code = function.__code__
         if (host := self._hosts.get(id(code))) is None:
+            if code in self._unreadable:
+                return None
             is_wanted = (is_root or self.lessons.is_users(code.co_filename)) and not custom_op_for(function)
             if not is_wanted or code.co_flags & _ASYNCHRONOUS or len(self._hosts) >= _MOST_HOSTS:
                 return None
+            static = self.options.static if is_root else frozenset()
             with self.lock:
-                host = self._hosts.get(id(code)) or Host(
-                    self, function, self.options.static if is_root else frozenset()
-                )
+                try:
+                    host = self._hosts.get(id(code)) or Host(self, function, static)
+                except IndexError:  # The `bytecode` package cannot read some closures of Python 3.14.
+                    self._unreadable.add(code)
+                    return None
                 self._hosts[id(code)] = host
         return host if host.namespace is function.__globals__ else None
 

@@ -9,6 +9,7 @@ from inspect import Parameter
 from typing import Any, Protocol
 
 from symtrace import recorder
+from symtrace.backends.executable import Executable
 from symtrace.backends.runtime import Miss
 from symtrace.capture.loops.plan import Goal
 from symtrace.capture.signature import Signature
@@ -17,7 +18,6 @@ from symtrace.display.explanation import Mismatch
 from symtrace.entries import Entry, GraphCache
 from symtrace.errors import GuardError, TraceError
 from symtrace.formats.frozen import function_of
-from symtrace.graph import Graph
 from symtrace.lessons import Lessons, Options, as_refusal
 from symtrace.libraries import HOST
 from symtrace.parts import payoff
@@ -188,7 +188,7 @@ class Part:
         if not (estimate := Payoff(program)).is_possible:
             owner.retire(self)
             return None
-        entry = cache.add(Graph(program, variant.signature, capture.arguments), capture, mismatches)
+        entry = cache.add(Executable(program), capture, mismatches)
         variant.payoffs = {kept: variant.payoffs.get(kept, estimate) for kept in cache.entries}
         return entry
 

@@ -13,6 +13,7 @@ import numpy as np
 from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing, Raises, writer_of
 from symtrace.ir.program import Node, Program, Value, walk
+from symtrace.ir.rewriting import rewrite
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.primitives import effects
 from symtrace.primitives.arrays import Array
@@ -58,16 +59,10 @@ def expansions(program: Program, claims: Callable[[Node], bool], **settings: boo
 def decompose(program: Program, claims: Callable[[Node], bool], **settings: bool) -> Program:
     """The same program, with those pieces in the place of their calls."""
     pieces = expansions(program, claims, **settings)
-
-    def rewritten(nodes: Sequence[Node]) -> Iterator[Node]:
-        for node in nodes:
-            regions = tuple(dataclasses.replace(r, nodes=list(rewritten(r.nodes))) for r in node.regions)
-            yield from pieces.get(node) or [dataclasses.replace(node, regions=regions) if regions else node]
-
     gone = {node.guard for node in pieces}  # The pieces have one form for all arguments.
     guards = [guard for guard in program.guards if guard not in gone]
     return (
-        dataclasses.replace(program, nodes=list(rewritten(program.nodes)), guards=guards)
+        dataclasses.replace(program, nodes=rewrite(program.nodes, pieces.get), guards=guards)
         if pieces
         else program
     )
@@ -88,11 +83,8 @@ class Decomposer:
     def _env(self) -> Proofs:
         env = Proofs()
         env.facts = env.input_facts = self._program.facts.copy()
-        env.facts.patience, env.roles, env._seniority = (
-            None,
-            defaultdict(lambda: Role.RUN_TIME),
-            defaultdict(int),
-        )
+        env.facts.patience = None
+        env.roles, env.seniority = defaultdict(lambda: Role.RUN_TIME), defaultdict(int)
         return env
 
     @cached_property

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symtrace.ir.op import Aliasing, Op, Raises
-from symtrace.ir.program import Buffer, Node, Program, Region, Value, carries_of, symbols_in, walk
+from symtrace.ir.program import Buffer, Node, Program, Value, symbols_in, walk
+from symtrace.ir.rewriting import PassedThrough, rewrite, with_bodies
 from symtrace.ir.trees import leaves
 from symtrace.primitives import effects
 from symtrace.primitives.footprints import Key, Span, by_key, footprint_of
@@ -85,36 +86,14 @@ class _Views:
     """Follows each Value that `nodes` make back to the array that it is a basic index of."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
-        self._makers: dict[Value, Node] = {}
-        self._same: dict[Value, Value] = {}
-        self._reshaped = changed_buffers(list(walk(nodes)))  # the same key may give another view later
-        self._visit(nodes)
-
-    def _visit(self, nodes: Sequence[Node]) -> None:
-        for node in nodes:
-            for region in node.regions:
-                self._visit(region.nodes)
-            if node.op is GETITEM and node.aliasing is Aliasing.VIEW and _is_basic(node.args[1]):
-                if self._reshaped.isdisjoint(node.results.buffers):
-                    self._makers[node.results] = node
-            elif node.op is effects.COND:
-                for result, *sides in zip(node.results, *(r.results for r in node.regions), strict=True):
-                    if type(result) is Value and self._first(sides[0]) is self._first(sides[1]):
-                        self._note_same([result], self._first(sides[0]))
-            elif node.op.repeats:
-                starts, returned, variables = carries_of(node)
-                for start, last, *names in zip(starts, returned, *variables, strict=True):
-                    if self._first(last) is names[-1]:  # as `x += 1` carries `x`
-                        self._note_same(names, start)
-
-    def _note_same(self, names: Sequence[Any], value: Any) -> None:
-        if type(value) is Value:
-            self._same.update(dict.fromkeys(names, value))
-
-    def _first(self, value: Any) -> Any:
-        while type(value) is Value and value in self._same:
-            value = self._same[value]
-        return value
+        self._first = PassedThrough(nodes).name
+        reshaped = changed_buffers(list(walk(nodes)))  # the same key may give another view later
+        views = (node for node in walk(nodes) if node.op is GETITEM and node.aliasing is Aliasing.VIEW)
+        self._makers = {
+            node.results: node
+            for node in views
+            if _is_basic(node.args[1]) and reshaped.isdisjoint(node.results.buffers)
+        }
 
     def path_to(self, value: Value) -> tuple[Value, list[Node]]:
         """An array, and the `getitem` nodes that lead from it to `value`."""
@@ -147,7 +126,7 @@ class _Saver:
                 bodies = [self.block(region.nodes, set(saved)) for region in node.regions]
                 if node.op.repeats:
                     saves = _take_out(node, bodies)
-                node = _with_bodies(node, bodies)
+                node = with_bodies(node, bodies)
             for save in saves:
                 if saved.isdisjoint([_identity(Save(save.array)), _identity(save)]):
                     result.append(Node(SAVE, tuple(save), {}, None, node.line, call=node.call))
@@ -172,11 +151,6 @@ def _identity(save: Save) -> Hashable:
         return (type(tree), *map(hashable, tree)) if isinstance(tree, tuple) else tree
 
     return object() if save.pick else hashable(save)
-
-
-def _with_bodies(node: Node, bodies: Sequence[list[Node]]) -> Node:
-    pairs = zip(node.regions, bodies, strict=True)
-    return replace(node, regions=tuple(Region(r.parameters, body, r.results, r.sizes) for r, body in pairs))
 
 
 def _made_in(loop: Node) -> set[Any]:
@@ -252,17 +226,5 @@ def with_marks(loop: Node, new_name: Callable[[], str]) -> tuple[Node, dict[Valu
                 marks.append(replace(node, args=(mask, node.args[1], True), writes=(mask,), details=details))
             else:
                 marks.append(Node(OPS["fill"], (mask, True), {}, None, node.line, writes=(mask,)))
-    return _marked(loop, marking), masks
-
-
-def _marked(node: Node, marking: dict[Node, list[Node]]) -> Node:
-    bodies = [
-        [
-            new
-            for inner in region.nodes
-            if inner.op is not SAVE
-            for new in (*marking.get(inner, ()), _marked(inner, marking))
-        ]
-        for region in node.regions
-    ]
-    return _with_bodies(node, bodies) if bodies else node
+    marking = {node: [*marks, node] for node, marks in marking.items()}
+    return rewrite([loop], lambda node: [] if node.op is SAVE else marking.get(node))[0], masks

@@ -19,12 +19,11 @@ from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.primitives import effects
 from symtrace.primitives.arrays import Array
-from symtrace.primitives.elementwise import ufunc_op
+from symtrace.primitives.elementwise import loop_of, ufunc_op
 from symtrace.primitives.operands import NoRule, spec_of
 from symtrace.primitives.proofs import Proofs
 from symtrace.primitives.shapes import Shape, all_equal, identical, product, replaced
 from symtrace.primitives.table import OPS
-from symtrace.primitives.ufunc_loops import loop_of
 from symtrace.symbolic.checking import known
 from symtrace.symbolic.env import SIZE_RANGE, Role
 from symtrace.symbolic.expressions import Expr, is_constant, is_expr, value_of
@@ -50,6 +49,16 @@ def _check(array: Any, holds: Any, error: type[Exception], message: str) -> Any:
 
 CHECK = Op("check", _check, aliasing=Aliasing.VIEW)
 """Gives back its first operand, so that a backend which computes lazily checks before it uses that."""
+
+
+def wrap_indices(index: Any, size: int, axis: int) -> Any:
+    """Counts indices from the start, and raises NumPy's error for one that is out of range."""
+    if (outside := index[(index < -size) | (index >= size)]).size:
+        raise IndexError(f"index {outside[0]} is out of bounds for axis {axis} with size {size}")
+    return np.where(index < 0, index + size, index)
+
+
+IN_RANGE = Op("in_range", wrap_indices)
 
 
 def _scatter(array: Any, indices: Any, values: Any, ufunc: Any, may_repeat: bool) -> None:
@@ -356,10 +365,10 @@ class Builder:
         shape, raises = replaced(x.shape, axis, *index.shape), Raises.BY_DATA if checked else Raises.NEVER
         return self._make("take", (x, index, axis), shape, x.dtype, raises=raises)
 
-    def in_range(self, index: Array, size: Any) -> Array:
-        """Checked, and counted from the start."""
-        index = self.check(index, (index >= -size) & (index < size), IndexError, "an index is out of bounds")
-        return self.where(index < 0, index + size, index)
+    def in_range(self, index: Array, size: Any, axis: int) -> Array:
+        result = self._new(index)
+        self.append(IN_RANGE, (index, size, axis), result, raises=Raises.BY_DATA)
+        return result
 
     def as_rows(self, x: Array, indices: Sequence[Array]) -> tuple[Array, Array]:
         """`x` with the axes of these indices made one, and the index for that."""

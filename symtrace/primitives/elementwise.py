@@ -3,7 +3,7 @@
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -198,3 +198,12 @@ for _name, _function, _variant in (
     ("copy", method("copy"), "method"),
 ):
     define(_name, _function, partial(_conversion, _function), raises=Raises.NEVER, variant=_variant)
+
+
+@cache
+def loop_of(ufunc: np.ufunc, given: tuple[Any, ...], dtype: Any = None) -> tuple[np.dtype[Any], ...]:
+    """Those of the operands, then of the results. A Python number is `given` as its type."""
+    options: Any = (
+        {} if dtype is None else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout}
+    )
+    return tuple(ufunc.resolve_dtypes(given + (None,) * ufunc.nout, casting="unsafe", **options))

@@ -31,7 +31,7 @@ class _Selection:
     basic: tuple[Any, ...]
     part: Array
     indices: dict[int, Array]
-    unchecked: set[int]
+    unchecked: dict[int, int]  # the axes whose indices are not from a mask, with their numbers in `a`
     place: int
 
     def leading(self, b: Builder) -> tuple[Array, list[Array]]:
@@ -40,7 +40,11 @@ class _Selection:
         for axis, index in self.indices.items():
             if index.ndim:  # NumPy checks such an index only if it comes to use it.
                 index = _spread(b, index, shape, IndexError)
-            index = b.in_range(index, self.part.shape[axis]) if axis in self.unchecked else index
+            index = (
+                b.in_range(index, self.part.shape[axis], self.unchecked[axis])
+                if axis in self.unchecked
+                else index
+            )
             indices.append(index.broadcast_to(shape))
         return self.part.transpose(self.order), indices
 
@@ -71,20 +75,21 @@ def _select(b: Builder, a: Array, key: Any) -> _Selection:
     items += [] if any(item is ... for item in items) else [...]
     basic: list[Any] = []
     indices: dict[int, Array] = {}
-    unchecked, places = set(), {}
+    unchecked, places = {}, {}
     for place, item in enumerate(items):
         axis = sum(part is None or type(part) is slice for part in basic)
+        own = sum(part is not None for part in basic)
         if not (item is None or item is ... or type(item) is slice):
             places[place] = axis
         if _is_mask(item):
-            for size, wanted in zip(item.shape, a.shape[sum(p is not None for p in basic) :], strict=False):
+            for size, wanted in zip(item.shape, a.shape[own:], strict=False):
                 fits = (size == wanted) | (size == 0)
                 item = b.check(item, fits, IndexError, "boolean index did not match indexed array")
             indices |= dict(enumerate(b.nonzero(item.with_rank(1)), axis))
             basic += [slice(None)] * item.ndim or [None]
         elif isinstance(item, Array):
             indices[axis] = item
-            unchecked.add(axis)
+            unchecked[axis] = own
             basic.append(slice(None))
         else:
             basic += [slice(None)] * (a.ndim - used) if item is ... else [item]
@@ -138,7 +143,7 @@ def _by_mode(b: Builder, index: Array, size: Any, mode: Any) -> Array:
     index = index.astype(INDEX)
     if mode == "clip":
         index = b.map(np.maximum, b.map(np.minimum, index, size - 1), 0)
-    return b.in_range(index % larger(size, 1) if mode == "wrap" else index, size)
+    return b.in_range(index % larger(size, 1) if mode == "wrap" else index, size, 0)
 
 
 @decomposes(np.take)

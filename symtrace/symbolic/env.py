@@ -170,7 +170,7 @@ class ShapeEnv(Symbols):
         sides = [side for side in (a, b) if side.is_Symbol]
         if not sides or a == b or any(self.roles[side] is not Role.SIZE for side in sides):
             return False
-        new = max(sides, key=self._seniority.__getitem__)
+        new = max(sides, key=self.seniority.__getitem__)
         old = b if new is a else a
         if not is_unconstrained(new, SIZE_RANGE, self.facts) or not self.interval(old).within(0, MAX_SIZE):
             return False
@@ -224,7 +224,7 @@ class ShapeEnv(Symbols):
         condition = self.simplify(condition)
         if not is_constant(condition):
             self._separate_facts()
-            learn(condition, self.facts, self._seniority)
+            learn(condition, self.facts, self.seniority)
 
     def may_raise(self, expr: Expr) -> None:
         """Raise now if the hints do; otherwise leave it to each replay to find out, in order."""
@@ -278,7 +278,7 @@ class ShapeEnv(Symbols):
                 if premises == conditions[: len(premises)] and not is_constant(
                     condition := simplify(condition, outer)
                 ):
-                    learn(condition, outer, self._seniority)
+                    learn(condition, outer, self.seniority)
 
     def _separate_facts(self) -> None:
         if self.facts is self.input_facts:
@@ -299,11 +299,11 @@ class ShapeEnv(Symbols):
                 self.add_guard(guard)
             elif not proves(of_inputs := simplify(condition, self.input_facts), self.input_facts):
                 self.add_guard(guard)
-                learn(of_inputs, self.input_facts, self._seniority)
+                learn(of_inputs, self.input_facts, self.seniority)
             self._guarded.add(condition)
             if self.region_depth:
                 self._entry_conditions.append(((), condition))
-        learn(condition, self.facts, self._seniority)
+        learn(condition, self.facts, self.seniority)
 
     def add_guard(self, guard: Guard) -> None:
         """Add a guard to the list, unless a listener raises to forbid it."""

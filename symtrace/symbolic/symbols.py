@@ -61,7 +61,7 @@ class Symbols:
         self.facts = self.input_facts  # a copy, from the first fact that is learned later than that
         self.region_depth = 0
         self._names: set[str] = set()
-        self._seniority: dict[Expr, int] = {}
+        self.seniority: dict[Expr, int] = {}
 
     def symint(
         self, name: str, hint: int | None = None, min: int | None = None, max: int | None = None
@@ -108,7 +108,7 @@ class Symbols:
         self.roles[expr] = role
         # Equal symbols take the name of one that is known early, and has a hint if any does.
         rank = 2 if role is Role.RUN_TIME else int(hint is None)
-        self._seniority[expr] = (rank << 40) + len(self._seniority)
+        self.seniority[expr] = (rank << 40) + len(self.seniority)
         if hint is not None:
             self._hints[expr] = kind(hint)
         if bounds is not None:
@@ -132,7 +132,7 @@ class Symbols:
 
     def is_bound_since(self, expr: Expr, count: int) -> bool:
         """Whether it has a run-time symbol other than the first `count` symbols made."""
-        return any(self._seniority[s] >= (2 << 40) + count for s in symbols_of(expr))
+        return any(self.seniority[s] >= (2 << 40) + count for s in symbols_of(expr))
 
     def simplify(self, expr: Expr) -> Expr:
         if self.closed or (self.recorder is not None and recorder.current.get() is not self.recorder):
@@ -170,7 +170,7 @@ class Symbols:
 
     def _remedy(self, expr: Expr) -> str:
         unknown = sorted(
-            (s for s in symbols_of(expr) if s not in self._hints), key=self._seniority.__getitem__
+            (s for s in symbols_of(expr) if s not in self._hints), key=self.seniority.__getitem__
         )
         either = f"st.check({python_text(expr)}) or its opposite"
         state = f", or state what holds with {either}" if type_of(expr) is bool else ""

@@ -161,7 +161,7 @@ def test_processes_fill_one_cache_together_and_a_later_one_compiles_nothing(fold
         import multiprocessing, symtrace as st
         from tests.scenarios import r
         from tests.threads.programs import check_call, fresh
-        import symtrace.graph, symtrace.backends.native.writer
+        import symtrace.graph, symtrace.backends.native.target
         context = multiprocessing.get_context("fork")
         barrier = context.Barrier(2)
         def work(_):

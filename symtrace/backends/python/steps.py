@@ -20,6 +20,7 @@ from symtrace.passes.loops.kernel import Kernel
 from symtrace.passes.loops.statements import Allocate, Attempt, CheckIndices, Launch, Step, ToScalar
 from symtrace.passes.loops.storage import Storage
 from symtrace.primitives import effects
+from symtrace.primitives.builder import wrap_indices
 
 
 class Device(ABC):
@@ -208,8 +209,7 @@ class Steps:
 def check_indices(extremes: np.ndarray[Any, Any], axis: int, size: int) -> None:
     lowest, highest = extremes.tolist()
     if lowest < -size or highest >= size:
-        index = highest if highest >= size else lowest
-        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
+        wrap_indices(extremes[::-1], size, axis)
 
 
 def holds_no_byte_twice(array: Any) -> bool:

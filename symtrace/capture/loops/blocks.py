@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from bytecode import Bytecode, Instr
 from bytecode.instr import FreeVar
 
-from symtrace.capture.loops.flow import Flow
-from symtrace.capture.loops.plan import NoRegion
+from symtrace.capture.loops.flow import Flow, NoRegion
 from symtrace.capture.loops.splitting import Block, Ending, variable_of
 from symtrace.capture.opcodes import HOOK_STACK, MARK, in_a_block, without_final_test
 

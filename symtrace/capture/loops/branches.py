@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from symtrace.capture import kinds
 from symtrace.capture.carries import Variables, buffers_of, operand_of
 from symtrace.capture.loops.blocks import UNBOUND
-from symtrace.capture.loops.plan import NoRegion
+from symtrace.capture.loops.flow import NoRegion
 from symtrace.capture.loops.side_effects import Stores
 from symtrace.capture.loops.values import (
     Dead,

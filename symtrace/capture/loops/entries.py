@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from symtrace.capture.loops.blocks import UNBOUND
-from symtrace.capture.loops.flow import Flow
+from symtrace.capture.loops.flow import Cause, Flow, NoRegion
 from symtrace.capture.loops.handover import Offer
-from symtrace.capture.loops.plan import Cause, NoRegion
 from symtrace.capture.loops.splitting import END, Ending
 from symtrace.capture.loops.statements import BELOW, only_packs
 from symtrace.capture.loops.values import Frame, decided

@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from bytecode import Bytecode, Instr
 
 from symtrace.capture.loops.splitting import END, Block, Ending, blocks_of, variable_of
+from symtrace.recorder import Line
 
 _FILLS_A_COMPREHENSION = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
 _USED_AT_ONCE = ("<listcomp>", "<setcomp>", "<dictcomp>")
@@ -219,3 +220,20 @@ def _fills_below(block: Block, depth: int) -> bool:
         if instruction.name in _FILLS_A_COMPREHENSION and now - instruction.arg < depth:  # type: ignore[operator]
             return True
     return False
+
+
+class Cause(NamedTuple):
+    """Why a loop or a branch is not a region."""
+
+    problem: str
+    line: Line
+
+    def as_reason(self) -> str:
+        return f"loop count, unrolled because of {self.line}: {self.problem}"
+
+
+class NoRegion(BaseException):
+    """Ends the attempt at a region. It is no Exception, so that the user's handlers leave it alone."""
+
+    def __init__(self, problem: str, line: Line) -> None:
+        self.cause = Cause(problem, line)

@@ -1,7 +1,8 @@
 """Traces a function as often as it takes to settle which of its loops are regions."""
 
 from symtrace.capture.evaluator import ProgramFailed
-from symtrace.capture.loops.plan import Cause, Plan
+from symtrace.capture.loops.flow import Cause
+from symtrace.capture.loops.plan import Plan
 from symtrace.capture.tracer import Tracer
 from symtrace.errors import GuardError, UndecidableError
 from symtrace.recorder import Line

@@ -4,11 +4,11 @@ import contextlib
 import enum
 from collections.abc import Hashable, Iterable, Iterator
 from types import CodeType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from symtrace.capture.budget import Effort
+from symtrace.capture.loops.flow import Cause
 from symtrace.capture.loops.short import ShortLoops
-from symtrace.recorder import Line
 from symtrace.symbolic.guards import Guard
 
 _QUICK_RESTARTS = 2
@@ -22,23 +22,6 @@ class Goal(enum.IntEnum):
     GUARDS = 0  # a guard, which users can inspect
     MERGES = 1  # both sides are kept where they can be
     GOES_FORWARD = 2  # else it is refused, as is a guard after an effect, and a trace that would take long
-
-
-class Cause(NamedTuple):
-    """Why a loop or a branch is not a region."""
-
-    problem: str
-    line: Line
-
-    def as_reason(self) -> str:
-        return f"loop count, unrolled because of {self.line}: {self.problem}"
-
-
-class NoRegion(BaseException):
-    """Ends the attempt at a region. It is no Exception, so that the user's handlers leave it alone."""
-
-    def __init__(self, problem: str, line: Line) -> None:
-        self.cause = Cause(problem, line)
 
 
 class Restart(BaseException):
@@ -61,7 +44,7 @@ class Plan:
         self.peeled: dict[Hashable, list[str]] = {}  # by site and types, the variables that make it so
         self.guards_told = 0  # how many of the first guards `on_guard` callbacks have been given
         self.pinned: set[str] = set()  # the paths of the NaNs and infinities whose identity counts
-        self.keeps_all_options = False  # see `origins.py`
+        self.keeps_all_options = False  # see `region_copies.py`
         self.short = ShortLoops()
         self.effort = effort or Effort()
         self.passes = -1

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
+from symtrace.capture.loops.flow import Loop
 from symtrace.recorder import Line
-
-if TYPE_CHECKING:
-    from symtrace.capture.loops.flow import Loop
 
 _MAX_TURNS_OF_A_NEST = 256
 SEVERAL = 2  # stands for the count of a short `while`, or of a loop over `itertools.count`

@@ -7,8 +7,7 @@ from typing import Any
 
 from symtrace.capture.loops.blocks import UNBOUND, compiled
 from symtrace.capture.loops.changes import Snapshot
-from symtrace.capture.loops.flow import Flow
-from symtrace.capture.loops.plan import NoRegion
+from symtrace.capture.loops.flow import Flow, NoRegion
 from symtrace.capture.loops.splitting import Block, Ending, variable_of
 from symtrace.capture.loops.values import Choice, Dead, Frame
 from symtrace.capture.outside import ABSENT

@@ -5,8 +5,8 @@ from typing import Any
 
 from symtrace.capture.carries import Variables, buffers_of, operand_of
 from symtrace.capture.loops.blocks import UNBOUND
-from symtrace.capture.loops.flow import Flow, Loop
-from symtrace.capture.loops.plan import SHORT, NoRegion
+from symtrace.capture.loops.flow import Flow, Loop, NoRegion
+from symtrace.capture.loops.plan import SHORT
 from symtrace.capture.loops.values import (
     Dead,
     Frame,

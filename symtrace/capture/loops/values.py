@@ -12,7 +12,7 @@ import numpy as np
 
 from symtrace.capture import kinds
 from symtrace.capture.loops.blocks import UNBOUND
-from symtrace.capture.loops.plan import NoRegion
+from symtrace.capture.loops.flow import NoRegion
 from symtrace.capture.state import State
 from symtrace.frontend.proxies import apparent_type
 from symtrace.ir.spec import dtype_key

@@ -11,8 +11,8 @@ import numpy as np
 from symtrace.capture.loops.blocks import UNBOUND
 from symtrace.capture.loops.branches import Raised, trace_sides
 from symtrace.capture.loops.changes import Snapshot
-from symtrace.capture.loops.flow import Flow, Loop
-from symtrace.capture.loops.plan import SHORT, Cause, Goal, NoRegion
+from symtrace.capture.loops.flow import Cause, Flow, Loop, NoRegion
+from symtrace.capture.loops.plan import SHORT, Goal
 from symtrace.capture.loops.short import SEVERAL
 from symtrace.capture.loops.side_effects import record_error
 from symtrace.capture.loops.splitting import END, Block, Ending

@@ -27,42 +27,42 @@ _GENERATED = ("<replay of ", "<rest of a loop>")
 
 
 @dataclass(frozen=True)
-class _Caller:
+class Caller:
     filename: str
     lineno: int
     function: str
     namespace: dict[str, Any] = field(repr=False, compare=False)
 
     @classmethod
-    def of(cls, frame: FrameType) -> "_Caller":
+    def of(cls, frame: FrameType) -> "Caller":
         return cls(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, frame.f_globals)
 
 
-def _callers(outermost: FrameType | None = None) -> Iterator[_Caller]:
+def _callers(outermost: FrameType | None = None) -> Iterator[Caller]:
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame is not outermost:
         code = frame.f_code
         if not (code.co_filename.startswith(_NOT_CALLERS) or code.co_name.startswith(_GENERATED)):
-            yield _Caller.of(frame)
+            yield Caller.of(frame)
         frame = frame.f_back
 
 
-class _Report(Channel):
+class Report(Channel):
     def __init__(self, state: State, stacklevel: Any) -> None:
         level = max(plain(stacklevel), 1)
         inside = list(itertools.islice(_callers(state.tracer.outermost_frame), level))
-        self._beyond = level - len(inside)  # how far above the traced function the line to name is
-        self._inside = None if self._beyond else inside[-1]
-        self._beyond += state.tracer.has_local_arguments  # A part and its host are one frame to the user.
+        self.beyond = level - len(inside)  # how far above the traced function the line to name is
+        self.inside = None if self.beyond else inside[-1]
+        self.beyond += state.tracer.has_local_arguments  # A part and its host are one frame to the user.
 
-    def caller(self) -> _Caller:
-        return self._inside or list(itertools.islice(_callers(), self._beyond))[-1]
+    def caller(self) -> Caller:
+        return self.inside or list(itertools.islice(_callers(), self.beyond))[-1]
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__[1:].lower()}>"
+        return f"<{type(self).__name__.lower()}>"
 
 
-class _Log(_Report):
+class Log(Report):
     def prepare(self, *values: Any) -> Callable[[], None]:
         logger, level, *contents = values
         if level is None:  # no record, but what the module's functions do ahead of one
@@ -75,7 +75,7 @@ class _Log(_Report):
         return functools.partial(logger.handle, record)
 
 
-class _Warnings(_Report):
+class Warnings(Report):
     def prepare(self, *values: Any) -> Callable[[], None]:
         (message, category), at = values, self.caller()
         category = type(message) if isinstance(message, Warning) else category or UserWarning
@@ -108,7 +108,7 @@ def _action(text: str, category: type, module: str, lineno: int) -> str | None:
     return None
 
 
-def _send(state: State, report: _Report, receivers: tuple[Any, ...], contents: tuple[Any, ...]) -> None:
+def _send(state: State, report: Report, receivers: tuple[Any, ...], contents: tuple[Any, ...]) -> None:
     for leaf in leaves(contents):
         formatting.check_printable(state, leaf)
     apply(PRINT, *state.tracer.export((*receivers, *contents)), file=report)
@@ -120,7 +120,7 @@ def _warn(state: State, message: Any, category: Any = None, stacklevel: Any = 1,
         refuse(f"warnings.warn is given {', '.join(others)}", "Leave that out.")
     if not isinstance(message, Warning) and not issubclass(category or UserWarning, Warning):
         raise TypeError(f"category must be a Warning subclass, not {category.__name__!r}")
-    _send(state, _Warnings(state, stacklevel), (), (message, category))
+    _send(state, Warnings(state, stacklevel), (), (message, category))
 
 
 @models(logging.getLogger)
@@ -136,7 +136,7 @@ def _on_the_root_logger(function: Callable[..., None]) -> None:
     def model(state: State, /, *args: Any, **kwargs: Any) -> None:
         tracer, root = state.tracer, state.adopt(logging.root)
         if not logging.root.handlers or not tracer.call(getattr, root, "handlers"):
-            _send(state, _Log(state, 1), (root, None), ())
+            _send(state, Log(state, 1), (root, None), ())
             # The replay may add a handler, so the trace cannot say what the list holds.
             state.stored[id(root), "handlers"] = Opaque(root.handlers, state.root(root.handlers, "handlers"))
         tracer.call(tracer.call(getattr, root, function.__name__), *args, **kwargs)
@@ -179,7 +179,7 @@ def _log(
     msg = formatting.shown(state, msg)
     if args and type(msg) is str:
         msg, args = formatting.with_objects_as_text(state, msg, args)
-    _send(state, _Log(state, stacklevel), (logger, level), (msg, args, extra))
+    _send(state, Log(state, stacklevel), (logger, level), (msg, args, extra))
 
 
 @models(warnings.catch_warnings, warnings.simplefilter, warnings.filterwarnings)

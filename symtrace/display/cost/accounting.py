@@ -4,13 +4,12 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from symtrace.display.cost.calls import Call
 from symtrace.display.cost.counts import ONCE, Count, Sizes, add_to, total_of
 from symtrace.display.cost.flops import flops_of, flops_of_pieces, rule_for
 from symtrace.display.cost.memory import Peak, Views, made_inside, peaks_of
-from symtrace.display.cost.report import Cost, LineCost, NotCounted
 from symtrace.display.cost.sums import Turns
 from symtrace.display.cost.traffic import bytes_moved_by
 from symtrace.ir.program import Node, Program, Region, Value, walk
@@ -24,6 +23,21 @@ from symtrace.symbolic.intervals import Interval
 from symtrace.symbolic.polynomials import Monomial, times
 
 ByLine: TypeAlias = dict[Line, dict[Monomial, Any]]
+
+
+class NotCounted(NamedTuple):
+    """An op with no rule for its FLOPs, and how many nodes of it a line has."""
+
+    op: str
+    line: Line
+    count: int  # type: ignore[assignment]
+
+
+class Accounts(NamedTuple):
+    by_line: dict[Line, tuple[Count, Count]]  # FLOPs and bytes moved
+    peak_bytes: Count
+    not_counted: list[NotCounted]
+    unknowns: dict[Expr, Line]  # the symbols that only a run can tell
 
 
 @dataclass
@@ -42,26 +56,19 @@ def _empty_bill() -> _Bill:
     return _Bill(defaultdict(dict), defaultdict(dict), [])
 
 
-def cost_of(program: Program) -> Cost:
+def accounts_of(program: Program) -> Accounts:
     """The cost of the program as it is written, with nothing fused."""
     accountant = _Accountant(program)
     sizes = Sizes(accountant.facts)
     bill = accountant.bill(program.nodes, (), leaves(program.result), sizes)
     constants = [node.results for node in walk(program.nodes) if node.op is CONSTANT]
     inputs = total_of(map(sizes.bytes, [*program.inputs, *constants]))
-    lines = dict.fromkeys(node.line for node in walk(program.nodes))
-    return Cost(
-        program.name,
-        {
-            line: LineCost(bill.flops[line], bill.bytes_moved[line])
-            for line in lines
-            if bill.flops[line] or bill.bytes_moved[line]
-        },
-        inputs,
-        sizes.largest(bill.peaks),
+    lines = {node.line: (bill.flops[node.line], bill.bytes_moved[node.line]) for node in walk(program.nodes)}
+    return Accounts(
+        {line: counts for line, counts in lines.items() if any(counts)},
+        total_of([inputs, sizes.largest(bill.peaks)]),
         [NotCounted(name, line, count) for (name, line), count in accountant.not_counted.items()],
         accountant.unknowns,
-        program.facts.example,
     )
 
 

@@ -1,24 +1,18 @@
 """Cost: what `graph.cost()` returns, and its text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from symtrace.display.cost.accounting import accounts_of
 from symtrace.display.cost.counts import Count, formula, total_of
 from symtrace.display.cost.notation import Notation
 from symtrace.display.wording import clipped
+from symtrace.ir.program import Program
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import Expr
 
 _MAX_ROWS = 40
-
-
-class NotCounted(NamedTuple):
-    """An op with no rule for its FLOPs, and how many nodes of it a line has."""
-
-    op: str
-    line: Line
-    count: int  # type: ignore[assignment]
 
 
 class LineCost:
@@ -50,21 +44,11 @@ class Table(NamedTuple):
 class Cost(LineCost):
     """`flops`, `bytes_moved` and `peak_bytes`, as sympy expressions in the graph's symbols."""
 
-    def __init__(
-        self,
-        name: str,
-        by_line: dict[Line, LineCost],
-        inputs: Count,
-        allocated: Count,
-        not_counted: list[NotCounted],
-        unknowns: Mapping[Expr, Line],
-        hints: Mapping[Expr, Any],
-    ) -> None:
-        parts = by_line.values()
-        super().__init__(total_of(p._flops for p in parts), total_of(p._bytes_moved for p in parts))
-        self.by_line, self.not_counted = by_line, not_counted
-        self._name, self._unknowns, self._hints = name, unknowns, hints
-        self._peak_bytes = total_of([inputs, allocated])
+    def __init__(self, program: Program) -> None:
+        counts, self._peak_bytes, self.not_counted, self._unknowns = accounts_of(program)
+        super().__init__(*(total_of(pair[place] for pair in counts.values()) for place in range(2)))
+        self.by_line = {line: LineCost(*pair) for line, pair in counts.items()}
+        self._name, self._hints = program.name, program.facts.example
 
     @cached_property
     def peak_bytes(self) -> Expr:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from symtrace.display.cost import cost_of
+from symtrace.display.cost.report import Cost
 from symtrace.display.domain import valid_inputs
 from symtrace.display.drawing import draw
 from symtrace.display.drawing.summary import summary
@@ -40,7 +40,7 @@ def graph_view(program: Program, arguments: Mapping[str, Any], source_for: Calla
         tag("div.columns", answers),
         source_section(program, links, {term.pin for term in terms}, widening),
         _drawing_section(program) if in_detail else _summary_section(nodes),
-        [cost_section(cost_of(program), links), _code_section(source_for, len(nodes))] if in_detail else None,
+        [cost_section(Cost(program), links), _code_section(source_for, len(nodes))] if in_detail else None,
         interactive=True,
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from symtrace.display.comparison import MAX_DIFFERENCES, Usage, differences
 from symtrace.display.domain import Term
-from symtrace.display.explanation import Event, Explanation, Mismatch
+from symtrace.display.explanation import Event, Mismatch
 from symtrace.display.inspector.guards import condition
 from symtrace.display.inspector.highlighting import highlighted
 from symtrace.display.inspector.markup import Content, Html, cell, fold, join, note, section, table, tag
@@ -68,8 +68,8 @@ def _event(event: Event) -> Html:
     return tag("div.section.plain", tag("b", event.title))
 
 
-def explanation_view(explanation: Explanation) -> str:
-    return fragment(_header(tag("b", explanation.headline)), map(_event, explanation.events))
+def explanation_view(headline: str, events: Sequence[Event]) -> str:
+    return fragment(_header(tag("b", headline)), map(_event, events))
 
 
 def jitted_view(name: str, usages: Sequence[Usage], events: Sequence[Event]) -> str:

@@ -3,13 +3,16 @@
 import importlib.util
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from symtrace.errors import SymtraceError
-from symtrace.formats.frozen import Frozen
+from symtrace.ir.program import Program
 from symtrace.symbolic.guards import Guard
 
 
-def export(frozen: Frozen, guards: Sequence[Guard], path: str | os.PathLike[str]) -> None:
+def export(
+    frozen: Program, defaults: dict[str, Any], guards: Sequence[Guard], path: str | os.PathLike[str]
+) -> None:
     """`guards` are for the metadata: all the graph's, with those that freezing has settled."""
     if importlib.util.find_spec("onnx") is None:
         raise SymtraceError(
@@ -18,4 +21,4 @@ def export(frozen: Frozen, guards: Sequence[Guard], path: str | os.PathLike[str]
     from symtrace.formats.onnx.files import write
     from symtrace.formats.onnx.model import model_of
 
-    write(*model_of(frozen, guards), path)
+    write(*model_of(frozen, defaults, guards), path)

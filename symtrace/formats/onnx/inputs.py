@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.formats.frozen import Frozen
 from symtrace.formats.onnx import tensors as t
 from symtrace.formats.onnx.builder import NoForm, Tensor, current, element_type, text
 from symtrace.formats.onnx.lowerings.elementwise import same_array
 from symtrace.formats.onnx.scalars import DTYPES
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
+from symtrace.ir.program import Program
 from symtrace.ir.spec import size_text
 from symtrace.libraries import to_host
 from symtrace.symbolic.expressions import Expr, type_of
@@ -44,9 +44,9 @@ def _is_number(value: Any) -> bool:
 
 
 class Inputs:
-    def __init__(self, frozen: Frozen, names: Names) -> None:
-        self.program, self.names = frozen.program, names
-        self.defaults = {parameter.name: parameter.default for parameter in frozen.parameters}
+    def __init__(self, program: Program, defaults: dict[str, Any], names: Names) -> None:
+        self.program, self.names = program, names
+        self.defaults = defaults
         self.at: dict[Path, Input] = {}
         checks = [guard.condition for guard in self.program.guards if guard.expr is None]
         self.checked = [path for check in checks for path in check.paths()]

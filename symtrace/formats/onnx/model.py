@@ -10,7 +10,6 @@ from onnx import helper
 
 from symtrace.backends import pipeline
 from symtrace.errors import TraceError
-from symtrace.formats.frozen import Frozen
 from symtrace.formats.onnx import builder as b
 from symtrace.formats.onnx import tensors as t
 from symtrace.formats.onnx.builder import BOOL, NoForm
@@ -27,13 +26,15 @@ CHANGED = ":new"  # ONNX lets no output have the name of an input
 _MAX_NESTING = 28  # protobuf reads 100 messages deep; a subgraph takes three, and a lowering may add one
 
 
-def model_of(frozen: Frozen, guards: Sequence[Guard]) -> tuple[Any, dict[str, np.ndarray[Any, Any]]]:
+def model_of(
+    frozen: Program, defaults: dict[str, Any], guards: Sequence[Guard]
+) -> tuple[Any, dict[str, np.ndarray[Any, Any]]]:
     """The model without its initializers, and those by name."""
-    pure, program = pipeline.for_onnx(frozen.program, claims)
+    pure, program = pipeline.for_onnx(frozen, claims)
     names, translator = Names(), Translator()
     _check_nesting(program.nodes)
     with b.building(program.line) as builder, blaming(f"{program.name}()", program.line):
-        inputs = Inputs(frozen, names)
+        inputs = Inputs(frozen, defaults, names)
         _enter(program, inputs, translator)
         translator.add(program.nodes)
         builder.line = program.line

@@ -196,7 +196,7 @@ class Access:
             file = kwargs.pop("file", None)
             is_own = type(file) is Path and is_console(file) and file.step == "item"
             allowed &= file is None or is_own or isinstance(file, effects.Channel)
-            if isinstance(file, reports._Log):
+            if isinstance(file, reports.Log):
                 allowed &= args[0].step == "object" and isinstance(args[0].key, logging.Logger)
             elif isinstance(file, effects.Channel):
                 allowed &= args[1] is None or issubclass(args[1], Warning)

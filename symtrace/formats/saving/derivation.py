@@ -66,7 +66,7 @@ class _Derivation:
                 expect((news := env.simplify(guard.expr)) is not FALSE, f"the guard {guard} can never hold")
                 self._conditional += [guard.expr] * isinstance(guard.expr, Or)
                 if not is_constant(news):
-                    learn(news, env.input_facts, env._seniority)
+                    learn(news, env.input_facts, env.seniority)
                     env.check_growth()
         inputs.check_inputs(program, access, env)
         self._nodes(program.nodes)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from symtrace.errors import TraceError
-from symtrace.ir.program import Node, Program, Value, walk
-from symtrace.primitives import effects
+from symtrace.ir.program import Node, Program, Value
+from symtrace.ir.rewriting import PassedThrough
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import Expr, symbol
 
@@ -35,14 +35,7 @@ class Aliases:
         self.views: dict[Value, Node] = {}
         self.overlaps: defaultdict[Value, set[Value]] = defaultdict(set)
         self._flags: dict[frozenset[Value], Expr] = {}
-        self._same: dict[Value, Value] = {}
-        self._find_same(program.nodes)
-
-    def name(self, value: Value) -> Value:
-        """The first name of an array that passes through a region and comes out as itself."""
-        while value in self._same:
-            value = self._same[value]
-        return value
+        self.name = PassedThrough(program.nodes).name
 
     def root(self, value: Value) -> Value:
         while (value := self.name(value)) in self.views:
@@ -75,32 +68,6 @@ class Aliases:
     def may_lie_in(self, root: Value, sources: Iterable[Value]) -> None:
         for source in map(self.root, sources):
             self.link(root, [source, *self.overlaps[source]])
-
-    def _find_same(self, nodes: list[Node]) -> None:
-        forks = {}
-        for node in nodes:
-            for region in node.regions:
-                self._find_same(region.nodes)
-            if node.op is effects.FORK:
-                forks[node.results] = node
-            elif node.op in (effects.COND, effects.WAIT):
-                regions = (forks[node.args[0]] if node.op is effects.WAIT else node).regions
-                inner = {
-                    made for inner in walk(n for r in regions for n in r.nodes) for made in inner.defines()
-                }
-                for result, *given in zip(node.results, *(r.results for r in regions), strict=True):
-                    if (
-                        is_array(result)
-                        and len(names := set(map(self.name, given))) == 1
-                        and not names & inner
-                    ):
-                        self._same[result] = names.pop()
-            elif node.regions:
-                for place in range(-len(node.results), 0):
-                    body, result = node.regions[-1], node.results[place]
-                    if is_array(result) and self.name(body.results[place]) is body.parameters[place]:
-                        names = {result, *(region.parameters[place] for region in node.regions)}
-                        self._same |= dict.fromkeys(names, node.args[place])
 
 
 def flag_of(first: Value, second: Value) -> Expr:

@@ -32,9 +32,9 @@ def on_host(simulator, monkeypatch):
 
 @pytest.fixture
 def on_gpu(monkeypatch):
-    from symtrace.backends.cuda import writer
+    from symtrace.backends.cuda import gpu
 
-    monkeypatch.setattr(writer, "_launchers", weakref.WeakValueDictionary())
+    monkeypatch.setattr(gpu, "_launchers", weakref.WeakValueDictionary())
     monkeypatch.setattr(native, "compile_program", cuda.compile_program)
 
 

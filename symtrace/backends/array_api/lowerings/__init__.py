@@ -6,7 +6,6 @@ from symtrace.backends.array_api.lowerings import (  # noqa: F401
     elementwise,
     indexing,
     linalg,
-    products,
     reductions,
     shapes,
     ufuncs,

@@ -10,24 +10,19 @@ from symtrace.backends.array_api.lowerings.table import INDEX, Call, along, lowe
 from symtrace.ir.program import Value
 from symtrace.ir.trees import leaves
 from symtrace.libraries import is_foreign
+from symtrace.primitives.builder import wrap_indices
 from symtrace.primitives.indexing import is_basic
 
 
-def _check_range(size: int, axis: int, index: Any) -> None:
-    outside = index[(index < -size) | (index >= size)]
-    if outside.size:
-        raise IndexError(f"index {outside[0]} is out of bounds for axis {axis} with size {size}")
-
-
+@lowers("in_range")
 def in_range(c: Call, index: Any, size: int, axis: int) -> Any:
     """The index, checked and counted from the start. NumPy's own stays on the host."""
     if type(index) is int and index.bit_length() >= 64:
         np.empty(0)[index]  # raises, with a type that depends on how large it is
+    check = partial(wrap_indices, size=size, axis=axis)
     if not is_foreign(index):
-        index = np.asarray(index).astype(INDEX)
-        _check_range(size, axis, index)
-        return np.where(index < 0, index + size, index)
-    index = c.adapter.require(c.array(index, INDEX), partial(_check_range, size, axis), (-size - 1, size))
+        return check(np.asarray(index).astype(INDEX))
+    index = c.adapter.require(c.array(index, INDEX), check, (-size - 1, size))
     if not size and 0 not in index.shape:
         raise IndexError(f"an index is out of bounds for axis {axis} with size 0")
     return c.xp.where(index < 0, index + size, index)

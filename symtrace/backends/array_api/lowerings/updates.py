@@ -62,7 +62,7 @@ def _put_rows(c: Call, rows: Any, index: Any, values: Any) -> Any:
     """`rows[index] = values`, where the last of equal indices wins. A scatter would leave that open."""
     xp, wanted = c.xp, c.positions(rows.shape[0])
     order = xp.argsort(index, stable=True)
-    ordered = take_along(c, index, order, 0)
+    ordered = c.adapter.copy(take_along(c, index, order, 0))  # torch searches contiguous arrays
     last = c.array(xp.searchsorted(ordered, wanted, side="right"), INDEX) - 1
     last = xp.where(last < 0, c.like(0, last), last)
     is_hit = c.reshape(take_along(c, ordered, last, 0) == wanted, (rows.shape[0], *[1] * (rows.ndim - 1)))

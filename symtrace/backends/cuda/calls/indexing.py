@@ -12,6 +12,7 @@ from symtrace.backends.cuda.calls.stores import assign, stored_form
 from symtrace.backends.cuda.calls.table import lowers
 from symtrace.backends.cuda.transfers import apart_from, download, is_on_device, upload
 from symtrace.ir.trees import leaves
+from symtrace.primitives.builder import wrap_indices
 
 _FAR = 2**62
 
@@ -41,15 +42,20 @@ def setitem(a: Any, key: Any, value: Any) -> None:
     assign(a[basic_key(key)], value)
 
 
+@lowers("in_range", raw=True)
+def in_range(index: Any, size: int, axis: int) -> Any:
+    index = index.astype(np.intp, copy=False)
+    if index.size and ((index < -size) | (index >= size)).any():
+        wrap_indices(download(index), size, axis)
+    return index % max(size, 1)
+
+
 @lowers("take", raw=True)
 def take(a: Any, indices: Any, axis: Any = None) -> Any:
     """A list of plain numbers stays on the host, where checking it waits for nothing."""
     a, index = upload(a), (upload if any(map(is_on_device, leaves(indices))) else np.asarray)(indices)
     a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, normalize_axis_index(int(axis), a.ndim))
-    size, shape = a.shape[axis], (*a.shape[:axis], *index.shape, *a.shape[axis + 1 :])
-    index = index.astype(np.intp, copy=False)
-    if index.size and ((index < -size) | (index >= size)).any():
-        raise IndexError(f"an index is out of bounds for an axis with size {size}")
+    shape, index = (*a.shape[:axis], *index.shape, *a.shape[axis + 1 :]), in_range(index, a.shape[axis], axis)
     return a.take(upload(index), axis) if math.prod(shape) else cupy.empty(shape, a.dtype)
 
 

@@ -84,6 +84,11 @@ def basic(c: Call, key: Any) -> Any:
     return key
 
 
+@lowers("in_range")
+def wrapped(c: Call, index: Any, size: Any, axis: int) -> Any:
+    return in_range(index, size)
+
+
 @lowers("take")
 def take(c: Call, a: Any, indices: Any, axis: Any = None) -> Any:
     a, axis = t.with_axis(a, axis)

@@ -13,8 +13,7 @@ from symtrace.formats.onnx.builder import BOOL, FLOAT, INT, NoForm, Tensor, chec
 from symtrace.formats.onnx.lowerings import functions
 from symtrace.formats.onnx.lowerings.functions import copysign
 from symtrace.formats.onnx.tensors import array, cast, where
-from symtrace.primitives.elementwise import ufunc_name
-from symtrace.primitives.ufunc_loops import loop_of
+from symtrace.primitives.elementwise import loop_of, ufunc_name
 
 _COMPARISONS: dict[str, Callable[..., Any]] = {
     "equal": t.equal,

@@ -1,0 +1,74 @@
+"""What the passes over a program share: copying nodes with changes, and following arrays through regions."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from symtrace.ir.program import Node, Region, Value, carries_of, walk
+
+
+def with_bodies(node: Node, bodies: Iterable[list[Node]]) -> Node:
+    regions = (
+        Region(r.parameters, body, r.results, r.sizes) for r, body in zip(node.regions, bodies, strict=True)
+    )
+    return replace(node, regions=tuple(regions)) if node.regions else node
+
+
+def rewrite(nodes: Sequence[Node], replacement: Callable[[Node], Sequence[Node] | None]) -> list[Node]:
+    """Each node at any depth gives way to its `replacement`, or stays if that is None."""
+    made: list[Node] = []
+    for node in nodes:
+        new = replacement(node)
+        made += (
+            [with_bodies(node, (rewrite(r.nodes, replacement) for r in node.regions))] if new is None else new
+        )
+    return made
+
+
+class PassedThrough:
+    """Finds the arrays that go into a branch, a loop or a fork and come out as themselves."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._same: dict[Value, Value] = {}
+        self._forks: dict[Value, Node] = {}
+        self._visit(nodes)
+
+    def name(self, value: Any) -> Any:
+        """The first name of an array."""
+        while type(value) is Value and value in self._same:
+            value = self._same[value]
+        return value
+
+    def _visit(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            for region in node.regions:
+                self._visit(region.nodes)
+            if node.op.repeats:
+                starts, returned, variables = carries_of(node)
+                for start, last, *names in zip(starts, returned, *variables, strict=True):
+                    if self.name(last) is names[-1]:  # as `x += 1` carries `x`
+                        self._note(names, start)
+            elif node.regions and type(node.results) is Value:
+                self._forks[node.results] = node
+            elif regions := node.regions or self._waited_for(node):
+                inner = {
+                    made for inner in walk(n for r in regions for n in r.nodes) for made in inner.defines()
+                }
+                for result, first, *others in zip(node.results, *(r.results for r in regions), strict=True):
+                    if (
+                        all(self.name(other) is self.name(first) for other in others)
+                        and self.name(first) not in inner
+                    ):
+                        self._note([result], self.name(first))
+
+    def _waited_for(self, node: Node) -> tuple[Region, ...]:
+        fork = (
+            self._forks.get(node.args[0])
+            if self._forks and node.args and type(node.args[0]) is Value
+            else None
+        )
+        return fork.regions if fork else ()
+
+    def _note(self, names: Sequence[Any], value: Any) -> None:
+        if type(value) is Value and not value.scalar:
+            self._same.update(dict.fromkeys(names, value))
