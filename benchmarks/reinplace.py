@@ -6,8 +6,8 @@ import numpy as np
 
 import symtrace as st
 from symtrace.backends.selection import compile_program
-from symtrace.passes.purity import purify
-from symtrace.passes.reinplace import reinplace
+from symtrace.transforms.functionalize import functionalize
+from symtrace.transforms.reinplace import reinplace
 
 
 def recurrence(x):
@@ -20,7 +20,11 @@ def recurrence(x):
 def main():
     x = np.random.default_rng(0).random(40_000)
     traced = st.trace(recurrence, x)._program
-    forms = {"traced": traced, "pure": purify(traced).program, "back in place": reinplace(purify(traced))}
+    forms = {
+        "traced": traced,
+        "pure": functionalize(traced).program,
+        "back in place": reinplace(functionalize(traced)),
+    }
     seconds = {}
     for name, program in forms.items():
         replay = compile_program(program, "native").function

@@ -11,11 +11,11 @@ from symtrace.errors import (
     TraceError,
     UndecidableError,
 )
-from symtrace.threads.shelter import imported as _imported
+from symtrace.threads.uninterruptible import imported as _imported
 
 if TYPE_CHECKING:
     from symtrace import ops
-    from symtrace.capture.static import static
+    from symtrace.capture.state.static import static
     from symtrace.control import cond, fori_loop, fork, wait, while_loop
     from symtrace.custom import custom_op
     from symtrace.graph import Graph, load, trace
@@ -63,7 +63,7 @@ __all__ = [
 _MODULES = {
     name: module
     for module, names in {
-        "capture.static": "static",
+        "capture.state.static": "static",
         "control": "cond fori_loop fork wait while_loop",
         "custom": "custom_op",
         "graph": "Graph load trace",

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from symtrace import recorder
-from symtrace.capture import explicit_loops, forks, regions
+from symtrace.capture.control import explicit_loops, forks, regions
 
 
 def _state() -> Any:
@@ -24,7 +24,7 @@ def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *
 
 
 def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], carry: Any) -> Any:
-    """`while cond(carry): carry = body(carry)`, as one loop for any number of turns. Returns `carry`.
+    """`while cond(carry): carry = body(carry)`, as one loop for any number of iterations. Returns `carry`.
 
     The body must keep the carry's structure, dtypes and ranks. It may write into arrays.
     """

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symtrace import recorder
-from symtrace.primitives.custom import register, stands_for
+from symtrace.core.custom import register, stands_for
 
 
 def custom_op(

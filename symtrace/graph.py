@@ -9,30 +9,30 @@ from symtrace import recorder
 from symtrace.backends import places
 from symtrace.backends.executable import Executable
 from symtrace.backends.python.replay import Replay
-from symtrace.backends.runtime import MISS, Miss
 from symtrace.backends.selection import check_backend
+from symtrace.capture.bytecode.tracebacks import without_hooks
 from symtrace.capture.calls import Inlined
-from symtrace.capture.interface import described
 from symtrace.capture.signature import Signature
 from symtrace.capture.spec_arguments import SpecArguments, type_or_spec_type
-from symtrace.capture.static import without_marks
+from symtrace.capture.state.interface import described
+from symtrace.capture.state.static import without_marks
 from symtrace.capture.trace import IsolatedCapture
-from symtrace.capture.tracebacks import without_hooks
-from symtrace.display.guard_lists import Failures, GraphGuards
 from symtrace.display.listing import listing
+from symtrace.display.reports import Failures, GraphGuards
 from symtrace.errors import GuardError, SymtraceError
 from symtrace.formats.frozen import frozen_behind, frozen_copy
-from symtrace.formats.inlining import inline_call
+from symtrace.formats.inlining.inliner import inline_call
 from symtrace.formats.pickling import pickled, reduce_graph
 from symtrace.ir.spec import Spec
-from symtrace.passes.choices import without_choices
+from symtrace.runtime.outcomes import MISS, Miss
 from symtrace.symbolic.guards import GuardFailure, Guards
-from symtrace.threads.shelter import imported
+from symtrace.threads.uninterruptible import imported
+from symtrace.transforms.choices import without_choices
 
 if TYPE_CHECKING:
     import networkx
 
-    from symtrace.display.cost.report import Cost
+    from symtrace.display.cost import Cost
 
 _MAX_FAILURES_SHOWN = 5
 _NOT_COMPILED = Replay(lambda *_: MISS, "")
@@ -95,10 +95,10 @@ class Graph(Inlined):
 
         With a `Spec` for an array, guards that need its data, or a size that has no hint, are left out.
         """
-        stand_ins = SpecArguments()
-        values = tuple(map(stand_ins.replace, map(without_marks, self._bind(args, kwargs))))
-        failures = self._executable.failures(values, type_or_spec_type, needs_data=not stand_ins.used)
-        return Failures(failures if failures or stand_ins.used else self._executable.failures_inside(values))
+        proxies = SpecArguments()
+        values = tuple(map(proxies.replace, map(without_marks, self._bind(args, kwargs))))
+        failures = self._executable.failures(values, type_or_spec_type, needs_data=not proxies.used)
+        return Failures(failures if failures or proxies.used else self._executable.failures_inside(values))
 
     @cached_property
     def symbols(self) -> dict[str, Any]:
@@ -121,11 +121,11 @@ class Graph(Inlined):
     @cached_property
     def dataflow(self) -> "networkx.MultiDiGraph":
         """A read-only, acyclic networkx graph in which any topological order is a valid run."""
-        return imported("symtrace.ir.dataflow").dataflow(self._program)
+        return imported("symtrace.analysis.dataflow").dataflow(self._program)
 
     def cost(self) -> "Cost":
         """FLOPs, bytes moved and peak memory as formulas in `symbols`, in total and by line."""
-        cost: Cost = imported("symtrace.display.cost.report").Cost(self._program)
+        cost: Cost = imported("symtrace.display.cost").Cost(self._program)
         return cost
 
     def freeze(self, /, **arguments: Any) -> "Graph":
@@ -149,7 +149,7 @@ class Graph(Inlined):
 
         Needs the `onnx` extra. Raises TraceError, and writes nothing, if an op has no ONNX form.
         """
-        from symtrace.formats.onnx import export
+        from symtrace.backends.onnx import export
 
         program = without_choices(self._program)
         frozen = frozen_copy(program, self._signature, self._arguments, {})

@@ -8,16 +8,14 @@ from collections.abc import Callable, Iterable, Sequence
 from inspect import Parameter
 from typing import Any, overload
 
-from symtrace import eager, recorder
+from symtrace import recorder
 from symtrace.backends.executable import Executable
-from symtrace.backends.runtime import MISS, Miss
 from symtrace.backends.selection import check_backend
 from symtrace.capture.calls import Inlined
 from symtrace.capture.signature import Signature
-from symtrace.capture.static import static as mark_static
+from symtrace.capture.state.static import static as mark_static
 from symtrace.display.comparison import Usage, comparison_lines
-from symtrace.display.guard_lists import Explanation
-from symtrace.entries import CountedReplay, Entry, GraphCache
+from symtrace.display.reports import Explanation
 from symtrace.formats.carrying import Carried, goes_by_value
 from symtrace.formats.copies import for_any_copy, load_jitted
 from symtrace.formats.frozen import function_of
@@ -25,9 +23,12 @@ from symtrace.formats.names import is_named
 from symtrace.formats.pickling import Recent
 from symtrace.graph import Graph
 from symtrace.ir.paths import Path
-from symtrace.lessons import Options
-from symtrace.passes.freezing.rewriting import rerooted
-from symtrace.retracing import Call, Retracer
+from symtrace.jitting import eager
+from symtrace.jitting.cache import CountedReplay, Entry, GraphCache
+from symtrace.jitting.lessons import Options
+from symtrace.jitting.retracing import Call, Retracer
+from symtrace.runtime.outcomes import MISS, Miss
+from symtrace.transforms.freezing.rewriting import rerooted
 
 
 @overload

@@ -8,7 +8,7 @@ from symtrace.recorder import refuse
 
 # What one pass over the function may spend. Each ends a runaway loop of its kind within seconds.
 MAX_NODES = 250_000
-MAX_STEPS = 5_000_000  # of Python: loads, stores, operators, calls and turns
+MAX_STEPS = 5_000_000  # of Python: loads, stores, operators, calls and iterations
 MAX_SCALAR_OPERATIONS = 300_000  # on symbolic numbers, apart from those of output rules
 MAX_GUARDS = 30_000  # that branches and conversions ask for
 MAX_INPUTS = 100_000  # values read from outside, and the sizes of the arrays among them
@@ -25,8 +25,11 @@ MAX_INTEGER_BITS = 1 << 20  # of a hint that a product, power, shift or factoria
 
 # What `jit` spends on one trace, unless it may not fall back. Python runs what would take more.
 BUDGET = {"nodes": 5000, "guards": 500, "scalar_operations": 5000, "steps": 100_000, "inputs": 10_000}
-MAX_UNROLLED_TURNS = 64  # of one loop whose turns each add to the graph
-MAX_LONG_TURNS, LONG_TURN = 16, 50  # the same if they average this many nodes, since one turn then pays alone
+MAX_UNROLLED_ITERATIONS = 64  # of one loop whose iterations each add to the graph
+MAX_LONG_ITERATIONS, LONG_ITERATION = (
+    16,
+    50,
+)  # the same if they average this many nodes, since one iteration then pays alone
 
 MAX_OPERATIONS_RUN = 100_000  # in the graph's loops, for a value that the trace needs
 

@@ -9,12 +9,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from symtrace import recorder
-from symtrace.frontend.proxies import apparent_type
-from symtrace.primitives.shapes import one_axis
-from symtrace.primitives.table import OPS, apply
+from symtrace.capture.proxies.proxies import apparent_type
+from symtrace.core.shapes import one_axis
+from symtrace.core.table import OPS, apply
 from symtrace.symbolic.checking import require
 from symtrace.symbolic.scalars import as_index, plain
-from symtrace.threads.shelter import imported
+from symtrace.threads.uninterruptible import imported
 
 
 class _Unary(Protocol):

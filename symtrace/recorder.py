@@ -101,7 +101,7 @@ class Spot(NamedTuple):
     line: Line
     positions: tuple[int | None, ...] | None = None
     function: str = ""  # with its module
-    is_turn: bool = False  # the loop that jumps back here is meant, and not this statement
+    is_iteration: bool = False  # the loop that jumps back here is meant, and not this statement
 
     @classmethod
     def of(cls, frame: FrameType, offset: int) -> "Spot":
@@ -132,7 +132,7 @@ class Recorder(Protocol):
     definition: Line  # of that function; it is the user's line before the function starts
 
     def record(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Add a node and return stand-ins for its results."""
+        """Add a node and return proxies for its results."""
 
     def record_scalar(self, expr: Any) -> None:
         """Keep a scalar operation that can raise at its place among the effects."""
@@ -144,10 +144,10 @@ class Recorder(Protocol):
         """Run the nodes so far, as far as there is data, to give the symbols of `expr` their hints."""
 
     def constant_value(self, array: Any) -> Any:
-        """The contents of a stand-in if they depend on no input, otherwise None."""
+        """The contents of a proxy if they depend on no input, otherwise None."""
 
     def example_of(self, made: Any, what: str) -> Any:
-        """The real value of a stand-in on the example inputs. Refuses if there is no data for it."""
+        """The real value of a proxy on the example inputs. Refuses if there is no data for it."""
 
     def compare_items(self, a: Any, b: Any) -> None:
         """Compiled code compares two scalars. A container would take one object as equal to itself."""
@@ -163,7 +163,7 @@ current: ContextVar[Recorder | None] = ContextVar("symtrace_recorder", default=N
 
 
 def active() -> Recorder:
-    """The trace in progress, for code that holds a stand-in."""
+    """The trace in progress, for code that holds a proxy."""
     recorder = current.get()
     if recorder is None:
         raise escaped()

@@ -149,8 +149,8 @@ def test_an_op_may_have_the_name_of_a_built_in_one(backend, name, tmp_path):
     ],
 )
 def test_the_line_that_a_refusal_offers_works_when_pasted(program, monkeypatch):
-    monkeypatch.setattr("symtrace.primitives.custom._by_name", {})
-    monkeypatch.setattr("symtrace.primitives.custom._by_callable", {})
+    monkeypatch.setattr("symtrace.core.custom._by_name", {})
+    monkeypatch.setattr("symtrace.core.custom._by_callable", {})
     names = module(f"import symtrace as st\n{program}")
     with pytest.raises(st.TraceError) as caught:
         st.trace(names["f"], v(3))

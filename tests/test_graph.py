@@ -10,8 +10,8 @@ import pytest
 import sympy
 
 import symtrace as st
+from symtrace.core.table import OPS
 from symtrace.ir.trees import leaves, map_leaves
-from symtrace.primitives.table import OPS
 from tests.scenarios import BACKENDS, assert_same, r, v
 
 

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from symtrace.backends.native.codegen.operators import supports
-from symtrace.frontend import callbacks, compositions  # noqa: F401  (they add to EXPANSIONS)
-from symtrace.frontend.expansions import EXPANSIONS
-from symtrace.passes.fusion.rules import RULES
-from symtrace.primitives import counting
-from symtrace.primitives.general import REFUSED, method_op
-from symtrace.primitives.table import OPS, name_of
+from symtrace.capture.proxies import (
+    callbacks,
+    compositions,  # noqa: F401  (they add to EXPANSIONS)
+)
+from symtrace.capture.proxies.expansions import EXPANSIONS
+from symtrace.core.table import OPS, name_of
+from symtrace.loops.fusion.rules import RULES
+from symtrace.numpy_ops import counting
+from symtrace.numpy_ops.general import REFUSED, method_op
 
 PAGE = Path(__file__).parent.parent / "docs" / "operations.md"
 MARK = "<!-- The rest is written by tools/coverage_table.py. -->"

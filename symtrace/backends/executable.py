@@ -8,16 +8,16 @@ from typing import Any
 
 from symtrace import libraries
 from symtrace.backends import pipeline, places
-from symtrace.backends.borders import Border
+from symtrace.backends.array_boundary import Border
 from symtrace.backends.failures import GuardChecker
 from symtrace.backends.python.replay import Replay, write_dry_run
 from symtrace.backends.selection import compile_program, suited_to
 from symtrace.backends.tensors import host_border, is_in_host_memory
+from symtrace.core import effects
 from symtrace.errors import SymtraceError
 from symtrace.ir.program import Program
 from symtrace.ir.slicing import backward_slice
 from symtrace.libraries import HOST, Place
-from symtrace.primitives import effects
 from symtrace.symbolic.guards import GuardFailure
 
 

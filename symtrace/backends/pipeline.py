@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
-from symtrace.backends.borders import Border
+from symtrace.backends.array_boundary import Border
 from symtrace.ir.program import Node, Program
-from symtrace.passes.decomposition import decompose, expansions
-from symtrace.passes.fusion.block import Supports
-from symtrace.passes.fusion.checking import CheckingPlanner
-from symtrace.passes.fusion.planning import Planner
-from symtrace.passes.fusion.schedule import Schedule
-from symtrace.passes.purity import Purified, purify
-from symtrace.passes.undo_log import with_saves
+from symtrace.loops.fusion.block import Supports
+from symtrace.loops.fusion.checking import CheckingPlanner
+from symtrace.loops.fusion.planning import Planner
+from symtrace.loops.schedule import Schedule
 from symtrace.symbolic.expressions import Expr
+from symtrace.transforms.decomposition import decompose, expansions
+from symtrace.transforms.functionalize import Functional, functionalize
+from symtrace.transforms.undo_log import with_saves
 
 Claims = Callable[[Node], bool]
 """Whether a backend runs a composite call whole, so that it is not decomposed."""
@@ -40,12 +40,12 @@ def for_cuda(
     return program, expansions(program, claims), schedule
 
 
-def for_array_api(program: Program, claims_in: Callable[[Program], Claims]) -> tuple[Purified, Program]:
+def for_array_api(program: Program, claims_in: Callable[[Program], Claims]) -> tuple[Functional, Program]:
     """The pure form, and that in core ops. JAX may have no doubles by the time that it derives gradients."""
-    pure = purify(program, write_back=True)
+    pure = functionalize(program, write_back=True)
     return pure, decompose(pure.program, claims_in(pure.program), has_doubles=False, is_pure=True)
 
 
-def for_onnx(program: Program, claims: Claims) -> tuple[Purified, Program]:
-    pure = purify(program)
+def for_onnx(program: Program, claims: Claims) -> tuple[Functional, Program]:
+    pure = functionalize(program)
     return pure, decompose(pure.program, claims, is_pure=True)

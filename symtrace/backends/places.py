@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symtrace import libraries
-from symtrace.backends.borders import Border
+from symtrace.backends.array_boundary import Border
 from symtrace.errors import SymtraceError
 from symtrace.ir.checks import OF_CLASSES
 from symtrace.ir.paths import Path

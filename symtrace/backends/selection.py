@@ -8,8 +8,8 @@ from symtrace.errors import SymtraceError
 from symtrace.ir.program import Node, Program, Value, walk
 from symtrace.ir.spec import is_ordinary
 from symtrace.libraries import HOST, Place
-from symtrace.primitives.headers import SETTERS
-from symtrace.threads.shelter import imported
+from symtrace.numpy_ops.headers import SETTERS
+from symtrace.threads.uninterruptible import imported
 
 BACKENDS = ("numpy", "native", "cuda", "array_api")
 

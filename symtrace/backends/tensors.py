@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from symtrace import libraries
-from symtrace.backends.addresses import array_at
-from symtrace.backends.borders import Border
+from symtrace.backends.array_boundary import Border
 from symtrace.errors import SymtraceError
 from symtrace.ir.checks import spans_are_apart
 from symtrace.ir.program import Program
 from symtrace.libraries import HOST, Place
+from symtrace.runtime.addresses import array_at
 
 CPU_TORCH = Place("torch", "cpu")
 

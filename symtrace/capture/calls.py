@@ -11,33 +11,35 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from symtrace.capture import formatting, hooks, kinds, looks, protocols
-from symtrace.capture.attributes import get_attribute, special_method
+from symtrace.capture import hooks, kinds
+from symtrace.capture.bytecode.flow import NoRegion
+from symtrace.capture.bytecode.instrument import flow_for_walking, instrumented, is_instrumented, original_of
 from symtrace.capture.compiled import ONLY_READ, prepared
+from symtrace.capture.control.entries import walk_call
 from symtrace.capture.decorators import undecorated
-from symtrace.capture.instrument import flow_for_walking, instrumented, is_instrumented, original_of
-from symtrace.capture.lookups import find_in_class
-from symtrace.capture.loops.entries import walk_call
-from symtrace.capture.loops.flow import NoRegion
-from symtrace.capture.loops.plan import Goal
-from symtrace.capture.loops.values import decided
 from symtrace.capture.models import MODELS, TEXT_MAKERS
-from symtrace.capture.stale import assigned_by, make_stale
-from symtrace.capture.state import State
-from symtrace.capture.unsupported import custom_op_remedy
-from symtrace.frontend.adapters import ADAPTERS
-from symtrace.frontend.array import SymArray
-from symtrace.frontend.dispatch import call_numpy, is_numpy_callable
-from symtrace.frontend.iterators import numbered
-from symtrace.frontend.proxies import STAND_INS, Proxy, as_array_like
-from symtrace.frontend.sequences import LazyList
-from symtrace.frontend.text import SymText, joined
+from symtrace.capture.proxies.adapters import ADAPTERS
+from symtrace.capture.proxies.array import SymArray
+from symtrace.capture.proxies.dispatch import call_numpy, is_numpy_callable
+from symtrace.capture.proxies.iterators import numbered
+from symtrace.capture.proxies.proxies import PROXIES, Proxy, as_array_like
+from symtrace.capture.proxies.sequences import LazyList
+from symtrace.capture.proxies.text import SymText, joined
+from symtrace.capture.recording.plan import Goal
+from symtrace.capture.recording.unsupported import custom_op_remedy
+from symtrace.capture.semantics import formatting, protocols
+from symtrace.capture.semantics.attributes import get_attribute, special_method
+from symtrace.capture.state import device_queries
+from symtrace.capture.state.forms import decided
+from symtrace.capture.state.loading import State
+from symtrace.capture.state.lookups import find_in_class
+from symtrace.capture.state.stale import assigned_by, make_stale
+from symtrace.core.custom import custom_op_for
+from symtrace.core.table import apply, public_module
 from symtrace.ir import checks
 from symtrace.ir.op import Op
 from symtrace.ir.program import UserCall
 from symtrace.ir.trees import map_leaves
-from symtrace.primitives.custom import custom_op_for
-from symtrace.primitives.table import apply, public_module
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import plain
 
@@ -164,7 +166,7 @@ def _call_python(state: State, function: types.FunctionType, args: Args, kwargs:
     module = str(function.__globals__.get("__name__"))
     if adapter := ADAPTERS.get((module, function.__name__)):
         asks_library = module.startswith("array_api_compat.") and function.__name__.endswith("_array")
-        if asks_library and args and (foreign := looks.foreign_array(state, args[0])) is not None:
+        if asks_library and args and (foreign := device_queries.foreign_array(state, args[0])) is not None:
             return function(foreign)
         return adapter(*args, **kwargs)
     if id(function) not in state.outside:
@@ -309,7 +311,7 @@ def _call_getter(state: State, getter: Any, subject: Any) -> Any:
 
 
 def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
-    if isinstance(function, kinds.COMPILED_METHODS) and args and isinstance(args[0], STAND_INS):
+    if isinstance(function, kinds.COMPILED_METHODS) and args and isinstance(args[0], PROXIES):
         return invoke(state, get_attribute(state, args[0], function.__name__), args[1:], kwargs)
     if not kinds.is_pure_compiled(function) and type(function).__name__ != "KeyWrapper":
         _refuse_unknown(state, function, None)

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture import coercions, kinds, protocols
-from symtrace.capture.dicts import OutsideDict
-from symtrace.capture.state import State
-from symtrace.frontend.array import SymArray
-from symtrace.frontend.proxies import apparent_type, as_python, is_symbolic, without_proxies
-from symtrace.frontend.sequences import LazyList, countable
+from symtrace.capture import kinds
+from symtrace.capture.proxies.array import SymArray
+from symtrace.capture.proxies.proxies import apparent_type, as_python, is_symbolic, without_proxies
+from symtrace.capture.proxies.sequences import LazyList, countable
+from symtrace.capture.semantics import coercions, protocols
+from symtrace.capture.state.dicts import OutsideDict
+from symtrace.capture.state.loading import State
 from symtrace.ir.trees import map_leaves
 from symtrace.symbolic.scalars import plain
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture.contexts import ERRORS, Errstate
-from symtrace.capture.state import State
-from symtrace.frontend.proxies import apparent_type
+from symtrace.capture.proxies.proxies import apparent_type
+from symtrace.capture.semantics.contexts import ERRORS, Errstate
+from symtrace.capture.state.loading import State
 
 _ERRSTATE = np.errstate()(len).__code__
 _SINGLE_DISPATCH: Any = functools.singledispatch(len)

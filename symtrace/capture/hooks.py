@@ -9,20 +9,21 @@ from typing import Any, NoReturn
 import numpy as np
 
 from symtrace import recorder
-from symtrace.capture import attributes, coercions, formatting, identity, protocols, variables
-from symtrace.capture.contexts import context_method
-from symtrace.capture.loops.blocks import UNBOUND
-from symtrace.capture.loops.entries import take_loop
-from symtrace.capture.loops.handover import Offer
-from symtrace.capture.loops.values import decided
-from symtrace.capture.opcodes import NO_RECEIVER
-from symtrace.capture.state import State
-from symtrace.capture.tracebacks import is_interrupt
-from symtrace.frontend import operators
-from symtrace.frontend.array import SymArray
-from symtrace.frontend.proxies import Proxy, as_python
-from symtrace.primitives.effects import JOIN_TEXT
-from symtrace.primitives.operands import is_array, untraced
+from symtrace.capture.bytecode.blocks import UNBOUND
+from symtrace.capture.bytecode.handover import Offer
+from symtrace.capture.bytecode.opcodes import NO_RECEIVER
+from symtrace.capture.bytecode.tracebacks import is_interrupt
+from symtrace.capture.control.entries import take_loop
+from symtrace.capture.proxies import operators
+from symtrace.capture.proxies.array import SymArray
+from symtrace.capture.proxies.proxies import Proxy, as_python
+from symtrace.capture.semantics import attributes, coercions, formatting, identity, protocols
+from symtrace.capture.semantics.contexts import context_method
+from symtrace.capture.state import stores
+from symtrace.capture.state.forms import decided
+from symtrace.capture.state.loading import State
+from symtrace.core.effects import JOIN_TEXT
+from symtrace.core.operands import is_array, untraced
 from symtrace.symbolic.scalars import is_number
 
 _ARRAY_OPERANDS = (SymArray, int, float)
@@ -42,37 +43,37 @@ def _state() -> State:
     return state
 
 
-def next_turn(_: None) -> None:
+def next_iteration(_: None) -> None:
     """Comes before each jump back, where no handler inside the loop can catch what it raises."""
     capture, frame = _capture(), sys._getframe(1)
     capture.spend_steps(1)
-    capture.spend_turn(id(frame.f_code), frame.f_lasti, lambda: recorder.Spot.of(frame, frame.f_lasti))
+    capture.spend_iteration(id(frame.f_code), frame.f_lasti, lambda: recorder.Spot.of(frame, frame.f_lasti))
 
 
 def load_global(name: str) -> Any:
     frame = sys._getframe(1)
-    return variables.get_global(_state(), frame.f_globals, frame.f_builtins, name)
+    return stores.get_global(_state(), frame.f_globals, frame.f_builtins, name)
 
 
 def store_global(value: Any, name: str) -> None:
-    variables.set_global(_state(), sys._getframe(1).f_globals, name, value)
+    stores.set_global(_state(), sys._getframe(1).f_globals, name, value)
 
 
 def delete_global(name: str) -> None:
-    variables.set_global(_state(), sys._getframe(1).f_globals, name)
+    stores.set_global(_state(), sys._getframe(1).f_globals, name)
 
 
 def load_cell(cell: CellType, name: str) -> Any:
-    value = decided(variables.get_cell(_state(), cell, name), name)
-    return variables.get_cell(_state(), CellType(), name) if value is UNBOUND else value
+    value = decided(stores.get_cell(_state(), cell, name), name)
+    return stores.get_cell(_state(), CellType(), name) if value is UNBOUND else value
 
 
 def store_cell(value: Any, cell: CellType) -> None:
-    variables.set_cell(_state(), cell, value)
+    stores.set_cell(_state(), cell, value)
 
 
 def delete_cell(cell: CellType) -> None:
-    variables.set_cell(_state(), cell)
+    stores.set_cell(_state(), cell)
 
 
 def load_attribute(owner: Any, name: str) -> Any:

@@ -21,9 +21,9 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.passes.freezing.objects import CONTAINERS as CONTAINERS
-from symtrace.passes.freezing.objects import has_compiled_flags
 from symtrace.recorder import OWN_FOLDER
+from symtrace.transforms.freezing.objects import CONTAINERS as CONTAINERS
+from symtrace.transforms.freezing.objects import has_compiled_flags
 
 SINGLETON_TYPES = (type(None), bool, type(Ellipsis), type(NotImplemented))
 # Immutable, and with pure methods. Python-level ones run as they are, on pinned arguments.
@@ -105,7 +105,7 @@ def is_users_class(cls: type) -> bool:
 
 
 def runs_as_it_is(function: types.FunctionType) -> bool:
-    """Library code that reads nothing that can change, and treats stand-ins like any object."""
+    """Library code that reads nothing that can change, and treats proxies like any object."""
     code = function.__code__
     if code.co_filename == collections.__file__:
         return code.co_qualname.startswith("namedtuple.<locals>")

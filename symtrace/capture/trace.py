@@ -11,32 +11,43 @@ from typing import Any
 import numpy as np
 
 from symtrace import recorder
-from symtrace.capture import kinds, nans, opcodes
-from symtrace.capture.budget import Effort
+from symtrace.capture import kinds
+from symtrace.capture.bytecode import opcodes
+from symtrace.capture.bytecode.instrument import SUSPENDS
+from symtrace.capture.bytecode.tracebacks import (
+    chain_of,
+    forget_own_locals,
+    is_interrupt,
+    is_the_programs,
+    line_of,
+)
+from symtrace.capture.call_cache import Repeats
 from symtrace.capture.calls import invoke
-from symtrace.capture.counters import replaced_numbers
-from symtrace.capture.evaluator import ProgramFailed
-from symtrace.capture.export import export, kept_alive_by
-from symtrace.capture.finishing import finish
-from symtrace.capture.forward import refuse_guards_after_effects, refuse_guards_after_the_irreversible
-from symtrace.capture.instrument import SUSPENDS
-from symtrace.capture.interface import argument_tree
-from symtrace.capture.loops.passes import check_guards_inside, learn_from
-from symtrace.capture.loops.plan import Goal, Plan, Restart
-from symtrace.capture.loops.values import decided
-from symtrace.capture.outside import Mode
-from symtrace.capture.repeats import Repeats
+from symtrace.capture.proxies.dispatch import is_numpy_callable
+from symtrace.capture.proxies.proxies import Proxy, apparent_type
+from symtrace.capture.recording.budget import Effort
+from symtrace.capture.recording.evaluator import ProgramFailed
+from symtrace.capture.recording.forward import (
+    refuse_guards_after_effects,
+    refuse_guards_after_the_irreversible,
+)
+from symtrace.capture.recording.plan import Goal, Plan, Restart
+from symtrace.capture.recording.restarts import check_guards_inside, learn_from
+from symtrace.capture.recording.tracer import Tracer
 from symtrace.capture.signature import Signature
-from symtrace.capture.state import State
-from symtrace.capture.tracebacks import chain_of, forget_own_locals, is_interrupt, is_the_programs, line_of
-from symtrace.capture.tracer import Tracer
+from symtrace.capture.state import nans
+from symtrace.capture.state.counters import replaced_numbers
+from symtrace.capture.state.export import export, kept_alive_by
+from symtrace.capture.state.finishing import finish
+from symtrace.capture.state.forms import decided
+from symtrace.capture.state.interface import argument_tree
+from symtrace.capture.state.loading import State
+from symtrace.capture.state.outside import Mode
+from symtrace.core.effects import Channel
 from symtrace.errors import LimitError, TraceError
-from symtrace.frontend.dispatch import is_numpy_callable
-from symtrace.frontend.proxies import Proxy, apparent_type
 from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Program, Value
-from symtrace.primitives.effects import Channel
 from symtrace.symbolic.expressions import Expr, constant, is_expr, relation, symbols_of
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.scalars import wrap

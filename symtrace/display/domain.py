@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from symtrace.capture.outside import CAPTURED_NUMBER
+from symtrace.capture.state.outside import CAPTURED_NUMBER
 from symtrace.display.remedies import remedy
 from symtrace.display.wording import LIST_POSITION, clipped, is_routine
 from symtrace.ir.checks import name_of

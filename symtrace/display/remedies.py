@@ -1,7 +1,7 @@
 """How to free a pinned size or scalar, by the reason of the guard that pinned it. Backticks mark code."""
 
-from symtrace.capture.outside import CAPTURED_NUMBER
-from symtrace.primitives.table import OPS
+from symtrace.capture.state.outside import CAPTURED_NUMBER
+from symtrace.core.table import OPS
 
 _UNROLLED = ", unrolled because of "
 _CONVERTED = "Python needed a plain number. Pass the value on as it is, to NumPy, `math` or arithmetic."

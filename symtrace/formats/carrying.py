@@ -9,7 +9,7 @@ import types
 import uuid
 from typing import Any
 
-from symtrace.capture.variables import cell_contents
+from symtrace.capture.state.stores import cell_contents
 from symtrace.formats.names import is_named
 from symtrace.ir.trees import leaves
 

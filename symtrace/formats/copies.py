@@ -14,8 +14,8 @@ from symtrace.ir import checks
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Program
-from symtrace.passes.freezing.program import portable
-from symtrace.passes.freezing.rewriting import rerooted
+from symtrace.transforms.freezing.program import portable
+from symtrace.transforms.freezing.rewriting import rerooted
 
 
 def load_jitted(cls: type, functions: list[Any], options: tuple[Any, ...], origin: str) -> Any:

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from symtrace.capture.models import reports
-from symtrace.capture.unruled import unruled_variant
+from symtrace.capture.recording.unruled import unruled_variant
+from symtrace.core.custom import custom_op_for
 from symtrace.errors import FormatError
 from symtrace.formats import names, records
 from symtrace.formats.details import from_plain
@@ -24,16 +25,15 @@ from symtrace.ir.paths import Path
 from symtrace.ir.program import Buffer, Node, Program, Region, UserCall, Value
 from symtrace.ir.trees import Instance
 from symtrace.ir.verifier import verify
-from symtrace.passes.freezing.layouts import Array
-from symtrace.passes.freezing.objects import Parts, assemble, blank
-from symtrace.passes.freezing.rewriting import Knowledge, make_check
-from symtrace.primitives.custom import custom_op_for
-from symtrace.primitives.general import library_op
+from symtrace.numpy_ops.general import library_op
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import Expr, constant, relation, symbol
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.operations import OPERATIONS
 from symtrace.symbolic.polynomials import add, product
+from symtrace.transforms.freezing.layouts import Array
+from symtrace.transforms.freezing.objects import Parts, assemble, blank
+from symtrace.transforms.freezing.rewriting import Knowledge, make_check
 
 
 class QuotedLine(Line):

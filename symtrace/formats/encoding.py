@@ -16,6 +16,9 @@ import numpy as np
 from symtrace import libraries
 from symtrace.capture import kinds
 from symtrace.capture.models import reports
+from symtrace.core.custom import custom_op_for
+from symtrace.core.effects import GENERATORS
+from symtrace.core.table import OPS
 from symtrace.errors import FormatError
 from symtrace.formats import names, records
 from symtrace.formats.details import as_plain
@@ -25,15 +28,12 @@ from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Buffer, Node, Region, UserCall, Value
 from symtrace.ir.trees import Instance, is_named_tuple
-from symtrace.passes.freezing.layouts import Array, pack
-from symtrace.passes.freezing.objects import UNCOPIED, parts_of
-from symtrace.passes.freezing.rewriting import arguments_of
-from symtrace.primitives.custom import custom_op_for
-from symtrace.primitives.effects import GENERATORS
-from symtrace.primitives.table import OPS
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import Expr, Operation, is_constant, is_expr, postorder, type_of, value_of
 from symtrace.symbolic.guards import Guard
+from symtrace.transforms.freezing.layouts import Array, pack
+from symtrace.transforms.freezing.objects import UNCOPIED, parts_of
+from symtrace.transforms.freezing.rewriting import arguments_of
 
 VERSION = 1
 _TABLES = (

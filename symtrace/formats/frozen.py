@@ -10,15 +10,15 @@ from symtrace import recorder
 from symtrace.backends.executable import Executable
 from symtrace.backends.failures import GuardChecker
 from symtrace.capture.signature import Signature
-from symtrace.capture.static import without_marks
+from symtrace.capture.state.static import without_marks
 from symtrace.errors import GuardError
-from symtrace.formats.inlining import inline
+from symtrace.formats.inlining.inliner import inline
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Program
-from symtrace.passes.choices import without_choices
-from symtrace.passes.freezing.program import NeverFits, freeze, settled_part
-from symtrace.passes.freezing.snapshot import Snapshot
 from symtrace.symbolic.guards import GuardFailure
+from symtrace.transforms.choices import without_choices
+from symtrace.transforms.freezing.program import NeverFits, freeze, settled_part
+from symtrace.transforms.freezing.snapshot import Snapshot
 
 Parameter = inspect.Parameter
 _MAX_FAILURES_SHOWN = 5

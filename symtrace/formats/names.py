@@ -12,19 +12,20 @@ from typing import Any
 import numpy as np
 
 from symtrace import libraries
-from symtrace.capture import state
+from symtrace.capture.state import loading
+from symtrace.core import effects
+from symtrace.core.table import OPS
 from symtrace.errors import FormatError
 from symtrace.formats.records import class_mark
 from symtrace.ir.op import Op
 from symtrace.ir.trees import OneOf
-from symtrace.passes.freezing.program import code_mark
-from symtrace.passes.freezing.snapshot import GLOBAL_GENERATOR
-from symtrace.primitives import densities, effects
-from symtrace.primitives.conversions import python_call_op
-from symtrace.primitives.general import REFUSED, is_library_function, library_op, method_op
-from symtrace.primitives.table import OPS
-from symtrace.primitives.ufunc_methods import UFUNC_METHODS, ufunc_method_op
+from symtrace.numpy_ops import densities
+from symtrace.numpy_ops.conversions import python_call_op
+from symtrace.numpy_ops.general import REFUSED, is_library_function, library_op, method_op
+from symtrace.numpy_ops.ufunc_methods import UFUNC_METHODS, ufunc_method_op
 from symtrace.symbolic.scalars import SYM_TYPES
+from symtrace.transforms.freezing.program import code_mark
+from symtrace.transforms.freezing.snapshot import GLOBAL_GENERATOR
 
 _BUILTINS = (
     "bool int float complex str bytes tuple list dict set frozenset range slice object type len vars id"
@@ -50,9 +51,9 @@ OBJECTS: dict[str, Any] = {
     "code_mark": code_mark,
     "class_mark": class_mark,
     "device_of": libraries.device_of,
-    "mapping_behind": state.mapping_behind,
-    "plain_value": state.plain_value,
-    "stored_items": state.stored_items,
+    "mapping_behind": loading.mapping_behind,
+    "plain_value": loading.plain_value,
+    "stored_items": loading.stored_items,
 }
 NAMES = {id(value): name for name, value in OBJECTS.items()}
 

@@ -9,6 +9,7 @@ import functools
 import hashlib
 import json
 import sys
+import types
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ import numpy as np
 from symtrace.backends.executable import Executable
 from symtrace.backends.python.replay import Replay
 from symtrace.capture import kinds
+from symtrace.core import custom, operands, shapes
 from symtrace.formats.carrying import Carried, digest_of
 from symtrace.formats.decoding import decode
 from symtrace.formats.encoding import Encoded, encode
@@ -26,11 +28,10 @@ from symtrace.formats.frozen import Frozen, frozen_behind
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Program
 from symtrace.ir.trees import leaves
-from symtrace.passes.freezing.layouts import Array
-from symtrace.passes.freezing.program import held_objects
-from symtrace.passes.freezing.rewriting import rerooted
-from symtrace.primitives import custom, operands, shapes
 from symtrace.threads.locks import new_lock
+from symtrace.transforms.freezing.layouts import Array
+from symtrace.transforms.freezing.program import held_objects
+from symtrace.transforms.freezing.rewriting import rerooted
 
 T = TypeVar("T")
 
@@ -133,5 +134,9 @@ def _with_state_as_argument(program: Program, state: tuple[Any, ...]) -> Executa
 
 
 # Pickles of format 1 may hold a custom op's rule by value, and that names these. Unpickling gets here first.
-for _module in (custom, operands, shapes):
-    sys.modules[f"symtrace.PRIMITIVES.{_module.__name__.rpartition('.')[2]}"] = _module
+sys.modules |= {
+    "symtrace.primitives.custom": custom,
+    "symtrace.primitives.shapes": shapes,
+    "symtrace.primitives.operands": (_operands := types.ModuleType("operands")),
+}
+vars(_operands).update(StandIn=operands.ArrayProxy, RunTimeSize=operands.RunTimeSize)

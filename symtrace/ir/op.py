@@ -31,7 +31,7 @@ class Raises(Enum):
 class Op:
     """One operation. A node means `reference(*node.args, **node.kwargs)`.
 
-    `infer` takes the same arguments, with stand-ins for arrays and Syms for numbers. It returns
+    `infer` takes the same arguments, with proxies for arrays and Syms for numbers. It returns
     Specs in the structure of the result, or a `Prediction` to say more; it raises `NoRule` when only
     running the operation can tell. An operation writes to its `out=`, and to what `writes` returns.
     """
@@ -78,7 +78,7 @@ _WRITERS: dict[Op, Op] = {}
 
 
 @cache
-def twin_of(op: Op) -> Op:
+def pure_form_of(op: Op) -> Op:
     """Takes the same arguments, `out=` included, and changes none. Returns what `op` would leave in them.
 
     That is one array, or a tuple for a tuple in `out=`. Without `out=`, it is the first argument's.
@@ -99,5 +99,5 @@ def twin_of(op: Op) -> Op:
 
 
 def writer_of(op: Op) -> Op | None:
-    """The op that this is the pure twin of."""
+    """The op that this is the pure form of."""
     return _WRITERS.get(op)

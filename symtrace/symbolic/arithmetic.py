@@ -127,7 +127,7 @@ def power(env: Context, base: Expr, exponent: Expr) -> Expr:
 
 
 def _is_complex(env: Context, base: Expr, exponent: Expr) -> bool:
-    """Where no hint can say, a body takes a power to be real, and checks that at each turn."""
+    """Where no hint can say, a body takes a power to be real, and checks that at each iteration."""
     negative = constant(value_of(base) < 0) if is_constant(base) else compare("<", base, ZERO)
     if not env.varies_in_region(negative):
         if not env.decide(negative, "type of a power"):

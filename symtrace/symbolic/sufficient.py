@@ -1,4 +1,4 @@
-"""Finds conditions on the inputs alone under which a condition holds at every turn of the loops around it."""
+"""Finds conditions on the inputs alone under which a condition holds all through the loops around it."""
 
 import itertools
 from collections.abc import Iterator, Mapping

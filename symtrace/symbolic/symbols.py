@@ -7,15 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from symtrace import limits, recorder
 from symtrace.errors import UndecidableError
-from symtrace.symbolic.expressions import (
-    NO_VALUE,
-    Expr,
-    TooLong,
-    evaluate,
-    symbol,
-    symbols_of,
-    type_of,
-)
+from symtrace.symbolic.expressions import NO_VALUE, Expr, TooLong, evaluate, symbol, symbols_of, type_of
 from symtrace.symbolic.facts import Facts
 from symtrace.symbolic.intervals import Interval
 from symtrace.symbolic.printing import python_text
@@ -181,6 +173,6 @@ class Symbols:
             return f"Give the Spec hints={{{hints}}}{state}."
         if self.region_depth:
             return (
-                "It differs from turn to turn, or exists only if this branch runs. Use st.cond or np.where."
+                "It differs between iterations, or exists only if this branch runs. Use st.cond or np.where."
             )
         return "It depends on array contents. Trace with real arrays, use st.cond, or state it with st.check."

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from symtrace.primitives.footprints import Span, views_at
+from symtrace.numpy_ops.footprints import Span, views_at
 
 BACKENDS = ["numpy", "native"]
 IDS = np.array([4, 1, 4, -1])

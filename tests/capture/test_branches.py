@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from symtrace.backends.journal import Journal
+from symtrace.runtime.journal import Journal
 from tests.scenarios import r, scenario, v
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from symtrace.capture.loops.statements import Statements
+from symtrace.capture.control.statements import Statements
 from symtrace.capture.trace import Capture
 from symtrace.ir.program import walk
 from tests.capture.loop_programs import difference

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from symtrace.capture.repeats import Repeats
+from symtrace.capture.call_cache import Repeats
 from symtrace.ir.program import walk
 from tests.primitives import harness
 from tests.primitives.samples import GUARDED, RUN_TIME, SYMBOLIC

@@ -14,9 +14,9 @@ import numpy as np
 
 import symtrace as st
 from symtrace.backends.selection import compile_program
-from symtrace.parts import payoff
-from symtrace.passes.purity import purify
-from symtrace.passes.reinplace import reinplace
+from symtrace.jitting.parts import payoff
+from symtrace.transforms.functionalize import functionalize
+from symtrace.transforms.reinplace import reinplace
 from tests.fuzz.cases import words
 from tests.fuzz.latitude import Latitude
 from tests.fuzz.outcomes import Outcome
@@ -79,7 +79,7 @@ def through_a_file(trial, graph):
 def through_pure_form(trial, graph):
     """Functionalized, and put back in place. That keeps neither the state after an error nor layouts."""
     try:
-        program = reinplace(pure := purify(graph._program))
+        program = reinplace(pure := functionalize(graph._program))
     except st.TraceError:
         return
     is_native = len(trial.case.body) % 4 == 0

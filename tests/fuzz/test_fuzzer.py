@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from symtrace.backends import journal
 from symtrace.formats import saving
 from symtrace.ir.program import Program
-from symtrace.passes.fusion import inlining
+from symtrace.loops.fusion import inlining
+from symtrace.runtime import journal
 from tests.fuzz.cases import Case
 from tests.fuzz.checking import fault_in
 from tests.fuzz.latitude import Latitude

@@ -6,10 +6,10 @@ import types
 import numpy as np
 
 import symtrace as st
-from symtrace.backends.borders import Border
+from symtrace.backends.array_boundary import Border
 from symtrace.backends.numpy import numpy_replay
-from symtrace.backends.runtime import Miss
 from symtrace.libraries import Place
+from symtrace.runtime.outcomes import Miss
 from tests.scenarios import v
 
 

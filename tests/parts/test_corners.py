@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from symtrace.parts import payoff
+from symtrace.jitting.parts import payoff
 from tests.scenarios import assert_same, v
 
 

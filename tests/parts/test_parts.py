@@ -16,7 +16,7 @@ import scipy.sparse
 
 import symtrace as st
 from symtrace.ir.program import walk
-from symtrace.parts import payoff
+from symtrace.jitting.parts import payoff
 from tests.scenarios import BACKENDS, assert_same, observe, r, v
 
 

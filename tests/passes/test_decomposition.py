@@ -9,11 +9,11 @@ import scipy.special
 
 import symtrace as st
 from symtrace.backends.numpy import numpy_replay
+from symtrace.core import decompositions
 from symtrace.ir.program import Value, walk
 from symtrace.ir.verifier import verify
-from symtrace.passes.decomposition import Decomposer, decompose
-from symtrace.passes.purity import purify
-from symtrace.primitives import decompositions
+from symtrace.transforms.decomposition import Decomposer, decompose
+from symtrace.transforms.functionalize import functionalize
 from tests.backends.array_api.test_op_table import CALLS, calls
 from tests.primitives import harness
 from tests.primitives.harness import LAYOUTS, REPLAYED_AT, TRACED_AT, function_of, make_input, outcome
@@ -120,7 +120,7 @@ def test_the_pieces_give_what_the_call_does(dtype, sizes, is_pure):
         if not graph or UNSPECIFIED.search(line) or (is_pure and not graph._program.written_buffers()):
             continue
         whole = (
-            outcome(lambda p: purify(p, write_back=True).program, graph._program)
+            outcome(lambda p: functionalize(p, write_back=True).program, graph._program)
             if is_pure
             else graph._program
         )

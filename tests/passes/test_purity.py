@@ -13,8 +13,8 @@ from symtrace.backends.selection import compile_program
 from symtrace.ir.op import writer_of
 from symtrace.ir.program import walk
 from symtrace.ir.verifier import verify
-from symtrace.passes.purity import purify
-from symtrace.passes.reinplace import reinplace
+from symtrace.transforms.functionalize import functionalize
+from symtrace.transforms.reinplace import reinplace
 from tests.primitives.harness import assert_same, function_of
 
 
@@ -26,7 +26,7 @@ def check(function, *numbers):
     program = st.trace(function, *inputs(), *numbers)._program
     expected = function(*(changed := inputs()), *numbers)
 
-    pure = purify(program)
+    pure = functionalize(program)
     assert not any(node.writes for node in walk(pure.program.nodes))
     reporting = dataclasses.replace(pure.program, result=(pure.program.result, list(pure.finals.values())))
     verify(reporting)
@@ -45,7 +45,7 @@ def check(function, *numbers):
         result = compile_program(in_place, backend).function(*(given := inputs()), *numbers)
         assert_same((result, given), (expected, changed))
 
-    writing_back = purify(program, write_back=True).program
+    writing_back = functionalize(program, write_back=True).program
     verify(writing_back)
     result = numpy_replay(writing_back).function(*(given := inputs()), *numbers)
     assert_same((result, given), (expected, changed))
@@ -165,13 +165,13 @@ def test_a_stored_array_gets_its_last_contents():
         kept[0] = -1
 
     program = st.trace(remember, types.SimpleNamespace(), np.ones(3))._program
-    numpy_replay(purify(program).program).function(box := types.SimpleNamespace(), np.ones(3))
+    numpy_replay(functionalize(program).program).function(box := types.SimpleNamespace(), np.ones(3))
     assert box.kept.tolist() == [-1, 2, 2]
 
 
 def test_a_reshape_of_an_input_reports_what_it_assumes():
     program = st.trace(lambda a, b: (a.ravel().fill(0), b.ravel() + 1), *inputs())._program
-    assert [program.inputs[value].label for value in purify(program).contiguous] == ["a"]
+    assert [program.inputs[value].label for value in functionalize(program).contiguous] == ["a"]
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_a_reshape_of_an_input_reports_what_it_assumes():
 def test_a_result_laid_out_like_its_operand_is_not_taken_for_c_ordered(like_operand):
     sample, _ = function_of(f"x = {like_operand}; x.reshape(-1)[0] = -1; x")
     with pytest.raises(st.TraceError, match="depends on memory layout"):
-        purify(st.trace(sample, inputs()[0])._program)
+        functionalize(st.trace(sample, inputs()[0])._program)
 
 
 def through_an_unknown_layout(a, b, n):
@@ -301,7 +301,7 @@ def test_aliasing_that_cannot_be_followed_is_refused(function):
     with pytest.raises(
         st.TraceError, match=r"(?s)depends on memory layout or on the path.*test_purity.py:\d+"
     ):
-        purify(program)
+        functionalize(program)
 
 
 def recurrence(x):
@@ -321,6 +321,6 @@ def relaxation(x):
 @pytest.mark.parametrize("function", [recurrence, relaxation])
 def test_updates_in_a_loop_go_back_in_place_with_no_copy(function):
     program = st.trace(function, np.arange(9.0))._program
-    in_place = reinplace(purify(program))
+    in_place = reinplace(functionalize(program))
     assert [node.op for node in walk(in_place.nodes)] == [node.op for node in walk(program.nodes)]
     assert "loop_0(" in compile_program(in_place, "native").source

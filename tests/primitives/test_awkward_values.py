@@ -11,9 +11,9 @@ import pytest
 from scipy import signal
 
 import symtrace as st
-from symtrace.backends.runtime import form_of
-from symtrace.primitives import table
-from symtrace.primitives.shaped import Operand, shaped
+from symtrace.core import table
+from symtrace.core.shaped import Operand, shaped
+from symtrace.runtime.outcomes import form_of
 from tests.primitives import harness
 from tests.primitives.samples import GUARDED, RUN_TIME, SYMBOLIC
 from tests.scenarios import BACKENDS, assert_same, r, scenario, v
@@ -117,7 +117,7 @@ def careless_rule(monkeypatch):
     """Makes np.emath.sqrt promise a real result, which holds until an element is negative."""
     monkeypatch.setattr(table, "OPS", {})
     monkeypatch.setattr(table, "_BY_FUNCTION", dict(table._BY_FUNCTION))
-    monkeypatch.setattr("symtrace.frontend.dispatch._ops", {})
+    monkeypatch.setattr("symtrace.capture.proxies.dispatch._ops", {})
     table._BY_FUNCTION.pop(np.emath.sqrt, None)
 
     @shaped(np.emath.sqrt)

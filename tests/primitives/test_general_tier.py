@@ -11,8 +11,8 @@ import scipy
 from numpy.testing.overrides import get_overridable_numpy_array_functions
 
 import symtrace as st
-from symtrace.primitives.general import REFUSED
-from symtrace.primitives.table import name_of
+from symtrace.core.table import name_of
+from symtrace.numpy_ops.general import REFUSED
 from tests.primitives.harness import (
     REPLAYED_AT,
     TRACED_AT,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from symtrace.primitives.table import OPS
+from symtrace.core.table import OPS
 from tests.primitives import harness
 from tests.primitives.harness import check, nodes_of, outcome, trace_without_data
 from tests.primitives.samples import GUARDED, RAW_MEMORY, REJECTED, RUN_TIME, SYMBOLIC, UFUNCS

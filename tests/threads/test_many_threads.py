@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from symtrace.primitives.effects import draw_op
-from symtrace.primitives.table import OPS
+from symtrace.core.effects import draw_op
+from symtrace.core.table import OPS
 from symtrace.threads import tasks
 from tests.scenarios import BACKENDS, module, r, v
 from tests.threads.programs import SOURCES, check_call, fresh, settings, together

@@ -11,18 +11,18 @@ from symtrace.backends import pipeline
 from symtrace.backends.array_api import calls
 from symtrace.backends.array_api.adapters.standard import Adapter, Unable
 from symtrace.backends.array_api.lowerings.creation import ON_THE_DEVICE
-from symtrace.backends.forks import ForksInTurn
 from symtrace.backends.python.entry import Entry
 from symtrace.backends.python.replay import Replay, write_replay
 from symtrace.backends.python.target import Target
 from symtrace.backends.python.writer import STRUCTURAL, Writer
+from symtrace.core import effects
 from symtrace.errors import TraceError
 from symtrace.ir.program import OBJECT, Node, Program, Value, symbols_in, walk
 from symtrace.ir.trees import leaves
-from symtrace.passes.purity import REACHED, Purified
-from symtrace.primitives import effects
 from symtrace.recorder import Line
+from symtrace.runtime.forks import ForksInTurn
 from symtrace.symbolic.expressions import Expr
+from symtrace.transforms.functionalize import REACHED, Functional
 
 _NEED_NO_SIZES = frozenset(["sum", "prod", "mean", "any", "all", "astype", "copy", "where"])
 _REACHED = "reached"  # the local that has, by name, what each input that was written would hold by now
@@ -40,7 +40,7 @@ def array_api_replay(program: Program, adapter: Adapter) -> Replay:
 class ArrayApiTarget(Target):
     forks_type = ForksInTurn  # grad mode and JAX's traces belong to the caller's thread
 
-    def __init__(self, pure: Purified, program: Program, adapter: Adapter) -> None:
+    def __init__(self, pure: Functional, program: Program, adapter: Adapter) -> None:
         self._pure, self._program, self._adapter, self._on_host = pure, program, adapter, _on_host(program)
         self._functions = {node: self._function(node) for node in walk(program.nodes)}
         self._needed_sizes = self._find_needed_sizes() if adapter.is_lazy else set()

@@ -9,7 +9,7 @@ from symtrace.libraries import HOST, Place
 def compile_program(program: Program, place: Place = HOST) -> Replay:
     require_gpu()
     # These load CuPy.
-    from symtrace.backends.cuda.borders import CupyBorder, HostBorder
+    from symtrace.backends.cuda.array_boundary import CupyBorder, HostBorder
     from symtrace.backends.cuda.target import cuda_replay
     from symtrace.backends.cuda.tensors import TorchBorder
 

@@ -14,8 +14,8 @@ from symtrace.backends.cuda.kernels.source import Rendering
 from symtrace.backends.python.steps import Device
 from symtrace.backends.python.writer import Writer
 from symtrace.ir.program import Value
-from symtrace.passes.loops.kernel import Kernel
-from symtrace.passes.loops.listing import listing
+from symtrace.loops.ir.kernel import Kernel
+from symtrace.loops.ir.listing import listing
 
 _driver = cache(CupyDriver)
 _launchers: WeakValueDictionary[Kernel, Launcher] = WeakValueDictionary()

@@ -13,28 +13,29 @@ from typing import Any
 import cupy
 import numpy as np
 
-from symtrace.backends import error_modes, pipeline
-from symtrace.backends.borders import Crossing
+from symtrace.backends import pipeline
+from symtrace.backends.array_boundary import Crossing
 from symtrace.backends.cuda import calls
-from symtrace.backends.cuda.borders import CupyBorder, HostBorder
+from symtrace.backends.cuda.array_boundary import CupyBorder, HostBorder
 from symtrace.backends.cuda.calls.shortcuts import shortcut
 from symtrace.backends.cuda.calls.table import claims
 from symtrace.backends.cuda.gpu import Gpu
+from symtrace.backends.cuda.host_staging import Visit
 from symtrace.backends.cuda.kernels.operators import supports
 from symtrace.backends.cuda.transfers import Constant, download_scalar, upload
-from symtrace.backends.cuda.visits import Visit
-from symtrace.backends.forks import Forks
 from symtrace.backends.numpy import numpy_replay
 from symtrace.backends.python.entry import Entry
 from symtrace.backends.python.replay import Replay, write_replay
 from symtrace.backends.python.steps import Steps, holds_no_byte_twice
 from symtrace.backends.python.target import Target
 from symtrace.backends.python.writer import Writer
+from symtrace.core import effects
 from symtrace.errors import SymtraceError
 from symtrace.ir.program import Node, Program, Value, walk
 from symtrace.ir.trees import leaves
-from symtrace.primitives import effects
 from symtrace.recorder import Line
+from symtrace.runtime import error_modes
+from symtrace.runtime.forks import Forks
 
 _log = logging.getLogger("symtrace")
 
@@ -111,7 +112,7 @@ class CudaTarget(Target):
         ]
         if strict and not isinstance(self._border, HostBorder):
             raise _cannot_watch_errors(strict[0])
-        condition = error_modes.must_report(w)
+        condition = error_modes.must_report(w.refer)
         if not isinstance(self._border, HostBorder):  # Its own library gives no warnings either.
             condition += f" and {w.refer(error_modes.reporting)}().beyond_warnings"
         with w.block("if True:" if strict else f"if {condition}:"):

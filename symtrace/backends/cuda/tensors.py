@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from symtrace import libraries
-from symtrace.backends.cuda.borders import CupyBorder, Surrounding
+from symtrace.backends.cuda.array_boundary import CupyBorder, Surrounding
 from symtrace.backends.cuda.transfers import upload
 from symtrace.libraries import Place
 

@@ -6,7 +6,7 @@ from symtrace.backends.tensors import host_border
 from symtrace.ir.program import Program, walk
 from symtrace.libraries import HOST, Place
 from symtrace.limits import require_memory
-from symtrace.threads.shelter import imported
+from symtrace.threads.uninterruptible import imported
 
 _LLVM_BYTES = 256 << 20
 

@@ -12,11 +12,11 @@ from symtrace.backends.native.codegen import numpy_loops
 from symtrace.backends.native.codegen.entry import ENTRY, render
 from symtrace.backends.native.llvm.builtin import make_builtin
 from symtrace.backends.native.llvm.engine import compile_module, provide
-from symtrace.backends.native.schedule import turns
+from symtrace.backends.native.schedule import iterations
 from symtrace.backends.native.variants import LARGE, Variant, specialised
-from symtrace.passes.loops.kernel import Kernel
-from symtrace.passes.loops.layouts import evaluated, layout_of, sizes_of
-from symtrace.passes.loops.listing import listing
+from symtrace.loops.ir.kernel import Kernel
+from symtrace.loops.ir.layouts import evaluated, layout_of, sizes_of
+from symtrace.loops.ir.listing import listing
 from symtrace.threads.locks import new_lock
 from symtrace.threads.tables import Interned
 
@@ -56,7 +56,7 @@ class CompiledKernel:
         layouts = tuple(map(layout_of, arguments[: len(kernel.arrays)]))
         if len(self._builtins) >= _MAX_AMBITIOUS:
             return Variant(layouts)
-        large = evaluated(turns(kernel, weighted=False), sizes) >= LARGE
+        large = evaluated(iterations(kernel, weighted=False), sizes) >= LARGE
         return specialised(kernel, layouts, sizes) if large else Variant(layouts, ambitious=True)
 
     def _compile(self, variant: Variant) -> Callable[..., None]:

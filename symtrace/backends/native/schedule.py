@@ -7,26 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from symtrace.backends.native.variants import NARROW, Variant
-from symtrace.passes.loops.chunks import Chunking, most_turns, split_reductions
-from symtrace.passes.loops.expressions import (
-    Apply,
-    Const,
-    Expr,
-    Load,
-    Reduce,
-    Var,
-    affine,
-    find,
-    walk,
-)
-from symtrace.passes.loops.kernel import Kernel, cost
-from symtrace.passes.loops.layouts import Addressing
-from symtrace.passes.loops.pairing import find_pairing, with_rows_copied
-from symtrace.passes.loops.transforms import (
-    collapse_loops,
-    is_short,
-    unroll_short_loops,
-)
+from symtrace.loops.ir.chunks import Chunking, most_iterations, split_reductions
+from symtrace.loops.ir.expressions import Apply, Const, Expr, Load, Reduce, Var, affine, find, walk
+from symtrace.loops.ir.kernel import Kernel, cost
+from symtrace.loops.ir.layouts import Addressing
+from symtrace.loops.ir.pairing import find_pairing, with_rows_copied
+from symtrace.loops.ir.transforms import collapse_loops, is_short, unroll_short_loops
 
 CHUNKING = Chunking(max_chunks=64, min_elements=16384, min_terms=32)
 
@@ -97,12 +83,12 @@ class Schedule(Addressing):
         # An access that is not to nearby elements takes an instruction for each lane.
         loads = [expr for expr in busiest if isinstance(expr, Load) and expr.array not in self.locals]
         weight = sum(map(cost, busiest)) + 4 * lanes * sum(self._distance(load, var) == 2 for load in loads)
-        # Several registers a turn hide latency, until the body is long enough to spill them.
+        # Several registers an iteration hide latency, until the body is long enough to spill them.
         return lanes * (4 if weight <= 48 else 2 if weight <= 400 else 1), lanes
 
 
-def turns(phase: Kernel, *, weighted: bool) -> Expr:
-    """How many loop turns a phase takes. If `weighted`, each counts for its vector instructions."""
+def iterations(phase: Kernel, *, weighted: bool) -> Expr:
+    """How many iterations a phase takes. If `weighted`, each counts for its vector instructions."""
     nests: Counter[frozenset[Var]] = Counter()
     for stage in phase.stages:
         exprs = walk(stage.roots)
@@ -112,7 +98,7 @@ def turns(phase: Kernel, *, weighted: bool) -> Expr:
     order = {var: position for position, var in enumerate(find(Var, phase.roots))}
     return affine(
         (
-            most_turns(sorted(loops, key=order.__getitem__)),
+            most_iterations(sorted(loops, key=order.__getitem__)),
             weight if weighted else 1,
         )
         for loops, weight in nests.items()

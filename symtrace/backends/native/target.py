@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from symtrace.backends import error_modes, pipeline
-from symtrace.backends.borders import Border
-from symtrace.backends.journal import copying_pays
+from symtrace.backends import pipeline
+from symtrace.backends.array_boundary import Border
 from symtrace.backends.native import runtime
 from symtrace.backends.native.codegen.operators import supports
 from symtrace.backends.native.dispatch import compiled
@@ -22,10 +21,12 @@ from symtrace.backends.python.target import Target
 from symtrace.backends.python.writer import Writer
 from symtrace.ir.op import Raises
 from symtrace.ir.program import Node, Program, Value, walk
-from symtrace.passes.fusion.schedule import Schedule
-from symtrace.passes.loops.kernel import Kernel
-from symtrace.passes.loops.listing import listing, loop_listing
-from symtrace.passes.loops.statements import WholeLoop
+from symtrace.loops.ir.kernel import Kernel
+from symtrace.loops.ir.listing import listing, loop_listing
+from symtrace.loops.ir.statements import WholeLoop
+from symtrace.loops.schedule import Schedule
+from symtrace.runtime import error_modes
+from symtrace.runtime.journal import copying_pays
 
 
 def native_replay(program: Program, border: Border | None = None, checks_errors: bool = False) -> Replay:
@@ -65,7 +66,7 @@ class NativeTarget(Target):
             entry.hand_over_if(w, f"{w.refer(error_modes.reporting)}().underflow", unfused, "unfused")
         else:
             checking = partial(native_replay, program, entry.border, checks_errors=True)
-            entry.hand_over_if(w, error_modes.must_report(w), checking, "checking")
+            entry.hand_over_if(w, error_modes.must_report(w.refer), checking, "checking")
         stored = self._steps.stored
         checks = [f"({v.name}.flags.carray or {w.refer(runtime.can_store)}({v.name}))" for v in stored]
         if any(_may_skip_scipy(node) for node in walk(program.nodes)):

@@ -6,22 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from symtrace.passes.loops.chunks import outermost_reductions
-from symtrace.passes.loops.expressions import (
-    Argument,
-    Expr,
-    Load,
-    Var,
-    find,
-    product,
-)
-from symtrace.passes.loops.kernel import Kernel
-from symtrace.passes.loops.layouts import Layout, evaluated, short_candidates
-from symtrace.passes.loops.pairing import find_pairing
-from symtrace.passes.loops.transforms import SHORT
+from symtrace.loops.ir.chunks import outermost_reductions
+from symtrace.loops.ir.expressions import Argument, Expr, Load, Var, find, product
+from symtrace.loops.ir.kernel import Kernel
+from symtrace.loops.ir.layouts import Layout, evaluated, short_candidates
+from symtrace.loops.ir.pairing import find_pairing
+from symtrace.loops.ir.transforms import SHORT
 
 LARGE = 1 << 14
-"""The number of loop turns from which a better variant repays its compilation."""
+"""The number of loop iterations from which a better variant repays its compilation."""
 
 
 NARROW = 16

@@ -1,7 +1,7 @@
 """The `numpy` backend: the calls that the function made, made again. Its results are NumPy's bit for bit."""
 
 from symtrace.backends import pipeline
-from symtrace.backends.borders import Border
+from symtrace.backends.array_boundary import Border
 from symtrace.backends.python.replay import Replay, write_replay
 from symtrace.backends.tensors import host_border
 from symtrace.ir.program import Program

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends import runtime
-from symtrace.backends.borders import Border, Crossing
+from symtrace.backends.array_boundary import Border, Crossing
 from symtrace.backends.python.writer import SEE_THE_CALLERS_ARRAYS, Outside, Writer
+from symtrace.core import effects
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Node, Program, Value, symbols_in, walk
 from symtrace.ir.trees import leaves
 from symtrace.libraries import HOST
-from symtrace.primitives import effects
-from symtrace.primitives.headers import changed_buffers
+from symtrace.numpy_ops.headers import changed_buffers
+from symtrace.runtime import outcomes
 from symtrace.symbolic.expressions import Expr
 from symtrace.symbolic.guards import Guard
 
@@ -56,7 +56,7 @@ class Entry(Outside):
 
     def write_guards(self, w: Writer) -> None:
         """Check the guards that come first, and read all that the program needs from outside."""
-        program, miss = self.program, w.refer(runtime.MISS, "MISS")
+        program, miss = self.program, w.refer(outcomes.MISS, "MISS")
         with w.block("try:"):
             for guard in program.entry_guards():
                 w.line(f"if not {self._condition(w, guard)}: return {miss}")

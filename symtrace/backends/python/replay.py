@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from symtrace.backends import runtime
-from symtrace.backends.borders import Border
-from symtrace.backends.journal import Journal
+from symtrace.backends.array_boundary import Border
 from symtrace.backends.python.entry import Entry
 from symtrace.backends.python.source_map import home_of, show_users_frames
 from symtrace.backends.python.target import Target
 from symtrace.backends.python.writer import Writer
+from symtrace.core import effects
 from symtrace.ir.program import Node, Program, Value, before_effects, walk
-from symtrace.passes.undo_log import top_level_blocks
-from symtrace.primitives import effects
-from symtrace.primitives.creation import CONSTANT
+from symtrace.numpy_ops.creation import CONSTANT
+from symtrace.runtime import outcomes
+from symtrace.runtime.journal import Journal
+from symtrace.transforms.undo_log import top_level_blocks
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _write_body(w: Writer, entry: Entry) -> None:
         with w.releasing():
             w.line(f"return {w.operand(program.result)}")
     if any(node.details.verify for node in w.before_effects):
-        with w.block(f"except {w.refer(runtime.Rejected)} as rejected:"):
+        with w.block(f"except {w.refer(outcomes.Rejected)} as rejected:"):
             w.line("return rejected.miss")
     with w.block("except Exception as error:"):
         entry.write_refresh(w)
@@ -120,14 +120,14 @@ def _write_tentative(
     with w.block("try:"), _joining_forks(w, entry.program, is_first=not keep):
         w.write_block(nodes, needed_later)
     w.journal = None
-    with w.block(f"except {w.refer(runtime.Rejected)} as rejected:"):
+    with w.block(f"except {w.refer(outcomes.Rejected)} as rejected:"):
         undo()
         w.line("return rejected.miss")
     handled = [node.guard for node in walk(nodes) if node.op is effects.NO_ERROR]
     if handled:
         with w.block("except Exception as error:"):
             undo()
-            rejected, guard = w.refer(runtime.Rejected), w.refer(handled[0])
+            rejected, guard = w.refer(outcomes.Rejected), w.refer(handled[0])
             w.line(f"return {rejected}({guard}, {{'error': error.with_traceback(None)}}).miss")
     with w.block("except BaseException:"):
         # No replay can run the function's handlers for Ctrl-C, so it is as if that came before the call.

@@ -11,9 +11,9 @@ from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType, TracebackType
 from typing import Any
 
+from symtrace.core import effects
 from symtrace.errors import SymtraceError
 from symtrace.ir.program import Node
-from symtrace.primitives import effects
 from symtrace.recorder import OWN_FOLDER, Line
 
 _MAP = "__source_map__"  # among the globals of all code that is made here

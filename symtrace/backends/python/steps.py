@@ -12,15 +12,15 @@ import numpy as np
 
 from symtrace.backends.python.entry import Entry
 from symtrace.backends.python.writer import Writer
+from symtrace.core import effects
+from symtrace.core.builder import wrap_indices
 from symtrace.ir.program import Node, Value
-from symtrace.passes.fusion.hoisting import made_once
-from symtrace.passes.fusion.schedule import Schedule
-from symtrace.passes.loops.expressions import Array, Const, Expr
-from symtrace.passes.loops.kernel import Kernel
-from symtrace.passes.loops.statements import Allocate, Attempt, CheckIndices, Launch, Step, ToScalar
-from symtrace.passes.loops.storage import Storage
-from symtrace.primitives import effects
-from symtrace.primitives.builder import wrap_indices
+from symtrace.loops.fusion.hoisting import made_once
+from symtrace.loops.ir.expressions import Array, Const, Expr
+from symtrace.loops.ir.kernel import Kernel
+from symtrace.loops.ir.statements import Allocate, Attempt, CheckIndices, Launch, Step, ToScalar
+from symtrace.loops.ir.storage import Storage
+from symtrace.loops.schedule import Schedule
 
 
 class Device(ABC):
@@ -113,7 +113,7 @@ class Steps:
                 w.line(f"del {', '.join(dead[position])}")
 
     def _is_not_made(self, step: Step) -> str:
-        """Code for whether this turn has to run a step that the first one ran. Layouts may have changed."""
+        """Code for whether a later iteration has to run the first one's step. Layouts may have changed."""
         name = self._locals(step)[0][0]
         if not isinstance(step, Allocate) or step.strides is None:
             return f"{name} is None"

@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from symtrace.backends import runtime
-from symtrace.backends.forks import Forks
-from symtrace.backends.stray_writes import may_write_by_accident, watched
 from symtrace.ir.program import Node, Value
+from symtrace.runtime import outcomes
+from symtrace.runtime.forks import Forks
+from symtrace.runtime.stray_writes import may_write_by_accident, watched
 from symtrace.symbolic.expressions import Expr
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Target:
         """What to call in place of the op's reference, if anything."""
         if node.guard is not None and may_write_by_accident(node):
             return watched(
-                node.op, partial(runtime.Rejected, node.guard, {"result": "a write to an argument"})
+                node.op, partial(outcomes.Rejected, node.guard, {"result": "a write to an argument"})
             )
         return None
 

@@ -6,26 +6,26 @@ from typing import Any, final
 
 import numpy as np
 
-from symtrace.backends import runtime
-from symtrace.backends.borders import Border
-from symtrace.backends.forks import stop_if_abandoned
-from symtrace.backends.journal import BAD_INDEX
+from symtrace.backends.array_boundary import Border
 from symtrace.backends.python.source import Source
 from symtrace.backends.python.source_map import SourceMap, at_its_line, is_ours
 from symtrace.backends.python.target import Target
+from symtrace.core import effects
+from symtrace.core.custom import check_outline
 from symtrace.ir.op import Aliasing, Op
 from symtrace.ir.paths import Path, is_plain_name
 from symtrace.ir.program import OBJECT, Buffer, Node, Region, Value
 from symtrace.ir.trees import leaves
-from symtrace.passes.undo_log import SAVE
-from symtrace.primitives import effects
-from symtrace.primitives.conversions import CONSTRUCT
-from symtrace.primitives.creation import CONSTANT
-from symtrace.primitives.custom import check_outline
-from symtrace.primitives.indexing import GETITEM, SETITEM
+from symtrace.numpy_ops.conversions import CONSTRUCT
+from symtrace.numpy_ops.creation import CONSTANT
+from symtrace.numpy_ops.indexing import GETITEM, SETITEM
 from symtrace.recorder import Line
+from symtrace.runtime import outcomes
+from symtrace.runtime.forks import stop_if_abandoned
+from symtrace.runtime.journal import BAD_INDEX
 from symtrace.symbolic.expressions import Expr, is_expr, symbols_of, type_of
 from symtrace.symbolic.guards import Guard
+from symtrace.transforms.undo_log import SAVE
 
 SEE_THE_CALLERS_ARRAYS = (*effects.STORES, effects.MAKE_OBJECT, CONSTRUCT, effects.IS)
 
@@ -194,7 +194,7 @@ class Writer(Source):
             call = self.assign("result", call)
             expected = self.refer(node.details.form, "form")
             if self.outside.border is None:
-                form = f"{self.refer(runtime.form_of)}({call})"
+                form = f"{self.refer(outcomes.form_of)}({call})"
             else:
                 form = f"{self.at_border('form_of')}({call}, {expected})"
             with self.block(f"if {form} != {expected}:"):
@@ -243,7 +243,7 @@ class Writer(Source):
         """Kernels trust shapes and dtypes, so a rule outside the core is held to its word."""
         can_give_up = self.journal is not None or node in self.before_effects  # with nothing having happened
         gives_up = node.details.verify and not node.op.custom and can_give_up
-        failure = runtime.broken_rule if gives_up else runtime.wrong_result
+        failure = outcomes.broken_rule if gives_up else outcomes.wrong_result
         for made in node.defines():
             if type(made) is Value and made.dtype != OBJECT:
                 name, shape, dtype = made.name, self.operand(made.shape), self.refer(made.dtype)
@@ -267,7 +267,7 @@ class Writer(Source):
                 self.line(f"raise {self.refer(failure)}({where}, {name}, {kind}, {shape}, {dtype})")
 
     def _reject(self, guard: Guard, values: str) -> None:
-        self.line(f"raise {self.refer(runtime.Rejected)}({self.refer(guard)}, {values})")
+        self.line(f"raise {self.refer(outcomes.Rejected)}({self.refer(guard)}, {values})")
 
     def _write_scalar(self, node: Node) -> None:
         self.scalar(node.args[0])
@@ -320,8 +320,8 @@ class Writer(Source):
     def _write_fori_loop(self, node: Node) -> None:
         (body,), (start, stop, step, *carried) = node.regions, node.args
         self.assign_all(node.results, carried)
-        turns = f"range{self.operand((start, stop, step))}"
-        with self.block(f"for {self.local(body.parameters[0])} in {turns}:", scoped=True):
+        iterations = f"range{self.operand((start, stop, step))}"
+        with self.block(f"for {self.local(body.parameters[0])} in {iterations}:", scoped=True):
             self.write_iteration(body, body.parameters[1:], node.results)
         self.bind_sizes(node)
 

@@ -1,4 +1,4 @@
-"""Builtins and library functions that would see through a stand-in, written so that they cannot."""
+"""Builtins and library functions that would see through a proxy, written so that they cannot."""
 
 from symtrace.capture.models import (  # noqa: F401
     classes,

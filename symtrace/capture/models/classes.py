@@ -8,18 +8,19 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from symtrace.capture import coercions, looks
-from symtrace.capture.attributes import special_method
-from symtrace.capture.lookups import find_in_class
 from symtrace.capture.models.table import models
-from symtrace.capture.opaque import Opaque
-from symtrace.capture.state import State
-from symtrace.frontend.array import SymArray
-from symtrace.frontend.iterators import Counted, Endless, Numbered
-from symtrace.frontend.proxies import Proxy, apparent_type
+from symtrace.capture.proxies.array import SymArray
+from symtrace.capture.proxies.iterators import Counted, Endless, Numbered
+from symtrace.capture.proxies.proxies import Proxy, apparent_type
+from symtrace.capture.semantics import coercions
+from symtrace.capture.semantics.attributes import special_method
+from symtrace.capture.state import device_queries
+from symtrace.capture.state.loading import State
+from symtrace.capture.state.lookups import find_in_class
+from symtrace.capture.state.opaque import Opaque
+from symtrace.core.operands import miniature
 from symtrace.ir.checks import name_of
 from symtrace.ir.trees import leaves
-from symtrace.primitives.operands import miniature
 from symtrace.recorder import is_users_file, refuse
 from symtrace.symbolic.scalars import Sym
 
@@ -83,8 +84,8 @@ def _is_instance(state: State, value: Any, classes: Any) -> bool:
         test = _instance_test(classes)
         label = f"isinstance({outside.path}, {name_of(classes)})"
         return bool(state.load(test(outside.original), outside.path.call(test, label)))
-    if isinstance(value, SymArray) and looks.tells_libraries_apart(classes):
-        foreign = looks.foreign_array(state, value)
+    if isinstance(value, SymArray) and device_queries.tells_libraries_apart(classes):
+        foreign = device_queries.foreign_array(state, value)
         if foreign is not None:
             return isinstance(foreign, classes)
     if isinstance(value, (Endless, Numbered)):

@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture import attributes, identity, kinds
-from symtrace.capture.attributes import special_method
-from symtrace.capture.dicts import spelled_out
+from symtrace.capture import kinds
 from symtrace.capture.models.table import models, users_method
-from symtrace.capture.state import State
-from symtrace.frontend.array import SymArray
-from symtrace.frontend.proxies import as_python
-from symtrace.frontend.text import SymText
+from symtrace.capture.proxies.array import SymArray
+from symtrace.capture.proxies.proxies import as_python
+from symtrace.capture.proxies.text import SymText
+from symtrace.capture.semantics import attributes, identity
+from symtrace.capture.semantics.attributes import special_method
+from symtrace.capture.state.dicts import spelled_out
+from symtrace.capture.state.loading import State
+from symtrace.core.effects import contents_of, fill
+from symtrace.core.operands import is_array
+from symtrace.core.table import OPS
 from symtrace.ir import checks
 from symtrace.ir.trees import is_named_tuple
-from symtrace.primitives.effects import contents_of, fill
-from symtrace.primitives.operands import is_array
-from symtrace.primitives.table import OPS
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import Sym
 

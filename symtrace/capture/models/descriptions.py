@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from symtrace.capture.models.table import models
-from symtrace.capture.state import State
-from symtrace.frontend.proxies import without_proxies
+from symtrace.capture.proxies.proxies import without_proxies
+from symtrace.capture.state.loading import State
+from symtrace.core.operands import probe
 from symtrace.ir.trees import map_leaves
-from symtrace.primitives.operands import probe
 from symtrace.symbolic.scalars import plain
 
 

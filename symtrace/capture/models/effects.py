@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture import formatting, kinds
-from symtrace.capture.contexts import Errstate
+from symtrace.capture import kinds
 from symtrace.capture.models.table import models
-from symtrace.capture.opaque import Opaque
-from symtrace.capture.state import State
-from symtrace.frontend.generators import SymGenerator
-from symtrace.frontend.proxies import apparent_type, without_proxies
+from symtrace.capture.proxies.generators import SymGenerator
+from symtrace.capture.proxies.proxies import apparent_type, without_proxies
+from symtrace.capture.semantics import formatting
+from symtrace.capture.semantics.contexts import Errstate
+from symtrace.capture.state.loading import State
+from symtrace.capture.state.opaque import Opaque
+from symtrace.core import effects
+from symtrace.core.table import apply
 from symtrace.ir.trees import leaves
-from symtrace.primitives import effects
-from symtrace.primitives.table import apply
 from symtrace.recorder import refuse
 
 

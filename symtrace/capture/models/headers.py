@@ -1,17 +1,18 @@
-"""Assignments to an array's shape and flags. Every stand-in for that very object takes on the new Value."""
+"""Assignments to an array's shape and flags. Every proxy for that very object takes on the new Value."""
 
 from typing import Any
 
-from symtrace.capture import identity, looks
 from symtrace.capture.models.table import models
-from symtrace.capture.state import State
-from symtrace.frontend.array import SymArray
-from symtrace.frontend.array_parts import change_header
-from symtrace.frontend.proxies import without_proxies
+from symtrace.capture.proxies.array import SymArray
+from symtrace.capture.proxies.array_parts import change_header
+from symtrace.capture.proxies.proxies import without_proxies
+from symtrace.capture.semantics import identity
+from symtrace.capture.state import device_queries
+from symtrace.capture.state.loading import State
+from symtrace.core.operands import is_array
+from symtrace.core.table import apply
 from symtrace.ir.op import Op
-from symtrace.primitives.headers import SET_SHAPE, SET_WRITEABLE
-from symtrace.primitives.operands import is_array
-from symtrace.primitives.table import apply
+from symtrace.numpy_ops.headers import SET_SHAPE, SET_WRITEABLE
 from symtrace.recorder import refuse
 
 _REMEDY = "Work on a copy, or on a view such as reshape gives."
@@ -27,12 +28,12 @@ def _change_header(state: State, op: Op, array: SymArray, setting: Any) -> None:
         refuse(f"a branch or loop body sets the {what} of an array", _REMEDY)
     if op is SET_WRITEABLE and setting and not buffers.isdisjoint(tracer.read_only_inputs):
         refuse("a read-only array from outside is made writable", "Do that outside the traced function.")
-    sharing = [other for other in _stand_ins(state) if not buffers.isdisjoint(other._value.buffers)]
+    sharing = [other for other in _proxies(state) if not buffers.isdisjoint(other._value.buffers)]
     aliases = [
         other for other in sharing if other._value is array._value or identity.identical(state, array, other)
     ]
     for alias in aliases:
-        if looks.foreign_array(state, alias) is not None:
+        if device_queries.foreign_array(state, alias) is not None:
             refuse(f"traced code sets the {what} of an array that is not NumPy's", _REMEDY)
     result = apply(op, array, without_proxies(setting))
     for alias in [array, *aliases]:
@@ -41,8 +42,8 @@ def _change_header(state: State, op: Op, array: SymArray, setting: Any) -> None:
     tracer.evaluator.watch(array)
 
 
-def _stand_ins(state: State) -> list[Any]:
+def _proxies(state: State) -> list[Any]:
     """Those for arrays that the traced code may still hold."""
-    found = [*state.tracer.evaluator.stand_ins(), *(array for array, _ in state.changed_headers)]
+    found = [*state.tracer.evaluator.proxies(), *(array for array, _ in state.changed_headers)]
     found += [array._converted for array in found if hasattr(array, "_converted")]
     return list({id(array): array for array in found if is_array(array)}.values())

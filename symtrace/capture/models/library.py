@@ -7,9 +7,9 @@ from typing import Any
 
 from symtrace.capture import kinds
 from symtrace.capture.models.table import models
-from symtrace.capture.state import State
-from symtrace.frontend.array import SymArray
-from symtrace.frontend.proxies import without_proxies
+from symtrace.capture.proxies.array import SymArray
+from symtrace.capture.proxies.proxies import without_proxies
+from symtrace.capture.state.loading import State
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import plain

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture import coercions, protocols
-from symtrace.capture.attributes import special_method
-from symtrace.capture.explicit_loops import trace_fori
+from symtrace.capture.control.explicit_loops import trace_fori
 from symtrace.capture.models.table import MODELS, models, unboxed, users_method
-from symtrace.capture.state import State
-from symtrace.frontend.array import SymArray
-from symtrace.frontend.iterators import Counted, short_count
-from symtrace.frontend.proxies import apparent_type, as_python, is_symbolic
+from symtrace.capture.proxies.array import SymArray
+from symtrace.capture.proxies.iterators import Counted, short_count
+from symtrace.capture.proxies.proxies import apparent_type, as_python, is_symbolic
+from symtrace.capture.semantics import coercions, protocols
+from symtrace.capture.semantics.attributes import special_method
+from symtrace.capture.state.loading import State
+from symtrace.core.table import apply
 from symtrace.ir.trees import map_leaves
-from symtrace.primitives.conversions import python_call_op
-from symtrace.primitives.table import apply
+from symtrace.numpy_ops.conversions import python_call_op
 from symtrace.symbolic import scalars
 from symtrace.symbolic.checking import require
 from symtrace.symbolic.operations import MATH

@@ -8,20 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture import attributes, coercions, identity, kinds, looks, protocols
-from symtrace.capture.attributes import special_method
-from symtrace.capture.lookups import find_in_class
+from symtrace.capture import kinds
 from symtrace.capture.models.table import MODELS, models, unboxed
-from symtrace.capture.opaque import Opaque
-from symtrace.capture.outside import ABSENT, Mode
-from symtrace.capture.state import State
-from symtrace.frontend.array import SymArray
-from symtrace.frontend.iterators import Counted, Endless, Numbered
-from symtrace.frontend.proxies import Proxy, apparent_type, is_symbolic
-from symtrace.frontend.sequences import LazyList, SymRange
-from symtrace.frontend.text import SymText
+from symtrace.capture.proxies.array import SymArray
+from symtrace.capture.proxies.iterators import Counted, Endless, Numbered
+from symtrace.capture.proxies.proxies import Proxy, apparent_type, is_symbolic
+from symtrace.capture.proxies.sequences import LazyList, SymRange
+from symtrace.capture.proxies.text import SymText
+from symtrace.capture.semantics import attributes, coercions, identity, protocols
+from symtrace.capture.semantics.attributes import special_method
+from symtrace.capture.state import device_queries
+from symtrace.capture.state.loading import State
+from symtrace.capture.state.lookups import find_in_class
+from symtrace.capture.state.opaque import Opaque
+from symtrace.capture.state.outside import ABSENT, Mode
+from symtrace.core.operands import is_array
 from symtrace.ir.trees import leaves
-from symtrace.primitives.operands import is_array
 from symtrace.recorder import refuse
 from symtrace.symbolic.checking import fits_int64
 from symtrace.symbolic.scalars import Sym
@@ -37,7 +39,7 @@ def _type(state: State, value: Any, *more: Any, **keywords: Any) -> type:
         refuse("the type of an iterator is read", "Test for collections.abc.Iterator instead.")
     if isinstance(value, Numbered):
         return enumerate
-    foreign = looks.foreign_array(state, value)
+    foreign = device_queries.foreign_array(state, value)
     return apparent_type(value) if foreign is None else type(foreign)
 
 
@@ -60,7 +62,7 @@ def _getattr(state: State, owner: Any, name: str, default: Any = ABSENT, /) -> A
 
 @models(hasattr)
 def _hasattr(state: State, owner: Any, name: str, /) -> bool:
-    if (present := looks.has_attribute(state, owner, name)) is not None:
+    if (present := device_queries.has_attribute(state, owner, name)) is not None:
         return present
     if isinstance(owner, (SymArray, Sym, Proxy)) and not isinstance(owner, Opaque):
         return hasattr(apparent_type(owner), name)

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture import formatting
 from symtrace.capture.models.table import models
-from symtrace.capture.opaque import Opaque
-from symtrace.capture.state import State
+from symtrace.capture.semantics import formatting
+from symtrace.capture.state.loading import State
+from symtrace.capture.state.opaque import Opaque
+from symtrace.core.effects import PRINT, Channel
+from symtrace.core.table import apply
 from symtrace.ir.trees import leaves, map_leaves
-from symtrace.primitives.effects import PRINT, Channel
-from symtrace.primitives.table import apply
 from symtrace.recorder import OWN_FOLDER, refuse
 from symtrace.symbolic.scalars import plain
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from symtrace.capture.attributes import special_method
-from symtrace.capture.state import State
+from symtrace.capture.semantics.attributes import special_method
+from symtrace.capture.state.loading import State
 from symtrace.symbolic import scalars
 from symtrace.symbolic.scalars import Sym
 

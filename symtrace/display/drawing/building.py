@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
+from symtrace.core import effects
 from symtrace.display.drawing.diagram import Box, Diagram, Frame
 from symtrace.display.drawing.folding import Called, Fold, fold, room_for_each_region
 from symtrace.display.drawing.origins import Origins
@@ -14,7 +15,6 @@ from symtrace.display.drawing.wording import Wording, elided
 from symtrace.display.wording import is_routine, place_text
 from symtrace.ir.program import Node, Program, Value, walk
 from symtrace.ir.trees import leaves
-from symtrace.primitives import effects
 from symtrace.recorder import Line
 
 ROOM = 36  # boxes in one drawing, beyond which nodes are folded

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from symtrace.backends.native.codegen.operators import supports
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Program, Value, walk
-from symtrace.passes.fusion.planning import Planner
-from symtrace.passes.fusion.schedule import Schedule
-from symtrace.passes.loops.statements import Launch
+from symtrace.loops.fusion.planning import Planner
+from symtrace.loops.ir.statements import Launch
+from symtrace.loops.schedule import Schedule
 
 
 def kernel_numbers(program: Program) -> dict[Node, int]:

@@ -14,7 +14,7 @@ from symtrace.display.wording import counted, place_text, type_text
 from symtrace.ir.checks import name_of
 from symtrace.ir.program import OBJECT, Node, Program, UserCall, Value, walk
 from symtrace.ir.spec import size_text
-from symtrace.primitives.indexing import GETITEM, SETITEM
+from symtrace.numpy_ops.indexing import GETITEM, SETITEM
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import is_expr
 from symtrace.symbolic.guards import Guard

@@ -13,7 +13,7 @@ from symtrace.display.wording import clipped, counted, source_text
 from symtrace.recorder import Line
 
 if TYPE_CHECKING:
-    from symtrace.display.cost.report import Cost
+    from symtrace.display.cost import Cost
 
 _MAX_ROWS = 100
 _MAX_NAMES_OPEN = 8

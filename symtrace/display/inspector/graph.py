@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from symtrace.display.cost.report import Cost
+from symtrace.display.cost import Cost
 from symtrace.display.domain import valid_inputs
 from symtrace.display.drawing import draw
 from symtrace.display.drawing.summary import summary

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
+from symtrace.core.operands import untraced
 from symtrace.display.inspector.highlighting import highlighted_lines
 from symtrace.display.inspector.inputs import array_type
 from symtrace.display.inspector.links import Links
@@ -15,8 +16,7 @@ from symtrace.display.inspector.markup import Html, note, section, tag, unstyled
 from symtrace.display.widening import Widening
 from symtrace.display.wording import clipped, counted, is_routine
 from symtrace.ir.program import Program, UserCall, Value, walk
-from symtrace.primitives.creation import CONSTANT
-from symtrace.primitives.operands import untraced
+from symtrace.numpy_ops.creation import CONSTANT
 from symtrace.recorder import Line, file_text
 from symtrace.symbolic.guards import Guard
 

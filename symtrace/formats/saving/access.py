@@ -12,6 +12,7 @@ import numpy as np
 
 from symtrace import libraries
 from symtrace.capture.models import reports
+from symtrace.core import effects
 from symtrace.errors import FormatError
 from symtrace.formats import names, records
 from symtrace.formats.saving.limits import expect
@@ -20,12 +21,12 @@ from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Node, Program, Value, walk
 from symtrace.ir.trees import Instance, leaves
-from symtrace.passes.freezing.rewriting import arguments_of
-from symtrace.passes.freezing.snapshot import GLOBAL_GENERATOR, is_console
-from symtrace.primitives import conversions, effects
-from symtrace.primitives.creation import CONSTANT
+from symtrace.numpy_ops import conversions
+from symtrace.numpy_ops.creation import CONSTANT
 from symtrace.symbolic.expressions import is_expr, symbols_of
 from symtrace.symbolic.scalars import SYM_TYPES
+from symtrace.transforms.freezing.rewriting import arguments_of
+from symtrace.transforms.freezing.snapshot import GLOBAL_GENERATOR, is_console
 
 
 class _Users:

@@ -16,7 +16,7 @@ from symtrace.atomic import replacing
 from symtrace.errors import FormatError
 from symtrace.formats.saving import limits
 from symtrace.formats.saving.limits import at_most, expect
-from symtrace.passes.freezing.layouts import Array
+from symtrace.transforms.freezing.layouts import Array
 
 VERSION = 1
 MEMBERS = ("format", "graph.json", "arrays.bin")

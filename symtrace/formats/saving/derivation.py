@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from symtrace import recorder
-from symtrace.capture.finishing import check_forks, replace_buffers
-from symtrace.capture.regions import buffers_at
+from symtrace.capture.control.regions import buffers_at
+from symtrace.capture.state.finishing import check_forks, replace_buffers
+from symtrace.core import effects
 from symtrace.formats.saving import inputs
 from symtrace.formats.saving.access import Access
 from symtrace.formats.saving.invariants import counter_facts, index_facts
@@ -21,16 +22,15 @@ from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.program import OBJECT, Buffer, Node, Program, Region, Value, walk
 from symtrace.ir.trees import leaves
 from symtrace.ir.verifier import verify
-from symtrace.passes.freezing.rewriting import substitute
-from symtrace.primitives import effects
-from symtrace.primitives.conversions import CONSTRUCT
-from symtrace.primitives.creation import CONSTANT
+from symtrace.numpy_ops.conversions import CONSTRUCT
+from symtrace.numpy_ops.creation import CONSTANT
 from symtrace.symbolic.env import SIZE_RANGE, Role
 from symtrace.symbolic.expressions import FALSE, Expr, as_expr, is_constant, is_expr, relation, type_of
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.intervals import Interval
 from symtrace.symbolic.learning import learn
 from symtrace.symbolic.operations import Or, negate
+from symtrace.transforms.freezing.rewriting import substitute
 
 Sizes = dict[Expr, tuple[Value, int]]
 _REGION_COUNTS = {effects.COND: 2, effects.WHILE_LOOP: 2, effects.FORI_LOOP: 1, effects.FORK: 1}

@@ -1,12 +1,12 @@
-"""What holds at the start of every turn of a loop, found from the loop itself."""
+"""What holds at the start of every iteration of a loop, found from the loop itself."""
 
+from symtrace.core.proofs import Proofs
 from symtrace.ir.program import Node
-from symtrace.passes.freezing.rewriting import substitute
-from symtrace.primitives.proofs import Proofs
 from symtrace.symbolic.arithmetic import as_int
 from symtrace.symbolic.expressions import ZERO, Expr, as_expr, is_expr, relation, symbols_of, type_of
 from symtrace.symbolic.operations import And
 from symtrace.symbolic.polynomials import subtract
+from symtrace.transforms.freezing.rewriting import substitute
 
 
 def index_facts(env: Proofs, index: Expr, start: Expr, stop: Expr, step: Expr) -> list[Expr]:
@@ -24,7 +24,7 @@ def index_facts(env: Proofs, index: Expr, start: Expr, stop: Expr, step: Expr) -
 def counter_facts(env: Proofs, node: Node) -> list[Expr]:
     """For a while loop: the first test passed, and a counter has moved only in the direction of its step.
 
-    A test that the turn before made of the counter's next value holds too, if the first test says the same.
+    A test that the last iteration made of the counter's next value holds too, if the first test agrees.
     """
     test, body = node.regions
 

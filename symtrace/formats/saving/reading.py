@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.core import effects
 from symtrace.formats import names, records
 from symtrace.formats.decoding import Decoder
 from symtrace.formats.encoding import Encoded
@@ -25,14 +26,13 @@ from symtrace.ir.paths import Path
 from symtrace.ir.program import OBJECT, Node, Program, Region, UserCall, Value, symbols_in
 from symtrace.ir.trees import Instance, build_instance, leaves
 from symtrace.ir.verifier import InvalidProgram, verify
-from symtrace.passes.freezing.layouts import Array
-from symtrace.passes.freezing.rewriting import Knowledge
-from symtrace.passes.freezing.snapshot import GLOBAL_GENERATOR
-from symtrace.primitives import effects
 from symtrace.recorder import Line
 from symtrace.symbolic import operations as op
 from symtrace.symbolic.expressions import NUMBER_TYPES, Expr, is_expr, type_of
 from symtrace.symbolic.guards import Guard, GuardKind
+from symtrace.transforms.freezing.layouts import Array
+from symtrace.transforms.freezing.rewriting import Knowledge
+from symtrace.transforms.freezing.snapshot import GLOBAL_GENERATOR
 
 _TABLES = ("lines", "calls", "expressions", "paths", "values", "guards", "ops", "arrays", "containers")
 _LINKS = ("value", "path", "expression")

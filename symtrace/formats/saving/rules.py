@@ -5,29 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.runtime import array_form
-from symtrace.capture.tracer import written_by
-from symtrace.capture.unruled import without_rule
+from symtrace.capture.proxies.array import SymArray
+from symtrace.capture.recording.tracer import written_by
+from symtrace.capture.recording.unruled import without_rule
+from symtrace.core.operands import ArrayProxy, NoRule, RunTimeSize
+from symtrace.core.proofs import Proofs
+from symtrace.core.table import in_usual_form, predict, with_out_as_keyword
 from symtrace.formats.saving import limits
 from symtrace.formats.saving.limits import expect
-from symtrace.frontend.array import SymArray
 from symtrace.ir.checks import Check, same_constant
 from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.program import OBJECT, Buffer, Node, Program, Value
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
-from symtrace.primitives.operands import NoRule, RunTimeSize, StandIn
-from symtrace.primitives.proofs import Proofs
-from symtrace.primitives.table import in_usual_form, predict, with_out_as_keyword
-from symtrace.symbolic.expressions import (
-    Expr,
-    is_constant,
-    is_expr,
-    symbols_of,
-    type_of,
-    value_of,
-)
+from symtrace.runtime.outcomes import array_form
+from symtrace.symbolic.expressions import Expr, is_constant, is_expr, symbols_of, type_of, value_of
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.scalars import Sym, wrap
 
@@ -79,7 +72,7 @@ class Rules:
     def compute_hints(self, expr: Expr) -> None:
         """There are none."""
 
-    def constant_value(self, array: StandIn) -> Any:
+    def constant_value(self, array: ArrayProxy) -> Any:
         is_current = not self.env.region_depth and self.written.isdisjoint(array._value.buffers)
         return self.constants.get(array._value) if is_current else None
 
@@ -184,7 +177,7 @@ def _is_costly(op: Op, operands: list[Any]) -> bool:
 
 
 def _is_like(found: Any, said: Any, node: Node) -> bool:
-    if isinstance(found, StandIn):
+    if isinstance(found, ArrayProxy):
         return said is found._value and said in node.writes
     if type(found) is Spec:
         form = (found.dtype, found.ndim, found.scalar)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.core import custom, effects
 from symtrace.errors import FormatError
 from symtrace.formats import names
 from symtrace.formats.saving.op_names import OP_NAMES
 from symtrace.ir.op import Op
 from symtrace.ir.trees import OneOf
-from symtrace.primitives import custom, effects
-from symtrace.primitives.ufunc_methods import UFUNC_METHODS
+from symtrace.numpy_ops.ufunc_methods import UFUNC_METHODS
 from symtrace.symbolic.scalars import SYM_TYPES
 
 _DICTS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)

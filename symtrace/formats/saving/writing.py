@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.core import effects
 from symtrace.errors import FormatError
 from symtrace.formats import names, records
 from symtrace.formats.encoding import Encoder
@@ -19,13 +20,13 @@ from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Node, Value, walk
 from symtrace.ir.trees import is_named_tuple, map_leaves
-from symtrace.passes.freezing.layouts import Array
-from symtrace.passes.freezing.objects import parts_of
-from symtrace.passes.freezing.program import code_mark
-from symtrace.passes.freezing.rewriting import arguments_of, make_check
-from symtrace.primitives import effects, views
+from symtrace.numpy_ops import views
 from symtrace.recorder import Line
 from symtrace.symbolic.guards import Guard
+from symtrace.transforms.freezing.layouts import Array
+from symtrace.transforms.freezing.objects import parts_of
+from symtrace.transforms.freezing.program import code_mark
+from symtrace.transforms.freezing.rewriting import arguments_of, make_check
 
 _DERIVED = ("aliasing", "raises", "writes", "details")
 

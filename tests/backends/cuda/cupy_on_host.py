@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from symtrace.backends.addresses import array_at
 from symtrace.backends.cuda.kernels import driver as own_driver
+from symtrace.runtime.addresses import array_at
 from tests.backends.cuda.simulator import COMPILER, Simulator
 
 _CUDA_VERSION = 13000

@@ -14,7 +14,7 @@ from symtrace.backends import cuda, native, pipeline
 from symtrace.backends.cuda.kernels import grid, launch, operators, schedule
 from symtrace.backends.native.codegen import operators as native_operators
 from symtrace.backends.native.target import Cpu
-from symtrace.passes.loops.chunks import Chunking
+from symtrace.loops.ir.chunks import Chunking
 from tests.backends.native import test_elementwise, test_memory, test_random_programs, test_reductions
 from tests.backends.native.support import DTYPES, assert_replays, check, whole_numbers
 from tests.backends.native.vectormath import test_accuracy

@@ -131,7 +131,7 @@ SAMPLES = list(dict.fromkeys([*RUNNABLE, *MORE]))
 
 
 def unfused(graph):
-    from symtrace.backends.cuda.borders import HostBorder
+    from symtrace.backends.cuda.array_boundary import HostBorder
     from symtrace.backends.cuda.target import cuda_replay
 
     return cuda_replay(graph._program, HostBorder(HOST), fuses=False).function

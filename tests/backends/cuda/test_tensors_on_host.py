@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from symtrace.backends.runtime import Miss
 from symtrace.libraries import Place
+from symtrace.runtime.outcomes import Miss
 
 cupy, torch = pytest.importorskip("cupy"), pytest.importorskip("torch")
 
@@ -22,13 +22,13 @@ class DefaultStream:
 
 @pytest.fixture
 def compiled(simulator, monkeypatch):
-    from symtrace.backends.cuda import borders, gpu, target, tensors
+    from symtrace.backends.cuda import array_boundary, gpu, target, tensors
 
     driver = copy.copy(simulator)
     driver.address, driver.allocate = lambda array: array.data.ptr, lambda size: cupy.ndarray(size, "u1")
     monkeypatch.setattr(gpu, "_driver", lambda: driver)
     monkeypatch.setattr(gpu, "_launchers", weakref.WeakValueDictionary())
-    monkeypatch.setattr(borders, "_has_several_devices", lambda: False)
+    monkeypatch.setattr(array_boundary, "_has_several_devices", lambda: False)
     monkeypatch.setattr(tensors, "_stream", lambda handle: DefaultStream())
     monkeypatch.setattr(cupy.cuda, "get_current_stream", DefaultStream)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: 0, raising=False)

@@ -9,7 +9,7 @@ import scipy.stats
 
 import symtrace as st
 from symtrace.backends.native.vectormath import FUNCTIONS
-from symtrace.passes.loops.expressions import TRANSCENDENTALS
+from symtrace.loops.ir.expressions import TRANSCENDENTALS
 from tests.backends.native.support import check, launches, listings
 
 POWERS = np.array([float(base**n) for base in (10, 3, 7) for n in range(15)])

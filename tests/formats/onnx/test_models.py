@@ -260,7 +260,7 @@ def scaled_by(weight):
 
 
 def test_large_weights_go_into_a_file_beside_the_model(monkeypatch, tmp_path):
-    monkeypatch.setattr("symtrace.formats.onnx.files.LARGEST_FILE", 1000)
+    monkeypatch.setattr("symtrace.backends.onnx.files.LARGEST_FILE", 1000)
     for weight in (r(20, 30), r(40, 20).T):
         scaled_by(weight).to_onnx(path := tmp_path / "model.onnx")
         onnx.checker.check_model(path, full_check=True)
@@ -273,7 +273,7 @@ def test_a_failure_leaves_the_earlier_model_whole(limit, monkeypatch, tmp_path):
     def full_disk(*_):
         raise OSError("no space left")
 
-    monkeypatch.setattr("symtrace.formats.onnx.files.LARGEST_FILE", limit)
+    monkeypatch.setattr("symtrace.backends.onnx.files.LARGEST_FILE", limit)
     scaled_by(r(20, 30)).to_onnx(tmp_path / "model.onnx")
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     monkeypatch.setattr(os, "replace", full_disk)

@@ -7,8 +7,8 @@ import pytest
 from symtrace.formats import names
 from symtrace.formats.saving import op_names
 from symtrace.ir import checks
-from symtrace.passes.freezing.rewriting import CHECK_ARGUMENTS
 from symtrace.symbolic.operations import OPERATIONS
+from symtrace.transforms.freezing.rewriting import CHECK_ARGUMENTS
 from tests.formats.saved_programs import FOLDER
 
 RELEASED = json.loads((FOLDER / "names.json").read_text())

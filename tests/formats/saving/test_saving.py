@@ -15,11 +15,12 @@ import numpy as np
 import pytest
 
 import symtrace as st
+from symtrace.core import custom
 from symtrace.formats.saving import limits, vocabulary
-from symtrace.passes.freezing.rewriting import Rewriter
-from symtrace.primitives import custom
+from symtrace.transforms.freezing.rewriting import Rewriter
 from tests.formats import test_scenarios
 from tests.formats.layers import layers, w
+from tests.formats.pickled_programs import with_code
 from tests.formats.saved_programs import FOLDER, Pair, Summary, outcome, programs, shapes, v
 from tests.scenarios import assert_same
 
@@ -49,6 +50,21 @@ def test_a_version_1_file_gives_what_it_gave(name, form, path):
     graph = st.load(FOLDER / f"{name}.symtrace")
     expected = json.loads((FOLDER / f"{name}.json").read_text())
     assert outcome(FORMS[form](graph, path), programs()[name][1]) == expected
+
+
+@pytest.mark.parametrize("name", programs())
+def test_a_version_1_pickle_gives_what_it_gave(name):
+    graph = pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+    assert outcome(graph, programs()[name][1]) == json.loads((FOLDER / f"{name}.json").read_text())
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="these pickles hold Python 3.11's bytecode")
+@pytest.mark.parametrize("form", ["plain", "compiled", "jitted"])
+@pytest.mark.parametrize("name", with_code())
+def test_a_version_1_pickle_with_code_runs_and_is_inlined(name, form):
+    loaded, function = pickle.loads((FOLDER / f"{name}.{form}.pickle").read_bytes()), with_code()[name][0]
+    for graph in loaded, st.jit(loaded, fallback=False):
+        assert outcome(graph, with_code()[name][1]) == outcome(function, with_code()[name][1])
 
 
 @pytest.mark.parametrize("name", programs())
@@ -228,7 +244,7 @@ def test_weights_are_raw_aligned_and_held_once(path):
 
 
 def test_each_op_of_the_table_is_allowed_or_left_out_on_purpose():
-    script = "import symtrace.graph, symtrace.primitives.table as t; print(*t.OPS, sep=',')"
+    script = "import symtrace.graph, symtrace.core.table as t; print(*t.OPS, sep=',')"
     listed = subprocess.check_output([sys.executable, "-c", script], text=True).strip().split(",")
     others = {name for name in listed if not vocabulary.is_allowed(name)}
     assert others == {

@@ -2,7 +2,7 @@
 
 from symtrace.backends.array_api.adapters.standard import Adapter
 from symtrace.libraries import Place
-from symtrace.threads.shelter import imported
+from symtrace.threads.uninterruptible import imported
 
 
 def adapter_for(place: Place) -> Adapter:

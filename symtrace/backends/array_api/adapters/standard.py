@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.addresses import array_at
-from symtrace.backends.borders import Border
+from symtrace.backends.array_boundary import Border
 from symtrace.ir import checks
 from symtrace.ir.program import Node
 from symtrace.ir.trees import leaves
 from symtrace.libraries import Place, dtype_of, is_foreign, place_of, to_host
+from symtrace.runtime.addresses import array_at
 
 Check = Callable[[Any], None]  # raises NumPy's error if a NumPy array has a value that is out of range
 Interval = tuple[float, float]  # without its ends

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from symtrace.backends.array_api.lowerings.table import INDEX, Call, along, lowers
+from symtrace.core.builder import wrap_indices
 from symtrace.ir.program import Value
 from symtrace.ir.trees import leaves
 from symtrace.libraries import is_foreign
-from symtrace.primitives.builder import wrap_indices
-from symtrace.primitives.indexing import is_basic
+from symtrace.numpy_ops.indexing import is_basic
 
 
 @lowers("in_range")

@@ -6,7 +6,7 @@ import numpy as np
 
 from symtrace.backends.array_api.adapters.standard import POSITIVE
 from symtrace.backends.array_api.lowerings.table import Call, axes_of, integers, lowers
-from symtrace.primitives.einsum import subscripts_and_operands
+from symtrace.numpy_ops.einsum import subscripts_and_operands
 
 
 @lowers("matmul")

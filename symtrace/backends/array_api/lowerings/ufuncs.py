@@ -9,7 +9,7 @@ import numpy as np
 
 from symtrace.backends.array_api.adapters.standard import NOT_NEGATIVE, Adapter
 from symtrace.backends.array_api.lowerings.table import Call, Lowering
-from symtrace.primitives.elementwise import loop_of, ufunc_name
+from symtrace.core.elementwise import loop_of, ufunc_name
 
 _SAME_NAME = """add subtract multiply divide negative positive sqrt square exp expm1 log log1p log2 log10
 sin cos tan sinh cosh tanh hypot copysign nextafter logaddexp isnan isinf isfinite signbit floor ceil trunc

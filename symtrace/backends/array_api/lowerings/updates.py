@@ -1,4 +1,4 @@
-"""The ops that write, as their pure twins: each returns the new contents of its first argument."""
+"""The ops that write, as their pure forms: each returns the new contents of its first argument."""
 
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from symtrace.backends.array_api.lowerings.indexing import ascending, take_along
 from symtrace.backends.array_api.lowerings.table import INDEX, Call, lowers
 from symtrace.backends.array_api.lowerings.ufuncs import apply, has_ufunc
 from symtrace.libraries import is_foreign
-from symtrace.primitives.indexing import is_basic
+from symtrace.numpy_ops.indexing import is_basic
 
 
 def spread(c: Call, value: Any, shape: Any, dtype: Any) -> Any:

@@ -6,21 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.cuda.calls import (  # noqa: F401
-    creation,
-    indexing,
-    linalg,
-    reductions,
-    sorting,
-    views,
-)
+from symtrace.backends.cuda.calls import creation, indexing, linalg, reductions, sorting, views  # noqa: F401
 from symtrace.backends.cuda.calls.call import Call
 from symtrace.backends.cuda.calls.elementwise import ufunc_lowering
 from symtrace.backends.cuda.calls.table import lacks, lowering_for
 from symtrace.backends.cuda.transfers import download, download_scalar, is_on_device, upload
+from symtrace.core import effects
 from symtrace.ir.program import OBJECT, Node, Value
 from symtrace.ir.trees import leaves, map_leaves
-from symtrace.primitives import conversions, effects
+from symtrace.numpy_ops import conversions
 
 _HOLD_OBJECTS = (*effects.STORES, effects.MAKE_OBJECT, effects.IS, effects.TEXT_EQUALS)
 _READ_ON_HOST = (

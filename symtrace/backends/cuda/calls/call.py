@@ -9,11 +9,11 @@ from symtrace.backends.cuda.calls.arguments import Arguments, with_host_scalars
 from symtrace.backends.cuda.calls.stores import assign
 from symtrace.backends.cuda.calls.table import Lowering, lacks
 from symtrace.backends.cuda.transfers import download, download_scalar, is_on_device, upload
+from symtrace.core.decompositions import decomposition_of
+from symtrace.core.operands import untraced
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import OBJECT, Node, Value
 from symtrace.ir.trees import leaves, map_leaves
-from symtrace.primitives.decompositions import decomposition_of
-from symtrace.primitives.operands import untraced
 from symtrace.symbolic.expressions import is_expr
 
 # What CuPy raises for arguments that it does not take. CUDA's own failures are other kinds.

@@ -11,8 +11,8 @@ import numpy as np
 from symtrace.backends.cuda.calls.stores import assign
 from symtrace.backends.cuda.calls.table import Lowering, lowers, namesake
 from symtrace.backends.cuda.transfers import download, is_on_device, upload
+from symtrace.core.elementwise import ufunc_name
 from symtrace.ir.op import Op
-from symtrace.primitives.elementwise import ufunc_name
 
 _WEAK = (int, float, complex)
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)

@@ -11,8 +11,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from symtrace.backends.cuda.calls.stores import assign, stored_form
 from symtrace.backends.cuda.calls.table import lowers
 from symtrace.backends.cuda.transfers import apart_from, download, is_on_device, upload
+from symtrace.core.builder import wrap_indices
 from symtrace.ir.trees import leaves
-from symtrace.primitives.builder import wrap_indices
 
 _FAR = 2**62
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from symtrace.backends.cuda.calls.table import lowers
-from symtrace.primitives.builder import REDUCTIONS
+from symtrace.core.builder import REDUCTIONS
 
 
 def _axes(a: Any, axis: Any) -> tuple[int, ...]:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from symtrace.core.decompositions import decomposition_of
 from symtrace.errors import SymtraceError
 from symtrace.ir.op import Aliasing, Op
 from symtrace.ir.program import Node
-from symtrace.passes.decomposition import accepts
-from symtrace.primitives.decompositions import decomposition_of
-from symtrace.primitives.indexing import GETITEM, SETITEM, is_basic
+from symtrace.numpy_ops.indexing import GETITEM, SETITEM, is_basic
+from symtrace.transforms.decomposition import accepts
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

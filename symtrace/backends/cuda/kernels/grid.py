@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from symtrace.backends.cuda.kernels.schedule import BUSY, MAX_TEAM
 from symtrace.backends.cuda.kernels.source import Phase
-from symtrace.passes.loops.expressions import Expr
-from symtrace.passes.loops.layouts import evaluated
+from symtrace.loops.ir.expressions import Expr
+from symtrace.loops.ir.layouts import evaluated
 
 _WARP = 32
 _BLOCK = 256
@@ -28,15 +28,15 @@ class Grid(NamedTuple):
 
 
 def choose_grid(phase: Phase, local_bytes: int, sizes: Mapping[Expr, int]) -> Grid:
-    turns = evaluated(phase.turns, sizes)
+    iterations = evaluated(phase.iterations, sizes)
     longest = max((evaluated(length, sizes) for length in phase.shared_loops), default=1)
-    team = _team_size(turns, longest, phase.runs_across)
-    teams = max(min(_BLOCK // team, turns), 1) if team <= _WARP else 1
+    team = _team_size(iterations, longest, phase.runs_across)
+    teams = max(min(_BLOCK // team, iterations), 1) if team <= _WARP else 1
     room = -(-local_bytes // 8) * 8
     if room and teams * room > _SHARED_BYTES >= max(_WARP // team, 1) * room:
         teams = _SHARED_BYTES // room
-    batch = phase.batch if turns >= phase.batch * BUSY else 1
-    blocks = min(-(-turns // (teams * batch)), _MAX_BLOCKS)
+    batch = phase.batch if iterations >= phase.batch * BUSY else 1
+    blocks = min(-(-iterations // (teams * batch)), _MAX_BLOCKS)
     block_bytes = teams * room
     if block_bytes <= _SHARED_BYTES:
         return Grid(blocks, team, teams, shared_bytes=block_bytes)
@@ -44,11 +44,11 @@ def choose_grid(phase: Phase, local_bytes: int, sizes: Mapping[Expr, int]) -> Gr
     return Grid(blocks, team, teams, spilled_bytes=blocks * block_bytes)
 
 
-def _team_size(teams: int, turns: int, runs_across: bool) -> int:
-    """A few turns for each thread repay joining their results, unless the GPU would be idle."""
+def _team_size(teams: int, iterations: int, runs_across: bool) -> int:
+    """A few iterations for each thread repay joining their results, unless the GPU would be idle."""
     size = 1
-    while size < min(turns, MAX_TEAM):
-        repays = not runs_across and turns >= size * (8 if size < _WARP else 16)
+    while size < min(iterations, MAX_TEAM):
+        repays = not runs_across and iterations >= size * (8 if size < _WARP else 16)
         if not repays and teams * size >= BUSY // (4 if runs_across else 1):
             break
         size *= 2

@@ -13,10 +13,10 @@ import numpy as np
 from symtrace.backends.cuda.kernels.grid import Grid, choose_grid
 from symtrace.backends.cuda.kernels.schedule import Variant, best_variant
 from symtrace.backends.cuda.kernels.source import Rendering
-from symtrace.passes.loops.expressions import Argument, Expr, Reduce, Var, find, product
-from symtrace.passes.loops.kernel import Kernel
-from symtrace.passes.loops.layouts import Stride, evaluated, layout_of, sizes_of
-from symtrace.passes.loops.listing import listing
+from symtrace.loops.ir.expressions import Argument, Expr, Reduce, Var, find, product
+from symtrace.loops.ir.kernel import Kernel
+from symtrace.loops.ir.layouts import Stride, evaluated, layout_of, sizes_of
+from symtrace.loops.ir.listing import listing
 
 _log = logging.getLogger("symtrace")
 
@@ -133,6 +133,6 @@ def _needs_64_bits(kernel: Kernel, arrays: Sequence[Any], sizes: dict[Expr, int]
     reaches = [sum(abs(step) * size for step, size in zip(a.strides, a.shape, strict=True)) for a in arrays]
     nests = [kernel.outer, *(stage.vars for stage in kernel.stages)]
     nests += [reduction.vars for reduction in find(Reduce, kernel.roots)]
-    turns = [evaluated(product(var.extent for var in vars), sizes) for vars in nests]
+    iterations = [evaluated(product(var.extent for var in vars), sizes) for vars in nests]
     locals = [evaluated(product(local.shape), sizes) * local.dtype.itemsize for local in kernel.locals]
-    return max([*reaches, *turns, *locals]) >= NARROW_LIMIT
+    return max([*reaches, *iterations, *locals]) >= NARROW_LIMIT

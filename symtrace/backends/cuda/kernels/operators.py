@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from symtrace.passes.loops.expressions import Apply, Const, DType
+from symtrace.loops.ir.expressions import Apply, Const, DType
 
 _ANY = """add multiply absolute maximum minimum fmax fmin floor ceil trunc isnan isinf isfinite equal
     not_equal less less_equal greater greater_equal logical_and logical_or logical_xor logical_not"""

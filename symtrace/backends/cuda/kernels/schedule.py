@@ -1,6 +1,6 @@
 """Decides how a kernel's loops go to threads, so that neighbouring threads touch neighbouring elements.
 
-Each turn of the outer loops belongs to a *team* of threads, whose size is chosen at launch. The team
+Each iteration of the outer loops belongs to a *team* of threads, whose size is chosen at launch. The team
 shares one loop of each nest inside; it runs the loops around that one in step, and each thread runs
 those within it alone. A team of one leaves the outer loops to neighbouring threads.
 """
@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from symtrace.passes.loops.chunks import Chunking, most_turns, outermost_reductions, split_reductions
-from symtrace.passes.loops.expressions import Argument, Const, Expr, Load, Reduce, Var, find, walk
-from symtrace.passes.loops.kernel import Kernel, cost
-from symtrace.passes.loops.layouts import Addressing, Layout, evaluated, short_candidates
-from symtrace.passes.loops.transforms import SHORT, collapse_loops, unroll_short_loops
+from symtrace.loops.ir.chunks import Chunking, most_iterations, outermost_reductions, split_reductions
+from symtrace.loops.ir.expressions import Argument, Const, Expr, Load, Reduce, Var, find, walk
+from symtrace.loops.ir.kernel import Kernel, cost
+from symtrace.loops.ir.layouts import Addressing, Layout, evaluated, short_candidates
+from symtrace.loops.ir.transforms import SHORT, collapse_loops, unroll_short_loops
 
 MAX_TEAM = 512
 BUSY = 1 << 16
@@ -23,7 +23,7 @@ BUSY = 1 << 16
 _CHUNKING = Chunking(max_chunks=1024, min_elements=4096, min_terms=32)
 _SECTOR_BYTES = 32
 _LARGE = 1 << 16
-"""The number of loop turns from which a better variant repays its compilation."""
+"""The number of loop iterations from which a better variant repays its compilation."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Variant:
     layouts: tuple[Layout, ...]
     short: tuple[tuple[Argument, int], ...] = ()  # sizes that are fixed so that their loops unroll
     chunked: bool = False  # there are too few results to keep the threads busy, so each is cut up
-    wide: bool = False  # 32 bits cannot count its turns or bytes
+    wide: bool = False  # 32 bits cannot count its iterations or bytes
 
 
 class Schedule(Addressing):
@@ -56,7 +56,7 @@ class Schedule(Addressing):
         return not inner or self._coalescing(vars, roots) > self._coalescing(inner, roots)
 
     def runs_across(self, phase: Kernel) -> bool:
-        """Whether neighbouring elements belong to neighbouring turns of the outer loops, as columns do."""
+        """Whether adjacent elements belong to adjacent iterations of the outer loops, as columns do."""
         inner = [var for var in find(Var, phase.roots) if var not in phase.outer]
         across, along = (
             self._coalescing(vars, phase.roots, phase.outer) for vars in (phase.outer[-1:], inner)
@@ -78,7 +78,7 @@ class Schedule(Addressing):
 
 
 def batch(vars: Sequence[Var], roots: Sequence[Expr]) -> int:
-    """How many turns a thread has in flight. Long bodies hide the wait for memory by themselves."""
+    """How many iterations a thread has in flight. Long bodies hide the wait for memory anyway."""
     body = [expr for expr in walk(roots) if not expr.free.isdisjoint(vars)]
     if any(isinstance(expr, Reduce) for expr in body):
         return 1
@@ -88,13 +88,13 @@ def batch(vars: Sequence[Var], roots: Sequence[Expr]) -> int:
 def best_variant(kernel: Kernel, layouts: tuple[Layout, ...], sizes: Mapping[Expr, int]) -> Variant:
     """For a call of these sizes. Whether it must be `wide` is left to the caller."""
     nests = {frozenset({*e.body.free, *e.vars}) for e in find(Reduce, kernel.roots)}
-    if all(evaluated(most_turns(list(nest)), sizes) < _LARGE for nest in nests):
+    if all(evaluated(most_iterations(list(nest)), sizes) < _LARGE for nest in nests):
         return Variant(layouts)
     candidates = short_candidates(kernel, layouts)
     variant = Variant(layouts, tuple((size, sizes[size]) for size in candidates if 1 < sizes[size] <= SHORT))
     schedule = Schedule(kernel, variant)
     (phase,) = schedule.phases
     lanes = 8 if schedule.runs_across(phase) else MAX_TEAM
-    results = evaluated(most_turns(phase.outer), sizes)
-    terms = max((evaluated(most_turns(e.vars), sizes) for e in outermost_reductions(phase)), default=0)
+    results = evaluated(most_iterations(phase.outer), sizes)
+    terms = max((evaluated(most_iterations(e.vars), sizes) for e in outermost_reductions(phase)), default=0)
     return replace(variant, chunked=results * lanes < BUSY and terms > 32 * lanes)

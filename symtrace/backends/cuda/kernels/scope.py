@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from symtrace.backends.cuda.kernels import operators
 from symtrace.backends.cuda.kernels.schedule import Schedule, batch
-from symtrace.passes.loops.expressions import (
+from symtrace.loops.ir.expressions import (
     BOOL,
     ONE,
     POSITION_OF,
@@ -23,8 +23,8 @@ from symtrace.passes.loops.expressions import (
     Var,
     linear_form,
 )
-from symtrace.passes.loops.kernel import Store
-from symtrace.passes.loops.ordering import computable
+from symtrace.loops.ir.kernel import Store
+from symtrace.loops.ir.ordering import computable
 
 
 @dataclass
@@ -69,16 +69,16 @@ class Scope:
     def count(self, vars: Sequence[Var]) -> str:
         return " * ".join(f"Index({self.get(var.extent)})" for var in vars) or "1"
 
-    def inside(self, vars: Sequence[Var], turn: str, *, in_step: bool) -> Scope:
-        """The scope of one `turn` of the loops over `vars`, the last of which moves fastest."""
+    def inside(self, vars: Sequence[Var], iteration: str, *, in_step: bool) -> Scope:
+        """The scope of one `iteration` of the loops over `vars`, the last of which moves fastest."""
         values = self.values.copy()
         for var in reversed(vars[1:]):
             extent = self.count([var])
-            rest = self.function.define("Index", f"{turn} / {extent}", "rest")
-            values[var] = self.function.define("int64", f"{turn} - {rest} * {extent}", "i")
-            turn = rest
+            rest = self.function.define("Index", f"{iteration} / {extent}", "rest")
+            values[var] = self.function.define("int64", f"{iteration} - {rest} * {extent}", "i")
+            iteration = rest
         if vars:
-            values[vars[0]] = self.function.define("int64", turn, "i")
+            values[vars[0]] = self.function.define("int64", iteration, "i")
         return replace(self, values=values, bound=self.bound.union(vars), in_step=in_step)
 
     def get(self, expr: Expr) -> str:
@@ -136,17 +136,17 @@ class Scope:
         shared = self.in_step and self.schedule.shares(vars, bodies)
         if shared:
             function.shared_loops.append(vars)
-        folded, turn = function.fresh("folded"), function.fresh("turn")
+        folded, iteration = function.fresh("folded"), function.fresh("iteration")
         call = f"reduce<{batch(vars, bodies)}>({'team' if shared else 'Alone()'}, {self.count(vars)}"
-        with function.block(f"const auto {folded} = {call}, [&](Index {turn})", "});"):
-            inner = self.inside(vars, turn, in_step=self.in_step and not shared)
+        with function.block(f"const auto {folded} = {call}, [&](Index {iteration})", "});"):
+            inner = self.inside(vars, iteration, in_step=self.in_step and not shared)
             inner.evaluate(bodies)
-            terms = [inner._term(reduction, turn) for reduction in group]
+            terms = [inner._term(reduction, iteration) for reduction in group]
             function.line(f"return all_of({', '.join(terms)});")
         for place, reduction in enumerate(group):
             part = folded + ".rest" * place + ".first" * (place + 1 < len(group))
             self.values[reduction] = function.define(reduction.dtype.name, f"{part}.result")
 
-    def _term(self, reduction: Reduce, turn: str) -> str:
-        fields = self.get(reduction.body) + f", {turn}" * (reduction.op in POSITION_OF)
+    def _term(self, reduction: Reduce, iteration: str) -> str:
+        fields = self.get(reduction.body) + f", {iteration}" * (reduction.op in POSITION_OF)
         return f"fold::{reduction.op}<{reduction.body.dtype.name}>{{{fields}}}"

@@ -10,19 +10,9 @@ from importlib.resources import files
 from symtrace.backends.cuda.kernels.operators import memory_type
 from symtrace.backends.cuda.kernels.schedule import MAX_TEAM, Schedule, Variant, batch
 from symtrace.backends.cuda.kernels.scope import Function, Scope
-from symtrace.passes.loops.chunks import most_turns
-from symtrace.passes.loops.expressions import (
-    Array,
-    Const,
-    Expr,
-    Reduce,
-    Var,
-    affine,
-    find,
-    product,
-    walk,
-)
-from symtrace.passes.loops.kernel import Kernel, Stage
+from symtrace.loops.ir.chunks import most_iterations
+from symtrace.loops.ir.expressions import Array, Const, Expr, Reduce, Var, affine, find, product, walk
+from symtrace.loops.ir.kernel import Kernel, Stage
 
 
 @dataclass(frozen=True)
@@ -30,7 +20,7 @@ class Phase:
     """What the choice of a grid depends on. Without `shared_loops`, threads do not work in teams."""
 
     name: str
-    turns: Expr
+    iterations: Expr
     batch: int
     shared_loops: tuple[Expr, ...] = ()
     runs_across: bool = False
@@ -95,7 +85,7 @@ class Rendering:
         function, name = Function(), f"phase{len(self._functions)}"
         self._functions.append(function)
         scope = Scope(function, self._schedule, self._values.copy(), in_step=False)
-        turns = most_turns(kernel.outer)
+        iterations = most_iterations(kernel.outer)
         with function.block(
             f'extern "C" __global__ void __launch_bounds__({MAX_TEAM}) {name}(const Parameters p)'
         ):
@@ -103,7 +93,7 @@ class Rendering:
             if _is_elementwise(kernel):
                 stage = Stage(kernel.outer, kernel.stages[0].stores)
                 self._write_shared(scope, stage, "team.number()", "team.count()")
-                return Phase(name, turns, batch(stage.vars, stage.roots))
+                return Phase(name, iterations, batch(stage.vars, stage.roots))
             self._place_locals(scope)
             with function.block(
                 f"for (Index row = team.number(); row < {scope.count(kernel.outer)}; row += team.count())"
@@ -114,8 +104,8 @@ class Rendering:
                         self._write_stage(scope.inside(kernel.outer, "row", in_step=True), stage)
                     if len(kernel.stages) > 1:
                         function.line("team.wait();")
-        lengths = tuple(map(most_turns, function.shared_loops))
-        return Phase(name, turns, 1, lengths, self._schedule.runs_across(kernel))
+        lengths = tuple(map(most_iterations, function.shared_loops))
+        return Phase(name, iterations, 1, lengths, self._schedule.runs_across(kernel))
 
     def _place_locals(self, scope: Scope) -> None:
         if not self._locals:
@@ -138,17 +128,19 @@ class Rendering:
             function.shared_loops.append(vars)
             return self._write_shared(scope, Stage(vars, stage.stores), "team.lane()", "team.size()")
         scope.evaluate([store.value for store in stage.stores])
-        turn = function.fresh("turn")
-        with function.block(f"for (Index {turn} = 0; {turn} < {scope.count(vars)}; ++{turn})"):
-            self._write_in_step(scope.inside(vars, turn, in_step=True), stage)
+        iteration = function.fresh("iteration")
+        with function.block(f"for (Index {iteration} = 0; {iteration} < {scope.count(vars)}; ++{iteration})"):
+            self._write_in_step(scope.inside(vars, iteration, in_step=True), stage)
 
     def _write_shared(self, scope: Scope, stage: Stage, first: str, stride: str) -> None:
-        function, turn = scope.function, scope.function.fresh("turn")
+        function, iteration = scope.function, scope.function.fresh("iteration")
         if stage.vars:
             scope.evaluate([store.value for store in stage.stores])
         call = f"for_each<{batch(stage.vars, stage.roots)}>({first}, {scope.count(stage.vars)}, {stride}"
-        with function.block(f"{call}, [&](Index {turn})", "});"):
-            function.line(f"return {scope.inside(stage.vars, turn, in_step=False).stores(stage.stores)};")
+        with function.block(f"{call}, [&](Index {iteration})", "});"):
+            function.line(
+                f"return {scope.inside(stage.vars, iteration, in_step=False).stores(stage.stores)};"
+            )
 
     def _write_in_step(self, scope: Scope, stage: Stage) -> None:
         stores = scope.function.define("auto", scope.stores(stage.stores), "stores")

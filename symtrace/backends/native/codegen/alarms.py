@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from symtrace.backends.native.llvm.builder import I64, Type, Value
-from symtrace.passes.loops.expressions import Apply, Expr, ignored_errors, only_marks, walk
+from symtrace.loops.ir.expressions import Apply, Expr, ignored_errors, only_marks, walk
 
 _NEVER_REPORT = frozenset[str]().union(
     ("where", "masked", "negative", "positive", "conjugate", "absolute", "fabs", "sign", "copysign"),
@@ -41,7 +41,7 @@ _Signs = Iterable[tuple[str, Value]]
 class Alarm:
     """Sets `flag` to `SOUNDED` if one of the `errors` occurs in computing `roots`.
 
-    A clean turn only tests that a few results are finite. Which op is at fault is asked off the hot path.
+    A clean iteration only tests that a few results are finite. The op at fault is sought off the hot path.
     """
 
     def __init__(self, errors: frozenset[str], roots: Iterable[Expr], flag: Value) -> None:

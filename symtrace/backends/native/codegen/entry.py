@@ -15,12 +15,12 @@ from symtrace.backends.native.codegen.task import ALARM, FIRST_INPUT, OUT_OF_MEM
 from symtrace.backends.native.llvm.builder import F64, I1, I32, I64, PTR, VOID, Builder, Module, Value
 from symtrace.backends.native.llvm.host import host
 from symtrace.backends.native.llvm.pool import parallel_for, thread_count
-from symtrace.backends.native.schedule import CHUNKING, Schedule, turns
+from symtrace.backends.native.schedule import CHUNKING, Schedule, iterations
 from symtrace.backends.native.variants import LARGE, Variant, possible_tactics
-from symtrace.passes.loops.expressions import Argument, Array, Const, Expr, affine, product
-from symtrace.passes.loops.kernel import Kernel
-from symtrace.passes.loops.layouts import Stride, short_candidates
-from symtrace.passes.loops.transforms import SHORT
+from symtrace.loops.ir.expressions import Argument, Array, Const, Expr, affine, product
+from symtrace.loops.ir.kernel import Kernel
+from symtrace.loops.ir.layouts import Stride, short_candidates
+from symtrace.loops.ir.transforms import SHORT
 
 ENTRY = "kernel"
 
@@ -33,7 +33,7 @@ SCALAR_VALUE = _HEADER
 _C_OR_F_CONTIGUOUS = 3
 
 _THREADED_WORK = 400_000
-"""Weighted turns, some ten microseconds' worth, from which waking other threads pays."""
+"""Weighted iterations, some ten microseconds' worth, from which waking other threads pays."""
 
 _TASKS_PER_THREAD = 8
 
@@ -129,7 +129,7 @@ class _Entry:
             within = [(scope.get(size) - low).compare("ule", high - low) for size, low, high in tactic.bounds]
             self.improvable.append(reduce(Value.__and__, within) ^ (tactic in variant.tactics))
         if variant.ambitious and self.improvable:
-            large = scope.get(turns(self.kernel, weighted=False)) >= LARGE
+            large = scope.get(iterations(self.kernel, weighted=False)) >= LARGE
             self.required.append(~(large & reduce(Value.__or__, self.improvable)))
         with builder.when(~reduce(Value.__and__, self.required, builder.constant(I1, True)), likely=False):
             _, arguments, count = builder.arguments
@@ -152,7 +152,7 @@ class _Entry:
             builder.store(value, slots.offset(position, I64))
 
         scope = self._scope()
-        work = scope.get(affine((turns(phase, weighted=True), 1) for phase in schedule.phases))
+        work = scope.get(affine((iterations(phase, weighted=True), 1) for phase in schedule.phases))
         heavy = work >= _THREADED_WORK
         (thread,) = builder.if_else(
             heavy, lambda: [builder.call("PyEval_SaveThread", PTR)], lambda: [builder.constant(PTR, 0)]

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from symtrace.backends.native.codegen.operators import memory_type
 from symtrace.backends.native.llvm.builder import I8, I32, I64, PTR, VOID, Type, Value
 from symtrace.backends.native.llvm.host import host
-from symtrace.passes.loops.expressions import ONE, ZERO, Const, Load, Var, affine, linear_form
-from symtrace.passes.loops.kernel import Store
+from symtrace.loops.ir.expressions import ONE, ZERO, Const, Load, Var, affine, linear_form
+from symtrace.loops.ir.kernel import Store
 
 if TYPE_CHECKING:
     from symtrace.backends.native.codegen.scope import Lanes, Scope
@@ -72,17 +72,17 @@ def _load(scope: Scope, access: Load, element: Type) -> Value:
     return builder.pack([builder.load(element, place.lane(lane)) for lane in range(lanes.width)])
 
 
-def prefetch(scope: Scope, access: Load, var: Var, turns: int, beyond: int = 0) -> None:
-    """Ask for the vector that `access` will be at after `turns` more turns of `var`. It cannot fault."""
+def prefetch(scope: Scope, access: Load, var: Var, iterations: int, beyond: int = 0) -> None:
+    """Ask for the vector that `access` will be at after so many `iterations` of `var`. It cannot fault."""
     builder, step = scope.builder, scope.get(scope.schedule.step(access, var))
-    ahead = _place(scope, access).pointer.offset(step * turns)
+    ahead = _place(scope, access).pointer.offset(step * iterations)
     for line in range(0, scope.width(access) * access.dtype.itemsize + beyond, CACHE_LINE):
         read_data_into_l2 = [builder.constant(I32, number) for number in (0, 2, 1)]
         builder.call("llvm.prefetch.p0", VOID, [ahead.offset(line), *read_data_into_l2])
 
 
 def _prefetch_strip(scope: Scope, access: Load, place: _Place, lanes: Lanes) -> None:
-    """A loop down a strip of columns jumps too far each turn for the processor to see what comes next."""
+    """A loop down a strip of columns takes steps too long for the processor to see what comes next."""
     if place.items == 1 and scope.innermost is not lanes.var and scope.innermost in access.free:
         prefetch(scope, access, scope.innermost, _ROWS_AHEAD, beyond=1)  # A strip need not start a line.
 

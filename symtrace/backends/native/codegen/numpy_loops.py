@@ -8,7 +8,7 @@ import numpy as np
 
 from symtrace.backends.native.llvm.builder import I32, I64, PTR, Value
 from symtrace.backends.native.vectormath import FUNCTIONS
-from symtrace.threads.shelter import imported
+from symtrace.threads.uninterruptible import imported
 
 _CAPSULE = b"numpy_1.24_ufunc_call_info"  # It holds the loop, its context and its data.
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(

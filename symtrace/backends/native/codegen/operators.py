@@ -12,7 +12,7 @@ from symtrace.backends.native.codegen import numpy_loops
 from symtrace.backends.native.llvm.builder import F32, F64, I1, Type, Value
 from symtrace.backends.native.llvm.host import host
 from symtrace.backends.native.vectormath import FUNCTIONS
-from symtrace.passes.loops.expressions import Apply, Const, DType, only_marks
+from symtrace.loops.ir.expressions import Apply, Const, DType, only_marks
 
 Operator = Callable[..., Value]
 

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING
 
 from symtrace.backends.native.codegen import operators
 from symtrace.backends.native.llvm.builder import F64, I8, I32, I64, Builder, Value
-from symtrace.passes.loops.expressions import POSITION_OF, Reduce, Var, identity
+from symtrace.loops.ir.expressions import POSITION_OF, Reduce, Var, identity
 
 if TYPE_CHECKING:
     from symtrace.backends.native.codegen.scope import Scope
 
-_TURNS_PER_SUM = 32
+_ITERATIONS_PER_SUM = 32
 
 State = list[Value]
 
@@ -28,7 +28,7 @@ class _Fold:
     """A reduction whose state is one running value. A `total` gathers the states of whole blocks."""
 
     state_size = total_size = 1
-    turns_per_block: int | None = None
+    iterations_per_block: int | None = None
 
     def __init__(self, builder: Builder, reduction: Reduce) -> None:
         self.builder = builder
@@ -78,7 +78,7 @@ class _Logical(_Fold):
 
 
 class _SingleSum(_Fold):
-    turns_per_block = _TURNS_PER_SUM
+    iterations_per_block = _ITERATIONS_PER_SUM
 
     def start_total(self, width: int) -> State:
         return [self.builder.constant(F64.with_lanes(width), 0)]
@@ -94,7 +94,7 @@ class _DoubleSum(_Fold):
     """The total is a sum, and the exact rounding errors of its additions (Knuth's two-sum)."""
 
     total_size = 2
-    turns_per_block = _TURNS_PER_SUM
+    iterations_per_block = _ITERATIONS_PER_SUM
 
     def start_total(self, width: int) -> State:
         return self.start(width) * 2
@@ -114,7 +114,7 @@ class _Position(_Fold):
     """The best value and where it is. NaN beats every number, and the first of equals wins."""
 
     state_size = total_size = 2
-    turns_per_block = 1 << 20  # Positions within a block fit in 32 bits.
+    iterations_per_block = 1 << 20  # Positions within a block fit in 32 bits.
 
     def start(self, width: int) -> State:
         position = I64 if self.dtype.itemsize == 8 else I32
@@ -196,7 +196,10 @@ class _Nest:
             pairs = zip(self._totals(totals), self._states(self._block(scope, start, stop)), strict=True)
             return [v for (fold, total), (_, state) in pairs for v in fold.add_block(total, state, start)]
 
-        length = min((f.turns_per_block for f in self.folds if f.turns_per_block), default=0) * self.widths[0]
+        length = (
+            min((f.iterations_per_block for f in self.folds if f.iterations_per_block), default=0)
+            * self.widths[0]
+        )
 
         def short_block(start: Value, *totals: Value) -> list[Value]:
             return block(start, (start + length).intrinsic("smin", extent), totals)

@@ -11,17 +11,8 @@ from symtrace.backends.native.codegen import memory, operators, reductions
 from symtrace.backends.native.codegen.alarms import Alarm
 from symtrace.backends.native.llvm.builder import I32, I64, Builder, Value
 from symtrace.backends.native.schedule import Schedule
-from symtrace.passes.loops.expressions import (
-    Affine,
-    Apply,
-    Array,
-    Const,
-    Expr,
-    Load,
-    Var,
-    linear_form,
-)
-from symtrace.passes.loops.ordering import computable
+from symtrace.loops.ir.expressions import Affine, Apply, Array, Const, Expr, Load, Var, linear_form
+from symtrace.loops.ir.ordering import computable
 
 
 class Lanes(NamedTuple):

@@ -14,7 +14,7 @@ from symtrace.backends.native.codegen.operators import register_type
 from symtrace.backends.native.codegen.scope import Scope
 from symtrace.backends.native.llvm.builder import F64, I8, I64, PTR, VOID, Builder, Module, Value
 from symtrace.backends.native.schedule import Schedule
-from symtrace.passes.loops.expressions import (
+from symtrace.loops.ir.expressions import (
     Array,
     Const,
     Expr,
@@ -27,7 +27,7 @@ from symtrace.passes.loops.expressions import (
     substitute,
     walk,
 )
-from symtrace.passes.loops.kernel import Kernel, Stage, cost
+from symtrace.loops.ir.kernel import Kernel, Stage, cost
 
 TASK_COUNT, OUT_OF_MEMORY, ALARM, FIRST_INPUT = range(4)
 """Positions in the array of 64-bit slots that a task receives."""
@@ -52,7 +52,7 @@ class Task:
         self._widths = schedule.widths(var, self._roots) if var else (1, 1)
         reductions = find(Reduce, self._roots)
         if var and reductions:
-            # Each turn is a pass over the reduced axis, so strips are wide, and the tail is too.
+            # Each iteration is a pass over the reduced axis, so strips are wide, and the tail is too.
             wide = self._widths[0]
             streams = not phase.locals and sum(map(cost, walk(self._roots))) <= _STREAMING_COST
             self._widths = wide * (1 + streams), wide
@@ -213,7 +213,7 @@ def _each_unit(
     for count in reversed(counts[1:]):
         position[:1] = position[0] // count, position[0] % count
 
-    def turn(_: Value, *position: Value) -> list[Value]:
+    def iteration(_: Value, *position: Value) -> list[Value]:
         body(position)
         following: list[Value] = []
         carry = builder.constant(I64, 1)
@@ -223,4 +223,4 @@ def _each_unit(
             carry = wraps.convert(I64)
         return [position[0] + carry, *following]
 
-    builder.for_range(0, share + (task < extra).convert(I64), 1, turn, position)
+    builder.for_range(0, share + (task < extra).convert(I64), 1, iteration, position)

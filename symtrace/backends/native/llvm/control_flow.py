@@ -127,7 +127,7 @@ class ControlFlow(ABC):
         The step must be positive. Returns the final `carried`.
         """
 
-        def turn(index: Value, *values: Value) -> list[Value]:
+        def iteration(index: Value, *values: Value) -> list[Value]:
             first_line = len(self._lines)
             updated = body(index, *values) or ()
             if hot and len(self._lines) - first_line <= _TIGHT_LOOP:
@@ -135,7 +135,9 @@ class ControlFlow(ABC):
             # The bound hides the index from LLVM's strength reduction, a quarter of its time on a kernel.
             return [(index + step).intrinsic("smin", stop), *updated]
 
-        return self.while_loop(lambda index, *_: index < stop, turn, [self.coerce(start, I64), *carried])[1:]
+        return self.while_loop(
+            lambda index, *_: index < stop, iteration, [self.coerce(start, I64), *carried]
+        )[1:]
 
     @contextmanager
     def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:

@@ -19,7 +19,7 @@ import llvmlite.binding as llvm
 from symtrace import limits
 from symtrace.backends import cache
 from symtrace.backends.native.llvm.host import Host, host
-from symtrace.threads.shelter import sheltered
+from symtrace.threads.uninterruptible import sheltered
 
 # Level 0 compiles a third faster, but its code takes nearly twice as long. Higher levels gain nothing.
 _CODEGEN_LEVEL = 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
-from symtrace.threads.shelter import sheltered
+from symtrace.threads.uninterruptible import sheltered
 
 
 @dataclass(frozen=True)

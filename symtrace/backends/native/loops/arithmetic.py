@@ -7,7 +7,7 @@ from collections.abc import Callable
 from symtrace.backends.native.codegen import operators
 from symtrace.backends.native.llvm.builder import F64, I64, Value
 from symtrace.backends.native.loops.numbers import HIGHEST, LOWEST, REGISTERS, Number, Numbers, Operation
-from symtrace.passes.loops.expressions import DOUBLE, INDEX
+from symtrace.loops.ir.expressions import DOUBLE, INDEX
 from symtrace.symbolic import operations as ops
 from symtrace.symbolic.expressions import Expr, is_constant, postorder, type_of, value_of
 
@@ -74,10 +74,10 @@ def _extreme(choose: Callable[[int, int], int]) -> Operation:
 def _power(numbers: Numbers, x: Number, y: Number) -> Number:
     exponent = numbers.within(y, 0, 64).value
 
-    def turn(_: Value, product: Value) -> list[Value]:
+    def iteration(_: Value, product: Value) -> list[Value]:
         return [numbers.multiply(Number(product), x).value]
 
-    return Number(numbers.builder.for_range(0, exponent, 1, turn, [exponent.like(1)])[0])
+    return Number(numbers.builder.for_range(0, exponent, 1, iteration, [exponent.like(1)])[0])
 
 
 def _shift_left(numbers: Numbers, x: Number, y: Number) -> Number:

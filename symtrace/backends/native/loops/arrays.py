@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from symtrace.backends.native.codegen.entry import DATA, SHAPE, STRIDES
 from symtrace.backends.native.llvm.builder import I64, PTR, Value
-from symtrace.passes.loops.layouts import Layout
-from symtrace.passes.loops.storage import View
+from symtrace.loops.ir.layouts import Layout
+from symtrace.loops.ir.storage import View
 
 VIEW = 1 << 32
 

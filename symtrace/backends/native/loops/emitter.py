@@ -20,9 +20,9 @@ from symtrace.backends.native.loops.state import Held, State, load
 from symtrace.backends.native.loops.work import Work
 from symtrace.ir import program
 from symtrace.ir.program import Node, Region
-from symtrace.passes.loops.expressions import DOUBLE, INDEX
-from symtrace.passes.loops.layouts import Layout
-from symtrace.passes.loops.statements import (
+from symtrace.loops.ir.expressions import DOUBLE, INDEX
+from symtrace.loops.ir.layouts import Layout
+from symtrace.loops.ir.statements import (
     Allocate,
     Assign,
     Bind,
@@ -38,12 +38,12 @@ from symtrace.passes.loops.statements import (
     Multiply,
     Print,
     WholeLoop,
-    stretches_in,
+    segments_in,
 )
 from symtrace.symbolic.expressions import Expr, as_expr, postorder, symbols_of, type_of
 
 _MAX_SIZE = 2**48
-_TURNS_BETWEEN_CHARGES = 256
+_ITERATIONS_BETWEEN_CHARGES = 256
 _WORK_OF_A_NODE = 4
 
 
@@ -82,7 +82,7 @@ def _regrouped(registers: Sequence[Value], like: Sequence[Held]) -> list[Held]:
 
 
 def _cannot_leave(_: Value) -> None:
-    raise AssertionError("a step needs a number that its stretch has not computed")
+    raise AssertionError("a step needs a number that its segment has not computed")
 
 
 class _Emitter:
@@ -127,8 +127,8 @@ class _Emitter:
 
     def _hoist_invariants(self) -> None:
         inputs, seen = frozenset(self._loop.symbols), set[Expr]()
-        for stretch in stretches_in(self._loop.control):
-            for number in (*stretch.numbers, *stretch.conditions):
+        for segment in segments_in(self._loop.control):
+            for number in (*segment.numbers, *segment.conditions):
                 for part in postorder(number, seen):
                     seen.add(part)
                     if symbols_of(part) <= inputs:
@@ -158,22 +158,22 @@ class _Emitter:
         self._carries = outer + [v for v in carries if type(v) is program.Value and not v.scalar]
         with state.scoped():
             self._bind(carries, given, region)
-            for stretch in body.stretches:
-                self._leave_at(node, body, stretch.start)
-                for condition in stretch.conditions:
+            for segment in body.segments:
+                self._leave_at(node, body, segment.start)
+                for condition in segment.conditions:
                     numbers.require(condition)
-                for number in stretch.numbers:
+                for number in segment.numbers:
                     numbers.get(number)
-                sizes = {s: self._work.bytes_of(s.array) for s in stretch.steps if isinstance(s, Allocate)}
-                for step in stretch.steps[-1:]:
+                sizes = {s: self._work.bytes_of(s.array) for s in segment.steps if isinstance(s, Allocate)}
+                for step in segment.steps[-1:]:
                     self._check_step_of_range(step)
                 numbers.leave_if = _cannot_leave
                 is_unchecked = False  # whether something has been computed since the last look at the alarm
-                for step in stretch.steps:
+                for step in segment.steps:
                     if is_unchecked and isinstance(
                         step, Control | Print | Bind | CheckIndices | CheckOverlap
                     ):
-                        self._leave_on_alarm(node, body, stretch.start)
+                        self._leave_on_alarm(node, body, segment.start)
                         is_unchecked = False
                     is_unchecked |= isinstance(step, Assign | Launch | Multiply)
                     if isinstance(step, Allocate):
@@ -182,7 +182,7 @@ class _Emitter:
                     else:
                         self._step(step, node, body)
                 if is_unchecked:
-                    self._leave_on_alarm(node, body, stretch.start)
+                    self._leave_on_alarm(node, body, segment.start)
             results = list(map(state.get, region.results))
         self._carries = outer
         return results
@@ -261,10 +261,10 @@ class _Emitter:
                 starts[place] = start._replace(layout=layout)
         return starts
 
-    def _turn(self, node: Node, body: Body, count: Value, given: Sequence[Held]) -> list[Value]:
-        with self._builder.when((count & (_TURNS_BETWEEN_CHARGES - 1)).eq(0), likely=False):
+    def _iteration(self, node: Node, body: Body, count: Value, given: Sequence[Held]) -> list[Value]:
+        with self._builder.when((count & (_ITERATIONS_BETWEEN_CHARGES - 1)).eq(0), likely=False):
             nodes = 1 + sum(1 for region in node.regions for _ in program.walk(region.nodes))
-            frame.charge(self._builder, count.like(_TURNS_BETWEEN_CHARGES * _WORK_OF_A_NODE * nodes))
+            frame.charge(self._builder, count.like(_ITERATIONS_BETWEEN_CHARGES * _WORK_OF_A_NODE * nodes))
         results = self._body(node, body, given)
         for place, (before, after) in enumerate(zip(given, results, strict=True)):
             if isinstance(before, Strided) and isinstance(after, Strided):
@@ -276,14 +276,16 @@ class _Emitter:
     def _for(self, loop: For) -> list[Held]:
         node, (body,), state, builder = loop.node, loop.bodies, self._state, self._builder
         start, stop, step = (self._numbers.whole(self._numbers.get(bound)) for bound in loop.bounds)
-        turns, lowest, highest = span_of_range(start, stop, step)
+        iterations, lowest, highest = span_of_range(start, stop, step)
         starts, target = self._starts(node, node.args[3:]), sole_target(body)
 
-        def turn(count: Value, index: Value, address: Value, stored: Value, *carried: Value) -> list[Value]:
+        def iteration(
+            count: Value, index: Value, address: Value, stored: Value, *carried: Value
+        ) -> list[Value]:
             state.last_store = last = LastStore(target, address, stored) if target else None
             with state.scoped():
                 self._numbers.known[loop.index] = Number(index, lowest, highest)
-                results = self._turn(node, body, count, _regrouped(carried, starts))
+                results = self._iteration(node, body, count, _regrouped(carried, starts))
             state.last_store = None
             address, stored = (last.address, last.value) if last else (address, stored)
             return [count + 1, index + step.value, address, stored, *results]
@@ -292,8 +294,10 @@ class _Emitter:
             builder.constant(PTR, 0),
             builder.constant(operators.register_type(target.dtype) if target else I64, 0),
         )
-        first = [turns.like(0), start.value, *nothing, *_registers(starts)]
-        return _regrouped(builder.while_loop(lambda count, *_: count.ne(turns), turn, first)[4:], starts)
+        first = [iterations.like(0), start.value, *nothing, *_registers(starts)]
+        return _regrouped(
+            builder.while_loop(lambda count, *_: count.ne(iterations), iteration, first)[4:], starts
+        )
 
     def _while(self, loop: Control) -> list[Held]:
         node, (test, body) = loop.node, loop.bodies
@@ -303,8 +307,8 @@ class _Emitter:
             (result,) = _registers(self._body(node, test, _regrouped(carried, starts)))
             return self._numbers.truth(Number(result))
 
-        def turn(count: Value, *carried: Value) -> list[Value]:
-            return [count + 1, *self._turn(node, body, count, _regrouped(carried, starts))]
+        def iteration(count: Value, *carried: Value) -> list[Value]:
+            return [count + 1, *self._iteration(node, body, count, _regrouped(carried, starts))]
 
         first = [self._builder.constant(I64, 0), *_registers(starts)]
-        return _regrouped(self._builder.while_loop(goes_on, turn, first)[1:], starts)
+        return _regrouped(self._builder.while_loop(goes_on, iteration, first)[1:], starts)

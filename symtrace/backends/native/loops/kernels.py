@@ -11,11 +11,11 @@ from symtrace.backends.native.codegen.task import Task
 from symtrace.backends.native.llvm.builder import I1, I64, PTR, VOID, Builder, Module, Value
 from symtrace.backends.native.llvm.host import host
 from symtrace.backends.native.loops.arrays import Strided
-from symtrace.backends.native.schedule import Schedule, turns
+from symtrace.backends.native.schedule import Schedule, iterations
 from symtrace.backends.native.variants import Variant
-from symtrace.passes.loops.expressions import Argument, Array, Expr
-from symtrace.passes.loops.kernel import Kernel
-from symtrace.passes.loops.layouts import Layout, Stride
+from symtrace.loops.ir.expressions import Argument, Array, Expr
+from symtrace.loops.ir.kernel import Kernel
+from symtrace.loops.ir.layouts import Layout, Stride
 
 
 class SerialKernel:
@@ -24,7 +24,7 @@ class SerialKernel:
         self._schedule = Schedule(kernel, Variant(layouts), host().vector_bytes, serial=True)
         self._name: str | None = None
         self._task = Task("", self._schedule, self._schedule.phases[0])
-        self._work = turns(kernel, weighted=True)
+        self._work = iterations(kernel, weighted=True)
 
     def inputs(self, arrays: Sequence[Strided], arguments: Sequence[Value]) -> dict[Expr, Value]:
         inputs: dict[Expr, Value] = dict(zip(self._kernel.arguments, arguments, strict=True))

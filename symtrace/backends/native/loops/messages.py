@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from symtrace.ir.program import Node
-from symtrace.passes.loops.expressions import DType
-from symtrace.passes.loops.kernel import Kernel
-from symtrace.passes.loops.statements import Body, Print
+from symtrace.loops.ir.expressions import DType
+from symtrace.loops.ir.kernel import Kernel
+from symtrace.loops.ir.statements import Body, Print
 
 
 class ArrayForm(NamedTuple):

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from symtrace.backends.addresses import array_at
 from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.arrays import VIEW
 from symtrace.backends.native.loops.messages import ArrayForm, Form
-from symtrace.passes.loops.expressions import DType
+from symtrace.loops.ir.expressions import DType
+from symtrace.runtime.addresses import array_at
 
 NDArray: TypeAlias = np.ndarray[Any, Any]
 

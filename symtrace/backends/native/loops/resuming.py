@@ -9,9 +9,9 @@ from typing import Any
 from symtrace.backends.native.loops.messages import Exit, Level
 from symtrace.backends.python.source_map import home_of
 from symtrace.backends.python.writer import Writer
+from symtrace.core import effects
 from symtrace.ir.program import Node, Value, symbols_in, walk
-from symtrace.passes.loops.statements import Print, WholeLoop
-from symtrace.primitives import effects
+from symtrace.loops.ir.statements import Print, WholeLoop
 from symtrace.symbolic.expressions import symbol
 
 
@@ -65,7 +65,7 @@ def _write_level(w: Writer, exit: Exit, depth: int) -> None:
     in_test = node.op is effects.WHILE_LOOP and region is node.regions[0]
     for result in node.results:
         w.local(result)
-    # The block keeps this turn's scalars from being taken for those of the next.
+    # The block keeps this iteration's scalars from being taken for those of the next.
     with w.block("if True:", scoped=True):
         for earlier in exit.again[depth]:
             w.write_node(earlier)

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.forks import stop_if_abandoned
 from symtrace.backends.native.codegen.alarms import SOUNDED
 from symtrace.backends.native.codegen.task import ALARM
 from symtrace.backends.native.dispatch import CompiledKernel, compiled
@@ -24,10 +23,11 @@ from symtrace.backends.native.loops.reading import SLOT_BYTES, Description, NDAr
 from symtrace.backends.native.loops.resuming import printer, resumer
 from symtrace.backends.native.runtime import can_store
 from symtrace.ir.program import Node
-from symtrace.passes.fusion.checking import errors_to_watch
-from symtrace.passes.loops.kernel import Kernel
-from symtrace.passes.loops.layouts import Layout, layout_of
-from symtrace.passes.loops.statements import Print, WholeLoop
+from symtrace.loops.fusion.checking import errors_to_watch
+from symtrace.loops.ir.kernel import Kernel
+from symtrace.loops.ir.layouts import Layout, layout_of
+from symtrace.loops.ir.statements import Print, WholeLoop
+from symtrace.runtime.forks import stop_if_abandoned
 from symtrace.symbolic.expressions import type_of
 
 _log = logging.getLogger("symtrace")

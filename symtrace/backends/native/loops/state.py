@@ -18,7 +18,7 @@ from symtrace.backends.native.loops.forwarding import LastStore
 from symtrace.backends.native.loops.messages import AT_START, ArrayForm, Exit, Form, Message
 from symtrace.backends.native.loops.numbers import Number, Numbers
 from symtrace.ir import program
-from symtrace.passes.loops.expressions import (
+from symtrace.loops.ir.expressions import (
     Affine,
     Apply,
     Argument,
@@ -30,8 +30,8 @@ from symtrace.passes.loops.expressions import (
     linear_form,
     walk,
 )
-from symtrace.passes.loops.kernel import Kernel
-from symtrace.passes.loops.statements import Print
+from symtrace.loops.ir.kernel import Kernel
+from symtrace.loops.ir.statements import Print
 from symtrace.symbolic.expressions import as_expr, type_of
 
 Held: TypeAlias = Strided | Value

@@ -14,16 +14,16 @@ from symtrace.backends.native.loops.kernels import SerialKernel
 from symtrace.backends.native.loops.messages import ArrayForm, Form
 from symtrace.backends.native.loops.numbers import HIGHEST, Number
 from symtrace.backends.native.loops.state import Held, State, key_of, load, store
-from symtrace.passes.loops.expressions import ONE, ZERO, Array, Load
-from symtrace.passes.loops.kernel import Kernel, Store
-from symtrace.passes.loops.layouts import Layout
-from symtrace.passes.loops.statements import Assign, CheckIndices, CheckOverlap, Launch, MakeView, Multiply
-from symtrace.passes.loops.storage import View
+from symtrace.loops.ir.expressions import ONE, ZERO, Array, Load
+from symtrace.loops.ir.kernel import Kernel, Store
+from symtrace.loops.ir.layouts import Layout
+from symtrace.loops.ir.statements import Assign, CheckIndices, CheckOverlap, Launch, MakeView, Multiply
+from symtrace.loops.ir.storage import View
 from symtrace.symbolic.expressions import as_expr
 
 HEAVY_KERNEL = 2_000_000
 HEAVY_PRODUCT = 300_000
-"""Weighted turns from which threads, or BLAS, repay a trip through Python."""
+"""Weighted iterations from which threads, or BLAS, repay a trip through Python."""
 
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float}
 
@@ -45,7 +45,7 @@ class Work:
         return total.value
 
     def allocate(self, array: Array, size: Value, carried: Sequence[Strided]) -> None:
-        """An earlier turn's array lives on only if it is `carried`, so one buffer more than those will do."""
+        """An earlier array lives on only if it is `carried`, so one buffer more than those will do."""
         state = self._state
         chosen = self._builder.constant(I64, state.new_buffer())
         for buffer in [state.new_buffer() for _ in carried]:

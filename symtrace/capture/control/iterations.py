@@ -1,0 +1,279 @@
+"""Traces one iteration into a `fori_loop`, or into a `while_loop` if an iteration can end the loop."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from symtrace.capture.bytecode.blocks import UNBOUND
+from symtrace.capture.bytecode.flow import Flow, Loop, NoRegion
+from symtrace.capture.control.carries import Variables, buffers_of, operand_of
+from symtrace.capture.control.regions import record_region, settle_places
+from symtrace.capture.proxies.iterators import LONG, Counted
+from symtrace.capture.recording.plan import SHORT
+from symtrace.capture.state.forms import (
+    Dead,
+    Frame,
+    Layout,
+    either,
+    exists_before,
+    filler,
+    forms_of,
+    same_size,
+)
+from symtrace.capture.state.loading import State
+from symtrace.core import effects
+from symtrace.core.operands import is_array
+from symtrace.ir.program import Buffer, Node, Region
+from symtrace.recorder import at
+from symtrace.symbolic.checking import known
+from symtrace.symbolic.expressions import NO_VALUE, evaluate, is_constant
+from symtrace.symbolic.scalars import Sym, expr_of, is_number
+
+# Variables of a walk's own.
+GOES_ON, EXIT, INDEX = ".goes on", ".exit", ".index"
+_MAX_NESTING = 14  # Python compiles at most 20 nested blocks
+
+Expected = dict[str, tuple[list[Any], list[list[bool]]]]  # by variable: its forms, and which sizes vary
+Iteration = Callable[[Frame, Any], Frame]  # from the variables and the item
+
+
+class FirstIterationDiffers(Exception):
+    def __init__(self, names: list[str]) -> None:
+        self.names = (
+            names  # of the variables that have types before the first iteration which it does not leave
+        )
+
+
+class _Carried:
+    """The items of one variable, from the start of the loop and from the end of an iteration."""
+
+    def __init__(self, state: State, layout: Layout, first: Any, first_symbol: int) -> None:
+        self.layout = layout
+        pairs = zip(layout.packed(first), layout.examples(), strict=True)
+        self.first = [filler(state, like, first_symbol) if item is None else item for item, like in pairs]
+        self.varying = [[False] * getattr(item, "ndim", 0) for item in self.first]
+        # Where a carried array lives depends on the body, so a placeholder stands for that meanwhile.
+        self.places = [Buffer() for _ in self.first]
+        self.given: list[Any] = []
+        self.last: list[Any] = []
+
+    def bind(self, variables: Variables) -> list[Any]:
+        count = len(variables.held)
+        for item, varying, place in zip(self.first, self.varying, self.places, strict=True):
+            variables.add(item, varying, (place,))
+        return variables.held[count:]
+
+    def take(self, state: State, value: Any) -> bool:
+        """Notes what an iteration leaves. Says whether the sizes taken as constant are."""
+        self.last = [
+            old if new is None else new
+            for old, new in zip(self.given, self.layout.packed(value), strict=True)
+        ]
+        before = self.varying
+        self.varying = [
+            [
+                varies or not same_size(state, m, n)
+                for varies, m, n in zip(
+                    varying, getattr(a, "shape", ()), getattr(b, "shape", ()), strict=True
+                )
+            ]
+            for varying, a, b in zip(before, self.given, self.last, strict=True)
+        ]
+        return self.varying == before
+
+
+class LoopRegion:
+    """One attempt. The body is traced again for as long as it leaves unexpected forms or sizes."""
+
+    def __init__(self, state: State, flow: Flow, loop: Loop, frame: Frame, items: Counted | None) -> None:
+        self._state, self._loop, self._frame, self._items = state, loop, frame, items
+        self._first_symbol, self._first_value = len(state.env.roles), len(state.tracer.values)
+        self._is_counted = items is not None and len(loop.exits) == 1
+        self._needed = flow.live[loop.head.successors[0] if loop.is_for else loop.head]
+        self._carried: dict[str, _Carried] = {}
+        self._runs = frame[GOES_ON]
+        if items is not None:
+            frame[INDEX] = items.start
+
+    def signature(self) -> Hashable:
+        values = (self._frame.get(name, UNBOUND) for name in self._changing())
+        return tuple((*forms_of(value), _axes_of_one(value)) for value in values)
+
+    def _changing(self) -> list[str]:
+        return sorted(self._loop.stores & self._needed)
+
+    def _carry(self, name: str, *later: Any) -> None:
+        first = self._frame.get(name, UNBOUND)
+        earlier = self._carried[name].layout.forms.values() if name in self._carried else ()
+        layout = Layout(self._state, name, [first, *earlier, *later])
+        self._carried[name] = _Carried(self._state, layout, first, self._first_symbol)
+
+    def _sizes_are_settled(self, after: Frame) -> bool:
+        steady = [c.take(self._state, after.get(name, Dead(UNBOUND))) for name, c in self._carried.items()]
+        return all(steady)
+
+    def _expect(self, expected: Expected) -> None:
+        for name, (examples, varying) in expected.items():
+            self._carry(name, *examples)
+            if list(map(len, varying)) == list(map(len, self._carried[name].varying)):
+                self._carried[name].varying = varying
+
+    def trace(self, iteration: Iteration, may_peel: bool, nesting: int, expected: Expected) -> Frame:
+        """The variables after the loop.
+
+        `expected` is what was learned at the last trace of the loop around this one, and is brought up to
+        date. Without it, each level of a nest would double the work.
+        """
+        state, frame, line = self._state, self._frame, self._loop.head.line
+        if nesting > _MAX_NESTING:
+            raise NoRegion("loops are nested too deeply", line)
+        with at(line):
+            own = [] if self._is_counted else [GOES_ON, *[INDEX] * self._loop.is_for]
+            for name in own + self._changing():
+                if not (name in self._loop.updated_in_place and is_array(frame.get(name))):
+                    self._carry(name)
+            self._expect(expected)
+        while True:
+            with state.tracer.region(expr_of(self._runs)) as nodes:
+                given = Variables(state, "carry")
+                for carried in self._carried.values():
+                    carried.given = carried.bind(given)
+                before = frame | {name: c.layout.unpacked(iter(c.given)) for name, c in self._carried.items()}
+                index, after = self._iteration(iteration, before)
+                with at(line):
+                    surprises = self._surprises(before, after, may_peel)
+                    settled = not surprises and self._sizes_are_settled(after)
+            with at(line):
+                if settled:
+                    for name, carried in self._carried.items():
+                        expected[name] = carried.layout.plain_examples(), carried.varying
+                    return self._finish(nodes, index, given, after)
+                for name in surprises:
+                    self._carry(name, after[name])
+
+    def _iteration(self, iteration: Iteration, before: Frame) -> tuple[Any, Frame]:
+        items, env = self._items, self._state.env
+        if items is None:
+            return None, iteration(before, None)
+        with at(self._loop.head.line):
+            index = (
+                self._state.tracer.new_number(self._index_name(), int)[0]
+                if self._is_counted
+                else before[INDEX]
+            )
+            for fact in items.facts_of(index):
+                env.assume(expr_of(fact))
+            if isinstance(index, Sym):
+                last = items.stop + 1 if known(items.step < 0) else items.stop - 1
+                env.ends[index.expr] = expr_of(items.start), expr_of(last)
+            item = items.item(index)
+        after = iteration(before, item)
+        if not self._is_counted:
+            after[INDEX] = index + items.step
+            after[GOES_ON] = after[GOES_ON] & items.has(after[INDEX])
+        return index, after
+
+    def _index_name(self) -> str:
+        first = self._loop.head.successors[0].instructions[0]
+        is_named = first.name == "STORE_FAST" and self._items is not None and self._items.gives_index
+        return str(first.arg) if is_named and first.arg != "_" else "i"
+
+    def _surprises(self, before: Frame, after: Frame, may_peel: bool) -> list[str]:
+        """The variables that the next iteration would get in a form that this one did not expect."""
+        found, passing = [], []
+        for name in sorted(self._needed & after.keys()):
+            forms, first = forms_of(after[name]).keys(), self._frame.get(name, UNBOUND)
+            if name in self._carried:
+                expected = forms <= self._carried[name].layout.forms.keys()
+            else:
+                expected = not forms or after[name] is before.get(name, UNBOUND)
+            found += [name] * (not expected)
+            stretches = is_array(after[name]) and not _axes_of_one(first) <= _axes_of_one(after[name])
+            passing += [name] * (stretches or (bool(forms) and not forms_of(first).keys() <= forms))
+        if passing and may_peel:
+            raise FirstIterationDiffers(passing)
+        return found
+
+    def _finish(self, nodes: list[Node], index: Any, given: Variables, after: Frame) -> Frame:
+        state, frame = self._state, self._frame
+        if self._items is None and self._loop not in state.tracer.plan.short.kept:
+            self._leave_short_loop_unrolled()
+        left = [
+            name
+            for name, value in after.items()
+            if type(name) is str and name not in self._carried and name not in self._needed
+            if type(value) is not Dead and value is not frame.get(name)
+            if name != GOES_ON and (name != EXIT or len(self._loop.exits) > 1)
+        ]
+        unlike = [name for name in left if self._add_result(name, after[name], given)]
+        carried = self._carried.values()
+        first, last, places = (
+            [i for c in carried for i in getattr(c, part)] for part in ("first", "last", "places")
+        )
+        parameters = [index.expr] * self._is_counted + given.operands if index is not None else given.operands
+        regions = [Region(parameters, nodes, [operand_of(state, item) for item in last], given.sizes)]
+        bounds: list[Any] = []
+        if self._items is not None and self._is_counted:
+            bounds = [self._items.start, self._items.stop, self._items.step]
+        else:
+            tested = Variables(state, "carry")
+            for one in carried:
+                one.bind(tested)
+            regions.insert(0, Region(tested.operands, [], [operand_of(state, tested.held[0])], tested.sizes))
+        outcome = Variables(state, "carry")
+        results = {name: c.layout.unpacked(iter(c.bind(outcome))) for name, c in self._carried.items()}
+        settle_places(state, self._first_value, dict(zip(places, map(buffers_of, first, last), strict=True)))
+        op = effects.FORI_LOOP if self._is_counted else effects.WHILE_LOOP
+        args = [operand_of(state, item) for item in bounds + first]
+        record_region(state, op, args, regions, outcome.operands, outcome.sizes)
+        for name in unlike:
+            results[name] = either(self._runs, results[name], frame.get(name, UNBOUND))
+        return frame | results
+
+    def _add_result(self, name: str, value: Any, given: Variables) -> bool:
+        """Carries out what each iteration assigns and none reads. Says whether its form has changed."""
+        state, first = self._state, self._frame.get(name, UNBOUND)
+        unlike = forms_of(first).keys().isdisjoint(forms_of(value))
+        layout = Layout(state, name, [value] if unlike else [value, first])
+        self._carried[name] = carried = _Carried(
+            state, layout, Dead(UNBOUND) if unlike else first, self._first_symbol
+        )
+        carried.last = layout.packed(value)
+        for varying, a, b in zip(carried.varying, carried.first, carried.last, strict=True):
+            for axis, (m, n) in enumerate(
+                zip(getattr(a, "shape", ()), getattr(b, "shape", ()), strict=False)
+            ):
+                varying[axis] = not (exists_before(state, n, self._first_symbol) and known(m == n))
+        pairs = zip(carried.bind(given), carried.last, strict=True)
+        carried.last = [old if new is None else new for old, new in pairs]
+        return unlike
+
+    def _leave_short_loop_unrolled(self) -> None:
+        """Runs the counters of a `while` that start as constants, to see whether they alone soon end it."""
+        counters = [
+            (given.expr, expr_of(first), expr_of(last))
+            for name, carried in self._carried.items()
+            for first, given, last in zip(carried.first, carried.given, carried.last, strict=True)
+            if is_number(first) and isinstance(given, Sym) and given.expr.is_Symbol
+        ]
+        values = {symbol: evaluate(first, {}) for symbol, first, _ in counters if is_constant(first)}
+        for _ in range(LONG):
+            goes_on = _evaluated(expr_of(self._carried[GOES_ON].last[0]), values)
+            if goes_on is None or not known(self._runs):
+                return
+            if not goes_on:
+                raise NoRegion(SHORT, self._loop.head.line)
+            following = {symbol: _evaluated(last, values) for symbol, _, last in counters}
+            values = {symbol: value for symbol, value in following.items() if value is not None}
+
+
+def _axes_of_one(value: Any) -> frozenset[int]:
+    """Those broadcast, which an axis whose size varies does not."""
+    shape = value.shape if is_array(value) else ()
+    return frozenset(axis for axis, size in enumerate(shape) if type(size) is int and size == 1)
+
+
+def _evaluated(expr: Any, values: dict[Any, Any]) -> Any:
+    try:
+        return evaluate(expr, dict(values))
+    except NO_VALUE:
+        return None

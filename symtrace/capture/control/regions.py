@@ -1,0 +1,138 @@
+"""Traces `st.cond` into regions, with the steps that loops and forks share.
+
+A body is traced once. What it learns holds inside it alone, and what it requires is checked inside it.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from symtrace.capture.bytecode.tracebacks import line_of
+from symtrace.capture.control.carries import (
+    Variables,
+    buffers_of,
+    doubles_among,
+    fates_of_either,
+    flatten,
+    operand_of,
+    reachable,
+    require_agreement,
+    tokens_of,
+    watching_for_changes,
+)
+from symtrace.capture.state.finishing import replace_buffers
+from symtrace.capture.state.loading import State
+from symtrace.core import effects
+from symtrace.errors import TraceError
+from symtrace.ir.op import Aliasing, Op, Raises
+from symtrace.ir.program import Buffer, Node, Region, walk
+from symtrace.recorder import user_line
+from symtrace.symbolic.checking import known
+from symtrace.symbolic.expressions import is_expr, symbols_of
+from symtrace.symbolic.scalars import Sym, expr_of
+
+Function = Callable[..., Any]
+
+
+def run_body(state: State, function: Function, *args: Any, may_change: Sequence[Any] = ()) -> Any:
+    """`may_change` are arguments made for this call alone."""
+    check = watching_for_changes(
+        state, function, [arg for arg in args if not any(arg is own for own in may_change)]
+    )
+    try:
+        result = state.tracer.call(function, *args)
+    except Exception as error:
+        if not isinstance(error, TraceError):
+            error.add_note("Each branch and loop body is traced, whether or not this call would run it.")
+            # A handler around the body would take the error as the outcome for every input.
+            state.env.unanswered = state.env.unanswered or TraceError(
+                f"the {type(error).__name__} that a branch, loop body or fork raises is caught outside it.\n"
+                f"  at {line_of(error).quoted()}\nTest for the problem beforehand."
+            )
+        raise
+    check()
+    return result
+
+
+def truth_of(state: State, value: Any) -> Any:
+    return state.tracer.call(bool, value)
+
+
+def record_region(
+    state: State, op: Op, args: Sequence[Any], regions: Sequence[Region], results: Any, sizes: Any
+) -> None:
+    inner = list(walk(node for region in regions for node in region.nodes))
+    raises = Raises.BY_DATA if any(node.raises is not Raises.NEVER for node in inner) else Raises.NEVER
+    node = Node(
+        op,
+        tuple(args),
+        {},
+        results,
+        user_line(),
+        Aliasing.UNKNOWN,
+        raises,
+        sizes=sizes,
+        regions=tuple(regions),
+    )
+    written = {buffer for inner_node in inner for value in inner_node.writes for buffer in value.buffers}
+    touched = (value for value in node.reads() if not written.isdisjoint(value.buffers))
+    node.writes = tuple(dict.fromkeys(value for value in touched if not value.scalar and not value.read_only))
+    state.tracer.constants.written |= written
+    state.tracer.append(node)
+
+
+def trace_cond(
+    state: State, pred: Any, if_true: Function, if_false: Function, operands: Sequence[Any]
+) -> Any:
+    tracer, taken = state.tracer, truth_of(state, pred)
+    if not isinstance(taken, Sym) or known(taken) or known(taken.logical_not()):
+        return tracer.call(if_true if taken else if_false, *operands)
+    branches, regions = [], []
+    for function, holds in ((if_true, taken), (if_false, taken.logical_not())):
+        with tracer.region() as nodes:
+            state.env.assume(holds.expr)
+            branches.append(flatten(state, run_body(state, function, *operands)))
+            regions.append(Region([], nodes, [operand_of(state, item) for item in branches[-1].items]))
+    require_agreement("the branches of st.cond differ", ("if_true", "if_false"), *branches)
+    results = Variables(state, "cond")
+    bound_inside = bound_in(regions)
+    for a, b in zip(branches[0].items, branches[1].items, strict=True):
+        shapes = zip(getattr(a, "shape", ()), getattr(b, "shape", ()), strict=True)
+        varying = [
+            mentions(m, bound_inside) or mentions(n, bound_inside) or not known(m == n) for m, n in shapes
+        ]
+        results.add(a, varying, buffers_of(a, b))
+    earlier = older_than(state, if_true, if_false, *operands) if branches[0].holders else set()
+    fates = fates_of_either(state, branches[0], branches[1], earlier)
+    for branch, region in zip(branches, regions, strict=True):
+        region.results += tokens_of(state, doubles_among(branch.holders, fates), earlier)
+    for _ in regions[0].results[len(results.held) :]:
+        results.add(0, (), ())
+    record_region(state, effects.COND, [operand_of(state, taken)], regions, results.operands, results.sizes)
+    return branches[0].rebuilt(state, results.held, fates)
+
+
+def older_than(state: State, *functions_and_arguments: Any) -> set[int]:
+    """The ids of the objects that a body could return without having made them."""
+    found = reachable(state, [*functions_and_arguments, *state.stored.values()])
+    return {*found, *state.outside, *state.mirrors, *state.exported}
+
+
+def bound_in(regions: Sequence[Region]) -> set[Any]:
+    return {made for region in regions for node in region.nodes for made in node.defines() if is_expr(made)}
+
+
+def mentions(size: Any, symbols: set[Any]) -> bool:
+    return not symbols.isdisjoint(symbols_of(expr_of(size)))
+
+
+def settle_places(state: State, first_value: int, sources: dict[Buffer, tuple[Buffer, ...]]) -> None:
+    """Replaces the placeholder for each carried array by all the buffers that may come to be there."""
+    replacements = {place: buffers_at(place, sources) for place in sources}
+    replace_buffers(state.tracer.values[first_value:], replacements)
+
+
+def buffers_at(place: Buffer, sources: dict[Buffer, tuple[Buffer, ...]]) -> list[Buffer]:
+    found = [place]
+    for buffer in found:
+        found += [source for source in sources.get(buffer, ()) if source not in found]
+    return [buffer for buffer in found if buffer not in sources]

@@ -1,0 +1,407 @@
+"""Runs a function's blocks one at a time, and makes regions of the loops and branches that it meets."""
+
+import contextlib
+import functools
+import types
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from symtrace.capture.bytecode.blocks import UNBOUND
+from symtrace.capture.bytecode.flow import Cause, Flow, Loop, NoRegion
+from symtrace.capture.bytecode.opcodes import positions_of
+from symtrace.capture.bytecode.splitting import END, Block, Ending
+from symtrace.capture.bytecode.tracebacks import is_the_programs, line_of
+from symtrace.capture.control.branches import Raised, trace_sides
+from symtrace.capture.control.changes import Snapshot
+from symtrace.capture.control.iterations import EXIT, GOES_ON, FirstIterationDiffers, LoopRegion
+from symtrace.capture.control.side_effects import record_error
+from symtrace.capture.control.statements import Statements, Undecided
+from symtrace.capture.proxies.iterators import Counted, Endless, counted, short_count, unrolled
+from symtrace.capture.recording.plan import SHORT, Goal
+from symtrace.capture.recording.short_loops import SEVERAL
+from symtrace.capture.state.forms import Choice, Dead, Frame
+from symtrace.capture.state.loading import State
+from symtrace.errors import TraceError
+from symtrace.ir.program import walk
+from symtrace.recorder import Line, Spot, at
+from symtrace.symbolic.checking import known, negated, require
+from symtrace.symbolic.scalars import Sym
+
+_UNMERGED = "the sides of this branch on data cannot be merged: "
+RESULT = ".result"
+_MAX_PEELED = 3  # bool, int, float, complex
+_STEPS_OF_A_BLOCK = 20  # about what it costs to walk one
+
+Position = tuple[Block, Frame]
+Way = Callable[[], Position]
+
+
+def site_of(state: State, place: Any) -> Hashable:
+    return place, *state.tracer.callers()
+
+
+def items_of(state: State, loop: Loop, iterable: Any) -> Counted | None:
+    """None for a `for` loop that unrolls as a matter of course."""
+    plan, items = state.tracer.plan, counted(iterable)
+    if items is None:
+        return None
+    # An endless loop unrolls like a short one, so that it meets a limit if nothing ends it.
+    count = SEVERAL if type(items) is Endless else short_count(items)
+    if count is None or (count and loop in plan.short.kept):
+        return items
+    if plan.short.note(loop, count, state.env.guard_count):
+        plan.keep_short_loops()
+    return None
+
+
+class Walker:
+    """One call's walk. It changes no frame that it is given, so that it can start from one again."""
+
+    def __init__(
+        self, state: State, flow: Flow, namespace: dict[str, Any], cells: Sequence[types.CellType]
+    ) -> None:
+        self._state, self._flow, self._plan = state, flow, state.tracer.plan
+        self.statements = Statements(state, flow, namespace, cells)
+        self._scope: Loop | None = None  # the loop whose iteration is being walked
+        self._watched: Snapshot | None = None
+        self.offered: Loop | None = None  # the function unrolls this one itself, if it must
+
+    def site(self, place: Any) -> Hashable:
+        return site_of(self._state, place)
+
+    def run(self, block: Block, frame: Frame, until: Collection[Block] = ()) -> Position:
+        """Walks to one of `until`, or to END."""
+        while block is not END and block not in until:
+            block, frame = self._step(block, frame)
+        return block, frame
+
+    def _step(self, block: Block, frame: Frame) -> Position:
+        self._state.tracer.spend_steps(_STEPS_OF_A_BLOCK)
+        if block.obstacle:
+            raise NoRegion(block.obstacle, block.line)
+        if (name := self.statements.choice_for(block, frame)) is not None:
+            return self._choose(block, frame, name)
+        if (loop := self._flow.loops.get(block)) is not None and loop is not self._scope:
+            items = items_of(self._state, loop, frame[loop.base]) if loop.is_for else None
+            if items is not None or not loop.is_for:
+                if (after := self._attempt_loop(loop, frame, items)) is not None:
+                    return self._leave(loop, after, 0)
+                cause = self._plan.causes[self.site(loop)]
+                if loop is self.offered:
+                    raise NoRegion(*cause)
+                if loop.is_for:
+                    frame = frame | {loop.base: unrolled(frame[loop.base], cause.as_reason())}
+                elif cause.problem != SHORT:  # a `cond` at each test would nest without end
+                    tests = (b for b in loop.blocks if not loop.blocks.issuperset(b.successors))
+                    self._plan.causes.update({self.site((test, self._scope)): cause for test in tests})
+        return self._execute(block, frame, {})
+
+    def _execute(self, block: Block, frame: Frame, answers: dict[Hashable, bool]) -> Position:
+        try:
+            after, outcome = self.statements.execute(block, frame, answers if self._may_ask(block) else None)
+        except Undecided as question:
+            ways = [
+                functools.partial(self._execute, block, frame, answers | {question.key: a})
+                for a in (True, False)
+            ]
+            split = functools.partial(
+                self._split, question.condition, [block], ways, self._join(block), frame, block.line
+            )
+            if self._state.env.region_depth:
+                return split()
+            # If it cannot be a region, the next pass asks no such question.
+            merged: Position | None = self.attempt(block, lambda: split(self.site(block)))
+            return merged or self._plan.restart()
+        if self._watched is not None and (changed := self._watched.changed()):
+            raise NoRegion(f"it changes {changed}", block.line)
+        if block.ending is Ending.RETURN:
+            return END, after | {RESULT: outcome}
+        self._count_iteration(block)
+        if not isinstance(outcome, Sym):
+            return self._go(block.successors[not outcome], after)
+        ways = [functools.partial(self._go, successor, after) for successor in block.successors]
+        return self._branch(block, outcome, block.successors, ways, self._join(block), after)
+
+    def _may_ask(self, block: Block) -> bool:
+        """Whether a condition in the middle of this block may split it."""
+        if self._state.env.region_depth:
+            return True
+        return self._plan.goal is not Goal.GUARDS and self.site(block) not in self._plan.causes
+
+    def _count_iteration(self, block: Block) -> None:
+        head = block.target
+        if head is not None and head.place <= block.place and not (self._scope and head is self._scope.head):
+            spot = Spot(block.line, positions_of(block.instructions[-1]))
+            self._state.tracer.spend_iteration(self._flow, block.place, lambda: spot)
+
+    def _join(self, block: Block, beyond: Collection[Block] = ()) -> Block:
+        return self._flow.join(block, self._scope, beyond)
+
+    def _go(self, block: Block, frame: Frame) -> Position:
+        """Follows an edge, which may end the iteration."""
+        scope = self._scope
+        if scope is None or (block is not scope.head and block not in scope.exits):
+            return block, frame
+        ends = {GOES_ON: block is scope.head, EXIT: 0 if block is scope.head else scope.exits.index(block)}
+        return END, self._live_at(block, frame, scope.base) | ends
+
+    def _live_at(self, block: Block, frame: Frame, depth: int) -> Frame:
+        live = self._flow.live[block]
+        return {
+            name: value if type(name) is int or name in live or type(value) is Dead else Dead(value)
+            for name, value in frame.items()
+            if (name < depth if type(name) is int else name not in (GOES_ON, EXIT))
+        }
+
+    # Branches.
+
+    def _branch(
+        self,
+        place: Any,
+        condition: Any,
+        targets: Sequence[Block],
+        ways: Sequence[Way],
+        join: Block,
+        frame: Frame,
+    ) -> Position:
+        """A `cond` if that can be, and otherwise a guard."""
+        line = targets[0].line if type(place) is not Block else place.line
+        for way, holds in enumerate((condition, negated(condition))):
+            if known(holds):
+                return ways[way]()
+        env, place = self._state.env, (place, self._scope)
+        is_on_data = self._plan.goal is not Goal.GUARDS and env.is_run_time(condition.expr)
+        raising = [target not in self._flow.returning for target in targets]
+        if is_on_data or (env.region_depth and not any(raising)) or (self.offered and not any(raising)):
+            site = self.site(place) if is_on_data else None
+            merged = self.attempt(
+                place, lambda: self._split(condition, targets, ways, join, frame, line, site)
+            )
+            if merged is not None:
+                return merged  # type: ignore[no-any-return]
+        if any(raising):
+            with at(line):
+                stays = require(condition if raising[1] else negated(condition))
+            return ways[stays != raising[1]]()
+        if (cause := self._plan.causes.get(self.site(place))) is not None:
+            if env.region_depth and env.computed_hint(condition.expr) is None:
+                raise NoRegion(*cause)
+            with at(line):
+                if is_on_data:
+                    env.refuse_if_forward(_UNMERGED + cause.problem.removeprefix(_UNMERGED))
+        with at(line):
+            way = not condition
+        return ways[way]()
+
+    def _split(
+        self,
+        condition: Any,
+        starts: Sequence[Block],
+        ways: Sequence[Way],
+        join: Block,
+        frame: Frame,
+        line: Line,
+        site: Hashable = None,
+    ) -> Position:
+        """With the `site` of a branch on data, its sides may store and raise."""
+
+        def give_up() -> NoReturn:
+            self._plan.give_up(site, Cause("what it stores is read later", line))
+            self._plan.restart()
+
+        def side(way: Way) -> Frame:
+            self._plan.sides_left -= 1
+            if self._plan.sides_left < 0:
+                raise NoRegion("it has too many ways through it", line)
+            try:
+                block, after = self.run(*way(), until=[join])
+            except Exception as error:
+                if site is None or not record_error(self._state, error):
+                    raise
+                return Raised(frame)
+            if block is not join:
+                raise NoRegion("the sides of a branch do not meet", line)
+            if join is not END:
+                return self._live_at(join, after, join.depth)
+            return after if self._scope else self._live_at(END, after, 0) | {RESULT: after[RESULT]}
+
+        with self._watching(frame, self._flow.read_between(starts, join, self._scope), line):
+            sides = [functools.partial(side, way) for way in ways]
+            return join, trace_sides(self._state, condition, sides, line, give_up if site else None)
+
+    def _choose(self, block: Block, frame: Frame, name: Any) -> Position:
+        """Runs the block once for each form that one of its variables can have."""
+        (holds, first), *others = frame[name].options
+        values = first, others[0][1] if len(others) == 1 else Choice(others)
+        ways = [functools.partial(self._step, block, frame | {name: value}) for value in values]
+        if first is UNBOUND or values[1] is UNBOUND:
+            with at(block.line):
+                is_bound = require(negated(holds) if first is UNBOUND else holds)
+            return ways[is_bound == (first is UNBOUND)]()
+        loop = self._flow.loops.get(block)
+        join = self._join(block, loop.blocks if loop and loop is not self._scope else ())
+        return self._branch((block, name), holds, [block, block], ways, join, frame)
+
+    # Loops.
+
+    def _attempt_loop(self, loop: Loop, frame: Frame, items: Counted | None) -> Any:
+        make = functools.partial(self._loop, loop, frame, items)
+        if self.offered or self._state.env.region_depth:
+            return self.attempt(loop, make)
+        if (after := self.attempt(loop, lambda: self.outermost(loop, make))) is None:
+            self._plan.restart_if_early()
+            self.note_unrolled(loop)
+        return after
+
+    def outermost(self, loop: Loop, make: Callable[[], Any]) -> Any:
+        """`make()`, with the checks on all that is traced from a loop at which regions begin."""
+        state, tracer = self._state, self._state.tracer
+        state.env.hold_back_guards()
+        first, protected = len(tracer.open_nodes), tracer.last_protected
+        try:
+            made = make()
+        finally:  # the example may fail one of these guards before the walk has ended
+            bodies = (body for outer in tracer.open_nodes[first:] for body in outer.regions)
+            inner = list(walk(node for body in bodies for node in body.nodes))
+            self._plan.made.setdefault(self.site(loop), []).extend(node.guard for node in inner if node.guard)
+        if tracer.last_protected is not None and tracer.last_protected is not protected:
+            raise NoRegion("an error in it may be handled", tracer.last_protected[1])
+        for node in inner:
+            if any(not tracer.read_only_inputs.isdisjoint(value.buffers) for value in node.writes):
+                raise NoRegion("it may write to a read-only array", node.line)
+        return made
+
+    def note_unrolled(self, loop: Loop) -> None:
+        cause, env = self._plan.causes[self.site(loop)], self._state.env
+        if not loop.is_for and cause.problem != SHORT:
+            env.unrolled_lines[loop.start.line] = cause.as_reason()
+        elif not loop.is_for and self._plan.short.note(loop, SEVERAL, env.guard_count):
+            self._plan.keep_short_loops()
+
+    def _loop(self, loop: Loop, frame: Frame, items: Counted | None) -> Frame:
+        """The variables after the loop, with the number of the exit that it takes."""
+        names = {name for block in loop.blocks for name in block.reads}
+        frame = self._live_at(loop.head, frame, loop.base)
+        with self._watching(frame, names, loop.head.line):
+            runs = True if items is None else items.has(items.start)
+            after = self._iterations(loop, frame | {GOES_ON: runs, EXIT: 0}, items, 0)
+        if items is not None:
+            cause = Cause("its iterator is used again", loop.head.line)
+            items.spend(functools.partial(self._plan.give_up, self.site(loop), cause))
+        return after
+
+    def _iterations(self, loop: Loop, frame: Frame, items: Counted | None, peeled: int) -> Frame:
+        if known(negated(frame[GOES_ON])):
+            return frame
+        region = LoopRegion(self._state, self._flow, loop, dict(frame), items)
+        key = self.site(loop), region.signature()
+        if key not in self._plan.peeled or peeled >= _MAX_PEELED:
+            self._plan.nesting += 1
+            try:
+                iteration, expected = (
+                    functools.partial(self._iteration, loop),
+                    self._plan.expected.setdefault(key, {}),
+                )
+                return region.trace(iteration, peeled < _MAX_PEELED, self._plan.nesting, expected)
+            except FirstIterationDiffers as differs:
+                self._plan.peeled[key] = differs.names
+            finally:
+                self._plan.nesting -= 1
+        return self._peel(loop, frame, items, peeled, self._plan.peeled[key])
+
+    def _peel(self, loop: Loop, frame: Frame, items: Counted | None, peeled: int, names: list[str]) -> Frame:
+        line, runs = loop.head.line, frame[GOES_ON]
+        live = {name for block in loop.exits for name in self._flow.live[block]}
+
+        def kept(after: Frame) -> Frame:
+            return {n: v for n, v in after.items() if type(n) is int or n in live or n == EXIT}
+
+        def iterations() -> Frame:
+            with at(line):
+                item = items and items.item(items.start)
+            after, rest = self._iteration(loop, frame, item), items and items.rest()
+            if rest is not None:
+                after[GOES_ON] = after[GOES_ON] & rest.has(rest.start)
+            return kept(self._iterations(loop, after, rest, peeled + 1))
+
+        # If the type of a result hangs on whether there is an iteration, the inputs had best settle that.
+        is_of_inputs = (
+            isinstance(runs, Sym) and runs.has_hint() and not self._state.env.is_run_time(runs.expr)
+        )
+        if known(runs) or (is_of_inputs and live.intersection(names)):
+            with at(line):
+                entered = known(runs) or runs.pin(
+                    "loop count: a type depends on whether there is an iteration"
+                )
+            return iterations() if entered else frame
+        return trace_sides(self._state, runs, [iterations, lambda: kept(frame)], line)
+
+    def _iteration(self, loop: Loop, frame: Frame, item: Any) -> Frame:
+        outer, self._scope = self._scope, loop
+        try:
+            if loop.is_for:
+                frame = frame | {loop.base: None, loop.base + 1: item}
+                return self.run(*self._go(loop.head.successors[0], frame))[1]
+            return self.run(loop.head, frame)[1]
+        finally:
+            self._scope = outer
+
+    def _leave(self, loop: Loop, frame: Frame, number: int) -> Position:
+        """Takes whichever exit the loop has chosen, of those from `number` on."""
+        target, *others = loop.exits[number:]
+        popped = dict.fromkeys(range(loop.base, target.depth))
+        take = functools.partial(self._go, target, frame | popped)
+        if not others:
+            return take()
+        ways = [take, functools.partial(self._leave, loop, frame, number + 1)]
+        join = self._join(loop.head, loop.blocks)
+        return self._branch((loop, number), frame[EXIT] == number, [target, *others], ways, join, frame)
+
+    # Attempts.
+
+    @contextlib.contextmanager
+    def _watching(self, frame: Frame, names: Collection[str], line: Line) -> Iterator[None]:
+        used = [value for name, value in frame.items() if type(name) is int or name in names]
+        outer, self._watched = self._watched, self.statements.snapshot(used, frame)
+        try:
+            if self._watched.hidden:
+                raise NoRegion(f"it can reach a {self._watched.hidden}, which may change", line)
+            yield
+        except BaseException:
+            self._watched.restore()
+            raise
+        finally:
+            self._watched = outer
+
+    def attempt(self, place: Any, make: Callable[[], Any]) -> Any:
+        """`make()`, or None if this place is not to be a region."""
+        tracer, site = self._state.tracer, self.site(place)
+        if site in self._plan.causes:
+            return None
+        if not (self.offered or tracer.env.region_depth):
+            self._plan.begin_nest()
+        before = tracer.refusal, tracer.env.unanswered, tracer.errstate, list(tracer.with_blocks)
+        try:
+            with np.errstate():
+                made = make()
+            for error, earlier in zip((tracer.refusal, tracer.env.unanswered), before, strict=False):
+                if error is not None and error is not earlier:
+                    raise error
+            return made
+        except NoRegion as refused:
+            cause = refused.cause
+        except BaseException as error:
+            if not is_the_programs(error):
+                raise
+            cause = Cause(_problem(error), line_of(error))
+        tracer.refusal, tracer.env.unanswered, tracer.errstate, tracer.with_blocks = before
+        self._plan.give_up(site, cause)
+        return None
+
+
+def _problem(error: BaseException) -> str:
+    if not isinstance(error, TraceError):
+        return f"it may raise {type(error).__name__}"
+    return str(error).partition("\n")[0].rstrip(".:").replace("a branch or loop body", "it")

@@ -1,0 +1,1 @@
+"""The proxies that traced code holds, and NumPy's functions expressed as ops."""

@@ -1,0 +1,66 @@
+"""What the proxies for things other than arrays and numbers have in common."""
+
+from typing import Any
+
+import numpy as np
+
+from symtrace.core.operands import ArrayProxy
+from symtrace.ir.trees import leaves, map_leaves
+from symtrace.symbolic.scalars import Sym
+
+
+class Proxy:
+    """Stands for an object of `python_type`."""
+
+    python_type: type
+
+    def as_python(self) -> Any:
+        """A real object of that type, under whatever guards that takes."""
+        raise NotImplementedError
+
+    def as_array(self, dtype: Any = None, index: bool = False) -> Any:
+        """A proxy for a new array of it, or None if that takes `as_python()` first."""
+        return None
+
+    def as_operand(self) -> Any:
+        """How a node names it."""
+        raise NotImplementedError
+
+    def attribute(self, name: str) -> Any:
+        return getattr(self.as_python(), name)
+
+
+PROXIES = (ArrayProxy, Sym, Proxy)
+
+
+def apparent_type(value: Any) -> type:
+    """The type that the eager program would see."""
+    if isinstance(value, ArrayProxy):
+        return value.dtype.type if value._value.scalar else np.ndarray
+    if isinstance(value, Proxy) or (isinstance(value, Sym) and not value.boxed):
+        return value.python_type
+    return type(value)
+
+
+def is_symbolic(tree: Any) -> bool:
+    return any(isinstance(leaf, PROXIES) for leaf in leaves(tree))
+
+
+def as_python(value: Any) -> Any:
+    return value.as_python() if isinstance(value, Proxy) else value
+
+
+def without_proxies(tree: Any) -> Any:
+    def convert(leaf: Any) -> Any:
+        real = as_python(leaf)
+        return leaf if real is leaf else without_proxies(real)
+
+    return map_leaves(convert, tree)
+
+
+def as_array_like(value: Any, index: bool = False) -> Any:
+    """`value` where NumPy would make an array of it, so that a list can keep a symbolic length."""
+    if isinstance(value, Proxy):
+        array = value.as_array(index=index)
+        return without_proxies(value) if array is None else array
+    return without_proxies(value) if isinstance(value, (list, tuple)) else value

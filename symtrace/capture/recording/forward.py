@@ -1,0 +1,40 @@
+"""Under `jit` nothing is undone, so no guard inside a graph may come after anything that could be noticed."""
+
+from symtrace.capture.recording.tracer import Tracer
+from symtrace.core import effects
+from symtrace.ir.program import Node, before_effects, walk
+from symtrace.recorder import Line, Spot, at, refuse
+
+_TOO_LATE = "after something has been written, printed or drawn"
+
+
+def refuse_guards_after_effects(tracer: Tracer) -> None:
+    unnoticed = before_effects(tracer.nodes)
+    for node in walk(tracer.nodes):
+        if node.guard is not None and node not in unnoticed:
+            problem = f"it takes a check in mid-graph ({node.guard}) {_TOO_LATE}"
+            _refuse(problem, "Do that after this line, or on a copy.", node.line, node)
+    if tracer.last_protected is not None:
+        place, line = tracer.last_protected
+        last = tracer.nodes[min(place, len(tracer.nodes) - 1)] if tracer.nodes else None
+        if last is not None and last not in unnoticed:
+            problem = f"an error here would be handled, {_TOO_LATE}"
+            _refuse(problem, "Move the `try` or `with` out of the function.", line, last)
+
+
+def refuse_guards_after_the_irreversible(tracer: Tracer) -> None:
+    """Where a failed guard is undone and the call tried again, it must find all as it was."""
+    first = None
+    for node in walk(tracer.nodes):
+        if first and node.guard is not None and node.guard.kind == "data" and node.op is effects.GUARD:
+            problem = f"it takes a check in mid-graph ({node.guard}) after {first}, which cannot be undone"
+            _refuse(problem, "Use np.where or st.cond, or let jit fall back.", node.line, node)
+        if node.op.custom:
+            first = first or f"the custom op {node.op.name}"
+        elif node.op is effects.NEW_GENERATOR and all(seed is None for seed in node.args[1:]):
+            first = first or "making a generator with no seed"
+
+
+def _refuse(problem: str, remedy: str, line: Line, node: Node) -> None:
+    with at(line):
+        refuse(problem, remedy, where=[*(node.call.spots() if node.call else ()), Spot(line)])

@@ -1,0 +1,115 @@
+"""What the passes of one trace have found out about its loops and branches."""
+
+import contextlib
+import enum
+from collections.abc import Hashable, Iterable, Iterator
+from types import CodeType
+from typing import Any, NoReturn
+
+from symtrace.capture.bytecode.flow import Cause
+from symtrace.capture.recording.budget import Effort
+from symtrace.capture.recording.short_loops import ShortLoops
+from symtrace.symbolic.guards import Guard
+
+_QUICK_RESTARTS = 2
+_MAX_SIDES = 1000  # beyond that, unrolling is the quicker way
+SHORT = "it has few iterations"
+
+
+class Goal(enum.IntEnum):
+    """What becomes of a branch on data. Each goal has what the one before it has."""
+
+    GUARDS = 0  # a guard, which users can inspect
+    MERGES = 1  # both sides are kept where they can be
+    GOES_FORWARD = 2  # else it is refused, as is a guard after an effect, and a trace that would take long
+
+
+class Restart(BaseException):
+    """Ends a pass that has changed its mind about a region or an input."""
+
+
+class Plan:
+    """A pass that gives up on a region is thrown away, with all that the attempt left behind.
+
+    The first few stop there. Later ones go on, to find all other such places at once.
+    """
+
+    def __init__(
+        self, goal: Goal = Goal.GUARDS, returns_to_caller: bool = False, effort: Effort | None = None
+    ) -> None:
+        self.goal = goal
+        self.returns_to_caller = returns_to_caller  # no compiled code is between it and the first function
+        self.walked: dict[CodeType, bool] = {}  # the functions that lead to a branch on data, if they can be
+        self.causes: dict[Any, Cause] = {}  # by site: a place in the code, and the calls that led there
+        self.peeled: dict[Hashable, list[str]] = {}  # by site and types, the variables that make it so
+        self.guards_told = 0  # how many of the first guards `on_guard` callbacks have been given
+        self.pinned: set[str] = set()  # the paths of the NaNs and infinities whose identity counts
+        self.keeps_all_options = False  # see `region_copies.py`
+        self.short = ShortLoops()
+        self.effort = effort or Effort()
+        self.passes = -1
+        self.begin_pass()
+
+    def begin_pass(self) -> None:
+        self.passes += 1
+        self.is_spoiled = False
+        self.short.begin_pass()
+        self.made: dict[Hashable, list[Guard]] = {}  # the loops that became regions, with the guards inside
+        self.nesting = 0  # of the loops being traced
+        self.expected: dict[Hashable, Any] = {}  # of the carries in the present nest, by site and types
+        self.sides_left = 0  # how many more sides of branches the present loop may trace
+        self.takes_choice: object = None  # the function whose result a statement ends with
+        self.walking: list[Hashable] = []  # the functions being walked
+        self.running: list[CodeType] = []  # the functions that have been called and have not returned
+        self.branch_depth = 0  # of the sides being traced
+        self.has_merged = False  # whether the graph has what only a goal above GUARDS allows
+
+    @contextlib.contextmanager
+    def walk_of(self, function: Hashable) -> Iterator[None]:
+        self.walking.append(function)
+        try:
+            yield
+        finally:
+            self.walking.pop()
+
+    def begin_nest(self) -> None:
+        self.sides_left, self.expected = _MAX_SIDES, {}
+
+    def give_up(self, site: Hashable, cause: Cause) -> None:
+        self.causes.setdefault(site, cause)
+        self.is_spoiled = True
+
+    def keep_short_loops(self) -> NoReturn:
+        """Starts again, to make regions of those that `short` has found."""
+        self.causes = {
+            site: cause
+            for site, cause in self.causes.items()
+            if cause.problem != SHORT or site[0] not in self.short.kept
+        }
+        self.guards_told = min(self.guards_told, self.short.first_guard)
+        self.restart()
+
+    def pin(self, labels: Iterable[str], first_guard: int) -> NoReturn:
+        """Starts again, with the numbers at these paths held as the real objects."""
+        self.pinned.update(labels)
+        self.guards_told = min(self.guards_told, first_guard)
+        self.restart()
+
+    def keep_all_options(self) -> NoReturn:
+        """Starts again, since an object leaves the trace after a region's result that may be that object."""
+        self.keeps_all_options = True
+        self.restart()
+
+    def walk_running_functions(self) -> None:
+        """Starts again, unless it has been tried."""
+        if new := [code for code in self.running if code not in self.walked]:
+            self.walked.update(dict.fromkeys(new, True))
+            self.restart()
+
+    def restart(self) -> NoReturn:
+        self.is_spoiled = True
+        raise Restart
+
+    def restart_if_early(self) -> None:
+        if self.is_spoiled and self.passes <= _QUICK_RESTARTS:
+            raise Restart

@@ -1,0 +1,178 @@
+"""From the nodes of a completed trace to a Program."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from symtrace.capture.recording.examples import overlapping_groups
+from symtrace.capture.state.loading import State
+from symtrace.capture.state.outside import HANDLED_ERROR
+from symtrace.core import effects
+from symtrace.ir import checks
+from symtrace.ir.checks import Check
+from symtrace.ir.details import Details
+from symtrace.ir.paths import Path
+from symtrace.ir.program import Buffer, Node, Program, Value, walk
+from symtrace.ir.spec import is_fixed
+from symtrace.ir.trees import leaves, map_leaves
+from symtrace.numpy_ops.creation import CONSTANT
+from symtrace.recorder import at, refuse
+from symtrace.symbolic.expressions import is_constant, is_expr, value_of
+from symtrace.symbolic.guards import Guard
+from symtrace.symbolic.simplifier import simplify
+
+
+def finish(state: State, name: str, parameters: list[Path], result: Any) -> Program:
+    tracer = state.tracer
+    state.guard_identities()
+    _guard_memory(state)
+    check_forks(tracer.nodes)
+    if tracer.last_protected is not None:
+        place, line = tracer.last_protected
+        guard = Guard("data", Check("nothing raises"), line, HANDLED_ERROR)
+        tracer.env.add_guard(guard)
+        tracer.nodes.insert(place + 1, Node(effects.NO_ERROR, (), {}, None, line, guard=guard))
+    _name_equal_sizes_alike(state)
+    nodes = _without_unused_constants(tracer.nodes, result)
+    # A loop body that was traced twice leaves behind the guards of its first try.
+    dropped = tracer.placed_guards and tracer.placed_guards - {node.guard for node in walk(nodes)}
+    guards = _without_superseded(
+        [guard for guard in tracer.env.guards if guard not in dropped], tracer.placed_guards
+    )
+    return Program(
+        name,
+        tracer.definition,
+        parameters,
+        tracer.inputs,
+        tracer.symbols,
+        guards,
+        nodes,
+        result,
+        tracer.env.input_facts,
+    )
+
+
+def _without_superseded(guards: list[Guard], placed: set[Guard]) -> list[Guard]:
+    """A line in a loop may need `n >= 1`, then `n >= 2`, and so on. Its tightest bound implies the others."""
+
+    def bound(guard: Guard) -> Any:
+        expr = guard.condition
+        if guard in placed or not getattr(expr, "is_Relational", False) or expr.rel_op in ("==", "!="):
+            return guard
+        return (guard.line, expr.lhs, expr.rel_op) if expr.rhs.is_Integer and expr.lhs.is_Symbol else guard
+
+    tightest: dict[Any, Guard] = {}
+    for guard in guards:
+        kept = tightest.setdefault(key := bound(guard), guard)
+        if kept is not guard and (guard.condition.rhs.p > kept.condition.rhs.p) == (
+            ">" in guard.condition.rel_op
+        ):
+            tightest[key] = guard
+    return list(tightest.values())
+
+
+def replace_buffers(values: Sequence[Value], replacements: Mapping[Buffer, Sequence[Buffer]]) -> None:
+    for value in values if replacements else ():
+        value.buffers = tuple(
+            dict.fromkeys(new for old in value.buffers for new in replacements.get(old, (old,)))
+        )
+
+
+def _guard_memory(state: State) -> None:
+    """A written input must be writable, and must overlap no input that it did not overlap here."""
+    tracer, examples = state.tracer, state.tracer.evaluator.examples
+    writers = {
+        buffer: node
+        for node in reversed([*walk(tracer.nodes), *tracer.failed_writes])
+        for v in node.writes
+        for buffer in v.buffers
+    }
+    arrays = {
+        value: path for value, path in tracer.inputs.items() if not value.scalar and path.step != "call"
+    }
+    written = [value for value in arrays if value.buffers[0] in writers]
+    if not written:
+        return
+    for value in written:
+        if value.buffers[0] not in tracer.read_only_inputs:
+            with at(writers[value.buffers[0]].line):
+                state.guard(checks.is_writable(arrays[value]), kind="input", reason="written")
+    groups = [
+        group
+        for group in overlapping_groups({v: examples[v] for v in arrays if v in examples})
+        if len(group) > 1
+    ]
+    grouped = {value for group in groups for value in group}
+    with at(writers[written[0].buffers[0]].line):
+        # Inputs that overlap here share a buffer, which is right whether or not they overlap later.
+        for together in [[value for value in written if value not in grouped], *groups]:
+            is_group = together and together[0] in grouped
+            for part in [[value] for value in together if value in written] if is_group else [together]:
+                others = [path for value, path in arrays.items() if value not in together]
+                if part and len(part) + len(others) > 1:
+                    check = checks.share_no_memory([arrays[value] for value in part], others)
+                    state.guard(check, kind="alias", reason="written")
+    replace_buffers(
+        tracer.values, {value.buffers[0]: group[0].buffers for group in groups for value in group}
+    )
+
+
+def check_forks(nodes: Sequence[Node]) -> None:
+    """Between a fork and its wait, neither side may write what the other uses."""
+    running: dict[Value, tuple[Node, set[Buffer], set[Buffer]]] = {}
+    for node in nodes:
+        for region in node.regions:
+            check_forks(region.nodes)
+        if node.op is effects.WAIT:
+            running.pop(node.args[0], None)
+            continue
+        if not running and node.op is not effects.FORK:
+            continue
+        reads, writes = (
+            {buffer for value in values for buffer in value.buffers} for values in (node.reads(), node.writes)
+        )
+        for fork, fork_reads, fork_writes in running.values():
+            if writes & fork_reads or reads & fork_writes:
+                with at(node.line):
+                    refuse(
+                        f"this line and the function forked at {fork.line} share an array that one writes",
+                        "Call st.wait first, or give one of them a copy.",
+                    )
+        if node.op is effects.FORK:
+            running[node.results] = node, reads, writes
+
+
+def _name_equal_sizes_alike(state: State) -> None:
+    """Values made early were described before later guards showed their sizes to be equal."""
+    facts = state.env.input_facts
+
+    def final(size: Any) -> Any:
+        if type(size) is int or not is_expr(size):
+            return size
+        size = simplify(size, facts)
+        return value_of(size) if is_constant(size) else size
+
+    done: dict[int, tuple[Any, Any]] = {}  # by id, and holding the original so that it keeps its id
+
+    def finished(tree: Any) -> Any:
+        """Nodes that follow one precedent share their shapes and details."""
+        if id(tree) not in done:
+            done[id(tree)] = (
+                tree,
+                tree.with_sizes(final) if type(tree) is Details else map_leaves(final, tree),
+            )
+        return done[id(tree)][1]
+
+    for value in state.tracer.values:
+        if not is_fixed(value.shape):
+            value.shape = finished(value.shape)
+    for node in walk(state.tracer.nodes):
+        node.details = finished(node.details)
+
+
+def _without_unused_constants(nodes: list[Node], result: Any) -> list[Node]:
+    if not any(node.op is CONSTANT for node in nodes):
+        return nodes
+    used = {value for node in nodes for value in node.reads()} | {
+        v for v in leaves(result) if type(v) is Value
+    }
+    return [node for node in nodes if node.op is not CONSTANT or node.results in used]

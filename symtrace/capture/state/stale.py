@@ -1,0 +1,109 @@
+"""Refuses to read what a custom op has assigned: a replay reads all Python state before any op runs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+from symtrace.capture.bytecode.assignments import UNKNOWN, Assignment, assignments
+from symtrace.capture.kinds import CONTAINERS, SINGLETON_TYPES
+from symtrace.capture.proxies.proxies import Proxy
+from symtrace.capture.state.lists import OutsideList
+from symtrace.capture.state.loading import State
+from symtrace.capture.state.lookups import plain_lookup
+from symtrace.capture.state.opaque import USES
+from symtrace.core.effects import contents_of
+from symtrace.ir.op import Op
+from symtrace.recorder import refuse
+
+_REMEDY = "Return the new value from the op, or keep it in an array."
+_LIST_READS = ("first_length", "first_items", "first_item", "first_array")
+
+
+class Stale(Proxy):
+    """In the place of a value that the trace cannot know, such as one that an op may have replaced."""
+
+    def __init__(self, on_use: Callable[[], NoReturn]) -> None:
+        self._on_use = on_use
+
+    def as_python(self, *_: Any, **__: Any) -> NoReturn:
+        self._on_use()
+
+    as_operand = as_python
+    python_type = property(as_python)
+
+
+for _name in USES:
+    setattr(Stale, _name, Stale.as_python)
+
+
+class _Stores(dict[tuple[int, str], Any]):
+    """`Ledger.stored`, which refuses as soon as a stale value is read, since `is None` has no hook."""
+
+    def __getitem__(self, place: tuple[int, str]) -> Any:
+        return _fresh(super().__getitem__(place))
+
+    def get(self, place: tuple[int, str], default: Any = None) -> Any:
+        return _fresh(super().get(place, default))
+
+
+def _fresh(value: Any) -> Any:
+    return value.as_python() if type(value) is Stale else value
+
+
+def hide(state: State, place: tuple[int, str], stale: Stale) -> None:
+    if type(state.stored) is not _Stores:
+        state.stored = _Stores(state.stored)
+    state.stored[place] = stale
+
+
+def _changed_by(op: Op, what: str) -> Stale:
+    problem = f"the custom op {op.name!r} changes {what}, which the function also reads"
+    return Stale(lambda: refuse(problem, _REMEDY))
+
+
+def assigned_by(state: State, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Assignment]:
+    """What this call may assign. Refuses a change to an argument of which the op gets only a copy."""
+
+    def real(held: Any) -> Any:
+        if id(held) in state.outside:
+            return state.outside[id(held)].original
+        return held if id(held) in state.made or type(held) in CONTAINERS else UNKNOWN
+
+    args, kwargs = tuple(map(real, args)), {name: real(held) for name, held in kwargs.items()}
+    handed = set(map(id, (*args, *kwargs.values())))
+    changes = assignments(op.reference, args, kwargs)
+    for owner, _, is_item in changes:
+        if id(owner) in handed and (is_item or not state.has_loaded(owner)):
+            refuse(f"the custom op {op.name!r} changes a {type(owner).__name__} that it is given", _REMEDY)
+    return changes
+
+
+def make_stale(state: State, op: Op, change: Assignment) -> None:
+    owner, key, is_item = change
+    if is_item:
+        stale = _changed_by(op, f"a {type(owner).__name__}")
+        return state.when_loaded(owner, partial(_hide_items, state, key, stale))
+    stale = _changed_by(op, "a closure variable" if key == "cell_contents" else repr(key))
+    if state.env.region_depth:  # what was read above the call is read after it on the next iteration
+        holders = state.tracer.evaluator.examples
+        if any(path.key == key and holders.get(path.base) is owner for path in state.loaded):
+            stale.as_python()
+    hide(state, (id(owner), key), stale)
+    namespace = owner if type(owner) is dict else plain_lookup(owner, "__dict__")
+    if type(namespace) is dict:
+        state.when_loaded(namespace, partial(_hide_items, state, key, stale))
+
+
+def _hide_items(state: State, key: Any, stale: Stale, held: Any) -> None:
+    """Reads of a mirror have no hook, so only a value that is there under a known key can be hidden."""
+    if type(held) is OutsideList and held.items is None:
+        if state.env.region_depth and not vars(held).keys().isdisjoint(("_length", "_array")):
+            stale.as_python()
+        vars(held).update(dict.fromkeys(_LIST_READS, stale.as_python))
+        return
+    if state.env.region_depth or type(held) is not dict or type(held.get(key)) in SINGLETON_TYPES:
+        stale.as_python()
+    state.synchronize(held)
+    held[key] = stale
+    mirror = state.mirrors[id(held)]
+    mirror.keys, mirror.items = contents_of(held)

@@ -1,0 +1,1 @@
+"""A graph that is called during a trace."""

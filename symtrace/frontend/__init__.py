@@ -1,1 +1,0 @@
-"""The stand-ins that traced code holds, and NumPy's functions expressed as ops."""

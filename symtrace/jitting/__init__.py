@@ -1,0 +1,1 @@
+"""What `jit` does beyond calling a replay: its cache, retracing, and the parts of a function."""

@@ -1,0 +1,124 @@
+"""Cuts statements or an expression out of a function, as the code of a function of their own."""
+
+import inspect
+from collections.abc import Collection, Sequence
+from types import CodeType
+from typing import Any, NamedTuple
+
+from bytecode import Bytecode, Instr, Label
+from bytecode.instr import FreeVar, TryBegin, TryEnd
+
+from symtrace.capture.bytecode import opcodes
+from symtrace.capture.bytecode.blocks import with_free_cells
+from symtrace.capture.bytecode.splitting import END, Block, variable_of
+from symtrace.jitting.parts.outline import Expression, Outline, Statement
+
+
+class Cutting(NamedTuple):
+    """`body` reads `inputs` and the function's cells. It returns the `outputs`, or else one value."""
+
+    outline: Outline
+    places: list[int]  # of its instructions in the function
+    body: list[Any]
+    inputs: list[str]
+    outputs: list[str] | None
+    dropped: list[str]  # assigned, and never read afterwards
+    unread: int = 0  # so are this many of the last outputs, which may yet keep an object alive
+
+    @property
+    def instructions(self) -> list[Instr]:
+        return [self.outline.items[place] for place in self.places]
+
+    @property
+    def has_cells(self) -> bool:
+        return any(type(getattr(item, "arg", None)) is FreeVar for item in self.body)
+
+    def code(self, parameters: Sequence[str]) -> CodeType:
+        """Inputs that are not among the `parameters` have no value."""
+        flow, first = self.outline.flow, next(i for i in self.instructions if isinstance(i.lineno, int))
+        program = Bytecode()
+        program.filename, program.name, program.qualname, _ = flow.names
+        program.first_lineno = first.lineno  # type: ignore[assignment]
+        program.argnames, program.argcount = list(parameters), len(parameters)
+        program.freevars = flow.cells + flow.free if self.has_cells else []
+        program.flags = inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS  # type: ignore[assignment]
+        opening: list[Any] = [("COPY_FREE_VARS", len(program.freevars))] * self.has_cells + [("RESUME", 0)]
+        program.extend(Instr(*step, location=first.location) for step in opening)
+        program.extend(self.body)
+        return program.to_code()
+
+
+def cut_expression(outline: Outline, expression: Expression) -> Cutting:
+    instructions = outline.items[expression.start : expression.stop]
+    body = [with_free_cells(instruction, outline.flow.cells) for instruction in instructions]
+    body.append(Instr("RETURN_VALUE", location=body[-1].location))
+    inputs = sorted(set(filter(None, map(variable_of, instructions))) - set(outline.flow.cells))
+    return Cutting(outline, list(range(*expression)), body, inputs, None, [])
+
+
+def cut_statements(outline: Outline, statements: Sequence[Statement]) -> Cutting:
+    """For statements that follow one another."""
+    start, end, cells = statements[0].start, statements[-1].end, set(outline.flow.cells)
+    blocks = sorted({block for s in statements for block in s.blocks}, key=lambda block: block.place)
+    stored = set().union(*(block.stores for block in blocks)) - cells
+    used = stored.union(*(block.reads for block in blocks)) - cells
+    certain = set().union(*(block.stores for s in statements for block in s.always)) - cells
+    loads = (i for block in blocks for i in block.instructions if i.name.startswith("LOAD_"))
+    # A variable that nothing reads is there to keep an object alive, or for code that looks at the frame.
+    kept = outline.live_at(end) | (certain - set(map(variable_of, loads)))
+    # Giving back one that a loop or a branch assigns would have the graph carry it.
+    varying = set().union(*(block.stores for s in statements for block in s.blocks - s.always))
+    unread = sorted(certain - kept - varying)
+    outputs = sorted(stored & kept) + unread if end is not END else None
+    body, stored_at = _copy(outline, blocks, start, end), _last_stores(blocks)
+    if outputs is not None:
+        body += [Instr(opcodes.LOAD_CHECKED, name, location=stored_at[name].location) for name in outputs]
+        location = next(
+            i.location for b in blocks[::-1] for i in b.instructions[::-1] if i.lineno is not None
+        )
+        body += [
+            Instr("BUILD_TUPLE", len(outputs), location=location),
+            Instr("RETURN_VALUE", location=location),
+        ]
+    places = [place for block in blocks for place in outline.places(block)]
+    inputs = sorted(used & outline.live_at(start))
+    if outputs is None:
+        return Cutting(outline, places, body, inputs, None, [])
+    return Cutting(outline, places, body, inputs, outputs, sorted(certain - kept), len(unread))
+
+
+def _last_stores(blocks: Collection[Block]) -> dict[str | None, Instr]:
+    return {variable_of(i): i for block in blocks for i in block.instructions if i.name.startswith("STORE_")}
+
+
+def _copy(outline: Outline, blocks: list[Block], start: Block, end: Block) -> list[Any]:
+    """The blocks in their order, with the handlers that are among them. The label of `end` comes last."""
+    labels = {block: Label() for block in (*blocks, end)}
+    body: list[Any] = []
+
+    def go_on(source: Block | None, target: Block, following: Block) -> None:
+        if target is not following:
+            is_ahead = source is None or target is end or target.place > source.place
+            body.append(Instr("JUMP_FORWARD" if is_ahead else "JUMP_BACKWARD", labels[target]))
+
+    go_on(None, start, blocks[0])
+    for block, following in zip(blocks, [*blocks[1:], end], strict=True):
+        body.append(labels[block])
+        *straight, last = (with_free_cells(i, outline.flow.cells) for i in block.instructions)
+        has_own = block.handler not in (start.handler, None)
+        covers = TryBegin(labels[block.handler], block.keeps_place) if has_own else None
+        body += [*filter(None, [covers]), *straight]
+        if last.has_jump():
+            target = block.target
+            if target is end:  # which now lies ahead, wherever it was
+                last = Instr(
+                    last.name.replace("BACKWARD", "FORWARD").removesuffix("_NO_INTERRUPT"),
+                    labels[end],
+                    location=last.location,
+                )
+            else:
+                last = Instr(last.name, labels[target], location=last.location)
+        body += [last, *([TryEnd(covers)] if covers else [])]
+        if not last.is_final():
+            go_on(block, block.following, following)
+    return [*body, labels[end]] if end is not END else body

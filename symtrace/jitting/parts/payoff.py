@@ -1,0 +1,124 @@
+"""Estimates, from counts and sizes alone, how many microseconds a graph saves over Python."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from symtrace.backends.numpy import numpy_replay
+from symtrace.core import effects
+from symtrace.core.decompositions import has_exact_pieces
+from symtrace.ir.op import Aliasing
+from symtrace.ir.program import Node, Program, Value, walk
+from symtrace.loops.fusion.rules import RULES
+from symtrace.loops.ir.expressions import TRANSCENDENTALS
+from symtrace.numpy_ops.indexing import GETITEM, SETITEM
+from symtrace.runtime.outcomes import Miss
+from symtrace.symbolic.expressions import NO_VALUE, evaluate, is_expr
+
+COMPILATION = 10_000
+"""What a graph must have been able to save before its kernels are compiled."""
+
+COMPILATION_OF_A_NODE = 500
+"""And for each node, if the call has used up its effort. That is about what compiling takes."""
+
+_CALL, _SCALAR = 0.4, 0.05  # what NumPy takes for an operation on small arrays, and Python for one on numbers
+_ELEMENT, _TRANSCENDENTAL = 0.0005, 0.006
+_ENTRY, _GUARD, _KERNEL, _LOOP = 2.0, 0.05, 1.2, 8.0
+_ITERATIONS = 30  # of a loop whose count depends on data
+
+
+class _Work(NamedTuple):
+    fixed: float
+    each: float  # for one element
+    shape: tuple[Any, ...]
+    loops: tuple[Node, ...]  # those around it
+
+
+class Payoff:
+    def __init__(self, program: Program) -> None:
+        self.size = sum(1 for _ in walk(program.nodes))
+        self._work = _work_in(program.nodes, ())
+        loops = sum(node.op.repeats for node in program.nodes)
+        self._overhead = _ENTRY + _GUARD * len(program.guards) + _LOOP * loops
+        self._symbols = list(program.symbols)
+        self._program = program
+        self._read: Any = None
+
+    @property
+    def is_possible(self) -> bool:
+        """Whether large enough arguments would make it pay: it has a loop, or something to fuse."""
+        return len(self._work) > 1 or any(work.loops or work.each > _ELEMENT for work in self._work)
+
+    def of_call(self, values: Sequence[Any]) -> float | None:
+        """None if the graph does not serve these arguments."""
+        if self._read is None:
+            guards, symbols = self._program.entry_guards(), tuple(self._symbols)
+            bare = dataclasses.replace(self._program, guards=guards, inputs={}, nodes=[], result=symbols)
+            self._read = numpy_replay(bare).function
+        if type(found := self._read(*values)) is Miss:
+            return None
+        known = dict(zip(self._symbols, found, strict=True))
+        largest = max((n for symbol, n in known.items() if symbol.is_nonnegative), default=1)
+
+        def number(size: Any, default: int) -> float:
+            try:
+                return min(float(evaluate(size, known) if is_expr(size) else size), 1e12)
+            except NO_VALUE:
+                return default
+
+        def iterations(loop: Node) -> float:
+            if loop.op is not effects.FORI_LOOP:
+                return _ITERATIONS
+            start, stop, step = map(number, loop.args[:3], (0, max(largest, _ITERATIONS), 1))
+            return max((stop - start) / (step or 1), 0)
+
+        def saved(work: _Work) -> float:
+            elements = math.prod(number(size, largest) for size in work.shape)
+            return (work.fixed + work.each * elements) * math.prod(map(iterations, work.loops))
+
+        return sum(map(saved, self._work)) - 2 * self._overhead
+
+
+def _work_in(nodes: Sequence[Node], loops: tuple[Node, ...], is_whole: bool = False) -> list[_Work]:
+    """What kernels may do in NumPy's place. In a loop that `is_whole` that includes work on numbers."""
+    found: list[_Work] = []
+    stored = {value for node in nodes if not _may_fuse(node) for value in node.reads()}
+    fused = {value for node in nodes if _may_fuse(node) for value in node.reads()} - stored
+    for node in nodes:
+        is_loop = node.op.repeats
+        compiles = is_whole or (is_loop and all(map(_may_be_in_a_whole_loop, walk([node]))))
+        for region in node.regions:
+            found += _work_in(region.nodes, (*loops, node) if is_loop else loops, compiles)
+        if is_loop and compiles:
+            found.append(_Work(_SCALAR, 0, (), (*loops, node)))
+        if _may_fuse(node):
+            arrays = [v for v in (*node.defines(), *node.reads()) if type(v) is Value]
+            picks = node.op in (GETITEM, SETITEM)
+            shape = node.details.stored_shape
+            if shape is None:
+                shape = arrays[0].shape if picks else max((v.shape for v in arrays), key=len)
+            is_slow = node.op.name.rpartition(".")[2] in TRANSCENDENTALS and _is_not_square(node)
+            if shape:
+                fixed = _CALL if is_whole or not fused.isdisjoint(node.defines()) else _CALL - _KERNEL
+                found.append(_Work(fixed, _TRANSCENDENTAL if is_slow else _ELEMENT, tuple(shape), loops))
+            elif is_whole:
+                found.append(_Work(_SCALAR, 0, (), loops))
+    return found
+
+
+def _may_fuse(node: Node) -> bool:
+    is_elementwise = node.op.ufunc is not None and node.op.ufunc.signature is None
+    first = next((v for v in (*node.defines(), *node.reads()) if type(v) is Value), None)
+    is_known = (
+        is_elementwise or node.op.name in RULES or has_exact_pieces(node.op)
+    ) and node.aliasing is Aliasing.FRESH
+    return is_known and first is not None and first.dtype.kind in "biuf"
+
+
+def _may_be_in_a_whole_loop(node: Node) -> bool:
+    return bool(node.op.defer) or not (node.op.effect or node.op.custom or node.details.verify)
+
+
+def _is_not_square(node: Node) -> bool:
+    return not (node.op.name == "power" and type(node.args[1]) is int and node.args[1] == 2)

@@ -1,0 +1,1 @@
+"""The Loop IR, and the passes that lower a program to it."""

@@ -1,0 +1,245 @@
+"""The state of lowering one block, and the terms in which each op's rule is written."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from symtrace.ir.op import Raises
+from symtrace.ir.program import Buffer, Node, Program, Value
+from symtrace.loops.fusion.memory import Origins
+from symtrace.loops.fusion.speculation import Speculation, Unfusable, is_known_early
+from symtrace.loops.ir.expressions import (
+    BOOL,
+    DOUBLE,
+    INDEX,
+    ONE,
+    TRANSCENDENTALS,
+    ZERO,
+    Apply,
+    Argument,
+    Array,
+    Const,
+    DType,
+    Expr,
+    Reduce,
+    converted,
+    find,
+    ignoring,
+    integer_range,
+)
+from symtrace.loops.ir.statements import Assign, Statement
+from symtrace.loops.ir.storage import Index, Storage, View, buffers, loops_over, plain, scratch, shape_of
+from symtrace.symbolic.expressions import as_expr, constant, depth_of, is_expr, relation, symbols_of, type_of
+from symtrace.symbolic.polynomials import product
+from symtrace.symbolic.prover import holds, proves
+from symtrace.transforms.decomposition import Decomposer
+
+Element: TypeAlias = Callable[[Index], Expr]
+Supports: TypeAlias = Callable[[str, DType], bool]
+"""Whether the backend can apply a ufunc, by name, to operands of a dtype."""
+
+_EXACT_IN_DOUBLE = 2**53
+_MAX_ELEMENTS = 2**38
+
+
+def is_fusable(dtype: DType) -> bool:
+    return dtype.isnative and dtype.metadata is None and (dtype.kind in "biu" or dtype.char in "fd")
+
+
+class Context(NamedTuple):
+    """What lowering needs to know of the whole program, and of the backend."""
+
+    program: Program
+    supports: Supports
+    shared: set[Buffer]  # memory that other threads may reach during the call
+    exact: set[Node]  # those that must give NumPy's bits
+    looped: set[Node]  # those that run often enough to be worth calling NumPy's own loops from a kernel
+    checks_errors: bool
+    decomposer: Decomposer
+
+
+class Block:
+    """`statements` and `speculation` are those of the `call` being lowered, which may yet be given up.
+
+    `node` is that call, or the piece of its decomposition whose rule is running.
+    """
+
+    def __init__(self, context: Context, origins: Origins, *, certain: bool) -> None:
+        self.context = context
+        self.program = context.program
+        self.views: dict[Value, View] = {}
+        self._origins = origins
+        self._certain = certain
+        self._positions = itertools.count()
+
+    def begin(self, node: Node) -> None:
+        self.node = self.call = node
+        self.is_exact = node in self.context.exact
+        self.statements: list[Statement] = []
+        self.speculation = Speculation()
+
+    # Reading
+
+    def view(self, value: Any) -> View:
+        if type(value) is not Value or not is_fusable(value.dtype):
+            raise Unfusable
+        if value not in self.views:
+            self.views[value] = View.whole(self._array(value, fresh=False))
+        return self.views[value]
+
+    def _array(self, value: Value, *, fresh: bool) -> Array:
+        if fresh and value is not self.call.results:
+            return scratch(value.dtype, shape_of(value))
+        # A NumPy scalar has no buffer, but the kernel that computes one does write memory.
+        storage = Storage(value, frozenset(value.buffers or [value]), fresh, next(self._positions))
+        return Array(storage, value.dtype, shape_of(value))
+
+    def reader(
+        self, operand: Any, shape: Index, dtype: DType, stretched: Sequence[bool] | None = None
+    ) -> Element:
+        """The elements of an array or a number, broadcast to `shape` and converted to `dtype`."""
+        if type(operand) is not Value:
+            number = self.number(operand, dtype)
+            return lambda _: number
+        view = self.view(operand)
+        padded = [ONE] * (len(view.shape) - len(shape)) + list(shape)
+        sizes = zip(view.shape, padded[len(padded) - len(view.shape) :], strict=True)
+        fixed = stretched or [self._is_stretched(own, wanted) for own, wanted in sizes]
+
+        def element(index: Index) -> Expr:
+            trailing = ([ZERO] * len(fixed) + list(index))[len(index) :]
+            own = [ZERO if f or n is ONE else i for i, f, n in zip(trailing, fixed, view.shape, strict=True)]
+            return converted(view.at(own), dtype)
+
+        return element
+
+    def _is_stretched(self, own: Expr, wanted: Expr) -> bool:
+        if own is ONE or self.are_equal(own, wanted):
+            return own is ONE
+        raise Unfusable
+
+    def are_equal(self, one: Expr, other: Expr) -> bool:
+        both_symbolic = isinstance(one, Argument) and isinstance(other, Argument)
+        return one is other or (both_symbolic and holds(one.label, "==", other.label, self.program.facts))
+
+    def number(self, number: Any, dtype: DType) -> Expr:
+        """A Python or NumPy number as a `dtype`, where every way that NumPy converts one agrees."""
+        number = plain(number)
+        if isinstance(number, np.generic):
+            if not is_fusable(number.dtype):
+                raise Unfusable
+            if np.can_cast(number.dtype, dtype) or dtype.kind in "bf":
+                return converted(Const(number.item(), number.dtype), dtype)
+            number = number.item()
+        kind = type_of(number) if is_expr(number) else type(number)
+        if kind is float and dtype.kind in "iu":
+            if is_expr(number) or not math.isfinite(number):
+                raise Unfusable
+            number, kind = int(number), int
+        if kind not in (bool, int, float):
+            raise Unfusable
+        passed = BOOL if kind is bool else INDEX if kind is int and dtype.kind != "f" else DOUBLE
+        if kind is int:
+            self._require_fit(number, dtype)
+        return converted((Argument if is_expr(number) else Const)(number, passed), dtype)
+
+    def _require_fit(self, number: Any, dtype: DType) -> None:
+        if dtype.kind == "f":
+            # A 64-bit integer is rounded to a double once, here as in NumPy.
+            is_safe = is_expr(number) and (dtype == DOUBLE or not is_known_early(number, self.program))
+            if not (is_safe and self.node.op.ufunc and self.node.raises is Raises.NEVER):
+                self.require(number, -_EXACT_IN_DOUBLE, _EXACT_IN_DOUBLE)
+        else:
+            low, high = integer_range(INDEX if dtype == BOOL else dtype)
+            self.require(number, low, min(high, integer_range(INDEX)[1]))
+
+    def require(self, number: Any, low: Any = None, high: Any = None) -> None:
+        """Speculate that `low <= number <= high`."""
+        for left, right in ((low, number), (number, high)):
+            if left is not None and right is not None:
+                self.assume(relation(as_expr(left), "<=", as_expr(right)))
+
+    def assume(self, condition: Any) -> None:
+        """Speculate that it holds. Unless the node is certain to run, it must be quick to check."""
+        if not proves(condition := as_expr(condition), self.program.facts):
+            is_quick = self._certain or depth_of(condition) <= 1
+            if not (symbols_of(condition) and is_known_early(condition, self.program) and is_quick):
+                raise Unfusable
+            self.speculation.conditions[condition] = None
+
+    def expect_to_fit(self, value: Value) -> None:
+        """Fusion may never allocate it. If no memory could hold it, NumPy is to raise all the same."""
+        count = product(number if is_expr(number) else constant(number) for number in value.shape)
+        if count.is_Integer and count.p <= _MAX_ELEMENTS:
+            return
+        if is_known_early(count, self.program) and (self._certain or depth_of(count) <= 1):
+            self.require(count, high=_MAX_ELEMENTS)
+
+    def apply(self, op: str, *operands: Expr, dtype: DType | None = None) -> Expr:
+        if not self.context.supports(op, operands[0].dtype):
+            raise Unfusable
+        if self.is_exact and op in TRANSCENDENTALS:
+            if self.call not in self.context.looped:
+                raise Unfusable
+            op = f"numpy.{op}"
+        return Apply(op, operands[0].dtype if dtype is None else dtype, *operands)
+
+    # Writing
+
+    @property
+    def result(self) -> Value:
+        result = self.node.results
+        if type(result) is not Value or not is_fusable(result.dtype):
+            raise Unfusable
+        return result
+
+    def allocate(self) -> View:
+        """The node's result, not filled yet."""
+        self.views[self.result] = View.whole(self._array(self.result, fresh=True))
+        return self.views[self.result]
+
+    def give(self, element: Element) -> None:
+        """Define the node's result, or fill its `out=`."""
+        if self.result in self.node.writes:
+            self.store(self.writable(self.result), element)
+        else:
+            self.store(self.allocate(), element, defines=True)
+
+    def temporary(self, shape: Index, element: Element) -> View:
+        view = View.whole(scratch(element(loops_over(shape)[1]).dtype, shape))
+        self.store(view, element, defines=True)
+        return view
+
+    def writable(self, value: Value) -> View:
+        inputs = self._origins.get(value)
+        if inputs is None:
+            raise Unfusable
+        self.speculation.stored.update(dict.fromkeys(sorted(inputs, key=repr)))
+        return self.view(value)
+
+    def require_plain_copy(self, target: View, source: Any) -> None:
+        """NumPy copies between overlapping vectors of unequal strides in place, so its order shows."""
+        if type(source) is not Value or not source.ndim or len(target.shape) != 1:
+            return
+        view = self.view(source)
+        in_step = view.array is target.array and view.moves[-1] == target.moves[0]
+        if not (in_step or view.shape[-1] is ONE or buffers(view.array).isdisjoint(buffers(target.array))):
+            self._require_apart_or_in_step(target, view)
+
+    def _require_apart_or_in_step(self, target: View, source: View) -> None:
+        raise Unfusable
+
+    def store(self, target: View, element: Element, *, defines: bool = False) -> None:
+        vars, index = loops_over(target.shape)
+        value = converted(element(index), target.array.dtype)
+        if self.is_exact and any(e.op == "add" and e.dtype.kind == "f" for e in find(Reduce, [value])):
+            raise Unfusable  # The order of NumPy's sums depends on the layout, and on its version.
+        ignored = [error for error, mode in (self.node.errstate or {}).items() if mode == "ignore"]
+        if ignored and self.context.checks_errors and self.call in self.context.looped:
+            value = ignoring(ignored, value)  # A whole loop watches for all that any of its nodes reports.
+        self.statements.append(Assign(self.call, vars, target.at(index), value, defines))

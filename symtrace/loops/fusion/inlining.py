@@ -1,0 +1,186 @@
+"""Decides which arrays are never stored, because their readers compute the elements they need.
+
+It works backwards from the statements that stay, the roots, tracking at which index each root would
+read each array. A definition is inlined if it is cheap to repeat, or if no element is computed twice.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from typing import cast
+
+from symtrace.ir.program import Node
+from symtrace.loops.ir.expressions import Apply, Array, Expr, Load, Reduce, find, rewrite, substitute, walk
+from symtrace.loops.ir.kernel import EXPENSIVE, cost
+from symtrace.loops.ir.statements import Assign, Call, Statement
+from symtrace.loops.ir.storage import buffers, loops_over, may_overlap, scratch, sole_var
+from symtrace.transforms.simplify import runs_user_code
+
+_CHEAP = 5
+"""Instructions, loads included, that cost no more than a trip through memory."""
+
+_MAX_INLINED = 256
+"""The cost of the definitions in one root. It bounds the size of kernels, and keeps this pass linear."""
+
+_Reads = dict[Load, bool]
+"""Loads, and for each whether it visits no element twice."""
+
+
+def inline(
+    statements: Sequence[Statement], needed: set[Array], fused: set[Node], scalars: bool = False
+) -> list[Statement]:
+    """`needed` arrays stay in memory. Nodes whose work ends up mixed with another's are added to `fused`.
+
+    Unless `scalars`, work on single elements is left as it is, for NumPy.
+    """
+    loads = {s: _reads(s) for s in statements if isinstance(s, Assign)}
+    chosen = _choose(statements, loads, needed, scalars)
+    definitions: dict[Array, Assign] = {}
+
+    def expand(expr: Expr) -> Expr:
+        if not isinstance(expr, Load) or expr.array not in definitions:
+            return expr
+        return _element(definitions[expr.array], definitions[expr.array].value, expr)
+
+    kept: list[Statement] = []
+    for statement in statements:
+        if not isinstance(statement, Assign):
+            kept.append(statement)
+            continue
+        original = statement
+        if taken := tuple(definitions[load.array] for load in loads[original] if load.array in definitions):
+            statement = replace(statement, value=rewrite([statement.value], expand)[0], inlined=taken)
+            if (sources := {definition.node for definition in taken}) != {statement.node}:
+                fused.update(sources, [statement.node])
+        if original in chosen:
+            definitions[statement.target.array] = statement
+        else:
+            kept += through_scratch(statement) if _reads_what_it_writes(statement) else [statement]
+    return kept
+
+
+def _element(definition: Assign, expr: Expr, read: Load) -> Expr:
+    """`expr`, a part of `definition`, for the element that `read` asks for."""
+    pairs = zip(definition.target.index, read.index, strict=True)
+    return substitute(expr, {own: wanted for own, wanted in pairs if own.free})
+
+
+def _reads(statement: Assign) -> _Reads:
+    exprs = walk([statement.value])
+    reads: _Reads = {}
+    loops = {load: set(statement.vars) for load in exprs if isinstance(load, Load)}
+    for reduction in exprs:
+        if isinstance(reduction, Reduce):
+            for load in find(Load, [reduction.body]):
+                loops[load].update(reduction.vars)
+    for load, around in loops.items():
+        reads[load] = around <= {sole_var(index) for index in load.index}
+    return reads
+
+
+def _cheap_arrays(loads: dict[Assign, _Reads], needed: set[Array]) -> set[Array]:
+    """Those that take few instructions to compute from what is in memory anyway."""
+    costs: dict[Array, int] = {}
+    for statement, reads in loads.items():
+        if statement.defines and statement.target.array not in needed:
+            exprs = walk([statement.value])
+            own = sum(EXPENSIVE if isinstance(e, Reduce) else cost(e) for e in exprs if e not in reads)
+            # An expensive array that is read by broadcasting will be in memory.
+            operands = [(costs.get(load.array, 1), once) for load, once in reads.items()]
+            total = own + sum(each if once or each <= _CHEAP else 1 for each, once in operands)
+            costs[statement.target.array] = min(total, EXPENSIVE)
+    return {array for array, total in costs.items() if total <= _CHEAP}
+
+
+class _Writes:
+    """The positions at which each buffer is written, and those at which any could be."""
+
+    def __init__(self, statements: Sequence[Statement]) -> None:
+        self._positions: dict[Hashable, list[int]] = defaultdict(list)
+        self._anything: list[int] = []
+        for position, statement in enumerate(statements):
+            if isinstance(statement, Call) and runs_user_code(statement.node):
+                self._anything.append(position)
+            if isinstance(statement, Assign | Call):
+                written = statement.writes if isinstance(statement, Call) else buffers(statement.target.array)
+                for buffer in written:
+                    self._positions[buffer].append(position)
+
+    def between(self, arrays: Iterable[Array], start: int, stop: int) -> bool:
+        for array in arrays:
+            named = [self._positions.get(buffer, []) for buffer in buffers(array)]
+            for positions in (*named, [] if array.label.fresh else self._anything):
+                following = bisect_right(positions, start)
+                if following < len(positions) and positions[following] < stop:
+                    return True
+        return False
+
+
+def _choose(
+    statements: Sequence[Statement], loads: dict[Assign, _Reads], needed: set[Array], scalars: bool
+) -> set[Assign]:
+    cheap, writes = _cheap_arrays(loads, needed), _Writes(statements)
+    readers: dict[Array, dict[tuple[int, Load], bool]] = defaultdict(dict)
+    inlined_into: dict[int, int] = defaultdict(int)
+    has_loops: set[int] = set()
+    chosen: set[Assign] = set()
+
+    def note(root: int, load: Load, once: bool) -> None:
+        reads = readers[load.array]
+        reads[root, load] = once and reads.get((root, load), True)
+
+    def can_inline(statement: Assign, position: int, reads: dict[tuple[int, Load], bool]) -> bool:
+        array, roots = statement.target.array, [root for root, _ in reads]
+        if not statement.defines or array in needed or writes.between([array], position, len(statements)):
+            return False
+        if array not in cheap and list(reads.values()) not in ([], [True]):
+            return False
+        if not (scalars or has_loops.issuperset(roots) or statement.loops):
+            return False
+        if any(inlined_into[root] >= _MAX_INLINED for root in roots):
+            return False
+        return not writes.between((load.array for load in loads[statement]), position, max(roots, default=0))
+
+    for position in reversed(range(len(statements))):
+        statement = statements[position]
+        if not isinstance(statement, Assign):
+            continue
+        reads = readers.pop(statement.target.array, {}) if statement.defines else {}
+        if can_inline(statement, position, reads):
+            chosen.add(statement)
+            weight = max(sum(map(cost, walk([statement.value]))), 1)
+            for (root, read), once in reads.items():
+                inlined_into[root] += weight
+                has_loops.add(root)
+                for load, own_once in loads[statement].items():
+                    note(root, cast(Load, _element(statement, load, read)), once and own_once)
+        else:
+            if statement.loops:
+                has_loops.add(position)
+            for load, once in loads[statement].items():
+                note(position, load, once)
+    return chosen
+
+
+def _reads_what_it_writes(statement: Assign) -> bool:
+    """Whether one iteration could overwrite an element that another has still to read."""
+    if statement.defines or not statement.loops:
+        return False
+    target = statement.target
+    return any(load is not target and may_overlap(load, target) for load in find(Load, [statement.value]))
+
+
+def through_scratch(statement: Assign) -> list[Statement]:
+    """Statements that compute all that is to be stored, then one that stores it."""
+    shape, value = [var.extent for var in statement.vars], statement.value
+    is_masked = isinstance(value, Apply) and value.op == "masked"
+    parts = value.operands[:2] if is_masked else (value,)
+    held = [Load(scratch(part.dtype, shape), loops_over(shape)[1]) for part in parts]
+    first = [replace(statement, target=t, value=v, defines=True) for t, v in zip(held, parts, strict=True)]
+    return [
+        *first,
+        replace(statement, value=value.rebuilt((*held, statement.target)) if is_masked else held[0]),
+    ]

@@ -1,0 +1,153 @@
+"""Merges neighbouring assignments into one loop nest.
+
+Assignments over the same loops whose conflicts are all at the same index become one stage, and pass
+their values on in registers. Those that agree only on their leading loops become stages of a kernel
+that runs row by row, so a row is still in cache for the next stage.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from symtrace.loops.ir.expressions import ONE, Array, Expr, Load, Var, find, substitute, walk
+from symtrace.loops.ir.kernel import Kernel, Stage, Store, cost
+from symtrace.loops.ir.statements import Assign, Call, CheckIndices, Statement
+from symtrace.loops.ir.storage import may_overlap, sole_var
+
+_MAX_COST = 400
+_MAX_ARRAYS = 24
+
+
+@dataclass
+class _Stage:
+    vars: tuple[Var, ...]
+    stores: dict[Load, Expr] = field(default_factory=dict)
+    loads: set[Load] = field(default_factory=set)
+
+    def conflicts(self, target: Load, loads: Iterable[Load]) -> list[tuple[Load, Load]]:
+        """The pairs of accesses that may touch the same element, where at least one writes."""
+        pairs = [(own, new) for new in (target, *loads) for own in self.stores]
+        pairs += [(own, target) for own in self.loads]
+        return [pair for pair in pairs if may_overlap(*pair)]
+
+
+class Nest:
+    """Stages that share their first `depth` loops."""
+
+    def __init__(self, first: Assign) -> None:
+        self.statements: list[Assign] = []
+        self.depth = len(first.vars)
+        self._stages = [_Stage(first.vars)]
+        self._operations: set[Expr] = set()
+        self._cost = 0
+        self._arrays: set[Array] = set()
+        self._open = first.loops
+        self._append(first, walk([first.value]))
+
+    def take(self, statement: Assign) -> bool:
+        """Add `statement`, unless that would be wrong or gain nothing."""
+        exprs = walk([statement.value])
+        if not (self._open and statement.loops and self._has_room(exprs)):
+            return False
+        loads = [expr for expr in exprs if isinstance(expr, Load)]
+        *earlier, latest = [stage.conflicts(statement.target, loads) for stage in self._stages]
+        joins = self._stages[-1].vars == statement.vars and all(own is new for own, new in latest)
+        conflicts = [pair for pairs in (*earlier, latest) for pair in pairs]
+        depth = 0
+        for own, new in zip(self._stages[0].vars[: self.depth], statement.vars, strict=False):
+            if own is not new or not all(_meet_only_within(own, *pair) for pair in conflicts):
+                break
+            depth += 1
+        if not joins or depth < self.depth:
+            deepest = max(len(statement.vars), *(len(stage.vars) for stage in self._stages))
+            if not conflicts or depth < max(deepest - 1, 1):
+                return False
+        if not joins:
+            self._stages.append(_Stage(statement.vars))
+        self.depth = depth
+        self._append(statement, exprs)
+        return True
+
+    def _has_room(self, exprs: list[Expr]) -> bool:
+        new = [expr for expr in exprs if expr not in self._operations]
+        arrays = self._arrays.union(expr for expr in exprs if isinstance(expr, Array))
+        return self._cost + sum(map(cost, new)) <= _MAX_COST and len(arrays) <= _MAX_ARRAYS
+
+    def _append(self, statement: Assign, exprs: list[Expr]) -> None:
+        stage = self._stages[-1]
+        loads = [expr for expr in exprs if isinstance(expr, Load)]
+        stage.loads.update(load for load in loads if load not in stage.stores)
+        forwarded = {load: stage.stores[load] for load in loads if load in stage.stores}
+        stage.stores[statement.target] = substitute(statement.value, forwarded)
+        new = {statement.target, *exprs} - self._operations
+        self._operations |= new
+        self._cost += sum(map(cost, new))
+        self._arrays.update([statement.target.array], (load.array for load in loads))
+        self.statements.append(statement)
+
+    @property
+    def arrays(self) -> set[Array]:
+        return {load.array for stage in self._stages for load in (*stage.loads, *stage.stores)}
+
+    def kernel(self, private: set[Array]) -> Kernel:
+        """`private` arrays are seen by nothing else, so they shrink to a row or vanish."""
+        outer = self._stages[0].vars[: self.depth]
+        stages: list[Stage] = []
+        loads: list[Load] = []
+        read: set[Array] = set()
+        for stage in reversed(self._stages):
+            live = [Store(t, v) for t, v in stage.stores.items() if t.array in read or t.array not in private]
+            if live:
+                stages.insert(0, Stage(stage.vars[self.depth :], tuple(live)))
+                loads += find(Load, stages[0].roots)
+                read.update(load.array for load in find(Load, [store.value for store in live]))
+        rows: dict[Array, Array] = {}
+        for array in dict.fromkeys(load.array for load in loads if load.array in private):
+            if row := _one_row(array, [load for load in loads if load.array is array], outer):
+                rows[array] = row
+        kernel = Kernel(outer, tuple(stages), locals=tuple(rows))
+        return kernel.rewritten(given=rows) if rows else kernel
+
+
+def _meet_only_within(var: Var, one: Load, other: Load) -> bool:
+    """Whether two accesses can touch the same element only in the same iteration of `var`."""
+    if one.array is not other.array:
+        return False
+    return any(a is b and sole_var(a) is var for a, b in zip(one.index, other.index, strict=True))
+
+
+def _one_row(array: Array, accesses: list[Load], outer: tuple[Var, ...]) -> Array | None:
+    """The part of `array` that one iteration of the `outer` loops uses, if that is all it uses."""
+    shape: list[Expr] = []
+    dropped: set[Var | None] = set()
+    for size, indices in zip(array.shape, zip(*(load.index for load in accesses), strict=True), strict=True):
+        if all(index.free.isdisjoint(outer) for index in indices):
+            shape.append(size)
+        elif len(set(indices)) == 1 and sole_var(indices[0]):
+            shape.append(ONE)
+            dropped.add(sole_var(indices[0]))
+        else:
+            return None
+    return Array(array.label, array.dtype, shape) if outer and dropped == set(outer) else None
+
+
+Merged: TypeAlias = Nest | Call | CheckIndices
+
+
+def merge(statements: Sequence[Statement]) -> list[Merged]:
+    merged: list[Merged] = []
+    for statement in statements:
+        if not isinstance(statement, Assign):
+            merged.append(statement)
+        elif not (merged and isinstance(merged[-1], Nest) and merged[-1].take(statement)):
+            merged.append(Nest(statement))
+    return merged
+
+
+def private_arrays(nests: Iterable[Nest], needed: set[Array]) -> set[Array]:
+    """The fresh arrays that only one nest touches."""
+    users = Counter(array for nest in nests for array in nest.arrays)
+    return {array for array, count in users.items() if count == 1 and array.label.fresh} - needed

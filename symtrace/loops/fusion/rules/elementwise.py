@@ -1,0 +1,134 @@
+"""Ufuncs, casts and `where`."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from symtrace.ir.op import Aliasing, Raises
+from symtrace.ir.program import Value
+from symtrace.loops.fusion.block import Block, Element, is_fusable
+from symtrace.loops.fusion.rules.table import lowers, only_if
+from symtrace.loops.fusion.speculation import Unfusable
+from symtrace.loops.ir.expressions import BOOL, Apply, Const, DType, Expr
+from symtrace.loops.ir.storage import Index, shape_of
+from symtrace.symbolic.expressions import is_expr, type_of
+
+_COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal
+_FROM_SCIPY = "scipy.special.erf", "scipy.special.erfc", "scipy.special.expit"
+_DEGREE_FACTORS = {
+    **dict.fromkeys(["deg2rad", "radians"], np.deg2rad),
+    **dict.fromkeys(["rad2deg", "degrees"], np.rad2deg),
+}
+
+
+def _readers(block: Block, operands: tuple[Any, ...], dtypes: list[DType]) -> list[Element]:
+    shape, stretched = shape_of(block.result), block.node.details.stretched
+    if len(stretched) != len(operands):
+        stretched = (None,) * len(operands)
+    parts = zip(operands, dtypes, stretched, strict=True)
+    return [block.reader(operand, shape, dtype, flags) for operand, dtype, flags in parts]
+
+
+def _promotes_as(operand: Any) -> Any:
+    """An operand's dtype, or `int` or `float` for a Python number, which adapts to the others."""
+    if isinstance(operand, Value | np.generic):
+        return operand.dtype
+    kind = type_of(operand) if is_expr(operand) else type(operand)
+    only_if(kind in (bool, int, float))
+    return BOOL if kind is bool else kind
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _loop_dtypes(ufunc: np.ufunc, *operands: Any) -> tuple[DType, DType]:
+    """The dtype that NumPy converts every operand to, and that of the result."""
+    strong = [operand for operand in operands if isinstance(operand, np.dtype)]
+    if ufunc in _COMPARISONS and len(strong) == 1 and strong[0].kind in "iu" and int in map(_weak, operands):
+        operands = strong[0], strong[0]  # NumPy compares with a Python int by value.
+    try:
+        *inputs, output = ufunc.resolve_dtypes((*operands, None))
+    except TypeError:
+        raise Unfusable from None
+    only_if(len(set(inputs)) == 1 and is_fusable(inputs[0]) and is_fusable(output))
+    return inputs[0], output
+
+
+def _weak(operand: Any) -> Any:
+    return None if isinstance(operand, np.dtype) else operand
+
+
+def lower_ufunc(block: Block, *operands: Any, out: Any = None) -> None:
+    ufunc = block.node.op.ufunc
+    only_if(ufunc.signature is None and ufunc.nout == 1 and ufunc.nin == len(operands))
+    only_if(block.node.op.name == ufunc.__name__ or block.node.op.name in _FROM_SCIPY)
+    dtype, result = _loop_dtypes(ufunc, *map(_promotes_as, operands))
+    only_if(out is not None or result == block.result.dtype)
+    if ufunc is np.power:
+        return _lower_power(block, dtype, *operands)
+    only_if(block.node.raises is not Raises.BY_DATA)
+    readers, name = _readers(block, operands, [dtype] * len(operands)), ufunc.__name__
+    if name in _DEGREE_FACTORS:
+        factor = Const(_DEGREE_FACTORS[name](dtype.type(1)), dtype)
+        return block.give(lambda at: block.apply("multiply", readers[0](at), factor))
+    block.give(lambda at: block.apply(name, *(read(at) for read in readers), dtype=result))
+
+
+def _lower_power(block: Block, dtype: DType, base: Any, exponent: Any) -> None:
+    read_base, read_exponent = _readers(block, (base, exponent), [dtype, dtype])
+    is_one_number = type(exponent) is not Value or exponent.ndim == 0
+    number = read_exponent(()) if is_one_number else None
+    known = number.value if isinstance(number, Const) else math.nan
+    is_exact = block.is_exact and dtype.kind == "f"
+    # Only the array loop takes a square root for 0.5. It differs from pow at -0.0 and -inf.
+    if not block.result.ndim and (known == 0.5 or math.isnan(known) or is_exact):
+        are_scalars = all(type(x) is not Value or x.scalar for x in (base, exponent))
+        only_if(are_scalars and block.node.op.variant == "operator" and dtype.kind == "f")
+        only_if(any(type(x) is Value and x.dtype == dtype for x in (base, exponent)))
+        if is_exact:
+            only_if(block.call in block.context.looped)
+            return block.give(lambda at: Apply("libm.pow", dtype, read_base(at), read_exponent(at)))
+        return block.give(lambda at: block.apply("power", read_base(at), read_exponent(at)))
+
+    def element(at: Index) -> Expr:
+        x = read_base(at)
+        most = 2 if is_exact else 4 if dtype.kind == "f" else 63  # Each product adds half an ULP.
+        if known in range(1, most + 1):
+            return _repeated_product(block, x, int(known))
+        only_if(dtype.kind == "f")
+        if known in (0.5, -1):
+            return block.apply("sqrt" if known == 0.5 else "reciprocal", x)
+        return block.apply(
+            "scalar_power" if is_one_number and math.isnan(known) else "power", x, read_exponent(at)
+        )
+
+    block.give(element)
+
+
+def _repeated_product(block: Block, x: Expr, count: int) -> Expr:
+    if count == 1:
+        return x
+    square = block.apply("square", _repeated_product(block, x, count // 2))
+    return block.apply("multiply", square, x) if count % 2 else square
+
+
+@lowers("where")
+def _lower_where(block: Block, condition: Any, x: Any, y: Any) -> None:
+    dtype = block.result.dtype
+    readers = _readers(block, (condition, x, y), [BOOL, dtype, dtype])
+    block.give(lambda at: Apply("where", dtype, *(read(at) for read in readers)))
+
+
+@lowers("astype", "array", "asarray")
+def _lower_conversion(block: Block, a: Any, dtype: Any = None, order: Any = "K", *, copy: Any = True) -> None:
+    _lower_copy(block, a, order)
+
+
+@lowers("copy")
+def _lower_copy(block: Block, a: Any, order: Any = "K") -> None:
+    only_if(block.node.aliasing is Aliasing.FRESH and order in ("K", "C", None) and block.view(a))
+    # A NumPy scalar that does not fit an integer dtype may raise.
+    only_if(not a.scalar or block.result.dtype.kind == "f" or np.can_cast(a.dtype, block.result.dtype))
+    block.give(block.reader(a, shape_of(block.result), block.result.dtype))

@@ -1,0 +1,184 @@
+"""Views, which are only index arithmetic; stores into them; and gathers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from symtrace.ir.details import BasicIndex, Slice
+from symtrace.ir.op import Aliasing, Raises
+from symtrace.ir.program import Value
+from symtrace.loops.fusion.block import Block, Element
+from symtrace.loops.fusion.rules.table import lowers, only_if
+from symtrace.loops.fusion.speculation import Unfusable
+from symtrace.loops.ir.expressions import (
+    BOOL,
+    INDEX,
+    ONE,
+    ZERO,
+    Apply,
+    Const,
+    Expr,
+    Reduce,
+    Var,
+    affine,
+    linear_form,
+    within,
+)
+from symtrace.loops.ir.statements import CheckIndices
+from symtrace.loops.ir.storage import Index, View, buffers, plain, scratch, shape_of, size
+
+_EVERYTHING = slice(None)
+
+
+@lowers(
+    "transpose", "swapaxes", "moveaxis", "matrix_transpose", "expand_dims", "squeeze", "broadcast_to", "same"
+)
+def _lower_axes(block: Block, a: Any, *_: Any, **__: Any) -> None:
+    node, view = block.node, block.view(a)
+    only_if(node.aliasing is Aliasing.VIEW and node.raises is Raises.NEVER)
+    if (axes := node.details.source_axes) is None:
+        raise Unfusable
+    moves = tuple(None if axis is None else view.moves[axis] for axis in axes)
+    block.views[block.result] = View(view.array, shape_of(block.result), view.origin, moves)
+
+
+@lowers("check")
+def _lower_check(block: Block, array: Any, holds: Any, *_: Any) -> None:
+    only_if(type(holds) is not Value)
+    block.assume(holds)
+    block.views[block.result] = block.view(array)
+
+
+def indexed(block: Block, view: View, shape: tuple[Expr, ...], index: BasicIndex | None = None) -> View:
+    """The part of `view` that the node picks. An `index` of the caller's must be in range."""
+    only_if(index is not None or block.node.raises is not Raises.BY_DATA)
+    own = iter(view.moves)
+    starts: list[Expr] = []
+    moves: list[tuple[int, int] | None] = []
+    for entry in (block.node.details.index if index is None else index) or ():
+        if entry is None:
+            moves.append(None)
+            continue
+        move = next(own)
+        starts.append(size(entry.start if isinstance(entry, Slice) else entry.position))
+        if isinstance(entry, Slice):
+            step = plain(entry.step)
+            only_if(type(step) is int and abs(step) < 2**31)
+            moves.append(move and (move[0], move[1] * step))
+    origin = view.at(starts).index
+    # An empty slice may start anywhere, and only a symbolic start has been clamped.
+    keys = [part for key in block.node.args[1:2] for part in (key if type(key) is tuple else (key,))]
+    offsets = [plain(part.start) for part in keys if type(part) is slice]
+    offsets += [linear_form(index)[1] for index in origin]
+    only_if(all(abs(int(offset)) < 2**62 for offset in offsets if isinstance(offset, int | np.integer)))
+    return View(view.array, shape, origin, tuple(moves))
+
+
+@lowers("getitem")
+def _lower_getitem(block: Block, a: Any, key: Any) -> None:
+    if block.node.details.index is None:
+        return _lower_gather(block, a, key if type(key) is tuple else (key,))
+    view = indexed(block, block.view(a), shape_of(block.result))
+    if block.node.aliasing is Aliasing.VIEW and not block.result.scalar and not a.scalar:
+        block.views[block.result] = view
+    else:
+        block.give(view.at)
+
+
+@lowers("flip")
+def _lower_flip(block: Block, m: Any, axis: Any = None) -> None:
+    only_if(block.node.details.index is not None)
+    block.views[block.result] = indexed(block, block.view(m), shape_of(block.result))
+
+
+def assigned(block: Block, value: Any, target: View, stretched: Any = None) -> Element:
+    dtype = target.array.dtype
+    if type(value) is Value and value.ndim == 0 and dtype.kind in "iu":
+        only_if(np.can_cast(value.dtype, dtype))  # Otherwise a value that does not fit may raise.
+    block.require_plain_copy(target, value)
+    return block.reader(value, target.shape, dtype, stretched)
+
+
+@lowers("setitem")
+def _lower_setitem(block: Block, a: Any, key: Any, value: Any) -> None:
+    details, whole = block.node.details, block.writable(a)
+    if details.stored_shape is not None:
+        target = indexed(block, whole, tuple(map(size, details.stored_shape)))
+        return block.store(target, assigned(block, value, target, details.stretched[0]))
+    mask = block.view(key)
+    only_if(key.dtype == BOOL and key.ndim == a.ndim and all(map(block.are_equal, mask.shape, whole.shape)))
+    only_if(type(value) is not Value or value.ndim == 0)
+    # NumPy reads the mask as it writes, so it sees its own earlier stores.
+    only_if(mask == whole or buffers(mask.array).isdisjoint(buffers(whole.array)))
+    read = assigned(block, value, whole)
+    # Blending whole vectors is quicker, and does no harm in memory that only this call can reach.
+    op = "where" if block.context.shared.isdisjoint(a.buffers) else "masked"
+    block.store(whole, lambda at: Apply(op, a.dtype, mask.at(at), read(at), whole.at(at)))
+
+
+@lowers("fill")
+def _lower_fill(block: Block, a: Any, value: Any) -> None:
+    only_if(not a.scalar and (type(value) is not Value or value.ndim == 0))
+    target = block.writable(a)
+    block.store(target, assigned(block, value, target))
+
+
+@lowers("copyto")
+def _lower_copyto(block: Block, dst: Any, src: Any) -> None:
+    only_if(block.node.raises is not Raises.BY_DATA)
+    target = block.writable(dst)
+    block.store(target, assigned(block, src, target, block.node.details.stretched[0]))
+
+
+@lowers("take")
+def _lower_take(block: Block, a: Any, indices: Any, axis: Any = None) -> None:
+    rank, axis = len(block.view(a).shape), plain(axis)
+    only_if(rank and (type(axis) is int or (axis is None and rank == 1)))
+    _lower_gather(block, a, (_EVERYTHING,) * ((axis or 0) % rank) + (indices,))
+
+
+def _lower_gather(block: Block, a: Any, key: tuple[Any, ...]) -> None:
+    """`a[:, :, i, j]`: whole axes, then integer arrays, then whole axes."""
+    view, shape = block.view(a), shape_of(block.result)
+    axes = [axis for axis, part in enumerate(key) if type(part) is not slice or part != _EVERYTHING]
+    only_if(axes and axes[-1] - axes[0] == len(axes) - 1)
+    for axis in axes:
+        # NumPy checks a single index even if the other arrays are empty.
+        only_if(block.view(key[axis]).shape)
+        only_if(key[axis].dtype.kind in "iu" and np.can_cast(key[axis].dtype, INDEX))
+    first, rank = axes[0], len(shape) - len(view.shape) + len(axes)
+    picked = shape[first : first + rank]
+    for whole in (*a.shape[:first], *a.shape[axes[-1] + 1 :]):
+        block.require(whole, low=1)  # NumPy's versions differ on whether indices are checked then.
+    readers = [block.reader(key[axis], picked, INDEX) for axis in axes]
+    for axis, read in zip(axes, readers, strict=True):
+        _check_indices(block, read, picked, axis, view.shape[axis])
+
+    def element(at: Index) -> Expr:
+        indices = [read(at[first : first + rank]) for read in readers]
+        wrapped = [_from_the_end(index, view.shape[axis]) for index, axis in zip(indices, axes, strict=True)]
+        # If one of these loops has no iterations, no index has been checked.
+        wrapped[-1] = within(wrapped[-1], at[first : first + rank])
+        return view.at([*at[:first], *wrapped, *at[first + rank :]])
+
+    block.give(element)
+
+
+def _check_indices(block: Block, read: Element, shape: Index, axis: int, length: Expr) -> None:
+    index = [ZERO if extent is ONE else Var(object(), extent) for extent in shape]
+    vars = [var for var in index if isinstance(var, Var)]
+    only_if(vars)
+    extremes = scratch(INDEX, [Const(2)])
+    for position, op in enumerate(["minimum", "maximum"]):
+        block.store(View(extremes, (), (Const(position),), ()), _always(Reduce(op, vars, read(index))))
+    block.statements.append(CheckIndices(block.call, extremes, axis, length))
+
+
+def _always(expr: Expr) -> Element:
+    return lambda _: expr
+
+
+def _from_the_end(index: Expr, length: Expr) -> Expr:
+    return Apply("where", INDEX, Apply("less", BOOL, index, ZERO), affine([(index, 1), (length, 1)]), index)

@@ -1,0 +1,65 @@
+"""Reductions over any axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symtrace.loops.fusion.block import Block, Element
+from symtrace.loops.fusion.rules.table import lowers, only_if
+from symtrace.loops.fusion.speculation import Unfusable
+from symtrace.loops.ir.expressions import BOOL, ONE, POSITION_OF, ZERO, Expr, Reduce, Var
+from symtrace.loops.ir.storage import Index, View
+
+_UFUNCS = {
+    "sum": "add",
+    "prod": "multiply",
+    "max": "maximum",
+    "min": "minimum",
+    "any": "logical_or",
+    "all": "logical_and",
+}
+
+
+class _Axes:
+    """The node's reduced axes, of an operand with the shape of `view`."""
+
+    def __init__(self, block: Block, view: View) -> None:
+        details = block.node.details
+        if details.reduced_axes is None or block.node.writes:
+            raise Unfusable
+        if view.array.label.fresh and view.array.label.value is not None:
+            block.expect_to_fit(view.array.label.value)
+        self.axes, self.keepdims, self.shape = details.reduced_axes, details.keepdims, view.shape
+
+    def reduced(self, op: str, element: Element) -> Element:
+        # Variables with names of their own cannot be captured, wherever the reduction is inlined.
+        vars = {axis: Var(object(), self.shape[axis]) for axis in self.axes if self.shape[axis] is not ONE}
+
+        def reduction(at: Index) -> Expr:
+            index = list(at)
+            for axis in self.axes:
+                index[axis : axis + self.keepdims] = [vars.get(axis, ZERO)]
+            only_if(vars and (len(vars) == 1 or op not in POSITION_OF))
+            return Reduce(op, vars.values(), element(index))
+
+        return reduction
+
+
+@lowers("sum", "prod")
+def _lower_total(block: Block, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> None:
+    view, op, dtype = block.view(a), _UFUNCS[block.node.op.name], block.result.dtype
+    # In another order, a product of floats could overflow where NumPy's does not.
+    only_if(op == "add" or dtype.kind != "f")
+    block.give(_Axes(block, view).reduced(op, block.reader(a, view.shape, dtype)))
+
+
+@lowers("any", "all")
+def _lower_logical(block: Block, a: Any, axis: Any = None, *, keepdims: Any = False) -> None:
+    view = block.view(a)
+    block.give(_Axes(block, view).reduced(_UFUNCS[block.node.op.name], block.reader(a, view.shape, BOOL)))
+
+
+@lowers("max", "min", "argmax", "argmin")
+def _lower_extreme(block: Block, a: Any, axis: Any = None, *, keepdims: Any = False) -> None:
+    view, name = block.view(a), block.node.op.name
+    block.give(_Axes(block, view).reduced(_UFUNCS.get(name, name), view.at))

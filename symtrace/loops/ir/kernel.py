@@ -1,0 +1,111 @@
+"""A kernel: loops over run-time extents that store expressions into arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
+
+from symtrace.loops.ir.expressions import (
+    BOOL,
+    Apply,
+    Argument,
+    Array,
+    Expr,
+    Load,
+    Reduce,
+    Rule,
+    Var,
+    only_marks,
+    rewrite,
+)
+
+
+class Store(NamedTuple):
+    target: Load
+    value: Expr
+
+    @property
+    def mask(self) -> Expr | None:
+        """Where this is false the target must not be touched, since another thread may be writing it."""
+        masks, value = [], self.value
+        while isinstance(value, Apply) and value.op == "masked":
+            mask, _, value = value.operands
+            masks.append(mask)
+        if not masks or value is not self.target:
+            return None
+        return reduce(lambda one, other: Apply("logical_or", BOOL, one, other), masks)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Stores made for each value of `vars`, in any order. Loads see memory as it was before the stage."""
+
+    vars: tuple[Var, ...]
+    stores: tuple[Store, ...]
+
+    @property
+    def roots(self) -> list[Expr]:
+        return [expr for store in self.stores for expr in store]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """For each value of `outer`, in any order or all at once, run the stages one after another.
+
+    The caller passes `arrays`, then `arguments`. An `Argument` that is not listed is a dimension of one
+    of the arrays. `locals` are private to one value of `outer`: they keep the outer variables in their
+    indices, but on axes of size 1 that add nothing to the address. Equal kernels share their code.
+    """
+
+    outer: tuple[Var, ...]
+    stages: tuple[Stage, ...]
+    arrays: tuple[Array, ...] = ()
+    arguments: tuple[Argument, ...] = ()
+    locals: tuple[Array, ...] = ()
+    watched: frozenset[str] = frozenset()  # the errors of `np.errstate` for which it raises, once it is done
+
+    @property
+    def roots(self) -> list[Expr]:
+        """Every loop variable, target and stored value."""
+        return [*self.outer, *(expr for stage in self.stages for expr in (*stage.vars, *stage.roots))]
+
+    @property
+    def written(self) -> set[Array]:
+        return {store.target.array for stage in self.stages for store in stage.stores}
+
+    def rewritten(self, rule: Rule | None = None, given: Mapping[Any, Expr] | None = None) -> Kernel:
+        """See `rewrite`. Variables and arguments that become something else leave their lists."""
+        old = [*self.roots, *self.arrays, *self.arguments, *self.locals]
+        new: dict[Expr, Any] = dict(zip(old, rewrite(old, rule, given), strict=True))
+
+        def kept(exprs: tuple[Expr, ...]) -> tuple[Any, ...]:
+            return tuple(new[expr] for expr in exprs if type(new[expr]) is type(expr))
+
+        stages = tuple(
+            Stage(kept(stage.vars), tuple(Store(new[target], new[value]) for target, value in stage.stores))
+            for stage in self.stages
+        )
+        arrays, arguments, locals = map(kept, (self.arrays, self.arguments, self.locals))
+        return Kernel(kept(self.outer), stages, arrays, arguments, locals, self.watched)
+
+
+_SIMPLE_OPS = frozenset[str]().union(
+    ("add", "subtract", "multiply", "negative", "positive", "absolute", "fabs", "square", "sign", "copysign"),
+    ("maximum", "minimum", "fmax", "fmin", "floor", "ceil", "trunc", "rint", "conjugate"),
+    ("cast", "where", "masked"),
+    ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
+    ("logical_and", "logical_or", "logical_xor", "logical_not", "isnan", "isinf", "isfinite", "signbit"),
+    ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
+)
+_DIVIDER_OPS = frozenset(["divide", "reciprocal", "sqrt"])
+
+EXPENSIVE = 24
+
+
+def cost(expr: Expr) -> int:
+    """Roughly how many vector instructions `expr` takes, without its operands."""
+    if isinstance(expr, Apply) and not only_marks(expr):
+        return 1 if expr.op in _SIMPLE_OPS else 8 if expr.op in _DIVIDER_OPS else EXPENSIVE
+    return int(isinstance(expr, Load | Reduce))

@@ -1,0 +1,137 @@
+"""The ops that lower only inside a whole loop: unproved indices, and conversions of scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symtrace.ir.details import At, BasicIndex, Slice
+from symtrace.ir.op import Raises
+from symtrace.ir.program import Value
+from symtrace.loops.fusion.rules import RULES
+from symtrace.loops.fusion.rules.indexing import assigned, indexed
+from symtrace.loops.fusion.rules.table import only_if
+from symtrace.loops.ir.expressions import ONE, DType
+from symtrace.loops.ir.storage import plain, shape_of, size
+from symtrace.loops.whole.arrays import ARRAY_RULES
+from symtrace.loops.whole.block import LoopBlock
+from symtrace.symbolic.expressions import as_expr, is_expr, relation, type_of
+from symtrace.symbolic.operations import FloorDiv, Max, Min, Select
+
+_LARGEST_CONSTANT = 2**62
+
+
+def _from_the_end(position: Any, length: Any) -> Any:
+    if not is_expr(position):
+        only_if(abs(position) < _LARGEST_CONSTANT)
+        return position + length if position < 0 else position
+    return Select.node(position, relation(position, ">=", as_expr(0)), position + length)
+
+
+def _slice_range(block: LoopBlock, part: slice, length: Any) -> Slice:
+    """The start, step and length that `slice.indices` leads to."""
+    step = 1 if part.step is None else plain(part.step)
+    only_if(type(step) is int and step != 0)
+    if part.start is None and part.stop is None and step == 1:
+        return Slice(0, 1, length)
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def clamped(bound: Any, default: Any) -> Any:
+        return default if bound is None else Min(Max(_from_the_end(block.integer(bound), length), low), high)
+
+    start = clamped(part.start, low if step > 0 else high)
+    stop = clamped(part.stop, high if step > 0 else low)
+    distance = Max(stop - start if step > 0 else start - stop, 0)
+    return Slice(start, step, distance if abs(step) == 1 else FloorDiv(distance + abs(step) - 1, abs(step)))
+
+
+def _checked_index(block: LoopBlock, array: Value, key: Any) -> tuple[BasicIndex, list[Any]]:
+    """The index, and the shape that it picks."""
+    parts = list(key) if type(key) is tuple else [key]
+    rest = next((place for place, part in enumerate(parts) if part is Ellipsis), len(parts))
+    used = sum(part is not None and part is not Ellipsis for part in parts)
+    only_if(used <= array.ndim)  # a bool takes no axis
+    parts[rest : rest + 1] = [slice(None)] * (array.ndim - used)
+    lengths = iter(array.shape)
+    index: list[Any] = []
+    shape: list[Any] = []
+    for part in parts:
+        if part is None:
+            index.append(None)
+            shape.append(1)
+        elif type(part) is slice:
+            index.append(_slice_range(block, part, next(lengths)))
+            shape.append(index[-1].length)
+        else:
+            length = next(lengths)
+            position = _from_the_end(block.integer(part), length)
+            block.check(position, ">=", 0)
+            block.check(position, "<", length)
+            index.append(At(position))
+    return tuple(index), shape
+
+
+def _is_unchecked(block: LoopBlock, key: Any) -> bool:
+    parts = key if type(key) is tuple else (key,)
+    is_basic = not any(type(part) is Value and not part.scalar for part in parts)
+    return is_basic and (block.node.details.index is None or block.node.raises is Raises.BY_DATA)
+
+
+def _fitted(block: LoopBlock, value: Any, dtype: DType) -> Any:
+    """A scalar that may not fit an integer `dtype` becomes a Python int, whose range is then checked."""
+    is_safe = type(value) is Value and (not value.scalar or np.can_cast(value.dtype, dtype))
+    return value if is_safe or dtype.kind not in "iu" else block.truncated(value)
+
+
+def _lower_getitem(block: LoopBlock, a: Any, key: Any) -> None:
+    if not _is_unchecked(block, key):
+        return RULES["getitem"](block, a, key)
+    whole = block.view(a)
+    only_if(not a.scalar)
+    view = indexed(block, whole, shape_of(block.result), _checked_index(block, a, key)[0])
+    if block.result.scalar:
+        block.give(view.at)
+    else:
+        block.views[block.result] = view
+
+
+def _lower_setitem(block: LoopBlock, a: Any, key: Any, value: Any) -> None:
+    block.view(a)
+    value = _fitted(block, value, a.dtype)
+    if not _is_unchecked(block, key):
+        return RULES["setitem"](block, a, key, value)
+    index, shape = _checked_index(block, a, key)
+    only_if(type(value) is not Value or value.ndim <= len(shape))
+    if type(value) is Value and value.ndim:
+        # The operand's own spelling of the shape lets it fuse with the store.
+        for axis in range(-value.ndim, 0):
+            if size(value.shape[axis]) is not ONE:
+                block.check(shape[axis], "==", value.shape[axis])
+                shape[axis] = value.shape[axis]
+    target = indexed(block, block.writable(a), tuple(map(size, shape)), index)
+    block.store(target, assigned(block, value, target))
+
+
+def _lower_item(block: LoopBlock, a: Any) -> None:
+    symbol = block.node.results
+    only_if(is_expr(symbol) and type(a) is Value and all(size(length) is ONE for length in a.shape))
+    only_if(a.dtype.kind in {int: "biu", float: "f"}.get(type_of(symbol), ""))
+    block.bind(symbol, a)
+
+
+def _lower_scalar_of(block: LoopBlock, value: Any, kind: Any) -> None:
+    dtype = block.result.dtype
+    only_if(block.result.scalar)
+    block.give(block.reader(_fitted(block, value, dtype), (), dtype))
+
+
+LOOP_RULES: dict[str, Callable[..., None]] = {
+    **RULES,
+    **ARRAY_RULES,
+    "getitem": _lower_getitem,
+    "setitem": _lower_setitem,
+    "item": _lower_item,
+    "scalar_of": _lower_scalar_of,
+}

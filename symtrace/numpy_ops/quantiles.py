@@ -1,0 +1,102 @@
+"""Medians and quantiles."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from symtrace.core.arrays import Array
+from symtrace.core.builder import INDEX, Builder
+from symtrace.core.decompositions import decomposes
+from symtrace.core.operands import NoRule
+from symtrace.core.shaped import Operand, shaped, unless_empty
+from symtrace.core.shapes import Shape, larger, product
+from symtrace.core.writes import overwrites_input
+from symtrace.numpy_ops.reductions import axes_of, reduced
+from symtrace.symbolic.scalars import Sym
+
+_NAN = (np.nan,)
+
+
+@shaped(np.median, np.nanmedian, fills=_NAN, writes=overwrites_input(3))
+def median(a: Operand, axis: Any = None, *, overwrite_input: Any = False, keepdims: Any = False) -> Shape:
+    return reduced(a.shape, axis, keepdims)
+
+
+@shaped(np.percentile, np.quantile, fills=_NAN, writes=overwrites_input(4))
+def quantile(
+    a: Operand, q: Operand, axis: Any = None, *, keepdims: Any = False, weights: Operand = None, **_: Any
+) -> Shape:
+    return (*q.shape, *reduced(a.shape, axis, keepdims))
+
+
+@shaped(np.nanpercentile, np.nanquantile, fills=_NAN, writes=overwrites_input(4))
+def nanquantile(
+    a: Operand, q: Operand, axis: Any = None, *, keepdims: Any = False, weights: Operand = None, **_: Any
+) -> Shape:
+    unless_empty(*a.shape)
+    return (*q.shape, *reduced(a.shape, axis, keepdims))
+
+
+def _around(b: Builder, a: Array, axis: Any, fractions: Array, skips_nan: bool) -> tuple[Array, Array, Array]:
+    """The elements on either side of each quantile, along a last axis, and how far it lies between them."""
+    axes, dtype = axes_of(a, axis), np.promote_types(b.dtype, np.float32)
+    kept, count = reduced(a.shape, axes), product([a.shape[place] for place in axes])
+    if axis is not None and len(axes) > 1 and not skips_nan:  # NumPy merges them by a reshape with -1.
+        a = b.check(a, product(kept) > 0, ValueError, "cannot reshape array of size 0")
+    rows = b.sort(a.astype(dtype).to_end(axes).reshape(*kept, count), len(kept))
+    rows = b.concatenate([rows, b.full((*kept, 1), math.nan, dtype)], -1)  # what an empty row gives
+    last = larger(count - 1, 0)
+    if skips_nan:
+        last = b.map(np.maximum, (~rows.isnan()).astype(INDEX).sum([-1], True) - 1, 0)
+    places = fractions * last
+    below, above = (b.map(end, places).astype(INDEX) for end in (np.floor, np.ceil))
+    if skips_nan:
+        low, high = (rows.take_along(end, len(kept)) for end in (below, above))
+    else:
+        has_nan = rows.slice(-1, last, 1).isnan()
+        low, high = (b.where(has_nan, math.nan, rows.take(end, -1)) for end in (below, above))
+    return low, high, (places - below).astype(dtype)
+
+
+@decomposes(np.median)
+@decomposes(np.nanmedian, skips_nan=True)
+def _median(
+    b: Builder,
+    a: Array,
+    axis: Any = None,
+    *,
+    overwrite_input: Any = False,
+    keepdims: Any = False,
+    skips_nan: bool = False,
+) -> Array:
+    low, high, beyond = _around(b, a, axis, b.full((1,), 0.5, float), skips_nan)
+    return b.where(beyond == 0, low, (low + high) / 2).reshape(*reduced(a.shape, axes_of(a, axis), keepdims))
+
+
+@decomposes(np.quantile)
+@decomposes(np.percentile, whole=100)
+@decomposes(np.nanquantile, skips_nan=True)
+@decomposes(np.nanpercentile, whole=100, skips_nan=True)
+def _quantile(
+    b: Builder,
+    a: Array,
+    q: Any,
+    axis: Any = None,
+    *,
+    overwrite_input: Any = False,
+    method: Any = "linear",
+    keepdims: Any = False,
+    whole: int = 1,
+    skips_nan: bool = False,
+) -> Array:
+    if method != "linear":
+        raise NoRule
+    given: Any = q if isinstance(q, Sym) else b.array(q) if b.has_operands(q) else np.asarray(q)
+    q = b.check(b.array(q, float), (given >= 0) & (given <= whole), ValueError, "a quantile is out of range")
+    if not skips_nan:
+        count = product([a.shape[place] for place in axes_of(a, axis)])
+        q = b.check(q, count > 0, IndexError, "a quantile of no elements")
+    low, high, beyond = _around(b, a, axis, q.flat() / whole, skips_nan)
+    between = b.where(beyond < 0.5, low + (high - low) * beyond, high - (high - low) * (1 - beyond))
+    return between.moveaxis(-1, 0).reshape(*q.shape, *reduced(a.shape, axes_of(a, axis), keepdims))

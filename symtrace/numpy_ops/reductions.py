@@ -1,0 +1,232 @@
+"""Reductions along axes."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from symtrace.core.arrays import Array
+from symtrace.core.builder import BOOL, INDEX, Builder
+from symtrace.core.decompositions import decomposes
+from symtrace.core.operands import Miniature, NoRule, probe, shrunk, spec_of, with_shapes
+from symtrace.core.shapes import (
+    Shape,
+    broadcast,
+    broadcast_into,
+    impossible,
+    larger,
+    product,
+    replaced,
+    same_shape,
+    several_axes,
+)
+from symtrace.core.table import define, positional_names
+from symtrace.ir.details import NO_DETAILS, Details
+from symtrace.ir.op import Prediction, Raises
+from symtrace.ir.trees import map_leaves
+from symtrace.symbolic.checking import require
+from symtrace.symbolic.scalars import number_type
+
+_NO_IDENTITY = (np.max, np.min, np.amax, np.amin, np.argmax, np.argmin)
+_NOT_GIVEN = vars(np)["_NoValue"]
+_ARRAYS = {"a", "where", "mean"}
+
+
+def reduced_axes(rank: int, axis: Any) -> tuple[int, ...]:
+    return tuple(range(rank)) if axis is None else tuple(sorted(several_axes(axis, rank)))
+
+
+def reduced(shape: Shape, axis: Any, keepdims: Any = False) -> Shape:
+    axes, keep = reduced_axes(len(shape), axis), keepdims is not _NOT_GIVEN and bool(keepdims)
+    return tuple(
+        1 if place in axes else size for place, size in enumerate(shape) if keep or place not in axes
+    )
+
+
+def require_elements(shape: Shape, axis: Any) -> None:
+    """What a reduction with no identity needs."""
+    if not all(require(shape[place] > 0) for place in reduced_axes(len(shape), axis)):
+        raise impossible("a reduction with no identity has no value on an empty axis", shape)
+
+
+def _pinned(axis: Any) -> Any:
+    """For a probe, whose miniature of a NumPy integer would be another axis."""
+    if getattr(axis, "ndim", None) != 0:
+        return axis
+    return Miniature.of(axis, fill=operator.index(axis))
+
+
+def _reduction(function: Callable[..., Any], names: tuple[str, ...], *args: Any, **kwargs: Any) -> Prediction:
+    if len(args) > len(names) or not kwargs.keys().isdisjoint(names[: len(args)]):
+        raise NoRule
+    given = {**dict(zip(names, args, strict=False)), **kwargs}
+    if "a" not in given or given.get("keepdims", False) not in (True, False):
+        raise NoRule
+    a, axis, keepdims = spec_of(given["a"]), given.get("axis"), bool(given.get("keepdims"))
+    if not a.ndim and axis is not None:
+        raise NoRule  # some functions let a scalar have an axis 0
+    axes = reduced_axes(a.ndim, axis)
+    small = {name: shrunk(given[name]) for name in given.keys() & _ARRAYS}
+    example = probe(function, **given | small | {"axis": map_leaves(_pinned, axis)})
+    if function in _NO_IDENTITY and "initial" not in given:
+        require_elements(a.shape, axis)
+    if "where" in given:
+        broadcast_into(spec_of(given["where"]).shape, a.shape, "where= does not broadcast to the operand")
+    if "mean" in given and not same_shape(broadcast(spec_of(given["mean"]).shape, a.shape)[0], a.shape):
+        raise NoRule
+    result = with_shapes(example, [reduced(a.shape, axis, keepdims)])
+    if given.keys() - {"a", "axis", "dtype", "keepdims", "ddof"}:
+        return Prediction(result, raises=Raises.BY_DATA)
+    return Prediction(result, details=Details(reduced_axes=axes, keepdims=keepdims) if a.ndim else NO_DETAILS)
+
+
+for _function in (np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, *_NO_IDENTITY):
+    _name = _function.__name__
+    define(
+        {"amax": "max", "amin": "min"}.get(_name, _name),
+        _function,
+        partial(_reduction, _function, positional_names(_function)),
+        raises=Raises.NEVER,
+        variant=_name if _name in ("amax", "amin") else "",
+    )
+
+
+def axes_of(a: Array, axis: Any) -> tuple[int, ...]:
+    """Those that a reduction takes. Some functions let a scalar have an axis 0."""
+    return reduced_axes(a.ndim, axis) if a.ndim else ()
+
+
+def counted(a: Array, where: Array | None, skips_nan: bool) -> Array | None:
+    """Which elements a reduction takes, unless it takes all."""
+    if not (skips_nan and a.dtype.kind in "fc"):
+        return None if where is None else where.astype(BOOL)
+    return ~a.isnan() if where is None else ~a.isnan() & where
+
+
+def only(b: Builder, a: Array, mask: Array | None, otherwise: Any) -> Array:
+    return a if mask is None else b.where(mask, a, a.dtype.type(otherwise).item())
+
+
+def check_not_empty(b: Builder, a: Array, axes: Sequence[int]) -> Array:
+    count = product([a.shape[axis] for axis in axes])
+    return b.check(a, count > 0, ValueError, "a reduction with no identity has no value on an empty axis")
+
+
+@decomposes(np.sum, exact=True, ufunc=np.add)
+@decomposes(np.prod, exact=True, ufunc=np.multiply)
+@decomposes(np.any, exact=True, ufunc=np.logical_or)
+@decomposes(np.all, exact=True, ufunc=np.logical_and)
+@decomposes("max", ufunc=np.maximum)
+@decomposes("min", ufunc=np.minimum)
+@decomposes(np.nansum, exact=True, ufunc=np.add, skips_nan=True)
+@decomposes(np.nanprod, exact=True, ufunc=np.multiply, skips_nan=True)
+def reduce(
+    b: Builder,
+    a: Array,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Array | None = None,
+    ufunc: np.ufunc,
+    skips_nan: bool = False,
+) -> Array:
+    """The core's reductions have no mask and no initial value."""
+    axes, mask = axes_of(a, axis), counted(a, where, skips_nan)
+    if ufunc.identity is not None:
+        dtype = BOOL if type(ufunc.identity) is bool else b.dtype if dtype is None else dtype
+        result = b.reduce(ufunc, only(b, a, mask, ufunc.identity).astype(dtype), axes, keepdims)
+        return result if initial is None else b.map(ufunc, b.array(initial, dtype), result)
+    b.unless_exact()
+    a = a if dtype is None else a.astype(dtype)
+    if initial is None:
+        return b.reduce(ufunc, check_not_empty(b, a, axes), axes, keepdims)
+    initial = b.array(initial, a.dtype)
+    a = a if mask is None else b.where(mask, a, initial)
+    for place in axes:
+        a = b.concatenate([initial.broadcast_to(replaced(a.shape, place, 1)), a], place)
+    return b.reduce(ufunc, a, axes, keepdims) if axes else b.map(ufunc, initial, a)
+
+
+def _count(a: Array, axes: Sequence[int], keepdims: Any, mask: Array | None) -> Any:
+    if mask is None:
+        return product([a.shape[axis] for axis in axes])
+    return mask.broadcast_to(a.shape).astype(INDEX).sum(axes, keepdims)
+
+
+def _quotient(b: Builder, total: Array, count: Any) -> Array:
+    """NumPy divides by an int64, and keeps the dtype of the total."""
+    wide = b.widest(total.dtype)
+    count = count.astype(np.finfo(wide).dtype) if isinstance(count, Array) else count
+    return b.map(np.divide, total.astype(wide), count).astype(total.dtype)
+
+
+def _mean_of(b: Builder, a: Array, axes: Sequence[int], keepdims: Any, mask: Array | None) -> Array:
+    count = _count(a, axes, keepdims, mask)
+    b.warns_unless(count > 0)
+    return _quotient(b, only(b, a, mask, 0).sum(axes, keepdims), count)
+
+
+def _summed_in(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(float) if dtype.kind in "biu" else np.promote_types(dtype, np.float32)
+
+
+@decomposes(np.mean, exact=True)
+@decomposes(np.nanmean, exact=True, skips_nan=True)
+def mean(
+    b: Builder,
+    a: Array,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: Any = False,
+    where: Array | None = None,
+    skips_nan: bool = False,
+) -> Array:
+    terms = a.astype(_summed_in(a.dtype) if dtype is None else dtype)
+    if terms.dtype.kind not in "fc":
+        b.unless_exact()  # The cast of a NaN to an integer is undefined.
+    return _mean_of(b, terms, axes_of(a, axis), keepdims, counted(a, where, skips_nan))
+
+
+@decomposes(np.var, exact=True)
+@decomposes(np.std, exact=True, takes_root=True)
+@decomposes(np.nanvar, exact=True, skips_nan=True)
+@decomposes(np.nanstd, exact=True, skips_nan=True, takes_root=True)
+def _variance(
+    b: Builder,
+    a: Array,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    where: Array | None = None,
+    mean: Array | None = None,
+    correction: Any = None,
+    skips_nan: bool = False,
+    takes_root: bool = False,
+) -> Array:
+    axes, mask, dtype = axes_of(a, axis), counted(a, where, skips_nan), np.dtype(dtype or _summed_in(a.dtype))
+    if dtype.kind not in "fc":
+        raise NoRule
+    if mean is not None or (skips_nan and dtype != a.dtype):
+        b.unless_exact()
+    if mean is None:
+        terms = a.astype(np.promote_types(dtype, np.complex64) if a.dtype.kind == "c" else dtype)
+        mean = _mean_of(b, terms, axes, True, mask)
+    squares = only(b, a - mean, mask, 0).squared_magnitude()
+    count, ddof = _count(a, axes, keepdims, mask), ddof if correction is None else correction
+    if number_type(ddof) is int and mask is None:
+        b.warns_unless(count > ddof)
+        freedom = larger(count - ddof, 0)
+    else:
+        freedom = b.array(count, float) - b.array(ddof, float)
+        b.warns_unless(freedom > 0)
+        freedom = b.where(freedom > 0, freedom, math.nan if skips_nan and a.dtype.kind in "fc" else 0)
+    variance = _quotient(b, squares.astype(np.finfo(dtype).dtype).sum(axes, keepdims), freedom)
+    return b.map(np.sqrt, variance) if takes_root else variance

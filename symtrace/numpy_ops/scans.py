@@ -1,0 +1,178 @@
+"""Functions that work along an axis and keep it."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from symtrace.core.arrays import Array
+from symtrace.core.builder import BOOL, Builder
+from symtrace.core.decompositions import decomposes
+from symtrace.core.operands import NoRule
+from symtrace.core.shaped import Operand, Positions, Sizes, shaped
+from symtrace.core.shapes import (
+    Shape,
+    flat_unless,
+    impossible,
+    integer,
+    larger,
+    one_axis,
+    product,
+    replaced,
+    same_shape,
+    several_axes,
+    smaller,
+)
+from symtrace.core.table import OPS
+from symtrace.numpy_ops.reductions import counted, only
+from symtrace.symbolic.checking import require
+from symtrace.symbolic.scalars import as_index
+
+
+@shaped(np.cumsum, np.cumprod, np.nancumsum, np.nancumprod)
+def cumsum(a: Operand, axis: Any = None, dtype: Any = None) -> Shape:
+    return flat_unless(axis, a.shape)[0]
+
+
+@shaped(np.cumulative_sum, np.cumulative_prod)
+def cumulative_sum(
+    x: Operand, /, *, axis: Any = None, dtype: Any = None, include_initial: Any = False
+) -> Shape:
+    shape, axis = flat_unless(axis, x.shape)
+    return replaced(shape, axis, shape[axis] + bool(include_initial))
+
+
+@decomposes(np.cumulative_sum, ufunc=np.add)
+@decomposes(np.cumulative_prod, ufunc=np.multiply)
+@decomposes(np.nancumsum, ufunc=np.add, skips_nan=True)
+@decomposes(np.nancumprod, ufunc=np.multiply, skips_nan=True)
+def _scan(
+    b: Builder,
+    a: Array,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    include_initial: Any = False,
+    ufunc: np.ufunc,
+    skips_nan: bool = False,
+) -> Array:
+    a, axis = a.with_axis(axis)
+    a = only(b, a, counted(a, None, skips_nan), ufunc.identity).astype(b.dtype if dtype is None else dtype)
+    totals = b.scan(ufunc, a, axis)
+    if include_initial:
+        return b.concatenate([b.full(replaced(a.shape, axis, 1), ufunc.identity, a.dtype), totals], axis)
+    return totals
+
+
+@shaped(np.diff)
+def diff(a: Operand, n: Sizes = 1, axis: Any = -1, prepend: Operand = None, append: Operand = None) -> Shape:
+    if not require(integer(n) > 0):
+        raise NoRule  # with n = 0, the result is the argument
+    axis = one_axis(axis, a.ndim)
+    length = a.shape[axis]
+    for end in (prepend, append):
+        if end is not None:
+            if end.ndim and (
+                end.ndim != a.ndim or not same_shape(*(replaced(x.shape, axis) for x in (a, end)))
+            ):
+                raise impossible("what diff adds at the ends must match the other sizes", a.shape, end.shape)
+            length += end.shape[axis] if end.ndim else 1
+    return replaced(a.shape, axis, larger(length - integer(n), 0))
+
+
+def differences(b: Builder, a: Array, axis: int) -> Array:
+    return b.map(np.not_equal if a.dtype == BOOL else np.subtract, *a.neighbours(axis))
+
+
+@decomposes(np.diff)
+def _diff(
+    b: Builder,
+    a: Array,
+    n: Any = 1,
+    axis: Any = -1,
+    prepend: Array | None = None,
+    append: Array | None = None,
+) -> Array:
+    n, axis = as_index(n), one_axis(axis, a.ndim)
+    if not n:
+        return a
+    edge, parts = replaced(a.shape, axis, 1), (part for part in (prepend, a, append) if part is not None)
+    a = b.concatenate([part if part.ndim else part.broadcast_to(edge) for part in parts], axis)
+    if type(n) is int:
+        return functools.reduce(lambda x, _: differences(b, x, axis), range(n), a)
+    length = a.shape[axis]
+
+    def once(_: Any, x: Array) -> Array:  # A carry keeps its shape.
+        return b.concatenate([differences(b, x, axis), x.slice(axis, 0, smaller(length, 1))], axis)
+
+    return b.loop(n, once, a).slice(axis, 0, larger(length - n, 0))
+
+
+@shaped(np.ediff1d, extent=2)
+def ediff1d(ary: Operand, to_end: Operand = None, to_begin: Operand = None) -> Shape:
+    return (larger(product(ary.shape) - 1, 0) + sum(product(x.shape) for x in (to_end, to_begin) if x),)
+
+
+@decomposes(np.ediff1d, exact=True)
+def _ediff1d(b: Builder, ary: Array, to_end: Array | None = None, to_begin: Array | None = None) -> Array:
+    parts = (to_begin, differences(b, ary.flat(), 0), to_end)
+    return b.concatenate([part.flat().astype(b.dtype) for part in parts if part is not None], 0)
+
+
+@shaped(np.gradient, extent=3)
+def gradient(f: Operand, *varargs: Operand, axis: Any = None, edge_order: Any = 1) -> list[Shape]:
+    axes = range(f.ndim) if axis is None else several_axes(axis, f.ndim)
+    if edge_order not in (1, 2):
+        raise NoRule
+    if not all(require(f.shape[place] > edge_order) for place in axes):
+        raise impossible("a gradient needs more than edge_order elements along each axis", f.shape)
+    return [f.shape] * len(axes)
+
+
+@decomposes(np.gradient)
+def _gradient(b: Builder, f: Array, *spacings: Array, axis: Any = None, edge_order: Any = 1) -> list[Array]:
+    if edge_order != 1 or any(spacing.ndim for spacing in spacings):
+        raise NoRule
+    f, slopes = f.astype(b.dtype), []
+    for place, along in enumerate(range(f.ndim) if axis is None else several_axes(axis, f.ndim)):
+        size = f.shape[along]
+        here = b.check(b.iota(size), size > 1, ValueError, "an axis is too short for a gradient")
+        after, before = b.map(np.minimum, here + 1, size - 1), b.map(np.maximum, here - 1, 0)
+        run = (after - before).astype(f.dtype).placed(along, f.ndim)
+        run = run * spacings[place % len(spacings)].astype(f.dtype) if spacings else run
+        slopes.append((f.take(after, along) - f.take(before, along)) / run)
+    return slopes
+
+
+@shaped(np.unwrap)
+def unwrap(p: Operand, discont: Any = None, axis: Any = -1, *, period: Any = None) -> Shape:
+    return tuple(p.shape)
+
+
+@decomposes(np.unwrap)
+def _unwrap(b: Builder, p: Array, discont: Any = None, axis: Any = -1, *, period: Any = math.tau) -> Array:
+    if b.dtype.kind != "f":
+        raise NoRule
+    p, axis, half = p.astype(b.dtype), one_axis(axis, p.ndim), period / 2
+    steps = differences(b, p, axis)
+    wrapped = (steps + half) % period - half
+    wrapped = b.where((wrapped == -half) & (steps > 0), half, wrapped)
+    jumps = b.where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
+    first = p.slice(axis, 0, smaller(p.shape[axis], 1))
+    return b.concatenate([first, p.neighbours(axis)[0] + b.scan(np.add, jumps, axis)], axis)
+
+
+@shaped(np.sort, np.argsort)
+def sort(a: Operand, axis: Any = -1, *_args: Any, **_options: Any) -> Shape:
+    return flat_unless(axis, a.shape)[0]
+
+
+@shaped(np.partition, np.argpartition)
+def partition(a: Operand, kth: Positions, axis: Any = -1, *_args: Any, **_options: Any) -> Shape:
+    return flat_unless(axis, a.shape)[0]
+
+
+@decomposes("ndarray.sort")
+def _sort_in_place(b: Builder, a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    return b.write(OPS["copyto"], a, b.sort(a, one_axis(axis, a.ndim)))

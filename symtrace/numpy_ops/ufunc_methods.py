@@ -1,0 +1,101 @@
+"""`np.add.reduce` and the other methods of ufuncs."""
+
+from typing import Any
+
+import numpy as np
+
+from symtrace.core.arrays import Array
+from symtrace.core.builder import REDUCTIONS, Builder
+from symtrace.core.decompositions import decomposes
+from symtrace.core.elementwise import ufunc_name
+from symtrace.core.operands import NoRule, spec_of
+from symtrace.core.shaped import Operand, Positions, shaped_rule
+from symtrace.core.shapes import Shape, one_axis, replaced
+from symtrace.core.table import OPS, define, defining
+from symtrace.core.writes import first_argument
+from symtrace.ir.op import Op
+from symtrace.numpy_ops.reductions import reduce, reduced
+
+_ASSOCIATIVE = """add multiply maximum minimum fmax fmin logaddexp logaddexp2 hypot gcd lcm logical_and
+logical_or logical_xor bitwise_and bitwise_or bitwise_xor"""
+
+
+def _reduce(
+    array: Operand,
+    axis: Any = 0,
+    dtype: Any = None,
+    *,
+    keepdims: Any = False,
+    where: Operand = None,
+    **_: Any,
+) -> Shape:
+    return reduced(array.shape, axis, keepdims)
+
+
+def _accumulate(array: Operand, axis: Any = 0, dtype: Any = None) -> Shape:
+    return tuple(array.shape)
+
+
+def _reduceat(array: Operand, indices: Positions, axis: Any = 0, dtype: Any = None) -> Shape:
+    return replaced(array.shape, one_axis(axis, array.ndim), *spec_of(indices).shape)
+
+
+def _outer(a: Operand, b: Operand, /, *, dtype: Any = None) -> list[Shape]:
+    return [a.shape + b.shape] * 2
+
+
+def _ufunc_of(b: Builder) -> Any:
+    return b.op.reference.__self__  # type: ignore[attr-defined]
+
+
+@decomposes("ufunc.reduce", exact=True)
+def _reduce_by(
+    b: Builder, array: Array, axis: Any = 0, dtype: Any = None, *, where: Array | None = None, **options: Any
+) -> Array:
+    if (ufunc := _ufunc_of(b)) not in REDUCTIONS:
+        raise NoRule
+    return reduce(b, array, axis, dtype, where=where, ufunc=ufunc, **options)
+
+
+@decomposes("ufunc.accumulate")
+def _accumulate_by(b: Builder, array: Array, axis: Any = 0, dtype: Any = None) -> Array:
+    """By doubling: after each step, an element covers twice as many of those before it."""
+    ufunc, axis = _ufunc_of(b), one_axis(axis, array.ndim)
+    if ufunc.__name__ not in _ASSOCIATIVE.split() or "out" in b.call.kwargs:
+        raise NoRule
+    if ufunc in (np.add, np.multiply):
+        return b.scan(ufunc, array.astype(b.dtype), axis)
+    places = b.iota(size := array.shape[axis])
+
+    def step(number: Any, x: Array) -> Array:
+        earlier = places - (1 << number)
+        combined = b.map(ufunc, x.take(b.map(np.maximum, earlier, 0), axis), x)
+        return b.where((earlier >= 0).placed(axis, x.ndim), combined, x)
+
+    return b.loop(size.bit_length(), step, array.astype(b.dtype))
+
+
+@decomposes("ufunc.outer")
+def _outer_by(b: Builder, x: Array, y: Array, /, *, dtype: Any = None) -> tuple[Array, ...]:
+    x, y = b.array(x, dtype), b.array(y, dtype)
+    return b.map_several(_ufunc_of(b), x.placed(0, x.ndim + y.ndim), y)
+
+
+_RULES: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "reduce": (_reduce, ("array", "axis", "dtype", "out", "keepdims", "initial", "where")),
+    "accumulate": (_accumulate, ("array", "axis", "dtype", "out")),
+    "reduceat": (_reduceat, ("array", "indices", "axis", "dtype", "out")),
+    "outer": (_outer, ()),
+}
+UFUNC_METHODS = (*_RULES, "at")
+
+
+def ufunc_method_op(ufunc: np.ufunc, name: str) -> Op:
+    key, reference = f"{ufunc_name(ufunc)}.{name}", getattr(ufunc, name)
+    with defining:
+        if key in OPS:
+            return OPS[key]
+        if name == "at":
+            return define(key, reference, lambda *_: None, writes=first_argument, parameters=())
+        rule, parameters = _RULES[name]
+        return define(key, reference, shaped_rule(reference, rule), parameters=parameters)

@@ -1,1 +1,0 @@
-"""Graph to graph passes, and the fusion of nodes into loops that the kernel backends share."""

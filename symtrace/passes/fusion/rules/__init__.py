@@ -1,6 +1,0 @@
-"""How each op that fuses computes one element of its result."""
-
-from symtrace.passes.fusion.rules import creation, elementwise, indexing, reductions
-from symtrace.passes.fusion.rules.table import RULES
-
-__all__ = ["RULES", "creation", "elementwise", "indexing", "reductions"]
