@@ -11,7 +11,7 @@ import numpy as np
 from symtrace.core.arrays import Array
 from symtrace.core.builder import BOOL, INDEX, SCATTER, Builder, common_shape
 from symtrace.core.decompositions import decomposes
-from symtrace.core.operands import NoRule
+from symtrace.core.operands import NoRule, spec_of
 from symtrace.core.shapes import Shape, all_equal, larger, one_axis, product, smaller
 from symtrace.core.table import OPS, define
 from symtrace.core.writes import first_argument
@@ -227,7 +227,18 @@ def _put(b: Builder, a: Array, ind: Any, v: Any, mode: Any = "raise") -> Array:
 
 @decomposes("set_flat")
 def _set_flat(b: Builder, a: Array, key: Any, value: Any) -> Array:
-    return _put(b, a, picked(b, b.iota(a.size), key), value)
+    places, spec = picked(b, b.iota(a.size), key), spec_of(value)
+    if not places.ndim and spec.ndim:
+        raise NoRule
+    if not places.ndim and a.dtype.kind in ("iu" if is_number(value) else "i"):  # It has an error of its own.
+        low, high = int(np.iinfo(a.dtype).min), int(np.iinfo(a.dtype).max)
+        fits = (
+            ((value > low - 1.0) | (value == low)) & (value < high + 1.0)
+            if spec.dtype.kind == "f"
+            else (value >= low) & (value <= high)
+        )
+        places = b.check(places, fits, ValueError, "Error setting single item of array.")
+    return _put(b, a, places, value)
 
 
 def _as_mask(b: Builder, mask: Array, a: Array) -> Array:
