@@ -1,5 +1,8 @@
 """The package's public face. `.ci/package` checks it as installed."""
 
+import ast
+import collections
+import graphlib
 import re
 import subprocess
 import sys
@@ -53,3 +56,51 @@ def test_advice_on_installing_names_the_clone_and_extras_that_exist():
     assert [path for path, text in found.items() if re.search(r"pip install \W*symtrace", text)] == []
     named = {extra for text in found.values() for extra in re.findall(r'"\.\[([\w-]+)\]', text)}
     assert named == set(PROJECT["optional-dependencies"])
+
+
+def sources():
+    for path in (ROOT / "symtrace").rglob("*.py"):
+        name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+        yield name, ast.parse(path.read_text("utf-8"))
+
+
+def run_time_imports(node):
+    if isinstance(node, ast.ImportFrom):
+        yield from ((node.module, alias.name) for alias in node.names)
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from run_time_imports(child)
+
+
+def test_no_files_import_each_other():
+    trees = dict(sources())
+    imports = {
+        name: {
+            f"{module}.{item}" if f"{module}.{item}" in trees else module
+            for module, item in run_time_imports(tree)
+        }
+        for name, tree in trees.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) >= len(trees)
+
+
+def test_no_layer_reaches_into_the_private_members_of_another():
+    """An array's proxy has underscores on its fields only so that they cannot clash with an ndarray's."""
+    owners, used = collections.defaultdict(set), set()
+    for name, tree in sources():
+        layer = [*name.split("."), ""][1]
+        for node in ast.walk(tree):
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                owners[node.name].add(layer)
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                owners[node.id].add(layer)
+            elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == "self":
+                owners[node.attr].add(layer)
+            elif isinstance(node, ast.Attribute):
+                used.add((layer, node.attr))
+            elif isinstance(node, ast.ImportFrom):
+                used.update((layer, alias.name) for alias in node.names)
+    private = [(layer, name) for layer, name in used if re.match("_[a-zA-Z]", name) and name in owners]
+    reaching = {(layer, name) for layer, name in private if layer not in owners[name]}
+    of_proxies, of_named_tuples = ("_value", "_shape", "_recorder"), ("_replace", "_asdict", "_fields")
+    assert {pair for pair in reaching if pair[1] not in of_proxies + of_named_tuples} == set()

@@ -66,7 +66,7 @@ class _Variant:
 
 
 class Part:
-    """`land` iterations what its function returns into what the host takes."""
+    """`land` turns what its function returns into what the host takes."""
 
     def __init__(self, owner: Owner, cutting: Cutting, land: Callable[[Any], Any]) -> None:
         self.cutting, self._owner, self._land = cutting, owner, land
