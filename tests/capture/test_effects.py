@@ -285,6 +285,17 @@ def test_the_message_of_a_caught_error_names_pythons_types():
     return f, [(1,)]
 
 
+@scenario(graphs=1)
+def test_the_message_of_pythons_own_error_may_be_used():
+    def f(x):
+        try:
+            return x * (1, 2)[len("long")]
+        except IndexError as error:
+            return x, str(error)
+
+    return f, [(v(2),), (v(3),)]
+
+
 @scenario(graphs=3)
 def test_messages_that_may_be_used():
     def f(a, b, name):

@@ -9,7 +9,9 @@ from symtrace.capture.state.loading import State
 from symtrace.errors import TraceError
 from symtrace.recorder import OWN_FOLDER, user_line
 
-_CAPTURE_FOLDER = os.path.dirname(__file__) + os.sep  # what passes through here alone is Python's own error
+# What passes through capture alone, and through no proxy, is Python's own error.
+_CAPTURE_FOLDER = os.path.join(OWN_FOLDER, "capture", "")
+_PROXIES_FOLDER = os.path.join(_CAPTURE_FOLDER, "proxies", "")
 
 
 def note_reading(state: State, error: BaseException) -> None:
@@ -37,6 +39,7 @@ def _may_be_reworded(error: BaseException) -> bool:
         code = entry.tb_frame.f_code
         if is_instrumented(code):
             break
-        if code.co_filename.startswith(OWN_FOLDER) and not code.co_filename.startswith(_CAPTURE_FOLDER):
+        file = code.co_filename
+        if file.startswith(_PROXIES_FOLDER if file.startswith(_CAPTURE_FOLDER) else OWN_FOLDER):
             return True
     return False
