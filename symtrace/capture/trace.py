@@ -36,9 +36,8 @@ from symtrace.capture.recording.restarts import check_guards_inside, learn_from
 from symtrace.capture.recording.tracer import Tracer
 from symtrace.capture.signature import Signature
 from symtrace.capture.state import nans
-from symtrace.capture.state.counters import replaced_numbers
 from symtrace.capture.state.export import export, kept_alive_by
-from symtrace.capture.state.finishing import finish
+from symtrace.capture.state.finishing import finish, replaced_numbers
 from symtrace.capture.state.forms import decided
 from symtrace.capture.state.interface import argument_tree
 from symtrace.capture.state.loading import State
@@ -111,13 +110,8 @@ class Capture(Tracer):
         ):
             return leaf
         if isinstance(leaf, (np.generic, type, enum.Enum)) or id(leaf) in self.state.unique:
-            if (
-                not callable(leaf)
-                or isinstance(leaf, type)
-                or is_numpy_callable(leaf)
-                or op.effect
-                or op.custom
-            ):
+            is_python_function = callable(leaf) and not (isinstance(leaf, type) or is_numpy_callable(leaf))
+            if not is_python_function or op.effect or op.custom:
                 return leaf
         elif op.custom:
             return self.export(leaf)
@@ -223,11 +217,8 @@ class Capture(Tracer):
         with recorder.at(self.definition):
             held = [self._load_argument(*pair, pinned) for pair in zip(values, self.parameters, strict=True)]
         self.arguments = {path.key: argument_tree(state, path) for path in self.parameters}
-        label = (
-            "self"
-            if not isinstance(signature.function, (types.FunctionType, types.MethodType))
-            else signature.name
-        )
+        is_function = isinstance(signature.function, (types.FunctionType, types.MethodType))
+        label = signature.name if is_function else "self"
         function = state.load(signature.function, state.root(signature.function, label))
         returned = self.invoke(function, *signature.as_call(held))
         self._synchronize()

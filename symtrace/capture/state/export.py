@@ -110,11 +110,8 @@ def attributes_now(instance: Any) -> dict[str, Any]:
     found = {}
     for cls in type(instance).__mro__:
         for name, member in vars(cls).items():
-            if (
-                type(member) is types.MemberDescriptorType
-                and name != "__dict__"
-                and not kinds.is_compiled_class(cls)
-            ):
+            is_slot = type(member) is types.MemberDescriptorType and name != "__dict__"
+            if is_slot and not kinds.is_compiled_class(cls):
                 try:
                     found[name] = member.__get__(instance)
                 except AttributeError:
@@ -173,12 +170,10 @@ class _Exporter:
         if id(value) in self._open:
             refuse(f"a {kind.__name__} that contains itself leaves the trace", "Break the cycle.")
         self._open.add(id(value))
-        try:
-            return (
-                self._or_older(value, self._export_new(value)) if self._is_seen else self._export_new(value)
-            )
-        finally:
-            self._open.remove(id(value))
+        made = self._export_new(value)
+        operand = self._or_older(value, made) if self._is_seen else made
+        self._open.remove(id(value))
+        return operand
 
     def _leaves_too(self, option: Any) -> bool:
         """Whether the caller can get hold of it in another way."""

@@ -1,11 +1,12 @@
-"""From the nodes of a completed trace to a Program."""
+"""From the nodes of a completed trace to a Program, or to a reason for another pass."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symtrace.capture.recording.examples import overlapping_groups
+from symtrace.capture.recording.tracer import Tracer
 from symtrace.capture.state.loading import State
-from symtrace.capture.state.outside import HANDLED_ERROR
+from symtrace.capture.state.outside import CAPTURED_NUMBER, HANDLED_ERROR
 from symtrace.core import effects
 from symtrace.ir import checks
 from symtrace.ir.checks import Check
@@ -176,3 +177,35 @@ def _without_unused_constants(nodes: list[Node], result: Any) -> list[Node]:
         v for v in leaves(result) if type(v) is Value
     }
     return [node for node in nodes if node.op is not CONSTANT or node.results in used]
+
+
+def replaced_numbers(tracer: Tracer) -> dict[str, int]:
+    """Find captured numbers that the function itself replaces, such as a counter or a position in a cache.
+
+    Gives, by its path's label, the place of the guard that pins each. Pinned, it would serve one call.
+    """
+    stored, examples = {}, tracer.evaluator.examples
+    for node in walk(tracer.nodes):
+        if node.op in effects.STORES and node.op is not effects.APPEND and type(node.args[0]) is Path:
+            owner, key, *values = node.args
+            key = map_leaves(lambda leaf: examples.get(leaf, leaf) if type(leaf) is Path else leaf, key)
+            if node.op is effects.SET_CONTENTS:
+                pairs = zip(key or range(len(values[0])), values[0], strict=False)
+                stored.update({(_holder(owner), place): value for place, value in pairs})
+            elif values:
+                stored[_holder(owner), key] = values[0]
+    found = {}
+    for place, guard in enumerate(tracer.env.guards if stored else ()):
+        if guard.reason == CAPTURED_NUMBER:
+            path, number = guard.condition.operands[:2]
+            step = path
+            while step.base is not None and (_holder(step.base), step.key) not in stored:
+                step = step.base  # the number may sit in a tuple that is replaced
+            if step.base is not None and type(number) in (int, float, complex):  # noqa: SIM102
+                if not checks.same_constant(stored[_holder(step.base), step.key], number):
+                    found[path.label] = place
+    return found
+
+
+def _holder(path: Path) -> Path:
+    return path.base if path.key is vars and path.base is not None else path

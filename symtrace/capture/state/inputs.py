@@ -61,10 +61,12 @@ class Inputs:
                 )
             name, hint = (size.name, None) if is_expr(size) else (size.expr.name, size.hint)
         first = self._named_sizes.get(name or "")
-        symbol = self.symbol(
-            path, int, Role.SIZE, hint if first is None else None, None if first is not None else name
-        )
-        if first is not None:
+        if first is None:
+            symbol = self.symbol(path, int, Role.SIZE, hint, name)
+            if name is not None:
+                self._named_sizes[name] = symbol
+        else:
+            symbol = self.symbol(path, int, Role.SIZE, None)
             if hint is not None and first.hint not in (None, hint):
                 raise ValueError(f"the size {name!r} has two hints: {first.hint} and {hint}")
             if hint is not None:
@@ -73,8 +75,6 @@ class Inputs:
                 self.env.set_hint(symbol.expr, first.hint)
             if not self.env.equate_unconstrained(symbol.expr, self.env.simplify(first.expr), "same name"):
                 require(symbol == first, "same name")
-        elif name is not None:
-            self._named_sizes[name] = symbol
         if mode is Mode.PINNED or (type(array) is Spec and name is None):
             return symbol.pin("static" if mode is Mode.PINNED else "Spec")
         return symbol if first is None else first

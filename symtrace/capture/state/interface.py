@@ -22,13 +22,11 @@ def described(tree: Any) -> Any:
     """The same structure with a Spec for each array and an expression for each symbolic number."""
 
     def describe(leaf: Any) -> Any:
-        if isinstance(leaf, (Value, np.generic)):
-            return (
-                object
-                if leaf.dtype == OBJECT
-                else Spec.of(leaf.shape, leaf.dtype, getattr(leaf, "scalar", True))
-            )
-        return leaf
+        if not isinstance(leaf, (Value, np.generic)):
+            return leaf
+        if leaf.dtype == OBJECT:
+            return object
+        return Spec.of(leaf.shape, leaf.dtype, getattr(leaf, "scalar", True))
 
     return _with_instances(map_leaves(describe, tree))
 

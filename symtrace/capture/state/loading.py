@@ -44,6 +44,7 @@ from symtrace.symbolic.env import Role
 from symtrace.symbolic.scalars import Sym, wrap
 
 _SHALLOW = 10  # levels of nesting that need no more stack than any call
+_NAMED = (type, types.FunctionType, types.MethodType, types.BuiltinFunctionType)
 _FLATTEN = "Use a flatter structure, such as one list."
 
 
@@ -61,9 +62,8 @@ class State(Ledger):
 
     def adopt(self, value: Any) -> Any:
         """Load an object that was reached through something that is guarded by identity."""
-        return self.load(
-            value, self.root(value, checks.name_of(value) if _is_named(value) else type(value).__name__)
-        )
+        label = checks.name_of(value) if isinstance(value, _NAMED) else type(value).__name__
+        return self.load(value, self.root(value, label))
 
     def load(self, value: Any, path: Path, mode: Mode = Mode.STATE) -> Any:
         """What traced code gets for `value`, found at `path`, with the guards that make it so."""
@@ -145,12 +145,8 @@ class State(Ledger):
 
     def _load_once(self, value: Any, path: Path, mode: Mode) -> Any:
         """An object that is met by two paths has one thing standing for it."""
-        if id(value) in self._originals:
-            self.guard(
-                checks.is_object(path, (first := self._originals[id(value)]).path),
-                kind="alias",
-                reason="one object",
-            )
+        if (first := self._originals.get(id(value))) is not None:
+            self.guard(checks.is_object(path, first.path), kind="alias", reason="one object")
             return spelled_out(first.held) if is_needed_whole(path) else first.held
         held = self._load_object(value, path, mode)
         for action in self._awaited.pop(id(value), ()):
@@ -276,7 +272,7 @@ class State(Ledger):
             self.guard(checks.type_is(path, dict), mode)
             return self._remember(value, OutsideDict(self, value, path, mode), path, mode, dict)
         base = kinds.compiled_base(kind)
-        if base in kinds.CONTAINERS and (base is not list or kind is not list):
+        if base in kinds.CONTAINERS and kind is not list:
             return self.load_container(value, base, path, mode)
         self.guard(checks.type_is(path, kind), mode)
         if kind is list:
@@ -331,9 +327,8 @@ class State(Ledger):
                 self.guard(checks.keys_are(path, type(value), keys), mode)
             for key in keys:
                 self._check_key(key, path)
-            places = keys or range(len(items))
             stored = path if type(value) is base else path.call(stored_items, path.label)
-            places = places if type(value) is base else range(len(items))
+            places = keys if keys and type(value) is base else range(len(items))
             labels = [f"{path}[{checks.name_of_key(key)}]" for key in keys or places]
             items = self.load_all(items, map(stored.item, places, labels), mode) if items else items
         if base is collections.deque:
@@ -433,10 +428,6 @@ def stored_items(container: Any) -> list[Any]:
 def mapping_behind(proxy: Any) -> Any:
     """The mapping that a MappingProxyType shows."""
     return gc.get_referents(proxy)[0]
-
-
-def _is_named(value: Any) -> bool:
-    return isinstance(value, (type, types.FunctionType, types.MethodType, types.BuiltinFunctionType))
 
 
 def _settings(module: Any) -> str:

@@ -10,12 +10,8 @@ from symtrace.capture.state.stores import known_global, namespace_path
 from symtrace.core.operands import untraced
 from symtrace.ir import checks
 
-_STEADY = {
-    "numpy",
-    "scipy",
-    "symtrace",
-    *sys.stdlib_module_names,
-}  # their `__getattr__` depends on the name alone
+# Their `__getattr__` depends on the name alone.
+_STEADY = {"numpy", "scipy", "symtrace", *sys.stdlib_module_names}
 _IMPORTING = {"import_module", "__import__", "globals"}
 
 
@@ -23,18 +19,17 @@ def get_from_module(state: State, module: types.ModuleType, name: str) -> Any:
     """`types.ModuleType.__getattribute__`, for a name that the module's class does not compute."""
     namespace = vars(module)
     value = known_global(state, namespace, name)
-    if value is namespace and name not in namespace and imports_on_demand(module):
-        return _from_library(state, module, name)
-    if value is namespace and name in namespace:
-        label = _label(module)
-        mode = Mode.LIBRARY if label in ("np", "math", "cmath") else Mode.STATE
-        return state.load(
-            namespace[name], namespace_path(state, namespace).item(name, f"{label}.{name}"), mode
-        )
-    if value is not namespace and value is not ABSENT:
-        return value
     if value is namespace:
+        if name in namespace:
+            label = _label(module)
+            mode = Mode.LIBRARY if label in ("np", "math", "cmath") else Mode.STATE
+            path = namespace_path(state, namespace).item(name, f"{label}.{name}")
+            return state.load(namespace[name], path, mode)
+        if imports_on_demand(module):
+            return _from_library(state, module, name)
         state.guard(checks.lacks_key(namespace_path(state, namespace), name))
+    elif value is not ABSENT:
+        return value
     if name != "__getattr__" and hasattr(type(module), name):
         return state.load(getattr(module, name), state.root(module, _label(module)).attribute(name))
     if name != "__getattr__" and (fallback := _get_or_none(state, module, "__getattr__")) is not None:
@@ -75,8 +70,6 @@ def _from_library(state: State, module: types.ModuleType, name: str) -> Any:
         else:
             state.guard(checks.has_attribute(root, name, False))
         raise
-    return (
-        get_from_module(state, module, name)
-        if name in vars(module)
-        else state.load(value, root.attribute(name))
-    )
+    if name in vars(module):
+        return get_from_module(state, module, name)
+    return state.load(value, root.attribute(name))

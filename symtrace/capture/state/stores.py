@@ -81,14 +81,12 @@ def set_global(state: State, namespace: dict[str, Any], name: str, value: Any = 
             mirror[name] = value
         state.synchronize(mirror)
         return
-    state.namespaces.note(namespace_path(state, namespace), namespace, name, is_store=True)
-    if state.is_there_already(
-        value, (id(namespace), name), namespace_path(state, namespace).item(name, name)
-    ):
+    path = namespace_path(state, namespace)
+    state.namespaces.note(path, namespace, name, is_store=True)
+    if state.is_there_already(value, (id(namespace), name), path.item(name, name)):
         return
     if value is ABSENT:
         get_global(state, namespace, {}, name)
-    path = namespace_path(state, namespace)
     store(state, SET_ITEM, namespace, path, name, value, lambda: get_global(state, namespace, {}, name))
 
 

@@ -199,11 +199,8 @@ class Ledger:
         inputs, examples = self.tracer.inputs, self.tracer.evaluator.examples
         changed = {value: None for _, value in self.changed_headers if value in inputs}
         for value, other in itertools.product(changed, inputs):
-            if other is not value and (other.dtype, other.ndim, other.scalar) == (
-                value.dtype,
-                value.ndim,
-                False,
-            ):
+            is_alike = (other.dtype, other.ndim) == (value.dtype, value.ndim) and not other.scalar
+            if other is not value and is_alike:
                 if examples.get(value, value) is examples.get(other):
                     refuse(
                         f"the shape or flags of {inputs[value]} are set, and it is also {inputs[other]}",
