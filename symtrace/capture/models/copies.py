@@ -28,6 +28,7 @@ from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import Sym
 
 _UNSET = object()
+_NEVER_COPIED = (Sym, SymText, np.generic, type, enum.Enum, types.FunctionType)
 
 
 @models(copy.copy)
@@ -80,11 +81,7 @@ def _deepcopy(state: State, x: Any, memo: Any = None) -> Any:
 def _copied(state: State, value: Any, copy_part: Callable[[Any], Any], method_name: str, *memo: Any) -> Any:
     if isinstance(value, SymArray):
         return value.copy("K")
-    if isinstance(
-        value, (Sym, SymText, np.generic, type, enum.Enum, types.FunctionType)
-    ) or kinds.is_constant(value):
-        return value
-    if id(value) in state.unique:
+    if isinstance(value, _NEVER_COPIED) or kinds.is_constant(value) or id(value) in state.unique:
         return value
     if method := special_method(state, value, method_name):
         return state.tracer.call(method, *memo)

@@ -5,6 +5,7 @@ import functools
 import math
 import operator
 import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -40,11 +41,9 @@ def _converter(kind: type, convert: Callable[..., Any], *method_names: str) -> N
         args = tuple(
             arg.symbolic_number(float) if isinstance(arg, SymArray) else as_python(arg) for arg in args
         )
-        return (
-            unboxed(convert(*args))
-            if all(map(is_number, args)) and args and not kwargs
-            else kind(*args, **kwargs)
-        )
+        if args and not kwargs and all(map(is_number, args)):
+            return unboxed(convert(*args))
+        return kind(*args, **kwargs)
 
 
 _converter(int, scalars.to_int, "__int__", "__index__")
@@ -82,11 +81,9 @@ def _pow(state: State, base: Any, exp: Any, mod: Any = None) -> Any:
 
 
 def _at_replay(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    return (
-        apply(python_call_op(function), *args, **kwargs)
-        if is_symbolic((args, kwargs))
-        else function(*args, **kwargs)
-    )
+    if is_symbolic((args, kwargs)):
+        return apply(python_call_op(function), *args, **kwargs)
+    return function(*args, **kwargs)
 
 
 def _is_long_array(values: Any, dtypes: str) -> bool:
@@ -184,9 +181,5 @@ def _math_function(function: Callable[..., Any]) -> None:
 
 
 for _function in (*vars(math).values(), *vars(cmath).values()):
-    if (
-        callable(_function)
-        and getattr(_function, "__module__", None) in ("math", "cmath")
-        and id(_function) not in MODELS
-    ):
+    if type(_function) is types.BuiltinFunctionType and id(_function) not in MODELS:
         _math_function(_function)
