@@ -14,7 +14,7 @@ import numpy as np
 from symtrace.capture import hooks, kinds
 from symtrace.capture.bytecode.flow import NoRegion
 from symtrace.capture.bytecode.instrument import flow_for_walking, instrumented, is_instrumented, original_of
-from symtrace.capture.compiled import ONLY_READ, prepared
+from symtrace.capture.compiled import ONLY_READ, Args, Keywords, prepared
 from symtrace.capture.control.entries import walk_call
 from symtrace.capture.decorators import undecorated
 from symtrace.capture.models import MODELS, TEXT_MAKERS
@@ -42,9 +42,6 @@ from symtrace.ir.program import UserCall
 from symtrace.ir.trees import map_leaves
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import plain
-
-Args = tuple[Any, ...]
-Keywords = dict[str, Any]
 
 # These make an array of their first argument, so that a list there can keep a symbolic length.
 _REDUCTIONS = set(map(id, (np.sum, np.prod, np.mean, np.std, np.var, np.median, np.min, np.max)))
@@ -87,17 +84,9 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
     if kind is types.FunctionType and is_instrumented(function.__code__):
         enclosing = _enter_call(state, function)
         try:
-            is_walkable = (
-                state.tracer.plan.goal is not Goal.GUARDS and function.__name__ not in _COMPREHENSIONS
-            )
-            return _walk_or_call(
-                state,
-                function,
-                original_of(function.__code__) if is_walkable else None,
-                function,
-                args,
-                kwargs,
-            )
+            is_plain = state.tracer.plan.goal is Goal.GUARDS or function.__name__ in _COMPREHENSIONS
+            code = None if is_plain else original_of(function.__code__)
+            return _walk_or_call(state, function, code, function, args, kwargs)
         finally:
             state.tracer.leave_call(enclosing)
     if kind is types.FunctionType and kinds.is_own(function):
@@ -174,9 +163,9 @@ def _call_python(state: State, function: types.FunctionType, args: Args, kwargs:
     if decorated := undecorated(state, function, args):
         return decorated(*args, **kwargs)
     if module.partition(".")[0] in ("numpy", "scipy"):
-        _refuse_unknown(state, function, f"{public_module(function)}.{function.__qualname__}")
+        _refuse_unknown(function, f"{public_module(function)}.{function.__qualname__}")
     if module.partition(".")[0] in state.tracer.refused_libraries:
-        _refuse_unknown(state, function, f"{module}.{function.__qualname__}")
+        _refuse_unknown(function, f"{module}.{function.__qualname__}")
     code, has_try, only_reads = instrumented(function.__code__, hooks)
     state.tracer.plan.effort.meet(function.__code__)
     state.tracer.has_try |= has_try
@@ -246,11 +235,9 @@ def _instantiate(state: State, cls: Any, args: Args, kwargs: Keywords) -> Any:
             lambda leaf: leaf.item() if isinstance(leaf, SymArray) else leaf, (args, kwargs)
         )
         args, kwargs = map_leaves(plain, (args, kwargs))
-        return (
-            _member(state, cls, args[0])
-            if isinstance(cls, enum.EnumType) and len(args) == 1
-            else cls(*args, **kwargs)
-        )
+        if isinstance(cls, enum.EnumType) and len(args) == 1:
+            return _member(state, cls, args[0])
+        return cls(*args, **kwargs)
     if method := special_method(state, cls, "__call__"):
         return invoke(state, method, args, kwargs)
     if not state.is_users(cls) or cls is types.SimpleNamespace:
@@ -311,23 +298,20 @@ def _call_getter(state: State, getter: Any, subject: Any) -> Any:
 
 
 def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
-    if isinstance(function, kinds.COMPILED_METHODS) and args and isinstance(args[0], PROXIES):
+    is_unbound = isinstance(function, kinds.COMPILED_METHODS)
+    if is_unbound and args and isinstance(args[0], PROXIES):
         return invoke(state, get_attribute(state, args[0], function.__name__), args[1:], kwargs)
     if not kinds.is_pure_compiled(function) and type(function).__name__ != "KeyWrapper":
-        _refuse_unknown(state, function, None)
+        _refuse_unknown(function, None)
     name = getattr(function, "__name__", "")
-    receiver = (
-        args[0]
-        if isinstance(function, kinds.COMPILED_METHODS) and args
-        else getattr(function, "__self__", None)
-    )
+    receiver = args[0] if is_unbound and args else getattr(function, "__self__", None)
     if (
         id(receiver) in state.outside
         and id(receiver) not in state.mirrors
         and name not in ("__init__", "__eq__", "__ne__", "__get__")
     ) and not isinstance(receiver, (type, enum.Enum, types.MappingProxyType)):
         refuse(f"{function.__qualname__} is called on an object from outside", _FROM_OUTSIDE)
-    skipped = int(isinstance(function, kinds.COMPILED_METHODS))  # the receiver is among the arguments
+    skipped = int(is_unbound)  # the receiver is among the arguments
     if name == "astype" and isinstance(receiver, np.generic):  # It may warn, which each replay must do.
         return state.tracer.new_constant(receiver).astype(*args[skipped:], **kwargs)
     if name in ("index", "count", "remove"):
@@ -352,7 +336,7 @@ def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) ->
     return state.tracer.adopt(result) if isinstance(receiver, np.generic) else result
 
 
-def _refuse_unknown(state: State, function: Any, label: str | None) -> NoReturn:
+def _refuse_unknown(function: Any, label: str | None) -> NoReturn:
     module = getattr(function, "__module__", None) or getattr(
         getattr(function, "__self__", None), "__name__", None
     )

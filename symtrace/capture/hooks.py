@@ -287,12 +287,7 @@ def match_class(subject: Any, cls: Any, names: tuple[str, ...], positional: int)
     if not _capture().call(isinstance, subject, cls):
         return None
     found = []
-    if (
-        positional
-        and not hasattr(cls, "__match_args__")
-        and issubclass(cls, _MATCH_THEMSELVES)
-        and positional == 1
-    ):
+    if positional == 1 and not hasattr(cls, "__match_args__") and issubclass(cls, _MATCH_THEMSELVES):
         found, positional = [subject], 0
     fields = load_attribute(cls, "__match_args__") if positional and hasattr(cls, "__match_args__") else ()
     if len(fields) < positional:

@@ -137,11 +137,8 @@ def _read(state: State, original: Any, name: str, path: Path, mode: Mode = Mode.
         value = state.stored[id(original), name]
     else:
         with untraced():
-            value = (
-                getattr(original, name, ABSENT)
-                if isinstance(original, type)
-                else plain_lookup(original, name)
-            )
+            is_class = isinstance(original, type)
+            value = getattr(original, name, ABSENT) if is_class else plain_lookup(original, name)
         if value is not ABSENT:
             return state.load(value, path.attribute(name), mode)
         state.guard(checks.has_attribute(path, name, False))
@@ -254,10 +251,10 @@ def _bind(state: State, found: Any, cls: type, name: str, instance: Any, after: 
         state.guard(checks.type_is(path, type(found)))
         return state.load(getattr(found, role), path.attribute(role, path.label))
 
-    if isinstance(found, (staticmethod, classmethod)):
-        return (
-            part("__func__") if isinstance(found, staticmethod) else types.MethodType(part("__func__"), cls)
-        )
+    if isinstance(found, staticmethod):
+        return part("__func__")
+    if isinstance(found, classmethod):
+        return types.MethodType(part("__func__"), cls)
     if isinstance(found, property) and instance is not ABSENT:
         if found.fget is None:
             raise AttributeError(f"property {path} has no getter")
@@ -273,16 +270,19 @@ def _bind(state: State, found: Any, cls: type, name: str, instance: Any, after: 
     return types.MethodType(held, instance) if binds and instance is not ABSENT else held
 
 
+def _original_and_path(state: State, owner: Any) -> tuple[Any, Path]:
+    """For an object from outside, or a class."""
+    outside = state.outside.get(id(owner))
+    return (outside.original, outside.path) if outside else (owner, state.root(owner, owner.__name__))
+
+
 def has_own_attribute(state: State, owner: Any, name: str) -> bool:
     """`name in vars(owner)`, without loading the other attributes."""
-    outside = state.outside.get(id(owner))
-    if (opened := _opened_dict(state, owner)) is not None or (
-        outside is None and not isinstance(owner, type)
-    ):
-        return name in (vars(owner) if opened is None else opened)
-    original, path = (
-        (outside.original, outside.path) if outside else (owner, state.root(owner, owner.__name__))
-    )
+    if (opened := _opened_dict(state, owner)) is not None:
+        return name in opened
+    if id(owner) not in state.outside and not isinstance(owner, type):
+        return name in vars(owner)
+    original, path = _original_and_path(state, owner)
     if (id(original), name) in state.stored:
         return state.stored[id(original), name] is not ABSENT
     if name not in vars(original):
@@ -347,7 +347,8 @@ def default_set(state: State, owner: Any, name: str, value: Any = ABSENT) -> Non
     is_descriptor = find_in_class("__get__", None, apparent_type(value)) is not ABSENT
     if isinstance(owner, type) and is_descriptor and type(value) is not types.FunctionType:
         refuse(f"traced code makes .{name} of a class a descriptor", "Do that outside the traced function.")
-    refuse_if_customized(found, "__set__" if given else "__delete__")
+    method_name = "__set__" if given else "__delete__"
+    refuse_if_customized(found, method_name)
     state.guard_class(cls)
     state.guard_member(cls, name)
     if isinstance(found, property):
@@ -358,12 +359,9 @@ def default_set(state: State, owner: Any, name: str, value: Any = ABSENT) -> Non
                 f"property {name!r} of {cls.__name__!r} object has no {'setter' if given else 'deleter'}"
             )
         state.tracer.call(setter, owner, *given)
-    elif (
-        type(find_in_class(role := "__set__" if given else "__delete__", None, type(found)))
-        is types.FunctionType
-    ):
+    elif type(find_in_class(method_name, None, type(found))) is types.FunctionType:
         descriptor = state.load(found, class_path(state, cls, name))
-        state.tracer.call(get_attribute(state, descriptor, role), owner, *given)
+        state.tracer.call(get_attribute(state, descriptor, method_name), owner, *given)
     else:
         _store(state, owner, name, value)
         state.doubles.check(owner)
@@ -384,9 +382,7 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
             state.freeze_dict_of(owner)
             apply(SET_ATTRIBUTE, state.exported[id(owner)], name, *state.tracer.export(given, keep=True))
         return
-    original, path = (
-        (outside.original, outside.path) if outside else (owner, state.root(owner, owner.__name__))
-    )
+    original, path = _original_and_path(state, owner)
     in_slot = type(find_in_class(name, None, type(original))) is types.MemberDescriptorType
     if not in_slot and (
         plain_lookup(original, "__dict__") is ABSENT

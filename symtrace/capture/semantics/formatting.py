@@ -38,11 +38,9 @@ def text(state: State, function: Callable[..., str], args: tuple[Any, ...], kwar
         for name in names:
             if method := special_method(state, subject, name):
                 result = state.tracer.call(method, *((rest or [""]) if name == "__format__" else ()))
-                return (
-                    as_python(result).encode("ascii", "backslashreplace").decode()
-                    if function is ascii
-                    else result
-                )
+                if function is ascii:
+                    return as_python(result).encode("ascii", "backslashreplace").decode()
+                return result
             if any(rest) or find_in_class(name, None, type(subject)) is not vars(object)[name]:
                 break
     if args and _has_own_text(state, (args, kwargs)):
@@ -158,7 +156,7 @@ def check_printable(state: State, value: Any) -> None:
     """The text of most objects holds an address, or state that no guard covers."""
     if _needs_spelling_out(value):
         check_printable(state, value.as_python())
-    elif isinstance(value, (set, frozenset, *kinds.CONTAINERS)):
+    elif isinstance(value, (frozenset, *kinds.CONTAINERS)):
         for leaf in leaves([*value, *value.values()] if isinstance(value, dict) else [*value]):
             check_printable(state, leaf)
     elif isinstance(value, BaseException):

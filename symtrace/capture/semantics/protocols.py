@@ -65,27 +65,20 @@ def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False) -> A
     if isinstance(a, SymArray) or isinstance(b, SymArray):
         if isinstance(other := b if isinstance(a, SymArray) else a, (Fraction, Decimal)):
             refuse(f"a NumPy value meets a {type(other).__name__}", "Convert one of them to a float first.")
-        return (
-            function(a, b)
-            if isinstance(a, SymArray) and name != "eq"
-            else _or_python(array_operators.binary(name, a, b), function, a, b)
-        )
+        if isinstance(a, SymArray) and name != "eq":
+            return function(a, b)
+        result = array_operators.binary(name, a, b)
+        return function(a, b) if result is NotImplemented else result
     if isinstance(a, LazyList) and name == "add" and in_place and type(b) in (list, tuple):
         a.extend(b)
         return a
     if isinstance(a, LazyList) and name == "add" and not in_place:
         return a + b
     left, right = as_python(a), as_python(b)
-    if isinstance(left, np.generic) != isinstance(right, np.generic) and (
-        isinstance(left, Sym) or isinstance(right, Sym)
-    ):
-        return array_operators.binary(name, left, right)
-    if not isinstance(left, Sym) or not isinstance(right, (Sym, np.generic)):
-        left, right = (
-            (plain(n) for n in (left, right))
-            if isinstance(left, Sym) or isinstance(right, Sym)
-            else (left, right)
-        )
+    if isinstance(left, Sym) != isinstance(right, Sym):
+        if isinstance(left, np.generic) or isinstance(right, np.generic):
+            return array_operators.binary(name, left, right)
+        left, right = plain(left), plain(right)
     if any(isinstance(n, np.generic) for n in (left, right)) and all(map(_is_plain_number, (left, right))):
         try:
             with np.errstate(all="raise"):
@@ -134,10 +127,6 @@ def _is_int_member(value: Any) -> bool:
 def _as_operand_for(other: Any, member: int) -> Any:
     """NumPy takes only an exact int as weakly typed."""
     return np.asarray(member)[()] if isinstance(other, SymArray) else int(member)
-
-
-def _or_python(result: Any, function: Callable[..., Any], a: Any, b: Any) -> Any:
-    return function(a, b) if result is NotImplemented else result
 
 
 def _numpy_defers(value: Any, other: type) -> bool:
