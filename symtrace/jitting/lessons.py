@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from symtrace.capture.bytecode.tracebacks import entries_of, line_of
+from symtrace.capture.bytecode.tracebacks import entries_of, is_users, line_of
 from symtrace.capture.recording.budget import Effort
 from symtrace.capture.recording.plan import Goal
 from symtrace.capture.signature import Signature
@@ -15,7 +15,7 @@ from symtrace.capture.trace import IsolatedCapture
 from symtrace.display.explanation import Mismatch
 from symtrace.errors import TraceError
 from symtrace.jitting.cache import Entry
-from symtrace.recorder import OWN_FOLDER, Spot, is_users_file
+from symtrace.recorder import Spot, is_users_file
 from symtrace.runtime.outcomes import broken_op
 from symtrace.symbolic.guards import GuardFailure
 
@@ -95,8 +95,9 @@ def as_refusal(error: BaseException, remark: str = "") -> TraceError:
             f"{notes} The error was: {error}"
         )
     if not refusal.spots:
-        entries = (e for e in entries_of(error) if not e.tb_frame.f_code.co_filename.startswith(OWN_FOLDER))
-        refusal.spots = [Spot.of(entry.tb_frame, entry.tb_lasti) for entry in entries]
+        refusal.spots = [
+            Spot.of(entry.tb_frame, entry.tb_lasti) for entry in entries_of(error) if is_users(entry)
+        ]
     return refusal
 
 

@@ -1,7 +1,6 @@
 """What `jit` does with a call that no replay serves: it traces a new graph, or has Python run the call."""
 
 import inspect
-import logging
 import math
 import types
 import warnings
@@ -23,14 +22,11 @@ from symtrace.display.explanation import Event, Mismatch
 from symtrace.errors import FallbackWarning, GuardError, LimitError, SymtraceError, TraceError
 from symtrace.ir.program import Program
 from symtrace.jitting import eager
-from symtrace.jitting.cache import CountedReplay, Entry, GraphCache
+from symtrace.jitting.cache import CountedReplay, Entry, GraphCache, logger
 from symtrace.jitting.lessons import Lessons, Options, as_refusal
 from symtrace.jitting.parts.hosts import Hosts
 from symtrace.runtime.outcomes import MISS, Miss, broken_op
 from symtrace.threads.locks import new_lock
-
-logger = logging.getLogger("symtrace")
-
 
 _MOST_LIKE_GRAPHS = 5
 _MOST_REFUSALS = 3

@@ -56,11 +56,9 @@ def _unwrapped(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if type(function) is types.MethodType:
         return _unwrapped(function.__func__, (function.__self__, *args), kwargs)
     method = inspect.getattr_static(type(function), "__call__", None)
-    return (
-        (method, (function, *args), kwargs)
-        if type(method) is types.FunctionType
-        else (function, args, kwargs)
-    )
+    if type(method) is types.FunctionType:
+        return method, (function, *args), kwargs
+    return function, args, kwargs
 
 
 @functools.lru_cache(maxsize=256)
@@ -164,7 +162,7 @@ class _Reader:
             self._pop()
             if issubclass(type(target := self._pop()), CONTAINERS):
                 self._found.append(Assignment(target, UNKNOWN, True))
-            stack.append(target if issubclass(type(target), (np.ndarray, *CONTAINERS)) else UNKNOWN)
+            stack.append(target if _changes_in_place(target) else UNKNOWN)
         elif name == "COPY" and len(stack) >= argument:
             stack.append(stack[-argument])
         elif name == "SWAP" and len(stack) >= argument:

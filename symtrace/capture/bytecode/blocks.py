@@ -1,6 +1,7 @@
 """Compiles one block into a function's code, so that it can be run at will, and more than once."""
 
 import inspect
+from collections.abc import Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -52,19 +53,12 @@ def _compile(flow: Flow, block: Block) -> Compiled:
         step for instruction in body for step in in_a_block(with_free_cells(instruction, flow.cells), UNBOUND)
     ]
 
-    program = Bytecode()
-    program.filename, program.name, program.qualname, program.first_lineno = flow.names
-    program.argnames, program.argcount = stack + given, len(stack + given)
-    program.freevars = flow.cells + flow.free
-    program.flags = inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS  # type: ignore[assignment]
-    opening: list[Any] = [("COPY_FREE_VARS", len(program.freevars))] * bool(program.freevars) + [
-        ("RESUME", 0)
-    ]
+    program = new_function(flow, stack + given, flow.cells + flow.free, location)
     closing: list[Any] = [
         *(("LOAD_FAST", name) for name in stored),
         ("BUILD_TUPLE", depths[-1] + len(stored)),
     ]
-    program.extend(Instr(*step, location=location) for step in (*opening, *(("LOAD_FAST", s) for s in stack)))
+    program.extend(Instr("LOAD_FAST", name, location=location) for name in stack)
     program.extend(flow.translate(steps, block.ending is Ending.BRANCH, location))
     program.extend(Instr(*step, location=location) for step in (*closing, ("RETURN_VALUE",)))
     size = max(depths) + len(stored) + HOOK_STACK
@@ -72,6 +66,18 @@ def _compile(flow: Flow, block: Block) -> Compiled:
     if not {*stack, *given, *stored}.issuperset(code.co_varnames):  # reading it would crash the interpreter
         raise NoRegion("it has an instruction on a variable that symtrace does not know", block.line)
     return Compiled(code.replace(co_consts=(*code.co_consts, MARK)), given, stored, set(given) - saved)
+
+
+def new_function(flow: Flow, parameters: Sequence[str], free: list[str], location: Any) -> Bytecode:
+    """The opening of a function for code that is cut out of `flow`, under the same name."""
+    program = Bytecode()
+    program.filename, program.name, program.qualname, program.first_lineno = flow.names
+    program.argnames, program.argcount, program.freevars = list(parameters), len(parameters), free
+    program.flags = inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS  # type: ignore[assignment]
+    if free:
+        program.append(Instr("COPY_FREE_VARS", len(free), location=location))
+    program.append(Instr("RESUME", 0, location=location))
+    return program
 
 
 def with_free_cells(instruction: Instr, cells: list[str]) -> Instr:

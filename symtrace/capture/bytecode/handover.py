@@ -59,13 +59,17 @@ def _on_the_way(own: set[Block], target: Block) -> set[Block]:
     )
 
 
+def tuple_of_cells(flow: Flow) -> list[Any]:
+    """The steps that push a tuple of all the function's cells."""
+    cells = [*map(CellVar, flow.cells), *map(FreeVar, flow.free)]
+    return [*((LOAD_CELL, cell) for cell in cells), ("BUILD_TUPLE", len(cells))]
+
+
 def _steps(offer: Offer, labels: dict[Block, Label], rewriter: Rewriter) -> Iterator[Any]:
     """The hook answers with a target's number and its values, or with None and the iterable to unroll."""
-    flow, loop = offer.flow, offer.loop
-    cells = [*map(CellVar, flow.cells), *map(FreeVar, flow.free)]
+    loop = offer.loop
     yield from [("LOAD_CONST", None)] * (not loop.is_for)
-    yield from ((LOAD_CELL, cell) for cell in cells)
-    yield "BUILD_TUPLE", len(cells)
+    yield from tuple_of_cells(offer.flow)
     yield from rewriter.hook("offer_loop", 2, offer)
     yield "UNPACK_SEQUENCE", 2
     for number, (target, names) in enumerate(offer.targets.items()):

@@ -16,20 +16,23 @@ _IN_A_CLAUSE = ("LOAD_", "BUILD_", "EXTENDED_ARG", "NOT_TAKEN", "NOP", "COPY", "
 _BARE: Name = ("BaseException",)
 
 
+def handlers_from(target: int, entries: list[Any]) -> list[int]:
+    """The offset of this handler, and those of the handlers around it."""
+    found = [target]
+    for inner in found:
+        found += [e.target for e in entries if e.start <= inner < e.end and e.target not in found]
+    return found
+
+
 def clauses_by_line(code: CodeType) -> dict[int, set[Name]]:
     """What the `except` clauses around each line name."""
     entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
     instructions = list(dis.get_instructions(code))
     places = {instruction.offset: place for place, instruction in enumerate(instructions)}
-
-    def names_from(target: int, seen: set[int]) -> set[Name]:
-        outer = [e.target for e in entries if e.start <= target < e.end and e.target not in seen]
-        own = set(_names_in_clauses(instructions, places, places[target]))
-        return own | names_from(outer[0], seen | {target}) if outer else own
-
     found: dict[int, set[Name]] = {}
     for entry in entries:
-        names = names_from(entry.target, set())
+        starts = (places[target] for target in handlers_from(entry.target, entries))
+        names = {name for start in starts for name in _names_in_clauses(instructions, places, start)}
         for instruction in instructions[places[entry.start] : places.get(entry.end)] if names else ():
             if instruction.positions and instruction.positions.lineno is not None:
                 found.setdefault(instruction.positions.lineno, set()).update(names)

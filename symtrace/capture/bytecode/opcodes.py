@@ -38,18 +38,18 @@ _OPERATORS = {
 }
 _UNARY = {"UNARY_NEGATIVE": "neg", "UNARY_POSITIVE": "pos", "UNARY_INVERT": "invert"}
 _CONVERSIONS = (None, str, repr, ascii)
-_ITERATE_THE_TOP = {
-    "GET_ITER",
-    "UNPACK_SEQUENCE",
-    "UNPACK_EX",
-    "LIST_EXTEND",
-    "SET_UPDATE",
-}
 _TEST_THE_TOP = {"TO_BOOL"} if _VERSION >= (3, 13) else {
     "UNARY_NOT",
     *(f"POP_JUMP_{way}IF_{truth}" for way in ("", "FORWARD_", "BACKWARD_") for truth in ("TRUE", "FALSE")),
 }  # fmt: skip
-
+# The instructions that stay as they are, each with the hook that its operand goes through first.
+_CONVERTS_THE_TOP = {
+    **dict.fromkeys(_TEST_THE_TOP, "truth"),
+    **dict.fromkeys(("GET_ITER", "UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "SET_UPDATE"), "iterable"),
+    **dict.fromkeys(("DICT_MERGE", "DICT_UPDATE"), "mapping"),
+    **dict.fromkeys(("MATCH_SEQUENCE", "MATCH_MAPPING"), "match_subject"),
+    "GET_YIELD_FROM_ITER": "delegate",
+}
 
 _ONLY_PUSH = (
     *(
@@ -244,10 +244,10 @@ class Rewriter:
                 yield from [no_receiver][: arg[0] and _VERSION < (3, 13)]
                 yield from hook("load_global", 0, arg[1])
                 yield from [no_receiver][: arg[0] and _VERSION >= (3, 13)]
-            case "STORE_GLOBAL" | "DELETE_GLOBAL":
-                yield from (
-                    effect("store_global", 1, arg) if name[0] == "S" else effect("delete_global", 0, arg)
-                )
+            case "STORE_GLOBAL":
+                yield from effect("store_global", 1, arg)
+            case "DELETE_GLOBAL":
+                yield from effect("delete_global", 0, arg)
             case "LOAD_DEREF" if isinstance(arg, FreeVar):
                 yield LOAD_CELL, arg
                 yield from hook("load_cell", 1, arg.name)
@@ -261,12 +261,10 @@ class Rewriter:
             case "LOAD_SUPER_ATTR":
                 yield from hook("load_from_super", 3, arg[2])
                 yield from [no_receiver][: arg[0]]
-            case "STORE_ATTR" | "DELETE_ATTR":
-                yield from (
-                    effect("store_attribute", 2, arg)
-                    if name[0] == "S"
-                    else effect("delete_attribute", 1, arg)
-                )
+            case "STORE_ATTR":
+                yield from effect("store_attribute", 2, arg)
+            case "DELETE_ATTR":
+                yield from effect("delete_attribute", 1, arg)
             case "IMPORT_NAME":
                 yield from hook("import_module", 2, arg)
             case "IMPORT_FROM":
@@ -307,15 +305,8 @@ class Rewriter:
                 yield from hook("identical" if name == "IS_OP" else "contains", 2, bool(arg))
             case _ if name in _UNARY:
                 yield from hook("unary", 1, _UNARY[name])
-            case _ if (
-                name in _TEST_THE_TOP or name in _ITERATE_THE_TOP or name in ("DICT_MERGE", "DICT_UPDATE")
-            ):
-                yield from hook(
-                    "truth" if name in _TEST_THE_TOP else "iterable" if name[0] != "D" else "mapping", 1
-                )
-                yield name, arg
-            case "GET_YIELD_FROM_ITER":
-                yield from hook("delegate", 1)
+            case _ if name in _CONVERTS_THE_TOP:
+                yield from hook(_CONVERTS_THE_TOP[name], 1)
                 yield name, arg
             case "FORMAT_VALUE":
                 yield from [("LOAD_CONST", "")][: not arg & 4]
@@ -343,6 +334,3 @@ class Rewriter:
                 yield "UNPACK_SEQUENCE", 2
             case "MATCH_CLASS":
                 yield from hook("match_class", 3, arg)
-            case "MATCH_SEQUENCE" | "MATCH_MAPPING":
-                yield from hook("match_subject", 1)
-                yield name, arg

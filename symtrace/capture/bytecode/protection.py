@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-from symtrace.capture.bytecode.interrupts import Name, classes_named, clauses_by_line
+from symtrace.capture.bytecode.interrupts import Name, classes_named, clauses_by_line, handlers_from
 from symtrace.recorder import Line
 from symtrace.threads.tables import Notes
 
@@ -25,20 +25,12 @@ def note_handlers(code: CodeType, original: CodeType) -> bool:
     instructions = list(dis.get_instructions(code.replace(co_consts=(None,) * len(code.co_consts))))
     places = {instruction.offset: place for place, instruction in enumerate(instructions)}
 
-    def reaches_a_try(target: int, seen: set[int]) -> bool:
+    def is_a_try(target: int) -> bool:
         names = [instruction.opname for instruction in instructions[places[target] : places[target] + 2]]
-        if names[0] == "PUSH_EXC_INFO" and names[1] != "WITH_EXCEPT_START":
-            return True
-        outer = [
-            entry.target
-            for entry in entries
-            if entry.start <= target < entry.end and entry.target not in seen
-        ]
-        return bool(outer) and reaches_a_try(outer[0], seen | {target})
+        return names[0] == "PUSH_EXC_INFO" and names[1] != "WITH_EXCEPT_START"
 
-    bounds = [
-        bound for entry in entries if reaches_a_try(entry.target, set()) for bound in (entry.start, entry.end)
-    ]
+    covering = (entry for entry in entries if any(map(is_a_try, handlers_from(entry.target, entries))))
+    bounds = [bound for entry in covering for bound in (entry.start, entry.end)]
     if bounds:
         _clauses.setdefault(code, clauses_by_line(original))
         _protected.setdefault(code, bounds)

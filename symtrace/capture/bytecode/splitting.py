@@ -126,9 +126,9 @@ def _link(block: Block, after: list[Block], labelled: dict[Any, Block]) -> None:
     name = last.name
     block.target, block.following = labelled[last.arg] if last.has_jump() else None, next(iter(after), None)
     if last.is_uncond_jump():
-        block.successors = [labelled[last.arg]]
+        block.successors = [block.target]
     elif last.has_jump():
-        ways = [labelled[last.arg], *after]
+        ways = [block.target, *after]
         block.successors = ways if "IF_TRUE" in name or "IF_NONE" in name else ways[::-1]
         block.ending = (
             Ending.ITERATE if name == "FOR_ITER" else Ending.IS_NONE if "NONE" in name else Ending.BRANCH
@@ -154,10 +154,7 @@ def _measure_stack(first: Block) -> None:
         block = pending.pop()
         *straight, last = block.instructions
         depth = block.depth + sum(instruction.stack_effect() for instruction in straight)
-        for way, successor in enumerate(block.successors):
+        for successor in block.successors:
             if successor.depth < 0:
-                jumps = last.is_uncond_jump() or (way == 0) == (
-                    "IF_TRUE" in last.name or "IF_NONE" in last.name
-                )
-                successor.depth = depth + last.stack_effect(jump=jumps and last.has_jump())
+                successor.depth = depth + last.stack_effect(jump=successor is block.target)
                 pending.append(successor)

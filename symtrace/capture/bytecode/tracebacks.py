@@ -18,7 +18,7 @@ def entries_of(error: BaseException) -> Iterator[TracebackType]:
         entry = entry.tb_next
 
 
-def _is_users(entry: TracebackType) -> bool:
+def is_users(entry: TracebackType) -> bool:
     return not entry.tb_frame.f_code.co_filename.startswith(OWN_FOLDER)
 
 
@@ -31,7 +31,7 @@ def without_hooks(error: BaseException) -> BaseException:
     """Drops symtrace's frames from the traceback, except the one that raised."""
     kept = None
     for entry in reversed(list(entries_of(error))):
-        if kept is None or _is_users(entry):
+        if kept is None or is_users(entry):
             kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, _number(entry))
     return error.with_traceback(kept)
 
@@ -47,7 +47,7 @@ def chain_of(error: BaseException | None, end: BaseException | None) -> list[Bas
 def forget_own_locals(errors: list[BaseException]) -> None:
     """symtrace's finished frames hold the arguments, and often the error: a cycle that would keep both."""
     for error in errors:
-        for entry in itertools.filterfalse(_is_users, entries_of(error)):
+        for entry in itertools.filterfalse(is_users, entries_of(error)):
             with contextlib.suppress(RuntimeError):  # it is still running
                 entry.tb_frame.clear()
 
@@ -58,7 +58,7 @@ def is_interrupt(error: BaseException | None) -> bool:
         return False
     if isinstance(error, KeyboardInterrupt) and not _is_a_traced_raise(entries[-1]):
         return True
-    codes = [entry.tb_frame.f_code for entry in entries if _is_users(entry)]
+    codes = [entry.tb_frame.f_code for entry in entries if is_users(entry)]
     untraced = [code for code in codes if not is_instrumented(code)]
     handlers = map(signal.getsignal, signal.valid_signals()) if untraced else ()
     return any(getattr(handler, "__code__", None) in untraced for handler in handlers)
@@ -70,12 +70,15 @@ def is_the_programs(error: BaseException) -> bool:
     return (is_usual or _is_a_traced_raise([*entries_of(error)][-1])) and not is_interrupt(error)
 
 
+def is_at_a_raise(entry: TracebackType) -> bool:
+    return dis.opname[entry.tb_frame.f_code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
+
+
 def _is_a_traced_raise(entry: TracebackType) -> bool:
-    code = entry.tb_frame.f_code
-    return is_instrumented(code) and dis.opname[code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
+    return is_instrumented(entry.tb_frame.f_code) and is_at_a_raise(entry)
 
 
 def line_of(error: BaseException) -> Line:
     """The innermost line of the user's that the error passed through."""
-    lines = [Line(e.tb_frame.f_code.co_filename, _number(e)) for e in entries_of(error) if _is_users(e)]
+    lines = [Line(e.tb_frame.f_code.co_filename, _number(e)) for e in entries_of(error) if is_users(e)]
     return lines[-1] if lines else user_line()

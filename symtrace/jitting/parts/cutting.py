@@ -1,15 +1,14 @@
 """Cuts statements or an expression out of a function, as the code of a function of their own."""
 
-import inspect
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
-from bytecode import Bytecode, Instr, Label
+from bytecode import Instr, Label
 from bytecode.instr import FreeVar, TryBegin, TryEnd
 
 from symtrace.capture.bytecode import opcodes
-from symtrace.capture.bytecode.blocks import with_free_cells
+from symtrace.capture.bytecode.blocks import new_function, with_free_cells
 from symtrace.capture.bytecode.splitting import END, Block, variable_of
 from symtrace.jitting.parts.outline import Expression, Outline, Statement
 
@@ -26,24 +25,16 @@ class Cutting(NamedTuple):
     unread: int = 0  # so are this many of the last outputs, which may yet keep an object alive
 
     @property
-    def instructions(self) -> list[Instr]:
-        return [self.outline.items[place] for place in self.places]
-
-    @property
     def has_cells(self) -> bool:
         return any(type(getattr(item, "arg", None)) is FreeVar for item in self.body)
 
     def code(self, parameters: Sequence[str]) -> CodeType:
         """Inputs that are not among the `parameters` have no value."""
-        flow, first = self.outline.flow, next(i for i in self.instructions if isinstance(i.lineno, int))
-        program = Bytecode()
-        program.filename, program.name, program.qualname, _ = flow.names
-        program.first_lineno = first.lineno  # type: ignore[assignment]
-        program.argnames, program.argcount = list(parameters), len(parameters)
-        program.freevars = flow.cells + flow.free if self.has_cells else []
-        program.flags = inspect.CO_OPTIMIZED | inspect.CO_NEWLOCALS  # type: ignore[assignment]
-        opening: list[Any] = [("COPY_FREE_VARS", len(program.freevars))] * self.has_cells + [("RESUME", 0)]
-        program.extend(Instr(*step, location=first.location) for step in opening)
+        flow, items = self.outline.flow, self.outline.items
+        first = next(items[place] for place in self.places if isinstance(items[place].lineno, int))
+        free = flow.cells + flow.free if self.has_cells else []
+        program = new_function(flow, parameters, free, first.location)
+        program.first_lineno = first.lineno
         program.extend(self.body)
         return program.to_code()
 
@@ -63,32 +54,24 @@ def cut_statements(outline: Outline, statements: Sequence[Statement]) -> Cutting
     stored = set().union(*(block.stores for block in blocks)) - cells
     used = stored.union(*(block.reads for block in blocks)) - cells
     certain = set().union(*(block.stores for s in statements for block in s.always)) - cells
-    loads = (i for block in blocks for i in block.instructions if i.name.startswith("LOAD_"))
+    instructions = [instruction for block in blocks for instruction in block.instructions]
+    loads = (i for i in instructions if i.name.startswith("LOAD_"))
     # A variable that nothing reads is there to keep an object alive, or for code that looks at the frame.
     kept = outline.live_at(end) | (certain - set(map(variable_of, loads)))
     # Giving back one that a loop or a branch assigns would have the graph carry it.
     varying = set().union(*(block.stores for s in statements for block in s.blocks - s.always))
     unread = sorted(certain - kept - varying)
-    outputs = sorted(stored & kept) + unread if end is not END else None
-    body, stored_at = _copy(outline, blocks, start, end), _last_stores(blocks)
-    if outputs is not None:
-        body += [Instr(opcodes.LOAD_CHECKED, name, location=stored_at[name].location) for name in outputs]
-        location = next(
-            i.location for b in blocks[::-1] for i in b.instructions[::-1] if i.lineno is not None
-        )
-        body += [
-            Instr("BUILD_TUPLE", len(outputs), location=location),
-            Instr("RETURN_VALUE", location=location),
-        ]
+    body = _copy(outline, blocks, start, end)
     places = [place for block in blocks for place in outline.places(block)]
     inputs = sorted(used & outline.live_at(start))
-    if outputs is None:
+    if end is END:
         return Cutting(outline, places, body, inputs, None, [])
+    outputs = sorted(stored & kept) + unread
+    last_stores = {variable_of(i): i for i in instructions if i.name.startswith("STORE_")}
+    body += [Instr(opcodes.LOAD_CHECKED, name, location=last_stores[name].location) for name in outputs]
+    location = next(i.location for i in reversed(instructions) if i.lineno is not None)
+    body += [Instr("BUILD_TUPLE", len(outputs), location=location), Instr("RETURN_VALUE", location=location)]
     return Cutting(outline, places, body, inputs, outputs, sorted(certain - kept), len(unread))
-
-
-def _last_stores(blocks: Collection[Block]) -> dict[str | None, Instr]:
-    return {variable_of(i): i for block in blocks for i in block.instructions if i.name.startswith("STORE_")}
 
 
 def _copy(outline: Outline, blocks: list[Block], start: Block, end: Block) -> list[Any]:
@@ -109,15 +92,10 @@ def _copy(outline: Outline, blocks: list[Block], start: Block, end: Block) -> li
         covers = TryBegin(labels[block.handler], block.keeps_place) if has_own else None
         body += [*filter(None, [covers]), *straight]
         if last.has_jump():
-            target = block.target
-            if target is end:  # which now lies ahead, wherever it was
-                last = Instr(
-                    last.name.replace("BACKWARD", "FORWARD").removesuffix("_NO_INTERRUPT"),
-                    labels[end],
-                    location=last.location,
-                )
-            else:
-                last = Instr(last.name, labels[target], location=last.location)
+            name = last.name
+            if block.target is end:  # which now lies ahead, wherever it was
+                name = name.replace("BACKWARD", "FORWARD").removesuffix("_NO_INTERRUPT")
+            last = Instr(name, labels[block.target], location=last.location)
         body += [last, *([TryEnd(covers)] if covers else [])]
         if not last.is_final():
             go_on(block, block.following, following)

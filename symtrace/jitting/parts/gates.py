@@ -7,9 +7,9 @@ from types import CodeType
 from typing import Any
 
 from bytecode import Instr, Label
-from bytecode.instr import CellVar, FreeVar
 
 from symtrace.capture.bytecode import opcodes
+from symtrace.capture.bytecode.handover import tuple_of_cells
 from symtrace.capture.bytecode.splitting import END, Block
 from symtrace.jitting.parts.outline import Call, Expression, Outline, Statement
 
@@ -56,13 +56,9 @@ def landings(outline: Outline) -> dict[Statement, Landing]:
     return {statement: made[key] for key, group in groups.items() for statement in group}
 
 
-def host_code(
-    outline: Outline, gates: Mapping[Place, Gate], landing_of: Mapping[Statement, Landing]
-) -> CodeType:
-    return _Writer(outline, landing_of).write(gates)
+class HostWriter:
+    """Use one for a single `write`."""
 
-
-class _Writer:
     def __init__(self, outline: Outline, landing_of: Mapping[Statement, Landing]) -> None:
         self._outline, self._landing_of = outline, landing_of
         # Ahead of a place's gates, or of a landing.
@@ -74,7 +70,8 @@ class _Writer:
         unbound: dict[int, list[Instr]] = {}
         for where, gate in gates.items():  # Statements come first, and then expressions from the outside in.
             if isinstance(where, Statement):
-                ahead[where.start.place] += self._part(gate, self._to_landing(self._landing_of[where]))
+                jump = "JUMP_FORWARD", self._labels[self._landing_of[where]]
+                ahead[where.start.place] += self._part(gate, [jump])
             elif isinstance(where, Expression):
                 jump = "JUMP_FORWARD", self._labels[where.stop]
                 ahead[where.start] += self._part(gate, [("UNPACK_SEQUENCE", 1), jump])
@@ -108,15 +105,11 @@ class _Writer:
         return [("LOAD_CONST", gate), opcodes.load_attribute("enter"), *opcodes.call_on(1)]
 
     def _part(self, gate: Gate, take: list[Any]) -> list[Any]:
-        flow, declined = self._outline.flow, Label()
-        cells = [(opcodes.LOAD_CELL, cell) for cell in (*map(CellVar, flow.cells), *map(FreeVar, flow.free))]
-        call = [*cells, ("BUILD_TUPLE", len(cells)), *self._enter(gate)]
+        declined = Label()
+        call = [*tuple_of_cells(self._outline.flow), *self._enter(gate)]
         return self._if_open(
             gate, [*call, ("COPY", 1), (opcodes.JUMP_IF_NONE, declined), *take, declined, ("POP_TOP",)]
         )
-
-    def _to_landing(self, landing: Landing) -> list[Any]:
-        return [("JUMP_FORWARD", self._labels[landing])]
 
     def _callee(self, gate: Gate, depth: int) -> list[Any]:
         swap = [("SWAP", depth)] * (depth > 1)

@@ -16,7 +16,7 @@ from symtrace.errors import TraceError
 from symtrace.jitting.cache import GraphCache
 from symtrace.jitting.lessons import Lessons, Options
 from symtrace.jitting.parts.cutting import Cutting, cut_expression, cut_statements
-from symtrace.jitting.parts.gates import Gate, Place, Unchanged, host_code, landings
+from symtrace.jitting.parts.gates import Gate, HostWriter, Place, Unchanged, landings
 from symtrace.jitting.parts.outline import Expression, Outline, Statement, has_work
 from symtrace.jitting.parts.part import Part
 from symtrace.recorder import Line, Spot
@@ -176,11 +176,12 @@ class Host:
 
     def _write_code(self) -> types.CodeType:
         with self.lock:
+            writer = HostWriter(self._outline, self._landings)
             if self._calls >= _CALLS_UNTIL_SETTLED:
                 gates = {place: gate for place, gate in self._gates.items() if place in self._open}
-                self._code = host_code(self._outline, gates, self._landings)
+                self._code = writer.write(gates)
             else:
-                self._code = self._full = self._full or host_code(self._outline, self._gates, self._landings)
+                self._code = self._full = self._full or writer.write(self._gates)
             return self._code
 
     # What stays in Python.

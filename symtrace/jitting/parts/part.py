@@ -66,7 +66,7 @@ class _Variant:
 
 
 class Part:
-    """`land` iterations what its function returns into what the host takes."""
+    """`land` turns what its function returns into what the host takes."""
 
     def __init__(self, owner: Owner, cutting: Cutting, land: Callable[[Any], Any]) -> None:
         self.cutting, self._owner, self._land = cutting, owner, land
@@ -119,7 +119,8 @@ class Part:
                 if self._owner.lessons.drops_rule(result.failure):
                     variant.cache.withdraw(entry)
                     continue
-                self._reject_for(entry, Mismatch(entry.number, result.failure, {}, inside=True))
+                mismatch = Mismatch(entry.number, result.failure, {}, inside=True)
+                self._owner.reject(self, *entry.refusal_for(mismatch))
             return None
 
     def _new_variant(self, names: tuple[str, ...]) -> _Variant:
@@ -170,7 +171,8 @@ class Part:
         restless = cache.restless(mismatches, _MOST_LIKE_GRAPHS)
         if restless or len(cache.entries) >= owner.options.max_graphs:
             if blamed := restless or next(iter(mismatches[-1:]), None):
-                self._reject_for(next(e for e in cache.entries if e.number == blamed.graph), blamed)
+                entry = next(e for e in cache.entries if e.number == blamed.graph)
+                owner.reject(self, *entry.refusal_for(blamed))
             return None
         capture = owner.lessons.new_capture(variant.signature, Goal.GOES_FORWARD)
         capture.has_local_arguments, capture.unread_results = True, self.cutting.unread
@@ -191,9 +193,6 @@ class Part:
         entry = cache.add(Executable(program), capture, mismatches)
         variant.payoffs = {kept: variant.payoffs.get(kept, estimate) for kept in cache.entries}
         return entry
-
-    def _reject_for(self, entry: Entry, mismatch: Mismatch) -> None:
-        self._owner.reject(self, *entry.refusal_for(mismatch))
 
 
 def _taking_a_closure(code: types.CodeType) -> Callable[..., Any]:
