@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from symtrace.capture import kinds
 from symtrace.capture.bytecode.blocks import UNBOUND
 from symtrace.capture.bytecode.flow import NoRegion
-from symtrace.capture.control.carries import Variables, buffers_of, operand_of
+from symtrace.capture.control.carries import Variables, operand_of
 from symtrace.capture.control.regions import record_region
 from symtrace.capture.control.side_effects import Stores
 from symtrace.capture.state.forms import (
@@ -90,6 +90,9 @@ def _merge(
     merged, results = {}, Variables(state, "cond")
     passed: list[list[Any]] = [[], []]
 
+    def varies(*sizes: Any) -> bool:
+        return not (all(exists_before(state, n, first_symbol) for n in sizes) and same_size(state, *sizes))
+
     def merge_items(a: Any, b: Any) -> Any:
         a, b = (filler(state, y, first_symbol) if x is None else x for x, y in ((a, b), (b, a)))
         if a is b:
@@ -98,12 +101,7 @@ def _merge(
             is_formula = all(exists_before(state, n, first_symbol) for n in (a, b))
             if is_formula and (not any(bodies) or type(a) is type(b) in (int, bool)):
                 return _selected(condition, a, b)
-        varying = [
-            not all(exists_before(state, size, first_symbol) for size in sizes)
-            or not same_size(state, *sizes)
-            for sizes in zip(getattr(a, "shape", ()), getattr(b, "shape", ()), strict=True)
-        ]
-        results.add(a, varying, buffers_of(a, b))
+        results.add_either(a, b, varies)
         passed[0].append(operand_of(state, a))
         passed[1].append(operand_of(state, b))
         return results.held[-1]

@@ -7,7 +7,7 @@ import functools
 import operator
 import sys
 import types
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -323,6 +323,10 @@ def buffers_of(*items: Any) -> tuple[Buffer, ...]:
     )
 
 
+def size_pairs(a: Any, b: Any) -> Iterator[tuple[Any, Any]]:
+    return zip(getattr(a, "shape", ()), getattr(b, "shape", ()), strict=True)
+
+
 class Variables:
     """New proxies that a region's node, or the region itself, binds."""
 
@@ -346,6 +350,14 @@ class Variables:
             made.boxed = getattr(like, "boxed", False)
         self.held.append(made)
         self.operands.append(operand)
+
+    def add_either(self, a: Any, b: Any, varies: Callable[[Any, Any], bool]) -> None:
+        """One that is `a` or `b`. `varies` is asked about their sizes along each axis."""
+        self.add(a, [varies(m, n) for m, n in size_pairs(a, b)], buffers_of(a, b))
+
+    def add_tokens(self, count: int) -> None:
+        for _ in range(count):
+            self.add(0, (), ())
 
     @property
     def sizes(self) -> dict[Any, Any]:

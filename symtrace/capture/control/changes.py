@@ -44,16 +44,16 @@ class Snapshot:
         seen, pending = {id(NO_RECEIVER), id(None), id(ABSENT), *map(id, ignored)}, list(roots)
         while pending:
             value = pending.pop()
-            if (isinstance(value, LazyList) or not isinstance(value, _NEVER_CHANGE)) and id(
-                value
-            ) not in seen:
+            if id(value) in seen:
+                continue
+            if isinstance(value, LazyList) or not isinstance(value, _NEVER_CHANGE):
                 seen.add(id(value))
                 if (parts := self._parts(value)) is None:
                     self.hidden = type(value).__name__
                 else:
                     pending += parts
                     self._contents.append((value, parts))
-            elif id(value) in state.made and id(value) not in seen:
+            elif id(value) in state.made:
                 self.hidden = type(value).__name__
 
     def _parts(self, value: Any) -> list[Any] | None:
@@ -64,18 +64,15 @@ class Snapshot:
     def changed(self) -> str | None:
         """What has changed, in words."""
         for value, before in self._contents:
-            if self._differs(value, before):
+            if differ(before, self._parts(value)):
                 is_cell = type(value) is types.CellType
                 return "a variable of another function" if is_cell else f"a {apparent_type(value).__name__}"
         return "an object" if len(self._state.exported) != self._exported else None
 
-    def _differs(self, value: Any, before: list[Any]) -> bool:
-        return differ(before, self._parts(value))
-
     def restore(self) -> None:
         """Undoes the usual changes. That need only be good enough for a pass that is thrown away."""
         for value, before in self._contents:
-            if not self._differs(value, before):
+            if not differ(before, self._parts(value)):
                 continue
             if type(value) in (list, collections.deque):
                 value.clear()

@@ -1,4 +1,4 @@
-"""Traces `st.while_loop` and `st.fori_loop` into regions. Python's own loops are in `loops/`."""
+"""Traces `st.while_loop` and `st.fori_loop` into regions. Python's own loops are in `iterations.py`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -9,7 +9,6 @@ from symtrace.capture.control.carries import (
     Flat,
     Variables,
     agree,
-    buffers_of,
     describe,
     fates_of_carry,
     flatten,
@@ -20,6 +19,8 @@ from symtrace.capture.control.carries import (
     tokens_of,
 )
 from symtrace.capture.control.regions import (
+    MAX_PEELED,
+    Carry,
     Function,
     older_than,
     record_region,
@@ -34,12 +35,10 @@ from symtrace.capture.state.region_copies import Origin
 from symtrace.core import effects
 from symtrace.core.operands import ArrayProxy
 from symtrace.ir.op import Op
-from symtrace.ir.program import Buffer, Region, symbols_in
+from symtrace.ir.program import Region, symbols_in
 from symtrace.recorder import refuse
 from symtrace.symbolic.checking import known
 from symtrace.symbolic.scalars import as_index
-
-_MAX_PEELED = 3  # bool, int, float, complex
 
 
 class _Loop:
@@ -47,28 +46,25 @@ class _Loop:
         self.state, self.name, self.functions = state, name, functions
         self.start = flatten(state, carry)
         self.first_load = len(state.history)
-        self.varying = [[False] * getattr(item, "ndim", 0) for item in self.start.items]
-        # Where a carried array lives depends on the body, so a placeholder stands for that meanwhile.
-        self.places = [Buffer() for _ in self.start.items]
+        self.carry = Carry(self.start.items)
         self.fates: list[Fate | Double] = []
         self.first_tokens: list[Any] = []  # of the carry's holders, where `region_copies.py` needs them
         self.first_value = len(state.tracer.values)
 
     def variables(self) -> Variables:
         variables = Variables(self.state, "carry")
-        for item, varying, place in zip(self.start.items, self.varying, self.places, strict=True):
-            variables.add(item, varying, (place,))
-        for _ in self.first_tokens:
-            variables.add(0, (), ())
+        self.carry.bind(variables)
+        variables.add_tokens(len(self.first_tokens))
         return variables
 
-    def trace_body(self, iteration: Callable[[Any], tuple[list[Any], Any]]) -> tuple[Region, Flat] | None:
+    def trace_body(self, iteration: Callable[[Any], tuple[list[Any], Any]]) -> Region | None:
         """Traces until the sizes taken as constant are. None if a Python number turns into something else."""
         state = self.state
         while True:
             with state.tracer.region() as nodes:
                 self.first_tokens = list(map(state.origins.token, self.start.holders))
                 given, count = self.variables(), len(self.start.items)
+                self.carry.given = given.held[:count]
                 carry = self.start.rebuilt(state, given.held)
                 given_then = [(own, parts_of(state, own) or []) for own in flatten(state, carry).holders]
                 for (own, _), token in zip(given_then, given.held[count:], strict=True):
@@ -86,22 +82,13 @@ class _Loop:
                 firsts = self.start.holders
                 earlier = older_than(state, *self.functions, *firsts) if firsts else set()
                 self.fates = fates_of_carry(state, self.name, firsts, given_then, results, earlier)
-                changed = [
-                    [
-                        varies or not known(m == n)
-                        for varies, m, n in zip(
-                            varying, getattr(a, "shape", ()), getattr(b, "shape", ()), strict=True
-                        )
-                    ]
-                    for varying, a, b in zip(self.varying, given.held[:count], results.items, strict=True)
-                ]
+                is_settled = self.carry.take(results.items, lambda m, n: known(m == n))
                 tokens = tokens_of(state, results.holders, earlier)
                 operands = [operand_of(state, item) for item in results.items] + tokens
-            if changed == self.varying:
+            if is_settled:
                 body = Region([*indices, *given.operands], nodes, operands, given.sizes)
                 self._drop_unused_tokens(body, given.operands[count:])
-                return body, results
-            self.varying = changed
+                return body
 
     def _drop_unused_tokens(self, body: Region, symbols: list[Any]) -> None:
         if not symbols or any(isinstance(fate, Double) for fate in self.fates):
@@ -132,17 +119,13 @@ class _Loop:
                     f"Return a new {kind} from the body instead.",
                 )
 
-    def finish(self, op: Op, bounds: list[Any], regions: list[Region], results: Flat) -> Any:
+    def finish(self, op: Op, bounds: list[Any], regions: list[Region]) -> Any:
         state, outcome = self.state, self.variables()
         self._check_changes_are_unseen()
-        sources = {
-            place: buffers_of(a, b)
-            for place, a, b in zip(self.places, self.start.items, results.items, strict=True)
-        }
-        settle_places(state, self.first_value, sources)
+        settle_places(state, self.first_value, [self.carry])
         args = [*bounds, *(operand_of(state, item) for item in self.start.items), *self.first_tokens]
         record_region(state, op, args, regions, outcome.operands, outcome.sizes)
-        items, tokens = outcome.held[: len(self.places)], outcome.held[len(self.places) :]
+        items, tokens = outcome.held[: len(self.start.items)], outcome.held[len(self.start.items) :]
         items += [token for token, fate in zip(tokens, self.fates, strict=False) if isinstance(fate, Double)]
         return self.start.rebuilt(state, items, self.fates)
 
@@ -155,7 +138,7 @@ def _refuse_unsettled(name: str) -> NoReturn:
 
 
 def trace_while(state: State, test: Function, body: Function, carry: Any) -> Any:
-    for _ in range(_MAX_PEELED + 1):
+    for _ in range(MAX_PEELED + 1):
         loop = _Loop(state, "while_loop", carry, [test, body])
         traced = loop.trace_body(lambda given: ([], run_body(state, body, given, may_change=[given])))
         if traced is not None:
@@ -163,7 +146,7 @@ def trace_while(state: State, test: Function, body: Function, carry: Any) -> Any
                 given = loop.variables()
                 goes_on = truth_of(state, run_body(state, test, loop.start.rebuilt(state, given.held)))
                 test_region = Region(given.operands, nodes, [operand_of(state, goes_on)], given.sizes)
-            return loop.finish(effects.WHILE_LOOP, [], [test_region, traced[0]], traced[1])
+            return loop.finish(effects.WHILE_LOOP, [], [test_region, traced])
         # The result's type depends on whether there is a first iteration, so that takes a guard.
         if not truth_of(state, state.tracer.call(test, carry)):
             return carry
@@ -180,13 +163,13 @@ def trace_fori(state: State, start: Any, stop: Any, body: Function, carry: Any) 
         state.env.assume((index < stop).expr)
         return [symbol], run_body(state, body, index, given, may_change=[given])
 
-    for _ in range(_MAX_PEELED + 1):
+    for _ in range(MAX_PEELED + 1):
         if known(start >= stop):
             return carry
         loop = _Loop(state, "fori_loop", carry, [body])
         if (traced := loop.trace_body(iteration)) is not None:
             bounds = [operand_of(state, start), operand_of(state, stop), 1]
-            return loop.finish(effects.FORI_LOOP, bounds, [traced[0]], traced[1])
+            return loop.finish(effects.FORI_LOOP, bounds, [traced])
         if not start < stop:
             return carry
         carry, start = state.tracer.call(body, start, carry), start + 1

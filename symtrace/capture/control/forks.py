@@ -9,7 +9,6 @@ from symtrace.capture.control.carries import (
     Fate,
     Flat,
     Variables,
-    buffers_of,
     doubles_among,
     fates_of_either,
     flatten,
@@ -52,11 +51,8 @@ class SymFuture(Proxy):
         if not self._waited:
             results, bound_inside = Variables(state, "wait"), bound_in([self._region])
             for item in self._results.items:
-                results.add(
-                    item, [mentions(n, bound_inside) for n in getattr(item, "shape", ())], buffers_of(item)
-                )
-            for _ in self._region.results[len(results.held) :]:
-                results.add(0, (), ())
+                results.add_either(item, item, lambda size, _: mentions(size, bound_inside))
+            results.add_tokens(len(self._region.results) - len(results.held))
             fork = next(node for node in reversed(state.tracer.open_nodes) if node.results is self._handle)
             # Naming what the fork uses keeps later writes, and reads of what it writes, behind the wait.
             node = Node(

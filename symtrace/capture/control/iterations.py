@@ -1,12 +1,13 @@
 """Traces one iteration into a `fori_loop`, or into a `while_loop` if an iteration can end the loop."""
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from symtrace.capture.bytecode.blocks import UNBOUND
 from symtrace.capture.bytecode.flow import Flow, Loop, NoRegion
-from symtrace.capture.control.carries import Variables, buffers_of, operand_of
-from symtrace.capture.control.regions import record_region, settle_places
+from symtrace.capture.control.carries import Variables, operand_of
+from symtrace.capture.control.regions import Carry, record_region, settle_places
 from symtrace.capture.proxies.iterators import LONG, Counted
 from symtrace.capture.recording.plan import SHORT
 from symtrace.capture.state.forms import (
@@ -22,7 +23,7 @@ from symtrace.capture.state.forms import (
 from symtrace.capture.state.loading import State
 from symtrace.core import effects
 from symtrace.core.operands import is_array
-from symtrace.ir.program import Buffer, Node, Region
+from symtrace.ir.program import Node, Region
 from symtrace.recorder import at
 from symtrace.symbolic.checking import known
 from symtrace.symbolic.expressions import NO_VALUE, evaluate, is_constant
@@ -37,48 +38,27 @@ Iteration = Callable[[Frame, Any], Frame]  # from the variables and the item
 
 
 class FirstIterationDiffers(Exception):
+    """`names` are of the variables that have types before the first iteration which it does not leave."""
+
     def __init__(self, names: list[str]) -> None:
-        self.names = (
-            names  # of the variables that have types before the first iteration which it does not leave
-        )
+        self.names = names
 
 
-class _Carried:
-    """The items of one variable, from the start of the loop and from the end of an iteration."""
+class _Carried(Carry):
+    """The items of one variable."""
 
     def __init__(self, state: State, layout: Layout, first: Any, first_symbol: int) -> None:
         self.layout = layout
         pairs = zip(layout.packed(first), layout.examples(), strict=True)
-        self.first = [filler(state, like, first_symbol) if item is None else item for item, like in pairs]
-        self.varying = [[False] * getattr(item, "ndim", 0) for item in self.first]
-        # Where a carried array lives depends on the body, so a placeholder stands for that meanwhile.
-        self.places = [Buffer() for _ in self.first]
-        self.given: list[Any] = []
-        self.last: list[Any] = []
+        super().__init__(
+            [filler(state, like, first_symbol) if item is None else item for item, like in pairs]
+        )
 
-    def bind(self, variables: Variables) -> list[Any]:
-        count = len(variables.held)
-        for item, varying, place in zip(self.first, self.varying, self.places, strict=True):
-            variables.add(item, varying, (place,))
-        return variables.held[count:]
-
-    def take(self, state: State, value: Any) -> bool:
-        """Notes what an iteration leaves. Says whether the sizes taken as constant are."""
-        self.last = [
-            old if new is None else new
-            for old, new in zip(self.given, self.layout.packed(value), strict=True)
-        ]
-        before = self.varying
-        self.varying = [
-            [
-                varies or not same_size(state, m, n)
-                for varies, m, n in zip(
-                    varying, getattr(a, "shape", ()), getattr(b, "shape", ()), strict=True
-                )
-            ]
-            for varying, a, b in zip(before, self.given, self.last, strict=True)
-        ]
-        return self.varying == before
+    def take_value(self, state: State, value: Any) -> bool:
+        pairs = zip(self.given, self.layout.packed(value), strict=True)
+        return self.take(
+            [old if new is None else new for old, new in pairs], functools.partial(same_size, state)
+        )
 
 
 class LoopRegion:
@@ -108,7 +88,9 @@ class LoopRegion:
         self._carried[name] = _Carried(self._state, layout, first, self._first_symbol)
 
     def _sizes_are_settled(self, after: Frame) -> bool:
-        steady = [c.take(self._state, after.get(name, Dead(UNBOUND))) for name, c in self._carried.items()]
+        steady = [
+            c.take_value(self._state, after.get(name, Dead(UNBOUND))) for name, c in self._carried.items()
+        ]
         return all(steady)
 
     def _expect(self, expected: Expected) -> None:
@@ -206,9 +188,7 @@ class LoopRegion:
         ]
         unlike = [name for name in left if self._add_result(name, after[name], given)]
         carried = self._carried.values()
-        first, last, places = (
-            [i for c in carried for i in getattr(c, part)] for part in ("first", "last", "places")
-        )
+        first, last = [i for c in carried for i in c.first], [i for c in carried for i in c.last]
         parameters = [index.expr] * self._is_counted + given.operands if index is not None else given.operands
         regions = [Region(parameters, nodes, [operand_of(state, item) for item in last], given.sizes)]
         bounds: list[Any] = []
@@ -221,7 +201,7 @@ class LoopRegion:
             regions.insert(0, Region(tested.operands, [], [operand_of(state, tested.held[0])], tested.sizes))
         outcome = Variables(state, "carry")
         results = {name: c.layout.unpacked(iter(c.bind(outcome))) for name, c in self._carried.items()}
-        settle_places(state, self._first_value, dict(zip(places, map(buffers_of, first, last), strict=True)))
+        settle_places(state, self._first_value, carried)
         op = effects.FORI_LOOP if self._is_counted else effects.WHILE_LOOP
         args = [operand_of(state, item) for item in bounds + first]
         record_region(state, op, args, regions, outcome.operands, outcome.sizes)

@@ -3,7 +3,7 @@
 A body is traced once. What it learns holds inside it alone, and what it requires is checked inside it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from symtrace.capture.bytecode.tracebacks import line_of
@@ -16,6 +16,7 @@ from symtrace.capture.control.carries import (
     operand_of,
     reachable,
     require_agreement,
+    size_pairs,
     tokens_of,
     watching_for_changes,
 )
@@ -31,6 +32,7 @@ from symtrace.symbolic.expressions import is_expr, symbols_of
 from symtrace.symbolic.scalars import Sym, expr_of
 
 Function = Callable[..., Any]
+MAX_PEELED = 3  # bool, int, float, complex
 
 
 def run_body(state: State, function: Function, *args: Any, may_change: Sequence[Any] = ()) -> Any:
@@ -96,17 +98,14 @@ def trace_cond(
     results = Variables(state, "cond")
     bound_inside = bound_in(regions)
     for a, b in zip(branches[0].items, branches[1].items, strict=True):
-        shapes = zip(getattr(a, "shape", ()), getattr(b, "shape", ()), strict=True)
-        varying = [
-            mentions(m, bound_inside) or mentions(n, bound_inside) or not known(m == n) for m, n in shapes
-        ]
-        results.add(a, varying, buffers_of(a, b))
+        results.add_either(
+            a, b, lambda m, n: mentions(m, bound_inside) or mentions(n, bound_inside) or not known(m == n)
+        )
     earlier = older_than(state, if_true, if_false, *operands) if branches[0].holders else set()
     fates = fates_of_either(state, branches[0], branches[1], earlier)
     for branch, region in zip(branches, regions, strict=True):
         region.results += tokens_of(state, doubles_among(branch.holders, fates), earlier)
-    for _ in regions[0].results[len(results.held) :]:
-        results.add(0, (), ())
+    results.add_tokens(len(regions[0].results) - len(results.held))
     record_region(state, effects.COND, [operand_of(state, taken)], regions, results.operands, results.sizes)
     return branches[0].rebuilt(state, results.held, fates)
 
@@ -125,8 +124,40 @@ def mentions(size: Any, symbols: set[Any]) -> bool:
     return not symbols.isdisjoint(symbols_of(expr_of(size)))
 
 
-def settle_places(state: State, first_value: int, sources: dict[Buffer, tuple[Buffer, ...]]) -> None:
+class Carry:
+    """A loop's items: `first` at its start, `given` to an iteration, and `last` at the end of one."""
+
+    def __init__(self, first: list[Any]) -> None:
+        self.first = first
+        self.given: list[Any] = []
+        self.last: list[Any] = []
+        self.varying = [[False] * getattr(item, "ndim", 0) for item in first]
+        # Where a carried array lives depends on the body, so a placeholder stands for that meanwhile.
+        self.places = [Buffer() for _ in first]
+
+    def bind(self, variables: Variables) -> list[Any]:
+        count = len(variables.held)
+        for item, varying, place in zip(self.first, self.varying, self.places, strict=True):
+            variables.add(item, varying, (place,))
+        return variables.held[count:]
+
+    def take(self, last: list[Any], is_same_size: Callable[[Any, Any], bool]) -> bool:
+        """Notes what an iteration leaves. Says whether the sizes taken as constant are."""
+        self.last, before = last, self.varying
+        self.varying = [
+            [varies or not is_same_size(*pair) for varies, pair in zip(axes, size_pairs(a, b), strict=True)]
+            for axes, a, b in zip(before, self.given, last, strict=True)
+        ]
+        return self.varying == before
+
+
+def settle_places(state: State, first_value: int, carries: Iterable[Carry]) -> None:
     """Replaces the placeholder for each carried array by all the buffers that may come to be there."""
+    sources = {
+        place: buffers_of(first, last)
+        for carry in carries
+        for place, first, last in zip(carry.places, carry.first, carry.last, strict=True)
+    }
     replacements = {place: buffers_at(place, sources) for place in sources}
     replace_buffers(state.tracer.values[first_value:], replacements)
 

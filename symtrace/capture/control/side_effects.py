@@ -1,11 +1,10 @@
 """What the side of a branch may do besides computing, where the goal allows it: store, and raise."""
 
-import dis
 from collections.abc import Callable
 from types import MemberDescriptorType
 from typing import Any, NoReturn
 
-from symtrace.capture.bytecode.tracebacks import entries_of, line_of
+from symtrace.capture.bytecode.tracebacks import entries_of, is_at_a_raise, is_users, line_of
 from symtrace.capture.control.statements import Undecided
 from symtrace.capture.state.forms import Frame, form_of, is_item
 from symtrace.capture.state.loading import State
@@ -14,7 +13,7 @@ from symtrace.capture.state.stale import Stale, hide
 from symtrace.core import effects
 from symtrace.core.table import apply
 from symtrace.errors import SymtraceError
-from symtrace.recorder import OWN_FOLDER, at
+from symtrace.recorder import at
 
 _Stored = dict[tuple[int, str], Any]
 _SIGNALS = SymtraceError, StopIteration, AttributeError  # The interpreter catches the last two with no `try`.
@@ -22,7 +21,8 @@ _SIGNALS = SymtraceError, StopIteration, AttributeError  # The interpreter catch
 
 def record_error(state: State, error: Exception) -> bool:
     """Makes a node of the user's own `raise`, if nothing in the trace could see the error. Says if it did."""
-    if not _is_users(error) or not _can_be_made_again(error):
+    last = list(entries_of(error))[-1]
+    if not (is_users(last) and is_at_a_raise(last)) or not _can_be_made_again(error):
         return False
     if isinstance(error, _SIGNALS) or state.tracer.handler() or state.cleanups.are_pending():
         return False
@@ -32,13 +32,6 @@ def record_error(state: State, error: Exception) -> bool:
         apply(effects.RAISE, *state.tracer.export((type(error), args, dict(*attributes) | _slots(error))))
     state.tracer.plan.has_merged = True
     return True
-
-
-def _is_users(error: Exception) -> bool:
-    last = list(entries_of(error))[-1]
-    code = last.tb_frame.f_code
-    is_raised = dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    return is_raised and not code.co_filename.startswith(OWN_FOLDER)
 
 
 def _can_be_made_again(error: Exception) -> bool:

@@ -16,11 +16,11 @@ from symtrace.capture.bytecode.tracebacks import is_the_programs, line_of
 from symtrace.capture.control.branches import Raised, trace_sides
 from symtrace.capture.control.changes import Snapshot
 from symtrace.capture.control.iterations import EXIT, GOES_ON, FirstIterationDiffers, LoopRegion
+from symtrace.capture.control.regions import MAX_PEELED
 from symtrace.capture.control.side_effects import record_error
 from symtrace.capture.control.statements import Statements, Undecided
 from symtrace.capture.proxies.iterators import Counted, Endless, counted, short_count, unrolled
-from symtrace.capture.recording.plan import SHORT, Goal
-from symtrace.capture.recording.short_loops import SEVERAL
+from symtrace.capture.recording.plan import SEVERAL, SHORT, Goal
 from symtrace.capture.state.forms import Choice, Dead, Frame
 from symtrace.capture.state.loading import State
 from symtrace.errors import TraceError
@@ -31,7 +31,6 @@ from symtrace.symbolic.scalars import Sym
 
 _UNMERGED = "the sides of this branch on data cannot be merged: "
 RESULT = ".result"
-_MAX_PEELED = 3  # bool, int, float, complex
 _STEPS_OF_A_BLOCK = 20  # about what it costs to walk one
 
 Position = tuple[Block, Frame]
@@ -174,7 +173,7 @@ class Walker:
         env, place = self._state.env, (place, self._scope)
         is_on_data = self._plan.goal is not Goal.GUARDS and env.is_run_time(condition.expr)
         raising = [target not in self._flow.returning for target in targets]
-        if is_on_data or (env.region_depth and not any(raising)) or (self.offered and not any(raising)):
+        if is_on_data or ((env.region_depth or self.offered) and not any(raising)):
             site = self.site(place) if is_on_data else None
             merged = self.attempt(
                 place, lambda: self._split(condition, targets, ways, join, frame, line, site)
@@ -297,14 +296,12 @@ class Walker:
             return frame
         region = LoopRegion(self._state, self._flow, loop, dict(frame), items)
         key = self.site(loop), region.signature()
-        if key not in self._plan.peeled or peeled >= _MAX_PEELED:
+        if key not in self._plan.peeled or peeled >= MAX_PEELED:
             self._plan.nesting += 1
             try:
-                iteration, expected = (
-                    functools.partial(self._iteration, loop),
-                    self._plan.expected.setdefault(key, {}),
-                )
-                return region.trace(iteration, peeled < _MAX_PEELED, self._plan.nesting, expected)
+                iteration = functools.partial(self._iteration, loop)
+                expected = self._plan.expected.setdefault(key, {})
+                return region.trace(iteration, peeled < MAX_PEELED, self._plan.nesting, expected)
             except FirstIterationDiffers as differs:
                 self._plan.peeled[key] = differs.names
             finally:

@@ -14,10 +14,9 @@ def refuse_guards_after_effects(tracer: Tracer) -> None:
         if node.guard is not None and node not in unnoticed:
             problem = f"it takes a check in mid-graph ({node.guard}) {_TOO_LATE}"
             _refuse(problem, "Do that after this line, or on a copy.", node.line, node)
-    if tracer.last_protected is not None:
+    if tracer.last_protected is not None and tracer.nodes:
         place, line = tracer.last_protected
-        last = tracer.nodes[min(place, len(tracer.nodes) - 1)] if tracer.nodes else None
-        if last is not None and last not in unnoticed:
+        if (last := tracer.nodes[min(place, len(tracer.nodes) - 1)]) not in unnoticed:
             problem = f"an error here would be handled, {_TOO_LATE}"
             _refuse(problem, "Move the `try` or `with` out of the function.", line, last)
 

@@ -2,8 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -54,7 +53,7 @@ def spec_for(real: Any, node: Node) -> Any:
 def run_on_miniatures(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
     is_unchecked = op.name.startswith(lapack.MODULES)  # it may read past the end of a miniature
     for size in () if is_unchecked else (2, 1, 3):
-        small_args, small_kwargs = map_leaves(_miniaturizer(op, size), (args, kwargs))
+        small_args, small_kwargs = map_leaves(partial(_miniature_for, op, size), (args, kwargs))
         with contextlib.suppress(Exception), untraced():
             return op.reference(*small_args, **small_kwargs), small_kwargs.get("out")
     remedy = (
@@ -67,10 +66,7 @@ def run_on_miniatures(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     )
 
 
-def _miniaturizer(op: Op, size: int) -> Callable[[Any], Any]:
-    def small(leaf: Any) -> Any:
-        if op.draws and (type(leaf) is Path or getattr(leaf, "dtype", None) == OBJECT):
-            return effects.scratch_generator(getattr(np.random, op.name.split(".")[1]))
-        return miniature(leaf, size)
-
-    return small
+def _miniature_for(op: Op, size: int, leaf: Any) -> Any:
+    if op.draws and (type(leaf) is Path or getattr(leaf, "dtype", None) == OBJECT):
+        return effects.scratch_generator(getattr(np.random, op.name.split(".")[1]))
+    return miniature(leaf, size)

@@ -88,14 +88,8 @@ class Proxies:
             array = self.new_array(specs, (Buffer(),), read_only)  # the common case, kept quick
             node.results = array._value
             return array
-        arrays = [value for value in node.reads() if not value.scalar]
-        sources = (
-            arrays
-            if node.aliasing is Aliasing.UNKNOWN
-            else []
-            if node.aliasing is Aliasing.FRESH
-            else arrays[:1]
-        )
+        arrays = [value for value in node.reads() if not value.scalar and node.aliasing is not Aliasing.FRESH]
+        sources = arrays if node.aliasing is Aliasing.UNKNOWN else arrays[:1]
         own = () if node.aliasing is Aliasing.VIEW else (Buffer(),)
         shared = tuple(dict.fromkeys([*(buffer for value in sources for buffer in value.buffers), *own]))
         read_only = read_only or (node.aliasing is Aliasing.VIEW and sources[0].read_only)
