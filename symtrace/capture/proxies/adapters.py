@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.capture.proxies import patterns
-from symtrace.capture.proxies.proxies import without_proxies
-from symtrace.capture.proxies.recording import call
+from symtrace.capture.proxies.proxies import call, without_proxies
 from symtrace.core.operands import miniature, untraced
 from symtrace.ir.trees import map_leaves
 

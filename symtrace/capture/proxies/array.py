@@ -14,8 +14,7 @@ from symtrace.capture.proxies.array_parts import Flags, Flat, as_key, change_hea
 from symtrace.capture.proxies.devices import in_numpy
 from symtrace.capture.proxies.iterators import Counted, pinned_count
 from symtrace.capture.proxies.operators import attach_operators, binary
-from symtrace.capture.proxies.proxies import Proxy, apparent_type, without_proxies
-from symtrace.capture.proxies.recording import call, record
+from symtrace.capture.proxies.proxies import Proxy, apparent_type, call, record, without_proxies
 from symtrace.capture.proxies.sequences import LIST_DTYPES, ArrayList
 from symtrace.capture.proxies.text import make_text
 from symtrace.core.operands import ArrayProxy, is_array, probe
@@ -33,13 +32,8 @@ _FUNCTIONS = (
     "all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min nonzero prod "
     "put ravel repeat round searchsorted squeeze std sum swapaxes take trace var"
 )
-_SHARED_KEYWORDS = {
-    "axis",
-    "dtype",
-    "out",
-    "keepdims",
-    "ddof",
-}  # A function may take others that its method lacks.
+# A function may take others that its method lacks.
+_SHARED_KEYWORDS = {"axis", "dtype", "out", "keepdims", "ddof"}
 _unbound = functools.cache(method)
 _OWN_METHODS = "sort partition view"
 
@@ -268,11 +262,10 @@ class SymArray(ArrayProxy):
             "Make that call an operation with st.custom_op.",
         )
 
-    def __copy__(self) -> Any:
+    def __deepcopy__(self, _memo: object = None) -> Any:
         return self.copy("K")
 
-    def __deepcopy__(self, _memo: object) -> Any:
-        return self.copy("K")
+    __copy__ = __deepcopy__
 
     def __getitem__(self, key: Any) -> Any:
         return record(OPS["getitem"], self, as_key(key))

@@ -8,8 +8,14 @@ import numpy as np
 
 from symtrace import recorder
 from symtrace.capture.proxies.iterators import pinned_count
-from symtrace.capture.proxies.proxies import Proxy, apparent_type, as_array_like, without_proxies
-from symtrace.capture.proxies.recording import call, record
+from symtrace.capture.proxies.proxies import (
+    Proxy,
+    apparent_type,
+    as_array_like,
+    call,
+    record,
+    without_proxies,
+)
 from symtrace.ir.op import Op
 from symtrace.numpy_ops import conversions
 from symtrace.numpy_ops.headers import SET_WRITEABLE

@@ -8,8 +8,7 @@ import numpy as np
 
 from symtrace.capture.proxies.expansions import NotExpanded, expands
 from symtrace.capture.proxies.iterators import pinned_count
-from symtrace.capture.proxies.proxies import without_proxies
-from symtrace.capture.proxies.recording import call
+from symtrace.capture.proxies.proxies import call, without_proxies
 from symtrace.core.operands import is_array
 from symtrace.core.shapes import impossible, integers, one_axis
 from symtrace.core.table import apply

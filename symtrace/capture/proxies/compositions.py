@@ -13,8 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from symtrace import recorder
 from symtrace.capture.proxies.expansions import EXPANSIONS, NotExpanded, expands
 from symtrace.capture.proxies.iterators import pinned_count
-from symtrace.capture.proxies.proxies import without_proxies
-from symtrace.capture.proxies.recording import call
+from symtrace.capture.proxies.proxies import call, without_proxies
 from symtrace.core.operands import is_array, probe
 from symtrace.core.shapes import one_axis, same_shape
 from symtrace.core.table import OPS, apply

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.capture.proxies.proxies import PROXIES, apparent_type, as_array_like
-from symtrace.capture.proxies.recording import record
+from symtrace.capture.proxies.proxies import PROXIES, apparent_type, as_array_like, record
 from symtrace.core.elementwise import OPERATORS, POWER_IN_PLACE, ufunc_op
 from symtrace.core.operands import ArrayProxy, is_array, spec_of
 from symtrace.core.table import OPS

@@ -1,10 +1,14 @@
-"""What the proxies for things other than arrays and numbers have in common."""
+"""What proxies have in common: how they turn into real objects, and how they add to the trace."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from symtrace import recorder
 from symtrace.core.operands import ArrayProxy
+from symtrace.core.table import apply
+from symtrace.ir.op import Op
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.symbolic.scalars import Sym
 
@@ -50,6 +54,11 @@ def as_python(value: Any) -> Any:
     return value.as_python() if isinstance(value, Proxy) else value
 
 
+def forwarded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A special method that applies `function` to the real objects."""
+    return lambda *args: function(*map(as_python, args))
+
+
 def without_proxies(tree: Any) -> Any:
     def convert(leaf: Any) -> Any:
         real = as_python(leaf)
@@ -64,3 +73,14 @@ def as_array_like(value: Any, index: bool = False) -> Any:
         array = value.as_array(index=index)
         return without_proxies(value) if array is None else array
     return without_proxies(value) if isinstance(value, (list, tuple)) else value
+
+
+def record(op: Op, /, *args: Any, **kwargs: Any) -> Any:
+    """`apply` for a proxy's own methods, which have nothing to run on once the trace has ended."""
+    recorder.active()
+    return apply(op, *args, **kwargs)
+
+
+def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function as the traced code would."""
+    return recorder.active().call(function, *args, **kwargs)

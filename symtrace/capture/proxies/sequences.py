@@ -8,7 +8,7 @@ import numpy as np
 
 from symtrace import recorder
 from symtrace.capture.proxies.iterators import LONG, Counted, pinned_count
-from symtrace.capture.proxies.proxies import Proxy, as_python
+from symtrace.capture.proxies.proxies import Proxy, as_python, forwarded
 from symtrace.core.effects import APPEND
 from symtrace.core.shapes import range_length
 from symtrace.core.table import OPS, apply
@@ -252,20 +252,12 @@ class ArrayList(LazyList):
         return self._array
 
 
-def _forward(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
-    def forwarded(self: LazyList, *args: Any) -> Any:
-        operands = [self.as_python(), *map(as_python, args)]
-        return function(*(operands[::-1] if reflected else operands))
-
-    return forwarded
-
-
 for _name in ("eq", "ne", "lt", "le", "gt", "ge", "mul", "contains", "setitem", "delitem"):
-    setattr(LazyList, f"__{_name}__", _forward(getattr(operator, _name)))
+    setattr(LazyList, f"__{_name}__", forwarded(getattr(operator, _name)))
 for _name, _function in (("iter", iter), ("reversed", reversed), ("repr", repr)):
-    setattr(LazyList, f"__{_name}__", _forward(_function))
-for _name in ("add", "mul"):
-    setattr(LazyList, f"__r{_name}__", _forward(getattr(operator, _name), reflected=True))
+    setattr(LazyList, f"__{_name}__", forwarded(_function))
+for _name, _reflected in (("radd", lambda items, other: other + items), ("rmul", lambda items, n: n * items)):
+    setattr(LazyList, f"__{_name}__", forwarded(_reflected))
 
 # This is what a `match` statement's sequence patterns look at.
 Sequence.register(SymRange)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from symtrace import recorder
-from symtrace.capture.proxies.proxies import Proxy, as_python, is_symbolic
+from symtrace.capture.proxies.proxies import Proxy, as_python, forwarded, is_symbolic
 from symtrace.core.effects import JOIN_TEXT, TEXT, TEXT_EQUALS
 from symtrace.core.operands import ArrayProxy
 from symtrace.core.table import apply
@@ -60,18 +60,11 @@ class SymText(Proxy):
     def __str__(self) -> str:
         return self.as_python()
 
-    def __hash__(self) -> int:
-        return hash(self.as_python())
-
-
-def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args: function(*map(as_python, args))
-
 
 _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
-_FORWARDED: Any = (repr, len, iter, bool, format, operator.contains, operator.getitem, *_COMPARISONS)
+_FORWARDED: Any = (repr, hash, len, iter, bool, format, operator.contains, operator.getitem, *_COMPARISONS)
 for _function in _FORWARDED:
-    setattr(SymText, f"__{_function.__name__}__", _forward(_function))
+    setattr(SymText, f"__{_function.__name__}__", forwarded(_function))
 
 
 def make_text(function: Callable[..., str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
