@@ -5,7 +5,7 @@ An atom is a symbol or an operation. Equal polynomials give equal expressions.
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import cmp_to_key, lru_cache
+from functools import cmp_to_key, lru_cache, reduce
 from typing import TypeAlias
 
 import sympy
@@ -102,10 +102,7 @@ def multiply(a: Expr, b: Expr) -> Expr:
 
 
 def product(factors: Iterable[Expr]) -> Expr:
-    total = ONE
-    for factor in factors:
-        total = multiply(total, factor)
-    return total
+    return reduce(multiply, factors, ONE)
 
 
 def without(atoms: Monomial, factors: Monomial) -> Monomial | None:

@@ -3,15 +3,14 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from symtrace.analysis.cost.calls import Call
+from symtrace.analysis.cost.calls import Call, bytes_moved_by
 from symtrace.analysis.cost.counts import ONCE, Count, Sizes, add_to, total_of
 from symtrace.analysis.cost.flops import flops_of, flops_of_pieces, rule_for
 from symtrace.analysis.cost.memory import Peak, Views, made_inside, peaks_of
 from symtrace.analysis.cost.sums import Iterations
-from symtrace.analysis.cost.traffic import bytes_moved_by
 from symtrace.core import effects
 from symtrace.ir.program import Node, Program, Region, Value, walk
 from symtrace.ir.trees import leaves
@@ -42,18 +41,14 @@ class Accounts(NamedTuple):
 
 @dataclass
 class _Bill:
-    flops: ByLine
-    bytes_moved: ByLine
-    peaks: list[Count]  # the largest of these
+    flops: ByLine = field(default_factory=lambda: defaultdict(dict))
+    bytes_moved: ByLine = field(default_factory=lambda: defaultdict(dict))
+    peaks: list[Count] = field(default_factory=list)  # the largest of these
 
     def add(self, other: "_Bill", repeated: Callable[[Count], Count] = lambda count: count) -> None:
         for own, added in ((self.flops, other.flops), (self.bytes_moved, other.bytes_moved)):
             for line, count in added.items():
                 add_to(own[line], repeated(count))
-
-
-def _empty_bill() -> _Bill:
-    return _Bill(defaultdict(dict), defaultdict(dict), [])
 
 
 def accounts_of(program: Program) -> Accounts:
@@ -94,7 +89,7 @@ class _Accountant:
             self.unknowns.update(dict.fromkeys(filter(is_expr, bound), node.line))
 
     def bill(self, nodes: Sequence[Node], given: Iterable[Value], kept: Iterable[Any], sizes: Sizes) -> _Bill:
-        bill, scratch = _empty_bill(), {}
+        bill, scratch = _Bill(), {}
         for node in nodes:
             if node.regions:
                 inner = self._of_regions(node, sizes)
@@ -116,7 +111,7 @@ class _Accountant:
         return self.bill(region.nodes, made_inside(region.parameters, node), region.results, sizes)
 
     def _of_regions(self, node: Node, sizes: Sizes) -> _Bill:
-        bill, peak = _empty_bill(), Peak(sizes)
+        bill, peak = _Bill(), Peak(sizes)
         if node.op is effects.FORI_LOOP:
             (body,) = node.regions
             iterations = Iterations(body.parameters[0], node.args[0], node.args[1], node.args[2], sizes)

@@ -1,9 +1,9 @@
-"""A node, as the rules for its cost see it."""
+"""A node, as the rules for its cost see it, and the bytes that it moves."""
 
 from functools import cache
 from typing import Any
 
-from symtrace.analysis.cost.counts import Count, Sizes
+from symtrace.analysis.cost.counts import NOTHING, Count, Sizes, scaled, total_of
 from symtrace.ir.op import Op
 from symtrace.ir.program import Node, Value
 from symtrace.ir.trees import leaves
@@ -12,6 +12,12 @@ from symtrace.symbolic.expressions import ONE, Expr
 from symtrace.symbolic.polynomials import expression, subtract
 
 Shape = tuple[Any, ...]
+
+# These touch only some of their first operand, or none of it.
+_GATHERS = {"getitem", "take", "take_along_axis", "get_flat", "item"}
+_SCATTERS = {"setitem", "set_flat", "put", "put_along_axis", "fill_diagonal", "at"}
+_DO_NOT_READ = {"zeros_like", "ones_like", "full_like", "fill", "copyto"}
+_TOUCH_NO_DATA = {"empty", "empty_like", "constant", "strides", "flag", "stays_inside", "is", "wait"}
 
 
 @cache
@@ -104,3 +110,25 @@ def _indexed(shape: Shape, key: Any) -> Shape:
         for axis in range(-max(map(len, picks), default=0), 0)
     ]
     return (*kept[:first_pick], *common, *kept[first_pick:], *left)
+
+
+def bytes_moved_by(call: Call) -> Count:
+    """Each operand is read once, and each result written once."""
+    node, name = call.node, short_name(call.node.op)
+    if name in _TOUCH_NO_DATA or (node.op.effect and not node.writes and not call.results):
+        return NOTHING
+    reads: list[Any] = node.reads()
+    if "out" in node.kwargs:
+        operands = leaves((node.args, {**node.kwargs, "out": None}))
+        reads = [operand for operand in operands if type(operand) is Value]
+    moved = [call.sizes.bytes(value) for value in dict.fromkeys([*call.results, *node.writes])]
+    if node.args and type(first := node.args[0]) is Value:
+        if name in _SCATTERS:
+            moved = [scaled(call.selected(), first.dtype.itemsize * (2 if name == "at" else 1))]
+        elif name in _GATHERS:
+            moved.append(call.product(first.dtype.itemsize, *call.result_shape))
+        elif name == "trace":
+            moved.append(scaled(call.diagonals(), first.dtype.itemsize))
+        if name in _SCATTERS or name in _GATHERS or name in _DO_NOT_READ or name == "trace":
+            reads = reads[1:]
+    return total_of([*moved, *map(call.sizes.bytes, dict.fromkeys(reads))])

@@ -77,9 +77,6 @@ class Sizes:
             self._products[sizes] = found
         return found
 
-    def elements(self, value: Value) -> Count:
-        return self.product(*value.shape)
-
     def bytes(self, value: Value) -> Count:
         return NOTHING if value.dtype == OBJECT else self.product(value.dtype.itemsize, *value.shape)
 

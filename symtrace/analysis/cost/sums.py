@@ -1,6 +1,7 @@
 """The sum of a count over the iterations of a loop, in closed form where there is one."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable
 from fractions import Fraction
 from functools import cache, lru_cache
@@ -110,22 +111,13 @@ class Iterations:
 
 def _within(facts: Facts, iteration: Expr, low: Expr, high: Expr) -> Facts:
     facts.example = {}
+    seniority = Counter({iteration: 1})  # of equal symbols, the iteration is the one to be replaced
     for condition in (relation(iteration, ">=", low), relation(iteration, "<", high)):
         if condition.is_Relational:
-            learn(condition, facts, _NewestIs(iteration))
+            learn(condition, facts, seniority)
     if (least := facts.interval(low).low) is not None:
-        learn(relation(iteration, ">=", sympy.Integer(least)), facts, _NewestIs(iteration))
+        learn(relation(iteration, ">=", sympy.Integer(least)), facts, seniority)
     return facts
-
-
-class _NewestIs(dict[Expr, int]):
-    """The order in which equal symbols are replaced."""
-
-    def __init__(self, iteration: Expr) -> None:
-        super().__init__({iteration: 1})
-
-    def __missing__(self, _symbol: Expr) -> int:
-        return 0
 
 
 def _rounded_up(a: Expr, b: Expr) -> Expr:
