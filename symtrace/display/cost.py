@@ -66,7 +66,7 @@ class Cost(LineCost):
                 (line, notation.text(part._flops, brief=True), notation.text(part._bytes_moved, brief=True))
                 for line, part in self.by_line.items()
             ],
-            notation.legend(),
+            notation.legend,
         )
 
     def __str__(self) -> str:

@@ -40,16 +40,12 @@ class Notation:
         numbered = (f"n{number}" for number in itertools.count(1))
         self._unused = (name for name in itertools.chain(_LETTERS, numbered) if name not in taken)
         self._names: dict[Any, str] = {}
-        self._legend: list[tuple[str, str]] = []
+        self.legend: list[tuple[str, str]] = []  # what the names written so far stand for
         self._maxima = 0
         self._families: defaultdict[str, set[str]] = defaultdict(set)  # a name with `[i]`, to each i
         for symbol in symbols:
             family, position = _family_of(symbol)
             self._families[family].add(position)
-
-    def legend(self) -> list[tuple[str, str]]:
-        """What the names written so far stand for."""
-        return list(self._legend)
 
     def text(self, count: Count, brief: bool = False) -> str:
         return self._sum(count, _BRIEF_WIDTH if brief else _WIDTH)
@@ -144,8 +140,8 @@ class Notation:
             choices = sorted(_choices(atom), key=lambda choice: self._value((choice,)), reverse=True)
             rows = [self._sum(polynomial(choice), _WIDTH - 16) for choice in choices[:_MAX_CHOICES]]
             rows += [f"{len(choices) - len(rows):,} more"] if len(choices) > len(rows) else []
-            self._legend.append((name, f"the largest of  {rows[0]}"))
-            self._legend += [("", f"           and  {row}") for row in rows[1:]]
+            self.legend.append((name, f"the largest of  {rows[0]}"))
+            self.legend += [("", f"           and  {row}") for row in rows[1:]]
         return self._names[atom]
 
     def _symbol(self, symbol: Expr, general: bool) -> str:
@@ -161,7 +157,7 @@ class Notation:
     def _named(self, key: Any, meaning: str, name: str | None = None, index: str = "") -> str:
         if key not in self._names:
             self._names[key] = name or next(self._unused)
-            self._legend.append((self._names[key] + index, meaning))
+            self.legend.append((self._names[key] + index, meaning))
         return self._names[key]
 
 

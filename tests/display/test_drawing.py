@@ -11,7 +11,8 @@ import pytest
 
 import symtrace as st
 from examples import gpt2
-from symtrace.display.drawing import draw, line_key
+from symtrace.display.drawing.diagram import line_key
+from symtrace.display.drawing.figures import draw
 from symtrace.display.drawing.kernels import kernel_numbers
 from symtrace.display.wording import is_routine
 from symtrace.recorder import Line
@@ -134,7 +135,7 @@ def test_kernels_are_those_of_the_native_backend(transformer):
 
 def test_drawing_does_not_load_llvm():
     script = (
-        "import sys, numpy as np, symtrace as st; from symtrace.display.drawing import draw;"
+        "import sys, numpy as np, symtrace as st; from symtrace.display.drawing.figures import draw;"
         "assert 'kernel 1' in draw(st.trace(lambda x: np.exp(x) + 1, np.ones(3))._program);"
         "assert 'llvmlite.binding' not in sys.modules"
     )

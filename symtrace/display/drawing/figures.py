@@ -1,29 +1,39 @@
 """Puts together a program's drawing, those of the functions folded in it, and the key to their sizes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from symtrace.display.drawing.building import ROOM, Builder, Subject
-from symtrace.display.drawing.diagram import Diagram
+from symtrace.display.drawing.diagram import Diagram, line_key
 from symtrace.display.drawing.folding import Called, count
 from symtrace.display.drawing.layout import lay_out
 from symtrace.display.drawing.origins import Origins
-from symtrace.display.drawing.summary import summary
 from symtrace.display.drawing.svg import escaped, svg
 from symtrace.display.drawing.wiring import variables_in
-from symtrace.display.drawing.wording import Wording, elided, function_name
+from symtrace.display.drawing.wording import Wording, elided, function_name, quoted
 from symtrace.display.wording import counted, place_text
 from symtrace.ir.program import Node, Program, walk
 from symtrace.ir.trees import leaves
+from symtrace.recorder import Line
 
 _MAX_NODES = 20_000
 _MAX_PLANNED = 2000  # nodes; planning kernels is most of the time that a drawing takes
 _MAX_LINKS = 300  # in one drawing; Graphviz's time grows faster than their square
 _MAX_FUNCTIONS = 24
+_MAX_LINES, _MAX_OPS = 10, 4  # in a summary
 
 
-def figures(program: Program) -> Iterator[str]:
+def draw(program: Program) -> str | None:
+    """An HTML snippet, or None without pygraphviz."""
+    try:
+        import pygraphviz  # noqa: F401
+    except ImportError:
+        return None
+    return f'<div class="st-drawing">{"".join(_figures(program))}</div>'
+
+
+def _figures(program: Program) -> Iterator[str]:
     size = count(program.nodes)
     if size > _MAX_NODES:
         yield summary(program.nodes)
@@ -80,3 +90,25 @@ def _uses(nodes: Sequence[Node]) -> Counter[Any]:
     for node in walk(nodes):
         uses.update(variables_in(node.operands() + [r for region in node.regions for r in region.results]))
     return uses
+
+
+def summary(nodes: Sequence[Node]) -> str:
+    """What stands in for a drawing that nobody could read: where the nodes come from."""
+    ops_at: defaultdict[Line, Counter[str]] = defaultdict(Counter)
+    for (line, name), number in Counter((node.line, node.op.name) for node in walk(nodes)).items():
+        ops_at[line][name] = number
+    totals = Counter({line: ops.total() for line, ops in ops_at.items()})
+    rows = []
+    for line, number in totals.most_common(_MAX_LINES):
+        ops = ", ".join(elided(name) for name, _ in ops_at[line].most_common(_MAX_OPS))
+        rows.append(
+            f'<tr data-lines="{line_key(line)}"><td>{number:,}</td>'
+            f"<td><code>{escaped(elided(quoted(line), 90))}</code></td>"
+            f"<td>{escaped(ops)}{', …' * (len(ops_at[line]) > _MAX_OPS)}</td></tr>"
+        )
+    return (
+        f'<p class="st-drawing-note">{counted(totals.total(), "node")} from {counted(len(totals), "line")} '
+        "are too many to draw. These lines made the most.</p>"
+        '<table class="st-busiest"><tr><th>nodes</th><th>line</th><th>ops</th></tr>'
+        f"{''.join(rows)}</table>"
+    )

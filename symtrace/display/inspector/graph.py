@@ -5,8 +5,7 @@ from typing import Any
 
 from symtrace.display.cost import Cost
 from symtrace.display.domain import valid_inputs
-from symtrace.display.drawing import draw
-from symtrace.display.drawing.summary import summary
+from symtrace.display.drawing.figures import draw, summary
 from symtrace.display.inspector.cost import cost_section
 from symtrace.display.inspector.guards import guards_section
 from symtrace.display.inspector.highlighting import highlighted

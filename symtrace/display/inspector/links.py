@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from symtrace.display.drawing import line_key
+from symtrace.display.drawing.diagram import line_key
 from symtrace.display.inspector.markup import Html, tag
 from symtrace.display.wording import place_text, source_text
 from symtrace.recorder import Line
