@@ -110,6 +110,13 @@ class Node:
     def reads(self) -> list[Value]:
         return [operand for operand in self.operands() if type(operand) is Value]
 
+    def written_by_regions(self) -> tuple[Value, ...]:
+        """The arrays that it reads and that its regions may write."""
+        inside = walk(node for region in self.regions for node in region.nodes)
+        written = {buffer for node in inside for value in node.writes for buffer in value.buffers}
+        touched = (value for value in self.reads() if not written.isdisjoint(value.buffers))
+        return tuple(dict.fromkeys(value for value in touched if not value.scalar and not value.read_only))
+
     def defines(self) -> list[Any]:
         """The Values and symbols that come into being here."""
         if type(self.results) is Value and not self.sizes:

@@ -35,9 +35,7 @@ def reinplace(pure: Functional) -> Program:
     stale = _buffers(stores)
 
     def kept(leaf: Any) -> Any:
-        return (
-            block.copy(leaf, program.line) if is_array(leaf) and not stale.isdisjoint(leaf.buffers) else leaf
-        )
+        return block.copy(leaf, program.line) if _buffers([leaf]) & stale else leaf
 
     result, contents = map_leaves(kept, (block.read(program.result), [*stores.values()]))
     for value, final in zip(stores, contents, strict=True):
@@ -52,9 +50,7 @@ def _buffers(items: Iterable[Any]) -> set[Buffer]:
 class _Shared:
     def __init__(self) -> None:
         self.renamed: dict[Any, Any] = {}
-        self.frozen: set[Buffer] = (
-            set()
-        )  # those that are the caller's, are kept elsewhere, or may be read-only
+        self.frozen: set[Buffer] = set()  # the caller's, those kept elsewhere, and any that may be read-only
         self.names = (f"r{number}" for number in itertools.count())
 
 
@@ -98,13 +94,9 @@ class _Block:
                 self.bind(value, self._like(value, sources, own))
 
     def _append(self, node: Node, **changes: Any) -> None:
-        sizes = {symbol: (self.read(value), axis) for symbol, (value, axis) in node.sizes.items()}
-        made = dataclasses.replace(node, sizes=sizes, **changes)
-        written = _buffers(v for inner in walk([made]) for v in inner.writes)
+        made = dataclasses.replace(node, sizes=self.read(node.sizes), **changes)
         if made.regions:
-            made.writes = tuple(
-                {v: None for v in made.reads() if _buffers([v]) & written and not v.read_only}
-            )
+            made.writes = made.written_by_regions()
         self.made.append(made)
 
     # Ownership.
@@ -146,13 +138,11 @@ class _Block:
             return self.copy(leaf, node.line) if _buffers([leaf]) & written and not op.ufunc else leaf
 
         if "out" in node.kwargs:
-            args, kwargs, results = (
-                map_leaves(apart, args),
-                {**map_leaves(apart, kwargs), "out": targets},
-                targets,
-            )
+            args, kwargs = map_leaves(apart, (args, kwargs))
+            kwargs["out"] = results = targets
         else:
-            args, kwargs, results = (targets, *map_leaves(apart, args[1:])), map_leaves(apart, kwargs), None
+            rest, kwargs = map_leaves(apart, (args[1:], kwargs))
+            args, results = (targets, *rest), None
         for old, new in zip(leaves(node.results), leaves(targets), strict=True):
             self.bind(old, new)
         self._append(node, op=op, args=args, kwargs=kwargs, results=results, writes=tuple(leaves(targets)))
@@ -171,8 +161,7 @@ class _Block:
             inner.bind(old, new)
         inner._needed_until.update(dict.fromkeys(inner._needed_until.keys() - set(writable), math.inf))
         inner.run()
-        sizes = {symbol: (self.read(value), axis) for symbol, (value, axis) in region.sizes.items()}
-        return Region(self.read(parameters), inner.made, self.read(results), sizes)
+        return Region(self.read(parameters), inner.made, self.read(results), self.read(region.sizes))
 
     def _cond(self, node: Node) -> None:
         writable = list(filter(self._is_free, _buffers(self.read(node.reads()))))
@@ -193,13 +182,8 @@ class _Block:
     def _loop(self, node: Node) -> None:
         """A carry stays in place if the body returns the array that it was given, and no view of it."""
         starts = carries_of(node)[0]
-        made = (
-            value
-            for inner in walk(node.regions[-1].nodes)
-            if writer_of(inner.op)
-            for value in inner.defines()
-        )
-        forms = {(value.dtype, value.ndim > 0) for value in made}
+        updates = (inner for inner in walk(node.regions[-1].nodes) if writer_of(inner.op))
+        forms = {(value.dtype, value.ndim > 0) for update in updates for value in update.defines()}
         sized = {value for value, _ in node.sizes.values()}
         in_place = {
             k

@@ -220,11 +220,8 @@ class _Derivation:
             expect(type(node.results) is list and not node.writes, f"{node.op.name} has malformed results")
             self._cond(node) if node.op is effects.COND else self._loop(node, siblings)
         node.replace_operands(node.args, node.kwargs)
-        inside = list(walk(inner for region in node.regions for inner in region.nodes))
-        written = {buffer for inner in inside for value in inner.writes for buffer in value.buffers}
-        touched = (value for value in node.reads() if not written.isdisjoint(value.buffers))
-        node.writes = tuple(dict.fromkeys(v for v in touched if not v.scalar and not v.read_only))
-        node.aliasing = Aliasing.UNKNOWN
+        node.writes, node.aliasing = node.written_by_regions(), Aliasing.UNKNOWN
+        inside = walk(inner for region in node.regions for inner in region.nodes)
         node.raises = Raises.NEVER if all(n.raises is Raises.NEVER for n in inside) else Raises.BY_DATA
 
     def _cond(self, node: Node) -> None:
