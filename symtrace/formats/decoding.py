@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 import struct
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, reduce
 from typing import Any
 
@@ -55,10 +55,6 @@ def decode(encoded: Encoded) -> Frozen:
     return Decoder(encoded).decode()
 
 
-def _pairs(items: list[Any]) -> Iterator[tuple[Any, Any]]:
-    return zip(items[::2], items[1::2], strict=True)
-
-
 def _report(is_log: bool, beyond: int, caller: Any) -> Any:
     report = object.__new__(reports.Log if is_log else reports.Warnings)
     report.beyond, report.inside = beyond, None
@@ -77,7 +73,7 @@ class Decoder:
             **{
                 kind.__name__: lambda *items, kind=kind: kind(items) for kind in (tuple, list, set, frozenset)
             },
-            "dict": lambda *items: dict(_pairs(list(items))),
+            "dict": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
             "slice": slice,
             "range": range,
             "instance": Instance,

@@ -15,13 +15,11 @@ from symtrace.errors import GuardError
 from symtrace.formats.inlining.inliner import inline
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Program
-from symtrace.symbolic.guards import GuardFailure
 from symtrace.transforms.choices import without_choices
-from symtrace.transforms.freezing.program import NeverFits, freeze, settled_part
+from symtrace.transforms.freezing.program import freeze, misfit, settled_part
 from symtrace.transforms.freezing.snapshot import Snapshot
 
 Parameter = inspect.Parameter
-_MAX_FAILURES_SHOWN = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,27 +84,15 @@ def frozen_copy(
         )
     given = {paths[name]: without_marks(value) for name, value in values.items()}
     if failures := GuardChecker(settled_part(program, given)).failures(list(given.values())):
-        raise _misfit(program, failures)
+        raise misfit(program, failures)
     # The copy shares no captured object with the caller.
     free = set(program.parameters) - given.keys()
     program = without_choices(program, lambda option: type(option) is not Path or option.root in free)
     parameters = [parameter for parameter in signature.parameters if parameter.name not in values]
     snapshot = Snapshot(program, given, [parameter.default for parameter in parameters])
-    try:
-        frozen, rewriter = freeze(program, snapshot)
-    except NeverFits as never:
-        raise _misfit(program, [never.failure]) from None
+    frozen, rewriter = freeze(program, snapshot)
     return Frozen(
         frozen,
         [Parameter(p.name, p.kind, default=snapshot.copied(p.default)) for p in parameters],
         {parameter.name: rewriter.tree(arguments[parameter.name]) for parameter in parameters},
     )
-
-
-def _misfit(program: Program, failures: Sequence[GuardFailure]) -> GuardError:
-    lines = [
-        f"this graph of {program.name}() does not fit the values that it would be frozen with.",
-        *map(str, failures[:_MAX_FAILURES_SHOWN]),
-        "Trace it again with these arguments and today's state, and freeze or pickle that graph.",
-    ]
-    return GuardError("\n".join(lines), failures)

@@ -36,24 +36,21 @@ class Path:
         return cls(None, "object", value, label)
 
     def attribute(self, name: str, label: str | None = None) -> "Path":
-        return self._child("attribute", name, label or f"{self.label}.{name}")
+        return self.then("attribute", name, label or f"{self.label}.{name}")
 
     def item(self, key: Any, label: str | None = None) -> "Path":
-        return self._child("item", key, label or f"{self.label}[{key!r}]")
+        return self.then("item", key, label or f"{self.label}[{key!r}]")
 
     def builtin(self, name: str) -> "Path":
         """A builtin, unless this module's globals have come to hide it."""
-        return self._child("global", name, name)
+        return self.then("global", name, name)
 
     def call(self, function: Callable[[Any], Any], label: str | None = None) -> "Path":
         """`function(value)`, for a function of ours that only reads."""
-        return self._child("call", function, label or f"{function.__name__}({self.label})")
+        return self.then("call", function, label or f"{function.__name__}({self.label})")
 
     def then(self, step: str, key: Any, label: str) -> "Path":
         """Any step, given by its name."""
-        return self._child(step, key, label)
-
-    def _child(self, step: str, key: Any, label: str) -> "Path":
         identity = step, type(key), key
         child = self._children.get(identity)
         if child is None:

@@ -30,7 +30,7 @@ class PassedThrough:
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._same: dict[Value, Value] = {}
-        self._forks: dict[Value, Node] = {}
+        self._forks: dict[Value, tuple[Region, ...]] = {}
         self._visit(nodes)
 
     def name(self, value: Any) -> Any:
@@ -49,25 +49,16 @@ class PassedThrough:
                     if self.name(last) is names[-1]:  # as `x += 1` carries `x`
                         self._note(names, start)
             elif node.regions and type(node.results) is Value:
-                self._forks[node.results] = node
+                self._forks[node.results] = node.regions
             elif regions := node.regions or self._waited_for(node):
-                inner = {
-                    made for inner in walk(n for r in regions for n in r.nodes) for made in inner.defines()
-                }
-                for result, first, *others in zip(node.results, *(r.results for r in regions), strict=True):
-                    if (
-                        all(self.name(other) is self.name(first) for other in others)
-                        and self.name(first) not in inner
-                    ):
-                        self._note([result], self.name(first))
+                inner = {made for r in regions for n in walk(r.nodes) for made in n.defines()}
+                for result, *given in zip(node.results, *(r.results for r in regions), strict=True):
+                    first, *others = map(self.name, given)
+                    if all(other is first for other in others) and first not in inner:
+                        self._note([result], first)
 
     def _waited_for(self, node: Node) -> tuple[Region, ...]:
-        fork = (
-            self._forks.get(node.args[0])
-            if self._forks and node.args and type(node.args[0]) is Value
-            else None
-        )
-        return fork.regions if fork else ()
+        return self._forks.get(node.args[0], ()) if node.args and type(node.args[0]) is Value else ()
 
     def _note(self, names: Sequence[Any], value: Any) -> None:
         if type(value) is Value and not value.scalar:

@@ -59,13 +59,11 @@ def expansions(program: Program, claims: Callable[[Node], bool], **settings: boo
 def decompose(program: Program, claims: Callable[[Node], bool], **settings: bool) -> Program:
     """The same program, with those pieces in the place of their calls."""
     pieces = expansions(program, claims, **settings)
+    if not pieces:
+        return program
     gone = {node.guard for node in pieces}  # The pieces have one form for all arguments.
     guards = [guard for guard in program.guards if guard not in gone]
-    return (
-        dataclasses.replace(program, nodes=rewrite(program.nodes, pieces.get), guards=guards)
-        if pieces
-        else program
-    )
+    return dataclasses.replace(program, nodes=rewrite(program.nodes, pieces.get), guards=guards)
 
 
 class Decomposer:

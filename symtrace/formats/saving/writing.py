@@ -18,7 +18,7 @@ from symtrace.ir.checks import Check, name_of
 from symtrace.ir.details import NO_DETAILS
 from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
-from symtrace.ir.program import Node, Value, walk
+from symtrace.ir.program import Node, walk
 from symtrace.ir.trees import is_named_tuple, map_leaves
 from symtrace.numpy_ops import views
 from symtrace.recorder import Line
@@ -37,6 +37,7 @@ def document_of(frozen: Frozen) -> tuple[dict[str, Any], list[Array]]:
     encoded = _Writer(frozen.program.line).encode(dataclasses.replace(frozen, arguments=arguments))
     left_out = ("version", "buffers", "guard_order")
     document = {name: part for name, part in encoded.document.items() if name not in left_out}
+    document["values"] = [[shape, dtype, scalar] for shape, dtype, scalar, *_ in document["values"]]
     return document | {"blocks": list(map(archive.block_entry, encoded.blocks))}, encoded.blocks
 
 
@@ -103,13 +104,6 @@ class _Writer(Encoder):
         place = super()._path(path)
         self._label = outer
         return place
-
-    def _value(self, value: Value) -> int:
-        if value not in self._places["values"]:
-            self._add(
-                "values", value, [list(map(self._item, value.shape)), self._item(value.dtype), value.scalar]
-            )
-        return self._places["values"][value]
 
     def _guard(self, guard: Guard) -> int:
         if guard not in self._places["guards"]:

@@ -4,11 +4,12 @@ import dataclasses
 import functools
 import hashlib
 import types
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
+from symtrace.errors import GuardError
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Node, Program, Value, walk
@@ -19,12 +20,16 @@ from symtrace.symbolic.guards import Guard, GuardFailure
 from symtrace.transforms.freezing.rewriting import Knowledge, Rewriter, arguments_of, make_check, with_paths
 from symtrace.transforms.freezing.snapshot import GLOBAL_GENERATOR, Snapshot, is_console
 
+_MAX_FAILURES_SHOWN = 5
 
-class NeverFits(Exception):
-    """With the frozen values, no arguments can pass this guard."""
 
-    def __init__(self, failure: GuardFailure) -> None:
-        self.failure = failure
+def misfit(program: Program, failures: Sequence[GuardFailure]) -> GuardError:
+    lines = [
+        f"this graph of {program.name}() does not fit the values that it would be frozen with.",
+        *map(str, failures[:_MAX_FAILURES_SHOWN]),
+        "Trace it again with these arguments and today's state, and freeze or pickle that graph.",
+    ]
+    return GuardError("\n".join(lines), failures)
 
 
 def settled_part(program: Program, given: Collection[Path]) -> Program:
@@ -55,9 +60,9 @@ def freeze(program: Program, snapshot: Snapshot) -> tuple[Program, Rewriter]:
         else:
             condition = rewriter.expression(guard.expr)
             news = knowledge.add(condition)
-            if news is FALSE:
+            if news is FALSE:  # with the frozen values, no arguments can pass this guard
                 known = sorted(symbols_of(guard.expr) & numbers.keys(), key=str)
-                raise NeverFits(GuardFailure(guard, {symbol.name: numbers[symbol] for symbol in known}))
+                raise misfit(program, [GuardFailure(guard, {s.name: numbers[s] for s in known})])
             # Many guards now say the same. One with a formula stays, since the formula may raise.
             if news is TRUE and not any(side.args for side in condition.args):
                 condition = None

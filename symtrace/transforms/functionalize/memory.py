@@ -1,6 +1,5 @@
 """Which arrays are which: views of one root, roots that may overlap, and the latest contents of each."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -22,7 +21,7 @@ class Contents:
     unknown: dict[Value, Line] = field(default_factory=dict)  # a root, to a write that may have reached it
 
     def copy(self) -> "Contents":
-        return Contents(*(dict(getattr(self, part.name)) for part in dataclasses.fields(self)))
+        return Contents(dict(self.latest), dict(self.made_from), dict(self.unknown))
 
 
 class Aliases:

@@ -31,28 +31,24 @@ def functionalize(program: Program, write_back: bool = False) -> Functional:
     """
     if not program.written_buffers():
         return Functional(program, {}, {}, {})
-    return _ProgramRewriter(program, write_back).finish()
+    return _ProgramRewriter(program).run(write_back)
 
 
 class _ProgramRewriter(RegionRewriter):
-    def __init__(self, program: Program, write_back: bool) -> None:
-        super().__init__(program)
-        self.write_back = write_back
-
-    def finish(self) -> Functional:
+    def run(self, write_back: bool) -> Functional:
         program = self.program
         inputs = [value for value in program.inputs if self.can_change(value)]
         for value in inputs:
             self.aliases.link(value, [other for other in inputs if other.buffers == value.buffers])
-            copy = self.write_back and self.emit(OPS["copy"], (value,), {}, value.shape)
+            copy = write_back and self.emit(OPS["copy"], (value,), {}, value.shape)
             self.now.latest[value] = copy or value
-        self.reported = inputs if self.write_back else ()
+        self.reported = inputs if write_back else ()
         late = self.late_stores(inputs)
         for node in program.nodes:
             if node not in late:
                 self.rewrite(node)
         finals = {value: self.now.latest[value] for value in inputs if value in self.written_at}
-        if self.write_back:  # what leaves the program is the caller's own array, or a view of it
+        if write_back:  # what leaves the program is the caller's own array, or a view of it
             self.store(finals)
             self.now.latest |= {value: value for value in inputs}
             for value in inputs:
