@@ -27,7 +27,7 @@ from symtrace.ir.spec import Spec
 from symtrace.runtime.outcomes import MISS, Miss
 from symtrace.symbolic.guards import GuardFailure, Guards
 from symtrace.threads.uninterruptible import imported
-from symtrace.transforms.choices import without_choices
+from symtrace.transforms.simplify import without_choices
 
 if TYPE_CHECKING:
     import networkx

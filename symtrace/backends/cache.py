@@ -3,8 +3,6 @@
 Entries are executed, so one is used only if no other user can write to it or to its folder.
 """
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import logging

@@ -15,9 +15,9 @@ from symtrace.errors import GuardError
 from symtrace.formats.inlining.inliner import inline
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Program
-from symtrace.transforms.choices import without_choices
 from symtrace.transforms.freezing.program import freeze, misfit, settled_part
 from symtrace.transforms.freezing.snapshot import Snapshot
+from symtrace.transforms.simplify import without_choices
 
 Parameter = inspect.Parameter
 

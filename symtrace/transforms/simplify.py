@@ -1,16 +1,17 @@
-"""Removes the nodes of a block that nothing needs, and those that repeat an earlier one."""
+"""Removes nodes: those that nothing needs, those that repeat an earlier one, and needless choices."""
 
-from __future__ import annotations
-
+import dataclasses
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing, Op, Raises
-from symtrace.ir.program import OBJECT, Buffer, Node, Value, walk
+from symtrace.ir.program import OBJECT, Buffer, Node, Program, Value, walk
+from symtrace.ir.trees import OneOf, map_leaves
+from symtrace.numpy_ops.conversions import CONSTRUCT
 from symtrace.symbolic.expressions import is_expr
 
 SAME = Op("same", lambda array: array, aliasing=Aliasing.VIEW, raises=Raises.NEVER, template="{}")
@@ -76,6 +77,34 @@ def without_repeats(
                     node = Node(SAME, (original,), {}, value, node.line, Aliasing.VIEW, details=axes)
         result.append(node)
     return result
+
+
+def without_choices(program: Program, keeps: Callable[[Any], bool] = lambda _: False) -> Program:
+    """Removes the choices between a region's new result and an older object, where identity has no meaning.
+
+    The program gives the new object in place of each older one that it no longer `keeps`.
+    """
+    if not any(map(_is_choice, program.nodes)):
+        return program
+    replaced: dict[Value, Any] = {}
+
+    def rewritten(tree: Any) -> Any:
+        return map_leaves(lambda leaf: replaced.get(leaf, leaf) if type(leaf) is Value else leaf, tree)
+
+    nodes = []
+    for node in program.nodes:
+        args = rewritten(node.args)
+        if _is_choice(node):
+            args = *args[:3], {token: option for token, option in args[3].items() if keeps(option)}
+            if not args[3]:
+                replaced[node.results] = args[2]
+                continue
+        nodes.append(dataclasses.replace(node, args=args, kwargs=rewritten(node.kwargs)))
+    return dataclasses.replace(program, nodes=nodes, result=rewritten(program.result))
+
+
+def _is_choice(node: Node) -> bool:
+    return node.op is CONSTRUCT and node.args[0] is OneOf
 
 
 def runs_user_code(node: Node) -> bool:

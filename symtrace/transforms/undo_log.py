@@ -4,8 +4,6 @@ A save names the elements that its write touches and no others, since other thre
 moves out of a loop if those elements are known there, so that the loop can still compile whole.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
