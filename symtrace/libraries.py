@@ -21,9 +21,7 @@ class Place:
     library: str
     device: str
     requires_grad: bool = False  # autograd is recording, so a replay must use the library's own operations
-    with_host: bool = (
-        False  # NumPy arrays stand beside a GPU's, and the caller has asked for them to be copied
-    )
+    with_host: bool = False  # NumPy arrays stand beside a GPU's, and the caller has asked to have them copied
 
     def __str__(self) -> str:
         return f"{self.library} on {self.device}"

@@ -26,10 +26,8 @@ MAX_INTEGER_BITS = 1 << 20  # of a hint that a product, power, shift or factoria
 # What `jit` spends on one trace, unless it may not fall back. Python runs what would take more.
 BUDGET = {"nodes": 5000, "guards": 500, "scalar_operations": 5000, "steps": 100_000, "inputs": 10_000}
 MAX_UNROLLED_ITERATIONS = 64  # of one loop whose iterations each add to the graph
-MAX_LONG_ITERATIONS, LONG_ITERATION = (
-    16,
-    50,
-)  # the same if they average this many nodes, since one iteration then pays alone
+MAX_LONG_ITERATIONS = 16  # the same if they are long, since one iteration then pays alone
+LONG_ITERATION = 50  # nodes, on average
 
 MAX_OPERATIONS_RUN = 100_000  # in the graph's loops, for a value that the trace needs
 

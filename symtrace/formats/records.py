@@ -51,9 +51,8 @@ def mark_of(cls: type) -> str | None:
         kinds.compiled_base(cls) not in (object, tuple) or not (fields_of(cls) or kinds.is_users_class(cls))
     ):
         return None
-    return f"{cls.__name__}{'(' if issubclass(cls, tuple) else '{'}{', '.join(fields_of(cls) or ())}" + (
-        ")" if issubclass(cls, tuple) else "}"
-    )
+    opening, closing = ("(", ")") if issubclass(cls, tuple) else ("{", "}")
+    return f"{cls.__name__}{opening}{', '.join(fields_of(cls) or ())}{closing}"
 
 
 def class_mark(value: Any) -> str | None:

@@ -26,9 +26,7 @@ class Details:
     """A field is None where it does not apply, or where only a replay can tell."""
 
     stretched: tuple[tuple[bool, ...] | None, ...] = ()  # for each operand, which of its axes broadcast
-    source_axes: tuple[int | None, ...] | None = (
-        None  # for each axis of a view, the operand's that it follows
-    )
+    source_axes: tuple[int | None, ...] | None = None  # the operand's axis that each axis of a view follows
     index: BasicIndex | None = None
     stored_shape: tuple[Any, ...] | None = None  # that of the elements which a store selects
     reduced_axes: tuple[int, ...] | None = None

@@ -1,4 +1,4 @@
-"""The record that describes one operation. `primitives/` holds the table of them."""
+"""The record that describes one operation. `core/table.py` holds the table of them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""What generated code calls while it runs."""
+"""How a replay reports a failed guard, or a result that its rule did not promise."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

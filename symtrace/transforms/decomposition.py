@@ -99,9 +99,8 @@ class Decomposer:
             elif node.op is OPS["item"] and is_expr(node.results) and node.args[0].scalar:
                 self._numbers[node.args[0]] = node.results
             elif node.op is CONSTANT and self._written.isdisjoint(node.results.buffers):
-                self._constants.update(
-                    {node.results: node.args[0]} if node.args[0].size <= _MAX_KNOWN else {}
-                )
+                if node.args[0].size <= _MAX_KNOWN:
+                    self._constants[node.results] = node.args[0]
             for region in node.regions:
                 outer, self._numbers = self._numbers, dict(self._numbers)
                 with self._env.region():
@@ -130,14 +129,8 @@ class Decomposer:
                 _store(b, *made)
             elif node.results is not None:
                 _bind(b, made)
-        except (
-            NoRule,
-            TypeError,
-            ValueError,
-            IndexError,
-            OverflowError,
-        ):  # for arguments that it does not know
-            return None
+        except (NoRule, TypeError, ValueError, IndexError, OverflowError):
+            return None  # for arguments that it does not know
         return Pieces(b.nodes, b.quiet_if)
 
 

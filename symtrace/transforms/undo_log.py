@@ -58,9 +58,8 @@ def top_level_blocks(program: Program) -> tuple[TopLevelBlock, TopLevelBlock]:
     """The tentative nodes, and the rest. No kernel reaches from one to the other."""
     tentative = tentative_nodes(program)
     rest, results = program.nodes[len(tentative) :], {v for v in leaves(program.result) if type(v) is Value}
-    return TopLevelBlock(tentative, results.union(*(node.reads() for node in rest))), TopLevelBlock(
-        rest, results
-    )
+    needed_by_rest = results.union(*(node.reads() for node in rest))
+    return TopLevelBlock(tentative, needed_by_rest), TopLevelBlock(rest, results)
 
 
 def with_saves(program: Program) -> Program:

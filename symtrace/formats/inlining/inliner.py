@@ -57,10 +57,8 @@ def inline_call(
     held: dict[int, Any] = {}
     if omitted and (function := signature.inner) is not None:
         for name in ("__defaults__", "__kwdefaults__"):
-            real, loaded = (
-                getattr(function, name),
-                attributes.get_attribute(state, state.adopt(function), name),
-            )
+            real = getattr(function, name)
+            loaded = attributes.get_attribute(state, state.adopt(function), name)
             pairs = (
                 zip(real.values(), loaded.values(), strict=True)
                 if type(real) is dict
@@ -98,10 +96,8 @@ class _Inliner:
         # A store may change where a path leads, so everything is read now.
         self._held = {value: self._read(path) for value, path in program.inputs.items()}
         self._load_symbols(program.symbols)
-        for operand in (
-            *(leaf for node in program.nodes for leaf in node.operands()),
-            *leaves(program.result),
-        ):
+        operands = [leaf for node in program.nodes for leaf in node.operands()]
+        for operand in operands + leaves(program.result):
             if type(operand) is Path and not is_namespace(operand):
                 self._read(operand)
         handled = max((n for n, node in enumerate(program.nodes) if node.op is effects.NO_ERROR), default=0)
@@ -371,11 +367,8 @@ def _is_function(held: Any, code: types.CodeType, namespace: dict[str, Any]) -> 
 
 def _pinned(held: Any) -> Any:
     def pin(leaf: Any) -> Any:
-        return (
-            leaf.dtype.type(plain(leaf.item()))
-            if isinstance(leaf, SymArray) and not is_array(leaf)
-            else plain(leaf)
-        )
+        is_scalar = isinstance(leaf, SymArray) and not is_array(leaf)
+        return leaf.dtype.type(plain(leaf.item())) if is_scalar else plain(leaf)
 
     return map_leaves(pin, without_proxies(held))
 

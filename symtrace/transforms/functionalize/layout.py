@@ -40,10 +40,8 @@ class Layouts:
 
     def _visit_loop(self, loop: Node) -> None:
         """A carry is contiguous if it starts so and each iteration keeps it so."""
-        places, body = (
-            [k for k in range(-len(loop.results), 0) if is_array(loop.results[k])],
-            loop.regions[-1],
-        )
+        places = [k for k in range(-len(loop.results), 0) if is_array(loop.results[k])]
+        body = loop.regions[-1]
         before, now = None, [self._of_all([loop.args[k]]) for k in places]
         while now != before:
             for values in (loop.results, *(region.parameters for region in loop.regions)):

@@ -22,9 +22,8 @@ def _ends(pair: Pair, values: Sequence[Any]) -> tuple[Value, Value]:
 class RegionRewriter(Rewriter):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self.forks: dict[
-            Value, tuple[list[Value], Region, list[Value]]
-        ] = {}  # what each writes, runs and reads
+        # What each writes, runs and reads.
+        self.forks: dict[Value, tuple[list[Value], Region, list[Value]]] = {}
 
     def rewrite(self, node: Node) -> None:
         self.line = node.line
