@@ -89,6 +89,9 @@ class Decomposer:
     def _written(self) -> set[Any]:
         return self._program.written_buffers()
 
+    def _is_known(self, constant: Node) -> bool:
+        return self._written.isdisjoint(constant.results.buffers) and constant.args[0].size <= _MAX_KNOWN
+
     def walk(self, nodes: Sequence[Node], chosen: set[Node]) -> Iterator[tuple[Node, list[Node]]]:
         """Each chosen node is decomposed in the light of the guards and constants before it."""
         for node in nodes:
@@ -98,9 +101,8 @@ class Decomposer:
                 self._env.assume(node.args[0])
             elif node.op is OPS["item"] and is_expr(node.results) and node.args[0].scalar:
                 self._numbers[node.args[0]] = node.results
-            elif node.op is CONSTANT and self._written.isdisjoint(node.results.buffers):
-                if node.args[0].size <= _MAX_KNOWN:
-                    self._constants[node.results] = node.args[0]
+            elif node.op is CONSTANT and self._is_known(node):
+                self._constants[node.results] = node.args[0]
             for region in node.regions:
                 outer, self._numbers = self._numbers, dict(self._numbers)
                 with self._env.region():
