@@ -59,13 +59,11 @@ def expansions(program: Program, claims: Callable[[Node], bool], **settings: boo
 def decompose(program: Program, claims: Callable[[Node], bool], **settings: bool) -> Program:
     """The same program, with those pieces in the place of their calls."""
     pieces = expansions(program, claims, **settings)
+    if not pieces:
+        return program
     gone = {node.guard for node in pieces}  # The pieces have one form for all arguments.
     guards = [guard for guard in program.guards if guard not in gone]
-    return (
-        dataclasses.replace(program, nodes=rewrite(program.nodes, pieces.get), guards=guards)
-        if pieces
-        else program
-    )
+    return dataclasses.replace(program, nodes=rewrite(program.nodes, pieces.get), guards=guards)
 
 
 class Decomposer:
@@ -91,6 +89,9 @@ class Decomposer:
     def _written(self) -> set[Any]:
         return self._program.written_buffers()
 
+    def _is_known(self, constant: Node) -> bool:
+        return self._written.isdisjoint(constant.results.buffers) and constant.args[0].size <= _MAX_KNOWN
+
     def walk(self, nodes: Sequence[Node], chosen: set[Node]) -> Iterator[tuple[Node, list[Node]]]:
         """Each chosen node is decomposed in the light of the guards and constants before it."""
         for node in nodes:
@@ -100,10 +101,8 @@ class Decomposer:
                 self._env.assume(node.args[0])
             elif node.op is OPS["item"] and is_expr(node.results) and node.args[0].scalar:
                 self._numbers[node.args[0]] = node.results
-            elif node.op is CONSTANT and self._written.isdisjoint(node.results.buffers):
-                self._constants.update(
-                    {node.results: node.args[0]} if node.args[0].size <= _MAX_KNOWN else {}
-                )
+            elif node.op is CONSTANT and self._is_known(node):
+                self._constants[node.results] = node.args[0]
             for region in node.regions:
                 outer, self._numbers = self._numbers, dict(self._numbers)
                 with self._env.region():
@@ -132,14 +131,8 @@ class Decomposer:
                 _store(b, *made)
             elif node.results is not None:
                 _bind(b, made)
-        except (
-            NoRule,
-            TypeError,
-            ValueError,
-            IndexError,
-            OverflowError,
-        ):  # for arguments that it does not know
-            return None
+        except (NoRule, TypeError, ValueError, IndexError, OverflowError):
+            return None  # for arguments that it does not know
         return Pieces(b.nodes, b.quiet_if)
 
 
