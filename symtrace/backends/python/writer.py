@@ -33,9 +33,8 @@ SEE_THE_CALLERS_ARRAYS = (*effects.STORES, effects.MAKE_OBJECT, CONSTRUCT, effec
 class Outside:
     """How generated code reaches what it does not compute. By default it has all that as parameters."""
 
-    border: Border | None = (
-        None  # None where the caller's arrays are NumPy's, and are computed on as they are
-    )
+    # None where the caller's arrays are NumPy's, and are computed on as they are.
+    border: Border | None = None
 
     def load(self, w: "Writer", path: Path) -> str:
         return w.read(path)

@@ -210,11 +210,6 @@ class Block:
         else:
             self.store(self.allocate(), element, defines=True)
 
-    def temporary(self, shape: Index, element: Element) -> View:
-        view = View.whole(scratch(element(loops_over(shape)[1]).dtype, shape))
-        self.store(view, element, defines=True)
-        return view
-
     def writable(self, value: Value) -> View:
         inputs = self._origins.get(value)
         if inputs is None:

@@ -70,15 +70,12 @@ def _element(definition: Assign, expr: Expr, read: Load) -> Expr:
 
 def _reads(statement: Assign) -> _Reads:
     exprs = walk([statement.value])
-    reads: _Reads = {}
     loops = {load: set(statement.vars) for load in exprs if isinstance(load, Load)}
     for reduction in exprs:
         if isinstance(reduction, Reduce):
             for load in find(Load, [reduction.body]):
                 loops[load].update(reduction.vars)
-    for load, around in loops.items():
-        reads[load] = around <= {sole_var(index) for index in load.index}
-    return reads
+    return {load: around <= set(map(sole_var, load.index)) for load, around in loops.items()}
 
 
 def _cheap_arrays(loads: dict[Assign, _Reads], needed: set[Array]) -> set[Array]:

@@ -75,17 +75,13 @@ class Addressing:
 
     def ordered(self, vars: Sequence[Var], roots: Iterable[Expr]) -> tuple[Var, ...]:
         """`vars` from the outermost loop inwards, so that memory is walked in order."""
-        penalties = self._penalties(roots)
-        return tuple(sorted(vars, key=lambda var: -penalties[var]))
-
-    def _penalties(self, roots: Iterable[Expr]) -> Counter[Var]:
         penalties: Counter[Var] = Counter()
         for load in find(Load, roots):
             layout = self.layout(load.array)
             for axis, index in enumerate(load.index):
                 rank = layout.index(axis) if axis in layout else 2 * len(load.index) - axis
                 penalties.update(dict.fromkeys(index.free, rank))
-        return penalties
+        return tuple(sorted(vars, key=lambda var: -penalties[var]))
 
 
 def layout_of(array: np.ndarray[Any, Any] | np.generic) -> Layout:

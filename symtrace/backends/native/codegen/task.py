@@ -204,9 +204,7 @@ def _each_unit(
     if not counts:
         body([])
         return
-    units = counts[0]
-    for count in counts[1:]:
-        units *= count
+    units = reduce(Value.__mul__, counts)
     share, extra = units // task_count, units % task_count
     first = task * share + task.intrinsic("smin", extra)
     position: list[Value] = [first]

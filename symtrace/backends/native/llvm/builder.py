@@ -20,7 +20,7 @@ from collections.abc import Sequence
 
 from symtrace.backends.native.llvm.control_flow import ControlFlow
 from symtrace.backends.native.llvm.host import Host, host
-from symtrace.backends.native.llvm.types import F16, F32, F64, I1, I8, I16, I32, I64, PTR, VOID, Type
+from symtrace.backends.native.llvm.types import F16, F32, F64, I1, I8, I32, I64, PTR, VOID, Type
 from symtrace.backends.native.llvm.values import Operand, Value
 
 __all__ = [
@@ -29,7 +29,6 @@ __all__ = [
     "F64",
     "I1",
     "I8",
-    "I16",
     "I32",
     "I64",
     "PTR",
@@ -157,7 +156,7 @@ class Builder(ControlFlow):
             self.module.declare(name, f"@{name} = external global i8")
         return Value(self, PTR, f"@{name}")
 
-    # Memory. Alignments are in bytes; the default, 1, is always safe and costs nothing on x86 and ARM.
+    # Memory. Alignments are in bytes; 1 is always safe, and costs nothing on x86 and ARM.
 
     def alloca(self, type: Type, count: int = 1, align: int = 64) -> Value:
         """Stack space, reserved once on entry wherever this is called."""
@@ -165,11 +164,11 @@ class Builder(ControlFlow):
         self._allocas.append(f"  {name} = alloca {type}, i32 {count}, align {align}")
         return Value(self, PTR, name)
 
-    def load(self, type: Type, pointer: Value, align: int = 1) -> Value:
-        return self.emit(type, f"load {type}, {pointer}, align {align}")
+    def load(self, type: Type, pointer: Value) -> Value:
+        return self.emit(type, f"load {type}, {pointer}, align 1")
 
-    def store(self, value: Value, pointer: Value, align: int = 1) -> None:
-        self.emit(VOID, f"store {value}, {pointer}, align {align}")
+    def store(self, value: Value, pointer: Value) -> None:
+        self.emit(VOID, f"store {value}, {pointer}, align 1")
 
     # These two pass the alignment as an operand, as LLVM 20 wants; later parsers upgrade that form.
 

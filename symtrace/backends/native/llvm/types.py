@@ -102,7 +102,6 @@ def _rounded(number: float, element: str) -> float:
 VOID = Type("void")
 I1 = Type("i1")
 I8 = Type("i8")
-I16 = Type("i16")
 I32 = Type("i32")
 I64 = Type("i64")
 F16 = Type("half")

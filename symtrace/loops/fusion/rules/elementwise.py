@@ -46,7 +46,8 @@ def _promotes_as(operand: Any) -> Any:
 def _loop_dtypes(ufunc: np.ufunc, *operands: Any) -> tuple[DType, DType]:
     """The dtype that NumPy converts every operand to, and that of the result."""
     strong = [operand for operand in operands if isinstance(operand, np.dtype)]
-    if ufunc in _COMPARISONS and len(strong) == 1 and strong[0].kind in "iu" and int in map(_weak, operands):
+    has_int = any(operand is int for operand in operands)
+    if ufunc in _COMPARISONS and len(strong) == 1 and strong[0].kind in "iu" and has_int:
         operands = strong[0], strong[0]  # NumPy compares with a Python int by value.
     try:
         *inputs, output = ufunc.resolve_dtypes((*operands, None))
@@ -54,10 +55,6 @@ def _loop_dtypes(ufunc: np.ufunc, *operands: Any) -> tuple[DType, DType]:
         raise Unfusable from None
     only_if(len(set(inputs)) == 1 and is_fusable(inputs[0]) and is_fusable(output))
     return inputs[0], output
-
-
-def _weak(operand: Any) -> Any:
-    return None if isinstance(operand, np.dtype) else operand
 
 
 def lower_ufunc(block: Block, *operands: Any, out: Any = None) -> None:
