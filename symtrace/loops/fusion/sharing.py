@@ -6,10 +6,11 @@ An argument on which a whole group agrees becomes a constant again.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple, cast
 
+from symtrace.loops.fusion.merging import Nest
 from symtrace.loops.ir.expressions import (
     DOUBLE,
     INDEX,
@@ -39,10 +40,10 @@ class _Offset(NamedTuple):
     axis: int
 
 
-def share(kernels: Sequence[Kernel]) -> list[Launch]:
-    launches = [_generalise(kernel) for kernel in kernels]
+def share(kernels: Mapping[Nest, Kernel]) -> dict[Nest, Launch]:
+    launches = {nest: _generalise(nest, kernel) for nest, kernel in kernels.items()}
     groups: dict[Kernel, list[Launch]] = {}
-    for launch in launches:
+    for launch in launches.values():
         groups.setdefault(launch.kernel, []).append(launch)
     for kernel, group in groups.items():
         special = _specialise(kernel, group)
@@ -52,11 +53,11 @@ def share(kernels: Sequence[Kernel]) -> list[Launch]:
     return launches
 
 
-def _generalise(kernel: Kernel) -> Launch:
+def _generalise(nest: Nest, kernel: Kernel) -> Launch:
     kernel = kernel.rewritten(_separate_offsets)
     names = _reduction_names(kernel)
     private = {local.label: f"local{number}" for number, local in enumerate(kernel.locals)}
-    launch = Launch(kernel, [], [])
+    launch = Launch(kernel, [], [], nest.statements)
     arrays: list[Array] = []
     arguments: list[Argument] = []
     originals = {array.label: array for array in walk(kernel.roots) if isinstance(array, Array)}

@@ -34,7 +34,7 @@ class Sequencer:
         nests = [item for item in merged if isinstance(item, Nest)]
         private = private_arrays(nests, needed)
         kernels = {nest: kernel for nest in nests if (kernel := nest.kernel(private)).stages}
-        launches = dict(zip(kernels, share(list(kernels.values())), strict=True))
+        launches = share(kernels)
         last_user = {buffer: item for item in merged for buffer in _buffers_used(item)}
         for item in merged:
             if isinstance(item, Call):
@@ -55,7 +55,6 @@ class Sequencer:
                 ]
                 for array in filter(self._is_missing, arrays):
                     self._allocate(array, _take_donor(array, item, kernels[item], donors))
-                launches[item].statements = item.statements
                 self._steps.append(launches[item])
         for value in results:
             self._realise(value)

@@ -230,12 +230,11 @@ class _Sequencer:
         nests = [item for item in merged if isinstance(item, Nest)]
         private = private_arrays(nests, needed)
         kernels = {n: kernel for n in nests if n.statements[0].loops and (kernel := n.kernel(private)).stages}
-        launches = dict(zip(kernels, share(list(kernels.values())), strict=True))
+        launches = share(kernels)
         for item in merged:
             if not isinstance(item, Nest):
                 self._end_segment(item)
             elif item in launches:
-                launches[item].statements = item.statements
                 self._add_launch(launches[item], launches[item])
             elif not (statement := item.statements[0]).loops:
                 self._add(statement, [statement.target, statement.value])
@@ -251,8 +250,8 @@ class _Sequencer:
             self._add(item, [expr for view in views for expr in (view.array, *view.shape, *view.origin)])
         elif isinstance(item, Product):
             self._hand_over(item.node.args)
-            (launch,) = share([Nest(item.definition).kernel(set())])
-            launch.statements = [item.definition]
+            nest = Nest(item.definition)
+            launch = share({nest: nest.kernel(set())})[nest]
             self._add_launch(Multiply(item.node, launch), launch)
         elif not isinstance(item, Barrier):
             step = self._controls[item.node]

@@ -16,7 +16,7 @@ from symtrace.backends.native.loops.forwarding import LastStore, sole_target
 from symtrace.backends.native.loops.messages import Level, Message
 from symtrace.backends.native.loops.numbers import REGISTERS, Number, span_of_range
 from symtrace.backends.native.loops.resuming import exit_at
-from symtrace.backends.native.loops.state import Held, State, load
+from symtrace.backends.native.loops.state import Held, State, load, registers_of
 from symtrace.backends.native.loops.work import Work
 from symtrace.ir import program
 from symtrace.ir.program import Node, Region
@@ -68,10 +68,6 @@ def render(loop: WholeLoop, layouts: Sequence[Layout]) -> Rendered:
             return _Emitter(loop, carried).emit(layouts)
         except _LayoutNarrowed:
             continue
-
-
-def _registers(items: Sequence[Held]) -> list[Value]:
-    return [r for item in items for r in (item.registers() if isinstance(item, Strided) else [item])]
 
 
 def _regrouped(registers: Sequence[Value], like: Sequence[Held]) -> list[Held]:
@@ -242,7 +238,7 @@ class _Emitter:
 
         def arm() -> list[Value]:
             arms.append(self._body(branch.node, branch.bodies[len(arms)]))
-            return _registers(arms[-1])
+            return registers_of(arms[-1])
 
         merged = self._builder.if_else(self._numbers.truth(self._numbers.get(branch.condition)), arm, arm)
         like = [
@@ -271,7 +267,7 @@ class _Emitter:
                 self._carried_layouts[node, place] = layout = common_layout(before.layout, after.layout)
                 if layout != before.layout:
                     raise _LayoutNarrowed
-        return _registers(results)
+        return registers_of(results)
 
     def _for(self, loop: For) -> list[Held]:
         node, (body,), state, builder = loop.node, loop.bodies, self._state, self._builder
@@ -294,7 +290,7 @@ class _Emitter:
             builder.constant(PTR, 0),
             builder.constant(operators.register_type(target.dtype) if target else I64, 0),
         )
-        first = [iterations.like(0), start.value, *nothing, *_registers(starts)]
+        first = [iterations.like(0), start.value, *nothing, *registers_of(starts)]
         return _regrouped(
             builder.while_loop(lambda count, *_: count.ne(iterations), iteration, first)[4:], starts
         )
@@ -304,11 +300,11 @@ class _Emitter:
         starts = self._starts(node, node.args)
 
         def goes_on(_: Value, *carried: Value) -> Value:
-            (result,) = _registers(self._body(node, test, _regrouped(carried, starts)))
+            (result,) = registers_of(self._body(node, test, _regrouped(carried, starts)))
             return self._numbers.truth(Number(result))
 
         def iteration(count: Value, *carried: Value) -> list[Value]:
             return [count + 1, *self._iteration(node, body, count, _regrouped(carried, starts))]
 
-        first = [self._builder.constant(I64, 0), *_registers(starts)]
+        first = [self._builder.constant(I64, 0), *registers_of(starts)]
         return _regrouped(self._builder.while_loop(goes_on, iteration, first)[1:], starts)

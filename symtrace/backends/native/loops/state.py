@@ -38,6 +38,10 @@ Held: TypeAlias = Strided | Value
 """An array, or the register of a NumPy scalar or a Python number."""
 
 
+def registers_of(items: Sequence[Held]) -> list[Value]:
+    return [r for item in items for r in (item.registers() if isinstance(item, Strided) else [item])]
+
+
 def key_of(array: Array) -> Any:
     return array.label.value or array.label
 
@@ -147,9 +151,7 @@ class State:
         self, subject: Exit | Kernel | program.Node | Print | None, operands: Sequence[tuple[Form, Held]]
     ) -> int:
         """Write a message's operands, and return its number."""
-        registers = [
-            r for _, held in operands for r in (held.registers() if isinstance(held, Strided) else [held])
-        ]
+        registers = registers_of([held for _, held in operands])
         for position, register in enumerate(registers, -len(registers)):
             store(register, frame.slot(self.builder, position))
         self.outbox_slots = max(self.outbox_slots, len(registers))
