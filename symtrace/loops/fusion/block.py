@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from symtrace.ir.op import Raises
 from symtrace.ir.program import Buffer, Node, Program, Value
 from symtrace.loops.fusion.memory import Origins
-from symtrace.loops.fusion.speculation import Speculation, Unfusable, is_known_early
+from symtrace.loops.fusion.speculation import Speculation, Unfusable, is_known_early, only_if
 from symtrace.loops.ir.expressions import (
     BOOL,
     DOUBLE,
@@ -86,8 +86,7 @@ class Block:
     # Reading
 
     def view(self, value: Any) -> View:
-        if type(value) is not Value or not is_fusable(value.dtype):
-            raise Unfusable
+        only_if(type(value) is Value and is_fusable(value.dtype))
         if value not in self.views:
             self.views[value] = View.whole(self._array(value, fresh=False))
         return self.views[value]
@@ -131,18 +130,15 @@ class Block:
         """A Python or NumPy number as a `dtype`, where every way that NumPy converts one agrees."""
         number = plain(number)
         if isinstance(number, np.generic):
-            if not is_fusable(number.dtype):
-                raise Unfusable
+            only_if(is_fusable(number.dtype))
             if np.can_cast(number.dtype, dtype) or dtype.kind in "bf":
                 return converted(Const(number.item(), number.dtype), dtype)
             number = number.item()
         kind = type_of(number) if is_expr(number) else type(number)
         if kind is float and dtype.kind in "iu":
-            if is_expr(number) or not math.isfinite(number):
-                raise Unfusable
+            only_if(not is_expr(number) and math.isfinite(number))
             number, kind = int(number), int
-        if kind not in (bool, int, float):
-            raise Unfusable
+        only_if(kind in (bool, int, float))
         passed = BOOL if kind is bool else INDEX if kind is int and dtype.kind != "f" else DOUBLE
         if kind is int:
             self._require_fit(number, dtype)
@@ -168,8 +164,7 @@ class Block:
         """Speculate that it holds. Unless the node is certain to run, it must be quick to check."""
         if not proves(condition := as_expr(condition), self.program.facts):
             is_quick = self._certain or depth_of(condition) <= 1
-            if not (symbols_of(condition) and is_known_early(condition, self.program) and is_quick):
-                raise Unfusable
+            only_if(symbols_of(condition) and is_known_early(condition, self.program) and is_quick)
             self.speculation.conditions[condition] = None
 
     def expect_to_fit(self, value: Value) -> None:
@@ -181,11 +176,9 @@ class Block:
             self.require(count, high=_MAX_ELEMENTS)
 
     def apply(self, op: str, *operands: Expr, dtype: DType | None = None) -> Expr:
-        if not self.context.supports(op, operands[0].dtype):
-            raise Unfusable
+        only_if(self.context.supports(op, operands[0].dtype))
         if self.is_exact and op in TRANSCENDENTALS:
-            if self.call not in self.context.looped:
-                raise Unfusable
+            only_if(self.call in self.context.looped)
             op = f"numpy.{op}"
         return Apply(op, operands[0].dtype if dtype is None else dtype, *operands)
 
@@ -238,3 +231,22 @@ class Block:
         if ignored and self.context.checks_errors and self.call in self.context.looped:
             value = ignoring(ignored, value)  # A whole loop watches for all that any of its nodes reports.
         self.statements.append(Assign(self.call, vars, target.at(index), value, defines))
+
+
+Rule = TypeVar("Rule", bound=Callable[..., None])
+
+RULES: dict[str, Callable[..., None]] = {}
+
+
+def lowers(*names: str) -> Callable[[Rule], Rule]:
+    """A rule takes the `Block`, then the node's arguments under NumPy's names.
+
+    A node whose arguments do not fit the rule's signature is left to NumPy, as is one for which the
+    rule raises `Unfusable`.
+    """
+
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, rule))
+        return rule
+
+    return register

@@ -14,8 +14,7 @@ from symtrace.loops.fusion.block import Block
 from symtrace.loops.fusion.inlining import inline
 from symtrace.loops.fusion.rules import RULES
 from symtrace.loops.fusion.rules.elementwise import lower_ufunc
-from symtrace.loops.fusion.rules.table import only_if
-from symtrace.loops.fusion.speculation import Unfusable
+from symtrace.loops.fusion.speculation import Unfusable, only_if
 from symtrace.loops.ir.statements import Assign, Call
 from symtrace.transforms.simplify import writes_of
 

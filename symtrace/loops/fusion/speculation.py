@@ -31,3 +31,8 @@ class Speculation:
 
 def is_known_early(expr: Expr, program: Program) -> bool:
     return all(symbol in program.symbols for symbol in symbols_of(expr))
+
+
+def only_if(condition: object) -> None:
+    if not condition:
+        raise Unfusable

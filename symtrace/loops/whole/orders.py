@@ -6,7 +6,7 @@ from typing import Any
 from symtrace.core import effects
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Value, carries_of, walk
-from symtrace.loops.fusion.rules.table import only_if
+from symtrace.loops.fusion.speculation import only_if
 from symtrace.loops.ir.strides import is_always_c, keeps_c_order
 
 

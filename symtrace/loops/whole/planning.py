@@ -20,9 +20,8 @@ from symtrace.loops.fusion.lowering import as_call, is_quiet, rule_for
 from symtrace.loops.fusion.memory import Origins, origins_within
 from symtrace.loops.fusion.merging import Merged, Nest, merge, private_arrays
 from symtrace.loops.fusion.planning import Planner, in_memory
-from symtrace.loops.fusion.rules.table import only_if
 from symtrace.loops.fusion.sharing import share
-from symtrace.loops.fusion.speculation import Speculation, Unfusable
+from symtrace.loops.fusion.speculation import Speculation, Unfusable, only_if
 from symtrace.loops.ir import expressions as elements
 from symtrace.loops.ir.expressions import Apply, Argument, Array, find
 from symtrace.loops.ir.statements import (

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from symtrace.ir.program import Value
-from symtrace.loops.fusion.block import Block
-from symtrace.loops.fusion.rules.table import lowers, only_if
+from symtrace.loops.fusion.block import Block, lowers
+from symtrace.loops.fusion.speculation import only_if
 from symtrace.loops.ir.expressions import INDEX, ZERO, Const, Expr, affine
 from symtrace.loops.ir.storage import View, plain, shape_of
 from symtrace.symbolic.expressions import is_expr, type_of

@@ -10,9 +10,8 @@ import numpy as np
 
 from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.program import Value
-from symtrace.loops.fusion.block import Block, Element, is_fusable
-from symtrace.loops.fusion.rules.table import lowers, only_if
-from symtrace.loops.fusion.speculation import Unfusable
+from symtrace.loops.fusion.block import Block, Element, is_fusable, lowers
+from symtrace.loops.fusion.speculation import Unfusable, only_if
 from symtrace.loops.ir.expressions import BOOL, Apply, Const, DType, Expr
 from symtrace.loops.ir.storage import Index, shape_of
 from symtrace.symbolic.expressions import is_expr, type_of

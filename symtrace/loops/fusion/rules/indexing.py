@@ -9,9 +9,8 @@ import numpy as np
 from symtrace.ir.details import BasicIndex, Slice
 from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.program import Value
-from symtrace.loops.fusion.block import Block, Element
-from symtrace.loops.fusion.rules.table import lowers, only_if
-from symtrace.loops.fusion.speculation import Unfusable
+from symtrace.loops.fusion.block import Block, Element, lowers
+from symtrace.loops.fusion.speculation import Unfusable, only_if
 from symtrace.loops.ir.expressions import (
     BOOL,
     INDEX,

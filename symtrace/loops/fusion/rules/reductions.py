@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from symtrace.loops.fusion.block import Block, Element
-from symtrace.loops.fusion.rules.table import lowers, only_if
-from symtrace.loops.fusion.speculation import Unfusable
+from symtrace.loops.fusion.block import Block, Element, lowers
+from symtrace.loops.fusion.speculation import Unfusable, only_if
 from symtrace.loops.ir.expressions import BOOL, ONE, POSITION_OF, ZERO, Expr, Reduce, Var
 from symtrace.loops.ir.storage import Index, View
 
