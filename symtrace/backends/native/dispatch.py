@@ -10,8 +10,7 @@ import numpy as np
 
 from symtrace.backends.native.codegen import numpy_loops
 from symtrace.backends.native.codegen.entry import ENTRY, render
-from symtrace.backends.native.llvm.builtin import make_builtin
-from symtrace.backends.native.llvm.engine import compile_module, provide
+from symtrace.backends.native.llvm.engine import compile_module, make_builtin, provide
 from symtrace.backends.native.schedule import iterations
 from symtrace.backends.native.variants import LARGE, Variant, specialised
 from symtrace.loops.ir.kernel import Kernel
@@ -78,3 +77,13 @@ for _symbol, _address in numpy_loops.SYMBOLS.items():
 def compiled(kernel: Kernel) -> CompiledKernel:
     """Equal kernels share their variants, across graphs too."""
     return _compiled.get(kernel) or _compiled.setdefault(kernel, CompiledKernel(kernel))
+
+
+def first_call(kernel: CompiledKernel, namespace: dict[str, Any], name: str) -> Callable[..., None]:
+    """Stands for a kernel in `namespace`, until its first arguments say which variant to compile."""
+
+    def compile_and_run(*arguments: Any) -> None:
+        namespace[name] = entry = kernel.entry(arguments)
+        entry(*arguments)
+
+    return compile_and_run

@@ -3,16 +3,16 @@
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from symtrace.backends import pipeline
 from symtrace.backends.array_boundary import Border
-from symtrace.backends.native import runtime
 from symtrace.backends.native.codegen.operators import supports
-from symtrace.backends.native.dispatch import compiled
+from symtrace.backends.native.dispatch import compiled, first_call
 from symtrace.backends.native.loops.arithmetic import computes
-from symtrace.backends.native.loops.running import CompiledLoop
+from symtrace.backends.native.loops.running import CompiledLoop, can_store
 from symtrace.backends.numpy import numpy_replay
 from symtrace.backends.python.entry import Entry
 from symtrace.backends.python.replay import Replay, write_replay
@@ -47,7 +47,7 @@ class Cpu(Device):
 
     def launcher(self, w: Writer, kernel: Kernel, name: str) -> Callable[..., None]:
         shared = w.namespace[f"{name}_variants"] = compiled(kernel)
-        return runtime.first_call(shared, w.namespace, name)
+        return first_call(shared, w.namespace, name)
 
     def kernel_text(self, kernel: Kernel, name: str) -> str:
         return listing(kernel, name)
@@ -68,7 +68,7 @@ class NativeTarget(Target):
             checking = partial(native_replay, program, entry.border, checks_errors=True)
             entry.hand_over_if(w, error_modes.must_report(w.refer), checking, "checking")
         stored = self._steps.stored
-        checks = [f"({v.name}.flags.carray or {w.refer(runtime.can_store)}({v.name}))" for v in stored]
+        checks = [f"({v.name}.flags.carray or {w.refer(can_store)}({v.name}))" for v in stored]
         if any(_may_skip_scipy(node) for node in walk(program.nodes)):
             checks.append(f"{w.refer(error_modes.scipy_is_quiet)}()")
         self._steps.write_prologue(w, entry, checks, unfused)
@@ -82,8 +82,7 @@ class NativeTarget(Target):
         if loop is None or (w.journal and loop.prints):  # A journal holds prints back.
             return self._steps.write_node(w, node)
         checks = [
-            f"({v.name}.flags.c_contiguous or {w.refer(runtime.is_in_c_order)}({v.name}))"
-            for v in loop.c_ordered
+            f"({v.name}.flags.c_contiguous or {w.refer(is_in_c_order)}({v.name}))" for v in loop.c_ordered
         ]
         if loop.may_mark_in_vain:
             checks.append(f"{w.refer(copying_pays)}{w.operand(([*loop.masks], *node.args[:3]))}")
@@ -112,3 +111,13 @@ class NativeTarget(Target):
 def _may_skip_scipy(node: Node) -> bool:
     """Whether it is a special function that may be fused, or dropped as dead or repeated."""
     return node.op.name.startswith("scipy.special.") and node.raises is not Raises.BY_DATA
+
+
+def is_in_c_order(array: np.ndarray[Any, Any]) -> bool:
+    """Whether each axis steps over all the later ones, with gaps or without."""
+    reach = array.itemsize
+    for stride, size in zip(array.strides[::-1], array.shape[::-1], strict=True):
+        if size > 1 and abs(stride) < reach:
+            return False
+        reach += abs(stride) * (size - 1)
+    return True

@@ -12,15 +12,14 @@ from symtrace.backends.native.codegen.task import ALARM
 from symtrace.backends.native.llvm.builder import I64, PTR, Module, Value
 from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.arrays import Strided, common_layout
-from symtrace.backends.native.loops.forwarding import LastStore, sole_target
 from symtrace.backends.native.loops.messages import Level, Message
 from symtrace.backends.native.loops.numbers import REGISTERS, Number, span_of_range
 from symtrace.backends.native.loops.resuming import exit_at
-from symtrace.backends.native.loops.state import Held, State, load, registers_of
+from symtrace.backends.native.loops.state import Held, LastStore, State, load, registers_of
 from symtrace.backends.native.loops.work import Work
 from symtrace.ir import program
 from symtrace.ir.program import Node, Region
-from symtrace.loops.ir.expressions import DOUBLE, INDEX
+from symtrace.loops.ir.expressions import DOUBLE, INDEX, Array
 from symtrace.loops.ir.layouts import Layout
 from symtrace.loops.ir.statements import (
     Allocate,
@@ -75,6 +74,14 @@ def _regrouped(registers: Sequence[Value], like: Sequence[Held]) -> list[Held]:
     return [
         item.from_registers(rest, item.layout) if isinstance(item, Strided) else next(rest) for item in like
     ]
+
+
+def _sole_target(body: Body) -> Array | None:
+    """The array that `body` writes, if it is straight code on single elements with one store."""
+    steps = body.segments[0].steps
+    targets = [step.target.array for step in steps if isinstance(step, Assign) and not step.defines]
+    is_plain = len(body.segments) == 1 and all(isinstance(step, Assign) for step in steps)
+    return targets[0] if is_plain and len(targets) == 1 else None
 
 
 def _cannot_leave(_: Value) -> None:
@@ -273,7 +280,7 @@ class _Emitter:
         node, (body,), state, builder = loop.node, loop.bodies, self._state, self._builder
         start, stop, step = (self._numbers.whole(self._numbers.get(bound)) for bound in loop.bounds)
         iterations, lowest, highest = span_of_range(start, stop, step)
-        starts, target = self._starts(node, node.args[3:]), sole_target(body)
+        starts, target = self._starts(node, node.args[3:]), _sole_target(body)
 
         def iteration(
             count: Value, index: Value, address: Value, stored: Value, *carried: Value

@@ -14,14 +14,13 @@ import numpy as np
 from symtrace.backends.native.codegen.alarms import SOUNDED
 from symtrace.backends.native.codegen.task import ALARM
 from symtrace.backends.native.dispatch import CompiledKernel, compiled
-from symtrace.backends.native.llvm.builtin import make_builtin
-from symtrace.backends.native.llvm.engine import compile_module
+from symtrace.backends.native.llvm.engine import compile_module, make_builtin
 from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.emitter import render
 from symtrace.backends.native.loops.messages import AT_START, Exit
 from symtrace.backends.native.loops.reading import SLOT_BYTES, Description, NDArray, Reader, kept
 from symtrace.backends.native.loops.resuming import printer, resumer
-from symtrace.backends.native.runtime import can_store
+from symtrace.backends.python.steps import holds_no_byte_twice
 from symtrace.ir.program import Node
 from symtrace.loops.fusion.checking import errors_to_watch
 from symtrace.loops.ir.kernel import Kernel
@@ -147,3 +146,7 @@ def _multiply(node: Node, operands: list[Any], watched: frozenset[str]) -> None:
     raising: dict[str, Any] = dict.fromkeys(watched.intersection(errors_to_watch(node) or ()), "raise")
     with np.errstate(all="ignore", **raising):
         (np.dot if node.op.name == "dot" else np.matmul)(*operands)
+
+
+def can_store(array: NDArray) -> bool:
+    return array.flags.writeable and holds_no_byte_twice(array)

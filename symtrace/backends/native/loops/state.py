@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from symtrace.backends.native.codegen import operators
@@ -14,7 +15,6 @@ from symtrace.backends.native.llvm.builder import I8, I64, Builder, Value
 from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.arithmetic import OPERATIONS
 from symtrace.backends.native.loops.arrays import Strided
-from symtrace.backends.native.loops.forwarding import LastStore
 from symtrace.backends.native.loops.messages import AT_START, ArrayForm, Exit, Form, Message
 from symtrace.backends.native.loops.numbers import Number, Numbers
 from symtrace.ir import program
@@ -59,6 +59,20 @@ def load(builder: Builder, dtype: DType, pointer: Value) -> Value:
 
 def store(value: Value, pointer: Value) -> None:
     value.builder.store(value.convert(I8) if value.type.element == "i1" else value, pointer)
+
+
+@dataclass
+class LastStore:
+    """The latest store to `array`. Nothing has been written since.
+
+    It hands one iteration's element to the next in a register, as in `y[i] = f(y[i - 1])`, where the trip
+    through memory would be half of the time. The addresses are compared at run time, by a branch that always
+    goes the same way, so nothing has to be proved of the indices.
+    """
+
+    array: Array
+    address: Value
+    value: Value
 
 
 class State:

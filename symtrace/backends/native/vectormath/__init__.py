@@ -13,8 +13,17 @@ and signs of zero are as in NumPy. A lane's result depends neither on the others
 from collections.abc import Callable
 
 from symtrace.backends.native.llvm.builder import Value
-from symtrace.backends.native.vectormath.error_function import erf, erfc
-from symtrace.backends.native.vectormath.exponential import cosh, exp, exp2, expit, expm1, sinh, tanh
+from symtrace.backends.native.vectormath.exponential import (
+    cosh,
+    erf,
+    erfc,
+    exp,
+    exp2,
+    expit,
+    expm1,
+    sinh,
+    tanh,
+)
 from symtrace.backends.native.vectormath.inverse_trigonometric import arccos, arcsin, arctan, arctan2
 from symtrace.backends.native.vectormath.logarithmic import arccosh, arcsinh, arctanh, log, log1p, log2, log10
 from symtrace.backends.native.vectormath.powers import cbrt, hypot, power

@@ -1,4 +1,4 @@
-"""The exponential and hyperbolic functions. All write x as n ln 2 + r, with |r| <= ln 2 / 2."""
+"""The exponential, hyperbolic and error functions. Each exponent is written as n ln 2 + r, with |r| <= ln 2 / 2."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from symtrace.backends.native.vectormath.arithmetic import (
     clamp,
     copysign,
     evaluate,
+    exact_product,
     exact_sum,
     format_of,
     mul_add,
@@ -18,12 +19,16 @@ from symtrace.backends.native.vectormath.arithmetic import (
     split_constant,
     to_bits,
 )
-from symtrace.backends.native.vectormath.coefficients import EXPM1
+from symtrace.backends.native.vectormath.coefficients import ERF, ERFC, EXPM1
 
 _LN2 = float(LN2)
 
 # Below this, expm1(x) and sinh(x) round to x, in both widths.
 _NEGLIGIBLE = 2.0**-60
+
+# By float width, where erf has rounded to 1 and erfc to 0. The polynomials are fitted up to here.
+_ERF_LIMIT = {32: 4, 64: 6}
+_ERFC_LIMIT = {32: 11, 64: 28}
 
 
 def exp(x: Value) -> Value:
@@ -97,6 +102,21 @@ def expit(x: Value) -> Value:
     """1 / (1 + e^-x), or e^x / (1 + e^x) for negative x, so that nothing overflows."""
     small = exp(-abs(x))
     return (x < 0).select(small, 1) / (small + 1)
+
+
+def erf(x: Value) -> Value:
+    """-expm1(log(erfc(|x|))). That logarithm is smooth enough for one polynomial to serve every x."""
+    size = at_most(abs(x), _ERF_LIMIT[x.type.bits])
+    return copysign(damped_expm1(-mul_add(size, polynomial(size, ERF), size)), x)
+
+
+def erfc(x: Value) -> Value:
+    """exp(-a^2) / (1 + 2 a) times a factor near 1, where a = |x|; and erfc(-a) = 2 - erfc(a)."""
+    size = at_most(abs(x), _ERFC_LIMIT[x.type.bits])
+    gaussian = exp_of_sum(*exact_product(-size, size))
+    u = size / (size + 3)
+    tail = mul_add(gaussian, u * polynomial(u - 0.5, ERFC), gaussian) / mul_add(size, 2, 1)
+    return (x < 0).select(2 - tail, tail)
 
 
 def ln2_parts(like: Value) -> list[float]:

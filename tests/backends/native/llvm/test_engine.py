@@ -12,8 +12,7 @@ import pytest
 
 from symtrace.backends.native.llvm import engine
 from symtrace.backends.native.llvm.builder import F64, I64, PTR, VOID, Module
-from symtrace.backends.native.llvm.builtin import make_builtin
-from symtrace.backends.native.llvm.engine import compile_module
+from symtrace.backends.native.llvm.engine import compile_module, make_builtin
 from symtrace.backends.native.llvm.host import Host, host
 
 
