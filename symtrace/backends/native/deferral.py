@@ -3,8 +3,6 @@
 Fusion takes hundreds of times longer for a node than NumPy takes to run it on a few elements.
 """
 
-from __future__ import annotations
-
 import contextlib
 import random
 from collections.abc import Iterator

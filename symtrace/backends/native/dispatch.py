@@ -1,7 +1,5 @@
 """Compiles the variants of a kernel when they are first needed, and chains them."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Decides how a kernel's loops run for one variant: their order, and which of them is vectorised."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What one compiled version of a kernel assumes about its arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple

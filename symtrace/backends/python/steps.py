@@ -1,7 +1,5 @@
 """Renders a schedule as Python: a prologue that checks what fusion assumed, then each step."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext

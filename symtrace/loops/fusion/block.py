@@ -1,7 +1,5 @@
 """The state of lowering one block, and the terms in which each op's rule is written."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Finds the arrays and views that a loop's body can make on its first iteration, and keep for the others."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from symtrace.ir.op import Aliasing

@@ -4,8 +4,6 @@ It works backwards from the statements that stay, the roots, tracking at which i
 read each array. A definition is inlined if it is cheap to repeat, or if no element is computed twice.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence

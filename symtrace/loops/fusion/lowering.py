@@ -1,7 +1,5 @@
 """Lowers the nodes of a block to statements, one node at a time."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from functools import cache, partial

@@ -5,8 +5,6 @@ their values on in registers. Those that agree only on their leading loops becom
 that runs row by row, so a row is still in cache for the next stage.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Plans a block: lower its nodes, inline, merge, and list the steps that a backend then writes."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple

@@ -4,8 +4,6 @@ First every offset, size and constant becomes an argument, and kernels that are 
 An argument on which a whole group agrees becomes a constant again.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple, cast

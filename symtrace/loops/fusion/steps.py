@@ -1,7 +1,5 @@
 """The steps of a plan. Each array and view is made just before its first use."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from symtrace.ir.program import Node, Value

@@ -1,7 +1,5 @@
 """Cuts reductions into chunks that threads can share. A chunk's bounds depend on the extents alone."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Sequence
 from functools import reduce
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """How a kernel's arrays lie in memory in one call, and what that means for its loops."""
 
-from __future__ import annotations
-
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The Loop IR as text, for people to read."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """The order in which code computes the expressions at one depth of a loop nest."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Iterator
 
 from symtrace.loops.ir.expressions import Array, Const, Expr, Load, Reduce, Var, walk

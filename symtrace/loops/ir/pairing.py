@@ -5,8 +5,6 @@
 Row `i` is read again for every `j`, so it pays to copy it first into whatever form is quickest to read.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

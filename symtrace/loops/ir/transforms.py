@@ -1,7 +1,5 @@
 """Changes to a kernel's loops that keep its meaning. A backend applies those that suit its machine."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Lowering inside a whole loop, where code can check what it assumes, and leave if that is not so."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

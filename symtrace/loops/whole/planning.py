@@ -1,7 +1,5 @@
 """Decides whether a loop compiles whole, and lists its steps. It fuses each body as any block is fused."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any

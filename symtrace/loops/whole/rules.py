@@ -1,7 +1,5 @@
 """The ops that lower only inside a whole loop: unproved indices, conversions of scalars, small routines."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, cast
 

@@ -4,8 +4,6 @@ Its `self` is a list, `[ndarray, otherwise]`. Arguments that do not suit the var
 `otherwise`, before anything is written.
 """
 
-from __future__ import annotations
-
 import ctypes
 from functools import reduce
 

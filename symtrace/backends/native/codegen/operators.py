@@ -1,7 +1,5 @@
 """Each elementwise op, on scalars or vectors, with NumPy's results. Booleans are `i1`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction

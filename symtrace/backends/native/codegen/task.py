@@ -1,7 +1,5 @@
 """The function that runs a share of one phase's outer loops. The thread pool calls it once a task."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Branches and loops, as basic blocks and the phi nodes that join them."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """What this machine's CPU can do."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 

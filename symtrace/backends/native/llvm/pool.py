@@ -13,8 +13,6 @@ Workers start when first needed. They are plain OS threads that never enter Pyth
 hold up or disturb the interpreter's exit.
 """
 
-from __future__ import annotations
-
 import ctypes
 import os
 from functools import cache

@@ -1,7 +1,5 @@
 """Each of Python's scalar operations that machine code can do."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from symtrace.backends.native.codegen import operators

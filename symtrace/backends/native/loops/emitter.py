@@ -1,7 +1,5 @@
 """Emits a whole loop's control flow, its checks, and the exits that they lead to."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 

@@ -4,8 +4,6 @@ A frame is 64-bit slots: the fixed ones named here, the inputs, then two for eac
 message lie just before it, in the outbox.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 

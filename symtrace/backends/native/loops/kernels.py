@@ -1,7 +1,5 @@
 """Kernels as plain functions of a whole loop's module. They run small problems, on the calling thread."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 

@@ -1,7 +1,5 @@
 """What a whole loop's machine code tells Python. Each message has operands, which lie in the frame."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 

@@ -3,8 +3,6 @@
 Where Python would raise, or an int needs more bits, the code leaves and Python does the operation.
 """
 
-from __future__ import annotations
-
 import math
 from collections import ChainMap
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Turns the operands of a message into Python objects."""
 
-from __future__ import annotations
-
 import ctypes
 import struct
 from collections.abc import Sequence

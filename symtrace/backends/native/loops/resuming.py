@@ -1,7 +1,5 @@
 """Writes the Python that finishes a loop which machine code has left. It raises what NumPy raises."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """What the code of a whole loop holds at the point being written, and how it hands that to Python."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

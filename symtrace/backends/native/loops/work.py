@@ -1,7 +1,5 @@
 """Emits the steps of a whole loop that allocate, view and compute arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import reduce

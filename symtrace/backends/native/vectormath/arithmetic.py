@@ -1,7 +1,5 @@
 """The floating-point steps that the functions are made of."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

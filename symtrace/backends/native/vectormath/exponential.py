@@ -1,7 +1,5 @@
 """The exponential, hyperbolic and error functions. Each exponent is written as n ln 2 + r, with |r| <= ln 2 / 2."""
 
-from __future__ import annotations
-
 from symtrace.backends.native.llvm.builder import Value
 from symtrace.backends.native.vectormath.arithmetic import (
     LN2,

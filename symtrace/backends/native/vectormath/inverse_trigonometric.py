@@ -1,7 +1,5 @@
 """arcsin, arccos, arctan and arctan2."""
 
-from __future__ import annotations
-
 import math
 
 from symtrace.backends.native.llvm.builder import Value

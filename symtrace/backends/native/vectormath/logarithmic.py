@@ -1,7 +1,5 @@
 """Logarithms and the inverse hyperbolic functions. All write x as 2^e m, with m within sqrt(2) of 1."""
 
-from __future__ import annotations
-
 import math
 
 from symtrace.backends.native.llvm.builder import Value

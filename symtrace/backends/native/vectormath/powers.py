@@ -1,7 +1,5 @@
 """power, cbrt and hypot."""
 
-from __future__ import annotations
-
 import math
 from fractions import Fraction
 

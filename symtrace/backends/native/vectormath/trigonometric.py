@@ -1,7 +1,5 @@
 """sin, cos and tan. All write |x| as n pi / 2 + r, with |r| <= pi / 4."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from symtrace.backends.native.llvm.builder import F64, I64, Type, Value

@@ -1,7 +1,5 @@
 """Arrays made from sizes, and from other arrays laid side by side."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from symtrace.ir.program import Value

@@ -1,7 +1,5 @@
 """Views, which are only index arithmetic; stores into them; and gathers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

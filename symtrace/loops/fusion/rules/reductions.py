@@ -1,7 +1,5 @@
 """Reductions over any axes."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from symtrace.loops.fusion.block import Block, Element, lowers
