@@ -1,4 +1,4 @@
-"""The exponential, hyperbolic and error functions. Each exponent is written as n ln 2 + r, with |r| <= ln 2 / 2."""
+"""Exponential, hyperbolic and error functions. All write an exponent as n ln 2 + r, with |r| <= ln 2 / 2."""
 
 from symtrace.backends.native.llvm.builder import Value
 from symtrace.backends.native.vectormath.arithmetic import (
