@@ -4,8 +4,6 @@ It works backwards from the statements that stay, the roots, tracking at which i
 read each array. A definition is inlined if it is cheap to repeat, or if no element is computed twice.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -70,15 +68,12 @@ def _element(definition: Assign, expr: Expr, read: Load) -> Expr:
 
 def _reads(statement: Assign) -> _Reads:
     exprs = walk([statement.value])
-    reads: _Reads = {}
     loops = {load: set(statement.vars) for load in exprs if isinstance(load, Load)}
     for reduction in exprs:
         if isinstance(reduction, Reduce):
             for load in find(Load, [reduction.body]):
                 loops[load].update(reduction.vars)
-    for load, around in loops.items():
-        reads[load] = around <= {sole_var(index) for index in load.index}
-    return reads
+    return {load: around <= set(map(sole_var, load.index)) for load, around in loops.items()}
 
 
 def _cheap_arrays(loads: dict[Assign, _Reads], needed: set[Array]) -> set[Array]:

@@ -1,7 +1,5 @@
 """Decides whether a loop compiles whole, and lists its steps. It fuses each body as any block is fused."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,9 +18,8 @@ from symtrace.loops.fusion.lowering import as_call, is_quiet, rule_for
 from symtrace.loops.fusion.memory import Origins, origins_within
 from symtrace.loops.fusion.merging import Merged, Nest, merge, private_arrays
 from symtrace.loops.fusion.planning import Planner, in_memory
-from symtrace.loops.fusion.rules.table import only_if
 from symtrace.loops.fusion.sharing import share
-from symtrace.loops.fusion.speculation import Speculation, Unfusable
+from symtrace.loops.fusion.speculation import Speculation, Unfusable, only_if
 from symtrace.loops.ir import expressions as elements
 from symtrace.loops.ir.expressions import Apply, Argument, Array, find
 from symtrace.loops.ir.statements import (
@@ -230,12 +227,11 @@ class _Sequencer:
         nests = [item for item in merged if isinstance(item, Nest)]
         private = private_arrays(nests, needed)
         kernels = {n: kernel for n in nests if n.statements[0].loops and (kernel := n.kernel(private)).stages}
-        launches = dict(zip(kernels, share(list(kernels.values())), strict=True))
+        launches = share(kernels)
         for item in merged:
             if not isinstance(item, Nest):
                 self._end_segment(item)
             elif item in launches:
-                launches[item].statements = item.statements
                 self._add_launch(launches[item], launches[item])
             elif not (statement := item.statements[0]).loops:
                 self._add(statement, [statement.target, statement.value])
@@ -251,8 +247,8 @@ class _Sequencer:
             self._add(item, [expr for view in views for expr in (view.array, *view.shape, *view.origin)])
         elif isinstance(item, Product):
             self._hand_over(item.node.args)
-            (launch,) = share([Nest(item.definition).kernel(set())])
-            launch.statements = [item.definition]
+            nest = Nest(item.definition)
+            launch = share({nest: nest.kernel(set())})[nest]
             self._add_launch(Multiply(item.node, launch), launch)
         elif not isinstance(item, Barrier):
             step = self._controls[item.node]

@@ -1,7 +1,5 @@
 """The function that runs a share of one phase's outer loops. The thread pool calls it once a task."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -204,9 +202,7 @@ def _each_unit(
     if not counts:
         body([])
         return
-    units = counts[0]
-    for count in counts[1:]:
-        units *= count
+    units = reduce(Value.__mul__, counts)
     share, extra = units // task_count, units % task_count
     first = task * share + task.intrinsic("smin", extra)
     position: list[Value] = [first]

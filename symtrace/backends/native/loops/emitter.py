@@ -1,7 +1,5 @@
 """Emits a whole loop's control flow, its checks, and the exits that they lead to."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,15 +10,14 @@ from symtrace.backends.native.codegen.task import ALARM
 from symtrace.backends.native.llvm.builder import I64, PTR, Module, Value
 from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.arrays import Strided, common_layout
-from symtrace.backends.native.loops.forwarding import LastStore, sole_target
 from symtrace.backends.native.loops.messages import Level, Message
 from symtrace.backends.native.loops.numbers import REGISTERS, Number, span_of_range
 from symtrace.backends.native.loops.resuming import exit_at
-from symtrace.backends.native.loops.state import Held, State, load
+from symtrace.backends.native.loops.state import Held, LastStore, State, load, registers_of
 from symtrace.backends.native.loops.work import Work
 from symtrace.ir import program
 from symtrace.ir.program import Node, Region
-from symtrace.loops.ir.expressions import DOUBLE, INDEX
+from symtrace.loops.ir.expressions import DOUBLE, INDEX, Array
 from symtrace.loops.ir.layouts import Layout
 from symtrace.loops.ir.statements import (
     Allocate,
@@ -70,15 +67,19 @@ def render(loop: WholeLoop, layouts: Sequence[Layout]) -> Rendered:
             continue
 
 
-def _registers(items: Sequence[Held]) -> list[Value]:
-    return [r for item in items for r in (item.registers() if isinstance(item, Strided) else [item])]
-
-
 def _regrouped(registers: Sequence[Value], like: Sequence[Held]) -> list[Held]:
     rest = iter(registers)
     return [
         item.from_registers(rest, item.layout) if isinstance(item, Strided) else next(rest) for item in like
     ]
+
+
+def _sole_target(body: Body) -> Array | None:
+    """The array that `body` writes, if it is straight code on single elements with one store."""
+    steps = body.segments[0].steps
+    targets = [step.target.array for step in steps if isinstance(step, Assign) and not step.defines]
+    is_plain = len(body.segments) == 1 and all(isinstance(step, Assign) for step in steps)
+    return targets[0] if is_plain and len(targets) == 1 else None
 
 
 def _cannot_leave(_: Value) -> None:
@@ -242,7 +243,7 @@ class _Emitter:
 
         def arm() -> list[Value]:
             arms.append(self._body(branch.node, branch.bodies[len(arms)]))
-            return _registers(arms[-1])
+            return registers_of(arms[-1])
 
         merged = self._builder.if_else(self._numbers.truth(self._numbers.get(branch.condition)), arm, arm)
         like = [
@@ -271,13 +272,13 @@ class _Emitter:
                 self._carried_layouts[node, place] = layout = common_layout(before.layout, after.layout)
                 if layout != before.layout:
                     raise _LayoutNarrowed
-        return _registers(results)
+        return registers_of(results)
 
     def _for(self, loop: For) -> list[Held]:
         node, (body,), state, builder = loop.node, loop.bodies, self._state, self._builder
         start, stop, step = (self._numbers.whole(self._numbers.get(bound)) for bound in loop.bounds)
         iterations, lowest, highest = span_of_range(start, stop, step)
-        starts, target = self._starts(node, node.args[3:]), sole_target(body)
+        starts, target = self._starts(node, node.args[3:]), _sole_target(body)
 
         def iteration(
             count: Value, index: Value, address: Value, stored: Value, *carried: Value
@@ -294,7 +295,7 @@ class _Emitter:
             builder.constant(PTR, 0),
             builder.constant(operators.register_type(target.dtype) if target else I64, 0),
         )
-        first = [iterations.like(0), start.value, *nothing, *_registers(starts)]
+        first = [iterations.like(0), start.value, *nothing, *registers_of(starts)]
         return _regrouped(
             builder.while_loop(lambda count, *_: count.ne(iterations), iteration, first)[4:], starts
         )
@@ -304,11 +305,11 @@ class _Emitter:
         starts = self._starts(node, node.args)
 
         def goes_on(_: Value, *carried: Value) -> Value:
-            (result,) = _registers(self._body(node, test, _regrouped(carried, starts)))
+            (result,) = registers_of(self._body(node, test, _regrouped(carried, starts)))
             return self._numbers.truth(Number(result))
 
         def iteration(count: Value, *carried: Value) -> list[Value]:
             return [count + 1, *self._iteration(node, body, count, _regrouped(carried, starts))]
 
-        first = [self._builder.constant(I64, 0), *_registers(starts)]
+        first = [self._builder.constant(I64, 0), *registers_of(starts)]
         return _regrouped(self._builder.while_loop(goes_on, iteration, first)[1:], starts)

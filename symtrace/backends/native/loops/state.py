@@ -1,10 +1,9 @@
 """What the code of a whole loop holds at the point being written, and how it hands that to Python."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from symtrace.backends.native.codegen import operators
@@ -14,7 +13,6 @@ from symtrace.backends.native.llvm.builder import I8, I64, Builder, Value
 from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.arithmetic import OPERATIONS
 from symtrace.backends.native.loops.arrays import Strided
-from symtrace.backends.native.loops.forwarding import LastStore
 from symtrace.backends.native.loops.messages import AT_START, ArrayForm, Exit, Form, Message
 from symtrace.backends.native.loops.numbers import Number, Numbers
 from symtrace.ir import program
@@ -38,6 +36,10 @@ Held: TypeAlias = Strided | Value
 """An array, or the register of a NumPy scalar or a Python number."""
 
 
+def registers_of(items: Sequence[Held]) -> list[Value]:
+    return [r for item in items for r in (item.registers() if isinstance(item, Strided) else [item])]
+
+
 def key_of(array: Array) -> Any:
     return array.label.value or array.label
 
@@ -55,6 +57,20 @@ def load(builder: Builder, dtype: DType, pointer: Value) -> Value:
 
 def store(value: Value, pointer: Value) -> None:
     value.builder.store(value.convert(I8) if value.type.element == "i1" else value, pointer)
+
+
+@dataclass
+class LastStore:
+    """The latest store to `array`. Nothing has been written since.
+
+    It hands one iteration's element to the next in a register, as in `y[i] = f(y[i - 1])`, where the trip
+    through memory would be half of the time. The addresses are compared at run time, by a branch that always
+    goes the same way, so nothing has to be proved of the indices.
+    """
+
+    array: Array
+    address: Value
+    value: Value
 
 
 class State:
@@ -147,9 +163,7 @@ class State:
         self, subject: Exit | Kernel | program.Node | Print | None, operands: Sequence[tuple[Form, Held]]
     ) -> int:
         """Write a message's operands, and return its number."""
-        registers = [
-            r for _, held in operands for r in (held.registers() if isinstance(held, Strided) else [held])
-        ]
+        registers = registers_of([held for _, held in operands])
         for position, register in enumerate(registers, -len(registers)):
             store(register, frame.slot(self.builder, position))
         self.outbox_slots = max(self.outbox_slots, len(registers))
