@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symtrace.core.operands import ArrayProxy
+from symtrace.core.proofs import known_equal, stretched_axes
 from symtrace.core.shapes import Shape, larger, one_axis, product, replaced
+from symtrace.core.table import OPS
+from symtrace.ir.details import NO_DETAILS, At, Details, Slice, whole_axes
+from symtrace.ir.op import Aliasing
 from symtrace.symbolic.scalars import plain
 
 if TYPE_CHECKING:
@@ -62,7 +66,7 @@ class Array(ArrayProxy):
         return int(plain(self.symbolic_index()))
 
     def astype(self, dtype: Any) -> Array:
-        return self.builder.cast(self, dtype)
+        return self if self.dtype == dtype else self.builder.copy(self, dtype)
 
     def isnan(self) -> Array:
         return self.builder.map(np.isnan, self)
@@ -101,8 +105,16 @@ class Array(ArrayProxy):
 
     # The same elements in another arrangement.
 
+    def _view(self, name: str, argument: Any, shape: Shape, **fields: Any) -> Array:
+        return self.builder.view(OPS[name], self, (argument,), shape, **fields)
+
+    def _has_shape(self, shape: Shape) -> bool:
+        return len(shape) == self.ndim and all(map(known_equal, self.shape, shape))
+
     def reshape(self, *shape: Any) -> Array:
-        return self.builder.reshape(self, shape)
+        if self._has_shape(shape):
+            return self
+        return self._view("reshape", shape, shape, aliasing=Aliasing.MAYBE)
 
     def flat(self) -> Array:
         return self if self.ndim == 1 else self.reshape(self.size)
@@ -113,7 +125,11 @@ class Array(ArrayProxy):
         return array, one_axis(0 if axis is None else axis, array.ndim)
 
     def transpose(self, order: Iterable[int]) -> Array:
-        return self.builder.transpose(self, tuple(order))
+        order = tuple(order)
+        if order == tuple(range(self.ndim)):
+            return self
+        shape = tuple(self.shape[axis] for axis in order)
+        return self._view("transpose", order, shape, details=Details(source_axes=order))
 
     def moveaxis(self, source: int, destination: int) -> Array:
         order = [axis for axis in range(self.ndim) if axis != source % self.ndim]
@@ -123,9 +139,15 @@ class Array(ArrayProxy):
     def to_end(self, axes: Sequence[int]) -> Array:
         return self.transpose([*(axis for axis in range(self.ndim) if axis not in axes), *axes])
 
-    def expand(self, *axes: int) -> Array:
+    def expand(self, *added: int) -> Array:
         """With axes of one at these places of the result."""
-        return self.builder.expand(self, axes)
+        if not added:
+            return self
+        rank, own = self.ndim + len(added), iter(range(self.ndim))
+        added = tuple(place % rank for place in added)
+        axes = tuple(None if place in added else next(own) for place in range(rank))
+        shape = tuple(1 if axis is None else self.shape[axis] for axis in axes)
+        return self._view("expand_dims", added, shape, details=Details(source_axes=axes))
 
     def placed(self, axis: int, rank: int) -> Array:
         """With axes of one around it, so that its own start at `axis`."""
@@ -135,15 +157,28 @@ class Array(ArrayProxy):
         return self.expand(*range(rank - self.ndim))
 
     def broadcast_to(self, shape: Shape) -> Array:
-        return self.builder.broadcast(self, tuple(shape))
+        if self._has_shape(shape := tuple(shape)):
+            return self
+        details = NO_DETAILS
+        if (stretched := stretched_axes(self.shape, shape)) is not None:
+            axes = [None if is_stretched else axis for axis, is_stretched in enumerate(stretched)]
+            details = Details(source_axes=(*[None] * (len(shape) - self.ndim), *axes))
+        result = self._view("broadcast_to", shape, shape, details=details)
+        result._value.read_only = True
+        return result
+
+    def _pick(self, axis: int, part: Any, entry: At | Slice, *sizes: Any) -> Array:
+        axis %= self.ndim
+        key, index = (*[slice(None)] * axis, part, ...), replaced(whole_axes(self.shape), axis, entry)
+        return self._view("getitem", key, replaced(self.shape, axis, *sizes), details=Details(index=index))
 
     def slice(self, axis: int, start: Any, length: Any) -> Array:
         """These elements must exist."""
-        return self.builder.slice(self, axis % self.ndim, start, length)
+        return self._pick(axis, slice(start, start + length), Slice(start, 1, length), length)
 
     def at(self, axis: int, position: Any) -> Array:
         """Without the axis. The position must be in range, and counted from the start."""
-        return self.builder.slice(self, axis % self.ndim, position, None)
+        return self._pick(axis, position, At(position))
 
     def neighbours(self, axis: int) -> tuple[Array, Array]:
         """All but the first along an axis, and all but the last."""
@@ -151,7 +186,8 @@ class Array(ArrayProxy):
         return self.slice(axis, 1, length), self.slice(axis, 0, length)
 
     def flip(self, axis: int) -> Array:
-        return self.builder.flip(self, axis % self.ndim)
+        axis %= self.ndim
+        return self._view("flip", axis, self.shape, details=Details(index=whole_axes(self.shape, [axis])))
 
     def take(self, index: Any, axis: int = 0) -> Array:
         """The indices must be in range, and counted from the start."""

@@ -6,7 +6,6 @@ already, so where it cannot prove two sizes equal, it writes a formula that cove
 """
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,10 +15,10 @@ from symtrace.core import effects
 from symtrace.core.arrays import Array
 from symtrace.core.elementwise import loop_of, ufunc_op
 from symtrace.core.operands import NoRule, spec_of
-from symtrace.core.proofs import Proofs
-from symtrace.core.shapes import Shape, all_equal, identical, product, replaced
+from symtrace.core.proofs import Proofs, common_shape, stretched_axes
+from symtrace.core.shapes import Shape, all_equal, product, replaced
 from symtrace.core.table import OPS
-from symtrace.ir.details import NO_DETAILS, At, Details, Slice, whole_axes
+from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing, Op, Raises, pure_form_of
 from symtrace.ir.program import Buffer, Node, Region, Value
 from symtrace.ir.spec import Spec
@@ -27,7 +26,7 @@ from symtrace.ir.trees import leaves, map_leaves
 from symtrace.symbolic.checking import known
 from symtrace.symbolic.env import SIZE_RANGE, Role
 from symtrace.symbolic.expressions import Expr, is_constant, is_expr, value_of
-from symtrace.symbolic.scalars import Sym, is_number, number_type, select, wrap
+from symtrace.symbolic.scalars import Sym, is_number, number_type, wrap
 
 INDEX, BOOL = np.dtype(np.intp), np.dtype(bool)
 
@@ -202,18 +201,12 @@ class Builder:
         self.append(OPS[name], args, result, **fields)
         return result
 
-    def _view(self, op: Op, x: Array, args: Any, shape: Shape, **fields: Any) -> Array:
-        x = self.boxed(x)
-        result = self._new(Spec.of(shape, x.dtype), viewed=x)
-        self.append(op, (x, *args), result, **{"aliasing": Aliasing.VIEW, **fields})
-        return result
-
     # Making arrays.
 
     def array(self, value: Any, dtype: Any = None) -> Array:
         """`np.asarray(value, dtype)`, except that a NumPy scalar may stay one."""
         if isinstance(value, Array):
-            return value if dtype is None else self.cast(value, dtype)
+            return value if dtype is None else value.astype(dtype)
         if is_number(value) or isinstance(value, np.generic):
             return self.full((), value, self.result_type(value) if dtype is None else dtype)
         if self.has_operands(value):
@@ -260,9 +253,6 @@ class Builder:
             details=_stretching(operands, shape),
         )
 
-    def cast(self, x: Array, dtype: Any) -> Array:
-        return x if x.dtype == dtype else self.copy(x, dtype)
-
     def copy(self, x: Array, dtype: Any) -> Array:
         return self._make("astype", (x, np.dtype(dtype)), x.shape, dtype, decays=x._value.scalar)
 
@@ -281,52 +271,13 @@ class Builder:
         self.append(OPS[which.__name__], (x,), result, aliasing=Aliasing.UNKNOWN)
         return result
 
-    # Views.
+    # Views. `Array` has the plain ones.
 
-    def transpose(self, x: Array, order: tuple[int, ...]) -> Array:
-        if order == tuple(range(x.ndim)):
-            return x
-        shape = tuple(x.shape[axis] for axis in order)
-        return self._view(OPS["transpose"], x, (order,), shape, details=Details(source_axes=order))
-
-    def expand(self, x: Array, added: tuple[int, ...]) -> Array:
-        if not added:
-            return x
-        rank, own = x.ndim + len(added), iter(range(x.ndim))
-        added = tuple(place % rank for place in added)
-        axes = tuple(None if place in added else next(own) for place in range(rank))
-        shape = tuple(1 if axis is None else x.shape[axis] for axis in axes)
-        return self._view(OPS["expand_dims"], x, (added,), shape, details=Details(source_axes=axes))
-
-    def broadcast(self, x: Array, shape: Shape) -> Array:
-        if len(shape) == x.ndim and all(map(_are_equal, x.shape, shape)):
-            return x
-        details = NO_DETAILS
-        if (stretched := _stretched(x, shape)) is not None:
-            axes = [None if is_stretched else axis for axis, is_stretched in enumerate(stretched)]
-            details = Details(source_axes=(*[None] * (len(shape) - x.ndim), *axes))
-        result = self._view(OPS["broadcast_to"], x, (shape,), shape, details=details)
-        result._value.read_only = True
+    def view(self, op: Op, x: Array, args: Any, shape: Shape, **fields: Any) -> Array:
+        x = self.boxed(x)
+        result = self._new(Spec.of(shape, x.dtype), viewed=x)
+        self.append(op, (x, *args), result, **{"aliasing": Aliasing.VIEW, **fields})
         return result
-
-    def reshape(self, x: Array, shape: Shape) -> Array:
-        if len(shape) == x.ndim and all(map(_are_equal, x.shape, shape)):
-            return x
-        return self._view(OPS["reshape"], x, (shape,), shape, aliasing=Aliasing.MAYBE)
-
-    def slice(self, x: Array, axis: int, start: Any, length: Any) -> Array:
-        """With no length, the axis is dropped."""
-        entry: At | Slice
-        if length is None:
-            part, entry, shape = start, At(start), replaced(x.shape, axis)
-        else:
-            part, entry, shape = (
-                slice(start, start + length),
-                Slice(start, 1, length),
-                replaced(x.shape, axis, length),
-            )
-        details = Details(index=replaced(whole_axes(x.shape), axis, entry))
-        return self._view(OPS["getitem"], x, ((*[slice(None)] * axis, part, ...),), shape, details=details)
 
     def index(self, x: Array, key: tuple[Any, ...]) -> Array:
         """Basic indexing as Python has it, with an entry for each axis. An int may be out of range."""
@@ -341,14 +292,9 @@ class Builder:
                 bound[len(shape)] = size = self._symbol(int, is_size=True)
             if part is None or type(part) is slice:
                 shape.append(size)
-        result = self._view(OPS["getitem"], x, ((*key, ...),), tuple(shape), raises=Raises.BY_DATA)
+        result = self.view(OPS["getitem"], x, ((*key, ...),), tuple(shape), raises=Raises.BY_DATA)
         self.nodes[-1].sizes = {size.expr: (result._value, axis) for axis, size in bound.items()}
         return result
-
-    def flip(self, x: Array, axis: int) -> Array:
-        return self._view(
-            OPS["flip"], x, (axis,), x.shape, details=Details(index=whole_axes(x.shape, [axis]))
-        )
 
     # Joining and picking.
 
@@ -357,7 +303,7 @@ class Builder:
             return parts[0]
         dtype, axis = self.result_type(*parts), axis % parts[0].ndim
         shape = replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
-        parts = [self.cast(part, dtype) for part in parts]
+        parts = [part.astype(dtype) for part in parts]
         return self._make("concatenate", (parts, axis), shape, dtype, details=Details(joined_axis=axis))
 
     def take(self, x: Array, index: Array, axis: int, checked: bool = False) -> Array:
@@ -451,7 +397,7 @@ class Builder:
             holds = bool(holds.all())
         if not isinstance(holds, Array) and known(holds):
             return x
-        return self._view(CHECK, x, (holds, error, message), x.shape, raises=Raises.BY_DATA)
+        return self.view(CHECK, x, (holds, error, message), x.shape, raises=Raises.BY_DATA)
 
     def check_shape(self, x: Array, shape: Shape, message: str) -> Array:
         return self.check(x, all_equal(x.shape, shape), ValueError, message)
@@ -490,31 +436,5 @@ class Builder:
         return self._control(effects.FORI_LOOP, (0, count, 1, carry), carry, region)
 
 
-def _are_equal(a: Any, b: Any) -> bool:
-    return identical(a, b) or known(a == b)
-
-
-def _stretched(x: Array, shape: Shape) -> tuple[bool, ...] | None:
-    """Which of its axes broadcast to give this shape, if that can be proved."""
-    kept = list(map(_are_equal, x.shape, shape[len(shape) - x.ndim :]))
-    is_settled = all(is_kept or _are_equal(size, 1) for is_kept, size in zip(kept, x.shape, strict=True))
-    return tuple(not is_kept for is_kept in kept) if is_settled else None
-
-
 def _stretching(operands: Sequence[Any], shape: Shape) -> Details:
-    return Details(tuple(_stretched(x, shape) if isinstance(x, Array) else None for x in operands))
-
-
-def common_shape(*shapes: Shape) -> Shape:
-    """Of shapes that are known to broadcast."""
-
-    def common(sizes: Sequence[Any]) -> Any:
-        found = 1
-        for size in sizes:
-            if identical(found, 1):
-                found = size
-            elif not (identical(size, 1) or _are_equal(found, size)):
-                found = select(found == 1, size, found)
-        return found
-
-    return tuple(map(common, itertools.zip_longest(*map(reversed, shapes), fillvalue=1)))[::-1]
+    return Details(tuple(stretched_axes(x.shape, shape) if isinstance(x, Array) else None for x in operands))

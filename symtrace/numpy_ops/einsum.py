@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symtrace.core.arrays import Array
-from symtrace.core.builder import Builder, common_shape
+from symtrace.core.builder import Builder
 from symtrace.core.decompositions import decomposes
 from symtrace.core.operands import NoRule, probe, shrunk, spec_of, with_shapes
+from symtrace.core.proofs import common_shape
 from symtrace.core.shapes import Shape, broadcast, equal, impossible, product
 from symtrace.core.table import define, verified
 from symtrace.ir.op import Aliasing, Prediction

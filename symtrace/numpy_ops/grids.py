@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from symtrace.core.arrays import Array
-from symtrace.core.builder import BOOL, Builder, common_shape
+from symtrace.core.builder import BOOL, Builder
 from symtrace.core.decompositions import decomposes
 from symtrace.core.operands import NoRule, probe, shrunk, spec_of, with_shapes
+from symtrace.core.proofs import common_shape
 from symtrace.core.shaped import Operand, Sizes, shaped
 from symtrace.core.shapes import (
     Shape,

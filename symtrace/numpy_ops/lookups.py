@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from symtrace.core.arrays import Array
-from symtrace.core.builder import INDEX, Builder, common_shape
+from symtrace.core.builder import INDEX, Builder
 from symtrace.core.decompositions import decomposes
 from symtrace.core.operands import NoRule, spec_of
+from symtrace.core.proofs import common_shape
 from symtrace.core.shaped import Operand, Positions, shaped
 from symtrace.core.shapes import (
     Shape,

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from symtrace.core.arrays import Array
-from symtrace.core.builder import BOOL, INDEX, SCATTER, Builder, common_shape
+from symtrace.core.builder import BOOL, INDEX, SCATTER, Builder
 from symtrace.core.decompositions import decomposes
 from symtrace.core.operands import NoRule, spec_of
+from symtrace.core.proofs import common_shape
 from symtrace.core.shapes import Shape, all_equal, larger, one_axis, product, smaller
 from symtrace.core.table import OPS, define
 from symtrace.core.writes import first_argument

@@ -9,9 +9,10 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from symtrace.core.arrays import Array
-from symtrace.core.builder import Builder, common_shape
+from symtrace.core.builder import Builder
 from symtrace.core.decompositions import decomposes
 from symtrace.core.operands import NoRule, is_array, probe, spec_of
+from symtrace.core.proofs import common_shape
 from symtrace.core.shaped import Operand, Sizes, shaped
 from symtrace.core.shapes import (
     Shape,
