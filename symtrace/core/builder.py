@@ -113,6 +113,11 @@ class Builder:
         return tuple(map(self.held, self._result.shape))
 
     @property
+    def ufunc(self) -> Any:
+        """The one whose method is called, as in `np.add.at`."""
+        return self.op.reference.__self__  # type: ignore[attr-defined]
+
+    @property
     def _result(self) -> Value:
         if type(first := leaves(self.call.results)[0]) is not Value:
             raise NoRule

@@ -232,9 +232,8 @@ def arange_length(start: Any, stop: Any, step: Any) -> Any:
     return larger(math.ceil(steps), 0)
 
 
-def _array_rule(
-    function: Callable[..., Any], least_rank: int, object: Any, /, *args: Any, **options: Any
-) -> Prediction:
+def _array_rule(function: Callable[..., Any], object: Any, /, *args: Any, **options: Any) -> Prediction:
+    least_rank = int(function in (np.ascontiguousarray, np.asfortranarray))
     copy = options.get("copy", function is np.array or None)
     rank = max(least_rank, int(options.get("ndmin", 0)))
     if options.keys() - {"dtype", "order", "copy", "ndmin", "subok", "device"} or copy not in (True, None):
@@ -258,12 +257,5 @@ def _array_rule(
     return Prediction(result, raises=max(errors, key=list(Raises).index, default=Raises.NEVER))
 
 
-_ARRAY_MAKERS: tuple[tuple[Callable[..., Any], int], ...] = (
-    (np.array, 0),
-    (np.asarray, 0),
-    (np.asanyarray, 0),
-    (np.ascontiguousarray, 1),
-    (np.asfortranarray, 1),
-)
-for _function, _least_rank in _ARRAY_MAKERS:
-    define(_function.__name__, _function, partial(_array_rule, _function, _least_rank), raises=Raises.NEVER)
+for _function in (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray):
+    define(_function.__name__, _function, partial(_array_rule, _function), raises=Raises.NEVER)

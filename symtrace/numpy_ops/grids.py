@@ -189,15 +189,15 @@ def _ix(b: Builder, *args: Array) -> list[Array]:
 # `np.mgrid[key]`, `np.r_[key]` and their relatives.
 
 
+def _bounds(part: slice) -> tuple[Any, Any, Any]:
+    return 0 if part.start is None else part.start, part.stop, 1 if part.step is None else part.step
+
+
 def _slice_length(part: Any) -> Any:
     """A complex step is a number of points."""
     if not isinstance(part, slice):
         raise NoRule
-    start, stop, step = (
-        (0 if part.start is None else part.start),
-        part.stop,
-        1 if part.step is None else part.step,
-    )
+    start, stop, step = _bounds(part)
     if not {number_type(start), number_type(stop)} <= {int, float}:
         raise NoRule
     if number_type(step) is complex:
@@ -273,13 +273,13 @@ def _line(b: Builder, part: Any, is_dense: bool = False) -> Array:
     """What a slice stands for."""
     if not isinstance(part, slice):
         return b.array(part, b.dtype)
-    start, step = 0 if part.start is None else part.start, 1 if part.step is None else part.step
+    start, stop, step = _bounds(part)
     if number_type(step) is complex:
-        return _linspace(b, start, part.stop, _slice_length(part))[0].astype(b.dtype)
+        return _linspace(b, start, stop, _slice_length(part))[0].astype(b.dtype)
     first, second = b.array(start, b.dtype), b.array(start + step, b.dtype)
     distance = second - first if b.op.name in ("r_", "c_") else step  # `arange` goes by its first two
     line: Array = b.iota(_slice_length(part)).astype(b.dtype) * distance + first
-    is_allowed = not is_dense or (part.stop - start) / step > -1
+    is_allowed = not is_dense or (stop - start) / step > -1
     return b.check(line, is_allowed, ValueError, "negative dimensions are not allowed")
 
 

@@ -36,13 +36,8 @@ def _squares(a: Any) -> tuple[Shape, Any]:
     return batch, rows
 
 
-@shaped(np.linalg.norm)
+@shaped(np.linalg.norm, np.linalg.vector_norm)
 def norm(x: Operand, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Shape:
-    return reduced(x.shape, axis, keepdims)
-
-
-@shaped(np.linalg.vector_norm)
-def vector_norm(x: Operand, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Shape:
     return reduced(x.shape, axis, keepdims)
 
 

@@ -77,9 +77,8 @@ def _choose(b: Builder, a: Array, choices: Any, *, mode: Any = "raise") -> Array
 def select(condlist: Any, choicelist: Any, default: Operand = None) -> Shape:
     if not all(isinstance(items, (list, tuple)) for items in (condlist, choicelist)):
         raise NoRule
-    return broadcast(*(spec_of(x).shape for x in (*condlist, *choicelist)), default.shape if default else ())[
-        0
-    ]
+    shapes = [spec_of(x).shape for x in (*condlist, *choicelist)]
+    return broadcast(*shapes, default.shape if default else ())[0]
 
 
 @decomposes(np.select)

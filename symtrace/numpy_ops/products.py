@@ -171,7 +171,7 @@ def _kron(b: Builder, x: Array, y: Array, /) -> Array:
     return blocks.reshape(*aligned_products(x.shape, y.shape))
 
 
-@shaped(np.cross, extent=3)
+@shaped(np.cross, np.linalg.cross, extent=3)
 def cross(
     a: Operand, b: Operand, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None
 ) -> Shape:
@@ -182,9 +182,6 @@ def cross(
     batch, _ = broadcast(replaced(a.shape, first), replaced(b.shape, second))
     place = one_axis(axisc, len(batch) + 1)
     return (*batch[:place], 3, *batch[place:])
-
-
-shaped(np.linalg.cross, extent=3)(cross)
 
 
 @decomposes(np.cross, np.linalg.cross)

@@ -205,7 +205,7 @@ def _setitem(b: Builder, a: Array, key: Any, value: Any) -> Array:
 
 @decomposes("ufunc.at")
 def _at(b: Builder, a: Array, indices: Any, value: Any = False, /) -> Array:
-    return _update(b, a, indices, value, b.op.reference.__self__)  # type: ignore[attr-defined]
+    return _update(b, a, indices, value, b.ufunc)
 
 
 @decomposes(np.put_along_axis)

@@ -44,23 +44,19 @@ def _outer(a: Operand, b: Operand, /, *, dtype: Any = None) -> list[Shape]:
     return [a.shape + b.shape] * 2
 
 
-def _ufunc_of(b: Builder) -> Any:
-    return b.op.reference.__self__  # type: ignore[attr-defined]
-
-
 @decomposes("ufunc.reduce", exact=True)
 def _reduce_by(
     b: Builder, array: Array, axis: Any = 0, dtype: Any = None, *, where: Array | None = None, **options: Any
 ) -> Array:
-    if (ufunc := _ufunc_of(b)) not in REDUCTIONS:
+    if b.ufunc not in REDUCTIONS:
         raise NoRule
-    return reduce(b, array, axis, dtype, where=where, ufunc=ufunc, **options)
+    return reduce(b, array, axis, dtype, where=where, ufunc=b.ufunc, **options)
 
 
 @decomposes("ufunc.accumulate")
 def _accumulate_by(b: Builder, array: Array, axis: Any = 0, dtype: Any = None) -> Array:
     """By doubling: after each step, an element covers twice as many of those before it."""
-    ufunc, axis = _ufunc_of(b), one_axis(axis, array.ndim)
+    ufunc, axis = b.ufunc, one_axis(axis, array.ndim)
     if ufunc.__name__ not in _ASSOCIATIVE.split() or "out" in b.call.kwargs:
         raise NoRule
     if ufunc in (np.add, np.multiply):
@@ -78,7 +74,7 @@ def _accumulate_by(b: Builder, array: Array, axis: Any = 0, dtype: Any = None) -
 @decomposes("ufunc.outer")
 def _outer_by(b: Builder, x: Array, y: Array, /, *, dtype: Any = None) -> tuple[Array, ...]:
     x, y = b.array(x, dtype), b.array(y, dtype)
-    return b.map_several(_ufunc_of(b), x.placed(0, x.ndim + y.ndim), y)
+    return b.map_several(b.ufunc, x.placed(0, x.ndim + y.ndim), y)
 
 
 _RULES: dict[str, tuple[Any, tuple[str, ...]]] = {

@@ -54,21 +54,17 @@ def on_the_host(
         raise refusal(adapter, f"run {node.op.name}", node.line, unable)
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        flags = iter(is_scalar)
+
+        def fetched(leaf: Any) -> Any:
+            as_scalar = next(flags, False)
+            return (fetch(leaf)[()] if as_scalar else fetch(leaf)) if is_foreign(leaf) else leaf
+
         with blaming(adapter, node):
-            args, kwargs = _host_arguments(fetch, is_scalar, args, kwargs)
+            args, kwargs = map_leaves(fetched, (args, kwargs))
             return map_leaves(adapter.settle, reference(*args, **kwargs))
 
     return call
-
-
-def _host_arguments(fetch: Callable[[Any], Any], is_scalar: list[bool], *arguments: Any) -> Any:
-    flags = iter(is_scalar)
-
-    def fetched(leaf: Any) -> Any:
-        as_scalar = next(flags, False)
-        return (fetch(leaf)[()] if as_scalar else fetch(leaf)) if is_foreign(leaf) else leaf
-
-    return map_leaves(fetched, arguments)
 
 
 def _from_own_namespace(c: Call, *args: Any, **kwargs: Any) -> Any:

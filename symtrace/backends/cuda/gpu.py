@@ -1,7 +1,5 @@
 """How a replay allocates arrays on the GPU, and launches its kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache
 from typing import Any

@@ -40,14 +40,10 @@ def upload(value: Any, dtype: Any = None) -> Any:
         return value if dtype is None else value.astype(dtype, copy=False)
     if isinstance(value, (list, tuple)) and any(map(is_on_device, leaves(value))):
         if dtype is None:
-            dtype = np.result_type(*(_dtype_of(leaf) for leaf in leaves(value)))
+            dtype = np.result_type(*((x if is_on_device(x) else np.asarray(x)).dtype for x in leaves(value)))
         return cupy.stack([upload(item, dtype) for item in value])
     host = np.asarray(value, dtype)
     return cupy.asarray(host if host.flags.aligned else host.copy())
-
-
-def _dtype_of(leaf: Any) -> Any:
-    return leaf.dtype if is_on_device(leaf) else np.asarray(leaf).dtype
 
 
 def download(tree: Any) -> Any:

@@ -62,7 +62,7 @@ def _operator(op_type: str, reflected: bool = False, dtype: Any = None) -> Calla
             and any(_may_be_dropped(op_type, x) for x in operands)
         ):
             return _in_disguise(op_type, *operands)
-        return op(op_type, *operands, dtype=dtype, rank=max(self.ndim, other.ndim))
+        return binary(op_type, *operands, dtype=dtype)
 
     return method
 
@@ -219,6 +219,11 @@ def op(op_type: str, *inputs: Tensor, dtype: Any = None, rank: int | None = None
         add_node(op_type, inputs, [made[key]], **options)
     result: Tensor = made[key]
     return result
+
+
+def binary(op_type: str, x: Tensor, y: Tensor, **options: Any) -> Tensor:
+    """A node whose two inputs broadcast."""
+    return op(op_type, x, y, rank=max(x.ndim, y.ndim), **options)
 
 
 def shape_of(tensor: Tensor) -> Tensor:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from symtrace.backends.onnx import tensors as t
-from symtrace.backends.onnx.builder import NoForm, Tensor, current, element_type, text
-from symtrace.backends.onnx.lowerings.elementwise import same_array
+from symtrace.backends.onnx.builder import NoForm, Tensor, branch, current, element_type, text
+from symtrace.backends.onnx.lowerings.ufuncs import apply
 from symtrace.backends.onnx.scalars import DTYPES
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
@@ -41,6 +41,16 @@ class Input:
 def _is_number(value: Any) -> bool:
     is_scalar = isinstance(value, (np.number, np.bool_)) and value.dtype.kind != "c" and value.itemsize <= 8
     return is_scalar or type(value) in (bool, float) or (type(value) is int and -(2**63) <= value < 2**63)
+
+
+def _same_array(a: Tensor, b: Tensor) -> Tensor:
+    def compare() -> list[Tensor]:
+        return [t.every(apply(np.equal, a, b) | (t.isnan(a) & t.isnan(b)))]
+
+    if a.ndim != b.ndim:
+        return t.array(False)
+    same_shape = t.every(t.vector(a.shape).equals(t.vector(b.shape)))
+    return branch(same_shape, compare, lambda: [t.array(False)])[0]
 
 
 class Inputs:
@@ -108,7 +118,7 @@ class Inputs:
             and len(paths := check.paths()) == 2
             and all(p in self.at for p in paths)
         ):
-            return same_array(self.at[paths[0]].tensor, self.at[paths[1]].tensor)
+            return _same_array(self.at[paths[0]].tensor, self.at[paths[1]].tensor)
         if check.kind not in ("equals", "is_object") or not _is_number(check.operands[1]):
             return True
         path, value = check.operands[:2]

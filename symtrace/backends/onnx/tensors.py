@@ -14,6 +14,7 @@ from symtrace.backends.onnx.builder import (
     NoForm,
     Size,
     Tensor,
+    binary,
     check,
     constant,
     element_type,
@@ -126,7 +127,7 @@ def divided(x: Any, y: Any) -> tuple[Any, Any]:
     dtype = x.dtype if isinstance(x, Tensor) else y.dtype
     x, y = array(x, dtype), array(y, dtype)
     if y.value is not None and (y.value > 0).all():
-        rest = op("Mod", x, y, rank=max(x.ndim, y.ndim))
+        rest = binary("Mod", x, y)
         quotient = x / y
         return quotient - cast((x < 0) & (rest > 0), dtype), rest
     by_zero, negates = y.equals(0), y.equals(-1) if dtype.kind == "i" else False
@@ -211,7 +212,9 @@ def flat(x: Tensor) -> Tensor:
 
 def with_axis(value: Any, axis: Any) -> tuple[Tensor, int]:
     """The tensor and one of its axes, counted from the start. With no axis, the tensor is flattened."""
-    x = flat(array(value)) if axis is None else array(value)
+    x = array(value)
+    if axis is None or not x.ndim:
+        return flat(x), 0
     (axis,) = axes_of(axis, x.ndim)
     return x, axis
 
@@ -252,11 +255,6 @@ def squeeze(x: Tensor, axes: Iterable[int]) -> Tensor:
 
 def with_rank(x: Tensor, rank: int) -> Tensor:
     return unsqueeze(x, range(rank - x.ndim))
-
-
-def placed(x: Tensor, axis: int, rank: int) -> Tensor:
-    """With axes of one around it, so that its own start at `axis`."""
-    return unsqueeze(x, [*range(axis), *range(axis + x.ndim, rank)])
 
 
 def transpose(x: Tensor, order: Iterable[int]) -> Tensor:

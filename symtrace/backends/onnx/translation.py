@@ -210,12 +210,10 @@ class Translator:
         outer, self.barrier = self.barrier, None
         self.bind_all(region.parameters, given, region.sizes)
         self.add(region.nodes)
-        is_test = like is None
-        results = (
-            [t.array(self.read(region.results[0]), BOOL)]
-            if is_test
-            else self.tensors(region.results, like or ())
-        )
+        if like is None:  # a loop's test
+            results = [t.array(self.read(region.results[0]), BOOL)]
+        else:
+            results = self.tensors(region.results, like)
         self.barrier = outer
         return results
 

@@ -12,7 +12,7 @@ ON_THE_DEVICE = frozenset(["zeros", "ones", "empty", "full", "arange"])
 
 @lowers("zeros ones empty")
 def filled(c: Call, shape: Any, dtype: Any = None, order: Any = None, *, device: Any = None) -> Any:
-    return c.full(integers(shape), c.op.name.startswith("ones"), c.dtype)
+    return c.full(integers(shape), c.op.name == "ones", c.dtype)
 
 
 @lowers("full")
@@ -49,8 +49,7 @@ def filled_like(c: Call, a: Any, *args: Any, **kwargs: Any) -> Any:
 
 @lowers("arange")
 def arange(c: Call, *bounds: Any, **options: Any) -> Any:
-    if any(map(is_foreign, bounds)):
-        bounds = tuple(c.adapter.read(bound)[()] if is_foreign(bound) else bound for bound in bounds)
+    bounds = tuple(c.adapter.read(bound)[()] if is_foreign(bound) else bound for bound in bounds)
     if options or c.dtype != INDEX or any(type(bound) is not int for bound in bounds):
         return c.array(np.arange(*bounds, **options))  # its length and rounding are NumPy's own
     steps = range(*bounds)

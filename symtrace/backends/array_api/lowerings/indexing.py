@@ -1,4 +1,4 @@
-"""Basic indexing, `take` and `nonzero`."""
+"""Basic indexing, `take`, `delete` and `nonzero`."""
 
 import math
 from functools import partial
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.array_api.lowerings.table import INDEX, Call, along, lowers
+from symtrace.backends.array_api.lowerings.table import INDEX, Call, lowers
 from symtrace.core.builder import wrap_indices
 from symtrace.ir.program import Value
 from symtrace.ir.trees import leaves
@@ -34,15 +34,17 @@ def take_along(c: Call, a: Any, index: Any, axis: int) -> Any:
     if 0 in shape:
         return c.full(shape, 0, c.adapter.dtype(a))
     if c.adapter.is_lazy and not is_foreign(index):  # Dask then reads only the chunks that it needs
-        return c.reshape(a[along(axis, index.ravel())], shape)
+        return c.reshape(a[(*[slice(None)] * axis, index.ravel(), ...)], shape)
     return c.reshape(c.xp.take(a, c.flat(c.array(index)), axis=axis), shape)
 
 
-def nonzero(c: Call, mask: Any, sized: bool = True) -> tuple[Any, ...]:
-    if not is_foreign(mask) or 0 in mask.shape:
-        return tuple(np.nonzero(np.zeros(tuple(mask.shape)) if is_foreign(mask) else mask))
+@lowers("nonzero", accepts=lambda a, **_: getattr(a, "ndim", 1))
+def nonzero(c: Call, a: Any) -> tuple[Any, ...]:
+    mask = c.array(a, bool)
+    if 0 in mask.shape:
+        return np.nonzero(np.zeros(tuple(mask.shape)))
     c.adapter.check_has_values(mask)
-    return tuple(map(c.adapter.sized, c.xp.nonzero(mask)) if sized else c.xp.nonzero(mask))
+    return tuple(c.xp.nonzero(mask))
 
 
 def ascending(
@@ -83,7 +85,7 @@ def getitem(c: Call, a: Any, key: Any) -> Any:
             c.flat(c.array(key)),
         )
         is_lazy = c.adapter.is_lazy and 0 not in (*a.shape, *mask.shape)
-        return rows[mask] if is_lazy else take_along(c, rows, nonzero(c, mask)[0], 0)
+        return rows[mask] if is_lazy else take_along(c, rows, c.adapter.sized(nonzero(c, mask)[0]), 0)
     basic, flipped, shape = ascending(c, tuple(a.shape), key)
     part = a[basic] if basic else a
     part = c.reshape(c.xp.flip(part, axis=flipped) if flipped else part, shape)
@@ -98,3 +100,10 @@ def take(c: Call, a: Any, indices: Any, axis: Any = None) -> Any:
     return take_along(
         c, a, index if c.is_in_range or is_unused else in_range(c, index, a.shape[axis], axis), axis
     )
+
+
+@lowers("delete")
+def delete(c: Call, arr: Any, obj: Any, axis: Any = None) -> Any:
+    a, axis = c.with_axis(arr, axis)
+    kept = np.delete(np.arange(a.shape[axis]), c.adapter.read(obj) if is_foreign(obj) else obj)
+    return take_along(c, a, kept, axis)

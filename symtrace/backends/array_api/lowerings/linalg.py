@@ -11,7 +11,7 @@ from symtrace.numpy_ops.einsum import subscripts_and_operands
 
 @lowers("matmul")
 def matmul(c: Call, x1: Any, x2: Any, /, *, dtype: Any = None) -> Any:
-    dtype = c.promoted(x1, x2) if dtype is None else np.dtype(dtype)
+    dtype = np.result_type(c.adapter.dtype(x1), c.adapter.dtype(x2)) if dtype is None else np.dtype(dtype)
     working = np.int64 if dtype.kind == "b" else dtype
     a, b = c.array(x1, working), c.array(x2, working)
     if 0 in (*a.shape, *b.shape) and c.adapter.is_lazy:  # Dask has no chunks to add up
@@ -124,12 +124,9 @@ def svd(c: Call, a: Any, full_matrices: Any = True, compute_uv: Any = True, herm
 
 
 def _signal(c: Call, a: Any, axes: Any) -> Any:
-    a = _inexact(c, a) if c.op.name.startswith(("fft.rfft", "fft.ihfft")) else c.array(a, _complex(c.dtype))
+    takes_reals = c.op.name.startswith(("fft.rfft", "fft.ihfft"))
+    a = _inexact(c, a) if takes_reals else c.array(a, np.promote_types(c.dtype, np.complex64))
     return a.rechunk(dict.fromkeys(axes, -1)) if c.adapter.is_lazy else a  # Dask transforms within a chunk
-
-
-def _complex(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.promote_types(dtype, np.complex64)
 
 
 @lowers("fft.fft fft.ifft fft.rfft fft.irfft fft.hfft fft.ihfft", "{}")

@@ -9,22 +9,22 @@ from symtrace.backends.array_api.lowerings.indexing import take_along
 from symtrace.backends.array_api.lowerings.table import Call, axes_of, integers, lowers
 
 
-def _ghost(array: Any) -> Any:
+def _ghost(shape: Any) -> Any:
     """A NumPy array of this shape that takes no memory, for asking NumPy about shapes."""
-    return np.broadcast_to(np.empty((), bool), tuple(array.shape))
+    return np.broadcast_to(np.empty((), bool), tuple(shape))
 
 
 @lowers("transpose swapaxes matrix_transpose linalg.matrix_transpose moveaxis rollaxis")
 def permuted(c: Call, a: Any, *args: Any, **kwargs: Any) -> Any:
     a = c.array(a)
-    numbered = np.broadcast_to(np.empty((), bool), range(a.ndim))  # each axis has its own number as its size
+    numbered = _ghost(range(a.ndim))  # each axis has its own number as its size
     return c.xp.permute_dims(a, c.op.reference(numbered, *args, **kwargs).shape) if a.ndim else a
 
 
 @lowers("expand_dims squeeze")
 def with_unit_axes(c: Call, a: Any, axis: Any = None) -> Any:
     a = c.array(a)
-    return c.reshape(a, c.op.reference(_ghost(a), axis).shape)
+    return c.reshape(a, c.op.reference(_ghost(a.shape), axis).shape)
 
 
 def _reversed(c: Call, a: Any) -> Any:

@@ -33,12 +33,6 @@ class Call:
         self.is_users_call = node.origin is None
         self.xp, self.array = adapter.xp, adapter.array
 
-    def promoted(self, *operands: Any) -> np.dtype[Any]:
-        """As NumPy promotes them, Python numbers being weak."""
-        return np.result_type(
-            *(x if type(x) in (int, float, complex) else self.adapter.dtype(x) for x in operands)
-        )
-
     def operand(self, value: Any) -> Any:
         """The value in the result's dtype."""
         return self.array(value, self.dtype)
@@ -131,8 +125,3 @@ def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
     return (
         tuple(range(rank)) if axis is None else np.lib.array_utils.normalize_axis_tuple(integers(axis), rank)
     )
-
-
-def along(axis: int, part: Any) -> tuple[Any, ...]:
-    """The key that picks `part` on one axis."""
-    return (*[slice(None)] * axis, part, ...)

@@ -121,18 +121,14 @@ def cbrt(c: Call, x: Any) -> Any:
     return c.xp.copysign(c.xp.pow(c.xp.abs(x), c.like(1 / 3, x)), x)
 
 
-def _truth(c: Call, x: Any) -> Any:
-    return c.array(x, bool)
-
-
 _FORMULAS |= {
     "divmod": lambda c, x, y: (floor_divide(c, x, y), remainder(c, x, y)),
     "invert": lambda c, x: c.xp.bitwise_invert(x),
     "conjugate": lambda c, x: c.xp.conj(x) if _kind(c, x) == "c" else c.adapter.copy(x),
-    "logical_not": lambda c, x: c.xp.logical_not(_truth(c, x)),
-    "logical_and": lambda c, x, y: c.xp.logical_and(_truth(c, x), _truth(c, y)),
-    "logical_or": lambda c, x, y: c.xp.logical_or(_truth(c, x), _truth(c, y)),
-    "logical_xor": lambda c, x, y: c.xp.logical_xor(_truth(c, x), _truth(c, y)),
+    "logical_not": lambda c, x: c.xp.logical_not(c.array(x, bool)),
+    "logical_and": lambda c, x, y: c.xp.logical_and(c.array(x, bool), c.array(y, bool)),
+    "logical_or": lambda c, x, y: c.xp.logical_or(c.array(x, bool), c.array(y, bool)),
+    "logical_xor": lambda c, x, y: c.xp.logical_xor(c.array(x, bool), c.array(y, bool)),
     "fmax": lambda c, x, y: c.xp.where((x >= y) | (y != y), x, y),
     "fmin": lambda c, x, y: c.xp.where((x <= y) | (y != y), x, y),
     "exp2": lambda c, x: c.xp.pow(c.like(2, x), x),

@@ -108,14 +108,9 @@ def kaiser(M: int, beta: float) -> Any:
     return cupy.i0(beta * cupy.sqrt(1 - places * places)) / cupy.i0(float(beta))
 
 
-def _open_grid(lines: list[Any]) -> tuple[Any, ...]:
-    rank = len(lines)
-    return tuple(line[(*[None] * k, slice(None), *[None] * (rank - k - 1))] for k, line in enumerate(lines))
-
-
 @lowers("meshgrid")
 def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
-    grid = _open_grid([x.reshape(-1) for x in xi])
+    grid = tuple(x.reshape([x.size if axis == k else 1 for axis in range(len(xi))]) for k, x in enumerate(xi))
     if indexing == "xy" and len(grid) > 1:
         grid = tuple(line.swapaxes(0, 1) for line in grid)
     grid = grid if sparse else cupy.broadcast_arrays(*grid)

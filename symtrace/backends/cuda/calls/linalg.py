@@ -11,18 +11,10 @@ from symtrace.backends.cuda.calls.table import lowers
 from symtrace.backends.cuda.transfers import upload
 
 
-def _in_common(*arrays: Any) -> list[Any]:
-    dtype = np.result_type(*(array.dtype for array in arrays))
-    return [array.astype(dtype, copy=False) for array in arrays]
-
-
 @lowers("matmul")
 def matmul(x1: Any, x2: Any, /, *, dtype: Any = None) -> Any:
-    return cupy.matmul(*_in_common(upload(x1, dtype), upload(x2, dtype)))
-
-
-def _conjugate(x: Any) -> Any:
-    return x.conj() if x.dtype.kind == "c" else x
+    dtype = np.result_type(x1.dtype, x2.dtype) if dtype is None else dtype
+    return cupy.matmul(upload(x1, dtype), upload(x2, dtype))
 
 
 @lowers("einsum")
@@ -41,7 +33,7 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: An
 
 def _mirrored(a: Any) -> Any:
     """The Hermitian matrix with the lower triangle of `a`."""
-    return cupy.tril(a) + _conjugate(cupy.tril(a, -1)).swapaxes(-1, -2)
+    return cupy.tril(a) + cupy.tril(a, -1).conj().swapaxes(-1, -2)
 
 
 @lowers("linalg.solve")

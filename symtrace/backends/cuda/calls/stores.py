@@ -18,17 +18,13 @@ def stored_form(value: Any, dtype: np.dtype[Any]) -> Any:
     return cell[0]
 
 
-def fitted(value: Any, shape: tuple[int, ...]) -> Any:
-    """`value` broadcast to `shape`. Leading axes of size 1 may be dropped."""
-    while value.ndim > len(shape) and value.shape[0] == 1:
-        value = value[0, ...]
-    return value if value.shape == shape else cupy.broadcast_to(value, shape)
-
-
 def assign(target: Any, value: Any, where: Any = True) -> None:
     value = stored_form(value, target.dtype)
     if is_on_device(value):
-        value = fitted(apart_from(target, value), target.shape)
+        value = apart_from(target, value)
+        while value.ndim > target.ndim and value.shape[0] == 1:  # Leading axes of size 1 may be dropped.
+            value = value[0, ...]
+        value = value if value.shape == target.shape else cupy.broadcast_to(value, target.shape)
     if where is not True:
         mask = upload(where)
         if mask.dtype != bool and is_on_device(where):

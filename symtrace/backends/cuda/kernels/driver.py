@@ -1,7 +1,5 @@
 """Compiles with NVRTC and launches, through CuPy."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Chooses how many threads run a phase, and how they are grouped. Any choice gives a right result."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

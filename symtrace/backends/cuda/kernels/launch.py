@@ -1,7 +1,5 @@
 """Launches a kernel: picks and compiles its variant, and remembers that for arrays of the same geometry."""
 
-from __future__ import annotations
-
 import logging
 import struct
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Types, constants and operations as CUDA C. `operators.cuh` defines what they name."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -5,8 +5,6 @@ shares one loop of each nest inside; it runs the loops around that one in step, 
 those within it alone. A team of one leaves the outer loops to neighbouring threads.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 

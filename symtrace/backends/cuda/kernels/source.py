@@ -1,7 +1,5 @@
 """Writes one variant of a kernel as CUDA C: a function for each phase, and the struct that they all take."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache

@@ -4,7 +4,6 @@ from symtrace.backends.onnx.lowerings import (
     creation,  # noqa: F401
     elementwise,  # noqa: F401
     indexing,  # noqa: F401
-    products,  # noqa: F401
     reductions,  # noqa: F401
     shapes,  # noqa: F401
     sorting,  # noqa: F401

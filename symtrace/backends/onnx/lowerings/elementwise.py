@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.backends.onnx import tensors as t
-from symtrace.backends.onnx.builder import BOOL, NoForm, Tensor, branch, check, gated
+from symtrace.backends.onnx.builder import BOOL, NoForm, Tensor, check, gated
 from symtrace.backends.onnx.lowerings.table import Call, lowers
 from symtrace.backends.onnx.lowerings.ufuncs import apply
 from symtrace.backends.onnx.tensors import array, cast
@@ -33,16 +33,6 @@ def real(c: Call, val: Any) -> Any:
 @lowers("imag")
 def imag(c: Call, val: Any) -> Any:
     return t.full_like(array(val), 0, c.dtype)
-
-
-def same_array(a: Tensor, b: Tensor, equal_nan: bool = True) -> Tensor:
-    def compare() -> list[Tensor]:
-        same = apply(np.equal, a, b)
-        return [t.every(same | (t.isnan(a) & t.isnan(b)) if equal_nan else same)]
-
-    if a.ndim != b.ndim:
-        return array(False)
-    return branch(t.every(t.vector(a.shape).equals(t.vector(b.shape))), compare, lambda: [array(False)])[0]
 
 
 @lowers("item")

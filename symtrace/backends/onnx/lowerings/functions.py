@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.onnx.builder import FLOAT, op
+from symtrace.backends.onnx.builder import FLOAT, binary, op
 from symtrace.backends.onnx.tensors import array, cast, isfinite, isinf, isnan, larger, smaller, where
 
 exp, log, sqrt, _sin, _cos, tanh, floor, rint = (
@@ -20,8 +20,7 @@ _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 /
 
 def power(x: Any, y: Any) -> Any:
     dtype = getattr(x, "dtype", FLOAT)
-    x, y = array(x, dtype), array(y, dtype)
-    return op("Pow", x, y, rank=max(x.ndim, y.ndim))
+    return binary("Pow", array(x, dtype), array(y, dtype))
 
 
 def signbit(x: Any) -> Any:

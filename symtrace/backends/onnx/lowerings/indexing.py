@@ -52,7 +52,7 @@ def sliced(a: Tensor, axis: int, part: slice) -> Tensor:
     return t.part_of(a, axis, 0 if start is None else start, END if stop is None else stop, step)
 
 
-def read(a: Tensor, key: Any, checked: bool = True) -> Tensor:
+def read(a: Tensor, key: Any, checked: bool) -> Tensor:
     parts, axis = key if isinstance(key, tuple) else (key,), 0
     skipped = a.ndim - sum(part is not None and part is not ... for part in parts)
     for part in parts:

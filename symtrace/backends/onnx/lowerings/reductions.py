@@ -1,4 +1,4 @@
-"""Reductions and scans."""
+"""Reductions, scans and the matrix product."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from symtrace.backends.onnx import tensors as t
 from symtrace.backends.onnx.builder import BOOL, FLOAT, INT, Tensor, check, loop, op
 from symtrace.backends.onnx.lowerings.table import Call, lowers
-from symtrace.backends.onnx.lowerings.ufuncs import apply
+from symtrace.backends.onnx.lowerings.ufuncs import apply, promoted
 from symtrace.backends.onnx.tensors import array, axes_of, cast
 
 _UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -100,7 +100,7 @@ def extreme(c: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 @lowers("argmax argmin")
 def extreme_place(c: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     rank = array(a).ndim
-    a, along = t.with_axis(a, axis if rank else None)
+    a, along = t.with_axis(a, axis)
     check(a.size(along) > 0, "ValueError: a reduction that has no identity, over no elements")
 
     def first(op_type: str, x: Tensor) -> Tensor:
@@ -116,12 +116,25 @@ def extreme_place(c: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -
 @lowers("cumsum cumprod")
 def scan(c: Call, a: Any, axis: Any = None, dtype: Any = None) -> Any:
     a = array(a, _accumulator(c, array(a), dtype))
-    return _running(
-        np.add if c.op.name == "cumsum" else np.multiply, *t.with_axis(a, axis if a.ndim else None)
-    )
+    return _running(np.add if c.op.name == "cumsum" else np.multiply, *t.with_axis(a, axis))
 
 
 def accumulate(ufunc: Any, c: Call, a: Any, axis: Any = 0, dtype: Any = None) -> Any:
     a = c.operand(a)
     (axis,) = axes_of(axis, a.ndim)
     return t.moveaxis(_in_turn(ufunc, t.moveaxis(a, axis, 0)), 0, axis)
+
+
+def _set_apart(x: Tensor) -> Tensor:
+    """onnxruntime would merge a constant factor beside a MatMul into it, as a float32."""
+    return t.reshape_like(x, x) if x.dtype == FLOAT and x.value is None else x
+
+
+@lowers("matmul")
+def matmul(c: Call, x1: Any, x2: Any, /, *, dtype: Any = None) -> Any:
+    dtype = promoted(x1, x2) if dtype is None else dtype
+    a, b = array(x1, dtype), array(x2, dtype)
+    left, right = t.with_rank(t.wide(a), 2), t.wide(b) if b.ndim > 1 else t.unsqueeze(t.wide(b), [1])
+    rank = max(left.ndim, right.ndim)
+    made = _set_apart(op("MatMul", _set_apart(left), _set_apart(right), rank=rank))
+    return cast(t.squeeze(made, [rank - 2] * (a.ndim == 1) + [rank - 1] * (b.ndim == 1)), a.dtype)

@@ -10,7 +10,7 @@ from symtrace.backends.onnx.builder import INT, Tensor, add_node, current, loop,
 from symtrace.backends.onnx.lowerings.indexing import take
 from symtrace.backends.onnx.lowerings.table import Call, lowers
 from symtrace.backends.onnx.lowerings.ufuncs import apply
-from symtrace.backends.onnx.tensors import array, axes_of, cast
+from symtrace.backends.onnx.tensors import array, cast
 
 
 def _along(a: Tensor, places: Tensor, axis: int) -> Tensor:
@@ -31,22 +31,21 @@ def order_of(a: Tensor, axis: int) -> Tensor:
     return _along(order, _stable_order(cast(_along(t.isnan(a), order, axis), INT), axis), axis)
 
 
-def _sorted(a: Tensor, axis: int) -> Tensor:
-    return _along(a, order_of(a, axis), axis)
-
-
 @lowers("sort argsort")
 def sort(c: Call, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    a = t.flat(array(a)) if axis is None or not array(a).ndim else array(a)
-    return (order_of if c.op.name == "argsort" else _sorted)(a, *axes_of(axis, a.ndim))
+    a, axis = t.with_axis(a, axis)
+    order = order_of(a, axis)
+    return order if c.op.name == "argsort" else _along(a, order, axis)
 
 
 def _comes_before(a: Tensor, b: Tensor) -> Any:
     return apply(np.less, a, b) | (t.isnan(b) & ~t.isnan(a))
 
 
-def search(a: Tensor, v: Tensor, side: str) -> Tensor:
+@lowers("searchsorted")
+def searchsorted(c: Call, a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     """By halving, for all of `v` at once."""
+    a, v = array(a) if sorter is None else take(c, a, sorter), array(v)
     a = t.concat([a, t.full([1], 0, a.dtype)], 0)  # a search that is over may look one past the end
 
     def iteration(_: Tensor, low: Tensor, high: Tensor) -> list[Any]:
@@ -57,8 +56,3 @@ def search(a: Tensor, v: Tensor, side: str) -> Tensor:
         return [~t.every(low.equals(high)), low, high]
 
     return loop(None, None, [t.full_like(v, 0, INT), t.full_like(v, a.size(0) - 1, INT)], iteration)[0]
-
-
-@lowers("searchsorted")
-def searchsorted(c: Call, a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
-    return search(array(a) if sorter is None else take(c, a, sorter), array(v), side)

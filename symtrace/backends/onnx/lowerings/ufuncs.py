@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.backends.onnx import tensors as t
-from symtrace.backends.onnx.builder import BOOL, FLOAT, INT, NoForm, Tensor, check, loop, op
+from symtrace.backends.onnx.builder import BOOL, FLOAT, INT, NoForm, Tensor, binary, check, loop, op
 from symtrace.backends.onnx.lowerings import functions
 from symtrace.backends.onnx.lowerings.functions import copysign
 from symtrace.backends.onnx.tensors import array, cast, where
@@ -26,7 +26,7 @@ _COMPARISONS: dict[str, Callable[..., Any]] = {
 
 
 def _float_divmod(x: Any, y: Any) -> tuple[Any, Any]:
-    rest = _binary("Mod", x, y, fmod=1)
+    rest = binary("Mod", x, y, fmod=1)
     too_high = ~rest.equals(0) & ((y < 0) ^ (rest < 0))
     rough = (x - rest) / y - cast(too_high, x.dtype)
     whole = functions.floor(rough)
@@ -41,7 +41,7 @@ def _divmod(x: Any, y: Any) -> tuple[Any, Any]:
 
 def _fmod(x: Any, y: Any) -> Any:
     if x.dtype.kind == "f":
-        return _binary("Mod", x, y, fmod=1)
+        return binary("Mod", x, y, fmod=1)
     rest = t.divided(x, y)[1]
     return where(~rest.equals(0) & ((x < 0) ^ (y < 0)), rest - y, rest)
 
@@ -70,8 +70,8 @@ def _shifted(direction: str, x: Any, y: Any) -> Any:
     """Only unsigned integers shift, so a negative one goes right as its complement."""
     fits, bits = (y >= 0) & (y < 8 * x.dtype.itemsize), partial(cast, dtype=np.uint64)
     signs = -cast(x < 0, x.dtype) if direction == "RIGHT" else array(0, x.dtype)
-    moved = _binary("BitShift", bits(_binary("BitwiseXor", x, signs)), bits(y), direction=direction)
-    return _binary("BitwiseXor", where(fits, cast(moved, x.dtype), 0), signs)
+    moved = binary("BitShift", bits(binary("BitwiseXor", x, signs)), bits(y), direction=direction)
+    return binary("BitwiseXor", where(fits, cast(moved, x.dtype), 0), signs)
 
 
 def _gcd(x: Any, y: Any) -> Any:
@@ -82,13 +82,9 @@ def _gcd(x: Any, y: Any) -> Any:
     return abs(loop(None, None, [t.expand_like(x, y), t.expand_like(y, x)], iteration)[0])
 
 
-def _binary(op_type: str, x: Tensor, y: Tensor, **options: Any) -> Tensor:
-    return op(op_type, x, y, rank=max(x.ndim, y.ndim), **options)
-
-
 def _extreme(op_type: str, x: Any, y: Any) -> Any:
     if x.dtype.kind == "f":
-        return _binary(op_type, x, y)
+        return binary(op_type, x, y)
     return (t.larger if op_type == "Max" else t.smaller)(x, y)
 
 
@@ -103,7 +99,7 @@ def _logical(function: Callable[..., Any]) -> Callable[..., Any]:
 _FORMULAS: dict[str, Callable[..., Any]] = {
     **_COMPARISONS,
     **{name: partial(op, name.title()) for name in ("exp", "log", "sqrt", "sin", "cos", "tanh")},
-    **{f"bitwise_{name}": partial(_binary, f"Bitwise{name.title()}") for name in ("and", "or", "xor")},
+    **{f"bitwise_{name}": partial(binary, f"Bitwise{name.title()}") for name in ("and", "or", "xor")},
     **{f"logical_{name}": _logical(getattr(operator, f"__{name}__")) for name in ("and", "or", "xor")},
     **dict.fromkeys(("positive", "conjugate"), lambda x: x),
     **dict.fromkeys(("absolute", "fabs"), abs),

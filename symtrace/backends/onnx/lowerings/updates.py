@@ -14,7 +14,7 @@ from symtrace.core.shapes import product
 from symtrace.ir.program import Value
 
 
-def _spread(value: Tensor, like: Tensor, checked: bool = True) -> Tensor:
+def _spread(value: Tensor, like: Tensor, checked: bool) -> Tensor:
     """The value as an assignment takes it. Expand alone would also stretch the target."""
     value = t.squeeze(value, range(value.ndim - like.ndim))
     if checked and value.ndim:
@@ -55,13 +55,11 @@ def setitem(c: Call, a: Tensor, key: Any, value: Any) -> Any:
 def scatter(c: Call, a: Tensor, indices: Any, values: Tensor, ufunc: Any, may_repeat: bool) -> Any:
     flat, width = t.flat(a), product(a.shape[1:])
     places, values = t.flat(t.unsqueeze(indices[0], [1]) * width + t.positions(width)), t.flat(values)
-    if (
-        ufunc is None and may_repeat
-    ):  # ONNX leaves open which value for one place stays, so all become the last.
-        numbers = t.positions(places.size(0))
-        last = op("ScatterElements", t.full_like(flat, 0, INT), places, numbers, reduction="max")
-        values = t.gather(values, t.gather(last, places, 0), 0)
     if ufunc is None:
+        if may_repeat:  # ONNX leaves open which value for one place stays, so all become the last.
+            numbers = t.positions(places.size(0))
+            last = op("ScatterElements", t.full_like(flat, 0, INT), places, numbers, reduction="max")
+            values = t.gather(values, t.gather(last, places, 0), 0)
         return t.reshape_like(op("ScatterElements", flat, places, values), a)
     if ufunc is np.add and values.dtype == a.dtype != np.float16:
         return t.reshape_like(op("ScatterElements", t.wide(flat), places, t.wide(values), reduction="add"), a)

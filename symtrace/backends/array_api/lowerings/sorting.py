@@ -1,4 +1,4 @@
-"""Sorting, searching, and the functions whose sizes depend on the data."""
+"""Sorting and searching."""
 
 from typing import Any
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from symtrace.backends.array_api.lowerings import indexing
 from symtrace.backends.array_api.lowerings.table import INDEX, Call, lowers
-from symtrace.libraries import is_foreign
 
 
 def _ordered(c: Call, a: Any, dtype: Any = None) -> Any:
@@ -38,15 +37,3 @@ def searchsorted(c: Call, a: Any, v: Any, side: Any = "left", sorter: Any = None
     places = c.array(xp.searchsorted(xp.where(a == a, a, c.like(np.inf, a)), keys, side=side), INDEX)
     of_nan = numbers if side == "left" else c.like(a.shape[0], numbers)
     return c.reshape(xp.where(keys == keys, xp.where(places < numbers, places, numbers), of_nan), v.shape)
-
-
-@lowers("nonzero", accepts=lambda a, **_: getattr(a, "ndim", 1))
-def nonzero(c: Call, a: Any) -> Any:
-    return indexing.nonzero(c, c.array(a, bool), sized=False)
-
-
-@lowers("delete")
-def delete(c: Call, arr: Any, obj: Any, axis: Any = None) -> Any:
-    a, axis = c.with_axis(arr, axis)
-    kept = np.delete(np.arange(a.shape[axis]), c.adapter.read(obj) if is_foreign(obj) else obj)
-    return indexing.take_along(c, a, kept, axis)
