@@ -112,7 +112,7 @@ def test_a_checked_index_has_a_gradient_under_jax(jax):
 def test_jax_calls_back_only_for_a_doubtful_value(jax, monkeypatch):
     seen = []
     monkeypatch.setattr(
-        "symtrace.backends.array_api.lowerings.indexing._check_range", lambda *a: seen.append(a)
+        "symtrace.backends.array_api.lowerings.indexing.wrap_indices", lambda *a, **_: seen.append(a)
     )
     mapped = jax.jit(jax.vmap(st.jit(lambda x, i: x[i]), (None, 0)))
     assert mapped(X, np.int32([[3, -4], [0, 1]])).tolist() == [[4, 1], [1, -2]]
