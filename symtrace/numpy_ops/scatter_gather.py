@@ -19,7 +19,7 @@ from symtrace.core.writes import first_argument
 from symtrace.numpy_ops.indexing import SETITEM, is_basic
 from symtrace.numpy_ops.repeating import resized
 from symtrace.symbolic.checking import known
-from symtrace.symbolic.scalars import is_number, select
+from symtrace.symbolic.scalars import is_number, number_type, select
 
 for _function in (np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal):
     define(_function.__name__, _function, lambda *_args, **_kwargs: None, writes=first_argument)
@@ -163,6 +163,14 @@ def _stored(b: Builder, value: Any, dtype: np.dtype[Any], is_one_element: bool =
     return b.write(SETITEM, b.full((1,), 0, dtype), (0,), value).at(0, 0)
 
 
+def _operand(b: Builder, value: Any, a: Array, ufunc: np.ufunc) -> Array:
+    """`ufunc.at` takes a Python int as an int64, so it need not fit `a`: the result wraps."""
+    is_narrow = a.dtype.kind in "iu" and a.dtype.itemsize < 8
+    if is_narrow and number_type(value) is int and ufunc in (np.add, np.subtract, np.multiply):
+        return b.array(value).astype(a.dtype)
+    return b.array(value, b.result_type(a, value))
+
+
 def _scatter(
     b: Builder, a: Array, indices: list[Array], values: Array, ufunc: Any = None, may_repeat: bool = True
 ) -> Array:
@@ -176,7 +184,7 @@ def _update(b: Builder, a: Array, key: Any, value: Any, ufunc: Any = None) -> Ar
     chosen = _select(b, a, key)
     view, indices = chosen.leading(b)
     shape, rest = indices[0].shape, view.shape[len(indices) :]
-    values = b.array(value, b.result_type(a, value)) if ufunc else _stored(b, value, a.dtype, not shape)
+    values = _operand(b, value, a, ufunc) if ufunc else _stored(b, value, a.dtype, not shape)
     if not shape and values.ndim > len(rest):
         raise NoRule  # Whether that is an error depends on the value's type, and on NumPy's version.
     values = _spread(b, values, (*rest[: chosen.place], *shape, *rest[chosen.place :]))

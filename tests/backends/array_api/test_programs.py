@@ -136,3 +136,13 @@ def test_a_cache_on_self_is_written_in_place():
         step(mine), theirs.step()
     assert mine.tokens == theirs.tokens
     assert_like(mine.cache, theirs.cache, "torch")
+
+
+@pytest.mark.parametrize("ufunc", [np.add, np.subtract, np.multiply])
+@pytest.mark.parametrize("number", [-1, 300])
+def test_ufunc_at_takes_a_python_int_that_the_array_cannot_hold(ufunc, number):
+    def update(counts, places, step):
+        ufunc.at(counts, places, number)
+        ufunc.at(counts, places[:1], step)
+
+    check(update, (np.uint8([100, 7, 0]), np.array([0, 2, 0]), number), "array_api_strict")
