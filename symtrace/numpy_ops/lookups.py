@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from symtrace.core.arrays import Array
-from symtrace.core.builder import INDEX, Builder, common_shape
+from symtrace.core.builder import INDEX, Builder
 from symtrace.core.decompositions import decomposes
 from symtrace.core.operands import NoRule, spec_of
+from symtrace.core.proofs import common_shape
 from symtrace.core.shaped import Operand, Positions, shaped
 from symtrace.core.shapes import (
     Shape,
@@ -76,9 +77,8 @@ def _choose(b: Builder, a: Array, choices: Any, *, mode: Any = "raise") -> Array
 def select(condlist: Any, choicelist: Any, default: Operand = None) -> Shape:
     if not all(isinstance(items, (list, tuple)) for items in (condlist, choicelist)):
         raise NoRule
-    return broadcast(*(spec_of(x).shape for x in (*condlist, *choicelist)), default.shape if default else ())[
-        0
-    ]
+    shapes = [spec_of(x).shape for x in (*condlist, *choicelist)]
+    return broadcast(*shapes, default.shape if default else ())[0]
 
 
 @decomposes(np.select)
