@@ -82,6 +82,11 @@ def through_pure_form(trial, graph):
         program = reinplace(pure := functionalize(graph._program))
     except st.TraceError:
         return
+    writable = {
+        g.condition.operands[0] for g in program.guards if getattr(g.condition, "kind", "") == "is_writable"
+    }
+    if not writable.issuperset(program.inputs[value] for value in pure.finals):
+        return  # `copyto(where=False)` takes a read-only array, and `reinplace` does not.
     is_native = len(trial.case.body) % 4 == 0
     replay = compile_program(program, "native" if is_native else "numpy").function
     for number, call, want, latitude in (

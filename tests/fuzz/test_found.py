@@ -13,6 +13,26 @@ from tests.fuzz.routes import ROUTES
 
 # Each is a body, and then its calls.
 FOUND = {
+    "an inner loop's first item, with which the outer loop is left": (
+        "for x in c:\n for i in range(1, k):\n  return i",
+        "c = array((3,)); k = 3",
+    ),
+    "the same, by a break": (
+        "for x in c:\n for i in range(1, k):\n  break\n else:\n  continue\n break\nreturn i",
+        "c = array((3,)); k = 3",
+    ),
+    "the subject of a match, with which a loop is left": (
+        "for x in c:\n match k:\n  case 3 as t:\n   return t",
+        "c = array((3,)); k = 3",
+    ),
+    "a store through a mask of 128 lanes that is never set": (
+        "b[b != b] = 2\nreturn b",
+        "b = array((3, 4), '?')",
+    ),
+    "a copy of nothing into a read-only array": (
+        "np.copyto(a, a, where=0)",
+        "a = array((2, 2), layout='repeated')",
+    ),
     "a bool as the key of a 0-d array, in a loop": (
         "t = c[..., 0]\nfor i in range(k):\n t[True] = t + 1",
         "c = array((2,)); k = 1",

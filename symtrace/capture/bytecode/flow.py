@@ -13,6 +13,7 @@ from symtrace.capture.bytecode.splitting import END, Block, Ending, blocks_of, v
 from symtrace.recorder import Line
 
 _FILLS_A_COMPREHENSION = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
+_DISCARDS = ("POP_TOP", "POP_ITER", "END_FOR")
 _USED_AT_ONCE = ("<listcomp>", "<setcomp>", "<dictcomp>")
 
 
@@ -46,6 +47,27 @@ class Loop:
             if store.name.startswith("STORE_")
             and not (before and before.name == "BINARY_OP" and "INPLACE" in getattr(before.arg, "name", ""))
         }
+
+    @cached_property
+    def is_left_in_mid_statement(self) -> bool:
+        """Whether code after an exit uses what an iteration has left on the stack, such as an inner item."""
+        pending = [(block, frozenset(range(self.base, block.depth))) for block in self.exits]
+        for block, slots in pending:
+            depth = block.depth
+            for instruction in block.instructions if slots else ():
+                taken, _ = instruction.pre_and_post_stack_effect()
+                if instruction.name == "SWAP":
+                    swapped = {depth - 1: depth + taken, depth + taken: depth - 1}
+                    slots = frozenset(swapped.get(slot, slot) for slot in slots)
+                elif instruction.name in _DISCARDS:
+                    slots -= {depth - 1}
+                elif slots and max(slots) >= depth + taken:
+                    return True
+                depth += instruction.stack_effect()
+            pending += [
+                (later, slots) for later in block.successors if slots and (later, slots) not in pending
+            ]
+        return False
 
 
 def reached(roots: Iterable[Block], following: Callable[[Block], Iterable[Block]]) -> set[Block]:

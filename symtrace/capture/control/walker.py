@@ -286,6 +286,8 @@ class Walker:
         with self._watching(frame, names, loop.head.line):
             runs = True if items is None else items.has(items.start)
             after = self._iterations(loop, frame | {GOES_ON: runs, EXIT: 0}, items, 0)
+        if loop.is_left_in_mid_statement:
+            raise NoRegion("it is left in the middle of a statement", loop.head.line)
         if items is not None:
             cause = Cause("its iterator is used again", loop.head.line)
             items.spend(functools.partial(self._plan.give_up, self.site(loop), cause))

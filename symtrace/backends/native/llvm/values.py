@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 from symtrace.backends.native.llvm.types import F32, I8, I32, I64, PTR, Type
@@ -161,10 +161,16 @@ class Value:
 
     def any(self) -> Value:
         """Whether any lane of this mask is set."""
-        return self if self.type.lanes == 1 else self.bitcast(Type(f"i{self.type.lanes}")).ne(0)
+        return self if self.type.lanes == 1 else self._as_bits(Value.__or__).ne(0)
 
     def all(self) -> Value:
-        return self if self.type.lanes == 1 else self.bitcast(Type(f"i{self.type.lanes}")).eq(-1)
+        return self if self.type.lanes == 1 else self._as_bits(Value.__and__).eq(-1)
+
+    def _as_bits(self, join: Callable[[Value, Value], Value]) -> Value:
+        """At most 64 of them: LLVM can abort on comparing a wider integer that is made of a mask."""
+        if (lanes := self.type.lanes) <= 64:
+            return self.bitcast(Type(f"i{lanes}"))
+        return join(self.shuffle(range(lanes // 2)), self.shuffle(range(lanes // 2, lanes)))._as_bits(join)
 
     # Conversions
 
