@@ -22,7 +22,7 @@ from symtrace.transforms.functionalize.programs import Functional
 
 
 def reinplace(pure: Functional) -> Program:
-    """The inputs that the program was to change must be writable, and hold their final contents at the end."""
+    """The inputs that the program was to change must be writable, and end with their final contents."""
     program, shared = pure.program, _Shared()
     shared.frozen.update(_buffers(value for value in program.inputs if value not in pure.finals))
     block = _Block(shared, program.nodes, [*leaves(program.result), *pure.finals.values()])
