@@ -165,7 +165,7 @@ def on_tensors(backend, trial, graph):
 
 def through_onnx(trial, graph):
     """A model takes C-ordered arrays that do not overlap, and ints of 64 bits. Any error fails its run."""
-    from tests.formats.onnx.support import Model, RunFailed
+    from tests.backends.onnx.support import Model, RunFailed
 
     def is_plain(call):
         return not _NO_MODEL.search(str(call)) and not any(words(text) & set(call) for text in call.values())

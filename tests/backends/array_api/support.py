@@ -9,7 +9,7 @@ import pytest
 import symtrace as st
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.libraries import dtype_of, library_of, to_host
-from tests.primitives import harness
+from tests.numpy_ops import harness
 
 LIBRARIES = ("array_api_strict", "torch", "jax", "dask")
 

@@ -9,9 +9,9 @@ import pytest
 
 import symtrace as st
 from tests.backends.array_api.support import LIBRARIES, check, check_line
-from tests.primitives import samples
-from tests.primitives import test_random_indexing as keys
-from tests.primitives.harness import REPLAYED_AT, TRACED_AT
+from tests.numpy_ops import samples
+from tests.numpy_ops import test_random_indexing as keys
+from tests.numpy_ops.harness import REPLAYED_AT, TRACED_AT
 
 # Each library orders ties and signs eigenvectors in its own way, as builds of NumPy do.
 UNSPECIFIED = re.compile(r"argsort\(a, None|linalg\.eigh\(")

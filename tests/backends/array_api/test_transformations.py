@@ -7,7 +7,7 @@ import pytest
 
 import symtrace as st
 from tests.backends.array_api.support import assert_like, converter
-from tests.primitives.harness import outcome
+from tests.numpy_ops.harness import outcome
 
 X = np.float32([1, -2, 3, 4])
 

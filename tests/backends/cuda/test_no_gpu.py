@@ -8,8 +8,8 @@ import pytest
 
 import symtrace as st
 from tests.backends.cuda.test_op_table import RUNNABLE, unfused
-from tests.primitives.harness import trace_without_data
-from tests.primitives.test_rules import usual_dtype
+from tests.numpy_ops.harness import trace_without_data
+from tests.numpy_ops.test_rules import usual_dtype
 
 
 def call_on_cuda():

@@ -10,12 +10,12 @@ import scipy.special
 
 import symtrace as st
 from symtrace.libraries import HOST
-from tests.passes.test_decomposition import MORE
-from tests.primitives import harness
-from tests.primitives import test_general_tier as general
-from tests.primitives.harness import REPLAYED_AT, function_of, make_input, outcome
-from tests.primitives.samples import GUARDED, RUN_TIME, SYMBOLIC, UFUNCS
-from tests.primitives.test_rules import OTHER_DTYPES, usual_dtype
+from tests.numpy_ops import harness
+from tests.numpy_ops import test_general_tier as general
+from tests.numpy_ops.harness import REPLAYED_AT, function_of, make_input, outcome
+from tests.numpy_ops.samples import GUARDED, RUN_TIME, SYMBOLIC, UFUNCS
+from tests.numpy_ops.test_rules import OTHER_DTYPES, usual_dtype
+from tests.transforms.test_decomposition import MORE
 
 pytestmark = pytest.mark.gpu
 

@@ -10,8 +10,8 @@ import pytest
 import symtrace as st
 from symtrace.capture.call_cache import Repeats
 from symtrace.ir.program import walk
-from tests.primitives import harness
-from tests.primitives.samples import GUARDED, RUN_TIME, SYMBOLIC
+from tests.numpy_ops import harness
+from tests.numpy_ops.samples import GUARDED, RUN_TIME, SYMBOLIC
 from tests.scenarios import assert_same, module, r
 
 # Each defines `g`, and `f`, whose loop calls it often enough for the last turns to be reused.

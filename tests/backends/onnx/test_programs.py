@@ -10,7 +10,7 @@ from benchmarks import loop_programs
 from benchmarks.workloads import WORKLOADS
 from examples import cavity_flow, gpt2
 from tests.backends.native import test_random_programs as programs
-from tests.formats.onnx.support import Model, check, check_anew
+from tests.backends.onnx.support import Model, check, check_anew
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

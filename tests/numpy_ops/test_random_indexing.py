@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.primitives.harness import Sizes, check
+from tests.numpy_ops.harness import Sizes, check
 
 BOUNDS = ["", "", "", "0", "1", "2", "-1", "-2", "9", "-9", "k", "-k", "k - 2", "len(t) // 2", "len(t) - 3"]
 STEPS = ["", "", "", "1", "2", "-1", "-2", "k", "-k - 1"]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.primitives.harness import REPLAYED_AT, check, function_of, make_input, outcome
+from tests.numpy_ops.harness import REPLAYED_AT, check, function_of, make_input, outcome
 
 UNARY = """
     abs acos acosh asin asinh atan atanh ceil conj cos cosh exp expm1 floor imag isfinite isinf isnan log

@@ -9,9 +9,9 @@ from scipy import special
 
 import symtrace as st
 from tests.backends.array_api.test_op_table import CALLS
-from tests.formats.onnx.support import check, check_anew, exported
-from tests.primitives import test_random_indexing as keys
-from tests.primitives.harness import REPLAYED_AT, function_of, make_input
+from tests.backends.onnx.support import check, check_anew, exported
+from tests.numpy_ops import test_random_indexing as keys
+from tests.numpy_ops.harness import REPLAYED_AT, function_of, make_input
 
 REFUSED = """add.reduceat subtract.reduce argpartition partition ndarray.partition array_equiv frexp ldexp
 nextafter spacing bitwise_count geomspace histogram i0 kaiser insert nanmedian

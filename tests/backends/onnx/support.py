@@ -11,7 +11,7 @@ import pytest
 
 import symtrace as st
 from symtrace.ir.trees import leaves
-from tests.primitives.harness import outcome
+from tests.numpy_ops.harness import outcome
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")

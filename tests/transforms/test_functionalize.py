@@ -1,4 +1,4 @@
-"""A purified program writes nothing, and computes what the function does. So does its inverse."""
+"""A functionalized program writes nothing, and computes what the function does. So does its inverse."""
 
 import dataclasses
 import random
@@ -15,7 +15,7 @@ from symtrace.ir.program import walk
 from symtrace.ir.verifier import verify
 from symtrace.transforms.functionalize import functionalize
 from symtrace.transforms.reinplace import reinplace
-from tests.primitives.harness import assert_same, function_of
+from tests.numpy_ops.harness import assert_same, function_of
 
 
 def inputs():

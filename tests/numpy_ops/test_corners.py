@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from tests.primitives.harness import assert_same, check, function_of, outcome
+from tests.numpy_ops.harness import assert_same, check, function_of, outcome
 
 CORNERS = """
     np.sum(z, 0); np.max(g, -1); np.argmax(z, 0); np.cumsum(z, 0); np.sort(z); np.argsort(z)

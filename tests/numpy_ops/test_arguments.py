@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 
 import symtrace as st
-from tests.primitives.harness import TRACED_AT, Sizes, check
+from tests.numpy_ops.harness import TRACED_AT, Sizes, check
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,8 @@ from symtrace.ir.verifier import verify
 from symtrace.transforms.decomposition import Decomposer, decompose
 from symtrace.transforms.functionalize import functionalize
 from tests.backends.array_api.test_op_table import CALLS, calls
-from tests.primitives import harness
-from tests.primitives.harness import LAYOUTS, REPLAYED_AT, TRACED_AT, function_of, make_input, outcome
+from tests.numpy_ops import harness
+from tests.numpy_ops.harness import LAYOUTS, REPLAYED_AT, TRACED_AT, function_of, make_input, outcome
 
 WITH_NAN = "x = np.where(mask, np.nan, a) if a.dtype.kind in 'fc' else a; "
 FORMS = """

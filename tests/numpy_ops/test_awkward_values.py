@@ -14,8 +14,8 @@ import symtrace as st
 from symtrace.core import table
 from symtrace.core.shaped import Operand, shaped
 from symtrace.runtime.outcomes import form_of
-from tests.primitives import harness
-from tests.primitives.samples import GUARDED, RUN_TIME, SYMBOLIC
+from tests.numpy_ops import harness
+from tests.numpy_ops.samples import GUARDED, RUN_TIME, SYMBOLIC
 from tests.scenarios import BACKENDS, assert_same, r, scenario, v
 
 ORDER_STATISTICS = [

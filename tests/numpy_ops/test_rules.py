@@ -7,9 +7,9 @@ import pytest
 
 import symtrace as st
 from symtrace.core.table import OPS
-from tests.primitives import harness
-from tests.primitives.harness import check, nodes_of, outcome, trace_without_data
-from tests.primitives.samples import GUARDED, RAW_MEMORY, REJECTED, RUN_TIME, SYMBOLIC, UFUNCS
+from tests.numpy_ops import harness
+from tests.numpy_ops.harness import check, nodes_of, outcome, trace_without_data
+from tests.numpy_ops.samples import GUARDED, RAW_MEMORY, REJECTED, RUN_TIME, SYMBOLIC, UFUNCS
 
 OTHER_DTYPES = ["float32", "int64", "complex128", "bool", "uint8", "float16", "int16", "complex64"]
 ALL = [*UFUNCS, *SYMBOLIC, *GUARDED, *RUN_TIME, *RAW_MEMORY]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.formats.onnx.support import check, exported
+from tests.backends.onnx.support import check, exported
 
 TABLE = np.arange(10.0)
 LAST = None

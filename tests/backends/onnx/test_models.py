@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import symtrace as st
+from tests.backends.onnx.support import Model, RunFailed, check, check_anew, exported, onnx, session_of
 from tests.formats.layers import Running, layers, w
-from tests.formats.onnx.support import Model, RunFailed, check, check_anew, exported, onnx, session_of
 from tests.formats.test_scenarios import builds, from_step
 from tests.scenarios import arrays_in, r, v
 

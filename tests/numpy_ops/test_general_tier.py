@@ -13,7 +13,7 @@ from numpy.testing.overrides import get_overridable_numpy_array_functions
 import symtrace as st
 from symtrace.core.table import name_of
 from symtrace.numpy_ops.general import REFUSED
-from tests.primitives.harness import (
+from tests.numpy_ops.harness import (
     REPLAYED_AT,
     TRACED_AT,
     check,

@@ -9,8 +9,8 @@ import pytest
 import sympy
 
 import symtrace as st
-from tests.primitives import harness
-from tests.primitives.samples import GUARDED, RUN_TIME, SYMBOLIC, UFUNCS
+from tests.numpy_ops import harness
+from tests.numpy_ops.samples import GUARDED, RUN_TIME, SYMBOLIC, UFUNCS
 
 GPT2 = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "gpt2.py"))
 N, M, P = 8, 5, 3

@@ -3,7 +3,7 @@
 import pytest
 
 import symtrace as st
-from tests.primitives.harness import check, nodes_of, trace_without_data
+from tests.numpy_ops.harness import check, nodes_of, trace_without_data
 
 einops = pytest.importorskip("einops")
 

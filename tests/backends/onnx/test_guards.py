@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import symtrace as st
+from tests.backends.onnx.support import RUNTIMES, RunFailed, check, exported
 from tests.formats.layers import layers, w
-from tests.formats.onnx.support import RUNTIMES, RunFailed, check, exported
 from tests.scenarios import v
 
 

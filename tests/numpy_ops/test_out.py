@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.primitives.harness import TRACED_AT, check
+from tests.numpy_ops.harness import TRACED_AT, check
 
 CALLS = """
     np.fft.fft(a, OUT); np.fft.ifft(a, OUT); np.fft.rfft(a, OUT); np.fft.irfft(a, OUT); np.fft.hfft(a, OUT)
