@@ -10,7 +10,7 @@ from benchmarks.workloads import WORKLOADS
 from examples import gpt2
 from symtrace.ir.trees import leaves, map_leaves
 from tests.backends.array_api.support import LIBRARIES, assert_like, check, converter
-from tests.transforms import test_purity as writing
+from tests.transforms import test_functionalize as writing
 
 
 def returning_writes(function):
