@@ -299,7 +299,7 @@ def test_random_regions_that_pass_arrays_around(seed):
 def test_aliasing_that_cannot_be_followed_is_refused(function):
     program = st.trace(function, *inputs(), 2)._program
     with pytest.raises(
-        st.TraceError, match=r"(?s)depends on memory layout or on the path.*test_purity.py:\d+"
+        st.TraceError, match=r"(?s)depends on memory layout or on the path.*test_functionalize.py:\d+"
     ):
         functionalize(program)
 
