@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from symtrace.display.domain import Term, valid_inputs
-from symtrace.display.reports import Event
+from symtrace.display.events import Event
 from symtrace.display.wording import clipped, counted
 from symtrace.ir.checks import name_of
 from symtrace.ir.program import Program

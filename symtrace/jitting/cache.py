@@ -10,8 +10,8 @@ from symtrace import libraries
 from symtrace.backends.executable import Executable
 from symtrace.backends.failures import compile_code_check
 from symtrace.capture.trace import Capture
+from symtrace.display.events import Event, Mismatch
 from symtrace.display.remedies import remedy
-from symtrace.display.reports import Event, Mismatch
 from symtrace.errors import TraceError
 from symtrace.graph import Graph
 from symtrace.ir.program import UserCall

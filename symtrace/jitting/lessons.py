@@ -12,7 +12,7 @@ from symtrace.capture.recording.plan import Goal
 from symtrace.capture.signature import Signature
 from symtrace.capture.state.outside import CAPTURED_NUMBER
 from symtrace.capture.trace import IsolatedCapture
-from symtrace.display.reports import Mismatch
+from symtrace.display.events import Mismatch
 from symtrace.errors import TraceError
 from symtrace.jitting.cache import Entry
 from symtrace.recorder import Spot, is_users_file

@@ -18,7 +18,7 @@ from symtrace.capture.signature import Signature
 from symtrace.capture.state.outside import HANDLED_ERROR
 from symtrace.capture.state.static import without_marks
 from symtrace.capture.trace import Capture
-from symtrace.display.reports import Event, Mismatch
+from symtrace.display.events import Event, Mismatch
 from symtrace.errors import FallbackWarning, GuardError, LimitError, SymtraceError, TraceError
 from symtrace.ir.program import Program
 from symtrace.jitting import eager

@@ -13,15 +13,16 @@ distributed = pytest.importorskip("distributed")
 
 def test_each_worker_compiles_once(monkeypatch):
     def count_compilations():
-        import symtrace.graph
+        import symtrace
+        from symtrace.backends import executable
 
-        compile_program, symtrace.compiled = symtrace.graph.compile_program, []
+        compile_program, symtrace.compiled = executable.compile_program, []
 
         def counting(program, *options):
             symtrace.compiled.append(program.name)
             return compile_program(program, *options)
 
-        symtrace.graph.compile_program = counting
+        executable.compile_program = counting
 
     def compilations():
         return importlib.import_module("symtrace").compiled

@@ -11,6 +11,7 @@ import pytest
 
 import symtrace as st
 import symtrace.graph
+from symtrace.backends import executable
 from symtrace.formats import pickling
 from symtrace.formats.decoding import decode
 from symtrace.formats.encoding import Encoded, encode
@@ -28,8 +29,8 @@ def dumps(request):
 @pytest.fixture
 def compilations(monkeypatch):
     monkeypatch.setattr(pickling, "_loaded", pickling.Recent(count=8, size=1 << 20))
-    seen, compile_program = [], symtrace.graph.compile_program
-    monkeypatch.setattr(symtrace.graph, "compile_program", lambda *a: seen.append(a) or compile_program(*a))
+    seen, compile_program = [], executable.compile_program
+    monkeypatch.setattr(executable, "compile_program", lambda *a: seen.append(a) or compile_program(*a))
     return seen
 
 

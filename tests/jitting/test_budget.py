@@ -177,7 +177,7 @@ def long_turns(x, kept, turns, steps):
         kept.append(x := churn(x, steps))
 
 
-@pytest.mark.parametrize(("steps", "cause"), [(30, "more than 16 turns"), (60, "longer to unroll")])
+@pytest.mark.parametrize(("steps", "cause"), [(30, "more than 16 iterations"), (60, "longer to unroll")])
 def test_a_loop_with_long_turns_is_given_up_sooner_and_its_body_is_a_part(steps, cause, traces, monkeypatch):
     monkeypatch.setattr(limits, "MAX_EFFORT", 1000 if steps == 60 else limits.MAX_EFFORT)
     monkeypatch.setattr(limits, "LEAST_ALLOWANCE", 1000)

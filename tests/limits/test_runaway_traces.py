@@ -172,7 +172,7 @@ def test_jit_warns_once_and_traces_no_other_long_call(function, monkeypatch):
             np.testing.assert_array_equal(jitted(X, n), X + n)
             counts.add(len(traces))
     assert [warning.category.__name__ for warning in warned] == ["FallbackWarning"]
-    assert "unroll for more than 64 turns" in str(warned[0].message)
+    assert "unroll for more than 64 iterations" in str(warned[0].message)
     assert len(counts) == 1
 
 

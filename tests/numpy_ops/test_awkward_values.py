@@ -136,7 +136,7 @@ def _between_effects_and_a_branch(x, log):
     log.append(len(x))
     x -= 1
     root = np.emath.sqrt(x) * 2
-    return root if abs(root).sum() > 0 else -root
+    return root if abs(root).sum() > 0 else np.stack([root, root])
 
 
 @pytest.mark.usefixtures("careless_rule")

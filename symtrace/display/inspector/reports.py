@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from symtrace.display.comparison import MAX_DIFFERENCES, Usage, differences
 from symtrace.display.domain import Term
+from symtrace.display.events import Event, Mismatch
 from symtrace.display.inspector.guards import condition
 from symtrace.display.inspector.highlighting import highlighted
 from symtrace.display.inspector.markup import Content, Html, cell, fold, join, note, section, table, tag
 from symtrace.display.inspector.page import fragment
-from symtrace.display.reports import Event, Mismatch
 from symtrace.display.wording import clipped, counted, place_text, source_text
 from symtrace.symbolic.guards import GuardFailure
 

@@ -11,7 +11,7 @@ from bytecode import Instr
 from symtrace.capture.bytecode.splitting import END, Block, variable_of
 from symtrace.capture.state.export import DROPPED
 from symtrace.core.custom import custom_op_for
-from symtrace.display.reports import Event
+from symtrace.display.events import Event
 from symtrace.errors import TraceError
 from symtrace.jitting.cache import GraphCache
 from symtrace.jitting.lessons import Lessons, Options

@@ -13,7 +13,7 @@ from symtrace.backends.executable import Executable
 from symtrace.capture.bytecode.tracebacks import is_the_programs
 from symtrace.capture.recording.plan import Goal
 from symtrace.capture.signature import Signature
-from symtrace.display.reports import Mismatch
+from symtrace.display.events import Mismatch
 from symtrace.errors import GuardError, TraceError
 from symtrace.formats.frozen import function_of
 from symtrace.jitting.cache import Entry, GraphCache
