@@ -1,14 +1,19 @@
 """A cost's formulas, in total and by source line."""
 
-import re
+from __future__ import annotations
 
-from symtrace.display.cost import Cost
+import re
+from typing import TYPE_CHECKING
+
 from symtrace.display.inspector.highlighting import highlighted
 from symtrace.display.inspector.links import Links
 from symtrace.display.inspector.markup import Content, Html, cell, fold, join, note, section, table, tag
 from symtrace.display.inspector.page import fragment
 from symtrace.display.wording import clipped, counted, source_text
 from symtrace.recorder import Line
+
+if TYPE_CHECKING:
+    from symtrace.display.cost import Cost
 
 _MAX_ROWS = 100
 _MAX_NAMES_OPEN = 8
