@@ -134,6 +134,9 @@ class Recorder(Protocol):
     def record(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Add a node and return proxies for its results."""
 
+    def for_each(self, items: Any, take: Callable[[Any], Any]) -> None:
+        """Calls `take` with each item, in a loop that may become a region."""
+
     def record_scalar(self, expr: Any) -> None:
         """Keep a scalar operation that can raise at its place among the effects."""
 

@@ -18,6 +18,7 @@ from symtrace.capture.compiled import ONLY_READ, Args, Keywords, prepared
 from symtrace.capture.control.entries import walk_call
 from symtrace.capture.decorators import undecorated
 from symtrace.capture.models import MODELS, TEXT_MAKERS
+from symtrace.capture.models.folds import fold, is_loop
 from symtrace.capture.proxies.adapters import ADAPTERS
 from symtrace.capture.proxies.array import SymArray
 from symtrace.capture.proxies.dispatch import call_numpy, is_numpy_callable
@@ -33,8 +34,10 @@ from symtrace.capture.state import device_queries
 from symtrace.capture.state.forms import decided
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.lookups import find_in_class
+from symtrace.capture.state.run_time_lists import RunTimeList
 from symtrace.capture.state.stale import assigned_by, make_stale
 from symtrace.core.custom import custom_op_for
+from symtrace.core.operands import is_array
 from symtrace.core.table import apply, public_module
 from symtrace.ir import checks
 from symtrace.ir.op import Op
@@ -45,6 +48,11 @@ from symtrace.symbolic.scalars import plain
 
 # These make an array of their first argument, so that a list there can keep a symbolic length.
 _REDUCTIONS = set(map(id, (np.sum, np.prod, np.mean, np.std, np.var, np.median, np.min, np.max)))
+_CONVERT_FIRST = _REDUCTIONS | {
+    id(getattr(np, name))
+    for name in "argmin argmax sort argsort cumsum cumprod diff any all unique percentile quantile".split()  # noqa: SIM905
+}
+_JOINERS = (np.stack, np.concatenate, np.vstack, np.hstack, np.column_stack)
 _SHOW_OR_KEEP = (print, warnings.warn, logging.Logger._log)
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _FROM_OUTSIDE = "Call it outside the traced function and pass in its result."
@@ -86,13 +94,25 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
         try:
             is_plain = state.tracer.plan.goal is Goal.GUARDS or function.__name__ in _COMPREHENSIONS
             code = None if is_plain else original_of(function.__code__)
-            return _walk_or_call(state, function, code, function, args, kwargs)
+            result = _walk_or_call(state, function, code, function, args, kwargs)
+            if function.__name__ == "<genexpr>" and len(args) == 1:
+                state.last_generator = result, function, args[0]
+            return result
         finally:
             state.tracer.leave_call(enclosing)
     if kind is types.FunctionType and kinds.is_own(function):
         return function(*args, **kwargs)
     if not isinstance(function, Proxy) and not state.is_users(kind) and is_numpy_callable(function):
-        if id(function) in _REDUCTIONS and args and isinstance(args[0], LazyList):
+        is_run_time = bool(args) and isinstance(args[0], RunTimeList)
+        if is_run_time and function in _JOINERS and len(args) + len(kwargs) <= 1 + (function in _JOINERS[:2]):
+            axis = [*args[1:], kwargs.get("axis", None if kwargs else 0)][0]
+            if (joined_up := args[0].joined(function.__name__, axis)) is not None:
+                return joined_up
+        if (
+            id(function) in (_CONVERT_FIRST if is_run_time else _REDUCTIONS)
+            and args
+            and isinstance(args[0], LazyList)
+        ):
             args = as_array_like(args[0]), *args[1:]
         return call_numpy(function, args, kwargs)
     if kind is types.FunctionType:
@@ -126,7 +146,9 @@ def _takes_symbolic_text(function: Any) -> bool:
         return any(function is other for other in _SHOW_OR_KEEP)
     name = str(function.__globals__.get("__name__")), function.__name__
     tests = (kinds.is_own, kinds.runs_as_it_is, kinds.is_method_of_a_value, is_numpy_callable, custom_op_for)
-    return function is LazyList.append or (name not in ADAPTERS and not any(test(function) for test in tests))
+    return function in (LazyList.append, RunTimeList.append) or (
+        name not in ADAPTERS and not any(test(function) for test in tests)
+    )
 
 
 def _makes_an_error_in_a_side(state: State, function: Any) -> bool:
@@ -206,24 +228,27 @@ def _walk_or_call(
     """`code` is the original one, and `copy` the function that is instrumented."""
     tracer, plan, depth = state.tracer, state.tracer.plan, state.env.region_depth
     takes_choice, plan.takes_choice = plan.takes_choice is function, None
-    if code is None:
-        return state.cleanups.noted(copy(*args, **kwargs))
-    wanted = (plan.walking if depth else plan.walked.get(code)) and not tracer.handler()
-    flow = flow_for_walking(code, hooks) if wanted else None
-    plan.running.append(code)
+    wanted = code and (plan.walking if depth else plan.walked.get(code)) and not tracer.handler()
+    flow = flow_for_walking(code, hooks) if code and wanted else None
+    if flow and flow.catches and not (depth and tracer.may_change_objects):
+        flow = None
+    plan.running += [code] if code else []
+    state.births.calls.append((len(state.births), (args, kwargs)))
     try:
-        if flow is None or flow in plan.walking:
+        if code is None or flow is None or flow in plan.walking:
             return state.cleanups.noted(copy(*args, **kwargs))
         is_root = tracer.is_in_root and plan.returns_to_caller
         result = walk_call(state, flow, copy, args, kwargs, is_root)
         return result if takes_choice or is_root else decided(result)
     except NoRegion:
-        if depth or flow is None:
+        if depth or code is None or flow is None:
             raise
         plan.walked[code] = False
         plan.restart()
     finally:
-        plan.running.pop()
+        state.births.calls.pop()
+        if code:
+            plan.running.pop()
 
 
 def _instantiate(state: State, cls: Any, args: Args, kwargs: Keywords) -> Any:
@@ -314,6 +339,8 @@ def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) ->
     skipped = int(is_unbound)  # the receiver is among the arguments
     if name == "astype" and isinstance(receiver, np.generic):  # It may warn, which each replay must do.
         return state.tracer.new_constant(receiver).astype(*args[skipped:], **kwargs)
+    if function in (any, all) and len(args) == 1 and not is_array(args[0]) and is_loop(state, args[0]):
+        return fold(state, function, args[0], function is all, lambda _, item: state.tracer.call(bool, item))
     if name in ("index", "count", "remove"):
         protocols.check_comparable(state, receiver, args)
     if name == "pop" and isinstance(receiver, set) and id(receiver) in state.outside:

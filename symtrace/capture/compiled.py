@@ -67,6 +67,8 @@ def prepared(state: State, name: str, receiver: Any, args: Args, kwargs: Keyword
             arg = protocols.mapping(state, arg)
         if name in ("zip", "enumerate", "reversed"):
             arg = countable(arg)
+            if isinstance(arg, LazyList) and arg.has_count:
+                return arg
         if name in ("any", "all") and place == 0 and _is_vector_of_numbers(arg):
             return [getattr(arg, name)()]  # one branch on data, for any length
         if place in iterated:

@@ -17,11 +17,13 @@ from symtrace.capture.control.entries import take_loop
 from symtrace.capture.proxies import operators
 from symtrace.capture.proxies.array import SymArray
 from symtrace.capture.proxies.proxies import Proxy, as_python
+from symtrace.capture.proxies.sequences import countable
 from symtrace.capture.semantics import attributes, coercions, formatting, identity, protocols
 from symtrace.capture.semantics.contexts import context_method
 from symtrace.capture.state import stores
 from symtrace.capture.state.forms import decided
 from symtrace.capture.state.loading import State
+from symtrace.capture.state.run_time_lists import made_list
 from symtrace.core.effects import JOIN_TEXT
 from symtrace.core.operands import is_array, untraced
 from symtrace.symbolic.scalars import is_number
@@ -199,8 +201,10 @@ def condition(value: Any) -> Any:
     return value if type(value) is bool else _capture().call(bool, value)
 
 
-def offer_loop(iterable: Any, cells: tuple[CellType, ...], offer: Offer) -> tuple[int | None, Any]:
-    return take_loop(_state(), offer, iterable, cells, sys._getframe(1))
+def offer_loop(
+    iterable: Any, filled: Any, cells: tuple[CellType, ...], offer: Offer
+) -> tuple[int | None, Any]:
+    return take_loop(_state(), offer, iterable, filled, cells, sys._getframe(1))
 
 
 def identical(a: Any, b: Any, negated: bool) -> bool:
@@ -209,6 +213,36 @@ def identical(a: Any, b: Any, negated: bool) -> bool:
 
 def contains(item: Any, container: Any, negated: bool) -> bool:
     return protocols.contains(_state(), item, container) != negated
+
+
+def items(value: Any) -> Any:
+    """For a `for`. Those of a comprehension are met as a loop only once they have an iterator."""
+    state = _state()
+    return coercions.iterable(state, countable(value) if state.tracer.may_change_objects else value)
+
+
+def new_list(made: list[Any], spot: Any) -> Any:
+    state = _state()
+    return made_list(state, made, spot) if state.tracer.may_change_objects else made
+
+
+def new_dict(made: dict[Any, Any]) -> Any:
+    if (state := _state()).tracer.may_change_objects:
+        state.births.note(made)
+    return made
+
+
+def add_to_list(item: Any, target: Any, is_many: bool) -> None:
+    if type(target) is not list:
+        (target.extend if is_many else target.append)(item)
+    elif is_many:
+        target[:] = [*target, *iterable(item)]
+    else:
+        target.append(item)
+
+
+def spelled(made: Any) -> Any:
+    return as_python(made)
 
 
 def iterable(value: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from symtrace import recorder
-from symtrace.capture import kinds
+from symtrace.capture import hooks, kinds
 from symtrace.capture.bytecode import opcodes
 from symtrace.capture.bytecode.instrument import SUSPENDS
 from symtrace.capture.bytecode.tracebacks import (
@@ -23,6 +23,7 @@ from symtrace.capture.bytecode.tracebacks import (
 )
 from symtrace.capture.call_cache import Repeats
 from symtrace.capture.calls import invoke
+from symtrace.capture.models.folds import for_each
 from symtrace.capture.proxies.dispatch import is_numpy_callable
 from symtrace.capture.proxies.proxies import Proxy, apparent_type
 from symtrace.capture.recording.budget import Effort
@@ -42,6 +43,7 @@ from symtrace.capture.state.forms import decided
 from symtrace.capture.state.interface import argument_tree
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.outside import Mode
+from symtrace.capture.state.run_time_lists import settle_lists
 from symtrace.core.effects import Channel
 from symtrace.errors import LimitError, TraceError
 from symtrace.ir.op import Op
@@ -56,6 +58,8 @@ _MAX_GUARDS_KEPT = 1000  # of a trace that ran away: a call that passes these is
 
 class Capture(Tracer):
     """The Recorder. Use one for a single `run`."""
+
+    hooks = hooks
 
     def __init__(
         self,
@@ -90,6 +94,9 @@ class Capture(Tracer):
 
     def export(self, value: Any, keep: bool = False) -> Any:
         return export(self.state, value, keep)
+
+    def for_each(self, items: Any, take: Callable[[Any], Any]) -> None:
+        for_each(self.state, items, take)
 
     def compare_items(self, a: Any, b: Any) -> None:
         nans.rule_out_one_nan(self.state, a, b)
@@ -227,6 +234,7 @@ class Capture(Tracer):
         state.cleanups.check(self)
         if hidden := self.env.veto or self.budget.error or self.refusal or self.env.unanswered:
             raise hidden
+        settle_lists(state)
         if self.plan.goal is Goal.GOES_FORWARD:
             refuse_guards_after_effects(self)
         elif self.plan.goal is Goal.MERGES:

@@ -349,6 +349,9 @@ def _structural(name: str, **traits: Any) -> Op:
 
 SCALAR, GUARD, NO_ERROR = _structural("scalar"), _structural("guard"), _structural("no_error")
 COND = _structural("cond", aliasing=Aliasing.UNKNOWN)
+# Like a cond, whose second region runs once the first has raised one of the classes in its operand.
+TRY = _structural("try", aliasing=Aliasing.UNKNOWN)
+BRANCHES = COND, TRY
 WHILE_LOOP, FORI_LOOP = (
     _structural(n, aliasing=Aliasing.UNKNOWN, repeats=True) for n in ("while_loop", "fori_loop")
 )

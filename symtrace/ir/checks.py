@@ -215,6 +215,21 @@ def numbers_are(path: Path, kind: type) -> Check:
     )
 
 
+def items_are(path: Path, likes: tuple[Any, ...]) -> Check:
+    """Each item is like one of `likes`. A size of `...` is that of the first item."""
+    text = f"the items of {path} are {' or '.join(map(_like_text, likes)) or 'none'}"
+    return Check(text, "{2}({0}, {1})", (path, likes, holds_like), (path.call(len),), kind="items_are")
+
+
+def _like_text(like: Any) -> str:
+    if type(like) is not tuple:
+        return name_of(like)
+    if like[0] is np.ndarray:
+        return f"{like[1]}[{', '.join('?' if n is None else '=' if n is ... else str(n) for n in like[2])}]"
+    parts = like[1:] if like[0] is tuple else like[1]
+    return f"{like[0].__name__}[{(', ' if like[0] is tuple else ' | ').join(map(_like_text, parts))}]"
+
+
 def has_attribute(path: Path, name: str, present: bool) -> Check:
     text = f"{'' if present else 'not '}hasattr({path}, {name!r})"
     return Check(text, "{}({}, {}) is {}", (defines, path, name, present), kind="has_attribute")
@@ -327,6 +342,35 @@ def holds_only(items: Any, kind: type) -> bool:
     if type(items) is not list or set(map(type, items)) != {kind}:
         return False
     return kind is float or (min(items) >= -(2**63) and max(items) < 2**63)
+
+
+def is_like(item: Any, like: Any) -> bool:
+    """`like` is None, a class, `(np.ndarray, dtype, shape)`, `(tuple, *likes)` or `(list, likes, length)`.
+
+    A size or length of None stands for any.
+    """
+    if type(like) is not tuple:
+        return item is None if like is None else type(item) is like
+    if type(item) is not like[0]:
+        return False
+    if like[0] is tuple:
+        return len(item) == len(like) - 1 and all(map(is_like, item, like[1:]))
+    if like[0] is list:
+        return like[2] in (None, len(item)) and holds_like(item, like[1])
+    sizes = zip(like[2], item.shape, strict=False)
+    fits = item.shape == like[2] or (item.ndim == len(like[2]) and all(n in (None, m) for n, m in sizes))
+    return fits and same_dtype(item.dtype, like[1])
+
+
+def holds_like(items: Any, likes: tuple[Any, ...]) -> bool:
+    if type(items) is not list:
+        return False
+    if tuple not in map(type, likes):
+        return set(map(type, items)) <= {type(None) if like is None else like for like in likes}
+    if len(likes) == 1 and likes[0][0] is np.ndarray and ... in (sizes := likes[0][2]):
+        first = zip(sizes, items[0].shape, strict=True)
+        likes = ((*likes[0][:2], tuple(own if n is ... else n for n, own in first)),)
+    return all(any(is_like(item, like) for like in likes) for item in items)
 
 
 def defines(owner: Any, name: str) -> bool:

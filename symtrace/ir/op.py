@@ -47,6 +47,7 @@ class Op:
     ufunc: Any = None  # the ufunc that this applies, for operators too
     sees_layout: bool = False  # the result's values may depend on an operand's strides
     effect: bool = False  # changes or reads something outside the graph, so it keeps its place
+    observes: bool = False  # an effect that only reads
     undo: Callable[..., Callable[[], None]] | None = None  # called before; its result takes the effect back
     defer: Callable[..., Callable[[], None]] | None = None  # called instead; its result has the effect
     repeats: bool = False  # a loop, which runs its last region any number of times

@@ -5,7 +5,7 @@ holds changes when a node writes to one of its buffers. Python scalars are not n
 expressions in the arguments, over the symbols of the inputs and those that nodes bind.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
@@ -200,13 +200,27 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
 def before_effects(nodes: Iterable[Node]) -> set[Node]:
     """Those that have finished before anything that the caller could notice has begun."""
 
+    private: set[Any] = set()  # the objects that these nodes have made, and the lists in those
+
+    def is_noticed(node: Node) -> bool:
+        is_own = bool(node.args) and type(node.args[0]) is Value and node.args[0] in private
+        if node.op.name == "make_object" or (is_own and node.op.observes):
+            private.add(node.results)
+        elif node.op.custom or (node.op.effect and not node.op.observes and not (is_own and node.op.undo)):
+            return True
+        return any(buffer.outside for value in node.writes for buffer in value.buffers)
+
     def is_unnoticed(node: Node) -> bool:
-        return not any(
-            inner.op.effect or inner.op.custom or any(b.outside for v in inner.writes for b in v.buffers)
-            for inner in walk([node])
-        )
+        return not any(map(is_noticed, walk([node])))
 
     return set(walk(takewhile(is_unnoticed, nodes)))
+
+
+def replace_buffers(values: Iterable[Value], replacements: Mapping[Buffer, Sequence[Buffer]]) -> None:
+    for value in values if replacements else ():
+        value.buffers = tuple(
+            dict.fromkeys(new for old in value.buffers for new in replacements.get(old, (old,)))
+        )
 
 
 def carries_of(loop: Node) -> tuple[list[Any], list[Any], list[list[Any]]]:

@@ -125,7 +125,7 @@ class _Accountant:
                 count = {(self._iterations[node],): 1}
                 bill.add(parts[0], lambda test: times(test, total_of([count, ONCE])))
                 bill.add(parts[1], lambda body: times(body, count))
-            elif node.op is effects.COND:
+            elif node.op in effects.BRANCHES:
                 bill.flops = _larger([part.flops for part in parts], node.line, sizes)
                 bill.bytes_moved = _larger([part.bytes_moved for part in parts], node.line, sizes)
             else:

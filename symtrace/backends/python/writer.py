@@ -173,7 +173,7 @@ class Writer(Source):
                 f"{self.journal}.deferred.append({self.refer(op.defer)}({self.arguments(node)}))"
             )
         is_draw = op.undo is effects.save_generator
-        if self.journal and op.undo is not None and not is_draw:
+        if self.journal and op.undo is not None and not is_draw and node not in self.before_effects:
             self.line(f"{self.journal}.undos.append({self.refer(op.undo)}({self.arguments(node)}))")
         replacement = self.target.function_for(node) or self._at_its_line(node)
         if self.journal and is_draw:
@@ -296,10 +296,12 @@ class Writer(Source):
         self.bind_sizes(region)
         self.write_block(region.nodes, {value for value in region.results if type(value) is Value})
 
-    def _write_cond(self, node: Node) -> None:
+    def _write_branch(self, node: Node) -> None:
         for result in node.results:
             self.local(result)
-        for header, region in zip((f"if {self.operand(node.args[0])}:", "else:"), node.regions, strict=True):
+        operand = self.operand(node.args[0])
+        headers = ("try:", f"except {operand}:") if node.op is effects.TRY else (f"if {operand}:", "else:")
+        for header, region in zip(headers, node.regions, strict=True):
             with self.block(header, scoped=True):
                 self._write_region(region)
                 self.assign_all(node.results, region.results)
@@ -348,7 +350,7 @@ _OWN_FORMS: dict[Op, Callable[[Writer, Node], None]] = {
     effects.SCALAR: Writer._write_scalar,
     effects.GUARD: Writer._write_guard,
     effects.NO_ERROR: lambda w, node: None,  # It only marks how far an error must be caught.
-    effects.COND: Writer._write_cond,
+    **dict.fromkeys(effects.BRANCHES, Writer._write_branch),
     effects.WHILE_LOOP: Writer._write_while_loop,
     effects.FORI_LOOP: Writer._write_fori_loop,
     effects.FORK: Writer._write_fork,

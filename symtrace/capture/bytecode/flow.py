@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from bytecode import Bytecode, Instr
 
+from symtrace.capture.bytecode.catching import with_catches
 from symtrace.capture.bytecode.splitting import END, Block, Ending, blocks_of, variable_of
 from symtrace.recorder import Line
 
@@ -23,6 +24,7 @@ class Loop:
     head: Block  # where each iteration begins
     blocks: set[Block]
     exits: list[Block]  # for a `for`, the first is taken when no item is left
+    filled: int | None = None  # where on the stack a comprehension has its list
 
     @property
     def is_for(self) -> bool:
@@ -80,11 +82,17 @@ def reached(roots: Iterable[Block], following: Callable[[Block], Iterable[Block]
 
 
 class Flow:
-    def __init__(self, program: Bytecode, translate: Callable[[list[Instr], bool, Any], list[Any]]) -> None:
+    def __init__(
+        self,
+        program: Bytecode,
+        translate: Callable[[list[Instr], bool, Any], list[Any]],
+        catches: bool = False,
+    ) -> None:
         self.translate = translate  # instruments instructions
         self.names = program.filename, program.name, program.qualname, program.first_lineno
         self.cells, self.free = list(program.cellvars), list(program.freevars)
-        self.blocks = blocks_of(program)
+        self.blocks = with_catches(blocks_of(program)) if catches else blocks_of(program)
+        self.catches = any(block.ending is Ending.CATCH for block in self.blocks)
         self._predecessors: dict[Block, list[Block]] = {block: [] for block in self.blocks}
         for block in self.blocks:
             for successor in block.successors:
@@ -109,7 +117,8 @@ class Flow:
         latches: dict[Block, list[Block]] = {}
         for block in self.blocks:
             for head in block.successors:
-                if head.place <= block.place and block.depth >= 0 and head in self.returning:
+                is_back = head.place <= block.place and block.depth >= 0 and block.ending is not Ending.CATCH
+                if is_back and head in self.returning:
                     latches.setdefault(head, []).append(block)
         found = [loop for head, ends in latches.items() if (loop := self._loop(head, ends, latches))]
         return {loop.start if loop.is_for else loop.head: loop for loop in found}
@@ -127,9 +136,10 @@ class Flow:
         ]
         if is_for:
             start = self.blocks[place - 1]
-            if start.instructions[0].name != "GET_ITER" or any(_fills_below(b, head.depth) for b in blocks):
+            filled = {found for block in blocks for found in _filled_below(block, head.depth)}
+            if start.instructions[0].name != "GET_ITER" or any(name != "LIST_APPEND" for name, _ in filled):
                 return None
-            return Loop(start, head, blocks, exits)
+            return Loop(start, head, blocks, exits, next((slot for _, slot in filled), None))
         if (body := _after_the_test(ordered, head)) is not None and body not in heads:
             return Loop(head, body, blocks, exits)
         # Before 3.14, the test of a `while` is compiled twice: once ahead of the loop, once at its end.
@@ -234,14 +244,13 @@ def _after_the_test(blocks: list[Block], head: Block) -> Block | None:
     return body
 
 
-def _fills_below(block: Block, depth: int) -> bool:
-    """Whether it adds to the result of a comprehension that lies under `depth` on the stack."""
+def _filled_below(block: Block, depth: int) -> Iterator[tuple[str, int]]:
+    """The instructions by which it adds to a comprehension's result under `depth`, with its place there."""
     now = block.depth
     for instruction in block.instructions:
         now += instruction.stack_effect(jump=False)
-        if instruction.name in _FILLS_A_COMPREHENSION and now - instruction.arg < depth:  # type: ignore[operator]
-            return True
-    return False
+        if instruction.name in _FILLS_A_COMPREHENSION and (slot := now - instruction.arg) < depth:  # type: ignore[operator]
+            yield instruction.name, slot
 
 
 class Cause(NamedTuple):

@@ -24,7 +24,11 @@ class Offer:
 
 def insertions(flow: Flow, rewriter: Rewriter) -> dict[int, list[Any]]:
     """What to put ahead of the items of the bytecode, by their places."""
-    offers = [_offer(flow, loop) for loop in flow.loops.values() if not loop.start.obstacle]
+    offers = [
+        _offer(flow, loop)
+        for loop in flow.loops.values()
+        if not (loop.start.obstacle or loop.start.is_handling)
+    ]
     labels = {target: Label() for offer in offers for target in offer.targets if target is not END}
     found: dict[int, list[Any]] = {target.place: [label] for target, label in labels.items()}
     for offer in offers:
@@ -39,7 +43,7 @@ def insertions(flow: Flow, rewriter: Rewriter) -> dict[int, list[Any]]:
 
 def _offer(flow: Flow, loop: Loop) -> Offer:
     ahead = reached([loop.start], lambda b: (s for s in b.successors if b.place < s.place < loop.head.place))
-    own = loop.blocks | ahead
+    own = reached(loop.blocks | ahead, lambda b: (s for s in b.successors if s.is_handling))
     leaving = [s for block in sorted(own, key=lambda b: b.place) for s in block.successors if s not in own]
     joins = [flow.join(block, None, own) for block in (loop.start, loop.head)]
     targets: dict[Block, list[str]] = {}
@@ -69,8 +73,9 @@ def _steps(offer: Offer, labels: dict[Block, Label], rewriter: Rewriter) -> Iter
     """The hook answers with a target's number and its values, or with None and the iterable to unroll."""
     loop = offer.loop
     yield from [("LOAD_CONST", None)] * (not loop.is_for)
+    yield ("LOAD_CONST", None) if loop.filled is None else ("COPY", loop.base + 1 - loop.filled)
     yield from tuple_of_cells(offer.flow)
-    yield from rewriter.hook("offer_loop", 2, offer)
+    yield from rewriter.hook("offer_loop", 3, offer)
     yield "UNPACK_SEQUENCE", 2
     for number, (target, names) in enumerate(offer.targets.items()):
         yield from [("COPY", 1), ("LOAD_CONST", number), ("IS_OP", 0), (JUMP_IF_FALSE, other := Label())]

@@ -11,7 +11,13 @@ from bytecode import Bytecode, Instr
 
 from symtrace.capture.bytecode.flow import Flow
 from symtrace.capture.bytecode.handover import insertions
-from symtrace.capture.bytecode.opcodes import HOOK_STACK, MARK, Rewriter, with_located_jumps
+from symtrace.capture.bytecode.opcodes import (
+    HOOK_STACK,
+    MARK,
+    Rewriter,
+    with_iterators_taken,
+    with_located_jumps,
+)
 from symtrace.capture.bytecode.protection import note_handlers
 from symtrace.recorder import is_users_file
 from symtrace.threads.tables import Notes
@@ -20,6 +26,7 @@ SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERA
 _READING_HOOKS = {
     *("load_global", "load_attribute", "load_item", "call", "call_with_names", "call_unpacked"),
     *("binary", "unary", "truth", "iterable", "mapping", "offer_loop", "next_iteration", "to_raise"),
+    *("items", "new_list", "new_dict", "add_to_list", "spelled"),
 }
 _JUMPS = frozenset(dis.hasjrel)
 _JUMPS_BACK = frozenset(number for name, number in dis.opmap.items() if "JUMP_BACKWARD" in name)
@@ -53,15 +60,16 @@ def flow_for_walking(code: CodeType, hooks: ModuleType) -> Flow | None:
     if code in _flows:
         return _flows[code]
     flow = None
-    if not code.co_flags & SUSPENDS and not _JUMPS.isdisjoint(code.co_code[::2]):
-        flow = Flow(_program_of(code), functools.partial(_translated, hooks))
+    has_ways = "sum" in code.co_names or not _JUMPS.isdisjoint(code.co_code[::2])  # A sum may have no item.
+    if has_ways and not code.co_flags & SUSPENDS:
+        flow = Flow(_program_of(code), functools.partial(_translated, hooks), catches=True)
     usable = flow and flow.can_be_walked and not any(block.obstacle for block in flow.blocks)
     return _flows.setdefault(code, flow if usable else None)
 
 
 def _program_of(code: CodeType) -> Bytecode:
     program = Bytecode.from_code(code)
-    program[:] = with_located_jumps(program)
+    program[:] = with_iterators_taken(with_located_jumps(program))
     return program
 
 
@@ -97,7 +105,7 @@ def _rewrite(code: CodeType, hooks: ModuleType) -> Instrumented:
     items: list[Any] = list(program)
     rewriter, has_try, offers, taken_back = Rewriter(hooks), False, {}, 0
     if not code.co_flags & SUSPENDS and not _JUMPS_BACK.isdisjoint(code.co_code[::2]):
-        flow = Flow(program, functools.partial(_translated, hooks))
+        flow = Flow(program, functools.partial(_translated, hooks), catches=True)
         offers = insertions(flow, rewriter) if flow.can_be_walked else {}
         taken_back = len(code.co_varnames) + len(code.co_cellvars) + len(code.co_freevars)
     program.clear()

@@ -21,6 +21,7 @@ JUMP_IF_FALSE = "POP_JUMP_FORWARD_IF_FALSE" if _VERSION == (3, 11) else "POP_JUM
 JUMP_IF_NONE = "POP_JUMP_FORWARD_IF_NONE" if _VERSION == (3, 11) else "POP_JUMP_IF_NONE"
 LOAD_CELL = "LOAD_FAST" if _VERSION >= (3, 13) else "LOAD_CLOSURE"
 LOAD_CHECKED = "LOAD_FAST_CHECK" if _VERSION >= (3, 12) else "LOAD_FAST"  # of a local that may have no value
+TO_BOOL = [("TO_BOOL",)] * (_VERSION >= (3, 13))
 CALLS = ("CALL", "CALL_KW")
 CALL_PREFIXES = ("KW_NAMES", "PRECALL")  # nothing may come between these and their call
 
@@ -45,7 +46,8 @@ _TEST_THE_TOP = {"TO_BOOL"} if _VERSION >= (3, 13) else {
 # The instructions that stay as they are, each with the hook that its operand goes through first.
 _CONVERTS_THE_TOP = {
     **dict.fromkeys(_TEST_THE_TOP, "truth"),
-    **dict.fromkeys(("GET_ITER", "UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "SET_UPDATE"), "iterable"),
+    **dict.fromkeys(("UNPACK_SEQUENCE", "UNPACK_EX", "SET_UPDATE"), "iterable"),
+    "GET_ITER": "items",
     **dict.fromkeys(("DICT_MERGE", "DICT_UPDATE"), "mapping"),
     **dict.fromkeys(("MATCH_SEQUENCE", "MATCH_MAPPING"), "match_subject"),
     "GET_YIELD_FROM_ITER": "delegate",
@@ -139,6 +141,26 @@ def call_on(taken: int, more: Sequence[Step] = ()) -> list[Step]:
     return [*swaps, *more, *[("PRECALL", count)] * (_VERSION == (3, 11)), ("CALL", count)]
 
 
+def call_in_source(count: int) -> list[Any]:
+    """Like `call_on`, in the form that the compiler gives and a `Rewriter` takes. For one argument."""
+    below = (
+        [("PUSH_NULL",), ("SWAP", 3)] if _VERSION < (3, 13) else [("SWAP", 2), ("PUSH_NULL",), ("SWAP", 2)]
+    )
+    return [*below, *[("PRECALL", count)] * (_VERSION == (3, 11)), ("CALL", count)]
+
+
+def with_iterators_taken(items: list[Any]) -> list[Any]:
+    """A comprehension may get its iterator well ahead of its loop. Asking again gives it a start."""
+    found: list[Any] = []
+    for item in items:
+        if getattr(item, "name", "") == "FOR_ITER":
+            last = max(n for n, earlier in enumerate(found) if type(earlier) is Instr)
+            if found[last].name != "GET_ITER":
+                found.insert(last + 1, Instr("GET_ITER", location=item.location))
+        found.append(item)
+    return found
+
+
 def single_steps(instruction: Instr) -> list[Instr]:
     """Instructions that each do one thing, and borrow nothing."""
     name, arg = instruction.name.replace("_BORROW", ""), instruction.arg
@@ -188,6 +210,8 @@ def in_a_block(instruction: Instr, unbound: Any) -> list[Instr]:
             steps = []
         case "END_FOR" | "POP_ITER":
             steps = [("POP_TOP",)] * -instruction.stack_effect()
+        case "POP_EXCEPT":
+            steps = [("POP_TOP",)]
         case "LOAD_FAST_AND_CLEAR":
             steps = [("LOAD_FAST", instruction.arg)]
         case "DELETE_FAST":
@@ -228,10 +252,10 @@ class Rewriter:
 
     def rewrite(self, instruction: Instr) -> Sequence[Step] | None:
         """None keeps the instruction."""
-        steps = list(self._steps(instruction.name, instruction.arg))
+        steps = list(self._steps(instruction.name, instruction.arg, positions_of(instruction)))
         return steps or None
 
-    def _steps(self, name: str, arg: Any) -> Iterator[Step]:
+    def _steps(self, name: str, arg: Any, spot: Any) -> Iterator[Step]:
         hook, effect, no_receiver = self.hook, self._effect, ("LOAD_CONST", NO_RECEIVER)
         if "JUMP_BACKWARD" in name and name != "JUMP_BACKWARD_NO_INTERRUPT":
             yield from effect("next_iteration", 0, None)
@@ -270,6 +294,15 @@ class Rewriter:
             case "IMPORT_FROM":
                 yield "COPY", 1
                 yield from hook("import_from", 1, arg)
+            case "BUILD_LIST" | "BUILD_MAP" | "BUILD_CONST_KEY_MAP":
+                yield name, arg
+                yield from hook("new_list", 1, spot) if name == "BUILD_LIST" else hook("new_dict", 1)
+            case "LIST_APPEND" | "LIST_EXTEND":
+                yield "COPY", arg + 1
+                yield from effect("add_to_list", 2, name == "LIST_EXTEND")
+            case _ if name == "LIST_TO_TUPLE" or getattr(arg, "name", "") == "INTRINSIC_LIST_TO_TUPLE":
+                yield from hook("spelled", 1)
+                yield name, arg
             case "LOAD_BUILD_CLASS":
                 yield from hook("define_class", 0, None)
             case "KW_NAMES" | "PRECALL":

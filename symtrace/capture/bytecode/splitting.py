@@ -24,6 +24,7 @@ class Ending(enum.Enum):
     ITERATE = "goes to the first successor with the next item, or to the second with none left"
     RETURN = "returns the top of the stack"
     RAISE = "raises"
+    CATCH = "runs its first successor, and goes to the second if that raises one of its `classes`"
 
 
 @dataclass(eq=False, repr=False)
@@ -43,6 +44,8 @@ class Block:
     reads: set[str] = field(default_factory=set)  # before it assigns them
     stores: set[str] = field(default_factory=set)
     compiled: Any = None
+    classes: Any = None  # a block that loads them
+    is_handling: bool = False  # only a CATCH leads here
 
     @cached_property
     def obstacle(self) -> str | None:
@@ -50,9 +53,13 @@ class Block:
         handling = [instruction.name for instruction in self.handler.instructions[:2]] if self.handler else []
         if handling[:1] == ["PUSH_EXC_INFO"] and "WITH_EXCEPT_START" not in handling:
             return "it has a `try`"
+        return "it calls super()" if self.calls_super else None
+
+    @property
+    def calls_super(self) -> bool:
         names = [instruction.name for instruction in self.instructions]
         loads = [i.arg[1] for i in self.instructions if i.name == "LOAD_GLOBAL"]  # type: ignore[index]
-        return "it calls super()" if loads.count("super") > names.count("LOAD_SUPER_ATTR") else None
+        return loads.count("super") > names.count("LOAD_SUPER_ATTR")
 
 
 END = Block()  # where a function's returns meet, and so do the ends of a loop's iteration
@@ -73,7 +80,8 @@ def blocks_of(program: Bytecode) -> list[Block]:
         numbers = (i.lineno for i in block.instructions if isinstance(i.lineno, int))
         block.line = line = Line(line.filename, next(numbers, line.lineno))
         _note_variables(block)
-    _measure_stack(blocks[0])
+    blocks[0].depth = depth_on_entry(blocks[0].instructions)
+    measure_stack(blocks[0])
     return blocks
 
 
@@ -148,13 +156,14 @@ def _note_variables(block: Block) -> None:
                 block.stores.add(name)
 
 
-def _measure_stack(first: Block) -> None:
-    first.depth, pending = depth_on_entry(first.instructions), [first]
-    while pending:
-        block = pending.pop()
+def measure_stack(first: Block) -> list[Block]:
+    """Gives their depths to the blocks that follow and have none yet. Returns those, and the first."""
+    found = [first]
+    for block in found:
         *straight, last = block.instructions
         depth = block.depth + sum(instruction.stack_effect() for instruction in straight)
         for successor in block.successors:
             if successor.depth < 0:
                 successor.depth = depth + last.stack_effect(jump=successor is block.target)
-                pending.append(successor)
+                found.append(successor)
+    return found

@@ -1,14 +1,15 @@
 """Traces both sides of a branch into a `cond`, and merges the variables that they leave."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from symtrace.capture import kinds
 from symtrace.capture.bytecode.blocks import UNBOUND
 from symtrace.capture.bytecode.flow import NoRegion
 from symtrace.capture.control.carries import Variables, operand_of
+from symtrace.capture.control.changes import Heap
+from symtrace.capture.control.records import Records, rebuilt
 from symtrace.capture.control.regions import record_region
-from symtrace.capture.control.side_effects import Stores
 from symtrace.capture.state.forms import (
     Dead,
     Frame,
@@ -21,77 +22,83 @@ from symtrace.capture.state.forms import (
 )
 from symtrace.capture.state.loading import State
 from symtrace.core import effects
+from symtrace.ir.op import Op
 from symtrace.ir.program import Node, Region
-from symtrace.recorder import Line, at
+from symtrace.recorder import at
 from symtrace.symbolic.checking import negated
 from symtrace.symbolic.scalars import is_number, number_type, select
 
 _MAX_DEPTH = 48  # generated code can be indented only so far
+RAISED = ".raised"
 
 
 class Raised(dict[Any, Any]):
     """The frame with which a side began, if it has ended in an error."""
 
 
-def trace_sides(
-    state: State,
-    condition: Any,
-    sides: Sequence[Callable[[], Frame]],
-    line: Line,
-    give_up: Callable[[], NoReturn] | None = None,
-) -> Frame:
-    """With `give_up`, which is to have the branch traced another way, the sides may store."""
-    tracer, env, plan = state.tracer, state.env, state.tracer.plan
+def trace_sides(state: State, condition: Any, sides: Sequence[Callable[[], Frame]], heap: Heap) -> Frame:
+    tracer, env, line = state.tracer, state.env, heap.line
     if env.region_depth >= _MAX_DEPTH:
         raise NoRegion("branches are nested too deeply", line)
     first_symbol, contexts = len(env.roles), (tracer.errstate, list(tracer.with_blocks))
-    bodies, frames, stores = [], [], Stores(state)
-    plan.branch_depth += bool(give_up)
-    try:
-        for holds, side in zip((condition, negated(condition)), sides, strict=True):
-            with tracer.region(holds.expr) as nodes:
-                env.assume(holds.expr)
-                frames.append(side())
-            bodies.append(nodes)
-            if give_up:
-                stores.end_side()
-            if (tracer.errstate, tracer.with_blocks) != contexts:
-                raise NoRegion("a branch leaves a `with` block", line)
-    finally:
-        plan.branch_depth -= bool(give_up)
-        if give_up:
-            stores.restore()
-    have_raised = [type(frame) is Raised for frame in frames]
-    if all(have_raised):
+    bodies, frames, changes = [], [], []
+    for holds, side in zip((condition, negated(condition)), sides, strict=True):
+        with tracer.region(holds.expr) as nodes:
+            env.assume(holds.expr)
+            frames.append(side())
+        bodies.append(nodes)
+        changes.append(heap.take())
+        if (tracer.errstate, tracer.with_blocks) != contexts:
+            raise NoRegion("a branch leaves a `with` block", line)
+    going_on = [changed for frame, changed in zip(frames, changes, strict=True) if type(frame) is not Raised]
+    if not going_on:
         raise NoRegion("both sides of a branch raise", line)
+    heap.require_one_order(going_on[0], going_on[-1])
     with at(line):
-        if give_up:
-            stores.add_to(frames, have_raised, give_up)
-        for raised, other in zip(frames, frames[::-1], strict=True):
-            if type(raised) is Raised:
-                kept = {
-                    name: value for name, value in other.items() if _is_older(value, raised.get(name, Dead))
-                }
-                raised.clear()
-                raised.update(kept)
-        merged = _merge(state, condition, bodies, frames, first_symbol)
-    stores.take_from(merged)
-    return merged
+        for frame, changed in zip(frames, changes, strict=True):
+            if type(frame) is not Raised:
+                frame.update({p: heap.before(p) for p in going_on[0] | going_on[-1] if p not in changed})
+                frame.update(changed)
+        return heap.put(merge(state, effects.COND, condition, bodies, frames, heap, first_symbol))
 
 
-def _is_older(value: Any, before: Any) -> bool:
-    """Whether the side that has not raised left this as it was, so that it need not pass through."""
-    return value is before or type(value) is Dead or kinds.is_constant(value)
+def _keep_older(raised: Frame, other: Frame) -> None:
+    """What the side that has not raised left as it was need not pass through."""
+    kept = {
+        name: value
+        for name, value in other.items()
+        if value is raised.get(name, Dead) or type(value) is Dead or kinds.is_constant(value)
+    }
+    raised.clear()
+    raised.update(kept)
 
 
-def _merge(
-    state: State, condition: Any, bodies: list[list[Node]], frames: list[Frame], first_symbol: int
+def merge(
+    state: State,
+    op: Op,
+    operand: Any,
+    bodies: list[list[Node]],
+    frames: list[Frame],
+    heap: Heap,
+    first_symbol: int,
 ) -> Frame:
+    """Records a `cond` on `operand`, or a `try` that catches it. A `try` also says whether it has RAISED."""
     merged, results = {}, Variables(state, "cond")
     passed: list[list[Any]] = [[], []]
+    condition = operand if op is effects.COND else True
+    for frame, other in zip(frames, frames[::-1], strict=True):
+        if type(frame) is Raised:
+            _keep_older(frame, other)
+    records = [Records(state, heap, frame) for frame in frames]
 
     def varies(*sizes: Any) -> bool:
         return not (all(exists_before(state, n, first_symbol) for n in sizes) and same_size(state, *sizes))
+
+    def result(a: Any, b: Any) -> Any:
+        results.add_either(a, b, varies)
+        passed[0].append(operand_of(state, a))
+        passed[1].append(operand_of(state, b))
+        return results.held[-1]
 
     def merge_items(a: Any, b: Any) -> Any:
         a, b = (filler(state, y, first_symbol) if x is None else x for x, y in ((a, b), (b, a)))
@@ -101,10 +108,7 @@ def _merge(
             is_formula = all(exists_before(state, n, first_symbol) for n in (a, b))
             if is_formula and (not any(bodies) or type(a) is type(b) in (int, bool)):
                 return _selected(condition, a, b)
-        results.add_either(a, b, varies)
-        passed[0].append(operand_of(state, a))
-        passed[1].append(operand_of(state, b))
-        return results.held[-1]
+        return result(a, b)
 
     for name in frames[0] | frames[1]:
         a, b = (frame.get(name, Dead(UNBOUND)) for frame in frames)
@@ -115,16 +119,21 @@ def _merge(
         elif type(a) is Dead and type(b) is Dead:
             merged[name] = a if a.value is b.value else Dead(UNBOUND)
         else:
-            layout = Layout(state, name, [a, b], shared_parts(a, b))
+            older = shared_parts(a, b)
+            a, b = records[0].flattened(a, older), records[1].flattened(b, older)
+            if stale := heap.stale_for(name, [a, b], older):
+                merged[name] = stale
+                continue
+            layout = Layout(state, name, [a, b], older)
             if len(forms_of(a)) == len(forms_of(b)) == 1:
                 layout.is_tagged = False  # the condition itself says which it is
             items = list(map(merge_items, layout.packed(a), layout.packed(b)))
-            merged[name] = layout.unpacked(iter(items), [condition, negated(condition)])
+            merged[name] = rebuilt(state, layout.unpacked(iter(items), [condition, negated(condition)]))
+    if op is effects.TRY:
+        merged[RAISED] = result(False, True)
     if any(bodies) or results.held:
         regions = [Region([], nodes, operands) for nodes, operands in zip(bodies, passed, strict=True)]
-        record_region(
-            state, effects.COND, [operand_of(state, condition)], regions, results.operands, results.sizes
-        )
+        record_region(state, op, [operand_of(state, operand)], regions, results.operands, results.sizes)
     return merged
 
 

@@ -18,10 +18,17 @@ from symtrace.recorder import at
 
 
 def take_loop(
-    state: State, offer: Offer, iterable: Any, cells: tuple[types.CellType, ...], caller: types.FrameType
+    state: State,
+    offer: Offer,
+    iterable: Any,
+    filled: Any,
+    cells: tuple[types.CellType, ...],
+    caller: types.FrameType,
 ) -> tuple[int | None, Any]:
     """The number of the target to go on from, with its values. Or None, with the iterable to unroll."""
     loop, plan = offer.loop, state.tracer.plan
+    if loop.filled is not None and not state.tracer.may_change_objects:
+        return None, iterable
     if loop.is_for and items_of(state, loop, iterable) is None:
         return None, iterable
     site = site_of(state, loop)
@@ -36,6 +43,7 @@ def take_loop(
         state.cleanups.hold()
         frame = _frame(offer.flow, caller.f_locals)
         frame |= dict.fromkeys(range(loop.base), BELOW) | ({loop.base: iterable} if loop.is_for else {})
+        frame |= {} if loop.filled is None else {loop.filled: filled}
         with plan.walk_of(offer.flow):
             if (outcome := walker.attempt(loop, lambda: _walk(state, walker, offer, frame))) is not None:
                 return outcome  # type: ignore[no-any-return]

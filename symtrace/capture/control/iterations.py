@@ -7,8 +7,11 @@ from typing import Any
 from symtrace.capture.bytecode.blocks import UNBOUND
 from symtrace.capture.bytecode.flow import Flow, Loop, NoRegion
 from symtrace.capture.control.carries import Variables, operand_of
-from symtrace.capture.control.regions import Carry, record_region, settle_places
+from symtrace.capture.control.changes import Heap
+from symtrace.capture.control.records import Records, rebuilt
+from symtrace.capture.control.regions import MAX_PEELED, Carry, record_region, settle_places
 from symtrace.capture.proxies.iterators import LONG, Counted
+from symtrace.capture.proxies.proxies import apparent_type
 from symtrace.capture.recording.plan import SHORT
 from symtrace.capture.state.forms import (
     Dead,
@@ -17,10 +20,12 @@ from symtrace.capture.state.forms import (
     either,
     exists_before,
     filler,
+    form_of,
     forms_of,
     same_size,
 )
 from symtrace.capture.state.loading import State
+from symtrace.capture.state.stored import Stale
 from symtrace.core import effects
 from symtrace.core.operands import is_array
 from symtrace.ir.program import Node, Region
@@ -33,14 +38,14 @@ from symtrace.symbolic.scalars import Sym, expr_of, is_number
 GOES_ON, EXIT, INDEX = ".goes on", ".exit", ".index"
 _MAX_NESTING = 14  # Python compiles at most 20 nested blocks
 
-Expected = dict[str, tuple[list[Any], list[list[bool]]]]  # by variable: its forms, and which sizes vary
+Expected = dict[Any, tuple[list[Any], list[list[bool]]]]  # by variable: its forms, and which sizes vary
 Iteration = Callable[[Frame, Any], Frame]  # from the variables and the item
 
 
 class FirstIterationDiffers(Exception):
     """`names` are of the variables that have types before the first iteration which it does not leave."""
 
-    def __init__(self, names: list[str]) -> None:
+    def __init__(self, names: list[Any]) -> None:
         self.names = names
 
 
@@ -64,12 +69,15 @@ class _Carried(Carry):
 class LoopRegion:
     """One attempt. The body is traced again for as long as it leaves unexpected forms or sizes."""
 
-    def __init__(self, state: State, flow: Flow, loop: Loop, frame: Frame, items: Counted | None) -> None:
-        self._state, self._loop, self._frame, self._items = state, loop, frame, items
+    def __init__(
+        self, state: State, flow: Flow, loop: Loop, frame: Frame, items: Counted | None, heap: Heap
+    ) -> None:
+        self._state, self._loop, self._frame, self._items, self._heap = state, loop, frame, items, heap
+        self._first_birth, self._stale = len(state.births), dict[Any, Stale]()
         self._first_symbol, self._first_value = len(state.env.roles), len(state.tracer.values)
         self._is_counted = items is not None and len(loop.exits) == 1
         self._needed = flow.live[loop.head.successors[0] if loop.is_for else loop.head]
-        self._carried: dict[str, _Carried] = {}
+        self._carried: dict[Any, _Carried] = {}
         self._runs = frame[GOES_ON]
         if items is not None:
             frame[INDEX] = items.start
@@ -81,9 +89,19 @@ class LoopRegion:
     def _changing(self) -> list[str]:
         return sorted(self._loop.stores & self._needed)
 
-    def _carry(self, name: str, *later: Any) -> None:
-        first = self._frame.get(name, UNBOUND)
+    def _first(self, name: Any) -> Any:
+        """What a variable or place holds ahead of the loop, in the form in which it would be carried."""
+        if type(name) is tuple:
+            self._frame[name] = self._heap.before(name)
+        return Records(self._state, self._heap, self._frame).flattened(self._frame.get(name, UNBOUND))
+
+    def _carry(self, name: Any, *later: Any) -> None:
+        first = self._first(name)
         earlier = self._carried[name].layout.forms.values() if name in self._carried else ()
+        if stale := self._heap.stale_for(name, [first, *earlier, *later]):
+            self._stale[name] = stale
+            self._carried.pop(name, None)
+            return
         layout = Layout(self._state, name, [first, *earlier, *later])
         self._carried[name] = _Carried(self._state, layout, first, self._first_symbol)
 
@@ -95,12 +113,16 @@ class LoopRegion:
 
     def _expect(self, expected: Expected) -> None:
         for name, (examples, varying) in expected.items():
+            if type(name) is tuple and not self._heap.has(name):
+                continue
             self._carry(name, *examples)
-            if list(map(len, varying)) == list(map(len, self._carried[name].varying)):
+            if name in self._carried and list(map(len, varying)) == list(
+                map(len, self._carried[name].varying)
+            ):
                 self._carried[name].varying = varying
 
-    def trace(self, iteration: Iteration, may_peel: bool, nesting: int, expected: Expected) -> Frame:
-        """The variables after the loop.
+    def trace(self, iteration: Iteration, peels: int, nesting: int, expected: Expected) -> Frame:
+        """The variables after the loop, from which so many more first iterations may be taken: `peels`.
 
         `expected` is what was learned at the last trace of the loop around this one, and is brought up to
         date. Without it, each level of a nest would double the work.
@@ -111,26 +133,53 @@ class LoopRegion:
         with at(line):
             own = [] if self._is_counted else [GOES_ON, *[INDEX] * self._loop.is_for]
             for name in own + self._changing():
-                if not (name in self._loop.updated_in_place and is_array(frame.get(name))):
-                    self._carry(name)
+                held = frame.get(name)
+                if name in self._loop.updated_in_place and (is_array(held) or apparent_type(held) is list):
+                    continue
+                if peels == MAX_PEELED and id(held) in state.births and self._first(name) is held:
+                    raise FirstIterationDiffers([name])  # The one that it makes may be passed as its fields.
+                self._carry(name)
             self._expect(expected)
         while True:
+            outdated = len(state.outdated)
             with state.tracer.region(expr_of(self._runs)) as nodes:
                 given = Variables(state, "carry")
                 for carried in self._carried.values():
                     carried.given = carried.bind(given)
-                before = frame | {name: c.layout.unpacked(iter(c.given)) for name, c in self._carried.items()}
-                index, after = self._iteration(iteration, before)
+                before = self._with({name: carried.given for name, carried in self._carried.items()})
+                index, after = self._iteration(iteration, self._heap.put(before))
                 with at(line):
-                    surprises = self._surprises(before, after, may_peel)
+                    after = self._flattened(before, after)
+                    surprises = self._surprises(before, after, peels > 0)
                     settled = not surprises and self._sizes_are_settled(after)
             with at(line):
-                if settled:
+                if settled and min(state.outdated[outdated:], default=self._first_birth) >= self._first_birth:
                     for name, carried in self._carried.items():
                         expected[name] = carried.layout.plain_examples(), carried.varying
                     return self._finish(nodes, index, given, after)
                 for name in surprises:
                     self._carry(name, after[name])
+
+    def _with(self, items: dict[Any, list[Any]]) -> Frame:
+        """The variables and places, given the items of those that are carried."""
+        values = {name: self._carried[name].layout.unpacked(iter(own)) for name, own in items.items()}
+        variables = {name: value for name, value in self._frame.items() if type(name) is not tuple}
+        return variables | self._stale | {name: rebuilt(self._state, value) for name, value in values.items()}
+
+    def _flattened(self, before: Frame, after: Frame) -> Frame:
+        """What an iteration leaves, in the form in which it would be carried."""
+        places = {name: value for name, value in before.items() if type(name) is tuple}
+        after = places | {place: self._heap.before(place) for place in places} | after | self._heap.take()
+        if self._state.tracer.plan.has_found_lists:
+            self._state.tracer.plan.restart()
+        records = Records(self._state, self._heap, after)
+        return {
+            name: records.flattened(value)
+            if name in self._carried or value is not before.get(name)
+            else value
+            for name, value in after.items()
+            if name not in self._stale
+        }
 
     def _iteration(self, iteration: Iteration, before: Frame) -> tuple[Any, Frame]:
         items, env = self._items, self._state.env
@@ -159,16 +208,24 @@ class LoopRegion:
         is_named = first.name == "STORE_FAST" and self._items is not None and self._items.gives_index
         return str(first.arg) if is_named and first.arg != "_" else "i"
 
-    def _surprises(self, before: Frame, after: Frame, may_peel: bool) -> list[str]:
-        """The variables that the next iteration would get in a form that this one did not expect."""
-        found, passing = [], []
-        for name in sorted(self._needed & after.keys()):
-            forms, first = forms_of(after[name]).keys(), self._frame.get(name, UNBOUND)
+    def _surprises(self, before: Frame, after: Frame, may_peel: bool) -> list[Any]:
+        """The variables and places that the next iteration would get in an unexpected form."""
+        found: list[Any] = []
+        passing: list[Any] = []
+        for name in [*sorted(self._needed & after.keys()), *(name for name in after if type(name) is tuple)]:
+            forms = forms_of(after[name]).keys()
             if name in self._carried:
                 expected = forms <= self._carried[name].layout.forms.keys()
             else:
                 expected = not forms or after[name] is before.get(name, UNBOUND)
+            if type(name) is tuple:
+                is_stale = self._heap.stale_for(name, [self._first(name), after[name]])
+                if is_stale or not self._heap.is_read(name):
+                    # Unless an iteration may leave it as it was, it is only a result.
+                    found += [name] * bool(is_stale or (not expected and form_of(UNBOUND) in forms))
+                    continue
             found += [name] * (not expected)
+            first = self._first(name) if name in self._carried or not expected else after[name]
             stretches = is_array(after[name]) and not _axes_of_one(first) <= _axes_of_one(after[name])
             passing += [name] * (stretches or (bool(forms) and not forms_of(first).keys() <= forms))
         if passing and may_peel:
@@ -182,7 +239,7 @@ class LoopRegion:
         left = [
             name
             for name, value in after.items()
-            if type(name) is str and name not in self._carried and name not in self._needed
+            if type(name) is not int and name not in self._carried and name not in self._needed
             if type(value) is not Dead and value is not frame.get(name)
             if name != GOES_ON and (name != EXIT or len(self._loop.exits) > 1)
         ]
@@ -200,18 +257,18 @@ class LoopRegion:
                 one.bind(tested)
             regions.insert(0, Region(tested.operands, [], [operand_of(state, tested.held[0])], tested.sizes))
         outcome = Variables(state, "carry")
-        results = {name: c.layout.unpacked(iter(c.bind(outcome))) for name, c in self._carried.items()}
+        results = self._with({name: c.bind(outcome) for name, c in self._carried.items()})
         settle_places(state, self._first_value, carried)
         op = effects.FORI_LOOP if self._is_counted else effects.WHILE_LOOP
         args = [operand_of(state, item) for item in bounds + first]
         record_region(state, op, args, regions, outcome.operands, outcome.sizes)
         for name in unlike:
             results[name] = either(self._runs, results[name], frame.get(name, UNBOUND))
-        return frame | results
+        return self._heap.put(results)
 
-    def _add_result(self, name: str, value: Any, given: Variables) -> bool:
+    def _add_result(self, name: Any, value: Any, given: Variables) -> bool:
         """Carries out what each iteration assigns and none reads. Says whether its form has changed."""
-        state, first = self._state, self._frame.get(name, UNBOUND)
+        state, first = self._state, self._first(name)
         unlike = forms_of(first).keys().isdisjoint(forms_of(value))
         layout = Layout(state, name, [value] if unlike else [value, first])
         self._carried[name] = carried = _Carried(

@@ -20,12 +20,11 @@ from symtrace.capture.control.carries import (
     tokens_of,
     watching_for_changes,
 )
-from symtrace.capture.state.finishing import replace_buffers
 from symtrace.capture.state.loading import State
 from symtrace.core import effects
 from symtrace.errors import TraceError
 from symtrace.ir.op import Aliasing, Op, Raises
-from symtrace.ir.program import Buffer, Node, Region, walk
+from symtrace.ir.program import Buffer, Node, Region, replace_buffers, walk
 from symtrace.recorder import user_line
 from symtrace.symbolic.checking import known
 from symtrace.symbolic.expressions import is_expr, symbols_of
@@ -75,10 +74,8 @@ def record_region(
         sizes=sizes,
         regions=tuple(regions),
     )
-    written = {buffer for inner_node in inner for value in inner_node.writes for buffer in value.buffers}
-    touched = (value for value in node.reads() if not written.isdisjoint(value.buffers))
-    node.writes = tuple(dict.fromkeys(value for value in touched if not value.scalar and not value.read_only))
-    state.tracer.constants.written |= written
+    node.writes = node.written_by_regions()
+    state.tracer.constants.written.update(b for one in inner for value in one.writes for b in value.buffers)
     state.tracer.append(node)
 
 

@@ -1,5 +1,6 @@
 """Runs one block on the variables of a walk."""
 
+import gc
 import types
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -76,10 +77,16 @@ class Statements:
             self._state, [root for root in roots if type(root) is not Cursor], self._cells.values()
         )
 
+    def surroundings(self, frame: Frame) -> list[Any]:
+        """What may hold an object besides the variables: closure variables, and loops that unroll."""
+        iterators = [value.iterator for value in frame.values() if type(value) is Cursor]
+        return [*self._closure[len(self._cells) :], *gc.get_referents(*iterators)]
+
     def choice_for(self, block: Block, frame: Frame) -> Any:
         """A variable or place on the stack whose form must be known to run the block."""
         if block.ending is Ending.ITERATE or block is self.packing:
             return None
+        block = block.successors[0] if block.ending is Ending.CATCH else block
         names = [*range(block.depth - _only_moves_the_top(block)), *sorted(compiled(self._flow, block).needs)]
         return next((name for name in names if type(frame.get(name)) is Choice), None)
 
@@ -137,7 +144,7 @@ class Statements:
             if (
                 before.hidden
                 or before.changed()
-                or any(n.writes or n.op.effect or n.op.custom for n in nodes)
+                or any(n.writes or (n.op.effect and not n.op.observes) or n.op.custom for n in nodes)
             ):
                 return None
             raise Undecided(wrap(condition, env), key)

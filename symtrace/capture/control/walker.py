@@ -13,12 +13,13 @@ from symtrace.capture.bytecode.flow import Cause, Flow, Loop, NoRegion
 from symtrace.capture.bytecode.opcodes import positions_of
 from symtrace.capture.bytecode.splitting import END, Block, Ending
 from symtrace.capture.bytecode.tracebacks import is_the_programs, line_of
-from symtrace.capture.control.branches import Raised, trace_sides
-from symtrace.capture.control.changes import Snapshot
+from symtrace.capture.control.branches import RAISED, Raised, trace_sides
+from symtrace.capture.control.catching import trace_protected
+from symtrace.capture.control.changes import Heap
 from symtrace.capture.control.iterations import EXIT, GOES_ON, FirstIterationDiffers, LoopRegion
 from symtrace.capture.control.regions import MAX_PEELED
 from symtrace.capture.control.side_effects import record_error
-from symtrace.capture.control.statements import Statements, Undecided
+from symtrace.capture.control.statements import BELOW, Statements, Undecided
 from symtrace.capture.proxies.iterators import Counted, Endless, counted, short_count, unrolled
 from symtrace.capture.recording.plan import SEVERAL, SHORT, Goal
 from symtrace.capture.state.forms import Choice, Dead, Frame
@@ -30,7 +31,7 @@ from symtrace.symbolic.checking import known, negated, require
 from symtrace.symbolic.scalars import Sym
 
 _UNMERGED = "the sides of this branch on data cannot be merged: "
-RESULT = ".result"
+RESULT, _OUTCOME = ".result", ".outcome"
 _STEPS_OF_A_BLOCK = 20  # about what it costs to walk one
 
 Position = tuple[Block, Frame]
@@ -64,7 +65,8 @@ class Walker:
         self._state, self._flow, self._plan = state, flow, state.tracer.plan
         self.statements = Statements(state, flow, namespace, cells)
         self._scope: Loop | None = None  # the loop whose iteration is being walked
-        self._watched: Snapshot | None = None
+        self._heap: Heap | None = None  # of the innermost region that this walk has opened
+        self._first_birth = len(state.births)
         self.offered: Loop | None = None  # the function unrolls this one itself, if it must
 
     def site(self, place: Any) -> Hashable:
@@ -83,7 +85,8 @@ class Walker:
         if (name := self.statements.choice_for(block, frame)) is not None:
             return self._choose(block, frame, name)
         if (loop := self._flow.loops.get(block)) is not None and loop is not self._scope:
-            items = items_of(self._state, loop, frame[loop.base]) if loop.is_for else None
+            may_fill = loop.filled is None or self._state.tracer.may_change_objects
+            items = items_of(self._state, loop, frame[loop.base]) if loop.is_for and may_fill else None
             if items is not None or not loop.is_for:
                 if (after := self._attempt_loop(loop, frame, items)) is not None:
                     return self._leave(loop, after, 0)
@@ -95,7 +98,34 @@ class Walker:
                 elif cause.problem != SHORT:  # a `cond` at each test would nest without end
                     tests = (b for b in loop.blocks if not loop.blocks.issuperset(b.successors))
                     self._plan.causes.update({self.site((test, self._scope)): cause for test in tests})
-        return self._execute(block, frame, {})
+        return self._catch(block, frame) if block.ending is Ending.CATCH else self._execute(block, frame, {})
+
+    def _catch(self, block: Block, frame: Frame) -> Position:
+        """Runs one statement of a `try`, and goes on to the next or to the handler."""
+        protected, handler = block.successors
+        if not self._state.tracer.may_change_objects:
+            raise NoRegion("it has a `try`", block.line)
+
+        def run() -> Frame:
+            after, outcome = self.statements.execute(protected, frame, None)
+            if any(
+                after.get(name) is not frame.get(name) for name in set(self._flow.cells) - protected.stores
+            ):
+                raise NoRegion("a statement in a `try` changes a variable of another function", block.line)
+            return after | {_OUTCOME: outcome}
+
+        classes = self.statements.execute(block.classes, frame, None)[0][0]
+        with self._watching(frame, protected.reads, block.line, self.site(self._scope)) as heap:
+            after = trace_protected(self._state, classes, run, frame, heap)
+        raised, outcome = after.pop(RAISED), after.pop(_OUTCOME)
+        below = {
+            name: value for name, value in frame.items() if type(name) is not int or name < handler.depth - 2
+        }
+        ways: list[Way] = [
+            lambda: self._go(handler, below | dict.fromkeys(range(handler.depth - 2, handler.depth))),
+            lambda: self._follow(protected, heap.put(after), outcome),
+        ]
+        return self._branch(block, raised, [handler, protected], ways, self._join(block), frame | after)
 
     def _execute(self, block: Block, frame: Frame, answers: dict[Hashable, bool]) -> Position:
         try:
@@ -106,15 +136,25 @@ class Walker:
                 for a in (True, False)
             ]
             split = functools.partial(
-                self._split, question.condition, [block], ways, self._join(block), frame, block.line
+                self._split,
+                question.condition,
+                [block],
+                ways,
+                self._join(block),
+                frame,
+                block.line,
+                self.site(block),
             )
             if self._state.env.region_depth:
-                return split()
+                return split(False)
             # If it cannot be a region, the next pass asks no such question.
-            merged: Position | None = self.attempt(block, lambda: split(self.site(block)))
+            merged: Position | None = self.attempt(block, lambda: split(True))
             return merged or self._plan.restart()
-        if self._watched is not None and (changed := self._watched.changed()):
-            raise NoRegion(f"it changes {changed}", block.line)
+        return self._follow(block, after, outcome)
+
+    def _follow(self, block: Block, after: Frame, outcome: Any) -> Position:
+        if self._heap is not None:
+            self._heap.snapshot.replaced(block.line)
         if block.ending is Ending.RETURN:
             return END, after | {RESULT: outcome}
         self._count_iteration(block)
@@ -149,7 +189,7 @@ class Walker:
     def _live_at(self, block: Block, frame: Frame, depth: int) -> Frame:
         live = self._flow.live[block]
         return {
-            name: value if type(name) is int or name in live or type(value) is Dead else Dead(value)
+            name: value if type(name) is not str or name in live or type(value) is Dead else Dead(value)
             for name, value in frame.items()
             if (name < depth if type(name) is int else name not in (GOES_ON, EXIT))
         }
@@ -174,9 +214,9 @@ class Walker:
         is_on_data = self._plan.goal is not Goal.GUARDS and env.is_run_time(condition.expr)
         raising = [target not in self._flow.returning for target in targets]
         if is_on_data or ((env.region_depth or self.offered) and not any(raising)):
-            site = self.site(place) if is_on_data else None
+            site = self.site(place)
             merged = self.attempt(
-                place, lambda: self._split(condition, targets, ways, join, frame, line, site)
+                place, lambda: self._split(condition, targets, ways, join, frame, line, site, is_on_data)
             )
             if merged is not None:
                 return merged  # type: ignore[no-any-return]
@@ -202,33 +242,31 @@ class Walker:
         join: Block,
         frame: Frame,
         line: Line,
-        site: Hashable = None,
+        site: Hashable,
+        may_raise: bool,
     ) -> Position:
-        """With the `site` of a branch on data, its sides may store and raise."""
-
-        def give_up() -> NoReturn:
-            self._plan.give_up(site, Cause("what it stores is read later", line))
-            self._plan.restart()
+        state, plan = self._state, self._plan
 
         def side(way: Way) -> Frame:
-            self._plan.sides_left -= 1
-            if self._plan.sides_left < 0:
+            if not plan.note_side({line, *state.tracer.callers()}, state.env.region_depth):
                 raise NoRegion("it has too many ways through it", line)
+            plan.branch_depth += may_raise
             try:
                 block, after = self.run(*way(), until=[join])
             except Exception as error:
-                if site is None or not record_error(self._state, error):
+                if not (may_raise and record_error(state, error)):
                     raise
                 return Raised(frame)
+            finally:
+                plan.branch_depth -= may_raise
             if block is not join:
                 raise NoRegion("the sides of a branch do not meet", line)
             if join is not END:
                 return self._live_at(join, after, join.depth)
-            return after if self._scope else self._live_at(END, after, 0) | {RESULT: after[RESULT]}
+            return dict(after) if self._scope else self._live_at(END, after, 0) | {RESULT: after[RESULT]}
 
-        with self._watching(frame, self._flow.read_between(starts, join, self._scope), line):
-            sides = [functools.partial(side, way) for way in ways]
-            return join, trace_sides(self._state, condition, sides, line, give_up if site else None)
+        with self._watching(frame, self._flow.read_between(starts, join, self._scope), line, site) as heap:
+            return join, trace_sides(state, condition, [functools.partial(side, way) for way in ways], heap)
 
     def _choose(self, block: Block, frame: Frame, name: Any) -> Position:
         """Runs the block once for each form that one of its variables can have."""
@@ -281,9 +319,8 @@ class Walker:
 
     def _loop(self, loop: Loop, frame: Frame, items: Counted | None) -> Frame:
         """The variables after the loop, with the number of the exit that it takes."""
-        names = {name for block in loop.blocks for name in block.reads}
         frame = self._live_at(loop.head, frame, loop.base)
-        with self._watching(frame, names, loop.head.line):
+        with self._watching_loop(loop, frame):
             runs = True if items is None else items.has(items.start)
             after = self._iterations(loop, frame | {GOES_ON: runs, EXIT: 0}, items, 0)
         if loop.is_left_in_mid_statement:
@@ -296,21 +333,22 @@ class Walker:
     def _iterations(self, loop: Loop, frame: Frame, items: Counted | None, peeled: int) -> Frame:
         if known(negated(frame[GOES_ON])):
             return frame
-        region = LoopRegion(self._state, self._flow, loop, dict(frame), items)
-        key = self.site(loop), region.signature()
-        if key not in self._plan.peeled or peeled >= MAX_PEELED:
-            self._plan.nesting += 1
-            try:
-                iteration = functools.partial(self._iteration, loop)
-                expected = self._plan.expected.setdefault(key, {})
-                return region.trace(iteration, peeled < MAX_PEELED, self._plan.nesting, expected)
-            except FirstIterationDiffers as differs:
-                self._plan.peeled[key] = differs.names
-            finally:
-                self._plan.nesting -= 1
+        with self._watching_loop(loop, frame) as heap:
+            region = LoopRegion(self._state, self._flow, loop, dict(frame), items, heap)
+            key = self.site(loop), region.signature(), peeled
+            if key not in self._plan.peeled or peeled >= MAX_PEELED:
+                self._plan.nesting += 1
+                try:
+                    iteration = functools.partial(self._iteration, loop)
+                    expected = self._plan.expected.setdefault(key, {})
+                    return region.trace(iteration, MAX_PEELED - peeled, self._plan.nesting, expected)
+                except FirstIterationDiffers as differs:
+                    self._plan.peeled[key] = differs.names
+                finally:
+                    self._plan.nesting -= 1
         return self._peel(loop, frame, items, peeled, self._plan.peeled[key])
 
-    def _peel(self, loop: Loop, frame: Frame, items: Counted | None, peeled: int, names: list[str]) -> Frame:
+    def _peel(self, loop: Loop, frame: Frame, items: Counted | None, peeled: int, names: list[Any]) -> Frame:
         line, runs = loop.head.line, frame[GOES_ON]
         live = {name for block in loop.exits for name in self._flow.live[block]}
 
@@ -329,13 +367,15 @@ class Walker:
         is_of_inputs = (
             isinstance(runs, Sym) and runs.has_hint() and not self._state.env.is_run_time(runs.expr)
         )
-        if known(runs) or (is_of_inputs and live.intersection(names)):
+        matters = live.intersection(names) or tuple in map(type, names) or self._plan.grown
+        if known(runs) or (is_of_inputs and matters):
             with at(line):
                 entered = known(runs) or runs.pin(
                     "loop count: a type depends on whether there is an iteration"
                 )
             return iterations() if entered else frame
-        return trace_sides(self._state, runs, [iterations, lambda: kept(frame)], line)
+        with self._watching_loop(loop, frame) as heap:
+            return trace_sides(self._state, runs, [iterations, lambda: kept(frame)], heap)
 
     def _iteration(self, loop: Loop, frame: Frame, item: Any) -> Frame:
         outer, self._scope = self._scope, loop
@@ -360,19 +400,39 @@ class Walker:
 
     # Attempts.
 
+    def _watching_loop(self, loop: Loop, frame: Frame) -> contextlib.AbstractContextManager[Heap]:
+        names = {name for block in loop.blocks for name in block.reads}
+        return self._watching(frame, names, loop.head.line, self.site(loop))
+
     @contextlib.contextmanager
-    def _watching(self, frame: Frame, names: Collection[str], line: Line) -> Iterator[None]:
+    def _watching(self, frame: Frame, names: Collection[str], line: Line, site: Hashable) -> Iterator[Heap]:
+        """Around a region that reads these variables. It gives up on `site` if its stores do not merge."""
+        state, plan = self._state, self._plan
+
+        def give_up() -> NoReturn:
+            if site in plan.causes:
+                raise NoRegion(*plan.causes[site])
+            plan.give_up(site, Cause("what it stores is read later", line))
+            plan.restart()
+
         used = [value for name, value in frame.items() if type(name) is int or name in names]
-        outer, self._watched = self._watched, self.statements.snapshot(used, frame)
+        snapshot = self.statements.snapshot(used, frame)
+        if snapshot.hidden:
+            raise NoRegion(f"it can reach a {snapshot.hidden}, which may change", line)
+        heap = Heap(state, snapshot, line, give_up)
+        heap.surroundings = self.statements.surroundings(frame)
+        if any(value is BELOW for value in frame.values()):
+            heap.oldest = self._first_birth
+        outer, self._heap = self._heap, heap
+        state.snapshots.append(snapshot)
         try:
-            if self._watched.hidden:
-                raise NoRegion(f"it can reach a {self._watched.hidden}, which may change", line)
-            yield
+            yield heap
         except BaseException:
-            self._watched.restore()
+            snapshot.restore()
             raise
         finally:
-            self._watched = outer
+            self._heap = outer
+            state.snapshots.pop()
 
     def attempt(self, place: Any, make: Callable[[], Any]) -> Any:
         """`make()`, or None if this place is not to be a region."""
@@ -395,6 +455,8 @@ class Walker:
             if not is_the_programs(error):
                 raise
             cause = Cause(_problem(error), line_of(error))
+        if self._plan.has_found_lists:  # which may be all that went wrong
+            self._plan.restart()
         tracer.refusal, tracer.env.unanswered, tracer.errstate, tracer.with_blocks = before
         self._plan.give_up(site, cause)
         return None

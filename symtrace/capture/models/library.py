@@ -13,12 +13,14 @@ import numpy as np
 from symtrace.capture import kinds
 from symtrace.capture.models.table import models
 from symtrace.capture.proxies.array import SymArray
+from symtrace.capture.proxies.iterators import over_indices
 from symtrace.capture.proxies.proxies import without_proxies
 from symtrace.capture.state.loading import State
 from symtrace.core.operands import probe
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.recorder import refuse
-from symtrace.symbolic.scalars import plain
+from symtrace.symbolic.checking import require
+from symtrace.symbolic.scalars import as_index, plain
 
 
 def _on_constants(function: Callable[..., Any]) -> None:
@@ -52,10 +54,18 @@ def _describing(cls: type) -> None:
 
 for _class in (np.dtype, np.finfo, np.iinfo):
     _describing(_class)
-models(np.ndindex)(lambda state, *shape: iter(list(np.ndindex(*map_leaves(plain, without_proxies(shape))))))
+
+
+@models(np.ndindex)
+def _ndindex(state: State, *shape: Any) -> Any:
+    shape = without_proxies(shape)
+    sizes = list(map(as_index, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
+    if not all(require(size >= 0, "ndindex") for size in sizes):
+        raise ValueError("negative dimensions are not allowed")
+    return over_indices(sizes, lambda index: index)
 
 
 @models(np.ndenumerate)
 def _ndenumerate(state: State, arr: Any) -> Any:
     array = state.tracer.call(np.asarray, arr)
-    return ((place, array[place]) for place in np.ndindex(*map(plain, array.shape)))
+    return over_indices(array.shape, lambda index: (index, array[index]))

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.capture.bytecode.blocks import UNBOUND
 from symtrace.capture.control.explicit_loops import trace_fori
+from symtrace.capture.models.folds import fold, is_loop
 from symtrace.capture.models.table import MODELS, models, unboxed, users_method
 from symtrace.capture.proxies.array import SymArray
 from symtrace.capture.proxies.iterators import Counted, short_count
@@ -19,13 +21,18 @@ from symtrace.capture.proxies.proxies import apparent_type, as_python, is_symbol
 from symtrace.capture.semantics import coercions, protocols
 from symtrace.capture.semantics.attributes import special_method
 from symtrace.capture.state.loading import State
+from symtrace.capture.state.run_time_lists import RunTimeList
 from symtrace.core.table import apply
 from symtrace.ir.trees import map_leaves
 from symtrace.numpy_ops.conversions import python_call_op
+from symtrace.recorder import user_line
 from symtrace.symbolic import scalars
 from symtrace.symbolic.checking import require
 from symtrace.symbolic.operations import MATH
 from symtrace.symbolic.scalars import Sym, is_number, number_type
+
+# From 3.12, `sum` compensates the rounding of Python floats, so a chain of `+` would differ.
+_COMPENSATES = sys.version_info >= (3, 12)
 
 
 def _converter(kind: type, convert: Callable[..., Any], *method_names: str) -> None:
@@ -96,6 +103,20 @@ def _is_long_array(values: Any, dtypes: str) -> bool:
 def _extremum(pick: Callable[..., Any]) -> None:
     beats = "lt" if pick is min else "gt"
 
+    def step(state: State, key: Any, so_far: Any, item: Any) -> tuple[Any, ...]:
+        """The best item so far, followed by its key if that is another thing."""
+        new = (item,) if key is None else (item, state.tracer.call(key, item))
+        if so_far is UNBOUND:
+            return new
+        best = so_far[0]
+        if key is None and is_number(best) and is_number(item):
+            return (scalars.extremum(pick, best, item),)
+        better = protocols.binary(state, new[-1], so_far[-1], beats)
+        alike = apparent_type(item) is apparent_type(best) and issubclass(apparent_type(item), np.number)
+        if key is None and alike and isinstance(better, SymArray):
+            return (state.tracer.call(np.where, better, item, best)[()],)
+        return new if coercions.truth(state, better) else so_far
+
     @models(pick)
     def model(state: State, *args: Any, key: Any = None, **default: Any) -> Any:
         is_plain = len(args) == 1 and key is None and not default
@@ -103,22 +124,19 @@ def _extremum(pick: Callable[..., Any]) -> None:
             # A NaN never beats the first item, and nothing beats a first item that is one.
             rivals = state.tracer.call(np.where, protocols.binary(state, x, x[0], beats), x, x[0])
             return getattr(rivals, pick.__name__)()
+        if (
+            is_plain
+            and isinstance(args[0], RunTimeList)
+            and (found := args[0].of_scalars(pick.__name__)) is not None
+        ):
+            return found
+        if len(args) == 1 and default.keys() <= {"default"} and is_loop(state, args[0]):
+            pair = fold(state, pick, args[0], UNBOUND, functools.partial(step, state, key))
+            return pick((), **default) if pair is UNBOUND else pair[0]
         items = list(coercions.iterable(state, args[0]) if len(args) == 1 else args)
         if not items or (default and len(args) != 1) or default.keys() - {"default"}:
             return pick(*([items] if len(args) == 1 else args), **default)
-        best, best_key = items[0], items[0] if key is None else state.tracer.call(key, items[0])
-        for item in items[1:]:
-            item_key = item if key is None else state.tracer.call(key, item)
-            if key is None and is_number(best) and is_number(item):
-                best = best_key = scalars.extremum(pick, best, item)
-                continue
-            better = protocols.binary(state, item_key, best_key, beats)
-            alike = apparent_type(item) is apparent_type(best) and issubclass(apparent_type(item), np.number)
-            if key is None and alike and isinstance(better, SymArray):
-                best = best_key = state.tracer.call(np.where, better, item, best)[()]
-            elif coercions.truth(state, better):
-                best, best_key = item, item_key
-        return best
+        return functools.reduce(functools.partial(step, state, key), items, UNBOUND)[0]
 
 
 _extremum(min)
@@ -131,16 +149,37 @@ def _sum(state: State, values: Any, /, start: Any = 0) -> Any:
         if not (count := values.shape[0]) > 0:
             return start
         return trace_fori(state, 1, count, lambda i, total: total + values[i], start + values[0])
+    if not isinstance(start, (str, bytes)) and is_loop(state, values):
+        return _long_sum(state, values, start)
     items = list(coercions.iterable(state, values))
     numbers = [item for item in (start, *items) if is_number(item)]
     if isinstance(start, (str, bytes)) or (len(numbers) > len(items) and not is_symbolic(numbers)):
         return sum(items, start)
-    # From 3.12, `sum` compensates the rounding of Python floats, so a chain of `+` would differ.
-    if sys.version_info >= (3, 12) and len(numbers) > 2 and {float, complex} & set(map(number_type, numbers)):
+    if _COMPENSATES and len(numbers) > 2 and {float, complex} & set(map(number_type, numbers)):
         count = next((place for place, item in enumerate(items) if not is_number(item)), len(items))
         if is_number(start):
             start, items = _at_replay(sum, items[:count], start), items[count:]
     return functools.reduce(lambda total, item: protocols.binary(state, total, item, "add"), items, start)
+
+
+def _long_sum(state: State, values: Any, start: Any) -> Any:
+    plan, site = state.tracer.plan, ("sum", user_line(), *state.tracer.callers())
+    if site in plan.lists:
+        values = state.tracer.call(list, values)
+        if not isinstance(values, RunTimeList):
+            return _sum(state, values, start)
+        if type(start) not in (int, float) or (values and (start := values.of_scalars("sum", start)) is None):
+            values.give_up("is summed, with floats among other things")
+        return start
+
+    def add(total: Any, item: Any) -> Any:
+        result = protocols.binary(state, total, item, "add")
+        if _COMPENSATES and number_type(result) in (float, complex):
+            plan.lists[site] = True
+            plan.restart()
+        return result
+
+    return fold(state, sum, values, start, add)
 
 
 @models(math.prod)

@@ -4,11 +4,13 @@ import functools
 import itertools
 import operator
 import sys
+import types
 from typing import Any
 
 import numpy as np
 
 from symtrace.capture import kinds
+from symtrace.capture.models.folds import for_each, is_loop
 from symtrace.capture.models.table import MODELS, models, unboxed
 from symtrace.capture.proxies.array import SymArray
 from symtrace.capture.proxies.iterators import Counted, Endless, Numbered
@@ -22,9 +24,10 @@ from symtrace.capture.state.loading import State
 from symtrace.capture.state.lookups import find_in_class
 from symtrace.capture.state.opaque import Opaque
 from symtrace.capture.state.outside import ABSENT, Mode
+from symtrace.capture.state.run_time_lists import RunTimeList, made_list
 from symtrace.core.operands import is_array
 from symtrace.ir.trees import leaves
-from symtrace.recorder import refuse
+from symtrace.recorder import refuse, user_line
 from symtrace.symbolic.checking import fits_int64
 from symtrace.symbolic.scalars import Sym
 
@@ -118,6 +121,8 @@ def _next(state: State, iterator: Any, default: Any = ABSENT, /) -> Any:
 def _bool(state: State, value: Any = False, /) -> Any:
     if isinstance(value, SymArray):
         return value.symbolic_truth()
+    if isinstance(value, RunTimeList):
+        return value.length() > 0
     return unboxed(value != 0) if isinstance(value, Sym) else coercions.truth(state, value)
 
 
@@ -170,4 +175,16 @@ def _id(state: State, value: Any, /) -> Any:
 
 @models(list)
 def _list(state: State, values: Any = (), /) -> Any:
-    return values[:] if isinstance(values, LazyList) else list(coercions.iterable(state, values))
+    if isinstance(values, LazyList):
+        return values[:]
+    if not state.tracer.may_change_objects:
+        return list(coercions.iterable(state, values))
+    is_generator = type(values) is types.GeneratorType and is_loop(state, values)
+    made = made_list(state, [] if is_generator else list(coercions.iterable(state, values)), user_line())
+    if is_generator:
+        for_each(state, values, functools.partial(_append, made))
+    return made
+
+
+def _append(items: Any, item: Any) -> None:
+    items.append(item)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from symtrace import recorder
-from symtrace.capture.proxies.iterators import pinned_count
+from symtrace.capture.proxies.iterators import over_indices
 from symtrace.capture.proxies.proxies import (
     Proxy,
     apparent_type,
@@ -83,7 +83,7 @@ class Flat(_PartOfArray):
         if self._fresh_at != recorder.active().env.region_depth:
             recorder.refuse("one `.flat` is iterated more than once", "Read `.flat` anew each time.")
         self._fresh_at = None
-        return (self[place] for place in range(pinned_count(self.length(), "loop count")))
+        return over_indices(self._array.shape, self._array.__getitem__)
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, (int, Sym)) and apparent_type(key) is int:

@@ -1,18 +1,21 @@
 """NumPy functions that call back into Python. The callback is traced, in the calls that NumPy would make."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from symtrace import recorder
 from symtrace.capture.proxies.expansions import NotExpanded, expands
-from symtrace.capture.proxies.iterators import pinned_count
+from symtrace.capture.proxies.iterators import over_indices
 from symtrace.capture.proxies.proxies import call, without_proxies
 from symtrace.core.operands import is_array
 from symtrace.core.shapes import impossible, integers, one_axis
 from symtrace.core.table import apply
 from symtrace.numpy_ops.general import library_op
+from symtrace.symbolic.checking import require
 
 
 @expands(np.fromfunction)
@@ -35,20 +38,26 @@ def mask_indices(n: Any, mask_func: Callable[..., Any], k: Any = 0) -> Any:
 
 @expands(np.apply_along_axis)
 def apply_along_axis(func1d: Callable[..., Any], axis: Any, arr: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """One call for each line, so the other sizes are pinned. The first result sets the shape and dtype."""
+    """One call for each line. The first result sets the shape and dtype."""
     arr = call(np.asarray, arr)
     axis = one_axis(axis, arr.ndim)
     lines = call(np.moveaxis, arr, axis, -1)
-    counts = tuple(pinned_count(size, "calls of apply_along_axis") for size in lines.shape[:-1])
-    if 0 in counts:
+    counts = lines.shape[:-1]
+    if not all(require(count > 0, "apply_along_axis") for count in counts):
         raise impossible("cannot apply_along_axis when any iteration dimensions are 0", arr.shape)
-    results = None
-    for place in np.ndindex(counts):
-        result = call(np.asarray, call(func1d, lines[*place, ...], *args, **kwargs))
-        if results is None:
-            results = call(np.zeros, counts + result.shape, result.dtype)
-        results[place] = result
-    assert results is not None
+
+    def result_at(place: tuple[Any, ...]) -> Any:
+        return call(np.asarray, call(func1d, lines[*place, ...], *args, **kwargs))
+
+    def store(_: Any, place: tuple[Any, ...]) -> None:
+        results[place] = result_at(place)
+
+    first = result_at(origin := (0,) * len(counts))
+    results = call(np.zeros, counts + first.shape, first.dtype)
+    results[origin] = first
+    # A loop is watched for changes to all that its function is bound to.
+    rest = over_indices(counts, lambda place: place).rest()
+    recorder.active().for_each(rest, functools.partial(store, (func1d, args, kwargs)))
     outer, inner = range(len(counts)), range(len(counts), results.ndim)
     return results.transpose([*outer[:axis], *inner, *outer[axis:]])
 

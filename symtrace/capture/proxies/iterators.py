@@ -1,15 +1,16 @@
 """Iterators over ranges and rows, whose count stays symbolic until Python takes an item from them."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from symtrace.capture.proxies.proxies import Proxy
-from symtrace.core.operands import ArrayProxy
+from symtrace.core.operands import ArrayProxy, is_array
 from symtrace.core.shapes import range_length, smaller
 from symtrace.symbolic.checking import known
-from symtrace.symbolic.scalars import Sym, as_index
+from symtrace.symbolic.scalars import Sym, as_index, expr_of
 
 LONG = 32  # a loop with a constant count of up to this many iterations unrolls
 _ENDLESS = 2**62
@@ -154,10 +155,28 @@ def _shares_a_source(sources: Sequence[Counted]) -> bool:
 
 
 def _of(iterable: Any) -> Counted | None:
-    is_range = isinstance(iterable, Proxy) and iterable.python_type is range
-    return _as_counted(
-        iter(iterable) if is_range or (isinstance(iterable, ArrayProxy) and iterable.ndim) else iterable
-    )
+    has_count = iterable.has_count if isinstance(iterable, Proxy) else is_array(iterable) and iterable.ndim
+    return _as_counted(iter(iterable) if has_count else iterable)
+
+
+def over_indices(shape: Sequence[Any], item: Callable[[tuple[Any, ...]], Any]) -> Counted:
+    """Gives `item(index)` for each index of an array of this shape, in C order."""
+
+    def at(position: Any) -> Any:
+        index = []
+        for size in shape[:0:-1]:
+            if isinstance(position, Sym) and position.env and position.env.region_depth:
+                position.env.assume(expr_of(size > 0))
+            index.append(position % size)
+            position //= size
+        index += [position] * bool(shape)
+        for place, size in zip(index, shape[::-1], strict=True):
+            if isinstance(place, Sym) and place.env and place.env.is_run_time(place.expr):
+                place.env.assume((place >= 0).expr)
+                place.env.assume((place < size).expr)
+        return item(tuple(index[::-1]))
+
+    return Counted(0, math.prod(shape), 1, at)
 
 
 def numbered(iterable: Any, start: Any = 0) -> Iterator[Any]:
@@ -170,6 +189,8 @@ def numbered(iterable: Any, start: Any = 0) -> Iterator[Any]:
 
 def counted(iterable: Any) -> Counted | None:
     """The items of a loop that could be a region, since it is not over Python objects."""
+    if isinstance(iterable, Proxy):
+        iterable.before_loop()
     return Counted(iterable.start, iterable.stop, iterable.step) if type(iterable) is range else _of(iterable)
 
 

@@ -17,6 +17,10 @@ class Proxy:
     """Stands for an object of `python_type`."""
 
     python_type: type
+    has_count = False  # its iterator is a `Counted`
+
+    def before_loop(self) -> None:
+        """A loop over it is about to begin."""
 
     def as_python(self) -> Any:
         """A real object of that type, under whatever guards that takes."""

@@ -20,7 +20,7 @@ LIST_DTYPES: dict[type, np.dtype[Any]] = {int: np.dtype(np.int64), float: np.dty
 
 
 class SymRange(Proxy):
-    python_type = range
+    python_type, has_count = range, True
 
     def __init__(self, *bounds: Any) -> None:
         range(*[1] * len(bounds))  # Python's own error for a wrong number of arguments
@@ -83,6 +83,8 @@ class SymRange(Proxy):
 
 def countable(value: Any) -> Any:
     """A long range as a proxy, so that its `zip`, `enumerate` or `reversed` can make a region."""
+    if isinstance(value, Proxy):
+        value.before_loop()
     return SymRange(value.start, value.stop, value.step) if type(value) is range and value[LONG:] else value
 
 

@@ -1,7 +1,7 @@
 """Runs the nodes recorded so far on the example inputs, when the trace needs a real value.
 
-It works on copies of whatever gets written or drawn from, and skips prints and stores. Another
-library's array counts as having no data until a value that is asked for depends on it.
+It works on copies of whatever gets written, drawn from or appended to, and skips prints and other stores.
+Another library's array counts as having no data until a value that is asked for depends on it.
 """
 
 import copy
@@ -60,6 +60,10 @@ class _Examples(Outside):
 
     def load(self, w: Writer, path: Path) -> str:
         value = self._examples[path]
+        if type(value) is list:
+            value = self._copies.setdefault(
+                id(value), [row[:] if type(row) is list else row for row in value]
+            )
         return w.refer(copy.deepcopy(value, self._copies) if isinstance(value, effects.GENERATORS) else value)
 
 
@@ -72,6 +76,9 @@ class _WithoutEffects(Target):
         return watched(node.op, partial(_stray_write, node)) if node.aliasing is Aliasing.UNKNOWN else None
 
     def write_node(self, w: Writer, node: Node) -> None:
+        if node.op in (effects.APPEND, effects.SET_ITEM):  # A later node may read the list.
+            with w.block(f"if {w.refer(type)}({w.operand(node.args[0])}) is {w.refer(list)}:", scoped=True):
+                return w.write_statement(node)
         if node.op in _SKIPPED:
             return
         if outer := self._is_metered:

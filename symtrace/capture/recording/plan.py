@@ -13,6 +13,7 @@ from symtrace.recorder import Line
 from symtrace.symbolic.guards import Guard
 
 _QUICK_RESTARTS = 2
+_MANY_SIDES = 48
 _MAX_SIDES = 1000  # beyond that, unrolling is the quicker way
 _MAX_ITERATIONS_OF_A_NEST = 256
 SEVERAL = 2  # stands for the count of a short `while`, or of a loop over `itertools.count`
@@ -79,6 +80,7 @@ class Plan:
         self.peeled: dict[Hashable, list[str]] = {}  # by site and types, the variables that make it so
         self.guards_told = 0  # how many of the first guards `on_guard` callbacks have been given
         self.pinned: set[str] = set()  # the paths of the NaNs and infinities whose identity counts
+        self.lists: dict[Hashable, bool] = {}  # by site, whether a list is a run-time one
         self.keeps_all_options = False  # see `region_copies.py`
         self.short = ShortLoops()
         self.effort = effort or Effort()
@@ -88,6 +90,8 @@ class Plan:
     def begin_pass(self) -> None:
         self.passes += 1
         self.is_spoiled = False
+        self.has_found_lists = False  # that are to be run-time ones, which spoils the pass
+        self.grown: set[Hashable] = set()  # the sites of those that a loop has changed
         self.short.begin_pass()
         self.made: dict[Hashable, list[Guard]] = {}  # the loops that became regions, with the guards inside
         self.nesting = 0  # of the loops being traced
@@ -109,6 +113,14 @@ class Plan:
 
     def begin_nest(self) -> None:
         self.sides_left, self.expected = _MAX_SIDES, {}
+
+    def note_side(self, lines: Collection[Line], depth: int) -> bool:
+        """Says whether there is room for one more. Many may come of a short loop, which is then kept."""
+        self.sides_left -= 1
+        are_many = self.sides_left < _MAX_SIDES - _MANY_SIDES or depth > _MANY_SIDES // 4
+        if are_many and self.nesting and self.short.note_branch_on_data(lines):
+            self.keep_short_loops()
+        return self.sides_left >= 0
 
     def give_up(self, site: Hashable, cause: Cause) -> None:
         self.causes.setdefault(site, cause)

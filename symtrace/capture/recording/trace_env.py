@@ -30,6 +30,11 @@ class TraceEnv(ShapeEnv):
         self.ends: dict[Expr, tuple[Expr, Expr]] = {}  # bounds of each loop's index, outermost first
         self._holds_back = self._is_pinning = False
 
+    @property
+    def is_in_a_function_body(self) -> bool:
+        """Whether a function that was given to `st.cond` or a relative is being traced."""
+        return bool(self._explicit_depth)
+
     def hold_back_guards(self) -> None:
         """From the first attempt at a loop, a guard may yet be dropped. Callbacks hear of it at the end."""
         self._holds_back = True

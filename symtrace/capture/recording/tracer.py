@@ -2,8 +2,8 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator
-from types import CodeType, FrameType
-from typing import Any
+from types import CodeType, FrameType, ModuleType
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -49,6 +49,7 @@ class Tracer(Proxies):
     """`Capture` completes it with the methods that know the user's objects."""
 
     broken_rules: Collection[str] = ()  # the names of ops that are to be traced as if they had no rule
+    hooks: ModuleType  # what instrumented code calls
     has_local_arguments = False  # they are a function's variables, which it may hardly look into
     refused_libraries: Collection[str] = ()  # those whose Python is not worth following again
 
@@ -73,7 +74,6 @@ class Tracer(Proxies):
         )
         self.outermost_frame: FrameType | None = None
         self.lines: dict[tuple[int, int], tuple[Line, CodeType]] = {}
-        self.may_store = False  # in the region that is open
         self.has_try = False  # whether any code that has run holds a `try`
         self.with_blocks: list[Line] = []
         self.last_protected: tuple[int, Line] | None = None  # the last node that a handler covers
@@ -98,6 +98,14 @@ class Tracer(Proxies):
 
     def compare_items(self, a: Any, b: Any) -> None:
         raise NotImplementedError
+
+    def for_each(self, items: Any, take: Callable[[Any], Any]) -> None:
+        raise NotImplementedError
+
+    @property
+    def may_change_objects(self) -> bool:
+        """Whether a region may do so here. Other libraries' arrays and `st.trace` take no such graph."""
+        return self.plan.goal is not Goal.GUARDS and not self.env.is_in_a_function_body
 
     # Constants.
 
@@ -220,10 +228,10 @@ class Tracer(Proxies):
         self.append(Node(effects.GUARD, (guard.condition,), {}, None, guard.line, guard=guard))
 
     def record(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.env.region_depth and op in effects.STORES and not self.may_store:
-            refuse(
-                "a branch or loop body changes a Python object", "Return the new value from the body instead."
-            )
+        if self.env.region_depth and op in effects.STORES:
+            if not self.may_change_objects:
+                refuse_change()
+            self.plan.has_merged = True
 
         def convert(leaf: Any) -> Any:
             if isinstance(leaf, ArrayProxy):
@@ -377,6 +385,10 @@ class Tracer(Proxies):
             return self.evaluator.value_of(made._value)
         except NoData:
             refuse(f"{what} needs the contents of an array", "Trace with real arrays.", UndecidableError)
+
+
+def refuse_change() -> NoReturn:
+    refuse("a branch or loop body changes a Python object", "Return the new value from the body instead.")
 
 
 def written_by(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Value, ...]:

@@ -7,6 +7,7 @@ import types
 from typing import Any
 
 from symtrace.capture import kinds
+from symtrace.capture.bytecode.blocks import UNBOUND
 from symtrace.capture.bytecode.instrument import is_instrumented
 from symtrace.capture.proxies.array import SymArray
 from symtrace.capture.proxies.array_parts import Flags
@@ -14,6 +15,7 @@ from symtrace.capture.proxies.iterators import Counted, Numbered
 from symtrace.capture.proxies.proxies import Proxy, apparent_type
 from symtrace.capture.state import device_queries
 from symtrace.capture.state.export import callback_in
+from symtrace.capture.state.forms import Choice, decided
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.lookups import (
     class_path,
@@ -226,7 +228,7 @@ def default_get(state: State, instance: Any, name: str) -> Any:
         return _bind(state, found, cls, name, instance)
     if not outside:
         if has_own or takes_precedence or found is ABSENT:
-            return object.__getattribute__(instance, name)
+            return decided(object.__getattribute__(instance, name), name)
         return _bind(state, found, cls, name, instance)
     was_stored = (id(original), name) in state.stored
     if not takes_precedence:
@@ -294,6 +296,8 @@ def attributes_of(state: State, instance: Any) -> dict[str, Any]:
     """`vars(instance)`. For an object from outside it is a mirror, which its attributes then go through."""
     outside = state.outside.get(id(instance))
     own: dict[str, Any] = object.__getattribute__(outside.original if outside else instance, "__dict__")
+    if not outside and Choice in map(type, own.values()):
+        refuse("a branch or loop stores in an object whose __dict__ is read", "Name the attribute.")
     return state.load(own, outside.path.call(vars), outside.mode) if outside else own
 
 
@@ -391,7 +395,7 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
         raise AttributeError(f"cannot set attribute {name!r} of {type(original).__name__!r} object")
     if not given:
         get_attribute(state, owner, name)  # deleting what is not there raises
-    merged = state.readers if isinstance(owner, type) and state.tracer.plan.has_merged else ()
+    merged = state.stored.readers if isinstance(owner, type) and state.tracer.plan.has_merged else ()
     if any(other == name and key != id(original) for key, other in merged):
         problem = f"it sets .{name} of a class, which a branch on data may have set on an instance"
         refuse(problem, "Set it on the instance ahead of the branch.")
@@ -405,4 +409,9 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
     is_own = in_slot or name in plain_lookup(original, "__dict__")
     if is_own and state.is_there_already(value, (id(original), name), path.attribute(name)):
         return
-    store(state, SET_ATTRIBUTE, original, path, name, value, lambda: _read(state, original, name, path))
+    is_computed = not is_own and runs_python(find_in_class(name, None, type(original)))
+
+    def read() -> Any:
+        return UNBOUND if is_computed else _read(state, original, name, path)
+
+    store(state, SET_ATTRIBUTE, original, path, name, value, read)

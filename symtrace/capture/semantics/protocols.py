@@ -25,15 +25,17 @@ from symtrace.capture.semantics.coercions import iterable, truth
 from symtrace.capture.semantics.formatting import text
 from symtrace.capture.semantics.identity import identical
 from symtrace.capture.state.dicts import OutsideDict, spelled_out
+from symtrace.capture.state.lists import OutsideList
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.lookups import find_in_class
 from symtrace.capture.state.outside import ABSENT
+from symtrace.capture.state.run_time_lists import RunTimeList, learn_if_picked_from, made_list
 from symtrace.core.effects import JOIN_TEXT
 from symtrace.core.operands import is_array
 from symtrace.ir import checks
 from symtrace.ir.trees import leaves
-from symtrace.recorder import refuse
-from symtrace.symbolic.scalars import Sym, as_index, equal, is_number, plain
+from symtrace.recorder import refuse, user_line
+from symtrace.symbolic.scalars import Sym, as_index, equal, is_number, number_type, plain
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _SCALAR_PRIORITY = -1e6  # NumPy's
@@ -62,6 +64,13 @@ def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False) -> A
             return result
     if in_place and name == "mul" and apparent_type(a) is list and issubclass(apparent_type(b), np.integer):
         b = as_index(b)
+    if name == "mul" and not in_place and list in (type(a), type(b)) and state.tracer.may_change_objects:
+        items, count = (a, b) if type(a) is list else (b, a)
+        if number_type(count) is int:
+            is_fixed = not isinstance(count, Sym)
+            return made_list(
+                state, items * (count if is_fixed else 1), user_line(), None if is_fixed else count
+            )
     if isinstance(a, SymArray) or isinstance(b, SymArray):
         if isinstance(other := b if isinstance(a, SymArray) else a, (Fraction, Decimal)):
             refuse(f"a NumPy value meets a {type(other).__name__}", "Convert one of them to a float first.")
@@ -69,7 +78,7 @@ def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False) -> A
             return function(a, b)
         result = array_operators.binary(name, a, b)
         return function(a, b) if result is NotImplemented else result
-    if isinstance(a, LazyList) and name == "add" and in_place and type(b) in (list, tuple):
+    if isinstance(a, LazyList) and name == "add" and in_place and (type(b) in (list, tuple) or a.has_count):
         a.extend(b)
         return a
     if isinstance(a, LazyList) and name == "add" and not in_place:
@@ -264,6 +273,10 @@ def get_item(state: State, container: Any, key: Any) -> Any:
         if find_in_class("__class_getitem__", None, container) is vars(typing.Generic)["__class_getitem__"]:
             return container[key]  # type: ignore[index]
         return state.tracer.call(get_attribute(state, container, "__class_getitem__"), key)
+    if apparent_type(container) is list and not (
+        isinstance(container, OutsideList) and container.is_an_array()
+    ):
+        learn_if_picked_from(state, container, key)
     item = (as_python(container) if isinstance(container, SymText) else container)[key]
     if isinstance(container, defaultdict):
         state.synchronize(container)
@@ -278,6 +291,10 @@ def set_item(state: State, container: Any, key: Any, value: Any = ABSENT) -> Non
         return
     if isinstance(container, SymArray) and not given:
         raise ValueError("cannot delete array elements")
+    if isinstance(container, RunTimeList) and given:
+        return container.set_item(key, value)
+    if apparent_type(container) is list:
+        learn_if_picked_from(state, container, key)
     container = container.as_python() if isinstance(container, (LazyList, OutsideDict)) else container
     (operator.setitem if given else operator.delitem)(container, key, *given)
     state.synchronize(container)

@@ -17,10 +17,12 @@ from symtrace.capture.proxies.proxies import Proxy
 from symtrace.capture.proxies.sequences import ArrayList
 from symtrace.capture.proxies.text import SymText
 from symtrace.capture.recording.plan import Goal
+from symtrace.capture.recording.tracer import refuse_change
 from symtrace.capture.state.forms import Choice, settled
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.messages import note_reading
 from symtrace.capture.state.mirrors import refuse_if_reordered
+from symtrace.capture.state.run_time_lists import learn
 from symtrace.core.effects import MAKE_OBJECT, SELECT_OBJECT, contents_of
 from symtrace.core.operands import ArrayProxy
 from symtrace.core.table import apply
@@ -43,7 +45,8 @@ def export(state: State, value: Any, keep: bool, is_result: bool = False) -> Any
     mirrors, exported = len(state.mirrors), len(state.exported)
     is_seen = (keep or is_result) and not state.env.region_depth  # by the caller, identity included
     operand = _Exporter(state, keep, _repeated(state, value, is_seen), is_seen).export(value)
-    if state.env.region_depth:  # what a body makes has no name outside it
+    # What a body makes has no name outside it. What it keeps has one until its `Heap` is taken.
+    if state.env.region_depth and not (keep and state.tracer.may_change_objects):
         while len(state.mirrors) > mirrors:
             state.mirrors.popitem()
         while len(state.exported) > exported:
@@ -169,6 +172,11 @@ class _Exporter:
             return value
         if id(value) in self._open:
             refuse(f"a {kind.__name__} that contains itself leaves the trace", "Break the cycle.")
+        if self._keep and any(id(value) in snapshot.contents for snapshot in state.snapshots):
+            if learn(state, value):
+                state.tracer.plan.restart()
+            if state.env.region_depth:
+                refuse(f"a branch or loop body stores a {kind.__name__} from before it", "Store a copy.")
         self._open.add(id(value))
         made = self._export_new(value)
         operand = self._or_older(value, made) if self._is_seen else made
@@ -221,6 +229,8 @@ class _Exporter:
     def _export_list(self, value: ArrayList) -> Any:
         if value.items is not None or value.has_listed_nans():
             return self.export(value.as_python())
+        if self._keep and self._state.env.region_depth and value.operand is None:
+            refuse_change()
         operand = value.as_operand()
         if value.operand is not None:
             value.on_spelled_out = lambda items: self._state.mirror(items, operand)

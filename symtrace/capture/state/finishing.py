@@ -1,6 +1,6 @@
 """From the nodes of a completed trace to a Program, or to a reason for another pass."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from symtrace.capture.recording.examples import overlapping_groups
@@ -12,7 +12,7 @@ from symtrace.ir import checks
 from symtrace.ir.checks import Check
 from symtrace.ir.details import Details
 from symtrace.ir.paths import Path
-from symtrace.ir.program import Buffer, Node, Program, Value, walk
+from symtrace.ir.program import Buffer, Node, Program, Value, replace_buffers, walk
 from symtrace.ir.spec import is_fixed
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.numpy_ops.creation import CONSTANT
@@ -69,13 +69,6 @@ def _without_superseded(guards: list[Guard], placed: set[Guard]) -> list[Guard]:
         ):
             tightest[key] = guard
     return list(tightest.values())
-
-
-def replace_buffers(values: Sequence[Value], replacements: Mapping[Buffer, Sequence[Buffer]]) -> None:
-    for value in values if replacements else ():
-        value.buffers = tuple(
-            dict.fromkeys(new for old in value.buffers for new in replacements.get(old, (old,)))
-        )
 
 
 def _guard_memory(state: State) -> None:

@@ -4,9 +4,11 @@ A region's results have one type each, but a variable may be a Python float on o
 None or unbound on another. It is then passed as one value of each form, with a number that says which counts.
 """
 
+from __future__ import annotations
+
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,13 +16,18 @@ from symtrace.capture import kinds
 from symtrace.capture.bytecode.blocks import UNBOUND
 from symtrace.capture.bytecode.flow import NoRegion
 from symtrace.capture.proxies.proxies import apparent_type
-from symtrace.capture.state.loading import State
+from symtrace.core import effects
 from symtrace.core.operands import ArrayProxy, is_array
+from symtrace.core.table import apply
+from symtrace.ir.program import OBJECT
 from symtrace.ir.spec import dtype_key
 from symtrace.ir.trees import is_named_tuple
 from symtrace.recorder import user_line
 from symtrace.symbolic.checking import known, negated, require
 from symtrace.symbolic.scalars import Sym, is_number, number_type, select
+
+if TYPE_CHECKING:
+    from symtrace.capture.state.loading import State
 
 _MAX_FORMS = 6
 
@@ -178,6 +185,8 @@ def filler(state: State, like: Any, first_symbol: int) -> Any:
     """A value to pass where none counts. It has those sizes of `like` that are older than `first_symbol`."""
     if is_number(like):
         return number_type(like)()
+    if like.dtype == OBJECT:
+        return apply(effects.MAKE_OBJECT, [])
     if isinstance(like, np.generic) or like._value.scalar:
         return state.tracer.new_constant(like.dtype.type(0))
     shape = [

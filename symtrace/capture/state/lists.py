@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symtrace.capture.proxies.iterators import pinned_count
+from symtrace.capture.proxies.iterators import LONG, pinned_count
 from symtrace.capture.proxies.sequences import LIST_DTYPES, LazyList
+from symtrace.capture.recording.tracer import refuse_change
 from symtrace.capture.state.outside import CAPTURED_NUMBER, Mode
+from symtrace.capture.state.run_time_lists import can_be_picked_from, learn
 from symtrace.ir import checks
 from symtrace.ir.paths import Path
 from symtrace.ir.spec import Spec
@@ -31,6 +33,19 @@ class OutsideList(LazyList):
         self.operand = path
         self.on_spelled_out = lambda items: state.mirror(items, path)  # a method would make a cycle
 
+    def append(self, item: Any) -> None:
+        if self._state.env.region_depth and not learn(self._state, self):
+            refuse_change()
+        super().append(item)
+
+    def before_loop(self) -> None:
+        if (
+            len(self._original) > LONG
+            and can_be_picked_from(self._original)
+            and learn(self._state, self, True)
+        ):
+            self._state.tracer.plan.restart()
+
     @functools.cached_property
     def _length(self) -> Any:
         return self._state.inputs.symbol(self.operand.call(len), int, Role.SIZE, len(self._original))
@@ -42,7 +57,7 @@ class OutsideList(LazyList):
         state, original = self._state, self._original
         if "_length" in vars(self):
             pinned_count(self._length, "items of a list")
-        if state.is_table(tuple(original), self.operand, self._mode):
+        if state.is_table(original, self.operand, self._mode):
             state.guard_table(original.copy(), self.operand, self._mode, CAPTURED_NUMBER)
             return original.copy()
         state.guard(checks.sequence_is(self.operand, list, len(original)), self._mode)
@@ -63,6 +78,9 @@ class OutsideList(LazyList):
         return self._state.inputs.array(
             np.array(self._original), spec, path.call(np.array, f"np.array({path})")
         )
+
+    def is_an_array(self) -> bool:
+        return self.items is None and holds_numbers(self._original)
 
     def first_array(self) -> Any:
         return self._array

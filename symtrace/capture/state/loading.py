@@ -16,6 +16,7 @@ import numpy as np
 
 from symtrace import libraries, limits, recorder
 from symtrace.capture import kinds
+from symtrace.capture.bytecode.blocks import UNBOUND
 from symtrace.capture.proxies.dispatch import is_index_trick, is_numpy_callable
 from symtrace.capture.proxies.generators import SymGenerator
 from symtrace.capture.proxies.proxies import PROXIES
@@ -28,6 +29,7 @@ from symtrace.capture.state.lists import OutsideList, holds_numbers
 from symtrace.capture.state.mirrors import refuse_if_reordered
 from symtrace.capture.state.opaque import Opaque
 from symtrace.capture.state.outside import ABSENT, CAPTURED_NUMBER, MANY, Mode
+from symtrace.capture.state.run_time_lists import from_outside
 from symtrace.capture.state.sentinels import is_sentinel
 from symtrace.capture.state.static import is_marked, unmarked
 from symtrace.capture.state.tracked_objects import Ledger
@@ -100,7 +102,8 @@ class State(Ledger):
         """Whether a store in a region would change nothing, as that of `self.u += 1` for an array."""
         if not (self.env.region_depth and is_array(value)):
             return False
-        return self.stored.get(place, self.loaded.get(path)) is value
+        held = dict.get(self.stored, place, UNBOUND)
+        return (self.loaded.get(path) if held is UNBOUND else held) is value
 
     def _load(self, value: Any, path: Path, mode: Mode) -> Any:
         if is_marked(value):
@@ -278,6 +281,8 @@ class State(Ledger):
         if kind is list:
             if value is _recorded_warnings():
                 refuse(f"{path} records warnings, which any step may add to", "Look at it after the call.")
+            if (found := from_outside(self, value, path, mode)) is not None:
+                return self._remember(value, found, path, mode, list)
             held = self._remember(value, OutsideList(self, value, path, mode), path, mode, list)
             if mode is not Mode.STATE and not (mode is Mode.ARGUMENT and (not value or holds_numbers(value))):
                 held.as_python()
@@ -349,10 +354,10 @@ class State(Ledger):
         self.mirror(held, path)
         return held
 
-    def is_table(self, contents: tuple[Any, ...], path: Path, mode: Mode) -> bool:
+    def is_table(self, contents: Sequence[Any], path: Path, mode: Mode) -> bool:
         """Whether a container is long, plain and not seen to change, so that one guard should cover it."""
         is_steady = mode is Mode.STATE and path.label not in self.volatile
-        return len(contents) > MANY and is_steady and kinds.is_plain_data(contents)
+        return len(contents) > MANY and is_steady and kinds.is_plain_data(tuple(contents))
 
     def _catch_up(self, held: Any, path: Path, own: Path, owner: Any) -> None:
         """`held` stands for the dict at `own`, so it shows what was stored before in `owner`, by name."""
@@ -360,6 +365,10 @@ class State(Ledger):
             self.guard(checks.is_object(path, own), kind="alias", reason="one object")
         for target, name in self.stored:
             if target == id(owner) and not hasattr(getattr(type(owner), name, None), "__set__"):
+                if self.env.region_depth or (target, name) in self.stored.merged:
+                    refuse(
+                        "a branch or loop stores in an object whose __dict__ is read", "Name the attribute."
+                    )
                 if (value := self.stored[target, name]) is ABSENT:  # A stale one refuses this.
                     dict.pop(held, name, None)
                 else:

@@ -1,59 +1,20 @@
 """Refuses to read what a custom op has assigned: a replay reads all Python state before any op runs."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from symtrace.capture.bytecode.assignments import UNKNOWN, Assignment, assignments
 from symtrace.capture.kinds import CONTAINERS, SINGLETON_TYPES
-from symtrace.capture.proxies.proxies import Proxy
 from symtrace.capture.state.lists import OutsideList
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.lookups import plain_lookup
-from symtrace.capture.state.opaque import USES
+from symtrace.capture.state.stored import Stale
 from symtrace.core.effects import contents_of
 from symtrace.ir.op import Op
 from symtrace.recorder import refuse
 
 _REMEDY = "Return the new value from the op, or keep it in an array."
 _LIST_READS = ("first_length", "first_items", "first_item", "first_array")
-
-
-class Stale(Proxy):
-    """In the place of a value that the trace cannot know, such as one that an op may have replaced."""
-
-    def __init__(self, on_use: Callable[[], NoReturn]) -> None:
-        self._on_use = on_use
-
-    def as_python(self, *_: Any, **__: Any) -> NoReturn:
-        self._on_use()
-
-    as_operand = as_python
-    python_type = property(as_python)
-
-
-for _name in USES:
-    setattr(Stale, _name, Stale.as_python)
-
-
-class _Stores(dict[tuple[int, str], Any]):
-    """`Ledger.stored`, which refuses as soon as a stale value is read, since `is None` has no hook."""
-
-    def __getitem__(self, place: tuple[int, str]) -> Any:
-        return _fresh(super().__getitem__(place))
-
-    def get(self, place: tuple[int, str], default: Any = None) -> Any:
-        return _fresh(super().get(place, default))
-
-
-def _fresh(value: Any) -> Any:
-    return value.as_python() if type(value) is Stale else value
-
-
-def hide(state: State, place: tuple[int, str], stale: Stale) -> None:
-    if type(state.stored) is not _Stores:
-        state.stored = _Stores(state.stored)
-    state.stored[place] = stale
 
 
 def _changed_by(op: Op, what: str) -> Stale:
@@ -88,7 +49,7 @@ def make_stale(state: State, op: Op, change: Assignment) -> None:
         holders = state.tracer.evaluator.examples
         if any(path.key == key and holders.get(path.base) is owner for path in state.loaded):
             stale.as_python()
-    hide(state, (id(owner), key), stale)
+    state.stored[id(owner), key] = stale
     namespace = owner if type(owner) is dict else plain_lookup(owner, "__dict__")
     if type(namespace) is dict:
         state.when_loaded(namespace, partial(_hide_items, state, key, stale))

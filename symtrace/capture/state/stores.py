@@ -6,35 +6,24 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from symtrace.capture import kinds
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.outside import ABSENT, Mode
 from symtrace.core.effects import SET_ATTRIBUTE, SET_ITEM
-from symtrace.core.operands import ArrayProxy
 from symtrace.core.table import apply
 from symtrace.ir import checks
 from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
 from symtrace.recorder import refuse
-from symtrace.symbolic.scalars import is_number
 
 
 def store(
     state: State, op: Op, owner: Any, path: Path, name: str, value: Any, read: Callable[[], Any]
 ) -> None:
     """`ABSENT` deletes. `read` gives what traced code would find there."""
-    tracer = state.tracer
-    given = () if value is ABSENT else (tracer.export(value, keep=True),)
-    # What a side makes of a list or an instance would have no name outside it.
-    is_plain = isinstance(value, ArrayProxy) or is_number(value) or kinds.is_constant(value)
-    tracer.may_store = is_plain and tracer.plan.branch_depth == state.env.region_depth
-    try:
-        apply(op, path, name, *given)
-    finally:
-        tracer.may_store = False
-    tracer.plan.has_merged |= bool(state.env.region_depth)
+    given = () if value is ABSENT else (state.tracer.export(value, keep=True),)
+    apply(op, path, name, *given)
     state.stored[id(owner), name] = value
-    state.readers[id(owner), name] = read
+    state.stored.readers[id(owner), name] = read
 
 
 def namespace_path(state: State, namespace: dict[str, Any]) -> Path:

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Hashable
 from typing import Any
 
 from symtrace.capture import kinds
@@ -13,17 +13,19 @@ from symtrace.capture.proxies.sequences import LazyList
 from symtrace.capture.recording.cleanups import Cleanups
 from symtrace.capture.recording.tracer import Tracer
 from symtrace.capture.recording.watch import Watch
+from symtrace.capture.state.births import Births
 from symtrace.capture.state.dicts import OutsideDict
 from symtrace.capture.state.mirrors import Mirror
 from symtrace.capture.state.namespaces import Namespaces
-from symtrace.capture.state.outside import Mode, Outside
+from symtrace.capture.state.outside import ABSENT, Mode, Outside
 from symtrace.capture.state.region_copies import Doubles, Origins
 from symtrace.capture.state.sentinels import Sentinels
+from symtrace.capture.state.stored import Stored
 from symtrace.core.effects import contents_of
 from symtrace.ir import checks
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
-from symtrace.ir.program import Value
+from symtrace.ir.program import Buffer, Value
 from symtrace.recorder import refuse, user_line
 from symtrace.symbolic.guards import Guard, GuardKind
 from symtrace.symbolic.scalars import Sym
@@ -44,8 +46,14 @@ class Ledger:
         self.mirrors: dict[int, Mirror] = {}
         self.made: dict[int, Any] = {}  # instances that the trace made
         self.exported: dict[int, Any] = {}  # of those, the ones that replay makes too
-        self.stored: dict[tuple[int, str], Any] = {}  # attributes and globals written so far
-        self.readers: dict[tuple[int, str], Callable[[], Any]] = {}  # of each of those places
+        self.stored = Stored()
+        self.births = Births()
+        self.snapshots: list[Any] = []  # of what is older than each open region
+        self.last_generator: tuple[Any, Any, Any] = ABSENT, None, None  # with its function and its iterator
+        self.item_types: dict[int, Any] = {}  # of the real lists that are items of run-time ones
+        self.outdated: list[int] = []  # the numbers of the item types that have widened after a read
+        self.items_read: dict[Buffer, Hashable] = {}  # the arrays taken from run-time lists, with their sites
+        self.reads_inner_lists = False  # those in a list from outside
         self.stored_into: dict[int, Outside] = {}  # the objects in `stored`, by the id of their __dict__
         self.rebuilt: dict[int, Outside] = {}  # tuples and methods, which are made anew for each path
         self.changed_headers: list[tuple[Any, Value]] = []  # arrays given a shape or flags, as they were
@@ -77,6 +85,7 @@ class Ledger:
 
     def made_instance(self, instance: Any) -> Any:
         self.made[id(instance)] = instance
+        self.births.note(instance)
         self._notice(type(instance))
         return instance
 
@@ -157,6 +166,8 @@ class Ledger:
 
     def mirror(self, held: Any, operand: Any) -> None:
         self.mirrors[id(held)] = Mirror(operand, held, *contents_of(held))
+        for snapshot in self.snapshots if type(operand) is Path else ():
+            snapshot.add([held])
 
     def freeze(self, held: Any, problem: str, remedy: str) -> None:
         """A change to this container could not be replayed, and will be refused."""
@@ -173,6 +184,8 @@ class Ledger:
             self.doubles.check(container)
             if id(container) in self.mirrors and self.mirrors[id(container)].synchronize():
                 self.identity_matters = True
+                if id(container) in self.item_types:
+                    self.item_types[id(container)].root.forget()
 
     def guard_identities(self) -> None:
         """Objects that were distinct must stay so, or a store to one or a test of identity would differ."""

@@ -20,7 +20,11 @@ from symtrace.recorder import Line
 ROOM = 36  # boxes in one drawing, beyond which nodes are folded
 _MAX_APART = 3  # inputs or guards with the same place, beyond which they share a box
 _MAX_GUARD_BOXES = 12
-_REGION_NAMES = {"cond": ("if true", "if false"), "while_loop": ("test", "body")}
+_REGION_NAMES = {
+    "cond": ("if true", "if false"),
+    "try": ("body", "if it raises"),
+    "while_loop": ("test", "body"),
+}
 
 
 @dataclass

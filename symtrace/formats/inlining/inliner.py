@@ -172,6 +172,7 @@ class _Inliner:
             "sequence_is": lambda cls, length: kind is cls and require(call(len, subject) == length),
             "keys_are": lambda cls, keys: kind is cls and checks.same_constant(_pinned(list(subject)), keys),
             "numbers_are": lambda cls: kind is list and _holds_only(subject, cls),
+            "items_are": lambda _: False,
             "has_attribute": lambda name, present: (
                 _finds(self._found.own_attribute, subject, name) is present
             ),

@@ -145,7 +145,7 @@ class Access:
             return  # whose type is known
         if check.kind in ("type_is", "array_is", "sequence_is", "keys_are"):
             self.kinds[subject] = rest[0]
-        elif check.kind == "numbers_are":
+        elif check.kind in ("numbers_are", "items_are"):
             self.kinds[subject] = list
         elif check.kind == "is_object" and compares_paths and rest[0] in self.kinds:
             self.kinds[subject] = self.kinds[rest[0]]

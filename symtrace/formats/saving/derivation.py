@@ -11,7 +11,7 @@ import numpy as np
 
 from symtrace import recorder
 from symtrace.capture.control.regions import buffers_at
-from symtrace.capture.state.finishing import check_forks, replace_buffers
+from symtrace.capture.state.finishing import check_forks
 from symtrace.core import effects
 from symtrace.formats.saving import inputs
 from symtrace.formats.saving.access import Access
@@ -19,7 +19,7 @@ from symtrace.formats.saving.invariants import counter_facts, index_facts
 from symtrace.formats.saving.limits import expect
 from symtrace.formats.saving.rules import BoundedProofs, Rules, number_kind, variable_kind
 from symtrace.ir.op import Aliasing, Raises
-from symtrace.ir.program import OBJECT, Buffer, Node, Program, Region, Value, walk
+from symtrace.ir.program import OBJECT, Buffer, Node, Program, Region, Value, replace_buffers, walk
 from symtrace.ir.trees import leaves
 from symtrace.ir.verifier import verify
 from symtrace.numpy_ops.conversions import CONSTRUCT

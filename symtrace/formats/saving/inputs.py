@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from symtrace.capture.proxies.sequences import LIST_DTYPES
-from symtrace.capture.state.finishing import replace_buffers
 from symtrace.core.proofs import Proofs
 from symtrace.formats.saving.access import Access
 from symtrace.formats.saving.limits import expect
 from symtrace.ir.checks import overlapping_pairs
 from symtrace.ir.paths import Path
-from symtrace.ir.program import OBJECT, Buffer, Program, Value
+from symtrace.ir.program import OBJECT, Buffer, Program, Value, replace_buffers
 from symtrace.symbolic.expressions import Expr, type_of
 
 

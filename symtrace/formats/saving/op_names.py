@@ -4,7 +4,7 @@ None touches a file or makes a view that NumPy does not check, and none is meant
 """
 
 _TABLE = """
-    raise select_object
+    raise select_object try list.length list.item list.item_is list.whole list.makes list.repeat
     set_attribute set_item set_contents append make_object print text.str text.repr text.ascii text.format
     text.str_format text.percent text.join text.equals is random.new scalar guard no_error cond while_loop
     fori_loop fork wait add:operator subtract:operator multiply:operator divide:operator

@@ -39,7 +39,7 @@ def _note_origins(nodes: Sequence[Node], origins: Origins, fused: bool) -> None:
             continue
         for region in node.regions:
             _note_origins(region.nodes, origins, fused)
-        if node.op is effects.COND:
+        if node.op in effects.BRANCHES:
             for result, *choices in zip(node.results, *(r.results for r in node.regions), strict=True):
                 if type(result) is Value:
                     origins[result] = _either(choices, origins)

@@ -15,7 +15,7 @@ def must_be_in_c_order(loop: Node) -> list[Value]:
     makers: dict[Value, Node] = {}
     choices: dict[Any, list[Any]] = defaultdict(list)  # what a carry or a branch's result may be
     for node in walk([loop]):
-        if node.op is effects.COND:
+        if node.op in effects.BRANCHES:
             groups, sources = [node.results], [region.results for region in node.regions]
         elif node.regions:
             starts, returned, groups = carries_of(node)

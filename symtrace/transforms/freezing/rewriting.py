@@ -31,7 +31,9 @@ from symtrace.symbolic.simplifier import simplify
 
 # By the kind of a check, the operands that are its constructor's arguments.
 CHECK_ARGUMENTS: dict[str, slice] = {
-    **dict.fromkeys(("type_is", "shape_is", "is_object", "is_not_object", "equals", "numbers_are"), slice(2)),
+    **dict.fromkeys(
+        ("type_is", "shape_is", "is_object", "is_not_object", "equals", "numbers_are", "items_are"), slice(2)
+    ),
     **dict.fromkeys(("sequence_is", "keys_are", "type_has"), slice(3)),
     **dict.fromkeys(("has_attribute", "share_no_memory", "all_distinct"), slice(1, None)),
     **dict.fromkeys(("lacks_own_attribute", "has_key", "lacks_key"), slice(None, None, -1)),

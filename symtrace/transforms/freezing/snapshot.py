@@ -171,7 +171,7 @@ class Snapshot:
         if not (paths := check.paths()):
             return None
         path, subject = paths[0], self.read(paths[0])
-        if check.kind in ("sequence_is", "keys_are", "equals", "numbers_are"):
+        if check.kind in ("sequence_is", "keys_are", "equals", "numbers_are", "items_are"):
             changes = id(subject) in self._whole or id(subject) in self._stored
         elif check.kind in ("has_key", "lacks_key"):
             changes = self._is_stored(subject, check.operands[0])

@@ -1,0 +1,51 @@
+"""Traces one statement of a `try` into a region, which says at replay whether it has raised."""
+
+from collections.abc import Callable
+from typing import Any
+
+from symtrace.capture.bytecode.flow import NoRegion
+from symtrace.capture.control.branches import RAISED, Raised, merge
+from symtrace.capture.control.changes import Heap
+from symtrace.capture.state.forms import Frame
+from symtrace.capture.state.loading import State
+from symtrace.core import effects
+from symtrace.ir.op import Raises
+from symtrace.ir.program import Node, walk
+from symtrace.ir.trees import leaves
+from symtrace.recorder import at
+from symtrace.symbolic.expressions import TRUE
+
+_OF_ARITHMETIC = FloatingPointError, RuntimeWarning  # any op may raise these, if the caller has asked for it
+
+
+def trace_protected(state: State, classes: Any, run: Callable[[], Frame], frame: Frame, heap: Heap) -> Frame:
+    """The variables and places after `run`, which count unless it has RAISED one of the `classes`."""
+    classes = tuple(leaves(classes))
+    if not all(isinstance(cls, type) and issubclass(cls, Exception) for cls in classes):
+        raise NoRegion("it has a `try` that catches more than errors", heap.line)
+    tracer, first_symbol = state.tracer, len(state.env.roles)
+    with tracer.region(TRUE) as nodes:
+        after = run()
+    sees_all = any(issubclass(error, classes) for error in _OF_ARITHMETIC)
+
+    def may_raise(node: Node) -> bool:
+        return node.raises is not Raises.NEVER or (sees_all and not node.op.effect)
+
+    if not any(map(may_raise, walk(nodes))):
+        tracer.open_nodes.extend(nodes)
+        return after | {RAISED: False}
+    changes = heap.take()
+    if changes:
+        # The handler is traced as if nothing had been stored.
+        first = next((n for n, node in enumerate(nodes) if any(map(_stores, walk([node])))), 0)
+        if any(map(may_raise, walk(nodes[first:]))) or not all(map(heap.is_recorded, changes)):
+            raise NoRegion("a statement in a `try` may raise after it has changed an object", heap.line)
+    tracer.plan.has_merged = True
+    with at(heap.line):
+        return merge(
+            state, effects.TRY, classes, [nodes, []], [after | changes, Raised(frame)], heap, first_symbol
+        )
+
+
+def _stores(node: Node) -> bool:
+    return node.op in effects.STORES and node.op is not effects.APPEND
