@@ -11,6 +11,7 @@ from symtrace.loops.schedule import Schedule
 from symtrace.symbolic.expressions import Expr
 from symtrace.transforms.decomposition import decompose, expansions
 from symtrace.transforms.functionalize import Functional, functionalize
+from symtrace.transforms.stacking import with_stacked_lists
 from symtrace.transforms.undo_log import with_saves
 
 Claims = Callable[[Node], bool]
@@ -26,7 +27,7 @@ def for_native(
     program: Program, supports: Supports, computes: Callable[[Expr], bool] | None, checks_errors: bool = False
 ) -> Schedule:
     """Planning simplifies each block, lowers its calls and the pieces of exact composites, and fuses them."""
-    program = with_saves(program)
+    program = with_saves(with_stacked_lists(program))
     return Schedule((CheckingPlanner if checks_errors else Planner)(program, supports), computes)
 
 

@@ -45,6 +45,7 @@ from symtrace.ir.program import UserCall
 from symtrace.ir.trees import map_leaves
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import plain
+from symtrace.capture.state.lists import OutsideList
 
 # These make an array of their first argument, so that a list there can keep a symbolic length.
 _REDUCTIONS = set(map(id, (np.sum, np.prod, np.mean, np.std, np.var, np.median, np.min, np.max)))
@@ -53,6 +54,7 @@ _CONVERT_FIRST = _REDUCTIONS | {
     for name in "argmin argmax sort argsort cumsum cumprod diff any all unique percentile quantile".split()  # noqa: SIM905
 }
 _JOINERS = (np.stack, np.concatenate, np.vstack, np.hstack, np.column_stack)
+_APPENDS = (LazyList.append, OutsideList.append, RunTimeList.append)
 _SHOW_OR_KEEP = (print, warnings.warn, logging.Logger._log)
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _FROM_OUTSIDE = "Call it outside the traced function and pass in its result."
@@ -146,7 +148,7 @@ def _takes_symbolic_text(function: Any) -> bool:
         return any(function is other for other in _SHOW_OR_KEEP)
     name = str(function.__globals__.get("__name__")), function.__name__
     tests = (kinds.is_own, kinds.runs_as_it_is, kinds.is_method_of_a_value, is_numpy_callable, custom_op_for)
-    return function in (LazyList.append, RunTimeList.append) or (
+    return function in _APPENDS or (
         name not in ADAPTERS and not any(test(function) for test in tests)
     )
 

@@ -34,6 +34,9 @@ class Schedule:
             for region in node.regions if loop is None or loop.may_run_in_python else ():
                 self._plan(region.nodes, {value for value in region.results if type(value) is Value})
 
+    def plan_block(self, block: Node) -> WholeLoop | None:
+        return self._computes and plan_whole(block, {}, self._planner, self._computes)
+
     def _plan_whole(self, node: Node) -> WholeLoop | None:
         if self._computes is None:
             return None

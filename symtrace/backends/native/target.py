@@ -13,6 +13,7 @@ from symtrace.backends.native.codegen.operators import supports
 from symtrace.backends.native.dispatch import compiled, first_call
 from symtrace.backends.native.loops.arithmetic import computes
 from symtrace.backends.native.loops.running import CompiledLoop, can_store
+from symtrace.backends.native.small_calls import MAX_ELEMENTS, SmallBlock, shapes_if_worthwhile
 from symtrace.backends.numpy import numpy_replay
 from symtrace.backends.python.entry import Entry
 from symtrace.backends.python.replay import Replay, write_replay
@@ -75,11 +76,27 @@ class NativeTarget(Target):
         yield
 
     def write_block(self, w: Writer, nodes: Sequence[Node], needed_later: Collection[Value]) -> None:
-        self._steps.write_block(w, nodes, needed_later)
+        program = self._schedule.program
+        is_last = (
+            bool(nodes) and nodes[-1] is program.nodes[-1] and not w.journal and w.outside.border is None
+        )
+        if not is_last or (shapes := shapes_if_worthwhile(nodes, program)) is None:
+            return self._steps.write_block(w, nodes, needed_later)
+        block = SmallBlock(self._schedule, nodes, w.before_effects)
+        sizes = " + ".join(" * ".join(map(w.operand, shape)) for shape in shapes) or "0"
+        done = w.assign("done", "None")
+        names = ", ".join(map(w.local, block.results))
+        with w.block(f"if {sizes} <= {MAX_ELEMENTS}:", scoped=True):
+            w.line(f"{done} = {w.refer(block, 'small')}.entry({', '.join(map(w.operand, block.inputs))})")
+            w.user_lines[len(w.lines)] = None
+        with w.block(f"if {done} is None:", scoped=True):
+            self._steps.write_block(w, nodes, needed_later)
+        if names:
+            w.line(f"else: [{names}] = {done}")
 
     def write_node(self, w: Writer, node: Node) -> None:
         loop = self._schedule.whole_loops.get(node)
-        if loop is None or (w.journal and loop.prints):  # A journal holds prints back.
+        if loop is None or (w.journal and any(one not in w.before_effects for one in loop.effects)):
             return self._steps.write_node(w, node)
         checks = [
             f"({v.name}.flags.c_contiguous or {w.refer(is_in_c_order)}({v.name}))" for v in loop.c_ordered
@@ -98,8 +115,9 @@ class NativeTarget(Target):
     def _write_whole(self, w: Writer, node: Node, loop: WholeLoop) -> None:
         for array, mask in loop.masks.items():
             w.line(f"{mask.name} = {w.journal}.mask({array.name})")
-        self._loops[name := w.refer(CompiledLoop(loop), "loop")] = loop
-        call = f"{name}({', '.join(map(w.operand, [*loop.values, *loop.symbols]))})"
+        may_give_up = set(walk([loop.control.node])) if w.journal else w.before_effects
+        self._loops[name := w.refer(CompiledLoop(loop, may_give_up), "loop")] = loop
+        call = f"{name}.entry({', '.join(map(w.operand, loop.inputs))})"
         w.line(f"[{', '.join(map(w.local, node.results))}] = {call}" if node.results else call)
         w.user_lines[len(w.lines)] = None  # The loop names the line inside it that raised.
         w.bind_sizes(node)

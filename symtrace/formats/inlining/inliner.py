@@ -34,6 +34,7 @@ from symtrace.ir.program import OBJECT, Node, Program, Region, Value
 from symtrace.ir.trees import Instance, OneOf, build_instance, is_named_tuple, leaves, map_leaves
 from symtrace.numpy_ops.creation import CONSTANT
 from symtrace.numpy_ops.headers import SETTERS
+from symtrace.recorder import refuse
 from symtrace.symbolic.arithmetic import as_int
 from symtrace.symbolic.checking import hint_of, negated, require
 from symtrace.symbolic.expressions import Expr, is_constant, is_expr, symbols_of, type_of, value_of
@@ -287,6 +288,11 @@ class _Inliner:
             return self._tracer.new_constant(node.args[0])
         if op is effects.SET_ITEM and is_namespace(node.args[0]):
             return stores.set_global(state, node.args[0].key, *self._tree(node.args[1:]))
+        if op.observes:
+            refuse(
+                "a graph that reads a growing list is called while tracing",
+                "Call the function that it was traced from.",
+            )
         args, kwargs = self._tree(node.args), self._tree(node.kwargs)
         if node.regions:
             return inline_control(state, node, args, self.run_region)

@@ -8,6 +8,7 @@ from symtrace.capture.state.loading import State
 from symtrace.core import effects
 from symtrace.errors import GuardError
 from symtrace.ir.program import Node, Region
+from symtrace.recorder import refuse
 from symtrace.symbolic.checking import negated, require
 
 Run = Callable[[Region, Any], tuple[Any, ...]]
@@ -34,6 +35,10 @@ class _Body:
 
 def inline_control(state: State, node: Node, args: tuple[Any, ...], run: Run) -> Any:
     """A region that cannot work with these operands is left out, under a guard that it is not entered."""
+    if node.op is effects.TRY:
+        refuse(
+            "a graph that has a `try` is called while tracing", "Call the function that it was traced from."
+        )
     bodies, unanswered = [_Body(run, region) for region in node.regions], state.env.unanswered
     try:
         return _traced(state, node, args, bodies)

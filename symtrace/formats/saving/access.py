@@ -12,7 +12,7 @@ import numpy as np
 
 from symtrace import libraries
 from symtrace.capture.models import reports
-from symtrace.core import effects
+from symtrace.core import effects, lists
 from symtrace.errors import FormatError
 from symtrace.formats import names, records
 from symtrace.formats.saving.limits import expect
@@ -180,7 +180,9 @@ class Access:
             return effects.GENERATORS[maker.args[0] is True]
         if maker.op is effects.MAKE_OBJECT:
             return _Users if type(maker.args[0]) is Instance else type(maker.args[0])
-        return {conversions.CONSTRUCT: maker.args[0], conversions.TO_LIST: list}.get(maker.op)
+        return {conversions.CONSTRUCT: maker.args[0], conversions.TO_LIST: list}.get(
+            maker.op, list if maker.op.observes and maker.results.dtype == OBJECT else None
+        )
 
     def _node(self, node: Node) -> None:
         op, args, kwargs = node.op, node.args, dict(node.kwargs)
@@ -191,6 +193,8 @@ class Access:
             pass
         elif op is effects.SET_ATTRIBUTE:
             allowed &= self._is_open(*args[:2])
+        elif op.observes:
+            allowed &= self._kind_of(args[0]) is list
         elif op in effects.STORES:
             allowed &= self._kind_of(args[0]) in CONTAINERS
         elif op is effects.PRINT:
@@ -214,7 +218,11 @@ class Access:
             args = ()
         expect(allowed, f"it uses {op.name} in a way that a file cannot hold")
         results = [region.results for region in node.regions]
-        self._operands((args, kwargs, results), op.name, op.custom or op in _HOLD_OBJECTS)
+        self._operands(
+            (args, kwargs, results),
+            op.name,
+            op.custom or op.observes or op in _HOLD_OBJECTS or bool(node.regions),
+        )
 
 
 def _takes(node: Node) -> bool:
@@ -238,6 +246,7 @@ def _takes(node: Node) -> bool:
     tests = {
         "make_object": lambda made: type(made) in (list, dict, Instance),
         "scalar_of": lambda _, kind: issubclass(kind, (np.number, np.bool_)),
+        "list.whole": lambda _, name, *rest: name in lists.WHOLE,
         "flag": lambda _, flag: flag in FLAGS,
         "text.str": lambda *given: len(given) == 1,  # a second would name a codec to import
         "builtins.pow": lambda *given: len(given) == 3,

@@ -12,7 +12,7 @@ import numpy as np
 from symtrace import recorder
 from symtrace.capture.control.regions import buffers_at
 from symtrace.capture.state.finishing import check_forks
-from symtrace.core import effects
+from symtrace.core import effects, lists
 from symtrace.formats.saving import inputs
 from symtrace.formats.saving.access import Access
 from symtrace.formats.saving.invariants import counter_facts, index_facts
@@ -25,7 +25,7 @@ from symtrace.ir.verifier import verify
 from symtrace.numpy_ops.conversions import CONSTRUCT
 from symtrace.numpy_ops.creation import CONSTANT
 from symtrace.symbolic.env import SIZE_RANGE, Role
-from symtrace.symbolic.expressions import FALSE, Expr, as_expr, is_constant, is_expr, relation, type_of
+from symtrace.symbolic.expressions import FALSE, TRUE, Expr, as_expr, is_constant, is_expr, relation, type_of
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.intervals import Interval
 from symtrace.symbolic.learning import learn
@@ -33,7 +33,13 @@ from symtrace.symbolic.operations import Or, negate
 from symtrace.transforms.freezing.rewriting import substitute
 
 Sizes = dict[Expr, tuple[Value, int]]
-_REGION_COUNTS = {effects.COND: 2, effects.WHILE_LOOP: 2, effects.FORI_LOOP: 1, effects.FORK: 1}
+_REGION_COUNTS = {
+    effects.COND: 2,
+    effects.TRY: 2,
+    effects.WHILE_LOOP: 2,
+    effects.FORI_LOOP: 1,
+    effects.FORK: 1,
+}
 _MARKERS = (effects.SCALAR, effects.GUARD, effects.NO_ERROR)
 
 
@@ -70,7 +76,10 @@ class _Derivation:
                     env.check_growth()
         inputs.check_inputs(program, access, env)
         self._nodes(program.nodes)
+        read = {buffer for value in lists.arrays_read(program.nodes) for buffer in value.buffers}
+        expect(read.isdisjoint(program.written_buffers()), "it writes to an item of a list")
         inputs.settle_memory(program, access, list(self._values))
+        replace_buffers(self._values, lists.buffers_of_items(program.nodes, program.inputs))
         check_forks(program.nodes)
         program.facts = env.input_facts
 
@@ -110,10 +119,6 @@ class _Derivation:
                 and not (is_structure and node.guard and op not in (effects.GUARD, effects.NO_ERROR))
                 and not (op in effects.STORES and node.guard),
                 f"{op.name} at {node.line} has parts that it cannot have",
-            )
-            expect(
-                not (op in effects.STORES and self._env.region_depth),
-                f"{op.name} at {node.line} stores inside a branch or a loop, which a file cannot hold",
             )
             if op in _MARKERS:
                 self._marker(node)
@@ -218,16 +223,22 @@ class _Derivation:
             node.results.buffers = (Buffer(),)
         else:
             expect(type(node.results) is list and not node.writes, f"{node.op.name} has malformed results")
-            self._cond(node) if node.op is effects.COND else self._loop(node, siblings)
+            self._loop(node, siblings) if node.op.repeats else self._branch(node)
         node.replace_operands(node.args, node.kwargs)
         node.writes, node.aliasing = node.written_by_regions(), Aliasing.UNKNOWN
         inside = walk(inner for region in node.regions for inner in region.nodes)
         node.raises = Raises.NEVER if all(n.raises is Raises.NEVER for n in inside) else Raises.BY_DATA
 
-    def _cond(self, node: Node) -> None:
-        (taken,) = map(as_expr, node.args)
-        expect(number_kind(node.args[0]) is bool, "a cond has no condition")
-        for region, holds in zip(node.regions, (taken, negate(taken)), strict=True):
+    def _branch(self, node: Node) -> None:
+        (operand,) = node.args
+        if node.op is effects.TRY:
+            are_errors = type(operand) is tuple and all(issubclass(cls, Exception) for cls in operand)
+            expect(are_errors, "a try catches something else than errors")
+            facts = [TRUE, TRUE]
+        else:
+            expect(number_kind(operand) is bool, "a cond has no condition")
+            facts = [as_expr(operand), negate(as_expr(operand))]
+        for region, holds in zip(node.regions, facts, strict=True):
             expect(not region.parameters, "a branch has parameters")
             with self._inside(region, facts=[holds]):
                 self._require(self._pass_on(region.results, node.results, node.sizes), node, region.nodes)

@@ -87,7 +87,7 @@ def _work_in(nodes: Sequence[Node], loops: tuple[Node, ...], is_whole: bool = Fa
     fused = {value for node in nodes if _may_fuse(node) for value in node.reads()} - stored
     for node in nodes:
         is_loop = node.op.repeats
-        compiles = is_whole or (is_loop and all(map(_may_be_in_a_whole_loop, walk([node]))))
+        compiles = is_whole or (is_loop and not any(one.op is effects.FORK for one in walk([node])))
         for region in node.regions:
             found += _work_in(region.nodes, (*loops, node) if is_loop else loops, compiles)
         if is_loop and compiles:
@@ -114,10 +114,6 @@ def _may_fuse(node: Node) -> bool:
         is_elementwise or node.op.name in RULES or has_exact_pieces(node.op)
     ) and node.aliasing is Aliasing.FRESH
     return is_known and first is not None and first.dtype.kind in "biuf"
-
-
-def _may_be_in_a_whole_loop(node: Node) -> bool:
-    return bool(node.op.defer) or not (node.op.effect or node.op.custom or node.details.verify)
 
 
 def _is_not_square(node: Node) -> bool:

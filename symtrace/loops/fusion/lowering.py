@@ -21,21 +21,23 @@ _QUIET_MODES = frozenset(["ignore", "warn"])
 
 def lower(block: Block, node: Node) -> bool:
     """Whether `node` fuses. If so, `block` holds its statements and what they assume."""
-    rule = rule_for(node, RULES)
-    if rule is None:
+    if not try_rule(block, node, RULES):
+        return False
+    # A store to one element gains nothing from a kernel.
+    return not node.writes or any(isinstance(s, Assign) and s.loops for s in block.statements)
+
+
+def try_rule(block: Block, node: Node, rules: Mapping[str, Callable[..., None]]) -> bool:
+    if (rule := rule_for(node, rules)) is None:
         return False
     block.begin(node)
     try:
         rule(block, *node.args, **node.kwargs)
     except Unfusable:
-        pass
-    else:
-        # A store to one element gains nothing from a kernel.
-        if not node.writes or any(isinstance(s, Assign) and s.loops for s in block.statements):
-            return True
-    if type(node.results) is Value and node.results not in node.writes:
-        block.views.pop(node.results, None)
-    return False
+        if type(node.results) is Value and node.results not in node.writes:
+            block.views.pop(node.results, None)
+        return False
+    return True
 
 
 def rule_for(node: Node, rules: Mapping[str, Callable[..., None]]) -> Callable[..., None] | None:

@@ -44,7 +44,7 @@ def _note_origins(nodes: Sequence[Node], origins: Origins, fused: bool) -> None:
                 if type(result) is Value:
                     origins[result] = _either(choices, origins)
         elif type(node.results) is Value and not (node.writes or node.regions or node.results.read_only):
-            trusted = fused or not (node.op.effect or node.op.custom or node.details.verify)
+            trusted = not node.op.custom and (fused or not (node.op.effect or node.details.verify))
             if node.aliasing is Aliasing.FRESH and trusted:
                 origins[node.results] = frozenset()
             elif node.op.name in _RESHAPES or _is_plain_view(node):

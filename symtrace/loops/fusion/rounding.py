@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from symtrace.core import effects
+from symtrace.core import effects, lists
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Buffer, Node, Program, Value, carries_of, symbols_in
 from symtrace.ir.trees import leaves
@@ -59,6 +59,8 @@ _KEEP_THE_SIGN = frozenset(["item", "getitem", "astype", "copy", "reshape", "max
 _PRODUCTS = frozenset(["matmul", "dot", "vdot", "inner", "tensordot", "einsum"])
 _SUMS = _PRODUCTS.union(["sum", "mean", "var", "std", "linalg.norm"])
 _ACCUMULATING = frozenset(["add", "subtract", "maximum", "minimum", "fmax", "fmin"])
+
+_LISTS = "the items of lists"
 
 _Sources = Mapping[Hashable, Sequence[Hashable]]
 
@@ -181,8 +183,12 @@ class _Flow:
     def _visit_call(self, node: Node, operands: list[Any]) -> None:
         name, made = node.op.name, node.defines()
         self.sources[node] = floats = self._floats(operands)
+        if node.op.effect:  # What goes into any list may come out of any.
+            self.sources[_LISTS] += floats
+            floats += [_LISTS] * (node.op in (lists.ITEM, lists.OF_WHOLE))
         results = [item for item in (*made, *node.writes) if item not in node.sizes]
-        rounds = name not in _TOLERANT and name != "wait" and any(map(_is_whole, results))
+        only_picks = name == "wait" or (node.op.observes and len(node.args) < 4)
+        rounds = name not in _TOLERANT and not only_picks and any(map(_is_whole, results))
         if rounds or _may_round(node) or (name in _ORDERINGS and self._is_spread_and_zero(operands)):
             self.tested += floats
         keeps_the_sign = name in _KEEP_THE_SIGN or node.aliasing is Aliasing.VIEW

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from symtrace.ir.paths import Path
 from symtrace.ir.program import Value
 from symtrace.loops.ir.expressions import (
     Affine,
@@ -21,12 +22,12 @@ from symtrace.loops.ir.statements import (
     Assign,
     Bind,
     Body,
+    CallOut,
     Control,
     For,
     If,
     Launch,
     Multiply,
-    Print,
     WholeLoop,
 )
 from symtrace.symbolic.expressions import TRUE, as_expr
@@ -86,7 +87,7 @@ def loop_listing(loop: WholeLoop, name: str) -> str:
     kernels: dict[Kernel, str] = {}
 
     def text(operand: object) -> str:
-        return operand.name if type(operand) is Value else python_text(as_expr(operand))
+        return str(operand) if type(operand) in (Value, Path) else python_text(as_expr(operand))
 
     def control_lines(control: Control) -> Iterator[str]:
         headers = ["while:", "do:"]
@@ -110,8 +111,8 @@ def loop_listing(loop: WholeLoop, name: str) -> str:
                     yield f"{kernel}({', '.join(str(a.label.value or 'scratch') for a in launch.arrays)})"
                 elif isinstance(step, Assign | Bind):
                     yield f"{step.node.op.name}({', '.join(value.name for value in step.node.reads())})"
-                elif isinstance(step, Print):
-                    yield f"print({', '.join(map(text, step.operands))})"
+                elif isinstance(step, CallOut):
+                    yield f"call {step.node.op.name}({', '.join(map(text, step.operands))})"
                 elif isinstance(step, Control):
                     yield from control_lines(step)
 

@@ -18,6 +18,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from symtrace.ir.paths import Path
 from symtrace.ir.program import Node, Region, Value, walk
 from symtrace.loops.ir.expressions import Array, Expr, Load, Reduce, Var, find
 from symtrace.loops.ir.kernel import Kernel
@@ -123,10 +124,10 @@ class Multiply:
 
 
 @dataclass(eq=False)
-class Print:
-    """Python runs `nodes`, which make text of the scalars `operands`, and print it."""
+class CallOut:
+    """Machine code calls Python for `node`, with its `operands`: Values, paths and symbols."""
 
-    nodes: list[Node]
+    node: Node
     operands: list[Any]
 
 
@@ -215,6 +216,10 @@ class While(Control):
     """Its bodies are the test and the iteration."""
 
 
+class Once(Control):
+    """A block that runs as it is."""
+
+
 class If(Control):
     @property
     def condition(self) -> symbolic.Expr:
@@ -223,20 +228,33 @@ class If(Control):
 
 @dataclass(eq=False)
 class WholeLoop:
-    """It takes `values` and `symbols` from the program around it."""
+    """It takes `values`, `paths` and `symbols` from the program around it."""
 
     control: Control
     values: list[Value]
+    paths: list[Path]
     symbols: list[symbolic.Expr]
     constants: dict[Value, np.ndarray[Any, Any]]
     stored: list[Value]  # those of `values` that must be writable, and hold no element twice
     c_ordered: list[Value]  # those that must be in C order, for the results to be laid out as in NumPy
     watched: frozenset[str] | None  # the errors at which it leaves. None where errors do not count
     masks: dict[Value, Value]  # for each array whose writes may be undone, where it marks those
+    boxed: set[Value]  # the arrays that Python may be given, which are ndarrays from the start
+    packed: set[Value]  # those that Python gives, and that must be in C order
+    exact: set[Node]  # those that must give NumPy's bits
 
     @property
-    def prints(self) -> bool:
-        return any(node.op.defer for node in walk([self.control.node]))
+    def inputs(self) -> list[Any]:
+        return [*self.values, *self.paths, *self.symbols]
+
+    @property
+    def repeats(self) -> bool:
+        return self.control.node.op.repeats
+
+    @property
+    def effects(self) -> list[Node]:
+        """Those that a journal would have to know of."""
+        return [node for node in walk([self.control.node]) if node.op.defer or node.op.undo]
 
     @property
     def may_mark_in_vain(self) -> bool:
@@ -247,7 +265,7 @@ class WholeLoop:
 
     @property
     def may_run_in_python(self) -> bool:
-        return bool(self.c_ordered) or self.prints or self.may_mark_in_vain
+        return bool(self.c_ordered) or bool(self.effects) or self.may_mark_in_vain
 
 
 Statement: TypeAlias = Assign | Call | CheckIndices
@@ -257,7 +275,7 @@ Step: TypeAlias = Node | Allocate | Launch | CheckIndices | ToScalar | Attempt
 """What fusion gives, for Python to run."""
 
 MachineStep: TypeAlias = (
-    Allocate | Launch | CheckIndices | Assign | MakeView | Multiply | Print | CheckOverlap | Bind | Control
+    Allocate | Launch | CheckIndices | Assign | MakeView | Multiply | CallOut | CheckOverlap | Bind | Control
 )
 """What it gives inside a whole loop. An `Assign` here is of one element."""
 

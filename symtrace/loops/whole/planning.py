@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from symtrace.core import effects
-from symtrace.core.effects import PRINT, TEXT
+from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
-from symtrace.ir.program import OBJECT, Node, Region, Value, symbols_in, walk
-from symtrace.ir.trees import map_leaves
-from symtrace.loops.fusion.block import is_fusable
+from symtrace.ir.program import Node, Region, Value, symbols_in, walk
 from symtrace.loops.fusion.checking import errors_to_watch, partly_read
 from symtrace.loops.fusion.inlining import inline, through_scratch
-from symtrace.loops.fusion.lowering import as_call, is_quiet, rule_for
+from symtrace.loops.fusion.lowering import as_call, is_quiet, try_rule
 from symtrace.loops.fusion.memory import Origins, origins_within
 from symtrace.loops.fusion.merging import Merged, Nest, merge, private_arrays
 from symtrace.loops.fusion.planning import Planner, in_memory
@@ -29,6 +27,7 @@ from symtrace.loops.ir.statements import (
     Bind,
     Body,
     Call,
+    CallOut,
     CheckIndices,
     CheckOverlap,
     Control,
@@ -38,7 +37,7 @@ from symtrace.loops.ir.statements import (
     MachineStep,
     MakeView,
     Multiply,
-    Print,
+    Once,
     Product,
     Segment,
     Statement,
@@ -47,11 +46,17 @@ from symtrace.loops.ir.statements import (
     segments_in,
 )
 from symtrace.loops.whole.block import LoopBlock
-from symtrace.loops.whole.orders import must_be_in_c_order
+from symtrace.loops.whole.orders import must_be_in_c_order, sources_of
 from symtrace.loops.whole.rules import LOOP_RULES
-from symtrace.symbolic.expressions import FALSE, Expr, as_expr, is_expr, type_of
+from symtrace.numpy_ops.headers import SETTERS
+from symtrace.symbolic.expressions import FALSE, Expr, as_expr, is_expr
+from symtrace.transforms.undo_log import SAVE
 
-_CONTROLS = {effects.FORI_LOOP: For, effects.WHILE_LOOP: While, effects.COND: If}
+BLOCK = Op("block", lambda: None)
+"""Runs its region once, so that straight code can be planned as a loop is."""
+
+_CONTROLS = {effects.FORI_LOOP: For, effects.WHILE_LOOP: While, effects.COND: If, BLOCK: Once}
+_NEVER_CALLED = (effects.FORK, effects.WAIT, SAVE, *SETTERS)
 _MAX_NODES = 2000
 """LLVM's time grows faster than a function's length."""
 
@@ -66,21 +71,51 @@ def plan_whole(
         watched = _errors_to_watch(loop) if planner.checks_errors else None
         nest = _LoopPlanner(planner, origins_within(loop), watched)
         control = nest.control(loop)
-        c_ordered = must_be_in_c_order(loop)
+        steps = [step for segment in segments_in(control) for step in segment.steps]
+        calls = {step.node: step for step in steps if isinstance(step, CallOut)}
+        c_ordered, packed = must_be_in_c_order(loop, calls)
         numbers = dict.fromkeys(_numbers_among(loop.args))
     except Unfusable:
         return None
-    values = list(dict.fromkeys(loop.reads()))
-    numbers |= dict.fromkeys(as_expr(size) for value in values for size in value.shape)
+    if sum(not node.op.effect and not node.op.on_text for node in calls) > nest.lowered:
+        return None  # Python would do most of the work anyway.
+    given = inputs_of(loop)
+    values, paths = [one for one in given if type(one) is Value], [one for one in given if type(one) is Path]
+    crossing = [*values, *(one for call in calls.values() for one in (*call.operands, *call.node.defines()))]
+    numbers |= dict.fromkeys(as_expr(size) for value in crossing for size in getattr(value, "shape", ()))
+    numbers |= dict.fromkeys(filter(is_expr, crossing))
     for segment in segments_in(control):
         numbers |= segment.numbers | segment.conditions
-    if not all(map(computes, numbers)) or not all(is_fusable(value.dtype) for value in values):
+    if not all(map(computes, numbers)):
         return None
-    used = dict.fromkeys(symbols_in([*numbers, *loop.operands()]))
+    used = dict.fromkeys(symbols_in([*numbers, *given]))
     symbols = sorted((symbol for symbol in used if symbol not in nest.bound), key=str)
+    seen = [*(value for node in calls for value in node.reads()), *(() if loop.op.repeats else loop.results)]
+    boxed = sources_of(loop, seen, [step for step in steps if isinstance(step, MakeView)])
+    stored, exact = list(nest.assumed.stored), planner.context.exact
     return WholeLoop(
-        control, values, symbols, nest.constants, list(nest.assumed.stored), c_ordered, watched, masks
+        control,
+        values,
+        paths,
+        symbols,
+        nest.constants,
+        stored,
+        c_ordered,
+        watched,
+        masks,
+        boxed,
+        packed,
+        exact,
     )
+
+
+def inputs_of(node: Node) -> list[Any]:
+    """The Values that it reads, then the paths, then the symbols."""
+    operands, values = node.operands(), list(dict.fromkeys(node.reads()))
+    paths = dict.fromkeys(operand for operand in operands if type(operand) is Path)
+    sizes = [size for value in (*values, *node.defines()) for size in getattr(value, "shape", ())]
+    symbols = set(symbols_in([*operands, *sizes])).difference(node.defines())
+    return [*values, *paths, *sorted(symbols, key=str)]
 
 
 def _errors_to_watch(loop: Node) -> frozenset[str]:
@@ -97,34 +132,6 @@ def _numbers_among(operands: Iterable[Any]) -> list[Expr]:
     return list(map(as_expr, numbers))
 
 
-def _printing(nodes: Sequence[Node]) -> Print:
-    """For the last of them. Machine code skips the nodes that make its text."""
-    own = [nodes[-1]]
-    for node in reversed(nodes):
-        if node.op in TEXT.values() and any(node.results in later.reads() for later in own):
-            own.insert(0, node)
-    operands = [operand for node in own for operand in node.operands()]
-    values = [v for v in operands if type(v) is Value and all(v is not node.results for node in own)]
-    only_if(all(v.scalar and is_fusable(v.dtype) for v in values) and Path not in map(type, operands))
-    return Print(own, [*dict.fromkeys(values), *sorted(set(symbols_in(operands)), key=str)])
-
-
-def _formats_any_number(node: Node) -> bool:
-    """`%d` fails on a NaN, and `%c` on most integers. Only such an error needs a text made in its place."""
-
-    def awkward(leaf: Any) -> Any:
-        if type(leaf) is Value:
-            return "" if leaf.dtype == OBJECT else np.array(np.nan if leaf.dtype.kind == "f" else -1)[()]
-        return {float: np.nan, int: -1}.get(type_of(leaf), type_of(leaf)()) if is_expr(leaf) else leaf
-
-    args, kwargs = map_leaves(awkward, (node.args, node.kwargs))
-    try:
-        node.op.reference(*args, **kwargs)
-    except Exception:
-        return False
-    return True
-
-
 class _LoopPlanner:
     def __init__(self, planner: Planner, origins: Origins, watched: frozenset[str] | None) -> None:
         self.planner = planner
@@ -133,39 +140,45 @@ class _LoopPlanner:
         self.assumed = Speculation()
         self.constants: dict[Value, np.ndarray[Any, Any]] = {}
         self.bound: set[Any] = set()
+        self.lowered = 0  # how many nodes need no Python
 
     def control(self, node: Node) -> Control:
         only_if(node.op in _CONTROLS and is_quiet(node))
-        only_if(not any(type(operand) is Path for operand in node.operands()))
-        only_if(all(value.dtype != OBJECT for value in node.reads()))
         self.bound.update(node.defines())
         return _CONTROLS[node.op](node, [self._body(region) for region in node.regions])
 
     def _body(self, region: Region) -> Body:
         self.bound.update(region.parameters, region.sizes)
         results = [value for value in region.results if type(value) is Value]
-        only_if(all(value.dtype != OBJECT for value in results))
         checks = self.watched is not None
         nodes = region.nodes if checks else self.planner.simplified(region.nodes, set(results))
         body, block = Body(region, nodes, [Segment(0)]), LoopBlock(self.planner, self.origins, self.constants)
         if raises := bool(nodes) and nodes[-1].op is effects.RAISE:  # Python takes over, to run all of it.
             body.segments[0].conditions[FALSE] = None
-        controls: dict[Node, Control | Print] = {}
+        controls: dict[Node, Control | CallOut] = {}
         statements: list[Statement] = []
         for position, node in enumerate(() if raises else nodes):
-            if node.regions or node.op is PRINT:
-                controls[node] = self.control(node) if node.regions else _printing(nodes[: position + 1])
-                statements.append(as_call(block, node))
-                body.segments.append(Segment(position + 1))
+            if node.op in _CONTROLS and is_quiet(node):
+                controls[node] = self.control(node)
             elif node.op is effects.GUARD:
                 body.segments[-1].conditions[as_expr(node.args[0])] = None
             elif node.op is effects.SCALAR:
                 body.segments[-1].numbers[node.args[0]] = None
-            elif node.op in TEXT.values():
-                only_if(_formats_any_number(node))
+            elif (
+                node.op is not effects.NO_ERROR
+                and (lowered := self._lower(block, body, position)) is not None
+            ):
+                statements += lowered
             elif node.op is not effects.NO_ERROR:
-                statements += self._lower(block, body, position)
-        needed = {block.view(value).array for value in results} | in_memory(statements, block)
+                only_if(not any(inner.op in _NEVER_CALLED for inner in walk([node])))
+                self.bound.update(node.defines())
+                controls[node] = CallOut(node, inputs_of(node))
+            if node in controls:
+                statements.append(as_call(block, node))
+                body.segments.append(Segment(position + 1))
+        needed = {block.views[value].array for value in results if value in block.views} | in_memory(
+            statements, block
+        )
         needed.update(view.array for value, view in block.views.items() if value.scalar)
         if checks:
             needed.update(block.views[value].array for value in partly_read(nodes) if value in block.views)
@@ -175,13 +188,12 @@ class _LoopPlanner:
         )
         return body
 
-    def _lower(self, block: LoopBlock, body: Body, position: int) -> list[Statement]:
+    def _lower(self, block: LoopBlock, body: Body, position: int) -> list[Statement] | None:
+        """None if it has no kernel."""
         node = body.nodes[position]
-        rule = rule_for(node, LOOP_RULES)
-        if rule is None:
-            raise Unfusable
-        block.begin(node)
-        rule(block, *node.args, **node.kwargs)
+        if not try_rule(block, node, LOOP_RULES):
+            return None
+        self.lowered += 1
         self.assumed.update(block.speculation)
         for bind in block.binds:
             self.bound.add(bind.symbol)
@@ -216,7 +228,7 @@ class _Sequencer:
     """Fills a body's segments. Each array and view is made just before its first use."""
 
     def __init__(
-        self, block: LoopBlock, body: Body, controls: dict[Node, Control | Print], watched: frozenset[str]
+        self, block: LoopBlock, body: Body, controls: dict[Node, Control | CallOut], watched: frozenset[str]
     ) -> None:
         self._views, self._body, self._controls, self._watched = block.views, body, controls, watched
         self._segments = iter(body.segments)
@@ -252,7 +264,7 @@ class _Sequencer:
             self._add_launch(Multiply(item.node, launch), launch)
         elif not isinstance(item, Barrier):
             step = self._controls[item.node]
-            self._hand_over(step.operands if type(step) is Print else [*item.node.args, *item.node.reads()])
+            self._hand_over([*(() if type(step) is CallOut else item.node.args), *item.node.reads()])
             self._add(step, [])
         self._segment = next(self._segments)
 

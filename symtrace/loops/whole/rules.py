@@ -84,9 +84,24 @@ def _fitted(block: LoopBlock, value: Any, dtype: DType) -> Any:
     return value if is_safe or dtype.kind not in "iu" else block.truncated(value)
 
 
+def _without_scalars(block: LoopBlock, a: Any, key: Any) -> tuple[Any, Any]:
+    """`a[rows, 0]` as `a[:, 0][rows]`."""
+    parts = key if type(key) is tuple else ()
+    arrays = tuple(part for part in parts if type(part) is Value and not part.scalar)
+    if len(arrays) in (0, len(parts)) or any(type(p) is slice or p is None or p is Ellipsis for p in parts):
+        return a, key
+    only_if(all(array.dtype.kind in "iu" for array in arrays))
+    index, shape = _checked_index(
+        block, a, tuple(slice(None) if type(p) is Value and not p.scalar else p for p in parts)
+    )
+    part = Value(f"part of {a.name}", tuple(shape), a.dtype, False, a.buffers)
+    block.views[part] = indexed(block, block.view(a), shape_of(part), index)
+    return part, arrays
+
+
 def _lower_getitem(block: LoopBlock, a: Any, key: Any) -> None:
     if not _is_unchecked(block, key):
-        return RULES["getitem"](block, a, key)
+        return RULES["getitem"](block, *_without_scalars(block, a, key))
     whole = block.view(a)
     only_if(not a.scalar)
     view = indexed(block, whole, shape_of(block.result), _checked_index(block, a, key)[0])

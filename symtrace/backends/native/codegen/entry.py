@@ -25,8 +25,8 @@ ENTRY = "kernel"
 # Byte offsets in the objects' structs. NumPy's are part of its ABI.
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _HEADER = object.__basicsize__
-_TYPE = _HEADER - _WORD
-DATA, _RANK, SHAPE, STRIDES, _, _, _FLAGS = range(_HEADER, _HEADER + 7 * _WORD, _WORD)
+TYPE = _HEADER - _WORD
+DATA, RANK, SHAPE, STRIDES, _, DESCR, FLAGS = range(_HEADER, _HEADER + 7 * _WORD, _WORD)
 SCALAR_VALUE = _HEADER
 _C_OR_F_CONTIGUOUS = 3
 
@@ -87,7 +87,7 @@ class _Entry:
     def _unpack_array(self, array: Array, argument: Value) -> None:
         builder = self.builder
         if not array.shape:
-            types = [self._field(argument, _TYPE), self._own(0)]
+            types = [self._field(argument, TYPE), self._own(0)]
             (self.inputs[array],) = builder.if_else(
                 builder.call("PyType_IsSubtype", I32, types).ne(0),
                 lambda: [self._field(argument, DATA)],
@@ -114,7 +114,7 @@ class _Entry:
         loose = {Argument(Stride(array.label, axis)): strides[axis] for axis in axes if axis not in layout}
         self.inputs.update(loose.items())
         if loose:
-            self.improvable.append((builder.load(I32, argument.offset(_FLAGS)) & _C_OR_F_CONTIGUOUS).ne(0))
+            self.improvable.append((builder.load(I32, argument.offset(FLAGS)) & _C_OR_F_CONTIGUOUS).ne(0))
 
     def _check_variant(self) -> None:
         builder, variant = self.builder, self.variant

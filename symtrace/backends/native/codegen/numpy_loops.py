@@ -1,19 +1,16 @@
 """Calls the inner loops of NumPy's and SciPy's own ufuncs, for results that must have their very bits."""
 
-import ctypes
 from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
 
 from symtrace.backends.native.llvm.builder import I32, I64, PTR, Value
+from symtrace.backends.native.llvm.engine import capsule_pointer
 from symtrace.backends.native.vectormath import FUNCTIONS
 from symtrace.threads.uninterruptible import imported
 
 _CAPSULE = b"numpy_1.24_ufunc_call_info"  # It holds the loop, its context and its data.
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 def call(name: str, *operands: Value) -> Value:
@@ -48,7 +45,7 @@ def _capsule(name: str, bits: int) -> object:
 
 
 def _address(name: str, bits: int) -> int:
-    return int(_capsule_pointer(_capsule(name, bits), _CAPSULE))
+    return int(capsule_pointer(_capsule(name, bits), _CAPSULE))
 
 
 SYMBOLS: dict[str, Callable[[], int]] = {

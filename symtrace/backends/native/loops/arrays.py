@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 from typing import NamedTuple
 
+from symtrace.backends.native.codegen import operators
 from symtrace.backends.native.codegen.entry import DATA, SHAPE, STRIDES
-from symtrace.backends.native.llvm.builder import I64, PTR, Value
+from symtrace.backends.native.llvm.builder import I8, I64, PTR, Builder, Value
+from symtrace.loops.ir.expressions import DType
 from symtrace.loops.ir.layouts import Layout
 from symtrace.loops.ir.storage import View
 
@@ -32,13 +34,18 @@ class Strided(NamedTuple):
         return cls(owner, data, tuple(shape), tuple(shape), layout).with_known_strides(itemsize)
 
     @classmethod
-    def unpacked(cls, ndarray: Value, slot: int, rank: int, layout: Layout) -> Strided:
+    def unpacked(cls, ndarray: Value, slot: Value | int, rank: int, layout: Layout) -> Strided:
         builder = ndarray.builder
         data, *lists = (builder.load(PTR, ndarray.offset(field)) for field in (DATA, SHAPE, STRIDES))
         shape, strides = (
             tuple(builder.load(I64, at.offset(axis, I64)) for axis in range(rank)) for at in lists
         )
-        return cls(builder.constant(I64, slot), data, shape, strides, layout)
+        return cls(builder.coerce(slot, I64), data, shape, strides, layout)
+
+    @classmethod
+    def opaque(cls, slot: Value) -> Strided:
+        """Any other object, which only Python looks into."""
+        return cls(slot, slot.builder.constant(PTR, 0), (), (), ())
 
     def with_known_strides(self, itemsize: int) -> Strided:
         """The strides of packed axes follow from the shape, and the fastest is a constant."""
@@ -84,3 +91,12 @@ class Strided(NamedTuple):
 
 def common_layout(one: Layout, other: Layout) -> Layout:
     return tuple(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
+
+
+def load(builder: Builder, dtype: DType, pointer: Value) -> Value:
+    value = builder.load(operators.memory_type(dtype), pointer)
+    return value.ne(0) if dtype.kind == "b" else value
+
+
+def store(value: Value, pointer: Value) -> None:
+    value.builder.store(value.convert(I8) if value.type.element == "i1" else value, pointer)

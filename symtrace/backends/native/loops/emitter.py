@@ -1,6 +1,6 @@
 """Emits a whole loop's control flow, its checks, and the exits that they lead to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from symtrace.backends.native.codegen import operators
@@ -9,21 +9,24 @@ from symtrace.backends.native.codegen.entry import SCALAR_VALUE
 from symtrace.backends.native.codegen.task import ALARM
 from symtrace.backends.native.llvm.builder import I64, PTR, Module, Value
 from symtrace.backends.native.loops import frame
-from symtrace.backends.native.loops.arrays import Strided, common_layout
+from symtrace.backends.native.loops.arrays import Strided, common_layout, load
+from symtrace.backends.native.loops.callouts import CallOuts
+from symtrace.backends.native.loops.entry import define_entry
 from symtrace.backends.native.loops.messages import Level, Message
 from symtrace.backends.native.loops.numbers import REGISTERS, Number, span_of_range
 from symtrace.backends.native.loops.resuming import exit_at
-from symtrace.backends.native.loops.state import Held, LastStore, State, load, registers_of
+from symtrace.backends.native.loops.state import Held, LastStore, State, is_opaque, registers_of
 from symtrace.backends.native.loops.work import Work
 from symtrace.ir import program
 from symtrace.ir.program import Node, Region
 from symtrace.loops.ir.expressions import DOUBLE, INDEX, Array
-from symtrace.loops.ir.layouts import Layout
+from symtrace.loops.ir.layouts import Layout, layout_of
 from symtrace.loops.ir.statements import (
     Allocate,
     Assign,
     Bind,
     Body,
+    CallOut,
     CheckIndices,
     CheckOverlap,
     Control,
@@ -33,11 +36,11 @@ from symtrace.loops.ir.statements import (
     MachineStep,
     MakeView,
     Multiply,
-    Print,
+    Once,
     WholeLoop,
     segments_in,
 )
-from symtrace.symbolic.expressions import Expr, as_expr, postorder, symbols_of, type_of
+from symtrace.symbolic.expressions import Expr, postorder, symbols_of, type_of
 
 _MAX_SIZE = 2**48
 _ITERATIONS_BETWEEN_CHARGES = 256
@@ -45,24 +48,24 @@ _WORK_OF_A_NODE = 4
 
 
 class Rendered(NamedTuple):
-    """The frame has `slots`, and the outbox lies before it."""
-
     text: str
     messages: list[Message]
-    slots: int
-    outbox_slots: int
+    object_slots: set[int]  # those of the frame that hold a Python object, the inputs' included
 
 
 class _LayoutNarrowed(Exception):
     """A body returns an array that is less packed than the one it was written for."""
 
 
-def render(loop: WholeLoop, layouts: Sequence[Layout]) -> Rendered:
-    """`layouts` are those of the loop's values and constants."""
+def render(
+    loop: WholeLoop, layouts: Sequence[Layout], table: list[Any], may_give_up: Collection[Node]
+) -> Rendered:
+    """`layouts` are those of the loop's values. `table` gains the objects that the code refers to."""
     carried: dict[tuple[Node, int], Layout] = {}
     while True:
+        del table[frame.RESUME + 1 :]
         try:
-            return _Emitter(loop, carried).emit(layouts)
+            return _Emitter(loop, carried, table, may_give_up).emit(layouts)
         except _LayoutNarrowed:
             continue
 
@@ -87,44 +90,61 @@ def _cannot_leave(_: Value) -> None:
 
 
 class _Emitter:
-    def __init__(self, loop: WholeLoop, carried_layouts: dict[tuple[Node, int], Layout]) -> None:
+    def __init__(
+        self,
+        loop: WholeLoop,
+        carried_layouts: dict[tuple[Node, int], Layout],
+        table: list[Any],
+        may_give_up: Collection[Node],
+    ) -> None:
         self._loop, self._carried_layouts = loop, carried_layouts
-        self._inputs = dict.fromkeys([*loop.values, *loop.constants, *loop.symbols])
         self._module = Module()
         self._builder = self._module.function(frame.BODY, I64, [PTR], internal=True)
-        self._state = State(self._builder, len(self._inputs), loop.watched or frozenset())
+        self._state = State(self._builder, loop, table)
         self._numbers = self._state.numbers
-        self._work = Work(self._state)
+        self._work, self._call_outs = Work(self._state, loop.boxed), CallOuts(self._state, loop, may_give_up)
         self._levels: list[Level] = []
-        self._carries: list[program.Value] = []  # the arrays that the loops around this point carry
 
     def emit(self, layouts: Sequence[Layout]) -> Rendered:
-        state, control = self._state, self._loop.control
-        self._read_inputs(iter(layouts))
+        state, loop = self._state, self._loop
+        self._read_inputs(iter([*layouts, *map(layout_of, loop.constants.values())]))
         self._hoist_invariants()
-        self._control(control)
-        self._builder.ret(state.post_operands(None, control.node.results))
-        frame.define_support(self._module, state.buffers, state.outbox_slots)
-        return Rendered(str(self._module), state.messages, state.slots, state.outbox_slots)
+        self._control(loop.control)
+        self._return(loop.control.node.results)
+        self._call_outs.stores.define_flush(self._module)
+        frame.define_support(self._module)
+        define_entry(self._module, loop, layouts, state)
+        return Rendered(str(self._module), state.messages, {*state.input_slots.values(), *state.object_slots})
+
+    def _return(self, results: Sequence[Any]) -> None:
+        """Python makes objects of the arrays that lie in buffers."""
+        state, builder = self._state, self._builder
+        if any(type(v) is program.Value and not v.scalar and v not in self._loop.boxed for v in results):
+            return builder.ret(state.post_operands(None, results))
+        frame.hold_gil(builder)
+        builder.store(state.boxed(tuple(results)), frame.slot(builder, frame.RESULT))
+        builder.ret(frame.DONE)
 
     def _read_inputs(self, layouts: Iterator[Layout]) -> None:
         state, builder, numbers = self._state, self._builder, self._numbers
-        slots = {variable: slot for slot, variable in enumerate(self._inputs, frame.FIRST_INPUT)}
         for symbol in self._loop.symbols:
-            kind, pointer = type_of(symbol), frame.slot(builder, slots.pop(symbol))
+            kind, pointer = type_of(symbol), frame.slot(builder, state.input_slots[symbol])
             number = Number(builder.load(REGISTERS[kind], pointer))
             is_size = kind is int and symbol.is_nonnegative
             numbers.known[symbol] = numbers.within(number, 0, _MAX_SIZE) if is_size else number
-        for value, slot in slots.items():
+        for path in self._loop.paths:
+            state.values[path] = Strided.opaque(builder.constant(I64, state.input_slots[path]))
+        for value in (*self._loop.values, *self._loop.constants):
+            slot = state.input_slots[value]
             given, layout = builder.load(PTR, frame.slot(builder, slot)), next(layouts)
-            if value.scalar:
+            if is_opaque(value):
+                state.bind(value, Strided.opaque(builder.constant(I64, slot)))
+            elif value.scalar:
                 state.bind(value, load(builder, value.dtype, given.offset(SCALAR_VALUE)))
-                continue
-            array = Strided.unpacked(given, slot, value.ndim, layout)
-            shape = tuple(numbers.get(as_expr(size)).value for size in value.shape)
-            for actual, expected in zip(array.shape, shape, strict=True):
-                numbers.leave_if(actual.ne(expected))
-            state.bind(value, array._replace(shape=shape))
+            else:
+                state.bind(
+                    value, state.with_its_shape(value, Strided.unpacked(given, slot, value.ndim, layout))
+                )
 
     def _hoist_invariants(self) -> None:
         inputs, seen = frozenset(self._loop.symbols), set[Expr]()
@@ -140,7 +160,7 @@ class _Emitter:
         state, levels = self._state, [*self._levels, Level(node, body, position)]
 
         def leave() -> None:
-            exit = exit_at(levels, state, self._inputs)
+            exit = exit_at(levels, state, state.input_slots)
             self._builder.ret(state.post_operands(exit, exit.variables))
 
         self._numbers.leave_if = self._builder.side_exit(leave)
@@ -155,8 +175,10 @@ class _Emitter:
         """`given` are the carries, which are the region's last parameters."""
         state, numbers, region = self._state, self._numbers, body.region
         carries = region.parameters[len(region.parameters) - len(given) :]
-        outer = self._carries
-        self._carries = outer + [v for v in carries if type(v) is program.Value and not v.scalar]
+        outer = state.carries
+        state.carries = outer + [
+            v for v, held in zip(carries, given, strict=True) if isinstance(held, Strided)
+        ]
         with state.scoped():
             self._bind(carries, given, region)
             for segment in body.segments:
@@ -172,20 +194,19 @@ class _Emitter:
                 is_unchecked = False  # whether something has been computed since the last look at the alarm
                 for step in segment.steps:
                     if is_unchecked and isinstance(
-                        step, Control | Print | Bind | CheckIndices | CheckOverlap
+                        step, Control | CallOut | Bind | CheckIndices | CheckOverlap
                     ):
                         self._leave_on_alarm(node, body, segment.start)
                         is_unchecked = False
                     is_unchecked |= isinstance(step, Assign | Launch | Multiply)
                     if isinstance(step, Allocate):
-                        rivals = [state.array(v) for v in self._carries if v.dtype == step.array.dtype]
-                        self._work.allocate(step.array, sizes[step], rivals)
+                        self._work.allocate(step.array, sizes[step])
                     else:
                         self._step(step, node, body)
                 if is_unchecked:
                     self._leave_on_alarm(node, body, segment.start)
             results = list(map(state.get, region.results))
-        self._carries = outer
+        state.carries = outer
         return results
 
     def _bind(self, variables: Sequence[Any], held: Sequence[Held], owner: Node | Region) -> None:
@@ -201,8 +222,10 @@ class _Emitter:
             self._work.launch(step)
         elif isinstance(step, Multiply):
             self._work.multiply(step)
-        elif isinstance(step, Print):
-            frame.ask_python(self._builder, self._state.post_operands(step, step.operands))
+        elif isinstance(step, CallOut):
+            position = body.nodes.index(step.node)
+            self._leave_at(node, body, position)
+            self._call_outs.run(step, lambda: self._leave_at(node, body, position + 1))
         elif isinstance(step, MakeView):
             self._work.make_view(step)
         elif isinstance(step, Control):
@@ -234,6 +257,8 @@ class _Emitter:
             self._check_step_of_range(control)
         if isinstance(control, For):
             results = self._for(control)
+        elif isinstance(control, Once):
+            results = self._body(control.node, control.bodies[0])
         else:
             results = self._if(control) if isinstance(control, If) else self._while(control)
         self._bind(control.node.results, results, control.node)

@@ -1,21 +1,22 @@
 """The memory that one run of a whole loop shares with Python, and the functions that look after it.
 
-A frame is 64-bit slots: the fixed ones named here, the inputs, then two for each buffer. The operands of a
-message lie just before it, in the outbox.
+A frame is 64-bit slots: the fixed ones named here, the inputs, then two for each buffer and one for each
+object. The operands of a message lie just before it, in the outbox.
 """
 
 import sys
-from collections.abc import Sequence
 
 from symtrace.backends.native.codegen.task import FIRST_INPUT as _TASK_SLOTS
 from symtrace.backends.native.llvm.builder import I1, I32, I64, PTR, VOID, Builder, Module, Type, Value
 
 ENTRY, BODY = "loop", "body"
 
-BUDGET, THREAD, LAST_LOOK, VIEWS, CALLBACK, FIRST_INPUT = range(_TASK_SLOTS, _TASK_SLOTS + 6)
+BUDGET, THREAD, LAST_LOOK, VIEWS, TABLE, RESULT, FIRST_INPUT = range(_TASK_SLOTS, _TASK_SLOTS + 7)
+CALLBACK, OTHERWISE, RESUME = range(3)
+"""The first items of the `TABLE`, a list of the Python objects that the code refers to."""
 
-FAILED, OUT_OF_MEMORY = -1, -2
-"""What the body returns if it has no message for Python. After `FAILED`, an exception is set."""
+FAILED, OUT_OF_MEMORY, DONE = -1, -2, -3
+"""What the body returns if it has no message: with an exception set, with none yet, or with its `RESULT`."""
 
 POLL = -1
 """The message that only lets the callback raise."""
@@ -42,7 +43,7 @@ def charge(builder: Builder, work: Value) -> None:
 
 def fail_unless(builder: Builder, succeeded: Value, code: int = FAILED) -> None:
     with builder.when(~succeeded, likely=False):
-        builder.ret(code)
+        builder.ret(0 if builder.result == PTR else code)
 
 
 def ask_python(builder: Builder, message: int) -> None:
@@ -58,53 +59,62 @@ def reserve(builder: Builder, buffer: Value, size: Value) -> Value:
     return builder.load(PTR, record)
 
 
-def define_support(module: Module, buffers: Sequence[int], outbox_slots: int) -> None:
-    """`ENTRY` takes the frame as a bytearray, runs `BODY`, and returns what the callback makes of its end."""
-    _define_call_back(module)
-    _define_ask(module)
-    _define_poll(module)
-    _define_grow(module)
-    b = module.function(ENTRY, PTR, [PTR, PTR, I64])
-    b.optimised = False
-    frame = b.call("PyByteArray_AsString", PTR, [b.load(PTR, b.arguments[1])]).offset(outbox_slots, I64)
-    message = b.call(BODY, I64, [frame])
-    _take_gil(b, frame)
-    with b.when(message.eq(OUT_OF_MEMORY)):
-        b.call("PyErr_NoMemory", PTR)
-    (result,) = b.if_else(
-        message < 0, lambda: [b.constant(PTR, 0)], lambda: [b.call("call_back", PTR, [frame, message])]
+def constant(builder: Builder, place: int) -> Value:
+    """Borrowed from the table."""
+    return builder.call(
+        "PyList_GetItem", PTR, [builder.load(PTR, slot(builder, TABLE)), builder.constant(I64, place)]
     )
-    for buffer in buffers:
-        b.call("free", VOID, [b.load(PTR, frame.offset(buffer, I64))])
-    b.ret(result)
 
 
-def _function(module: Module, name: str, result: Type, *parameters: Type) -> Builder:
+def hold_gil(builder: Builder) -> None:
+    with builder.when(builder.load(PTR, slot(builder, THREAD)).ne(0), likely=False):
+        builder.call("take_gil", VOID, builder.arguments[:1])
+
+
+def flush(builder: Builder) -> None:
+    """Makes the stores that have been put off, before Python runs."""
+    builder.call("flush", VOID, builder.arguments[:1])
+
+
+def define_support(module: Module) -> None:
+    for define in (_define_take_gil, _define_call_back, _define_ask, _define_poll, _define_grow):
+        define(module)
+
+
+def support_function(module: Module, name: str, result: Type, *parameters: Type) -> Builder:
     builder = module.function(name, result, parameters, internal=True)
     builder.optimised = False
     return builder
 
 
-def _take_gil(b: Builder, frame: Value) -> None:
-    thread = b.load(PTR, frame.offset(THREAD, I64))
-    with b.when(thread.ne(0)):
-        b.call("PyEval_RestoreThread", VOID, [thread])
-        b.store(b.constant(PTR, 0), frame.offset(THREAD, I64))
+def _define_take_gil(module: Module) -> None:
+    b = support_function(module, "take_gil", VOID, PTR)
+    b.call("PyEval_RestoreThread", VOID, [b.load(PTR, slot(b, THREAD))])
+    b.store(b.constant(PTR, 0), slot(b, THREAD))
 
 
 def _define_call_back(module: Module) -> None:
-    b = _function(module, "call_back", PTR, PTR, I64)
-    number = b.call("PyLong_FromLongLong", PTR, [b.arguments[1]])
-    with b.when(number.eq(0)):
+    b = support_function(module, "call_back", PTR, PTR, I64)
+    numbers = [
+        b.call("PyLong_FromLongLong", PTR, b.arguments[1:]),
+        b.call("PyLong_FromVoidPtr", PTR, b.arguments[:1]),
+    ]
+    with b.when(numbers[0].eq(0) | numbers[1].eq(0)):
         b.ret(0)
-    result = b.call("PyObject_CallOneArg", PTR, [b.load(PTR, slot(b, CALLBACK)), number])
-    b.call("Py_DecRef", VOID, [number])
+    vector = b.alloca(PTR, 2, align=8)
+    for position, number in enumerate(numbers):
+        b.store(number, vector.offset(position, PTR))
+    arguments = [constant(b, CALLBACK), vector, b.constant(I64, 2), b.constant(PTR, 0)]
+    result = b.call("PyObject_Vectorcall", PTR, arguments)
+    for number in numbers:
+        b.call("Py_DecRef", VOID, [number])
     b.ret(result)
 
 
 def _define_ask(module: Module) -> None:
-    b = _function(module, "ask", I1, PTR, I64)
-    _take_gil(b, b.arguments[0])
+    b = support_function(module, "ask", I1, PTR, I64)
+    hold_gil(b)
+    flush(b)
     result = b.call("call_back", PTR, b.arguments)
     b.call("Py_DecRef", VOID, [result])
     b.ret(result.ne(0))
@@ -112,13 +122,14 @@ def _define_ask(module: Module) -> None:
 
 def _define_poll(module: Module) -> None:
     """A short loop keeps the GIL. A longer one gives it up here, and takes it back only to see to signals."""
-    b = _function(module, "poll", I1, PTR)
+    b = support_function(module, "poll", I1, PTR)
     b.store(b.constant(I64, 0), slot(b, BUDGET))
     now = b.call("clock", I32)
     with b.when(b.load(PTR, slot(b, THREAD)).ne(0)):
         with b.when((now - b.load(I32, slot(b, LAST_LOOK))).compare("ult", _TICKS_BETWEEN_LOOKS)):
             b.ret(True)
-        _take_gil(b, b.arguments[0])
+        hold_gil(b)
+    flush(b)
     with b.when(b.call("PyErr_CheckSignals", I32).ne(0)):
         b.ret(False)
     with b.when(~b.call("ask", I1, [b.arguments[0], b.constant(I64, POLL)])):
@@ -129,7 +140,7 @@ def _define_poll(module: Module) -> None:
 
 
 def _define_grow(module: Module) -> None:
-    b = _function(module, "grow", I1, PTR, I64)
+    b = support_function(module, "grow", I1, PTR, I64)
     record, size = b.arguments
     before = b.load(I64, record.offset(1, I64))
     capacity = (size + 1).intrinsic("umax", before + before.lshr(1))

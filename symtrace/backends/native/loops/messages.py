@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 from symtrace.ir.program import Node
 from symtrace.loops.ir.expressions import DType
 from symtrace.loops.ir.kernel import Kernel
-from symtrace.loops.ir.statements import Body, Print
+from symtrace.loops.ir.statements import Body
 
 
 class ArrayForm(NamedTuple):
@@ -44,5 +44,5 @@ AT_START = Exit()
 class Message(NamedTuple):
     """A `Kernel` or a `Node` is work too large for one thread. None means that the loop has ended."""
 
-    subject: Exit | Kernel | Node | Print | None
+    subject: Exit | Kernel | Node | None
     forms: tuple[Form, ...]

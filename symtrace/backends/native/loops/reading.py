@@ -2,12 +2,11 @@
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.arrays import VIEW
 from symtrace.backends.native.loops.messages import ArrayForm, Form
 from symtrace.loops.ir.expressions import DType
@@ -17,7 +16,7 @@ NDArray: TypeAlias = np.ndarray[Any, Any]
 
 SLOT_BYTES = 8
 _FORMATS: dict[type, str] = {bool: "?", int: "q", float: "d"}
-_BUFFER = struct.Struct("qq")
+_BUFFER = ctypes.c_int64 * 2
 
 
 class Description(NamedTuple):
@@ -39,17 +38,15 @@ class Description(NamedTuple):
 
 
 class Reader:
-    """Reads operands of these forms, which end at the byte `end` of a frame's memory."""
+    """Reads operands of these forms from the outbox."""
 
-    def __init__(self, forms: Sequence[Form], end: int) -> None:
-        self._forms = forms
-        self.has_arrays = any(isinstance(form, ArrayForm) for form in forms)
-        self._format = struct.Struct("=" + "".join(map(_format_of, forms)))
-        self._start = end - self._format.size
+    def __init__(self, forms: Sequence[Form]) -> None:
+        self._forms, self._format = forms, struct.Struct("=" + "".join(map(_format_of, forms)))
+        self._memory = ctypes.c_char * self._format.size
 
-    def read(self, memory: bytearray) -> list[Any]:
-        """Arrays come as `Description`s."""
-        fields, at = self._format.unpack_from(memory, self._start), 0
+    def read(self, address: int) -> list[Any]:
+        """`address` is the frame's. Arrays and other objects come as `Description`s."""
+        fields, at = self._format.unpack(self._memory.from_address(address - self._format.size)), 0
         operands: list[Any] = []
         for form in self._forms:
             if isinstance(form, ArrayForm):
@@ -70,7 +67,7 @@ def _format_of(form: Form) -> str:
     return f"{code}{SLOT_BYTES - struct.calcsize(code)}x"
 
 
-def kept(operands: list[Any], inputs: Sequence[Any], memory: bytearray, start: int) -> list[Any]:
+def kept(operands: list[Any], start: int, object_slots: Container[int]) -> list[Any]:
     """The operands as objects that outlive the loop's buffers, and share memory as they did in it."""
     owners: dict[int, tuple[NDArray, int]] = {}
     made: dict[Description, NDArray] = {}
@@ -79,15 +76,15 @@ def kept(operands: list[Any], inputs: Sequence[Any], memory: bytearray, start: i
         is_view, slot = divmod(array.owner, VIEW)
         if array in made:
             continue
-        if slot - frame.FIRST_INPUT < len(inputs):
-            given = inputs[slot - frame.FIRST_INPUT]
+        if slot in object_slots:
+            given: Any = ctypes.py_object.from_address(start + slot * SLOT_BYTES).value
             made[array] = _view_of(given, array) if is_view else given
         elif not is_view:
             made[array] = array.borrowed().copy()
             owners[slot] = made[array], array.data
         else:
             if slot not in owners:
-                address, size = _BUFFER.unpack_from(memory, start + slot * SLOT_BYTES)
+                address, size = _BUFFER.from_address(start + slot * SLOT_BYTES)
                 owners[slot] = np.empty(size // array.dtype.itemsize, array.dtype), address
                 ctypes.memmove(_address(owners[slot][0]), address, owners[slot][0].nbytes)
             copy, address = owners[slot]

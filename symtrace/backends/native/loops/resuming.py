@@ -1,6 +1,6 @@
 """Writes the Python that finishes a loop which machine code has left. It raises what NumPy raises."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +8,9 @@ from symtrace.backends.native.loops.messages import Exit, Level
 from symtrace.backends.python.source_map import home_of
 from symtrace.backends.python.writer import Writer
 from symtrace.core import effects
+from symtrace.ir.paths import Path
 from symtrace.ir.program import Node, Value, symbols_in, walk
-from symtrace.loops.ir.statements import Print, WholeLoop
+from symtrace.loops.ir.statements import CallOut, WholeLoop
 from symtrace.symbolic.expressions import symbol
 
 
@@ -27,7 +28,7 @@ def exit_at(levels: Sequence[Level], held: Container[Any], inputs: Container[Any
             need([body.region.parameters[0], *node.args[1:3]])
         elif node.op is effects.WHILE_LOOP and body.region is node.regions[0]:
             need(body.region.parameters)
-        if node.op is not effects.COND:
+        if node.op.repeats:
             need([item for region in node.regions for item in region.captured])
         need([*body.region.results, *(item for later in body.nodes[position:] for item in later.operands())])
         again.insert(0, [])
@@ -39,22 +40,36 @@ def exit_at(levels: Sequence[Level], held: Container[Any], inputs: Container[Any
     return Exit(tuple(levels), tuple(again), tuple(v for v in needed if v in held and v not in inputs))
 
 
-def resumer(loop: WholeLoop, exit: Exit) -> Callable[..., tuple[Any, ...]]:
-    """It takes the loop's values and symbols, then the exit's variables, and returns the loop's results."""
+def _function(
+    nodes: Sequence[Node], parameters: Sequence[Any], may_give_up: Collection[Node]
+) -> tuple[Writer, str]:
+    """A writer for code that runs these nodes, and the header of its function."""
+    w = Writer(home=home_of(walk(nodes), nodes[0].line))
+    w.before_effects = may_give_up
+    w.paths.update({path: w.fresh(path.label) for path in parameters if type(path) is Path})
+    return (
+        w,
+        f"def run({', '.join(w.paths[one] if type(one) is Path else w.local(one) for one in parameters)}):",
+    )
+
+
+def resumer(loop: WholeLoop, exit: Exit, may_give_up: Collection[Node]) -> Callable[..., tuple[Any, ...]]:
+    """It takes the loop's inputs, then the exit's variables, and returns the loop's results."""
     node = loop.control.node
-    w = Writer(home=home_of(walk([node]), node.line))
-    with w.block(f"def resume({', '.join(map(w.local, [*loop.values, *loop.symbols, *exit.variables]))}):"):
+    w, header = _function([node], [*loop.inputs, *exit.variables], may_give_up)
+    with w.block(header):
         _write_level(w, exit, 0) if exit.levels else w.write_node(node)
         w.line(f"return {w.operand(tuple(node.results))}")
-    return w.function("resume", "<rest of a loop>")
+    return w.function("run", "<rest of a loop>")
 
 
-def printer(step: Print) -> Callable[..., None]:
-    """It takes the step's operands."""
-    w = Writer(home=home_of(step.nodes, step.nodes[-1].line))
-    with w.block(f"def show({', '.join(map(w.local, step.operands))}):"):
-        w.write_block(step.nodes, set())
-    return w.function("show", "<replay of a print>")
+def caller(step: CallOut, results: Sequence[Any], may_give_up: Collection[Node]) -> Callable[..., Any]:
+    """It takes the step's operands, and returns its one result or a tuple of them."""
+    w, header = _function([step.node], step.operands, may_give_up)
+    with w.block(header):
+        w.write_node(step.node)
+        w.line(f"return {w.operand(results[0] if len(results) == 1 else tuple(results))}")
+    return w.function("run", "<step of a loop>")
 
 
 def _write_level(w: Writer, exit: Exit, depth: int) -> None:

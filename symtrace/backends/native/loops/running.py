@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextvars
+import ctypes
 import logging
-import struct
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,17 +16,17 @@ from symtrace.backends.native.dispatch import CompiledKernel, compiled
 from symtrace.backends.native.llvm.engine import compile_module, make_builtin
 from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.emitter import render
+from symtrace.backends.native.loops.entry import flag_for
 from symtrace.backends.native.loops.messages import AT_START, Exit
 from symtrace.backends.native.loops.reading import SLOT_BYTES, Description, NDArray, Reader, kept
-from symtrace.backends.native.loops.resuming import printer, resumer
+from symtrace.backends.native.loops.resuming import resumer
 from symtrace.backends.python.steps import holds_no_byte_twice
 from symtrace.ir.program import Node
 from symtrace.loops.fusion.checking import errors_to_watch
 from symtrace.loops.ir.kernel import Kernel
 from symtrace.loops.ir.layouts import Layout, layout_of
-from symtrace.loops.ir.statements import Print, WholeLoop
+from symtrace.loops.ir.statements import WholeLoop
 from symtrace.runtime.forks import stop_if_abandoned
-from symtrace.symbolic.expressions import type_of
 
 _log = logging.getLogger("symtrace")
 
@@ -38,104 +37,84 @@ _MAX_BORROWED = 64
 
 
 class CompiledLoop:
-    """Call it with the loop's values and symbols. It returns the loop's results."""
+    """Call `entry` with the loop's inputs. It returns the loop's results.
 
-    def __init__(self, loop: WholeLoop) -> None:
-        self._loop = loop
-        self._constants = tuple(loop.constants.values())
+    It is the machine code of the latest variant for contiguous arrays, which passes others to `dispatch`.
+    """
+
+    def __init__(self, loop: WholeLoop, may_give_up: Collection[Node] = ()) -> None:
+        self.loop, self.may_give_up = loop, may_give_up
+        self.entry: Callable[..., Any] = self.dispatch
         self._stored = [loop.values.index(value) for value in loop.stored]
-        self.variants: dict[tuple[Layout, ...], _Variant] = {}
+        self.variants: dict[tuple[Layout, ...], Callable[..., Any]] = {}
         self._resumers: dict[Exit, Callable[..., Sequence[Any]]] = {}
 
-    def __call__(self, *arguments: Any) -> Sequence[Any]:
-        count = len(self._loop.values)
-        arrays = arguments[:count] + self._constants
-        for place in self._stored:
-            if not (arrays[place].flags.carray or can_store(arrays[place])):
-                return self._resume(AT_START, arguments)
-        layouts = tuple(map(layout_of, arrays))
-        variant = self.variants.get(layouts) or self._variant_for(layouts)
-        exit, operands = variant.run(arrays, arguments[count:])
-        return operands if exit is None else self._resume(exit, [*arguments, *operands])
-
-    def _resume(self, exit: Exit, arguments: Sequence[Any]) -> Sequence[Any]:
-        if exit not in self._resumers:
-            _log.debug("Python takes over the loop at %s", self._loop.control.node.line)
-            self._resumers[exit] = resumer(self._loop, exit)
-        return self._resumers[exit](*arguments)
-
-    def _variant_for(self, layouts: tuple[Layout, ...]) -> _Variant:
-        if len(self.variants) >= MAX_VARIANTS:
+    def dispatch(self, *inputs: Any) -> Any:
+        values = inputs[: len(self.loop.values)]
+        if not all(values[place].flags.carray or can_store(values[place]) for place in self._stored):
+            return self.resume(AT_START, inputs)
+        pairs = zip(self.loop.values, values, strict=True)
+        layouts = tuple(() if value.scalar else layout_of(array) for value, array in pairs)
+        if layouts not in self.variants and len(self.variants) >= MAX_VARIANTS:
             layouts = ((),) * len(layouts)
         if layouts not in self.variants:
-            _log.debug("compiling the loop at %s, with packed axes %s", self._loop.control.node.line, layouts)
-            self.variants[layouts] = _Variant(self._loop, layouts)
-        return self.variants[layouts]
+            _log.debug("compiling the loop at %s, with packed axes %s", self.loop.control.node.line, layouts)
+            self.variants[layouts] = _Variant(self, layouts).function
+        if all(
+            len(layout) == value.ndim and flag_for(layout)
+            for value, layout in zip(self.loop.values, layouts, strict=True)
+            if value.ndim
+        ):
+            self.entry = self.variants[layouts]
+        return self.variants[layouts](*inputs)
+
+    def resume(self, exit: Exit, arguments: Sequence[Any]) -> Any:
+        if exit not in self._resumers:
+            _log.debug("Python takes over the loop at %s", self.loop.control.node.line)
+            self._resumers[exit] = resumer(self.loop, exit, self.may_give_up)
+        return self._resumers[exit](*arguments)
 
 
 class _Variant:
-    def __init__(self, loop: WholeLoop, layouts: tuple[Layout, ...]) -> None:
-        text, self._messages, slots, outbox_slots = render(loop, layouts)
-        self._function = make_builtin(compile_module(text), frame.ENTRY)
-        self._start = outbox_slots * SLOT_BYTES
-        self._size = self._start + slots * SLOT_BYTES
-        self._readers = [Reader(message.forms, self._start) for message in self._messages]
-        numbers = "".join("d" if type_of(symbol) is float else "q" for symbol in loop.symbols)
-        self._inputs = struct.Struct(f"={1 + len(layouts)}Q{numbers}")
+    def __init__(self, owner: CompiledLoop, layouts: tuple[Layout, ...]) -> None:
+        self._owner, table = owner, [self._answer, owner.dispatch, self._resume]
+        text, self._messages, self._object_slots = render(owner.loop, layouts, table, owner.may_give_up)
+        self.function = make_builtin(compile_module(text), frame.ENTRY, table)
+        self._readers = [Reader(message.forms) for message in self._messages]
         self._kernels: dict[int, CompiledKernel] = {}
-        self._printers: dict[Print, Callable[..., None]] = {}
-        self._watched = loop.watched or frozenset()
+        self._borrowed: dict[Any, NDArray] = {}  # They own nothing, and their keys say all about them.
 
-    def run(self, arrays: Sequence[Any], numbers: Sequence[Any]) -> tuple[Any, list[Any]]:
-        """The exit that the loop took, or None if it ended; and the operands of that."""
-        memory = bytearray(self._size)
-        borrowed: dict[Any, NDArray] = {}
-        callback = partial(self._answer, memory, arrays, borrowed)
-        try:
-            place = self._start + frame.CALLBACK * SLOT_BYTES
-            self._inputs.pack_into(memory, place, id(callback), *map(id, arrays), *numbers)
-        except struct.error:  # An int needs more than 64 bits.
-            return AT_START, []
-        try:
-            return self._function(memory)  # type: ignore[no-any-return]
-        finally:
-            borrowed.clear()  # A traceback would keep them beyond their memory.
-
-    def _answer(
-        self, memory: bytearray, arrays: Sequence[Any], borrowed: dict[Any, NDArray], number: int
-    ) -> tuple[Any, list[Any]] | None:
+    def _answer(self, number: int, address: int) -> Any:
+        """`address` is that of the frame. For an exit, the result goes on to `_resume`."""
         if number == frame.POLL:
-            stop_if_abandoned()
-            return None
-        subject, reader = self._messages[number].subject, self._readers[number]
-        operands = reader.read(memory)
+            return stop_if_abandoned()
+        subject, operands = self._messages[number].subject, self._readers[number].read(address)
         if subject is None or isinstance(subject, Exit):
-            return subject, kept(operands, arrays, memory, self._start) if reader.has_arrays else operands
-        if isinstance(subject, Print):
-            if subject not in self._printers:
-                self._printers[subject] = printer(subject)
-            self._printers[subject](*operands)
-            return None
-        if len(borrowed) > _MAX_BORROWED:
-            borrowed.clear()
+            return subject, kept(operands, address, self._object_slots)
+        if len(self._borrowed) > _MAX_BORROWED:
+            self._borrowed.clear()
         try:
             for place, operand in enumerate(operands):
                 if type(operand) is Description:
-                    if (array := borrowed.get(operand[1:])) is None:
-                        array = borrowed[operand[1:]] = operand.borrowed()
+                    if (array := self._borrowed.get(operand[1:])) is None:
+                        array = self._borrowed[operand[1:]] = operand.borrowed()
                     operands[place] = array
             self._compute(number, subject, operands)
         except FloatingPointError:
-            struct.pack_into("q", memory, self._start + ALARM * SLOT_BYTES, SOUNDED)
-        finally:
+            ctypes.c_int64.from_address(address + ALARM * SLOT_BYTES).value = SOUNDED
+        finally:  # A traceback would keep them beyond their memory.
             operands.clear()
             array = None
         return None
 
+    def _resume(self, outcome: tuple[Exit | None, list[Any]], inputs: tuple[Any, ...]) -> Any:
+        exit, operands = outcome
+        return operands if exit is None else self._owner.resume(exit, [*inputs, *operands])
+
     def _compute(self, number: int, work: Kernel | Node, operands: list[Any]) -> None:
         if isinstance(work, Node):
             # In a context of its own, where Ctrl-C cannot leave NumPy's error modes changed.
-            contextvars.copy_context().run(_multiply, work, operands, self._watched)
+            contextvars.copy_context().run(_multiply, work, operands, self._owner.loop.watched or frozenset())
         else:
             if number not in self._kernels:
                 self._kernels[number] = compiled(work)

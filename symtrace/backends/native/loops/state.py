@@ -1,21 +1,26 @@
 """What the code of a whole loop holds at the point being written, and how it hands that to Python."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, TypeAlias
 
 from symtrace.backends.native.codegen import operators
 from symtrace.backends.native.codegen.alarms import Alarm
 from symtrace.backends.native.codegen.task import ALARM
-from symtrace.backends.native.llvm.builder import I8, I64, Builder, Value
+from symtrace.backends.native.llvm.builder import I64, PTR, Builder, Value
 from symtrace.backends.native.loops import frame
-from symtrace.backends.native.loops.arithmetic import OPERATIONS
-from symtrace.backends.native.loops.arrays import Strided
+from symtrace.backends.native.loops.arithmetic import OPERATIONS, computes
+from symtrace.backends.native.loops.arrays import Strided, load, store
 from symtrace.backends.native.loops.messages import AT_START, ArrayForm, Exit, Form, Message
 from symtrace.backends.native.loops.numbers import Number, Numbers
+from symtrace.backends.native.loops.objects import Objects, owned
 from symtrace.ir import program
+from symtrace.ir.paths import Path
+from symtrace.ir.trees import leaves
+from symtrace.loops.fusion.block import is_fusable
 from symtrace.loops.ir.expressions import (
     Affine,
     Apply,
@@ -29,8 +34,8 @@ from symtrace.loops.ir.expressions import (
     walk,
 )
 from symtrace.loops.ir.kernel import Kernel
-from symtrace.loops.ir.statements import Print
-from symtrace.symbolic.expressions import as_expr, type_of
+from symtrace.loops.ir.statements import WholeLoop
+from symtrace.symbolic.expressions import as_expr, is_expr, type_of
 
 Held: TypeAlias = Strided | Value
 """An array, or the register of a NumPy scalar or a Python number."""
@@ -44,19 +49,15 @@ def key_of(array: Array) -> Any:
     return array.label.value or array.label
 
 
+def is_opaque(value: program.Value) -> bool:
+    """Whether machine code holds it as an object, for want of a register that suits it."""
+    return value.scalar and not is_fusable(value.dtype)
+
+
 def form_of(operand: Any) -> Form:
     if type(operand) is not program.Value:
         return type_of(as_expr(operand))
     return operand.dtype if operand.scalar else ArrayForm(operand.dtype, operand.ndim)
-
-
-def load(builder: Builder, dtype: DType, pointer: Value) -> Value:
-    value = builder.load(operators.memory_type(dtype), pointer)
-    return value.ne(0) if dtype.kind == "b" else value
-
-
-def store(value: Value, pointer: Value) -> None:
-    value.builder.store(value.convert(I8) if value.type.element == "i1" else value, pointer)
 
 
 @dataclass
@@ -76,19 +77,28 @@ class LastStore:
 class State:
     """Message 0 hands the whole loop to Python, before anything has happened."""
 
-    def __init__(self, builder: Builder, inputs: int, watched: frozenset[str]) -> None:
-        self.builder = builder
-        self._watched = watched
+    def __init__(self, builder: Builder, loop: WholeLoop, table: list[Any]) -> None:
+        self.builder, self.table, self.objects = builder, table, Objects(builder, table)
+        self.exact, self._watched = loop.exact, loop.watched or frozenset()
         self.messages = [Message(AT_START, ())]
         self.numbers = Numbers(builder, builder.side_exit(lambda: builder.ret(0)), OPERATIONS)
         self.values: ChainMap[Any, Held] = ChainMap()  # by `key_of`
+        self.carries: list[
+            program.Value
+        ] = []  # the arrays and objects that the loops around this point carry
         self.last_store: LastStore | None = None
+        self.input_slots = {
+            one: slot for slot, one in enumerate([*loop.inputs, *loop.constants], frame.FIRST_INPUT)
+        }
         self.buffers: list[int] = []
-        self.slots = frame.FIRST_INPUT + inputs
+        self.object_slots: list[int] = []
+        self.slots = frame.FIRST_INPUT + len(self.input_slots)
         self.outbox_slots = 0
 
     def __contains__(self, variable: Any) -> bool:
-        return variable in (self.values if type(variable) is program.Value else self.numbers.known)
+        return variable in self.values or (
+            type(variable) is not program.Value and variable in self.numbers.known
+        )
 
     @contextmanager
     def scoped(self) -> Iterator[None]:
@@ -98,13 +108,71 @@ class State:
         yield
         self.values, numbers.known, numbers.leave_if = before
 
+    def new_slots(self, count: int) -> int:
+        self.slots += count
+        return self.slots - count
+
     def new_buffer(self) -> int:
-        self.buffers.append(self.slots)
-        self.slots += 2
+        self.buffers.append(self.new_slots(2))
         return self.buffers[-1]
 
+    def new_object_slot(self) -> int:
+        self.object_slots.append(self.new_slots(1))
+        return self.object_slots[-1]
+
+    def free_slot(self, dtype: DType | None, new: Callable[[], int]) -> Value:
+        """What a step made earlier lives on only if it is carried, so one slot more than those will do."""
+        rivals = [self.array(value) for value in self.carries if dtype is not None and value.dtype == dtype]
+        chosen = self.builder.constant(I64, new())
+        for slot in [new() for _ in rivals]:
+            chosen = reduce(Value.__or__, [other.slot().eq(chosen) for other in rivals]).select(slot, chosen)
+        return chosen
+
+    def keep(self, made: Value, dtype: DType | None) -> Value:
+        """The slot that now owns this object."""
+        self.objects.keep(made, slot := self.free_slot(dtype, self.new_object_slot))
+        return slot
+
+    def if_so(self, condition: Value, make: Callable[[], Value]) -> Value:
+        """An object, or else null."""
+        null = self.builder.constant(PTR, 0)
+        return self.builder.if_else(condition, lambda: [make()], lambda: [null], likely=True)[0]
+
+    def can_box(self, operand: Any) -> bool:
+        if type(operand) is tuple:
+            return all(map(self.can_box, operand))
+        if is_expr(operand) or type(operand) in (bool, int, float):
+            return computes(as_expr(operand))
+        return operand is None or type(operand) in (program.Value, Path, str)
+
+    def compute(self, operands: Sequence[Any]) -> None:
+        """Ahead of boxing them, since it may leave."""
+        for number in filter(is_expr, leaves(operands)):
+            self.numbers.get(number)
+
+    def object_of(self, operand: Any) -> Value:
+        """Borrowed, for what machine code holds as an object."""
+        return self.objects.held(self.array(operand))
+
+    def boxed(self, operand: Any) -> Value:
+        """A new reference to it."""
+        if type(operand) is tuple:
+            return self.objects.packed(list(map(self.boxed, operand)))
+        if not (is_expr(operand) or type(operand) in (program.Value, Path)):
+            return owned(self.objects.constant(operand))
+        if isinstance(held := self.get(operand), Strided):
+            return owned(self.objects.held(held))
+        return self.objects.checked(self.objects.number(form_of(operand), held))
+
+    def with_its_shape(self, value: program.Value, array: Strided) -> Strided:
+        """Leaves if it has another."""
+        shape = tuple(self.numbers.get(as_expr(size)).value for size in value.shape)
+        for actual, expected in zip(array.shape, shape, strict=True):
+            self.numbers.leave_if(actual.ne(expected))
+        return array._replace(shape=shape)
+
     def get(self, operand: Any) -> Held:
-        if type(operand) is program.Value:
+        if type(operand) in (program.Value, Path) or (is_expr(operand) and operand in self.values):
             return self.values[operand]
         # A symbol that stands for a bool is an int.
         return self.numbers.whole(self.numbers.get(as_expr(operand))).value
@@ -160,7 +228,7 @@ class State:
         return operators.apply_any(expr, [done[operand] for operand in expr.operands])
 
     def post(
-        self, subject: Exit | Kernel | program.Node | Print | None, operands: Sequence[tuple[Form, Held]]
+        self, subject: Exit | Kernel | program.Node | None, operands: Sequence[tuple[Form, Held]]
     ) -> int:
         """Write a message's operands, and return its number."""
         registers = registers_of([held for _, held in operands])
@@ -170,5 +238,10 @@ class State:
         self.messages.append(Message(subject, tuple(form for form, _ in operands)))
         return len(self.messages) - 1
 
-    def post_operands(self, subject: Exit | program.Node | Print | None, operands: Sequence[Any]) -> int:
-        return self.post(subject, [(form_of(operand), self.get(operand)) for operand in operands])
+    def post_operands(self, subject: Exit | program.Node | None, operands: Sequence[Any]) -> int:
+        def form(operand: Any, held: Held) -> Form:
+            is_object = isinstance(held, Strided) and getattr(operand, "scalar", True)
+            return ArrayForm(program.OBJECT, 0) if is_object else form_of(operand)
+
+        pairs = zip(operands, map(self.get, operands), strict=True)
+        return self.post(subject, [(form(operand, held), held) for operand, held in pairs])

@@ -1,17 +1,19 @@
 """Emits the steps of a whole loop that allocate, view and compute arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container
 from contextlib import nullcontext
 from functools import reduce
+from typing import Any
 
 from symtrace.backends.native.codegen import operators, task
-from symtrace.backends.native.llvm.builder import I64, Value
+from symtrace.backends.native.codegen.entry import DATA
+from symtrace.backends.native.llvm.builder import I64, PTR, Value
 from symtrace.backends.native.loops import frame
-from symtrace.backends.native.loops.arrays import VIEW, Strided
+from symtrace.backends.native.loops.arrays import VIEW, Strided, load, store
 from symtrace.backends.native.loops.kernels import SerialKernel
 from symtrace.backends.native.loops.messages import ArrayForm, Form
 from symtrace.backends.native.loops.numbers import HIGHEST, Number
-from symtrace.backends.native.loops.state import Held, State, key_of, load, store
+from symtrace.backends.native.loops.state import Held, State, key_of
 from symtrace.loops.ir.expressions import ONE, ZERO, Array, Load
 from symtrace.loops.ir.kernel import Kernel, Store
 from symtrace.loops.ir.layouts import Layout
@@ -31,8 +33,8 @@ def _is_scalar(array: Array) -> bool:
 
 
 class Work:
-    def __init__(self, state: State) -> None:
-        self._state, self._builder = state, state.builder
+    def __init__(self, state: State, boxed: Container[Any]) -> None:
+        self._state, self._builder, self._boxed = state, state.builder, boxed
         self._kernels: dict[tuple[Kernel, tuple[Layout, ...]], SerialKernel] = {}
 
     def bytes_of(self, array: Array) -> Value:
@@ -42,20 +44,26 @@ class Work:
         total: Number = reduce(numbers.multiply, sizes, numbers.constant(array.dtype.itemsize))
         return total.value
 
-    def allocate(self, array: Array, size: Value, carried: Sequence[Strided]) -> None:
-        """An earlier array lives on only if it is `carried`, so one buffer more than those will do."""
-        state = self._state
-        chosen = self._builder.constant(I64, state.new_buffer())
-        for buffer in [state.new_buffer() for _ in carried]:
-            taken = reduce(Value.__or__, [other.slot().eq(chosen) for other in carried])
-            chosen = taken.select(buffer, chosen)
-        data, shape = frame.reserve(self._builder, chosen, size), list(map(state.element, array.shape))
-        state.values[key_of(array)] = Strided.packed(chosen, data, shape, array.dtype.itemsize)
+    def allocate(self, array: Array, size: Value) -> None:
+        state, shape = self._state, list(map(self._state.element, array.shape))
+        if key_of(array) in self._boxed:
+            frame.hold_gil(self._builder)
+            made = state.objects.array(array.dtype, shape)
+            slot, data = state.keep(made, array.dtype), self._builder.load(PTR, made.offset(DATA))
+        else:
+            slot = state.free_slot(array.dtype, state.new_buffer)
+            data = frame.reserve(self._builder, slot, size)
+        state.values[key_of(array)] = Strided.packed(slot, data, shape, array.dtype.itemsize)
 
     def make_view(self, step: MakeView) -> None:
         if step.value.scalar:  # A second name for a repeated scalar.
             return self._state.bind(step.value, self._state.element(step.view.at([])))
         counter, view = frame.slot(self._builder, frame.VIEWS), self._viewed(step.view)
+        if step.value in self._boxed:
+            state, dtype = self._state, step.value.dtype
+            frame.hold_gil(self._builder)
+            made = state.objects.array(dtype, view.shape, (view, state.objects.held(view)))
+            return state.bind(step.value, view._replace(owner=state.keep(made, dtype)))
         serial = self._builder.load(I64, counter) + 2 * VIEW  # Kept odd below, it never wraps to 0.
         self._builder.store(serial, counter)
         self._state.bind(step.value, view._replace(owner=view.owner | serial | VIEW))
