@@ -26,7 +26,7 @@ PATIENCE = 30  # seconds for one program
 MEMORY = 8 << 30
 
 
-def check(seeds, routes, is_untidy, pipe):
+def check(seeds, routes, style, pipe):
     """Runs in a process of its own, so that a crash or a hang is one more finding."""
     faulthandler.enable()
     gc.set_threshold(50_000)
@@ -34,14 +34,14 @@ def check(seeds, routes, is_untidy, pipe):
     with tempfile.TemporaryDirectory() as os.environ["SYMTRACE_CACHE_DIR"]:
         for seed in seeds:
             faulthandler.dump_traceback_later(PATIENCE, exit=True)
-            tally, case = collections.Counter(), random_case(seed, is_untidy=is_untidy)
+            tally, case = collections.Counter(), random_case(seed, style=style)
             if fault := fault_in(case, tally, routes):
                 faulthandler.dump_traceback_later(3 * PATIENCE, exit=True)
                 case, fault = shrink(case, fault)
             pipe.send((tally, fault and f"{fault}\n{case}"))
 
 
-def results(seeds, routes, is_untidy, jobs):
+def results(seeds, routes, style, jobs):
     """Yields each seed with its tally and its fault, if it has one."""
     context = multiprocessing.get_context("fork")
     waiting = collections.deque(seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH))
@@ -51,7 +51,7 @@ def results(seeds, routes, is_untidy, jobs):
             ours, theirs = context.Pipe(duplex=False)
             batch = waiting.popleft()
             running[ours] = (
-                context.Process(target=check, args=(batch, routes, is_untidy, theirs), daemon=True),
+                context.Process(target=check, args=(batch, routes, style, theirs), daemon=True),
                 batch,
             )
             running[ours][0].start()
@@ -92,16 +92,19 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--route", action="append", choices=ROUTES, help="check only this")
-    parser.add_argument("--untidy", action="store_true", help="programs that need Python, through jit alone")
+    for style, text in (("untidy", "that need Python"), ("stateful", "whose loops change Python objects")):
+        shown = f"programs {text}, through jit alone"
+        parser.add_argument(f"--{style}", action="store_const", const=style, dest="style", help=shown)
+    parser.set_defaults(style="tidy")
     parser.add_argument("--show", action="store_true", help="print the programs, and run nothing")
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.count)
     if options.show:
-        return print(*(random_case(seed, is_untidy=options.untidy) for seed in seeds), sep="\n\n")
+        return print(*(random_case(seed, style=options.style) for seed in seeds), sep="\n\n")
     start, total = time.monotonic(), collections.Counter(programs=0, faults=0)
-    routes = ["jit"] if options.untidy else options.route
+    routes = options.route if options.style == "tidy" else ["jit"]
     warm_up(routes or SOMETIMES)
-    for seed, tally, fault in results(seeds, routes, options.untidy, options.jobs):
+    for seed, tally, fault in results(seeds, routes, options.style, options.jobs):
         total.update(tally, programs=1, faults=int(bool(fault)))
         if fault:
             print(f"seed {seed}: {fault}\n", flush=True)

@@ -5,7 +5,7 @@ import re
 
 from tests.fuzz.props import SCOPE
 
-PARAMETERS = ("a", "b", "c", "idx", "k", "j", "h", "s", "flag", "xs", "rng")
+PARAMETERS = ("a", "b", "c", "idx", "k", "j", "h", "s", "flag", "xs", "many", "rng")
 CAPTURED = ("W", "box", "table", "gain", "count", "helper", "shifted", "tick")
 
 _SHAPES = [
@@ -141,6 +141,7 @@ class Caller:
             **numbers,
             "box": f"Box({self._array('a', sizes, 'C')}, {numbers['k']})",
             "table": f"{{'w': {self._array('c', sizes, 'C')}}}",
+            "many": f"[array((2,), seed=n) for n in range({sizes['n'] + 15})]",
             "helper": "scaled",
             "rng": "np.random.default_rng(5)",
         }

@@ -9,7 +9,7 @@ import zlib
 from unittest import mock
 
 import symtrace as st
-from symtrace.backends.native import dispatch
+from symtrace.backends.native import dispatch, small_calls
 from symtrace.backends.native.codegen import entry
 from symtrace.backends.native.loops import work
 from symtrace.symbolic import prover
@@ -44,6 +44,8 @@ def fault_in(case, tally=None, routes=None):
 @contextlib.contextmanager
 def _thresholds(case):
     with contextlib.ExitStack() as stack:
+        if len(case.body) % 3 == 0:
+            stack.enter_context(mock.patch.object(small_calls, "CALLS_TO_WAIT", 2))
         if case.eager_to_thread:
             kernels = weakref.WeakValueDictionary()
             stack.enter_context(mock.patch.multiple(dispatch, LARGE=20, _compiled=kernels))

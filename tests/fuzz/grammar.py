@@ -18,7 +18,7 @@ def _phrases(text):
 
 
 SIMPLE, RICH, STATEMENTS = map(_sections, ["simple", "rich", "statements"])
-LOOPS, EXITS, ROUGH = _sections("other").values()
+KEEPERS, LOOPS, EXITS, ROUGH = _sections("other").values()
 WEIGHTS = dict.fromkeys(STATEMENTS, 2) | {
     "views": 4,
     "arithmetic": 5,
@@ -26,5 +26,6 @@ WEIGHTS = dict.fromkeys(STATEMENTS, 2) | {
     "hazards": 5,
     "reductions": 3,
     "products": 1,
+    **dict.fromkeys(["keeping", "gathering"], 0),  # only in stateful programs
     "untraceable": 0,  # only in untidy programs, since the other routes need a whole graph
 }

@@ -37,14 +37,15 @@ def observe(function, arguments, state, draws):
     except Exception as raised:
         error = raised
     seen, arrays = {"error": type(error).__name__, "printed": printed.getvalue()}, {}
+    holders = {}
     seen["next draw"] = draws and np.random.random()
     for label, value in {**roots, **state(), "result": result}.items():
-        _record(label, value, seen, arrays)
+        _record(label, value, seen, arrays, holders)
     _record_memory(arrays, seen)
     return Outcome(seen, error)
 
 
-def _record(label, value, seen, arrays):
+def _record(label, value, seen, arrays, holders):
     if type(value).__name__ == "Tensor":
         value = value.resolve_conj().resolve_neg().numpy()
     seen[f"type of {label}"] = type(value).__name__
@@ -55,14 +56,16 @@ def _record(label, value, seen, arrays):
     elif isinstance(value, np.random.Generator):
         seen[label] = value.bit_generator.state
     elif isinstance(value, Box | Point):
-        _record(f"vars({label})", vars(value), seen, arrays)
+        _record(f"vars({label})", vars(value), seen, arrays, holders)
     elif isinstance(value, types.FunctionType):
-        _record(f"cells of {label}", [cell.cell_contents for cell in value.__closure__ or ()], seen, arrays)
+        _record(f"cells of {label}", [cell.cell_contents for cell in value.__closure__ or ()], seen, arrays, holders)
     elif isinstance(value, tuple | list | dict):
         items = value if isinstance(value, dict) else dict(enumerate(value))
         seen[f"keys of {label}"] = repr(list(items))
+        if not isinstance(value, tuple):
+            seen[f"memory: {label} is"] = holders.setdefault(id(value), (label, value))[0]
         for key, item in items.items():
-            _record(f"{label}[{key!r}]", item, seen, arrays)
+            _record(f"{label}[{key!r}]", item, seen, arrays, holders)
     else:
         seen[label] = value
 

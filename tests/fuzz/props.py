@@ -102,6 +102,24 @@ def ticker(count):
     return tick
 
 
+def adder():
+    total = 0
+
+    def add(number):
+        nonlocal total
+        total = total + number
+
+    return add
+
+
+def safely(x, place):
+    try:
+        item = x[place + 1] * 2
+    except IndexError:
+        return x[0]
+    return item
+
+
 class Stop(Exception):
     def __init__(self, value, why):
         super().__init__(why)

@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 
 import symtrace as st
+from symtrace.ir.program import walk
 from symtrace.backends.selection import compile_program
 from symtrace.jitting.parts import payoff
 from symtrace.transforms.functionalize import functionalize
@@ -101,7 +102,8 @@ def through_pure_form(trial, graph):
 def through_jit(trial, _graph):
     """Every part is compiled at once. The first call is made again, once the others have taught it more."""
     lot = len(trial.case.body) % 16
-    is_native, fallback = lot == 0, lot > 2 or not lot
+    is_stateful = "adder()" in trial.case.body  # Its loops are new to machine code above all.
+    is_native, fallback = lot % (4 if is_stateful else 16) == 0, lot > 2 or not lot
     jitted = st.jit(trial.traced.function, backend="native" if is_native else "numpy", fallback=fallback)
     with mock.patch.object(payoff, "COMPILATION", 0), mock.patch.object(payoff.Payoff, "is_possible", True):
         for number, call, want, latitude in trial.calls[:_MOST_CALLS] + trial.calls[:1]:
@@ -111,6 +113,8 @@ def through_jit(trial, _graph):
             elif not (isinstance(got.error, st.GuardError) and "st.check" in trial.case.body):
                 trial.require_same(number, got, want, latitude if is_native else None)
     trial.tally["programs that ran in parts"] += "for the part" in str(jitted.explain())
+    loops = (node for graph in jitted.graphs for node in walk(graph._program.nodes) if node.op.repeats)
+    trial.tally["programs with effects in a loop's region"] += any(n.op.effect for n in walk(loops))
 
 
 def with_warnings_that_count(trial, graph):
@@ -149,6 +153,8 @@ def on_tensors(backend, trial, graph):
         return replay(*(tensors.get(id(arg), arg) for arg in args))
 
     for number, call, want, latitude in trial.calls:
+        if " is " in trial.case.body and trial.traced.captured:
+            continue  # A tensor is not the array that the state holds.
         if _NO_TENSOR.search(str(call)) or (is_own and latitude.in_other_libraries):
             continue
         if is_own and "extreme" in str(call) and _OWN_EXTREMES.search(trial.case.body + str(call)):

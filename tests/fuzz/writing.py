@@ -11,13 +11,14 @@ import numpy as np
 
 from tests.fuzz.calls import Caller, values_of
 from tests.fuzz.cases import Case, words
-from tests.fuzz.grammar import EXITS, LOOPS, RICH, ROUGH, SIMPLE, STATEMENTS, WEIGHTS
+from tests.fuzz.grammar import EXITS, KEEPERS, LOOPS, RICH, ROUGH, SIMPLE, STATEMENTS, WEIGHTS
 from tests.fuzz.latitude import without_marks
 from tests.fuzz.props import SCOPE
 
 _HOLE = re.compile(r"\$(.)")
 _LARGEST = 150  # elements, on the example
 _IN_LOOPS = {"elements": 6, "rebinding": 5, "writes": 3, "arithmetic": 2}
+_KEPT = {"hist", "seen", "pairs", "rows", "acc", "two", "slots", "pt", "old"}
 _KINDS = {
     **dict.fromkeys("xyz", np.ndarray),
     **dict.fromkeys("in", int),
@@ -26,8 +27,11 @@ _KINDS = {
 }
 
 
-def random_case(seed, kinds=None, is_untidy=False):
-    """`kinds` names the kinds of statement to draw on. An untidy program needs Python or branches on data."""
+def random_case(seed, kinds=None, style="tidy"):
+    """`kinds` names the kinds of statement to draw on. An untidy program needs Python or branches on data.
+
+    A stateful one has a loop that changes lists, dicts and objects.
+    """
     rng = random.Random(seed)
     caller = Caller(rng)
     example = caller.example()
@@ -38,9 +42,9 @@ def random_case(seed, kinds=None, is_untidy=False):
         except (IndexError, ValueError):  # an alias that these ranks do not allow
             caller.aliases = {}
             writer = Writer(rng, values_of(example := caller.example()), kinds)
-        if is_untidy:
+        if style == "untidy":
             writer.make_untidy()
-        body = writer.body()
+        body = writer.stateful_body() if style == "stateful" else writer.body()
     calls = [example, *caller.others(words(body))]
     return Case.of(body, calls, eager_to_thread=rng.random() < 0.15, forgetful=rng.random() < 0.15)
 
@@ -55,7 +59,7 @@ class Writer:
         self.loop_odds, self.branch_odds = rng.choice([0, 0, 0, 0.3]), rng.choice([0, 0.1, 0.25])
         self.richness = rng.choice([0.15, 0.3, 0.5])
         self.condition, self.handler_odds, self.lengths = "$C", 0.02, [5, 7, 7, 14]
-        self.longest_suite = 3
+        self.longest_suite, self.in_loops = 3, _IN_LOOPS
 
     def make_untidy(self):
         self.weights |= {
@@ -78,6 +82,17 @@ class Writer:
             results.append(rough)
         return "\n".join([*lines, f"return {', '.join(results)}"])
 
+    def stateful_body(self):
+        self.weights = {"gathering": 3, "keeping": 1}
+        self.in_loops = {"keeping": 24, "gathering": 1, "elements": 1, "rebinding": 2, "writes": 1}
+        self.loop_odds, self.branch_odds, self.richness = self.random.choice([0, 0.3]), 0.05, 0.15
+        self.condition, self.handler_odds = "$Q", 0.05
+        keepers = self.tried(KEEPERS) or self.tried(KEEPERS[:1]) or "pass"
+        lines = [*self.loop(0), *self.block(self.random.randint(0, 2), depth=1, in_loop=False)]
+        used = words("\n".join(lines))
+        kept = [name for name in words(keepers.replace("'", ".")) & used if name in _KEPT and self.random.random() < 0.8]
+        return "\n".join([keepers, *lines, f"return {', '.join([*sorted(kept), self.names[-1]])}"])
+
     def block(self, length, depth, in_loop):
         lines = []
         for _ in range(length):
@@ -89,7 +104,7 @@ class Writer:
             elif depth < 2 and self.random.random() < self.handler_odds:
                 lines += self.handler(depth, in_loop)
             else:
-                weights = self.weights | _IN_LOOPS if in_loop else self.weights
+                weights = self.weights | self.in_loops if in_loop else self.weights
                 (kind,) = self.random.choices(list(weights), list(weights.values()))
                 lines += filter(None, [self.tried(STATEMENTS[kind])])
         return lines
