@@ -32,6 +32,7 @@ from symtrace.capture.semantics import formatting, protocols
 from symtrace.capture.semantics.attributes import get_attribute, special_method
 from symtrace.capture.state import device_queries
 from symtrace.capture.state.forms import decided
+from symtrace.capture.state.lists import OutsideList
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.lookups import find_in_class
 from symtrace.capture.state.run_time_lists import RunTimeList
@@ -45,7 +46,6 @@ from symtrace.ir.program import UserCall
 from symtrace.ir.trees import map_leaves
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import plain
-from symtrace.capture.state.lists import OutsideList
 
 # These make an array of their first argument, so that a list there can keep a symbolic length.
 _REDUCTIONS = set(map(id, (np.sum, np.prod, np.mean, np.std, np.var, np.median, np.min, np.max)))
@@ -148,9 +148,7 @@ def _takes_symbolic_text(function: Any) -> bool:
         return any(function is other for other in _SHOW_OR_KEEP)
     name = str(function.__globals__.get("__name__")), function.__name__
     tests = (kinds.is_own, kinds.runs_as_it_is, kinds.is_method_of_a_value, is_numpy_callable, custom_op_for)
-    return function in _APPENDS or (
-        name not in ADAPTERS and not any(test(function) for test in tests)
-    )
+    return function in _APPENDS or (name not in ADAPTERS and not any(test(function) for test in tests))
 
 
 def _makes_an_error_in_a_side(state: State, function: Any) -> bool:

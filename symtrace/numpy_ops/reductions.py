@@ -138,6 +138,8 @@ def reduce(
     """The core's reductions have no mask and no initial value."""
     axes, mask = axes_of(a, axis), counted(a, where, skips_nan)
     if ufunc.identity is not None:
+        if dtype is None and type(ufunc.identity) is int and not np.can_cast(a.dtype, b.dtype):
+            raise NoRule  # For a narrower `out=`, NumPy casts what it has so far, when its buffer is full.
         dtype = BOOL if type(ufunc.identity) is bool else b.dtype if dtype is None else dtype
         result = b.reduce(ufunc, only(b, a, mask, ufunc.identity).astype(dtype), axes, keepdims)
         return result if initial is None else b.map(ufunc, b.array(initial, dtype), result)

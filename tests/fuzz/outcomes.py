@@ -58,7 +58,13 @@ def _record(label, value, seen, arrays, holders):
     elif isinstance(value, Box | Point):
         _record(f"vars({label})", vars(value), seen, arrays, holders)
     elif isinstance(value, types.FunctionType):
-        _record(f"cells of {label}", [cell.cell_contents for cell in value.__closure__ or ()], seen, arrays, holders)
+        _record(
+            f"cells of {label}",
+            [cell.cell_contents for cell in value.__closure__ or ()],
+            seen,
+            arrays,
+            holders,
+        )
     elif isinstance(value, tuple | list | dict):
         items = value if isinstance(value, dict) else dict(enumerate(value))
         seen[f"keys of {label}"] = repr(list(items))

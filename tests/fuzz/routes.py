@@ -13,8 +13,8 @@ from unittest import mock
 import numpy as np
 
 import symtrace as st
-from symtrace.ir.program import walk
 from symtrace.backends.selection import compile_program
+from symtrace.ir.program import walk
 from symtrace.jitting.parts import payoff
 from symtrace.transforms.functionalize import functionalize
 from symtrace.transforms.reinplace import reinplace

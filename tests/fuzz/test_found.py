@@ -13,6 +13,10 @@ from tests.fuzz.routes import ROUTES
 
 # Each is a body, and then its calls.
 FOUND = {
+    "a sum of floats into an array of integers, in a loop": (
+        "for i in range(k):\n np.sum(a, 1, out=c)",
+        "a = array((2, 2), 'f8', 13); c = array((2,), 'i4'); k = 2",
+    ),
     "an inner loop's first item, with which the outer loop is left": (
         "for x in c:\n for i in range(1, k):\n  return i",
         "c = array((3,)); k = 3",

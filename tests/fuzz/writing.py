@@ -90,7 +90,11 @@ class Writer:
         keepers = self.tried(KEEPERS) or self.tried(KEEPERS[:1]) or "pass"
         lines = [*self.loop(0), *self.block(self.random.randint(0, 2), depth=1, in_loop=False)]
         used = words("\n".join(lines))
-        kept = [name for name in words(keepers.replace("'", ".")) & used if name in _KEPT and self.random.random() < 0.8]
+        kept = [
+            name
+            for name in words(keepers.replace("'", ".")) & used
+            if name in _KEPT and self.random.random() < 0.8
+        ]
         return "\n".join([keepers, *lines, f"return {', '.join([*sorted(kept), self.names[-1]])}"])
 
     def block(self, length, depth, in_loop):

@@ -13,7 +13,6 @@ from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Program, Region, Value, symbols_in, walk
 from symtrace.ir.spec import is_fixed
 from symtrace.ir.trees import leaves
-from symtrace.loops.ir.statements import WholeLoop
 from symtrace.loops.schedule import Schedule
 from symtrace.loops.whole.planning import BLOCK, inputs_of
 from symtrace.numpy_ops.indexing import GETITEM, SETITEM
@@ -24,7 +23,7 @@ _MIN_NODES, _MAX_NODES = 3, 300
 
 
 class SmallBlock:
-    """`entry` takes the `inputs`, and returns the `results`, or None to have the block run the usual way."""
+    """It takes the `inputs`, and returns the `results`, or None to have the block run the usual way."""
 
     def __init__(self, schedule: Schedule, nodes: Sequence[Node], may_give_up: Collection[Node]) -> None:
         self._schedule, self._may_give_up, self._calls = schedule, may_give_up, 0
@@ -35,36 +34,29 @@ class SmallBlock:
             BLOCK, (), {}, self.results, nodes[0].line, regions=(Region([], [*nodes], self.results),)
         )
         self.inputs = inputs_of(self._node)
-        self.entry: Callable[..., Any] = self._count
+        self.publish: Callable[[Any], None] = _decline  # is given what to call in its place
 
-    def _count(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: Any) -> Any:
         self._calls += 1
         if self._calls < CALLS_TO_WAIT:
             return None
-        loop = self._schedule.plan_block(self._node)
-        self.entry = _decline
+        loop, function = self._schedule.plan_block(self._node), _decline
         if loop is not None and loop.inputs == self.inputs:
-            self.entry = _Compiled(self, loop, self._may_give_up).dispatch
-        return self.entry(*inputs)
+            function = _Compiled(loop, self._may_give_up, self.publish).dispatch
+        self.publish(function)
+        return function(*inputs)
 
 
 class _Compiled(CompiledLoop):
-    def __init__(self, block: SmallBlock, loop: WholeLoop, may_give_up: Collection[Node]) -> None:
-        super().__init__(loop, may_give_up)
-        self._block, self._ordered = block, [loop.values.index(value) for value in loop.c_ordered]
-
     def dispatch(self, *inputs: Any) -> Any:
-        if not all(inputs[place].flags.c_contiguous for place in self._ordered):
-            return None
-        result = super().dispatch(*inputs)
-        self._block.entry = self.entry
-        return result
+        ordered = (inputs[self.loop.values.index(value)] for value in self.loop.c_ordered)
+        return super().dispatch(*inputs) if all(array.flags.c_contiguous for array in ordered) else None
 
     def resume(self, exit: Exit, arguments: Sequence[Any]) -> Any:
         return super().resume(exit, arguments) if exit.levels else None
 
 
-def _decline(*_: Any) -> None:
+def _decline(*_: Any) -> Any:
     return None
 
 

@@ -84,10 +84,11 @@ class NativeTarget(Target):
             return self._steps.write_block(w, nodes, needed_later)
         block = SmallBlock(self._schedule, nodes, w.before_effects)
         sizes = " + ".join(" * ".join(map(w.operand, shape)) for shape in shapes) or "0"
-        done = w.assign("done", "None")
+        name, done = w.refer(block, "small"), w.assign("done", "None")
+        block.publish = partial(w.namespace.__setitem__, name)
         names = ", ".join(map(w.local, block.results))
         with w.block(f"if {sizes} <= {MAX_ELEMENTS}:", scoped=True):
-            w.line(f"{done} = {w.refer(block, 'small')}.entry({', '.join(map(w.operand, block.inputs))})")
+            w.line(f"{done} = {name}({', '.join(map(w.operand, block.inputs))})")
             w.user_lines[len(w.lines)] = None
         with w.block(f"if {done} is None:", scoped=True):
             self._steps.write_block(w, nodes, needed_later)
@@ -116,8 +117,9 @@ class NativeTarget(Target):
         for array, mask in loop.masks.items():
             w.line(f"{mask.name} = {w.journal}.mask({array.name})")
         may_give_up = set(walk([loop.control.node])) if w.journal else w.before_effects
-        self._loops[name := w.refer(CompiledLoop(loop, may_give_up), "loop")] = loop
-        call = f"{name}.entry({', '.join(map(w.operand, loop.inputs))})"
+        self._loops[name := w.fresh("loop")] = loop
+        w.namespace[name] = CompiledLoop(loop, may_give_up, partial(w.namespace.__setitem__, name)).dispatch
+        call = f"{name}({', '.join(map(w.operand, loop.inputs))})"
         w.line(f"[{', '.join(map(w.local, node.results))}] = {call}" if node.results else call)
         w.user_lines[len(w.lines)] = None  # The loop names the line inside it that raised.
         w.bind_sizes(node)

@@ -114,7 +114,7 @@ def inputs_of(node: Node) -> list[Any]:
     operands, values = node.operands(), list(dict.fromkeys(node.reads()))
     paths = dict.fromkeys(operand for operand in operands if type(operand) is Path)
     sizes = [size for value in (*values, *node.defines()) for size in getattr(value, "shape", ())]
-    symbols = set(symbols_in([*operands, *sizes])).difference(node.defines())
+    symbols = set(symbols_in([*operands, *sizes])).difference(*(inner.defines() for inner in walk([node])))
     return [*values, *paths, *sorted(symbols, key=str)]
 
 

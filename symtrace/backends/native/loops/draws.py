@@ -3,6 +3,7 @@
 import ctypes
 import math
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial, reduce
@@ -37,7 +38,7 @@ _OF_INTEGERS, _OF_NORMALS = ("integers", "randint"), ("standard_normal", "randn"
 @cache
 def _has_functions() -> bool:
     """NumPy documents that this module exports them."""
-    library = ctypes.CDLL(np.random._generator.__file__)
+    library = ctypes.CDLL(sys.modules[np.random.Generator.__module__].__file__)
     names = [f"random_{name}" for name in _FUNCTIONS.split()]
     for name in filter(partial(hasattr, library), names):
         provide(name, partial(int, ctypes.cast(library[name], ctypes.c_void_p).value or 0))

@@ -37,14 +37,15 @@ _MAX_BORROWED = 64
 
 
 class CompiledLoop:
-    """Call `entry` with the loop's inputs. It returns the loop's results.
+    """`dispatch` takes the loop's inputs, and returns its results.
 
-    It is the machine code of the latest variant for contiguous arrays, which passes others to `dispatch`.
+    `publish` is given machine code to call in its place, which passes on the calls that do not suit it.
     """
 
-    def __init__(self, loop: WholeLoop, may_give_up: Collection[Node] = ()) -> None:
-        self.loop, self.may_give_up = loop, may_give_up
-        self.entry: Callable[..., Any] = self.dispatch
+    def __init__(
+        self, loop: WholeLoop, may_give_up: Collection[Node], publish: Callable[[Any], None]
+    ) -> None:
+        self.loop, self.may_give_up, self._publish = loop, may_give_up, publish
         self._stored = [loop.values.index(value) for value in loop.stored]
         self.variants: dict[tuple[Layout, ...], Callable[..., Any]] = {}
         self._resumers: dict[Exit, Callable[..., Sequence[Any]]] = {}
@@ -65,7 +66,7 @@ class CompiledLoop:
             for value, layout in zip(self.loop.values, layouts, strict=True)
             if value.ndim
         ):
-            self.entry = self.variants[layouts]
+            self._publish(self.variants[layouts])
         return self.variants[layouts](*inputs)
 
     def resume(self, exit: Exit, arguments: Sequence[Any]) -> Any:
