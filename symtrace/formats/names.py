@@ -42,6 +42,7 @@ OBJECTS: dict[str, Any] = {
     **{f"numpy.{cls.__name__}": cls for cls in (*np.sctypeDict.values(), np.ndarray, np.memmap)},
     **{f"numpy.random.{cls.__name__}": cls for cls in effects.GENERATORS},
     **{f"symtrace.{cls.__name__}": cls for cls in SYM_TYPES.values()},
+    **{f"numpy.{cls.__name__}": cls for cls in (np.linalg.LinAlgError, np.exceptions.AxisError)},
     "numpy.array": np.array,
     **{f"{m.__name__}.{name}": getattr(m, name) for m in (np, math) for name in ("nan", "inf")},
     "numpy.no_value": np._NoValue,

@@ -201,6 +201,8 @@ def _pick_one(chosen: Selection, position: Any, size: Any) -> None:
     if env is not None and (env.region_depth or env.is_run_time(in_range.expr)):
         return chosen.unchecked()
     if not require(in_range):
+        if require((position >= 2**63) & (position < 2**64)):
+            raise OverflowError("Python int too large to convert to C long")  # as NumPy does
         raise impossible(
             f"index {size_text(position)} is out of bounds for an axis of size", (size,), error=IndexError
         )

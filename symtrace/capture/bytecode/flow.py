@@ -14,7 +14,7 @@ from symtrace.capture.bytecode.splitting import END, Block, Ending, blocks_of, v
 from symtrace.recorder import Line
 
 _FILLS_A_COMPREHENSION = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
-_DISCARDS = ("POP_TOP", "POP_ITER", "END_FOR")
+_DISCARDS = ("POP_TOP", "POP_ITER", "END_FOR", "POP_EXCEPT")
 _USED_AT_ONCE = ("<listcomp>", "<setcomp>", "<dictcomp>")
 
 

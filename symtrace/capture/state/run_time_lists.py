@@ -63,7 +63,8 @@ class _Items(Counted):
 
     def __next__(self) -> Any:
         self._check()
-        if not self._source.has_grown or self._source.is_up_to_data(self.count()):
+        is_row = self._source.types.lengths and type(self.count()) is int
+        if not (is_row or self._source.has_grown) or self._source.is_up_to_data(self.count()):
             self._source.give_up("is taken apart item by item")
         return super().__next__()
 
@@ -122,6 +123,9 @@ class RunTimeList(LazyList):
     def length(self) -> Any:
         if (counted := self._counted_length()) is not None:
             return counted
+        if self.types.lengths and type(self.types.lengths[0]) is int and self._first_length is None:
+            self._likes()  # so that a later change of length counts as news
+            return self.types.lengths[0]
         if type(self.operand) is not Path and not self.types.is_outside and not self._likes():
             return 0
         length = apply(lists.LENGTH, self.operand)

@@ -34,7 +34,7 @@ def is_always_c(node: Node) -> bool:
 
 def keeps_c_order(node: Node) -> bool:
     """Whether it does, given C-ordered operands. A gather makes the indexed axes the slowest."""
-    return node.op is not GETITEM
+    return node.op is not GETITEM or type(node.args[1]) is Value
 
 
 class _Form(NamedTuple):
