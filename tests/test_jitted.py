@@ -251,14 +251,14 @@ def test_an_on_guard_callback_can_forbid_a_guard(fallback):
 def test_explain_says_why_a_loop_unrolled():
     @st.jit
     def powers(x, count):
-        rows = []
+        rows = {}
         for i in range(count):
-            rows.append(x**i)
-        return np.stack(rows)
+            rows[i] = x**i
+        return np.stack(list(rows.values()))
 
     powers(np.ones(2), 2), powers(np.ones(2), 3)
     assert "remedy  The loop was unrolled because of test_jitted.py" in powers.explain()
-    assert "it changes a list" in powers.explain()
+    assert "on the iteration (hashed)" in powers.explain()
 
 
 @scenario(graphs=2)

@@ -38,9 +38,7 @@ def has_own_remedy(reason: str) -> bool:
 def remedy(reason: str, size: int | None = None) -> str:
     """`size` is the pinned value, if it is that of a size."""
     if cause := reason.partition(_UNROLLED)[2]:
-        return (
-            f"The loop was unrolled because of {cause}. Carry arrays and numbers instead, and index arrays."
-        )
+        return f"The loop was unrolled because of {cause}. Keep what varies in arrays, numbers and lists."
     reason = reason.partition(":")[0]
     if reason in _REMEDIES:
         return _REMEDIES[reason]

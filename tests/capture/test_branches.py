@@ -165,7 +165,9 @@ def test_it_is_one_loop_in_machine_code_and_prints_as_it_goes(monkeypatch):
     with contextlib.redirect_stdout(Watch()):
         fast(u, 100)
     assert len(set(states)) == 3
-    assert "    print(" in fast.graphs[0].compile("native").source.partition("# loop_0")[2].replace("#", " ")
+    assert " call print(" in fast.graphs[0].compile("native").source.partition("# loop_0")[2].replace(
+        "#", " "
+    )
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])

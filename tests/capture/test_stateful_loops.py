@@ -516,6 +516,19 @@ def test_a_handler_sees_the_error_that_numpy_raises_for_a_huge_index():
     return f, [(v(3), index) for index in (5, 2**63, 2**64, -(2**63) - 1, 1)]
 
 
+@scenario(graphs=1)
+def test_a_store_of_what_cannot_pass_through_a_loop_and_is_not_read():
+    box = types.SimpleNamespace()
+
+    def f(x):
+        for i, item in enumerate(x):
+            if item > 0:
+                box.best = {"place": i, "text": f"{item}"}
+        return x * 2
+
+    return f, [*((r(n),) for n in COUNTS), lambda: vars(box)]
+
+
 def test_a_handler_that_logs_its_error_sees_it(caplog):
     def f(x):
         for item in x:

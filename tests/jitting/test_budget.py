@@ -27,19 +27,19 @@ def compiled(jitted):
 
 
 def suppress_neighbours(points):
-    kept, rest = [], np.argsort(points)
+    kept, rest = {}, np.argsort(points)
     while rest.size:
         first, rest = rest[0], rest[1:]
-        kept.append(first)
+        kept[int(first)] = True
         rest = rest[abs(points[rest] - points[first]) > 0.05]
-    return kept
+    return list(kept)
 
 
 def history(x):
-    found = []
+    found = {}
     for i in range(len(x)):
-        found.append(x[i] * 2)
-    return found
+        found[i] = x[i] * 2
+    return list(found.values())
 
 
 def by_name(x):

@@ -146,18 +146,17 @@ def test_nodes_pay_for_the_python_and_the_arithmetic_around_them(low_limits, mon
 
 
 def history_for(x, n):
-    states = []
-    for _ in range(n):
-        x = x + 1
-        states.append(x)
-    return states[-1]
+    states = {}
+    for i in range(n):
+        states[i] = x = x + 1
+    return states[n - 1]
 
 
 def history_while(x, n):
-    states = []
+    states = {}
     while n > 0:
         n -= 1
-        states.append(x)
+        states[n] = x = x + 0
     return x + len(states)
 
 

@@ -132,17 +132,18 @@ def _then_effects(x, log):
     return root
 
 
-def _between_effects_and_a_branch(x, log):
+def _between_effects_and_a_check(x, log):
     log.append(len(x))
     x -= 1
     root = np.emath.sqrt(x) * 2
-    return root if abs(root).sum() > 0 else np.stack([root, root])
+    st.check(abs(root).sum() > 0)
+    return root
 
 
 @pytest.mark.usefixtures("careless_rule")
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("signs", [(1, -1, 1, -1), (-1, 1, -1)])
-@pytest.mark.parametrize("function", [_then_effects, _between_effects_and_a_branch])
+@pytest.mark.parametrize("function", [_then_effects, _between_effects_and_a_check])
 def test_jit_traces_again_without_a_rule_that_turns_out_wrong(backend, signs, function):
     fast = st.jit(function, backend=backend, fallback=False)
     for sign in signs:

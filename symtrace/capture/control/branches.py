@@ -121,7 +121,7 @@ def merge(
         else:
             older = shared_parts(a, b)
             a, b = records[0].flattened(a, older), records[1].flattened(b, older)
-            if stale := heap.stale_for(name, [a, b], older):
+            if (stale := heap.stale_for(name, [a, b], older)) is not None:
                 merged[name] = stale
                 continue
             layout = Layout(state, name, [a, b], older)

@@ -98,7 +98,7 @@ class LoopRegion:
     def _carry(self, name: Any, *later: Any) -> None:
         first = self._first(name)
         earlier = self._carried[name].layout.forms.values() if name in self._carried else ()
-        if stale := self._heap.stale_for(name, [first, *earlier, *later]):
+        if (stale := self._heap.stale_for(name, [first, *earlier, *later])) is not None:
             self._stale[name] = stale
             self._carried.pop(name, None)
             return
@@ -219,10 +219,10 @@ class LoopRegion:
             else:
                 expected = not forms or after[name] is before.get(name, UNBOUND)
             if type(name) is tuple:
-                is_stale = self._heap.stale_for(name, [self._first(name), after[name]])
+                is_stale = self._heap.stale_for(name, [self._first(name), after[name]]) is not None
                 if is_stale or not self._heap.is_read(name):
                     # Unless an iteration may leave it as it was, it is only a result.
-                    found += [name] * bool(is_stale or (not expected and form_of(UNBOUND) in forms))
+                    found += [name] * (is_stale or (not expected and form_of(UNBOUND) in forms))
                     continue
             found += [name] * (not expected)
             first = self._first(name) if name in self._carried or not expected else after[name]

@@ -125,7 +125,7 @@ class Budget:
         outer = [other for other in spots() if other.function != here.function]
         self._give_up(
             f"this loop {problem}",
-            "Loop over a range or an array, and write into an array in place of a list or an attribute.",
+            "Loop over a range or an array, and keep in it only arrays, numbers and lists of them.",
             [*outer, here._replace(is_iteration=True)],
         )
 

@@ -101,7 +101,9 @@ class TraceEnv(ShapeEnv):
         outer, self._is_pinning = self._is_pinning, type_of(expr) is not bool
         try:
             if self._is_pinning and self._is_up_to_data(expr) and not self._is_known(expr):
-                self.refuse_if_forward(f"Python needs a value that depends on data ({reason})")
+                self.refuse_if_forward(
+                    f"Python needs a value that depends on data or on the iteration ({reason})"
+                )
             value = super().pin(expr, reason)
         finally:
             self._is_pinning = outer

@@ -283,7 +283,9 @@ def test_running_out_of_memory_raises():
         whole(function, 2)(2**47)
 
 
-def test_a_python_loop_keeps_its_temporaries_and_compiles_the_loop_inside():
+def test_a_python_loop_keeps_its_temporaries_and_compiles_the_loop_inside(monkeypatch):
+    monkeypatch.setattr("symtrace.loops.whole.planning._MAX_NODES", 12)  # too few for the outer loop
+
     def function(x, fixed, count):
         def body(_, y):
             y = np.sort(y * 2 % 7) + np.sort(fixed[::-1])

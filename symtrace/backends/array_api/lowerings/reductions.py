@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.backends.array_api.adapters.standard import Unable
 from symtrace.backends.array_api.lowerings.table import Call, axes_of, lowers
 
 _OF_BOOLEANS = {"sum": "any", "max": "any", "prod": "all", "min": "all"}
@@ -25,9 +26,11 @@ def reduce(c: Call, name: str, a: Any, axis: Any, keepdims: Any = False) -> Any:
 
 @lowers("sum prod any all")
 def total(c: Call, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
-    return reduce(
-        c, c.op.name, c.array(a, bool) if c.op.name in ("any", "all") else c.operand(a), axis, keepdims
-    )
+    if c.op.name in ("any", "all"):
+        return reduce(c, c.op.name, c.array(a, bool), axis, keepdims)
+    if dtype is None and not np.can_cast(c.adapter.dtype(c.array(a)), c.dtype, "same_kind"):
+        raise Unable("not into an `out` of a narrower kind")  # NumPy rounds the sum so far, now and then.
+    return reduce(c, c.op.name, c.operand(a), axis, keepdims)
 
 
 @lowers("max min", real=True)

@@ -6,7 +6,7 @@ from functools import cache, partial
 import numpy as np
 
 from symtrace.backends.native.llvm.builder import I32, I64, PTR, Value
-from symtrace.backends.native.llvm.engine import capsule_pointer
+from symtrace.backends.native.llvm.capsules import capsule_pointer
 from symtrace.backends.native.vectormath import FUNCTIONS
 from symtrace.threads.uninterruptible import imported
 

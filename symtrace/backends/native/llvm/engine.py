@@ -39,10 +39,6 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.py_ob
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
 
-capsule_pointer: Callable[[object, bytes | None], int] = ctypes.PYFUNCTYPE(
-    ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
-)(("PyCapsule_GetPointer", ctypes.pythonapi))
-
 _providers: dict[str, Callable[[], int]] = {}
 _resolved: set[str] = set()
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from symtrace.backends.native.codegen.entry import DATA
 from symtrace.backends.native.llvm.builder import F64, I1, I32, I64, PTR, VOID, Builder, Value
-from symtrace.backends.native.llvm.engine import capsule_pointer, provide
+from symtrace.backends.native.llvm.capsules import capsule_pointer
+from symtrace.backends.native.llvm.engine import provide
 from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.objects import release
 from symtrace.backends.native.loops.state import State, form_of, registers_of

@@ -10,7 +10,8 @@ import numpy as np
 
 from symtrace.backends.native.codegen.entry import FLAGS, TYPE
 from symtrace.backends.native.llvm.builder import I32, I64, PTR, VOID, Builder, Type, Value
-from symtrace.backends.native.llvm.engine import capsule_pointer, provide
+from symtrace.backends.native.llvm.capsules import capsule_pointer
+from symtrace.backends.native.llvm.engine import provide
 from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.arrays import Strided, store
 from symtrace.backends.native.loops.messages import Form
