@@ -51,7 +51,7 @@ def _makes(items: list[Any], dtype: Any, rank: int) -> bool:
         array = np.array(items)
     except ValueError:
         return True
-    return bool(array.ndim == rank and dtype in (None, array.dtype))
+    return bool(array.ndim == rank and (dtype is None or dtype == array.dtype))
 
 
 def _reader(name: str, reference: Callable[..., Any], rule: Callable[..., Any], **traits: Any) -> Op:

@@ -43,6 +43,10 @@ class Spec:
     def of(cls, shape: Iterable[Any], dtype: np.dtype[Any], scalar: bool = False) -> "Spec":
         """A Spec from parts that are already valid."""
         spec = object.__new__(cls)
+        if (
+            scalar and not dtype.isnative and dtype.kind != "V"
+        ):  # A NumPy scalar has the machine's byte order.
+            dtype = dtype.newbyteorder("=")
         spec.shape, spec.dtype, spec.scalar, spec.hints = tuple(shape), dtype, scalar, {}
         return spec
 

@@ -93,8 +93,8 @@ class Symbols:
     def new_symbol(
         self, name: str, kind: type, role: Role, hint: Any = None, bounds: Interval | None = None
     ) -> Any:
-        while name in self._names:
-            name += "'"
+        while name in self._names:  # A number ends a long run of primes, which would be slow to search.
+            name += f"{len(self._names)}" if name.endswith("'''") else "'"
         self._names.add(name)
         expr = symbol(name, kind, nonnegative=bounds is not None and bounds.at_least(0))
         self.roles[expr] = role

@@ -53,17 +53,14 @@ def _stacked(
     loop = next((n for n in block if n.op is effects.FORI_LOOP and append in n.regions[0].nodes), None)
     if loop is None or loop.args[2] != 1 or whole not in block or whole.op is not lists.OF_WHOLE:
         return {}
+    if whole.args[1] != "array" or whole.sizes:
+        return {}
     result, known = whole.results, {made for node in block[block.index(making) :] for made in node.defines()}
     if type(item) is Value:
         is_kept = item.dtype == result.dtype and (item.scalar or written.isdisjoint(item.buffers))
     else:
         is_kept = is_expr(item) and type_of(item) is float and result.dtype == np.float64
-    if (
-        whole.args[1] != "array"
-        or whole.sizes
-        or not is_kept
-        or not known.isdisjoint(symbols_in(result.shape))
-    ):
+    if not is_kept or not known.isdisjoint(symbols_in(result.shape)):
         return {}
     stack = Value(f"{result.name}_stack", result.shape, result.dtype, False, (Buffer(),))
     position = subtract(loop.regions[0].parameters[0], as_expr(loop.args[0]))

@@ -320,6 +320,7 @@ def test_the_graph_saves_loads_and_pickles(function, tmp_path):
 
 @pytest.mark.parametrize("function", [stacked, roots, groups])
 def test_onnx_refuses_python_objects_and_array_api_holds_them(function, tmp_path):
+    pytest.importorskip("onnx")
     fast = st.jit(function, backend="numpy")
     fast(r(5, 3))
     with pytest.raises(st.SymtraceError, match=r"at test_stateful_loops\.py"):
@@ -527,6 +528,31 @@ def test_a_store_of_what_cannot_pass_through_a_loop_and_is_not_read():
         return x * 2
 
     return f, [*((r(n),) for n in COUNTS), lambda: vars(box)]
+
+
+@scenario()
+def test_an_array_of_items_that_only_together_make_a_float64():
+    def f(x):
+        items = []
+        for item in x:
+            items.append(item if item > 0 else 0)
+        return np.array(items)
+
+    return f, [(np.array(x, np.float32),) for x in ([1, -1], [-1, -1], [1, 1])]
+
+
+@scenario()
+def test_an_element_has_the_machines_byte_order():
+    return lambda x: (np.apply_along_axis(lambda p: p[0], 0, x), np.asarray(x[0, 0])), [
+        (r(2, 3).astype(">f8"),)
+    ]
+
+
+@scenario(graphs=1)
+def test_the_sum_of_a_list_of_floats():
+    return lambda x: max([float(item) for item in x]) + sum([float(item) for item in x]), [
+        (r(n),) for n in COUNTS
+    ]
 
 
 def test_a_handler_that_logs_its_error_sees_it(caplog):

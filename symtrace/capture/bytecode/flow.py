@@ -62,7 +62,7 @@ class Loop:
                     swapped = {depth - 1: depth + taken, depth + taken: depth - 1}
                     slots = frozenset(swapped.get(slot, slot) for slot in slots)
                 elif instruction.name in _DISCARDS:
-                    slots -= {depth - 1}
+                    slots -= set(range(depth + instruction.stack_effect(), depth))
                 elif slots and max(slots) >= depth + taken:
                     return True
                 depth += instruction.stack_effect()

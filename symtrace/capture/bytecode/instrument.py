@@ -15,6 +15,7 @@ from symtrace.capture.bytecode.opcodes import (
     HOOK_STACK,
     MARK,
     Rewriter,
+    with_builtins_called,
     with_iterators_taken,
     with_located_jumps,
 )
@@ -69,7 +70,7 @@ def flow_for_walking(code: CodeType, hooks: ModuleType) -> Flow | None:
 
 def _program_of(code: CodeType) -> Bytecode:
     program = Bytecode.from_code(code)
-    program[:] = with_iterators_taken(with_located_jumps(program))
+    program[:] = with_iterators_taken(with_located_jumps(with_builtins_called(program)))
     return program
 
 

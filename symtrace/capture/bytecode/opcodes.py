@@ -161,6 +161,18 @@ def with_iterators_taken(items: list[Any]) -> list[Any]:
     return found
 
 
+def with_builtins_called(items: Iterable[Any]) -> list[Any]:
+    """From Python 3.14, `any` of a generator expression is inlined, behind a test that this makes fail."""
+    return [
+        Instr("LOAD_CONST", None, location=item.location)
+        if type(item) is Instr
+        and item.name == "LOAD_COMMON_CONSTANT"
+        and "BUILTIN" in getattr(item.arg, "name", "")
+        else item
+        for item in items
+    ]
+
+
 def single_steps(instruction: Instr) -> list[Instr]:
     """Instructions that each do one thing, and borrow nothing."""
     name, arg = instruction.name.replace("_BORROW", ""), instruction.arg
@@ -178,12 +190,13 @@ def single_steps(instruction: Instr) -> list[Instr]:
 
 
 def with_located_jumps(items: Iterable[Any]) -> list[Any]:
-    """A jump back that ends an iteration may have no line. It takes that of the place where it lands."""
+    """A jump back to a `for`, and one that has no line, take the line of the place where they land."""
     found = list(items)
     for place, item in enumerate(found):
-        if type(item) is Instr and item.lineno is None and "JUMP_BACKWARD" in item.name:
-            landing = (i for i in found[found.index(item.arg) :] if type(i) is Instr and i.lineno is not None)
-            found[place] = Instr(item.name, item.arg, location=next(landing, item).location)
+        if type(item) is Instr and "JUMP_BACKWARD" in item.name:
+            later = (i for i in found[found.index(item.arg) :] if type(i) is Instr and i.lineno is not None)
+            if (landing := next(later, item)).name == "FOR_ITER" or item.lineno is None:
+                found[place] = Instr(item.name, item.arg, location=landing.location)
     return found
 
 

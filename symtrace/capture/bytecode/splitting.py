@@ -106,7 +106,11 @@ def _split(items: Sequence[Any]) -> list[Block]:
                 or labels
                 or last.has_jump()
                 or last.is_final()
-                or (last.name.startswith(_ENDS_A_STATEMENT) and last.lineno != item.lineno)
+                or (
+                    last.name.startswith(_ENDS_A_STATEMENT)
+                    and last.lineno != item.lineno
+                    and not item.is_uncond_jump()
+                )
                 or last.name in ("RESUME", "NOP")
                 or (last.name in CALLS and (item.name.startswith(_TAKE_A_RESULT) or last.lineno in choosing))
                 or "FOR_ITER" in (item.name, after if item.name == "GET_ITER" else None)
