@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ _ITERATED = {
     **_each("permutations combinations combinations_with_replacement", slice(1)),
     "reduce": slice(1, 2),
 }
+_FILL = _each("extend extendleft update")
 _TAKE_A_MAPPING = _each("dict OrderedDict update")
 # These keep an argument without looking at it, so that a lazy list can stay one.
 _ONLY_KEEP = _each("append appendleft insert setdefault get pop partial SimpleNamespace __init__")
@@ -73,6 +75,8 @@ def prepared(state: State, name: str, receiver: Any, args: Args, kwargs: Keyword
             return [getattr(arg, name)()]  # one branch on data, for any length
         if place in iterated:
             arg = coercions.iterable(state, arg)
+        if name in _FILL and isinstance(arg, Iterator):
+            return coercions.stored_as_they_come(state, receiver, arg)
         if name == "join":
             return list(arg)
         if isinstance(receiver, (np.generic, *kinds.VALUE_CLASSES)):

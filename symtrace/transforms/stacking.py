@@ -55,6 +55,8 @@ def _stacked(
         return {}
     if whole.args[1] != "array" or whole.sizes:
         return {}
+    if loop.raises is not Raises.NEVER and not all(n.is_nonnegative for n in symbols_in(loop.args[:2])):
+        return {}  # A count that is no size may be vast, in a loop that an error is meant to end.
     result, known = whole.results, {made for node in block[block.index(making) :] for made in node.defines()}
     if type(item) is Value:
         is_kept = item.dtype == result.dtype and (item.scalar or written.isdisjoint(item.buffers))

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import itertools
 import logging
 import math
 import pickle
@@ -553,6 +554,90 @@ def test_the_sum_of_a_list_of_floats():
     return lambda x: max([float(item) for item in x]) + sum([float(item) for item in x]), [
         (r(n),) for n in COUNTS
     ]
+
+
+@scenario()
+def test_a_slice_of_a_row_has_its_own_length():
+    def f(table):
+        return len(table[0][1:]), [[2 * item for item in row[1:]] for row in table]
+
+    return f, [(r(n, 3).tolist(),) for n in (20, 30)]
+
+
+def reject():
+    raise ValueError
+
+
+@scenario()
+def test_a_call_that_always_raises_in_a_branch_of_a_try():
+    def f(x):
+        failures = 0
+        for item in x:
+            try:
+                if item > 1:
+                    reject()
+            except ValueError:
+                failures += 1
+        return failures
+
+    return f, [(r(n),) for n in COUNTS]
+
+
+@scenario()
+def test_any_leaves_the_rest_of_a_generator():
+    def f(x):
+        tests = (item > 1 for row in x for item in row)
+        return any(tests), len(list(tests))
+
+    return f, [(r(n, 3),) for n in COUNTS]
+
+
+@scenario()
+def test_a_list_that_an_iterator_holds_too():
+    def f(x):
+        mine = [0.0, 0.0]
+        buffers = itertools.cycle([mine])
+        if x[0] > 9:
+            mine = [1.0, 1.0]
+        next(buffers)[1] = 5.0
+        return mine
+
+    return f, [(v(3),), (v(3) + 10,)]
+
+
+@scenario()
+def test_an_argument_that_is_a_row_of_another():
+    def f(table, row, is_appended):
+        if is_appended:
+            row.append(2.0)
+            return len(table[0])
+        row[0] = 1j
+        return np.array(table) * 2
+
+    tables = [[[1.0] for _ in range(20)] for _ in range(4)]
+    return f, [(table, table[0] if n % 2 else [1.0], n < 2) for n, table in enumerate(tables)]
+
+
+@scenario()
+def test_items_that_a_generator_gave_before_its_error_stay():
+    def f(x, out, way):
+        roots = (math.sqrt(x[i]) for i in range(3))
+        if way == "+=":
+            out += roots
+        else:
+            out.extend(roots)
+
+    return f, [
+        (np.array([1.0, 4, -1]), kind(), way) for kind in (list, collections.deque) for way in ("+=", "")
+    ]
+
+
+@scenario()
+def test_a_vast_loop_that_an_error_ends():
+    def f(count):
+        return np.array([1.0 / (100 - i) for i in range(count)])
+
+    return f, [(50,), (10**15,)]
 
 
 def test_a_handler_that_logs_its_error_sees_it(caplog):

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from symtrace.capture.bytecode.flow import NoRegion
+from symtrace.capture.bytecode.tracebacks import is_the_programs
 from symtrace.capture.control.branches import RAISED, Raised, merge
 from symtrace.capture.control.changes import Heap
 from symtrace.capture.state.forms import Frame
 from symtrace.capture.state.loading import State
 from symtrace.core import effects
+from symtrace.errors import TraceError
 from symtrace.ir.op import Raises
 from symtrace.ir.program import Node, walk
 from symtrace.ir.trees import leaves
@@ -24,8 +26,13 @@ def trace_protected(state: State, classes: Any, run: Callable[[], Frame], frame:
     if not all(isinstance(cls, type) and issubclass(cls, Exception) for cls in classes):
         raise NoRegion("it has a `try` that catches more than errors", heap.line)
     tracer, first_symbol = state.tracer, len(state.env.roles)
-    with tracer.region(TRUE) as nodes:
-        after = run()
+    try:
+        with tracer.region(TRUE) as nodes:
+            after = run()
+    except Exception as error:
+        if isinstance(error, TraceError) or not is_the_programs(error):
+            raise
+        raise NoRegion("a statement in a `try` always raises", heap.line) from None
     sees_all = any(issubclass(error, classes) for error in _OF_ARITHMETIC)
 
     def may_raise(node: Node) -> bool:

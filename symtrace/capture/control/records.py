@@ -4,10 +4,12 @@ Nothing can tell, if only the one variable leads to it. Its fields travel as a t
 """
 
 import functools
+import gc
 import operator
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from symtrace.capture import kinds
 from symtrace.capture.control.changes import Heap, Snapshot, entries_of
 from symtrace.capture.proxies.array import SymArray
 from symtrace.capture.state.forms import Choice, Frame
@@ -25,6 +27,14 @@ class _NotARecord(Exception):
     pass
 
 
+class _Census(Snapshot):
+    """It looks inside iterators and generators too, which may hold an object that a variable holds."""
+
+    def _parts(self, value: Any) -> list[Any] | None:
+        parts = super()._parts(value)
+        return gc.get_referents(value) if parts is None and not kinds.is_own(type(value)) else parts
+
+
 class Records:
     """For the variables and places at one end of a region."""
 
@@ -37,7 +47,7 @@ class Records:
         roots = [*frame.values(), *self._heap.surroundings, state.births.calls[-1][1]]
         roots += [value for place, value in state.stored.items() if place not in frame]
         roots += [mirror.held for mirror in state.mirrors.values() if type(mirror.operand) is Path]
-        return Snapshot(state, roots).references
+        return _Census(state, roots).references
 
     def flattened(self, value: Any, older: Collection[int] = ()) -> Any:
         """With fields in the place of each object, if that can be. The `older` ones pass as they are."""

@@ -18,7 +18,7 @@ from symtrace.capture.state.forms import Choice, decided
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.outside import ABSENT
 from symtrace.capture.state.stores import cell_contents
-from symtrace.recorder import Line, user_line
+from symtrace.recorder import Line, refuse, user_line
 
 _EACH: types.CodeType = (item for item in ()).gi_code  # type: ignore[attr-defined,var-annotated]
 
@@ -48,16 +48,23 @@ def for_each(state: State, values: Any, take: Callable[[Any], Any], may_stop: bo
         return
     generator, function, iterator = state.last_generator
     if values is generator:
-        generator.close()
+        state.last_generator = ABSENT, None, None
+        if not may_stop:
+            generator.close()
         code, namespace, cells = original_of(function.__code__), function.__globals__, function.__closure__
     else:
         code, namespace, cells, iterator = _each_at(user_line()), {}, None, counted(values)
     assert code is not None
+    items = counted(iterator)
     copy = instrumented(eager(code, may_stop), state.tracer.hooks).code
     try:
         state.tracer.call(types.FunctionType(copy, namespace, closure=cells), iterator, take)
     except StopIteration as error:
         raise RuntimeError("generator raised StopIteration") from error
+    if may_stop and items is not None:
+        items.spend(
+            functools.partial(refuse, "what `any` or `all` has left of an iterator is used", "Use a list.")
+        )
 
 
 def fold(state: State, builtin: Any, values: Any, first: Any, step: Callable[[Any, Any], Any]) -> Any:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from symtrace.capture.proxies.proxies import apparent_type
@@ -81,3 +81,10 @@ def _calling(state: State, step: Callable[[int], Any], end: Any) -> Any:
             if in_doubt > _MAX_IN_DOUBT:
                 refuse("a branch or loop body cannot tell where an iteration ends", "Iterate over a range.")
         yield item
+
+
+def stored_as_they_come(state: State, container: Any, items: Iterator[Any]) -> Iterator[Any]:
+    """For compiled code that puts `items` in a container. If making one raises, the earlier ones stay."""
+    for item in items:
+        yield item
+        state.synchronize(container)

@@ -6,7 +6,7 @@ import operator
 import types
 import typing
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NoReturn
@@ -20,6 +20,7 @@ from symtrace.capture.proxies.dispatch import is_index_trick, subscript_index_tr
 from symtrace.capture.proxies.proxies import apparent_type, as_python
 from symtrace.capture.proxies.sequences import LazyList
 from symtrace.capture.proxies.text import SymText
+from symtrace.capture.semantics import coercions
 from symtrace.capture.semantics.attributes import attributes_of, get_attribute, special_method
 from symtrace.capture.semantics.coercions import iterable, truth
 from symtrace.capture.semantics.formatting import text
@@ -96,6 +97,8 @@ def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False) -> A
             return array_operators.binary(name, left, right)
     if name in _MIRRORED and isinstance(left, (list, tuple, dict)):
         check_comparable(state, left, right)
+    if in_place and id(left) in state.mirrors and isinstance(right, Iterator):
+        right = coercions.stored_as_they_come(state, left, right)
     result = function(left, right)
     if in_place:
         state.synchronize(left)

@@ -63,7 +63,7 @@ class _Items(Counted):
 
     def __next__(self) -> Any:
         self._check()
-        is_row = self._source.types.lengths and type(self.count()) is int
+        is_row = self._source.is_row and type(self.count()) is int
         if not (is_row or self._source.has_grown) or self._source.is_up_to_data(self.count()):
             self._source.give_up("is taken apart item by item")
         return super().__next__()
@@ -77,6 +77,7 @@ class RunTimeList(LazyList):
     """`site` is how the plan knows it. Sizes younger than `first_symbol` differ from item to item."""
 
     has_count = True
+    is_row = False  # an item of another, whose items may have a common length
 
     def __init__(
         self, state: State, site: Hashable, operand: Any, types: ItemTypes, first_symbol: int, length: Any
@@ -123,7 +124,7 @@ class RunTimeList(LazyList):
     def length(self) -> Any:
         if (counted := self._counted_length()) is not None:
             return counted
-        if self.types.lengths and type(self.types.lengths[0]) is int and self._first_length is None:
+        if self.is_row and type(self.types.lengths[0]) is int:
             self._likes()  # so that a later change of length counts as news
             return self.types.lengths[0]
         if type(self.operand) is not Path and not self.types.is_outside and not self._likes():
@@ -179,9 +180,9 @@ class RunTimeList(LazyList):
             state.has_regions = True
             return like and tuple(self._read((*keys, place), part) for place, part in enumerate(like[1:]))
         if type(like) is ItemTypes:
-            state.reads_inner_lists |= like.root.is_outside
             operand = apply(lists.ITEM, self.operand, keys, list)._value
             inner = RunTimeList(state, self.site, operand, like, self._first_symbol, None)
+            inner.is_row = type(keys[-1]) is not slice
             state.doubles.note(inner)
             return inner
         if is_array_like(like):
@@ -333,7 +334,7 @@ class _FromOutside(RunTimeList):
         if type(like) is not tuple or is_array_like(like):
             return like
         types = ItemTypes(self._state, -1)
-        types.is_outside, types.lengths = True, [like[2]]
+        types.is_outside, types.lengths, self._state.reads_inner_lists = True, [like[2]], True
         for inner in like[1]:
             types.add(self._traced(inner))
         return types
@@ -442,7 +443,7 @@ def settle_lists(state: State) -> None:
     plan.lists |= (wrong := {site: False for buffer, site in state.items_read.items() if buffer in written})
     outside = [one.held for one in state.outside.values() if type(one.original) is list]
     # No guard keeps an inner list apart from the others.
-    if state.reads_inner_lists and state.identity_matters and len(outside) > 1:
+    if state.reads_inner_lists and state.needs_identities() and len(outside) > 1:
         plan.lists |= (wrong := {held.site: False for held in outside if isinstance(held, RunTimeList)})
     if wrong:
         plan.restart()

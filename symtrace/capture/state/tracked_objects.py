@@ -187,12 +187,14 @@ class Ledger:
                 if id(container) in self.item_types:
                     self.item_types[id(container)].root.forget()
 
+    def needs_identities(self) -> bool:
+        held = (found.held for found in self.outside.values())
+        return self.identity_matters or any(isinstance(one, LazyList) and one.appended for one in held)
+
     def guard_identities(self) -> None:
         """Objects that were distinct must stay so, or a store to one or a test of identity would differ."""
         groups: dict[Any, dict[Path, None]] = collections.defaultdict(dict)
-        changed = self.identity_matters or any(
-            getattr(o.held, "appended", None) for o in self.outside.values() if isinstance(o.held, LazyList)
-        )
+        changed = self.needs_identities()
         for found in self.outside.values():
             by_contents = isinstance(found.original, (*kinds.CONTAINERS, types.CellType))
             if found.group is not None and (changed or not by_contents):
