@@ -110,6 +110,8 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
             axis = [*args[1:], kwargs.get("axis", None if kwargs else 0)][0]
             if (joined_up := args[0].joined(function.__name__, axis)) is not None:
                 return joined_up
+        if function in _JOINERS and args and type(args[0]) in (list, tuple):
+            args = [as_array_like(part) if type(part) is RunTimeList else part for part in args[0]], *args[1:]
         if (
             id(function) in (_CONVERT_FIRST if is_run_time else _REDUCTIONS)
             and args

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.core.operands import NoRule, is_array, probe, with_shapes
-from symtrace.core.shapes import Shape, larger, new_shape
+from symtrace.core.shapes import Shape, broadcast, larger, new_shape
 from symtrace.core.table import define, defined_once, positional_names, verified
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.program import OBJECT
@@ -260,10 +260,11 @@ def _example_draw(kind: type, name: str, /, **given: Any) -> Any:
 
 
 def _one_draw(kind: type, name: str, given: dict[str, Any]) -> Any:
-    """With no size, scalar parameters give a scalar."""
-    if any(isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) for value in given.values()):
+    """With no size, there is a draw for each element of the parameters, which broadcast."""
+    if is_array(given.get("out")) or any(isinstance(value, (list, tuple, range)) for value in given.values()):
         raise NoRule
-    return with_shapes(_example_draw(kind, name, **given), [()])
+    shape, _ = broadcast((), *(value.shape for value in given.values() if is_array(value)))
+    return with_shapes(_example_draw(kind, name, **given), [shape])
 
 
 def _population(value: Any) -> Shape:

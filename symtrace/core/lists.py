@@ -19,9 +19,16 @@ from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.program import Buffer, Node, Value, walk
 from symtrace.ir.spec import Spec
 
+
+def _indices(items: list[Any]) -> Any:
+    """Integers as an index array. If some are too large for one, NumPy says so."""
+    array = np.array(items)
+    return array.astype(np.intp, copy=False) if array.dtype.kind in "iu" or not items else array[items]
+
+
 _JOINERS = ("array", "stack", "concatenate", "vstack", "hstack", "column_stack")
 WHOLE: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name in _JOINERS}
-WHOLE |= {"min": min, "max": max, "sum": sum}
+WHOLE |= {"min": min, "max": max, "sum": sum, "indices": _indices}
 
 
 def _result(like: Any, aliasing: Aliasing) -> Prediction:

@@ -640,6 +640,148 @@ def test_a_vast_loop_that_an_error_ends():
     return f, [(50,), (10**15,)]
 
 
+def family():
+    class Base:
+        count = 0
+
+        @property
+        def level(self):
+            return 2.0
+
+    return Base, type("Sub", (Base,), {})
+
+
+@scenario()
+def test_a_loop_reads_through_an_instance_what_it_stores_on_the_class():
+    base, sub = family()
+    instance = sub()
+
+    def f(x):
+        total = 0
+        for item in x:
+            total += instance.count + sub.count
+            base.count = int(item)
+        return total
+
+    return f, [(v(n),) for n in COUNTS]
+
+
+@scenario()
+def test_a_region_starts_from_what_the_call_has_stored_on_the_class():
+    base, sub = family()
+
+    def f(x, first, second):
+        base.count = 100
+        if x[0] > 5:
+            first.count = 1
+        for _ in x:
+            second.count += 1
+        return first.count, second.count
+
+    return f, [(v(n) + n, sub(), base()) for n in (2, 9, 3)]
+
+
+@scenario()
+def test_a_store_that_is_not_reached_leaves_a_property():
+    base, _ = family()
+    instance = base()
+
+    def f(x):
+        if x[0] > 5:
+            base.level = 4.0
+        return instance.level
+
+    return f, [(v(3),), (v(3) + 9,)]
+
+
+@scenario()
+def test_a_store_on_a_metaclass_shows_through_its_classes():
+    meta = type("Meta", (type,), {"count": 0})
+    cls = meta("Class", (), {})
+
+    def f(x):
+        meta.count += 1
+        return x * cls.count
+
+    return f, [(v(3),), (v(3),)]
+
+
+@scenario()
+def test_one_list_at_two_places_of_a_row():
+    def f(rows):
+        total = 0
+        for i in range(len(rows)):
+            rows[i][0].append(2.0)
+            total += len(rows[i][1])
+        return total
+
+    return f, [([(inner, inner) for inner in ([1.0] for _ in range(20))],)]
+
+
+@scenario()
+def test_an_appended_array_gets_another_shape():
+    def f(x):
+        out, array = [], np.zeros(4)
+        for _ in x:
+            out.append(array)
+        array.shape = 2, 2
+        return out[0].shape
+
+    return f, [(v(3),), (v(5),)]
+
+
+@scenario()
+def test_a_finaliser_sees_the_stores_before_it():
+    seen, box = [], types.SimpleNamespace(step=0)
+
+    class Resource:
+        def __del__(self):
+            seen.append(box.step)
+
+    def f(x):
+        for i in range(len(x)):
+            box.step = i
+            if x[i] > 3:
+                box.held = None
+
+    box.held = Resource()
+    return f, [(v(9),), lambda: seen]
+
+
+@scenario(graphs=1)
+def test_data_picks_from_a_list_outside_a_loop():
+    def f(x, xs, place):
+        return xs[x.argmin()] + xs[place] + [x[0], x[1]][int(x[0] > 0)]
+
+    return f, [(r(n), list(r(n)), n // 2) for n in (40, 50, 60)]
+
+
+@scenario(graphs=1)
+def test_lists_that_a_loop_has_filled_as_indices_and_rows():
+    def f(x):
+        places, place, halves = [], 0, []
+        for item in list(x[x > -9]):
+            place += item > 0
+            places.append(int(place) - 1)
+            halves.append(item / 2)
+        x += 1
+        return x[places], np.vstack((halves, x))
+
+    return f, [(r(n),) for n in COUNTS]
+
+
+@scenario(graphs=1)
+def test_draws_around_an_array_in_a_loop():
+    def f(x, rng, count):
+        chain = []
+        for _ in range(count):
+            x = rng.normal(x, np.arange(2.0)[:, None, None]).mean(0)
+            chain.append(x)
+        return chain
+
+    return f, [(r(n, 2), np.random.RandomState(n), n) for n in COUNTS]
+
+
 def test_a_handler_that_logs_its_error_sees_it(caplog):
     def f(x):
         for item in x:

@@ -188,6 +188,10 @@ def _prod(state: State, values: Any, /, *, start: Any = 1) -> Any:
     return functools.reduce(lambda total, item: protocols.binary(state, total, item, "mul"), items, start)
 
 
+# Machine code has no form for these. As a node, such a call leaves the rest of its loop compiled.
+_OF_PYTHONS_OWN = ("hypot", "gamma", "lgamma", "asinh", "acosh", "atanh", "degrees", "radians", "remainder")
+
+
 def _math_function(function: Callable[..., Any]) -> None:
     name, is_real = function.__name__, function.__module__ == "math"
     takes_ints = name in ("gcd", "lcm", "comb", "perm", "factorial", "isqrt")
@@ -214,7 +218,9 @@ def _math_function(function: Callable[..., Any]) -> None:
         if is_real and not kwargs and all(map(is_number, args)):
             if name in ("gcd", "lcm") and len(args) > 2:
                 return functools.reduce(lambda a, b: scalars.math_call(name, a, b), args)
-            if (name, len(args)) in MATH:
+            if (name, len(args)) in MATH and not (
+                name in _OF_PYTHONS_OWN and state.tracer.plan.nesting and state.tracer.may_change_objects
+            ):
                 return scalars.math_call(name, *args)
         return _at_replay(function, *args, **kwargs)
 

@@ -179,9 +179,11 @@ def _list(state: State, values: Any = (), /) -> Any:
         return values[:]
     if not state.tracer.may_change_objects:
         return list(coercions.iterable(state, values))
-    is_generator = type(values) is types.GeneratorType and is_loop(state, values)
-    made = made_list(state, [] if is_generator else list(coercions.iterable(state, values)), user_line())
-    if is_generator:
+    count = values.shape[0] if is_array(values) and values.ndim else None
+    cannot_unroll = isinstance(count, Sym) and state.env.is_run_time(count.expr)
+    takes_a_loop = (cannot_unroll or type(values) is types.GeneratorType) and is_loop(state, values)
+    made = made_list(state, [] if takes_a_loop else list(coercions.iterable(state, values)), user_line())
+    if takes_a_loop:
         for_each(state, values, functools.partial(_append, made))
     return made
 

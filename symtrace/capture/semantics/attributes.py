@@ -395,7 +395,10 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
         raise AttributeError(f"cannot set attribute {name!r} of {type(original).__name__!r} object")
     if not given:
         get_attribute(state, owner, name)  # deleting what is not there raises
-    merged = state.stored.readers if isinstance(owner, type) and state.tracer.plan.has_merged else ()
+    if isinstance(owner, type) and issubclass(owner, type):
+        refuse(f"traced code sets .{name} of a metaclass", "Do that outside the traced function.")
+    may_have_merged = state.tracer.plan.has_merged or state.env.region_depth
+    merged = state.stored.readers if isinstance(owner, type) and may_have_merged else ()
     if any(other == name and key != id(original) for key, other in merged):
         problem = f"it sets .{name} of a class, which a branch on data may have set on an instance"
         refuse(problem, "Set it on the instance ahead of the branch.")
@@ -409,9 +412,14 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
     is_own = in_slot or name in plain_lookup(original, "__dict__")
     if is_own and state.is_there_already(value, (id(original), name), path.attribute(name)):
         return
-    is_computed = not is_own and runs_python(find_in_class(name, None, type(original)))
+    cls = original if isinstance(original, type) else type(original)
+    found = find_in_class(name, None, cls)
+    is_bound = cls is original and hasattr(type(found), "__get__") and type(found) is not types.FunctionType
 
     def read() -> Any:
-        return UNBOUND if is_computed else _read(state, original, name, path)
+        """UNBOUND unless it is plainly the owner's own value."""
+        if is_bound or (not is_own and found is not ABSENT) or is_stored_on_a_base(state, cls, name):
+            return UNBOUND
+        return _read(state, original, name, path)
 
     store(state, SET_ATTRIBUTE, original, path, name, value, read)

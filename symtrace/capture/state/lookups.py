@@ -51,7 +51,9 @@ def stored_on_class(state: State, cls: type, name: str, after: type | None = Non
 
 
 def is_stored_on_a_base(state: State, cls: type, name: str) -> bool:
-    return bool(state.stored) and any((id(base), name) in state.stored for base in cls.__mro__)
+    """A loop must learn that it has looked there, even if nothing is stored yet."""
+    may_be = bool(state.stored or state.env.region_depth)
+    return may_be and any((id(base), name) in state.stored for base in cls.__mro__)
 
 
 def refuse_if_customized(found: Any, method: str) -> None:

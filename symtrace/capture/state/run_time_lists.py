@@ -234,9 +234,10 @@ class RunTimeList(LazyList):
         return (np.dtype(dtype), [], 0) if known(length == 0) else None
 
     def as_array(self, dtype: Any = None, index: bool = False) -> Any:
-        if index:
-            whole = all(like is int or like is np.intp for like in self._likes())
-            dtype = np.intp if whole and not has_long_ints(self.types) else dtype
+        if index and all(like is int or like is np.intp for like in self._likes()):
+            return apply(
+                lists.OF_WHOLE, self.operand, "indices", (np.ndarray, np.dtype(np.intp), (self.length(),))
+            )
         if (form := self._array_form(dtype)) is None or (index and dtype is None and form[0].kind == "f"):
             return None
         like = np.ndarray, form[0], (form[2], *form[1])
@@ -334,7 +335,8 @@ class _FromOutside(RunTimeList):
         if type(like) is not tuple or is_array_like(like):
             return like
         types = ItemTypes(self._state, -1)
-        types.is_outside, types.lengths, self._state.reads_inner_lists = True, [like[2]], True
+        types.is_outside, types.lengths = True, [like[2]]
+        self._state.inner_lists += 1
         for inner in like[1]:
             types.add(self._traced(inner))
         return types
@@ -374,9 +376,11 @@ def can_be_picked_from(items: list[Any]) -> bool:
 
 
 def learn_if_picked_from(state: State, held: Any, key: Any) -> None:
-    """Starts again if a loop takes an item that varies from a list whose items are alike."""
+    """Starts again if an item that varies is taken from a list whose items are alike."""
     varies = isinstance(key, ArrayProxy) or (isinstance(key, Sym) and state.env.is_run_time(key.expr))
-    if not (varies and state.tracer.plan.nesting) or isinstance(held, RunTimeList):
+    # An argument as the key would cost a graph for each place in a long list.
+    varies |= isinstance(key, Sym) and len(getattr(state.outside.get(id(held)), "original", ())) > LONG
+    if not varies or isinstance(held, RunTimeList):
         return
     if id(held) in state.outside:
         original = state.outside[id(held)].original
@@ -392,7 +396,7 @@ def learn_if_picked_from(state: State, held: Any, key: Any) -> None:
             {tuple(map(expr_of, item.shape)) for item in held if is_array(item)} if type(held) is list else ()
         )
         is_alike = len(shapes) <= 1 and all(type(form) is not int and type(form) is not str for form in forms)
-    if is_alike and learn(state, held):
+    if is_alike and learn(state, held, True):
         state.tracer.plan.restart()
 
 
@@ -424,12 +428,12 @@ def made_list(state: State, items: list[Any], spot: Hashable, count: Any = None)
     return RunTimeList(state, birth.site, operand, types, len(state.env.roles), length)
 
 
-def learn(state: State, held: Any, is_for_a_loop: bool = False) -> bool:
+def learn(state: State, held: Any, anywhere: bool = False) -> bool:
     """Whether this list, which a loop needs to be a run-time one, will be so in the next pass."""
     plan, operand = state.tracer.plan, getattr(state.mirrors.get(id(held), held), "operand", None)
     birth = state.births.get(id(held))
     site = operand.label if type(operand) is Path else birth and birth.spot and birth.site
-    if site is None or not ((plan.nesting or is_for_a_loop) and state.tracer.may_change_objects):
+    if site is None or not ((plan.nesting or anywhere) and state.tracer.may_change_objects):
         return False
     if site not in plan.lists:
         plan.lists[site] = plan.has_found_lists = plan.is_spoiled = True
@@ -443,8 +447,10 @@ def settle_lists(state: State) -> None:
     plan.lists |= (wrong := {site: False for buffer, site in state.items_read.items() if buffer in written})
     outside = [one.held for one in state.outside.values() if type(one.original) is list]
     # No guard keeps an inner list apart from the others.
-    if state.reads_inner_lists and state.needs_identities() and len(outside) > 1:
+    if state.inner_lists and state.needs_identities() and len(outside) + state.inner_lists > 2:
         plan.lists |= (wrong := {held.site: False for held in outside if isinstance(held, RunTimeList)})
+    if state.changed_headers and any(node.op in (lists.ITEM, lists.OF_WHOLE) for node in walk(tracer.nodes)):
+        plan.lists |= (wrong := dict.fromkeys(plan.lists, False))  # An item may have another shape by now.
     if wrong:
         plan.restart()
     replace_buffers(tracer.values, lists.buffers_of_items(tracer.nodes, tracer.inputs))

@@ -53,7 +53,7 @@ class Ledger:
         self.item_types: dict[int, Any] = {}  # of the real lists that are items of run-time ones
         self.outdated: list[int] = []  # the numbers of the item types that have widened after a read
         self.items_read: dict[Buffer, Hashable] = {}  # the arrays taken from run-time lists, with their sites
-        self.reads_inner_lists = False  # those in a list from outside
+        self.inner_lists = 0  # at how many places in the items of lists from outside there are lists
         self.stored_into: dict[int, Outside] = {}  # the objects in `stored`, by the id of their __dict__
         self.rebuilt: dict[int, Outside] = {}  # tuples and methods, which are made anew for each path
         self.changed_headers: list[tuple[Any, Value]] = []  # arrays given a shape or flags, as they were

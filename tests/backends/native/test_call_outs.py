@@ -1,6 +1,7 @@
 """The steps of a whole loop that have no kernel, and small graphs as one piece of machine code."""
 
 import gc
+import math
 import sys
 import threading
 import tracemalloc
@@ -161,6 +162,15 @@ def test_a_step_with_no_kernel_is_a_call_out(python_calls):
     fast = native(f)
     assert_same(fast(r(8), 20), f(r(8), 20), exact=False)
     assert python_calls == ["sort", "fft.rfft", "fft.irfft"] * 2
+
+
+def test_math_that_only_python_has_is_a_call_out(python_calls):
+    def f(x):
+        return [math.hypot(x[i] - x[i - 1], 2 * x[i]) for i in range(len(x))]
+
+    fast = native(f)
+    assert_same(fast(r(8)), f(r(8)))
+    assert is_whole(fast) and python_calls == ["math.hypot"] * 8
 
 
 def test_an_error_in_a_call_out_names_its_line():

@@ -34,6 +34,8 @@ def _stored(
     boxed = list(map(state.boxed, operands))
 
     def store() -> list[Value]:
+        if function != "PyList_Append":  # What it replaces may have a finaliser.
+            frame.flush(builder)
         return [builder.call(function, I32, boxed).eq(0), builder.constant(I1, True)]
 
     def decline() -> list[Value]:
