@@ -109,9 +109,8 @@ def doubles_among(holders: list[Any], fates: Sequence[Fate | Double]) -> list[An
 
 
 def tokens_of(state: State, holders: list[Any], earlier: Collection[int]) -> list[Any]:
-    """For each, the operand that says which of the `earlier` objects it is. See `region_copies.py`."""
-    tokens = (state.origins.resolved(holder, lambda other: id(other) in earlier) for holder in holders)
-    return [operand_of(state, token) for token in tokens]
+    """For each, the number that says which of the `earlier` objects it is. See `region_copies.py`."""
+    return [state.origins.resolved(holder, lambda other: id(other) in earlier) for holder in holders]
 
 
 def _sources_of(state: State, holders: list[Any]) -> list[Any]:

@@ -87,7 +87,8 @@ def trace_fork(state: State, function: Function, args: Sequence[Any]) -> SymFutu
     handle = tracer.new_array(Spec.of((), OBJECT, scalar=True), (Buffer(),))._value
     earlier = older_than(state, function, *args)
     fates = fates_of_either(state, results, results, earlier)
-    region.results += tokens_of(state, doubles_among(results.holders, fates), earlier)
+    tokens = tokens_of(state, doubles_among(results.holders, fates), earlier)
+    region.results += [operand_of(state, token) for token in tokens]
     record_region(state, effects.FORK, [], [region], handle, {})
     future = SymFuture(state, handle, region, results, fates)
     if tracer.last_protected is not None and tracer.last_protected is not protected:

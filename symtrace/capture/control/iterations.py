@@ -1,4 +1,4 @@
-"""Traces one iteration into a `fori_loop`, or into a `while_loop` if an iteration can end the loop."""
+"""Finds what a Python loop carries. It is a `fori_loop`, or a `while_loop` if an iteration can end it."""
 
 import functools
 from collections.abc import Callable, Hashable
@@ -6,10 +6,9 @@ from typing import Any
 
 from symtrace.capture.bytecode.blocks import UNBOUND
 from symtrace.capture.bytecode.flow import Flow, Loop, NoRegion
-from symtrace.capture.control.carries import Variables, operand_of
 from symtrace.capture.control.changes import Heap
+from symtrace.capture.control.loops import MAX_PEELED, Carry, LoopTracer
 from symtrace.capture.control.records import Records, rebuilt
-from symtrace.capture.control.regions import MAX_PEELED, Carry, record_region, settle_places
 from symtrace.capture.proxies.iterators import LONG, Counted
 from symtrace.capture.proxies.proxies import apparent_type
 from symtrace.capture.recording.plan import SHORT
@@ -26,9 +25,7 @@ from symtrace.capture.state.forms import (
 )
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.stored import Stale
-from symtrace.core import effects
 from symtrace.core.operands import is_array
-from symtrace.ir.program import Node, Region
 from symtrace.recorder import at
 from symtrace.symbolic.checking import known
 from symtrace.symbolic.expressions import NO_VALUE, evaluate, is_constant
@@ -74,10 +71,11 @@ class LoopRegion:
     ) -> None:
         self._state, self._loop, self._frame, self._items, self._heap = state, loop, frame, items, heap
         self._first_birth, self._stale = len(state.births), dict[Any, Stale]()
-        self._first_symbol, self._first_value = len(state.env.roles), len(state.tracer.values)
+        self._first_symbol = len(state.env.roles)
         self._is_counted = items is not None and len(loop.exits) == 1
         self._needed = flow.live[loop.head.successors[0] if loop.is_for else loop.head]
-        self._carried: dict[Any, _Carried] = {}
+        self._tracer = LoopTracer(state, items if self._is_counted else None)
+        self._carried: dict[Any, _Carried] = self._tracer.carries
         self._runs = frame[GOES_ON]
         if items is not None:
             frame[INDEX] = items.start
@@ -140,25 +138,28 @@ class LoopRegion:
                     raise FirstIterationDiffers([name])  # The one that it makes may be passed as its fields.
                 self._carry(name)
             self._expect(expected)
-        while True:
+        after: Frame = {}
+        surprises: list[Any] = []
+
+        def iterate() -> bool:
+            nonlocal after, surprises
             outdated = len(state.outdated)
-            with state.tracer.region(expr_of(self._runs)) as nodes:
-                given = Variables(state, "carry")
-                for carried in self._carried.values():
-                    carried.given = carried.bind(given)
-                before = self._with({name: carried.given for name, carried in self._carried.items()})
-                index, after = self._iteration(iteration, self._heap.put(before))
-                with at(line):
-                    after = self._flattened(before, after)
-                    surprises = self._surprises(before, after, peels > 0)
-                    settled = not surprises and self._sizes_are_settled(after)
+            before = self._with({name: carried.given for name, carried in self._carried.items()})
+            after = self._iteration(iteration, self._heap.put(before))
             with at(line):
-                if settled and min(state.outdated[outdated:], default=self._first_birth) >= self._first_birth:
-                    for name, carried in self._carried.items():
-                        expected[name] = carried.layout.plain_examples(), carried.varying
-                    return self._finish(nodes, index, given, after)
+                after = self._flattened(before, after)
+                surprises = self._surprises(before, after, peels > 0)
+                settled = not surprises and self._sizes_are_settled(after)
+            return settled and min(state.outdated[outdated:], default=self._first_birth) >= self._first_birth
+
+        while not self._tracer.trace_body(iterate, expr_of(self._runs)):
+            with at(line):
                 for name in surprises:
                     self._carry(name, after[name])
+        with at(line):
+            for name, carried in self._carried.items():
+                expected[name] = carried.layout.plain_examples(), carried.varying
+            return self._finish(after)
 
     def _with(self, items: dict[Any, list[Any]]) -> Frame:
         """The variables and places, given the items of those that are carried."""
@@ -181,27 +182,20 @@ class LoopRegion:
             if name not in self._stale
         }
 
-    def _iteration(self, iteration: Iteration, before: Frame) -> tuple[Any, Frame]:
-        items, env = self._items, self._state.env
-        if items is None:
-            return None, iteration(before, None)
+    def _iteration(self, iteration: Iteration, before: Frame) -> Frame:
+        if (items := self._items) is None:
+            return iteration(before, None)
         with at(self._loop.head.line):
-            index = (
-                self._state.tracer.new_number(self._index_name(), int)[0]
-                if self._is_counted
-                else before[INDEX]
-            )
-            for fact in items.facts_of(index):
-                env.assume(expr_of(fact))
-            if isinstance(index, Sym):
-                last = items.stop + 1 if known(items.step < 0) else items.stop - 1
-                env.ends[index.expr] = expr_of(items.start), expr_of(last)
+            if self._is_counted:
+                index = self._tracer.new_index(self._index_name())
+            else:
+                self._tracer.assume_within(items, index := before[INDEX])
             item = items.item(index)
         after = iteration(before, item)
         if not self._is_counted:
             after[INDEX] = index + items.step
             after[GOES_ON] = after[GOES_ON] & items.has(after[INDEX])
-        return index, after
+        return after
 
     def _index_name(self) -> str:
         first = self._loop.head.successors[0].instructions[0]
@@ -232,7 +226,7 @@ class LoopRegion:
             raise FirstIterationDiffers(passing)
         return found
 
-    def _finish(self, nodes: list[Node], index: Any, given: Variables, after: Frame) -> Frame:
+    def _finish(self, after: Frame) -> Frame:
         state, frame = self._state, self._frame
         if self._items is None and self._loop not in state.tracer.plan.short.kept:
             self._leave_short_loop_unrolled()
@@ -243,30 +237,13 @@ class LoopRegion:
             if type(value) is not Dead and value is not frame.get(name)
             if name != GOES_ON and (name != EXIT or len(self._loop.exits) > 1)
         ]
-        unlike = [name for name in left if self._add_result(name, after[name], given)]
-        carried = self._carried.values()
-        first, last = [i for c in carried for i in c.first], [i for c in carried for i in c.last]
-        parameters = [index.expr] * self._is_counted + given.operands if index is not None else given.operands
-        regions = [Region(parameters, nodes, [operand_of(state, item) for item in last], given.sizes)]
-        bounds: list[Any] = []
-        if self._items is not None and self._is_counted:
-            bounds = [self._items.start, self._items.stop, self._items.step]
-        else:
-            tested = Variables(state, "carry")
-            for one in carried:
-                one.bind(tested)
-            regions.insert(0, Region(tested.operands, [], [operand_of(state, tested.held[0])], tested.sizes))
-        outcome = Variables(state, "carry")
-        results = self._with({name: c.bind(outcome) for name, c in self._carried.items()})
-        settle_places(state, self._first_value, carried)
-        op = effects.FORI_LOOP if self._is_counted else effects.WHILE_LOOP
-        args = [operand_of(state, item) for item in bounds + first]
-        record_region(state, op, args, regions, outcome.operands, outcome.sizes)
+        unlike = [name for name in left if self._add_result(name, after[name])]
+        results = self._with(self._tracer.record(lambda items: items[GOES_ON][0]))
         for name in unlike:
             results[name] = either(self._runs, results[name], frame.get(name, UNBOUND))
         return self._heap.put(results)
 
-    def _add_result(self, name: Any, value: Any, given: Variables) -> bool:
+    def _add_result(self, name: Any, value: Any) -> bool:
         """Carries out what each iteration assigns and none reads. Says whether its form has changed."""
         state, first = self._state, self._first(name)
         unlike = forms_of(first).keys().isdisjoint(forms_of(value))
@@ -280,7 +257,7 @@ class LoopRegion:
                 zip(getattr(a, "shape", ()), getattr(b, "shape", ()), strict=False)
             ):
                 varying[axis] = not (exists_before(state, n, self._first_symbol) and known(m == n))
-        pairs = zip(carried.bind(given), carried.last, strict=True)
+        pairs = zip(carried.bind(self._tracer.given), carried.last, strict=True)
         carried.last = [old if new is None else new for old, new in pairs]
         return unlike
 

@@ -3,20 +3,18 @@
 A body is traced once. What it learns holds inside it alone, and what it requires is checked inside it.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from symtrace.capture.bytecode.tracebacks import line_of
 from symtrace.capture.control.carries import (
     Variables,
-    buffers_of,
     doubles_among,
     fates_of_either,
     flatten,
     operand_of,
     reachable,
     require_agreement,
-    size_pairs,
     tokens_of,
     watching_for_changes,
 )
@@ -24,14 +22,13 @@ from symtrace.capture.state.loading import State
 from symtrace.core import effects
 from symtrace.errors import TraceError
 from symtrace.ir.op import Aliasing, Op, Raises
-from symtrace.ir.program import Buffer, Node, Region, replace_buffers, walk
+from symtrace.ir.program import Node, Region, walk
 from symtrace.recorder import user_line
 from symtrace.symbolic.checking import known
 from symtrace.symbolic.expressions import is_expr, symbols_of
 from symtrace.symbolic.scalars import Sym, expr_of
 
 Function = Callable[..., Any]
-MAX_PEELED = 3  # bool, int, float, complex
 
 
 def run_body(state: State, function: Function, *args: Any, may_change: Sequence[Any] = ()) -> Any:
@@ -101,7 +98,8 @@ def trace_cond(
     earlier = older_than(state, if_true, if_false, *operands) if branches[0].holders else set()
     fates = fates_of_either(state, branches[0], branches[1], earlier)
     for branch, region in zip(branches, regions, strict=True):
-        region.results += tokens_of(state, doubles_among(branch.holders, fates), earlier)
+        tokens = tokens_of(state, doubles_among(branch.holders, fates), earlier)
+        region.results += [operand_of(state, token) for token in tokens]
     results.add_tokens(len(regions[0].results) - len(results.held))
     record_region(state, effects.COND, [operand_of(state, taken)], regions, results.operands, results.sizes)
     return branches[0].rebuilt(state, results.held, fates)
@@ -119,48 +117,3 @@ def bound_in(regions: Sequence[Region]) -> set[Any]:
 
 def mentions(size: Any, symbols: set[Any]) -> bool:
     return not symbols.isdisjoint(symbols_of(expr_of(size)))
-
-
-class Carry:
-    """A loop's items: `first` at its start, `given` to an iteration, and `last` at the end of one."""
-
-    def __init__(self, first: list[Any]) -> None:
-        self.first = first
-        self.given: list[Any] = []
-        self.last: list[Any] = []
-        self.varying = [[False] * getattr(item, "ndim", 0) for item in first]
-        # Where a carried array lives depends on the body, so a placeholder stands for that meanwhile.
-        self.places = [Buffer() for _ in first]
-
-    def bind(self, variables: Variables) -> list[Any]:
-        count = len(variables.held)
-        for item, varying, place in zip(self.first, self.varying, self.places, strict=True):
-            variables.add(item, varying, (place,))
-        return variables.held[count:]
-
-    def take(self, last: list[Any], is_same_size: Callable[[Any, Any], bool]) -> bool:
-        """Notes what an iteration leaves. Says whether the sizes taken as constant are."""
-        self.last, before = last, self.varying
-        self.varying = [
-            [varies or not is_same_size(*pair) for varies, pair in zip(axes, size_pairs(a, b), strict=True)]
-            for axes, a, b in zip(before, self.given, last, strict=True)
-        ]
-        return self.varying == before
-
-
-def settle_places(state: State, first_value: int, carries: Iterable[Carry]) -> None:
-    """Replaces the placeholder for each carried array by all the buffers that may come to be there."""
-    sources = {
-        place: buffers_of(first, last)
-        for carry in carries
-        for place, first, last in zip(carry.places, carry.first, carry.last, strict=True)
-    }
-    replacements = {place: buffers_at(place, sources) for place in sources}
-    replace_buffers(state.tracer.values[first_value:], replacements)
-
-
-def buffers_at(place: Buffer, sources: dict[Buffer, tuple[Buffer, ...]]) -> list[Buffer]:
-    found = [place]
-    for buffer in found:
-        found += [source for source in sources.get(buffer, ()) if source not in found]
-    return [buffer for buffer in found if buffer not in sources]

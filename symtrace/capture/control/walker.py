@@ -17,7 +17,7 @@ from symtrace.capture.control.branches import RAISED, Raised, trace_sides
 from symtrace.capture.control.catching import trace_protected
 from symtrace.capture.control.changes import Heap
 from symtrace.capture.control.iterations import EXIT, GOES_ON, FirstIterationDiffers, LoopRegion
-from symtrace.capture.control.regions import MAX_PEELED
+from symtrace.capture.control.loops import MAX_PEELED
 from symtrace.capture.control.side_effects import record_error
 from symtrace.capture.control.statements import BELOW, Statements, Undecided
 from symtrace.capture.proxies.iterators import Counted, Endless, counted, short_count, unrolled

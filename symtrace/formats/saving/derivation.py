@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symtrace import recorder
-from symtrace.capture.control.regions import buffers_at
+from symtrace.capture.control.loops import buffers_at
 from symtrace.capture.state.finishing import check_forks
 from symtrace.core import effects, lists
 from symtrace.formats.saving import inputs

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.backends.onnx import tensors as t
-from symtrace.backends.onnx.builder import BOOL, FLOAT, INT, Tensor, check, loop, op
+from symtrace.backends.onnx.builder import BOOL, FLOAT, INT, NoForm, Tensor, check, loop, op
 from symtrace.backends.onnx.lowerings.table import Call, lowers
 from symtrace.backends.onnx.lowerings.ufuncs import apply, promoted
 from symtrace.backends.onnx.tensors import array, axes_of, cast
@@ -84,6 +84,8 @@ def reduce(name: str, a: Tensor, axis: Any, keepdims: Any = False) -> Tensor:
 
 def _accumulator(c: Call, a: Tensor, dtype: Any) -> Any:
     is_stored = "out" in c.node.kwargs and dtype is None
+    if is_stored and not np.can_cast(a.dtype, c.dtype, "same_kind"):
+        raise NoForm("NumPy rounds a sum into an `out` of a narrower kind as it goes")
     return np.promote_types(a.dtype, c.dtype) if is_stored else c.dtype if dtype is None else dtype
 
 
