@@ -10,9 +10,12 @@ import tracemalloc
 import warnings
 from pathlib import Path
 
+import everyday
 import numpy as np
 import workloads
 from systems import GPU_SYSTEMS, SYSTEMS
+
+WORKLOADS = workloads.WORKLOADS | everyday.WORKLOADS
 
 
 def seconds(function, *args, wait=lambda: None):
@@ -38,13 +41,13 @@ def steady_seconds(function, *args, budget=1.0, wait=lambda: None):
 def check(got, want, on_host=np.asarray):
     for a, b in zip(got, want, strict=True):
         if isinstance(b, np.ndarray):
-            tolerance = {"float32": 2e-5, "float64": 1e-11}.get(b.dtype.name, 0)
+            tolerance = {"float32": 2e-5, "float64": 1e-11, "complex128": 1e-11}.get(b.dtype.name, 0)
             np.testing.assert_allclose(on_host(a), b, rtol=tolerance, atol=tolerance * np.abs(b).max())
 
 
 def checked_call(system, function, name, scale):
     """Times one call on new arguments, and compares its result and its writes with NumPy's."""
-    reference, make = workloads.WORKLOADS[name]
+    reference, make = WORKLOADS[name]
     args = make(np.random.default_rng(0), scale)
     expected = copy.deepcopy(args)
     args = system.arguments(args)
@@ -62,8 +65,7 @@ def peak_bytes(function, args):
     return peak
 
 
-def measure(system, module, name):
-    function = system.compile(getattr(module, name))
+def measure(system, function, name):
     first, args = checked_call(system, function, name, 1.0)
     new_shape, _ = checked_call(system, function, name, 0.7)
     checked_call(system, function, name, 0.013)
@@ -89,14 +91,18 @@ def main(label, *names):
         "start_up": time.perf_counter() - start,
         "workloads": {},
     }
-    module = system.load(Path(workloads.__file__))
+    programs = vars(system.load(Path(workloads.__file__))) | vars(system.load(Path(everyday.__file__)))
     for name in names or workloads.WORKLOADS:
-        try:
-            report["workloads"][name] = measure(system, module, name)
-        except Exception as error:
-            if package in ("numpy", "symtrace"):
-                raise
-            print(f"{label} does not run {name} unchanged: {error!r:.200}", file=sys.stderr)
+        found = []
+        for function in (system.compile(programs[name]), *system.ports(name)):
+            try:
+                found.append(measure(system, function, name))
+            except Exception as error:
+                if package in ("numpy", "symtrace"):
+                    raise
+                print(f"{label} does not run a version of {name}: {error!r:.200}", file=sys.stderr)
+        if found:
+            report["workloads"][name] = min(found, key=lambda times: times["steady"])
     print(json.dumps(report))
 
 

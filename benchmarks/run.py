@@ -14,9 +14,10 @@ import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 
+import everyday
 from loop_programs import PROGRAMS
+from measure import WORKLOADS
 from systems import GPU_SYSTEMS, LOOP_SYSTEMS, PEERS
-from workloads import WORKLOADS
 
 
 def in_new_process(script, *args):
@@ -186,9 +187,13 @@ def draw_chart(reports, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "workloads", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(WORKLOADS)}; default: all"
+        "workloads",
+        nargs="*",
+        metavar="WORKLOAD",
+        help=f"of {', '.join(WORKLOADS)}; default: the first twelve",
     )
     parser.add_argument("--quick", action="store_true", help="only the workloads, and only against NumPy")
+    parser.add_argument("--everyday", action="store_true", help="only the programs of everyday.py")
     parser.add_argument("--gpu", action="store_true", help="on a GPU, against CuPy and torch.compile")
     parser.add_argument(
         "--loops", action="store_true", help=f"only the loop programs; WORKLOAD is of {', '.join(PROGRAMS)}"
@@ -197,6 +202,7 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(PROGRAMS if options.loops else WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()!r}")
+    options.workloads += everyday.WORKLOADS if options.everyday else ()
     if options.loops:
         if options.gpu or options.chart:
             parser.error("--loops runs on the CPU and draws no chart")

@@ -19,6 +19,13 @@ class NumPy:
     def compile(self, function):
         return function
 
+    def ports(self, name):
+        """The program `name` in this system's own idiom, ready to run, if it has been written so."""
+        return []
+
+    def finished(self, result):
+        return result
+
     def arguments(self, args):
         """In the form that this system runs fastest on. Converting is not timed."""
         return args
@@ -55,9 +62,18 @@ class Jax(NumPy):
         module.np = self.jax.numpy
         return module
 
-    def compile(self, function):
-        jitted = self.jax.jit(function)
+    def compile(self, function, static=None):
+        jitted = self.jax.jit(function, static_argnums=static)
         return lambda *args: jitted(*args).block_until_ready()
+
+    def ports(self, name):
+        import ports_jax
+
+        port = getattr(ports_jax, name, None)
+        return [self.compile(port, ports_jax.STATIC.get(name))] if port else []
+
+    def finished(self, result):
+        return self.jax.block_until_ready(result)
 
     def arguments(self, args):
         put = self.jax.device_put
@@ -89,6 +105,17 @@ class Numba(NumPy):
             if isinstance(value, types.FunctionType):
                 setattr(module, name, numba.njit(value, parallel=self.parallel))
         return module
+
+    def ports(self, name):
+        import numba
+        import ports_numba
+
+        # Only with fastmath does Numba run a sum in vector lanes.
+        port, fastmath = (
+            getattr(ports_numba, name, None),
+            {"reassoc"} if name == "quantized_matvec" else False,
+        )
+        return [numba.njit(port, parallel=True, fastmath=fastmath)] if port else []
 
 
 class SerialNumba(Numba):
