@@ -42,7 +42,7 @@ def check(got, want, on_host=np.asarray):
     for a, b in zip(got, want, strict=True):
         if isinstance(b, np.ndarray):
             tolerance = {"float32": 2e-5, "float64": 1e-11, "complex128": 1e-11}.get(b.dtype.name, 0)
-            np.testing.assert_allclose(on_host(a), b, rtol=tolerance, atol=tolerance * np.abs(b).max())
+            np.testing.assert_allclose(on_host(a), b, rtol=tolerance, atol=tolerance * np.nanmax(np.abs(b)))
 
 
 def checked_call(system, function, name, scale):

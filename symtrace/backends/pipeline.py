@@ -1,12 +1,13 @@
 """The passes that each backend runs on a traced program, in order. Writing its code comes after them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from symtrace.backends.array_boundary import Border
 from symtrace.ir.program import Node, Program
 from symtrace.loops.fusion.block import Supports
 from symtrace.loops.fusion.checking import CheckingPlanner
 from symtrace.loops.fusion.planning import Planner
+from symtrace.loops.fusion.rules.products import ProductSizes
 from symtrace.loops.schedule import Schedule
 from symtrace.symbolic.expressions import Expr
 from symtrace.transforms.decomposition import decompose, expansions
@@ -24,11 +25,16 @@ def for_numpy(program: Program, border: Border | None = None) -> Program:
 
 
 def for_native(
-    program: Program, supports: Supports, computes: Callable[[Expr], bool] | None, checks_errors: bool = False
+    program: Program,
+    supports: Supports,
+    computes: Callable[[Expr], bool] | None,
+    checks_errors: bool = False,
+    small_products: Container[ProductSizes] = (),
 ) -> Schedule:
     """Planning simplifies each block, lowers its calls and the pieces of exact composites, and fuses them."""
     program = with_saves(with_stacked_lists(program))
-    return Schedule((CheckingPlanner if checks_errors else Planner)(program, supports), computes)
+    planner = CheckingPlanner if checks_errors else Planner
+    return Schedule(planner(program, supports, small_products=small_products), computes)
 
 
 def for_cuda(

@@ -53,7 +53,7 @@ def decomposes(*functions: Any, exact: bool = False, **settings: Any) -> Callabl
     rule leaves to NumPy, through `Builder.check`.
 
     An `exact` one makes NumPy's own roundings, apart from the order of a sum, so kernels on the CPU fuse
-    it. NumPy must then lay its result out alike for operands with at most two elements along each axis,
+    it. NumPy must then lay its result out alike for operands with at most three elements along each axis,
     and in C order if they are.
     """
 

@@ -2,12 +2,15 @@
 
 import itertools
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 from symtrace.ir.program import Node, Program, Value
 from symtrace.loops.fusion.planning import Planner
-from symtrace.loops.ir.statements import Step, WholeLoop
+from symtrace.loops.ir.statements import CallOut, Step, WholeLoop, segments_in
+from symtrace.loops.whole.independence import is_independent
 from symtrace.loops.whole.planning import plan_whole
-from symtrace.symbolic.expressions import Expr
+from symtrace.symbolic.expressions import Expr, as_expr, symbol
+from symtrace.symbolic.prover import holds
 from symtrace.transforms.undo_log import top_level_blocks, with_marks
 
 
@@ -16,7 +19,7 @@ class Schedule:
 
     def __init__(self, planner: Planner, computes: Callable[[Expr], bool] | None = None) -> None:
         self.program: Program = planner.program
-        self.speculation = planner.speculation
+        self.speculation, self.exact = planner.speculation, planner.context.exact
         self.blocks: dict[tuple[Node | None, int], tuple[Sequence[Node], list[Step]]] = {}
         self.whole_loops: dict[Node, WholeLoop] = {}
         self._planner, self._computes, self._masks = planner, computes, itertools.count()
@@ -41,9 +44,25 @@ class Schedule:
         if self._computes is None:
             return None
         marking, masks = with_marks(node, lambda: f"mask{next(self._masks)}") or (node, {})
-        if loop := plan_whole(marking, masks, self._planner, self._computes):
+        loop = None if masks else self._plan_shared(node)
+        if loop := loop or plan_whole(marking, masks, self._planner, self._computes):
             self.whole_loops[node] = loop
         return loop
+
+    def _plan_shared(self, node: Node) -> WholeLoop | None:
+        """The loop over any part of its range, if it may run so and never needs the GIL."""
+        context = self._planner.context
+        if self._computes is None or context.checks_errors or not is_independent(node, context.shared):
+            return None
+        if not holds(as_expr(node.args[0]), ">=", as_expr(0), self.program.facts):
+            return None  # An index that counts from the end could meet one that does not.
+        number = len(self.whole_loops)
+        ends = symbol(f"first turn {number}", int, nonnegative=True), symbol(f"last turn {number}", int)
+        loop = plan_whole(replace(node, args=(*ends, 1)), {}, self._planner, self._computes)
+        steps = (step for segment in segments_in(loop.control) for step in segment.steps) if loop else ()
+        if loop is None or any(isinstance(step, CallOut) for step in steps):
+            return None
+        return replace(loop, is_shared=True)
 
 
 def _key(nodes: Sequence[Node]) -> tuple[Node | None, int]:

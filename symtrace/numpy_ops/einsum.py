@@ -106,6 +106,12 @@ def _labels(text: str, rank: int) -> list[Any]:
     return [own for label in text for own in (range(len(text) - 1 - rank, 0) if label == _REST else [label])]
 
 
+def labelled(subscripts: str, ranks: list[int]) -> list[list[Any]]:
+    """The labels of the axes of each operand and then of the result, which have these ranks."""
+    inputs, output = _sides(subscripts)
+    return list(map(_labels, [*inputs.split(","), output], ranks))
+
+
 def _contracted(b: Builder, x: _Term, y: _Term, kept: set[Any]) -> _Term:
     """As one batch of matrix products. A label that they share may broadcast."""
     x, y = x.keeping({*kept, *y.labels}), y.keeping({*kept, *x.labels})

@@ -22,7 +22,7 @@ from symtrace.core.table import OPS, core, method
 from symtrace.core.writes import first_argument
 from symtrace.ir.details import NO_DETAILS, At, Details, Slice
 from symtrace.ir.op import Aliasing, Prediction, Raises
-from symtrace.ir.program import Value
+from symtrace.ir.program import Node, Value
 from symtrace.ir.spec import Spec, size_text
 from symtrace.symbolic.checking import known, prefer, require
 from symtrace.symbolic.env import Role
@@ -292,3 +292,9 @@ def item(a: Any) -> type:
 
 
 GETITEM, SETITEM = OPS["getitem"], OPS["setitem"]
+
+
+def mask_of(node: Node) -> Value | None:
+    """The key, if the node indexes with a mask alone."""
+    key = node.args[1] if node.op in (GETITEM, SETITEM) else None
+    return key if type(key) is Value and key.ndim and key.dtype == bool else None

@@ -72,7 +72,7 @@ def each_element(x: Operand, /, deg: Any = False) -> Shape:
     return tuple(x.shape)
 
 
-@decomposes(np.angle)
+@decomposes(np.angle, exact=True)
 def _angle(b: Builder, z: Array, deg: Any = False) -> Array:
     radians = b.map(np.arctan2, z.imag.astype(b.dtype), z.real.astype(b.dtype))
     return radians * (180 / math.pi) if deg else radians

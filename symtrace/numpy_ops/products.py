@@ -184,14 +184,15 @@ def cross(
     return (*batch[:place], 3, *batch[place:])
 
 
-@decomposes(np.cross, np.linalg.cross)
+@decomposes(np.cross, np.linalg.cross, exact=True)
 def _cross(
     b: Builder, x: Array, y: Array, /, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None
 ) -> Array:
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     x, y = (v.astype(b.dtype).to_end([one_axis(own, v.ndim)]) for v, own in ((x, axisa), (y, axisb)))
     parts = [x.at(-1, j) * y.at(-1, k) - x.at(-1, k) * y.at(-1, j) for j, k in ((1, 2), (2, 0), (0, 1))]
-    place = one_axis(axisc, len(b.shape))
+    if (place := one_axis(axisc, len(b.shape))) != len(b.shape) - 1:
+        b.unless_exact()  # NumPy keeps the components together in memory.
     return b.concatenate([part.expand(place) for part in parts], place)
 
 

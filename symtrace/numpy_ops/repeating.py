@@ -88,7 +88,7 @@ def roll(a: Operand, shift: Any, axis: Any = None) -> Shape:
     return tuple(a.shape)
 
 
-@decomposes(np.roll, exact=True)
+@decomposes(np.roll)
 def rolled(b: Builder, a: Array, shift: Any, axis: Any = None) -> Array:
     result = a.flat() if axis is None else a
     axes = [one_axis(place, result.ndim) for place in integers(0 if axis is None else axis)]

@@ -45,8 +45,8 @@ def cumulative_sum(
 
 @decomposes(np.cumulative_sum, ufunc=np.add)
 @decomposes(np.cumulative_prod, ufunc=np.multiply)
-@decomposes(np.nancumsum, ufunc=np.add, skips_nan=True)
-@decomposes(np.nancumprod, ufunc=np.multiply, skips_nan=True)
+@decomposes(np.nancumsum, exact=True, ufunc=np.add, skips_nan=True)
+@decomposes(np.nancumprod, exact=True, ufunc=np.multiply, skips_nan=True)
 def _scan(
     b: Builder,
     a: Array,
@@ -85,7 +85,7 @@ def differences(b: Builder, a: Array, axis: int) -> Array:
     return b.map(np.not_equal if a.dtype == BOOL else np.subtract, *a.neighbours(axis))
 
 
-@decomposes(np.diff)
+@decomposes(np.diff, exact=True)
 def _diff(
     b: Builder,
     a: Array,
@@ -95,6 +95,8 @@ def _diff(
     append: Array | None = None,
 ) -> Array:
     n, axis = as_index(n), one_axis(axis, a.ndim)
+    if type(n) is not int or n != 1 or prepend is not None or append is not None:
+        b.unless_exact()
     if not n:
         return a
     edge, parts = replaced(a.shape, axis, 1), (part for part in (prepend, a, append) if part is not None)

@@ -56,8 +56,8 @@ def nanmax(
     return reduced(a.shape, axis, keepdims)
 
 
-@decomposes(np.nanmax, ufunc=np.maximum, worst=-math.inf)
-@decomposes(np.nanmin, ufunc=np.minimum, worst=math.inf)
+@decomposes(np.nanmax, exact=True, ufunc=np.maximum, worst=-math.inf)
+@decomposes(np.nanmin, exact=True, ufunc=np.minimum, worst=math.inf)
 def _nanmax(
     b: Builder,
     a: Array,
@@ -70,10 +70,14 @@ def _nanmax(
     worst: float,
 ) -> Array:
     mask = counted(a, where, skips_nan=True)
+    if initial is not None or where is not None or mask is None:
+        b.unless_exact()
     if initial is not None or mask is None:
         return reduce(b, a, axis, keepdims=keepdims, initial=initial, where=mask, ufunc=ufunc)
-    extreme = reduce(b, only(b, a, mask, worst), axis, keepdims=keepdims, ufunc=ufunc)
-    return only(b, extreme, mask.any(axes_of(a, axis), keepdims), math.nan)
+    axes = axes_of(a, axis)
+    extreme = b.reduce(ufunc, check_not_empty(b, only(b, a, mask, worst), axes), axes, keepdims)
+    b.warns_unless(has_a_number := mask.any(axes, keepdims))
+    return only(b, extreme, has_a_number, math.nan)
 
 
 @decomposes(np.nanargmax, ufunc=np.maximum, worst=-math.inf)

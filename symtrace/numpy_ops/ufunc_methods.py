@@ -71,8 +71,10 @@ def _accumulate_by(b: Builder, array: Array, axis: Any = 0, dtype: Any = None) -
     return b.loop(size.bit_length(), step, array.astype(b.dtype))
 
 
-@decomposes("ufunc.outer")
+@decomposes("ufunc.outer", exact=True)
 def _outer_by(b: Builder, x: Array, y: Array, /, *, dtype: Any = None) -> tuple[Array, ...]:
+    if dtype is not None:
+        b.unless_exact()
     x, y = b.array(x, dtype), b.array(y, dtype)
     return b.map_several(b.ufunc, x.placed(0, x.ndim + y.ndim), y)
 

@@ -9,7 +9,9 @@ from typing import Any
 from symtrace.runtime.outcomes import Rejected
 from symtrace.threads.tasks import Task
 
-_parent: contextvars.ContextVar["Forks | None"] = contextvars.ContextVar("symtrace_forks", default=None)
+_stop: contextvars.ContextVar[Callable[[], None]] = contextvars.ContextVar(
+    "symtrace_stop", default=lambda: None
+)
 
 
 class Forks:
@@ -25,9 +27,7 @@ class Forks:
         self._depth = 0
 
     def start(self, function: Callable[[], Any]) -> Task[Any] | Future[Any]:
-        context = contextvars.copy_context()  # which carries `np.errstate` over
-        context.run(_parent.set, self)
-        task = Task(functools.partial(context.run, function))
+        task = Task(stoppable(function, lambda: self.is_abandoned, KeyboardInterrupt))
         self._tasks.append(task)
         task.start()
         return task
@@ -68,7 +68,21 @@ class ForksInTurn(Forks):
         return future
 
 
+def stoppable(
+    function: Callable[[], Any], is_abandoned: Callable[[], bool], error: type[BaseException]
+) -> Callable[[], Any]:
+    """`function`, in a context where long loops raise the `error` once it is abandoned."""
+    context, outer = contextvars.copy_context(), _stop.get()  # The copy carries `np.errstate` over.
+
+    def stop() -> None:
+        outer()
+        if is_abandoned():
+            raise error
+
+    context.run(_stop.set, stop)
+    return functools.partial(context.run, function)
+
+
 def stop_if_abandoned() -> None:
-    """A loop in a forked function calls this, since Ctrl-C reaches only the main thread."""
-    if (forks := _parent.get()) is not None and forks.is_abandoned:
-        raise KeyboardInterrupt
+    """A loop on another thread calls this, since Ctrl-C reaches only the main one."""
+    _stop.get()()

@@ -6,13 +6,28 @@ from dataclasses import replace
 
 from symtrace.backends.native.variants import NARROW, Variant
 from symtrace.loops.ir.chunks import Chunking, most_iterations, split_reductions
-from symtrace.loops.ir.expressions import Apply, Const, Expr, Load, Reduce, Var, affine, find, walk
+from symtrace.loops.ir.expressions import (
+    Apply,
+    Const,
+    Expr,
+    Load,
+    Reduce,
+    Var,
+    affine,
+    find,
+    is_piecewise,
+    linear_form,
+    walk,
+)
 from symtrace.loops.ir.kernel import Kernel, cost
 from symtrace.loops.ir.layouts import Addressing
 from symtrace.loops.ir.pairing import find_pairing, with_rows_copied
+from symtrace.loops.ir.splitting import split_kernel
+from symtrace.loops.ir.tiling import Tiler, find_tiling
 from symtrace.loops.ir.transforms import collapse_loops, is_short, unroll_short_loops
 
 CHUNKING = Chunking(max_chunks=64, min_elements=16384, min_terms=32)
+_SWEEPING = CHUNKING._replace(min_terms=256, sweep=(8, 2048))
 
 _VOTES = 2, 1, -1
 """How an access votes on vectorising a variable, by the `_distance` that the variable moves it."""
@@ -22,30 +37,45 @@ class Schedule(Addressing):
     """The `phases` that run one after another, and the arrays of `partials` that they pass on."""
 
     def __init__(self, kernel: Kernel, variant: Variant, vector_bytes: int, *, serial: bool = False) -> None:
-        super().__init__(variant.layouts)
+        pairs = zip(kernel.arrays, variant.layouts, strict=True)
+        super().__init__([(len(a.shape), *layout) if a.dtype.kind == "c" else layout for a, layout in pairs])
         self.watched = kernel.watched
         self._vector_bytes = vector_bytes
         self._narrow = {tactic.length for tactic in variant.tactics if tactic.kind == "narrow"}
-        kernel = kernel.rewritten(given={size: Const(value) for size, value in variant.short})
+        self._chosen: dict[Var, bool] = {}  # the loops that a tactic vectorises, or does not
+        self._columns: set[Var] = set()
+        kinds = {tactic.kind for tactic in variant.tactics}
+        kernel = split_kernel(kernel).rewritten(given={size: Const(value) for size, value in variant.short})
+        self.arrays = kernel.arrays
+        if "tiles" in kinds and (tiling := find_tiling(kernel)):
+            tiler = Tiler(kernel, tiling, self)
+            self.phases, self.partials = [*tiler.packing, tiler.kernel], tiler.packed
+            self.locals, self._columns = tiler.kernel.locals, tiler.columns
+            self._chosen = dict.fromkeys(tiler.rows, False)
+            return
         kernel = unroll_short_loops(kernel)
-        pairing = find_pairing(kernel) if any(tactic.kind == "pairs" for tactic in variant.tactics) else None
-        self._side_by_side = pairing.outer[-1] if pairing else None
-        kernel = with_rows_copied(kernel, pairing) if pairing else collapse_loops(kernel, self.follows)
-        self.arrays, self.locals = kernel.arrays, kernel.locals
+        if "pairs" in kinds and (pairing := find_pairing(kernel)):
+            kernel, self._chosen = with_rows_copied(kernel, pairing), {pairing.outer[-1]: True}
+        else:
+            kernel = collapse_loops(kernel, self.follows)
+        self.locals = kernel.locals
         kernel = replace(kernel, outer=self.ordered(kernel.outer, kernel.roots))
-        splits = not kernel.outer or any(tactic.kind == "columns" for tactic in variant.tactics)
-        splits &= not serial
-        self.phases, self.partials = split_reductions(kernel, CHUNKING) if splits else ([kernel], [])
+        splits = not serial and (not kernel.outer or not kinds.isdisjoint(["columns", "sweep"]))
+        chunking = _SWEEPING if "sweep" in kinds and kernel.outer else CHUNKING
+        self.phases, self.partials = split_reductions(kernel, chunking) if splits else ([kernel], [])
+        for phase in self.phases[:-1]:
+            if phase.stages[0].vars:
+                self._chosen |= dict.fromkeys(phase.outer, False) | dict.fromkeys(phase.stages[0].vars, True)
 
     def vector_var(self, vars: Sequence[Var], roots: Sequence[Expr], inner: Sequence[Var] = ()) -> Var | None:
         """The one of `vars` to vectorise. None if a loop inside them, or one of `inner`, is better."""
-        if self._side_by_side in vars:
-            return self._side_by_side
+        if chosen := [var for var in vars if self._chosen.get(var) or var in self._columns]:
+            return chosen[-1]
         loads = [load for load in find(Load, roots) if load.array not in self.locals]
         inside = [reduction for reduction in find(Reduce, roots) if not reduction.free.isdisjoint(vars)]
         nested = [*inner, *(var for reduction in inside for var in reduction.vars)]
         # Lanes cannot run inner loops of different lengths.
-        vars = [var for var in vars if not any(var in other.extent.free for other in nested)]
+        vars = [v for v in vars if v not in self._chosen and not any(v in w.extent.free for w in nested)]
         if not vars:
             return None
         votes: Counter[Var] = Counter()
@@ -53,7 +83,9 @@ class Schedule(Addressing):
             for var in load.free:
                 # Each further loop around an access multiplies how often it runs.
                 weight = 4 ** len(load.free)
-                votes[var] += weight * _VOTES[self._distance(load, var)]
+                # Windows are best run side by side, with no lanes to fold.
+                slides = var in nested and any(_slides(index, var, vars) for index in load.index)
+                votes[var] += weight * _VOTES[max(self._distance(load, var), slides)]
         candidates = [*nested, *reversed(vars)]
         best = max(candidates, key=lambda var: (not is_short(var.extent), votes[var], var in nested))
         if best in vars:
@@ -66,16 +98,31 @@ class Schedule(Addressing):
 
     def _distance(self, load: Load, var: Var) -> int:
         """0 if `var` moves `load` to the next element, 1 if to a nearby one, and 2 otherwise."""
+        if self.runs_on_by_pieces(load, var):
+            return 0
         step = self.step(load, var)
         if not isinstance(step, Const) or step.value == 0:
             return 2
         return 0 if abs(step.value) == load.dtype.itemsize else 1 if abs(step.value) <= 64 else 2
 
+    def runs_on_by_pieces(self, load: Load, var: Var) -> bool:
+        """Whether `var` moves it to the next element, except where one `piecewise` index jumps."""
+        terms = [(n, *term) for n, index in enumerate(load.index) for term in linear_form(index)[0].items()]
+        moving = [(axis, atom, scale) for axis, atom, scale in terms if var in atom.free]
+        if len(moving) != 1 or not is_piecewise(atom := moving[0][1]):
+            return False
+        position = {own: scale for own, scale in linear_form(atom.operands[1])[0].items() if var in own.free}
+        step = affine([(self.stride(load.array, moving[0][0]), moving[0][2])])
+        return position == {var: 1} and step is Const(load.dtype.itemsize)
+
     def widths(self, var: Var, roots: Sequence[Expr]) -> tuple[int, int]:
         """The lanes of the main loop over `var`, and of its tail, which fill one register."""
-        varying = [expr for expr in walk(roots) if var in expr.free]
+        maps = {e for e in walk(roots) if is_piecewise(e)}  # They are mostly computed on scalars.
+        varying = [expr for expr in walk(roots, maps) if var in expr.free]
         data = [expr for expr in varying if isinstance(expr, Apply | Load)]
         lanes = self._vector_bytes // max((expr.dtype.itemsize for expr in data), default=8)
+        if var in self._columns:
+            return 2 * lanes, lanes
         depth = max((len(expr.free) for expr in varying), default=0)
         busiest = [expr for expr in varying if len(expr.free) == depth]
         # An access that is not to nearby elements takes an instruction for each lane.
@@ -83,6 +130,11 @@ class Schedule(Addressing):
         weight = sum(map(cost, busiest)) + 4 * lanes * sum(self._distance(load, var) == 2 for load in loads)
         # Several registers an iteration hide latency, until the body is long enough to spill them.
         return lanes * (4 if weight <= 48 else 2 if weight <= 400 else 1), lanes
+
+
+def _slides(index: Expr, var: Var, others: Sequence[Var]) -> bool:
+    terms = linear_form(index)[0]
+    return terms.get(var) == 1 and any(terms.get(other) == 1 for other in others)
 
 
 def iterations(phase: Kernel, *, weighted: bool) -> Expr:

@@ -1,8 +1,9 @@
 """The native replay, whose arrays are NumPy's and whose kernels and whole loops are machine code."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from symtrace.backends.native.codegen.operators import supports
 from symtrace.backends.native.dispatch import compiled, first_call
 from symtrace.backends.native.loops.arithmetic import computes
 from symtrace.backends.native.loops.running import CompiledLoop, can_store
+from symtrace.backends.native.loops.sharing import SharedLoop
+from symtrace.backends.native.routines import routine_for
 from symtrace.backends.native.small_calls import MAX_ELEMENTS, SmallBlock, shapes_if_worthwhile
 from symtrace.backends.numpy import numpy_replay
 from symtrace.backends.python.entry import Entry
@@ -22,18 +25,72 @@ from symtrace.backends.python.target import Target
 from symtrace.backends.python.writer import Writer
 from symtrace.ir.op import Raises
 from symtrace.ir.program import Node, Program, Value, walk
+from symtrace.loops.fusion.rules.products import ProductSizes, sizes_of_product
+from symtrace.loops.fusion.speculation import is_known_early
 from symtrace.loops.ir.kernel import Kernel
 from symtrace.loops.ir.listing import listing, loop_listing
 from symtrace.loops.ir.statements import WholeLoop
+from symtrace.loops.ir.transforms import SHORT
 from symtrace.loops.schedule import Schedule
 from symtrace.runtime import error_modes
 from symtrace.runtime.journal import copying_pays
+from symtrace.symbolic.expressions import as_expr
+
+_MAX_REGIMES = 6
+_MOST_BYTES, _FEWEST_ROWS, _LEAST_WORK = 1 << 19, 32, 1 << 19
 
 
-def native_replay(program: Program, border: Border | None = None, checks_errors: bool = False) -> Replay:
-    """One that `checks_errors` is for the calls whose floating-point errors count."""
-    schedule = pipeline.for_native(program, supports, computes, checks_errors)
-    return write_replay(schedule.program, border, NativeTarget(schedule, checks_errors))
+def native_replay(
+    program: Program,
+    border: Border | None = None,
+    checks_errors: bool = False,
+    small_products: Container[ProductSizes] | None = None,
+) -> Replay:
+    """One that `checks_errors` is for the calls whose floating-point errors count.
+
+    Unless it is told which are the `small_products`, it passes the calls that have any to one that is.
+    """
+    schedule = pipeline.for_native(program, supports, computes, checks_errors, small_products or ())
+    return write_replay(
+        schedule.program, border, NativeTarget(schedule, checks_errors, small_products is None)
+    )
+
+
+def _write_regimes(w: Writer, entry: Entry) -> None:
+    """Kernels take a product from BLAS if its right matrix stays in the cache, or its left has few rows."""
+    program, border, replays = entry.program, entry.border, dict[tuple[bool, ...], Callable[..., Any]]()
+    products = [
+        sizes
+        for sizes in dict.fromkeys(map(sizes_of_product, _outside_loops(program.nodes)))
+        if sizes and all(is_known_early(as_expr(size), program) for size in sizes)
+    ]
+
+    def replay_for(regime: tuple[bool, ...]) -> Callable[..., Any]:
+        regime = regime if regime in replays or len(replays) < _MAX_REGIMES else ()
+        if regime not in replays:
+            replays[regime] = native_replay(program, border, False, set(compress(products, regime))).function
+        return replays[regime]
+
+    def is_small(sizes: ProductSizes) -> str:
+        rows, all_rows, size = (w.scalar(as_expr(size)) for size in sizes)
+        is_thin = f"({size} <= {_MOST_BYTES} or {rows} <= {SHORT})"
+        return f"{all_rows} >= {_FEWEST_ROWS} and {is_thin} and {all_rows} * {size} >= {_LEAST_WORK}, "
+
+    if products:
+        regime = w.fresh("regime")
+        with w.block("try:", scoped=True):
+            w.line(f"{regime} = ({''.join(map(is_small, products))})")
+        with w.block("except Exception:"):  # The program will raise it in its proper place.
+            w.line(f"{regime} = ()")
+        with w.block(f"if True in {regime}:"):
+            w.line(f"return {w.refer(replay_for, 'replay_for')}({regime})({entry.arguments})")
+
+
+def _outside_loops(nodes: Sequence[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        for region in () if node.op.repeats else node.regions:
+            yield from _outside_loops(region.nodes)
 
 
 class Cpu(Device):
@@ -55,7 +112,8 @@ class Cpu(Device):
 
 
 class NativeTarget(Target):
-    def __init__(self, schedule: Schedule, checks_errors: bool) -> None:
+    def __init__(self, schedule: Schedule, checks_errors: bool, has_regimes: bool) -> None:
+        self._has_regimes = has_regimes and not checks_errors
         self._schedule, self._checks_errors, self._steps = schedule, checks_errors, Steps(schedule, Cpu())
         self._loops: dict[str, WholeLoop] = {}
 
@@ -68,6 +126,8 @@ class NativeTarget(Target):
         else:
             checking = partial(native_replay, program, entry.border, checks_errors=True)
             entry.hand_over_if(w, error_modes.must_report(w.refer), checking, "checking")
+        if self._has_regimes:
+            _write_regimes(w, entry)
         stored = self._steps.stored
         checks = [f"({v.name}.flags.carray or {w.refer(can_store)}({v.name}))" for v in stored]
         if any(_may_skip_scipy(node) for node in walk(program.nodes)):
@@ -95,6 +155,10 @@ class NativeTarget(Target):
         if names:
             w.line(f"else: [{names}] = {done}")
 
+    def function_for(self, node: Node) -> Callable[..., Any] | None:
+        routine = None if self._checks_errors else routine_for(node, node in self._schedule.exact)
+        return routine or super().function_for(node)
+
     def write_node(self, w: Writer, node: Node) -> None:
         loop = self._schedule.whole_loops.get(node)
         if loop is None or (w.journal and any(one not in w.before_effects for one in loop.effects)):
@@ -119,7 +183,9 @@ class NativeTarget(Target):
         may_give_up = set(walk([loop.control.node])) if w.journal else w.before_effects
         self._loops[name := w.fresh("loop")] = loop
         w.namespace[name] = CompiledLoop(loop, may_give_up, partial(w.namespace.__setitem__, name)).dispatch
-        call = f"{name}({', '.join(map(w.operand, loop.inputs))})"
+        ends = dict(zip(loop.control.node.args[:2], node.args, strict=False)) if loop.is_shared else {}
+        inputs = ", ".join(w.operand(ends.get(one, one)) for one in loop.inputs)
+        call = f"{w.refer(SharedLoop(loop), 'shared')}({name}, {inputs})" if ends else f"{name}({inputs})"
         w.line(f"[{', '.join(map(w.local, node.results))}] = {call}" if node.results else call)
         w.user_lines[len(w.lines)] = None  # The loop names the line inside it that raised.
         w.bind_sizes(node)

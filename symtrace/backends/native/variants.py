@@ -9,6 +9,7 @@ from symtrace.loops.ir.expressions import Argument, Expr, Load, Var, find, produ
 from symtrace.loops.ir.kernel import Kernel
 from symtrace.loops.ir.layouts import Layout, evaluated, short_candidates
 from symtrace.loops.ir.pairing import find_pairing
+from symtrace.loops.ir.tiling import find_tiling
 from symtrace.loops.ir.transforms import SHORT
 
 LARGE = 1 << 14
@@ -18,7 +19,7 @@ LARGE = 1 << 14
 NARROW = 16
 """Rows of at most this length run faster side by side, one to a lane, than one at a time."""
 
-_TALL = 1024
+_TALL, _WIDE = 1024, 256
 _UNBOUNDED = 2**63 - 1
 
 
@@ -26,10 +27,11 @@ class Tactic(NamedTuple):
     """A way to run the loops that is right for all sizes, and faster for those within `bounds`.
 
     Two kinds put rows of `length` side by side, one to a lane: narrow ones, or those of a `Pairing`.
-    The third reduces columns of `length` a chunk of rows at a time.
+    Two reduce columns of `length` a chunk of rows at a time: a few by strips, and many in a sweep. The last
+    runs matrix products by tiles.
     """
 
-    kind: Literal["narrow", "pairs", "columns"]
+    kind: Literal["narrow", "pairs", "columns", "sweep", "tiles"]
     length: Expr
     bounds: tuple[tuple[Expr, int, int], ...]
 
@@ -51,15 +53,21 @@ def possible_tactics(kernel: Kernel, layouts: Sequence[Layout]) -> list[Tactic]:
     inner = {var.extent for var in find(Var, kernel.roots) if kernel.outer and var not in kernel.outer}
     rows = [size for size in short_candidates(kernel, layouts) if size in inner]
     tactics = [Tactic("narrow", size, ((size, SHORT + 1, NARROW),)) for size in rows]
-    if pairing := find_pairing(kernel):
+    if tiling := find_tiling(kernel):
+        sizes = tiling.row.extent, tiling.column.extent
+        tactics.append(Tactic("tiles", sizes[0], tuple((size, SHORT + 1, _UNBOUNDED) for size in sizes)))
+    elif pairing := find_pairing(kernel):
         length = pairing.along.extent
         fill_the_lanes = pairing.outer[-1].extent, 32, _UNBOUNDED
         repay_the_copy = pairing.partner.extent, SHORT + 1, _UNBOUNDED
         stay_in_cache = length, SHORT + 1, 256
         tactics.append(Tactic("pairs", length, (fill_the_lanes, repay_the_copy, stay_in_cache)))
     elif height := _column_length(kernel, layouts):
-        too_few_to_share = product(var.extent for var in kernel.outer), SHORT + 1, 256
-        tactics.append(Tactic("columns", height, ((height, _TALL, _UNBOUNDED), too_few_to_share)))
+        width = product(var.extent for var in kernel.outer)
+        tactics.append(Tactic("columns", height, ((height, _TALL, _UNBOUNDED), (width, SHORT + 1, _WIDE))))
+        tactics.append(
+            Tactic("sweep", height, ((height, 2 * NARROW, _UNBOUNDED), (width, _WIDE + 1, _UNBOUNDED)))
+        )
     return tactics
 
 

@@ -66,7 +66,7 @@ class Writer(Source):
         self.before_effects: Collection[Node] = ()  # those at which giving up leaves nothing to take back
         self.is_releasing = False
         self._moved: dict[tuple[Op, Line], Callable[..., Any]] = {}
-        self._fork_depth = 0
+        self.thread_depth = 0  # above 0, the code may run on a thread that Ctrl-C does not reach
 
     def load(self, path: Path) -> str:
         return self.outside.load(self, path)
@@ -327,7 +327,7 @@ class Writer(Source):
         self.bind_sizes(node)
 
     def write_iteration(self, body: Region, parameters: Sequence[Any], carried: Sequence[Any]) -> None:
-        if self._fork_depth:
+        if self.thread_depth:
             self.line(f"{self.refer(stop_if_abandoned)}()")
         self.assign_all(parameters, carried)
         self._write_region(body)
@@ -336,9 +336,9 @@ class Writer(Source):
     def _write_fork(self, node: Node) -> None:
         (body,), name = node.regions, self.fresh("forked")
         with self.block(f"def {name}():", scoped=True):
-            self._fork_depth += 1
+            self.thread_depth += 1
             self._write_region(body)
-            self._fork_depth -= 1
+            self.thread_depth -= 1
             self.line(f"return {self.operand(body.results)}")
         self.line(f"{node.results.name} = {self.forks}.start({name})")
 

@@ -12,6 +12,7 @@ from symtrace.capture.bytecode.interrupts import refuse_handler
 from symtrace.capture.bytecode.protection import classes_caught, enclosing_try
 from symtrace.capture.proxies.array import SymArray
 from symtrace.capture.recording.budget import Budget, Iteration
+from symtrace.capture.recording.counts import earlier_count
 from symtrace.capture.recording.evaluator import Evaluator, NoData
 from symtrace.capture.recording.folding import Constants, NotConstant, is_small
 from symtrace.capture.recording.plan import Goal, Plan
@@ -33,11 +34,12 @@ from symtrace.ir.program import Buffer, Node, UserCall, Value
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.numpy_ops.creation import CONSTANT
+from symtrace.numpy_ops.indexing import GETITEM
 from symtrace.recorder import Line, Spot, refuse, user_line
 from symtrace.runtime.outcomes import form_of
-from symtrace.symbolic.expressions import Expr
+from symtrace.symbolic.expressions import Expr, is_expr
 from symtrace.symbolic.guards import Guard
-from symtrace.symbolic.scalars import Sym
+from symtrace.symbolic.scalars import Sym, wrap
 
 _PLAIN_LEAVES = frozenset((int, float, bool, str, type(None), type(Ellipsis)))
 _MAX_CALLS_SHOWN = 100  # a node in a deeper call is listed under the one at this depth
@@ -312,7 +314,11 @@ class Tracer(Proxies):
             if all(is_small([self.scalar_operand(n) for n in spec.shape]) for spec in specs):  # type: ignore[arg-type]
                 with contextlib.suppress(NotConstant):
                     return self._folded(node)
-        result = self._bind_results(node, prediction.results, prediction.read_only)
+        results = prediction.results
+        if node.op is GETITEM and is_expr(count := earlier_count(node, self.open_nodes)):
+            results = Spec.of((wrap(count, self.env), *results.shape[1:]), results.dtype)
+            self._contents_read += 1  # This answer is for this mask alone.
+        result = self._bind_results(node, results, prediction.read_only)
         self.append(node)
         if constant and self.constants.stays_a_node(node):
             self.constants.remember(node)

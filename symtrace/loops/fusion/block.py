@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from symtrace.ir.op import Raises
+from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.program import Buffer, Node, Program, Value
 from symtrace.loops.fusion.memory import Origins
 from symtrace.loops.fusion.speculation import Speculation, Unfusable, is_known_early, only_if
@@ -24,15 +24,18 @@ from symtrace.loops.ir.expressions import (
     Const,
     DType,
     Expr,
+    Load,
     Reduce,
+    Var,
     converted,
-    find,
     ignoring,
     integer_range,
+    walk,
 )
 from symtrace.loops.ir.statements import Assign, Statement
 from symtrace.loops.ir.storage import Index, Storage, View, buffers, loops_over, plain, scratch, shape_of
 from symtrace.symbolic.expressions import as_expr, constant, depth_of, is_expr, relation, symbols_of, type_of
+from symtrace.symbolic.operations import Imag, Real
 from symtrace.symbolic.polynomials import product
 from symtrace.symbolic.prover import holds, proves
 from symtrace.transforms.decomposition import Decomposer
@@ -45,8 +48,9 @@ _EXACT_IN_DOUBLE = 2**53
 _MAX_ELEMENTS = 2**38
 
 
-def is_fusable(dtype: DType) -> bool:
-    return dtype.isnative and dtype.metadata is None and (dtype.kind in "biu" or dtype.char in "fd")
+def is_fusable(dtype: DType, floats: str = "fd") -> bool:
+    """By default, whether a register holds it."""
+    return dtype.isnative and dtype.metadata is None and (dtype.kind in "biu" or dtype.char in floats)
 
 
 class Context(NamedTuple):
@@ -55,10 +59,12 @@ class Context(NamedTuple):
     program: Program
     supports: Supports
     shared: set[Buffer]  # memory that other threads may reach during the call
+    touched: set[Buffer]  # memory that is written, or whose identity or layout something may see
     exact: set[Node]  # those that must give NumPy's bits
     looped: set[Node]  # those that run often enough to be worth calling NumPy's own loops from a kernel
     checks_errors: bool
     decomposer: Decomposer
+    small_products: Container[Any]  # by their sizes, those of matrices that kernels are to take from BLAS
 
 
 class Block:
@@ -71,6 +77,7 @@ class Block:
         self.context = context
         self.program = context.program
         self.views: dict[Value, View] = {}
+        self.settled: dict[Node, Sequence[Node]] = {}  # calls, and the nodes that are lowered in their place
         self._origins = origins
         self._certain = certain
         self._positions = itertools.count()
@@ -83,8 +90,14 @@ class Block:
 
     # Reading
 
+    def holds(self, dtype: DType) -> bool:
+        """Whether kernels take such elements. Alarms do not see through the parts of a split one."""
+        if is_fusable(dtype) or not is_fusable(dtype, "eFD"):
+            return is_fusable(dtype)
+        return self.context.supports("split", dtype) and not self.context.checks_errors
+
     def view(self, value: Any) -> View:
-        only_if(type(value) is Value and is_fusable(value.dtype))
+        only_if(type(value) is Value and self.holds(value.dtype))
         if value not in self.views:
             self.views[value] = View.whole(self._array(value, fresh=False))
         return self.views[value]
@@ -93,7 +106,11 @@ class Block:
         if fresh and value is not self.call.results:
             return scratch(value.dtype, shape_of(value))
         # A NumPy scalar has no buffer, but the kernel that computes one does write memory.
-        storage = Storage(value, frozenset(value.buffers or [value]), fresh, next(self._positions))
+        # Nor is the copy that stands for a view in the memory of that.
+        is_apart = not value.buffers or (fresh and self.call.aliasing is not Aliasing.FRESH)
+        storage = Storage(
+            value, frozenset([value] if is_apart else value.buffers), fresh, next(self._positions)
+        )
         return Array(storage, value.dtype, shape_of(value))
 
     def reader(
@@ -106,7 +123,7 @@ class Block:
         view = self.view(operand)
         padded = [ONE] * (len(view.shape) - len(shape)) + list(shape)
         sizes = zip(view.shape, padded[len(padded) - len(view.shape) :], strict=True)
-        fixed = stretched or [self._is_stretched(own, wanted) for own, wanted in sizes]
+        fixed = stretched or [self.is_stretched(own, wanted) for own, wanted in sizes]
 
         def element(index: Index) -> Expr:
             trailing = ([ZERO] * len(fixed) + list(index))[len(index) :]
@@ -115,10 +132,13 @@ class Block:
 
         return element
 
-    def _is_stretched(self, own: Expr, wanted: Expr) -> bool:
+    def is_stretched(self, own: Expr, wanted: Expr) -> bool:
         if own is ONE or self.are_equal(own, wanted):
             return own is ONE
-        raise Unfusable
+        # No guard says how a store by arrays broadcasts, and a size that is not 1 by rule is seldom 1.
+        only_if(self.call.writes and self.call.raises is Raises.BY_DATA and wanted is not ONE)
+        self.assume(relation(as_expr(own.label), "==", as_expr(wanted.label)))
+        return False
 
     def are_equal(self, one: Expr, other: Expr) -> bool:
         both_symbolic = isinstance(one, Argument) and isinstance(other, Argument)
@@ -127,6 +147,8 @@ class Block:
     def number(self, number: Any, dtype: DType) -> Expr:
         """A Python or NumPy number as a `dtype`, where every way that NumPy converts one agrees."""
         number = plain(number)
+        if dtype.kind == "c":
+            return self._complex(number, dtype)
         if isinstance(number, np.generic):
             only_if(is_fusable(number.dtype))
             if np.can_cast(number.dtype, dtype) or dtype.kind in "bf":
@@ -141,6 +163,14 @@ class Block:
         if kind is int:
             self._require_fit(number, dtype)
         return converted((Argument if is_expr(number) else Const)(number, passed), dtype)
+
+    def _complex(self, number: Any, dtype: DType) -> Expr:
+        parts = number, 0.0
+        if isinstance(number, complex | np.complex64):
+            parts = float(number.real), float(number.imag)
+        elif is_expr(number) and type_of(number) is complex:
+            parts = Real(number), Imag(number)
+        return Apply("complex", dtype, *(self.number(part, np.finfo(dtype).dtype) for part in parts))
 
     def _require_fit(self, number: Any, dtype: DType) -> None:
         if dtype.kind == "f":
@@ -175,7 +205,9 @@ class Block:
 
     def apply(self, op: str, *operands: Expr, dtype: DType | None = None) -> Expr:
         only_if(self.context.supports(op, operands[0].dtype))
-        if self.is_exact and op in TRANSCENDENTALS:
+        if self.is_exact and operands[0].dtype.kind == "c":
+            only_if(self.result.ndim and self.context.supports(f"numpy.{op}", operands[0].dtype))
+        elif self.is_exact and op in TRANSCENDENTALS:
             only_if(self.call in self.context.looped)
             op = f"numpy.{op}"
         return Apply(op, operands[0].dtype if dtype is None else dtype, *operands)
@@ -185,7 +217,7 @@ class Block:
     @property
     def result(self) -> Value:
         result = self.node.results
-        if type(result) is not Value or not is_fusable(result.dtype):
+        if type(result) is not Value or not self.holds(result.dtype):
             raise Unfusable
         return result
 
@@ -222,29 +254,39 @@ class Block:
 
     def store(self, target: View, element: Element, *, defines: bool = False) -> None:
         vars, index = loops_over(target.shape)
-        value = converted(element(index), target.array.dtype)
-        if self.is_exact and any(e.op == "add" and e.dtype.kind == "f" for e in find(Reduce, [value])):
-            raise Unfusable  # The order of NumPy's sums depends on the layout, and on its version.
+        self.assign(vars, target.at(index), element(index), defines=defines)
+
+    def assign(self, vars: tuple[Var, ...], target: Load, value: Expr, *, defines: bool = False) -> None:
+        value = converted(value, target.dtype)
+        for expr in walk([value]):
+            if isinstance(expr, Reduce):
+                # The order of NumPy's sums depends on the layout, and on its version.
+                only_if(not (self.is_exact and expr.op == "add" and expr.dtype.kind in "fc"))
+                only_if(is_fusable(expr.body.dtype, "fdFD" if expr.op == "add" else "fd"))
+            elif isinstance(expr, Apply) and expr.op == "cast" and expr.operands[0].dtype.kind == "c":
+                only_if(expr.dtype.kind == "c")  # NumPy warns of it.
         ignored = [error for error, mode in (self.node.errstate or {}).items() if mode == "ignore"]
         if ignored and self.context.checks_errors and self.call in self.context.looped:
             value = ignoring(ignored, value)  # A whole loop watches for all that any of its nodes reports.
-        self.statements.append(Assign(self.call, vars, target.at(index), value, defines))
+        self.statements.append(Assign(self.call, vars, target, value, defines))
 
 
 Rule = TypeVar("Rule", bound=Callable[..., None])
 
 RULES: dict[str, Callable[..., None]] = {}
+KNOW_THEIR_ALIASING: set[str] = set()
 
 
-def lowers(*names: str) -> Callable[[Rule], Rule]:
+def lowers(*names: str, any_aliasing: bool = False) -> Callable[[Rule], Rule]:
     """A rule takes the `Block`, then the node's arguments under NumPy's names.
 
     A node whose arguments do not fit the rule's signature is left to NumPy, as is one for which the
-    rule raises `Unfusable`.
+    rule raises `Unfusable`. So is one that may alias any operand, unless the rule takes `any_aliasing`.
     """
 
     def register(rule: Rule) -> Rule:
         RULES.update(dict.fromkeys(names, rule))
+        KNOW_THEIR_ALIASING.update(names if any_aliasing else ())
         return rule
 
     return register

@@ -76,7 +76,7 @@ class CheckingPlanner(Planner):
 
 
 def _computes_nothing(node: Node) -> bool:
-    return node.aliasing is Aliasing.VIEW or node.op is effects.SCALAR
+    return node.aliasing is not Aliasing.FRESH or node.op is effects.SCALAR
 
 
 def _may_be_repeated(node: Node) -> bool:

@@ -11,10 +11,22 @@ from dataclasses import replace
 from typing import cast
 
 from symtrace.ir.program import Node
-from symtrace.loops.ir.expressions import Apply, Array, Expr, Load, Reduce, find, rewrite, substitute, walk
+from symtrace.loops.ir.expressions import (
+    Apply,
+    Array,
+    Expr,
+    Load,
+    Reduce,
+    Scan,
+    find,
+    rewrite,
+    substitute,
+    update_of,
+    walk,
+)
 from symtrace.loops.ir.kernel import EXPENSIVE, cost
 from symtrace.loops.ir.statements import Assign, Call, Statement
-from symtrace.loops.ir.storage import buffers, loops_over, may_overlap, scratch, sole_var
+from symtrace.loops.ir.storage import buffers, determined_vars, loops_over, may_overlap, scratch
 from symtrace.transforms.simplify import runs_user_code
 
 _CHEAP = 5
@@ -50,7 +62,10 @@ def inline(
             continue
         original = statement
         if taken := tuple(definitions[load.array] for load in loads[original] if load.array in definitions):
-            statement = replace(statement, value=rewrite([statement.value], expand)[0], inlined=taken)
+            value, *index = rewrite([statement.value, *statement.target.index], expand)
+            statement = replace(
+                statement, target=Load(statement.target.array, index), value=value, inlined=taken
+            )
             if (sources := {definition.node for definition in taken}) != {statement.node}:
                 fused.update(sources, [statement.node])
         if original in chosen:
@@ -73,7 +88,7 @@ def _reads(statement: Assign) -> _Reads:
         if isinstance(reduction, Reduce):
             for load in find(Load, [reduction.body]):
                 loops[load].update(reduction.vars)
-    return {load: around <= set(map(sole_var, load.index)) for load, around in loops.items()}
+    return {load: around <= set().union(*map(determined_vars, load.index)) for load, around in loops.items()}
 
 
 def _cheap_arrays(loads: dict[Assign, _Reads], needed: set[Array]) -> set[Array]:
@@ -122,6 +137,7 @@ def _choose(
     inlined_into: dict[int, int] = defaultdict(int)
     has_loops: set[int] = set()
     chosen: set[Assign] = set()
+    scatters = {place for place, s in enumerate(statements) if isinstance(s, Assign) and update_of(s.value)}
 
     def note(root: int, load: Load, once: bool) -> None:
         reads = readers[load.array]
@@ -131,13 +147,17 @@ def _choose(
         array, roots = statement.target.array, [root for root, _ in reads]
         if not statement.defines or array in needed or writes.between([array], position, len(statements)):
             return False
+        if roots and isinstance(statement.value, Scan):
+            return False
         if array not in cheap and list(reads.values()) not in ([], [True]):
             return False
         if not (scalars or has_loops.issuperset(roots) or statement.loops):
             return False
         if any(inlined_into[root] >= _MAX_INLINED for root in roots):
             return False
-        return not writes.between((load.array for load in loads[statement]), position, max(roots, default=0))
+        # A scatter writes while it is still reading.
+        end = max((root + (root in scatters) for root in roots), default=0)
+        return not writes.between((load.array for load in loads[statement]), position, end)
 
     for position in reversed(range(len(statements))):
         statement = statements[position]
@@ -162,7 +182,7 @@ def _choose(
 
 def _reads_what_it_writes(statement: Assign) -> bool:
     """Whether one iteration could overwrite an element that another has still to read."""
-    if statement.defines or not statement.loops:
+    if statement.defines or not statement.loops or update_of(statement.value):
         return False
     target = statement.target
     return any(load is not target and may_overlap(load, target) for load in find(Load, [statement.value]))

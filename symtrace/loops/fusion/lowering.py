@@ -1,20 +1,24 @@
 """Lowers the nodes of a block to statements, one node at a time."""
 
+import copy
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
 from symtrace.core.decompositions import has_exact_pieces
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Value
-from symtrace.loops.fusion.block import Block
+from symtrace.loops.fusion.block import KNOW_THEIR_ALIASING, Block
 from symtrace.loops.fusion.inlining import inline
+from symtrace.loops.fusion.masks import find_selections
 from symtrace.loops.fusion.rules import RULES
 from symtrace.loops.fusion.rules.elementwise import lower_ufunc
 from symtrace.loops.fusion.speculation import Unfusable, only_if
 from symtrace.loops.ir.statements import Assign, Call
 from symtrace.transforms.simplify import writes_of
+
+_Rules = Mapping[str, Callable[..., None]]
 
 _QUIET_MODES = frozenset(["ignore", "warn"])
 
@@ -24,15 +28,22 @@ def lower(block: Block, node: Node) -> bool:
     if not try_rule(block, node, RULES):
         return False
     # A store to one element gains nothing from a kernel.
-    return not node.writes or any(isinstance(s, Assign) and s.loops for s in block.statements)
+    return (
+        not node.writes
+        or node in block.settled
+        or any(isinstance(s, Assign) and s.loops for s in block.statements)
+    )
 
 
-def try_rule(block: Block, node: Node, rules: Mapping[str, Callable[..., None]]) -> bool:
-    if (rule := rule_for(node, rules)) is None:
+def try_rule(block: Block, node: Node, rules: _Rules) -> bool:
+    if (rule := rule_for(node, rules)) is None and node not in block.settled:
         return False
     block.begin(node)
     try:
-        rule(block, *node.args, **node.kwargs)
+        if rule is None or node in block.settled:
+            _lower_in_place_of_call(rules, block, block.settled[node])
+        else:
+            rule(block, *node.args, **node.kwargs)
     except Unfusable:
         if type(node.results) is Value and node.results not in node.writes:
             block.views.pop(node.results, None)
@@ -40,31 +51,63 @@ def try_rule(block: Block, node: Node, rules: Mapping[str, Callable[..., None]])
     return True
 
 
-def rule_for(node: Node, rules: Mapping[str, Callable[..., None]]) -> Callable[..., None] | None:
-    if node.guard or node.sizes or node.op.effect or node.aliasing is Aliasing.UNKNOWN or not is_quiet(node):
+def settle_selections(
+    block: Block, nodes: Sequence[Node], needed: Collection[Value], counted: Collection[Any], rules: _Rules
+) -> set[Node]:
+    """Has the block do without the arrays that masks pick, where it can. Gives the nodes that end those."""
+    ends: set[Node] = set()
+    for selection in find_selections(nodes, needed, counted):
+        trial = copy.copy(block)
+        trial.views, trial.settled = {}, dict(selection.ends)
+        is_exact = not block.context.exact.isdisjoint(selection.steps)
+        if is_exact and not block.context.exact.issuperset(selection.ends):
+            continue
+        if all(is_quiet(end) and try_rule(trial, end, rules) for end in selection.ends):
+            block.settled |= dict.fromkeys(selection.steps, ()) | selection.ends
+            ends.update(selection.ends)
+    return ends
+
+
+def rule_for(node: Node, rules: _Rules) -> Callable[..., None] | None:
+    may_alias = node.aliasing is Aliasing.UNKNOWN and node.op.name not in KNOW_THEIR_ALIASING
+    if node.guard or node.sizes or node.op.effect or may_alias or not is_quiet(node):
         return None
     return _own_rule(node, rules) or (partial(_lower_pieces, rules) if has_exact_pieces(node.op) else None)
 
 
-def _own_rule(node: Node, rules: Mapping[str, Callable[..., None]]) -> Callable[..., None] | None:
+def _own_rule(node: Node, rules: _Rules) -> Callable[..., None] | None:
     rule = rules.get(node.op.name, lower_ufunc if node.op.ufunc is not None else None)
     return rule if rule is not None and _accepts(rule, len(node.args), tuple(node.kwargs)) else None
 
 
-def _lower_pieces(rules: Mapping[str, Callable[..., None]], block: Block, /, *_: Any, **__: Any) -> None:
-    """What passes between the pieces of a composite call is scratch, so the rest of fusion sees one node."""
-    result, pieces = block.result, block.context.decomposer.pieces(block.call)
-    if pieces is None:
+def _lower_pieces(rules: _Rules, block: Block, /, *_: Any, **__: Any) -> None:
+    _lower_in_place_of_call(rules, block, _pieces(block, block.call))
+
+
+def _pieces(block: Block, node: Node) -> list[Node]:
+    if (pieces := block.context.decomposer.pieces(node)) is None:
         raise Unfusable
     for condition in pieces.quiet_if if block.context.checks_errors else ():
         only_if(type(condition) is not Value)
         block.assume(condition)
-    for block.node in pieces.nodes:
-        if (rule := _own_rule(block.node, rules)) is None:
-            raise Unfusable
-        rule(block, *block.node.args, **block.node.kwargs)
-    block.statements = inline(block.statements, {block.view(result).array}, set(), scalars=True)
-    for value in (value for piece in pieces.nodes for value in piece.defines() if value is not result):
+    return pieces.nodes
+
+
+def _lower_in_place_of_call(rules: _Rules, block: Block, nodes: Sequence[Node]) -> None:
+    """What passes between these nodes is scratch, so the rest of fusion sees one call."""
+    pending, result, made = list(reversed(nodes)), block.call.results, []
+    while pending:
+        block.node = node = pending.pop()
+        if rule := _own_rule(node, rules):
+            rule(block, *node.args, **node.kwargs)
+            made += node.defines()
+        else:
+            only_if(node.origin is None)
+            pending += reversed(_pieces(block, node))
+    if nodes:
+        kept = set() if result is None else {block.view(result).array}
+        block.statements = inline(block.statements, kept, set(), scalars=True)
+    for value in (value for value in made if value is not result):
         block.views.pop(value, None)
 
 

@@ -37,12 +37,12 @@ class Nest:
 
     def __init__(self, first: Assign) -> None:
         self.statements: list[Assign] = []
-        self.depth = len(first.vars)
+        self.depth = len(first.parallel_vars)
         self._stages = [_Stage(first.vars)]
         self._operations: set[Expr] = set()
         self._cost = 0
         self._arrays: set[Array] = set()
-        self._open = first.loops
+        self._open = first.loops and bool(first.parallel_vars or not first.vars)
         self._append(first, walk([first.value]))
 
     def take(self, statement: Assign) -> bool:
@@ -55,7 +55,7 @@ class Nest:
         joins = self._stages[-1].vars == statement.vars and all(own is new for own, new in latest)
         conflicts = [pair for pairs in (*earlier, latest) for pair in pairs]
         depth = 0
-        for own, new in zip(self._stages[0].vars[: self.depth], statement.vars, strict=False):
+        for own, new in zip(self._stages[0].vars[: self.depth], statement.parallel_vars, strict=False):
             if own is not new or not all(_meet_only_within(own, *pair) for pair in conflicts):
                 break
             depth += 1

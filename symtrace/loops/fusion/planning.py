@@ -1,8 +1,8 @@
 """Plans a block: lower its nodes, inline, merge, and list the steps that a backend then writes."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from symtrace.core import effects
 from symtrace.ir.op import Aliasing
@@ -11,10 +11,13 @@ from symtrace.ir.program import walk as walk_nodes
 from symtrace.ir.trees import leaves
 from symtrace.loops.fusion.block import Block, Context, Supports
 from symtrace.loops.fusion.inlining import inline
-from symtrace.loops.fusion.lowering import as_call, lower
+from symtrace.loops.fusion.lowering import as_call, lower, settle_selections
+from symtrace.loops.fusion.masks import symbols_read
 from symtrace.loops.fusion.memory import store_origins
 from symtrace.loops.fusion.merging import Merged, Nest, merge
 from symtrace.loops.fusion.rounding import exact_nodes
+from symtrace.loops.fusion.rules import RULES
+from symtrace.loops.fusion.rules.products import ProductSizes
 from symtrace.loops.fusion.speculation import Speculation, is_known_early
 from symtrace.loops.fusion.steps import Sequencer
 from symtrace.loops.ir.expressions import Array, Load, Reduce, walk
@@ -42,7 +45,13 @@ class Planner:
     checks_errors = False
 
     def __init__(
-        self, program: Program, supports: Supports, *, lone_kernels: bool = False, numpy_bits: bool = True
+        self,
+        program: Program,
+        supports: Supports,
+        *,
+        lone_kernels: bool = False,
+        numpy_bits: bool = True,
+        small_products: Container[ProductSizes] = (),
     ) -> None:
         nodes = list(walk_nodes(program.nodes))
         loops = [node for node in nodes if node.op.repeats]
@@ -50,9 +59,6 @@ class Planner:
         handed_out = [v for node in nodes if node.op.effect or node.op.custom for v in node.reads()]
         shared = {buffer for value in (*program.inputs, *handed_out) for buffer in value.buffers}
         exact = exact_nodes(program) if numpy_bits else set()
-        self.context = Context(
-            program, supports, shared, exact, looped, self.checks_errors, Decomposer(program, exact=True)
-        )
         self.program = program
         self.speculation = Speculation()
         self._lone_kernels = lone_kernels
@@ -63,16 +69,23 @@ class Planner:
         self._kept = {buffer for value in observed for buffer in value.buffers}
         self._top_level = set(program.nodes)
         self._unfused = earlier_uses(program.nodes)
+        self._counted = symbols_read(program) if any(node.sizes for node in nodes) else None
+        handed_on = (v for node in nodes for r in node.regions for v in r.results if type(v) is Value)
+        touched = self._kept.union(self._written, *(value.buffers for value in handed_on))
+        decomposer = Decomposer(program, exact=True)
+        self.context = Context(
+            program, supports, shared, touched, exact, looped, self.checks_errors, decomposer, small_products
+        )
 
     def plan(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> list[Step]:
         certain = not nodes or nodes[0] in self._top_level
         block = Block(self.context, self._origins, certain=certain)
         kept, nodes = self._kept_with(needed_later), self.simplified(nodes, needed_later)
+        fused = self.settle(block, nodes, needed_later, RULES)
         lowered = self._lower(block, nodes, certain)
 
         results = [value for value in block.views if value in needed_later]
         needed = {block.views[value].array for value in results} | in_memory(lowered.statements, block)
-        fused: set[Node] = set()
         merged = merge(inline(lowered.statements, needed, fused))
         if not self._lone_kernels:
             merged = _without_lone_nodes(merged, fused, block)
@@ -85,6 +98,14 @@ class Planner:
         makers = {value: node for node in lowered.assumptions for value in node.defines()}
         sequencer = Sequencer(block.views, lowered.views, makers)
         return sequencer.steps(merged, needed, results, self._disposable(nodes, kept))
+
+    def settle(
+        self, block: Block, nodes: Sequence[Node], needed_later: Collection[Value], rules: Mapping[str, Any]
+    ) -> set[Node]:
+        """See `settle_selections`. Errors in the elements that a mask leaves out must not count."""
+        if self._counted is None or self.checks_errors or self._unfused:
+            return set()
+        return settle_selections(block, nodes, needed_later, self._counted, rules)
 
     def simplified(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> list[Node]:
         nodes = without_repeats(nodes, self._written, self._kept_with(needed_later), self.context.exact)
@@ -102,7 +123,7 @@ class Planner:
             elif node not in self._unfused and _can_wait(node, block) and lower(block, node):
                 lowered.statements.extend(block.statements)
                 lowered.assumptions[node] = block.speculation
-                if node.aliasing is Aliasing.VIEW and not block.statements:
+                if node.aliasing is not Aliasing.FRESH and not block.statements:
                     lowered.views[node.results] = node
             else:
                 lowered.statements.append(as_call(block, node))
@@ -130,7 +151,7 @@ class Planner:
 
 def _can_wait(node: Node, block: Block) -> bool:
     """A fused view is made late. By then an array among its bounds or axes may have changed, or be gone."""
-    if node.aliasing is not Aliasing.VIEW:
+    if node.aliasing is Aliasing.FRESH:
         return True
     others = [leaf for leaf in leaves((node.args[1:], node.kwargs)) if type(leaf) is Value]
     return all(v.scalar and not (v in block.views and block.views[v].array.label.fresh) for v in others)
@@ -173,12 +194,18 @@ def _without_lone_nodes(merged: list[Merged], fused: set[Node], block: Block) ->
 
 def _pays(statement: Assign) -> bool:
     """NumPy is as quick at one simple op on whole arrays, but not at reducing or broadcasting."""
-    if statement.node.op.name in ("any", "all") and not statement.vars:
+    node = statement.node
+    if node.op.name in ("any", "all") and not statement.vars:
         return False  # NumPy stops at the first element that settles it.
+    if node.op.name in ("matmul", "dot", "inner") and node.results.dtype.kind == "f":
+        return bool(node.results.ndim > 2)  # BLAS takes one matrix at a time.
+    if node.op.name in ("roll", "pad", "tile", "repeat"):
+        return False
     exprs = walk([statement.value])
     return statement.loops and any(
         isinstance(expr, Reduce)
         or cost(expr) >= EXPENSIVE
+        or expr.dtype.char == "e"
         or (isinstance(expr, Load) and 0 < len(expr.free) < len(statement.vars))
         for expr in exprs
     )

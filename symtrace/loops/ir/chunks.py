@@ -17,8 +17,11 @@ from symtrace.loops.ir.expressions import (
     Var,
     affine,
     find,
+    identity,
     product,
+    rewrite,
     substitute,
+    update,
     walk,
 )
 from symtrace.loops.ir.kernel import Kernel, Stage, Store
@@ -30,6 +33,9 @@ class Chunking(NamedTuple):
     max_chunks: int
     min_elements: int  # in one chunk, over all the results
     min_terms: int  # for each partial result that is stored
+    sweep: tuple[int, int] | None = (
+        None  # the rows and columns that a chunk takes at a time, if not by strips
+    )
 
 
 def outermost_reductions(kernel: Kernel, skip: Container[Expr] = ()) -> list[Reduce]:
@@ -48,7 +54,7 @@ def split_reductions(kernel: Kernel, chunking: Chunking) -> tuple[list[Kernel], 
         waiting = {e for e in found if not set(found).isdisjoint(walk([e.body], finished))}
         group = [e for e in found if e.vars == found[0].vars and e not in waiting]
         phase, totals = _split(group, kernel.outer, partials, chunking)
-        phases.append(phase)
+        phases.append(_swept(phase, *chunking.sweep) if chunking.sweep else phase)
         kernel = kernel.rewritten(given=totals)
         finished.update(find(Reduce, totals.values()))
     return [*phases, kernel], partials
@@ -67,11 +73,22 @@ def _parts(total: Expr, size: Expr) -> Expr:
     return Apply("floor_divide", INDEX, affine([(total, 1), (size, 1)], -1), size)
 
 
+def cut(whole: Var, length: Expr, name: str) -> tuple[Var, Var, Expr]:
+    """A loop over pieces of this `length`, a loop within a piece, and `whole` in terms of both."""
+    count = _parts(whole.extent, length)
+    if whole.extent.free:
+        count = Apply("minimum", INDEX, _parts(whole.extent.operands[0], length), count)
+    piece = Var(name, count)
+    start = product([piece, length])
+    step = Var(whole.label, Apply("minimum", INDEX, length, affine([(whole.extent, 1), (start, -1)])))
+    return piece, step, affine([(start, 1), (step, 1)])
+
+
 def _chunk_length(whole: Var, others: list[Var], outer: tuple[Var, ...], chunking: Chunking) -> Expr:
     def iterations(vars: Sequence[Var]) -> Expr:
         return _larger(product(var.extent for var in vars), ONE)
 
-    max_chunks, min_elements, min_terms = map(Const, chunking)
+    max_chunks, min_elements, min_terms = map(Const, chunking[:3])
     lengths = [_parts(whole.extent, max_chunks), _parts(min_elements, iterations([*others, *outer]))]
     length = reduce(_larger, [*lengths, _parts(min_terms, iterations(others))] if outer else lengths)
     # Where `whole` is the only loop, only the last chunk then has a partial vector.
@@ -84,9 +101,7 @@ def _split(
     """The kernel that reduces each chunk, and for each reduction the expression that finishes it."""
     whole, *others = group[0].vars
     length = _chunk_length(whole, others, outer, chunking)
-    chunk = Var(f"chunk{len(partials)}", _parts(whole.extent, length))
-    start = product([chunk, length])
-    step = Var(whole.label, Apply("minimum", INDEX, length, affine([(whole.extent, 1), (start, -1)])))
+    chunk, step, place = cut(whole, length, f"chunk{len(partials)}")
     # A variable of its own, since these loops may end up inside a later phase's loop over chunks.
     each = Var(f"partial{len(partials)}", chunk.extent)
     shape = [var.extent for var in (chunk, *outer)] if outer else [Const(chunking.max_chunks)]
@@ -99,10 +114,27 @@ def _split(
 
     totals: dict[Expr, Expr] = {}
     for reduction in group:
-        body = substitute(reduction.body, {whole: affine([(start, 1), (step, 1)])})
+        body = substitute(reduction.body, {whole: place})
         values = partial(Reduce(POSITION_OF.get(reduction.op, reduction.op), [step, *others], body))
         totals[reduction] = Reduce(reduction.op, [each], Load(values, [each, *outer]))
         if reduction.op in POSITION_OF:
-            positions = partial(affine([(start, 1), (Reduce(reduction.op, [step], body), 1)]))
+            positions = partial(affine([(place, 1), (step, -1), (Reduce(reduction.op, [step], body), 1)]))
             totals[reduction] = Load(positions, [totals[reduction], *outer])
     return Kernel((chunk, *outer), (Stage((), tuple(stores)),)), totals
+
+
+def _swept(phase: Kernel, rows: int, columns: int) -> Kernel:
+    """Folds a few rows at a time into the partial results, so that memory is read along its rows."""
+    reductions = [value for _, value in phase.stages[0].stores if isinstance(value, Reduce)]
+    if len(reductions) < len(phase.stages[0].stores):  # Positions are not folded so.
+        return phase
+    (*outer, column), (row, *others) = phase.outer, reductions[0].vars
+    strip, across, column_at = cut(column, Const(columns), "strip")
+    block, down, row_at = cut(row, Const(rows), "block")
+    starts, folds = [], []
+    for (whole, _), reduction in zip(phase.stages[0].stores, reductions, strict=True):
+        target, body = rewrite([whole, reduction.body], given={column: column_at, row: row_at})
+        assert isinstance(target, Load)
+        starts.append(Store(target, identity(reduction.op, reduction.dtype)))
+        folds.append(Store(target, update(reduction.op, target, Reduce(reduction.op, [down, *others], body))))
+    return Kernel((*outer, strip), (Stage((across,), tuple(starts)), Stage((block, across), tuple(folds))))

@@ -112,9 +112,10 @@ class Affine(Expr):
 
 
 class Apply(Expr):
-    """A ufunc by name, `cast`, `where`, `masked`, `within` or `ignoring`, on single elements.
+    """A ufunc by name, `cast`, `where`, or a mark such as `within`, on single elements.
 
-    `masked` is a `where` whose last operand is the element being stored to. See `Store.mask`.
+    `masked` is a `where` whose last operand is the element being stored to. See `Store.mask`. A `product` is
+    a `multiply` that a sum may take unrounded, as BLAS does.
     """
 
     __slots__ = ()
@@ -194,6 +195,27 @@ class Reduce(Expr):
         return cast("tuple[Var, ...]", self.operands[1:])
 
 
+class Scan(Expr):
+    """`body` folded in order over the values of `var` so far. That loop is the innermost of its stage."""
+
+    __slots__ = ()
+
+    def __new__(cls, op: str, var: Var, body: Expr) -> Self:
+        return cls._intern(op, body.dtype, (body, var))
+
+    @property
+    def op(self) -> str:
+        return cast(str, self.label)
+
+    @property
+    def body(self) -> Expr:
+        return self.operands[0]
+
+    @property
+    def var(self) -> Var:
+        return cast(Var, self.operands[1])
+
+
 POSITION_OF = {"argmax": "maximum", "argmin": "minimum"}
 """Each arg-reduction, and the reduction whose result it locates."""
 
@@ -249,7 +271,7 @@ def converted(expr: Expr, dtype: DType) -> Expr:
     """`expr.astype(dtype)`."""
     if expr.dtype == dtype:
         return expr
-    if isinstance(expr, Const):
+    if isinstance(expr, Const) and dtype.kind != "c":
         with suppress(FloatingPointError), np.errstate(all="raise", under="ignore"):  # Kernels watch for it.
             return Const(np.array(expr.value, expr.dtype).astype(dtype).item(), dtype)
     return Apply("cast", dtype, expr)
@@ -258,6 +280,32 @@ def converted(expr: Expr, dtype: DType) -> Expr:
 def within(expr: Expr, index: Sequence[Expr]) -> Expr:
     """`expr`, kept inside the loops that `index` runs over, even if it turns out not to depend on them."""
     return Apply("within", expr.dtype, expr, *index)
+
+
+def from_the_end(index: Expr, length: Expr) -> Expr:
+    return Apply("where", INDEX, Apply("less", BOOL, index, ZERO), affine([(index, 1), (length, 1)]), index)
+
+
+def piecewise(index: Expr, position: Expr) -> Expr:
+    """`index`, marked as one that grows by at most 1 when `position` does, and mostly by just that."""
+    return Apply("piecewise", INDEX, index, position)
+
+
+def is_piecewise(expr: Expr) -> bool:
+    return isinstance(expr, Apply) and expr.op == "piecewise"
+
+
+def update(op: str, target: Load, value: Expr) -> Expr:
+    """`value`, marked as one that the ufunc `op`, or else "store", folds into `target` in order."""
+    return Apply(f"at {op}", value.dtype, value, *target.index)
+
+
+def update_of(expr: Expr) -> str | None:
+    return expr.op[3:] if isinstance(expr, Apply) and expr.op.startswith("at ") else None
+
+
+def is_product(expr: Expr) -> bool:
+    return isinstance(expr, Apply) and expr.op == "product"
 
 
 def ignoring(errors: Iterable[str], root: Expr) -> Expr:
@@ -280,7 +328,7 @@ def ignored_errors(expr: Apply) -> list[str]:
 
 def only_marks(expr: Apply) -> bool:
     """Whether its value is that of its first operand."""
-    return expr.op.startswith(("within", "ignoring"))
+    return expr.op.startswith(("within", "ignoring", "piecewise", "at "))
 
 
 def identity(op: str, dtype: DType) -> Const:

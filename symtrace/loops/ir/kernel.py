@@ -16,9 +16,12 @@ from symtrace.loops.ir.expressions import (
     Load,
     Reduce,
     Rule,
+    Scan,
     Var,
     only_marks,
     rewrite,
+    update_of,
+    walk,
 )
 
 
@@ -40,7 +43,10 @@ class Store(NamedTuple):
 
 @dataclass(frozen=True)
 class Stage:
-    """Stores made for each value of `vars`, in any order. Loads see memory as it was before the stage."""
+    """Stores made for each value of `vars`, in any order. Loads see memory as it was before the stage.
+
+    One with a `Scan` or an `update` runs in order instead.
+    """
 
     vars: tuple[Var, ...]
     stores: tuple[Store, ...]
@@ -48,6 +54,10 @@ class Stage:
     @property
     def roots(self) -> list[Expr]:
         return [expr for store in self.stores for expr in store]
+
+    @property
+    def is_ordered(self) -> bool:
+        return any(isinstance(expr, Scan) or update_of(expr) for expr in walk(self.roots))
 
 
 @dataclass(frozen=True)
@@ -94,7 +104,7 @@ class Kernel:
 _SIMPLE_OPS = frozenset[str]().union(
     ("add", "subtract", "multiply", "negative", "positive", "absolute", "fabs", "square", "sign", "copysign"),
     ("maximum", "minimum", "fmax", "fmin", "floor", "ceil", "trunc", "rint", "conjugate"),
-    ("cast", "where", "masked"),
+    ("cast", "where", "masked", "product", "fma", "complex", "real", "imag"),
     ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
     ("logical_and", "logical_or", "logical_xor", "logical_not", "isnan", "isinf", "isfinite", "signbit"),
     ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
@@ -108,4 +118,4 @@ def cost(expr: Expr) -> int:
     """Roughly how many vector instructions `expr` takes, without its operands."""
     if isinstance(expr, Apply) and not only_marks(expr):
         return 1 if expr.op in _SIMPLE_OPS else 8 if expr.op in _DIVIDER_OPS else EXPENSIVE
-    return int(isinstance(expr, Load | Reduce))
+    return 2 * EXPENSIVE if isinstance(expr, Scan) else int(isinstance(expr, Load | Reduce))

@@ -13,6 +13,7 @@ from symtrace.loops.ir.expressions import (
     Expr,
     Load,
     Reduce,
+    Scan,
     Var,
     linear_form,
     walk,
@@ -79,6 +80,8 @@ def _text(expr: Expr, texts: dict[Expr, str]) -> str:
     if isinstance(expr, Reduce):
         loops = "".join(f" for {texts[var]} < {texts[var.extent]}" for var in expr.vars)
         return f"{expr.op}({texts[expr.body]}{loops})"
+    if isinstance(expr, Scan):
+        return f"{expr.op}({texts[expr.body]} up to {texts[expr.var]})"
     prefix = "a" if isinstance(expr, Array) else "i" if isinstance(expr, Var) else "s"
     return f"{prefix}{expr.label}" if isinstance(expr.label, int) else str(expr.label)
 

@@ -20,7 +20,7 @@ import numpy as np
 
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Node, Region, Value, walk
-from symtrace.loops.ir.expressions import Array, Expr, Load, Reduce, Var, find
+from symtrace.loops.ir.expressions import Array, Expr, Load, Reduce, Scan, Var, find, update_of
 from symtrace.loops.ir.kernel import Kernel
 from symtrace.loops.ir.storage import View
 from symtrace.loops.ir.strides import Strides
@@ -46,6 +46,11 @@ class Assign:
     @property
     def loops(self) -> bool:
         return bool(self.vars or find(Reduce, [self.value]))
+
+    @property
+    def parallel_vars(self) -> tuple[Var, ...]:
+        """The outer ones, which may run in any order."""
+        return () if update_of(self.value) else self.vars[:-1] if isinstance(self.value, Scan) else self.vars
 
 
 @dataclass(eq=False)
@@ -242,6 +247,7 @@ class WholeLoop:
     boxed: set[Value]  # the arrays that Python may be given, which are ndarrays from the start
     packed: set[Value]  # those that Python gives, and that must be in C order
     exact: set[Node]  # those that must give NumPy's bits
+    is_shared: bool = False  # threads may each run a part of its range, whose ends are among the `symbols`
 
     @property
     def inputs(self) -> list[Any]:

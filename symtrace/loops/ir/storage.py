@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -85,6 +86,19 @@ def sole_var(index: Expr) -> Var | None:
     """The variable, if `index` is a multiple of one plus an offset."""
     moving = [atom for atom in linear_form(index)[0] if not isinstance(atom, Argument)]
     return moving[0] if len(moving) == 1 and isinstance(moving[0], Var) else None
+
+
+def determined_vars(index: Expr) -> list[Var]:
+    """The variables, if no two of their values give the same `index`, as in `2 * i + j` with `j < 2`."""
+    terms = [
+        (abs(scale), atom) for atom, scale in linear_form(index)[0].items() if not isinstance(atom, Argument)
+    ]
+    reach: float = 1
+    for scale, atom in sorted(terms, key=lambda term: term[0]):
+        if not isinstance(atom, Var) or scale < reach:
+            return []
+        reach += scale * (atom.extent.value - 1) if isinstance(atom.extent, Const) else math.inf
+    return [atom for _, atom in terms if isinstance(atom, Var)]
 
 
 def are_apart(one: Load, other: Load) -> bool:

@@ -21,7 +21,8 @@ from symtrace.symbolic.expressions import is_expr, type_of
 
 Ints: TypeAlias = tuple[int, ...]
 
-_ALWAYS_C = frozenset(["zeros", "ones", "full", "empty", "eye", "tri", "take", "matmul", "dot"])
+_ALWAYS_C = frozenset(["zeros", "ones", "full", "empty", "eye", "tri", "take", "dot", "tile", "repeat"])
+_MINIATURE = 3  # elements along an axis, so that a difference still has two
 _KEPT_ANSWERS = 64
 
 
@@ -29,12 +30,13 @@ def is_always_c(node: Node) -> bool:
     """Whether a node that fuses makes a C-ordered array, however its operands are laid out."""
     order = next((leaf for leaf in node.operands() if type(leaf) is str and leaf in ("C", "K")), None)
     by_default = node.op.name == "copy" and node.op.variant == "method" and order is None
-    return node.results.ndim < 2 or node.op.name in _ALWAYS_C or order == "C" or by_default
+    is_plain = node.results.ndim < (3 if node.op.name == "matmul" else 2)
+    return is_plain or node.op.name in _ALWAYS_C or order == "C" or by_default
 
 
 def keeps_c_order(node: Node) -> bool:
     """Whether it does, given C-ordered operands. A gather makes the indexed axes the slowest."""
-    return node.op is not GETITEM or type(node.args[1]) is Value
+    return node.op.name != "einsum" and (node.op is not GETITEM or type(node.args[1]) is Value)
 
 
 class _Form(NamedTuple):
@@ -110,7 +112,7 @@ class Strides:
 def _is_in_order(view: View) -> bool:
     """Whether it neither swaps axes nor repeats elements."""
     moves = [move for move, size in zip(view.moves, view.shape, strict=True) if size is not ONE]
-    axes = [move[0] for move in moves if move]
+    axes = [(move[0], -abs(move[1])) for move in moves if move]
     return len(axes) == len(moves) and axes == sorted(axes)
 
 
@@ -121,15 +123,16 @@ def _packed(shape: Ints, order: Ints, itemsize: int) -> Ints:
 
 
 def _miniature(shape: Ints, strides: Sequence[int], itemsize: int) -> _Form:
-    """At most two elements along each axis, with the same order, ties and gaps."""
+    """A few elements along each axis, with the same order, ties and gaps."""
     small, packed, reach = {0: 0}, itemsize, itemsize
     for stride, size in sorted(zip(map(abs, strides), shape, strict=True)):
         if stride not in small:
             is_next = stride == packed and reach not in small.values()
             small[stride] = reach if is_next else 2 * max(reach, *small.values())
         if stride and size > 1:
-            packed, reach = stride * size, 2 * small[stride]
-    return _Form(tuple(min(size, 2) for size in shape), tuple(small[abs(stride)] for stride in strides))
+            packed, reach = stride * size, min(size, _MINIATURE) * small[stride]
+    sizes = tuple(min(size, _MINIATURE) for size in shape)
+    return _Form(sizes, tuple(small[abs(stride)] for stride in strides))
 
 
 def _ask_numpy(node: Node, *operands: tuple[Value, _Form]) -> Ints:
@@ -139,7 +142,8 @@ def _ask_numpy(node: Node, *operands: tuple[Value, _Form]) -> Ints:
         if type(leaf) is not Value:
             return type_of(leaf)(1) if is_expr(plain(leaf)) else plain(leaf)
         shape, strides = forms[leaf]
-        array = np.ndarray(shape, leaf.dtype, bytearray(sum(strides) + leaf.dtype.itemsize), 0, strides)
+        memory = bytearray(_MINIATURE * sum(strides) + leaf.dtype.itemsize)
+        array = np.ndarray(shape, leaf.dtype, memory, 0, strides)
         return array[()] if leaf.scalar else array
 
     args, kwargs = map_leaves(example, (node.args, node.kwargs))

@@ -19,6 +19,7 @@ from symtrace.loops.ir.expressions import (
     Expr,
     Load,
     Reduce,
+    Scan,
     Var,
     find,
     identity,
@@ -48,7 +49,7 @@ def unroll_short_loops(kernel: Kernel) -> Kernel:
         return kernel
     kernel = kernel.rewritten(_unroll_reduction)
     outer, stages = kernel.outer, kernel.stages
-    if len(stages) == 1 and not kernel.locals:
+    if len(stages) == 1 and not kernel.locals and not stages[0].is_ordered:
         stage = _unroll_stage(Stage(outer + stages[0].vars, stages[0].stores))
         return replace(kernel, outer=stage.vars, stages=(Stage((), stage.stores),))
     return replace(kernel, stages=tuple(map(_unroll_stage, stages)))
@@ -62,6 +63,8 @@ def _short(vars: Sequence[Var]) -> tuple[tuple[Var, ...], list[dict[Var, Expr]]]
 
 
 def _unroll_stage(stage: Stage) -> Stage:
+    if stage.is_ordered:
+        return stage
     kept, iterations = _short(stage.vars)
     roots = [root for iteration in iterations for root in rewrite(stage.roots, given=iteration)]
     targets = cast("list[Load]", roots[::2])
@@ -131,7 +134,7 @@ def collapse_loops(kernel: Kernel, follows: FollowsInMemory) -> Kernel:
 def _is_value(var: Var, roots: Iterable[Expr], exprs: list[Expr]) -> bool:
     """Whether `var` is computed with, as `arange` does, besides indexing arrays."""
     values = [*roots, *(e for expr in exprs if isinstance(expr, Apply) for e in expr.operands)]
-    values += [expr.body for expr in exprs if isinstance(expr, Reduce)]
+    values += [expr.body for expr in exprs if isinstance(expr, Reduce | Scan)]
     return any(var in linear_form(value)[0] for value in values if value.dtype == INDEX)
 
 

@@ -8,7 +8,7 @@ from symtrace.ir.program import Buffer, Node, Value
 from symtrace.loops.fusion.block import Block
 from symtrace.loops.fusion.memory import Origins
 from symtrace.loops.fusion.planning import Planner
-from symtrace.loops.fusion.speculation import Unfusable
+from symtrace.loops.fusion.speculation import Unfusable, only_if
 from symtrace.loops.ir.expressions import ONE, ZERO, DType, Expr
 from symtrace.loops.ir.statements import Bind, CheckOverlap
 from symtrace.loops.ir.storage import View, plain
@@ -36,7 +36,7 @@ class LoopBlock(Block):
     def assume(self, condition: Any) -> None:
         self.speculation.conditions[as_expr(condition)] = None
 
-    def _is_stretched(self, own: Expr, wanted: Expr) -> bool:
+    def is_stretched(self, own: Expr, wanted: Expr) -> bool:
         if own is not ONE and own is not wanted:
             self.check(own.label, "==", wanted.label)
         return own is ONE
@@ -45,6 +45,10 @@ class LoopBlock(Block):
         if dtype == np.float64 and self.node.op.ufunc and abs(getattr(number, "real", 0)) < 2**63:
             return  # A 64-bit integer is rounded once, here as in NumPy.
         super()._require_fit(number, dtype)
+
+    def _complex(self, number: Any, dtype: DType) -> Expr:
+        only_if(not symbolic.is_expr(number) or symbolic.type_of(number) is not complex)
+        return super()._complex(number, dtype)
 
     def _require_apart_or_in_step(self, target: View, source: View) -> None:
         arrays = target.array, source.array

@@ -10,6 +10,7 @@ from symtrace.core import effects
 from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Node, Region, Value, symbols_in, walk
+from symtrace.loops.fusion.block import is_fusable
 from symtrace.loops.fusion.checking import errors_to_watch, partly_read
 from symtrace.loops.fusion.inlining import inline, through_scratch
 from symtrace.loops.fusion.lowering import as_call, is_quiet, try_rule
@@ -109,6 +110,10 @@ def plan_whole(
     )
 
 
+def is_in_a_register(value: Value | None) -> bool:
+    return value is not None and value.scalar and is_fusable(value.dtype)
+
+
 def inputs_of(node: Node) -> list[Any]:
     """The Values that it reads, then the paths, then the symbols."""
     operands, values = node.operands(), list(dict.fromkeys(node.reads()))
@@ -155,6 +160,7 @@ class _LoopPlanner:
         body, block = Body(region, nodes, [Segment(0)]), LoopBlock(self.planner, self.origins, self.constants)
         if raises := bool(nodes) and nodes[-1].op is effects.RAISE:  # Python takes over, to run all of it.
             body.segments[0].conditions[FALSE] = None
+        self.planner.settle(block, nodes, set(results), LOOP_RULES)
         controls: dict[Node, Control | CallOut] = {}
         statements: list[Statement] = []
         for position, node in enumerate(() if raises else nodes):
@@ -179,7 +185,7 @@ class _LoopPlanner:
         needed = {block.views[value].array for value in results if value in block.views} | in_memory(
             statements, block
         )
-        needed.update(view.array for value, view in block.views.items() if value.scalar)
+        needed.update(view.array for value, view in block.views.items() if is_in_a_register(value))
         if checks:
             needed.update(block.views[value].array for value in partly_read(nodes) if value in block.views)
             needed.update(_read_in_later_segments(statements))
@@ -282,7 +288,7 @@ class _Sequencer:
                 self._segment.numbers[expr.label] = None
             elif isinstance(expr, Array) and expr.label.fresh and expr not in self._made:
                 self._made.add(expr)
-                if expr.label.value is None or not expr.label.value.scalar:
+                if not is_in_a_register(expr.label.value):
                     self._segment.steps.append(Allocate(expr))
 
     def _hand_over(self, operands: Sequence[Any]) -> None:

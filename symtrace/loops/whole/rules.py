@@ -10,10 +10,11 @@ from symtrace.ir.op import Raises
 from symtrace.ir.program import Value
 from symtrace.loops.fusion.rules import RULES
 from symtrace.loops.fusion.rules.indexing import assigned, indexed
+from symtrace.loops.fusion.rules.products import lower_einsum, multiply_matrices
 from symtrace.loops.fusion.speculation import only_if
-from symtrace.loops.ir.expressions import ONE, ZERO, Const, DType, Expr, Reduce, Var, converted
+from symtrace.loops.ir.expressions import ONE, ZERO, Const, DType, Expr
 from symtrace.loops.ir.statements import Assign, Product
-from symtrace.loops.ir.storage import Index, View, plain, shape_of, size
+from symtrace.loops.ir.storage import View, plain, shape_of, size
 from symtrace.loops.whole.block import LoopBlock
 from symtrace.symbolic.expressions import as_expr, is_expr, relation, type_of
 from symtrace.symbolic.operations import FloorDiv, Max, Min, Select
@@ -144,43 +145,19 @@ def _lower_scalar_of(block: LoopBlock, value: Any, kind: Any) -> None:
 # Array routines that are common in loops. Outside a whole loop, NumPy runs them.
 
 
-def _total(block: LoopBlock, shape: Index, term: Callable[[Index], Expr]) -> Expr:
-    index = [ZERO if length is ONE else Var(object(), length) for length in shape]
-    vars, body = [var for var in index if isinstance(var, Var)], term(index)
-    return Reduce("add", vars, body) if vars else block.apply("add", body, Const(0, body.dtype))
-
-
-def _times(block: LoopBlock, *factors: Expr) -> Expr:
-    return block.apply("multiply", *(converted(factor, block.result.dtype) for factor in factors))
-
-
 def _lower_product(block: LoopBlock, a: Any, b: Any, /) -> None:
-    left, right = block.view(a), block.view(b)
-    ranks = (1, 2) if block.node.op.name in ("matmul", "dot") else (1,)
-    only_if(a.ndim in ranks and b.ndim in ranks and block.result.dtype.kind != "b")
-    block.check(left.shape[-1].label, "==", right.shape[0].label)
-
-    def element(at: Index) -> Expr:
-        row, column = at[: a.ndim - 1], at[a.ndim - 1 :]
-        return _total(
-            block, left.shape[-1:], lambda k: _times(block, left.at([*row, *k]), right.at([*k, *column]))
-        )
-
-    block.give(element)
+    only_if(block.node.op.name in ("matmul", "dot") or len(block.view(a).shape) == 1)
+    only_if(block.node.op.name != "vdot" or block.result.dtype.kind != "c")
+    multiply_matrices(block, a, b)
     if block.result.ndim:
         definition = cast(Assign, block.statements.pop())
-        arrays = left.array, right.array, definition.target.array
+        arrays = block.view(a).array, block.view(b).array, definition.target.array
         block.statements.append(Product(block.node, arrays, frozenset(), definition))
 
 
-def _lower_reshape(block: LoopBlock, a: Any, shape: Any) -> None:
-    """Only one that adds or drops axes of length 1, which is a view in any layout."""
-    view, shape = block.view(a), shape_of(block.result)
-    long = [(length, move) for length, move in zip(view.shape, view.moves, strict=True) if length is not ONE]
-    only_if(not a.scalar and [n for n in shape if n is not ONE] == [length for length, _ in long])
-    moves = (move for _, move in long)
-    own = tuple(None if length is ONE else next(moves) for length in shape)
-    block.views[block.result] = View(view.array, shape, view.origin, own)
+def _lower_einsum(block: LoopBlock, *arguments: Any) -> None:
+    only_if(block.result.ndim < 2)  # A loop makes its arrays in C order.
+    lower_einsum(block, *arguments)
 
 
 def _part(view: View, axis: int, start: Expr, length: Expr) -> View:
@@ -199,7 +176,7 @@ def _lower_array(block: LoopBlock, items: Any, dtype: Any = None, **options: Any
 def _fill(block: LoopBlock, target: View, item: Any) -> None:
     dtype = target.array.dtype
     if type(item) not in (list, tuple):
-        only_if(type(item) is not Value or dtype.kind == "f" or np.can_cast(item.dtype, dtype))
+        only_if(type(item) is not Value or dtype.kind in "fc" or np.can_cast(item.dtype, dtype))
         return block.store(target, block.reader(item, target.shape, dtype))
     only_if(target.shape[:1] == (Const(len(item)),) and len(block.statements) + len(item) <= _MAX_ITEMS)
     for position, inner in enumerate(item):
@@ -219,7 +196,7 @@ LOOP_RULES: dict[str, Callable[..., None]] = {
     **RULES,
     **dict.fromkeys(["matmul", "dot", "vdot", "inner"], _lower_product),
     **dict.fromkeys(["array", "asarray"], _lower_array),
-    "reshape": _lower_reshape,
+    "einsum": _lower_einsum,
     "constant": _lower_constant,
     "getitem": _lower_getitem,
     "setitem": _lower_setitem,

@@ -32,6 +32,52 @@ def allocations(replay):
     return len(re.findall(r"= empty_\d+\(", replay.source))
 
 
+def python_of(replay):
+    """The generated function, without its guards and the listings."""
+    return replay.source.rpartition("return MISS")[2].partition("\n#")[0]
+
+
+def function_of(line):
+    """Of those among a, b, c, i and m that the statements use. The last gives its result."""
+    *statements, result = line.split("; ")
+    names = [name for name in "abcim" if re.search(rf"\b{name}\b", re.sub("'.*?'", "", line))]
+    source = "\n    ".join([f"def f({', '.join(names)}):", *statements, f"return {result}"])
+    exec(source, namespace := {"np": np, "windows": np.lib.stride_tricks.sliding_window_view})
+    return namespace["f"], names
+
+
+LAYOUTS = (
+    np.ascontiguousarray,
+    np.asfortranarray,
+    lambda x: np.repeat(x, 2, -1)[..., ::-2],
+)
+
+
+def check_line(line, make, sizes, *, without=(), zero_signs=True):
+    """Compares values and memory order at each size and layout. No name in `without` may be left to NumPy.
+
+    `make(name, size)` gives an argument.
+    """
+    function, names = function_of(line)
+    replay = native(function, *(make(name, sizes[0]) for name in names))
+    assert not [name for name in without if name in python_of(replay)]
+    for size, layout in [
+        *((size, LAYOUTS[0]) for size in sizes),
+        *((sizes[0], other) for other in LAYOUTS[1:]),
+    ]:
+        got, want = (outcome(f, [layout(make(name, size)) for name in names]) for f in (replay, function))
+        assert_identical(got, want, zero_signs=zero_signs, context=f"{line} at {size}")
+        if isinstance(want[0], np.ndarray) and want[0].size:
+            assert _order(got[0]) == _order(want[0]), (line, size)
+    return replay
+
+
+def _order(array):
+    return np.argsort(
+        [stride for stride, size in zip(array.strides, array.shape, strict=True) if size > 1]
+    ).tolist()
+
+
 def whole_numbers(*shape, dtype="f8", seed=0):
     """Small whole numbers, whose sums are exact in any order."""
     return np.random.default_rng([seed, *shape]).integers(-9, 10, shape).astype(dtype)

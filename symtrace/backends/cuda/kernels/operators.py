@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from symtrace.loops.ir.expressions import Apply, Const, DType
+from symtrace.loops.ir.expressions import Apply, Const, DType, only_marks
 
 _ANY = """add multiply absolute maximum minimum fmax fmin floor ceil trunc isnan isinf isfinite equal
     not_equal less less_equal greater greater_equal logical_and logical_or logical_xor logical_not"""
@@ -24,7 +24,7 @@ _OPERATORS = {
 
 def supports(op: str, dtype: DType) -> bool:
     """Whether the ufunc `op` can run on operands of `dtype`."""
-    return op in _OPERATORS[dtype.kind]
+    return op in _OPERATORS.get(dtype.kind, ())
 
 
 def memory_type(dtype: DType) -> str:
@@ -45,7 +45,7 @@ def literal(constant: Const) -> str:
 
 
 def applied(expr: Apply, operands: list[str]) -> str:
-    if expr.op == "within":
+    if only_marks(expr):
         return operands[0]
     if expr.op in ("where", "masked"):
         return "{} ? {} : {}".format(*operands)

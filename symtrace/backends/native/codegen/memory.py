@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from symtrace.backends.native.codegen.operators import memory_type
+from symtrace.backends.native.codegen.operators import apply, memory_type
 from symtrace.backends.native.llvm.builder import I8, I32, I64, PTR, VOID, Type, Value
 from symtrace.backends.native.llvm.host import host
-from symtrace.loops.ir.expressions import ONE, ZERO, Const, Load, Var, affine, linear_form
+from symtrace.loops.ir.expressions import ONE, ZERO, Const, Load, Var, affine, linear_form, update_of
 from symtrace.loops.ir.kernel import Store
 
 if TYPE_CHECKING:
@@ -59,8 +59,33 @@ def _load(scope: Scope, access: Load, element: Type) -> Value:
             scope.rows[column.row] = builder.load(rows, _place(scope, column.row).pointer)
         picks = range(column.position, lanes.width * column.length, column.length)
         return scope.rows[column.row].shuffle(picks)
+    if scope.schedule.runs_on_by_pieces(access, lanes.var):
+        return _load_by_pieces(scope, access, type, lanes)
     place = _place(scope, access)
     _prefetch_strip(scope, access, place, lanes)
+    return _load_from(place, type, lanes)
+
+
+def _load_by_pieces(scope: Scope, access: Load, type: Type, lanes: Lanes) -> Value:
+    """No lane is more than an element past the one before, so the ends tell whether all are neighbours."""
+    builder, element = scope.builder, type.scalar
+    count = lanes.first.like(lanes.width) if lanes.active is None else lanes.active
+    first, last = (_place(scope.one_lane(lane), access).pointer for lane in (count.like(0), count - 1))
+
+    def lane_by_lane() -> list[Value]:
+        buffer = builder.alloca(type)
+        builder.store(builder.constant(type, 0), buffer)
+        with builder.loop(0, count) as lane:
+            builder.store(_load(scope.one_lane(lane), access, element), buffer.offset(lane, element))
+        return [builder.load(type, buffer)]
+
+    run = _Place(first, count.like(element.itemsize), None, 1)
+    is_a_run = first.offset(count - 1, element).eq(last)
+    return builder.if_else(is_a_run, lambda: [_load_from(run, type, lanes)], lane_by_lane, likely=True)[0]
+
+
+def _load_from(place: _Place, type: Type, lanes: Lanes) -> Value:
+    builder, element = place.pointer.builder, type.scalar
     if lanes.active is not None:
         return _load_tail(place, type, lanes.active, lanes)
     if place.items == 1:
@@ -123,6 +148,9 @@ def store_all(scope: Scope, stores: Sequence[Store]) -> None:
     rows: dict[tuple[Load, int], dict[int, tuple[Load, Value]]] = {}
     for store in stores:
         target = store.target
+        if op := update_of(store.value):
+            _update(scope, op, store)
+            continue
         value = scope.get(store.value, scope.width(target))
         value = value.convert(I8) if target.dtype.kind == "b" else value
         if scope.lanes and scope.has_lane_slots(target):
@@ -140,6 +168,31 @@ def store_all(scope: Scope, stores: Sequence[Store]) -> None:
         else:
             for target, value in columns.values():
                 _store(scope, target, value)
+
+
+def _update(scope: Scope, op: str, store: Store) -> None:
+    """Vector code has computed the places and the values. Lanes that may meet then go one at a time."""
+    builder, lanes, (target, _), dtype = scope.builder, scope.lanes, store, store.target.dtype
+    place, element = _place(scope, target), memory_type(dtype)
+    values = scope.get(store.value, lanes.width if lanes else 1)
+
+    def folded(value: Value, before: Callable[[], Value]) -> Value:
+        if op != "store":
+            value = apply(op, dtype, [before().ne(0) if dtype.kind == "b" else before(), value])
+        return value.convert(I8) if dtype.kind == "b" else value
+
+    def one(lane: Value | int) -> None:
+        pointer = place.lane(lane)
+        builder.store(folded(values.extract(lane), lambda: builder.load(element, pointer)), pointer)
+
+    if lanes is None or (lanes.var in target.free and place.offsets is None):
+        _store(scope, target, folded(values, lambda: _load(scope, target, element)))
+    elif lanes.active is None:
+        for lane in range(lanes.width):
+            one(lane)
+    else:
+        with builder.loop(0, lanes.active) as position:
+            one(position)
 
 
 def _store(scope: Scope, target: Load, value: Value) -> None:

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 from typing import cast
 
+import numpy as np
+
 from symtrace.backends.native.codegen import numpy_loops
-from symtrace.backends.native.llvm.builder import F32, F64, I1, Type, Value
+from symtrace.backends.native.llvm.builder import F16, F32, F64, I1, Type, Value
 from symtrace.backends.native.llvm.host import host
 from symtrace.backends.native.vectormath import FUNCTIONS
 from symtrace.loops.ir.expressions import Apply, Const, DType, only_marks
+from symtrace.loops.ir.splitting import COMPLEX_OPS, HALF, HALF_OPS, SINGLE
 
 Operator = Callable[..., Value]
 
@@ -20,14 +23,28 @@ def register_type(dtype: DType) -> Type:
 
 
 def memory_type(dtype: DType) -> Type:
-    if dtype.kind == "f":
+    """A float16 is held as its bits, which only `convert` looks into."""
+    if dtype.char in "fd":
         return F32 if dtype.itemsize == 4 else F64
     return Type(f"i{8 * dtype.itemsize}")
 
 
 def supports(op: str, dtype: DType) -> bool:
-    """Whether the ufunc `op` can run on operands of `dtype`."""
-    return op in _OPERATORS[dtype.kind]
+    """Whether the ufunc `op` can run on operands of `dtype`, or kernels have the feature of that name."""
+    if op in ("scan", "scatter", "einsum", "split"):
+        return dtype != HALF or host().has_half_conversions
+    if dtype.kind == "c" and op.startswith("numpy."):
+        return _rounds_as_numpy(op.removeprefix("numpy."))
+    return op in (HALF_OPS if dtype == HALF else COMPLEX_OPS if dtype.kind == "c" else _OPERATORS[dtype.kind])
+
+
+@cache
+def _rounds_as_numpy(op: str) -> bool:
+    """Whether a complex op gives NumPy's bits. Its vector loops fuse products where the CPU can."""
+    if op not in ("multiply", "square", "absolute"):
+        return op not in ("divide", "exp")
+    z = np.full(64, complex(1 + 2**-30, 1))
+    return host().has_fma and bool(((z * z).real == 2**-29 + 2**-60).all())
 
 
 def apply(op: str, dtype: DType, operands: Sequence[Value]) -> Value:
@@ -55,6 +72,11 @@ def apply_any(expr: Apply, operands: Sequence[Value]) -> Value:
 
 
 def convert(value: Value, source: DType, target: DType) -> Value:
+    if source == HALF:
+        return convert(value.bitcast(F16.with_lanes(value.type.lanes)).convert(F32), SINGLE, target)
+    if target == HALF:
+        half = (value if source.kind == "f" else convert(value, source, SINGLE)).convert(F16)
+        return half.bitcast(half.type.as_integer)
     if target.kind == "b":
         return value.ne(0)
     element = register_type(target)
@@ -176,6 +198,15 @@ def _signed_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     return quotient, wrong_side.select(remainder + y, remainder)
 
 
+def _signed_remainder(x: Value, y: Value) -> Value:
+    """No vector divides 64-bit integers, and a periodic index is seldom more than a period out."""
+    if x.type.bits < 64 or not y.text.startswith("%"):
+        return _signed_divmod(x, y)[1]
+    near = (x < 0).select(x + y, (x >= y).select(x - y, x))
+    is_found = ((near >= 0) & (near < y)).all()
+    return x.builder.if_else(is_found, lambda: [near], lambda: [_signed_divmod(x, y)[1]])[0]
+
+
 def _unsigned_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     divisor = _safe_divisor(y, y.eq(0))
     quotient = _truncated_quotient(x, divisor, signed=False)
@@ -206,7 +237,7 @@ _NUMBER: dict[str, Operator] = {
     **_ANY,
     "add": Value.__add__,
     "subtract": Value.__sub__,
-    "multiply": Value.__mul__,
+    **dict.fromkeys(["multiply", "product"], Value.__mul__),
     "negative": Value.__neg__,
     "positive": _same,
     "conjugate": _same,
@@ -242,7 +273,7 @@ _SIGNED: dict[str, Operator] = {
     "absolute": abs,
     "sign": lambda x: x.intrinsic("smin", 1).intrinsic("smax", -1),
     "floor_divide": lambda x, y: _signed_divmod(x, y)[0],
-    "remainder": lambda x, y: _signed_divmod(x, y)[1],
+    "remainder": _signed_remainder,
     "left_shift": _shift("shl"),
     "right_shift": _shift("ashr"),
 }
@@ -266,6 +297,7 @@ _FLOAT: dict[str, Operator] = {
     **_NUMBER,
     **_comparisons("olt", "ole", "ogt", "oge"),
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fabs")},
+    "fma": lambda x, y, z: x.intrinsic("fma", y, z) if host().has_fma else x * y + z,
     "divide": Value.__truediv__,
     "reciprocal": lambda x: 1 / x,
     "absolute": abs,

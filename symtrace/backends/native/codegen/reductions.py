@@ -1,4 +1,4 @@
-"""Loops that reduce.
+"""Loops that reduce, and scans.
 
 Inside a vectorised loop each lane reduces on its own. Otherwise the reduction's own loop may be the
 vectorised one, and its lanes are folded at the end. Float sums add short blocks plainly, and add the
@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 
 from symtrace.backends.native.codegen import operators
 from symtrace.backends.native.llvm.builder import F64, I8, I32, I64, Builder, Value
-from symtrace.loops.ir.expressions import POSITION_OF, Reduce, Var, identity
+from symtrace.loops.ir.expressions import POSITION_OF, Reduce, Scan, Var, identity, is_product
+from symtrace.loops.ir.transforms import is_short
 
 if TYPE_CHECKING:
     from symtrace.backends.native.codegen.scope import Scope
@@ -110,6 +111,13 @@ class _DoubleSum(_Fold):
         return (abs(error) < math.inf).select(plain + error, plain)
 
 
+class _Products(_Fold):
+    """One plain sum, as BLAS makes it."""
+
+    def add_product(self, state: State, *factors: Value) -> State:
+        return [operators.apply("fma", self.dtype, [*factors, state[0]])]
+
+
 class _Position(_Fold):
     """The best value and where it is. NaN beats every number, and the first of equals wins."""
 
@@ -145,6 +153,8 @@ def _fold_for(builder: Builder, reduction: Reduce) -> _Fold:
         return _Position(builder, reduction)
     if reduction.dtype.kind == "b":
         return _Logical(builder, reduction)
+    if reduction.op == "add" and reduction.dtype.kind == "f" and is_product(reduction.body):
+        return _Products(builder, reduction)
     if reduction.op == "add" and reduction.dtype.kind == "f":
         return (_SingleSum if reduction.dtype.itemsize == 4 else _DoubleSum)(builder, reduction)
     return _Fold(builder, reduction)
@@ -166,7 +176,7 @@ class _Nest:
         self.result_widths = [scope.width(reduction) for reduction in group]
         vars = schedule.ordered(group[0].vars, self.bodies)
         self.vector_var = None if scope.lanes else schedule.vector_var(vars, self.bodies)
-        self.vars = sorted(vars, key=lambda var: var is self.vector_var)
+        self.vars = sorted(vars, key=lambda var: (var is self.vector_var, not is_short(var.extent)))
         self.widths = schedule.widths(self.vector_var, self.bodies) if self.vector_var else (1, 1)
 
     def run(self, scope: Scope) -> list[Value]:
@@ -206,6 +216,12 @@ class _Nest:
 
         if len(vars) > 1:
             return self.builder.for_range(0, extent, 1, row, totals)
+        if self.vector_var is None and not length:  # Then a total is no more than a state.
+
+            def step(index: Value, *totals: Value) -> list[Value]:
+                return self._step(scope.nested({var: index}), index, totals)
+
+            return self.builder.for_range(0, extent, 1, step, totals)
         if length:
             return self.builder.for_range(0, extent, length, short_block, totals)
         return block(extent.like(0), extent, totals)
@@ -239,8 +255,29 @@ class _Nest:
             body = fold.reduction.body
             if scope.alarm and isinstance(fold, _SingleSum | _DoubleSum):
                 scope.alarm.watch_term(body, scope.get(body), scope.active(body))
-            element = scope.get(body, state[0].type.lanes)
+            parts = body.operands if isinstance(fold, _Products) else (body,)
+            elements = [scope.get(part, state[0].type.lanes) for part in parts]
             if self.vector_var and scope.lanes and scope.lanes.active is not None:
-                element = scope.lanes.mask().select(element, fold.identity)
-            updated += fold.step(state, element, position)
+                elements = [scope.lanes.mask().select(element, fold.identity) for element in elements]
+            if isinstance(fold, _Products):
+                updated += fold.add_product(state, *elements)
+            else:
+                updated += fold.step(state, elements[0], position)
         return updated
+
+
+def scan(scope: Scope, expr: Scan) -> Value:
+    """Where its own loop is the vectorised one, only the folding goes lane by lane."""
+    builder, lanes, terms = scope.builder, scope.lanes, scope.get(expr.body, scope.width(expr))
+    if lanes is not None and lanes.var is expr.var:
+        position, steps = lanes.first, [terms.extract(lane) for lane in range(lanes.width)]
+    else:
+        position, steps = scope.get(expr.var), [terms]
+    if expr not in scope.totals:  # The widest loop comes first.
+        scope.totals[expr] = builder.alloca(steps[0].type)
+    start = -0.0 if expr.op == "add" and expr.dtype.kind == "f" else identity(expr.op, expr.dtype).value
+    totals = [position.eq(0).select(start, builder.load(steps[0].type, scope.totals[expr]))]
+    for term in steps:
+        totals.append(operators.apply(expr.op, expr.dtype, [totals[-1], term]))
+    builder.store(totals[-1], scope.totals[expr])
+    return builder.pack(totals[1:]) if len(steps) > 1 else totals[1]

@@ -11,7 +11,7 @@ from symtrace.backends.native.codegen import memory, operators, reductions
 from symtrace.backends.native.codegen.alarms import Alarm
 from symtrace.backends.native.llvm.builder import I32, I64, Builder, Value
 from symtrace.backends.native.schedule import Schedule
-from symtrace.loops.ir.expressions import Affine, Apply, Array, Const, Expr, Load, Var, linear_form
+from symtrace.loops.ir.expressions import Affine, Apply, Array, Const, Expr, Load, Scan, Var, linear_form
 from symtrace.loops.ir.ordering import computable
 
 
@@ -45,6 +45,7 @@ class Scope:
     lanes_are_outer: bool = False
     innermost: Var | None = None
     alarm: Alarm | None = None
+    totals: dict[Scan, Value] = field(default_factory=dict)  # where each keeps its running total
 
     def nested(self, indices: dict[Var, Value] | None = None) -> Scope:
         indices = indices or {}
@@ -56,6 +57,13 @@ class Scope:
     def vectorised(self, lanes: Lanes) -> Scope:
         indices = self.builder.vector(I64, range(lanes.width)) + lanes.first
         return replace(self.nested({lanes.var: indices}), lanes=lanes)
+
+    def one_lane(self, lane: Value) -> Scope:
+        """A scope with no vectors, at that one's value of the vectorised variable."""
+        assert self.lanes is not None
+        var, values = self.lanes.var, self.values.items()
+        scalars = {expr: value for expr, value in values if var not in expr.free}
+        return replace(self, values=scalars | {var: self.lanes.first + lane}, lanes=None, rows={})
 
     def width(self, expr: Expr) -> int:
         return self.lanes.width if self.lanes and self.lanes.var in expr.free else 1
@@ -92,6 +100,8 @@ class Scope:
         width = self.width(expr)
         if isinstance(expr, Load):
             return memory.load(self, expr)
+        if isinstance(expr, Scan):
+            return reductions.scan(self, expr)
         if isinstance(expr, Affine):
             terms, constant = linear_form(expr)
             start = self.builder.constant(I64.with_lanes(width), constant)

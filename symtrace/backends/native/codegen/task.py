@@ -181,7 +181,7 @@ def _run_stage(scope: Scope, stage: Stage, upcoming: Sequence[tuple[Load, Var]] 
         return
     var, rest = stage.vars[0], replace(stage, vars=stage.vars[1:])
     extent = scope.get(var.extent)
-    if scope.lanes is None and scope.schedule.vector_var([var], stage.roots):
+    if scope.lanes is None and not rest.vars and scope.schedule.vector_var([var], stage.roots):
         widths = scope.schedule.widths(var, stage.roots)
         scope.vector_loop(
             var, (extent.like(0), extent), widths, lambda inner: _run_stage(inner, rest, upcoming)

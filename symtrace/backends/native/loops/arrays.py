@@ -7,7 +7,7 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 from symtrace.backends.native.codegen import operators
-from symtrace.backends.native.codegen.entry import DATA, SHAPE, STRIDES
+from symtrace.backends.native.codegen.entry import DATA, SCALAR_VALUE, SHAPE, STRIDES
 from symtrace.backends.native.llvm.builder import I8, I64, PTR, Builder, Value
 from symtrace.loops.ir.expressions import DType
 from symtrace.loops.ir.layouts import Layout
@@ -43,9 +43,11 @@ class Strided(NamedTuple):
         return cls(builder.coerce(slot, I64), data, shape, strides, layout)
 
     @classmethod
-    def opaque(cls, slot: Value) -> Strided:
-        """Any other object, which only Python looks into."""
-        return cls(slot, slot.builder.constant(PTR, 0), (), (), ())
+    def opaque(cls, slot: Value, held: Value | None = None) -> Strided:
+        """Any other object. Given that, the data are the value of a NumPy scalar."""
+        return cls(
+            slot, slot.builder.constant(PTR, 0) if held is None else held.offset(SCALAR_VALUE), (), (), ()
+        )
 
     def with_known_strides(self, itemsize: int) -> Strided:
         """The strides of packed axes follow from the shape, and the fastest is a constant."""

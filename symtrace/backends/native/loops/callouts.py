@@ -54,7 +54,7 @@ class CallOuts:
         for variable, part, slot in zip(variables, parts, slots, strict=True):
             is_array = type(variable) is program.Value and not variable.scalar
             state.values[variable] = (
-                Strided.unpacked(part, slot, variable.ndim, ()) if is_array else Strided.opaque(slot)
+                Strided.unpacked(part, slot, variable.ndim, ()) if is_array else Strided.opaque(slot, part)
             )
         for symbol, (value, axis) in node.sizes.items():
             state.numbers.known[symbol] = Number(state.array(value).shape[axis], 0)

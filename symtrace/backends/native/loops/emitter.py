@@ -19,6 +19,7 @@ from symtrace.backends.native.loops.state import Held, LastStore, State, is_opaq
 from symtrace.backends.native.loops.work import Work
 from symtrace.ir import program
 from symtrace.ir.program import Node, Region
+from symtrace.loops.fusion.block import is_fusable
 from symtrace.loops.ir.expressions import DOUBLE, INDEX, Array
 from symtrace.loops.ir.layouts import Layout, layout_of
 from symtrace.loops.ir.statements import (
@@ -82,7 +83,7 @@ def _sole_target(body: Body) -> Array | None:
     steps = body.segments[0].steps
     targets = [step.target.array for step in steps if isinstance(step, Assign) and not step.defines]
     is_plain = len(body.segments) == 1 and all(isinstance(step, Assign) for step in steps)
-    return targets[0] if is_plain and len(targets) == 1 else None
+    return targets[0] if is_plain and len(targets) == 1 and is_fusable(targets[0].dtype) else None
 
 
 def _cannot_leave(_: Value) -> None:
@@ -109,6 +110,9 @@ class _Emitter:
         state, loop = self._state, self._loop
         self._read_inputs(iter([*layouts, *map(layout_of, loop.constants.values())]))
         self._hoist_invariants()
+        if loop.is_shared:
+            with self._builder.when(self._numbers.get(loop.control.node.args[0]).value > 1):
+                frame.release_gil(self._builder)
         self._control(loop.control)
         self._return(loop.control.node.results)
         self._call_outs.stores.define_flush(self._module)
@@ -138,7 +142,7 @@ class _Emitter:
             slot = state.input_slots[value]
             given, layout = builder.load(PTR, frame.slot(builder, slot)), next(layouts)
             if is_opaque(value):
-                state.bind(value, Strided.opaque(builder.constant(I64, slot)))
+                state.bind(value, Strided.opaque(builder.constant(I64, slot), given))
             elif value.scalar:
                 state.bind(value, load(builder, value.dtype, given.offset(SCALAR_VALUE)))
             else:

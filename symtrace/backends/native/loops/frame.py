@@ -71,6 +71,12 @@ def hold_gil(builder: Builder) -> None:
         builder.call("take_gil", VOID, builder.arguments[:1])
 
 
+def release_gil(builder: Builder) -> None:
+    """It must be held."""
+    builder.store(builder.call("clock", I32), slot(builder, LAST_LOOK))
+    builder.store(builder.call("PyEval_SaveThread", PTR), slot(builder, THREAD))
+
+
 def flush(builder: Builder) -> None:
     """Makes the stores that have been put off, before Python runs."""
     builder.call("flush", VOID, builder.arguments[:1])
@@ -134,8 +140,7 @@ def _define_poll(module: Module) -> None:
         b.ret(False)
     with b.when(~b.call("ask", I1, [b.arguments[0], b.constant(I64, POLL)])):
         b.ret(False)
-    b.store(b.call("clock", I32), slot(b, LAST_LOOK))
-    b.store(b.call("PyEval_SaveThread", PTR), slot(b, THREAD))
+    release_gil(b)
     b.ret(True)
 
 

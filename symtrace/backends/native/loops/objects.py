@@ -81,12 +81,12 @@ class Objects:
         vector = [function, in_memory(b, arguments), b.constant(I64, len(arguments)), b.constant(PTR, 0)]
         return b.call("PyObject_Vectorcall", PTR, vector)
 
-    def number(self, form: Form, value: Value) -> Value:
+    def number(self, form: Form, *words: Value) -> Value:
         """A Python number or a NumPy scalar. Null after an error."""
         b = self.builder
         if isinstance(form, type):
-            return b.call(_MAKERS[form], PTR, [value])
-        return _numpy(b, _SCALAR, PTR, in_memory(b, [value]), self.constant(form), b.constant(PTR, 0))
+            return b.call(_MAKERS[form], PTR, words)
+        return _numpy(b, _SCALAR, PTR, in_memory(b, words), self.constant(form), b.constant(PTR, 0))
 
     def packed(self, items: Sequence[Value]) -> Value:
         """A tuple, which takes over the references."""

@@ -31,13 +31,19 @@ def exit_at(levels: Sequence[Level], held: Container[Any], inputs: Container[Any
         if node.op.repeats:
             need([item for region in node.regions for item in region.captured])
         need([*body.region.results, *(item for later in body.nodes[position:] for item in later.operands())])
+        need([size for later in body.nodes[position:] for size in _sizes_made_by(later)])
         again.insert(0, [])
         for earlier in reversed(body.nodes[:position]):
             made = earlier.results
             if type(made) is Value and made in needed and made not in held and made not in earlier.writes:
                 again[0].insert(0, earlier)
-                need(earlier.operands())
+                need([*earlier.operands(), *_sizes_made_by(earlier)])
     return Exit(tuple(levels), tuple(again), tuple(v for v in needed if v in held and v not in inputs))
+
+
+def _sizes_made_by(node: Node) -> list[Any]:
+    """A replay may check its results against them."""
+    return [size for made in node.defines() for size in getattr(made, "shape", ())] * node.details.verify
 
 
 def _function(
@@ -57,6 +63,7 @@ def resumer(loop: WholeLoop, exit: Exit, may_give_up: Collection[Node]) -> Calla
     """It takes the loop's inputs, then the exit's variables, and returns the loop's results."""
     node = loop.control.node
     w, header = _function([node], [*loop.inputs, *exit.variables], may_give_up)
+    w.thread_depth = int(loop.is_shared)
     with w.block(header):
         _write_level(w, exit, 0) if exit.levels else w.write_node(node)
         w.line(f"return {w.operand(tuple(node.results))}")

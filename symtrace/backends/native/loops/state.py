@@ -34,6 +34,7 @@ from symtrace.loops.ir.expressions import (
     walk,
 )
 from symtrace.loops.ir.kernel import Kernel
+from symtrace.loops.ir.splitting import is_split, split
 from symtrace.loops.ir.statements import WholeLoop
 from symtrace.symbolic.expressions import as_expr, is_expr, type_of
 
@@ -192,18 +193,22 @@ class State:
 
     def element(self, root: Expr, *, is_data: bool = False) -> Value:
         """An expression that has no loop variables. Errors are watched for in data, and not in sizes."""
+        return self.elements([root], is_data=is_data)[0]
+
+    def elements(self, roots: Sequence[Expr], *, is_data: bool = False) -> list[Value]:
+        """A complex number gives two."""
+        if any(is_split(expr.dtype) for expr in walk(roots)):
+            parts = split(roots)
+            roots = [part for root in roots for part in parts[root]]
         done: dict[Expr, Value] = {}
-        arrays = {expr for expr in walk([root]) if isinstance(expr, Array)}
-        alarm = (
-            Alarm(self._watched, [root], frame.slot(self.builder, ALARM))
-            if is_data and self._watched
-            else None
-        )
-        for expr in walk([root], arrays):
+        arrays = {expr for expr in walk(roots) if isinstance(expr, Array)}
+        is_watched = is_data and self._watched
+        alarm = Alarm(self._watched, roots, frame.slot(self.builder, ALARM)) if is_watched else None
+        for expr in walk(roots, arrays):
             done[expr] = self._compute(expr, done)
             if alarm:
                 alarm.watch(expr, done.__getitem__)
-        return done[root]
+        return [done[root] for root in roots]
 
     def _compute(self, expr: Expr, done: dict[Expr, Value]) -> Value:
         builder = self.builder
@@ -218,7 +223,10 @@ class State:
             held = self.values[key_of(expr.array)]
             if isinstance(held, Value):
                 return held
-            address, last = held.address([done[index] for index in expr.index]), self.last_store
+            index, last = [done[index] for index in expr.index], self.last_store
+            address = held.address(index[: len(held.shape)])
+            for part in index[len(held.shape) :]:  # of a complex number
+                address = address.offset(part * expr.dtype.itemsize)
             if last is None or last.array is not expr.array:
                 return load(builder, expr.dtype, address)
             return builder.if_else(

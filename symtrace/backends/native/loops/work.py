@@ -19,6 +19,7 @@ from symtrace.loops.ir.kernel import Kernel, Store
 from symtrace.loops.ir.layouts import Layout
 from symtrace.loops.ir.statements import Assign, CheckIndices, CheckOverlap, Launch, MakeView, Multiply
 from symtrace.loops.ir.storage import View
+from symtrace.loops.whole.planning import is_in_a_register
 from symtrace.symbolic.expressions import as_expr
 
 HEAVY_KERNEL = 2_000_000
@@ -26,10 +27,6 @@ HEAVY_PRODUCT = 300_000
 """Weighted iterations from which threads, or BLAS, repay a trip through Python."""
 
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float}
-
-
-def _is_scalar(array: Array) -> bool:
-    return array.label.value is not None and array.label.value.scalar
 
 
 class Work:
@@ -46,6 +43,11 @@ class Work:
 
     def allocate(self, array: Array, size: Value) -> None:
         state, shape = self._state, list(map(self._state.element, array.shape))
+        if array.label.value is not None and array.label.value.scalar:  # Its value is filled in next.
+            frame.hold_gil(self._builder)
+            made = state.objects.checked(state.objects.number(array.dtype, size.like(0), size.like(0)))
+            state.values[key_of(array)] = Strided.opaque(state.keep(made, array.dtype), made)
+            return
         if key_of(array) in self._boxed:
             frame.hold_gil(self._builder)
             made = state.objects.array(array.dtype, shape)
@@ -57,7 +59,7 @@ class Work:
 
     def make_view(self, step: MakeView) -> None:
         if step.value.scalar:  # A second name for a repeated scalar.
-            return self._state.bind(step.value, self._state.element(step.view.at([])))
+            return self._state.bind(step.value, self._state.values[key_of(step.view.array)])
         counter, view = frame.slot(self._builder, frame.VIEWS), self._viewed(step.view)
         if step.value in self._boxed:
             state, dtype = self._state, step.value.dtype
@@ -87,14 +89,15 @@ class Work:
 
     def assign(self, step: Assign) -> None:
         state, array = self._state, step.target.array
-        value = state.element(step.value, is_data=True)
-        if _is_scalar(array):
+        value, *imaginary = state.elements([step.value], is_data=True)
+        if is_in_a_register(array.label.value):
             state.values[key_of(array)] = value
             return
         address = state.array(key_of(array)).address(list(map(state.element, step.target.index)))
         mask = Store(step.target, step.value).mask
         with self._builder.when(state.element(mask)) if mask else nullcontext():
-            store(value, address)
+            for place, part in enumerate([value, *imaginary]):
+                store(part, address.offset(place * part.type.itemsize))
         if state.last_store is not None:
             state.last_store.address, state.last_store.value = address, value
 
@@ -134,7 +137,7 @@ class Work:
             frame.fail_unless(builder, has_memory, frame.OUT_OF_MEMORY)
         frame.charge(builder, work.intrinsic("umin", heavy))
         for array, actual in zip(launch.arrays, arrays, strict=True):
-            if _is_scalar(array) and key_of(array) not in state.values:
+            if is_in_a_register(array.label.value) and key_of(array) not in state.values:
                 state.values[key_of(array)] = load(builder, array.dtype, actual.data)
 
     def _in_memory(self, array: Array) -> Strided:

@@ -31,11 +31,11 @@ def _readers(block: Block, operands: tuple[Any, ...], dtypes: list[DType]) -> li
 
 
 def _promotes_as(operand: Any) -> Any:
-    """An operand's dtype, or `int` or `float` for a Python number, which adapts to the others."""
+    """An operand's dtype, or the type of a Python number, which adapts to the others."""
     if isinstance(operand, Value | np.generic):
         return operand.dtype
     kind = type_of(operand) if is_expr(operand) else type(operand)
-    only_if(kind in (bool, int, float))
+    only_if(kind in (bool, int, float, complex))
     return BOOL if kind is bool else kind
 
 
@@ -50,7 +50,7 @@ def _loop_dtypes(ufunc: np.ufunc, *operands: Any) -> tuple[DType, DType]:
         *inputs, output = ufunc.resolve_dtypes((*operands, None))
     except TypeError:
         raise Unfusable from None
-    only_if(len(set(inputs)) == 1 and is_fusable(inputs[0]) and is_fusable(output))
+    only_if(len(set(inputs)) == 1)
     return inputs[0], output
 
 
@@ -59,12 +59,13 @@ def lower_ufunc(block: Block, *operands: Any, out: Any = None) -> None:
     only_if(ufunc.signature is None and ufunc.nout == 1 and ufunc.nin == len(operands))
     only_if(block.node.op.name == ufunc.__name__ or block.node.op.name in _FROM_SCIPY)
     dtype, result = _loop_dtypes(ufunc, *map(_promotes_as, operands))
-    only_if(out is not None or result == block.result.dtype)
+    only_if(block.holds(dtype) and block.holds(result) and (out is not None or result == block.result.dtype))
     if ufunc is np.power:
         return _lower_power(block, dtype, *operands)
     only_if(block.node.raises is not Raises.BY_DATA)
     readers, name = _readers(block, operands, [dtype] * len(operands)), ufunc.__name__
     if name in _DEGREE_FACTORS:
+        only_if(is_fusable(dtype))
         factor = Const(_DEGREE_FACTORS[name](dtype.type(1)), dtype)
         return block.give(lambda at: block.apply("multiply", readers[0](at), factor))
     block.give(lambda at: block.apply(name, *(read(at) for read in readers), dtype=result))
@@ -72,6 +73,9 @@ def lower_ufunc(block: Block, *operands: Any, out: Any = None) -> None:
 
 def _lower_power(block: Block, dtype: DType, base: Any, exponent: Any) -> None:
     read_base, read_exponent = _readers(block, (base, exponent), [dtype, dtype])
+    if not is_fusable(dtype):  # The operator squares an array, and the ufunc has its own special cases.
+        only_if(type(exponent) is int and exponent == 2 and base.ndim and block.node.op.variant == "operator")
+        return block.give(lambda at: block.apply("square", read_base(at)))
     is_one_number = type(exponent) is not Value or exponent.ndim == 0
     number = read_exponent(()) if is_one_number else None
     known = number.value if isinstance(number, Const) else math.nan
@@ -108,6 +112,14 @@ def _repeated_product(block: Block, x: Expr, count: int) -> Expr:
     return block.apply("multiply", square, x) if count % 2 else square
 
 
+@lowers("real", "imag", any_aliasing=True)
+def _lower_part(block: Block, val: Any) -> None:
+    """A copy can stand for the view, if nothing could tell them apart."""
+    view, result = block.view(val), block.result
+    only_if(val.dtype.kind == "c" and (result.scalar or block.context.touched.isdisjoint(result.buffers)))
+    block.give(lambda at: Apply(block.node.op.name, result.dtype, view.at(at)))
+
+
 @lowers("where")
 def _lower_where(block: Block, condition: Any, x: Any, y: Any) -> None:
     dtype = block.result.dtype
@@ -124,5 +136,5 @@ def _lower_conversion(block: Block, a: Any, dtype: Any = None, order: Any = "K",
 def _lower_copy(block: Block, a: Any, order: Any = "K") -> None:
     only_if(block.node.aliasing is Aliasing.FRESH and order in ("K", "C", None) and block.view(a))
     # A NumPy scalar that does not fit an integer dtype may raise.
-    only_if(not a.scalar or block.result.dtype.kind == "f" or np.can_cast(a.dtype, block.result.dtype))
+    only_if(not a.scalar or block.result.dtype.kind in "fc" or np.can_cast(a.dtype, block.result.dtype))
     block.give(block.reader(a, shape_of(block.result), block.result.dtype))

@@ -1,5 +1,6 @@
-"""Views, which are only index arithmetic; stores into them; and gathers."""
+"""Views, which are only index arithmetic; stores into them; gathers and scatters."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from symtrace.ir.details import BasicIndex, Slice
 from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.program import Value
-from symtrace.loops.fusion.block import Block, Element, lowers
+from symtrace.loops.fusion.block import Block, Element, is_fusable, lowers
 from symtrace.loops.fusion.speculation import Unfusable, only_if
 from symtrace.loops.ir.expressions import (
     BOOL,
@@ -17,14 +18,17 @@ from symtrace.loops.ir.expressions import (
     Apply,
     Const,
     Expr,
+    Load,
     Reduce,
     Var,
-    affine,
+    from_the_end,
     linear_form,
+    update,
     within,
 )
 from symtrace.loops.ir.statements import CheckIndices
-from symtrace.loops.ir.storage import Index, View, buffers, plain, scratch, shape_of, size
+from symtrace.loops.ir.storage import Index, View, buffers, loops_over, plain, scratch, shape_of, size
+from symtrace.symbolic.expressions import is_expr, type_of
 
 _EVERYTHING = slice(None)
 
@@ -104,15 +108,21 @@ def _lower_setitem(block: Block, a: Any, key: Any, value: Any) -> None:
     if details.stored_shape is not None:
         target = indexed(block, whole, tuple(map(size, details.stored_shape)))
         return block.store(target, assigned(block, value, target, details.stretched[0]))
-    mask = block.view(key)
-    only_if(key.dtype == BOOL and key.ndim == a.ndim and all(map(block.are_equal, mask.shape, whole.shape)))
+    if type(key) is not Value or key.dtype != BOOL:
+        return _lower_scatter(block, a, key, value, "store")
+    only_if(key.ndim == a.ndim and all(map(block.are_equal, block.view(key).shape, whole.shape)))
     only_if(type(value) is not Value or value.ndim == 0)
+    _store_where(block, a, key, assigned(block, value, whole))
+
+
+def _store_where(block: Block, a: Value, where: Any, read: Element) -> None:
+    whole, mask = block.writable(a), block.view(where)
     # NumPy reads the mask as it writes, so it sees its own earlier stores.
     only_if(mask == whole or buffers(mask.array).isdisjoint(buffers(whole.array)))
-    read = assigned(block, value, whole)
     # Blending whole vectors is quicker, and does no harm in memory that only this call can reach.
     op = "where" if block.context.shared.isdisjoint(a.buffers) else "masked"
-    block.store(whole, lambda at: Apply(op, a.dtype, mask.at(at), read(at), whole.at(at)))
+    chosen = block.reader(where, whole.shape, BOOL)
+    block.store(whole, lambda at: Apply(op, a.dtype, chosen(at), read(at), whole.at(at)))
 
 
 @lowers("fill")
@@ -123,10 +133,11 @@ def _lower_fill(block: Block, a: Any, value: Any) -> None:
 
 
 @lowers("copyto")
-def _lower_copyto(block: Block, dst: Any, src: Any) -> None:
-    only_if(block.node.raises is not Raises.BY_DATA)
+def _lower_copyto(block: Block, dst: Any, src: Any, *, where: Any = None) -> None:
+    only_if(block.node.raises is not Raises.BY_DATA or block.node is not block.call)
     target = block.writable(dst)
-    block.store(target, assigned(block, src, target, block.node.details.stretched[0]))
+    read = assigned(block, src, target, block.node.details.stretched[0])
+    block.store(target, read) if "where" not in block.node.kwargs else _store_where(block, dst, where, read)
 
 
 @lowers("take")
@@ -137,30 +148,68 @@ def _lower_take(block: Block, a: Any, indices: Any, axis: Any = None) -> None:
 
 
 def _lower_gather(block: Block, a: Any, key: tuple[Any, ...]) -> None:
-    """`a[:, :, i, j]`: whole axes, then integer arrays, then whole axes."""
-    view, shape = block.view(a), shape_of(block.result)
+    axes, shape = _indexed_axes(block, a, key), shape_of(block.result)
+    block.give(_picking(block, a, key, axes, shape[axes[0] : axes[-1] + 1 + len(shape) - a.ndim]))
+
+
+@lowers("add.at", "subtract.at", "multiply.at", "maximum.at", "minimum.at")
+def _lower_at(block: Block, a: Any, indices: Any, b: Any, /) -> None:
+    block.view(a)
+    # Otherwise NumPy computes in a wider dtype.
+    kind = b.dtype if isinstance(b, Value | np.generic) else type_of(b) if is_expr(b) else type(b)
+    only_if((isinstance(kind, np.dtype) or kind in (int, float)) and np.can_cast(kind, a.dtype))
+    only_if(block.context.supports(op := block.node.op.name.removesuffix(".at"), a.dtype))
+    only_if(is_fusable(a.dtype) or (a.dtype.kind == "c" and op == "add"))
+    _lower_scatter(block, a, indices, b, op)
+
+
+def _lower_scatter(block: Block, a: Any, key: Any, value: Any, op: str) -> None:
+    """By vectors of indices. NumPy may take a matrix of them in the order of its memory."""
+    key, whole = key if type(key) is tuple else (key,), block.writable(a)
+    only_if(block.context.supports("scatter", a.dtype) and not block.context.checks_errors)
+    axes = _indexed_axes(block, a, key)
+    operands = [block.view(x) for x in (value, *map(key.__getitem__, axes)) if type(x) is Value]
+    only_if(all(buffers(view.array).isdisjoint(buffers(whole.array)) for view in operands))
+    only_if(all(key[axis].ndim == 1 for axis in axes))
+    picked = block.view(key[axes[0]]).shape
+    shape = (*whole.shape[: axes[0]], *picked, *whole.shape[axes[-1] + 1 :])
+    only_if(type(value) is not Value or value.ndim <= len(shape))
+    read = assigned(block, value, View(whole.array, shape, whole.origin, (None,) * len(shape)))
+    vars, index = loops_over(shape)
+    target = _picking(block, a, key, axes, picked)(index)
+    block.assign(vars, target, update(op, target, read(index)))
+
+
+def _indexed_axes(block: Block, a: Any, key: tuple[Any, ...]) -> list[int]:
+    """For `a[:, :, i, j]`: whole axes, then integer arrays, then whole axes."""
     axes = [axis for axis, part in enumerate(key) if type(part) is not slice or part != _EVERYTHING]
-    only_if(axes and axes[-1] - axes[0] == len(axes) - 1)
+    only_if(axes and axes[-1] - axes[0] == len(axes) - 1 and len(key) <= len(block.view(a).shape))
     for axis in axes:
         # NumPy checks a single index even if the other arrays are empty.
         only_if(block.view(key[axis]).shape)
         only_if(key[axis].dtype.kind in "iu" and np.can_cast(key[axis].dtype, INDEX))
-    first, rank = axes[0], len(shape) - len(view.shape) + len(axes)
-    picked = shape[first : first + rank]
-    for whole in (*a.shape[:first], *a.shape[axes[-1] + 1 :]):
+    for whole in (*a.shape[: axes[0]], *a.shape[axes[-1] + 1 :]):
         block.require(whole, low=1)  # NumPy's versions differ on whether indices are checked then.
+    return axes
+
+
+def _picking(
+    block: Block, a: Any, key: tuple[Any, ...], axes: list[int], picked: Index
+) -> Callable[[Index], Load]:
+    """Checks the indices, which broadcast to the shape `picked`."""
+    view, first, rank = block.view(a), axes[0], len(picked)
     readers = [block.reader(key[axis], picked, INDEX) for axis in axes]
     for axis, read in zip(axes, readers, strict=True):
         _check_indices(block, read, picked, axis, view.shape[axis])
 
-    def element(at: Index) -> Expr:
+    def element(at: Index) -> Load:
         indices = [read(at[first : first + rank]) for read in readers]
-        wrapped = [_from_the_end(index, view.shape[axis]) for index, axis in zip(indices, axes, strict=True)]
+        wrapped = [from_the_end(index, view.shape[axis]) for index, axis in zip(indices, axes, strict=True)]
         # If one of these loops has no iterations, no index has been checked.
         wrapped[-1] = within(wrapped[-1], at[first : first + rank])
         return view.at([*at[:first], *wrapped, *at[first + rank :]])
 
-    block.give(element)
+    return element
 
 
 def _check_indices(block: Block, read: Element, shape: Index, axis: int, length: Expr) -> None:
@@ -175,7 +224,3 @@ def _check_indices(block: Block, read: Element, shape: Index, axis: int, length:
 
 def _always(expr: Expr) -> Element:
     return lambda _: expr
-
-
-def _from_the_end(index: Expr, length: Expr) -> Expr:
-    return Apply("where", INDEX, Apply("less", BOOL, index, ZERO), affine([(index, 1), (length, 1)]), index)

@@ -1,11 +1,11 @@
-"""Reductions over any axes."""
+"""Reductions over any axes, and scans along one."""
 
-from typing import Any
+from typing import Any, cast
 
-from symtrace.loops.fusion.block import Block, Element, lowers
+from symtrace.loops.fusion.block import Block, Element, is_fusable, lowers
 from symtrace.loops.fusion.speculation import Unfusable, only_if
-from symtrace.loops.ir.expressions import BOOL, ONE, POSITION_OF, ZERO, Expr, Reduce, Var
-from symtrace.loops.ir.storage import Index, View
+from symtrace.loops.ir.expressions import BOOL, ONE, POSITION_OF, ZERO, Expr, Reduce, Scan, Var
+from symtrace.loops.ir.storage import Index, View, loops_over, plain
 
 _UFUNCS = {
     "sum": "add",
@@ -46,7 +46,7 @@ class _Axes:
 def _lower_total(block: Block, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> None:
     view, op, dtype = block.view(a), _UFUNCS[block.node.op.name], block.result.dtype
     # In another order, a product of floats could overflow where NumPy's does not.
-    only_if(op == "add" or dtype.kind != "f")
+    only_if(op == "add" or dtype.kind not in "fc")
     block.give(_Axes(block, view).reduced(op, block.reader(a, view.shape, dtype)))
 
 
@@ -60,3 +60,25 @@ def _lower_logical(block: Block, a: Any, axis: Any = None, *, keepdims: Any = Fa
 def _lower_extreme(block: Block, a: Any, axis: Any = None, *, keepdims: Any = False) -> None:
     view, name = block.view(a), block.node.op.name
     block.give(_Axes(block, view).reduced(_UFUNCS.get(name, name), view.at))
+
+
+@lowers("cumsum", "cumprod")
+def _lower_running_total(block: Block, a: Any, axis: Any = None, dtype: Any = None) -> None:
+    op = _UFUNCS[block.node.op.name.removeprefix("cum")]
+    _lower_scan(block, op, a, 0 if axis is None and len(block.view(a).shape) == 1 else axis)
+
+
+@lowers(*(f"{op}.accumulate" for op in _UFUNCS.values()))
+def _lower_accumulate(block: Block, array: Any, axis: Any = 0) -> None:
+    _lower_scan(block, block.node.op.name.removesuffix(".accumulate"), array, axis)
+
+
+def _lower_scan(block: Block, op: str, a: Any, axis: Any) -> None:
+    shape, dtype, axis = block.view(a).shape, block.result.dtype, plain(axis)
+    only_if(type(axis) is int and -a.ndim <= axis < a.ndim and shape[axis] is not ONE)
+    only_if(is_fusable(dtype, "fdFD" if op == "add" else "fd") and block.context.supports("scan", dtype))
+    only_if(dtype.kind != "f" or op in ("maximum", "minimum") or not block.context.checks_errors)
+    vars, index = loops_over(shape)
+    along, term = cast(Var, index[axis]), block.reader(a, shape, dtype)(index)
+    vars = (*(var for var in vars if var is not along), along)
+    block.assign(vars, block.allocate().at(index), Scan(op, along, term), defines=True)

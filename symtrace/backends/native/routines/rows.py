@@ -1,0 +1,66 @@
+"""Shares the rows of a sort, a median or a transform among threads. NumPy's own code does each share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symtrace.backends.native.llvm.pool import thread_count
+from symtrace.backends.native.routines.kernels import NDArray, is_large
+from symtrace.ir.program import Node, Value
+from symtrace.ir.trees import leaves
+from symtrace.runtime.sharing import share
+
+_IN_PLACE = "sort", "partition"
+_TRANSFORMS = "fft.fft", "fft.ifft", "fft.rfft", "fft.irfft"
+_ALONG_THE_LAST = (*_IN_PLACE, *_TRANSFORMS, "argsort", "argpartition")
+_ALONG_ANY = "median", "percentile", "quantile"
+_OPTIONS = frozenset(["axis", "kth", "kind", "stable", "n", "norm", "q", "method", "keepdims"])
+
+_BYTES = 1 << 19  # for each thread, to repay starting it
+_PIECES_PER_THREAD = 16
+_GROUP = 16  # An FFT runs rows side by side, and may round otherwise for those that are left over.
+
+
+def by_rows(node: Node) -> Callable[..., NDArray | None] | None:
+    name, result = node.op.name, node.results
+    if name not in (*_ALONG_THE_LAST, *_ALONG_ANY) or not node.args or type(result) is not Value:
+        return None
+    array, names = node.args[0], node.op.parameters[1 : len(node.args)]
+    options = dict(zip(names, node.args[1:], strict=False)) | node.kwargs
+    axis = options.get("axis", -1 if name in _ALONG_THE_LAST else None)
+    if node.reads() != [array] or type(axis) is not int or array.ndim < 2 or array.dtype.kind not in "iufc":
+        return None
+    is_plain = len(names) == len(node.args) - 1 and _OPTIONS.issuperset(options)
+    if not is_plain or leaves(options.get("q", 0)) != [options.get("q", 0)] or thread_count() == 1:
+        return None
+    reference, along = node.op.reference, axis % array.ndim
+    if (name in _TRANSFORMS and (along, array.ndim) != (1, 2)) or (name in _ALONG_ANY and array.ndim > 2):
+        return None
+    before = () if along else (...,)  # the index that leads to the axis which is shared
+
+    def routine(a: Any, /, *args: Any, **kwargs: Any) -> NDArray | None:
+        threads = min(thread_count(), a.nbytes // _BYTES) if is_large(a) else 1
+        if threads < 2 or (rows := a.shape[0 if along else -1]) < 2 * _GROUP:
+            return None
+
+        def work(first: int, last: int) -> None:
+            part = (*before, slice(first * _GROUP, last * _GROUP))
+            if name in _IN_PLACE:
+                out[part] = a[part]
+                getattr(out[part], name)(*args, **kwargs)
+            elif name in _TRANSFORMS:
+                reference(a[part], *args, **kwargs, out=out[part])
+            else:
+                out[part] = reference(a[part], *args, **kwargs)
+
+        try:
+            shape = list(reference(a[(*before, slice(1))], *args, **kwargs).shape)
+            shape[0 if along else -1], groups = rows, -(-rows // _GROUP)
+            out = np.empty(shape, result.dtype)
+            share(work, 0, groups, min(groups, threads * _PIECES_PER_THREAD), threads)
+        except Exception:
+            return None
+        return out
+
+    return routine

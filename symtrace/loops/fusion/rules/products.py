@@ -1,0 +1,97 @@
+"""Products of vectors, matrices and tensors, as sums that fuse with what is around them."""
+
+from collections.abc import Hashable, Sequence
+from functools import reduce
+from math import prod
+from typing import Any, NamedTuple
+
+from symtrace.ir.program import Node, Value
+from symtrace.loops.fusion.block import Block, lowers
+from symtrace.loops.fusion.speculation import only_if
+from symtrace.loops.ir.expressions import ONE, ZERO, Const, Expr, Reduce, Var, converted
+from symtrace.loops.ir.storage import Index, shape_of
+from symtrace.numpy_ops.einsum import labelled
+
+Labels = Sequence[Hashable]
+
+
+class ProductSizes(NamedTuple):
+    """Those of a product of matrices, on which it depends whether a kernel or BLAS is quicker."""
+
+    rows: Any  # of one left matrix
+    all_rows: Any
+    right_bytes: Any  # of one right matrix
+
+
+def sizes_of_product(node: Node) -> ProductSizes | None:
+    if node.op.name not in ("matmul", "dot") or [type(arg) for arg in node.args] != [Value, Value]:
+        return None
+    left, right, result = *node.args, node.results
+    if min(left.ndim, right.ndim) < 2 or type(result) is not Value or result.dtype.char not in "fd":
+        return None
+    return ProductSizes(
+        left.shape[-2], prod(result.shape[:-1]), prod(right.shape[-2:]) * result.dtype.itemsize
+    )
+
+
+def contract(block: Block, operands: Sequence[Any], labels: Sequence[Labels], kept: Labels) -> None:
+    """Define the result as `einsum` would. `labels` name the axes of each operand, and `kept` its own."""
+    views, dtype = list(map(block.view, operands)), block.result.dtype
+    only_if(dtype.kind != "b" and dtype.char != "e")
+    lengths = dict(zip(kept, shape_of(block.result), strict=True))
+    axes = [
+        pair for view, own in zip(views, labels, strict=True) for pair in zip(own, view.shape, strict=True)
+    ]
+    for label, length in sorted(axes, key=lambda axis: axis[1] is ONE):
+        block.is_stretched(length, lengths.setdefault(label, length))
+    summed = {label: Var(object(), n) for label, n in lengths.items() if label not in kept and n is not ONE}
+    may_round_once = block.context.supports("product", dtype) and not block.context.checks_errors
+
+    def element(at: Index) -> Expr:
+        places = summed | dict(zip(kept, at, strict=True))
+        indices = (
+            [ZERO if length is ONE else places[label] for label, length in zip(own, view.shape, strict=True)]
+            for view, own in zip(views, labels, strict=True)
+        )
+        *factors, last = (
+            converted(view.at(index), dtype) for view, index in zip(views, indices, strict=True)
+        )
+        first = reduce(lambda left, right: block.apply("multiply", left, right), factors)
+        term = block.apply("product" if may_round_once else "multiply", first, last)
+        if summed:
+            return Reduce("add", summed.values(), term)
+        return block.apply("add", term, converted(Const(0), dtype))
+
+    block.give(element)
+
+
+def multiply_matrices(block: Block, a: Any, b: Any) -> None:
+    only_if(type(a) is type(b) is Value and a.ndim and b.ndim)
+    only_if(block.node.op.name == "matmul" or b.ndim <= (2 if block.node.op.name == "dot" else 1))
+    rows, columns = ["i"] * (a.ndim > 1), ["j"] * (b.ndim > 1)
+    left, right = ([*range(2 - x.ndim, 0)] for x in (a, b))
+    contract(
+        block,
+        (a, b),
+        ([*left, *rows, "k"], [*right, "k", *columns]),
+        [*max(left, right, key=len), *rows, *columns],
+    )
+
+
+@lowers("matmul", "dot", "inner")
+def _lower_product(block: Block, a: Any, b: Any, /) -> None:
+    only_if(block.context.supports("product", block.result.dtype) and not block.context.checks_errors)
+    only_if((sizes := sizes_of_product(block.node)) is None or sizes in block.context.small_products)
+    multiply_matrices(block, a, b)
+
+
+@lowers("einsum")
+def lower_einsum(block: Block, subscripts: Any, *operands: Any) -> None:
+    """Unless it is asked to `optimize`, NumPy's has no help from BLAS either."""
+    only_if(type(subscripts) is str and len(operands) > 1 and all(type(x) is Value for x in operands))
+    only_if(
+        block.context.supports("multiply", block.result.dtype) and block.context.supports("einsum", ONE.dtype)
+    )
+    only_if(not block.context.checks_errors)  # It reports no floating-point errors.
+    *labels, kept = labelled(subscripts, [array.ndim for array in (*operands, block.result)])
+    contract(block, operands, labels, kept)

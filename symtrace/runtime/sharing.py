@@ -1,0 +1,40 @@
+"""Shares work that gives up the GIL among Python's threads."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from symtrace.runtime.forks import Forks, stoppable
+
+
+def share(work: Callable[[int, int], object], start: int, stop: int, pieces: int, threads: int) -> None:
+    """Call `work(first, last)` for `pieces` ranges that make up `start` to `stop`.
+
+    Raises the error of the earliest range that has one. Later ranges may have begun, and are cut short.
+    """
+    unclaimed, errors = list(reversed(range(pieces))), dict[int, Exception]()
+
+    def run(piece: int) -> None:
+        ends = (start + (stop - start) * end // pieces for end in (piece, piece + 1))
+        try:
+            stoppable(partial(work, *ends), lambda: min([piece, *errors]) < piece, RuntimeError)()
+        except Exception as error:
+            errors[piece] = error
+
+    def serve() -> None:
+        with suppress(IndexError):
+            while not errors:
+                run(unclaimed.pop())
+
+    try:
+        with Forks() as forks, forks:
+            for _ in range(min(threads, pieces) - 1):
+                forks.start(serve)
+            try:
+                serve()
+            finally:
+                unclaimed.clear()
+        if errors:
+            raise errors[min(errors)]
+    finally:
+        errors.clear()  # Their tracebacks lead back here.

@@ -1,0 +1,93 @@
+"""Whole calls that the native backend makes in its own way, on large arrays."""
+
+import numpy as np
+import pytest
+
+from symtrace.backends.native.routines import rows, searches, signals
+from tests.backends.native.support import assert_identical, assert_replays, check, whole_numbers
+
+rng = np.random.default_rng(0)
+KNOTS = {
+    "even": np.linspace(-2, 2, 41),
+    "bunched": np.sort(rng.normal(size=300) ** 3),
+    "repeated": np.array([-1, -1, 0, 2, 2, 2]),
+    "single": np.float32([-0.1, 0.3]),
+}
+
+
+def keys_for(knots, dtype="f8"):
+    edges = [np.nextafter(knots.astype(dtype), side) for side in (-np.inf, np.inf)]
+    return np.concatenate([rng.normal(size=70_000), knots, *edges, [np.inf, -np.inf, np.nan, -0.0]]).astype(
+        dtype
+    )
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("knots", KNOTS.values(), ids=KNOTS)
+def test_searches_give_numpys_answers(knots, dtype):
+    keys = keys_for(knots, dtype)
+    for side in "left", "right":
+        assert_identical(searches.searchsorted(knots, keys, side), np.searchsorted(knots, keys, side))
+        assert_identical(
+            searches.digitize(keys, knots, side == "left"), np.digitize(keys, knots, side == "left")
+        )
+    knots, heights = np.unique(knots), rng.normal(size=len(np.unique(knots)))
+    np.testing.assert_allclose(
+        searches.interp(keys, knots, heights), np.interp(keys, knots, heights), 0, 1e-15
+    )
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("bins", [1, 40, 1000, KNOTS["bunched"]], ids=["1", "40", "1000", "edges"])
+def test_a_histogram_has_numpys_bits(bins, dtype):
+    keys = keys_for(KNOTS["even"], dtype)[:-4].clip(-2, 2)
+    options = [{}, {"weights": rng.normal(size=keys.shape)}, {"range": (-1, 0.3)}]
+    for given in options[: 1 if np.ndim(bins) else 2 + (dtype == "f8")]:
+        assert_identical(searches.histogram(keys, bins, **given), np.histogram(keys, bins, **given))
+
+
+@pytest.mark.parametrize("knots", [[3.0, 1, 2], [0, np.nan], [0, np.inf], [1.0, 1], [1.0], []], ids=str)
+def test_other_knots_are_left_to_numpy(knots):
+    def look_up(keys, knots):
+        return np.searchsorted(knots, keys), np.interp(keys, knots, knots), np.histogram(keys, knots)[0]
+
+    replay = check(look_up, keys_for(KNOTS["even"]), KNOTS["even"][:5])
+    assert searches.searchsorted(np.array(knots), keys_for(KNOTS["even"])) is None
+    if len(knots) > 1:
+        assert_replays(replay, look_up, keys_for(KNOTS["even"]), np.array(knots))
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("taps", [2, 5, 64])
+def test_convolutions(taps, mode):
+    signal, short = whole_numbers(40_001, dtype="f4"), whole_numbers(taps)
+    for name in "convolve", "correlate":
+        got, want = (getattr(module, name)(signal, short, mode) for module in (signals, np))
+        assert_identical(got, want, zero_signs=False)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.sort(x),
+        lambda x: np.sort(x, 0, stable=True),
+        lambda x: np.argsort(x.round(1), axis=1),
+        lambda x: np.partition(x, 5, axis=1),
+        lambda x: np.argpartition(x, 5),
+        lambda x: np.median(x, axis=0),
+        lambda x: np.percentile(x, 30, axis=1, keepdims=True),
+        lambda x: np.fft.irfft(np.fft.rfft(x), n=77),
+        lambda x: np.fft.fft(x, norm="ortho"),
+    ],
+)
+def test_rows_are_shared_among_threads(function, monkeypatch):
+    shares, share = [], rows.share
+    monkeypatch.setattr(rows, "thread_count", lambda: 3)
+    monkeypatch.setattr(rows, "_BYTES", 1000)
+    monkeypatch.setattr(rows, "share", lambda *args: shares.append(share(*args)))
+    check(function, np.random.default_rng(0).normal(size=(211, 170)))
+    assert shares
+
+
+def test_an_error_in_a_share_is_numpys():
+    check(lambda x, k: np.partition(x, k), np.zeros((600, 300)), 300)
