@@ -43,14 +43,14 @@ class Schedule(Addressing):
         self._vector_bytes = vector_bytes
         self._narrow = {tactic.length for tactic in variant.tactics if tactic.kind == "narrow"}
         self._chosen: dict[Var, bool] = {}  # the loops that a tactic vectorises, or does not
-        self._columns: set[Var] = set()
+        self.columns: set[Var] = set()  # the loops over those of a product in a tile
         kinds = {tactic.kind for tactic in variant.tactics}
         kernel = split_kernel(kernel).rewritten(given={size: Const(value) for size, value in variant.short})
         self.arrays = kernel.arrays
         if "tiles" in kinds and (tiling := find_tiling(kernel)):
             tiler = Tiler(kernel, tiling, self)
             self.phases, self.partials = [*tiler.packing, tiler.kernel], tiler.packed
-            self.locals, self._columns = tiler.kernel.locals, tiler.columns
+            self.locals, self.columns = tiler.kernel.locals, tiler.columns
             self._chosen = dict.fromkeys(tiler.rows, False)
             return
         kernel = unroll_short_loops(kernel)
@@ -69,7 +69,7 @@ class Schedule(Addressing):
 
     def vector_var(self, vars: Sequence[Var], roots: Sequence[Expr], inner: Sequence[Var] = ()) -> Var | None:
         """The one of `vars` to vectorise. None if a loop inside them, or one of `inner`, is better."""
-        if chosen := [var for var in vars if self._chosen.get(var) or var in self._columns]:
+        if chosen := [var for var in vars if self._chosen.get(var) or var in self.columns]:
             return chosen[-1]
         loads = [load for load in find(Load, roots) if load.array not in self.locals]
         inside = [reduction for reduction in find(Reduce, roots) if not reduction.free.isdisjoint(vars)]
@@ -121,7 +121,7 @@ class Schedule(Addressing):
         varying = [expr for expr in walk(roots, maps) if var in expr.free]
         data = [expr for expr in varying if isinstance(expr, Apply | Load)]
         lanes = self._vector_bytes // max((expr.dtype.itemsize for expr in data), default=8)
-        if var in self._columns:
+        if var in self.columns:
             return 2 * lanes, lanes
         depth = max((len(expr.free) for expr in varying), default=0)
         busiest = [expr for expr in varying if len(expr.free) == depth]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from symtrace.backends.native.codegen.operators import apply, memory_type
@@ -10,6 +10,7 @@ from symtrace.backends.native.llvm.builder import I8, I32, I64, PTR, VOID, Type,
 from symtrace.backends.native.llvm.host import host
 from symtrace.loops.ir.expressions import ONE, ZERO, Const, Load, Var, affine, linear_form, update_of
 from symtrace.loops.ir.kernel import Store
+from symtrace.loops.ir.expressions import Expr
 
 if TYPE_CHECKING:
     from symtrace.backends.native.codegen.scope import Lanes, Scope
@@ -31,6 +32,13 @@ class _Place(NamedTuple):
     def lane(self, lane: Value | int) -> Value:
         pointer = self.pointer.offset(self.step * lane)
         return pointer if self.offsets is None else pointer.offset(self.offsets.extract(lane))
+
+
+class Base(NamedTuple):
+    """An address so far, with the terms of the index that it has, by axis and atom."""
+
+    pointer: Value
+    included: frozenset[tuple[int, Expr]]
 
 
 class _Column(NamedTuple):
@@ -108,7 +116,8 @@ def prefetch(scope: Scope, access: Load, var: Var, iterations: int, beyond: int 
 
 def _prefetch_strip(scope: Scope, access: Load, place: _Place, lanes: Lanes) -> None:
     """A loop down a strip of columns takes steps too long for the processor to see what comes next."""
-    if place.items == 1 and scope.innermost is not lanes.var and scope.innermost in access.free:
+    is_cached = lanes.var in scope.schedule.columns
+    if place.items == 1 and not is_cached and scope.innermost is not lanes.var and scope.innermost in access.free:
         prefetch(scope, access, scope.innermost, _ROWS_AHEAD, beyond=1)  # A strip need not start a line.
 
 
@@ -255,23 +264,55 @@ def _lane_slot(scope: Scope, access: Load, lanes: Lanes) -> Value:
     return scope.values[access.array].offset(offset * lanes.width)
 
 
-def _place(scope: Scope, access: Load) -> _Place:
-    lanes, schedule = scope.lanes, scope.schedule
-    pointer, offsets = scope.values[access.array], None
+def hoist_address(scope: Scope, access: Load) -> None:
+    """Add up the part of an address that no loop further in changes. LLVM will not."""
+    lanes = scope.lanes
+    if scope.has_lane_slots(access) or access.array not in scope.values:
+        return
+    known = frozenset(
+        (axis, atom)
+        for axis, atom, _ in _terms(scope, access)
+        if atom in scope.values and (scope.width(atom) == 1 or (lanes and atom is lanes.var))
+    )
+    if known:
+        # A constant is free where the stride is one too, and without it neighbours share a register.
+        axes = range(len(access.index))
+        known |= {(axis, ONE) for axis in axes if not isinstance(scope.schedule.stride(access.array, axis), Const)}
+        scope.bases[access] = Base(_address(scope, access, known)[0], known)
+
+
+def _terms(scope: Scope, access: Load) -> Iterator[tuple[int, Expr, int]]:
+    """The axis, atom and coefficient of each term of the index."""
     for axis, index in enumerate(access.index):
-        if index is ZERO or (access.array in schedule.locals and access.array.shape[axis] is ONE):
+        if not (access.array in scope.schedule.locals and access.array.shape[axis] is ONE):
+            terms, constant = linear_form(index)
+            yield from ((axis, atom, scale) for atom, scale in (*terms.items(), (ONE, constant)) if scale)
+
+
+def _address(scope: Scope, access: Load, only: Container[tuple[int, Expr]] | None = None) -> tuple[Value, Value | None]:
+    """That of the first lane, and the offsets of gathered lanes from it."""
+    lanes, offsets = scope.lanes, None
+    pointer, included = scope.bases.get(access) or Base(scope.values[access.array], frozenset())
+    for axis, atom, scale in _terms(scope, access):
+        if (axis, atom) in included or (only is not None and (axis, atom) not in only):
             continue
-        stride = scope.get(schedule.stride(access.array, axis))
-        terms, constant = linear_form(index)
-        position = scope.builder.constant(I64, constant)
-        for atom, scale in terms.items():
-            value = lanes.first if lanes and atom is lanes.var else scope.get(atom)
-            if value.type.lanes == 1:
-                position += value * scale
-            else:
-                scattered = value * (stride * scale)
-                offsets = scattered if offsets is None else offsets + scattered
-        pointer = pointer.offset(position * stride)
+        stride = scope.get(scope.schedule.stride(access.array, axis))
+        value = lanes.first if lanes and atom is lanes.var else scope.get(atom)
+        if value.type.lanes == 1:
+            pointer = _moved(pointer, value, stride, scale)
+        else:
+            scattered = value * (stride * scale)
+            offsets = scattered if offsets is None else offsets + scattered
+    return pointer, offsets
+
+
+def _moved(pointer: Value, count: Value, stride: Value, scale: int) -> Value:
+    key = pointer.text, count.text, stride.text, scale
+    return pointer.builder.shared(key, lambda: [pointer.offset((count if scale == 1 else count * scale) * stride)])[0]
+
+
+def _place(scope: Scope, access: Load) -> _Place:
+    (pointer, offsets), lanes, schedule = _address(scope, access), scope.lanes, scope.schedule
     step = schedule.step(access, lanes.var) if lanes else ZERO
     known = isinstance(step, Const) and offsets is None
     return _Place(pointer, scope.get(step), offsets, step.label / access.dtype.itemsize if known else None)

@@ -198,6 +198,7 @@ class _Nest:
     def _loops(self, scope: Scope, vars: Sequence[Var], totals: Sequence[Value]) -> list[Value]:
         var, extent = vars[0], scope.get(vars[0].extent)
         scope.evaluate(self.bodies)
+        (scope := scope.nested()).prepare(self.bodies)
 
         def row(index: Value, *totals: Value) -> list[Value]:
             return self._loops(scope.nested({var: index}), vars[1:], totals)

@@ -13,6 +13,7 @@ from symtrace.backends.native.llvm.builder import I32, I64, Builder, Value
 from symtrace.backends.native.schedule import Schedule
 from symtrace.loops.ir.expressions import Affine, Apply, Array, Const, Expr, Load, Scan, Var, linear_form
 from symtrace.loops.ir.ordering import computable
+from symtrace.loops.ir.expressions import walk
 
 
 class Lanes(NamedTuple):
@@ -45,6 +46,7 @@ class Scope:
     lanes_are_outer: bool = False
     innermost: Var | None = None
     alarm: Alarm | None = None
+    bases: dict[Load, memory.Base] = field(default_factory=dict)
     totals: dict[Scan, Value] = field(default_factory=dict)  # where each keeps its running total
 
     def nested(self, indices: dict[Var, Value] | None = None) -> Scope:
@@ -52,7 +54,8 @@ class Scope:
         values = self.values.copy()
         values.update(indices.items())
         bound, innermost = self.bound.union(indices), next(reversed(indices), self.innermost)
-        return replace(self, values=values, bound=bound, rows=self.rows.copy(), innermost=innermost)
+        rows, bases = self.rows.copy(), self.bases.copy()
+        return replace(self, values=values, bound=bound, rows=rows, bases=bases, innermost=innermost)
 
     def vectorised(self, lanes: Lanes) -> Scope:
         indices = self.builder.vector(I64, range(lanes.width)) + lanes.first
@@ -63,7 +66,9 @@ class Scope:
         assert self.lanes is not None
         var, values = self.lanes.var, self.values.items()
         scalars = {expr: value for expr, value in values if var not in expr.free}
-        return replace(self, values=scalars | {var: self.lanes.first + lane}, lanes=None, rows={})
+        scalars[var] = self.lanes.first + lane
+        bases = {load: base for load, base in self.bases.items() if all(a is not var for _, a in base.included)}
+        return replace(self, values=scalars, lanes=None, rows={}, bases=bases)
 
     def width(self, expr: Expr) -> int:
         return self.lanes.width if self.lanes and self.lanes.var in expr.free else 1
@@ -90,6 +95,12 @@ class Scope:
                 self.values[step] = self._compute(step)
                 if self.alarm and isinstance(step, Apply):
                     self.alarm.watch(step, partial(self.get, width=self.width(step)), self.active(step))
+
+    def prepare(self, roots: Sequence[Expr]) -> None:
+        """Ahead of a loop over `roots`, do the part of their addresses that it does not change."""
+        for expr in walk(roots, self.values):
+            if isinstance(expr, Load):
+                memory.hoist_address(self, expr)
 
     def active(self, expr: Expr) -> Value | None:
         """The lanes of `expr` that exist, if some do not."""

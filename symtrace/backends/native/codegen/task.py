@@ -84,6 +84,7 @@ class Task:
                 scope.evaluate(self._roots, changing=self._phase.written)
             if self._vector_var:
                 extent = scope.get(self._vector_var.extent)
+                scope.prepare(self._roots)
                 scope.vector_loop(self._vector_var, (extent.like(0), extent), self._widths, self._stages)
             else:
                 self._stages(scope)
@@ -140,6 +141,7 @@ class Task:
         if var := self._vector_var:
             start = position[-1] * self._tile
             stop = (start + self._tile).intrinsic("smin", scope.get(var.extent))
+            scope.prepare(self._roots)
             scope.vector_loop(var, (start, stop), self._widths, self._stages)
         else:
             self._stages(scope)
@@ -181,6 +183,7 @@ def _run_stage(scope: Scope, stage: Stage, upcoming: Sequence[tuple[Load, Var]] 
         return
     var, rest = stage.vars[0], replace(stage, vars=stage.vars[1:])
     extent = scope.get(var.extent)
+    scope.prepare(stage.roots)
     if scope.lanes is None and not rest.vars and scope.schedule.vector_var([var], stage.roots):
         widths = scope.schedule.widths(var, stage.roots)
         scope.vector_loop(
