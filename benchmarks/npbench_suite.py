@@ -41,10 +41,11 @@ def arguments(info, preset):
     return [data[name] for name in info["input_args"]]
 
 
-def is_close(got, want):
-    """By NPBench's own measure."""
+def is_close(got, want, info):
+    """By NPBench's own measure, which is wider for a chaotic kernel."""
     with np.errstate(all="ignore"):
-        return np.allclose(want, got, 1e-5, 1e-8) or np.linalg.norm(want - got) < 1e-5 * np.linalg.norm(want)
+        is_near = np.linalg.norm(want - got) < info.get("norm_error", 1e-5) * np.linalg.norm(want)
+        return is_near or np.allclose(want, got, info.get("rtol", 1e-5), info.get("atol", 1e-8))
 
 
 def measure(info, version, folder):
@@ -68,7 +69,9 @@ def measure(info, version, folder):
     wanted = pickle.loads((folder / "outputs").read_bytes())
     for place, want in enumerate(wanted):
         candidates = outputs if system.package == "jax" else outputs[place : place + 1]
-        if not any(np.shape(got) == np.shape(want) and is_close(np.asarray(got), want) for got in candidates):
+        if not any(
+            np.shape(got) == np.shape(want) and is_close(np.asarray(got), want, info) for got in candidates
+        ):
             raise AssertionError("its result is not NumPy's")
     times, deadline = [first] if version == "numpy" else [], time.perf_counter() + _BUDGET
     while not times or time.perf_counter() < deadline:

@@ -12,6 +12,7 @@ from symtrace.capture.proxies import (
     compositions,  # noqa: F401  (they add to EXPANSIONS)
 )
 from symtrace.capture.proxies.expansions import EXPANSIONS
+from symtrace.core.decompositions import has_exact_pieces
 from symtrace.core.table import OPS, name_of
 from symtrace.loops.fusion.rules import RULES
 from symtrace.numpy_ops import counting
@@ -46,11 +47,12 @@ def tiers() -> dict[str, list[str]]:
     expansions = {name: module for name, module in expansions.items() if not _is_ufunc(name)}
     called_back = {name for name, module in expansions.items() if module is callbacks}
     ufuncs = {op.name for op in OPS.values() if op.ufunc is not None and op.name in vars(np)}
+    fused = RULES.keys() | {op.name for op in OPS.values() if has_exact_pieces(op)}
     found = {
         "ufuncs with a kernel": {u for u in ufuncs if any(supports(u, np.dtype(code)) for code in "?qQd")},
-        "symbolic, fused": rules.keys() & RULES.keys(),
+        "symbolic, fused": rules.keys() & fused,
         "symbolic, as other ops or from shapes alone": expansions.keys() - rules.keys() - called_back,
-        "symbolic, run by NumPy": rules.keys() - RULES.keys() - counted,
+        "symbolic, run by NumPy": rules.keys() - fused - counted,
         "run-time size": counted,
         "callback traced": called_back,
     }

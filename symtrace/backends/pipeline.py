@@ -12,6 +12,7 @@ from symtrace.loops.schedule import Schedule
 from symtrace.symbolic.expressions import Expr
 from symtrace.transforms.decomposition import decompose, expansions
 from symtrace.transforms.functionalize import Functional, functionalize
+from symtrace.transforms.partial_sorts import with_partial_sorts
 from symtrace.transforms.stacking import with_stacked_lists
 from symtrace.transforms.undo_log import with_saves
 
@@ -32,7 +33,7 @@ def for_native(
     small_products: Container[ProductSizes] = (),
 ) -> Schedule:
     """Planning simplifies each block, lowers its calls and the pieces of exact composites, and fuses them."""
-    program = with_saves(with_stacked_lists(program))
+    program = with_saves(with_partial_sorts(with_stacked_lists(program)))
     planner = CheckingPlanner if checks_errors else Planner
     return Schedule(planner(program, supports, small_products=small_products), computes)
 

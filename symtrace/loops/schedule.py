@@ -62,7 +62,8 @@ class Schedule:
         steps = (step for segment in segments_in(loop.control) for step in segment.steps) if loop else ()
         if loop is None or any(isinstance(step, CallOut) for step in steps):
             return None
-        return replace(loop, is_shared=True)
+        sharing = symbol(f"is shared {number}", int)
+        return replace(loop, symbols=[*loop.symbols, sharing], sharing=sharing)
 
 
 def _key(nodes: Sequence[Node]) -> tuple[Node | None, int]:

@@ -26,6 +26,7 @@ WEIGHTS = dict.fromkeys(STATEMENTS, 2) | {
     "hazards": 5,
     "reductions": 3,
     "products": 1,
+    "kernels": 5,
     **dict.fromkeys(["keeping", "gathering"], 0),  # only in stateful programs
     "untraceable": 0,  # only in untidy programs, since the other routes need a whole graph
 }

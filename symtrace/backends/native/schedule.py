@@ -60,6 +60,8 @@ class Schedule(Addressing):
             kernel = collapse_loops(kernel, self.follows)
         self.locals = kernel.locals
         kernel = replace(kernel, outer=self.ordered(kernel.outer, kernel.roots))
+        if "scans" in kinds:
+            self._chosen = {kernel.outer[-1]: True}
         splits = not serial and (not kernel.outer or not kinds.isdisjoint(["columns", "sweep"]))
         chunking = _SWEEPING if "sweep" in kinds and kernel.outer else CHUNKING
         self.phases, self.partials = split_reductions(kernel, chunking) if splits else ([kernel], [])

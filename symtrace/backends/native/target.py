@@ -183,8 +183,8 @@ class NativeTarget(Target):
         may_give_up = set(walk([loop.control.node])) if w.journal else w.before_effects
         self._loops[name := w.fresh("loop")] = loop
         w.namespace[name] = CompiledLoop(loop, may_give_up, partial(w.namespace.__setitem__, name)).dispatch
-        ends = dict(zip(loop.control.node.args[:2], node.args, strict=False)) if loop.is_shared else {}
-        inputs = ", ".join(w.operand(ends.get(one, one)) for one in loop.inputs)
+        ends = {} if loop.sharing is None else dict(zip(loop.control.node.args[:2], node.args, strict=False))
+        inputs = ", ".join(w.operand(ends.get(one, one)) for one in loop.inputs if one is not loop.sharing)
         call = f"{w.refer(SharedLoop(loop), 'shared')}({name}, {inputs})" if ends else f"{name}({inputs})"
         w.line(f"[{', '.join(map(w.local, node.results))}] = {call}" if node.results else call)
         w.user_lines[len(w.lines)] = None  # The loop names the line inside it that raised.

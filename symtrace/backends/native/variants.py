@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from symtrace.loops.ir.chunks import outermost_reductions
-from symtrace.loops.ir.expressions import Argument, Expr, Load, Var, find, product
+from symtrace.loops.ir.expressions import Argument, Expr, Load, Scan, Var, find, product
 from symtrace.loops.ir.kernel import Kernel
 from symtrace.loops.ir.layouts import Layout, evaluated, short_candidates
 from symtrace.loops.ir.pairing import find_pairing
@@ -26,12 +26,12 @@ _UNBOUNDED = 2**63 - 1
 class Tactic(NamedTuple):
     """A way to run the loops that is right for all sizes, and faster for those within `bounds`.
 
-    Two kinds put rows of `length` side by side, one to a lane: narrow ones, or those of a `Pairing`.
-    Two reduce columns of `length` a chunk of rows at a time: a few by strips, and many in a sweep. The last
-    runs matrix products by tiles.
+    Three kinds put rows of `length` side by side, one to a lane: narrow ones, those of a `Pairing`, and
+    those that are scanned. Two reduce columns of `length` a chunk of rows at a time: a few by strips, and
+    many in a sweep. One runs matrix products by tiles.
     """
 
-    kind: Literal["narrow", "pairs", "columns", "sweep", "tiles"]
+    kind: Literal["narrow", "pairs", "columns", "sweep", "tiles", "scans"]
     length: Expr
     bounds: tuple[tuple[Expr, int, int], ...]
 
@@ -56,6 +56,11 @@ def possible_tactics(kernel: Kernel, layouts: Sequence[Layout]) -> list[Tactic]:
     if tiling := find_tiling(kernel):
         sizes = tiling.row.extent, tiling.column.extent
         tactics.append(Tactic("tiles", sizes[0], tuple((size, SHORT + 1, _UNBOUNDED) for size in sizes)))
+    elif kernel.outer and kernel.locals and (scans := find(Scan, kernel.roots)):
+        length = scans[0].var.extent
+        tactics.append(
+            Tactic("scans", length, ((kernel.outer[-1].extent, 32, _UNBOUNDED), (length, NARROW + 1, 4096)))
+        )
     elif pairing := find_pairing(kernel):
         length = pairing.along.extent
         fill_the_lanes = pairing.outer[-1].extent, 32, _UNBOUNDED

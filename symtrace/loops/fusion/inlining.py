@@ -71,7 +71,7 @@ def inline(
         if original in chosen:
             definitions[statement.target.array] = statement
         else:
-            kept += through_scratch(statement) if _reads_what_it_writes(statement) else [statement]
+            kept += _reading_first(statement)
     return kept
 
 
@@ -180,12 +180,22 @@ def _choose(
     return chosen
 
 
-def _reads_what_it_writes(statement: Assign) -> bool:
-    """Whether one iteration could overwrite an element that another has still to read."""
+def _reading_first(statement: Assign) -> list[Statement]:
+    """Statements in which no iteration overwrites an element that another has still to read."""
     if statement.defines or not statement.loops or update_of(statement.value):
-        return False
-    target = statement.target
-    return any(load is not target and may_overlap(load, target) for load in find(Load, [statement.value]))
+        return [statement]
+    target, loads = statement.target, find(Load, [statement.value])
+    endangered = [load for load in loads if load is not target and may_overlap(load, target)]
+    if not all(load.free < set(statement.vars) for load in endangered):
+        return through_scratch(statement)
+    # Rows and columns, as in a step of elimination, are less to copy than the result.
+    copies = []
+    for load in endangered:
+        vars = tuple(var for var in statement.vars if var in load.free)
+        copy = Load(scratch(load.dtype, [var.extent for var in vars]), vars)
+        copies.append(replace(statement, vars=vars, target=copy, value=load, defines=True))
+    value = substitute(statement.value, {copy.value: copy.target for copy in copies})
+    return [*copies, replace(statement, value=value)] if copies else [statement]
 
 
 def through_scratch(statement: Assign) -> list[Statement]:

@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from symtrace.core import effects
 from symtrace.core.table import OPS
 from symtrace.ir.details import NO_DETAILS, Details
 from symtrace.ir.op import Aliasing

@@ -6,7 +6,7 @@ that runs row by row, so a row is still in cache for the next stage.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -17,6 +17,10 @@ from symtrace.loops.ir.storage import may_overlap, sole_var
 
 _MAX_COST = 400
 _MAX_ARRAYS = 24
+
+# A formula with many terms still to be read goes on in one loop, where they spill to the stack at worst.
+_MANY_TERMS = 6
+_MAX_COST_OF_A_FORMULA = 4000
 
 
 @dataclass
@@ -36,12 +40,14 @@ class Nest:
     """Stages that share their first `depth` loops."""
 
     def __init__(self, first: Assign) -> None:
+        self.terms: set[Array] = set()  # those that it defines, and that later statements read
         self.statements: list[Assign] = []
         self.depth = len(first.parallel_vars)
         self._stages = [_Stage(first.vars)]
         self._operations: set[Expr] = set()
         self._cost = 0
         self._arrays: set[Array] = set()
+        self._defined: set[Array] = set()
         self._open = first.loops and bool(first.parallel_vars or not first.vars)
         self._append(first, walk([first.value]))
 
@@ -72,7 +78,10 @@ class Nest:
     def _has_room(self, exprs: list[Expr]) -> bool:
         new = [expr for expr in exprs if expr not in self._operations]
         arrays = self._arrays.union(expr for expr in exprs if isinstance(expr, Array))
-        return self._cost + sum(map(cost, new)) <= _MAX_COST and len(arrays) <= _MAX_ARRAYS
+        total = self._cost + sum(map(cost, new))
+        if len(self.terms) >= _MANY_TERMS:
+            return total <= _MAX_COST_OF_A_FORMULA and len(arrays - self._defined) <= _MAX_ARRAYS
+        return total <= _MAX_COST and len(arrays) <= _MAX_ARRAYS
 
     def _append(self, statement: Assign, exprs: list[Expr]) -> None:
         stage = self._stages[-1]
@@ -84,6 +93,7 @@ class Nest:
         self._operations |= new
         self._cost += sum(map(cost, new))
         self._arrays.update([statement.target.array], (load.array for load in loads))
+        self._defined.update([statement.target.array] * statement.defines)
         self.statements.append(statement)
 
     @property
@@ -135,13 +145,20 @@ def _one_row(array: Array, accesses: list[Load], outer: tuple[Var, ...]) -> Arra
 Merged: TypeAlias = Nest | Call | CheckIndices
 
 
-def merge(statements: Sequence[Statement]) -> list[Merged]:
+def merge(statements: Sequence[Statement], needed: Container[Array]) -> list[Merged]:
+    """The `needed` arrays stay in memory in any case."""
     merged: list[Merged] = []
+    reads = {s: find(Array, [s.value]) for s in statements if isinstance(s, Assign)}
+    last_reader = {array: statement for statement, arrays in reads.items() for array in arrays}
     for statement in statements:
         if not isinstance(statement, Assign):
             merged.append(statement)
-        elif not (merged and isinstance(merged[-1], Nest) and merged[-1].take(statement)):
-            merged.append(Nest(statement))
+            continue
+        if not (merged and isinstance(nest := merged[-1], Nest) and nest.take(statement)):
+            merged.append(nest := Nest(statement))
+        if statement.defines and (made := statement.target.array) in last_reader and made not in needed:
+            nest.terms.add(made)
+        nest.terms.difference_update(array for array in reads[statement] if last_reader[array] is statement)
     return merged
 
 

@@ -117,5 +117,7 @@ EXPENSIVE = 24
 def cost(expr: Expr) -> int:
     """Roughly how many vector instructions `expr` takes, without its operands."""
     if isinstance(expr, Apply) and not only_marks(expr):
+        if expr.op in ("absolute", "divide") and expr.operands[0].dtype.kind == "c":
+            return EXPENSIVE
         return 1 if expr.op in _SIMPLE_OPS else 8 if expr.op in _DIVIDER_OPS else EXPENSIVE
     return 2 * EXPENSIVE if isinstance(expr, Scan) else int(isinstance(expr, Load | Reduce))

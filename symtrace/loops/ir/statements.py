@@ -247,7 +247,8 @@ class WholeLoop:
     boxed: set[Value]  # the arrays that Python may be given, which are ndarrays from the start
     packed: set[Value]  # those that Python gives, and that must be in C order
     exact: set[Node]  # those that must give NumPy's bits
-    is_shared: bool = False  # threads may each run a part of its range, whose ends are among the `symbols`
+    # If threads may each run a part of its range, whose ends are among the `symbols`: whether they do.
+    sharing: symbolic.Expr | None = None
 
     @property
     def inputs(self) -> list[Any]:

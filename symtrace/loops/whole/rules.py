@@ -149,7 +149,7 @@ def _lower_product(block: LoopBlock, a: Any, b: Any, /) -> None:
     only_if(block.node.op.name in ("matmul", "dot") or len(block.view(a).shape) == 1)
     only_if(block.node.op.name != "vdot" or block.result.dtype.kind != "c")
     multiply_matrices(block, a, b)
-    if block.result.ndim:
+    if block.result.ndim and (min(a.ndim, b.ndim) > 1 or block.result.dtype.kind == "c"):
         definition = cast(Assign, block.statements.pop())
         arrays = block.view(a).array, block.view(b).array, definition.target.array
         block.statements.append(Product(block.node, arrays, frozenset(), definition))

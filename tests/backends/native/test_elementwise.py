@@ -9,6 +9,7 @@ from tests.backends.native.support import (
     DTYPES,
     FLOATS,
     INTEGERS,
+    allocations,
     assert_replays,
     check,
     launches,
@@ -186,3 +187,12 @@ def test_integers_divided_by_a_whole_constant_keep_every_bit(dtype):
     divisors = 3, 10, 49, 255, 256, 1023, 32767, 65521, 65535
     for x in np.arange(-(2**16), 2**16), np.random.default_rng(0).integers(-(2**63), 2**63, 100_000):
         assert launches(check(lambda x: [x.astype(dtype) / d for d in divisors], x))
+
+
+def test_a_long_formula_with_shared_terms_is_one_loop():
+    def formula(x):
+        terms = [np.sqrt(x + k) * x - k for k in range(40)]
+        return sum(term * terms[(7 * k + 1) % 40] for k, term in enumerate(terms))
+
+    replay = check(formula, np.arange(50.0))
+    assert (len(launches(replay)), allocations(replay)) == (1, 1)

@@ -17,7 +17,6 @@ def matrix(name, size):
 def regimes(monkeypatch, small_is_large):
     """The replays that are made for calls with small products."""
     made, make = [], target.native_replay
-    monkeypatch.setattr(target, "_LEAST_WORK", 1)
     monkeypatch.setattr(target, "native_replay", lambda *args: made.append(make(*args)) or made[-1])
     return made
 

@@ -15,6 +15,7 @@ VIEWS = """
     {x}.T; {x}[1:]; {x}[:-1]; {x}[::-1]; {x}[::2]; {x}[:, 1:]; {x}[:, :-1]; {x}[:, ::-1]; {x}[1:-1, 1:-1]
     {x}[0]; {x}[:, -1]; {x}[..., 1]; {x}[:, None]; {x}[None]; {x}[..., None]; {x}[..., :2]; {x}.reshape(-1)
     np.swapaxes({x}, 0, -1); np.broadcast_to({x}, a.shape); np.flip({x}, -1)
+    {x}[..., : {x}.shape[-1] // 2 * 2].reshape(*{x}.shape[:-1], {x}.shape[-1] // 2, 2); windows({x}, 2, 0)
 """
 ARITHMETIC = """
     {x} + {y}; {x} - {y}; np.clip({x} * {y}, -50, 50); np.maximum({x}, {y}); np.where({x} > {y}, {x}, k)
@@ -22,17 +23,23 @@ ARITHMETIC = """
     {x}.astype("f4"); {x}.astype("i4"); np.zeros_like({x}); {x} + np.arange({x}.shape[-1])
     np.stack([{x}, {y}], -1); np.concatenate([{x}, {y}]); np.concatenate([{x}, {y}], -1)
     {x}[{y}.argmax(-1) % 2]; np.cumsum({x}, 0) % 7; {x} @ np.sign(c) % 5; np.tril({x})
+    np.roll({x}, k, -1); np.roll({x}, -1, 0); np.pad({x}, 1); np.pad({x}, k, "reflect"); np.repeat({x}, 2, 0)
+    np.maximum.accumulate({x}, -1); np.cumsum({x}, -1) % 7; np.diff({x}); ({x} * 1j * ({y} % 3 + 1j)).real
+    {x} @ np.sign({y}).T % 5; np.sign({x}).T @ {y} % 5; np.einsum("ij,kj->ik", {x}, np.sign({y})) % 5
 """
 REDUCTIONS = """
     {x}.sum(-1) % 11; {x}.sum(0) % 11; {x}.sum() % 11; {x}.max(-1, keepdims=True); {x}.min(0); {x}.argmax(-1)
     {x} - {x}.min(-1, keepdims=True); {x} + {y}.sum(-1, keepdims=True) % 3; ({x} > 0).any(0); {x}.argmin(0)
     abs({x}[:, None] - {y}).sum(-1) % 11; ({x} * {y}).sum(0) % 11; {x}.sum((0, -1)) % 11; ({x} > {y}).all(-1)
+    {x}[{y} > 0].sum() % 11; np.sign(d) @ {x} % 11
 """
 STORES = """
     {x} += {y}; {x} -= k; {x}[...] = {y}; {x}[1:] = {y}[:-1]; {x}[0] = k; {x}[:, 1] = {y}; {x}[{x} > 2] = 1
     np.maximum({x}, {y}, out={x}); {x}[...].fill(3); {x}[..., 0] += {y}[..., 1]
-    {x} -= {x}.max(-1, keepdims=True)
+    {x} -= {x}.max(-1, keepdims=True); {x}[{y} > 0] = {y}[{y} > 0] - 1; {x}[{x} < 0] += {y}[{x} < 0]
+    np.add.at({x}, d.astype(int) % 2, 1); {x}[np.arange(len({x})) // 2] = {y}
 """
+MODULES = {"np": np, "windows": np.lib.stride_tricks.sliding_window_view}
 SHAPES = [(5, 7), (0, 3), (1, 1), (2, 33), (17, 8), (9, 0), (31, 4), (70, 3), (45, 11), (40, 41)]
 
 
@@ -59,7 +66,7 @@ def make_arguments(n, m, dtypes, layouts):
 def random_program(rng, dtypes):
     """Lines are drawn until enough of them run. Recent values are the likeliest operands."""
     names = ["c", "d", "b", "a"]
-    values = {"np": np, **dict(zip("abcdk", make_arguments(5, 7, dtypes, "CCCC"), strict=True))}
+    values = {**MODULES, **dict(zip("abcdk", make_arguments(5, 7, dtypes, "CCCC"), strict=True))}
     lines = []
     for _ in range(rng.randint(4, 20)):
         (kind,) = rng.choices([VIEWS, ARITHMETIC, REDUCTIONS, STORES], [3, 6, 2, 2])
@@ -90,7 +97,7 @@ def compare_with_numpy(seed):
     dtypes = rng.choices(rng.choice([["f8"], ["f4"], ["i8"], ["f4", "i2", "f8", "i4"]]), k=4)
     layouts = rng.choices(rng.choice([["C"], ["C"], ["F"], ["C", "F", "step", "rows"]]), k=4)
     layouts[1] = rng.choices([layouts[1], "same", "flipped"], [8, 1, 1])[0]
-    source, namespace = random_program(rng, dtypes), {"np": np}
+    source, namespace = random_program(rng, dtypes), dict(MODULES)
     exec(source, namespace)
     fast = st.jit(namespace["program"], backend="native", fallback=False)
     for n, m in SHAPES:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from symtrace.backends.native.routines import rows, searches, signals
-from tests.backends.native.support import assert_identical, assert_replays, check, whole_numbers
+from tests.backends.native.support import assert_identical, assert_replays, check, python_of, whole_numbers
 
 rng = np.random.default_rng(0)
 KNOTS = {
@@ -91,3 +91,12 @@ def test_rows_are_shared_among_threads(function, monkeypatch):
 
 def test_an_error_in_a_share_is_numpys():
     check(lambda x, k: np.partition(x, k), np.zeros((600, 300)), 300)
+
+
+@pytest.mark.parametrize("k", [0, 1, 5, 400, -3, -600])
+def test_only_the_end_that_is_read_is_sorted(k):
+    def ends(x, k):
+        return np.sort(x)[:, :k] + 1, np.sort(x.T, axis=0)[-k:] + 1, np.sort(x[0])[k], np.sort(x)[:, :2]
+
+    x = np.where(rng.random((9, 700)) < 0.003, np.nan, rng.normal(size=(9, 700)))
+    assert python_of(check(ends, x, k)).count("sort_end") == 3

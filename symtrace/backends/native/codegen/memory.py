@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from symtrace.backends.native.codegen.operators import apply, memory_type
 from symtrace.backends.native.llvm.builder import I8, I32, I64, PTR, VOID, Type, Value
 from symtrace.backends.native.llvm.host import host
-from symtrace.loops.ir.expressions import ONE, ZERO, Const, Load, Var, affine, linear_form, update_of
+from symtrace.loops.ir.expressions import ONE, ZERO, Const, Expr, Load, Var, affine, linear_form, update_of
 from symtrace.loops.ir.kernel import Store
-from symtrace.loops.ir.expressions import Expr
 
 if TYPE_CHECKING:
     from symtrace.backends.native.codegen.scope import Lanes, Scope
@@ -117,7 +116,12 @@ def prefetch(scope: Scope, access: Load, var: Var, iterations: int, beyond: int 
 def _prefetch_strip(scope: Scope, access: Load, place: _Place, lanes: Lanes) -> None:
     """A loop down a strip of columns takes steps too long for the processor to see what comes next."""
     is_cached = lanes.var in scope.schedule.columns
-    if place.items == 1 and not is_cached and scope.innermost is not lanes.var and scope.innermost in access.free:
+    if (
+        place.items == 1
+        and not is_cached
+        and scope.innermost is not lanes.var
+        and scope.innermost in access.free
+    ):
         prefetch(scope, access, scope.innermost, _ROWS_AHEAD, beyond=1)  # A strip need not start a line.
 
 
@@ -277,7 +281,9 @@ def hoist_address(scope: Scope, access: Load) -> None:
     if known:
         # A constant is free where the stride is one too, and without it neighbours share a register.
         axes = range(len(access.index))
-        known |= {(axis, ONE) for axis in axes if not isinstance(scope.schedule.stride(access.array, axis), Const)}
+        known |= {
+            (axis, ONE) for axis in axes if not isinstance(scope.schedule.stride(access.array, axis), Const)
+        }
         scope.bases[access] = Base(_address(scope, access, known)[0], known)
 
 
@@ -289,7 +295,9 @@ def _terms(scope: Scope, access: Load) -> Iterator[tuple[int, Expr, int]]:
             yield from ((axis, atom, scale) for atom, scale in (*terms.items(), (ONE, constant)) if scale)
 
 
-def _address(scope: Scope, access: Load, only: Container[tuple[int, Expr]] | None = None) -> tuple[Value, Value | None]:
+def _address(
+    scope: Scope, access: Load, only: Container[tuple[int, Expr]] | None = None
+) -> tuple[Value, Value | None]:
     """That of the first lane, and the offsets of gathered lanes from it."""
     lanes, offsets = scope.lanes, None
     pointer, included = scope.bases.get(access) or Base(scope.values[access.array], frozenset())
@@ -308,7 +316,9 @@ def _address(scope: Scope, access: Load, only: Container[tuple[int, Expr]] | Non
 
 def _moved(pointer: Value, count: Value, stride: Value, scale: int) -> Value:
     key = pointer.text, count.text, stride.text, scale
-    return pointer.builder.shared(key, lambda: [pointer.offset((count if scale == 1 else count * scale) * stride)])[0]
+    return pointer.builder.shared(
+        key, lambda: [pointer.offset((count if scale == 1 else count * scale) * stride)]
+    )[0]
 
 
 def _place(scope: Scope, access: Load) -> _Place:

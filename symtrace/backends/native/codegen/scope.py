@@ -11,9 +11,19 @@ from symtrace.backends.native.codegen import memory, operators, reductions
 from symtrace.backends.native.codegen.alarms import Alarm
 from symtrace.backends.native.llvm.builder import I32, I64, Builder, Value
 from symtrace.backends.native.schedule import Schedule
-from symtrace.loops.ir.expressions import Affine, Apply, Array, Const, Expr, Load, Scan, Var, linear_form
+from symtrace.loops.ir.expressions import (
+    Affine,
+    Apply,
+    Array,
+    Const,
+    Expr,
+    Load,
+    Scan,
+    Var,
+    linear_form,
+    walk,
+)
 from symtrace.loops.ir.ordering import computable
-from symtrace.loops.ir.expressions import walk
 
 
 class Lanes(NamedTuple):
@@ -67,7 +77,9 @@ class Scope:
         var, values = self.lanes.var, self.values.items()
         scalars = {expr: value for expr, value in values if var not in expr.free}
         scalars[var] = self.lanes.first + lane
-        bases = {load: base for load, base in self.bases.items() if all(a is not var for _, a in base.included)}
+        bases = {
+            load: base for load, base in self.bases.items() if all(a is not var for _, a in base.included)
+        }
         return replace(self, values=scalars, lanes=None, rows={}, bases=bases)
 
     def width(self, expr: Expr) -> int:

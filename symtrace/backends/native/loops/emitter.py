@@ -110,8 +110,8 @@ class _Emitter:
         state, loop = self._state, self._loop
         self._read_inputs(iter([*layouts, *map(layout_of, loop.constants.values())]))
         self._hoist_invariants()
-        if loop.is_shared:
-            with self._builder.when(self._numbers.get(loop.control.node.args[0]).value > 1):
+        if loop.sharing is not None:
+            with self._builder.when(self._numbers.get(loop.sharing).value.ne(0)):
                 frame.release_gil(self._builder)
         self._control(loop.control)
         self._return(loop.control.node.results)

@@ -63,7 +63,7 @@ def resumer(loop: WholeLoop, exit: Exit, may_give_up: Collection[Node]) -> Calla
     """It takes the loop's inputs, then the exit's variables, and returns the loop's results."""
     node = loop.control.node
     w, header = _function([node], [*loop.inputs, *exit.variables], may_give_up)
-    w.thread_depth = int(loop.is_shared)
+    w.thread_depth = int(loop.sharing is not None)
     with w.block(header):
         _write_level(w, exit, 0) if exit.levels else w.write_node(node)
         w.line(f"return {w.operand(tuple(node.results))}")

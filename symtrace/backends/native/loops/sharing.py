@@ -1,6 +1,7 @@
 """Shares a loop whose iterations are independent among threads, when it runs for long enough."""
 
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -14,7 +15,7 @@ _PIECES_PER_THREAD = 8
 
 
 class SharedLoop:
-    """Call it with the compiled loop, then that one's inputs. The clock has no bearing on any result."""
+    """Takes the compiled loop, then its inputs but the last. The clock has no bearing on any result."""
 
     def __init__(self, loop: WholeLoop) -> None:
         self._first, self._last = map(loop.inputs.index, loop.control.node.args[:2])
@@ -22,8 +23,8 @@ class SharedLoop:
         self._pace: float | None = None  # the seconds that an iteration took last time
 
     def __call__(self, run: Callable[..., Any], *inputs: Any) -> None:
-        def work(first: int, last: int) -> None:
-            own = list(inputs)
+        def work(first: int, last: int, is_shared: bool = False) -> None:
+            own = [*inputs, is_shared]
             own[self._first], own[self._last] = first, last
             began = perf_counter()
             run(*own)
@@ -37,7 +38,13 @@ class SharedLoop:
             paces.clear()
         threads = int(min(thread_count(), (self._pace or 0) * min(stop - start, 2**62) / _SECONDS))
         if threads > 1 and all(can_store(inputs[place]) for place in self._stored):
-            share(work, start, stop, min(stop - start, threads * _PIECES_PER_THREAD), threads)
+            share(
+                partial(work, is_shared=True),
+                start,
+                stop,
+                min(stop - start, threads * _PIECES_PER_THREAD),
+                threads,
+            )
         else:
             work(start, stop)
         self._pace = sum(paces) / len(paces)

@@ -13,9 +13,9 @@ from symtrace.runtime.sharing import share
 
 _IN_PLACE = "sort", "partition"
 _TRANSFORMS = "fft.fft", "fft.ifft", "fft.rfft", "fft.irfft"
-_ALONG_THE_LAST = (*_IN_PLACE, *_TRANSFORMS, "argsort", "argpartition")
+_ALONG_THE_LAST = (*_IN_PLACE, *_TRANSFORMS, "argsort", "argpartition", "sort_end")
 _ALONG_ANY = "median", "percentile", "quantile"
-_OPTIONS = frozenset(["axis", "kth", "kind", "stable", "n", "norm", "q", "method", "keepdims"])
+_OPTIONS = frozenset("axis kth kind stable start length n norm q method keepdims".split())  # noqa: SIM905
 
 _BYTES = 1 << 19  # for each thread, to repay starting it
 _PIECES_PER_THREAD = 16
