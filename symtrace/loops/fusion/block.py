@@ -59,7 +59,7 @@ class Context(NamedTuple):
     program: Program
     supports: Supports
     shared: set[Buffer]  # memory that other threads may reach during the call
-    touched: set[Buffer]  # memory that is written, or whose identity or layout something may see
+    copyable: set[Value]  # the parts of complex arrays that nothing could tell from a copy
     exact: set[Node]  # those that must give NumPy's bits
     looped: set[Node]  # those that run often enough to be worth calling NumPy's own loops from a kernel
     checks_errors: bool

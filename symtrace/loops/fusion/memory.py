@@ -1,15 +1,17 @@
 """What the whole program says about memory: where kernels may store."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import TypeAlias
 
 from symtrace.core import effects
 from symtrace.ir.op import Aliasing
-from symtrace.ir.program import Node, Program, Value, carries_of, walk
+from symtrace.ir.program import Buffer, Node, Program, Value, carries_of, walk
 from symtrace.ir.trees import leaves
+from symtrace.numpy_ops.conversions import IMAG, REAL
 from symtrace.numpy_ops.indexing import GETITEM
 
 _RESHAPES = frozenset(["reshape", "ravel"])
+_BLIND_TO_GAPS = frozenset(["where", "setitem", "sum", "mean", "max", "min"])
 
 Origins: TypeAlias = dict[Value, frozenset[Value] | None]
 """For an array that can be written and holds no element twice, the inputs of which that must be true."""
@@ -78,3 +80,16 @@ def _either(choices: Iterable[object], origins: Origins) -> frozenset[Value] | N
 def _is_plain_view(node: Node) -> bool:
     is_known = node.op is GETITEM or (node.details.index, node.details.source_axes) != (None, None)
     return node.aliasing is Aliasing.VIEW and is_known
+
+
+def copyable_parts(nodes: Sequence[Node], watched: Container[Buffer]) -> set[Value]:
+    """The real and imaginary parts that are only computed with. `watched` memory is written or kept."""
+    parts = {node.results for node in nodes if node.op in (REAL, IMAG) and type(node.results) is Value}
+    for node in nodes if parts else ():
+        # Other functions may choose their result's order by whether their operand has gaps.
+        computes = node.op.ufunc is not None or node.op.name in _BLIND_TO_GAPS
+        if not computes or "order" in node.kwargs:
+            parts.difference_update(
+                node.reads(), (v for r in node.regions for v in r.results if type(v) is Value)
+            )
+    return {part for part in parts if not any(buffer in watched for buffer in part.buffers)}

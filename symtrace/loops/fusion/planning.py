@@ -13,7 +13,7 @@ from symtrace.loops.fusion.block import Block, Context, Supports
 from symtrace.loops.fusion.inlining import inline
 from symtrace.loops.fusion.lowering import as_call, lower, settle_selections
 from symtrace.loops.fusion.masks import symbols_read
-from symtrace.loops.fusion.memory import store_origins
+from symtrace.loops.fusion.memory import copyable_parts, store_origins
 from symtrace.loops.fusion.merging import Merged, Nest, merge
 from symtrace.loops.fusion.rounding import exact_nodes
 from symtrace.loops.fusion.rules import RULES
@@ -70,11 +70,10 @@ class Planner:
         self._top_level = set(program.nodes)
         self._unfused = earlier_uses(program.nodes)
         self._counted = symbols_read(program) if any(node.sizes for node in nodes) else None
-        handed_on = (v for node in nodes for r in node.regions for v in r.results if type(v) is Value)
-        touched = self._kept.union(self._written, *(value.buffers for value in handed_on))
+        copyable = copyable_parts(nodes, self._kept | self._written)
         decomposer = Decomposer(program, exact=True)
         self.context = Context(
-            program, supports, shared, touched, exact, looped, self.checks_errors, decomposer, small_products
+            program, supports, shared, copyable, exact, looped, self.checks_errors, decomposer, small_products
         )
 
     def plan(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> list[Step]:

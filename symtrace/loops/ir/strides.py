@@ -123,7 +123,7 @@ def _packed(shape: Ints, order: Ints, itemsize: int) -> Ints:
 
 
 def _miniature(shape: Ints, strides: Sequence[int], itemsize: int) -> _Form:
-    """A few elements along each axis, with the same order, ties and gaps."""
+    """A few elements along each axis, with the same order, ties, gaps and directions."""
     small, packed, reach = {0: 0}, itemsize, itemsize
     for stride, size in sorted(zip(map(abs, strides), shape, strict=True)):
         if stride not in small:
@@ -132,7 +132,7 @@ def _miniature(shape: Ints, strides: Sequence[int], itemsize: int) -> _Form:
         if stride and size > 1:
             packed, reach = stride * size, min(size, _MINIATURE) * small[stride]
     sizes = tuple(min(size, _MINIATURE) for size in shape)
-    return _Form(sizes, tuple(small[abs(stride)] for stride in strides))
+    return _Form(sizes, tuple(small[stride] if stride >= 0 else -small[-stride] for stride in strides))
 
 
 def _ask_numpy(node: Node, *operands: tuple[Value, _Form]) -> Ints:
@@ -142,8 +142,8 @@ def _ask_numpy(node: Node, *operands: tuple[Value, _Form]) -> Ints:
         if type(leaf) is not Value:
             return type_of(leaf)(1) if is_expr(plain(leaf)) else plain(leaf)
         shape, strides = forms[leaf]
-        memory = bytearray(_MINIATURE * sum(strides) + leaf.dtype.itemsize)
-        array = np.ndarray(shape, leaf.dtype, memory, 0, strides)
+        reach = _MINIATURE * sum(map(abs, strides))
+        array = np.ndarray(shape, leaf.dtype, bytearray(2 * reach + leaf.dtype.itemsize), reach, strides)
         return array[()] if leaf.scalar else array
 
     args, kwargs = map_leaves(example, (node.args, node.kwargs))

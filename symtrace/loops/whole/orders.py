@@ -92,4 +92,4 @@ def _swaps_or_repeats(node: Node) -> bool:
     if node.aliasing is Aliasing.FRESH:
         return False
     axes = [axis for axis in node.details.source_axes or () if axis is not None]
-    return node.op.name == "broadcast_to" or axes != sorted(axes)
+    return node.op.name.endswith(("broadcast_to", "sliding_window_view")) or axes != sorted(axes)

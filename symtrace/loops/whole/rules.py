@@ -155,6 +155,11 @@ def _lower_product(block: LoopBlock, a: Any, b: Any, /) -> None:
         block.statements.append(Product(block.node, arrays, frozenset(), definition))
 
 
+def _lower_squeeze(block: LoopBlock, a: Any, axis: Any = None) -> None:
+    only_if(len(block.view(a).shape) > block.result.ndim)  # Otherwise NumPy may give the array itself.
+    RULES["squeeze"](block, a)
+
+
 def _lower_einsum(block: LoopBlock, *arguments: Any) -> None:
     only_if(block.result.ndim < 2)  # A loop makes its arrays in C order.
     lower_einsum(block, *arguments)
@@ -197,6 +202,7 @@ LOOP_RULES: dict[str, Callable[..., None]] = {
     **dict.fromkeys(["matmul", "dot", "vdot", "inner"], _lower_product),
     **dict.fromkeys(["array", "asarray"], _lower_array),
     "einsum": _lower_einsum,
+    "squeeze": _lower_squeeze,
     "constant": _lower_constant,
     "getitem": _lower_getitem,
     "setitem": _lower_setitem,

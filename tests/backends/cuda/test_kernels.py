@@ -12,8 +12,8 @@ import symtrace as st
 from benchmarks.workloads import WORKLOADS
 from symtrace.backends import cuda, native, pipeline
 from symtrace.backends.cuda.kernels import grid, launch, operators, schedule
+from symtrace.backends.native import target
 from symtrace.backends.native.codegen import operators as native_operators
-from symtrace.backends.native.target import Cpu
 from symtrace.loops.ir.chunks import Chunking
 from tests.backends.native import test_elementwise, test_memory, test_random_programs, test_reductions
 from tests.backends.native.support import DTYPES, assert_replays, check, whole_numbers
@@ -24,7 +24,8 @@ from tests.backends.native.vectormath import test_accuracy
 def on_host(simulator, monkeypatch):
     """The native backend launches CUDA kernels in place of its own, and NumPy stands for CuPy."""
     monkeypatch.setattr(pipeline, "Planner", functools.partial(pipeline.Planner, lone_kernels=True))
-    monkeypatch.setattr(Cpu, "launcher", lambda _, w, kernel, name: launch.Launcher(kernel, simulator))
+    monkeypatch.setattr(target, "supports", operators.supports)
+    monkeypatch.setattr(target.Cpu, "launcher", lambda _, w, kernel, name: launch.Launcher(kernel, simulator))
     simulator.sources.clear()
     simulator.grids.clear()
     return simulator

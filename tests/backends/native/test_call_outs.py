@@ -250,3 +250,12 @@ def test_a_small_graph_becomes_one_piece_of_machine_code(monkeypatch, python_cal
             with pytest.raises(RuntimeWarning, match="log"):
                 fast(mine, np.array([1.0, -1.0, 1.0]), 0.5)
     assert mine.turns == theirs.turns + small_calls.CALLS_TO_WAIT + 1
+
+
+def test_a_small_call_keeps_identity_and_memory_order(monkeypatch):
+    def views(a):
+        return a.squeeze(), (np.lib.stride_tricks.sliding_window_view(a, 2, 0) + 1) * 2 - 1
+
+    monkeypatch.setattr(small_calls, "CALLS_TO_WAIT", 1)
+    itself, windowed = st.trace(views, a := np.ones((3, 3))).compile("native")(a)
+    assert itself is a and windowed.strides == views(a)[1].strides

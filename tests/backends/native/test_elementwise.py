@@ -153,7 +153,7 @@ def test_a_bool_that_is_neither_zero_nor_one_is_true():
     assert native(lambda b: (~b).sum(), odd)(odd) == 1
 
 
-@pytest.mark.parametrize("dtype", ["f2", "c16", "g", ">f8"])
+@pytest.mark.parametrize("dtype", ["G", "g", ">f8", ">c16"])
 def test_other_dtypes_go_through_numpy(dtype):
     assert not launches(check(lambda x: x * x - x, np.arange(9).astype(dtype)))
 

@@ -60,6 +60,8 @@ def test_a_split_axis_and_a_window_are_views(line):
         "(a + 1).reshape(a.shape[::-1]) * 2",
         "(a + 1).reshape(-1) * 2",
         "np.tile(a, 2) + 1",
+        "np.pad(a[:, ::-1].T, 1) * 2",
+        "np.pad(a, 1, constant_values=None) * 2",
         "np.tile(a, (1, 1)) + 1",
         "np.roll(a, 3) + 1",
         "np.roll(a, (1, 2), (0, 0)) + 1",

@@ -99,4 +99,4 @@ def test_only_the_end_that_is_read_is_sorted(k):
         return np.sort(x)[:, :k] + 1, np.sort(x.T, axis=0)[-k:] + 1, np.sort(x[0])[k], np.sort(x)[:, :2]
 
     x = np.where(rng.random((9, 700)) < 0.003, np.nan, rng.normal(size=(9, 700)))
-    assert python_of(check(ends, x, k)).count("sort_end") == 3
+    assert python_of(check(ends, x, k)).count("= sort_end") == 3

@@ -30,6 +30,8 @@ def argument(name, size):
         "x = a * 2 + b; y = x.real; y += 1; x",
         "x = a * 2 + b; y = x.imag; x *= 2; y + 1",
         "(a * 2 + b).astype(float) + 1",
+        "np.pad((a * 2 + b).real, 1)",
+        "x = np.broadcast_to(a[0] * 2 + b[0], a.shape).imag; np.sort(x); x * x + 1",
     ],
 )
 @pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")

@@ -12,6 +12,7 @@ from symtrace.backends.native.codegen import numpy_loops
 from symtrace.backends.native.llvm.builder import F16, F32, F64, I1, Type, Value
 from symtrace.backends.native.llvm.host import host
 from symtrace.backends.native.vectormath import FUNCTIONS
+from symtrace.backends.native.vectormath.arithmetic import mul_add
 from symtrace.loops.ir.expressions import Apply, Const, DType, only_marks
 from symtrace.loops.ir.splitting import COMPLEX_OPS, HALF, HALF_OPS, SINGLE
 
@@ -33,6 +34,8 @@ def supports(op: str, dtype: DType) -> bool:
     """Whether the ufunc `op` can run on operands of `dtype`, or kernels have the feature of that name."""
     if op in ("scan", "scatter", "einsum", "split"):
         return dtype != HALF or host().has_half_conversions
+    if op == "product":
+        return dtype.kind in "iuf" and dtype != HALF
     if dtype.kind == "c" and op.startswith("numpy."):
         return _rounds_as_numpy(op.removeprefix("numpy."))
     return op in (HALF_OPS if dtype == HALF else COMPLEX_OPS if dtype.kind == "c" else _OPERATORS[dtype.kind])
@@ -60,6 +63,10 @@ def apply_any(expr: Apply, operands: Sequence[Value]) -> Value:
         return operands[0].select(*operands[1:])
     if expr.op == "cast":
         return convert(operands[0], expr.operands[0].dtype, expr.dtype)
+    if expr.op == "product":
+        return operands[0] * operands[1]
+    if expr.op == "fma":
+        return mul_add(*operands)
     if expr.op == "libm.pow":  # NumPy's scalars call it, and not the ufunc's loop.
         return operands[0].builder.call_per_lane("powf" if expr.dtype.itemsize == 4 else "pow", *operands)
     if expr.op == "numpy.scalar_power":
@@ -237,7 +244,7 @@ _NUMBER: dict[str, Operator] = {
     **_ANY,
     "add": Value.__add__,
     "subtract": Value.__sub__,
-    **dict.fromkeys(["multiply", "product"], Value.__mul__),
+    "multiply": Value.__mul__,
     "negative": Value.__neg__,
     "positive": _same,
     "conjugate": _same,
@@ -297,7 +304,6 @@ _FLOAT: dict[str, Operator] = {
     **_NUMBER,
     **_comparisons("olt", "ole", "ogt", "oge"),
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fabs")},
-    "fma": lambda x, y, z: x.intrinsic("fma", y, z) if host().has_fma else x * y + z,
     "divide": Value.__truediv__,
     "reciprocal": lambda x: 1 / x,
     "absolute": abs,

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from symtrace.backends.native.codegen import operators
 from symtrace.backends.native.llvm.builder import F64, I8, I32, I64, Builder, Value
+from symtrace.backends.native.vectormath.arithmetic import mul_add
 from symtrace.loops.ir.expressions import POSITION_OF, Reduce, Scan, Var, identity, is_product
 from symtrace.loops.ir.transforms import is_short
 
@@ -114,8 +115,8 @@ class _DoubleSum(_Fold):
 class _Products(_Fold):
     """One plain sum, as BLAS makes it."""
 
-    def add_product(self, state: State, *factors: Value) -> State:
-        return [operators.apply("fma", self.dtype, [*factors, state[0]])]
+    def add_product(self, state: State, left: Value, right: Value) -> State:
+        return [mul_add(left, right, state[0])]
 
 
 class _Position(_Fold):

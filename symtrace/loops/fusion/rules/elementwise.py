@@ -11,7 +11,7 @@ from symtrace.ir.program import Value
 from symtrace.loops.fusion.block import Block, Element, is_fusable, lowers
 from symtrace.loops.fusion.speculation import Unfusable, only_if
 from symtrace.loops.ir.expressions import BOOL, Apply, Const, DType, Expr
-from symtrace.loops.ir.storage import Index, shape_of
+from symtrace.loops.ir.storage import Index, View, shape_of
 from symtrace.symbolic.expressions import is_expr, type_of
 
 _COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal
@@ -114,9 +114,12 @@ def _repeated_product(block: Block, x: Expr, count: int) -> Expr:
 
 @lowers("real", "imag", any_aliasing=True)
 def _lower_part(block: Block, val: Any) -> None:
-    """A copy can stand for the view, if nothing could tell them apart."""
+    """A copy can stand for a view of what a kernel makes, which repeats no element."""
     view, result = block.view(val), block.result
-    only_if(val.dtype.kind == "c" and (result.scalar or block.context.touched.isdisjoint(result.buffers)))
+    is_copyable = (
+        result in block.context.copyable and view.array.label.fresh and view == View.whole(view.array)
+    )
+    only_if(val.dtype.kind == "c" and (result.scalar or block.node is not block.call or is_copyable))
     block.give(lambda at: Apply(block.node.op.name, result.dtype, view.at(at)))
 
 

@@ -130,14 +130,14 @@ _PADDING = {
 
 @lowers("pad")
 def _lower_pad(
-    block: Block, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None
+    block: Block, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0
 ) -> None:
     view, dtype = block.view(array), block.result.dtype
     only_if(array.ndim and type(mode) is str and mode in _PADDING)
-    only_if(mode == "constant" or constant_values is None)
+    only_if(mode == "constant" or "constant_values" not in block.node.kwargs)
     is_table = type(pad_width) in (tuple, list) and type(pad_width[0]) in (tuple, list)
     befores = [_integers(row)[0] for row in (pad_width if is_table else [pad_width])] * array.ndim
-    fill = plain(0 if constant_values is None else constant_values)
+    fill = plain(constant_values)
     only_if(len(leaves(fill)) == 1 and (type(fill) is not float or dtype.kind == "f"))
     only_if(not isinstance(fill, np.generic))
     filling = block.number(fill, dtype)
