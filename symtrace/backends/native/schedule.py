@@ -3,15 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from symtrace.backends.native.variants import NARROW, Variant
 from symtrace.loops.ir.chunks import Chunking, most_iterations, split_reductions
 from symtrace.loops.ir.expressions import (
+    TRANSCENDENTALS,
     Apply,
+    Array,
     Const,
     Expr,
     Load,
     Reduce,
+    Scan,
     Var,
     affine,
     find,
@@ -28,6 +32,8 @@ from symtrace.loops.ir.transforms import collapse_loops, is_short, unroll_short_
 
 CHUNKING = Chunking(max_chunks=64, min_elements=16384, min_terms=32)
 _SWEEPING = CHUNKING._replace(min_terms=256, sweep=(8, 2048))
+
+_MOST_INLINED = 16
 
 _VOTES = 2, 1, -1
 """How an access votes on vectorising a variable, by the `_distance` that the variable moves it."""
@@ -68,6 +74,31 @@ class Schedule(Addressing):
         for phase in self.phases[:-1]:
             if phase.stages[0].vars:
                 self._chosen |= dict.fromkeys(phase.outer, False) | dict.fromkeys(phase.stages[0].vars, True)
+
+    @cached_property
+    def _roots(self) -> list[Expr]:
+        return [root for phase in self.phases for root in phase.roots]
+
+    @cached_property
+    def is_long(self) -> bool:
+        """Whether it would be slow to compile with each transcendental written out."""
+        return sum(expr.op in TRANSCENDENTALS for expr in find(Apply, self._roots)) > _MOST_INLINED
+
+    @cached_property
+    def lazy(self) -> dict[Expr, list[Expr]]:
+        """Each `where` whose first side alone needs costly work, and what that side shares with others."""
+        found: dict[Expr, list[Expr]] = {}
+        for choice in () if self.watched or self.is_long else find(Apply, self._roots):
+            if choice.op in ("where", "masked") and choice.dtype.kind == "f":
+                condition, costly, other = choice.operands
+                needed = set(walk([*self._roots, condition, other], [choice]))
+                own = walk([costly], needed)
+                is_costly = any(isinstance(expr, Apply) and expr.op in TRANSCENDENTALS for expr in own)
+                if is_costly and not any(isinstance(expr, Reduce | Scan) for expr in own):
+                    found[choice] = [
+                        e for expr in own for e in expr.operands if e in needed and not isinstance(e, Array)
+                    ]
+        return found
 
     def vector_var(self, vars: Sequence[Var], roots: Sequence[Expr], inner: Sequence[Var] = ()) -> Var | None:
         """The one of `vars` to vectorise. None if a loop inside them, or one of `inner`, is better."""
@@ -131,7 +162,9 @@ class Schedule(Addressing):
         loads = [expr for expr in busiest if isinstance(expr, Load) and expr.array not in self.locals]
         weight = sum(map(cost, busiest)) + 4 * lanes * sum(self._distance(load, var) == 2 for load in loads)
         # Several registers an iteration hide latency, until the body is long enough to spill them.
-        return lanes * (4 if weight <= 48 else 2 if weight <= 400 else 1), lanes
+        wide = lanes * (4 if weight <= 48 else 2 if weight <= 400 else 1)
+        # A vector that crosses a border is loaded lane by lane.
+        return min(wide, max(lanes, NARROW)) if any(var in e.free for e in maps) else wide, lanes
 
 
 def _slides(index: Expr, var: Var, others: Sequence[Var]) -> bool:

@@ -37,7 +37,7 @@ from symtrace.runtime.journal import copying_pays
 from symtrace.symbolic.expressions import as_expr
 
 _MAX_REGIMES = 6
-_MOST_BYTES, _FEWEST_ROWS, _LEAST_WORK = 1 << 19, 32, 1 << 19
+_MOST_BYTES, _FEWEST_ROWS, _LEAST_WORK = 1 << 18, 32, 1 << 19
 
 
 def native_replay(
@@ -72,8 +72,8 @@ def _write_regimes(w: Writer, entry: Entry) -> None:
         return replays[regime]
 
     def is_small(sizes: ProductSizes) -> str:
-        rows, all_rows, size = (w.scalar(as_expr(size)) for size in sizes)
-        is_thin = f"({size} <= {_MOST_BYTES} or {rows} <= {SHORT})"
+        rows, all_rows, columns, size = (w.scalar(as_expr(size)) for size in sizes)
+        is_thin = f"({size} <= {_MOST_BYTES} and {columns} > 1 or {rows} <= {SHORT})"
         return f"{all_rows} >= {_FEWEST_ROWS} and {is_thin} and {all_rows} * {size} >= {_LEAST_WORK}, "
 
     if products:

@@ -196,3 +196,37 @@ def test_a_long_formula_with_shared_terms_is_one_loop():
 
     replay = check(formula, np.arange(50.0))
     assert (len(launches(replay)), allocations(replay)) == (1, 1)
+
+
+def test_a_formula_with_many_transcendentals():
+    def series(x):
+        terms = [np.sin(k * x) ** k for k in range(1, 21)]
+        return sum(a * b for a, b in zip(terms, terms[::-1], strict=True)) + sum(terms)
+
+    x = np.linspace(0, 9, 77)
+    np.testing.assert_allclose(native(series, x)(x), series(x), atol=1e-13)
+
+
+@pytest.mark.parametrize("bound", [-(2**63), -1, 0, 5, 130, 299, 300, 2**63 - 1])
+def test_an_index_is_compared_with_any_bound(bound):
+    def compare(x, bound):
+        i = np.arange(-3, len(x) - 3)
+        return [
+            x * test(*pair)
+            for test in (np.less, np.greater_equal, np.equal)
+            for pair in ((i, bound), (bound, i))
+        ]
+
+    check(compare, np.ones(300, "u1"), bound)
+
+
+def test_a_costly_side_that_few_lanes_take():
+    def choose(x):
+        y = np.exp(x / 100)
+        return np.where(x > 90, np.where(x > 95, np.log(x), np.sin(y)), y), np.where(
+            x < 1, np.cos(x), 0
+        ).sum()
+
+    x = np.arange(99.0)
+    for got, want in zip(native(choose, x)(x), choose(x + 1e-300), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-14)

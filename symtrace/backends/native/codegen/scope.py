@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-from symtrace.backends.native.codegen import memory, operators, reductions
+from symtrace.backends.native.codegen import memory, operators, reductions, shortcuts
 from symtrace.backends.native.codegen.alarms import Alarm
 from symtrace.backends.native.llvm.builder import I32, I64, Builder, Value
 from symtrace.backends.native.schedule import Schedule
 from symtrace.loops.ir.expressions import (
+    TRANSCENDENTALS,
     Affine,
     Apply,
     Array,
@@ -100,6 +101,8 @@ class Scope:
 
     def evaluate(self, roots: Iterable[Expr], changing: Container[Array] = ()) -> None:
         """Compute all that can be computed under `roots`, short of reading the `changing` arrays."""
+        if self.schedule.lazy:
+            self._choose_lazily(roots := list(roots), changing)
         for step in computable(roots, self.values, self.bound, changing):
             if isinstance(step, list):
                 self.values.update(zip(step, reductions.reduce_together(self, step), strict=True))
@@ -107,6 +110,13 @@ class Scope:
                 self.values[step] = self._compute(step)
                 if self.alarm and isinstance(step, Apply):
                     self.alarm.watch(step, partial(self.get, width=self.width(step)), self.active(step))
+
+    def _choose_lazily(self, roots: list[Expr], changing: Container[Array]) -> None:
+        for expr in reversed(walk(roots, self.values)):  # One may lie in the costly side of another.
+            is_ready = expr in self.schedule.lazy and expr.free <= self.bound
+            if is_ready and expr in walk(roots, self.values) and not any(e in changing for e in walk([expr])):
+                assert isinstance(expr, Apply)
+                self.values[expr] = shortcuts.choose_lazily(self, expr, self.schedule.lazy[expr])
 
     def prepare(self, roots: Sequence[Expr]) -> None:
         """Ahead of a loop over `roots`, do the part of their addresses that it does not change."""
@@ -130,7 +140,12 @@ class Scope:
             start = self.builder.constant(I64.with_lanes(width), constant)
             return sum((self.get(atom) * scale for atom, scale in terms.items()), start)
         assert isinstance(expr, Apply), expr
-        return operators.apply_any(expr, [self.get(operand, width) for operand in expr.operands])
+        if width > 1 and (compared := shortcuts.compare_index(self, expr)) is not None:
+            return compared
+        operands = [self.get(operand, width) for operand in expr.operands]
+        if self.schedule.is_long and expr.op in TRANSCENDENTALS:
+            return shortcuts.call_outlined(expr, operands)
+        return operators.apply_any(expr, operands)
 
     def vector_loop(
         self,

@@ -1,6 +1,7 @@
 """Functions that only say which element goes where. Their readers follow the map, and nothing is copied."""
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -151,11 +152,11 @@ def _lower_pad(
             if padded is not length:
                 place = affine([(at[axis], 1), (size(befores[axis]), -1)])
                 index[axis] = piecewise(_PADDING[mode](place, length), at[axis])
-                inside.append(Apply("equal", BOOL, place, index[axis]))
+                inside += [Apply("greater_equal", BOOL, place, ZERO), Apply("less", BOOL, place, length)]
         value: Expr = view.at([ZERO if n is ONE else i for i, n in zip(index, view.shape, strict=True)])
-        for condition in inside if mode == "constant" else ():
-            value = Apply("where", dtype, condition, value, filling)
-        return value
+        if mode != "constant" or not inside:
+            return value
+        return Apply("where", dtype, reduce(partial(Apply, "logical_and", BOOL), inside), value, filling)
 
     block.give(element)
 

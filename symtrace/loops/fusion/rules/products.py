@@ -20,6 +20,7 @@ class ProductSizes(NamedTuple):
 
     rows: Any  # of one left matrix
     all_rows: Any
+    columns: Any
     right_bytes: Any  # of one right matrix
 
 
@@ -30,7 +31,10 @@ def sizes_of_product(node: Node) -> ProductSizes | None:
     if min(left.ndim, right.ndim) < 2 or type(result) is not Value or result.dtype.char not in "fd":
         return None
     return ProductSizes(
-        left.shape[-2], prod(result.shape[:-1]), prod(right.shape[-2:]) * result.dtype.itemsize
+        left.shape[-2],
+        prod(result.shape[:-1]),
+        result.shape[-1],
+        prod(right.shape[-2:]) * result.dtype.itemsize,
     )
 
 
@@ -82,6 +86,11 @@ def multiply_matrices(block: Block, a: Any, b: Any) -> None:
 def _lower_product(block: Block, a: Any, b: Any, /) -> None:
     only_if(block.context.supports("product", block.result.dtype) and not block.context.checks_errors)
     only_if((sizes := sizes_of_product(block.node)) is None or sizes in block.context.small_products)
+    if sizes is None and block.result.dtype.kind == "f":  # BLAS is as quick on a matrix that is in memory.
+        matrix = max(block.view(a), block.view(b), key=lambda view: len(view.shape))
+        only_if(
+            len(matrix.shape) != 2 or matrix.array.label.fresh or matrix.array.dtype != block.result.dtype
+        )
     multiply_matrices(block, a, b)
 
 
