@@ -1,6 +1,6 @@
 """Plans a block: lower its nodes, inline, merge, and list the steps that a backend then writes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -86,8 +86,9 @@ class Planner:
         results = [value for value in block.views if value in needed_later]
         needed = {block.views[value].array for value in results} | in_memory(lowered.statements, block)
         merged = merge(inline(lowered.statements, needed, fused), needed)
+        disposable = self._disposable(nodes, kept)
         if not self._lone_kernels:
-            merged = _without_lone_nodes(merged, fused, block)
+            merged = _without_lone_nodes(merged, fused | _reusing_a_temporary(nodes, disposable), block)
         needed |= in_memory(merged, block)
 
         called = {call.node for call in merged if isinstance(call, Call)}
@@ -96,7 +97,7 @@ class Planner:
                 self.speculation.update(assumed)
         makers = {value: node for node in lowered.assumptions for value in node.defines()}
         sequencer = Sequencer(block.views, lowered.views, makers)
-        return sequencer.steps(merged, needed, results, self._disposable(nodes, kept))
+        return sequencer.steps(merged, needed, results, disposable)
 
     def settle(
         self, block: Block, nodes: Sequence[Node], needed_later: Collection[Value], rules: Mapping[str, Any]
@@ -167,6 +168,20 @@ def in_memory(items: Iterable[Statement | Merged], block: Block) -> set[Array]:
         elif isinstance(item, CheckIndices):
             arrays.add(item.extremes)
     return arrays
+
+
+def _reusing_a_temporary(nodes: Sequence[Node], disposable: set[Value]) -> set[Node]:
+    """The operators that NumPy would run in place, as `a @ b + 1`. In a replay, only a kernel does."""
+    readers = Counter(value for node in nodes for value in node.reads())
+    operators = (
+        n for n in nodes if n.op.ufunc and n.op.template and type(n.results) is Value and not n.writes
+    )
+    return {
+        node
+        for node in operators
+        for value in disposable.intersection(node.reads())
+        if readers[value] == 1 and (value.shape, value.dtype) == (node.results.shape, node.results.dtype)
+    }
 
 
 def _without_lone_nodes(merged: list[Merged], fused: set[Node], block: Block) -> list[Merged]:

@@ -339,3 +339,8 @@ def test_a_child_forked_during_a_compilation_can_run_the_kernel(small_is_large, 
     child.join(60)
     child.kill()
     assert child.exitcode == 0
+
+
+def test_an_operator_takes_over_a_temporary_as_in_numpy():
+    replay = check(lambda a, v: a @ v + 1, np.ones((9, 4)), np.ones(4))
+    assert launches(replay) and "v3 = v2 if " in replay.source
