@@ -93,7 +93,7 @@ def test_an_error_keeps_no_argument_alive(backend):
 
 
 def noisy(x, i):
-    y = np.log(x.astype(np.float16))  # which no kernel computes
+    y = np.log(x.astype(np.longdouble))  # which no kernel computes
     z = (x * 1j).astype(float)
     return root(y, i), z
 
@@ -116,7 +116,7 @@ def test_warnings_come_from_the_users_lines(action, backend):
 def test_a_tracer_steps_through_the_users_lines_but_sees_no_call_of_the_function(backend):
     def function(x):
         y = np.sort(x)
-        return np.cumsum(y)
+        return np.argsort(y)
 
     def on_event(frame, event, _):
         if frame.f_code.co_filename == __file__:

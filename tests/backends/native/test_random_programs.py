@@ -63,7 +63,7 @@ def make_arguments(n, m, dtypes, layouts):
     return *arrays, 2
 
 
-def random_program(rng, dtypes):
+def random_program(rng, dtypes, has_complex=True):
     """Lines are drawn until enough of them run. Recent values are the likeliest operands."""
     names = ["c", "d", "b", "a"]
     values = {**MODULES, **dict(zip("abcdk", make_arguments(5, 7, dtypes, "CCCC"), strict=True))}
@@ -74,6 +74,8 @@ def random_program(rng, dtypes):
             x, y = rng.choices(names, [(place + 1) ** 2 for place in range(len(names))], k=2)
             name = f"t{len(names)}"
             line = (f"{name} = " * (kind is not STORES)) + rng.choice(choices(kind)).format(x=x, y=y)
+            if "1j" in line and not has_complex:
+                continue
             try:
                 exec(line, values)
             except (TypeError, ValueError, IndexError):

@@ -65,7 +65,7 @@ def test_gpt2_with_its_cache():
 def compare_random_program(seed):
     rng = random.Random(seed)
     dtypes = rng.choices(rng.choice([["f8"], ["f4"], ["i8"], ["f4", "i2", "f8", "i4"]]), k=4)
-    source, namespace = programs.random_program(rng, dtypes), {"np": np}
+    source, namespace = programs.random_program(rng, dtypes, has_complex=False), dict(programs.MODULES)
     exec(source, namespace)
     calls = [lambda size=size: programs.make_arguments(*size, dtypes, "CCCC") for size in programs.SHAPES[:6]]
     try:
