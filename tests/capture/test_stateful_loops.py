@@ -549,6 +549,15 @@ def test_an_element_has_the_machines_byte_order():
     ]
 
 
+@scenario()
+def test_joined_items_have_numpys_byte_order():
+    def f(x, count):
+        items = [x for _ in range(count)]
+        return np.vstack(items), np.stack(items), np.array(items)
+
+    return f, [(r(2, 3).astype(">f8"), count) for count in (3, 1, 2)]
+
+
 @scenario(graphs=1)
 def test_the_sum_of_a_list_of_floats():
     return lambda x: max([float(item) for item in x]) + sum([float(item) for item in x]), [

@@ -219,6 +219,8 @@ class RunTimeList(LazyList):
         if (found := as_array(self._likes())) is None:
             return (np.dtype(dtype), [], 0) if known(length == 0) else None
         dtypes, shape, lengths = found
+        if dtype is None and not all(one.isnative for one in dtypes):
+            return None  # A single item would keep its byte order.
         numeric = [one for one in dtypes if one.kind != "O"]
         promoted = np.result_type(*numeric) if dtype is None else np.dtype(dtype)
         sizes = [length, *map(self._size, lengths)]
@@ -266,7 +268,13 @@ class RunTimeList(LazyList):
                 return None
             shape[place] = None if shape[place] is None else shape[place] * length
         arguments = [axis] if name in ("stack", "concatenate") else []
-        return apply(lists.OF_WHOLE, self.operand, name, (*like[:2], tuple(shape)), *arguments)
+        return apply(
+            lists.OF_WHOLE,
+            self.operand,
+            name,
+            (like[0], np.result_type(like[1], like[1]), tuple(shape)),
+            *arguments,
+        )
 
     # Changing.
 
