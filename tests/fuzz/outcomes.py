@@ -121,6 +121,8 @@ def _agree(got, want, latitude, is_rough):
         return np.array_equal(got, want)
     if got.tobytes() == want.tobytes():
         return True
+    if want.dtype.kind == "c" and latitude and _within_4_ulp(got, want):
+        return True  # NumPy's own loops differ on whether they round each product.
     if want.dtype.kind == "c" and not is_rough:
         return _agree(np.array(got.real), np.array(want.real), latitude, is_rough) and _agree(
             np.array(got.imag), np.array(want.imag), latitude, is_rough
@@ -131,3 +133,9 @@ def _agree(got, want, latitude, is_rough):
     signs_count = (want == 0) & (not (latitude and latitude.in_zero_signs))
     same_signs = (np.signbit(got.real) == np.signbit(want.real))[signs_count].all()
     return same_signs and np.array_equal(got, want, equal_nan=True)
+
+
+@np.errstate(all="ignore")
+def _within_4_ulp(got, want):
+    """Of the magnitude. Special values are left to the exact comparison."""
+    return np.isfinite(want).all() and (abs(got - want) <= 4 * np.spacing(abs(want))).all()

@@ -51,7 +51,7 @@ class EagerModule(Module):
             warnings.simplefilter("always")
             try:
                 outcome = self.observe(self.function, call, with_state)
-            except (_TooLarge, AttributeError, IndexError, TypeError, ValueError):
+            except (_TooLarge, MemoryError, AttributeError, IndexError, TypeError, ValueError):
                 return None
         latitude.in_values |= any("in cast" in str(warning.message) for warning in caught)
         # A replay may never make the array that does not fit.

@@ -13,6 +13,10 @@ from tests.fuzz.routes import ROUTES
 
 # Each is a body, and then its calls.
 FOUND = {
+    "a product of one complex element, which NumPy rounds otherwise": (
+        "c = b * s\nc[:-1] *= c[1]\nreturn c",
+        "b = array((2,), 'c16', 2, 'any'); s = np.int64(3)",
+    ),
     "a sum of floats into an array of integers, in a loop": (
         "for i in range(k):\n np.sum(a, 1, out=c)",
         "a = array((2, 2), 'f8', 13); c = array((2,), 'i4'); k = 2",
