@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from symtrace.runtime.forks import Forks, stoppable
+from symtrace.runtime.outcomes import Rejected
 
 
 def share(work: Callable[[int, int], object], start: int, stop: int, pieces: int, threads: int) -> None:
@@ -12,13 +13,13 @@ def share(work: Callable[[int, int], object], start: int, stop: int, pieces: int
 
     Raises the error of the earliest range that has one. Later ranges may have begun, and are cut short.
     """
-    unclaimed, errors = list(reversed(range(pieces))), dict[int, Exception]()
+    unclaimed, errors = list(reversed(range(pieces))), dict[int, BaseException]()
 
     def run(piece: int) -> None:
         ends = (start + (stop - start) * end // pieces for end in (piece, piece + 1))
         try:
             stoppable(partial(work, *ends), lambda: min([piece, *errors]) < piece, RuntimeError)()
-        except Exception as error:
+        except (Exception, Rejected) as error:
             errors[piece] = error
 
     def serve() -> None:

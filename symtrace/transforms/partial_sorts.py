@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from itertools import dropwhile, takewhile
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,11 @@ def _partial(sort: Node, user: Node, program: Program) -> Node | None:
         return None
     if user.op is not GETITEM or user.details.index is None or a.dtype.kind not in "iuf" or not a.ndim:
         return None
+    between = takewhile(
+        lambda node: node is not user, dropwhile(lambda node: node is not sort, program.nodes)
+    )
+    if any(node.writes or node.op.effect or node.regions for node in between):
+        return None  # The bounds are computed early, and that may raise.
     entry = [entry for entry in user.details.index if entry is not None][axis]
     start, step, length = Slice(entry.position, 1, 1) if isinstance(entry, At) else entry
     if step != 1 or not all(symbol in program.symbols for symbol in symbols_in([start, length])):

@@ -24,7 +24,7 @@ _CLOSE: dict[str, Callable[..., Any]] = {
 
 def routine_for(node: Node, needs_numpys_bits: bool) -> Callable[..., Any] | None:
     """What to call in place of the op's reference."""
-    if node.guard is not None or node.op.custom or node.writes:
+    if node.guard is not None or node.op.custom or node.writes or node.errstate:
         return None
     routine = (_EXACT if needs_numpys_bits else _EXACT | _CLOSE).get(node.op.name) or rows.by_rows(node)
     if routine is None or not accepts(routine, node, leading=0):
