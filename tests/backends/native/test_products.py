@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import symtrace as st
 from symtrace.backends.native import target
 from tests.backends.native.support import assert_replays, check, check_line, launches, whole_numbers
 
@@ -38,6 +39,18 @@ def regimes(monkeypatch, small_is_large):
 @pytest.mark.usefixtures("small_is_large")
 def test_a_product_that_blas_does_no_better(line):
     check_line(line, matrix, SIZES, without=[" @ ", "dot_", "einsum"], zero_signs=False)
+
+
+@pytest.mark.parametrize(("subscripts", "shape"), [("ij,ij->i", (3, 1)), ("i,ij->i", (3,))])
+@pytest.mark.usefixtures("small_is_large")
+def test_an_infinite_factor_stays_outside_a_sum_that_does_not_move_it(subscripts, shape):
+    def scaled_sums(factors, terms):
+        return np.einsum(subscripts, factors, terms) + 1
+
+    factors, terms = np.full(shape, np.inf), np.tile([1.0, -1.0, 2.0], (3, 20))
+    assert (
+        st.jit(scaled_sums)(factors, terms).tolist() == scaled_sums(factors, terms).tolist() == [np.inf] * 3
+    )
 
 
 @pytest.mark.parametrize(

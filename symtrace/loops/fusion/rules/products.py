@@ -49,6 +49,12 @@ def contract(block: Block, operands: Sequence[Any], labels: Sequence[Labels], ke
     for label, length in sorted(axes, key=lambda axis: axis[1] is ONE):
         block.is_stretched(length, lengths.setdefault(label, length))
     summed = {label: Var(object(), n) for label, n in lengths.items() if label not in kept and n is not ONE}
+    if len(views) == 2 and dtype.kind in "fc":
+        # NumPy takes a factor out of a sum that does not move it, which shows if the factor is infinite.
+        for view, own in zip(views, labels, strict=True):
+            only_if(
+                summed.keys() <= {label for label, n in zip(own, view.shape, strict=True) if n is not ONE}
+            )
     may_round_once = block.context.supports("product", dtype) and not block.context.checks_errors
 
     def element(at: Index) -> Expr:
