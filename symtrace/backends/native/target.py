@@ -77,13 +77,19 @@ def _write_regimes(w: Writer, entry: Entry) -> None:
         return f"{all_rows} >= {_FEWEST_ROWS} and {is_thin} and {all_rows} * {size} >= {_LEAST_WORK}, "
 
     if products:
-        regime = w.fresh("regime")
-        with w.block("try:", scoped=True):
-            w.line(f"{regime} = ({''.join(map(is_small, products))})")
-        with w.block("except Exception:"):  # The program will raise it in its proper place.
-            w.line(f"{regime} = ()")
+        regime = _foreseen(w, "regime", lambda: f"({''.join(map(is_small, products))})")
         with w.block(f"if True in {regime}:"):
             w.line(f"return {w.refer(replay_for, 'replay_for')}({regime})({entry.arguments})")
+
+
+def _foreseen(w: Writer, stem: str, test_of_sizes: Callable[[], str]) -> str:
+    """A variable with its result, or `()` if a size raises. The program will, if it gets that far."""
+    name = w.fresh(stem)
+    with w.block("try:", scoped=True):
+        w.line(f"{name} = {test_of_sizes()}")
+    with w.block("except Exception:"):
+        w.line(f"{name} = ()")
+    return name
 
 
 def _outside_loops(nodes: Sequence[Node]) -> Iterator[Node]:
@@ -143,11 +149,12 @@ class NativeTarget(Target):
         if not is_last or (shapes := shapes_if_worthwhile(nodes, program)) is None:
             return self._steps.write_block(w, nodes, needed_later)
         block = SmallBlock(self._schedule, nodes, w.before_effects)
-        sizes = " + ".join(" * ".join(map(w.operand, shape)) for shape in shapes) or "0"
+        sizes = (" * ".join(map(w.operand, shape)) for shape in shapes)
+        is_small = _foreseen(w, "is_small", lambda: f"{' + '.join(sizes) or 0} <= {MAX_ELEMENTS}")
         name, done = w.refer(block, "small"), w.assign("done", "None")
         block.publish = partial(w.namespace.__setitem__, name)
         names = ", ".join(map(w.local, block.results))
-        with w.block(f"if {sizes} <= {MAX_ELEMENTS}:", scoped=True):
+        with w.block(f"if {is_small}:", scoped=True):
             w.line(f"{done} = {name}({', '.join(map(w.operand, block.inputs))})")
             w.user_lines[len(w.lines)] = None
         with w.block(f"if {done} is None:", scoped=True):

@@ -259,3 +259,19 @@ def test_a_small_call_keeps_identity_and_memory_order(monkeypatch):
     monkeypatch.setattr(small_calls, "CALLS_TO_WAIT", 1)
     itself, windowed = st.trace(views, a := np.ones((3, 3))).compile("native")(a)
     assert itself is a and windowed.strides == views(a)[1].strides
+
+
+@pytest.mark.parametrize("calls", [1, small_calls.CALLS_TO_WAIT + 1])
+@pytest.mark.parametrize("size", [100, 100_000])
+def test_a_size_of_the_side_not_taken_does_not_raise(calls, size):
+    def head(x, k):
+        if x[0] > 5:
+            return x.sum()
+        return (x[: len(x) // k] * (2 / k)).sum()
+
+    fast = st.jit(head, fallback=False)
+    for _ in range(calls):
+        assert fast(np.ones(size), 2) == size // 2
+    assert fast(np.full(size, 9.0), 0) == 9 * size
+    with pytest.raises(ZeroDivisionError):
+        fast(np.ones(size), 0)
