@@ -125,4 +125,4 @@ def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any =
 @lowers("pad")
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
-    return cupy.pad(array, widths, mode, **download(options))
+    return cupy.pad(array, widths or 0, mode, **download(options))
