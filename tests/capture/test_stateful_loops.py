@@ -444,6 +444,30 @@ def test_items_of_an_argument_that_are_written_or_alias_another():
     return lambda arrays, w: (f(arrays, w), halve(arrays)), [([w] * 20, w), (list(r(20, 3)), v(3))]
 
 
+def double_each(arrays):
+    for array in arrays:
+        array *= 2
+
+
+def count_in_each(rows):
+    for i in range(len(rows)):
+        rows[i][0][0] += 1.0
+        rows[i][0].append(0.0)
+
+
+@pytest.mark.parametrize("fallback", [True, False])
+@pytest.mark.parametrize(
+    ("change", "item"), [(double_each, np.ones(3)), (count_in_each, [[1.0]]), (count_in_each, ([1.0], 2))]
+)
+def test_a_value_needed_while_tracing_does_not_change_the_callers_items(change, item, fallback):
+    def f(items, x):
+        change(items)
+        return np.unique(x).reshape(-1, 1).squeeze()
+
+    mine, theirs = ([copy.deepcopy(item) for _ in range(40)] for _ in range(2))
+    assert_same((st.jit(f, fallback=fallback)(mine, v(3)), mine), (f(theirs, v(3)), theirs))
+
+
 @scenario()
 def test_a_list_that_grows_while_it_is_iterated():
     def f(x):

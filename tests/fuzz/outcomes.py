@@ -72,7 +72,7 @@ def _record(label, value, seen, arrays, holders):
             seen[f"memory: {label} is"] = holders.setdefault(id(value), (label, value))[0]
         for key, item in items.items():
             _record(f"{label}[{key!r}]", item, seen, arrays, holders)
-    else:
+    elif not isinstance(value, types.GeneratorType):  # The shrinker can bare one, and no two are equal.
         seen[label] = value
 
 

@@ -14,7 +14,7 @@ from symtrace import libraries
 from symtrace.backends.python.target import Target
 from symtrace.backends.python.writer import Outside, Writer
 from symtrace.capture.recording.budget import Budget, Overrun
-from symtrace.capture.recording.examples import copy_together, fetch_together, overlapping_groups
+from symtrace.capture.recording.examples import copy_lists, copy_together, fetch_together, overlapping_groups
 from symtrace.core import effects
 from symtrace.core.operands import ArrayProxy, untraced
 from symtrace.errors import GuardError, TraceError
@@ -60,11 +60,8 @@ class _Examples(Outside):
 
     def load(self, w: Writer, path: Path) -> str:
         value = self._examples[path]
-        if type(value) is list:
-            value = self._copies.setdefault(
-                id(value), [row[:] if type(row) is list else row for row in value]
-            )
-        return w.refer(copy.deepcopy(value, self._copies) if isinstance(value, effects.GENERATORS) else value)
+        duplicate = copy.deepcopy if isinstance(value, effects.GENERATORS) else copy_lists
+        return w.refer(duplicate(value, self._copies))
 
 
 class _WithoutEffects(Target):
@@ -118,7 +115,9 @@ class Evaluator:
         inputs: Mapping[Value, Path],
         may_repeat_ops: bool,
         budget: Budget,
+        before_writes: Callable[[Collection[Buffer]], None],
     ) -> None:
+        self._before_writes = before_writes  # stops the trace if one is the caller's, and is no input's
         self._may_repeat_ops = may_repeat_ops  # whether the user's own may run here as well as in the replay
         self.examples: dict[Any, Any] = {}  # the real input for a Value, and the real object for a Path
         self.on_host: dict[Value, Any] = {}  # the inputs whose data is at hand, as NumPy has it
@@ -263,6 +262,8 @@ class Evaluator:
                 buffer for value in node.writes for buffer in value.buffers if buffer.outside
             )
         self._scanned = len(self._nodes)
+        if len(self._written) > before:
+            self._before_writes(self._written)
         if len(self._written) == before and len(self._copied) == len(self._inputs):
             return
         groups = overlapping_groups({v: array for v, array in self.on_host.items() if not v.scalar})

@@ -11,6 +11,8 @@ from symtrace import libraries
 from symtrace.ir.checks import overlapping_pairs
 from symtrace.ir.program import Value
 
+LIST_DEPTH = 3  # how many levels of lists and tuples inside a run-time list can be read
+
 
 def overlapping_groups(arrays: Mapping[Value, Any]) -> list[list[Value]]:
     values = list(arrays)
@@ -34,6 +36,16 @@ def copy_together(arrays: list[Any]) -> list[Any]:
     for array, duplicate in zip(arrays, copies, strict=True):
         duplicate.flags.writeable = array.flags.writeable
     return copies
+
+
+def copy_lists(value: Any, memo: dict[int, Any], depth: int = LIST_DEPTH) -> Any:
+    """A copy of the lists in it that a program can reach, with the same items otherwise."""
+    if type(value) not in (list, tuple) or depth < 0:
+        return value
+    if id(value) not in memo:
+        items = [copy_lists(item, memo, depth - 1) if type(item) in (list, tuple) else item for item in value]
+        memo[id(value)] = type(value)(items)
+    return memo[id(value)]
 
 
 def fetch_together(arrays: list[Any]) -> list[Any]:

@@ -1,7 +1,7 @@
 """Records nodes: the half of a trace that knows arrays and nothing of the user's Python."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NoReturn
 
@@ -71,8 +71,10 @@ class Tracer(Proxies):
         self.read_only_inputs: set[Buffer] = set()
         self.failed_writes: list[Node] = []  # had their targets been read-only, the error might be another
         self.constants = Constants()
+        self.items_read: dict[Buffer, Hashable] = {}  # the arrays taken from run-time lists, with their sites
+        may_repeat_ops = plan.goal is not Goal.GOES_FORWARD
         self.evaluator = Evaluator(
-            self.env, self.nodes, self.inputs, plan.goal is not Goal.GOES_FORWARD, self.budget
+            self.env, self.nodes, self.inputs, may_repeat_ops, self.budget, self.restart_if_items_are_written
         )
         self.outermost_frame: FrameType | None = None
         self.lines: dict[tuple[int, int], tuple[Line, CodeType]] = {}
@@ -374,6 +376,12 @@ class Tracer(Proxies):
         return result
 
     # Real values.
+
+    def restart_if_items_are_written(self, written: Collection[Buffer]) -> None:
+        """An array that is read from a run-time list may be any that went in, so the list cannot be one."""
+        if wrong := {site: False for buffer, site in self.items_read.items() if buffer in written}:
+            self.plan.lists |= wrong
+            self.plan.restart()
 
     def compute_hints(self, expr: Expr) -> None:
         self.evaluator.fetch_for([expr])

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from symtrace.capture.recording.examples import LIST_DEPTH
 from symtrace.capture.state.forms import same_size
 from symtrace.capture.state.outside import MANY
 from symtrace.ir.spec import is_ordinary
@@ -180,10 +181,10 @@ def _describe_group(group: list[Any], depth: int) -> Any:
     first, kind = group[0], type(group[0])
     if kind is np.ndarray and first.dtype.kind in "biufc" and is_ordinary(first.dtype):
         return kind, first.dtype, tuple(map(common, zip(*(array.shape for array in group), strict=True)))
-    if kind is tuple and depth < 3 and len(first) <= MANY:
+    if kind is tuple and depth < LIST_DEPTH and len(first) <= MANY:
         parts = [describe_data(column, depth + 1) for column in zip(*group, strict=True)]
         return (tuple, *(likes[0] for likes in parts)) if all(len(likes) == 1 for likes in parts) else OPAQUE
-    if kind is list and depth < 3:
+    if kind is list and depth < LIST_DEPTH:
         inner = describe_data([item for row in group for item in row], depth + 1)
         return list, inner, common(map(len, group))
     is_scalar = issubclass(kind, (np.number, np.bool_)) and kind is first.dtype.type

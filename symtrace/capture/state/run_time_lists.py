@@ -190,7 +190,7 @@ class RunTimeList(LazyList):
         item = apply(lists.ITEM, self.operand, keys, like)
         if is_array(item):
             item._value.buffers[0].outside = True
-            state.items_read[item._value.buffers[0]] = self.site
+            state.tracer.items_read[item._value.buffers[0]] = self.site
         state.has_regions = True
         return item
 
@@ -449,10 +449,11 @@ def learn(state: State, held: Any, anywhere: bool = False) -> bool:
 
 
 def settle_lists(state: State) -> None:
-    """At the end of a pass. An array that is read from a list may be any that went in."""
+    """At the end of a pass."""
     tracer, plan = state.tracer, state.tracer.plan
     written = {buffer for node in walk(tracer.nodes) for value in node.writes for buffer in value.buffers}
-    plan.lists |= (wrong := {site: False for buffer, site in state.items_read.items() if buffer in written})
+    tracer.restart_if_items_are_written(written)
+    wrong: dict[Hashable, bool] = {}
     outside = [one.held for one in state.outside.values() if type(one.original) is list]
     # No guard keeps an inner list apart from the others.
     if state.inner_lists and state.needs_identities() and len(outside) + state.inner_lists > 2:

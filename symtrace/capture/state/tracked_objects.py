@@ -5,7 +5,6 @@ import dataclasses
 import itertools
 import sys
 import types
-from collections.abc import Hashable
 from typing import Any
 
 from symtrace.capture import kinds
@@ -25,7 +24,7 @@ from symtrace.core.effects import contents_of
 from symtrace.ir import checks
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
-from symtrace.ir.program import Buffer, Value
+from symtrace.ir.program import Value
 from symtrace.recorder import refuse, user_line
 from symtrace.symbolic.guards import Guard, GuardKind
 from symtrace.symbolic.scalars import Sym
@@ -52,7 +51,6 @@ class Ledger:
         self.last_generator: tuple[Any, Any, Any] = ABSENT, None, None  # with its function and its iterator
         self.item_types: dict[int, Any] = {}  # of the real lists that are items of run-time ones
         self.outdated: list[int] = []  # the numbers of the item types that have widened after a read
-        self.items_read: dict[Buffer, Hashable] = {}  # the arrays taken from run-time lists, with their sites
         self.inner_lists = 0  # at how many places in the items of lists from outside there are lists
         self.stored_into: dict[int, Outside] = {}  # the objects in `stored`, by the id of their __dict__
         self.rebuilt: dict[int, Outside] = {}  # tuples and methods, which are made anew for each path
