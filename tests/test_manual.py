@@ -97,16 +97,23 @@ def test_the_readme_lists_every_page_example_and_notebook():
     assert files - {ROOT / link for link in links_in(README)} == set()
 
 
+MEANS = r"## {}\s[\s\S]*?\| geometric mean"
+OVER_NUMPY, OVER_PEERS = r"[ |]+\*\*([\d.]+)x", r".*\*\*([\d.]+)x\*\* \| +\|"
+
+
 @pytest.mark.parametrize(
     ("headline", "measured"),
     [
-        (r"([\d.]+)x faster than NumPy", r"geometric mean \| +\| \*\*([\d.]+)x"),
-        (r"([\d.]+)x faster\sthan the best", r"geometric mean .*\*\*([\d.]+)x\*\* \| +\|"),
+        (r"NPBench, unchanged \| ([\d.]+)x", MEANS.format("NPBench") + OVER_NUMPY),
+        (r"small products \| ([\d.]+)x", MEANS.format("Everyday programs") + OVER_NUMPY),
+        (r"small products \| \S+ \| ([\d.]+)x", MEANS.format("Everyday programs") + OVER_PEERS),
+        (r"best case \| ([\d.]+)x", MEANS.format("Steady state") + OVER_NUMPY),
+        (r"best case \| \S+ \| ([\d.]+)x", MEANS.format("Steady state") + OVER_PEERS),
         (r"([\d.]+)x Numba's time", r"symtrace takes ([\d.]+)x Numba's time"),
         (r"in a process takes ([\d.]+) s", r"\| symtrace \S+ \| \d+ \| ([\d.]+) s"),
         (r"first\scall takes ([\d.]+) ms", r"\| symtrace \S+ \| \d+ \| \S+ s \| ([\d.]+) ms"),
     ],
-    ids=["numpy", "peers", "loops", "start-up", "first call"],
+    ids=["npbench", "everyday", "everyday peers", "best", "best peers", "loops", "start-up", "first call"],
 )
 def test_a_headline_figure_is_the_measured_one_rounded(headline, measured):
     (claimed,) = re.findall(headline, text_of(README))
