@@ -14,7 +14,7 @@ from tests.fuzz.routes import ROUTES
 # Each is a body, and then its calls.
 FOUND = {
     "a product of one complex element, which NumPy rounds otherwise": (
-        "c = b * s\nc[:-1] *= c[1]\nreturn c",
+        "t = b * s\nt[:-1] *= t[1]\nreturn t",
         "b = array((2,), 'c16', 2, 'any'); s = np.int64(3)",
     ),
     "a sum of floats into an array of integers, in a loop": (
