@@ -127,6 +127,10 @@ class Node:
     def may_reject(self) -> bool:
         return self.guard is not None or any(n.may_reject() for r in self.regions for n in r.nodes)
 
+    def only_computes(self) -> bool:
+        """Whether it is one built-in op with no write, effect or guard."""
+        return not (self.writes or self.regions or self.guard or self.op.effect or self.op.custom)
+
     def is_ordered(self) -> bool:
         """Whether the caller could tell if it ran before or after another such node."""
         return (

@@ -14,7 +14,7 @@ def earlier_count(node: Node, nodes: Sequence[Node]) -> Any:
     """The length of `node`'s result, if the last of `nodes` picked by an equal mask. Otherwise None."""
     if node.op is not GETITEM or (mask := mask_of(node)) is None:
         return None
-    recent = list(takewhile(_changes_nothing, reversed(nodes[-_REACH:])))
+    recent = list(takewhile(Node.only_computes, reversed(nodes[-_REACH:])))
     makers = {n.results: n for n in recent if n.op.ufunc and type(n.results) is Value and not n.kwargs}
 
     def are_equal(one: Any, other: Any, depth: int = 4) -> bool:
@@ -27,7 +27,3 @@ def earlier_count(node: Node, nodes: Sequence[Node]) -> Any:
 
     selections = (n for n in recent if n.op is GETITEM and mask_of(n) and are_equal(mask_of(n), mask))
     return next((selection.results.shape[0] for selection in selections), None)
-
-
-def _changes_nothing(node: Node) -> bool:
-    return not (node.writes or node.regions or node.guard or node.op.effect or node.op.custom)

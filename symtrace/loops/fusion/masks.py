@@ -158,7 +158,7 @@ def find_selections(
                 spoiled |= touched
             elif node in selection.steps:
                 continue
-        if node.writes or node.regions or node.op.effect or node.op.custom or node.guard:
+        if not node.only_computes():
             going.clear()
     spoiled.update(filter(None, map(selection_of, needed)))
     return [one for one in by_count.values() if one not in spoiled and one.last in one.ends]

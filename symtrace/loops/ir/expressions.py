@@ -216,6 +216,8 @@ class Scan(Expr):
         return cast(Var, self.operands[1])
 
 
+COMPARISONS = frozenset(["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"])
+
 POSITION_OF = {"argmax": "maximum", "argmin": "minimum"}
 """Each arg-reduction, and the reduction whose result it locates."""
 

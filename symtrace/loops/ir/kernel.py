@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from symtrace.loops.ir.expressions import (
     BOOL,
+    COMPARISONS,
     Apply,
     Argument,
     Array,
@@ -105,7 +106,7 @@ _SIMPLE_OPS = frozenset[str]().union(
     ("add", "subtract", "multiply", "negative", "positive", "absolute", "fabs", "square", "sign", "copysign"),
     ("maximum", "minimum", "fmax", "fmin", "floor", "ceil", "trunc", "rint", "conjugate"),
     ("cast", "where", "masked", "product", "fma", "complex", "real", "imag"),
-    ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
+    COMPARISONS,
     ("logical_and", "logical_or", "logical_xor", "logical_not", "isnan", "isinf", "isfinite", "signbit"),
     ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
 )

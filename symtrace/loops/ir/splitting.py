@@ -12,6 +12,7 @@ import numpy as np
 
 from symtrace.loops.ir.expressions import (
     BOOL,
+    COMPARISONS,
     ONE,
     ZERO,
     Apply,
@@ -176,5 +177,6 @@ COMPLEX_OPS: dict[str, Callable[..., Parts]] = {
 
 HALF_OPS = frozenset[str]().union(
     ("add", "subtract", "multiply", "divide", "negative", "absolute", "square", "sqrt", "maximum", "minimum"),
-    ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isnan", "isinf", "isfinite"),
+    COMPARISONS,
+    ("isnan", "isinf", "isfinite"),
 )

@@ -7,17 +7,15 @@ from typing import TYPE_CHECKING
 
 from symtrace.backends.native.codegen import operators
 from symtrace.backends.native.llvm.builder import Type, Value
-from symtrace.loops.ir.expressions import INDEX, Apply, Expr, linear_form
+from symtrace.loops.ir.expressions import COMPARISONS, INDEX, Apply, Expr, linear_form
 
 if TYPE_CHECKING:
     from symtrace.backends.native.codegen.scope import Scope
 
-_COMPARISONS = frozenset(["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"])
-
 
 def compare_index(scope: Scope, expr: Apply) -> Value | None:
     """A comparison of the vectorised index with a scalar needs no 64-bit lanes."""
-    if (lanes := scope.lanes) is None or expr.op not in _COMPARISONS or expr.operands[0].dtype != INDEX:
+    if (lanes := scope.lanes) is None or expr.op not in COMPARISONS or expr.operands[0].dtype != INDEX:
         return None
     moving = [
         {a: n for a, n in linear_form(side)[0].items() if lanes.var in a.free} for side in expr.operands
