@@ -274,6 +274,7 @@ class Tracer(Proxies):
                 result = self._record_by_running(node, args, kwargs)
             else:
                 result = self._record_predicted(node, prediction)
+                saw_only_types &= before[1] == self._contents_read
                 if saw_only_types and key is not None and self.open_nodes[-1:] == [node]:
                     self._precedents[key] = precedent = as_precedent(node, result)
                     if precedent is not None and precedent.shape is not None:

@@ -97,3 +97,12 @@ def test_a_compiled_loop_does_without_them_too():
         return means
 
     assert "call " not in check(binned, whole_numbers(90), abs(whole_numbers(90, seed=1)), 7).source
+
+
+def test_a_selection_by_another_mask_has_its_own_length():
+    def f(a, b):
+        both = a[a > 0] + b[a > 0]
+        return len(both), len(a[a < 2]), a[a < 2].mean()
+
+    a = np.array([-1.0, 1.0, 1.5, -3.0, 4.0, 0.0])
+    assert st.jit(f, fallback=False)(a, -a) == f(a, -a)
