@@ -23,6 +23,8 @@ from symtrace.symbolic.facts import Facts
 from symtrace.symbolic.guards import Guard
 
 OBJECT = np.dtype(object)
+QUIET = dict.fromkeys(("divide", "over", "under", "invalid"), "ignore")
+"""The `errstate` of a node whose floating-point errors are not the user's to see."""
 
 
 @dataclass(eq=False, slots=True)

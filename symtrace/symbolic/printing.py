@@ -60,7 +60,8 @@ def render_part(expr: Expr, render: Callable[[Expr], Text]) -> Text:
 
     def inside(operand: Expr, precedence: int) -> str:
         text, own = render(operand)
-        return text if own >= precedence else f"({text})"
+        is_before_a_dot = precedence == Precedence.ATOM and text.isdigit()  # `1.real` would not parse
+        return text if own >= precedence and not is_before_a_dot else f"({text})"
 
     if expr.is_Symbol:
         return expr.name, Precedence.ATOM

@@ -9,7 +9,7 @@ import numpy as np
 
 from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing, Op, Raises
-from symtrace.ir.program import OBJECT, Buffer, Node, Program, Value, walk
+from symtrace.ir.program import OBJECT, QUIET, Buffer, Node, Program, Value, walk
 from symtrace.ir.trees import OneOf, map_leaves
 from symtrace.numpy_ops.conversions import CONSTRUCT
 from symtrace.symbolic.expressions import is_expr
@@ -19,8 +19,8 @@ SAME = Op("same", lambda array: array, aliasing=Aliasing.VIEW, raises=Raises.NEV
 
 
 def _only_computes_an_array(node: Node) -> bool:
-    plain = not (node.op.effect or node.writes or node.regions or node.sizes or node.guard or node.errstate)
-    return plain and type(node.results) is Value and node.results.dtype != OBJECT
+    plain = not (node.op.effect or node.writes or node.regions or node.sizes or node.guard)
+    return plain and node.errstate in (None, QUIET) and type(node.results) is Value and node.results.dtype != OBJECT
 
 
 def without_dead_nodes(nodes: Sequence[Node], needed: Collection[Value]) -> list[Node]:

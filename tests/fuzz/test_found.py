@@ -81,6 +81,15 @@ FOUND = {
         "return np.signbit((a * 4) % h), np.signbit((a * -4) % h)",
         *(f"a = array((4,)); h = {h}" for h in (1.0, -1.0)),
     ),
+    "a method of a size that a guard has made a constant": (
+        "n = a.shape[0].bit_length()\nb[n:] *= 2\nif a:\n pass",
+        "a = array((1,), 'f8', 2); b = array((3,), 'f8', 2)",
+    ),
+    "a warning in a statement that is traced again for each side": (
+        "for i in idx:\n h = max(h, a.ravel()[0])",
+        "a = array((2, 2), 'f4', 2); h = 1e300; idx = array((2,), 'i8')",
+    ),
+    "a sum of complex numbers and an infinity": ("return b + math.inf, b - math.inf", "b = array((2,), 'c16', 1)"),
     "an index beyond 64 bits": (
         "for i in range(len(a)):\n a[j] += 1",
         *(f"a = array((2,)); j = {j}" for j in (1, 2**63, 2**64 - 1, -(2**70))),

@@ -15,6 +15,7 @@ from symtrace.capture.state.forms import Choice, Dead, Frame
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.outside import ABSENT
 from symtrace.capture.state.stores import cell_contents
+from symtrace.ir.program import QUIET
 from symtrace.recorder import at
 from symtrace.symbolic.expressions import Expr
 from symtrace.symbolic.operations import negate
@@ -138,6 +139,8 @@ class Statements:
             made = [symbol for symbol in list(env.roles)[first_symbol:] if env.is_run_time(symbol)]
             if (key := _question(condition, made)) in answers:
                 env.assume(condition if answers[key] else negate(condition))
+                for node in nodes:  # They have run, and warned, ahead of the branch.
+                    node.errstate = QUIET
                 return answers[key]
             if len(answers) >= _MAX_ANSWERS or tracer.errstate is not errstate or tracer.handler():
                 return None

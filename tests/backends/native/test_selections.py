@@ -101,7 +101,7 @@ def test_a_compiled_loop_does_without_them_too():
 
 def test_a_selection_by_another_mask_has_its_own_length():
     def f(a, b):
-        both = a[a > 0] + b[a > 0]
+        both = b[a > 0] + a[a > 0]
         return len(both), len(a[a < 2]), a[a < 2].mean()
 
     a = np.array([-1.0, 1.0, 1.5, -3.0, 4.0, 0.0])

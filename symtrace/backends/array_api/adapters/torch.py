@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,16 @@ _SCIPY_SPECIAL = (
 _SPECIAL = {name: getattr(torch, name) for name in _SAME_NAME.split()}
 _SPECIAL |= {f"scipy.special.{name}": getattr(torch.special, name) for name in _SCIPY_SPECIAL.split()}
 _SPECIAL["i0"] = torch.special.i0
+
+
+def _by_parts(function: Any, x: Any, y: Any) -> Any:
+    """torch multiplies the second operand by a complex 1, which makes a NaN of an infinity."""
+    if not x.is_complex():
+        return function(x, y)
+    return torch.complex(function(x.real, y.real), function(x.imag, y.imag))
+
+
+_SPECIAL |= {name: partial(_by_parts, getattr(torch, name)) for name in ("add", "subtract")}
 
 
 class LibraryAdapter(Adapter):
