@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from symtrace.symbolic.env import ShapeEnv
     from symtrace.symbolic.guards import Guard, GuardFailure, on_guard
     from symtrace.symbolic.scalars import SymBool, SymComplex, SymFloat, SymInt
+    from symtrace.transformations import grad, jacobian, stop_gradient, value_and_grad, vmap
 
 __version__ = "0.1.0"
 __all__ = [
@@ -49,12 +50,17 @@ __all__ = [
     "custom_op",
     "fori_loop",
     "fork",
+    "grad",
+    "jacobian",
     "jit",
     "load",
     "on_guard",
     "ops",
     "static",
+    "stop_gradient",
     "trace",
+    "value_and_grad",
+    "vmap",
     "wait",
     "while_loop",
 ]
@@ -73,6 +79,7 @@ _MODULES = {
         "symbolic.env": "ShapeEnv",
         "symbolic.guards": "Guard GuardFailure on_guard",
         "symbolic.scalars": "SymBool SymComplex SymFloat SymInt",
+        "transformations": "grad jacobian stop_gradient value_and_grad vmap",
     }.items()
     for name in names.split()
 }

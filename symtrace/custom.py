@@ -9,13 +9,17 @@ from symtrace.core.custom import register, stands_for
 
 
 def custom_op(
-    name: str, infer: Callable[..., Any] | None = None, mutates: str | int | Sequence[str | int] = ()
+    name: str,
+    infer: Callable[..., Any] | None = None,
+    mutates: str | int | Sequence[str | int] = (),
+    vjp: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make a function an op: traces record the call instead of following it, and replays make the call.
 
     `infer` takes the same arguments, with a Spec for each array, and returns the result's Spec, or a
     tuple of them; a size given as a name is known only at run time. Without `infer`, the function
     runs once while tracing. `mutates` lists the parameters it writes to, by name or position.
+    `vjp(cotangent, result, *args)` gives a cotangent for each argument, or None, for `st.grad`.
 
     Applied to an existing callable, it also makes unchanged callers record that call.
     """
@@ -23,6 +27,8 @@ def custom_op(
         raise TypeError(f'a custom op needs a name first, as in @st.custom_op("resize"); got {name!r}')
     if infer is not None and not callable(infer):
         raise TypeError(f"infer must be a function from Specs to a Spec, not {infer!r}")
+    if vjp is not None and not callable(vjp):
+        raise TypeError(f"vjp must be a function of the cotangent, the result and the arguments, not {vjp!r}")
     written = [mutates] if isinstance(mutates, (str, int)) else list(mutates)
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,7 +42,7 @@ def custom_op(
             tracer = recorder.current.get()
             return function(*args, **kwargs) if tracer is None else tracer.call(call, *args, **kwargs)
 
-        stands_for(call, register(name, function, infer, written))
+        stands_for(call, register(name, function, infer, written, vjp))
         return call
 
     return decorate

@@ -25,6 +25,14 @@ class TraceError(SymtraceError):
     spots: Sequence[Any] = ()  # where each frame of the traced code was, from the outermost in
 
 
+class TypeRefusal(TraceError, TypeError):
+    """A transformation meets an argument or a result of a type that it cannot take."""
+
+
+class ValueRefusal(TraceError, ValueError):
+    """A transformation meets sizes or axes that do not fit."""
+
+
 class UndecidableError(TraceError):
     """Python needs a value that the trace does not have."""
 

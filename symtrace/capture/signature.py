@@ -54,9 +54,8 @@ class Signature:
     def _read(self) -> None:
         sources = self._sources()
         self.code = self.inner and self.inner.__code__
-        self.definition = (
-            Line(self.code.co_filename, self.code.co_firstlineno) if self.code else self._made_at
-        )
+        written_at = Line(self.code.co_filename, self.code.co_firstlineno) if self.code else self._made_at
+        self.definition: Line = getattr(self.inner, "_stands_for", written_at)
         # What the code takes counts, not what a decorator says of it.
         honest = self.inner is not None and not any(
             "__signature__" in getattr(f, "__dict__", ()) for f in (self.function, self.inner)
@@ -88,14 +87,19 @@ class Signature:
 
     def as_call(self, values: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The reverse of `bind`."""
-        args: list[Any] = []
-        kwargs: dict[str, Any] = {}
-        for parameter, value in zip(self.parameters, values, strict=True):
-            if parameter.kind in (Parameter.KEYWORD_ONLY, Parameter.VAR_KEYWORD):
-                kwargs |= value if parameter.kind is Parameter.VAR_KEYWORD else {parameter.name: value}
-            else:
-                args += value if parameter.kind is Parameter.VAR_POSITIONAL else [value]
-        return tuple(args), kwargs
+        return as_call(self.parameters, values)
+
+
+def as_call(parameters: Sequence[Parameter], values: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The positional and keyword arguments that give the parameters these values."""
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    for parameter, value in zip(parameters, values, strict=True):
+        if parameter.kind in (Parameter.KEYWORD_ONLY, Parameter.VAR_KEYWORD):
+            kwargs |= value if parameter.kind is Parameter.VAR_KEYWORD else {parameter.name: value}
+        else:
+            args += value if parameter.kind is Parameter.VAR_POSITIONAL else [value]
+    return tuple(args), kwargs
 
 
 def _binder(parameters: list[Parameter], name: str) -> Callable[..., tuple[Any, ...]]:

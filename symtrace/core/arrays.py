@@ -51,6 +51,9 @@ class Array(ArrayProxy):
     __eq__, __ne__ = map(_operator, (np.equal, np.not_equal))  # type: ignore[assignment]
     __neg__, __abs__ = map(_operator, (np.negative, np.absolute))
 
+    def __matmul__(self, other: Array) -> Array:
+        return self.builder.matmul(self, other)
+
     def __bool__(self) -> bool:
         raise TypeError("a decomposition cannot branch on an array's contents")
 
@@ -64,6 +67,10 @@ class Array(ArrayProxy):
 
     def __index__(self) -> int:
         return int(plain(self.symbolic_index()))
+
+    def known_as(self, shape: Shape) -> Array:
+        """The same array, whose sizes are equal to these though the prover may not see it."""
+        return Array(self._value, tuple(shape), self._recorder)
 
     def astype(self, dtype: Any) -> Array:
         return self if self.dtype == dtype else self.builder.copy(self, dtype)
@@ -83,6 +90,10 @@ class Array(ArrayProxy):
 
     def conjugate(self) -> Array:
         return self.builder.map(np.conjugate, self) if self.dtype.kind == "c" else self
+
+    def adjoint(self) -> Array:
+        """The conjugate transpose of each matrix."""
+        return self.conjugate().moveaxis(-1, -2)
 
     def squared_magnitude(self) -> Array:
         if self.dtype.kind == "c":

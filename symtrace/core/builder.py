@@ -14,11 +14,12 @@ import numpy as np
 from symtrace.core import effects
 from symtrace.core.arrays import Array
 from symtrace.core.elementwise import loop_of, ufunc_op
-from symtrace.core.operands import NoRule, spec_of
+from symtrace.core.operands import NoRule, RunTimeSize, spec_of
 from symtrace.core.proofs import Proofs, common_shape, stretched_axes
 from symtrace.core.shapes import Shape, all_equal, product, replaced
-from symtrace.core.table import OPS
-from symtrace.ir.details import Details
+from symtrace.core.table import OPS, define, predict, verified
+from symtrace.core.writes import first_argument
+from symtrace.ir.details import At, Details, Slice, whole_axes
 from symtrace.ir.op import Aliasing, Op, Raises, pure_form_of
 from symtrace.ir.program import Buffer, Node, Region, Value
 from symtrace.ir.spec import Spec
@@ -46,7 +47,7 @@ def _check(array: Any, holds: Any, error: type[Exception], message: str) -> Any:
     return array
 
 
-CHECK = Op("check", _check, aliasing=Aliasing.VIEW)
+CHECK = define("check", _check, lambda x, *_: Spec.of(x.shape, x.dtype), aliasing=Aliasing.VIEW)
 """Gives back its first operand, so that a backend which computes lazily checks before it uses that."""
 
 
@@ -57,7 +58,7 @@ def wrap_indices(index: Any, size: int, axis: int) -> Any:
     return np.where(index < 0, index + size, index)
 
 
-IN_RANGE = Op("in_range", wrap_indices)
+IN_RANGE = define("in_range", wrap_indices, lambda index, *_: verified(Spec.of(index.shape, index.dtype)))
 
 
 def _scatter(array: Any, indices: Any, values: Any, ufunc: Any, may_repeat: bool) -> None:
@@ -67,7 +68,7 @@ def _scatter(array: Any, indices: Any, values: Any, ufunc: Any, may_repeat: bool
         ufunc.at(array, indices, *[values][: ufunc.nin - 1])
 
 
-SCATTER = Op("scatter", _scatter)
+SCATTER = define("scatter", _scatter, lambda *_: None, writes=first_argument)
 """Takes a vector of indices in range for each leading axis, and a row of values for each place.
 
 Of two stores to one place, the last stays. The pure form gets only one vector.
@@ -96,7 +97,7 @@ class Builder:
         self.is_pure = is_pure
         self.nodes: list[Node] = []
         self.quiet_if: list[Any] = []  # conditions under which NumPy gives no warning of its own
-        self._names, self._numbers = names, numbers
+        self.names, self._numbers = names, numbers
 
     # The call.
 
@@ -169,15 +170,15 @@ class Builder:
     def operands(self, tree: Any) -> Any:
         return map_leaves(self.operand, tree)
 
-    def _new(self, spec: Any, scalar: bool = False, viewed: Array | None = None) -> Array:
+    def new(self, spec: Any, scalar: bool = False, viewed: Array | None = None) -> Array:
         buffers = (Buffer(),) if viewed is None else viewed._value.buffers
         shape = tuple(map(self.operand, spec.shape))
-        array: Array = self.held(Value(next(self._names), shape, spec.dtype, scalar, buffers))
+        array: Array = self.held(Value(next(self.names), shape, spec.dtype, scalar, buffers))
         return array
 
-    def _symbol(self, kind: type, is_size: bool = False) -> Any:
+    def symbol(self, kind: type, is_size: bool = False, stem: str = "") -> Any:
         return self.env.new_symbol(
-            next(self._names), kind, Role.RUN_TIME, None, SIZE_RANGE if is_size else None
+            stem + next(self.names), kind, Role.RUN_TIME, None, SIZE_RANGE if is_size else None
         )
 
     def append(self, op: Op, args: Any, results: Any, kwargs: Any = None, **fields: Any) -> Node:
@@ -202,9 +203,34 @@ class Builder:
         self, name: str, args: Any, shape: Shape, dtype: Any, *, decays: bool = True, **fields: Any
     ) -> Array:
         """A fresh array. One that `decays` is a NumPy scalar if it has no axes."""
-        result = self._new(Spec.of(shape, np.dtype(dtype)), decays and not shape)
+        result = self.new(Spec.of(shape, np.dtype(dtype)), decays and not shape)
         self.append(OPS[name], args, result, **fields)
         return result
+
+    def apply(self, op: Op, *args: Any, **kwargs: Any) -> Any:
+        """Any op that does not write, by its own rule. Raises NoRule where that would take a guard."""
+        if (prediction := predict(op, args, kwargs)) is None:
+            raise NoRule
+        unknown: dict[RunTimeSize, Any] = {}
+        sizes: dict[Expr, tuple[Value, int]] = {}
+
+        def result(spec: Any) -> Any:
+            if type(spec) is not Spec:
+                return self.symbol(int if spec is bool else spec, spec is bool, op.name)
+            new = {
+                n: axis for axis, n in enumerate(spec.shape) if type(n) is RunTimeSize and n not in unknown
+            }
+            unknown.update({n: self.symbol(int, is_size=True) for n in new})
+            shape = [unknown[n] if type(n) is RunTimeSize else n for n in spec.shape]
+            array = self.new(Spec.of(shape, spec.dtype), spec.scalar)
+            array._value.read_only = prediction.read_only
+            sizes.update({unknown[n].expr: (array._value, axis) for n, axis in new.items()})
+            return array
+
+        results = map_leaves(result, prediction.results)
+        traits = {"aliasing": prediction.aliasing or op.aliasing, "raises": prediction.raises or op.raises}
+        self.append(op, args, results, kwargs, sizes=sizes, details=prediction.details, **traits)
+        return results
 
     # Making arrays.
 
@@ -225,6 +251,13 @@ class Builder:
     def full(self, shape: Shape, number: Any, dtype: Any) -> Array:
         return self._make("full", (tuple(shape), number, np.dtype(dtype)), shape, dtype, decays=False)
 
+    def scalar(self, number: Any, dtype: Any) -> Array:
+        """A Python number as a NumPy scalar."""
+        return self._make("scalar_of", (number, np.dtype(dtype).type), (), dtype)
+
+    def empty(self, shape: Shape, dtype: Any) -> Array:
+        return self._make("empty", (tuple(shape), np.dtype(dtype)), shape, dtype, decays=False)
+
     def iota(self, count: Any) -> Array:
         return self._make("arange", (count,), (count,), INDEX)
 
@@ -239,7 +272,7 @@ class Builder:
         weak = (number_type(x) if is_number(x) else x.dtype for x in given)
         dtypes = loop_of(ufunc, tuple(BOOL if kind is bool else kind for kind in weak))[ufunc.nin :]
         shape = common_shape(*(x.shape for x in given if isinstance(x, Array)))
-        made = tuple(self._new(Spec.of(shape, dtype), not shape) for dtype in dtypes)
+        made = tuple(self.new(Spec.of(shape, dtype), not shape) for dtype in dtypes)
         op = ufunc_op(ufunc)
         assert op is not None
         self.append(op, given, made if ufunc.nout > 1 else made[0], details=_stretching(given, shape))
@@ -272,7 +305,7 @@ class Builder:
 
     def part(self, which: Any, x: Array) -> Array:
         """`np.real` or `np.imag` of complex numbers."""
-        result = self._new(Spec.of(x.shape, np.finfo(x.dtype).dtype), viewed=(x := self.boxed(x)))
+        result = self.new(Spec.of(x.shape, np.finfo(x.dtype).dtype), viewed=(x := self.boxed(x)))
         self.append(OPS[which.__name__], (x,), result, aliasing=Aliasing.UNKNOWN)
         return result
 
@@ -280,7 +313,7 @@ class Builder:
 
     def view(self, op: Op, x: Array, args: Any, shape: Shape, **fields: Any) -> Array:
         x = self.boxed(x)
-        result = self._new(Spec.of(shape, x.dtype), viewed=x)
+        result = self.new(Spec.of(shape, x.dtype), viewed=x)
         self.append(op, (x, *args), result, **{"aliasing": Aliasing.VIEW, **fields})
         return result
 
@@ -294,7 +327,7 @@ class Builder:
         for part, keeps in zip(key, is_whole, strict=True):
             size = 1 if part is None else next(sizes)
             if type(part) is slice and not keeps:
-                bound[len(shape)] = size = self._symbol(int, is_size=True)
+                bound[len(shape)] = size = self.symbol(int, is_size=True)
             if part is None or type(part) is slice:
                 shape.append(size)
         result = self.view(OPS["getitem"], x, ((*key, ...),), tuple(shape), raises=Raises.BY_DATA)
@@ -317,7 +350,7 @@ class Builder:
         return self._make("take", (x, index, axis), shape, x.dtype, raises=raises)
 
     def in_range(self, index: Array, size: Any, axis: int) -> Array:
-        result = self._new(index)
+        result = self.new(index)
         self.append(IN_RANGE, (index, size, axis), result, raises=Raises.BY_DATA)
         return result
 
@@ -334,13 +367,28 @@ class Builder:
             self.append(op, (target, *args), None, kwargs, writes=(target._value,), raises=Raises.BY_DATA)
             return target
         self.append(
-            pure_form_of(op), (target, *args), result := self._new(target), kwargs, raises=Raises.BY_DATA
+            pure_form_of(op), (target, *args), result := self.new(target), kwargs, raises=Raises.BY_DATA
         )
         return result
 
+    def store(self, target: Array, start: Any, value: Any, length: Any = None) -> None:
+        """Writes one row, or so many. They must exist, and `value` must have their shape."""
+        key = start if length is None else slice(start, start + length)
+        index = replaced(
+            whole_axes(target.shape), 0, At(start) if length is None else Slice(start, 1, length)
+        )
+        shape = replaced(target.shape, 0, *[length] * (length is not None))
+        stretched = (False,) * value.ndim if isinstance(value, Array) else None
+        details = Details((stretched,), index=index, stored_shape=shape)
+        self.append(OPS["setitem"], (target, key, value), None, writes=(target._value,), details=details)
+
+    def element(self, x: Array, position: Any) -> Array:
+        """Of a vector, as a NumPy scalar. The position must be in range, and counted from the start."""
+        return self._make("getitem", (x, position), (), x.dtype, details=Details(index=(At(position),)))
+
     def nonzero(self, x: Array) -> list[Array]:
-        count = self._symbol(int, is_size=True)
-        results = [self._new(Spec.of((count,), INDEX)) for _ in range(x.ndim)]
+        count = self.symbol(int, is_size=True)
+        results = [self.new(Spec.of((count,), INDEX)) for _ in range(x.ndim)]
         self.append(OPS["nonzero"], (x,), tuple(results), sizes={count.expr: (results[0]._value, 0)})
         return results
 
@@ -350,7 +398,7 @@ class Builder:
             return self.held(self._numbers[x._value])
         if x._value not in self.call.reads():
             self.unless_exact()  # A loop reads its numbers ahead of a call's kernels.
-        self.append(OPS["item"], (x,), number := self._symbol(int))
+        self.append(OPS["item"], (x,), number := self.symbol(int))
         return number
 
     # Along axes.
@@ -408,13 +456,13 @@ class Builder:
         return self.check(x, all_equal(x.shape, shape), ValueError, message)
 
     @contextlib.contextmanager
-    def _region(self, parameters: list[Any]) -> Iterator[Region]:
+    def region(self, parameters: list[Any]) -> Iterator[Region]:
         outer, self.nodes = self.nodes, []
         yield Region(list(map(self.operand, parameters)), self.nodes, [])
         self.nodes = outer
 
     def _control(self, op: Op, args: tuple[Any, ...], like: Any, *regions: Region) -> Array:
-        result = self._new(like)
+        result = self.new(like)
         self.append(op, args, [result], aliasing=Aliasing.UNKNOWN, raises=Raises.BY_DATA, regions=regions)
         return result
 
@@ -424,7 +472,7 @@ class Builder:
             return sides[not known(condition)]()
         regions = []
         for side in sides:
-            with self._region([]) as region:
+            with self.region([]) as region:
                 region.results.append(self.boxed(side())._value)
             regions.append(region)
         return self._control(effects.COND, (condition,), like, *regions)
@@ -435,10 +483,21 @@ class Builder:
             for position in range(count):
                 carry = body(position, carry)
             return carry
-        parameters = [self._symbol(int, is_size=True), self._new(carry := self.boxed(carry))]
-        with self._region(parameters) as region:
+        parameters = [self.symbol(int, is_size=True), self.new(carry := self.boxed(carry))]
+        with self.region(parameters) as region:
             region.results.append(self.boxed(body(*parameters))._value)
         return self._control(effects.FORI_LOOP, (0, count, 1, carry), carry, region)
+
+    @contextlib.contextmanager
+    def repeating(self, count: Any, *bounds: Any) -> Iterator[Any]:
+        """A loop with no carries over a `range`, whose index the block is given."""
+        index = self.symbol(int, stem="i")
+        with self.region([index]) as region:
+            yield index
+        args = (count, *bounds) if bounds else (0, count, 1)
+        self.append(
+            effects.FORI_LOOP, args, [], aliasing=Aliasing.UNKNOWN, raises=Raises.BY_DATA, regions=(region,)
+        )
 
 
 def _stretching(operands: Sequence[Any], shape: Shape) -> Details:

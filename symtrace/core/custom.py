@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from symtrace.core.operands import ArrayProxy, RunTimeSize
+from symtrace.core.operands import ArrayProxy, RunTimeSize, spec_of
 from symtrace.core.shapes import new_shape
 from symtrace.core.table import OPS
 from symtrace.errors import SymtraceError
@@ -16,7 +17,7 @@ from symtrace.ir.op import Aliasing, Op, Prediction
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.recorder import Line
-from symtrace.symbolic.scalars import SYM_TYPES
+from symtrace.symbolic.scalars import SYM_TYPES, number_type
 from symtrace.threads.locks import new_lock
 
 _PREFIX = "custom."  # before the name of a built-in op, since passes and backends go by names
@@ -39,7 +40,11 @@ def stands_for(wrapper: Callable[..., Any], op: Op) -> None:
 
 
 def register(
-    name: str, function: Callable[..., Any], infer: Callable[..., Any] | None, mutates: Sequence[Any]
+    name: str,
+    function: Callable[..., Any],
+    infer: Callable[..., Any] | None,
+    mutates: Sequence[Any],
+    vjp: Callable[..., Any] | None = None,
 ) -> Op:
     op = Op(
         _PREFIX + name if name in OPS else name,
@@ -48,6 +53,8 @@ def register(
         Aliasing.UNKNOWN,
         writes=_writes(function, mutates),
         custom=True,
+        vjp=vjp
+        and Op(f"{name}.vjp", _Vjp(name, vjp), _rule(name, _like_arguments), Aliasing.UNKNOWN, custom=True),
     )
     with _registering:
         earlier = registered(name)
@@ -59,6 +66,8 @@ def register(
         if earlier is not None and _by_callable.get(id(earlier.reference)) is earlier:
             del _by_callable[id(earlier.reference)]
         _by_name[name.removeprefix(_PREFIX)] = _by_callable[id(function)] = op
+        if op.vjp:
+            _by_name[op.vjp.name] = op.vjp
     return op
 
 
@@ -134,6 +143,53 @@ def _rule(name: str, infer: Callable[..., Any]) -> Callable[..., Prediction]:
         return Prediction(map_leaves(checked, answer), details=Details(verify=True, outline=outline))
 
     return rule
+
+
+def takes_cotangent(leaf: Any) -> bool:
+    """Whether it is a float or a complex number, or an array of those."""
+    return number_type(leaf) in (float, complex) or getattr(getattr(leaf, "dtype", None), "kind", "") in (
+        "f",
+        "c",
+    )
+
+
+def _like_arguments(_cotangent: Any, _result: Any, /, *args: Any, **_kwargs: Any) -> tuple[Spec, ...]:
+    found = (leaf if type(leaf) is Spec else spec_of(leaf) for leaf in leaves(args) if takes_cotangent(leaf))
+    return tuple(Spec.of(spec.shape, spec.dtype) for spec in found)
+
+
+@dataclass(frozen=True)
+class _Vjp:
+    """Calls the user's function, and gives a new array for each argument that takes a cotangent."""
+
+    name: str
+    function: Callable[..., Any]
+
+    def __call__(self, cotangent: Any, result: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        given = self.function(cotangent, result, *args, **kwargs)
+        if len(args) == 1 and not (isinstance(given, (tuple, list)) and len(given) == 1):
+            given = (given,)
+        if not isinstance(given, (tuple, list)) or len(given) != len(args):
+            raise TypeError(
+                f"the vjp of {self.name!r} must return {len(args)} cotangents: an array or None for each argument"
+            )
+        return tuple(
+            self._like(leaf, g)
+            for arg, own in zip(args, given, strict=True)
+            for leaf, g in zip(
+                leaves(arg), leaves(map_leaves(lambda _: None, arg) if own is None else own), strict=True
+            )
+            if takes_cotangent(leaf)
+        )
+
+    def _like(self, argument: Any, g: Any) -> Any:
+        made = np.zeros_like(argument)
+        if g is not None and np.shape(g) != made.shape:
+            raise ValueError(
+                f"the vjp of {self.name!r} gave a cotangent of shape {np.shape(g)} for an argument of shape {made.shape}"
+            )
+        made[...] = 0 if g is None else g
+        return made
 
 
 def _outline(tree: Any, kind_of: Callable[[Any], type | None]) -> str:

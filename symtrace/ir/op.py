@@ -54,6 +54,7 @@ class Op:
     draws: bool = False  # takes numbers from a random generator, or makes one
     on_text: bool = False  # makes or compares strings
     custom: bool = False  # a user's own function, which tracing runs only if it must
+    vjp: "Op | None" = None  # of a custom op: from the cotangent, the result and the arguments, theirs
     variant: str = ""  # tells apart two spellings of one operation, such as `x.copy()` and `np.copy(x)`
 
     def __repr__(self) -> str:

@@ -97,6 +97,7 @@ class Node:
     details: Details = NO_DETAILS
     call: UserCall | None = None  # the innermost that it was made in; only for display
     origin: "Node | None" = field(default=None, repr=False)  # the call that a decomposition made it for
+    is_optional: bool = False  # it need not run for its errors alone, since another node raises those
     _operands: tuple[Any, ...] | None = field(default=None, init=False, repr=False)
 
     def replace_operands(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -227,6 +228,14 @@ def replace_buffers(values: Iterable[Value], replacements: Mapping[Buffer, Seque
         value.buffers = tuple(
             dict.fromkeys(new for old in value.buffers for new in replacements.get(old, (old,)))
         )
+
+
+def buffers_at(place: Buffer, sources: Mapping[Buffer, Sequence[Buffer]]) -> list[Buffer]:
+    """All that may come to be where a placeholder stands, such as in a loop's carry."""
+    found = [place]
+    for buffer in found:
+        found += [source for source in sources.get(buffer, ()) if source not in found]
+    return [buffer for buffer in found if buffer not in sources]
 
 
 def carries_of(loop: Node) -> tuple[list[Any], list[Any], list[list[Any]]]:

@@ -232,7 +232,7 @@ class Retracer:
         try:
             result = self._signature.function(*args, **kwargs)
         except Exception:
-            self._errors += 1
+            self._errors += self._options.fallback
             if failed is not None and self._errors > 1 and len(self._cache.refusals) < _MOST_REFUSALS:
                 self._remember(failed.guards, call)  # The first may be a slip that is not made again.
             raise

@@ -10,6 +10,7 @@ import numpy as np
 from symtrace.core.arrays import Array
 from symtrace.core.builder import Builder
 from symtrace.core.decompositions import decomposes
+from symtrace.core.derivatives import Adjoint, derivative, flat
 from symtrace.core.elementwise import storing_errors
 from symtrace.core.operands import ArrayProxy, NoRule, is_array, probe, spec_of
 from symtrace.core.shaped import Operand, Sizes, shaped
@@ -259,3 +260,27 @@ def _array_rule(function: Callable[..., Any], object: Any, /, *args: Any, **opti
 
 for _function in (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray):
     define(_function.__name__, _function, partial(_array_rule, _function), raises=Raises.NEVER)
+
+
+flat("zeros_like ones_like empty_like")
+
+
+@derivative(np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray, np.from_dlpack)
+@derivative("astype", "copy", "scalar_of", "from_list", "item")
+def _of_conversion(b: Adjoint, g: Array, y: Any, a: Any, *_: Any, **__: Any) -> None:
+    shape = spec_of(a).shape
+    b.add(a, g if len(shape) == g.ndim else g.reshape(*shape), is_owned=b.incoming.is_owned)
+
+
+@derivative(np.full, np.full_like)
+def _of_full(b: Adjoint, g: Array, y: Array, like: Any, fill_value: Any, *_: Any, **__: Any) -> None:
+    b.add_spread(fill_value, g)
+
+
+@derivative(np.arange)
+def _of_arange(
+    b: Adjoint, g: Array, y: Array, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None
+) -> None:
+    if stop is not None:
+        b.add(start, g.sum())
+        b.add(step, (g * b.iota(g.size)).sum())

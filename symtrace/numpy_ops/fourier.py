@@ -8,9 +8,11 @@ import numpy as np
 from symtrace.core.arrays import Array
 from symtrace.core.builder import Builder
 from symtrace.core.decompositions import decomposes
-from symtrace.core.operands import NoRule
+from symtrace.core.derivatives import Adjoint, derivative
+from symtrace.core.operands import NoRule, spec_of
+from symtrace.core.proofs import known_equal
 from symtrace.core.shaped import Operand, Sizes, shaped
-from symtrace.core.shapes import Shape, impossible, integer, integers, one_axis, replaced
+from symtrace.core.shapes import Shape, impossible, integer, integers, one_axis, replaced, smaller
 from symtrace.core.table import takes_out
 from symtrace.numpy_ops.repeating import rolled
 from symtrace.symbolic.checking import require
@@ -99,3 +101,66 @@ def _fftfreq(b: Builder, n: Any, d: Any = 1.0, *, wraps: bool) -> Array:
     if is_number(d):
         span = b.check(span, d != 0, ZeroDivisionError, "the samples span no time")
     return b.map(np.multiply, b.where(places * 2 < n, places, places - n) if wraps else places, 1 / span)
+
+
+_OTHER_NORM = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
+_STEMS = ("fft", "ifft", "rfft", "irfft")
+
+
+def _with_length(b: Builder, x: Array, axis: int, length: Any) -> Array:
+    """Cut short, or padded with zeros."""
+    if known_equal(x.shape[axis], length):
+        return x
+    kept = smaller(x.shape[axis], length)
+    return b.concatenate(
+        [x.slice(axis, 0, kept), b.full(replaced(x.shape, axis, length - kept), 0, x.dtype)], axis
+    )
+
+
+def _transposed(b: Builder, stem: str, g: Array, axis: int, size: Any, n: Any, norm: Any) -> Array:
+    """The adjoint of one transform along an axis that had this `size`."""
+
+    def transform(name: str, x: Array, points: Any, length: Any) -> Array:
+        dtype, shape = np.result_type(x.dtype, 1j), replaced(x.shape, axis, length)
+        return b.library_call(f"fft.{name}", (x, points, axis, _OTHER_NORM[norm]), shape, dtype)
+
+    if stem != "irfft":
+        points = size if n is None else integer(n)
+        return _with_length(b, transform("fft" if stem == "ifft" else "ifft", g, points, points), axis, size)
+    points = g.shape[axis]
+    bins = b.iota(points // 2 + 1)
+    counts = ((bins > 0) & (bins * 2 < points)).astype(
+        g.dtype
+    ) + 1  # These stand for their mirror images too.
+    return _with_length(b, transform("rfft", g, points, bins.size) * counts.placed(axis, g.ndim), axis, size)
+
+
+@derivative(*(f"{module}fft.{stem}" for module in ("", "scipy.") for stem in (*_STEMS, "hfft", "ihfft")))
+def _of_transform(
+    b: Adjoint, g: Array, y: Array, a: Any, n: Any = None, axis: Any = -1, norm: Any = None, **_: Any
+) -> None:
+    stem, axis = b.op.name.rpartition(".")[2], one_axis(axis, g.ndim)
+    size = spec_of(a).shape[axis]
+    if stem == "hfft":
+        b.add(a, _transposed(b, "irfft", g, axis, size, n, _OTHER_NORM[norm]).conjugate())
+    elif stem == "ihfft":
+        b.add(a, _transposed(b, "rfft", g.conjugate(), axis, size, n, _OTHER_NORM[norm]))
+    else:
+        b.add(a, _transposed(b, stem, g, axis, size, n, norm))
+
+
+@derivative(*(f"{module}fft.{stem}{end}" for module in ("", "scipy.") for stem in _STEMS for end in "2n"))
+def _of_transforms(
+    b: Adjoint, g: Array, y: Array, a: Any, s: Any = None, axes: Any = None, norm: Any = None, **_: Any
+) -> None:
+    """A real transform is along the last of the axes, and comes first; its inverse comes last."""
+    name, shape = b.op.name.rpartition(".")[2], spec_of(a).shape
+    count = len(integers(s)) if s is not None else 2 if name.endswith("2") else g.ndim
+    places = [one_axis(axis, g.ndim) for axis in (range(-count, 0) if axes is None else integers(axes))]
+    if len(set(places)) < len(places) or (b.call.guard is not None and s is not None):
+        raise NoRule
+    stems = [name[:-1].replace("r", "")] * (len(places) - 1) + [name[:-1]]
+    steps = list(zip(stems, places, [None] * len(places) if s is None else integers(s), strict=True))
+    for stem, axis, n in steps[::-1] if name.startswith("ir") else steps:
+        g = _transposed(b, stem, g, axis, shape[axis], n, norm)
+    b.add(a, g)

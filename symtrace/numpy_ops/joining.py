@@ -8,6 +8,7 @@ import numpy as np
 from symtrace.core.arrays import Array
 from symtrace.core.builder import Builder
 from symtrace.core.decompositions import decomposes
+from symtrace.core.derivatives import Adjoint, derivative
 from symtrace.core.operands import NoRule, is_array, probe, spec_of
 from symtrace.core.shapes import impossible, one_axis, product, replaced, same_shape
 from symtrace.core.table import core
@@ -80,3 +81,19 @@ def _stack(b: Builder, arrays: Any, axis: Any = 0, *, dtype: Any = None, casting
     parts = [b.array(part, b.dtype) for part in arrays]
     axis = one_axis(axis, parts[0].ndim + 1)
     return b.concatenate([part.expand(axis) for part in parts], axis)
+
+
+@derivative(np.concatenate)
+def _of_concatenate(b: Adjoint, g: Array, y: Array, arrays: Any, axis: Any = 0, **_: Any) -> None:
+    place, start = 0 if axis is None else one_axis(axis, g.ndim), 0
+    if isinstance(arrays, Array):
+        count, *row = arrays.shape
+        split = g.reshape(*arrays.shape) if axis is None else g.reshape(*row[:place], count, *row[place:])
+        return b.add(arrays, split.moveaxis(place, 0))
+    for part in arrays:
+        shape = spec_of(part).shape
+        length = product(shape) if axis is None else shape[place]
+        if b.wants(part):
+            piece = g.slice(place, start, length)
+            b.add(part, piece.reshape(*shape) if axis is None else piece)
+        start = start + length

@@ -9,7 +9,9 @@ import numpy as np
 from symtrace.core.arrays import Array
 from symtrace.core.builder import Builder
 from symtrace.core.decompositions import decomposes
+from symtrace.core.derivatives import Adjoint, derivative
 from symtrace.core.operands import NoRule, probe, spec_of, with_shapes
+from symtrace.core.proofs import common_shape
 from symtrace.core.shaped import Operand, shaped
 from symtrace.core.shapes import (
     Shape,
@@ -258,3 +260,40 @@ def last_trace(x: Operand, /, *, offset: Any = 0, dtype: Any = None) -> Shape:
 @decomposes(np.linalg.trace, axis1=-2, axis2=-1)
 def _trace(b: Builder, a: Array, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Array:
     return diagonal_of(b, a, offset, axis1, axis2).astype(b.dtype).sum([-1])
+
+
+def _without_masked(b: Adjoint, x: Array, g: Array, axis: int) -> Array:
+    """`x`, less the rows or columns that meet only zeros in `g`. They may hold NaNs that a mask left out."""
+    return b.where(b.map(np.logical_or, g, False).any([axis], True), x, 0) if b.incoming.is_masked else x
+
+
+@derivative("matmul")
+def _of_matmul(b: Adjoint, g: Array, y: Array, x1: Any, x2: Any, **options: Any) -> None:
+    if options.keys() & {"axes", "axis"}:
+        raise NoRule
+    left, right = b.array(x1, y.dtype), b.array(x2, y.dtype)
+    if left.ndim == 1 or right.ndim == 1:
+        return _of_vector_product(b, g, (x1, left), (x2, right))
+    if right.ndim == 2 and left.ndim > 2:  # One product serves the whole batch.
+        rows = product(left.shape[:-1])
+        left, g = left.reshape(rows, left.shape[-1]), g.reshape(rows, g.shape[-1])
+        shape = b.array(x1).shape
+    else:
+        shape = (*common_shape(left.shape[:-2], right.shape[:-2]), *left.shape[-2:])
+    if b.wants(x1):
+        b.add_spread(x1, (g @ _without_masked(b, right, g, -2).adjoint()).reshape(*shape))
+    if b.wants(x2):
+        b.add_spread(x2, _without_masked(b, left, g, -1).adjoint() @ g)
+
+
+def _of_vector_product(b: Adjoint, g: Array, first: tuple[Any, Array], second: tuple[Any, Array]) -> None:
+    is_first = first[1].ndim == 1 and second[1].ndim > 1
+    (to_matrix, matrix), (to_vector, vector) = (second, first) if is_first else (first, second)
+    rows = matrix.moveaxis(-1, -2) if is_first else matrix
+    if b.wants(to_matrix):
+        outer = b.times(g.expand(-1) if g.ndim else g, vector)
+        b.add(to_matrix, outer.moveaxis(-1, -2) if is_first else outer)
+    if b.wants(to_vector) and rows.ndim == 2 and not b.incoming.is_masked:
+        b.add(to_vector, g @ rows.conjugate())
+    elif b.wants(to_vector):
+        b.add(to_vector, b.times(g.expand(-1) if g.ndim else g, rows).sum(range(g.ndim)))

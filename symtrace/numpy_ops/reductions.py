@@ -11,6 +11,7 @@ import numpy as np
 from symtrace.core.arrays import Array
 from symtrace.core.builder import BOOL, INDEX, Builder
 from symtrace.core.decompositions import decomposes
+from symtrace.core.derivatives import Adjoint, derivative
 from symtrace.core.operands import Miniature, NoRule, probe, shrunk, spec_of, with_shapes
 from symtrace.core.shapes import (
     Shape,
@@ -232,3 +233,46 @@ def _variance(
         freedom = b.where(freedom > 0, freedom, math.nan if skips_nan and a.dtype.kind in "fc" else 0)
     variance = _quotient(b, squares.astype(np.finfo(dtype).dtype).sum(axes, keepdims), freedom)
     return b.map(np.sqrt, variance) if takes_root else variance
+
+
+def _spread_back(b: Adjoint, g: Array, a: Any) -> tuple[Array, tuple[int, ...]]:
+    """The cotangent of a core reduction, with axes of one for those reduced; and those."""
+    if (axes := b.call.details.reduced_axes) is None or not isinstance(a, Array):
+        raise NoRule
+    return g if b.call.details.keepdims else g.expand(*axes), axes
+
+
+@derivative(np.sum)
+def _of_sum(b: Adjoint, g: Array, y: Array, a: Any, *_: Any, **__: Any) -> None:
+    b.add(a, _spread_back(b, g, a)[0].broadcast_to(a.shape))
+
+
+@derivative("max", "min")
+def _of_extreme(b: Adjoint, g: Array, y: Array, a: Any, *_: Any, **__: Any) -> None:
+    """Ties share equally. The extreme is found again, since a replay may have rounded `y` otherwise."""
+    g, axes = _spread_back(b, g, a)
+    ufunc, beaten = (np.maximum, np.less) if b.op.name == "max" else (np.minimum, np.greater)
+    is_extreme = ~b.map(beaten, a, b.reduce(ufunc, a, axes, True))
+    share = g / is_extreme.astype(np.finfo(g.dtype).dtype).sum(axes, True)
+    b.add(a, b.where(is_extreme, share, 0), is_masked=True)
+
+
+def products_before(b: Builder, x: Array, axis: int) -> Array:
+    """For each element, the product of those ahead of it. It takes no division, so zeros do no harm."""
+    length = x.shape[axis]
+    padded = b.concatenate([b.full(replaced(x.shape, axis, 1), 1, x.dtype), x], axis)
+    return b.scan(np.multiply, padded.slice(axis, 0, length), axis)
+
+
+def products_of_others(b: Builder, rows: Array) -> Array:
+    last = rows.ndim - 1
+    return products_before(b, rows, last) * products_before(b, rows.flip(last), last).flip(last)
+
+
+@derivative(np.prod)
+def _of_prod(b: Adjoint, g: Array, y: Array, a: Any, *_: Any, **__: Any) -> None:
+    g, axes = _spread_back(b, g, a)
+    moved, order = a.astype(y.dtype).to_end(axes), [*sorted({*range(a.ndim)} - {*axes}), *axes]
+    rows = moved.reshape(*reduced(a.shape, axes), product(moved.shape[-len(axes) :] if axes else ()))
+    others = products_of_others(b, rows).reshape(*moved.shape).transpose(np.argsort(order).tolist())
+    b.add(a, b.times(g, others))

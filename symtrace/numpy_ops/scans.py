@@ -9,7 +9,8 @@ import numpy as np
 from symtrace.core.arrays import Array
 from symtrace.core.builder import BOOL, Builder
 from symtrace.core.decompositions import decomposes
-from symtrace.core.operands import NoRule
+from symtrace.core.derivatives import Adjoint, derivative
+from symtrace.core.operands import NoRule, spec_of
 from symtrace.core.shaped import Operand, Positions, Sizes, shaped
 from symtrace.core.shapes import (
     Shape,
@@ -25,7 +26,7 @@ from symtrace.core.shapes import (
     smaller,
 )
 from symtrace.core.table import OPS
-from symtrace.numpy_ops.reductions import counted, only
+from symtrace.numpy_ops.reductions import counted, only, products_before
 from symtrace.symbolic.checking import require
 from symtrace.symbolic.scalars import as_index
 
@@ -178,3 +179,33 @@ def partition(a: Operand, kth: Positions, axis: Any = -1, *_args: Any, **_option
 @decomposes("ndarray.sort")
 def _sort_in_place(b: Builder, a: Array, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
     return b.write(OPS["copyto"], a, b.sort(a, one_axis(axis, a.ndim)))
+
+
+@derivative(np.cumsum)
+def _of_cumsum(b: Adjoint, g: Array, y: Array, a: Any, axis: Any = None, dtype: Any = None) -> None:
+    axis = g.with_axis(axis)[1]
+    b.add(a, b.scan(np.add, g.flip(axis), axis).flip(axis).reshape(*spec_of(a).shape))
+
+
+@derivative(np.cumprod)
+def _of_cumprod(b: Adjoint, g: Array, y: Array, a: Any, axis: Any = None, dtype: Any = None) -> None:
+    """By `later[k] = g[k] + x[k + 1] * later[k + 1]`, which holds with zeros too."""
+    x, axis = b.array(a, y.dtype).with_axis(axis)
+    factors, later = x.moveaxis(axis, 0), b.copy(g.moveaxis(axis, 0), g.dtype)
+    last = factors.shape[0] - 1
+    with b.repeating(larger(last, 0)) as done:
+        b.add_in_place(
+            later.at(0, last - done - 1), b.times(later.at(0, last - done), factors.at(0, last - done))
+        )
+    b.add(a, b.times(later.moveaxis(0, axis), products_before(b, x, axis)).reshape(*spec_of(a).shape))
+
+
+@derivative(np.sort, np.partition, "ndarray.partition")
+def _of_permutation(b: Adjoint, g: Array, y: Array, a: Any, *args: Any, axis: Any = -1, **_: Any) -> None:
+    """The two sorts tell where each element went."""
+    given = args if b.op.name == "sort" else args[1:]
+    x, axis = b.array(a).with_axis(given[0] if given else axis)
+    in_order = g if b.op.name == "sort" else g.take_along(b.argsort(y, axis), axis)
+    back = b.empty(x.shape, g.dtype)
+    b.write(OPS["setitem"], back, x.key_along(b.argsort(x, axis), axis), in_order)
+    b.add(a, back.reshape(*spec_of(a).shape))

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from symtrace.core.arrays import Array
 from symtrace.core.builder import Builder
 from symtrace.core.decompositions import decomposes
+from symtrace.core.derivatives import Adjoint, derivative
 from symtrace.core.operands import NoRule, is_array, probe, spec_of
 from symtrace.core.proofs import common_shape
 from symtrace.core.shaped import Operand, Sizes, shaped
@@ -282,3 +283,37 @@ def _stays_inside(x: Any, shape: Any, strides: Any) -> bool:
 
 
 STAYS_INSIDE = define("stays_inside", _stays_inside, lambda *_: bool, sees_layout=True)
+
+
+@derivative(np.transpose, np.swapaxes, np.matrix_transpose, np.linalg.matrix_transpose, np.moveaxis)
+@derivative(np.rollaxis, np.expand_dims, np.squeeze, np.broadcast_to)
+def _of_axes(b: Adjoint, g: Array, y: Array, a: Any, *_: Any, **__: Any) -> None:
+    if (axes := b.call.details.source_axes) is None:
+        return b.add_spread(a, g) if b.op.name == "broadcast_to" else _of_reshape(b, g, y, a)
+    made = [place for place, axis in enumerate(axes) if axis is None]
+    kept = [axis for axis in axes if axis is not None]
+    if all(identical(y.shape[place], 1) for place in made):
+        for place in reversed(made):
+            g = g.at(place, 0)
+    else:
+        g = g.sum(made)
+    b.add(a, g.transpose(np.argsort(kept).tolist()).expand(*sorted({*range(a.ndim)} - {*kept})))
+
+
+@derivative(np.reshape, np.ravel, "flatten")
+def _of_reshape(b: Adjoint, g: Array, y: Array, a: Any, *args: Any, **options: Any) -> None:
+    shape, words = spec_of(a).shape, [word for word in (*args, *options.values()) if isinstance(word, str)]
+    if words not in ([], ["C"], ["F"]):
+        raise NoRule
+    if words == ["F"]:
+        return b.add(
+            a, g.transpose(range(g.ndim)[::-1]).reshape(*shape[::-1]).transpose(range(len(shape))[::-1])
+        )
+    b.add(a, g.reshape(*shape))
+
+
+@derivative(np.flip)
+def _of_flip(b: Adjoint, g: Array, y: Array, m: Any, axis: Any = None) -> None:
+    for place in range(g.ndim) if axis is None else _lenient_axes(axis, g.ndim):
+        g = g.flip(place)
+    b.add(m, g)

@@ -9,6 +9,7 @@ from symtrace.symbolic.expressions import MAX_DEPTH, NO_VALUE, Expr, Operation, 
 from symtrace.symbolic.intervals import Interval
 from symtrace.symbolic.polynomials import Monomial, Polynomial, polynomial
 
+RUN_TIME_RANK = 2 << 40  # the least seniority number of a symbol that a node binds
 _MAX_BOUND_BITS = 4096
 _NEVER_NEGATIVE = (
     op.BitLength,

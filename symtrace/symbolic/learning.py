@@ -14,7 +14,7 @@ from symtrace.symbolic.expressions import (
     symbols_of,
     type_of,
 )
-from symtrace.symbolic.facts import Facts
+from symtrace.symbolic.facts import RUN_TIME_RANK, Facts
 from symtrace.symbolic.intervals import Interval
 from symtrace.symbolic.polynomials import Monomial, Polynomial, combine, difference, expression
 from symtrace.symbolic.prover import cases_of, holds
@@ -37,7 +37,9 @@ def learn(condition: Expr, facts: Facts, seniority: Mapping[Expr, int]) -> None:
         for part in condition.args[0].args:
             learn(simplify(op.negate(part), facts), facts, seniority)
     elif _fixes_bits(condition):
-        facts.replacements[condition.args[0]] = condition.args[1]
+        # A float that a node binds keeps its name, since a derivative may flow through it.
+        if all(seniority.get(symbol, 0) < RUN_TIME_RANK for symbol in symbols_of(condition)):
+            facts.replacements[condition.args[0]] = condition.args[1]
     elif condition.is_Relational:
         _learn_relation(condition, facts, seniority)
     facts.forget_conclusions()

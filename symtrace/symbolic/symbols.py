@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 from symtrace import limits, recorder
 from symtrace.errors import UndecidableError
 from symtrace.symbolic.expressions import NO_VALUE, Expr, TooLong, evaluate, symbol, symbols_of, type_of
-from symtrace.symbolic.facts import Facts
+from symtrace.symbolic.facts import RUN_TIME_RANK, Facts
 from symtrace.symbolic.intervals import Interval
 from symtrace.symbolic.printing import python_text
 from symtrace.symbolic.scalars import SymComplex, SymFloat, SymInt, wrap
@@ -17,6 +17,7 @@ from symtrace.symbolic.simplifier import simplify
 if TYPE_CHECKING:
     from symtrace.symbolic.env import ShapeEnv
 
+YOUNGEST = 2 * RUN_TIME_RANK
 MAX_SIZE = 2**63 - 1
 SIZE_RANGE = Interval(0, MAX_SIZE)
 
@@ -99,8 +100,8 @@ class Symbols:
         expr = symbol(name, kind, nonnegative=bounds is not None and bounds.at_least(0))
         self.roles[expr] = role
         # Equal symbols take the name of one that is known early, and has a hint if any does.
-        rank = 2 if role is Role.RUN_TIME else int(hint is None)
-        self.seniority[expr] = (rank << 40) + len(self.seniority)
+        rank = RUN_TIME_RANK if role is Role.RUN_TIME else (RUN_TIME_RANK // 2) * (hint is None)
+        self.seniority[expr] = rank + len(self.seniority)
         if hint is not None:
             self._hints[expr] = kind(hint)
         if bounds is not None:
@@ -124,7 +125,7 @@ class Symbols:
 
     def is_bound_since(self, expr: Expr, count: int) -> bool:
         """Whether it has a run-time symbol other than the first `count` symbols made."""
-        return any(self.seniority[s] >= (2 << 40) + count for s in symbols_of(expr))
+        return any(self.seniority[s] >= RUN_TIME_RANK + count for s in symbols_of(expr))
 
     def simplify(self, expr: Expr) -> Expr:
         if self.closed or (self.recorder is not None and recorder.current.get() is not self.recorder):

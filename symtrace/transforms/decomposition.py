@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -24,7 +23,6 @@ from symtrace.ir.rewriting import rewrite
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.numpy_ops.creation import CONSTANT
 from symtrace.numpy_ops.indexing import GETITEM, SETITEM, is_basic
-from symtrace.symbolic.env import Role
 from symtrace.symbolic.expressions import Expr, is_expr
 
 _MAX_KNOWN = 16  # elements of a constant that a decomposition may look at, such as axes or widths
@@ -49,14 +47,14 @@ def accepts(lowering: Callable[..., Any], node: Node, leading: int = 1) -> bool:
     return True
 
 
-def expansions(program: Program, claims: Callable[[Node], bool], **settings: bool) -> dict[Node, list[Node]]:
+def expansions(program: Program, claims: Callable[[Node], bool], **settings: Any) -> dict[Node, list[Node]]:
     """The pieces of each composite call, apart from those that a backend `claims` or that decline."""
     composites = (node for node in walk(program.nodes) if decomposition_of(writer_of(node.op) or node.op))
     chosen = {node for node in composites if not claims(node)}
     return dict(Decomposer(program, **settings).walk(program.nodes, chosen)) if chosen else {}
 
 
-def decompose(program: Program, claims: Callable[[Node], bool], **settings: bool) -> Program:
+def decompose(program: Program, claims: Callable[[Node], bool], **settings: Any) -> Program:
     """The same program, with those pieces in the place of their calls."""
     pieces = expansions(program, claims, **settings)
     if not pieces:
@@ -67,23 +65,26 @@ def decompose(program: Program, claims: Callable[[Node], bool], **settings: bool
 
 
 class Decomposer:
-    """For the nodes of one program. The settings are a Builder's."""
+    """For the nodes of one program. The settings are a Builder's, and it names and proves as one it is `within`."""
 
     def __init__(
-        self, program: Program, *, exact: bool = False, has_doubles: bool = True, is_pure: bool = False
+        self,
+        program: Program,
+        *,
+        exact: bool = False,
+        has_doubles: bool = True,
+        is_pure: bool = False,
+        within: Builder | None = None,
     ) -> None:
         self._program, self._exact, self._settings = program, exact, (exact, has_doubles, is_pure)
-        self._names = (f"d{number}" for number in itertools.count())
+        self._names = within.names if within else (f"d{number}" for number in itertools.count())
+        self._within = within
         self._numbers: dict[Value, Expr] = {}  # NumPy scalars that an earlier node has made Python's
         self._constants: dict[Value, Any] = {}
 
     @cached_property
     def _env(self) -> Proofs:
-        env = Proofs()
-        env.facts = env.input_facts = self._program.facts.copy()
-        env.facts.patience = None
-        env.roles, env.seniority = defaultdict(lambda: Role.RUN_TIME), defaultdict(int)
-        return env
+        return self._within.env if self._within else Proofs.given(self._program.facts)
 
     @cached_property
     def _written(self) -> set[Any]:

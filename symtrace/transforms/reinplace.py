@@ -13,6 +13,7 @@ from typing import Any
 
 from symtrace.core import effects
 from symtrace.core.table import OPS
+from symtrace.ir.buffers import assign_buffers
 from symtrace.ir.op import Aliasing, writer_of
 from symtrace.ir.program import Buffer, Node, Program, Region, Value, carries_of, walk
 from symtrace.ir.trees import leaves, map_leaves
@@ -40,11 +41,17 @@ def reinplace(pure: Functional) -> Program:
     result, contents = map_leaves(kept, (block.read(program.result), [*stores.values()]))
     for value, final in zip(stores, contents, strict=True):
         block.made.append(Node(OPS["setitem"], (value, ..., final), {}, None, program.line, writes=(value,)))
+    assign_buffers(block.made, program.inputs)
     return dataclasses.replace(program, nodes=block.made, result=result)
 
 
 def _buffers(items: Iterable[Any]) -> set[Buffer]:
     return {buffer for item in items if is_array(item) for buffer in item.buffers}
+
+
+def _is_only_own(place: int, ends: Sequence[Any], given: dict[int, Value]) -> bool:
+    """Whether what a body returns for a carry is in no other carry's memory."""
+    return _buffers(value for k, value in given.items() if k != place).isdisjoint(ends[place].buffers)
 
 
 class _Shared:
@@ -124,7 +131,14 @@ class _Block:
         self._define(node.defines(), sources, own=node.aliasing is not Aliasing.VIEW)
         if node.op.effect or node.op.custom or node.aliasing is Aliasing.UNKNOWN:
             self._shared.frozen.update(_buffers([*arrays, *self.read(node.defines())]))
-        self._append(node, args=args, kwargs=kwargs, results=self.read(node.results), regions=regions)
+        self._append(
+            node,
+            args=args,
+            kwargs=kwargs,
+            results=self.read(node.results),
+            writes=self.read(node.writes),
+            regions=regions,
+        )
 
     def _update(self, node: Node) -> None:
         op, (args, kwargs) = writer_of(node.op), self.read((node.args, node.kwargs))
@@ -180,51 +194,65 @@ class _Block:
         self._append(node, args=self.read(node.args), results=results, regions=tuple(regions))
 
     def _loop(self, node: Node) -> None:
-        """A carry stays in place if the body returns the array that it was given, and no view of it."""
+        """The loop owns a carry if nothing else can reach what the body returns for it.
+
+        It stays in place if that is the very array that the body was given.
+        """
         starts = carries_of(node)[0]
         updates = (inner for inner in walk(node.regions[-1].nodes) if writer_of(inner.op))
         forms = {(value.dtype, value.ndim > 0) for update in updates for value in update.defines()}
+        owned = {k for k, v in enumerate(node.results) if is_array(v) and (v.dtype, v.ndim > 0) in forms}
         sized = {value for value, _ in node.sizes.values()}
-        in_place = {
-            k
-            for k, v in enumerate(node.results)
-            if is_array(v) and v not in sized and (v.dtype, v.ndim > 0) in forms
-        }
-        count = len(self.made)
-        while (staying := self._try_loop(node, self.read(starts), in_place)) != in_place:
-            in_place = staying
+        wanted, count = (owned, {k for k in owned if node.results[k] not in sized}), len(self.made)
+        while (possible := self._try_loop(node, self.read(starts), *wanted)) != wanted:
+            wanted = possible
             del self.made[count:]
 
-    def _try_loop(self, node: Node, starts: list[Any], in_place: set[int]) -> set[int]:
-        """Adds the loop if all of these carries can stay in place. Returns those that can."""
+    def _try_loop(
+        self, node: Node, starts: list[Any], owned: set[int], in_place: set[int]
+    ) -> tuple[set[int], set[int]]:
+        """Adds the loop if all of these carries can be owned, and stay in place. Returns those that can."""
         captured = self.read([value for region in node.regions for value in region.captured])
-        for k in in_place:
+        for k in owned:
             starts[k] = self._claim(starts[k], node.line, [*captured, *starts[:k], *starts[k + 1 :]])
         others = [k for k in range(len(starts)) if k not in in_place]
-        sources, regions = [starts[k] for k in others], []
+        sources, regions = [start for k, start in enumerate(starts) if k not in owned], []
         for region in node.regions:
             first, is_body = len(region.parameters) - len(starts), region is node.regions[-1]
-            given = [
-                (old, starts[k] if k in in_place else self._like(old, sources))
-                for k, old in enumerate(region.parameters[first:])
+            carries = region.parameters[first:]
+            given = {
+                k: starts[k] if k in in_place else self._like(old, () if k in owned else sources)
+                for k, old in enumerate(carries)
                 if type(old) is Value
-            ]
-            parameters = region.parameters[:first] + [region.parameters[first + k] for k in others]
-            writable = _buffers(starts[k] for k in in_place if is_body)
-            regions.append(self._region(region, parameters, region.results, given, writable))
-        ends = regions[-1].results
-        staying = {
+            }
+            parameters = region.parameters[:first] + [carries[k] for k in others]
+            writable = _buffers(given[k] for k in owned if is_body)
+            bound = [(carries[k], new) for k, new in given.items()]
+            regions.append(self._region(region, parameters, region.results, bound, writable))
+        ends, lent = regions[-1].results, [new for k, new in given.items() if k not in owned]
+        private = {
             k
-            for k in in_place
-            if ends[k] is starts[k]
-            and (_buffers(ends[:k] + ends[k + 1 :]) | self._shared.frozen).isdisjoint(starts[k].buffers)
+            for k in owned
+            if not ends[k].read_only
+            and (_buffers([*ends[:k], *ends[k + 1 :], *captured, *lent]) | self._shared.frozen).isdisjoint(
+                ends[k].buffers
+            )
         }
-        if staying == in_place:
+        possible = private, {k for k in in_place & private if ends[k] is starts[k]}
+        if possible == (owned, in_place):
             regions[-1] = dataclasses.replace(regions[-1], results=[ends[k] for k in others])
             for k in in_place:
                 self.bind(node.results[k], starts[k])
-            self._define([node.results[k] for k in others], [*sources, *regions[-1].results])
-            args = (*self.read(node.args[: len(node.args) - len(starts)]), *sources)
+            self._define(
+                [node.results[k] for k in others if k not in owned],
+                [*sources, *(ends[k] for k in others if k not in owned)],
+            )
+            moving = owned - in_place
+            for k in moving:  # It is in the memory of one of them, and no other result is.
+                self._define(
+                    [node.results[k]], [starts[j] for j in ([k] if _is_only_own(k, ends, given) else moving)]
+                )
+            args = (*self.read(node.args[: len(node.args) - len(starts)]), *(starts[k] for k in others))
             results = self.read([node.results[k] for k in others])
             self._append(node, args=args, results=results, regions=tuple(regions))
-        return staying
+        return possible

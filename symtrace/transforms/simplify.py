@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.ir.details import Details
+from symtrace.ir.details import NO_DETAILS, Details
 from symtrace.ir.op import Aliasing, Op, Raises
 from symtrace.ir.program import OBJECT, QUIET, Buffer, Node, Program, Value, walk
+from symtrace.ir.rewriting import rewrite, with_bodies
 from symtrace.ir.trees import OneOf, map_leaves
 from symtrace.numpy_ops.conversions import CONSTRUCT
+from symtrace.numpy_ops.indexing import GETITEM, SETITEM, is_basic
 from symtrace.symbolic.expressions import is_expr
 
 SAME = Op("same", lambda array: array, aliasing=Aliasing.VIEW, raises=Raises.NEVER, template="{}")
@@ -20,7 +22,12 @@ SAME = Op("same", lambda array: array, aliasing=Aliasing.VIEW, raises=Raises.NEV
 
 def _only_computes_an_array(node: Node) -> bool:
     plain = not (node.op.effect or node.writes or node.regions or node.sizes or node.guard)
-    return plain and node.errstate in (None, QUIET) and type(node.results) is Value and node.results.dtype != OBJECT
+    return (
+        plain
+        and node.errstate in (None, QUIET)
+        and type(node.results) is Value
+        and node.results.dtype != OBJECT
+    )
 
 
 def without_dead_nodes(nodes: Sequence[Node], needed: Collection[Value]) -> list[Node]:
@@ -77,6 +84,36 @@ def without_repeats(
                     node = Node(SAME, (original,), {}, value, node.line, Aliasing.VIEW, details=axes)
         result.append(node)
     return result
+
+
+def with_direct_indexing(nodes: Sequence[Node]) -> list[Node]:
+    """In loops, `a[i][j]` becomes `a[i, j]`, so that a pure form never takes the whole row for one element."""
+    picks = {n.results: n for n in walk(nodes) if n.op is GETITEM and n.aliasing is Aliasing.VIEW}
+
+    def parts(key: Any) -> tuple[Any, ...]:
+        return key if type(key) is tuple else (key,)
+
+    def direct(node: Node) -> list[Node] | None:
+        if node.op not in (GETITEM, SETITEM) or not is_basic(node.args[1], scalars=True):
+            return None
+        (array, key, *value), raises = node.args, node.raises
+        index = node.details.index
+        while (row := picks.get(array)) and is_basic(first := parts(row.args[1]), scalars=True):
+            if any(part is None or part is ... or type(part) is slice for part in first):
+                break
+            array, key = row.args[0], (*first, *parts(key))
+            index = index and row.details.index and (*row.details.index[: len(first)], *index)
+        if array is node.args[0]:
+            return None
+        details = dataclasses.replace(node.details, index=index) if index else NO_DETAILS
+        changes: Any = {
+            "details": details,
+            "raises": raises if index else Raises.BY_DATA,
+            "writes": (array,) * len(value),
+        }
+        return [dataclasses.replace(node, args=(array, key, *value), **changes)]
+
+    return rewrite(nodes, lambda n: [with_bodies(n, (rewrite(r.nodes, direct) for r in n.regions))])
 
 
 def without_choices(program: Program, keeps: Callable[[Any], bool] = lambda _: False) -> Program:

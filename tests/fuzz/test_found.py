@@ -89,7 +89,10 @@ FOUND = {
         "for i in idx:\n h = max(h, a.ravel()[0])",
         "a = array((2, 2), 'f4', 2); h = 1e300; idx = array((2,), 'i8')",
     ),
-    "a sum of complex numbers and an infinity": ("return b + math.inf, b - math.inf", "b = array((2,), 'c16', 1)"),
+    "a sum of complex numbers and an infinity": (
+        "return b + math.inf, b - math.inf",
+        "b = array((2,), 'c16', 1)",
+    ),
     "an index beyond 64 bits": (
         "for i in range(len(a)):\n a[j] += 1",
         *(f"a = array((2,)); j = {j}" for j in (1, 2**63, 2**64 - 1, -(2**70))),

@@ -222,6 +222,10 @@ class Flat:
 
         return build(self.frame)
 
+    def copied(self, state: State, items: Sequence[Any]) -> Any:
+        """A new structure like it, around other items."""
+        return self.rebuilt(state, items, [Fate.NEW] * len(self.holders))
+
     def repeated(self) -> set[int]:
         """The ids of the holders that it has in several places."""
         return {key for key, count in collections.Counter(map(id, self.holders)).items() if count > 1}

@@ -8,7 +8,7 @@ from symtrace.capture.control.regions import record_region
 from symtrace.capture.proxies.iterators import Counted
 from symtrace.capture.state.loading import State
 from symtrace.core import effects
-from symtrace.ir.program import Buffer, Node, Region, replace_buffers
+from symtrace.ir.program import Buffer, Node, Region, buffers_at, replace_buffers
 from symtrace.symbolic.checking import known
 from symtrace.symbolic.expressions import Expr
 from symtrace.symbolic.scalars import Sym, expr_of
@@ -108,10 +108,3 @@ class LoopTracer:
         }
         replacements = {place: buffers_at(place, sources) for place in sources}
         replace_buffers(self._state.tracer.values[self._first_value :], replacements)
-
-
-def buffers_at(place: Buffer, sources: dict[Buffer, tuple[Buffer, ...]]) -> list[Buffer]:
-    found = [place]
-    for buffer in found:
-        found += [source for source in sources.get(buffer, ()) if source not in found]
-    return [buffer for buffer in found if buffer not in sources]

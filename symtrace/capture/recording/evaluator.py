@@ -137,6 +137,12 @@ class Evaluator:
         self._missing: set[Any] = set()
         self._alive: list[Value] = []
 
+    def forget_from(self, place: int) -> None:
+        """The nodes from there on have changed."""
+        self._scanned = min(self._scanned, place)
+        if self._done > place:
+            self._restart()
+
     def add_input(self, value: Value, example: Any) -> None:
         self.examples[value] = example
         (self.unfetched if libraries.is_foreign(example) else self.on_host)[value] = example

@@ -56,6 +56,11 @@ class TraceEnv(ShapeEnv):
         super().add_guard(guard)
         self.calls[guard] = self.recorder.user_call
 
+    def add_copy_of_guard(self, guard: Guard) -> None:
+        """A transformation checks it again, on its own copy of what the first was about."""
+        self._guards.append(guard)
+        self.calls[guard] = self.recorder.user_call
+
     def count_operation(self) -> None:
         if self.reason == "branch":  # otherwise an output rule is at work
             self._budget.scalar_operations -= 1

@@ -78,6 +78,7 @@ class Tracer(Proxies):
         )
         self.outermost_frame: FrameType | None = None
         self.lines: dict[tuple[int, int], tuple[Line, CodeType]] = {}
+        self.has_optional_nodes = False
         self.has_try = False  # whether any code that has run holds a `try`
         self.with_blocks: list[Line] = []
         self.last_protected: tuple[int, Line] | None = None  # the last node that a handler covers
@@ -144,6 +145,14 @@ class Tracer(Proxies):
             self.constants.written.update(value.buffers)
         node.call = self.user_call
         self.open_nodes.append(node)
+
+    def replace_nodes(self, start: int, nodes: list[Node]) -> None:
+        """For the last of the open nodes."""
+        self.open_nodes[start:] = nodes
+        if self.open_nodes is self.nodes:
+            self.evaluator.forget_from(start)
+            if self.last_protected is not None and self.last_protected[0] >= start:
+                self.last_protected = len(self.nodes) - 1, self.last_protected[1]
 
     def _check_interrupt_handlers(self, node: Node) -> None:
         """A handler for everything counts only around what may take long, or raise an interrupt itself."""

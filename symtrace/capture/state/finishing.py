@@ -11,6 +11,7 @@ from symtrace.core import effects
 from symtrace.ir import checks
 from symtrace.ir.checks import Check
 from symtrace.ir.details import Details
+from symtrace.ir.liveness import pruned, uses
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Buffer, Node, Program, Value, replace_buffers, walk
 from symtrace.ir.spec import is_fixed
@@ -34,6 +35,8 @@ def finish(state: State, name: str, parameters: list[Path], result: Any) -> Prog
         tracer.nodes.insert(place + 1, Node(effects.NO_ERROR, (), {}, None, line, guard=guard))
     _name_equal_sizes_alike(state)
     nodes = _without_unused_constants(tracer.nodes, result)
+    if tracer.has_optional_nodes:
+        nodes = pruned(nodes, uses(leaves(result)), lambda node: not node.is_optional)
     # A loop body that was traced twice leaves behind the guards of its first try.
     dropped = tracer.placed_guards and tracer.placed_guards - {node.guard for node in walk(nodes)}
     guards = _without_superseded(

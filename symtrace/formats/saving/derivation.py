@@ -10,16 +10,26 @@ from typing import Any
 import numpy as np
 
 from symtrace import recorder
-from symtrace.capture.control.loops import buffers_at
 from symtrace.capture.state.finishing import check_forks
 from symtrace.core import effects, lists
+from symtrace.core.proofs import index_facts
 from symtrace.formats.saving import inputs
 from symtrace.formats.saving.access import Access
-from symtrace.formats.saving.invariants import counter_facts, index_facts
+from symtrace.formats.saving.invariants import counter_facts
 from symtrace.formats.saving.limits import expect
 from symtrace.formats.saving.rules import BoundedProofs, Rules, number_kind, variable_kind
 from symtrace.ir.op import Aliasing, Raises
-from symtrace.ir.program import OBJECT, Buffer, Node, Program, Region, Value, replace_buffers, walk
+from symtrace.ir.program import (
+    OBJECT,
+    Buffer,
+    Node,
+    Program,
+    Region,
+    Value,
+    buffers_at,
+    replace_buffers,
+    walk,
+)
 from symtrace.ir.trees import leaves
 from symtrace.ir.verifier import verify
 from symtrace.numpy_ops.conversions import CONSTRUCT
@@ -60,7 +70,6 @@ class _Derivation:
     def __init__(self, program: Program, rules: Rules) -> None:
         self._program, self._rules, self._env = program, rules, rules.env
         self._values = dict.fromkeys(program.inputs)
-        self._conditional: list[Expr] = []  # entry guards of the form `not entered or required`
 
     def run(self, access: Access) -> None:
         program, env = self._program, self._env
@@ -70,7 +79,7 @@ class _Derivation:
         for guard in program.entry_guards():
             if guard.expr is not None:
                 expect((news := env.simplify(guard.expr)) is not FALSE, f"the guard {guard} can never hold")
-                self._conditional += [guard.expr] * isinstance(guard.expr, Or)
+                env.conditional += [guard.expr] * isinstance(guard.expr, Or)
                 if not is_constant(news):
                     learn(news, env.input_facts, env.seniority)
                     env.check_growth()
@@ -171,11 +180,7 @@ class _Derivation:
         with env.region():
             self._define(region.parameters, region.sizes)
             _place(region.parameters[len(region.parameters) - len(places) :], [(p,) for p in places])
-            self._assume(*facts)
-            for condition in self._conditional:
-                while isinstance(condition, Or) and env.knows(negate(condition.args[0])):
-                    condition = condition.args[1]
-                self._assume(condition)
+            env.assume_entered(facts)
             self._nodes(region.nodes)
             vars(region).pop("captured", None)
             yield

@@ -9,18 +9,6 @@ from symtrace.symbolic.polynomials import subtract
 from symtrace.transforms.freezing.rewriting import substitute
 
 
-def index_facts(env: Proofs, index: Expr, start: Expr, stop: Expr, step: Expr) -> list[Expr]:
-    for towards, away in (("<", ">"), (">", "<")):
-        if env.knows(relation(step, away, ZERO)) or env.knows(relation(start, f"{towards}=", stop)):
-            return [
-                relation(step, away, ZERO),
-                relation(start, towards, stop),
-                relation(index, f"{away}=", start),
-                relation(index, towards, stop),
-            ]
-    return [relation(start, "!=", stop)]
-
-
 def counter_facts(env: Proofs, node: Node) -> list[Expr]:
     """For a while loop: the first test passed, and a counter has moved only in the direction of its step.
 

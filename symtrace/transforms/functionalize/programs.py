@@ -39,7 +39,7 @@ class _ProgramRewriter(RegionRewriter):
         program = self.program
         inputs = [value for value in program.inputs if self.can_change(value)]
         for value in inputs:
-            self.aliases.link(value, [other for other in inputs if other.buffers == value.buffers])
+            self.aliases.link(value, [other for other in inputs if set(other.buffers) & set(value.buffers)])
             copy = write_back and self.emit(OPS["copy"], (value,), {}, value.shape)
             self.now.latest[value] = copy or value
         self.reported = inputs if write_back else ()

@@ -36,6 +36,7 @@ _EVERYTHING = slice(None)
 @lowers(
     "transpose", "swapaxes", "moveaxis", "matrix_transpose", "expand_dims", "squeeze", "broadcast_to", "same"
 )
+@lowers("stop_gradient")
 def _lower_axes(block: Block, a: Any, *_: Any, **__: Any) -> None:
     node, view = block.node, block.view(a)
     only_if(node.aliasing is Aliasing.VIEW and node.raises is Raises.NEVER)

@@ -1,0 +1,221 @@
+"""The derivatives of ufuncs, and of the other ops that work element by element."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symtrace.core.arrays import Array
+from symtrace.core.builder import BOOL, Builder
+from symtrace.core.decompositions import decomposes
+from symtrace.core.derivatives import Adjoint, derivative, flat
+from symtrace.core.elementwise import elementwise
+from symtrace.core.operands import NoRule, is_array, spec_of
+from symtrace.core.table import core
+from symtrace.ir.op import Prediction
+from symtrace.numpy_ops.views import rearranged
+from symtrace.symbolic.scalars import Sym, is_number
+from symtrace.threads.uninterruptible import imported
+
+_LN2, _LN10, _ERF = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
+_LOG_DENSITY = -math.log(math.tau) / 2
+
+
+class _Functions:
+    """`f.exp(x)` is NumPy's or SciPy's ufunc of that name, as a core op."""
+
+    def __init__(self, b: Builder) -> None:
+        self._b, self.where = b, b.where
+
+    def __getattr__(self, name: str) -> Callable[..., Array]:
+        ufunc = getattr(np, name, None) or getattr(imported("scipy.special"), name)
+        return lambda *operands: self._b.map(ufunc, *operands)
+
+
+def _sign(f: _Functions, x: Array, y: Array) -> Array:
+    """With 0 at 0. Neither form tests for equality, which would take NumPy's bits of all that feeds it."""
+    if x.dtype.kind == "c":
+        return x.conjugate() * (1 / f.maximum(y, float(np.finfo(y.dtype).tiny)))
+    return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
+
+
+def _share(wins: Array, loses: Array, y: Array) -> Array:
+    """1, 0, or a half for a tie."""
+    return (wins.astype(y.dtype) - loses.astype(y.dtype) + 1) * 0.5
+
+
+def _by_base(f: _Functions, x: Any, p: Any) -> Any:
+    if is_number(p):
+        return p if p in (0, 1) else p * x if p == 2 else p * f.power(x, p - 1)
+    return p * f.power(x, f.where(p == 0, 1, p - 1))
+
+
+def _extremum(order: str, skips_nan: bool) -> tuple[Callable[..., Array], ...]:
+    def by_first(f: _Functions, y: Array, a: Any, b: Any) -> Array:
+        wins, loses = getattr(f, order)(a, b), getattr(f, order)(b, a)
+        return _share(wins | f.isnan(b), loses | f.isnan(a), y) if skips_nan else _share(wins, loses, y)
+
+    return by_first, lambda f, y, a, b: by_first(f, y, b, a)
+
+
+SLOPES: dict[str, Any] = {
+    "positive": (1,),
+    "negative": (-1,),
+    "add": (1, 1),
+    "subtract": (1, -1),
+    "multiply": (lambda f, y, a, b: b, lambda f, y, a, b: a),
+    "divide": (lambda f, y, a, b: f.divide(1, b), lambda f, y, a, b: -y / b),
+    "reciprocal": (lambda f, y, x: -y * y,),
+    "square": (lambda f, y, x: 2 * x,),
+    "sqrt": (lambda f, y, x: 0.5 / y,),
+    "cbrt": (lambda f, y, x: 1 / (3 * y * y),),
+    "power float_power": (
+        lambda f, y, x, p: _by_base(f, x, p),
+        lambda f, y, x, p: y * f.log(f.where(f.equal(x, 0), 1, x)),
+    ),
+    "exp": (lambda f, y, x: y,),
+    "exp2": (lambda f, y, x: y * _LN2,),
+    "expm1 scipy.special.expm1": (lambda f, y, x: f.exp(x),),
+    "log": (lambda f, y, x: 1 / x,),
+    "log2": (lambda f, y, x: (1 / _LN2) / x,),
+    "log10": (lambda f, y, x: (1 / _LN10) / x,),
+    "log1p scipy.special.log1p": (lambda f, y, x: 1 / (1 + x),),
+    "logaddexp": (lambda f, y, a, b: f.exp(a - y), lambda f, y, a, b: f.exp(b - y)),
+    "logaddexp2": (lambda f, y, a, b: f.exp2(a - y), lambda f, y, a, b: f.exp2(b - y)),
+    "sin": (lambda f, y, x: f.cos(x),),
+    "cos": (lambda f, y, x: -f.sin(x),),
+    "tan": (lambda f, y, x: 1 + y * y,),
+    "sinh": (lambda f, y, x: f.cosh(x),),
+    "cosh": (lambda f, y, x: f.sinh(x),),
+    "tanh": (lambda f, y, x: (1 - y) * (1 + y),),
+    "arcsin": (lambda f, y, x: 1 / f.sqrt((1 - x) * (1 + x)),),
+    "arccos": (lambda f, y, x: -1 / f.sqrt((1 - x) * (1 + x)),),
+    "arctan": (lambda f, y, x: 1 / (1 + x * x),),
+    "arcsinh": (lambda f, y, x: 1 / f.cosh(y),),
+    "arccosh": (lambda f, y, x: 1 / (f.sqrt(x - 1) * f.sqrt(x + 1)),),
+    "arctanh": (lambda f, y, x: 1 / ((1 - x) * (1 + x)),),
+    "arctan2": (lambda f, y, a, b: b / (a * a + b * b), lambda f, y, a, b: -a / (a * a + b * b)),
+    "hypot": (lambda f, y, a, b: a / y, lambda f, y, a, b: b / y),
+    "deg2rad radians": (math.pi / 180,),
+    "rad2deg degrees": (180 / math.pi,),
+    "absolute fabs": (lambda f, y, x: _sign(f, x, y),),
+    "copysign": (lambda f, y, a, b: _sign(f, a, y) * f.copysign(1, b), 0),
+    "remainder": (1, lambda f, y, a, b: -f.floor_divide(a, b)),
+    "fmod": (1, lambda f, y, a, b: -f.rint((a - y) / b)),
+    "nextafter": (1, 0),
+    "ldexp": (lambda f, y, x, n: f.ldexp(1.0, n), 0),
+    "heaviside": (0, lambda f, y, a, b: f.equal(a, 0)),
+    "maximum": _extremum("greater", False),
+    "minimum": _extremum("less", False),
+    "fmax": _extremum("greater", True),
+    "fmin": _extremum("less", True),
+}
+"""For each operand, a number or a function of the result and the operands. Names that share them are joined."""
+
+_OF_SCIPY: dict[str, Any] = {
+    "erf": (lambda f, y, x: _ERF * f.exp(-x * x),),
+    "erfc": (lambda f, y, x: -_ERF * f.exp(-x * x),),
+    "erfcx": (lambda f, y, x: 2 * x * y - _ERF,),
+    "erfinv": (lambda f, y, x: f.exp(y * y) / _ERF,),
+    "expit": (lambda f, y, x: y * (1 - y),),
+    "log_expit": (lambda f, y, x: f.expit(-x),),
+    "logit": (lambda f, y, x: 1 / (x * (1 - x)),),
+    "ndtr": (lambda f, y, x: f.exp(_LOG_DENSITY - x * x / 2),),
+    "log_ndtr": (lambda f, y, x: f.exp(_LOG_DENSITY - x * x / 2 - y),),
+    "ndtri": (lambda f, y, x: f.exp(y * y / 2 - _LOG_DENSITY),),
+    "gamma": (lambda f, y, x: y * f.psi(x),),
+    "gammaln": (lambda f, y, x: f.psi(x),),
+    "betaln": (lambda f, y, a, b: f.psi(a) - f.psi(a + b), lambda f, y, a, b: f.psi(b) - f.psi(a + b)),
+    "xlogy": (lambda f, y, a, b: f.log(b), lambda f, y, a, b: f.where(f.equal(a, 0), 0, a / b)),
+    "xlog1py": (lambda f, y, a, b: f.log1p(b), lambda f, y, a, b: f.where(f.equal(a, 0), 0, a / (1 + b))),
+    "entr": (lambda f, y, x: -1 - f.log(x),),
+    "i0": (lambda f, y, x: f.i1(x),),
+    "j0": (lambda f, y, x: -f.j1(x),),
+}
+SLOPES = {name: slopes for names, slopes in SLOPES.items() for name in names.split()}
+SLOPES |= {f"scipy.special.{name}": slopes for name, slopes in _OF_SCIPY.items()}
+flat("floor ceil trunc rint round around fix floor_divide spacing stop_gradient")
+
+
+def pass_on(b: Adjoint, name: str, g: Array, y: Array, operands: Any, stretched: Any = ()) -> None:
+    """For the ufunc of this name. `stretched` says which axes of each operand broadcast, if known."""
+    flags = stretched if len(stretched) == len(operands) else [None] * len(operands)
+    if name in ("conjugate", "sign"):
+        is_turned = name == "sign" and y.dtype.kind == "c"
+        turned = (g - y * (g * y.conjugate()).real) / abs(b.array(operands[0])) if is_turned else g * 0
+        return b.add_spread(operands[0], g.conjugate() if name == "conjugate" else turned, flags[0])
+
+    def held(x: Any, own: Any) -> Any:
+        if is_number(x) and not isinstance(x, Sym):
+            return x
+        keeps_dtype = name == "absolute" or (name == "ldexp" and spec_of(x).dtype.kind in "iu")
+        dtype = spec_of(x).dtype if keeps_dtype else y.dtype
+        x = b.scalar(x, dtype) if is_number(x) else b.array(x, dtype)
+        sizes = zip(own or (), y.shape[y.ndim - x.ndim :], strict=False)
+        return x.known_as([1 if is_stretched else n for is_stretched, n in sizes]) if own else x
+
+    values = list(map(held, operands, flags))
+    for x, slope, own in zip(operands, SLOPES[name], flags, strict=True):
+        if b.wants(x) and slope != 0:
+            b.add_spread(x, b.times(g, slope(_Functions(b), y, *values) if callable(slope) else slope), own)
+
+
+@derivative(*SLOPES, "conjugate", "sign")
+def _ufunc(b: Adjoint, g: Array, y: Array, *operands: Any, where: Any = True, **_: Any) -> None:
+    if where is not True:
+        mask = b.array(where, BOOL)
+        b.add(b.held(b.call.kwargs.get("out")), b.where(mask, 0, g), is_masked=True)
+        g = b.where(mask, g, 0).known_as(y.shape)
+    pass_on(b, b.op.name, g, y, operands, b.call.details.stretched)
+
+
+@derivative("divmod", "modf")
+def _with_whole_part(b: Adjoint, gs: list[Any], ys: list[Array], *operands: Any) -> None:
+    if (g := gs[place := int(b.op.name == "divmod")]) is not None:
+        pass_on(b, ["positive", "remainder"][place], g, ys[place], operands, b.call.details.stretched)
+
+
+@derivative(np.where)
+def _where(b: Adjoint, g: Array, y: Array, condition: Any, first: Any, second: Any) -> None:
+    mask, flags = b.array(condition), b.call.details.stretched or [None] * 3
+    for side, own, choices in ((first, flags[1], (g, 0)), (second, flags[2], (0, g))):
+        if b.wants(side):
+            b.add_spread(side, b.where(mask, *choices).known_as(y.shape), own, is_masked=True)
+
+
+@derivative("real", "imag")
+def _part(b: Adjoint, g: Array, y: Array, val: Array) -> None:
+    if b.op.name == "real" or val.dtype.kind == "c":
+        b.add(val, g if b.op.name == "real" else g * 1j)
+
+
+def _strong_zero(g: Any, product: Any) -> Any:
+    return np.where(g == 0, 0, product)[()]
+
+
+@core(_strong_zero, name="strong_zero")
+def strong_zero(g: Any, product: Any) -> Prediction:
+    """A product with `g`, made zero where `g` is. It is an op of its own so as to keep its slope there."""
+    return elementwise(_strong_zero, (g, product), {})
+
+
+@decomposes("strong_zero", exact=True)
+def _zero_where_zero(b: Builder, g: Array, product: Array) -> Array:
+    return b.where(g == 0, 0, product)
+
+
+@derivative("strong_zero")
+def _of_the_product(b: Adjoint, g: Array, y: Array, factor: Array, product: Array) -> None:
+    b.add_spread(product, g, b.call.details.stretched[1])
+
+
+def _stop_gradient(x: Any) -> Any:
+    return x
+
+
+@core(_stop_gradient, name="stop_gradient")
+def stop_gradient(x: Any) -> Prediction:
+    if not is_array(x):
+        raise NoRule
+    return rearranged(x, range(x.ndim))

@@ -1,0 +1,119 @@
+"""Copies a function's nodes without their effects, so that a derivative may run any of them again.
+
+The function's own nodes record what they draw, read from a list or get from a custom op. The copy recalls that.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from symtrace.core import effects
+from symtrace.core.builder import Builder
+from symtrace.core.table import OPS
+from symtrace.ir.buffers import assign_buffers
+from symtrace.ir.liveness import pruned, uses
+from symtrace.ir.op import Op, Raises
+from symtrace.ir.program import OBJECT, Node, Region, Value, symbols_in, walk
+from symtrace.ir.rewriting import with_bodies
+from symtrace.ir.trees import leaves
+from symtrace.numpy_ops.indexing import SETITEM
+from symtrace.transforms.fragments import assign, emitting, let, may_raise
+from symtrace.transforms.grad.histories import Histories
+from symtrace.transforms.grad.tapes import Scope, Tape, counter
+from symtrace.transforms.simplify import with_direct_indexing
+from symtrace.transforms.ssa import Renamer
+
+RECALLED = Op("recalled", lambda recorded, args, kwargs: recorded, raises=Raises.NEVER)
+"""Stands for its `origin`, whose arguments it has. Its first results are the recorded ones."""
+
+
+def _is_object(item: Any) -> bool:
+    return type(item) is Value and item.dtype == OBJECT
+
+
+def _cannot_repeat(node: Node) -> bool:
+    looks_into_object = any(map(_is_object, node.reads())) and not all(map(_is_object, node.defines()))
+    is_opaque = node.op.effect or node.op.custom or node.op.sees_layout or node.op is effects.TRY
+    return is_opaque or (looks_into_object and not node.regions)
+
+
+class Replica:
+    """`own` are the nodes to run in place of the function's, and `nodes` the copy, which gives `results`.
+
+    The copy starts from the `snapshots` of the arrays that the function changes. If it `is_whole`, the
+    function has no effects, and its own nodes need not run.
+    """
+
+    def __init__(self, b: Builder, nodes: list[Node], results: Sequence[Any], is_protected: bool) -> None:
+        self._b, self._histories, self._scope = b, Histories(b, nodes), Scope(b, nodes)
+        self._counters: list[Any] = []
+        inside, home = list(walk(nodes)), b.call
+        opaque = {node for node in inside if _cannot_repeat(node) and node not in self._histories}
+        operands = [leaves((n.args, n.kwargs)) for n in inside if n not in opaque or n.op.vjp]
+        self._used = uses(leaves([results, operands, [r.results for n in inside for r in n.regions]]))
+        self._reads_lists = any(node.op.observes for node in opaque)
+        written = {buffer for node in inside for value in node.writes for buffer in value.buffers}
+        changed = [v for v in Region([], nodes, []).captured if type(v) is Value and written & set(v.buffers)]
+        self.is_whole = not (opaque or changed or is_protected)
+        with self._scope.declaring():
+            self.snapshots = {value: b.apply(OPS["copy"], b.held(value))._value for value in changed}
+        own, copy = self._split(nodes, is_nested=False)
+        b.call = home
+        with emitting(b, []) as restarted:
+            let(b, self._counters, [0] * len(self._counters))
+        renamer, settled = Renamer(b.env, keeps_names=True), {*self._scope.inner}
+        self.own = renamer.block([*self._scope.declarations, *own]) if self._scope.declarations else nodes
+        assign_buffers(self.own, settled)
+        copy, self.results = renamer.block([*restarted, *copy]), renamer.read(list(results))
+        assign_buffers(copy, settled)
+        for node in walk(copy):
+            node.is_optional |= not self.is_whole
+        self.nodes = pruned(with_direct_indexing(copy), uses(self.results), self._stays)
+
+    def _stays(self, node: Node) -> bool:
+        return may_raise(node) or (node.op is RECALLED and self._reads_lists)
+
+    def _split(self, nodes: Sequence[Node], is_nested: bool) -> tuple[list[Node], list[Node]]:
+        own: list[Node] = []
+        with emitting(self._b, []) as copy:
+            for node in nodes:
+                self._b.call = node
+                if node in self._histories:
+                    own.append(node)
+                    self._histories.emit(node)
+                elif _cannot_repeat(node):
+                    own += [node, *self._recall(node, is_nested)]
+                else:
+                    bodies = [self._split(region.nodes, is_nested=True) for region in node.regions]
+                    own.append(with_bodies(node, (body for body, _ in bodies)))
+                    copy.append(with_bodies(node, (body for _, body in bodies)))
+        return own, copy
+
+    def _recall(self, node: Node, is_nested: bool) -> list[Node]:
+        """Emits the copy's part, and returns the nodes that record what it needs."""
+        b, made = self._b, [name for name in node.defines() if name not in node.sizes]
+        wanted = [name for name in made if not _is_object(name) and (name in self._used or node.op.vjp)]
+        written = [value for value in node.writes if not _is_object(value)]
+        recording: list[Node] = []
+        with self._scope.declaring():
+            position = counter(b) if is_nested and (wanted or written or node.sizes) else 0
+        tape, recorded = Tape(b, self._scope, position, None if is_nested else ()), []
+        for name in (*node.sizes, *wanted, *written):
+            # The copy's own array keeps its name, for the store below.
+            alias = b.new(b.held(name), name.scalar)._value if type(name) is Value else name
+            saving, restoring = tape.keep(alias)
+            with emitting(b, recording):
+                let(b, [alias], [name])
+            recording += saving
+            b.nodes += restoring
+            recorded += [alias] * (name not in node.sizes)
+        contents = [b.new(b.held(value)) for value in written]
+        b.append(RECALLED, (recorded, node.args, [node.kwargs, *(r.captured for r in node.regions)]), None)
+        b.nodes[-1].results = [*wanted, *b.operands(contents), *filter(_is_object, made)]
+        for value, new in zip(written, contents, strict=True):
+            b.write(SETITEM, b.held(value), ..., new)
+        if symbols_in([b.operand(position)]):
+            self._counters.append(position)
+            assign(b, [position], [position + 1])
+            recording.append(dataclasses.replace(b.nodes[-1]))
+        return recording
