@@ -18,6 +18,7 @@ from symtrace.formats.frozen import function_of
 from symtrace.ir.spec import shape_text
 from symtrace.ir.trees import map_leaves
 from symtrace.jitted import Jitted, jit
+from symtrace.jitting.eager import NoEagerForm
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import is_number
 
@@ -74,6 +75,8 @@ class _Transformed:
     def jitted(self) -> Jitted:
         function = function_of(self.title, self.parameters, self)
         function._stands_for, function.__doc__ = self.definition, getattr(self.function, "__doc__", None)
+        if self.is_held:
+            function._calls = self.function  # where a loop that watches for changes finds it
         return jit(function, fallback=False, max_graphs=_MAX_GRAPHS)
 
     def __call__(self, *values: Any) -> Any:
@@ -92,7 +95,7 @@ class _Transformed:
     def _fail(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
         """`jit` comes here when it has no graph for a call, so that the function can raise its own error."""
         self.run(args, kwargs)
-        raise TraceError(
+        raise NoEagerForm(
             f"{self.title} has no graph for a call in which an error is raised and handled.\n"
             f"  at {self.definition.quoted()}\nTest for the problem instead of catching it."
         )

@@ -160,5 +160,5 @@ class Adjoint(Builder):
 
     def unless_zero(self, g: Array, product: Array) -> Array:
         """`product`, which is a multiple of `g`, with zero in the place of a NaN that came of 0 * inf."""
-        made: Array = self.apply(OPS["strong_zero"], g.broadcast_to(product.shape) if g.ndim else g, product)
+        made: Array = self.apply(OPS["strong_zero"], g, product)
         return made

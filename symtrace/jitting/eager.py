@@ -23,6 +23,10 @@ from symtrace.symbolic.guards import GuardFailure
 _ORDINARY = frozenset([np.ndarray, int, float, bool, str, type(None)])
 
 
+class NoEagerForm(TraceError):
+    """Raised by a function that only a graph can run, once it has found no error of the user's."""
+
+
 @dataclass
 class Failed:
     """A trace that ended in an error. If the eager call does not, the trace was at fault."""

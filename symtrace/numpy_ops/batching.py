@@ -12,6 +12,7 @@ from symtrace.core.operands import NoRule, spec_of
 from symtrace.core.shapes import integers, one_axis, replaced
 from symtrace.ir.details import Details, Slice
 from symtrace.ir.op import Aliasing, Raises
+from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves
 from symtrace.numpy_ops.indexing import GETITEM, SETITEM, is_basic
 

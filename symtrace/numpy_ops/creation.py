@@ -225,6 +225,8 @@ def arange_length(start: Any, stop: Any, step: Any) -> Any:
         # With a short step, a span that is not exact as a float would fill more than any memory.
         if not within(step, -_SHORT_STEP, _SHORT_STEP) and not require(abs(span) <= _EXACT_IN_DOUBLE):
             raise NoRule
+        if type(span) is int and abs(span) >= 2**63:
+            raise NoRule  # NumPy's count overflows, and it may give nothing
         return range_length(start, stop, step)
     steps = span / step
     is_tame = number_type(span) is int and not isinstance(step, Sym) and math.isfinite(step)

@@ -247,6 +247,14 @@ def _of_sum(b: Adjoint, g: Array, y: Array, a: Any, *_: Any, **__: Any) -> None:
     b.add(a, _spread_back(b, g, a)[0].broadcast_to(a.shape))
 
 
+@derivative("math.fsum", "builtins.sum")
+def _of_pythons_sum(b: Adjoint, g: Array, y: Any, items: Any, start: Any = 0) -> None:
+    if len(shape := spec_of(items).shape) != 1:
+        raise NoRule
+    b.add(items, g.broadcast_to(shape))
+    b.add(start, g)
+
+
 @derivative("max", "min")
 def _of_extreme(b: Adjoint, g: Array, y: Array, a: Any, *_: Any, **__: Any) -> None:
     """Ties share equally. The extreme is found again, since a replay may have rounded `y` otherwise."""

@@ -14,6 +14,7 @@ from symtrace.core.elementwise import elementwise
 from symtrace.core.operands import NoRule, is_array, spec_of
 from symtrace.core.table import core
 from symtrace.ir.op import Prediction
+from symtrace.numpy_ops.general import library_op
 from symtrace.numpy_ops.views import rearranged
 from symtrace.symbolic.scalars import Sym, is_number
 from symtrace.threads.uninterruptible import imported
@@ -29,15 +30,28 @@ class _Functions:
         self._b, self.where = b, b.where
 
     def __getattr__(self, name: str) -> Callable[..., Array]:
-        ufunc = getattr(np, name, None) or getattr(imported("scipy.special"), name)
+        is_numpys = isinstance(getattr(np, name, None), np.ufunc)
+        ufunc = getattr(np if is_numpys else imported("scipy.special"), name)
         return lambda *operands: self._b.map(ufunc, *operands)
+
+    def zeta(self, order: Any, x: Array) -> Array:
+        name = library_op(imported("scipy.special").zeta).name
+        return self._b.library_call(name, (order, x.astype(float)), x.shape, float)
+
+
+def _above_zero(f: _Functions, y: Array) -> Array:
+    return f.maximum(y, float(np.finfo(y.dtype).tiny))
 
 
 def _sign(f: _Functions, x: Array, y: Array) -> Array:
     """With 0 at 0. Neither form tests for equality, which would take NumPy's bits of all that feeds it."""
     if x.dtype.kind == "c":
-        return x.conjugate() * (1 / f.maximum(y, float(np.finfo(y.dtype).tiny)))
+        return x.conjugate() * (1 / _above_zero(f, y))
     return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
+
+
+def _over(f: _Functions, y: Array, x: Array, at_zero: float) -> Array:
+    return f.where(abs(x) < float(np.finfo(y.dtype).tiny), at_zero, y / x)
 
 
 def _share(wins: Array, loses: Array, y: Array) -> Array:
@@ -47,7 +61,7 @@ def _share(wins: Array, loses: Array, y: Array) -> Array:
 
 def _by_base(f: _Functions, x: Any, p: Any) -> Any:
     if is_number(p):
-        return p if p in (0, 1) else p * x if p == 2 else p * f.power(x, p - 1)
+        return p if p in (0, 1) else p * f.power(x, p - 1)
     return p * f.power(x, f.where(p == 0, 1, p - 1))
 
 
@@ -96,7 +110,7 @@ SLOPES: dict[str, Any] = {
     "arccosh": (lambda f, y, x: 1 / (f.sqrt(x - 1) * f.sqrt(x + 1)),),
     "arctanh": (lambda f, y, x: 1 / ((1 - x) * (1 + x)),),
     "arctan2": (lambda f, y, a, b: b / (a * a + b * b), lambda f, y, a, b: -a / (a * a + b * b)),
-    "hypot": (lambda f, y, a, b: a / y, lambda f, y, a, b: b / y),
+    "hypot": (lambda f, y, a, b: a / _above_zero(f, y), lambda f, y, a, b: b / _above_zero(f, y)),
     "deg2rad radians": (math.pi / 180,),
     "rad2deg degrees": (180 / math.pi,),
     "absolute fabs": (lambda f, y, x: _sign(f, x, y),),
@@ -131,9 +145,13 @@ _OF_SCIPY: dict[str, Any] = {
     "xlog1py": (lambda f, y, a, b: f.log1p(b), lambda f, y, a, b: f.where(f.equal(a, 0), 0, a / (1 + b))),
     "entr": (lambda f, y, x: -1 - f.log(x),),
     "i0": (lambda f, y, x: f.i1(x),),
+    "i1": (lambda f, y, x: f.i0(x) - _over(f, y, x, 0.5),),
+    "j1": (lambda f, y, x: f.j0(x) - _over(f, y, x, 0.5),),
+    "psi": (lambda f, y, x: f.zeta(2, x),),
     "j0": (lambda f, y, x: -f.j1(x),),
 }
 SLOPES = {name: slopes for names, slopes in SLOPES.items() for name in names.split()}
+SLOPES |= {f"cmath.{name}": SLOPES[name] for name in ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")}
 SLOPES |= {f"scipy.special.{name}": slopes for name, slopes in _OF_SCIPY.items()}
 flat("floor ceil trunc rint round around fix floor_divide spacing stop_gradient")
 
@@ -155,7 +173,11 @@ def pass_on(b: Adjoint, name: str, g: Array, y: Array, operands: Any, stretched:
         sizes = zip(own or (), y.shape[y.ndim - x.ndim :], strict=False)
         return x.known_as([1 if is_stretched else n for is_stretched, n in sizes]) if own else x
 
-    values = list(map(held, operands, flags))
+    values, first = list(map(held, operands, flags)), b.operand(operands[0])
+    last = b.operand(operands[-1])
+    if name == "square" or (name == "multiply" and first is last) or (name == "power" and type(last) in (int, float) and last == 2):
+        # The root of a sum of squares has an infinite slope at 0. With this it has none there, as `abs` has.
+        return b.add_spread(operands[0], b.unless_zero(values[0], b.times(g * 2, values[0])), flags[0])
     for x, slope, own in zip(operands, SLOPES[name], flags, strict=True):
         if b.wants(x) and slope != 0:
             b.add_spread(x, b.times(g, slope(_Functions(b), y, *values) if callable(slope) else slope), own)
@@ -163,11 +185,25 @@ def pass_on(b: Adjoint, name: str, g: Array, y: Array, operands: Any, stretched:
 
 @derivative(*SLOPES, "conjugate", "sign")
 def _ufunc(b: Adjoint, g: Array, y: Array, *operands: Any, where: Any = True, **_: Any) -> None:
+    if b.op.name in SLOPES and len(operands) != len(SLOPES[b.op.name]):
+        raise NoRule
     if where is not True:
         mask = b.array(where, BOOL)
         b.add(b.held(b.call.kwargs.get("out")), b.where(mask, 0, g), is_masked=True)
         g = b.where(mask, g, 0).known_as(y.shape)
-    pass_on(b, b.op.name, g, y, operands, b.call.details.stretched)
+    pass_on(b, b.op.name, g, b.array(y), operands, b.call.details.stretched)
+
+
+@derivative("scipy.special.zeta")
+def _of_zeta(b: Adjoint, g: Array, y: Array, order: Any, q: Any) -> None:
+    if not is_number(order) or b.wants(order):
+        raise NoRule
+    b.add(q, b.times(g, _Functions(b).zeta(order + 1, b.array(q)) * -order))
+
+
+@derivative(np.i0)
+def _of_i0(b: Adjoint, g: Array, y: Array, x: Any) -> None:
+    pass_on(b, "scipy.special.i0", g, y, (x,))
 
 
 @derivative("divmod", "modf")

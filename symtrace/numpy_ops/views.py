@@ -289,6 +289,8 @@ STAYS_INSIDE = define("stays_inside", _stays_inside, lambda *_: bool, sees_layou
 @derivative(np.rollaxis, np.expand_dims, np.squeeze, np.broadcast_to)
 def _of_axes(b: Adjoint, g: Array, y: Array, a: Any, *_: Any, **__: Any) -> None:
     if (axes := b.call.details.source_axes) is None:
+        if b.op.name not in ("broadcast_to", "expand_dims", "squeeze") and g.ndim:
+            raise NoRule
         return b.add_spread(a, g) if b.op.name == "broadcast_to" else _of_reshape(b, g, y, a)
     made = [place for place, axis in enumerate(axes) if axis is None]
     kept = [axis for axis in axes if axis is not None]

@@ -18,12 +18,14 @@ from symtrace.ir.rewriting import rewrite
 from symtrace.ir.trees import leaves
 from symtrace.recorder import Line
 from symtrace.symbolic.env import ShapeEnv
+from symtrace.symbolic.facts import Patience
 from symtrace.symbolic.operations import Or
 from symtrace.transforms.functionalize import Functional, functionalize
 from symtrace.transforms.reinplace import reinplace
 from symtrace.transforms.ssa import ASSIGN, LET
 
 B = TypeVar("B", bound=Builder)
+_HARD_PROOFS = 2000  # rows; all that a proof can do here is make a formula shorter
 
 
 def new_builder(kind: type[B], env: ShapeEnv, line: Line, is_pure: bool = False) -> B:
@@ -32,6 +34,7 @@ def new_builder(kind: type[B], env: ShapeEnv, line: Line, is_pure: bool = False)
     proofs.conditional = [
         g.expr for g in env.guards if isinstance(g.expr, Or) and not env.is_run_time(g.expr)
     ]
+    proofs.facts.patience = Patience(_HARD_PROOFS)
     proofs.region_depth = 1  # so that a rule leaves an index unchecked, where it cannot prove it in range
     names = (f"#{number}" for number in itertools.count())
     return kind(Node(LET, (), {}, None, line), LET, proofs, names, {}, False, True, is_pure)

@@ -52,6 +52,8 @@ def parts_of(state: State, value: Any) -> list[Any] | None:
         return [*_attributes(value), *gc.get_referents(value)]
     if id(value) in state.unique or kinds.is_constant(value):
         return []
+    if kinds.is_own(kind) and hasattr(value, "__wrapped__"):
+        return [value.__wrapped__]
     return _attributes(value) if id(value) in state.made else None
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from symtrace.core import effects
+from symtrace.ir.details import NO_DETAILS, Details
 from symtrace.ir.op import Aliasing, Op, pure_form_of
 from symtrace.ir.program import Buffer, Node, Program, Region, Value
 from symtrace.ir.trees import leaves, map_leaves
@@ -15,6 +16,7 @@ from symtrace.transforms.functionalize.functional_ops import (
     REACHED,
     changed_parent,
     is_invertible,
+    stores_in_itself,
     targets_of,
 )
 from symtrace.transforms.functionalize.layout import Layouts
@@ -40,13 +42,14 @@ class Rewriter:
     def like(self, value: Value, buffers: tuple[Buffer, ...] = ()) -> Value:
         return Value(f"p{next(self.numbers)}", value.shape, value.dtype, False, (*buffers, Buffer()))
 
-    def emit(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], shape: tuple[Any, ...]) -> Value:
+    def emit(
+        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], shape: tuple[Any, ...], details: Details = NO_DETAILS
+    ) -> Value:
         is_view = op.name in ("transpose", "flip", "reshape")
         result = self.like(args[0], args[0].buffers if is_view else ())
         result.shape = shape
-        self.nodes.append(
-            Node(op, args, kwargs, result, self.line, Aliasing.MAYBE if is_view else op.aliasing)
-        )
+        aliasing = Aliasing.MAYBE if op.name == "reshape" else Aliasing.VIEW if is_view else op.aliasing
+        self.nodes.append(Node(op, args, kwargs, result, self.line, aliasing, details=details))
         return result
 
     def read(self, tree: Any) -> Any:
@@ -102,6 +105,8 @@ class Rewriter:
         )
 
     def call(self, node: Node) -> None:
+        if node.writes and type(node.args[-1]) is Value and stores_in_itself(node, self.aliases.views.get(node.args[-1])):
+            return
         made = dataclasses.replace(node, args=self.read(node.args), kwargs=self.read(node.kwargs))
         self.nodes.append(made)
         if node.writes:

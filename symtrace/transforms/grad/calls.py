@@ -3,6 +3,7 @@
 from typing import Any, NoReturn
 
 from symtrace.core.custom import takes_cotangent
+from symtrace.core.decompositions import decomposition_of
 from symtrace.core.derivatives import Adjoint, Cotangent, derivative_of
 from symtrace.core.operands import NoRule, spec_of
 from symtrace.core.table import call_rule
@@ -27,7 +28,7 @@ def refuse(node: Node) -> NoReturn:
         remedy = "Make it in the function, of floats or arrays of one shape that are not written afterwards"
     elif op.draws:
         remedy = "Draw with constant parameters and scale the draws, as in `mean + width * rng.normal()`"
-    elif derivative_of(op):
+    elif derivative_of(op) or decomposition_of(op):
         what += " for these arguments"
     raise TraceError(
         f"{what}, and the result depends on it.\n  at {node.line.quoted()}\n"

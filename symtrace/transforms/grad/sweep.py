@@ -57,6 +57,11 @@ def _is_a_change(node: Node) -> bool:
     return bool(node.writes) or node.op is ASSIGN
 
 
+def _copied(nodes: Sequence[Node]) -> list[Node]:
+    """Passes tell nodes apart by identity, so none may stand in two places."""
+    return rewrite(nodes, lambda node: None if node.regions else [replace(node)])
+
+
 class Sweep:
     """Adds the reverse of nodes to the builder's, taking their results' cotangents from it."""
 
@@ -83,7 +88,7 @@ class Sweep:
             if node in self._again:
                 self._afresh([self._again[node]], ())
             elif node.regions:
-                own = level or _Level(Tape(b, Scope(b, [node]), 0, ()), set())
+                own = level or _Level(Tape(b, Scope(b, [node]), 0, (), node.op.repeats), set())
                 forward = (self._loop if node.op.repeats else self._branch)(node, own)
                 taped[node] = forward if level else [*own.tape.scope.declarations, *forward]
             elif not calls.by_rule(b, node):
@@ -156,7 +161,7 @@ class Sweep:
         restoring: list[Node] = []
         for made, names, node in steps:
             forward += made
-            restoring += [node] * (node in residuals.recomputed)
+            restoring += _copied([node] * (node in residuals.recomputed))
             for name in sorted(filter(residuals.saved.__contains__, names), key=lambda n: type(n) is Value):
                 saving, loading = level.tape.keep(name)
                 forward += saving
@@ -224,6 +229,8 @@ class Sweep:
             b.cotangents = before[0]
             del b.nodes[before[1] :], declarations[before[2] :]
         outer, segment, self._again[segment] = checkpoints.in_segments(b, node)
+        for pair in zip(node.results, carries_of(node)[2][-1], strict=True):  # Both loops use these names.
+            b.active.update(() if b.active.isdisjoint(pair) else pair)
         self._is_cut[self._again[segment]] = False
         level.tape.scope.inner |= Scope(b, [outer]).inner
         forward, saved = self._taped_loop(outer, level)
@@ -277,7 +284,7 @@ class Sweep:
     def _rows(self, outer: Tape, ordinal: Any, count: Any) -> tuple[list[Node], list[Node], Tape]:
         """A loop's tape, with the nodes to run before and after the loop."""
         b, scope, size = self._b, outer.scope, self._b.operand(count)
-        if scope.knows(size):
+        if scope.knows(size) or (outer.is_at_scope and scope.inner.isdisjoint(symbols_in([size]))):
             counts = None if outer.counts is None else (*outer.counts, size)
             return [], [], Tape(b, scope, outer.position * count + ordinal, counts)
         if outer.counts == ():  # It runs once.
