@@ -55,7 +55,7 @@ def vmap(fn: Function, in_axes: Any = 0, out_axes: Any = 0) -> Jitted:
 
 
 def stop_gradient(x: Any) -> Any:
-    """`x`, as a constant for derivatives. It may be a tuple, list, dict or dataclass of arrays and numbers."""
+    """`x`, as a constant for derivatives. It may be a tuple, list, dict or dataclass of floats and arrays."""
     if (state := getattr(recorder.current.get(), "state", None)) is None:
         return x
     flat = flatten(state, x)

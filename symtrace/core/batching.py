@@ -81,5 +81,7 @@ class Batcher(Builder):
         call, results = self.call, map_leaves(batched, self.call.results)
         if call.sizes or call.guard:
             raise NoRule
-        self.append(call.op, args, results, kwargs, aliasing=call.aliasing, raises=call.raises, details=details)
+        self.append(
+            call.op, args, results, kwargs, aliasing=call.aliasing, raises=call.raises, details=details
+        )
         return results

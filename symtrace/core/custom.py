@@ -171,7 +171,8 @@ class _Vjp:
             given = (given,)
         if not isinstance(given, (tuple, list)) or len(given) != len(args):
             raise TypeError(
-                f"the vjp of {self.name!r} must return {len(args)} cotangents: an array or None for each argument"
+                f"the vjp of {self.name!r} must return {len(args)} cotangents: "
+                "an array or None for each argument"
             )
         return tuple(
             self._like(leaf, g)
@@ -186,7 +187,8 @@ class _Vjp:
         made = np.zeros_like(argument)
         if g is not None and np.shape(g) != made.shape:
             raise ValueError(
-                f"the vjp of {self.name!r} gave a cotangent of shape {np.shape(g)} for an argument of shape {made.shape}"
+                f"the vjp of {self.name!r} gave a cotangent of shape {np.shape(g)} "
+                f"for an argument of shape {made.shape}"
             )
         made[...] = 0 if g is None else g
         return made

@@ -30,7 +30,7 @@ _FLAT: set[str] = set()
 def derivative(*functions: Any) -> Callable[[Rule], Rule]:
     """Says how these functions, or ops by name, pass a cotangent back.
 
-    A rule takes an `Adjoint`, the result's cotangent, the result, and then NumPy's arguments apart from `out`.
+    A rule takes an `Adjoint`, the result's cotangent, the result, and NumPy's arguments apart from `out`.
     For several results it gets lists, with None where there is no cotangent. An op that writes is seen in
     its pure form. A rule may raise NoRule before it has passed anything on: the decomposition is then used.
     """

@@ -1,4 +1,4 @@
-"""Removes what nothing needs, inside regions too: nodes, the results of branches, and the carries of loops."""
+"""Removes what nothing needs, inside regions too: nodes, results of branches and carries of loops."""
 
 import functools
 from collections import defaultdict
@@ -89,11 +89,15 @@ class _Liveness:
                 if is_test and node not in self._needed and not any(map(self._stays, walk(region.nodes))):
                     continue
                 results = region.results if is_test else [region.results[place] for place in places]
-                inside = around | uses(results) | set(sizes_of(results)) | (taken if node.op.repeats else set())
+                inside = (
+                    around | uses(results) | set(sizes_of(results)) | (taken if node.op.repeats else set())
+                )
                 if self.mark(region.nodes, inside) or places:
                     self._needed.add(node)
                 if node.op.repeats:
-                    places |= _places(region.parameters[len(region.parameters) - count :], region.sizes, inside)
+                    places |= _places(
+                        region.parameters[len(region.parameters) - count :], region.sizes, inside
+                    )
                 taken |= inside.difference(around, region.parameters, region.sizes)
             if not node.op.repeats:
                 break
@@ -116,10 +120,14 @@ class _Liveness:
         places, regions = sorted(self._places[node]), []
         for region in node.regions:
             first = len(region.parameters) - len(node.results)
-            parameters = region.parameters and region.parameters[:first] + [region.parameters[first + k] for k in places]
+            parameters = region.parameters and region.parameters[:first] + [
+                region.parameters[first + k] for k in places
+            ]
             is_test = node.op.repeats and region is not node.regions[-1]
             results = region.results if is_test else [region.results[place] for place in places]
-            regions.append(Region(parameters, self.kept(region.nodes), results, _sizes_for(parameters, region.sizes)))
+            regions.append(
+                Region(parameters, self.kept(region.nodes), results, _sizes_for(parameters, region.sizes))
+            )
         made = replace(self._header(node), regions=tuple(regions))
         made.writes = made.written_by_regions()
         return made

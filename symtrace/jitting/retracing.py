@@ -231,8 +231,10 @@ class Retracer:
                     self._warn(outcome.refusal, "refusal")
         try:
             result = self._signature.function(*args, **kwargs)
-        except eager.NoEagerForm as error:
-            raise (error if failed is None else failed.as_refusal()) from (failed and failed.error)
+        except eager.NoEagerForm:
+            if failed is None:
+                raise
+            raise failed.as_refusal() from failed.error
         except Exception:
             self._errors += self._options.fallback
             if failed is not None and self._errors > 1 and len(self._cache.refusals) < _MOST_REFUSALS:

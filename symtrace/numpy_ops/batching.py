@@ -14,7 +14,7 @@ from symtrace.ir.details import Details, Slice
 from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves
-from symtrace.numpy_ops.indexing import GETITEM, SETITEM, is_basic
+from symtrace.numpy_ops.indexing import GETITEM, is_basic
 
 
 def _result(b: Batcher) -> Array:
@@ -47,7 +47,16 @@ def _of_the_first(b: Batcher, x: Any, *args: Any, **options: Any) -> Any:
     return b.again(b.of(x), *args, **options)
 
 
-@batches(np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray, "astype", "copy", "scalar_of")
+@batches(
+    np.array,
+    np.asarray,
+    np.asanyarray,
+    np.ascontiguousarray,
+    np.asfortranarray,
+    "astype",
+    "copy",
+    "scalar_of",
+)
 def _conversion(b: Batcher, x: Any, *_: Any, **__: Any) -> Array:
     if b.call.raises is not Raises.NEVER:
         raise NoRule  # NumPy checks that a scalar fits.
@@ -117,9 +126,15 @@ def _for_all(b: Batcher, key: Any) -> tuple[tuple[Any, ...], Details]:
     if b.differs(key) or not is_basic(b.operands(key), scalars=True):
         raise NoRule
     details, count = b.call.details, b.operand(b.count)
-    index = details.index and (Slice(0, 1, count), *details.index) if details.index != () else (Slice(0, 1, count),)
+    index = (
+        details.index and (Slice(0, 1, count), *details.index)
+        if details.index != ()
+        else (Slice(0, 1, count),)
+    )
     shape = None if details.stored_shape is None else (count, *details.stored_shape)
-    return (slice(None), *(key if isinstance(key, tuple) else [key])), Details(index=index, stored_shape=shape)
+    return (slice(None), *(key if isinstance(key, tuple) else [key])), Details(
+        index=index, stored_shape=shape
+    )
 
 
 @batches("getitem")
@@ -128,7 +143,9 @@ def _getitem(b: Batcher, a: Array, key: Any) -> Array:
     result = b.new(Spec.of((b.count, *_result(b).shape), a.dtype))
     result._value.read_only = (x := b.of(a))._value.read_only
     sizes = {symbol: (result._value, axis + 1) for symbol, (_, axis) in b.call.sizes.items()}
-    b.append(GETITEM, (x, key), result, aliasing=Aliasing.VIEW, raises=b.call.raises, details=details, sizes=sizes)
+    b.append(
+        GETITEM, (x, key), result, aliasing=Aliasing.VIEW, raises=b.call.raises, details=details, sizes=sizes
+    )
     return result
 
 
@@ -140,7 +157,9 @@ def _setitem(b: Batcher, a: Array, key: Any, value: Any) -> Any:
     shape = b.call.details.stored_shape
     rank = b.apply(GETITEM, b.of(a), whole).ndim - 1 if shape is None else len(shape)
     stretched = tuple(b.aligned_axes(value, own, rank) for own in b.call.details.stretched)
-    return b.again(b.of(a), whole, b.aligned(value, rank), details=dataclasses.replace(details, stretched=stretched))
+    return b.again(
+        b.of(a), whole, b.aligned(value, rank), details=dataclasses.replace(details, stretched=stretched)
+    )
 
 
 @batches(np.copyto)
@@ -159,7 +178,8 @@ def _concatenate(b: Batcher, arrays: Any, *_: Any, **options: Any) -> Array:
 def _among_all(b: Batcher, index: Any, size: Any) -> Array:
     """Indices into each item's axis of this size, as indices into the items' axes laid end to end."""
     own = b.of(index, INDEX)
-    return own + (b.iota(b.count) * size).placed(0, own.ndim)
+    offsets: Array = b.iota(b.count) * size
+    return own + offsets.placed(0, own.ndim)
 
 
 @batches(np.take)
@@ -176,7 +196,9 @@ def _take(b: Batcher, a: Any, indices: Any, axis: Any = None) -> Array:
     rows = b.of(a).moveaxis(axis + 1, 1).reshape(b.count * a.shape[axis], *replaced(a.shape, axis))
     picked = rows.take(index + (b.iota(b.count) * a.shape[axis]).placed(0, index.ndim))
     own = range(1, index.ndim)
-    return picked.transpose([0, *range(index.ndim, index.ndim + axis), *own, *range(index.ndim + axis, picked.ndim)])
+    return picked.transpose(
+        [0, *range(index.ndim, index.ndim + axis), *own, *range(index.ndim + axis, picked.ndim)]
+    )
 
 
 @batches("scatter")
@@ -280,5 +302,7 @@ def _transforms(b: Batcher, a: Any, s: Any = None, axes: Any = None, norm: Any =
         raise NoRule
     rank = spec_of(a).ndim
     count = len(integers(s)) if s is not None else 2 if b.op.name.endswith("2") else rank
-    places = tuple(one_axis(axis, rank) + 1 for axis in (range(-count, 0) if axes is None else integers(axes)))
+    places = tuple(
+        one_axis(axis, rank) + 1 for axis in (range(-count, 0) if axes is None else integers(axes))
+    )
     return b.again(b.of(a), s, places, norm)

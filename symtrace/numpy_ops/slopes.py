@@ -125,7 +125,7 @@ SLOPES: dict[str, Any] = {
     "fmax": _extremum("greater", True),
     "fmin": _extremum("less", True),
 }
-"""For each operand, a number or a function of the result and the operands. Names that share them are joined."""
+"""For each operand, a number or a function of the result and the operands. Several names may share them."""
 
 _OF_SCIPY: dict[str, Any] = {
     "erf": (lambda f, y, x: _ERF * f.exp(-x * x),),
@@ -151,7 +151,10 @@ _OF_SCIPY: dict[str, Any] = {
     "j0": (lambda f, y, x: -f.j1(x),),
 }
 SLOPES = {name: slopes for names, slopes in SLOPES.items() for name in names.split()}
-SLOPES |= {f"cmath.{name}": SLOPES[name] for name in ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")}
+SLOPES |= {
+    f"cmath.{name}": SLOPES[name]
+    for name in ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")
+}
 SLOPES |= {f"scipy.special.{name}": slopes for name, slopes in _OF_SCIPY.items()}
 flat("floor ceil trunc rint round around fix floor_divide spacing stop_gradient")
 
@@ -175,7 +178,11 @@ def pass_on(b: Adjoint, name: str, g: Array, y: Array, operands: Any, stretched:
 
     values, first = list(map(held, operands, flags)), b.operand(operands[0])
     last = b.operand(operands[-1])
-    if name == "square" or (name == "multiply" and first is last) or (name == "power" and type(last) in (int, float) and last == 2):
+    if (
+        name == "square"
+        or (name == "multiply" and first is last)
+        or (name == "power" and type(last) in (int, float) and last == 2)
+    ):
         # The root of a sum of squares has an infinite slope at 0. With this it has none there, as `abs` has.
         return b.add_spread(operands[0], b.unless_zero(values[0], b.times(g * 2, values[0])), flags[0])
     for x, slope, own in zip(operands, SLOPES[name], flags, strict=True):

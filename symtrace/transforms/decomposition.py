@@ -65,7 +65,7 @@ def decompose(program: Program, claims: Callable[[Node], bool], **settings: Any)
 
 
 class Decomposer:
-    """For the nodes of one program. The settings are a Builder's, and it names and proves as one it is `within`."""
+    """For one program's nodes. The settings are a Builder's; it shares the proofs of one it is `within`."""
 
     def __init__(
         self,

@@ -87,7 +87,7 @@ def without_repeats(
 
 
 def with_direct_indexing(nodes: Sequence[Node]) -> list[Node]:
-    """In loops, `a[i][j]` becomes `a[i, j]`, so that a pure form never takes the whole row for one element."""
+    """In loops, `a[i][j]` becomes `a[i, j]`, so that a pure form never takes a row for one element."""
     picks = {n.results: n for n in walk(nodes) if n.op is GETITEM and n.aliasing is Aliasing.VIEW}
 
     def parts(key: Any) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""Runs the nodes that a function has for one item on a whole batch: all at once if it can, or else in a loop."""
+"""Runs a function's nodes for one item on a whole batch: all at once if it can, or else in a loop."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,7 +28,13 @@ from symtrace.transforms.ssa import Renamer
 
 
 def map_over(
-    picks: list[Node], nodes: list[Node], results: Sequence[Any], index: Expr, count: Any, env: ShapeEnv, line: Line
+    picks: list[Node],
+    nodes: list[Node],
+    results: Sequence[Any],
+    index: Expr,
+    count: Any,
+    env: ShapeEnv,
+    line: Line,
 ) -> tuple[list[Node], list[Value]]:
     """The `picks` take the item at `index` from each batch. Gives nodes, and each result's stack."""
     b = new_builder(Batcher, env, line, is_pure=True)
@@ -54,10 +60,14 @@ def _in_a_loop(
     return b.nodes, b.operands(stacks)
 
 
-def _all_at_once(b: Batcher, nodes: list[Node], results: Sequence[Any], env: ShapeEnv) -> tuple[list[Node], list[Value]]:
+def _all_at_once(
+    b: Batcher, nodes: list[Node], results: Sequence[Any], env: ShapeEnv
+) -> tuple[list[Node], list[Value]]:
     inside, taken = list(walk(nodes)), uses(Region([], nodes, []).captured)
     for node in inside:
-        is_opaque = node.op.effect or node.op.custom or node.op.sees_layout or node.op in (effects.TRY, effects.RAISE)
+        is_opaque = (
+            node.op.effect or node.op.custom or node.op.sees_layout or node.op in (effects.TRY, effects.RAISE)
+        )
         if is_opaque or not taken.isdisjoint(uses(node.writes)):
             raise NoRule
     try:
@@ -67,7 +77,9 @@ def _all_at_once(b: Batcher, nodes: list[Node], results: Sequence[Any], env: Sha
     if pure.contiguous:
         raise NoRule
     results = pure.program.result
-    _Vectoriser(b, Decomposer(pure.program, is_pure=True, within=b)).run(pruned(pure.program.nodes, uses(results), may_raise))
+    _Vectoriser(b, Decomposer(pure.program, is_pure=True, within=b)).run(
+        pruned(pure.program.nodes, uses(results), may_raise)
+    )
     stacks: list[Array] = []
     fresh = {made for node in b.nodes if node.aliasing is Aliasing.FRESH for made in node.defines()}
     for stack in [b.of(b.held(result)) for result in results]:
@@ -89,8 +101,12 @@ def _differing(nodes: Sequence[Node], found: set[Any]) -> set[Any]:
                 for region in node.regions:
                     _differing(region.nodes, found)
         elif node.regions:
-            sides = zip(*(region.results for region in node.regions if _differing(region.nodes, found)), strict=True)
-            found.update(r for r, given in zip(node.results, list(sides), strict=True) if _is_among(given, found))
+            sides = zip(
+                *(region.results for region in node.regions if _differing(region.nodes, found)), strict=True
+            )
+            found.update(
+                r for r, given in zip(node.results, list(sides), strict=True) if _is_among(given, found)
+            )
         elif _is_among(node.reads(), found):
             found.update(made for made in node.defines() if type(made) is Value)
     return found
@@ -117,7 +133,10 @@ class _Vectoriser:
             elif node.regions:
                 self._control(node)
             elif not self._by_rule(node):
-                if any(v.dtype == OBJECT for v in node.reads()) or (pieces := self._decomposer.pieces(node)) is None:
+                if (
+                    any(v.dtype == OBJECT for v in node.reads())
+                    or (pieces := self._decomposer.pieces(node)) is None
+                ):
                     raise NoRule
                 self.run(pieces.nodes)
                 for made in (made for made in node.defines() if type(made) is Value):
@@ -155,7 +174,9 @@ class _Vectoriser:
             for k in places if names else ():
                 b.batches[names[k]] = b.new(Spec.of((b.count, *b.held(names[k]).shape), names[k].dtype))
                 items[k] = moved[names[k]] = b.batches[names[k]]._value
-            return items, {s: (moved[v], axis + 1) if v in moved else (v, axis) for s, (v, axis) in sizes.items()}
+            return items, {
+                s: (moved[v], axis + 1) if v in moved else (v, axis) for s, (v, axis) in sizes.items()
+            }
 
         args, regions = tuple(given(node.args)) if is_loop else node.args, []
         for region, facts in zip(node.regions, self._facts(node), strict=True):
@@ -163,7 +184,9 @@ class _Vectoriser:
             with b.env.entered(facts), emitting(b, []) as nodes:
                 self.run(region.nodes)
                 b.call = node
-                results = region.results if is_loop and region is not node.regions[-1] else given(region.results)
+                results = (
+                    region.results if is_loop and region is not node.regions[-1] else given(region.results)
+                )
             regions.append(Region(parameters, nodes, results, sizes))
         results, sizes = defined(node.results, node.sizes)
         b.nodes.append(replace(node, args=args, results=results, sizes=sizes, regions=tuple(regions)))

@@ -123,15 +123,17 @@ def _agree(got, want, latitude, is_rough):
         return True
     if want.dtype.kind == "c" and latitude and _within_4_ulp(got, want):
         return True  # NumPy's own loops differ on whether they round each product.
-    if want.dtype.kind == "c" and not is_rough:
-        return _agree(np.array(got.real), np.array(want.real), latitude, is_rough) and _agree(
-            np.array(got.imag), np.array(want.imag), latitude, is_rough
-        )
+    if want.dtype.kind == "c" and all(
+        _agree(np.array(part(got)), np.array(part(want)), latitude, is_rough) for part in (np.real, np.imag)
+    ):
+        return True
     if is_rough:
         tolerance = _TOLERANCES.get(want.real.itemsize, 1e-12)
         return np.allclose(got, want, tolerance, np.finfo(want.dtype).tiny, equal_nan=True)
+    if want.dtype.kind == "c":
+        return False
     signs_count = (want == 0) & (not (latitude and latitude.in_zero_signs))
-    same_signs = (np.signbit(got.real) == np.signbit(want.real))[signs_count].all()
+    same_signs = (np.signbit(got) == np.signbit(want))[signs_count].all()
     return same_signs and np.array_equal(got, want, equal_nan=True)
 
 

@@ -257,6 +257,25 @@ def indices(count, low, high, seed=0, dtype="i8"):
     return np.random.default_rng(seed).integers(low, max(high, low + 1), count).astype(dtype)
 
 
+def moved(x, seed, step):
+    """`x`, off the grid and then `step` along a direction. An array is changed, to keep its layout."""
+    start, direction = (np.random.default_rng(seed).random((2, *np.shape(x), 2)) - 0.5) @ (
+        [1, 1j] if np.iscomplexobj(x) else [1, 0]
+    )
+    if not isinstance(x, np.ndarray):
+        return type(x)(x + start / 8 + step * direction)
+    x += start / 8 + step * direction
+    return x
+
+
+def batch_of(x):
+    """Three items like `x`."""
+    x = np.asarray(x)
+    if x.ndim:
+        return np.stack([x, np.roll(x, 1), np.flip(x)])
+    return np.array([x, ~x, x] if x.dtype == bool else [x, x - 1, x + 1], x.dtype)
+
+
 SCOPE = {
     **{name: value for name, value in globals().items() if not name.startswith("_")},
     **{module.__name__: module for module in (copy, itertools, math, operator, random, sys)},

@@ -21,6 +21,7 @@ from symtrace.transforms.reinplace import reinplace
 from tests.fuzz.cases import words
 from tests.fuzz.latitude import Latitude
 from tests.fuzz.outcomes import Outcome
+from tests.fuzz.transformed import through_grad, through_vmap
 from tests.fuzz.trials import Fault
 
 _MOST_CALLS = 3  # each may take several traces
@@ -216,4 +217,5 @@ SOMETIMES = {"jit": through_jit} | _if_installed(
     "torch", {f"{name} on tensors": functools.partial(on_tensors, name) for name in ("array_api", "native")}
 )
 OFTEN = {"warnings": with_warnings_that_count, "pure form": through_pure_form}
-ROUTES = ALWAYS | SOMETIMES | OFTEN | _if_installed("onnxruntime", {"onnx": through_onnx})
+TRANSFORMED = {"grad": through_grad, "vmap": through_vmap}
+ROUTES = ALWAYS | SOMETIMES | OFTEN | TRANSFORMED | _if_installed("onnxruntime", {"onnx": through_onnx})

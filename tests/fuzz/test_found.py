@@ -93,6 +93,15 @@ FOUND = {
         "return b + math.inf, b - math.inf",
         "b = array((2,), 'c16', 1)",
     ),
+    "a row of an array that follows a transposed one": (
+        "t1 = a - 0.25\nt3 = b - 2\nt4 = t3[-1]\nt1[k % 1] *= 2\nreturn t4",
+        *(f"a = array((2, 2)); b = {b}; k = 1" for b in ("array((2, 2))", "a.T")),
+    ),
+    "a row of a sum over windows": (
+        "t = sliding_window_view(-a.T, 2, -2).sum(-1)\nt[..., :1] -= 1\nt[:, j] = t[:, j]\nreturn t[0]",
+        *(f"a = array((2, 4), 'f8', {seed}); j = 0" for seed in (2, 0)),
+    ),
+    "a range too long for NumPy to count": ("np.arange(2 * 2**62)\nreturn a", "a = array((2,))"),
     "an index beyond 64 bits": (
         "for i in range(len(a)):\n a[j] += 1",
         *(f"a = array((2,)); j = {j}" for j in (1, 2**63, 2**64 - 1, -(2**70))),

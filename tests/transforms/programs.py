@@ -1,4 +1,4 @@
-"""Functions to differentiate in their first argument. Each takes a vector, a matrix of its size and a count."""
+"""Functions to differentiate in their first argument. Each takes a vector, a square matrix and a count."""
 
 import cmath
 import math

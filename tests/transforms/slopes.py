@@ -1,16 +1,24 @@
 """Central differences, and the comparison of a derivative or a batch with what plain NumPy gives."""
 
 import copy
-import dataclasses
 
 import numpy as np
 
 from symtrace.ir.trees import leaves, map_leaves
 
 
-def floats_of(tree):
-    found = [floats_of(vars(leaf)) if dataclasses.is_dataclass(leaf) else [leaf] for leaf in leaves(tree)]
-    return [leaf for part in found for leaf in part if np.asarray(leaf).dtype.kind in "fc"]
+def total(results):
+    """A real number that depends on each finite float in its own way."""
+    found = np.float64(0)
+    for result in results if isinstance(results, (tuple, list)) else [results]:
+        if isinstance(result, (tuple, list, dict)):
+            found = found + 0.7 * total(list(result.values()) if isinstance(result, dict) else result)
+        elif isinstance(result, (np.ndarray, np.generic, float, complex)):
+            flat = np.ravel(result)
+            if flat.dtype.kind in "fc":
+                weights = np.cos(np.arange(flat.size)) * (1 + 0.5j)
+                found = found + (np.where(np.isfinite(flat), flat, 0) * weights).real.sum()
+    return found
 
 
 def random_like(tree, rng):
@@ -64,7 +72,10 @@ def stacked(function, args, in_axes):
     """What `st.vmap` must give, as a list of arrays."""
     (count,) = {np.shape(arg)[axis] for arg, axis in zip(args, in_axes, strict=True) if axis is not None}
     items = [
-        [arg if axis is None else np.moveaxis(arg, axis, 0)[k] for arg, axis in zip(args, in_axes, strict=True)]
+        [
+            arg if axis is None else np.moveaxis(arg, axis, 0)[k]
+            for arg, axis in zip(args, in_axes, strict=True)
+        ]
         for k in range(count)
     ]
     results = [[np.array(leaf) for leaf in leaves(function(*item))] for item in items]

@@ -9,17 +9,16 @@ import scipy.fft
 import scipy.special
 
 import symtrace as st
-from symtrace.core import batching, derivatives
-from symtrace.ir.program import walk
 from symtrace.ir.trees import leaves
 from symtrace.numpy_ops.slopes import SLOPES
 from tests.numpy_ops.harness import REPLAYED_AT, TRACED_AT, function_of, make_input, outcome
 from tests.transforms import test_decomposition
-from tests.transforms.slopes import along, assert_gradient, random_like, stacked
+from tests.transforms.slopes import assert_gradient, stacked, total
 
 FLOATS = "abctvwuszfg"
 MORE = """
-np.arccosh(a + 2), np.ldexp(a, ij), np.divmod(a, 0.3), np.modf(a * 3), np.sign(a), 2.0 ** a, np.float_power(a, b)
+np.arccosh(a + 2), np.ldexp(a, ij), np.divmod(a, 0.3), np.modf(a * 3), np.sign(a), 2.0 ** a
+np.float_power(a, b), a[ij[0] % 2, ij[1]]
 np.linalg.svd(a)[1], abs(np.linalg.svd(a, False)[0]), abs(np.linalg.svd(c, False)[2])
 (lambda u, s, vh: (u * s**2) @ vh)(*np.linalg.svd(a, False))
 (lambda vh: vh[4:].conj().T @ vh[4:])(np.linalg.svd(a)[2]), np.linalg.qr(c), np.linalg.qr(c, 'r')
@@ -29,7 +28,7 @@ np.linalg.matrix_power(s / 50, -3), np.linalg.solve(np.stack([s, s.T]), v), np.l
 t.transpose(2, 0, 1) @ c, a @ t.transpose(2, 1, 0), v @ t.transpose(2, 0, 1), np.where(mask, a @ c @ b, 0)
 np.arange(f, f + 2.1, f), np.full(3, g), np.full_like(a, u), a.ravel('F'), np.prod(a * mask, 1)
 np.cumprod(a * mask, 1), np.maximum(a, 0.5), np.fmin(a, u), st.stop_gradient(i) * f, np.copysign(a, u - 0.5)
-scipy.fft.fft(a), scipy.fft.irfft2(a), np.fft.irfft(a, 7), np.fft.irfft(a, 4, norm='ortho'), a[ij[0] % 2, ij[1]]
+scipy.fft.fft(a), scipy.fft.irfft2(a), np.fft.irfft(a, 7), np.fft.irfft(a, 4, norm='ortho')
 """
 STORES = """
 np.maximum.at(v, i, w[i]); v
@@ -49,8 +48,8 @@ LINES = [
     *STORES.strip().splitlines(),
     *SPECIAL,
 ]
-NO_DERIVATIVE = """frexp subtract.reduce subtract.accumulate add.reduceat geomspace kaiser linalg.cond histogram
-setxor1d unique_values lib.stride_tricks.as_strided"""
+NO_DERIVATIVE = """frexp subtract.reduce subtract.accumulate add.reduceat geomspace kaiser linalg.cond
+histogram setxor1d unique_values lib.stride_tricks.as_strided"""
 # Signs and phases are LAPACK's to choose, and it has no rule for these forms.
 LEFT_OUT = re.compile(
     r"np.linalg.svd\((a|t, False)\)$|'raw'|np.empty|overwrite_input|copy=False\)$|spacing|qr\(t, 'complete"
@@ -65,21 +64,12 @@ def inputs_of(names, sizes, dtype, seed=0):
         if name in FLOATS:
             real, imag = rng.uniform(0.1, 0.9, (2, *np.shape(value)))
             noise = real + 1j * imag if np.iscomplexobj(value) else real
-            value = value + noise if name == "s" else np.array(noise) if name == "z" else type(value)(noise) if name in "fg" else noise
+            if name == "s":  # which must stay positive definite
+                value = value + noise
+            else:
+                value = np.array(noise) if name == "z" else type(value)(noise) if name in "fg" else noise
         made.append(value)
     return made
-
-
-def total(results):
-    """A real number that depends on each finite float in its own way."""
-    found = np.float64(0)
-    for result in results if isinstance(results, (tuple, list)) else [results]:
-        if isinstance(result, (tuple, list)):
-            found = found + 0.7 * total(result)
-        elif np.asarray(result).dtype.kind in "fc":
-            flat = np.ravel(result)
-            found = found + (np.where(np.isfinite(flat), flat, 0) * np.cos(np.arange(flat.size)) * (1 + 0.5j)).real.sum()
-    return found
 
 
 def cases(dtype, part, parts):
@@ -153,13 +143,17 @@ def test_a_batch_is_the_stack_of_its_items(part):
                 continue
             items = [inputs_of(names, TRACED_AT, "float64", seed) for seed in range(3)]
             args = [
-                np.stack([np.roll(x, k) if name not in FLOATS else x for k, x in enumerate(own)]) if name in mapped else own[0]
+                np.stack([np.roll(x, k) if name not in FLOATS else x for k, x in enumerate(own)])
+                if name in mapped
+                else own[0]
                 for name, own in zip(names, zip(*items, strict=True), strict=True)
             ]
             in_axes = tuple(0 if name in mapped else None for name in names)
             want = outcome(stacked, function, copy.deepcopy(args), in_axes)
             try:
-                got = st.jit(st.vmap(function, in_axes), backend="numpy", fallback=False)(*copy.deepcopy(args))
+                got = st.jit(st.vmap(function, in_axes), backend="numpy", fallback=False)(
+                    *copy.deepcopy(args)
+                )
             except st.TraceError as error:
                 if "the size of a result may differ" in str(error):
                     continue

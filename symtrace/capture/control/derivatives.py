@@ -37,17 +37,14 @@ def renamed(state: State, item: Any, op: str = "") -> Any:
         )
         scalar = (renamed(state, boxed, op) if op else boxed)[()]
         return scalar.item() if is_number(item) else scalar
-    view, source = tracer.new_array(like_array(item), item._value.buffers, item._value.read_only), item._value
+    source = item._value
+    view = tracer.new_array(Spec.of(item.shape, item.dtype), source.buffers, source.read_only)
     details = Details(source_axes=tuple(range(item.ndim))) if op else Details(index=whole_axes(source.shape))
     args = (source,) if op else (source, ...)
     tracer.append(
         Node(OPS[op or "getitem"], args, {}, view._value, user_line(), Aliasing.VIEW, details=details)
     )
     return view
-
-
-def like_array(item: Any) -> Spec:
-    return Spec.of(item.shape, item.dtype)
 
 
 def merged(state: State, result: Any) -> Any:
@@ -84,13 +81,11 @@ def trace_derivative(
     outputs, body = flatten(state, result), nodes[start:]
     _require_apart(state, body)
     others = _copyable(aux, body)
-    operands = (
-        [operand_of(state, item) for item in items] for items in (leaves(inputs), outputs.items, others)
-    )
+    groups = leaves(inputs), outputs.items, others
+    sources, targets, extras = ([operand_of(state, item) for item in items] for items in groups)
     is_protected = tracer.last_protected is not None and tracer.last_protected[0] >= start
-    names = list(operands)
     with transforming(state):
-        derivative = differentiate(body, names[0], names[1], names[2], state.env, line, is_protected)
+        derivative = differentiate(body, sources, targets, extras, state.env, line, is_protected)
     if derivative.own is not body:
         enrol(state, derivative.own)
         tracer.replace_nodes(start, derivative.own)
@@ -106,10 +101,8 @@ def trace_derivative(
         for node in walk(body):
             node.is_optional = True
         values = [proxy_of(state, value) for value in derivative.values]
-        result, copies = (
-            outputs.copied(state, values),
-            dict(zip(map(id, others), values[len(names[1]) :], strict=True)),
-        )
+        result = outputs.copied(state, values)
+        copies = dict(zip(map(id, others), values[len(targets) :], strict=True))
         aux = map_leaves(lambda leaf: copies.get(id(leaf), leaf), aux) if copies else aux
     rows = [_like_arguments(state, flats, slopes) for slopes in derivative.slopes]
     return result, aux, lambda pick: outputs.copied(state, list(map(pick, rows)))
@@ -122,14 +115,10 @@ def _like_arguments(state: State, flats: list[Flat], slopes: list[Any]) -> list[
         slope = next(remaining)
         if slope.ndim:
             return slope
+        if is_number(item):
+            return slope.item()
         return (
-            slope.item()
-            if is_number(item)
-            else state.tracer.call(np.array, slope)
-            if is_array(item)
-            else slope[()]
-            if is_array(slope)
-            else slope
+            state.tracer.call(np.array, slope) if is_array(item) else slope[()] if is_array(slope) else slope
         )
 
     return [flat.copied(state, list(map(like, flat.items))) for flat in flats]

@@ -59,7 +59,11 @@ def must_be_in_c_order(loop: Node, calls: Collection[Node]) -> tuple[list[Value]
     pending, seen, found = [(value, False) for value in leaving], set(), []
     while pending:
         value, is_copied = item = pending.pop()
-        if type(value) is not Value or value.ndim < 2 or item in seen:
+        if type(value) is not Value or item in seen:
+            continue
+        # A vector passes no order on, but its stride shows that of an array that it is a view of.
+        is_view = value in choices or (value in makers and makers[value].aliasing is not Aliasing.FRESH)
+        if value.ndim < 2 and (is_copied or not value.ndim or not is_view):
             continue
         seen.add(item)
         if value in given:

@@ -34,7 +34,7 @@ Emit = Callable[..., Value]
 
 
 def changed_parent(view: Node, parent: Callable[[], Value], child: Value, emit: Emit) -> Value:
-    """The parent's contents once the view holds `child`. `emit` takes an op, arguments, a shape and details."""
+    """The parent once the view holds `child`. `emit` takes an op, arguments, a shape and details."""
     shape, index = view.args[0].shape, view.details.index
     if view.op is GETITEM:
         stored = Details(((False,) * child.ndim,), index=index, stored_shape=child.shape)
@@ -55,5 +55,5 @@ def changed_parent(view: Node, parent: Callable[[], Value], child: Value, emit: 
 
 
 def stores_in_itself(node: Node, view: Node | None) -> bool:
-    """Whether it is `x[key] = x[key]`, as at the end of `x[key] += y`. `view` made the value that is stored."""
+    """Whether it is `x[key] = x[key]`, as at the end of `x[key] += y`. `view` made the stored value."""
     return node.op is SETITEM and view is not None and view.op is GETITEM and view.args == node.args[:2]

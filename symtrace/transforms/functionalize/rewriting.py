@@ -43,7 +43,12 @@ class Rewriter:
         return Value(f"p{next(self.numbers)}", value.shape, value.dtype, False, (*buffers, Buffer()))
 
     def emit(
-        self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], shape: tuple[Any, ...], details: Details = NO_DETAILS
+        self,
+        op: Op,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        shape: tuple[Any, ...],
+        details: Details = NO_DETAILS,
     ) -> Value:
         is_view = op.name in ("transpose", "flip", "reshape")
         result = self.like(args[0], args[0].buffers if is_view else ())
@@ -105,7 +110,11 @@ class Rewriter:
         )
 
     def call(self, node: Node) -> None:
-        if node.writes and type(node.args[-1]) is Value and stores_in_itself(node, self.aliases.views.get(node.args[-1])):
+        if (
+            node.writes
+            and type(node.args[-1]) is Value
+            and stores_in_itself(node, self.aliases.views.get(node.args[-1]))
+        ):
             return
         made = dataclasses.replace(node, args=self.read(node.args), kwargs=self.read(node.kwargs))
         self.nodes.append(made)

@@ -1,4 +1,4 @@
-"""Turns lists that a loop fills with like arrays or floats into stacks, through which a derivative can flow."""
+"""Turns lists that a loop fills with like arrays or floats into stacks, so that derivatives flow through."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -57,10 +57,11 @@ class Histories:
         stores = [(making, item) for item in making.args[0]]
         stores += [(node, node.args[-1]) for node in followed if node.op in _CHANGES]
         is_read = any(node.op in (lists.ITEM, lists.OF_WHOLE) for node in followed)
-        if is_read and all(self._stays_as_it_is(*store) for store in stores) and (row := self._row(stores)):
-            if Scope(self._b, self._order[self._order.index(making) :]).knows(*self._b.operands(row.shape)):
-                self._rows |= dict.fromkeys(names, row)
-                self._nodes.update(followed)
+        row = is_read and all(self._stays_as_it_is(*store) for store in stores) and self._row(stores)
+        later = self._order[self._order.index(making) :]
+        if row and Scope(self._b, later).knows(*self._b.operands(row.shape)):
+            self._rows |= dict.fromkeys(names, row)
+            self._nodes.update(followed)
 
     def _row(self, stores: list[tuple[Node, Any]]) -> Spec | None:
         """What all the items fit, if they are floats of one shape."""

@@ -1,6 +1,6 @@
 """Copies a function's nodes without their effects, so that a derivative may run any of them again.
 
-The function's own nodes record what they draw, read from a list or get from a custom op. The copy recalls that.
+The function's own nodes record what they draw, read from a list or get from a custom op, for the copy.
 """
 
 import dataclasses

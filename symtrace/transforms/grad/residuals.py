@@ -1,4 +1,4 @@
-"""Chooses what a region saves for its reverse, and what that computes again: a minimum cut of its dataflow."""
+"""Chooses what a region saves for its reverse, and what that computes again: a minimum cut of the dataflow."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -107,7 +107,7 @@ class Residuals:
 
 
 def _written_in_part(nodes: Sequence[Node]) -> set[Value]:
-    """The arrays that are stored into at places that vary. They may be far larger than what is read of them."""
+    """The arrays that are stored into at places that vary. They may be far larger than what is read."""
     stores = (node for node in walk(nodes) if writer_of(node.op) and type(node.args[0]) is Value)
     varying = (n for n in stores if any(type(k) is Value or is_expr(k) for k in leaves(n.args[1:2])))
     return {value for node in varying for value in (node.args[0], *node.defines())}

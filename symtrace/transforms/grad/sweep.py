@@ -1,7 +1,7 @@
 """The reverse sweep over nodes in pure form.
 
-A region's reverse is written in the region's own names, as if all were at hand. `residuals.py` then says which
-of them the region saves on its tape, and which the reverse computes again.
+A region's reverse is written in the region's own names, as if all were at hand. `residuals.py` then says
+which of them the region saves on its tape, and which the reverse computes again.
 """
 
 from collections.abc import Iterable, Sequence
@@ -35,7 +35,7 @@ _SHARE_OF_STATE = 8  # A loop is cut into segments if an iteration saves more th
 
 @dataclass
 class _Level:
-    """Where the nodes being reversed stand. `costly` are the names that the reverse cannot have for nothing."""
+    """Where the nodes being reversed stand. The reverse cannot have the `costly` names for nothing."""
 
     tape: Tape
     costly: set[Any]
@@ -128,7 +128,7 @@ class Sweep:
         shared: dict[Any, Array],
         wanted: Sequence[Any],
     ) -> _Swept:
-        """`given` are the cotangents of its results. It adds to the `shared` ones, and totals those `wanted`."""
+        """`given` are its results' cotangents. It adds to the `shared` ones, and totals those `wanted`."""
         b, outer = self._b, (self._b.cotangents, self._b.call)
         b.cotangents = {name: Cotangent(total, True, True) for name, total in shared.items() if total.ndim}
         costly_among(region.nodes, level.costly)
@@ -170,7 +170,7 @@ class Sweep:
         return forward, restoring + backward
 
     def _variable(self, like: Any, first: Array | None, bound: Sequence[Any] = ()) -> Array:
-        """For a cotangent that a region assigns. Its sizes vary where those of `like` have a `bound` symbol."""
+        """For a cotangent that a region assigns. A size of `like` that has a `bound` symbol varies."""
         b, spec = self._b, spec_of(self._b.held(like))
         varies = [not set(symbols_in([size])).isdisjoint(bound) for size in getattr(like, "shape", ())]
         shape = [b.symbol(int, is_size=True) if new else n for new, n in zip(varies, spec.shape, strict=True)]

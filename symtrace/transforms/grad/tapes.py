@@ -78,11 +78,20 @@ class Scope:
 
 
 class Tape:
-    """The rows for one region. `counts` are those of the loops around it, or None if the scope cannot tell."""
+    """The rows for one region. `counts` are those of the loops around it, if the scope can tell them."""
 
-    def __init__(self, b: Builder, scope: Scope, position: Any, counts: tuple[Any, ...] | None, is_at_scope: bool = False) -> None:
+    def __init__(
+        self,
+        b: Builder,
+        scope: Scope,
+        position: Any,
+        counts: tuple[Any, ...] | None,
+        is_at_scope: bool = False,
+    ) -> None:
         self._b, self.scope, self.position, self.counts = b, scope, position, counts
-        self.is_at_scope = is_at_scope  # no branch stands between, so whatever the loop needs can be worked out
+        self.is_at_scope = (
+            is_at_scope  # no branch stands between, so whatever the loop needs can be worked out
+        )
 
     def _stack(self, row: Shape, dtype: Any) -> Stack:
         b = self._b
