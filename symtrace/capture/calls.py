@@ -94,7 +94,8 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
     if kind is types.FunctionType and is_instrumented(function.__code__):
         enclosing = _enter_call(state, function)
         try:
-            is_plain = state.tracer.plan.goal is Goal.GUARDS or function.__name__ in _COMPREHENSIONS
+            plan = state.tracer.plan
+            is_plain = (plan.goal is Goal.GUARDS and not plan.walking) or function.__name__ in _COMPREHENSIONS
             code = None if is_plain else original_of(function.__code__)
             result = _walk_or_call(state, function, code, function, args, kwargs)
             if function.__name__ == "<genexpr>" and len(args) == 1:

@@ -262,3 +262,8 @@ def stop_gradient(x: Any) -> Prediction:
     if not is_array(x):
         raise NoRule
     return rearranged(x, range(x.ndim))
+
+
+@decomposes("stop_gradient")
+def _as_it_is(b: Builder, x: Array) -> Array:
+    return x

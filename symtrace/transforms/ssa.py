@@ -61,7 +61,7 @@ class Renamer:
             self.bind(symbol, value.shape[axis])
 
     def _symbol(self, old: Expr, bounds: Interval | None, is_variable: bool) -> Expr:
-        if self._keeps_names and not is_variable:
+        if self._keeps_names and not is_variable and old in self._env.roles:
             return old
         name = re.sub(r"#.*|'+\d*$", "", old.name) or "n"
         name += "#" * self._keeps_names

@@ -50,7 +50,7 @@ def _in_a_loop(
     b: Builder, nodes: list[Node], results: Sequence[Any], index: Expr, count: Any
 ) -> tuple[list[Node], list[Value]]:
     items = list(map(b.held, results))
-    stacks = [b.empty((count, *like.shape), like.dtype) for like in map(spec_of, items)]
+    stacks = [b.empty((count, *like.shape), like.dtype.newbyteorder("=")) for like in map(spec_of, items)]
     with b.region([index]) as body:
         b.nodes += nodes
         for stack, item in zip(stacks, items, strict=True):
@@ -83,6 +83,7 @@ def _all_at_once(
     stacks: list[Array] = []
     fresh = {made for node in b.nodes if node.aliasing is Aliasing.FRESH for made in node.defines()}
     for stack in [b.of(b.held(result)) for result in results]:
+        stack = stack.astype(stack.dtype.newbyteorder("="))  # as `np.stack` does
         stacks.append(stack if stack._value in fresh else b.apply(OPS["copy:method"], stack))
         fresh.discard(stack._value)
     renamer = Renamer(env)

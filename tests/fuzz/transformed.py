@@ -40,7 +40,7 @@ def _around(trial, wrap):
 
 
 def _is_refused(trial, got, what):
-    is_refused = isinstance(got.error, st.TraceError)
+    is_refused = isinstance(got.error, st.TraceError) and "tracing raised" not in str(got.error)
     trial.tally[f"{what} that were refused"] += is_refused
     return is_refused
 

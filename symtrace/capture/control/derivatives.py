@@ -12,7 +12,7 @@ from symtrace.capture.state.forms import Choice, decided
 from symtrace.capture.state.loading import State
 from symtrace.core.operands import ArrayProxy, is_array, spec_of
 from symtrace.core.table import OPS, apply
-from symtrace.ir.details import Details, whole_axes
+from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Buffer, Node, Region, Value, walk
 from symtrace.ir.spec import Spec
@@ -24,10 +24,10 @@ from symtrace.symbolic.scalars import Sym, is_number, number_type
 from symtrace.transforms.grad import differentiate
 
 
-def renamed(state: State, item: Any, op: str = "") -> Any:
+def renamed(state: State, item: Any, op: str = "asanyarray") -> Any:
     """The same array or number, by a name that nothing else has and that the trace cannot fold away.
 
-    With an `op`, it passes through that one, which gives an array as it is.
+    It passes through the `op`, which gives an array as it is.
     """
     tracer, like = state.tracer, spec_of(item)
     if not is_array(item):
@@ -35,15 +35,12 @@ def renamed(state: State, item: Any, op: str = "") -> Any:
         tracer.append(
             Node(OPS["full"], ((), operand_of(state, item), like.dtype), {}, boxed._value, user_line())
         )
-        scalar = (renamed(state, boxed, op) if op else boxed)[()]
+        scalar = (boxed if op == "asanyarray" else renamed(state, boxed, op))[()]
         return scalar.item() if is_number(item) else scalar
     source = item._value
     view = tracer.new_array(Spec.of(item.shape, item.dtype), source.buffers, source.read_only)
-    details = Details(source_axes=tuple(range(item.ndim))) if op else Details(index=whole_axes(source.shape))
-    args = (source,) if op else (source, ...)
-    tracer.append(
-        Node(OPS[op or "getitem"], args, {}, view._value, user_line(), Aliasing.VIEW, details=details)
-    )
+    details = Details(source_axes=tuple(range(item.ndim)))
+    tracer.append(Node(OPS[op], (source,), {}, view._value, user_line(), Aliasing.VIEW, details=details))
     return view
 
 

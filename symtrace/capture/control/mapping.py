@@ -65,7 +65,8 @@ def trace_map(
                 refuse(f"{title}: the way taken may differ by item, and {refused.cause.problem}", _MERGE)
         check()
         results = [operand_of(state, item) for item in outputs.items]
-    _require_a_stack(title, nodes, outputs.items)
+        sizes = [size for item in outputs.items for size in spec_of(item).shape]  # An int must fit 64 bits.
+    _require_a_stack(title, nodes, sizes)
     with transforming(state):
         picks, body = nodes[: len(batches)], nodes[len(batches) :]
         made, stacks = map_over(picks, body, results, index, getattr(count, "expr", count), state.env, line)
@@ -145,14 +146,14 @@ def _pick(state: State, batch: Any, index: Any) -> Any:
     return item
 
 
-def _require_a_stack(title: str, nodes: list[Node], results: list[Any]) -> None:
+def _require_a_stack(title: str, nodes: list[Node], sizes: list[Any]) -> None:
     own = {made for node in walk(nodes) for made in node.defines()}
     for node in walk(nodes):
         if node.op in effects.STORES and node.args[0] not in own:
             with at(node.line):
                 refuse(f"{title}: the function changes a Python object", "Return the new value instead.")
     inner = bound_in([Region([], nodes, [])])
-    if any(mentions(size, inner) for result in results for size in spec_of(result).shape):
+    if any(mentions(size, inner) for size in sizes):
         refuse(
             f"{title}: the size of a result may differ by item",
             "Pad it to one size, or use np.where for a mask.",

@@ -32,6 +32,8 @@ def _is_object(item: Any) -> bool:
 
 
 def _cannot_repeat(node: Node) -> bool:
+    if node.op in (effects.FORK, effects.WAIT):
+        return False
     looks_into_object = any(map(_is_object, node.reads())) and not all(map(_is_object, node.defines()))
     is_opaque = node.op.effect or node.op.custom or node.op.sees_layout or node.op is effects.TRY
     return is_opaque or (looks_into_object and not node.regions)
@@ -47,6 +49,7 @@ class Replica:
     def __init__(self, b: Builder, nodes: list[Node], results: Sequence[Any], is_protected: bool) -> None:
         self._b, self._histories, self._scope = b, Histories(b, nodes), Scope(b, nodes)
         self._counters: list[Any] = []
+        self._forked: dict[Value, list[Any]] = {}
         inside, home = list(walk(nodes)), b.call
         opaque = {node for node in inside if _cannot_repeat(node) and node not in self._histories}
         operands = [leaves((n.args, n.kwargs)) for n in inside if n not in opaque or n.op.vjp]
@@ -81,6 +84,14 @@ class Replica:
                 if node in self._histories:
                     own.append(node)
                     self._histories.emit(node)
+                elif node.op is effects.FORK:  # The copy does the work at once.
+                    body, inlined = self._split(node.regions[0].nodes, is_nested=True)
+                    own.append(with_bodies(node, [body]))
+                    copy += inlined
+                    self._forked[node.results] = node.regions[0].results
+                elif node.op is effects.WAIT:
+                    own.append(node)
+                    let(self._b, node.results, self._forked[node.args[0]], node.sizes)
                 elif _cannot_repeat(node):
                     own += [node, *self._recall(node, is_nested)]
                 else:
@@ -109,7 +120,7 @@ class Replica:
             recorded += [alias] * (name not in node.sizes)
         contents = [b.new(b.held(value)) for value in written]
         b.append(RECALLED, (recorded, node.args, [node.kwargs, *(r.captured for r in node.regions)]), None)
-        b.nodes[-1].results = [*wanted, *b.operands(contents), *filter(_is_object, made)]
+        b.nodes[-1].results = [*wanted, *b.operands(contents), *(n for n in made if n not in wanted)]
         for value, new in zip(written, contents, strict=True):
             b.write(SETITEM, b.held(value), ..., new)
         if symbols_in([b.operand(position)]):

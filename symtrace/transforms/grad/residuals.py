@@ -1,4 +1,4 @@
-"""Chooses what a region saves for its reverse, and what that computes again: a minimum cut of the dataflow."""
+"""Chooses what a region saves for its reverse, and what that computes again: a minimum cut."""
 
 import math
 from collections.abc import Collection, Sequence
