@@ -13,6 +13,7 @@ from symtrace.symbolic.expressions import Expr
 from symtrace.transforms.decomposition import decompose, expansions
 from symtrace.transforms.functionalize import Functional, functionalize
 from symtrace.transforms.partial_sorts import with_partial_sorts
+from symtrace.transforms.simplify import without_dead_work
 from symtrace.transforms.stacking import with_stacked_lists
 from symtrace.transforms.undo_log import with_saves
 
@@ -33,7 +34,8 @@ def for_native(
     small_products: Container[ProductSizes] = (),
 ) -> Schedule:
     """Planning simplifies each block, lowers its calls and the pieces of exact composites, and fuses them."""
-    program = with_saves(with_partial_sorts(with_stacked_lists(program)))
+    program = with_partial_sorts(with_stacked_lists(program))
+    program = with_saves(program if checks_errors else without_dead_work(program))
     planner = CheckingPlanner if checks_errors else Planner
     return Schedule(planner(program, supports, small_products=small_products), computes)
 

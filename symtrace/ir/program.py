@@ -98,6 +98,7 @@ class Node:
     call: UserCall | None = None  # the innermost that it was made in; only for display
     origin: "Node | None" = field(default=None, repr=False)  # the call that a decomposition made it for
     is_optional: bool = False  # it need not run for its errors alone, since another node raises those
+    may_drift: bool = False  # it is no part of the user's call, so a loop of such need not keep NumPy's bits
     _operands: tuple[Any, ...] | None = field(default=None, init=False, repr=False)
 
     def replace_operands(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

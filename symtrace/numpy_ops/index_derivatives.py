@@ -46,6 +46,11 @@ def _read(b: Adjoint, x: Array, key: Any, shape: Any) -> Array:
     return part
 
 
+def _stored_shape(b: Adjoint) -> Any:
+    shape = b.call.details.stored_shape
+    return None if shape is None else tuple(map(b.held, shape))
+
+
 def _store(b: Adjoint, x: Array, key: Any, value: Any, shape: Any) -> None:
     """`x[key] = value`, for the call's own key and a number or a value of that `shape`."""
     b.write(SETITEM, x, key, value)
@@ -99,23 +104,22 @@ def _of_setitem(b: Adjoint, g: Array, y: Array, a: Array, key: Any, value: Any) 
     if not a.ndim:
         return b.add_spread(value, g)
     if b.wants(value):
-        part = _read(
-            b, g, key, None if details.stored_shape is None else tuple(map(b.held, details.stored_shape))
-        )
+        part = _read(b, g, key, _stored_shape(b))
         part = b.where(_is_last(b, a, key, part), part, 0) if _may_repeat(b, key) else part
         # The copy stays as it is when the part is cleared.
         kept = part if part._value.scalar else b.copy(part, part.dtype)
         b.add_spread(value, kept, (*details.stretched, None)[0], is_masked=_may_repeat(b, key))
     if b.wants(a):
-        _store(b, rest := b.taken_over(g), key, 0, tuple(map(b.held, details.stored_shape or ())))
+        _store(b, rest := b.taken_over(g), key, 0, _stored_shape(b) or ())
         b.add(a, rest, is_owned=True, is_masked=True)
 
 
 @derivative("add.at", "subtract.at")
 def _of_sums_at(b: Adjoint, g: Array, y: Array, a: Array, key: Any, value: Any) -> None:
     if b.wants(value):
-        part = _read(b, g, key, None)
-        b.add_spread(value, b.copy(part, part.dtype) if b.op.name == "add.at" else -part)
+        part = _read(b, g, key, _stored_shape(b))
+        part = -part if b.op.name != "add.at" else part if part._value.scalar else b.copy(part, part.dtype)
+        b.add_spread(value, part, (*b.call.details.stretched, None)[0] if b.call.details.index else None)
     b.add(a, g, is_owned=b.incoming.is_owned)
 
 

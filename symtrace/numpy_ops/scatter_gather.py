@@ -276,6 +276,8 @@ def _place(b: Builder, arr: Array, mask: Array, vals: Any) -> Array:
 def _fill_diagonal(b: Builder, a: Array, val: Any, wrap: Any = False) -> Array:
     if a.ndim < 2:
         raise NoRule
+    if b.is_pure and a.ndim == 2 and not wrap and not (value := _stored(b, val, a.dtype)).ndim:
+        return b.where(b.iota(a.shape[0]).expand(1) == b.iota(a.shape[1]), value, a)
     step = sum(product(a.shape[-1:] * power) for power in range(a.ndim))
     places = b.iota(-(-a.size // step) if wrap or a.ndim > 2 else smaller(*a.shape)) * step
     is_cube = a.ndim == 2 or all_equal(a.shape[1:], a.shape[:-1])

@@ -95,8 +95,8 @@ SLOPES: dict[str, Any] = {
     "log2": (lambda f, y, x: (1 / _LN2) / x,),
     "log10": (lambda f, y, x: (1 / _LN10) / x,),
     "log1p scipy.special.log1p": (lambda f, y, x: 1 / (1 + x),),
-    "logaddexp": (lambda f, y, a, b: f.exp(a - y), lambda f, y, a, b: f.exp(b - y)),
-    "logaddexp2": (lambda f, y, a, b: f.exp2(a - y), lambda f, y, a, b: f.exp2(b - y)),
+    "logaddexp": (lambda f, y, a, b: 1 / (1 + f.exp(b - a)), lambda f, y, a, b: 1 / (1 + f.exp(a - b))),
+    "logaddexp2": (lambda f, y, a, b: 1 / (1 + f.exp2(b - a)), lambda f, y, a, b: 1 / (1 + f.exp2(a - b))),
     "sin": (lambda f, y, x: f.cos(x),),
     "cos": (lambda f, y, x: -f.sin(x),),
     "tan": (lambda f, y, x: 1 + y * y,),
@@ -245,7 +245,9 @@ def strong_zero(g: Any, product: Any) -> Prediction:
 
 @decomposes("strong_zero", exact=True)
 def _zero_where_zero(b: Builder, g: Array, product: Array) -> Array:
-    return b.where(g == 0, 0, product)
+    flags, sizes = b.call.details.stretched[0] or (), b.shape[len(b.shape) - g.ndim :]
+    g = g.known_as([1 if is_stretched else size for is_stretched, size in zip(flags, sizes, strict=True)])
+    return b.where(g == 0, 0, product.known_as(b.shape))
 
 
 @derivative("strong_zero")

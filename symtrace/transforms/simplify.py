@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from symtrace.ir.details import NO_DETAILS, Details
+from symtrace.ir.liveness import pruned, uses
 from symtrace.ir.op import Aliasing, Op, Raises
 from symtrace.ir.program import OBJECT, QUIET, Buffer, Node, Program, Value, walk
 from symtrace.ir.rewriting import rewrite, with_bodies
-from symtrace.ir.trees import OneOf, map_leaves
+from symtrace.ir.trees import OneOf, leaves, map_leaves
 from symtrace.numpy_ops.conversions import CONSTRUCT
 from symtrace.numpy_ops.indexing import GETITEM, SETITEM, is_basic
 from symtrace.symbolic.expressions import is_expr
@@ -39,6 +40,18 @@ def without_dead_nodes(nodes: Sequence[Node], needed: Collection[Value]) -> list
             kept.append(node)
             live.update(node.reads())
     return kept[::-1]
+
+
+def without_dead_work(program: Program) -> Program:
+    """Likewise for what loops carry and masks pick, such as a loss whose gradient alone is returned."""
+    if not any((node.op.repeats and node.results) or node.may_drift for node in program.nodes):
+        return program
+
+    def stays(node: Node) -> bool:
+        plain = dataclasses.replace(node, sizes={}) if node.sizes else node
+        return node.raises is not Raises.NEVER or not _only_computes_an_array(plain)
+
+    return dataclasses.replace(program, nodes=pruned(program.nodes, uses(leaves(program.result)), stays))
 
 
 def without_repeats(

@@ -24,6 +24,7 @@ from symtrace.numpy_ops.indexing import GETITEM
 from symtrace.recorder import at, refuse, user_line
 from symtrace.symbolic.checking import hint_of
 from symtrace.symbolic.expressions import TRUE
+from symtrace.symbolic.scalars import is_number
 from symtrace.transforms.vmap import map_over
 
 _MERGE = "Keep what depends on the item in arrays and numbers, or use np.where."
@@ -39,7 +40,7 @@ def trace_map(
     out_axes: Any,
 ) -> Any:
     """`call` takes the arguments for one item, and calls the `function`."""
-    tracer, line = state.tracer, user_line()
+    tracer, line, protected = state.tracer, user_line(), state.tracer.last_protected
     batches: list[tuple[str, Any]] = []
 
     def note(x: Any, axis: int, label: str) -> Any:
@@ -55,8 +56,8 @@ def trace_map(
         tracer.plan.begin_nest()
     with tracer.region(TRUE) as nodes, tracer.plan.walk_of(trace_map):
         index = tracer.new_number("item", int)[1]
-        items = iter([_pick(state, batch, index) for _, batch in batches])
-        given = _by_axes(state, title, in_axes, args, lambda *_: next(items), "argument")
+        picked = iter([_pick(state, batch, index) for _, batch in batches])
+        given = _by_axes(state, title, in_axes, args, lambda *_: next(picked), "argument")
         check = watching_for_changes(state, function, args)
         try:
             outputs = flatten(state, call(given))
@@ -64,13 +65,15 @@ def trace_map(
             with at(refused.cause.line):
                 refuse(f"{title}: the way taken may differ by item, and {refused.cause.problem}", _MERGE)
         check()
-        results = [operand_of(state, item) for item in outputs.items]
-        sizes = [size for item in outputs.items for size in spec_of(item).shape]  # An int must fit 64 bits.
-    _require_a_stack(title, nodes, sizes)
+        items = [tracer.call(np.array, item) if is_number(item) else item for item in outputs.items]
+        results = [operand_of(state, item) for item in items]
+    _require_a_stack(title, nodes, [size for item in items for size in spec_of(item).shape])
     with transforming(state):
         picks, body = nodes[: len(batches)], nodes[len(batches) :]
         made, stacks = map_over(picks, body, results, index, getattr(count, "expr", count), state.env, line)
     splice(state, made)
+    if tracer.last_protected is not protected:
+        tracer.protect_to_the_end()
     tracer.plan.has_merged |= any(node.op.effect for node in walk(body))
     result = outputs.copied(state, [proxy_of(state, stack) for stack in stacks])
 

@@ -152,7 +152,12 @@ class Tracer(Proxies):
         if self.open_nodes is self.nodes:
             self.evaluator.forget_from(start)
             if self.last_protected is not None and self.last_protected[0] >= start:
-                self.last_protected = len(self.nodes) - 1, self.last_protected[1]
+                self.protect_to_the_end()
+
+    def protect_to_the_end(self) -> None:
+        """The last node that a handler covers has become several."""
+        if self.last_protected is not None:
+            self.last_protected = len(self.nodes) - (self.open_nodes is self.nodes), self.last_protected[1]
 
     def _check_interrupt_handlers(self, node: Node) -> None:
         """A handler for everything counts only around what may take long, or raise an interrupt itself."""

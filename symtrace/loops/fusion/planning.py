@@ -12,7 +12,7 @@ from symtrace.ir.trees import leaves
 from symtrace.loops.fusion.block import Block, Context, Supports
 from symtrace.loops.fusion.inlining import inline
 from symtrace.loops.fusion.lowering import as_call, lower, settle_selections
-from symtrace.loops.fusion.masks import symbols_read
+from symtrace.transforms.selections import symbols_read
 from symtrace.loops.fusion.memory import copyable_parts, store_origins
 from symtrace.loops.fusion.merging import Merged, Nest, merge
 from symtrace.loops.fusion.rounding import exact_nodes
@@ -215,6 +215,8 @@ def _pays(statement: Assign) -> bool:
         return bool(node.results.ndim > 2)  # BLAS takes one matrix at a time.
     if node.op.name in ("roll", "pad", "tile", "repeat"):
         return False
+    if node.errstate and node.may_drift and statement.loops:
+        return True  # To enter an errstate takes as long as a kernel on some thousand elements.
     exprs = walk([statement.value])
     return statement.loops and any(
         isinstance(expr, Reduce)

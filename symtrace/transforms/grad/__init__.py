@@ -22,6 +22,7 @@ from symtrace.transforms.decomposition import Decomposer
 from symtrace.transforms.fragments import emitting, in_place, in_pure_form, may_raise, new_builder
 from symtrace.transforms.grad.activity import varied_and_active
 from symtrace.transforms.grad.replica import RECALLED, Replica
+from symtrace.transforms.grad.rewrites import makers_in, simplified
 from symtrace.transforms.grad.scalars import pass_to_symbols
 from symtrace.transforms.grad.sweep import Sweep
 from symtrace.transforms.ssa import LET, Renamer
@@ -49,13 +50,15 @@ def differentiate(
     `is_protected` says that the function handles errors. Raises TraceError where there is no derivative.
     """
     b = new_builder(Adjoint, env, line)
-    home, replica = b.call, Replica(b, nodes, [*outputs, *others], is_protected)
+    home, replica = b.call, Replica(b, env, nodes, [*outputs, *others], is_protected)
     pure = in_pure_form(replica.nodes, replica.results, b)
-    results = pure.program.result
-    nodes = pruned(pure.program.nodes, uses(results), lambda node: may_raise(node) or node.op is RECALLED)
+    decomposer, renamer = Decomposer(pure.program, is_pure=True, within=b), Renamer(env, keeps_names=True)
+    nodes = renamer.block(simplified(pure.program.nodes, decomposer))
+    results = renamer.read(pure.program.result)
+    nodes = pruned(nodes, uses(results), lambda node: may_raise(node) or node.op is RECALLED)
     varied, b.active = varied_and_active(nodes, inputs, results[: len(outputs)])
     _refuse_pins(nodes, varied)
-    sweep = Sweep(b, Decomposer(pure.program, is_pure=True, within=b))
+    sweep = Sweep(b, decomposer, makers_in(nodes))
     forward: list[Node] = []
 
     def pull_back(cotangents: Sequence[Any]) -> list[Any]:
@@ -83,6 +86,8 @@ def differentiate(
     for node in walk(backward if replica.is_whole else forward + backward):
         is_silent = node.regions or node.aliasing is Aliasing.VIEW or node.op.custom
         node.is_optional, node.errstate = True, None if is_silent else QUIET
+    for node in walk(backward):
+        node.may_drift = True
     made, (slopes, values) = in_place(forward + backward, [renamer.read(b.operands(slopes)), values], b)
     return Derivative(replica.own, made, slopes, values if replica.is_whole else None, pure.contiguous)
 

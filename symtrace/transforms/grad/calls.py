@@ -53,7 +53,7 @@ def by_rule(b: Adjoint, node: Node) -> bool:
     results, count, sums = leaves(node.results), len(b.nodes), b.sums_changed
     gs, ys = _incoming(b, results), list(map(b.held, results))
     args, kwargs = map_leaves(b.held, (node.args, {k: v for k, v in node.kwargs.items() if k != "out"}))
-    b.op = writer_of(node.op) or node.op
+    b.call, b.op = node, writer_of(node.op) or node.op
     try:
         call_rule(
             rule, (b, *((gs, ys) if isinstance(node.results, (tuple, list)) else (*gs, *ys)), *args), kwargs

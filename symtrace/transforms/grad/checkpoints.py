@@ -48,12 +48,9 @@ def in_segments(b: Builder, loop: Node) -> tuple[Node, Node, Node]:
     carries = variables[-1]
     starts, ends = _as_operands(carries), _as_operands(loop.results)
     if loop.op is effects.FORI_LOOP:
-        (start, _, step), count, done = (
-            map(b.held, loop.args[:3]),
-            count_of(b, loop),
-            b.symbol(int, stem="segment"),
-        )
-        length = math_call("isqrt", count) + 1
+        (start, _, step), count = map(b.held, loop.args[:3]), count_of(b, loop)
+        done = b.symbol(int, stem="segment")
+        length = larger(math_call("trunc", math_call("sqrt", count)), 0) + 1
         first, own = b.symbol(int), b.symbol(int, is_size=True)
         with emitting(b, []) as bounds:  # By name, or the prover would labour over them.
             let(b, [first, own], [start + done * length * step, smaller(length, count - done * length)])

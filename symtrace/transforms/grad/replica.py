@@ -17,6 +17,7 @@ from symtrace.ir.program import OBJECT, Node, Region, Value, symbols_in, walk
 from symtrace.ir.rewriting import with_bodies
 from symtrace.ir.trees import leaves
 from symtrace.numpy_ops.indexing import SETITEM
+from symtrace.symbolic.env import ShapeEnv
 from symtrace.transforms.fragments import assign, emitting, let, may_raise
 from symtrace.transforms.grad.histories import Histories
 from symtrace.transforms.grad.tapes import Scope, Tape, counter
@@ -46,7 +47,7 @@ class Replica:
     function has no effects, and its own nodes need not run.
     """
 
-    def __init__(self, b: Builder, nodes: list[Node], results: Sequence[Any], is_protected: bool) -> None:
+    def __init__(self, b: Builder, env: ShapeEnv, nodes: list[Node], results: Sequence[Any], is_protected: bool) -> None:
         self._b, self._histories, self._scope = b, Histories(b, nodes), Scope(b, nodes)
         self._counters: list[Any] = []
         self._forked: dict[Value, list[Any]] = {}
@@ -64,7 +65,7 @@ class Replica:
         b.call = home
         with emitting(b, []) as restarted:
             let(b, self._counters, [0] * len(self._counters))
-        renamer, settled = Renamer(b.env, keeps_names=True), {*self._scope.inner}
+        renamer, settled = Renamer(env, keeps_names=True), {*self._scope.inner}
         self.own = renamer.block([*self._scope.declarations, *own]) if self._scope.declarations else nodes
         assign_buffers(self.own, settled)
         copy, self.results = renamer.block([*restarted, *copy]), renamer.read(list(results))

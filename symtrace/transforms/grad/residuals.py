@@ -38,9 +38,7 @@ def can_recompute(node: Node) -> bool:
     """Not what is slow. Nor what decides by floats, which could round otherwise the second time."""
     for inner in walk([node]):
         made, name = inner.defines(), (writer_of(inner.op) or inner.op).name
-        decides = any(map(is_inexact, inner.reads())) and not all(
-            type(v) is Value and is_inexact(v) for v in made
-        )
+        decides = any(map(is_inexact, inner.reads())) and not all(map(is_inexact, made))
         if inner.op.repeats or inner.sizes or inner.guard or decides or name.startswith(_SLOW):
             return False
     return True

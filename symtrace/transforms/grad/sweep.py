@@ -25,6 +25,7 @@ from symtrace.transforms.fragments import assign, branch, emitting, let
 from symtrace.transforms.grad import calls, checkpoints
 from symtrace.transforms.grad.activity import varied_and_active
 from symtrace.transforms.grad.residuals import LONG, Residuals, costly_among, weight
+from symtrace.transforms.grad.rewrites import Makers, as_update, on_whole_arrays
 from symtrace.transforms.grad.scalars import pass_to_symbols
 from symtrace.transforms.grad.tapes import Scope, Tape, counter
 from symtrace.transforms.ssa import ASSIGN, LET
@@ -65,8 +66,8 @@ def _copied(nodes: Sequence[Node]) -> list[Node]:
 class Sweep:
     """Adds the reverse of nodes to the builder's, taking their results' cotangents from it."""
 
-    def __init__(self, b: Adjoint, decomposer: Decomposer) -> None:
-        self._b, self._decomposer = b, decomposer
+    def __init__(self, b: Adjoint, decomposer: Decomposer, makers: Makers) -> None:
+        self._b, self._decomposer, self._makers = b, decomposer, makers
         self._is_cut: dict[Node, bool] = {}
         self._again: dict[Node, Node] = {}  # each segment, to the loop that runs it again
 
@@ -76,7 +77,7 @@ class Sweep:
         return [made for node in nodes for made in taped.get(node, [node])]
 
     def _reverse(self, nodes: Sequence[Node], level: _Level | None) -> dict[Node, list[Node]]:
-        b, taped = self._b, {}
+        b, taped, stand_ins = self._b, {}, on_whole_arrays(nodes)
         for guard in (node for node in nodes if node.op is effects.GUARD):
             b.env.assume(guard.args[0])
         for node in reversed(nodes):
@@ -91,19 +92,20 @@ class Sweep:
                 own = level or _Level(Tape(b, Scope(b, [node]), 0, (), node.op.repeats), set())
                 forward = (self._loop if node.op.repeats else self._branch)(node, own)
                 taped[node] = forward if level else [*own.tape.scope.declarations, *forward]
-            elif not calls.by_rule(b, node):
-                self._in_pieces(node)
+            elif node in stand_ins:
+                self._in_pieces(node, stand_ins[node])
+            elif not calls.by_rule(b, as_update(node, self._makers)):
+                self._in_pieces(node, (self._decomposer.pieces(node) or calls.refuse(node)).nodes)
             for name in made:
                 b.cotangents.pop(name, None)
         return taped
 
-    def _in_pieces(self, node: Node) -> None:
+    def _in_pieces(self, node: Node, pieces: list[Node]) -> None:
         b = self._b
-        if (pieces := self._decomposer.pieces(node)) is None:
-            calls.refuse(node)
-        operands = [item for item in node.operands() if b.wants(b.held(item))]
-        b.active |= varied_and_active(pieces.nodes, operands, node.results)[1]
-        self._afresh(pieces.nodes, node.defines())
+        operands = [item for piece in pieces for item in piece.operands() if b.wants(b.held(item))]
+        own = {made for piece in pieces for made in piece.defines()}
+        b.active |= varied_and_active(pieces, [item for item in operands if item not in own], node.results)[1]
+        self._afresh(pieces, node.defines())
 
     def _afresh(self, nodes: Sequence[Node], known: Iterable[Any]) -> None:
         """Runs the nodes just before their reverse, apart from those that make what is `known`."""

@@ -1,6 +1,7 @@
 """Shares the rows of a sort, a median or a transform among threads. NumPy's own code does each share."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,33 +35,45 @@ def by_rows(node: Node) -> Callable[..., NDArray | None] | None:
     is_plain = len(names) == len(node.args) - 1 and _OPTIONS.issuperset(options)
     if not is_plain or leaves(options.get("q", 0)) != [options.get("q", 0)] or thread_count() == 1:
         return None
-    reference, along = node.op.reference, axis % array.ndim
-    if (name in _TRANSFORMS and (along, array.ndim) != (1, 2)) or (name in _ALONG_ANY and array.ndim > 2):
+    along = axis % array.ndim
+    if name in (*_TRANSFORMS, *_ALONG_ANY) and array.ndim > 2:
+        return None
+    return partial(_shared, name, node.op.reference, along, result.dtype)
+
+
+def _shared(
+    name: str, reference: Callable[..., Any], along: int, dtype: Any, a: Any, /, *args: Any, **kwargs: Any
+) -> NDArray | None:
+    threads = min(thread_count(), a.nbytes // _BYTES) if is_large(a) else 1
+    if threads < 2 or (rows := a.shape[0 if along else -1]) < 2 * _GROUP:
         return None
     before = () if along else (...,)  # the index that leads to the axis which is shared
 
-    def routine(a: Any, /, *args: Any, **kwargs: Any) -> NDArray | None:
-        threads = min(thread_count(), a.nbytes // _BYTES) if is_large(a) else 1
-        if threads < 2 or (rows := a.shape[0 if along else -1]) < 2 * _GROUP:
-            return None
+    def work(first: int, last: int) -> None:
+        part = (*before, slice(first * _GROUP, last * _GROUP))
+        if name in _IN_PLACE:
+            out[part] = a[part]
+            getattr(out[part], name)(*args, **kwargs)
+        elif name in _TRANSFORMS:
+            reference(a[part], *args, **kwargs, out=out[part])
+        else:
+            out[part] = reference(a[part], *args, **kwargs)
 
-        def work(first: int, last: int) -> None:
-            part = (*before, slice(first * _GROUP, last * _GROUP))
-            if name in _IN_PLACE:
-                out[part] = a[part]
-                getattr(out[part], name)(*args, **kwargs)
-            elif name in _TRANSFORMS:
-                reference(a[part], *args, **kwargs, out=out[part])
-            else:
-                out[part] = reference(a[part], *args, **kwargs)
+    try:
+        shape = list(reference(a[(*before, slice(1))], *args, **kwargs).shape)
+        shape[0 if along else -1], groups = rows, -(-rows // _GROUP)
+        out = np.empty(shape, dtype)
+        share(work, 0, groups, min(groups, threads * _PIECES_PER_THREAD), threads)
+    except Exception:
+        return None
+    return out
 
-        try:
-            shape = list(reference(a[(*before, slice(1))], *args, **kwargs).shape)
-            shape[0 if along else -1], groups = rows, -(-rows // _GROUP)
-            out = np.empty(shape, result.dtype)
-            share(work, 0, groups, min(groups, threads * _PIECES_PER_THREAD), threads)
-        except Exception:
-            return None
-        return out
 
-    return routine
+def on_both_axes(transform: Callable[..., Any], a: Any) -> NDArray | None:
+    """The rows of a matrix and then its columns, as NumPy takes them."""
+    if not is_large(a) or a.ndim != 2 or a.dtype.kind not in "fc":
+        return None
+    for axis in (1, 0):
+        shared = _shared("fft.fft", transform, axis, np.result_type(a, np.complex64), a, axis=axis)
+        a = transform(a, axis=axis) if shared is None else shared
+    return np.asarray(a)
