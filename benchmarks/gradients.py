@@ -25,7 +25,9 @@ def with_jax(function):
     jitted = jax.jit(jax.grad(getattr(gradient_ports, name)), static_argnums=2 if has_count else ())
 
     def placed(args):
-        return [arg if type(arg) is int else jax.device_put(arg) for arg in gradient_ports.adapted(name, args)]
+        return [
+            arg if type(arg) is int else jax.device_put(arg) for arg in gradient_ports.adapted(name, args)
+        ]
 
     return lambda *args: jax.block_until_ready(jitted(*args)), placed, None
 
@@ -42,7 +44,11 @@ def measure(system, functions):
                 timed(*args)
                 time.sleep(0.3)  # for threads that still spin
                 times[label] = steady_seconds(timed, *args)
-        parts = [part for layer in result for _, part in sorted(layer.items())] if type(result) is list else [result]
+        parts = (
+            [part for layer in result for _, part in sorted(layer.items())]
+            if type(result) is list
+            else [result]
+        )
         found.append((times, np.concatenate(list(map(np.ravel, parts)))))
     return found
 

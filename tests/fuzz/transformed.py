@@ -18,7 +18,9 @@ from tests.transforms.slopes import along, total
 _MOST_CALLS = 3
 _STEP = 2**-20
 # A step would vanish in these, or a derivative be taken of bits.
-_COARSE = re.compile(r"f[24]\b|float(16|32)|c8|complex64|1e\d|\d{9}|\*\* ?\(?-?\d\d|inf|nan\b|extreme|spacing")
+_COARSE = re.compile(
+    r"f[24]\b|float(16|32)|c8|complex64|1e\d|\d{9}|\*\* ?\(?-?\d\d|inf|nan\b|extreme|spacing"
+)
 # The chain rule may meet an infinite slope in these, at a value that does not move, as in `sqrt(x - x)`.
 _STEEP = re.compile(r"sqrt|cbrt|\*\*|pow|log|arc|angle|std|norm|hypot|/|%|mod|divide|recip|exp|mean|var|aver")
 

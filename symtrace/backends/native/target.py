@@ -1,8 +1,10 @@
 """The native replay, whose arrays are NumPy's and whose kernels and whole loops are machine code."""
 
 import contextlib
+import ctypes
+import sys
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import compress
 from typing import Any
 
@@ -36,8 +38,9 @@ from symtrace.runtime import error_modes
 from symtrace.runtime.journal import copying_pays
 from symtrace.symbolic.expressions import as_expr
 
+_KEPT_BYTES = 32 << 20
 _MAX_REGIMES = 6
-_MOST_BYTES, _FEWEST_ROWS, _LEAST_WORK = 1 << 18, 32, 1 << 19
+_MOST_BYTES, _SPARE_BYTES, _FEWEST_ROWS, _LEAST_WORK = 1 << 18, 1 << 21, 32, 1 << 19
 
 
 def native_replay(
@@ -50,14 +53,30 @@ def native_replay(
 
     Unless it is told which are the `small_products`, it passes the calls that have any to one that is.
     """
+    _keep_freed_memory()
     schedule = pipeline.for_native(program, supports, computes, checks_errors, small_products or ())
     return write_replay(
         schedule.program, border, NativeTarget(schedule, checks_errors, small_products is None)
     )
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """glibc gives freed pages back to the system, and to fault them in again can take as long as a call.
+
+    It keeps up to twice the largest block that has been freed, so this frees one that was never touched.
+    """
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        libc.free(ctypes.c_void_p(libc.malloc(_KEPT_BYTES // 2)))
+
+
 def _write_regimes(w: Writer, entry: Entry) -> None:
-    """Kernels take a product from BLAS if its right matrix stays in the cache, or its left has few rows."""
+    """Kernels take a product from BLAS if its right matrix stays in the cache, or its left has few rows.
+
+    They then take larger ones too, since BLAS's threads would go on spinning beside theirs.
+    """
     program, border, replays = entry.program, entry.border, dict[tuple[bool, ...], Callable[..., Any]]()
     products = [
         sizes
@@ -71,15 +90,17 @@ def _write_regimes(w: Writer, entry: Entry) -> None:
             replays[regime] = native_replay(program, border, False, set(compress(products, regime))).function
         return replays[regime]
 
-    def is_small(sizes: ProductSizes) -> str:
+    def is_small(sizes: ProductSizes, most_bytes: int) -> str:
         rows, all_rows, columns, size = (w.scalar(as_expr(size)) for size in sizes)
-        is_thin = f"({size} <= {_MOST_BYTES} and {columns} > 1 or {rows} <= {SHORT})"
+        is_thin = f"({size} <= {most_bytes} and {columns} > 1 or {rows} <= {SHORT})"
         return f"{all_rows} >= {_FEWEST_ROWS} and {is_thin} and {all_rows} * {size} >= {_LEAST_WORK}, "
 
+    def regime(most_bytes: int) -> str:
+        return _foreseen(w, "regime", lambda: f"({''.join(is_small(one, most_bytes) for one in products)})")
+
     if products:
-        regime = _foreseen(w, "regime", lambda: f"({''.join(map(is_small, products))})")
-        with w.block(f"if True in {regime}:"):
-            w.line(f"return {w.refer(replay_for, 'replay_for')}({regime})({entry.arguments})")
+        with w.block(f"if True in {regime(_MOST_BYTES)}:", scoped=True):
+            w.line(f"return {w.refer(replay_for, 'replay_for')}({regime(_SPARE_BYTES)})({entry.arguments})")
 
 
 def _foreseen(w: Writer, stem: str, test_of_sizes: Callable[[], str]) -> str:

@@ -11,11 +11,11 @@ from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Value
 from symtrace.loops.fusion.block import KNOW_THEIR_ALIASING, Block
 from symtrace.loops.fusion.inlining import inline
-from symtrace.transforms.selections import find_selections
 from symtrace.loops.fusion.rules import RULES
 from symtrace.loops.fusion.rules.elementwise import lower_ufunc
 from symtrace.loops.fusion.speculation import Unfusable, only_if
 from symtrace.loops.ir.statements import Assign, Call
+from symtrace.transforms.selections import find_selections
 from symtrace.transforms.simplify import writes_of
 
 _Rules = Mapping[str, Callable[..., None]]

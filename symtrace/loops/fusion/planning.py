@@ -12,7 +12,6 @@ from symtrace.ir.trees import leaves
 from symtrace.loops.fusion.block import Block, Context, Supports
 from symtrace.loops.fusion.inlining import inline
 from symtrace.loops.fusion.lowering import as_call, lower, settle_selections
-from symtrace.transforms.selections import symbols_read
 from symtrace.loops.fusion.memory import copyable_parts, store_origins
 from symtrace.loops.fusion.merging import Merged, Nest, merge
 from symtrace.loops.fusion.rounding import exact_nodes
@@ -26,6 +25,7 @@ from symtrace.loops.ir.statements import Assign, Call, CheckIndices, Statement, 
 from symtrace.numpy_ops.creation import CONSTANT
 from symtrace.numpy_ops.headers import earlier_uses
 from symtrace.transforms.decomposition import Decomposer
+from symtrace.transforms.selections import symbols_read
 from symtrace.transforms.simplify import SAME, without_dead_nodes, without_repeats
 
 

@@ -99,7 +99,9 @@ def _fed_back(sources: _Sources) -> list[Hashable]:
 
     def magnifies(vertex: Hashable) -> bool:
         if isinstance(vertex, Node):
-            return vertex.op.ufunc is not None and vertex.op.name not in _ACCUMULATING and not vertex.may_drift
+            return (
+                vertex.op.ufunc is not None and vertex.op.name not in _ACCUMULATING and not vertex.may_drift
+            )
         return is_expr(vertex)
 
     cycles = (cycle for cycle in _components(sources) if len(cycle) > 1)

@@ -47,7 +47,9 @@ class Replica:
     function has no effects, and its own nodes need not run.
     """
 
-    def __init__(self, b: Builder, env: ShapeEnv, nodes: list[Node], results: Sequence[Any], is_protected: bool) -> None:
+    def __init__(
+        self, b: Builder, env: ShapeEnv, nodes: list[Node], results: Sequence[Any], is_protected: bool
+    ) -> None:
         self._b, self._histories, self._scope = b, Histories(b, nodes), Scope(b, nodes)
         self._counters: list[Any] = []
         self._forked: dict[Value, list[Any]] = {}

@@ -48,8 +48,10 @@ def _may_fail(node: Node) -> bool:
 
 
 def _has_the_key_of(node: Node, other: Node) -> bool:
-    return is_basic(node.args[1], scalars=True) and is_basic(other.args[1], scalars=True) and (
-        node.args[1] == other.args[1]
+    return (
+        is_basic(node.args[1], scalars=True)
+        and is_basic(other.args[1], scalars=True)
+        and (node.args[1] == other.args[1])
     )
 
 
@@ -71,7 +73,12 @@ def as_update(store: Node, makers: Makers) -> Node:
         return store
     first, term = total.args
     read = makers.get(first) if type(first) is Value else None
-    if read is None or read.op is not GETITEM or read.args[0] is not array or not _has_the_key_of(read, store):
+    if (
+        read is None
+        or read.op is not GETITEM
+        or read.args[0] is not array
+        or not _has_the_key_of(read, store)
+    ):
         return store
     flags = total.details.stretched
     is_alike = value.dtype == array.dtype and value.ndim == first.ndim and flags and not any(flags[0] or ())

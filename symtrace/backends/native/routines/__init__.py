@@ -25,7 +25,10 @@ _CLOSE: dict[str, Callable[..., Any]] = {
     "convolve": signals.convolve,
     "correlate": signals.correlate,
 }
-_FOR_DERIVATIVES: dict[str, Callable[..., Any]] = {"linalg.inv": triangles.inv, "linalg.solve": triangles.solve}
+_FOR_DERIVATIVES: dict[str, Callable[..., Any]] = {
+    "linalg.inv": triangles.inv,
+    "linalg.solve": triangles.solve,
+}
 
 
 def routine_for(node: Node, needs_numpys_bits: bool) -> Callable[..., Any] | None:
