@@ -1,4 +1,4 @@
-"""Times `st.grad` against the jitted function, and against `jax.jit(jax.grad(...))`. It takes programs' names."""
+"""Times `st.grad` against the jitted function and `jax.jit(jax.grad(...))`. It takes programs' names."""
 
 import multiprocessing
 import statistics

@@ -246,7 +246,7 @@ def strong_zero(g: Any, product: Any) -> Prediction:
 @decomposes("strong_zero", exact=True)
 def _zero_where_zero(b: Builder, g: Array, product: Array) -> Array:
     flags, sizes = b.call.details.stretched[0] or (), b.shape[len(b.shape) - g.ndim :]
-    g = g.known_as([1 if is_stretched else size for is_stretched, size in zip(flags, sizes, strict=True)])
+    g = g.known_as(tuple(1 if is_stretched else n for is_stretched, n in zip(flags, sizes, strict=True)))
     return b.where(g == 0, 0, product.known_as(b.shape))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from symtrace.core import effects
+from symtrace.core.arrays import Array
 from symtrace.core.builder import Builder
 from symtrace.core.proofs import Proofs
 from symtrace.ir.buffers import assign_buffers
@@ -15,6 +16,7 @@ from symtrace.ir.op import Aliasing, Raises, writer_of
 from symtrace.ir.paths import Path
 from symtrace.ir.program import QUIET, Node, Program, Region, Value, walk
 from symtrace.ir.rewriting import rewrite
+from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves
 from symtrace.recorder import Line
 from symtrace.symbolic.env import ShapeEnv
@@ -52,6 +54,15 @@ def emitting(b: Builder, nodes: list[Node]) -> Iterator[list[Node]]:
 
 def let(b: Builder, names: Sequence[Any], values: Sequence[Any], sizes: Any = None) -> None:
     b.append(LET, tuple(values), list(names), sizes=dict(sizes or {}))
+
+
+def variable(b: Builder, like: Any, varies: Sequence[bool], first: Array | None) -> Array:
+    """One for an array, whose size along each axis that `varies` is that of what it was last assigned."""
+    shape = [b.symbol(int, is_size=True) if new else n for new, n in zip(varies, like.shape, strict=True)]
+    made = b.new(Spec.of(shape, like.dtype), scalar=not shape)
+    sizes = {shape[axis].expr: (made._value, axis) for axis, new in enumerate(varies) if new}
+    let(b, [made], [] if first is None else [first], sizes)
+    return made
 
 
 def assign(b: Builder, names: Sequence[Any], values: Sequence[Any]) -> None:

@@ -14,7 +14,7 @@ from symtrace.core.table import OPS, call_rule
 from symtrace.errors import TraceError
 from symtrace.ir.liveness import pruned, uses
 from symtrace.ir.op import Aliasing, Raises, writer_of
-from symtrace.ir.program import OBJECT, Node, Region, Value, carries_of, walk
+from symtrace.ir.program import OBJECT, Node, Region, Value, carries_of, symbols_in, walk
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.recorder import Line
@@ -22,7 +22,17 @@ from symtrace.symbolic.env import ShapeEnv
 from symtrace.symbolic.expressions import Expr, as_expr
 from symtrace.symbolic.operations import negate
 from symtrace.transforms.decomposition import Decomposer
-from symtrace.transforms.fragments import emitting, in_place, in_pure_form, let, may_raise, new_builder
+from symtrace.transforms.fragments import (
+    assign,
+    branch,
+    emitting,
+    in_place,
+    in_pure_form,
+    let,
+    may_raise,
+    new_builder,
+    variable,
+)
 from symtrace.transforms.simplify import with_direct_indexing
 from symtrace.transforms.ssa import Renamer
 
@@ -43,21 +53,38 @@ def map_over(
         return _all_at_once(b, nodes, results, env)
     except NoRule:
         b = new_builder(Batcher, env, line)
-        return _in_a_loop(b, [*picks, *nodes], results, index, b.held(count))
+        return _in_a_loop(b, [*picks, *nodes], results, index, b.held(count), env)
 
 
 def _in_a_loop(
-    b: Builder, nodes: list[Node], results: Sequence[Any], index: Expr, count: Any
+    b: Builder, nodes: list[Node], results: Sequence[Any], index: Expr, count: Any, env: ShapeEnv
 ) -> tuple[list[Node], list[Value]]:
-    items = list(map(b.held, results))
-    stacks = [b.empty((count, *like.shape), like.dtype.newbyteorder("=")) for like in map(spec_of, items)]
+    inner, items = {made for node in walk(nodes) for made in node.defines()}, list(map(b.held, results))
+    stacks = [_stack_for(b, item, count, inner) for item in items]
     with b.region([index]) as body:
         b.nodes += nodes
-        for stack, item in zip(stacks, items, strict=True):
+        for (stack, is_open), item in zip(stacks, items, strict=True):
+            if is_open:
+                with emitting(b, []) as first:
+                    assign(b, [stack], [b.empty((count, *item.shape), stack.dtype)])
+                branch(b, b.held(index) == 0, first, [])
+                item = b.check_shape(item, stack.shape[1:], "the results of st.vmap differ in shape by item")
             b.store(stack, b.held(index), item)
     traits = {"aliasing": Aliasing.UNKNOWN, "raises": Raises.BY_DATA, "regions": (body,)}
     b.append(effects.FORI_LOOP, (0, count, 1), [], **traits)
-    return b.nodes, b.operands(stacks)
+    renamer = Renamer(env, keeps_names=True)
+    return renamer.block(b.nodes), renamer.read(b.operands([stack for stack, _ in stacks]))
+
+
+def _stack_for(b: Builder, item: Any, count: Any, inner: set[Any]) -> tuple[Array, bool]:
+    """Also whether it is a variable, since only the first item will tell some of its sizes."""
+    like = spec_of(item)
+    unknown = [not inner.isdisjoint(symbols_in([b.operand(size)])) for size in like.shape]
+    dtype, pairs = like.dtype.newbyteorder("="), list(zip(like.shape, unknown, strict=True))
+    stack = b.empty((count, *(0 if is_new else size for size, is_new in pairs)), dtype)
+    if not any(unknown):
+        return stack, False
+    return variable(b, stack, [False, *unknown], stack), True
 
 
 def _all_at_once(

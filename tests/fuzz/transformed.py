@@ -130,15 +130,15 @@ def _looped(function, in_axes):
         pairs = list(zip(args, in_axes, strict=True))
         items = ([arg if axis is None else arg[k] for arg, axis in pairs] for k in range(3))
         results = [map_leaves(np.array, function(*item)) for item in items]
-        if len({str([(x.dtype, x.shape) for x in leaves(result)]) for result in results}) > 1:
-            raise _Ragged
+        if len({str([x.dtype for x in leaves(result)]) for result in results}) > 1:
+            raise _Mixed
         return tuple(map(np.stack, zip(*results, strict=True)))
 
     return loop
 
 
-class _Ragged(Exception):
-    pass
+class _Mixed(Exception):
+    """The items give results of different types."""
 
 
 def through_vmap(trial, _graph):
@@ -154,7 +154,7 @@ def through_vmap(trial, _graph):
         call = call | {name: f"batch_of({call[name]})" for name in mapped}
         with contextlib.suppress(OverflowError):
             want, latitude = eager.run(call, latitude=Latitude(in_last_bits=True)) or (None, None)
-            if want is None or isinstance(want.error, _Ragged) or "object" in str(want.seen):
+            if want is None or isinstance(want.error, _Mixed) or "object" in str(want.seen):
                 continue
             got = trial.traced.observe(batched, call)
             if _is_refused(trial, got, "batches"):

@@ -54,3 +54,21 @@ def test_a_gradient_saves_and_pickles(name, tmp_path):
     for loaded in st.load(tmp_path / "gradient"), pickle.loads(pickle.dumps(gradient.graphs[0])):
         np.testing.assert_allclose(loaded.compile("numpy")(*arguments(6, 20)), gradient(*arguments(6, 20)))
     assert f"grad({name})" in gradient.graphs[0]._repr_html_()
+
+
+# Those that look at layouts, draw or use `cmath` do not run there without a derivative either.
+PORTABLE = sorted(PROGRAMS.keys() - {"writes_through_views", "python_floats", "draws"})
+
+
+@pytest.mark.parametrize("name", PORTABLE)
+def test_a_gradient_runs_on_tensors_and_exports(name):
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("onnxruntime")
+    from tests.backends.onnx.support import Model
+
+    graph, (x, a, count) = st.trace(st.grad(PROGRAMS[name]), *arguments(4, 18)), arguments(4, 18, 1)
+    want = graph.compile("numpy")(x.copy(), a.copy(), count)
+    on_tensors = graph.compile("array_api")(torch.tensor(x), torch.tensor(a), count)
+    for got in on_tensors, next(iter(Model(graph)(x, a, count).values())):
+        np.testing.assert_allclose(got, want, rtol=1e-7, atol=1e-9)
+    assert str(graph.cost())

@@ -150,14 +150,11 @@ def test_a_batch_is_the_stack_of_its_items(part):
             ]
             in_axes = tuple(0 if name in mapped else None for name in names)
             want = outcome(stacked, function, copy.deepcopy(args), in_axes)
-            try:
-                got = st.jit(st.vmap(function, in_axes), backend="numpy", fallback=False)(
-                    *copy.deepcopy(args)
-                )
-            except st.TraceError as error:
-                if "the size of a result may differ" in str(error):
-                    continue
-                raise
+            batched = st.jit(st.vmap(function, in_axes), backend="numpy", fallback=False)
+            got = outcome(batched, *copy.deepcopy(args))
+            if isinstance(want, Exception) and isinstance(got, ValueError):
+                continue  # The items differ in shape.
+            assert not isinstance(got, Exception), got
             for mine, theirs in zip(leaves(got), want, strict=True):
                 np.testing.assert_allclose(mine, theirs, rtol=1e-11, atol=1e-11, strict=True)
 

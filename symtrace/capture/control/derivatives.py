@@ -93,7 +93,6 @@ def trace_derivative(
                     "a reshape of an array that is not contiguous is written", "Write to the array itself."
                 )
     splice(state, derivative.nodes)
-    tracer.has_optional_nodes = True
     if derivative.values is not None:
         for node in walk(body):
             node.is_optional = True

@@ -19,6 +19,7 @@ from symtrace.symbolic.scalars import wrap
 def transforming(state: State) -> Iterator[None]:
     """Nothing in it is recorded, and its refusal stands even if the user's code catches it."""
     state.unrepeatable_steps += 1
+    state.tracer.is_transformed = True
     try:
         with untraced():
             yield

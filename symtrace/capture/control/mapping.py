@@ -9,16 +9,15 @@ import numpy as np
 from symtrace.capture.bytecode.flow import NoRegion
 from symtrace.capture.control.carries import flatten, operand_of, watching_for_changes
 from symtrace.capture.control.fragments import proxy_of, splice, transforming
-from symtrace.capture.control.regions import bound_in, mentions
 from symtrace.capture.proxies.proxies import apparent_type
 from symtrace.capture.state.loading import State
 from symtrace.core import effects
-from symtrace.core.operands import is_array, spec_of
+from symtrace.core.operands import is_array
 from symtrace.core.shapes import equal
 from symtrace.errors import TypeRefusal, ValueRefusal
 from symtrace.ir.details import At, Details, whole_axes
 from symtrace.ir.op import Aliasing
-from symtrace.ir.program import Buffer, Node, Region, walk
+from symtrace.ir.program import Buffer, Node, walk
 from symtrace.ir.spec import Spec, size_text
 from symtrace.numpy_ops.indexing import GETITEM
 from symtrace.recorder import at, refuse, user_line
@@ -67,7 +66,7 @@ def trace_map(
         check()
         items = [tracer.call(np.array, item) if is_number(item) else item for item in outputs.items]
         results = [operand_of(state, item) for item in items]
-    _require_a_stack(title, nodes, [size for item in items for size in spec_of(item).shape])
+    _require_no_stores(title, nodes)
     with transforming(state):
         picks, body = nodes[: len(batches)], nodes[len(batches) :]
         made, stacks = map_over(picks, body, results, index, getattr(count, "expr", count), state.env, line)
@@ -149,15 +148,9 @@ def _pick(state: State, batch: Any, index: Any) -> Any:
     return item
 
 
-def _require_a_stack(title: str, nodes: list[Node], sizes: list[Any]) -> None:
+def _require_no_stores(title: str, nodes: list[Node]) -> None:
     own = {made for node in walk(nodes) for made in node.defines()}
     for node in walk(nodes):
         if node.op in effects.STORES and node.args[0] not in own:
             with at(node.line):
                 refuse(f"{title}: the function changes a Python object", "Return the new value instead.")
-    inner = bound_in([Region([], nodes, [])])
-    if any(mentions(size, inner) for size in sizes):
-        refuse(
-            f"{title}: the size of a result may differ by item",
-            "Pad it to one size, or use np.where for a mask.",
-        )

@@ -1,8 +1,10 @@
 """Under `jit` nothing is undone, so no guard inside a graph may come after anything that could be noticed."""
 
+from typing import Any
+
 from symtrace.capture.recording.tracer import Tracer
 from symtrace.core import effects
-from symtrace.ir.program import Node, before_effects, walk
+from symtrace.ir.program import Node, before_effects, symbols_in, walk
 from symtrace.recorder import Line, Spot, at, refuse
 
 _TOO_LATE = "after something has been written, printed or drawn"
@@ -22,10 +24,15 @@ def refuse_guards_after_effects(tracer: Tracer) -> None:
 
 
 def refuse_guards_after_the_irreversible(tracer: Tracer) -> None:
-    """Where a failed guard is undone and the call tried again, it must find all as it was."""
-    first = None
+    """Where a failed guard is undone and the call tried again, it must find all as it was.
+
+    A derivative has no eager form to leave the call to, so it may check the sizes of a custom op's result.
+    """
+    first, sizes = None, set[Any]()
     for node in walk(tracer.nodes):
-        if first and node.guard is not None and node.guard.kind == "data" and node.op is effects.GUARD:
+        sizes.update(node.sizes if tracer.is_transformed else ())
+        is_check = node.guard is not None and node.guard.kind == "data" and node.op is effects.GUARD
+        if first and is_check and not sizes.issuperset(filter(tracer.env.is_run_time, symbols_in(node.args))):
             problem = f"it takes a check in mid-graph ({node.guard}) after {first}, which cannot be undone"
             _refuse(problem, "Use np.where or st.cond, or let jit fall back.", node.line, node)
         if node.op.custom:

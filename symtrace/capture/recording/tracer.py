@@ -78,7 +78,7 @@ class Tracer(Proxies):
         )
         self.outermost_frame: FrameType | None = None
         self.lines: dict[tuple[int, int], tuple[Line, CodeType]] = {}
-        self.has_optional_nodes = False
+        self.is_transformed = False  # whether it holds a derivative or a batch
         self.has_try = False  # whether any code that has run holds a `try`
         self.with_blocks: list[Line] = []
         self.last_protected: tuple[int, Line] | None = None  # the last node that a handler covers

@@ -35,7 +35,7 @@ def finish(state: State, name: str, parameters: list[Path], result: Any) -> Prog
         tracer.nodes.insert(place + 1, Node(effects.NO_ERROR, (), {}, None, line, guard=guard))
     _name_equal_sizes_alike(state)
     nodes = _without_unused_constants(tracer.nodes, result)
-    if tracer.has_optional_nodes:
+    if tracer.is_transformed:
         nodes = pruned(nodes, uses(leaves(result)), lambda node: not node.is_optional)
     # A loop body that was traced twice leaves behind the guards of its first try.
     dropped = tracer.placed_guards and tracer.placed_guards - {node.guard for node in walk(nodes)}

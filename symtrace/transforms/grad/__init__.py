@@ -9,18 +9,16 @@ from typing import Any, NamedTuple
 from symtrace.core.derivatives import Adjoint, Cotangent
 from symtrace.core.operands import spec_of
 from symtrace.core.shapes import product
-from symtrace.errors import TraceError
 from symtrace.ir.liveness import pruned, uses
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import QUIET, Node, Value, walk
 from symtrace.ir.rewriting import rewrite
 from symtrace.recorder import Line
-from symtrace.symbolic import operations as op
 from symtrace.symbolic.env import ShapeEnv
-from symtrace.symbolic.expressions import is_constant, symbols_of
 from symtrace.transforms.decomposition import Decomposer
 from symtrace.transforms.fragments import emitting, in_place, in_pure_form, may_raise, new_builder
 from symtrace.transforms.grad.activity import varied_and_active
+from symtrace.transforms.grad.escapes import refuse_escapes
 from symtrace.transforms.grad.replica import RECALLED, Replica
 from symtrace.transforms.grad.rewrites import makers_in, simplified
 from symtrace.transforms.grad.scalars import pass_to_symbols
@@ -57,7 +55,7 @@ def differentiate(
     results = renamer.read(pure.program.result)
     nodes = pruned(nodes, uses(results), lambda node: may_raise(node) or node.op is RECALLED)
     varied, b.active = varied_and_active(nodes, inputs, results[: len(outputs)])
-    _refuse_pins(nodes, varied)
+    refuse_escapes(nodes, varied)
     sweep = Sweep(b, decomposer, makers_in(nodes))
     forward: list[Node] = []
 
@@ -113,16 +111,3 @@ def _recalled(node: Node) -> list[Node] | None:
     if node.op is not RECALLED:
         return None
     return [Node(LET, tuple(node.args[0]), {}, node.results[: len(node.args[0])], node.line)]
-
-
-def _refuse_pins(nodes: list[Node], varied: set[Any]) -> None:
-    """Python has gone on with a constant in the place of such a float, and that has no derivative."""
-    for guard in (node.guard for node in walk(nodes) if node.guard and node.guard.reason != "branch"):
-        pins = isinstance(guard.expr, (op.FLOAT_COMPARISONS["=="], op.SameBits)) and is_constant(
-            guard.expr.args[1]
-        )
-        if pins and not varied.isdisjoint(symbols_of(guard.expr)):
-            raise TraceError(
-                f"Python needs the value of a float that has a derivative ({guard.reason}).\n"
-                f"  at {guard.line.quoted()}\nKeep to arithmetic, `math` and NumPy, or use st.stop_gradient."
-            )

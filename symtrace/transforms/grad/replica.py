@@ -77,7 +77,8 @@ class Replica:
         self.nodes = pruned(with_direct_indexing(copy), uses(self.results), self._stays)
 
     def _stays(self, node: Node) -> bool:
-        return may_raise(node) or (node.op is RECALLED and self._reads_lists)
+        origin = node.origin if node.op is RECALLED else None
+        return may_raise(node) or (origin is not None and (self._reads_lists or origin.op.on_text))
 
     def _split(self, nodes: Sequence[Node], is_nested: bool) -> tuple[list[Node], list[Node]]:
         own: list[Node] = []

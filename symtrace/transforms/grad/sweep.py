@@ -17,11 +17,10 @@ from symtrace.core.proofs import index_facts
 from symtrace.ir.liveness import pruned, variables_among
 from symtrace.ir.program import Node, Region, Value, carries_of, symbols_in
 from symtrace.ir.rewriting import rewrite, with_bodies
-from symtrace.ir.spec import Spec
 from symtrace.symbolic.expressions import as_expr, is_expr
 from symtrace.symbolic.operations import negate
 from symtrace.transforms.decomposition import Decomposer
-from symtrace.transforms.fragments import assign, branch, emitting, let
+from symtrace.transforms.fragments import assign, branch, emitting, let, variable
 from symtrace.transforms.grad import calls, checkpoints
 from symtrace.transforms.grad.activity import varied_and_active
 from symtrace.transforms.grad.residuals import LONG, Residuals, costly_among, weight
@@ -173,13 +172,8 @@ class Sweep:
 
     def _variable(self, like: Any, first: Array | None, bound: Sequence[Any] = ()) -> Array:
         """For a cotangent that a region assigns. A size of `like` that has a `bound` symbol varies."""
-        b, spec = self._b, spec_of(self._b.held(like))
         varies = [not set(symbols_in([size])).isdisjoint(bound) for size in getattr(like, "shape", ())]
-        shape = [b.symbol(int, is_size=True) if new else n for new, n in zip(varies, spec.shape, strict=True)]
-        variable = b.new(Spec.of(shape, spec.dtype), scalar=not shape)
-        sizes = {shape[axis].expr: (variable._value, axis) for axis, new in enumerate(varies) if new}
-        let(b, [variable], [] if first is None else [first], sizes)
-        return variable
+        return variable(self._b, spec_of(self._b.held(like)), varies, first)
 
     def _shared(self, names: Iterable[Any]) -> dict[Any, Array]:
         """Cotangents that a region adds to: arrays in place, and scalars as variables."""
@@ -268,9 +262,9 @@ class Sweep:
             body, _Level(tape, level.costly), facts, given, shared, [carries[k] for k in places]
         )
         pairs = zip(cotangents, swept.totals.values(), strict=True)
-        changed = [(variable, total) for variable, total in pairs if total._value is not variable._value]
+        changed = [(old, total) for old, total in pairs if total._value is not old._value]
         with emitting(b, swept.backward):
-            assign(b, [variable for variable, _ in changed], [total for _, total in changed])
+            assign(b, [old for old, _ in changed], [total for _, total in changed])
         forward, backward = self._close(swept, index.expr)
         with b.repeating(start + (count - 1) * step, start - step, -step) as reversed_index:
             let(b, [index], [reversed_index])

@@ -11,11 +11,10 @@ from symtrace.core.builder import Builder
 from symtrace.core.shapes import Shape, larger, product
 from symtrace.core.table import OPS
 from symtrace.ir.program import Node, Value, symbols_in, walk
-from symtrace.ir.spec import Spec
 from symtrace.symbolic.expressions import is_expr, postorder, type_of
 from symtrace.symbolic.operations import FloorDiv, Max, Min, Mod, Select
 from symtrace.symbolic.scalars import is_number
-from symtrace.transforms.fragments import assign, branch, emitting, let
+from symtrace.transforms.fragments import assign, branch, emitting, let, variable
 
 
 class Stack:
@@ -25,9 +24,7 @@ class Stack:
         self._b, self._grows = b, capacity is None
         self.array = b.empty((0 if self._grows else capacity, *row), dtype)
         if self._grows:
-            first, size = self.array, b.symbol(int, is_size=True)
-            self.array = b.new(Spec.of((size, *row), dtype))
-            let(b, [self.array], [first], {size.expr: (self.array._value, 0)})
+            self.array = variable(b, self.array, [True, *(False for _ in row)], self.array)
 
     def put(self, position: Any, value: Any, length: Any = None) -> None:
         """One row, or so many."""

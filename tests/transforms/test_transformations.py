@@ -1,0 +1,333 @@
+"""What `st.grad`, `st.vmap` and their relatives take, give and refuse."""
+
+import collections
+import dataclasses
+import pickle
+import random
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.optimize
+from numpy.testing import assert_allclose, assert_array_equal
+
+import symtrace as st
+
+X = np.array([0.5, -1.0, 2.0])
+Pair = collections.namedtuple("Pair", "left right")
+
+
+@dataclasses.dataclass
+class Layer:
+    weight: np.ndarray
+    gain: float
+
+
+def cubes(x):
+    return (x**3).sum()
+
+
+def test_a_gradient_has_the_structure_and_dtypes_of_its_argument():
+    def loss(p):
+        return (p["layers"][0].weight.sum() * p["layers"][0].gain + p["pair"].left * p["pair"].right[0]) * 2
+
+    found = st.grad(loss)(
+        {"layers": [Layer(X.astype("f4"), 3.0)], "pair": Pair(np.float32(2), (np.array(5.0),))}
+    )
+    (layer,), pair = found["layers"], found["pair"]
+    assert_array_equal(layer.weight, np.full(3, 6, "f4"), strict=True)
+    assert (type(layer), type(layer.gain), layer.gain) == (Layer, float, 3.0)
+    assert (type(pair), type(pair.left), pair.left) == (Pair, np.float32, 10)
+    assert type(pair.right[0]) is np.ndarray and pair.right == (4,)
+
+
+def test_argnums_keywords_and_aux():
+    def loss(x, y, *, power=2):
+        return (x * y**power).sum(), {"mean": x.mean(), "name": "loss"}
+
+    (value, aux), (by_y, by_x) = st.value_and_grad(loss, (1, 0), has_aux=True)(X, 2.0, power=3)
+    assert (value, aux, by_y) == (12, {"mean": 0.5, "name": "loss"}, 18)
+    assert_array_equal(by_x, [8, 8, 8])
+    assert st.grad(loss, -1, has_aux=True)(X, 2.0) == (6, aux)
+
+
+def test_an_argument_that_is_not_used_has_a_gradient_of_zeros_of_its_own():
+    first, second = st.grad(lambda x, y, z: z.sum(), (0, 1))(X, X, X)
+    assert not first.any() and not np.shares_memory(first, second) and first.flags.writeable
+
+
+def test_one_array_in_two_places_has_a_derivative_for_each():
+    assert_array_equal(st.grad(lambda x, y: (x * y**2).sum(), (0, 1))(X, X), [X**2, 2 * X**2])
+
+
+def test_a_jacobian_has_the_axes_of_the_result_and_then_the_arguments():
+    a = np.arange(6.0).reshape(2, 3)
+    by_a, by_x = st.jacobian(lambda a, x: a @ x, (0, 1))(a, X)
+    assert_array_equal(by_a, np.eye(2)[:, :, None] * X)
+    assert_array_equal(by_x, a)
+    assert_array_equal(st.jacobian(st.grad(cubes))(X), np.diag(6 * X))
+    assert st.grad(st.grad(st.grad(lambda x: x**4)))(2.0) == 48
+
+
+def test_scipy_minimises_with_it():
+    def rosenbrock(x):
+        return sum(100 * (x[i + 1] - x[i] ** 2) ** 2 + (1 - x[i]) ** 2 for i in range(len(x) - 1))
+
+    assert_allclose(scipy.optimize.minimize(st.value_and_grad(rosenbrock), X, jac=True).x, 1, atol=1e-4)
+
+
+def test_they_are_inlined_in_a_trace_and_pickle():
+    def descend(x, steps):
+        for _ in range(steps):
+            x = x - 0.01 * st.grad(cubes)(x)
+        return x
+
+    graph = st.trace(descend, X, 20)
+    assert_allclose(graph(X[:2], 30), descend(X[:2], 30))
+    assert_array_equal(pickle.loads(pickle.dumps(st.grad(cubes)))(X), 3 * X**2)
+    assert_array_equal(st.grad(st.trace(cubes, X))(X), st.grad(st.jit(cubes))(X))
+
+
+def test_a_gradient_follows_the_state_that_its_function_reads():
+    settings = {"gain": 2.0, "w": X.copy()}
+    gradient = st.grad(lambda x: settings["gain"] * (settings["w"] @ x))
+    assert_array_equal(gradient(X), 2 * X)
+    settings["gain"], settings["w"][0] = 3.0, 7
+    assert_array_equal(gradient(X), [21, -3, 6])
+
+
+def test_the_functions_effects_happen_once(capsys):
+    state = {"calls": 0, "history": []}
+
+    def loss(x, scratch, rng):
+        for _ in range(20):
+            scratch += 1
+            x = x * rng.uniform(0.9, 1.1)
+        state["calls"] += 1
+        state["history"].append(x.sum())
+        print("called")
+        return (x * scratch).sum()
+
+    scratch, rng, twin = np.zeros(3), np.random.default_rng(0), np.random.default_rng(0)
+    found, factor = st.grad(loss)(X, scratch, rng), twin.uniform(0.9, 1.1, 20).prod()
+    assert_allclose(found, 20 * factor)
+    assert_allclose(state["history"], [X.sum() * factor])
+    assert (state["calls"], capsys.readouterr().out, scratch[0]) == (1, "called\n", 20)
+    assert rng.random() == twin.random()
+
+
+def test_an_argument_that_is_stored_is_the_callers_own():
+    kept = {}
+    st.grad(lambda x: kept.update(x=x) or x.sum())(X)
+    assert kept["x"] is X
+
+
+def overwritten(x):
+    y = np.log(x)
+    y[0] = 1
+    return y[:2].sum() + y[2]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize(
+    ("function", "want"),
+    [
+        (overwritten, [0, 1, 1]),
+        (lambda x: np.where(x > 0, np.sqrt(x), 0).sum(), [0, 0.5, 0.5]),
+        (lambda x: (1 / x)[x > 0].sum(), [0, -1, -1]),
+        (lambda x: np.log(x[x > 0]).mean(), [0, 0.5, 0.5]),
+        (lambda x: np.sqrt(x - 1).sum(where=x > 1), [0, 0, 0]),
+        (lambda x: (np.array([[np.nan, 1, 1], [1, 2, 3]]) @ x)[1], [1, 2, 3]),
+        (lambda x: x.max(), [0, 0.5, 0.5]),
+        (lambda x: np.minimum(x, 1).sum(), [1, 0.5, 0.5]),
+        (lambda x: abs(x).sum(), [0, 1, 1]),
+        (lambda x: np.linalg.norm(x[:1]), [0, 0, 0]),
+        (lambda x: (st.stop_gradient(x) * x).sum() + st.stop_gradient({"n": float(x[1])})["n"], [0, 1, 1]),
+    ],
+)
+def test_what_is_left_out_adds_zero_and_ties_share(function, want, backend):
+    assert_array_equal(st.jit(st.grad(function), backend=backend)(np.array([0.0, 1, 1])), want)
+
+
+def test_stop_gradient_is_the_identity_outside_a_derivative():
+    assert st.stop_gradient(X) is X
+    assert st.jit(st.stop_gradient)(X) is X
+
+
+def test_a_forked_function_has_a_derivative():
+    assert_array_equal(st.grad(lambda x: st.wait(st.fork(cubes, x)) + x[0])(X), 3 * X**2 + [1, 0, 0])
+
+
+@st.custom_op("tests.wave", vjp=lambda g, y, x, k: (g * k * np.cos(k * x), None))
+def wave(x, k):
+    return np.sin(k * x)
+
+
+@st.custom_op("tests.no_vjp")
+def no_vjp(x):
+    return x * 2
+
+
+def waves(x, steps):
+    for _ in range(steps):
+        x = wave(x, 2) + 0.1 * no_vjp(np.ones(1))
+    return x.sum()
+
+
+def test_a_custom_op_has_the_derivative_that_its_vjp_gives(tmp_path):
+    def traced(x, steps):
+        for _ in range(steps):
+            x = np.sin(2 * x) + 0.2
+        return x.sum()
+
+    st.trace(st.grad(waves), X, 20).save(tmp_path / "waves")
+    for gradient in st.grad(waves), st.load(tmp_path / "waves"):
+        assert_allclose(gradient(X[:2], 25), st.grad(traced)(X[:2], 25))
+
+
+def test_a_vjp_that_gives_the_wrong_shape_is_named():
+    op = st.custom_op("tests.bad_vjp", vjp=lambda g, y, x: (g[:1],))(lambda x: x * 2)
+    with pytest.raises(Exception, match=r"vjp of 'tests.bad_vjp' gave a cotangent of shape \(1,\)"):
+        st.grad(lambda x: op(x).sum())(X)
+
+
+@pytest.mark.parametrize(
+    ("transformed", "args", "kind", "message"),
+    [
+        (st.grad(lambda x: x * 2), [X], TypeError, r"real float scalar, and it is an array of float64"),
+        (st.grad(lambda x: x.argmax()), [X], TypeError, "real float scalar, and it is of type int64"),
+        (st.grad(lambda x: x.sum() * 1j), [X], TypeError, "Take its .real"),
+        (st.grad(lambda x: None), [X], TypeError, "of type NoneType"),
+        (st.grad(cubes), [np.arange(3)], TypeError, "argument 0 is an array of int64"),
+        (st.grad(lambda n: n * 2.0), [3], TypeError, "argument 0 is of type int"),
+        (st.grad(lambda p: p[0] * p[1]), [(1.0, 2)], TypeError, "holds an item that is of type int"),
+        (st.grad(cubes, 1), [X], ValueError, "there are 1 positional"),
+        (st.grad(cubes, has_aux=True), [X], TypeError, r"\(value, aux\)"),
+        (
+            st.grad(lambda x: np.frexp(x)[0].sum()),
+            [X],
+            st.TraceError,
+            r"(?s)frexp has no derivative.*np.frexp\(x\)",
+        ),
+        (st.grad(lambda x: no_vjp(x).sum()), [X], st.TraceError, "tests.no_vjp has no derivative"),
+        (st.grad(lambda x: wave(no_vjp(x), 1).sum()), [X], st.TraceError, "tests.no_vjp has no derivative"),
+        (st.grad(lambda x: no_vjp(no_vjp(x)).sum()), [X], st.TraceError, "tests.no_vjp has no derivative"),
+        (st.grad(lambda x: float(str(x[0]))), [X], st.TraceError, r"float\(str\(x\[0\]\)\)"),
+        (st.grad(lambda x: float(f"{x[0]:.3f}")), [X], st.TraceError, "has a derivative"),
+        (st.grad(lambda x: (x.view("i8") + 0).view("f8").sum()), [X], st.TraceError, "bits of a float"),
+        (st.grad(lambda x: x.sum() * random.random()), [X], st.TraceError, r"random.random\(\)"),
+        (st.vmap(np.add), [X, X[:2]], ValueError, "argument 0 has 3 items, and argument 1 has 2"),
+        (st.vmap(cubes, 1), [X], ValueError, "no axis 1"),
+        (st.vmap(cubes, None), [X], ValueError, "no argument is mapped"),
+        (st.vmap(cubes, (0, 0)), [X], ValueError, "does not fit the arguments"),
+        (st.vmap(cubes), [2.0], TypeError, "no axis to map"),
+    ],
+)
+def test_bad_input_gets_an_error_that_names_the_cause(transformed, args, kind, message):
+    with pytest.raises(kind, match=message) as caught:
+        transformed(*args)
+    assert isinstance(caught.value, st.TraceError)
+
+
+def test_the_functions_own_error_is_raised_as_it_is():
+    gradient = st.grad(lambda x, i: x[i] ** 2)
+    assert_array_equal(gradient(X, 2), [0, 0, 4])
+    with pytest.raises(IndexError):
+        gradient(X, 3)
+
+
+def peak_bytes(function, *args):
+    tracemalloc.start()
+    try:
+        function(*args)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def diffusion(rate, steps):
+    u = np.ones_like(rate)
+    u[0] = 2
+    for _ in range(steps):
+        u[1:-1, 1:-1] += rate[1:-1, 1:-1] * (u[2:, 1:-1] + u[:-2, 1:-1] - 2 * u[1:-1, 1:-1])
+    return (u**2).mean()
+
+
+def recurrence(x):
+    y = x.copy()
+    for i in range(1, len(y)):
+        y[i] = np.sin(y[i - 1]) * y[i]
+    return y.sum()
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_a_loops_reverse_keeps_far_less_than_each_of_its_states(backend):
+    rate, steps = np.full((32, 32), 0.1), 2500
+    gradient = st.jit(st.grad(diffusion), backend=backend)
+    gradient(rate, 30)
+    assert peak_bytes(gradient, rate, steps) < 4 * steps**0.5 * rate.nbytes
+    x, gradient = np.ones(3000), st.jit(st.grad(recurrence), backend=backend)
+    gradient(x)
+    assert peak_bytes(gradient, x) < 12 * x.nbytes
+
+
+def test_a_triangle_is_solved_by_halves_as_lapack_solves_it():
+    def loss(a, y):
+        factor = np.linalg.cholesky(a)
+        return np.linalg.solve(factor, y).sum() + np.linalg.solve(factor.T, y) @ y
+
+    root, y = (rng := np.random.default_rng(0)).normal(size=(150, 150)), rng.normal(size=150)
+    args = root @ root.T + np.eye(150), y
+    got, want = (st.jit(st.grad(loss), backend=backend)(*args) for backend in ("native", "numpy"))
+    assert_allclose(got, want, atol=1e-12 * abs(want).max())
+
+
+def test_a_batch_goes_by_any_axes_of_any_structure():
+    def apply(p, x):
+        return {"y": p["w"] @ x + p["b"], "top": x.max()}
+
+    w, x = np.arange(6.0).reshape(2, 3), np.arange(12.0).reshape(3, 4)
+    batched = st.vmap(apply, ({"w": None, "b": 0}, -1), {"y": 1, "top": 0})
+    for count in (4, 2, 1, 0):
+        found = batched({"w": w, "b": np.arange(count)}, x[:, :count])
+        assert_array_equal(found["y"], w @ x[:, :count] + np.arange(count), strict=True)
+        assert_array_equal(found["top"], x[2, :count], strict=True)
+    assert_array_equal(st.vmap(st.vmap(np.multiply, (None, 0)), (0, None))(X, x[0]), np.outer(X, x[0]))
+
+
+def test_branches_and_counts_may_differ_by_item():
+    def collatz(n):
+        steps = 0
+        while n != 1:
+            n = n // 2 if n % 2 == 0 else 3 * n + 1
+            steps += 1
+        return steps
+
+    batched = st.vmap(collatz)
+    for starts in (np.arange(1, 30), np.array([27, 97])):
+        assert batched(starts).tolist() == list(map(collatz, starts))
+    assert len(batched.graphs) == 1
+
+
+def test_a_size_that_depends_on_the_data_must_be_the_same_for_each_item():
+    positive = st.vmap(lambda x: x[x > 0])
+    assert_array_equal(positive(np.diag([1, 2, 3])), [[1], [2], [3]])
+    with pytest.raises(ValueError, match="differ in shape"):
+        positive(np.tri(3))
+    assert_allclose(
+        st.vmap(st.grad(lambda x: wave(x, 1) @ x))(np.eye(2)), np.eye(2) * (np.sin(1) + np.cos(1))
+    )
+    assert_allclose(st.grad(lambda x: st.vmap(wave, (0, None))(x, 1).sum())(np.eye(2)), np.cos(np.eye(2)))
+
+
+def test_a_batch_has_the_effects_of_a_loop(capsys):
+    def noisy(row, rng):
+        row += rng.random()
+        print(row[0] > 5)
+        return row.sum()
+
+    rows, draws = np.zeros((3, 2)), np.random.default_rng(0).random(3)
+    assert_array_equal(st.vmap(noisy, (0, None))(rows, np.random.default_rng(0)), 2 * draws)
+    assert_array_equal(rows[:, 0], draws)
+    assert capsys.readouterr().out == "False\n" * 3
