@@ -272,8 +272,9 @@ def _of_matmul(b: Adjoint, g: Array, y: Array, x1: Any, x2: Any, **options: Any)
     if options.keys() & {"axes", "axis"}:
         raise NoRule
     left, right = b.array(x1, y.dtype), b.array(x2, y.dtype)
-    rank = max(left.ndim, right.ndim, 2) - (left.ndim == 1) - (right.ndim == 1)
-    g = g.sum(range(g.ndim - rank))  # An `out` may have more axes, along which the product repeats.
+    if "out" in b.call.kwargs:  # It may be a larger batch, in which the product repeats.
+        columns = right.shape[-1:] if right.ndim > 1 else ()
+        g = b.summed_to(g, (*common_shape(left.shape[:-2], right.shape[:-2]), *left.shape[-2:-1], *columns))
     if left.ndim == 1 or right.ndim == 1:
         return _of_vector_product(b, g, (x1, left), (x2, right))
     if right.ndim == 2 and left.ndim > 2:  # One product serves the whole batch.

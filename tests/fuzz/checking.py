@@ -14,8 +14,10 @@ from symtrace.backends.native.codegen import entry
 from symtrace.backends.native.loops import sharing, work
 from symtrace.symbolic import prover
 from symtrace.symbolic.env import ShapeEnv
-from tests.fuzz.routes import ALWAYS, OFTEN, ROUTES, SOMETIMES
+from tests.fuzz.routes import ALWAYS, OFTEN, ROUTES, SOMETIMES, TRANSFORMED
 from tests.fuzz.trials import Fault, Trial
+
+_OWN_TRACE = {"jit", *TRANSFORMED}
 
 
 def fault_in(case, tally=None, routes=None):
@@ -28,9 +30,9 @@ def fault_in(case, tally=None, routes=None):
         trial, route = Trial(case, collections.Counter() if tally is None else tally), "trace"
         try:
             with proving():
-                graph = None if routes == ["jit"] else _traced(trial)
+                graph = None if routes and _OWN_TRACE.issuperset(routes) else _traced(trial)
             trial.tally["programs that `st.trace` holds"] += bool(graph)
-            for route in [name for name in routes if graph or name == "jit"]:
+            for route in [name for name in routes if graph or name in _OWN_TRACE]:
                 # A file is written only if it loads, which takes a prover that answers alike twice.
                 with contextlib.nullcontext() if route == "file" else proving():
                     ROUTES[route](trial, graph)

@@ -101,6 +101,15 @@ FOUND = {
         "t = sliding_window_view(-a.T, 2, -2).sum(-1)\nt[..., :1] -= 1\nt[:, j] = t[:, j]\nreturn t[0]",
         *(f"a = array((2, 4), 'f8', {seed}); j = 0" for seed in (2, 0)),
     ),
+    "a product that is repeated in its `out`": (
+        "t = a[None]\nnp.matmul(c, t, out=t)",
+        "a = array((2, 2)); c = array((2,))",
+    ),
+    "a loop's last index": ("for i in range(len(a)):\n pass\nreturn i", "a = array((2, 2))"),
+    "an index that may be handled": (
+        "t = np.tril(b)\nwith contextlib.suppress(IndexError):\n t[idx] = 0\nreturn t",
+        *(f"b = array((2, 2)); idx = indices(4, 0, {high}, 6)" for high in (2, 6, 6)),
+    ),
     "a range too long for NumPy to count": ("np.arange(2 * 2**62)\nreturn a", "a = array((2,))"),
     "an index beyond 64 bits": (
         "for i in range(len(a)):\n a[j] += 1",

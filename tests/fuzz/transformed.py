@@ -15,7 +15,7 @@ from tests.fuzz.latitude import Latitude
 from tests.fuzz.trials import Fault
 from tests.transforms.slopes import along, total
 
-_MOST_CALLS = 3
+_MOST_CALLS = 2  # the example, and one of other sizes
 _STEP = 2**-20
 # A step would vanish in these, or a derivative be taken of bits.
 _COARSE = re.compile(
@@ -26,12 +26,12 @@ _STEEP = re.compile(r"sqrt|cbrt|\*\*|pow|log|arc|angle|std|norm|hypot|/|%|mod|di
 
 
 def _unaliased(trial):
-    calls = (call for _, call, *_ in trial.calls)
+    calls = (call for number, call, *_ in trial.calls if number != 1)
     return [call for call in calls if not any(words(text) & set(call) for text in call.values())]
 
 
 def _backend(trial):
-    return "native" if len(trial.case.body) % 4 == 0 else "numpy"
+    return "native" if len(trial.case.body) % 5 == 0 else "numpy"
 
 
 def _around(trial, wrap):
@@ -42,7 +42,9 @@ def _around(trial, wrap):
 
 
 def _is_refused(trial, got, what):
-    is_refused = isinstance(got.error, st.TraceError) and "tracing raised" not in str(got.error)
+    is_refused = isinstance(got.error, st.TraceError) and (
+        "tracing raised" not in str(got.error) or bool(re.search("except|suppress", trial.case.body))
+    )
     trial.tally[f"{what} that were refused"] += is_refused
     return is_refused
 

@@ -32,6 +32,7 @@ def refuse_guards_after_the_irreversible(tracer: Tracer) -> None:
     for node in walk(tracer.nodes):
         sizes.update(node.sizes if tracer.is_transformed else ())
         is_check = node.guard is not None and node.guard.kind == "data" and node.op is effects.GUARD
+        is_check &= not node.is_optional  # A copy of one that has passed.
         if first and is_check and not sizes.issuperset(filter(tracer.env.is_run_time, symbols_in(node.args))):
             problem = f"it takes a check in mid-graph ({node.guard}) after {first}, which cannot be undone"
             _refuse(problem, "Use np.where or st.cond, or let jit fall back.", node.line, node)

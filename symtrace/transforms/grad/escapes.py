@@ -32,8 +32,9 @@ def refuse_escapes(nodes: Sequence[Node], varied: set[Any]) -> None:
 
 
 def _pins(guard: Guard) -> bool:
-    is_equality = isinstance(guard.expr, (op.FLOAT_COMPARISONS["=="], op.SameBits))
-    return guard.reason != "branch" and is_equality and is_constant(guard.expr.args[1])
+    expr: Any = guard.expr
+    is_equality = isinstance(expr, (op.FLOAT_COMPARISONS["=="], op.SameBits))
+    return guard.reason != "branch" and is_equality and is_constant(expr.args[1])
 
 
 def _refuse(problem: str, reason: str, line: Line) -> NoReturn:
