@@ -164,22 +164,28 @@ def wave(x, k):
     return np.sin(k * x)
 
 
+@st.custom_op("tests.ripple", infer=lambda x: x, vjp=lambda g, y, x: (g * 2 * np.cos(2 * x),))
+def ripple(x):
+    return np.sin(2 * x)
+
+
 @st.custom_op("tests.no_vjp")
 def no_vjp(x):
     return x * 2
 
 
 def waves(x, steps):
+    shift = 0.1 * no_vjp(np.ones(1))[0]
     for _ in range(steps):
-        x = wave(x, 2) + 0.1 * no_vjp(np.ones(1))
-    return x.sum()
+        x = ripple(x) + shift
+    return wave(x, 3) @ x
 
 
 def test_a_custom_op_has_the_derivative_that_its_vjp_gives(tmp_path):
     def traced(x, steps):
         for _ in range(steps):
             x = np.sin(2 * x) + 0.2
-        return x.sum()
+        return np.sin(3 * x) @ x
 
     st.trace(st.grad(waves), X, 20).save(tmp_path / "waves")
     for gradient in st.grad(waves), st.load(tmp_path / "waves"):
