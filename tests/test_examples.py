@@ -86,6 +86,7 @@ def test_a_deep_transformer_has_only_guards_that_say_something(example):
 
 
 PROMISED = {
+    "calibration": ["300 days: [0.5  0.15 0.02]", "\n1 graph"],
     "cavity_flow": ["21 x 21, 100 steps: strongest backflow", "\n1 graph"],
     "cluster": ["one graph served 8 chunks", "on 2 workers"],
     "demo": ["matches NumPy", "needs   scores.shape[0] <= 4096", "symtrace"],

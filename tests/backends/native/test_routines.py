@@ -100,3 +100,15 @@ def test_only_the_end_that_is_read_is_sorted(k):
 
     x = np.where(rng.random((9, 700)) < 0.003, np.nan, rng.normal(size=(9, 700)))
     assert python_of(check(ends, x, k)).count("= sort_end") == 3
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+@pytest.mark.parametrize("shape", [(403, 611), (40, 4000)])
+def test_transforms_of_columns_and_of_both_axes_are_numpys(shape, dtype):
+    def transforms(x):
+        return np.fft.fft2(x), np.fft.ifft2(x), np.fft.ifft(x, axis=0), np.fft.irfft(x, 300, 0)
+
+    x = np.random.default_rng(0).normal(size=shape).astype(dtype)
+    for got, want in zip(st.jit(transforms, backend="native")(x), transforms(x), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+        assert got.strides == want.strides
