@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import symtrace as st
 from symtrace.backends.native.routines import rows, searches, signals
 from tests.backends.native.support import assert_identical, assert_replays, check, python_of, whole_numbers
 
