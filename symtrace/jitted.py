@@ -90,6 +90,7 @@ class Jitted(Inlined):
         if unknown := sorted(static - set(self._signature.names), key=str):
             known = ", ".join(self._signature.names)
             raise ValueError(f"static names {unknown[0]!r}, which is not one of the parameters ({known})")
+        fallback &= not (type(function) is types.FunctionType and hasattr(function, "_has_no_eager_form"))
         self._options = Options(backend, fallback, max_graphs, static)
         self._names, self._count = self._signature.names, self._signature.plain_count
         self._cache = GraphCache(self._signature.name)

@@ -7,11 +7,11 @@ import numpy as np
 
 from symtrace import recorder
 from symtrace.capture.calls import Inlined
-from symtrace.capture.control.carries import flatten
 from symtrace.capture.control.derivatives import merged, renamed, trace_derivative
+from symtrace.capture.control.fragments import numbers_in
 from symtrace.capture.control.mapping import trace_map
 from symtrace.capture.proxies.proxies import apparent_type
-from symtrace.capture.signature import Signature, as_call
+from symtrace.capture.signature import Parameter, Signature, as_call
 from symtrace.core.operands import ArrayProxy, spec_of
 from symtrace.errors import TraceError, TypeRefusal, ValueRefusal
 from symtrace.formats.frozen import function_of
@@ -58,9 +58,21 @@ def stop_gradient(x: Any) -> Any:
     """`x`, as a constant for derivatives. It may be a tuple, list, dict or dataclass of floats and arrays."""
     if (state := getattr(recorder.current.get(), "state", None)) is None:
         return x
-    flat = flatten(state, x)
+    flat = numbers_in(state, x, "st.stop_gradient's argument")
     items = [renamed(state, i, "stop_gradient") if spec_of(i).dtype.kind in "fc" else i for i in flat.items]
     return flat.copied(state, items)
+
+
+def _as_passed(parameters: Sequence[Parameter]) -> list[Parameter]:
+    """With `*args` and `**kwargs` for those with defaults: `in_axes` and `argnums` count what is passed."""
+    variable = {Parameter.VAR_POSITIONAL: "args", Parameter.VAR_KEYWORD: "kwargs"}
+    required = [p for p in parameters if p.default is p.empty and p.kind not in variable]
+    if len(required) == len(parameters):
+        return required
+    rest = [
+        Parameter(name + "_" * any(p.name == name for p in required), kind) for kind, name in variable.items()
+    ]
+    return sorted(required + rest, key=lambda parameter: parameter.kind)
 
 
 class _Transformed:
@@ -69,7 +81,7 @@ class _Transformed:
     def __init__(self, function: Function, name: str) -> None:
         signature = Signature(function.__wrapped__ if isinstance(function, Inlined) else function)
         self.function, self.name, self.title = function, name, f"{name}({signature.name})"
-        self.parameters, self.definition = signature.parameters, signature.definition
+        self.parameters, self.definition = _as_passed(signature.parameters), signature.definition
         self.is_held = recorder.current.get() is not None  # The trace has loaded the function, or made it.
 
     def jitted(self) -> Jitted:
@@ -77,7 +89,8 @@ class _Transformed:
         function._stands_for, function.__doc__ = self.definition, getattr(self.function, "__doc__", None)
         if self.is_held:
             function._calls = self.function  # where a loop that watches for changes finds it
-        return jit(function, fallback=False, max_graphs=_MAX_GRAPHS)
+        function._has_no_eager_form = True
+        return jit(function, max_graphs=_MAX_GRAPHS)
 
     def __call__(self, *values: Any) -> Any:
         args, kwargs = as_call(self.parameters, values)
@@ -87,7 +100,7 @@ class _Transformed:
         function = self.function if self.is_held else state.adopt(self.function)
 
         def call(given: Sequence[Any]) -> Any:
-            state.tracer.plan.takes_choice = function
+            state.tracer.plan.takes_choice, state.tracer.plan.merges_result = function, True
             return merged(state, state.tracer.call(function, *given, **kwargs))
 
         return self.trace(state, call, args)
@@ -140,6 +153,7 @@ class _Derivative(_Transformed):
                     "Return both.",
                 )
             value, aux = result if self.has_aux else (result, None)
+            value = 0.0 if type(value) is int and not value else value  # as from `max(0, margin)`
             self._check_result(state, value)
             return value, aux
 
@@ -160,7 +174,7 @@ class _Derivative(_Transformed):
         if len(set(places)) < len(places):
             self._refuse("argnums names one argument twice", "Name each once.", ValueRefusal)
         for place in places:
-            items = flatten(state, args[place]).items or [args[place]]
+            items = numbers_in(state, args[place], f"{self.title}: argument {place}").items or [args[place]]
             for item in (item for item in items if _kind(item) not in "fc"):
                 verb = "is" if item is args[place] else "holds an item that is"
                 self._refuse(
@@ -171,7 +185,11 @@ class _Derivative(_Transformed):
 
     def _check_result(self, state: Any, value: Any) -> None:
         is_jacobian = self.name == "jacobian"
-        for item in (flatten(state, value).items or [value]) if is_jacobian else [value]:
+        for item in (
+            (numbers_in(state, value, f"{self.title}: the result").items or [value])
+            if is_jacobian
+            else [value]
+        ):
             if _kind(item) != "f" or (spec_of(item).ndim and not is_jacobian):
                 wanted = "real floats" if is_jacobian else "a real float scalar"
                 remedies = {"f": "Sum it, or use st.jacobian.", "c": "Take its .real, .imag or abs."}

@@ -231,6 +231,7 @@ def _walk_or_call(
     """`code` is the original one, and `copy` the function that is instrumented."""
     tracer, plan, depth = state.tracer, state.tracer.plan, state.env.region_depth
     takes_choice, plan.takes_choice = plan.takes_choice is function, None
+    is_merged, plan.merges_result = plan.merges_result, False
     wanted = code and (plan.walking if depth else plan.walked.get(code)) and not tracer.handler()
     flow = flow_for_walking(code, hooks) if code and wanted else None
     if flow and flow.catches and not (depth and tracer.may_change_objects):
@@ -241,7 +242,7 @@ def _walk_or_call(
         if code is None or flow is None or flow in plan.walking:
             return state.cleanups.noted(copy(*args, **kwargs))
         is_root = tracer.is_in_root and plan.returns_to_caller
-        result = walk_call(state, flow, copy, args, kwargs, is_root)
+        result = walk_call(state, flow, copy, args, kwargs, is_root or (takes_choice and is_merged))
         return result if takes_choice or is_root else decided(result)
     except NoRegion:
         if depth or code is None or flow is None:

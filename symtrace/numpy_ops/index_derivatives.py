@@ -15,7 +15,7 @@ from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing
 from symtrace.ir.spec import Spec
 from symtrace.numpy_ops.indexing import GETITEM, SETITEM, is_basic
-from symtrace.numpy_ops.scatter_gather import picked
+from symtrace.numpy_ops.scatter_gather import are_positions, picked
 from symtrace.numpy_ops.ufunc_methods import ufunc_method_op
 from symtrace.symbolic.scalars import is_number
 
@@ -26,8 +26,8 @@ def _parts(key: Any) -> tuple[Any, ...]:
 
 def _may_repeat(b: Builder, key: Any) -> bool:
     """Whether the key may name one element twice."""
-    arrays = (spec_of(part) for part in _parts(key) if not is_basic((b.operand(part),), scalars=True))
-    return any(array.dtype != BOOL and array.ndim for array in arrays)
+    parts = [part for part in _parts(key) if not is_basic((b.operand(part),), scalars=True)]
+    return any(are_positions(part) or (spec_of(part).dtype != BOOL and spec_of(part).ndim) for part in parts)
 
 
 def _read(b: Adjoint, x: Array, key: Any, shape: Any) -> Array:

@@ -52,16 +52,23 @@ def _or_zeros(b: Builder, gs: list[Any], ys: list[Array]) -> list[Array]:
     return [b.full(y.shape, 0, y.dtype) if g is None else g for g, y in zip(gs, ys, strict=True)]
 
 
+def _where_used(b: Adjoint, g: Array, axes: tuple[int, ...], term: Array) -> Array:
+    """Zero for the matrices or columns that a mask leaves out, which may hold NaNs."""
+    if not b.incoming.is_masked:
+        return term
+    return b.unless_zero(b.map(np.logical_or, g, False).any([axis % g.ndim for axis in axes], True), term)
+
+
 @derivative(np.linalg.inv)
 def _of_inv(b: Adjoint, g: Array, y: Array, a: Any) -> None:
-    b.add(a, -(y.adjoint() @ g @ y.adjoint()))
+    b.add(a, _where_used(b, g, (-2, -1), -(y.adjoint() @ g @ y.adjoint())))
 
 
 @derivative(np.linalg.solve)
 def _of_solve(b: Adjoint, g: Array, y: Array, a: Any, right: Any) -> None:
     is_vector = b.array(right).ndim == 1
     g, y = (x.expand(-1) if is_vector else x for x in (g, y))
-    back = _solved(b, b.array(a, y.dtype).adjoint(), g)
+    back, y = (_where_used(b, g, (-2,), x) for x in (_solved(b, b.array(a, y.dtype).adjoint(), g), y))
     b.add_spread(right, back.at(-1, 0) if is_vector else back)
     b.add_spread(a, -back * y.adjoint() if is_vector else -back @ y.adjoint())
 
@@ -92,7 +99,9 @@ def _of_det(b: Adjoint, g: Array, y: Array, a: Any) -> None:
 def _of_slogdet(b: Adjoint, gs: list[Any], ys: list[Array], a: Any) -> None:
     (of_sign, g), sign = _or_zeros(b, gs, ys), ys[0]
     g = g + (of_sign * sign.conjugate()).imag * 1j if sign.dtype.kind == "c" else g
-    b.add(a, g.expand(-1, -2) * _inverse(b, b.array(a, sign.dtype)).adjoint())
+    x, is_left_out = b.array(a, sign.dtype), (g == 0) & (sign == 0)
+    x = b.where(is_left_out.expand(-1, -2), _is_diagonal(b, x), x)  # which has an inverse
+    b.add(a, b.times(g.expand(-1, -2), _inverse(b, x).moveaxis(-1, -2)))
 
 
 def _over_gaps(b: Adjoint, x: Array, values: Array) -> Array:

@@ -18,6 +18,7 @@ from symtrace.core.shapes import (
     broadcast,
     broadcast_into,
     impossible,
+    integers,
     larger,
     product,
     replaced,
@@ -263,6 +264,15 @@ def _of_extreme(b: Adjoint, g: Array, y: Array, a: Any, *_: Any, **__: Any) -> N
     is_extreme = ~b.map(beaten, a, b.reduce(ufunc, a, axes, True))
     share = g / is_extreme.astype(np.finfo(g.dtype).dtype).sum(axes, True)
     b.add(a, b.where(is_extreme, share, 0), is_masked=True)
+
+
+@derivative("logaddexp.reduce")
+def _of_log_of_sum(b: Adjoint, g: Array, y: Array, a: Any, axis: Any = 0, *, keepdims: Any = False) -> None:
+    x = b.array(a, y.dtype)
+    if x.ndim and not keepdims:
+        axes = range(x.ndim) if axis is None else sorted(one % x.ndim for one in integers(axis))
+        g, y = g.expand(*axes), y.expand(*axes)
+    b.add(a, b.times(g, b.map(np.exp, x - y)))
 
 
 def products_before(b: Builder, x: Array, axis: int) -> Array:

@@ -58,10 +58,19 @@ def _item(b: Builder, item: Any) -> Any:
     if is_basic((b.operand(item),)):
         return item
     is_empty = isinstance(item, (list, tuple, range)) and not b.has_operands(item) and not np.size(item)
-    index = b.array(item, INDEX if is_empty else None)
+    index = b.array(item, INDEX if is_empty or are_positions(item) else None)
     if index.dtype.kind not in "biu":
         raise NoRule
     return index if index.dtype == BOOL else index.astype(INDEX)
+
+
+def are_positions(item: Any) -> bool:
+    """Whether it is a list with Python's ints, which need no proof that they fit 64 bits to be indices."""
+    if not isinstance(item, list) or not any(number_type(part) is int for part in item):
+        return False
+    return all(
+        number_type(part) is int or (isinstance(part, Array) and part.dtype.kind == "i") for part in item
+    )
 
 
 def _is_mask(item: Any) -> bool:

@@ -26,13 +26,16 @@ _LOG_DENSITY = -math.log(math.tau) / 2
 class _Functions:
     """`f.exp(x)` is NumPy's or SciPy's ufunc of that name, as a core op."""
 
-    def __init__(self, b: Builder) -> None:
+    def __init__(self, b: Adjoint) -> None:
         self._b, self.where = b, b.where
 
     def __getattr__(self, name: str) -> Callable[..., Array]:
         is_numpys = isinstance(getattr(np, name, None), np.ufunc)
         ufunc = getattr(np if is_numpys else imported("scipy.special"), name)
         return lambda *operands: self._b.map(ufunc, *operands)
+
+    def times(self, a: Any, slope: Any) -> Array:
+        return self._b.unless_zero(factor := self._b.array(a), factor * slope)
 
     def zeta(self, order: Any, x: Array) -> Array:
         name = library_op(imported("scipy.special").zeta).name
@@ -62,7 +65,7 @@ def _share(wins: Array, loses: Array, y: Array) -> Array:
 def _by_base(f: _Functions, x: Any, p: Any) -> Any:
     if is_number(p):
         return p if p in (0, 1) else p * f.power(x, p - 1)
-    return p * f.power(x, f.where(p == 0, 1, p - 1))
+    return p * f.power(x, f.where((p == 0) & f.equal(x, 0), 1, p - 1))
 
 
 def _extremum(order: str, skips_nan: bool) -> tuple[Callable[..., Array], ...]:
@@ -141,8 +144,8 @@ _OF_SCIPY: dict[str, Any] = {
     "gamma": (lambda f, y, x: y * f.psi(x),),
     "gammaln": (lambda f, y, x: f.psi(x),),
     "betaln": (lambda f, y, a, b: f.psi(a) - f.psi(a + b), lambda f, y, a, b: f.psi(b) - f.psi(a + b)),
-    "xlogy": (lambda f, y, a, b: f.log(b), lambda f, y, a, b: f.where(f.equal(a, 0), 0, a / b)),
-    "xlog1py": (lambda f, y, a, b: f.log1p(b), lambda f, y, a, b: f.where(f.equal(a, 0), 0, a / (1 + b))),
+    "xlogy": (lambda f, y, a, b: f.log(b), lambda f, y, a, b: f.times(a, 1 / b)),
+    "xlog1py": (lambda f, y, a, b: f.log1p(b), lambda f, y, a, b: f.times(a, 1 / (1 + b))),
     "entr": (lambda f, y, x: -1 - f.log(x),),
     "i0": (lambda f, y, x: f.i1(x),),
     "i1": (lambda f, y, x: f.i0(x) - _over(f, y, x, 0.5),),
@@ -157,6 +160,12 @@ SLOPES |= {
 }
 SLOPES |= {f"scipy.special.{name}": slopes for name, slopes in _OF_SCIPY.items()}
 flat("floor ceil trunc rint round around fix floor_divide spacing stop_gradient")
+
+
+def is_square(name: str, operands: Any) -> bool:
+    first, last = operands[0], operands[-1]
+    by_two = name == "power" and type(last) in (int, float) and last == 2
+    return name == "square" or (name == "multiply" and first is last) or by_two
 
 
 def pass_on(b: Adjoint, name: str, g: Array, y: Array, operands: Any, stretched: Any = ()) -> None:
@@ -176,13 +185,8 @@ def pass_on(b: Adjoint, name: str, g: Array, y: Array, operands: Any, stretched:
         sizes = zip(own or (), y.shape[y.ndim - x.ndim :], strict=False)
         return x.known_as([1 if is_stretched else n for is_stretched, n in sizes]) if own else x
 
-    values, first = list(map(held, operands, flags)), b.operand(operands[0])
-    last = b.operand(operands[-1])
-    if (
-        name == "square"
-        or (name == "multiply" and first is last)
-        or (name == "power" and type(last) in (int, float) and last == 2)
-    ):
+    values = list(map(held, operands, flags))
+    if is_square(name, b.operands(operands)):
         # The root of a sum of squares has an infinite slope at 0. With this it has none there, as `abs` has.
         return b.add_spread(operands[0], b.unless_zero(values[0], b.times(g * 2, values[0])), flags[0])
     for x, slope, own in zip(operands, SLOPES[name], flags, strict=True):

@@ -30,9 +30,9 @@ B = TypeVar("B", bound=Builder)
 _HARD_PROOFS = 2000  # rows; all that a proof can do here is make a formula shorter
 
 
-def new_builder(kind: type[B], env: ShapeEnv, line: Line, is_pure: bool = False) -> B:
-    """One that knows what the trace does. Its `call` is whichever node it is emitting for."""
-    proofs = Proofs.given(env.facts, env.seniority)
+def new_builder(kind: type[B], env: ShapeEnv, line: Line, is_pure: bool = False, facts: Any = None) -> B:
+    """One that knows what the trace does, or only these `facts`. Its `call` is the node that it emits for."""
+    proofs = Proofs.given(env.facts if facts is None else facts, env.seniority)
     proofs.conditional = [
         g.expr for g in env.guards if isinstance(g.expr, Or) and not env.is_run_time(g.expr)
     ]

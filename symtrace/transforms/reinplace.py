@@ -128,7 +128,12 @@ class _Block:
         regions = tuple(self._region(region, region.parameters, region.results) for region in node.regions)
         arrays = list(filter(is_array, self.read(node.reads())))
         sources = {Aliasing.FRESH: [], Aliasing.UNKNOWN: arrays}.get(node.aliasing, arrays[:1])
-        self._define(node.defines(), sources, own=node.aliasing is not Aliasing.VIEW)
+        is_locked = node.op is OPS["broadcast_to"] or any(
+            v.read_only for v in filter(is_array, node.defines())
+        )
+        self._define(node.defines(), sources, own=is_locked or node.aliasing is not Aliasing.VIEW)
+        if is_locked:  # Its own buffer passes that on to views of it.
+            self._shared.frozen.update(v.buffers[-1] for v in filter(is_array, self.read(node.defines())))
         if node.op.effect or node.op.custom or node.aliasing is Aliasing.UNKNOWN:
             self._shared.frozen.update(_buffers([*arrays, *self.read(node.defines())]))
         self._append(

@@ -105,6 +105,11 @@ FOUND = {
         "t = a[None]\nnp.matmul(c, t, out=t)",
         "a = array((2, 2)); c = array((2,))",
     ),
+    "a list of complex numbers": ("return [1j] * b.shape[1]", "b = array((2, 2))"),
+    "a size that a later guard pins": (
+        "t = a.view()\nreturn np.linspace(0, 1, 2) ** len(str(t.shape[0])), a",
+        *(f"a = array(({n},))" for n in (5, 5, 6)),
+    ),
     "a loop's last index": ("for i in range(len(a)):\n pass\nreturn i", "a = array((2, 2))"),
     "an index that may be handled": (
         "t = np.tril(b)\nwith contextlib.suppress(IndexError):\n t[idx] = 0\nreturn t",

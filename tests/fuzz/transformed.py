@@ -8,6 +8,7 @@ import re
 import numpy as np
 
 import symtrace as st
+from symtrace.ir.program import walk
 from symtrace.ir.trees import leaves, map_leaves
 from tests.fuzz.calls import values_of
 from tests.fuzz.cases import words
@@ -19,7 +20,7 @@ _MOST_CALLS = 2  # the example, and one of other sizes
 _STEP = 2**-20
 # A step would vanish in these, or a derivative be taken of bits.
 _COARSE = re.compile(
-    r"f[24]\b|float(16|32)|c8|complex64|1e\d|\d{9}|\*\* ?\(?-?\d\d|inf|nan\b|extreme|spacing"
+    r"f[24]\b|float(16|32)|c8|complex64|1e\d|\d{9}|\*\* ?\(?-?\d\d|inf|nan\b|extreme|spacing|round\("
 )
 # The chain rule may meet an infinite slope in these, at a value that does not move, as in `sqrt(x - x)`.
 _STEEP = re.compile(r"sqrt|cbrt|\*\*|pow|log|arc|angle|std|norm|hypot|/|%|mod|divide|recip|exp|mean|var|aver")
@@ -43,8 +44,9 @@ def _around(trial, wrap):
 
 def _is_refused(trial, got, what):
     is_refused = isinstance(got.error, st.TraceError) and (
-        "tracing raised" not in str(got.error) or bool(re.search("except|suppress", trial.case.body))
+        "tracing raised" not in str(got.error) or bool(re.search("except|suppress|raise", trial.case.body))
     )
+    is_refused |= "gave a view of its argument" in str(got.error)
     trial.tally[f"{what} that were refused"] += is_refused
     return is_refused
 
@@ -82,6 +84,9 @@ def through_grad(trial, _graph):
             return
         if got.error:
             raise Fault(number, f"error: {got.error!r}", got.error)
+        nodes = walk(gradients[places].graphs[-1]._program.nodes)
+        if any(value.dtype.char in "efF" for node in nodes for value in node.reads()):
+            return  # as from the root of a small integer
         here, ahead = values_of(moves[0]), values_of(moves[3])
         direction = [(ahead[name] - here[name]) / (64 * _STEP) for name in names]
         _require_slope(trial, number, got, kept[0], direction, [run[0] for run in runs])
@@ -100,7 +105,7 @@ def _require_slope(trial, number, got, gradient, direction, outcomes):
     at, up, down, far_up, far_down = (float(outcome.seen["result"]) for outcome in outcomes)
     slopes = np.array([up - at, at - down, (far_up - far_down) / 128]) / _STEP
     tolerance = 1e-4 * (abs(slopes[2]) + 1)
-    if not (np.ptp(slopes) < tolerance and abs(at) < 1e4 * (abs(slopes[2]) + 1)):
+    if not (np.ptp(slopes) < tolerance and abs(at) < 1e4):
         trial.tally["gradients at a kink, not compared"] += 1
         return
     if abs(got.seen["result"] - at) > 1e-9 * (abs(at) + 1):

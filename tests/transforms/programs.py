@@ -254,5 +254,13 @@ def inner_gradient(x, a, n):
 
 
 @program
+def slices_a_history(x, a, n):
+    states = [x]
+    for _ in range(n + 1):
+        states.append(np.tanh(a @ states[-1]))
+    return np.sum((np.stack(states[1:]) - np.array(states[-2::-1])) ** 2)
+
+
+@program
 def inner_batch(x, a, n):
     return st.vmap(lambda row: np.sum(np.tanh(row * x)) if row[0] > 0 else row @ x)(a).sum()

@@ -5,13 +5,16 @@ import dataclasses
 import pickle
 import random
 import tracemalloc
+import types
 
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symtrace as st
+from tests.transforms.slopes import assert_gradient
 
 X = np.array([0.5, -1.0, 2.0])
 Pair = collections.namedtuple("Pair", "left right")
@@ -49,6 +52,109 @@ def test_argnums_keywords_and_aux():
     assert (value, aux, by_y) == (12, {"mean": 0.5, "name": "loss"}, 18)
     assert_array_equal(by_x, [8, 8, 8])
     assert st.grad(loss, -1, has_aux=True)(X, 2.0) == (6, aux)
+
+
+def test_only_what_is_passed_by_position_is_counted():
+    def loss(x, w=X, *, scale=2.0):
+        return scale * (x @ w)
+
+    rows = np.eye(3) + 1
+    assert_array_equal(st.vmap(loss)(rows), 2 * rows @ X)
+    assert_array_equal(st.vmap(loss)(rows, w=-X, scale=3.0), -3 * rows @ X)
+    assert_array_equal(st.vmap(loss, (None, 0))(X, rows), 2 * rows @ X)
+    assert_array_equal(st.grad(loss, -1)(rows[0]), 2 * X)
+    assert_array_equal(st.vmap(st.grad(loss, 1))(rows, rows), 2 * rows)
+
+
+def test_a_result_may_be_of_a_type_that_depends_on_the_way_taken():
+    def clipped(p):
+        y = p if p < 2 else -1
+        return y, p
+
+    assert_array_equal(st.vmap(clipped)(np.arange(4, dtype="u1"))[0], [0, 1, -1, -1])
+    hinge = st.grad(lambda x: max(0, 1 - x[0]))
+    assert_array_equal([hinge(X), hinge(X + 5)], [[-1, 0, 0], [0, 0, 0]])
+
+
+WITH_A_GAP = np.array([[np.nan, 1, 0], [1, 2, 0]])
+
+
+@pytest.mark.parametrize(
+    ("function", "want"),
+    [
+        (lambda x: np.linalg.norm(x - 1) ** 2, 2 * np.eye(3)),
+        (lambda x: (np.linalg.norm(np.diag(x - 1), axis=0) ** 2).sum(), 2 * np.eye(3)),
+        (lambda x: np.square(np.sqrt(((x - 1) ** 2).sum())), 2 * np.eye(3)),
+        (lambda x: (abs(np.fft.fft(x)) ** 2).sum(), 6 * np.eye(3)),
+        (lambda x: (2 * x[0]) ** (x[1] - 1), [[0, 1, 0], [1, np.log(2) ** 2, 0], [0, 0, 0]]),
+        (lambda x: scipy.special.xlogy(x[0] - 1, x[1]), [[0, 1, 0], [1, 0, 0], [0, 0, 0]]),
+        (lambda x: ((WITH_A_GAP @ x)[np.arange(2) > 0] ** 2).sum(), [[2, 4, 0], [4, 8, 0], [0, 0, 0]]),
+    ],
+)
+def test_a_hessian_at_a_zero_of_a_smooth_function(function, want):
+    assert_allclose(st.jacobian(st.grad(function))(np.ones(3)), want, atol=1e-14)
+
+
+def test_a_matrix_that_is_left_out_may_be_singular_or_hold_a_nan():
+    def loss(x):
+        sign, size = np.linalg.slogdet(x[0] * np.ones((2, 2)))
+        inverses = np.linalg.inv(np.diag(x) * np.array([1, np.nan])[:, None, None])
+        return (
+            np.where(sign > 0, size, 0)
+            + np.linalg.solve(np.diag(x), WITH_A_GAP.T)[:, 1].sum()
+            + inverses[0].sum()
+        )
+
+    assert_array_equal(st.grad(loss)(np.ones(3)), [-2, -3, -1])
+
+
+def test_an_update_whose_sum_is_made_outside_its_branch():
+    def loss(x, y):
+        total = x[0] + y
+        if x[1] < 0:
+            x[0] = total
+        return x @ x
+
+    assert st.grad(loss, 1)(X.copy(), np.float64(1)) == 3
+
+
+def test_elimination_with_pivots_and_a_sum_of_logarithms():
+    def loss(m):
+        m = m.copy()
+        for k in range(len(m)):
+            pivot = k + np.argmax(abs(m[k:, k]))
+            m[[k, pivot]] = m[[pivot, k]]
+            for i in range(k + 1, len(m)):
+                m[i, k:] -= m[i, k] / m[k, k] * m[k, k:]
+        return np.logaddexp.reduce(m, axis=1) @ np.arange(len(m))
+
+    m = np.random.default_rng(0).random((5, 5))
+    assert_gradient(loss, [st.grad(loss)(m)], [m])
+
+
+def test_a_jit_around_a_gradient_has_no_call_to_fall_back_on():
+    with pytest.raises(st.TraceError, match="frexp has no derivative"):
+        st.jit(st.grad(lambda x: np.frexp(x)[0].sum()), backend="numpy")(X)
+    assert st.jit(st.grad(lambda x: sorted(x)[0] * 2), backend="numpy")(np.arange(12.0))[0] == 2
+
+
+def test_a_function_that_needs_python_may_call_a_gradient():
+    gradient = st.grad(cubes)
+    assert_array_equal(st.jit(lambda x: random.random() * 0 + gradient(x) + st.grad(cubes)(x))(X), 6 * X**2)
+
+
+@pytest.mark.parametrize("transformed", [st.grad, lambda f: st.jit(lambda x: (f(x), x)[1])])
+def test_work_that_is_dropped_still_raises_under_an_errstate(transformed):
+    def loss(x):
+        total = np.float64(0)
+        for item in x:
+            total += np.log(item)
+        return total
+
+    function = transformed(loss)
+    function(np.ones(30))
+    with np.errstate(all="raise"), pytest.raises(FloatingPointError):
+        function(-np.ones(30))
 
 
 def test_an_argument_that_is_not_used_has_a_gradient_of_zeros_of_its_own():
@@ -192,6 +298,20 @@ def test_a_custom_op_has_the_derivative_that_its_vjp_gives(tmp_path):
         assert_allclose(gradient(X[:2], 25), st.grad(traced)(X[:2], 25))
 
 
+def test_a_custom_op_may_return_its_argument_unless_that_is_then_written():
+    reversal = st.custom_op("tests.reversal", infer=lambda x: x, vjp=lambda g, y, x: (-g,))(lambda x: x)
+
+    def loss(x, copies):
+        z = reversal(y := x * 1)
+        z = z.copy() if copies else z
+        z *= 3
+        return z @ y
+
+    assert_array_equal(st.grad(loss)(X, True), 0 * X)
+    with pytest.raises(ValueError, match="gave a view of its argument"):
+        st.grad(loss)(X, False)
+
+
 def test_a_vjp_that_gives_the_wrong_shape_is_named():
     op = st.custom_op("tests.bad_vjp", vjp=lambda g, y, x: (g[:1],))(lambda x: x * 2)
     with pytest.raises(Exception, match=r"vjp of 'tests.bad_vjp' gave a cotangent of shape \(1,\)"):
@@ -224,6 +344,15 @@ def test_a_vjp_that_gives_the_wrong_shape_is_named():
         (st.grad(lambda x: (x.view("i8") + 0).view("f8").sum()), [X], st.TraceError, "bits of a float"),
         (st.grad(lambda x: x.sum() * random.random()), [X], st.TraceError, r"random.random\(\)"),
         (st.vmap(np.add), [X, X[:2]], ValueError, "argument 0 has 3 items, and argument 1 has 2"),
+        (
+            st.grad(lambda p: p[0].sum()),
+            [(X, collections.OrderedDict(w=X))],
+            TypeError,
+            "holds a OrderedDict",
+        ),
+        (st.vmap(lambda x, o: x), [X, types.SimpleNamespace(w=X)], TypeError, "is a SimpleNamespace"),
+        (st.vmap(cubes, 0, None), [X], ValueError, "out_axes has None"),
+        (st.vmap(cubes, 0.5), [X], TypeError, "an int or None"),
         (st.vmap(cubes, 1), [X], ValueError, "no axis 1"),
         (st.vmap(cubes, None), [X], ValueError, "no argument is mapped"),
         (st.vmap(cubes, (0, 0)), [X], ValueError, "does not fit the arguments"),
@@ -325,6 +454,17 @@ def test_a_size_that_depends_on_the_data_must_be_the_same_for_each_item():
         st.vmap(st.grad(lambda x: wave(x, 1) @ x))(np.eye(2)), np.eye(2) * (np.sin(1) + np.cos(1))
     )
     assert_allclose(st.grad(lambda x: st.vmap(wave, (0, None))(x, 1).sum())(np.eye(2)), np.cos(np.eye(2)))
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_each_item_stores_into_an_array_of_its_own(size):
+    def marked(places):
+        marks = np.zeros(size)
+        marks[places] = places + 1
+        return marks
+
+    places = np.arange(6).reshape(3, 2) % size
+    assert_array_equal(st.vmap(marked)(places), list(map(marked, places)))
 
 
 def test_a_batch_has_the_effects_of_a_loop(capsys):

@@ -56,7 +56,7 @@ def native_replay(
     _keep_freed_memory()
     schedule = pipeline.for_native(program, supports, computes, checks_errors, small_products or ())
     return write_replay(
-        schedule.program, border, NativeTarget(schedule, checks_errors, small_products is None)
+        schedule.program, border, NativeTarget(program, schedule, checks_errors, small_products is None)
     )
 
 
@@ -72,12 +72,12 @@ def _keep_freed_memory() -> None:
         libc.free(ctypes.c_void_p(libc.malloc(_KEPT_BYTES // 2)))
 
 
-def _write_regimes(w: Writer, entry: Entry) -> None:
+def _write_regimes(w: Writer, entry: Entry, program: Program) -> None:
     """Kernels take a product from BLAS if its right matrix stays in the cache, or its left has few rows.
 
     They then take larger ones too, since BLAS's threads would go on spinning beside theirs.
     """
-    program, border, replays = entry.program, entry.border, dict[tuple[bool, ...], Callable[..., Any]]()
+    border, replays = entry.border, dict[tuple[bool, ...], Callable[..., Any]]()
     products = [
         sizes
         for sizes in dict.fromkeys(map(sizes_of_product, _outside_loops(program.nodes)))
@@ -139,14 +139,16 @@ class Cpu(Device):
 
 
 class NativeTarget(Target):
-    def __init__(self, schedule: Schedule, checks_errors: bool, has_regimes: bool) -> None:
-        self._has_regimes = has_regimes and not checks_errors
+    """The replays that it hands over to start from the `traced` program, which still has its dead work."""
+
+    def __init__(self, traced: Program, schedule: Schedule, checks_errors: bool, has_regimes: bool) -> None:
+        self._traced, self._has_regimes = traced, has_regimes and not checks_errors
         self._schedule, self._checks_errors, self._steps = schedule, checks_errors, Steps(schedule, Cpu())
         self._loops: dict[str, WholeLoop] = {}
 
     @contextlib.contextmanager
     def around_body(self, w: Writer, entry: Entry) -> Iterator[None]:
-        program = entry.program
+        program = self._traced
         unfused = partial(numpy_replay, program, entry.border)
         if self._checks_errors:
             entry.hand_over_if(w, f"{w.refer(error_modes.reporting)}().underflow", unfused, "unfused")
@@ -154,7 +156,7 @@ class NativeTarget(Target):
             checking = partial(native_replay, program, entry.border, checks_errors=True)
             entry.hand_over_if(w, error_modes.must_report(w.refer), checking, "checking")
         if self._has_regimes:
-            _write_regimes(w, entry)
+            _write_regimes(w, entry, program)
         stored = self._steps.stored
         checks = [f"({v.name}.flags.carray or {w.refer(can_store)}({v.name}))" for v in stored]
         if any(_may_skip_scipy(node) for node in walk(program.nodes)):

@@ -226,6 +226,18 @@ class Flat:
         """A new structure like it, around other items."""
         return self.rebuilt(state, items, [Fate.NEW] * len(self.holders))
 
+    @property
+    def others(self) -> list[Any]:
+        """What it holds besides its items."""
+
+        def within(frame: Any) -> list[Any]:
+            is_tuple = type(frame) is tuple or is_named_tuple(frame)
+            if not is_tuple and type(frame) not in (list, dict, Instance):
+                return [] if frame is _SLOT else [frame]
+            return [one for part in (frame if is_tuple else _places(frame).values()) for one in within(part)]
+
+        return within(self.frame)
+
     def repeated(self) -> set[int]:
         """The ids of the holders that it has in several places."""
         return {key for key, count in collections.Counter(map(id, self.holders)).items() if count > 1}

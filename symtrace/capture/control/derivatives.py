@@ -53,8 +53,9 @@ def merged(state: State, result: Any) -> Any:
     options = [option for _, option in result.options]
     if not all(is_number(option) or getattr(option, "ndim", None) == 0 for option in options):
         return decided(result)
-    found = options[-1]
-    for holds, option in result.options[-2::-1]:
+    # As arrays, Python's numbers have the dtypes that they would have in a stack.
+    *others, found = (state.tracer.call(np.array, option) for option in options)
+    for (holds, _), option in zip(result.options[-2::-1], others[::-1], strict=True):
         found = state.tracer.call(np.where, holds, option, found)[()]
     return found
 

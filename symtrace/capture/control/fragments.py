@@ -1,14 +1,20 @@
 """Hands the nodes of a call to a transformation, and puts the nodes that it makes into the trace."""
 
 import contextlib
+import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from symtrace import recorder
+from symtrace.capture import kinds
+from symtrace.capture.control.carries import Flat, flatten
 from symtrace.capture.proxies.array import SymArray
+from symtrace.capture.proxies.proxies import apparent_type
 from symtrace.capture.state.loading import State
 from symtrace.core.operands import untraced
-from symtrace.errors import TraceError
+from symtrace.errors import TraceError, TypeRefusal
 from symtrace.ir.buffers import assign_buffers
 from symtrace.ir.program import Node, Value, walk
 from symtrace.symbolic.expressions import is_expr
@@ -27,6 +33,17 @@ def transforming(state: State) -> Iterator[None]:
         error.spots = recorder.spots()
         state.tracer.refusal = state.tracer.refusal or error
         raise
+
+
+def numbers_in(state: State, tree: Any, label: str) -> Flat:
+    """Refuses an object that may hold more of them, which would pass for a constant."""
+    flat = flatten(state, tree)
+    for other in flat.others:
+        if not (kinds.is_constant(other) or isinstance(other, (types.FunctionType, np.ufunc, type))):
+            problem = f"{label} {'is' if other is tree else 'holds'} a {apparent_type(other).__qualname__}"
+            remedy = "Pass floats and arrays in tuples, lists, plain dicts, named tuples or dataclasses."
+            recorder.refuse(f"{problem}, whose parts cannot be told", remedy, TypeRefusal)
+    return flat
 
 
 def enrol(state: State, nodes: Sequence[Node]) -> None:

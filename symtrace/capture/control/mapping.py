@@ -8,7 +8,7 @@ import numpy as np
 
 from symtrace.capture.bytecode.flow import NoRegion
 from symtrace.capture.control.carries import flatten, operand_of, watching_for_changes
-from symtrace.capture.control.fragments import proxy_of, splice, transforming
+from symtrace.capture.control.fragments import numbers_in, proxy_of, splice, transforming
 from symtrace.capture.proxies.proxies import apparent_type
 from symtrace.capture.state.loading import State
 from symtrace.core import effects
@@ -85,12 +85,17 @@ def trace_map(
 def _by_axes(state: State, title: str, axes: Any, tree: Any, change: Callable[..., Any], label: str) -> Any:
     """The tree with `change(item, axis, label)` for each array or number that has an axis in `axes`."""
     if axes is None:
+        if label.startswith("result") and flatten(state, tree).items:
+            refuse(f"{title}: out_axes has None for the {label}", "Give it an axis.", ValueRefusal)
         return tree
     is_root, kind = label == "argument", apparent_type(tree)
     if is_root and not isinstance(axes, (tuple, list, dict)):
         axes = (axes,) * len(tree)
     if not isinstance(axes, (tuple, list, dict)):
-        flat = flatten(state, tree)
+        if not hasattr(axes, "__index__"):
+            problem = f"an axis must be an int or None, not a {type(axes).__qualname__}"
+            refuse(f"{title}: {problem}", "Give them in tuples, lists or dicts.", TypeRefusal)
+        flat = numbers_in(state, tree, f"{title}: {label}")
         items = [change(item, operator.index(axes), label) for item in flat.items]
         return flat.copied(state, items) if items else tree
     if isinstance(axes, dict):

@@ -98,6 +98,7 @@ class Plan:
         self.expected: dict[Hashable, Any] = {}  # of the carries in the present nest, by site and types
         self.sides_left = 0  # how many more sides of branches the present loop may trace
         self.takes_choice: object = None  # the function whose result a statement ends with
+        self.merges_result = False  # whether it may end with a tuple of Choices too
         self.walking: list[Hashable] = []  # the functions being walked
         self.running: list[CodeType] = []  # the functions that have been called and have not returned
         self.branch_depth = 0  # of the sides being traced

@@ -20,7 +20,7 @@ from symtrace.transforms.fragments import emitting, in_place, in_pure_form, may_
 from symtrace.transforms.grad.activity import varied_and_active
 from symtrace.transforms.grad.escapes import refuse_escapes
 from symtrace.transforms.grad.replica import RECALLED, Replica
-from symtrace.transforms.grad.rewrites import makers_in, simplified
+from symtrace.transforms.grad.rewrites import simplified
 from symtrace.transforms.grad.scalars import pass_to_symbols
 from symtrace.transforms.grad.sweep import Sweep
 from symtrace.transforms.ssa import LET, Renamer
@@ -48,7 +48,9 @@ def differentiate(
     `is_protected` says that the function handles errors. Raises TraceError where there is no derivative.
     """
     b = new_builder(Adjoint, env, line)
-    home, replica = b.call, Replica(b, env, nodes, [*outputs, *others], is_protected)
+    home, early = b.call, new_builder(Adjoint, env, line, facts=env.input_facts)
+    early.names = b.names  # What it records comes ahead of the function's guards, and cannot rest on them.
+    replica = Replica(early, env, nodes, [*outputs, *others], is_protected)
     pure = in_pure_form(replica.nodes, replica.results, b)
     decomposer, renamer = Decomposer(pure.program, is_pure=True, within=b), Renamer(env, keeps_names=True)
     nodes = renamer.block(simplified(pure.program.nodes, decomposer))
@@ -56,7 +58,7 @@ def differentiate(
     nodes = pruned(nodes, uses(results), lambda node: may_raise(node) or node.op is RECALLED)
     varied, b.active = varied_and_active(nodes, inputs, results[: len(outputs)])
     refuse_escapes(nodes, varied)
-    sweep = Sweep(b, decomposer, makers_in(nodes))
+    sweep = Sweep(b, decomposer)
     forward: list[Node] = []
 
     def pull_back(cotangents: Sequence[Any]) -> list[Any]:

@@ -21,11 +21,13 @@ def refuse(node: Node) -> NoReturn:
     what, remedy = f"{op.name} has no derivative", "Wrap the call in an st.custom_op that has a vjp="
     if op.custom:
         remedy = (
-            "Give the op a vjp=, and no mutates=" if not op.name.endswith(".vjp") else "Trace the op instead"
+            "Give the op a vjp= and no mutates=, and pass its arrays by position"
+            if not op.name.endswith(".vjp")
+            else "Trace the op instead"
         )
     elif op.observes:
         what = "a list that is read here has no derivative"
-        remedy = "Make it in the function, of floats or arrays of one shape that are not written afterwards"
+        remedy = "Fill an array, or a new list of like items that is read by index or whole"
     elif op.draws:
         remedy = "Draw with constant parameters and scale the draws, as in `mean + width * rng.normal()`"
     elif derivative_of(op) or decomposition_of(op):

@@ -14,9 +14,9 @@ from symtrace.core.shapes import larger, replaced
 from symtrace.core.table import OPS
 from symtrace.ir.program import Node, Value, walk
 from symtrace.ir.spec import Spec
-from symtrace.ir.trees import leaves
+from symtrace.ir.trees import leaves, map_leaves
 from symtrace.numpy_ops.indexing import GETITEM, SETITEM
-from symtrace.symbolic.expressions import is_expr
+from symtrace.symbolic.expressions import is_expr, type_of
 from symtrace.symbolic.scalars import is_number
 from symtrace.transforms.fragments import assign, let
 from symtrace.transforms.grad.tapes import Scope, Stack, counter
@@ -24,6 +24,10 @@ from symtrace.transforms.grad.tapes import Scope, Stack, counter
 _CHANGES = effects.APPEND, effects.SET_ITEM
 _FOLLOWED = *_CHANGES, lists.ITEM, lists.LENGTH, lists.OF_WHOLE, lists.REPEAT
 _TOTALS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+
+
+def _is_slice(node: Node) -> bool:
+    return node.op is lists.ITEM and list(map(type, node.args[1])) == [slice]
 
 
 class Histories:
@@ -49,9 +53,10 @@ class Histories:
         names, followed = [making.results], [making]
         for name in names:
             for node in self._users[name]:
-                if node.op in _FOLLOWED and node.args[0] is name and node.args[-1] is not list:
+                is_copy = node.op is lists.REPEAT or _is_slice(node)
+                if node.op in _FOLLOWED and node.args[0] is name and (is_copy or node.args[-1] is not list):
                     followed.append(node)
-                    names += [node.results] * (node.op is lists.REPEAT)
+                    names += [node.results] * is_copy
                 elif node.op not in (effects.SET_ATTRIBUTE, effects.PRINT, lists.ITEM_IS, lists.MAKES):
                     return  # It could be changed by another name.
         stores = [(making, item) for item in making.args[0]]
@@ -106,19 +111,23 @@ class Histories:
         elif node.op is lists.REPEAT:
             rows = self._filled(name)
             copies = rows.expand(0).broadcast_to((larger(b.held(args[0]), 0), *rows.shape))
-            stack, length = self._declare(node.results)
-            stack.put(0, copies.reshape(count := copies.shape[0] * rows.shape[0], *rows.shape[1:]), count)
-            assign(b, [length], [count])
+            self._declare(node.results, copies.reshape(copies.shape[0] * rows.shape[0], *rows.shape[1:]))
+        elif _is_slice(node):
+            rows = self._filled(name)
+            key = map_leaves(b.held, args[0][0]), *[slice(None)] * (rows.ndim - 1)
+            self._declare(node.results, b.index(rows, key))
         elif node.op is lists.ITEM:
             key = self._place(name, args[0][0]), *args[0][1:]
             self._give(node, b.apply(GETITEM, self._stacks[name][0].array, key))
         else:
             self._give(node, self._joined(self._filled(name), args[0], *args[2:]))
 
-    def _declare(self, name: Value) -> tuple[Stack, Any]:
+    def _declare(self, name: Value, rows: Array | None = None) -> None:
         row = self._rows[name]
-        self._stacks[name] = Stack(self._b, row.shape, row.dtype), counter(self._b)
-        return self._stacks[name]
+        stack, length = self._stacks[name] = Stack(self._b, row.shape, row.dtype), counter(self._b)
+        if rows is not None:
+            stack.put(0, rows, rows.shape[0])
+            assign(self._b, [length], [rows.shape[0]])
 
     def _item(self, name: Value, item: Any) -> Any:
         held = self._held(item)
@@ -154,9 +163,10 @@ class Histories:
 
     def _give(self, node: Node, x: Array) -> None:
         b, result = self._b, node.results
-        x = x if (type(result) is Value and result.dtype.kind == "c") or x.dtype.kind != "c" else x.real
+        dtype = np.dtype(type_of(result) if is_expr(result) else result.dtype)
+        x = x if dtype.kind == "c" else x.real
         if is_expr(result):
-            b.append(OPS["item"], (x.astype(int) if result.is_integer else x,), result)
+            b.append(OPS["item"], (x.astype(dtype),), result)
             return
         x = (b.unboxed if result.scalar else b.boxed)(b.copy(x, result.dtype))
         b.append(OPS["copy"] if not result.scalar else OPS["positive"], (x,), result, sizes=node.sizes)

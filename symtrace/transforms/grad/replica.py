@@ -4,8 +4,11 @@ The function's own nodes record what they draw, read from a list or get from a c
 """
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from symtrace.core import effects
 from symtrace.core.builder import Builder
@@ -16,6 +19,7 @@ from symtrace.ir.op import Op, Raises
 from symtrace.ir.program import OBJECT, Node, Region, Value, symbols_in, walk
 from symtrace.ir.rewriting import with_bodies
 from symtrace.ir.trees import leaves
+from symtrace.numpy_ops.general import library_op
 from symtrace.numpy_ops.indexing import SETITEM
 from symtrace.symbolic.env import ShapeEnv
 from symtrace.transforms.fragments import assign, emitting, let, may_raise
@@ -26,6 +30,7 @@ from symtrace.transforms.ssa import Renamer
 
 RECALLED = Op("recalled", lambda recorded, args, kwargs: recorded, raises=Raises.NEVER)
 """Stands for its `origin`, whose arguments it has. Its first results are the recorded ones."""
+_SHARED = "{} gave a view of its argument, and a write to either has no derivative. Use a .copy() of it."
 
 
 def _is_object(item: Any) -> bool:
@@ -54,13 +59,16 @@ class Replica:
         self._counters: list[Any] = []
         self._forked: dict[Value, list[Any]] = {}
         inside, home = list(walk(nodes)), b.call
+        self._order = inside
         opaque = {node for node in inside if _cannot_repeat(node) and node not in self._histories}
         operands = [leaves((n.args, n.kwargs)) for n in inside if n not in opaque or n.op.vjp]
         self._used = uses(leaves([results, operands, [r.results for n in inside for r in n.regions]]))
         self._reads_lists = any(node.op.observes for node in opaque)
         written = {buffer for node in inside for value in node.writes for buffer in value.buffers}
         changed = [v for v in Region([], nodes, []).captured if type(v) is Value and written & set(v.buffers)]
-        self.is_whole = not (opaque or changed or is_protected)
+        # Tapes are sized as if the guards had passed.
+        tapes_early = any(node.guard for node in inside) and any(node.regions for node in inside)
+        self.is_whole = not (opaque or changed or is_protected or tapes_early)
         with self._scope.declaring():
             self.snapshots = {value: b.apply(OPS["copy"], b.held(value))._value for value in changed}
         own, copy = self._split(nodes, is_nested=False)
@@ -68,7 +76,8 @@ class Replica:
         with emitting(b, []) as restarted:
             let(b, self._counters, [0] * len(self._counters))
         renamer, settled = Renamer(env, keeps_names=True), {*self._scope.inner}
-        self.own = renamer.block([*self._scope.declarations, *own]) if self._scope.declarations else nodes
+        is_changed = self._scope.declarations or len(list(walk(own))) > len(inside)
+        self.own = renamer.block([*self._scope.declarations, *own]) if is_changed else nodes
         assign_buffers(self.own, settled)
         copy, self.results = renamer.block([*restarted, *copy]), renamer.read(list(results))
         assign_buffers(copy, settled)
@@ -104,12 +113,26 @@ class Replica:
                     copy.append(with_bodies(node, (body for _, body in bodies)))
         return own, copy
 
+    def _check_apart(self, node: Node, results: Sequence[Any]) -> None:
+        """The copy gives each result memory of its own, which would show if what they share is written."""
+        b, later = self._b, self._order[self._order.index(node) + 1 :]
+        loops = (loop for loop in self._order if loop.op.repeats and node in walk([loop]))
+        written = {buffer for n in (*later, *loops) for value in n.writes for buffer in value.buffers}
+        arrays = [value for value in results if type(value) is Value and not value.scalar]
+        for result, operand in itertools.product(arrays, node.reads()):
+            may_share = not operand.scalar and not set(result.buffers).isdisjoint(operand.buffers)
+            if may_share and not written.isdisjoint((*result.buffers, *operand.buffers)):
+                b.append(library_op(np.may_share_memory), (result, operand), shares := b.symbol(int, True))
+                b.check(b.held(result), shares == 0, ValueError, _SHARED.format(node.op.name))
+
     def _recall(self, node: Node, is_nested: bool) -> list[Node]:
         """Emits the copy's part, and returns the nodes that record what it needs."""
         b, made = self._b, [name for name in node.defines() if name not in node.sizes]
         wanted = [name for name in made if not _is_object(name) and (name in self._used or node.op.vjp)]
         written = [value for value in node.writes if not _is_object(value)]
         recording: list[Node] = []
+        with emitting(b, recording):
+            self._check_apart(node, wanted)
         with self._scope.declaring():
             position = counter(b) if is_nested and (wanted or written or node.sizes) else 0
         tape, recorded = Tape(b, self._scope, position, None if is_nested else ()), []

@@ -1,30 +1,35 @@
 """Gives nodes in pure form another form, which has the same values and a cheaper reverse."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from symtrace.core.derivatives import Adjoint
+from symtrace.core.shapes import integers
+from symtrace.core.table import OPS
+from symtrace.ir.details import Details
 from symtrace.ir.op import Raises, pure_form_of, writer_of
 from symtrace.ir.program import Node, Value, walk
 from symtrace.ir.rewriting import rewrite
 from symtrace.numpy_ops.indexing import GETITEM, SETITEM, is_basic
+from symtrace.numpy_ops.slopes import is_square
 from symtrace.numpy_ops.ufunc_methods import ufunc_method_op
 from symtrace.transforms.decomposition import Decomposer
-from symtrace.transforms.selections import find_selections
+from symtrace.transforms.selections import Selection, find_selections
 from symtrace.transforms.ssa import LET
 
 Makers = Mapping[Value, Node]
 
 
-def makers_in(nodes: Sequence[Node]) -> Makers:
-    return {node.results: node for node in walk(nodes) if type(node.results) is Value}
+def makers_in(nodes: Iterable[Node]) -> Makers:
+    return {node.results: node for node in nodes if type(node.results) is Value}
 
 
 def simplified(nodes: Sequence[Node], decomposer: Decomposer) -> list[Node]:
     """An element that has just been stored is not read back, and a diagonal is filled without a store."""
-    makers = makers_in(nodes)
+    makers = makers_in(walk(nodes))
 
     def simpler(node: Node) -> list[Node] | None:
         if node.op is GETITEM and (value := _just_stored(node, makers)) is not None:
@@ -39,12 +44,43 @@ def simplified(nodes: Sequence[Node], decomposer: Decomposer) -> list[Node]:
 
 def on_whole_arrays(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
     """For each `f(x[mask]).sum()`, the nodes of `f(x).sum(where=mask)`, whose reverse gathers nothing."""
-    selections = (one for one in find_selections(nodes, (), ()) if not any(map(_may_fail, one.steps)))
-    return {end: [*map(replace, form)] for one in selections for end, form in one.ends.items()}
+    selections = (one for one in find_selections(nodes, (), ()) if all(map(_runs_on_all, one.steps)))
+    return {end: [_masked(n, one) for n in form] for one in selections for end, form in one.ends.items()}
 
 
-def _may_fail(node: Node) -> bool:
-    return node.op is not GETITEM and node.raises is Raises.BY_DATA
+def _runs_on_all(node: Node) -> bool:
+    if node.op is GETITEM:
+        return bool(node.results.ndim == 1)
+    return node.raises is not Raises.BY_DATA
+
+
+def _masked(node: Node, selection: Selection) -> Node:
+    """A pick keeps what it leaves out from a second derivative too."""
+    is_pick = node.op.name == "astype" and any(step.args[0] is node.args[0] for step in selection.steps)
+    if not is_pick or node.args[0].dtype.kind not in "fc":
+        return replace(node)
+    whole = (False,) * selection.mask.ndim
+    return replace(
+        node, op=OPS["where"], args=(selection.mask, node.args[0], 1), details=Details((whole, whole, None))
+    )
+
+
+def passes_square(b: Adjoint, node: Node, makers: Makers) -> bool:
+    """The square of a root, an `abs` or a norm is smooth at 0, though they are not: it skips them."""
+    root = makers.get(node.args[0]) if node.args and type(node.args[0]) is Value else None
+    if root is None or node.kwargs or not is_square(node.op.name, node.args) or not root.args:
+        return False
+    name, x, g = root.op.name, b.held(root.args[0]), b.cotangents[node.results]
+    is_norm = name == "linalg.norm" and len(root.args) == 1 and root.kwargs.keys() <= {"axis", "keepdims"}
+    if type(root.args[0]) is not Value or not (
+        is_norm or (name in ("sqrt", "absolute", "fabs") and not root.kwargs)
+    ):
+        return False
+    b.incoming, spread = g, g.array.known_as(b.held(root.results).shape)
+    if is_norm and spread.ndim and not root.kwargs.get("keepdims"):
+        spread = spread.expand(*sorted(axis % x.ndim for axis in integers(root.kwargs["axis"])))
+    b.add(x, spread if name == "sqrt" else b.times(spread * 2, x.conjugate()))
+    return True
 
 
 def _has_the_key_of(node: Node, other: Node) -> bool:

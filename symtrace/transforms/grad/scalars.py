@@ -1,5 +1,6 @@
 """Passes cotangents back through Python's own arithmetic, by the slopes of the like ufuncs."""
 
+import sys
 from collections.abc import Collection
 from typing import Any
 
@@ -21,8 +22,8 @@ _UFUNCS: dict[type, str] = {
     op.FloatMod: "remainder",
     op.FloatNeg: "negative",
     op.FloatAbs: "absolute",
-    op.FloatMin: "minimum",
-    op.FloatMax: "maximum",
+    op.FloatMin: "fmin",
+    op.FloatMax: "fmax",
     op.Conjugate: "conjugate",
     **dict.fromkeys((op.FloatPow, op.ComplexPow, op.MATH["pow", 2]), "power"),
     **dict.fromkeys((op.Real, op.ToFloat, op.ToComplex), "positive"),
@@ -61,7 +62,7 @@ def _step(b: Adjoint, expr: Expr) -> None:
         b.add(operands[1], g * -1j)
     elif kind is op.MATH["hypot", 3]:
         for x in operands:
-            b.add(x, b.times(g, x / y))
+            b.add(x, b.times(g, x / b.map(np.maximum, y, sys.float_info.min)))
     elif kind is op.MATH["log", 2]:
         x, base = (b.scalar(operand, float) for operand in operands)
         b.add(operands[0], b.times(g, 1 / (x * (scale := b.map(np.log, base)))))

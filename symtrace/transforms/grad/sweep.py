@@ -24,7 +24,7 @@ from symtrace.transforms.fragments import assign, branch, emitting, let, variabl
 from symtrace.transforms.grad import calls, checkpoints
 from symtrace.transforms.grad.activity import varied_and_active
 from symtrace.transforms.grad.residuals import LONG, Residuals, costly_among, weight
-from symtrace.transforms.grad.rewrites import Makers, as_update, on_whole_arrays
+from symtrace.transforms.grad.rewrites import as_update, makers_in, on_whole_arrays, passes_square
 from symtrace.transforms.grad.scalars import pass_to_symbols
 from symtrace.transforms.grad.tapes import Scope, Tape, counter
 from symtrace.transforms.ssa import ASSIGN, LET
@@ -65,8 +65,8 @@ def _copied(nodes: Sequence[Node]) -> list[Node]:
 class Sweep:
     """Adds the reverse of nodes to the builder's, taking their results' cotangents from it."""
 
-    def __init__(self, b: Adjoint, decomposer: Decomposer, makers: Makers) -> None:
-        self._b, self._decomposer, self._makers = b, decomposer, makers
+    def __init__(self, b: Adjoint, decomposer: Decomposer) -> None:
+        self._b, self._decomposer = b, decomposer
         self._is_cut: dict[Node, bool] = {}
         self._again: dict[Node, Node] = {}  # each segment, to the loop that runs it again
 
@@ -76,7 +76,7 @@ class Sweep:
         return [made for node in nodes for made in taped.get(node, [node])]
 
     def _reverse(self, nodes: Sequence[Node], level: _Level | None) -> dict[Node, list[Node]]:
-        b, taped, stand_ins = self._b, {}, on_whole_arrays(nodes)
+        b, taped, stand_ins, makers = self._b, {}, on_whole_arrays(nodes), makers_in(nodes)
         for guard in (node for node in nodes if node.op is effects.GUARD):
             b.env.assume(guard.args[0])
         for node in reversed(nodes):
@@ -93,7 +93,7 @@ class Sweep:
                 taped[node] = forward if level else [*own.tape.scope.declarations, *forward]
             elif node in stand_ins:
                 self._in_pieces(node, stand_ins[node])
-            elif not calls.by_rule(b, as_update(node, self._makers)):
+            elif not (passes_square(b, node, makers) or calls.by_rule(b, as_update(node, makers))):
                 self._in_pieces(node, (self._decomposer.pieces(node) or calls.refuse(node)).nodes)
             for name in made:
                 b.cotangents.pop(name, None)
