@@ -38,6 +38,8 @@ class _Functions:
         return self._b.unless_zero(factor := self._b.array(a), factor * slope)
 
     def zeta(self, order: Any, x: Array) -> Array:
+        if x.dtype.kind == "c":
+            raise NoRule
         name = library_op(imported("scipy.special").zeta).name
         return self._b.library_call(name, (order, x.astype(float)), x.shape, float)
 

@@ -7,9 +7,9 @@ import pytest
 
 import symtrace as st
 from symtrace.symbolic import prover
+from tests.fuzz import routes
 from tests.fuzz.cases import Case
 from tests.fuzz.checking import fault_in
-from tests.fuzz.routes import ROUTES
 
 # Each is a body, and then its calls.
 FOUND = {
@@ -101,6 +101,15 @@ FOUND = {
         "t = sliding_window_view(-a.T, 2, -2).sum(-1)\nt[..., :1] -= 1\nt[:, j] = t[:, j]\nreturn t[0]",
         *(f"a = array((2, 4), 'f8', {seed}); j = 0" for seed in (2, 0)),
     ),
+    "a range too long for NumPy to count": ("np.arange(2 * 2**62)\nreturn a", "a = array((2,))"),
+    "an index beyond 64 bits": (
+        "for i in range(len(a)):\n a[j] += 1",
+        *(f"a = array((2,)); j = {j}" for j in (1, 2**63, 2**64 - 1, -(2**70))),
+    ),
+}
+
+
+FOUND_WHEN_TRANSFORMED = {
     "a product that is repeated in its `out`": (
         "t = a[None]\nnp.matmul(c, t, out=t)",
         "a = array((2, 2)); c = array((2,))",
@@ -115,21 +124,26 @@ FOUND = {
         "t = np.tril(b)\nwith contextlib.suppress(IndexError):\n t[idx] = 0\nreturn t",
         *(f"b = array((2, 2)); idx = indices(4, 0, {high}, 6)" for high in (2, 6, 6)),
     ),
-    "a range too long for NumPy to count": ("np.arange(2 * 2**62)\nreturn a", "a = array((2,))"),
-    "an index beyond 64 bits": (
-        "for i in range(len(a)):\n a[j] += 1",
-        *(f"a = array((2,)); j = {j}" for j in (1, 2**63, 2**64 - 1, -(2**70))),
-    ),
 }
+ROUTES = [route for route in routes.ROUTES if route not in routes.TRANSFORMED]
+
+
+def case_of(body, *calls):
+    return Case.of(body, [dict(item.split(" = ") for item in call.split("; ")) for call in calls])
 
 
 @pytest.mark.parametrize("name", FOUND)
 def test_a_case_that_was_found(name):
-    body, *calls = FOUND[name]
-    calls = [dict(item.split(" = ") for item in call.split("; ")) for call in calls]
     tally = collections.Counter()
-    assert fault_in(Case.of(body, calls), tally, ROUTES) is None
+    assert fault_in(case_of(*FOUND[name]), tally, ROUTES) is None
     assert tally["programs that `st.trace` holds"]
+
+
+@pytest.mark.parametrize("name", FOUND_WHEN_TRANSFORMED)
+def test_a_case_that_was_found_in_a_gradient_or_a_batch(name):
+    tally = collections.Counter()
+    assert fault_in(case_of(*FOUND_WHEN_TRANSFORMED[name]), tally, list(routes.TRANSFORMED)) is None
+    assert tally["gradients that agree"] + tally["batches that agree"]
 
 
 def test_a_product_of_one_complex_element_is_within_its_bound():
@@ -148,4 +162,4 @@ def test_a_weaker_bound_that_was_not_proved_leaves_the_stronger_one(rows, monkey
 
 def test_take_from_no_rows_checks_no_index():
     case = Case.of("return np.take(a, [5], 1)", [{"a": "array((0, 1))"}])
-    assert fault_in(case, routes=ROUTES.keys() - {"onnx"}) is None  # whose run fails, as its page says
+    assert fault_in(case, routes=set(ROUTES) - {"onnx"}) is None  # whose run fails, as its page says

@@ -66,7 +66,7 @@ def test_a_gradient_runs_on_tensors_and_exports(name):
     pytest.importorskip("onnxruntime")
     from tests.backends.onnx.support import Model
 
-    graph, (x, a, count) = st.trace(st.grad(PROGRAMS[name]), *arguments(4, 18)), arguments(4, 18, 1)
+    graph, (x, a, count) = st.trace(st.grad(PROGRAMS[name]), *arguments(4, 18)), arguments(4, 18)
     want = graph.compile("numpy")(x.copy(), a.copy(), count)
     on_tensors = graph.compile("array_api")(torch.tensor(x), torch.tensor(a), count)
     for got in on_tensors, next(iter(Model(graph)(x, a, count).values())):

@@ -119,7 +119,7 @@ def test_a_gradient_is_the_central_difference(dtype, part):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("part", range(2))
+@pytest.mark.parametrize("part", [0, *(pytest.param(part, marks=pytest.mark.slow) for part in range(1, 8))])
 def test_a_second_derivative_is_the_central_difference_of_the_first(part):
     def check(line, function, names):
         loss, places = loss_of(function, names)
@@ -130,7 +130,7 @@ def test_a_second_derivative_is_the_central_difference_of_the_first(part):
             args = inputs_of(names, TRACED_AT, "float64")
             assert_gradient(slope, second(*copy.deepcopy(args)), args, places, *precision_of(line))
 
-    each(check, "float64", part, 2)
+    each(check, "float64", part, 8)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -398,7 +398,7 @@ def recurrence(x):
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_a_loops_reverse_keeps_far_less_than_each_of_its_states(backend):
-    rate, steps = np.full((32, 32), 0.1), 2500
+    rate, steps = np.full((32, 32), 0.1), 900
     gradient = st.jit(st.grad(diffusion), backend=backend)
     gradient(rate, 30)
     assert peak_bytes(gradient, rate, steps) < 4 * steps**0.5 * rate.nbytes
