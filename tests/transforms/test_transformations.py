@@ -249,6 +249,7 @@ def overwritten(x):
         (lambda x: np.minimum(x, 1).sum(), [1, 0.5, 0.5]),
         (lambda x: abs(x).sum(), [0, 1, 1]),
         (lambda x: np.linalg.norm(x[:1]), [0, 0, 0]),
+        (lambda x: np.sqrt((abs(x[:1] * 1j) ** 2).sum()), [0, 0, 0]),
         (lambda x: (st.stop_gradient(x) * x).sum() + st.stop_gradient({"n": float(x[1])})["n"], [0, 1, 1]),
     ],
 )

@@ -79,7 +79,7 @@ def passes_square(b: Adjoint, node: Node, makers: Makers) -> bool:
     b.incoming, spread = g, g.array.known_as(b.held(root.results).shape)
     if is_norm and spread.ndim and not root.kwargs.get("keepdims"):
         spread = spread.expand(*sorted(axis % x.ndim for axis in integers(root.kwargs["axis"])))
-    b.add(x, spread if name == "sqrt" else b.times(spread * 2, x.conjugate()))
+    b.add(x, spread if name == "sqrt" else b.unless_zero(x, b.times(spread * 2, x.conjugate())))
     return True
 
 
