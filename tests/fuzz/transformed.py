@@ -20,7 +20,7 @@ _MOST_CALLS = 2  # the example, and one of other sizes
 _STEP = 2**-20
 # A step would vanish in these, or a derivative be taken of bits.
 _COARSE = re.compile(
-    r"f[24]\b|float(16|32)|c8|complex64|1e\d|\d{9}|\*\* ?\(?-?\d\d|inf|nan\b|extreme|spacing|round\("
+    r"f[24]\b|float(16|32)|c8|complex64|uint64|u8|1e\d|\d{9}|\*\* ?\(?-?\d\d|inf|nan\b|extreme|spacing|round\("
 )
 # The chain rule may meet an infinite slope in these, at a value that does not move, as in `sqrt(x - x)`.
 _STEEP = re.compile(r"sqrt|cbrt|\*\*|pow|log|arc|angle|std|norm|hypot|/|%|mod|divide|recip|exp|mean|var|aver")
@@ -43,9 +43,9 @@ def _around(trial, wrap):
 
 
 def _is_refused(trial, got, what):
-    is_refused = isinstance(got.error, st.TraceError) and (
-        "tracing raised" not in str(got.error) or bool(re.search("except|suppress|raise", trial.case.body))
-    )
+    """A program's own line may raise in a side that is traced and never taken. No other line may."""
+    is_internal = "tracing raised" in str(got.error) and "at <program>" not in str(got.error)
+    is_refused = isinstance(got.error, st.TraceError) and not is_internal
     is_refused |= "gave a view of its argument" in str(got.error)
     trial.tally[f"{what} that were refused"] += is_refused
     return is_refused
