@@ -20,7 +20,8 @@ _MOST_CALLS = 2  # the example, and one of other sizes
 _STEP = 2**-20
 # A step would vanish in these, or a derivative be taken of bits.
 _COARSE = re.compile(
-    r"f[24]\b|float(16|32)|[cu]8|(complex|uint)64|1e\d|\d{9}|\*\* ?\(?-?\d\d|inf|nan\b|extreme|spacing|round\("
+    r"f[24]\b|float(16|32)|[cu]8|(complex|uint)64|1e\d|\d{9}|\*\* ?\(?-?\d\d|"
+    r"inf|nan\b|extreme|spacing|round\("
 )
 # The chain rule may meet an infinite slope in these, at a value that does not move, as in `sqrt(x - x)`.
 _STEEP = re.compile(r"sqrt|cbrt|\*\*|pow|log|arc|angle|std|norm|hypot|/|%|mod|divide|recip|exp|mean|var|aver")

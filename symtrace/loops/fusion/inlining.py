@@ -1,7 +1,8 @@
 """Decides which arrays are never stored, because their readers compute the elements they need.
 
 It works backwards from the statements that stay, the roots, tracking at which index each root would
-read each array. A definition is inlined if it is cheap to repeat, or if no element is computed twice.
+read each array. A definition is inlined if it is cheap to repeat, or if no element is computed twice,
+or if it is a large array of small operands and none is computed three times.
 """
 
 from bisect import bisect_right
@@ -105,6 +106,17 @@ def _cheap_arrays(loads: dict[Assign, _Reads], needed: set[Array]) -> set[Array]
     return {array for array, total in costs.items() if total <= _CHEAP}
 
 
+def _spread_arrays(loads: dict[Assign, _Reads]) -> set[Array]:
+    """Those that are far larger than all that they are made of, as the offsets of all pairs of points are."""
+    spread: set[Array] = set()
+    for statement, reads in loads.items():
+        if statement.defines and len(statement.vars) > 2:
+            is_light = all(cost(e) < _CHEAP and not isinstance(e, Reduce) for e in walk([statement.value]))
+            if is_light and all(load.array in spread or not once for load, once in reads.items()):
+                spread.add(statement.target.array)
+    return spread
+
+
 class _Writes:
     """The positions at which each buffer is written, and those at which any could be."""
 
@@ -132,7 +144,7 @@ class _Writes:
 def _choose(
     statements: Sequence[Statement], loads: dict[Assign, _Reads], needed: set[Array], scalars: bool
 ) -> set[Assign]:
-    cheap, writes = _cheap_arrays(loads, needed), _Writes(statements)
+    cheap, spread, writes = _cheap_arrays(loads, needed), _spread_arrays(loads), _Writes(statements)
     readers: dict[Array, dict[tuple[int, Load], bool]] = defaultdict(dict)
     inlined_into: dict[int, int] = defaultdict(int)
     has_loops: set[int] = set()
@@ -149,7 +161,7 @@ def _choose(
             return False
         if roots and isinstance(statement.value, Scan):
             return False
-        if array not in cheap and list(reads.values()) not in ([], [True]):
+        if array not in cheap and not (all(reads.values()) and len(reads) <= 1 + (array in spread)):
             return False
         if not (scalars or has_loops.issuperset(roots) or statement.loops):
             return False
