@@ -110,10 +110,11 @@ OVER_NUMPY, OVER_PEERS = r"[ |]+\*\*([\d.]+)x", r".*\*\*([\d.]+)x\*\* \| +\|"
         (r"best case \| ([\d.]+)x", MEANS.format("Steady state") + OVER_NUMPY),
         (r"best case \| \S+ \| ([\d.]+)x", MEANS.format("Steady state") + OVER_PEERS),
         (r"([\d.]+)x Numba's time", r"symtrace takes ([\d.]+)x Numba's time"),
+        (r"a gradient costs ([\d.]+)x", r"(?s)## Gradients.*?mean \| \| \*\*([\d.]+)x"),
+        (r"([\d.]+)x as fast as JAX's", r"(?s)## Gradients.*?mean \| \| \S+ \| \*\*([\d.]+)x"),
         (r"in a process takes ([\d.]+) s", r"\| symtrace \S+ \| \d+ \| ([\d.]+) s"),
         (r"first\scall takes ([\d.]+) ms", r"\| symtrace \S+ \| \d+ \| \S+ s \| ([\d.]+) ms"),
     ],
-    ids=["npbench", "everyday", "everyday peers", "best", "best peers", "loops", "start-up", "first call"],
 )
 def test_a_headline_figure_is_the_measured_one_rounded(headline, measured):
     (claimed,) = re.findall(headline, text_of(README))

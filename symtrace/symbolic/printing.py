@@ -60,14 +60,15 @@ def render_part(expr: Expr, render: Callable[[Expr], Text]) -> Text:
 
     def inside(operand: Expr, precedence: int) -> str:
         text, own = render(operand)
-        is_before_a_dot = precedence == Precedence.ATOM and text.isdigit()  # `1.real` would not parse
-        return text if own >= precedence and not is_before_a_dot else f"({text})"
+        return text if own >= precedence else f"({text})"
 
     if expr.is_Symbol:
         return expr.name, Precedence.ATOM
     if is_constant(expr):
         return _constant_text(value_of(expr))
     if isinstance(expr, Operation):
+        if expr.template.startswith("{}.") and (text := render(expr.args[0])[0]).isdigit():
+            return expr.template.format(f"({text})"), expr.precedence  # `1.real` would not parse
         if expr.precedence == Precedence.ATOM:
             floors = [Precedence.ATOM if expr.template.startswith("{}.") else 0] * len(expr.args)
         else:
