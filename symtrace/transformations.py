@@ -88,7 +88,7 @@ class _Transformed:
         function = function_of(self.title, self.parameters, self)
         function._stands_for, function.__doc__ = self.definition, getattr(self.function, "__doc__", None)
         if self.is_held:
-            function._calls = self.function  # where a loop that watches for changes finds it
+            function._original_function = self.function  # where a loop that watches for changes finds it
         function._has_no_eager_form = True
         return jit(function, max_graphs=_MAX_GRAPHS)
 
