@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from symtrace.graph import Graph, load, trace
     from symtrace.ir.spec import Spec
     from symtrace.jitted import jit
+    from symtrace.shape_checks import check_shapes
     from symtrace.symbolic.checking import check
     from symtrace.symbolic.env import ShapeEnv
     from symtrace.symbolic.guards import Guard, GuardFailure, on_guard
@@ -46,6 +47,7 @@ __all__ = [
     "TraceError",
     "UndecidableError",
     "check",
+    "check_shapes",
     "cond",
     "custom_op",
     "fori_loop",
@@ -75,6 +77,7 @@ _MODULES = {
         "graph": "Graph load trace",
         "ir.spec": "Spec",
         "jitted": "jit",
+        "shape_checks": "check_shapes",
         "symbolic.checking": "check",
         "symbolic.env": "ShapeEnv",
         "symbolic.guards": "Guard GuardFailure on_guard",

@@ -36,6 +36,8 @@ class ValueRefusal(TraceError, ValueError):
 class UndecidableError(TraceError):
     """Python needs a value that the trace does not have."""
 
+    subject: Any = None  # the expression, if it is one
+
 
 class LimitError(TraceError):
     """A trace is larger than a stated limit."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from symtrace import recorder
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     import networkx
 
     from symtrace.display.cost import Cost
+    from symtrace.display.profile import Profile
 
 _MAX_FAILURES_SHOWN = 5
 _NOT_COMPILED = Replay(lambda *_: MISS, "")
@@ -128,6 +129,10 @@ class Graph(Inlined):
         cost: Cost = imported("symtrace.display.cost").Cost(self._program)
         return cost
 
+    def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
+        """Replay once, and report each line's time and what ran it. The call's result is `.result`."""
+        return _profile(self, self._signature, args, kwargs)
+
     def freeze(self, /, **arguments: Any) -> "Graph":
         """A copy in which captured state, and the arguments given, have become constants.
 
@@ -175,9 +180,7 @@ class Graph(Inlined):
     def _repr_html_(self) -> str:
         from symtrace.display.inspector.graph import graph_view
 
-        return graph_view(
-            self._program, self._arguments, lambda backend: self._executable.replay(backend).source
-        )
+        return graph_view(self._executable, self._arguments)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write the view that a notebook shows to a file, as a page that needs nothing else."""
@@ -231,6 +234,12 @@ class Graph(Inlined):
         return _inline, given, {}
 
 
+def _profile(callee: Callable[..., Any], signature: Signature, args: Any, kwargs: Any) -> "Profile":
+    call = partial(callee, *args, **kwargs)
+    profile: Profile = imported("symtrace.display.profile").profile_of(call, signature)
+    return profile
+
+
 def _inline(*given: Any) -> Any:
     tracer: Any = recorder.active()
     return inline_call(tracer.state, *given)
@@ -250,6 +259,10 @@ class CompiledGraph(Inlined):
         """The generated code, for the library and device of the last call; at first, for NumPy arrays."""
         is_compiled = self._latest is not _NOT_COMPILED  # an unpickled one waits until it is needed
         return (self._latest if is_compiled else self._graph._executable.replay(self._backend)).source
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
+        """As `Graph.profile`, on this backend."""
+        return _profile(self, self._graph._signature, args, kwargs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         values = args if len(args) == self._count and not kwargs else self._graph._bind(args, kwargs)

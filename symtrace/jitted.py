@@ -2,20 +2,24 @@
 
 import copy
 import functools
+import math
 import types
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from inspect import Parameter
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from symtrace import recorder
 from symtrace.backends.executable import Executable
 from symtrace.backends.selection import check_backend
+from symtrace.backends.sites import Reasons
 from symtrace.capture.calls import Inlined
 from symtrace.capture.signature import Signature
 from symtrace.capture.state.static import static as mark_static
-from symtrace.display.comparison import Usage, comparison_lines
+from symtrace.display.comparison import Summary, Usage
+from symtrace.display.marks import marks_of
 from symtrace.display.reports import Explanation
+from symtrace.display.wording import counted
 from symtrace.formats.carrying import Carried, goes_by_value
 from symtrace.formats.copies import for_any_copy, load_jitted
 from symtrace.formats.frozen import function_of
@@ -28,7 +32,11 @@ from symtrace.jitting.cache import CountedReplay, Entry, GraphCache
 from symtrace.jitting.lessons import Options
 from symtrace.jitting.retracing import Call, Retracer
 from symtrace.runtime.outcomes import MISS, Miss
+from symtrace.threads.uninterruptible import imported
 from symtrace.transforms.freezing.rewriting import rerooted
+
+if TYPE_CHECKING:
+    from symtrace.display.profile import Profile
 
 
 @overload
@@ -107,8 +115,19 @@ class Jitted(Inlined):
 
     def explain(self) -> Explanation:
         """A report of each trace and fallback: which guard failed, at which line, with which values."""
-        shared = () if self._pool is None else self._pool._cache.events
-        return Explanation(f"{self._signature.name}() has {self._counted()}.", (*shared, *self._cache.events))
+        shared, summary = () if self._pool is None else self._pool._cache.events, self._summary()
+        headline = f"{summary.name}() has {counted(len(summary.usages), 'graph')}. {summary.overflow}"
+        return Explanation(headline.rstrip(), (*shared, *self._cache.events))
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
+        """Make the call once, and report each line's time and what ran it. The call's result is `.result`.
+
+        For a method, pass the instance first.
+        """
+        profile: Profile = imported("symtrace.display.profile").profile_of(
+            functools.partial(self, *args, **kwargs), self._signature, _reasons_of
+        )
+        return profile
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         binds = instance is not None and isinstance(self.__wrapped__, types.FunctionType)
@@ -136,26 +155,40 @@ class Jitted(Inlined):
         return twin
 
     def __repr__(self) -> str:
-        headline = f"<jitted {self._signature.name} with {self._counted()}>"
-        return "\n".join([headline, *comparison_lines(self._usages())])
+        return str(self._summary())
 
     def _repr_html_(self) -> str:
         from symtrace.display.inspector.reports import jitted_view
 
-        return jitted_view(self._signature.name, self._usages(), self.explain().events)
+        busiest = {}  # for each part, and for the whole
+        for cache in self._caches():
+            entries = (entry for entry in reversed(cache.entries) if entry.replays)
+            if (entry := max(entries, key=lambda entry: entry.hits, default=None)) is not None:
+                busiest[entry.number] = usual[1].sites if (usual := entry.executable.usual()) else ()
+        marks = marks_of(busiest, self._retracer.reasons().by_line)
+        return jitted_view(self._summary(), self.explain().events, marks)
+
+    def _caches(self) -> list[GraphCache]:
+        return [self._cache, *(self._retracer.hosts.caches if self._retracer.hosts else ())]
 
     def _entries(self) -> list[Entry]:
-        hosts = self._retracer.hosts
-        of_parts = (entry for cache in (hosts.caches if hosts else ()) for entry in cache.entries)
-        return sorted((*self._cache.entries, *of_parts), key=lambda entry: entry.number)
+        entries = (entry for cache in self._caches() for entry in cache.entries)
+        return sorted(entries, key=lambda entry: entry.number)
 
-    def _usages(self) -> list[Usage]:
-        shared = [] if self._pool is None else self._pool._usages()
-        return shared + [Usage(e.number, e.executable.program, e.hits, e.origin) for e in self._entries()]
-
-    def _counted(self) -> str:
-        count = len(self._usages())
-        return f"{count} graph{'s' * (count != 1)}"
+    def _summary(self) -> Summary:
+        usages = [
+            Usage(entry.number, entry.executable.program, entry.hits, entry.origin, place)
+            for place, cache in enumerate(self._caches())
+            for entry in cache.entries
+        ]
+        shared = [] if self._pool is None else self._pool._summary().usages
+        return Summary(
+            self._signature.name,
+            self._signature.definition,
+            [*shared, *sorted(usages, key=lambda usage: usage.number)],
+            self._options.max_graphs,
+            self._retracer.past_the_limit,
+        )
 
     def inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._options.static:
@@ -196,12 +229,17 @@ class Jitted(Inlined):
         retracer = self._retracer
         if retracer.rest > 0 and eager.is_ordinary((*args, *kwargs.values())):
             retracer.rest -= 1
+            retracer.past_the_limit += retracer.rest != math.inf
             return retracer.run(args, kwargs)
         if self._pool is not None:
             result = self._pool.call(self._signature, args, kwargs)
             if type(result) is not Miss:
                 return result
         return self._retracer.serve(Call(args, kwargs, self._bind(args, kwargs)), tried)
+
+
+def _reasons_of(callee: object) -> Reasons | None:
+    return callee._retracer.reasons() if isinstance(callee, Jitted) else None
 
 
 class _Pool(Jitted):
@@ -239,7 +277,9 @@ class _Pool(Jitted):
         for entry in self._entries():
             first, *parameters = entry.executable.program.parameters
             root = {id(first): Path.object(signature.function, first.label)}
-            executable = Executable(rerooted(entry.executable.program, root, parameters))
+            executable = Executable(
+                rerooted(entry.executable.program, root, parameters), None, self._options.backend
+            )
             graphs.append(
                 Graph(executable, signature, {name: entry.arguments[name] for name in self._names[1:]})
             )

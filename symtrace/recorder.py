@@ -11,14 +11,13 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
+from symtrace.cells import cell_of
 from symtrace.errors import TraceError
 
 
 def file_text(filename: str) -> str:
     """A file's name, or a notebook cell's as its prompt shows it."""
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    named = getattr(getattr(shell, "compile", None), "format_code_name", lambda _: None)(filename)
-    return str(named[1]) if named else os.path.basename(filename)
+    return cell.name if (cell := cell_of(filename)) else os.path.basename(filename)
 
 
 class Line(NamedTuple):
@@ -28,7 +27,12 @@ class Line(NamedTuple):
     lineno: int
 
     def __str__(self) -> str:
-        return f"{file_text(self.filename)}:{self.lineno}"
+        return f"{file_text(self.filename)}:{self.number}"
+
+    @property
+    def number(self) -> int:
+        """As an editor or a notebook counts."""
+        return self.lineno + (cell.dropped if (cell := cell_of(self.filename)) else 0)
 
     def source(self) -> str:
         """Its text, or nothing if that cannot be had."""
@@ -75,6 +79,17 @@ def blamed_line() -> Line | None:
 
 def is_users_file(filename: str) -> bool:
     return not _is_ours[filename]
+
+
+def package_of(filename: str) -> str | None:
+    """The installed package that a file belongs to."""
+    _, found, rest = filename.replace("\\", "/").rpartition("-packages/")
+    return rest.partition("/")[0].removesuffix(".py") if found else None
+
+
+def is_users_own(filename: str, home: str) -> bool:
+    """Whether the file is no library's, or is of the one that the file `home` is in."""
+    return is_users_file(filename) and package_of(filename) in (None, package_of(home))
 
 
 def user_line() -> Line:

@@ -11,31 +11,54 @@ from symtrace.backends import pipeline, places
 from symtrace.backends.array_boundary import Border
 from symtrace.backends.failures import GuardChecker
 from symtrace.backends.python.replay import Replay, write_dry_run
-from symtrace.backends.selection import compile_program, suited_to
+from symtrace.backends.selection import compile_program, serves, suited_to
 from symtrace.backends.tensors import host_border, is_in_host_memory
 from symtrace.core import effects
 from symtrace.errors import SymtraceError
 from symtrace.ir.program import Program
 from symtrace.ir.slicing import backward_slice
 from symtrace.libraries import HOST, Place
+from symtrace.runtime.stopwatch import one_off
 from symtrace.symbolic.guards import GuardFailure
 
 
 class Executable:
-    """`values` are one for each parameter. `compile` takes a backend and a place."""
+    """`values` are one for each parameter. `compile` takes a backend and a place.
 
-    def __init__(self, program: Program, compile: Callable[[str, Place], Replay] | None = None) -> None:
+    "auto" means the `preferred` backend, wherever that serves.
+    """
+
+    def __init__(
+        self, program: Program, compile: Callable[[str, Place], Replay] | None = None, preferred: str = "auto"
+    ) -> None:
         self.program, self.failures = program, GuardChecker(program).failures
         self._compile: Callable[..., Replay] = compile or partial(compile_program, program)
         self._replays: dict[tuple[str, Place], Replay] = {}
         self._dry_runs: dict[Place, Replay] = {}
+        self._preferred, self._latest_place = preferred, HOST
 
+    def _backend_at(self, place: Place) -> str:
+        is_stated = self._preferred != "auto" and serves(self._preferred, place)
+        return self._preferred if is_stated else suited_to(place)
+
+    @one_off
     def replay(self, backend: str, place: Place = HOST) -> Replay:
-        key = suited_to(place) if backend == "auto" else backend, place
+        key = self._backend_at(place) if backend == "auto" else backend, place
         if key not in self._replays:
             # In a context of its own, where Ctrl-C cannot leave NumPy's error modes changed.
             self._replays.setdefault(key, contextvars.copy_context().run(self._compile, *key))
+        if backend in ("auto", self._preferred):
+            self._latest_place = place
         return self._replays[key]
+
+    def usual(self) -> tuple[str, Replay] | None:
+        """The backend and the code that run a call of the traced sizes, on the latest library and device."""
+        backend = self._backend_at(self._latest_place)
+        try:
+            replay = self.replay(backend, self._latest_place)
+        except SymtraceError:  # as for `cuda` with no GPU
+            return None
+        return backend, (replay.successor and replay.successor()) or replay
 
     def arrays(self, values: Sequence[Any]) -> dict[Any, Any]:
         return places.arrays_of_call(self.program, values)

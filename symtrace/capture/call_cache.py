@@ -140,7 +140,8 @@ class Repeats:
 
         def own_call(old: Any) -> UserCall | None:
             if old not in calls:
-                calls[old] = UserCall(old.name, old.line, own_call(old.enclosing))
+                parameters = {values[v]: name for v, name in old.parameters.items() if v in values}
+                calls[old] = UserCall(old.name, old.line, own_call(old.enclosing), parameters)
             return calls[old]
 
         def renamed(leaf: Any) -> Any:

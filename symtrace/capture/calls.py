@@ -92,7 +92,7 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
     if id(function) in MODELS:
         return MODELS[id(function)](state, *args, **kwargs)
     if kind is types.FunctionType and is_instrumented(function.__code__):
-        enclosing = _enter_call(state, function)
+        enclosing = _enter_call(state, function, args, kwargs)
         try:
             plan = state.tracer.plan
             is_plain = (plan.goal is Goal.GUARDS and not plan.walking) or function.__name__ in _COMPREHENSIONS
@@ -195,7 +195,7 @@ def _call_python(state: State, function: types.FunctionType, args: Args, kwargs:
     state.tracer.plan.effort.meet(function.__code__)
     state.tracer.has_try |= has_try
     run = functools.partial(_run, state, function, code, args, kwargs)
-    enclosing = _enter_call(state, function)
+    enclosing = _enter_call(state, function, args, kwargs)
     try:
         if only_reads:
             return state.call_reader(function, args, kwargs, run)
@@ -205,9 +205,12 @@ def _call_python(state: State, function: types.FunctionType, args: Args, kwargs:
         state.tracer.leave_call(enclosing)
 
 
-def _enter_call(state: State, function: types.FunctionType) -> UserCall | None:
+def _enter_call(state: State, function: types.FunctionType, args: Args, kwargs: Keywords) -> UserCall | None:
     name = function.__qualname__.rpartition("<locals>.")[2]
-    return state.tracer.enter_call(None if function.__name__ in _COMPREHENSIONS else name)
+    code = function.__code__
+    given = *zip(code.co_varnames[: code.co_argcount], args, strict=False), *kwargs.items()
+    parameters = {item._value: parameter for parameter, item in given if type(item) is SymArray}
+    return state.tracer.enter_call(None if function.__name__ in _COMPREHENSIONS else name, parameters)
 
 
 def _run(state: State, function: Any, copy_code: types.CodeType, args: Args, kwargs: Keywords) -> Any:

@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from symtrace.cells import filename_of
 from symtrace.recorder import Line, user_line
 
 Parameter = inspect.Parameter
@@ -54,7 +55,7 @@ class Signature:
     def _read(self) -> None:
         sources = self._sources()
         self.code = self.inner and self.inner.__code__
-        written_at = Line(self.code.co_filename, self.code.co_firstlineno) if self.code else self._made_at
+        written_at = Line(filename_of(self.code), self.code.co_firstlineno) if self.code else self._made_at
         self.definition: Line = getattr(self.inner, "_stands_for", written_at)
         # What the code takes counts, not what a decorator says of it.
         honest = self.inner is not None and not any(

@@ -10,11 +10,12 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from symtrace import recorder
-from symtrace.ir.spec import shape_text
+from symtrace.ir.spec import shape_text, size_text
 from symtrace.symbolic.checking import equate_quickly, hint_of, known, prefer, require
 from symtrace.symbolic.scalars import Sym, SymBool, as_index, extremum
 
 Shape = tuple[Any, ...]  # ints and SymInts
+_LONGEST_SIZE = 60  # characters
 _AT = "\n  at "
 
 
@@ -58,13 +59,26 @@ def all_equal(a: Shape, b: Shape) -> Any:
 
 def impossible(problem: str, *shapes: Shape, error: type[Exception] = ValueError) -> Exception:
     """The error for shapes that do not fit, with the values of their symbols and the user's line."""
-    texts = []
-    for shape in shapes:
-        hints = tuple(size.hint if isinstance(size, Sym) else size for size in shape)
-        text, hinted = shape_text(shape), shape_text(hints)
-        texts.append(text if None in hints or hinted == text else f"{text} = {hinted}")
-    listed = f": {' and '.join(texts)}" if texts else ""
+    listed = f": {' and '.join(map(_with_numbers, shapes))}" if shapes else ""
     return error(f"{problem}{listed}{_AT}{recorder.user_line().quoted()}")
+
+
+def _with_numbers(shape: Shape) -> str:
+    """A long formula gives way to its value, or else to its two ends."""
+    hints = [size.hint if isinstance(size, Sym) else size for size in shape]
+    texts = [
+        text
+        if len(text := size_text(size)) <= _LONGEST_SIZE
+        else f"{text[:20]} ... {text[-20:]}"
+        if hint is None
+        else hint
+        for size, hint in zip(shape, hints, strict=True)
+    ]
+    text, hinted = (
+        shape_text(texts),
+        shape_text(t if h is None else h for t, h in zip(texts, hints, strict=True)),
+    )
+    return text if hinted == text else f"{text} = {hinted}"
 
 
 def is_impossible(error: Exception) -> bool:

@@ -8,9 +8,11 @@ from symtrace.display.events import Event
 from symtrace.display.wording import clipped, counted
 from symtrace.ir.checks import name_of
 from symtrace.ir.program import Program
+from symtrace.recorder import Line
 from symtrace.symbolic.guards import Guard
 
 MAX_DIFFERENCES = 8
+RAISE_THE_LIMIT = "Free what the graphs differ in, or raise `max_graphs`."
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,38 @@ class Usage:
     program: Program
     hits: int  # calls served, the one that traced it included
     origin: Event
+    part: object = None  # the same for the graphs of one part of a function, or of the whole
 
 
-def differences(programs: Sequence[Program]) -> list[list[Term]]:
+@dataclass(frozen=True)
+class Summary:
+    name: str
+    line: Line
+    usages: Sequence[Usage]
+    limit: int
+    past_the_limit: int  # calls
+
+    @property
+    def overflow(self) -> str:
+        eager = f"{counted(self.past_the_limit, 'call')} ran eagerly"
+        return f"{eager}, past the limit of {counted(self.limit, 'graph')}." if self.past_the_limit else ""
+
+    def __str__(self) -> str:
+        headline = f"<jitted {self.name} with {counted(len(self.usages), 'graph')}>"
+        notice = [f"  {self.overflow} {RAISE_THE_LIMIT.replace('`', '')}"] if self.overflow else []
+        return "\n".join([headline, *notice, *_comparison_lines(self.usages)])
+
+
+def differences(usages: Sequence[Usage]) -> list[list[Term]]:
+    """What tells each graph from the others of the same part."""
+    found: dict[int, list[Term]] = {}
+    for part in dict.fromkeys(usage.part for usage in usages):
+        places = [place for place, usage in enumerate(usages) if usage.part == part]
+        found.update(zip(places, _differences([usages[place].program for place in places]), strict=True))
+    return [found[place] for place in range(len(usages))]
+
+
+def _differences(programs: Sequence[Program]) -> list[list[Term]]:
     """For each program, the terms that some other does not share. A lone one keeps its limits."""
     described = [_terms(program) for program in programs]
     if len(described) == 1:
@@ -55,10 +86,10 @@ def _guard_term(guard: Guard) -> Term:
     return Term(guard.kind, clipped(str(guard), 200), [guard])
 
 
-def comparison_lines(usages: Sequence[Usage]) -> list[str]:
+def _comparison_lines(usages: Sequence[Usage]) -> list[str]:
     hits = [counted(usage.hits, "hit") for usage in usages]
     lines = []
-    for usage, count, terms in zip(usages, hits, differences([u.program for u in usages]), strict=True):
+    for usage, count, terms in zip(usages, hits, differences(usages), strict=True):
         shown = [f"{term.name}: {term.allowed}" for term in terms[:MAX_DIFFERENCES]]
         shown += [f"and {len(terms) - MAX_DIFFERENCES:,} more"] * (len(terms) > MAX_DIFFERENCES)
         for mismatch in usage.origin.mismatches[-1:]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from symtrace.analysis.cost.accounting import accounts_of
 from symtrace.analysis.cost.counts import Count, formula, total_of
 from symtrace.display.notation import Notation
-from symtrace.display.wording import clipped
+from symtrace.display.wording import clipped, quantity
 from symtrace.ir.program import Program
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import Expr
@@ -33,11 +33,22 @@ class LineCost:
         return f"LineCost(flops={self.flops}, bytes_moved={self.bytes_moved})"
 
 
+class Figure(NamedTuple):
+    formula: str
+    amount: str = ""  # at the traced sizes, unless the formula says no more
+
+    def __str__(self) -> str:
+        """For a table that has no room for both."""
+        return (
+            self.amount + " + uncounted" * self.formula.endswith("uncounted") if self.amount else self.formula
+        )
+
+
 class Table(NamedTuple):
     """A cost in words and short formulas, for the text and the HTML to lay out."""
 
-    totals: list[tuple[str, str]]  # what is counted, and its formula
-    lines: list[tuple[Line, str, str]]  # FLOPs and bytes moved
+    totals: list[tuple[str, Figure]]
+    lines: list[tuple[Line, Figure, Figure]]  # FLOPs and bytes moved, the costliest first
     legend: list[tuple[str, str]]  # a name in the formulas, and what it stands for
 
 
@@ -60,23 +71,42 @@ class Cost(LineCost):
         totals = {"FLOPs": self._flops, "bytes moved": self._bytes_moved, "peak bytes": self._peak_bytes}
         by_line = [count for part in self.by_line.values() for count in (part._flops, part._bytes_moved)]
         notation = Notation([*totals.values(), *by_line], self._unknowns, self._hints)
+        uncounted = {line for _, line, _ in self.not_counted}
+
+        def figure(count: Count, unit: str, brief: bool = True, is_partial: bool = False) -> Figure:
+            text, amount = notation.text(count, brief), notation.amount(count)
+            if is_partial and not count:
+                return Figure("not counted")
+            more = " + uncounted" * is_partial
+            return Figure(text + more, "" if amount is None or text == "0" else quantity(amount, unit))
+
+        def rank(item: tuple[Line, LineCost]) -> tuple[bool, Any]:
+            return item[0] in uncounted, notation.weight(item[1]._flops) + notation.weight(
+                item[1]._bytes_moved
+            )
+
         return Table(
-            [(label, notation.text(count)) for label, count in totals.items()],
             [
-                (line, notation.text(part._flops, brief=True), notation.text(part._bytes_moved, brief=True))
-                for line, part in self.by_line.items()
+                (label, figure(count, "B" * (label != "FLOPs"), False, label == "FLOPs" and bool(uncounted)))
+                for label, count in totals.items()
+            ],
+            [
+                (line, figure(part._flops, "", is_partial=line in uncounted), figure(part._bytes_moved, "B"))
+                for line, part in sorted(self.by_line.items(), key=rank, reverse=True)
             ],
             notation.legend,
         )
 
     def __str__(self) -> str:
         totals, lines, legend = self._table
-        text = [f"cost of {self._name}()", *_aligned(totals)]
+        text = [f"cost of {self._name}()", *_aligned([(label, figure.formula) for label, figure in totals])]
+        if amounts := [(label, figure.amount) for label, figure in totals if figure.amount]:
+            text += ["at the traced sizes", *_aligned(amounts)]
         if legend:
             text += ["where", *_aligned(legend)]
         if lines:
-            rows = [(str(line), flops, moved, _source(line)) for line, flops, moved in lines]
-            text += ["by line", *_aligned([("", "FLOPs", "bytes moved", ""), *rows])]
+            rows = [(str(line), str(flops), str(moved), _source(line)) for line, flops, moved in lines]
+            text += ["by line, the costliest first", *_aligned([("", "FLOPs", "bytes moved", ""), *rows])]
         if self.not_counted:
             rows = [(str(line), op, f"x{count}", _source(line)) for op, line, count in self.not_counted]
             text += ["FLOPs not counted", *_aligned(rows)]

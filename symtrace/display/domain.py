@@ -1,5 +1,6 @@
 """The inputs that a graph takes, in plain terms: `q.shape[0]: 0 to 128`."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -134,9 +135,11 @@ def _term(symbol: Expr, guards: Sequence[Guard], facts: Facts) -> Term:
         clauses = [f"{'same as' if value.is_Symbol else 'equal to'} {python_text(value)}"]
     else:
         clauses = _range_clauses(bounds, is_size=bool(symbol.is_nonnegative))
+    divisor, covered = _divisor_of(symbol, guards)
+    clauses += [f"a multiple of {divisor}"] if covered else []
     for place, guard in enumerate(guards):
         condition = guard.condition
-        if _defined_by(condition, facts) == symbol:
+        if guard in covered or _defined_by(condition, facts) == symbol:
             continue
         if place < len(guards) - _MAX_PROOFS or not _follows(condition, symbol, bounds, facts):
             clauses.append(_clause(symbol, condition))
@@ -146,6 +149,21 @@ def _term(symbol: Expr, guards: Sequence[Guard], facts: Facts) -> Term:
     # A loop over `range(a - b)` pins a formula, and leaves each of its symbols some room.
     pin = next((guard for guard in fixing if guard.reason.startswith("loop count")), None)
     return Term(name, ", ".join(clauses) or "any", guards, pin, remedy(pin.reason) if pin else "")
+
+
+def _divisor_of(symbol: Expr, guards: Sequence[Guard]) -> tuple[int, list[Guard]]:
+    """With the guards that say no more than that. `n % 3 == 0` and `n // 3 % 4 == 0` make it 12."""
+    divisor, covered = 1, []
+    for guard in guards:
+        left, sign, right = _comparison(guard.condition) or (None, "", None)
+        if sign == "==" and right == 0 and isinstance(left, op.Mod) and left.args[1].is_Integer:
+            dividend, scale = left.args[0], 1
+            while isinstance(dividend, op.FloorDiv) and dividend.args[1].is_Integer:
+                dividend, scale = dividend.args[0], scale * dividend.args[1].p
+            if dividend == symbol and divisor % scale == 0:
+                divisor = math.lcm(divisor, scale * left.args[1].p)
+                covered.append(guard)
+    return divisor, covered
 
 
 def _follows(condition: Expr, symbol: Expr, bounds: Interval, facts: Facts) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from symtrace.display.remedies import has_own_remedy, remedy
+from symtrace.recorder import Line
 from symtrace.symbolic.guards import GuardFailure
 
 
@@ -17,14 +18,19 @@ class Mismatch:
     traced_on: Mapping[str, Any]
     inside: bool  # the guard is in the middle of the graph
 
+    @property
+    def remedy(self) -> str:
+        reason = self.failure.guard.reason
+        return remedy(reason) if has_own_remedy(reason) else ""
+
     def rows(self) -> list[tuple[str, str]]:
         guard = self.failure.guard
         rows = [
             ("needs", str(guard)),
             ("traced", GuardFailure(guard, self.traced_on).describe_values()),
             ("got", self.failure.describe_values()),
-            ("because", guard.line.quoted()),
-            ("remedy", remedy(guard.reason) if has_own_remedy(guard.reason) else ""),
+            ("because", (guard.culprit or guard.line).quoted()),
+            ("remedy", self.remedy),
         ]
         return [row for row in rows if row[1]]
 
@@ -34,3 +40,4 @@ class Event:
     title: str
     mismatches: Sequence[Mismatch] = ()
     cause: str = ""
+    line: Line | None = None  # the one that stays in Python

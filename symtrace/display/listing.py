@@ -7,13 +7,13 @@ import numpy as np
 
 from symtrace.display.domain import foremost, valid_inputs
 from symtrace.display.widening import first_widening
-from symtrace.display.wording import is_routine, routine_text, type_text
+from symtrace.display.wording import is_routine, routine_text, signed, type_text
 from symtrace.ir.checks import name_of
 from symtrace.ir.program import Node, Program, Value
 from symtrace.ir.trees import Instance, is_named_tuple, leaves
 from symtrace.symbolic.expressions import is_expr
 from symtrace.symbolic.guards import Guard, aligned
-from symtrace.symbolic.printing import python_text
+from symtrace.symbolic.printing import operand_text, python_text
 
 _MAX_LINES = 2000
 _MAX_TERMS = 20
@@ -33,7 +33,7 @@ def _term_lines(program: Program) -> list[str]:
     for term in terms:
         lines.append(f"{term.name:>{width}}: {term.allowed}")
         if term.pin:
-            lines[-1] += f"   PINNED at {term.pin.line.quoted()}"
+            lines[-1] += f"   PINNED at {(term.pin.culprit or term.pin.line).quoted()}"
             lines.append(f"{'':{width}}  {term.remedy.replace('`', '')}")
     return lines + [f"and {len(rest):,} more"] * bool(rest)
 
@@ -115,10 +115,7 @@ class _Listing:
             )
             call = f"{self.text(args[0])}[{key}]" + (f" = {self.text(args[2])}" if name == "setitem" else "")
         elif node.op.template and not node.kwargs:
-            operands = [
-                f"({self.text(a)})" if is_expr(a) and a.args and " " in self.text(a) else self.text(a)
-                for a in args
-            ]
+            operands = [operand_text(a) if is_expr(a) else signed(self.text(a), node) for a in args]
             call = node.op.template.format(*operands)
         else:
             call = f"{name}({self._arguments(args, node.kwargs)})"

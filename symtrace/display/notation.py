@@ -1,6 +1,7 @@
 """Counts as short formulas: short names, the leading terms first, and the tail of a long one left out."""
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -49,6 +50,19 @@ class Notation:
 
     def text(self, count: Count, brief: bool = False) -> str:
         return self._sum(count, _BRIEF_WIDTH if brief else _WIDTH)
+
+    def amount(self, count: Count) -> Any:
+        """At the traced sizes, or None if they do not settle it."""
+        try:
+            return sum(
+                scale * math.prod(evaluate(a, self._hints) for a in atoms) for atoms, scale in count.items()
+            )
+        except NO_VALUE:
+            return None
+
+    def weight(self, count: Count) -> Any:
+        """For ranking: the amount, with a guess for each size that is unknown."""
+        return sum(scale * self._value(atoms) for atoms, scale in count.items())
 
     def _sum(self, count: Count, width: int, general: bool = False) -> str:
         """With `general`, each member of a family is written as the i-th."""

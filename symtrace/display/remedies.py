@@ -1,5 +1,6 @@
 """How to free a pinned size or scalar, by the reason of the guard that pinned it. Backticks mark code."""
 
+from symtrace.capture.recording.loop_remedies import loop_remedy
 from symtrace.capture.state.outside import CAPTURED_NUMBER
 from symtrace.core.table import OPS
 
@@ -38,7 +39,7 @@ def has_own_remedy(reason: str) -> bool:
 def remedy(reason: str, size: int | None = None) -> str:
     """`size` is the pinned value, if it is that of a size."""
     if cause := reason.partition(_UNROLLED)[2]:
-        return f"The loop was unrolled because of {cause}. Keep what varies in arrays, numbers and lists."
+        return f"The loop was unrolled because of {cause}. {loop_remedy(cause.partition(': ')[2])}"
     reason = reason.partition(":")[0]
     if reason in _REMEDIES:
         return _REMEDIES[reason]

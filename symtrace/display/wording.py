@@ -1,10 +1,11 @@
 """Small phrases that the text and HTML views share."""
 
 import re
+from decimal import Decimal
 
-from symtrace.ir.program import OBJECT, Value
+from symtrace.ir.program import OBJECT, Node, Value
 from symtrace.ir.spec import size_text
-from symtrace.recorder import Line, file_text
+from symtrace.recorder import Line
 from symtrace.symbolic.guards import Guard
 
 LIST_POSITION = re.compile(r"(?<!\.shape)\[(\d+)\]")  # in a path, such as that of one of a model's layers
@@ -18,6 +19,27 @@ def clipped(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "µs")
+    amount = seconds * scale
+    return f"{amount:,.{0 if amount >= 99.95 else 1}f} {unit}"
+
+
+def quantity(amount: int, unit: str) -> str:
+    """To three digits, as in `1.25 MB`."""
+    power = min((len(str(round(Decimal(f"{Decimal(int(amount)):.3g}")))) - 1) // 3, 6)
+    return f"{Decimal(int(amount)) / 1000**power:.3g} {' kMGTPE'[power].strip()}{unit}".rstrip()
+
+
+def percentage(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.005 else "<1%"
+
+
+def signed(operand: str, node: Node) -> str:
+    """A number as an operand of the node's operator. `-2 ** x` would negate the power."""
+    return f"({operand})" if operand.startswith("-") and "**" in (node.op.template or "") else operand
+
+
 def type_text(value: Value) -> str:
     if value.dtype == OBJECT:
         return "object"
@@ -26,7 +48,7 @@ def type_text(value: Value) -> str:
 
 def place_text(line: Line, home: str | None = None) -> str:
     """In the file `home`, a line needs only its number."""
-    return f"line {line.lineno}" if line.filename == home else f"{file_text(line.filename)}:{line.lineno}"
+    return f"line {line.number}" if line.filename == home else str(line)
 
 
 def source_text(line: Line) -> str:

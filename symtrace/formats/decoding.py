@@ -23,6 +23,7 @@ from symtrace.ir.checks import Check
 from symtrace.ir.op import Aliasing, Op, Raises
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Buffer, Node, Program, Region, UserCall, Value
+from symtrace.ir.spelling import spell_guards
 from symtrace.ir.trees import Instance
 from symtrace.ir.verifier import verify
 from symtrace.numpy_ops.general import library_op
@@ -111,6 +112,7 @@ class Decoder:
             knowledge.facts,
         )
         self._complete(program, knowledge)
+        spell_guards(program)
         parameters, arguments = [], {}
         for path, entry in zip(program.parameters, document["parameters"], strict=True):
             default = {"default": self._state(entry["default"][0])} if entry["default"] else {}

@@ -60,6 +60,7 @@ class UserCall:
     name: str
     line: Line  # the caller's
     enclosing: "UserCall | None" = field(repr=False)
+    parameters: Mapping[Value, str] = field(default_factory=dict, repr=False)  # the arrays that it was given
 
     def spots(self) -> list[Spot]:
         """The lines in the traced function, and in its helpers, that led to this call."""
@@ -113,6 +114,10 @@ class Node:
 
     def reads(self) -> list[Value]:
         return [operand for operand in self.operands() if type(operand) is Value]
+
+    def callers(self) -> list[Line]:
+        """The lines in the traced function, and in its helpers, that led to it."""
+        return [call.line for call in self.call.lineage()[1:]] if self.call else []
 
     def written_by_regions(self) -> tuple[Value, ...]:
         """The arrays that it reads and that its regions may write."""

@@ -59,7 +59,8 @@ class Spec:
         return math.prod(self.shape)
 
     def _key(self) -> tuple[Any, ...]:
-        return tuple(size.expr if isinstance(size, SymInt) else size for size in self.shape), self.dtype
+        sizes = (size.expr if isinstance(size, SymInt) else size for size in self.shape)
+        return tuple(size.name if is_expr(size) and size.is_Symbol else size for size in sizes), self.dtype
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Spec) and self._key() == other._key()

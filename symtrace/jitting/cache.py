@@ -54,13 +54,18 @@ class Entry:
     def refusal_for(self, mismatch: Mismatch) -> tuple[TraceError, str | None]:
         """Why Python is to run what this guard is about; and the parameter, if it is only about that."""
         guard, program = mismatch.failure.guard, self.executable.program
-        problem = (
-            "has failed in mid-graph" if mismatch.inside else "would take a new graph for nearly every call"
-        )
-        reason = f" ({guard.reason})" * (guard.reason != "branch")
-        error = TraceError(
-            f"the guard {guard}{reason} {problem}.\n  at {guard.line.quoted()}\n{remedy(guard.reason)}"
-        )
+        reason, advice = f" ({guard.reason})" * (guard.reason != "branch"), remedy(guard.reason)
+        if mismatch.inside:
+            problem = f"the guard {guard}{reason} has failed in mid-graph"
+        elif guard.expr is None and guard.condition.paths():
+            subject = guard.condition.paths()[0].label
+            problem = f"{subject} keeps changing, and would take a new graph for nearly every call"
+            advice = (
+                "Graphs are tied to such an object's keys and items. Use an array, or a list that only grows."
+            )
+        else:
+            problem = f"the guard {guard}{reason} would take a new graph for nearly every call"
+        error = TraceError(f"{problem}.\n  at {(guard.culprit or guard.line).quoted()}\n{advice}")
         call = self.calls.get(guard)
         error.spots = [*(call.spots() if call else ()), Spot(guard.line)]
         paths = guard.condition.paths() if call is None and guard.expr is None else []

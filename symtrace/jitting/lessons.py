@@ -15,7 +15,7 @@ from symtrace.capture.trace import IsolatedCapture
 from symtrace.display.events import Mismatch
 from symtrace.errors import TraceError
 from symtrace.jitting.cache import Entry
-from symtrace.recorder import Spot, is_users_file
+from symtrace.recorder import Spot, is_users_own, package_of
 from symtrace.runtime.outcomes import broken_op
 from symtrace.symbolic.guards import GuardFailure
 
@@ -33,7 +33,7 @@ class Lessons:
         self._volatile: set[str] = set()  # the captured numbers that have been seen to change
         self._broken_rules: set[str] = set()  # the ops whose results have been seen to contradict their rule
         self._refused_libraries: set[str] = set()
-        self._own_package = _package_of(signature.code.co_filename) if signature.code else None
+        self._home = signature.code.co_filename if signature.code else ""
 
     def new_capture(self, signature: Signature, goal: Goal) -> IsolatedCapture:
         capture = IsolatedCapture(signature, self._volatile, goal, self.effort)
@@ -57,8 +57,7 @@ class Lessons:
         return entry.mismatch(failures, values)
 
     def is_users(self, filename: str) -> bool:
-        """Whether the file is no library's, or is of the one that the jitted function is in."""
-        return is_users_file(filename) and _package_of(filename) in (None, self._own_package)
+        return is_users_own(filename, self._home)
 
     def is_of_refused_library(self, value: Any) -> bool:
         """For a module or an instance. NumPy and SciPy have much that can be traced besides."""
@@ -71,7 +70,7 @@ class Lessons:
         """Moves a refusal from deep inside a library to the user's call, and keeps later traces out of it."""
         spots: Sequence[Spot] = error.spots
         for caller, callee in itertools.pairwise(spots):
-            if (package := _package_of(callee.line.filename)) not in (None, self._own_package):
+            if (package := package_of(callee.line.filename)) not in (None, package_of(self._home)):
                 name, what = callee.function.removesuffix(".__init__"), str(error).partition("\n")[0]
                 error.args = (
                     f"{name} of the library {package} cannot be traced: {what}\n  at {caller.line.quoted()}\n"
@@ -99,9 +98,3 @@ def as_refusal(error: BaseException, remark: str = "") -> TraceError:
             Spot.of(entry.tb_frame, entry.tb_lasti) for entry in entries_of(error) if is_users(entry)
         ]
     return refusal
-
-
-def _package_of(filename: str) -> str | None:
-    """The installed package that a file belongs to."""
-    _, found, rest = filename.replace("\\", "/").rpartition("-packages/")
-    return rest.partition("/")[0].removesuffix(".py") if found else None

@@ -11,6 +11,7 @@ from typing import Any
 from symtrace import libraries, recorder
 from symtrace.backends.executable import Executable
 from symtrace.backends.selection import compile_program, serves
+from symtrace.backends.sites import Reason, Reasons
 from symtrace.capture.bytecode import opcodes
 from symtrace.capture.bytecode.tracebacks import is_the_programs, without_hooks
 from symtrace.capture.recording.plan import Goal
@@ -26,6 +27,7 @@ from symtrace.jitting.cache import CountedReplay, Entry, GraphCache, logger
 from symtrace.jitting.lessons import Lessons, Options, as_refusal
 from symtrace.jitting.parts.hosts import Hosts
 from symtrace.runtime.outcomes import MISS, Miss, broken_op
+from symtrace.runtime.stopwatch import one_off
 from symtrace.threads.locks import new_lock
 
 _MOST_LIKE_GRAPHS = 5
@@ -66,6 +68,7 @@ class Retracer:
         self.may_split = options.fallback and opcodes.SUPPORTED
         self.has_parts = True
         self.rest: float = 0  # how many more calls go to Python straight after a miss
+        self.past_the_limit = 0  # calls that have run eagerly, for want of room for a graph
         self._rested = self._errors = 0
         self._warned: set[str] = set()
         self._verifies = False  # whether a trace runs its loops, to see that their guards hold
@@ -150,6 +153,7 @@ class Retracer:
     def _goes_forward(self, entry: Entry, values: tuple[Any, ...]) -> bool:
         return self.may_split and not eager.has_foreign_arrays(values, None, [entry.executable])
 
+    @one_off
     def _trace(self, call: Call) -> Outcome:
         cache, values, lessons = self._cache, call.values, self._lessons
         if cache.refuses(call.marked):  # as another thread has just found
@@ -189,7 +193,7 @@ class Retracer:
             return Outcome(failed=eager.Failed(error, capture.guards_so_far()))
         finally:
             capture.release()
-        executable = Executable(self.revise(program))
+        executable = Executable(self.revise(program), preferred=self._options.backend)
         if (entry := cache.twin_of(executable, mismatches)) is None:
             entry = cache.add(executable, capture, mismatches)
             entry.is_on_trial = not verify and any(capture.plan.made.values())
@@ -205,6 +209,7 @@ class Retracer:
         )
         self._raise_unless_python_may(LimitError(problem), call, None)
         self.rest = self._rested = min(2 * self._rested + 1, _LONGEST_REST)
+        self.past_the_limit += 1
         self._cache.set_aside_unused()
         self._warn(problem, "graphs")
         return _EAGER
@@ -215,6 +220,14 @@ class Retracer:
         """Runs a call as Python, with the parts of it compiled that have been found to pay."""
         self._lessons.effort.spent = 0
         return self._hosted()(*args, **kwargs)
+
+    def reasons(self) -> Reasons:
+        if self.hosts is not None:
+            return Reasons(self.hosts.reasons(), None)
+        causes = [Reason.of(event.cause) for event in self._cache.events if event.cause]
+        return Reasons(
+            {}, causes[-1] if causes else Reason("No graph serves a call that raises or handles an error.")
+        )
 
     def _hosted(self) -> Any:
         function = self._signature.function

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from symtrace.ir.program import Node, Program, Value
 from symtrace.loops.fusion.planning import Planner
+from symtrace.loops.fusion.speculation import Unfusable
 from symtrace.loops.ir.statements import CallOut, Step, WholeLoop, segments_in
 from symtrace.loops.whole.independence import is_independent
 from symtrace.loops.whole.planning import plan_whole
@@ -22,6 +23,7 @@ class Schedule:
         self.speculation, self.exact = planner.speculation, planner.context.exact
         self.blocks: dict[tuple[Node | None, int], tuple[Sequence[Node], list[Step]]] = {}
         self.whole_loops: dict[Node, WholeLoop] = {}
+        self.hindrances: dict[Node, str] = {}  # why each other loop does not compile whole, if that is plain
         self._planner, self._computes, self._masks = planner, computes, itertools.count()
         for block in top_level_blocks(self.program):
             self._plan(*block)
@@ -38,14 +40,21 @@ class Schedule:
                 self._plan(region.nodes, {value for value in region.results if type(value) is Value})
 
     def plan_block(self, block: Node) -> WholeLoop | None:
-        return self._computes and plan_whole(block, {}, self._planner, self._computes)
+        return self._attempt(block, block, {})
+
+    def _attempt(self, node: Node, variant: Node, masks: dict[Value, Value]) -> WholeLoop | None:
+        try:
+            return self._computes and plan_whole(variant, masks, self._planner, self._computes)
+        except Unfusable as hindrance:
+            self.hindrances[node] = str(hindrance)
+            return None
 
     def _plan_whole(self, node: Node) -> WholeLoop | None:
         if self._computes is None:
             return None
         marking, masks = with_marks(node, lambda: f"mask{next(self._masks)}") or (node, {})
         loop = None if masks else self._plan_shared(node)
-        if loop := loop or plan_whole(marking, masks, self._planner, self._computes):
+        if loop := loop or self._attempt(node, marking, masks):
             self.whole_loops[node] = loop
         return loop
 
@@ -58,7 +67,7 @@ class Schedule:
             return None  # An index that counts from the end could meet one that does not.
         number = len(self.whole_loops)
         ends = symbol(f"first turn {number}", int, nonnegative=True), symbol(f"last turn {number}", int)
-        loop = plan_whole(replace(node, args=(*ends, 1)), {}, self._planner, self._computes)
+        loop = self._attempt(node, replace(node, args=(*ends, 1)), {})
         steps = (step for segment in segments_in(loop.control) for step in segment.steps) if loop else ()
         if loop is None or any(isinstance(step, CallOut) for step in steps):
             return None

@@ -54,6 +54,7 @@ class ShapeEnv(Symbols):
         self.reason = "branch"  # what asks for the guards being recorded now
         self.answer: Callable[[Expr], bool | None] | None = None  # may settle a condition that has no hint
         self.unrolled_lines: dict[recorder.Line, str] = {}  # the reason for the guards of each `while` test
+        self.culprits: dict[str, recorder.Line] = {}  # by the reason of an unrolled loop's guards
         self._entered: tuple[Expr, ...] = ()  # what the inputs meet, if the present region runs
         self._explicit_depth = 0  # of the regions that the user asked for
         # What guards ahead of the regions establish, each with the premises under which it holds.
@@ -177,7 +178,8 @@ class ShapeEnv(Symbols):
         if self._hints.get(new) not in (None, self._hints.get(old) if old.is_Symbol else old.p):
             return False
         condition = relation(a, "==", b)
-        self.add_guard(Guard("shape", condition, recorder.user_line(), reason or self.reason))
+        reason = reason or self.reason
+        self.add_guard(Guard("shape", condition, recorder.user_line(), reason, self.culprits.get(reason)))
         self._guarded.add(condition)
         learn_value(new, old, self.facts)
         return True
@@ -289,7 +291,7 @@ class ShapeEnv(Symbols):
         kind: GuardKind = "data" if Role.RUN_TIME in roles else "shape" if roles == {Role.SIZE} else "scalar"
         line, reason = recorder.user_line(), reason or self.reason
         reason = self.unrolled_lines.get(line, reason) if reason == "branch" else reason
-        guard = Guard(kind, condition, line, reason)
+        guard = Guard(kind, condition, line, reason, self.culprits.get(reason))
         if kind == "data" or inside:
             self.add_guard(guard)
             recorder.active().record_guard(guard)

@@ -4,12 +4,12 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import Expr, is_expr
-from symtrace.symbolic.printing import python_text
+from symtrace.symbolic.printing import spelled_text
 
 GuardKind: TypeAlias = Literal["input", "shape", "scalar", "state", "alias", "data"]
 
@@ -22,6 +22,8 @@ class Guard:
     condition: Any  # a sympy expression, or a check from `ir/checks.py`
     line: Line
     reason: str
+    culprit: Line | None = None  # for a loop that unrolled, the line in it that made it
+    spellings: dict[str, str] = field(default_factory=dict)  # the user's terms for its run-time symbols
 
     @property
     def expr(self) -> Expr | None:
@@ -36,7 +38,9 @@ class Guard:
         return self.line.lineno
 
     def __str__(self) -> str:
-        return python_text(self.condition) if is_expr(self.condition) else str(self.condition)
+        return (
+            spelled_text(self.condition, self.spellings) if is_expr(self.condition) else str(self.condition)
+        )
 
     def __repr__(self) -> str:
         return f"{self}   ({self.line}, {self.reason})"
@@ -50,7 +54,8 @@ class GuardFailure:
     values: Mapping[str, Any]
 
     def describe_values(self) -> str:
-        return ", ".join(f"{name} = {_shorten(value)}" for name, value in self.values.items())
+        spelled = self.guard.spellings.get
+        return ", ".join(f"{spelled(name, name)} = {_shorten(value)}" for name, value in self.values.items())
 
     def __str__(self) -> str:
         got = f"\n  got     {self.describe_values()}" if self.values else ""

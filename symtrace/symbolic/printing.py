@@ -1,7 +1,8 @@
 """Expressions as Python source, for people to read and for replay to run."""
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 
 from symtrace.symbolic.expressions import Expr, Operation, is_constant, value_of
@@ -30,6 +31,28 @@ _MAX_DEPTH_SHOWN = 40
 def python_text(root: Expr) -> str:
     """The expression as Python, with `...` for the depths of a very large one."""
     return abridged(root, render_part, "...")[0]
+
+
+def operand_text(root: Expr) -> str:
+    """In brackets, unless it can stand beside any operator."""
+    text, precedence = abridged(root, render_part, "...")
+    return text if precedence == Precedence.ATOM else f"({text})"
+
+
+def spelled_text(root: Expr, spellings: Mapping[str, str]) -> str:
+    """With other words for some symbols, by name. One that reads `bool(...)` is tested as it stands."""
+
+    def part(expr: Expr, render: Callable[[Expr], Text]) -> Text:
+        if expr.is_Symbol:
+            return spellings.get(expr.name, expr.name), Precedence.ATOM
+        is_test = expr.is_Relational and expr.rel_op in ("==", "!=") and expr.lhs.is_Symbol and expr.rhs == 0
+        if is_test and (text := spellings.get(expr.lhs.name, "")).startswith("bool("):
+            inner = text[len("bool(") : -1]
+            negation = f"not ({inner})" if re.search(" [=!<>]", inner) else f"not {inner}"
+            return inner if expr.rel_op == "!=" else negation, Precedence.NOT
+        return render_part(expr, render)
+
+    return abridged(root, part, "...")[0]
 
 
 def abridged(root: Expr, render_one: Callable[[Expr, Callable[[Expr], Text]], Text], dots: str) -> Text:

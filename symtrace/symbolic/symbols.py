@@ -159,7 +159,11 @@ class Symbols:
         return hint
 
     def _undecidable(self, what: str, expr: Expr) -> None:
-        recorder.refuse(what, self._remedy(expr), UndecidableError)
+        try:
+            recorder.refuse(what, self._remedy(expr), UndecidableError)
+        except UndecidableError as error:
+            error.subject = expr
+            raise
 
     def _remedy(self, expr: Expr) -> str:
         unknown = sorted(

@@ -1,5 +1,6 @@
 """Costs agree with counts made another way: by hand, by running the loops, and by tracemalloc."""
 
+import re
 import runpy
 import tracemalloc
 from pathlib import Path
@@ -135,13 +136,30 @@ def test_formulas_are_ordinary_polynomials_in_the_graphs_symbols():
 
 def test_ops_with_no_rule_are_listed_by_line():
     def function(a):
-        first = np.linalg.pinv(a) + np.linalg.pinv(a)
-        return first, np.linalg.norm(a, 2)
+        first = np.linalg.cond(a) + np.linalg.cond(a)
+        return first, np.unique(a)
 
     cost, start = st.trace(function, np.eye(3)).cost(), function.__code__.co_firstlineno
     listed = [(op, line.lineno - start, count) for op, line, count in cost.not_counted]
-    assert listed == [("linalg.pinv", 1, 2), ("linalg.norm", 2, 1)]
-    assert "linalg.pinv" in str(cost).partition("not counted")[2]
+    assert listed == [("linalg.cond", 1, 2), ("unique", 2, 1)]
+    assert "linalg.cond" in str(cost).partition("FLOPs not counted")[2]
+    assert re.search(r" not counted .* return first", str(cost))
+
+
+def test_lines_are_ranked_with_numbers_at_the_traced_sizes():
+    def function(a):
+        b = a + 1
+        return np.linalg.svd(b, compute_uv=False), np.linalg.svd(b), np.linalg.eigh(b.T @ b), np.linalg.qr(b)
+
+    cost = st.trace(function, np.ones((300, 30))).cost()
+    m, n = 300, 30
+    svds = 4 * m * n**2 - 4 * n**3 // 3 + 4 * m**2 * n + 8 * m * n**2 + 9 * n**3
+    flops = m * n + svds + 2 * m * n**2 + 9 * n**3 + 2 * (2 * m * n**2 - 2 * n**3 // 3)
+    assert cost.not_counted == []
+    assert cost.flops.subs(dict(zip(sorted(cost.flops.free_symbols, key=str), (m, n), strict=True))) == flops
+    assert f"at the traced sizes\n  FLOPs         {flops / 1e6:.3g} M" in str(cost)
+    first, second = str(cost).partition("by line")[2].splitlines()[2:]
+    assert "svd" in first and "9 k " in second and "144 kB" in second
 
 
 def test_a_transformer_costs_what_the_known_formula_says():

@@ -1,11 +1,13 @@
 """The views in headless Chromium."""
 
+import io
 import shutil
 
 import numpy as np
 import pytest
 
 import symtrace as st
+from examples.cavity_flow import cavity_flow
 
 playwright = pytest.importorskip("playwright.sync_api")
 pytest.importorskip("pygraphviz")
@@ -108,3 +110,106 @@ def test_it_leaves_its_host_alone_and_fits_a_phone(graph, show):
     alone, beside = show(host, **phone), show(graph._repr_html_() + host, **phone)
     assert beside.evaluate(styles) == alone.evaluate(styles)
     assert beside.evaluate("document.documentElement.scrollWidth") == 360
+
+
+@pytest.fixture(scope="module")
+def flow():
+    return st.trace(cavity_flow, 9, 50, 0.001, 0.1, 40)._repr_html_()
+
+
+def width_of(element):
+    return element.bounding_box()["width"]
+
+
+def fits(element):
+    return element.evaluate("element => element.scrollWidth <= element.clientWidth")
+
+
+def test_a_wide_drawing_fits_its_pane_and_can_be_zoomed_and_dragged(flow, show):
+    page = show(flow, viewport={"width": 560, "height": 700})
+    canvas = page.locator(".st-whole .st-canvas")
+    svg = canvas.locator("svg")
+    fitted = width_of(svg)
+    assert fits(canvas) and int(svg.get_attribute("width")) > fitted
+    assert canvas.bounding_box()["height"] < 700  # so its scrollbars are in view with it
+    for _ in range(3):
+        page.get_by_label("Zoom in").click()
+    assert width_of(svg) > 2 * fitted and not fits(canvas)
+    canvas.hover()
+    left, box = canvas.evaluate("canvas => canvas.scrollLeft"), canvas.bounding_box()
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] / 2 - 80, box["y"] + box["height"] / 2, steps=4)
+    page.mouse.up()
+    assert canvas.evaluate("canvas => canvas.scrollLeft") > left + 50 and canvas.is_visible()
+    page.get_by_role("button", name="Fit").click()
+    assert width_of(svg) == fitted and fits(page.locator("html"))
+
+
+def inner(values):
+    return np.tanh(values) * 2 + 1
+
+
+def outer(state):
+    for _ in range(12):
+        state = inner(state) - inner(state * 3)
+    return state
+
+
+def only_calls(x):
+    return outer(x)
+
+
+def layers(x):
+    return outer(only_calls(x + 1) * 2)
+
+
+def test_a_folded_box_opens_in_place_and_closes_again(show):
+    page = show(st.trace(layers, np.ones(3))._repr_html_())
+    visible = page.locator(".st-canvas:visible")
+    visible.locator("[data-opens]", has_text="outer").last.click()
+    assert visible.count() == 1 and visible.locator("[data-kind=input]", has_text="state").is_visible()
+    visible.locator("[data-opens]", has_text="inner").first.focus()
+    page.keyboard.press("Enter")
+    assert visible.locator("[data-kind=input]", has_text="values").is_visible()
+    for _ in range(2):
+        page.get_by_role("button", name="Back").click()
+    assert page.locator(".st-whole svg").is_visible() and visible.count() == 1
+    assert not page.get_by_role("button", name="Back").is_visible()
+
+
+def test_a_line_that_calls_a_helper_lights_the_helpers_lines_and_nodes(show):
+    page = show(st.trace(lambda x: only_calls(x) + 1, np.ones(3))._repr_html_())
+    page.locator(".st-line", has_text="return outer(x)").hover()
+    assert "np.tanh(values)" in lit(page, ".st-line") and "tanh" in lit(page, ".st-node")
+    assert "result" not in lit(page, ".st-node")
+
+
+def logged(x, log):
+    y = np.sin(x) * 2 + x
+    log.write("half way")
+    return np.sort(y * y + 1)
+
+
+@pytest.mark.parametrize("width", [360, 700])
+def test_no_view_is_cut_off_in_a_narrow_pane(graph, flow, show, width):
+    fast = st.jit(logged)
+    for _ in range(3):
+        profile = fast.profile(np.ones(1_000_000), io.StringIO())
+    views = (view._repr_html_() for view in (graph.cost(), fast, fast.explain(), profile))
+    page = show(flow + "".join(views), viewport={"width": width, "height": 900})
+    page.evaluate("for (const part of document.querySelectorAll('details.st-section')) part.open = true")
+    assert page.get_by_text("Bytes moved", exact=True).count() == 2
+    for part in page.locator(".st-source, .st-section, table").all():
+        assert fits(part), part.inner_text()[:80]
+
+
+def test_a_profile_has_a_bar_for_each_share_beside_its_line(show):
+    profile = st.jit(lambda x: np.sort(np.sin(x) * 2 + x)).profile(np.arange(1e6))
+    page = show(profile._repr_html_())
+    bar = page.locator(".st-shares .st-stack")
+    for runner, name in (("kernel", "kernel"), ("library call", "library")):
+        share = sum(row.share for row in profile.by_line if row.ran_by == runner)
+        assert width_of(bar.locator(f".st-by-{name}")) / width_of(bar) == pytest.approx(share, abs=0.02)
+    row = page.locator(".st-timed", has_text="np.sort(np.sin")
+    assert row.locator(".st-time").is_visible() and row.locator(".st-chip").first.is_visible()
+    assert page.get_by_text("Guards and call overhead", exact=True).is_visible()

@@ -2,7 +2,6 @@
 
 import pickle
 import re
-import subprocess
 import sys
 from xml.etree import ElementTree
 
@@ -13,7 +12,6 @@ import symtrace as st
 from examples import gpt2
 from symtrace.display.drawing.diagram import line_key
 from symtrace.display.drawing.figures import draw
-from symtrace.display.drawing.kernels import kernel_numbers
 from symtrace.display.wording import is_routine
 from symtrace.recorder import Line
 
@@ -27,7 +25,7 @@ def ones(*shape):
 
 
 def drawn(graph):
-    return ElementTree.fromstring(draw(graph._program))
+    return ElementTree.fromstring(draw(graph._program, graph._executable.usual()[1].sites))
 
 
 def of_class(root, name):
@@ -126,31 +124,52 @@ def test_an_order_is_drawn_only_where_data_does_not_imply_it():
     assert not of_class(drawn(st.trace(writes_what_it_read, ones(3))), "st-link-order")
 
 
-def test_kernels_are_those_of_the_native_backend(transformer):
-    numbers = kernel_numbers(st.trace(scores, ones(5, 8), ones(7, 8))._program)
-    assert {node.op.name: number for node, number in numbers.items()} == {"exp": 1, "sum": 1, "divide": 1}
-    launches = re.findall(r"^ +kernel\w*\(", transformer.compile("native").source, re.MULTILINE)
-    assert max(kernel_numbers(transformer._program).values()) == len(launches)
+def frames(root, kind):
+    return [texts(label)[0].partition(",")[0] for label in of_class(root, f"st-frame-label-{kind}")]
 
 
-def test_drawing_does_not_load_llvm():
-    script = (
-        "import sys, numpy as np, symtrace as st; from symtrace.display.drawing.figures import draw;"
-        "assert 'kernel 1' in draw(st.trace(lambda x: np.exp(x) + 1, np.ones(3))._program);"
-        "assert 'llvmlite.binding' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)
+def test_kernels_are_those_of_the_generated_code():
+    def twice(x):
+        return np.exp(np.sort(np.sin(x) + 1)) * 2
+
+    graph = st.trace(twice, ones(5))
+    assert frames(drawn(graph), "fused") == ["kernel 0", "kernel 1"]
+    assert re.findall(r"^ +(kernel\w*)\(", graph.compile().source, re.MULTILINE) == ["kernel_0", "kernel_1"]
+    plain = st.jit(twice, backend="numpy")
+    plain(ones(5))
+    assert frames(drawn(plain.graphs[0]), "fused") == []
 
 
 def test_regions_are_labelled_frames():
     def controlled(x, n):
         x = st.fori_loop(0, n, lambda i, c: st.cond(c.sum() > 0, lambda: c - i, lambda: c), x)
-        x = st.while_loop(lambda c: c.sum() < 9, lambda c: c * 2 + 1, x)
+        x = st.while_loop(
+            lambda c: np.median(np.sort(np.unique(c))) < 9, lambda c: np.sort(np.cumsum(np.sort(c))), x
+        )
         return st.wait(st.fork(np.sort, x))
 
     root = drawn(st.trace(controlled, ones(3), 0))
-    labels = [texts(label)[0].partition(",")[0] for label in of_class(root, "st-frame-label-region")]
-    assert labels == ["fori_loop", "cond", "if true", "if false", "while_loop", "test", "body", "fork"]
+    assert frames(root, "compiled") == ["compiled loop 0"]
+    assert frames(root, "region") == ["cond", "if true", "if false", "loop in Python", "test", "body", "fork"]
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x, a, b: (1 - a) * x, "(1 - a) * _"),
+        (lambda x, a, b: x / (a * b), "_ / (a * b)"),
+        (lambda x, a, b: x - (a - b), "_ - (a - b)"),
+        (lambda x, a, b: (-a) ** x, "(-a) ** _"),
+        (lambda x, a, b: (-2) ** x, "(-2) ** _"),
+        (lambda x, a, b: x * (len(x) + 1), "_ * (x.shape[0] + 1)"),
+        (lambda x, a, b: x * a, "_ * a"),
+    ],
+)
+def test_arithmetic_keeps_its_brackets(function, expected):
+    graph = st.trace(function, ones(3), 2.0, 3.0)
+    (box,) = boxes(drawn(graph), "op").values()
+    assert texts(box)[1] == expected
+    assert f"= {expected.replace('_', 'x')}   #" in str(graph)
 
 
 def call_names(graph):
@@ -192,6 +211,8 @@ def test_a_transformer_folds_by_its_functions(transformer):
     assert list(details) == ["block", "layer_norm", "linear", "attention", "gelu"]
     assert len(list(root.iter("details"))) == len(details)
     assert len(ElementTree.tostring(root)) < 400_000
+    assert "x" in boxes(details["gelu"], "input") and "x" in boxes(details["layer_norm"], "input")
+    assert not [name for name in boxes(root, "input") if re.search(r"\bv\d+", name)]
 
     covered = {guard for box in of_class(top, "st-node") for guard in guards_of(transformer, box)}
     assert covered >= {guard for guard in transformer.guards if not is_routine(guard)}
@@ -251,7 +272,7 @@ def test_names_stay_text(name, monkeypatch):
     root = ElementTree.fromstring(draw(graph._program).encode())
 
     plain = {"div", "svg", "g", "rect", "polygon", "path", "text", "title", "details", "summary", "code"}
-    assert {element.tag for element in root.iter()} <= plain | {"span", "ul", "li", "b"}
+    assert {element.tag for element in root.iter()} <= plain | {"button", "span", "ul", "li", "b"}
     assert not [key for element in root.iter() for key in element.attrib if key.startswith("on")]
     assert sources and not any(name in source or "named" in source for source in sources)
     assert not name.isprintable() or f"{name} {TIMES} 30" in boxes(root, "fold")

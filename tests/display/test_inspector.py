@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import io
 import pickle
 import sys
 import time
@@ -62,7 +63,8 @@ def test_a_graphs_view_answers_in_order(graph):
         "k.shape[0]: any",
         f"q.shape[0] <= 128 shape branch line {scores.__code__.co_firstlineno + 2}",
         "5 routine guards",
-        "s = q @ k.T / temperature # float64[q.shape[0], k.shape[0]] q.shape[1] == k.shape[1]",
+        "s = q @ k.T / temperature # kernel 0 library call: matmul",
+        "float64[q.shape[0], k.shape[0]] q.shape[1] == k.shape[1]",
         "Dataflow",
         "FLOPs",
         "def replay(",
@@ -154,7 +156,7 @@ def test_gpt2_is_small_and_folds_its_layers(monkeypatch):
 
 def test_a_huge_graph_gets_a_summary():
     graph = st.trace(lambda x: np.sin(x), v(3))
-    graph._program = dataclasses.replace(graph._program, nodes=graph._program.nodes * 100_000)
+    graph._executable.program = dataclasses.replace(graph._program, nodes=graph._program.nodes * 100_000)
     page = Page(graph)
     assert page.lacks("100,000 nodes", "Summary", "x.shape[0]: any") == []
     assert len(page.html) < 50_000
@@ -202,4 +204,111 @@ def test_hits_from_many_threads_add_up():
     fast = st.jit(lambda x: x if len(x) > 2 else -x, backend="numpy")
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: fast(v(n % 4)), range(2000)))
-    assert sorted(usage.hits for usage in fast._usages()) == [500, 1500]
+    assert sorted(usage.hits for usage in fast._summary().usages) == [500, 1500]
+
+
+def keyed(x, n):
+    seen = {}
+    for i in range(n):
+        x = x * 0.5 + 1
+        seen[i] = x
+    return x
+
+
+@pytest.mark.filterwarnings("ignore::symtrace.FallbackWarning")
+@pytest.mark.parametrize("counts", [(3, 4), (300,)])
+def test_a_loop_that_unrolls_shows_the_line_at_fault_and_what_to_write(counts):
+    fast = st.jit(keyed)
+    for count in counts:
+        fast(v(3), count)
+    for text in (str(fast.explain()), Page(fast.explain()).text, Page(fast).text):
+        assert "seen[i] = x" in text and "history.append(x)" in text
+
+
+def only_calls(x):
+    return smoothed(x)
+
+
+def smoothed(x):
+    for _ in range(len(x)):
+        x = x * 0.5 + 1
+    return np.sort(x)
+
+
+def test_a_graphs_source_has_every_helper_and_says_what_runs_each_line():
+    page = Page(st.trace(lambda x: only_calls(x) * 2 + 1, v(50)))
+    marked = ["x = x * 0.5 + 1 # compiled loop 0", "return np.sort(x) # library call: sort", "# kernel 0"]
+    assert page.lacks("def only_calls(x):", "return smoothed(x)", *marked) == []
+
+
+def test_a_function_in_parts_reads_as_one():
+    def function(x, log):
+        y = np.sin(x) * 2 + x
+        log.write("half way")
+        return np.cos(y) - y
+
+    fast = st.jit(function)
+    for _ in range(3):
+        fast(v(1_000_000), io.StringIO())
+    parts = ["+ x # kernel 0 of graph", 'way") # Python', "StringIO", "custom_op", "- y # kernel 0 of graph"]
+    page = Page(fast)
+    assert page.lacks(*parts) == [] and sorted(parts, key=page.text.index) == parts
+
+
+def test_the_code_that_is_shown_is_the_code_that_runs():
+    def long(x):
+        for _ in range(30):
+            x = np.sort(np.abs(x * 2 - 1) / 3 + 0.5 * x - 0.25)
+        return x
+
+    assert Page(st.trace(long, v(3))).lacks("240 nodes", "native backend", "kernel_0(") == []
+    plain = st.jit(long, backend="numpy")
+    plain(v(3))
+    assert "kernel" not in Page(plain.graphs[0]).text + Page(plain).text
+    assert "numpy backend" in Page(plain.graphs[0]).text
+    small, large = (st.trace(lambda a, b: np.tanh(a @ b), v((4096, n)), v((n, n))) for n in (16, 2000))
+    assert "library call" not in Page(small).text and "library call: matmul" in Page(large).text
+
+
+def branchy(x, limit):
+    r = x - x.mean()
+    if x.sum() > 0 and float(r @ r) < limit and not np.isnan(r).any() and len(x[x > 0]) > 1:
+        return r
+    return x
+
+
+@pytest.mark.parametrize("copied", [lambda graph: graph, lambda graph: pickle.loads(pickle.dumps(graph))])
+def test_a_guard_on_data_reads_as_the_user_wrote_it(copied):
+    graph = copied(st.trace(branchy, v(3), 9.0))
+    texts = [str(guard) for guard in graph.guards if guard.kind == "data"]
+    assert texts == ["x.sum() > 0", "float(r @ r) < limit", "not isnan(r).any()", "x[x > 0].shape[0] > 1"]
+    assert "got     bool(x.sum() > 0) = False" in str(graph.failures(-v(3), 9.0))
+
+
+def test_sizes_read_plainly():
+    def heads(x):
+        return np.split(x, 3)[0].reshape(4, -1)
+
+    def pooled(x):
+        for _ in range(8):
+            x = x[2:-2][::2]
+        return x @ v(5)
+
+    assert Page(st.trace(heads, v(24))).lacks("x.shape[0]: a multiple of 12 ") == []
+    with pytest.raises(ValueError, match=r"differ: \(12,\) and \(5,\)"):
+        st.trace(pooled, v(4000))
+    with pytest.raises(ValueError) as caught:
+        st.trace(
+            lambda x: np.dot(x[2:-2][::2][2:-2][::2][2:-2][::2][2:-2][::2, None], (1, 2)), st.Spec(("n",))
+        )
+    assert len(str(caught.value).splitlines()[0]) < 200
+
+
+def test_calls_past_the_limit_lead_the_view():
+    fast = st.jit(lambda x: x + 1, max_graphs=1)
+    with pytest.warns(st.FallbackWarning):
+        for rank in (1, 1, 2, 2, 3, 3):
+            fast(v((1,) * rank))
+    notice = "4 calls ran eagerly, past the limit of 1 graph."
+    assert "2 hits · 4 eager calls " + notice in Page(fast).text
+    assert notice in repr(fast).splitlines()[1] and notice in str(fast.explain()).splitlines()[0]

@@ -41,7 +41,7 @@ def test_eight_threads_call_one_jitted_function(name, rounds):
         fast = st.jit(plain, fallback=False)
         together(lambda k, fast=fast, plain=plain: [check_call(fast, plain, x) for x in arguments(k) * 3])
         assert len(fast.graphs) == 1
-        assert sum(usage.hits for usage in fast._usages()) == 8 * 12
+        assert sum(usage.hits for usage in fast._summary().usages) == 8 * 12
 
 
 @pytest.mark.parametrize("rounds", ROUNDS)

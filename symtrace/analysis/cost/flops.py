@@ -106,10 +106,37 @@ def _solve(call: Call) -> Count:
     return total_of([_cubic(2, 3)(call) or NOTHING, call.product(2, call.shape()[-1], *call.result_shape)])
 
 
+def _of_sides(count: Callable[[Any, Any], Any]) -> Rule:
+    """`count` takes the longer and the shorter side of one matrix."""
+
+    def rule(call: Call) -> Count:
+        *batch, rows, columns = call.shape()
+        sides = call.size(rows), call.size(columns)
+        return call.product(*batch, count(call.size(scalar.Max(*sides)), call.size(scalar.Min(*sides))))
+
+    return rule
+
+
+# The iterative factorisations go by the usual estimates for the QR algorithm.
+_singular_values = _of_sides(lambda m, n: 4 * m * n * n - scalar.FloorDiv(4 * n**3, 3))
+_thin_svd = _of_sides(lambda m, n: 14 * m * n * n + 8 * n**3)
+_full_svd = _of_sides(lambda m, n: 4 * m * m * n + 8 * m * n * n + 9 * n**3)
+
+
+def _svd(call: Call) -> Count | None:
+    with_vectors = _full_svd if call.argument(1, "full_matrices", True) else _thin_svd
+    return (with_vectors if call.argument(2, "compute_uv", True) else _singular_values)(call)
+
+
+def _qr(call: Call) -> Count | None:
+    scale = 1 if call.argument(1, "mode") in ("r", "raw") else 2
+    return _of_sides(lambda m, n: scale * (2 * m * n * n - scalar.FloorDiv(2 * n**3, 3)))(call)
+
+
 def _norm(call: Call) -> Count | None:
     order, axis = call.argument(1, "ord"), call.argument(2, "axis")
     if order in (2, -2, "nuc") and len(call.shape() if axis is None else leaves(axis)) == 2:
-        return None  # these norms of a matrix take its singular values
+        return _singular_values(call) if axis is None else None
     return call.product(2, *call.shape())
 
 
@@ -139,6 +166,14 @@ _BY_NAMES: dict[str, Rule] = {
     "det slogdet": _cubic(2, 3),
     "inv": _cubic(2),
     "solve": _solve,
+    "svd": _svd,
+    "svdvals matrix_rank lstsq": _singular_values,
+    "pinv": _thin_svd,
+    "qr": _qr,
+    "eigvalsh": _cubic(4, 3),
+    "eigh": _cubic(9),
+    "eigvals": _cubic(10),
+    "eig": _cubic(25),
     "at": Call.selected,
 }
 _FREE = """

@@ -15,6 +15,7 @@ from symtrace.backends.python.entry import Entry
 from symtrace.backends.python.replay import Replay, write_replay
 from symtrace.backends.python.target import Target
 from symtrace.backends.python.writer import STRUCTURAL, Writer
+from symtrace.backends.sites import Reason
 from symtrace.core import effects
 from symtrace.errors import TraceError
 from symtrace.ir.program import OBJECT, Node, Program, Value, symbols_in, walk
@@ -39,6 +40,7 @@ def array_api_replay(program: Program, adapter: Adapter) -> Replay:
 
 class ArrayApiTarget(Target):
     forks_type = ForksInTurn  # grad mode and JAX's traces belong to the caller's thread
+    reason = Reason("The `array_api` backend leaves each call to the arrays' own library.")
 
     def __init__(self, pure: Functional, program: Program, adapter: Adapter) -> None:
         self._pure, self._program, self._adapter, self._on_host = pure, program, adapter, _on_host(program)

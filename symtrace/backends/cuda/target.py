@@ -29,6 +29,7 @@ from symtrace.backends.python.replay import Replay, write_replay
 from symtrace.backends.python.steps import Steps, holds_no_byte_twice
 from symtrace.backends.python.target import Target
 from symtrace.backends.python.writer import Writer
+from symtrace.backends.sites import Reason
 from symtrace.core import effects
 from symtrace.errors import SymtraceError
 from symtrace.ir.program import Node, Program, Value, walk
@@ -66,6 +67,8 @@ def cuda_replay(program: Program, border: CupyBorder, fuses: bool = True) -> Rep
 
 class CudaTarget(Target):
     forks_type = _DeviceForks
+    reason = Reason("It does not fuse on a GPU.")
+    synchronize = staticmethod(lambda: cupy.cuda.get_current_stream().synchronize())
 
     def __init__(self, border: CupyBorder, pieces: dict[Node, list[Node]], steps: Steps | None) -> None:
         self._border, self._pieces, self._steps = border, pieces, steps

@@ -12,6 +12,7 @@ from symtrace.backends.native.target import native_replay
 from symtrace.backends.python.entry import Entry
 from symtrace.backends.python.target import Target
 from symtrace.backends.python.writer import Writer
+from symtrace.backends.sites import Reason
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Value, symbols_in, walk
 from symtrace.symbolic.expressions import Expr
@@ -25,6 +26,11 @@ _WORTHWHILE_ELEMENTS = 2048
 
 class DeferringTarget(Target):
     """The NumPy replay, with a prologue that hands large problems to the native one."""
+
+    reason = Reason(
+        "The graph is too long to be worth fusing for arrays this small.",
+        "Such a graph comes from an unrolled loop, whose guard says why it unrolled.",
+    )
 
     @contextlib.contextmanager
     def around_body(self, w: Writer, entry: Entry) -> Iterator[None]:

@@ -14,6 +14,7 @@ from symtrace.backends.native.variants import LARGE, Variant, specialised
 from symtrace.loops.ir.kernel import Kernel
 from symtrace.loops.ir.layouts import evaluated, layout_of, sizes_of
 from symtrace.loops.ir.listing import listing
+from symtrace.runtime.stopwatch import one_off
 from symtrace.threads.locks import new_lock
 from symtrace.threads.tables import Interned
 
@@ -36,6 +37,7 @@ class CompiledKernel:
         """What to call from now on. If nothing is compiled yet, its first variant suits `arguments`."""
         return self._builtins[0] if self._builtins else self._variant_for(arguments, 0)
 
+    @one_off
     def _variant_for(self, arguments: Sequence[Any], position: int) -> Callable[..., None]:
         with self._lock:
             if position == len(self._builtins):  # Or else another thread was quicker.

@@ -9,6 +9,7 @@ from typing import Any
 
 from symtrace.backends.native.loops.messages import Exit
 from symtrace.backends.native.loops.running import CompiledLoop
+from symtrace.backends.sites import Runner
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Program, Region, Value, symbols_in, walk
 from symtrace.ir.spec import is_fixed
@@ -16,6 +17,7 @@ from symtrace.ir.trees import leaves
 from symtrace.loops.schedule import Schedule
 from symtrace.loops.whole.planning import BLOCK, inputs_of
 from symtrace.numpy_ops.indexing import GETITEM, SETITEM
+from symtrace.runtime.stopwatch import one_off, uncharged
 
 CALLS_TO_WAIT = 32
 MAX_ELEMENTS = 2048  # of the block's distinct shapes together
@@ -35,19 +37,30 @@ class SmallBlock:
         )
         self.inputs = inputs_of(self._node)
         self.publish: Callable[[Any], None] = _decline  # is given what to call in its place
+        self._compiled: _Compiled | None = None
 
     def __call__(self, *inputs: Any) -> Any:
         self._calls += 1
-        if self._calls < CALLS_TO_WAIT:
-            return None
+        return None if self._calls < CALLS_TO_WAIT else self._compile()(*inputs)
+
+    @one_off
+    def _compile(self) -> Callable[..., Any]:
         loop, function = self._schedule.plan_block(self._node), _decline
         if loop is not None and loop.inputs == self.inputs:
-            function = _Compiled(loop, self._may_give_up, self.publish).dispatch
+            self._compiled = _Compiled(loop, "block", self._may_give_up, self.publish)
+            function = self._compiled.dispatch
         self.publish(function)
-        return function(*inputs)
+        return function
+
+    def withdraw(self) -> None:
+        if self._compiled is not None:
+            self._compiled.withdraw()
 
 
 class _Compiled(CompiledLoop):
+    runner = Runner.KERNEL
+
+    @uncharged
     def dispatch(self, *inputs: Any) -> Any:
         ordered = (inputs[self.loop.values.index(value)] for value in self.loop.c_ordered)
         return super().dispatch(*inputs) if all(array.flags.c_contiguous for array in ordered) else None

@@ -5,7 +5,6 @@ import ctypes
 import sys
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from functools import cache, partial
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,8 @@ from symtrace.backends.native.dispatch import compiled, first_call
 from symtrace.backends.native.loops.arithmetic import computes
 from symtrace.backends.native.loops.running import CompiledLoop, can_store
 from symtrace.backends.native.loops.sharing import SharedLoop
+from symtrace.backends.native.reasons import MAY_BE_UNDONE, OTHER_LAYOUT, UNFUSED, reason_for
+from symtrace.backends.native.regimes import Regimes, foreseen
 from symtrace.backends.native.routines import routine_for
 from symtrace.backends.native.small_calls import MAX_ELEMENTS, SmallBlock, shapes_if_worthwhile
 from symtrace.backends.numpy import numpy_replay
@@ -25,22 +26,18 @@ from symtrace.backends.python.replay import Replay, write_replay
 from symtrace.backends.python.steps import Device, Steps
 from symtrace.backends.python.target import Target
 from symtrace.backends.python.writer import Writer
+from symtrace.backends.sites import OVERHEAD, Site, as_shown, site_of
 from symtrace.ir.op import Raises
 from symtrace.ir.program import Node, Program, Value, walk
-from symtrace.loops.fusion.rules.products import ProductSizes, sizes_of_product
-from symtrace.loops.fusion.speculation import is_known_early
+from symtrace.loops.fusion.rules.products import ProductSizes
 from symtrace.loops.ir.kernel import Kernel
 from symtrace.loops.ir.listing import listing, loop_listing
 from symtrace.loops.ir.statements import WholeLoop
-from symtrace.loops.ir.transforms import SHORT
 from symtrace.loops.schedule import Schedule
 from symtrace.runtime import error_modes
 from symtrace.runtime.journal import copying_pays
-from symtrace.symbolic.expressions import as_expr
 
 _KEPT_BYTES = 32 << 20
-_MAX_REGIMES = 6
-_MOST_BYTES, _SPARE_BYTES, _FEWEST_ROWS, _LEAST_WORK = 1 << 18, 1 << 21, 32, 1 << 19
 
 
 def native_replay(
@@ -55,9 +52,9 @@ def native_replay(
     """
     _keep_freed_memory()
     schedule = pipeline.for_native(program, supports, computes, checks_errors, small_products or ())
-    return write_replay(
-        schedule.program, border, NativeTarget(program, schedule, checks_errors, small_products is None)
-    )
+    chooses = small_products is None and not checks_errors
+    regimes = Regimes(program, partial(native_replay, program, border, False)) if chooses else None
+    return write_replay(schedule.program, border, NativeTarget(program, schedule, checks_errors, regimes))
 
 
 @cache
@@ -70,54 +67,6 @@ def _keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.malloc.restype = ctypes.c_void_p
         libc.free(ctypes.c_void_p(libc.malloc(_KEPT_BYTES // 2)))
-
-
-def _write_regimes(w: Writer, entry: Entry, program: Program) -> None:
-    """Kernels take a product from BLAS if its right matrix stays in the cache, or its left has few rows.
-
-    They then take larger ones too, since BLAS's threads would go on spinning beside theirs.
-    """
-    border, replays = entry.border, dict[tuple[bool, ...], Callable[..., Any]]()
-    products = [
-        sizes
-        for sizes in dict.fromkeys(map(sizes_of_product, _outside_loops(program.nodes)))
-        if sizes and all(is_known_early(as_expr(size), program) for size in sizes)
-    ]
-
-    def replay_for(regime: tuple[bool, ...]) -> Callable[..., Any]:
-        regime = regime if regime in replays or len(replays) < _MAX_REGIMES else ()
-        if regime not in replays:
-            replays[regime] = native_replay(program, border, False, set(compress(products, regime))).function
-        return replays[regime]
-
-    def is_small(sizes: ProductSizes, most_bytes: int) -> str:
-        rows, all_rows, columns, size = (w.scalar(as_expr(size)) for size in sizes)
-        is_thin = f"({size} <= {most_bytes} and {columns} > 1 or {rows} <= {SHORT})"
-        return f"{all_rows} >= {_FEWEST_ROWS} and {is_thin} and {all_rows} * {size} >= {_LEAST_WORK}, "
-
-    def regime(most_bytes: int) -> str:
-        return _foreseen(w, "regime", lambda: f"({''.join(is_small(one, most_bytes) for one in products)})")
-
-    if products:
-        with w.block(f"if True in {regime(_MOST_BYTES)}:", scoped=True):
-            w.line(f"return {w.refer(replay_for, 'replay_for')}({regime(_SPARE_BYTES)})({entry.arguments})")
-
-
-def _foreseen(w: Writer, stem: str, test_of_sizes: Callable[[], str]) -> str:
-    """A variable with its result, or `()` if a size raises. The program will, if it gets that far."""
-    name = w.fresh(stem)
-    with w.block("try:", scoped=True):
-        w.line(f"{name} = {test_of_sizes()}")
-    with w.block("except Exception:"):
-        w.line(f"{name} = ()")
-    return name
-
-
-def _outside_loops(nodes: Sequence[Node]) -> Iterator[Node]:
-    for node in nodes:
-        yield node
-        for region in () if node.op.repeats else node.regions:
-            yield from _outside_loops(region.nodes)
 
 
 class Cpu(Device):
@@ -141,22 +90,25 @@ class Cpu(Device):
 class NativeTarget(Target):
     """The replays that it hands over to start from the `traced` program, which still has its dead work."""
 
-    def __init__(self, traced: Program, schedule: Schedule, checks_errors: bool, has_regimes: bool) -> None:
-        self._traced, self._has_regimes = traced, has_regimes and not checks_errors
+    def __init__(
+        self, traced: Program, schedule: Schedule, checks_errors: bool, regimes: Regimes | None
+    ) -> None:
+        self._traced, self._regimes = traced, regimes
+        self.successor = regimes.at_traced_sizes if regimes else None
         self._schedule, self._checks_errors, self._steps = schedule, checks_errors, Steps(schedule, Cpu())
         self._loops: dict[str, WholeLoop] = {}
 
     @contextlib.contextmanager
     def around_body(self, w: Writer, entry: Entry) -> Iterator[None]:
         program = self._traced
-        unfused = partial(numpy_replay, program, entry.border)
+        unfused = partial(numpy_replay, program, entry.border, UNFUSED)
         if self._checks_errors:
             entry.hand_over_if(w, f"{w.refer(error_modes.reporting)}().underflow", unfused, "unfused")
         else:
             checking = partial(native_replay, program, entry.border, checks_errors=True)
             entry.hand_over_if(w, error_modes.must_report(w.refer), checking, "checking")
-        if self._has_regimes:
-            _write_regimes(w, entry, program)
+        if self._regimes is not None:
+            self._regimes.write_choice(w, entry.arguments)
         stored = self._steps.stored
         checks = [f"({v.name}.flags.carray or {w.refer(can_store)}({v.name}))" for v in stored]
         if any(_may_skip_scipy(node) for node in walk(program.nodes)):
@@ -173,9 +125,10 @@ class NativeTarget(Target):
             return self._steps.write_block(w, nodes, needed_later)
         block = SmallBlock(self._schedule, nodes, w.before_effects)
         sizes = (" * ".join(map(w.operand, shape)) for shape in shapes)
-        is_small = _foreseen(w, "is_small", lambda: f"{' + '.join(sizes) or 0} <= {MAX_ELEMENTS}")
+        is_small = foreseen(w, "is_small", lambda: f"{' + '.join(sizes) or 0} <= {MAX_ELEMENTS}")
         name, done = w.refer(block, "small"), w.assign("done", "None")
         block.publish = partial(w.namespace.__setitem__, name)
+        w.before_timing.append(block.withdraw)
         names = ", ".join(map(w.local, block.results))
         with w.block(f"if {is_small}:", scoped=True):
             w.line(f"{done} = {name}({', '.join(map(w.operand, block.inputs))})")
@@ -189,10 +142,17 @@ class NativeTarget(Target):
         routine = None if self._checks_errors else routine_for(node, node in self._schedule.exact)
         return routine or super().function_for(node)
 
+    def site_of(self, node: Node) -> Site:
+        is_whole = node in self._schedule.whole_loops
+        return OVERHEAD if is_whole else site_of(node, reason_for(node, self._schedule))
+
     def write_node(self, w: Writer, node: Node) -> None:
         loop = self._schedule.whole_loops.get(node)
-        if loop is None or (w.journal and any(one not in w.before_effects for one in loop.effects)):
+        if loop is None:
             return self._steps.write_node(w, node)
+        if w.journal and any(one not in w.before_effects for one in loop.effects):
+            with w.at(site_of(node, MAY_BE_UNDONE)):
+                return self._steps.write_node(w, node)
         checks = [
             f"({v.name}.flags.c_contiguous or {w.refer(is_in_c_order)}({v.name}))" for v in loop.c_ordered
         ]
@@ -204,7 +164,7 @@ class NativeTarget(Target):
             w.local(variable)
         with w.block(f"if {' and '.join(checks)}:", scoped=True):
             self._write_whole(w, node, loop)
-        with w.block("else:", scoped=True):
+        with w.block("else:", scoped=True), w.seldom(), w.at(site_of(node, OTHER_LAYOUT)):
             self._steps.write_node(w, node)
 
     def _write_whole(self, w: Writer, node: Node, loop: WholeLoop) -> None:
@@ -212,11 +172,15 @@ class NativeTarget(Target):
             w.line(f"{mask.name} = {w.journal}.mask({array.name})")
         may_give_up = set(walk([loop.control.node])) if w.journal else w.before_effects
         self._loops[name := w.fresh("loop")] = loop
-        w.namespace[name] = CompiledLoop(loop, may_give_up, partial(w.namespace.__setitem__, name)).dispatch
+        runner = CompiledLoop(loop, name, may_give_up, partial(w.namespace.__setitem__, name))
+        w.namespace[name] = runner.dispatch
+        w.before_timing.append(runner.withdraw)
         ends = {} if loop.sharing is None else dict(zip(loop.control.node.args[:2], node.args, strict=False))
         inputs = ", ".join(w.operand(ends.get(one, one)) for one in loop.inputs if one is not loop.sharing)
         call = f"{w.refer(SharedLoop(loop), 'shared')}({name}, {inputs})" if ends else f"{name}({inputs})"
-        w.line(f"[{', '.join(map(w.local, node.results))}] = {call}" if node.results else call)
+        with w.at(runner.sites[loop.control]):
+            w.line(f"[{', '.join(map(w.local, node.results))}] = {call}" if node.results else call)
+        w.sites |= dict.fromkeys(as_shown(runner.sites.items()))
         w.user_lines[len(w.lines)] = None  # The loop names the line inside it that raised.
         w.bind_sizes(node)
 

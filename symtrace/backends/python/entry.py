@@ -16,6 +16,7 @@ from symtrace.ir.trees import leaves
 from symtrace.libraries import HOST
 from symtrace.numpy_ops.headers import changed_buffers
 from symtrace.runtime import outcomes
+from symtrace.runtime.stopwatch import one_off
 from symtrace.symbolic.expressions import Expr
 from symtrace.symbolic.guards import Guard
 
@@ -40,7 +41,7 @@ class Entry(Outside):
 
     def hand_over_if(self, w: Writer, condition: str, make: Callable[[], Any], name: str) -> None:
         """Leave such calls to another Replay, which is made when the first one comes."""
-        other = w.refer(functools.cache(lambda: make().function), name)
+        other = w.refer(functools.cache(one_off(lambda: make().function)), name)
         with w.block(f"if {condition}:"):
             w.line(f"return {other}()({self.arguments})")
 

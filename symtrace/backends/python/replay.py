@@ -12,6 +12,7 @@ from symtrace.backends.python.entry import Entry
 from symtrace.backends.python.source_map import home_of, show_users_frames
 from symtrace.backends.python.target import Target
 from symtrace.backends.python.writer import Writer
+from symtrace.backends.sites import Site
 from symtrace.core import effects
 from symtrace.ir.program import Node, Program, Value, before_effects, walk
 from symtrace.numpy_ops.creation import CONSTANT
@@ -30,6 +31,8 @@ class Replay:
     function: Callable[..., Any]
     source: str
     border: Border | None = None
+    sites: Sequence[Site] = ()
+    successor: "Callable[[], Replay | None] | None" = None  # see `Target.successor`
 
 
 def write_replay(program: Program, border: Border | None = None, target: Target | None = None) -> Replay:
@@ -62,9 +65,10 @@ def _begin(program: Program, border: Border | None, target: Target) -> tuple[Wri
 
 
 def _finish(w: Writer, program: Program) -> Replay:
-    function = w.function("replay", f"<replay of {program.name}>")
+    function = w.function("replay", f"<replay of {program.name}>", program.nodes)
     listings = (textwrap.indent(text, "# ") + "\n" for text in w.target.listings())
-    return Replay(function, "\n".join([w.text(), *listings]), w.outside.border)
+    source = "\n".join([w.text(), *listings])
+    return Replay(function, source, w.outside.border, list(w.sites), w.target.successor)
 
 
 def _write_body(w: Writer, entry: Entry) -> None:

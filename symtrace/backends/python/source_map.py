@@ -4,13 +4,15 @@ The code gets the user's file name and a line table of the user's lines, which c
 name is never one of the user's, since profilers tell by that whether the Python function itself ran.
 """
 
+import dis
 import sys
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType, TracebackType
 from typing import Any
 
+from symtrace.backends.sites import OVERHEAD, Site
 from symtrace.core import effects
 from symtrace.errors import SymtraceError
 from symtrace.ir.program import Node
@@ -19,6 +21,8 @@ from symtrace.recorder import OWN_FOLDER, Line
 _MAP = "__source_map__"  # among the globals of all code that is made here
 _REGISTRY = "__warningregistry__"
 _NO_COLUMNS = 0b1_1101_000  # starts an entry of a line table, for up to eight instructions
+_NO_LINE = 0b1_1111_000
+_CANNOT_WARN = {code for name, code in dis.opmap.items() if name.startswith(("LOAD_", "PUSH_NULL", "NOP"))}
 
 
 def _shown(line: Line) -> Line:
@@ -36,10 +40,16 @@ def home_of(nodes: Iterable[Node], definition: Line) -> Line:
 
 
 class SourceMap:
-    """`nodes` says which one each generated line stands for. Other lines pass for `home`."""
+    """`nodes` says which one each generated line stands for. Other lines pass for `home`.
 
-    def __init__(self, nodes: Mapping[int, Node], home: Line, name: str) -> None:
-        self._nodes, self._home, self._name = nodes, _shown(home), name
+    `sites` has one for each generated line.
+    """
+
+    def __init__(self, nodes: Mapping[int, Node], sites: Sequence[Site], home: Line, name: str) -> None:
+        self._nodes, self._sites, self._home, self._name = nodes, [OVERHEAD, *sites], _shown(home), name
+        self.block: Sequence[Node] = ()  # the program's nodes, if this is all of a replay
+        self.before_timing: Sequence[Callable[[], None]] = ()
+        self.synchronize: Callable[[], None] | None = None  # waits for the work that a device has queued
         self._originals: dict[int, tuple[CodeType, CodeType]] = {}  # by the id of the second
         self._found: dict[tuple[int, int], Node | None] = {}
         self._frames: dict[Node, list[tuple[FunctionType, int]]] = {}
@@ -50,17 +60,33 @@ class SourceMap:
         exec(self._moved(code), namespace)
 
     def _moved(self, code: CodeType) -> CodeType:
-        runs = (((end - start) // 2, self._lineno(line)) for start, end, line in code.co_lines())
         moved = code.replace(
             co_consts=tuple(self._moved(c) if type(c) is CodeType else c for c in code.co_consts),
             co_filename=self._home.filename,
             co_firstlineno=self._home.lineno,
-            co_linetable=_line_table(runs, self._home.lineno),
+            co_linetable=_line_table(self._runs(code), self._home.lineno),
             co_name=self._name,
             co_qualname=self._name,
         )
         self._originals[id(moved)] = code, moved
         return moved
+
+    def _runs(self, code: CodeType) -> Iterator[tuple[int, int | None]]:
+        """A site starts with an instruction that has no line, so a profiler hears of it in mid-line too."""
+        instructions, latest = code.co_code, OVERHEAD
+        for start, end, generated in code.co_lines():
+            site, first = self._sites[generated or 0], start
+            while instructions[first] == dis.EXTENDED_ARG:
+                first += 2
+            if site is not latest and instructions[first] in _CANNOT_WARN:
+                yield (first + 2 - start) // 2, None
+                start, latest = first + 2, site
+            yield (end - start) // 2, self._lineno(generated)
+
+    def sites_in(self, code: CodeType) -> list[Site]:
+        """One for each byte of a function that was made here."""
+        runs = self._originals[id(code)][0].co_lines()
+        return [self._sites[generated or 0] for start, end, generated in runs for _ in range(start, end)]
 
     def _lineno(self, generated: int | None) -> int:
         node = self._nodes.get(generated or 0)
@@ -89,12 +115,14 @@ class SourceMap:
         return self._frames[node]
 
 
-def _line_table(runs: Iterable[tuple[int, int]], lineno: int) -> bytes:
+def _line_table(runs: Iterable[tuple[int, int | None]], lineno: int) -> bytes:
     """Each run is a count of two-byte instructions, and their line."""
     table = bytearray()
     for count, line in runs:
         for done in range(0, count, 8):
-            table.append(_NO_COLUMNS | min(count - done, 8) - 1)
+            table.append((_NO_LINE if line is None else _NO_COLUMNS) | min(count - done, 8) - 1)
+            if line is None:
+                continue
             change = abs(line - lineno) << 1 | (line < lineno)
             while change >= 64:
                 table.append(64 | change & 63)
@@ -109,6 +137,16 @@ def _on_one_line(code: CodeType, line: Line, name: str) -> CodeType:
     return code.replace(
         co_filename=line.filename, co_firstlineno=line.lineno, co_linetable=table, co_name=name
     )
+
+
+def is_generated(names: Mapping[str, Any]) -> bool:
+    """For the globals of a function that may pass for the user's."""
+    return _MAP in names
+
+
+def source_map_of(names: Mapping[str, Any]) -> SourceMap | None:
+    found: SourceMap | None = names.get(_MAP)
+    return found
 
 
 def is_ours(function: Any) -> bool:

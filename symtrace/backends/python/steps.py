@@ -10,13 +10,14 @@ import numpy as np
 
 from symtrace.backends.python.entry import Entry
 from symtrace.backends.python.writer import Writer
+from symtrace.backends.sites import OVERHEAD, Runner, Site
 from symtrace.core import effects
 from symtrace.core.builder import wrap_indices
 from symtrace.ir.program import Node, Value
 from symtrace.loops.fusion.hoisting import made_once
 from symtrace.loops.ir.expressions import Array, Const, Expr
 from symtrace.loops.ir.kernel import Kernel
-from symtrace.loops.ir.statements import Allocate, Attempt, CheckIndices, Launch, Step, ToScalar
+from symtrace.loops.ir.statements import Allocate, Attempt, CheckIndices, Launch, Step, ToScalar, nodes_of
 from symtrace.loops.ir.storage import Storage
 from symtrace.loops.schedule import Schedule
 
@@ -79,7 +80,7 @@ class Steps:
             w.line(f"{' = '.join(names)} = None")
         w.write_statement(node)
         if names:
-            w.line(f"del {', '.join(names)}")
+            w.delete(names)
 
     def write_block(self, w: Writer, nodes: Sequence[Node], needed_later: Collection[Value]) -> None:
         self._write_steps(w, self._schedule.steps_of(nodes), needed_later)
@@ -101,14 +102,25 @@ class Steps:
         for name, position in last_use.items():
             if name in made and name not in kept:
                 dead.setdefault(position, []).append(name)
-        for position, step in enumerate(steps):
-            if step in self._once:
-                with w.block(f"if {self._is_not_made(step)}:", scoped=True):
-                    self._write_step(w, step)
-            else:
+        for position, (step, site) in enumerate(zip(steps, self._sites(w, steps), strict=True)):
+            is_once = step in self._once
+            with w.at(site), w.block(f"if {self._is_not_made(step)}:", True) if is_once else nullcontext():
                 self._write_step(w, step)
             if position in dead:
-                w.line(f"del {', '.join(dead[position])}")
+                w.delete(dead[position])
+
+    def _sites(self, w: Writer, steps: Sequence[Step]) -> list[Site]:
+        """An allocation is part of the launch that follows it. A node has its own site."""
+        sites = [
+            Site(Runner.KERNEL, self._kernel_name(w, step.kernel), nodes_of(step.statements))
+            if isinstance(step, Launch)
+            else OVERHEAD
+            for step in steps
+        ]
+        for position in reversed(range(len(steps) - 1)):
+            if isinstance(steps[position], Allocate):
+                sites[position] = sites[position + 1]
+        return sites
 
     def _is_not_made(self, step: Step) -> str:
         """Code for whether a later iteration has to run the first one's step. Layouts may have changed."""
@@ -168,7 +180,7 @@ class Steps:
             self._write_steps(w, step.steps, step.results)
         with w.block("except Exception:"):
             w.line(f"{failed} = True")
-        with w.block(f"if {failed}:", scoped=True):
+        with w.block(f"if {failed}:", scoped=True), w.seldom():
             w.write_in_order(step.nodes, step.results)
 
     def _are_c_contiguous(self, step: Allocate, *others: Array) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from symtrace.backends.sites import NO_REASON, Reason, Site, site_of
 from symtrace.ir.program import Node, Value
 from symtrace.runtime import outcomes
 from symtrace.runtime.forks import Forks
@@ -15,11 +16,26 @@ from symtrace.symbolic.expressions import Expr
 
 if TYPE_CHECKING:
     from symtrace.backends.python.entry import Entry
+    from symtrace.backends.python.replay import Replay
     from symtrace.backends.python.writer import Writer
 
 
 class Target:
     forks_type: type[Forks] = Forks
+    reason = NO_REASON  # why its nodes are not machine code
+    synchronize: Callable[[], None] | None = None  # waits for the work that has been queued on a device
+    successor: Callable[[], Replay | None] | None = (
+        None  # gives the one that takes a call of the traced sizes
+    )
+
+    @classmethod
+    def because(cls, reason: Reason) -> Target:
+        target = cls()
+        target.reason = reason
+        return target
+
+    def site_of(self, node: Node) -> Site:
+        return site_of(node, self.reason)
 
     @contextlib.contextmanager
     def around_body(self, w: Writer, entry: Entry) -> Iterator[None]:

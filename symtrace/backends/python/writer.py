@@ -10,6 +10,7 @@ from symtrace.backends.array_boundary import Border
 from symtrace.backends.python.source import Source
 from symtrace.backends.python.source_map import SourceMap, at_its_line, is_ours
 from symtrace.backends.python.target import Target
+from symtrace.backends.sites import OVERHEAD, Site
 from symtrace.core import effects
 from symtrace.core.custom import check_outline
 from symtrace.ir.op import Aliasing, Op
@@ -60,6 +61,10 @@ class Writer(Source):
         super().__init__()
         self.target, self.outside, self.home = target or Target(), outside or Outside(), home
         self.user_lines: dict[int, Node | None] = {}  # by the number of the generated line
+        self.sites: dict[Site, None] = {}  # in order, with those inside machine code
+        self.before_timing: list[Callable[[], None]] = []  # what a profiler is to call ahead of the code
+        self._site = self._latest_site = OVERHEAD
+        self._sites_of_lines: list[Site] = []
         self.journal: str | None = None  # the Journal's name, while effects may have to be taken back
         self.forks = "forks"
         self.private: Collection[Buffer] = ()  # constants' buffers that nothing writes or keeps
@@ -67,6 +72,31 @@ class Writer(Source):
         self.is_releasing = False
         self._moved: dict[tuple[Op, Line], Callable[..., Any]] = {}
         self.thread_depth = 0  # above 0, the code may run on a thread that Ctrl-C does not reach
+
+    def line(self, text: str) -> None:
+        super().line(text)
+        self._sites_of_lines.append(self._site)
+
+    @contextlib.contextmanager
+    def at(self, site: Site) -> Iterator[None]:
+        """The lines of this block are the site's."""
+        outer, self._site = self._site, site
+        if site is not OVERHEAD:
+            self.sites[site] = None
+        yield
+        self._site, self._latest_site = outer, self._latest_site if site is OVERHEAD else site
+
+    @contextlib.contextmanager
+    def seldom(self) -> Iterator[None]:
+        """For a block that stands by in case another cannot run. Views leave its sites out."""
+        usual, self.sites = self.sites, {}
+        yield
+        self.sites = usual
+
+    def delete(self, names: Sequence[str]) -> None:
+        """Freeing arrays takes time, which goes to the site that used them last."""
+        self.line(f"del {', '.join(names)}")
+        self._sites_of_lines[-1] = self._latest_site
 
     def load(self, path: Path) -> str:
         return self.outside.load(self, path)
@@ -99,11 +129,14 @@ class Writer(Source):
             self._moved[op, node.line] = at_its_line(node)
         return self._moved[op, node.line]
 
-    def function(self, name: str, title: str) -> Callable[..., Any]:
+    def function(self, name: str, title: str, block: Sequence[Node] = ()) -> Callable[..., Any]:
         """The function that the lines define as `name`. Profilers and debuggers show it as `title`."""
         code = compile(self.text(), title, "exec")
         nodes = {number: node for number, node in self.user_lines.items() if node is not None}
-        SourceMap(nodes, self.home or Line(title, 1), title).run(code, self.namespace)
+        source_map = SourceMap(nodes, self._sites_of_lines, self.home or Line(title, 1), title)
+        source_map.block, source_map.before_timing = block, self.before_timing
+        source_map.synchronize = self.target.synchronize
+        source_map.run(code, self.namespace)
         function: Callable[..., Any] = self.namespace.pop(name)
         return function
 
@@ -125,12 +158,16 @@ class Writer(Source):
             used = dict.fromkeys(value for value in (*node.reads(), *node.defines()) if value in alive)
             dead = [v.name for v in used if last_use[v] is node and v not in needed_later and not v.scalar]
             if dead:
-                self.line(f"del {', '.join(dead)}")
+                self.delete(dead)
 
     def write_node(self, node: Node) -> None:
         """The Values that it reads must be in their locals."""
         first, releases = len(self.lines), node.op in SEE_THE_CALLERS_ARRAYS
-        with self.under_errstate(node.errstate), self.releasing() if releases else _NOTHING:
+        with (
+            self.at(self.target.site_of(node)),
+            self.under_errstate(node.errstate),
+            self.releasing() if releases else _NOTHING,
+        ):
             self.target.write_node(self, node)
         for number in range(first, len(self.lines)):
             self.user_lines.setdefault(number + 1, node)

@@ -20,6 +20,7 @@ from symtrace.capture.bytecode.opcodes import (
     with_located_jumps,
 )
 from symtrace.capture.bytecode.protection import note_handlers
+from symtrace.cells import filename_of
 from symtrace.recorder import is_users_file
 from symtrace.threads.tables import Notes
 
@@ -70,6 +71,7 @@ def flow_for_walking(code: CodeType, hooks: ModuleType) -> Flow | None:
 
 def _program_of(code: CodeType) -> Bytecode:
     program = Bytecode.from_code(code)
+    program.filename = filename_of(code)
     program[:] = with_iterators_taken(with_located_jumps(with_builtins_called(program)))
     return program
 

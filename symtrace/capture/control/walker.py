@@ -312,6 +312,9 @@ class Walker:
 
     def note_unrolled(self, loop: Loop) -> None:
         cause, env = self._plan.causes[self.site(loop)], self._state.env
+        if cause.problem != SHORT:
+            env.culprits[cause.as_reason()] = cause.line
+            self._plan.unrolled |= {block.line: cause for block in (loop.head, *loop.blocks)}
         if not loop.is_for and cause.problem != SHORT:
             env.unrolled_lines[loop.start.line] = cause.as_reason()
         elif not loop.is_for and self._plan.short.note(loop, SEVERAL, env.guard_count):

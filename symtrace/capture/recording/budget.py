@@ -1,15 +1,17 @@
 """Counts what one pass of a trace spends, so that a loop that runs away ends in a LimitError."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import CodeType
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from symtrace import limits
+from symtrace.capture.bytecode.flow import Cause
+from symtrace.capture.recording.loop_remedies import loop_remedy
 from symtrace.errors import LimitError
-from symtrace.recorder import Spot, refuse, spots
+from symtrace.recorder import Line, Spot, at, refuse, spots
 from symtrace.symbolic.facts import Patience
 
 _EFFORT_OF_A_PASS, _BYTES_OF_AN_EFFORT = 100, 16
@@ -101,7 +103,9 @@ class Budget:
         counted: int = nodes + guards + inputs + operations // 3 + steps // 12 + self._run // 50
         return _EFFORT_OF_A_PASS + self.slowness * (counted + self.extra + self.patience.searched // 8)
 
-    def spend_iteration(self, iteration: Iteration, spot: Callable[[], Spot]) -> None:
+    def spend_iteration(
+        self, iteration: Iteration, spot: Callable[[], Spot], causes: Mapping[Line, Cause]
+    ) -> None:
         """For a loop that unrolls. It ends an iteration early, to blame the loop and no line in it."""
         if not self.is_tight:
             return
@@ -123,11 +127,13 @@ class Budget:
             return
         here = spot()
         outer = [other for other in spots() if other.function != here.function]
-        self._give_up(
-            f"this loop {problem}",
-            "Loop over a range or an array, and keep in it only arrays, numbers and lists of them.",
-            [*outer, here._replace(is_iteration=True)],
-        )
+        where = [*outer, here._replace(is_iteration=True)]
+        if (cause := causes.get(here.line)) is None:
+            remedy = "Loop over a range or an array, and keep in it only arrays, numbers and lists of them."
+            self._give_up(f"this loop {problem}", remedy, where)
+        with at(cause.line):
+            problem = f"the loop at {here.line} {problem}, because {cause.problem}"
+            self._give_up(problem, loop_remedy(cause.problem), where)
 
     def spend_node(self) -> None:
         self.steps += limits.STEPS_PER_NODE

@@ -94,6 +94,7 @@ class Plan:
         self.grown: set[Hashable] = set()  # the sites of those that a loop has changed
         self.short.begin_pass()
         self.made: dict[Hashable, list[Guard]] = {}  # the loops that became regions, with the guards inside
+        self.unrolled: dict[Line, Cause] = {}  # by each line of the innermost loop that unrolls for a cause
         self.nesting = 0  # of the loops being traced
         self.expected: dict[Hashable, Any] = {}  # of the carries in the present nest, by site and types
         self.sides_left = 0  # how many more sides of branches the present loop may trace

@@ -6,7 +6,8 @@ from typing import Any
 from symtrace.capture.recording.budget import Budget
 from symtrace.capture.recording.plan import Goal, Plan
 from symtrace.ir.checks import is_nan
-from symtrace.ir.program import UserCall
+from symtrace.ir.program import Node, UserCall
+from symtrace.ir.spelling import makers_in, spellings
 from symtrace.recorder import Line, refuse, user_line
 from symtrace.symbolic.env import ShapeEnv
 from symtrace.symbolic.expressions import Expr, type_of
@@ -15,6 +16,7 @@ from symtrace.symbolic.operations import negate
 from symtrace.symbolic.sufficient import sufficient
 
 _OF_INPUTS = ("static", "Spec", "same name")  # the limit on inputs bounds these
+_NODES_SPELLED = 40  # how far back a guard on data looks for what it is about
 _KEEP_BOTH_SIDES = "Keep what depends on data in arrays and numbers, not in lists, dicts or strings."
 
 
@@ -27,6 +29,8 @@ class TraceEnv(ShapeEnv):
         self._plan, self._callers, self._budget = plan, callers, budget
         self.facts.patience = budget.patience
         self.calls: dict[Guard, UserCall | None] = {}  # the innermost in which each was made
+        self.node: Node | None = None  # whose output rule is at work
+        self.operands: dict[Guard, tuple[str, list[Any]]] = {}  # the op that made each, and its shapes then
         self.ends: dict[Expr, tuple[Expr, Expr]] = {}  # bounds of each loop's index, outermost first
         self._holds_back = self._is_pinning = False
 
@@ -53,7 +57,12 @@ class TraceEnv(ShapeEnv):
             self._budget.guards -= 1
             if self._budget.guards < 0:
                 self._budget.overspent()
+        if guard.kind == "data" and guard.expr is not None:
+            makers = makers_in(self.recorder.open_nodes[-_NODES_SPELLED:])
+            guard.spellings.update(spellings(guard.expr, makers, self.recorder.inputs))
         super().add_guard(guard)
+        if self.node is not None:
+            self.operands[guard] = self.node.op.name, [value.shape for value in self.node.reads()]
         self.calls[guard] = self.recorder.user_call
 
     def add_copy_of_guard(self, guard: Guard) -> None:

@@ -177,7 +177,7 @@ class Tracer(Proxies):
         others = self.budget.nodes + len(self.plain_steps), len(self.values) - len(self.plain_steps)
         return *others, self._contents_read, len(self.constants), len(self.env.roles)
 
-    def enter_call(self, name: str | None) -> UserCall | None:
+    def enter_call(self, name: str | None, parameters: dict[Value, str]) -> UserCall | None:
         """Marks the nodes that follow as made in a new call, if it has a name. Returns the enclosing one."""
         self.spend_steps(_STEPS_OF_A_CALL)
         if self._call_depth >= limits.MAX_CALL_DEPTH:
@@ -187,7 +187,7 @@ class Tracer(Proxies):
         self.stack.make_room(self._call_depth + self.env.region_depth)
         enclosing = self.user_call
         if name is not None and self._call_depth < _MAX_CALLS_SHOWN:
-            self.user_call = UserCall(name, user_line(), enclosing)
+            self.user_call = UserCall(name, user_line(), enclosing, parameters)
         self._call_depth += 1
         return enclosing
 
@@ -204,7 +204,9 @@ class Tracer(Proxies):
             self.budget.overspent()
 
     def spend_iteration(self, code: object, place: int, spot: Callable[[], Spot]) -> None:
-        self.budget.spend_iteration(Iteration(self._call_depth, self.user_call, code, place), spot)
+        self.budget.spend_iteration(
+            Iteration(self._call_depth, self.user_call, code, place), spot, self.plan.unrolled
+        )
 
     @property
     def is_in_root(self) -> bool:
@@ -273,7 +275,8 @@ class Tracer(Proxies):
         else:
             before = self.budget.nodes, self._contents_read
             self.budget.extra += 1
-            outer_reason, self.env.reason = self.env.reason, op.name
+            outer = self.env.reason, self.env.node
+            self.env.reason, self.env.node = op.name, node
             try:
                 prediction = None if op.name in self.broken_rules else predict(op, args, kwargs)
             except Exception as error:
@@ -281,7 +284,7 @@ class Tracer(Proxies):
                     self._note_failed_write(node)
                 raise
             finally:
-                self.env.reason = outer_reason
+                self.env.reason, self.env.node = outer
             saw_only_types = before == (self.budget.nodes, self._contents_read)
             node.replace_operands(*map_leaves(convert, (args, kwargs)))  # the rule may have pinned numbers
             if prediction is None:

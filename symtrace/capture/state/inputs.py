@@ -20,7 +20,7 @@ from symtrace.symbolic.scalars import Sym
 class Inputs:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer, self.env = tracer, tracer.env
-        self._named_sizes: dict[str, Any] = {}
+        self.named_sizes: dict[str, Any] = {}
 
     def spend(self, count: int) -> None:
         budget = self.tracer.budget
@@ -60,11 +60,11 @@ class Inputs:
                     f"{path} is given as the formula {size}. To trace, a size is an int or a name."
                 )
             name, hint = (size.name, None) if is_expr(size) else (size.expr.name, size.hint)
-        first = self._named_sizes.get(name or "")
+        first = self.named_sizes.get(name or "")
         if first is None:
             symbol = self.symbol(path, int, Role.SIZE, hint, name)
             if name is not None:
-                self._named_sizes[name] = symbol
+                self.named_sizes[name] = symbol
         else:
             symbol = self.symbol(path, int, Role.SIZE, None)
             if hint is not None and first.hint not in (None, hint):

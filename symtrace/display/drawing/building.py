@@ -1,23 +1,27 @@
 """Turns a block of nodes into a diagram."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
+from symtrace.backends.sites import Runner, Site
 from symtrace.core import effects
 from symtrace.display.drawing.diagram import Box, Diagram, Frame
-from symtrace.display.drawing.folding import Called, Fold, fold, room_for_each_region
+from symtrace.display.drawing.folding import Fold, count, fold, room_for_each_region
 from symtrace.display.drawing.origins import Origins
 from symtrace.display.drawing.wiring import Wiring, variables_in
 from symtrace.display.drawing.wording import Wording, elided
+from symtrace.display.marks import label
 from symtrace.display.wording import is_routine, place_text
-from symtrace.ir.program import Node, Program, Value, walk
+from symtrace.ir.program import Node, Program, UserCall, Value, walk
 from symtrace.ir.trees import leaves
 from symtrace.recorder import Line
 
 ROOM = 36  # boxes in one drawing, beyond which nodes are folded
+MAX_FIGURES = 24
+_MAX_UNFOLDED = 120
 _MAX_APART = 3  # inputs or guards with the same place, beyond which they share a box
 _MAX_GUARD_BOXES = 12
 _REGION_NAMES = {
@@ -27,6 +31,15 @@ _REGION_NAMES = {
 }
 
 
+class Inside(NamedTuple):
+    """What a folded box holds: one call of a function, or else the nodes of some lines."""
+
+    number: int
+    nodes: list[Node]
+    room: int
+    call: UserCall | None
+
+
 @dataclass
 class Subject:
     """What all the drawings of one program share."""
@@ -34,19 +47,34 @@ class Subject:
     program: Program
     origins: Origins
     wording: Wording
-    kernels: dict[Node, int]
+    compiled: dict[Node, Site]
+    is_planned: bool  # whether it is known what is compiled
+    insides: dict[Hashable, Inside] = field(default_factory=dict)  # of the folds so far, in order
+
+    def figure_for(self, part: Fold, around: Sequence[Node]) -> int | None:
+        """The number of the figure that opens it. A function is drawn once, as its first folded call ran."""
+        called = part.calls[0] if part.is_call else None
+        nodes = called.nodes if called else part.nodes
+        is_all = not called and len(nodes) == len(around)  # Folding it again would give the same box.
+        key = called.function() if called else (nodes[0], len(nodes))
+        if key not in self.insides:
+            if len(self.insides) == MAX_FIGURES or (is_all and count(nodes) > _MAX_UNFOLDED):
+                return None
+            room = _MAX_UNFOLDED if is_all else ROOM
+            self.insides[key] = Inside(len(self.insides) + 1, nodes, room, called.call if called else None)
+        return self.insides[key].number
 
 
 class Builder:
-    """Builds one diagram. `folded` then lists the calls that it shows as boxes."""
+    """Builds one diagram."""
 
     def __init__(self, subject: Subject) -> None:
         self._program, self._origins, self._wording = subject.program, subject.origins, subject.wording
-        self._kernels = subject.kernels
+        self._subject, self._compiled = subject, subject.compiled
         self._whole = Frame("whole", "")
         self._wiring = Wiring(subject.wording.type_text)
         self._unplaced_guards: list[tuple[Box, Frame, list[int]]] = []
-        self.folded: list[Called] = []
+        self._names: Mapping[Value, str] = {}
 
     def of_program(self) -> Diagram:
         program = self._program
@@ -58,8 +86,10 @@ class Builder:
         self._add_guards(loose)
         return Diagram(self._whole, self._wiring.links())
 
-    def of_call(self, called: Called, results: Sequence[Any]) -> Diagram:
-        self._add_block(called.nodes, self._whole, ROOM)
+    def of_inside(self, inside: Inside, results: Sequence[Any]) -> Diagram:
+        call = inside.call or inside.nodes[0].call
+        self._names = call.parameters if call else {}
+        self._add_block(inside.nodes, self._whole, inside.room)
         self._add_result(results)
         self._add_inputs([])
         self._add_guards([])
@@ -73,17 +103,17 @@ class Builder:
 
     def _add_block(self, nodes: Sequence[Node], frame: Frame, room: int) -> None:
         parts = fold(nodes, room)
-        fused: dict[int, Frame] = {}
+        fused: dict[Site, Frame] = {}
         boxes: dict[Node, Box] = {}
         for part in parts:
             if isinstance(part, Fold):
-                boxes |= dict.fromkeys(part.nodes, self._add_fold(part, frame))
+                boxes |= dict.fromkeys(part.nodes, self._add_fold(part, frame, nodes))
             elif not part.regions:
-                number = self._kernels.get(part)
-                if number is not None and number not in fused:
-                    fused[number] = Frame("fused", f"kernel {number}")
-                    frame.frames.append(fused[number])
-                boxes[part] = self._add_node(part, frame if number is None else fused[number], frame)
+                site = self._compiled.get(part)
+                if site is not None and site not in fused:
+                    fused[site] = Frame("fused", label(site))
+                    frame.frames.append(fused[site])
+                boxes[part] = self._add_node(part, frame if site is None else fused[site], frame)
         for node in nodes:  # in their own order, which folding by line does not keep
             if node in boxes:
                 self._wiring.add_node(node, boxes[node], self._uses(node))
@@ -100,25 +130,40 @@ class Builder:
     def _add_node(self, node: Node, frame: Frame, frame_of_guards: Frame) -> Box:
         box = self._wording.node_box(node)
         box.guards += self._origins.at_node.get(node, ())
+        box.callers = node.callers()
         frame.boxes.append(box)
         if guards := [i for i in self._notable(box.guards) if self._program.guards[i] is not node.guard]:
             self._unplaced_guards.append((box, frame_of_guards, guards))
         return box
 
-    def _add_fold(self, part: Fold, frame: Frame) -> Box:
+    def _add_fold(self, part: Fold, frame: Frame, around: Sequence[Node]) -> Box:
         inside = list(walk(part.nodes))
         guards = [index for node in inside for index in self._origins.at_node.get(node, ())]
-        kernels = {self._kernels[node] for node in inside if node in self._kernels}
-        box = self._wording.fold_box(part, len(self._notable(guards)), len(kernels))
+        sites = {self._compiled[node] for node in inside if node in self._compiled}
+        runners = Counter(
+            runner for runner, _ in {(s.runner, s.name if s.runner is Runner.LOOP else s) for s in sites}
+        )
+        box = self._wording.fold_box(part, len(self._notable(guards)), runners)
+        box.callers = [
+            line for node in {node.call: node for node in inside}.values() for line in node.callers()
+        ]
         lines = set(box.lines)
         box.guards = guards + [i for i in self._origins.elsewhere if self._program.guards[i].line in lines]
         frame.boxes.append(box)
-        self.folded += part.calls
+        box.opens = self._subject.figure_for(part, around)
         return box
 
     def _add_regions(self, node: Node, around: Frame, room: int) -> None:
         """The node's own box comes last in its frame: it gathers what the regions give."""
-        outer = Frame("region", elided(f"{node.op.name}, {place_text(node.line)}"))
+        site, place = self._compiled.get(node), elided(place_text(node.line), 24)
+        what = (
+            label(site)
+            if site
+            else "loop in Python"
+            if node.op.repeats and self._subject.is_planned
+            else node.op.name
+        )
+        outer = Frame("compiled" if site else "region", f"{what}, {place}")
         around.frames.append(outer)
         box = self._add_node(node, outer, around)
         names = _REGION_NAMES.get(node.op.name, ())
@@ -132,7 +177,7 @@ class Builder:
                 outer.frames.append(frame)
             starts = dict(zip(region.parameters[::-1], arguments[::-1][:passed], strict=False))
             for group in _groups(variables_in(region.parameters), 2 * _MAX_APART):
-                frame.boxes.append(given := self._wording.input_box(group))
+                frame.boxes.append(given := self._wording.input_box(group, {}))
                 given.lines.append(node.line)
                 self._wiring.use(variables_in([starts.get(item) for item in group]), given)
                 self._wiring.give([*group, *(s for s, (v, _) in region.sizes.items() if v in group)], given)
@@ -162,7 +207,7 @@ class Builder:
             flowing = [item for item in items if not self._is_held(item)]
             only_folds_read = all(box.kind == "fold" for box in boxes)
             for group in (*_groups(flowing), *_groups(held, 1 if only_folds_read else _MAX_APART)):
-                box = self._wording.input_box(group)
+                box = self._wording.input_box(group, self._names)
                 box.guards += [index for item in group for index in self._origins.at_input.get(item, ())]
                 self._whole.boxes.append(box)
                 self._wiring.supply(group, box)

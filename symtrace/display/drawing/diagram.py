@@ -2,7 +2,7 @@
 
 import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -18,6 +18,10 @@ def line_key(line: Line) -> str:
     return f"{zlib.crc32(line.filename.encode(errors='backslashreplace')):x}-{line.lineno}"
 
 
+def line_keys(lines: Iterable[Line]) -> str:
+    return " ".join(map(line_key, dict.fromkeys(lines)))
+
+
 @dataclass(eq=False)
 class Box:
     kind: Literal["input", "op", "fold", "guard", "result"]
@@ -26,6 +30,8 @@ class Box:
     tooltip: str
     lines: list[Line] = field(default_factory=list)
     guards: list[int] = field(default_factory=list)  # indices into the program's
+    callers: list[Line] = field(default_factory=list)  # the lines whose calls led to its nodes
+    opens: int | None = None  # the number of the figure that shows what a fold holds
 
 
 @dataclass(eq=False)
@@ -38,7 +44,7 @@ class Link:
 
 @dataclass(eq=False)
 class Frame:
-    kind: Literal["whole", "region", "fused"]
+    kind: Literal["whole", "region", "fused", "compiled"]
     label: str
     boxes: list[Box] = field(default_factory=list)
     frames: list["Frame"] = field(default_factory=list)

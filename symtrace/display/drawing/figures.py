@@ -1,14 +1,16 @@
 """Puts together a program's drawing, those of the functions folded in it, and the key to their sizes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from symtrace.display.drawing.building import ROOM, Builder, Subject
+from symtrace.backends.sites import Site
+from symtrace.display.drawing.building import MAX_FIGURES, ROOM, Builder, Subject
 from symtrace.display.drawing.diagram import Diagram, line_key
-from symtrace.display.drawing.folding import Called, count
+from symtrace.display.drawing.folding import count
 from symtrace.display.drawing.layout import lay_out
 from symtrace.display.drawing.origins import Origins
+from symtrace.display.drawing.runners import compiled_sites
 from symtrace.display.drawing.svg import escaped, svg
 from symtrace.display.drawing.wiring import variables_in
 from symtrace.display.drawing.wording import Wording, elided, function_name, quoted
@@ -18,36 +20,34 @@ from symtrace.ir.trees import leaves
 from symtrace.recorder import Line
 
 _MAX_NODES = 20_000
-_MAX_PLANNED = 2000  # nodes; planning kernels is most of the time that a drawing takes
 _MAX_LINKS = 300  # in one drawing; Graphviz's time grows faster than their square
-_MAX_FUNCTIONS = 24
 _MAX_LINES, _MAX_OPS = 10, 4  # in a summary
+_TOOLS = (
+    '<div class="st-tools" hidden=""><button data-back="" hidden="">\N{LEFTWARDS ARROW} Back</button>'
+    '<button data-zoom="0.7" aria-label="Zoom out">\N{MINUS SIGN}</button><button data-zoom="0">Fit</button>'
+    '<button data-zoom="1.4" aria-label="Zoom in">+</button></div>'
+)
 
 
-def draw(program: Program) -> str | None:
-    """An HTML snippet, or None without pygraphviz."""
+def draw(program: Program, sites: Sequence[Site] = ()) -> str | None:
+    """An HTML snippet, or None without pygraphviz. `sites` are those of the generated code."""
     try:
         import pygraphviz  # noqa: F401
     except ImportError:
         return None
-    return f'<div class="st-drawing">{"".join(_figures(program))}</div>'
+    return f'<div class="st-drawing">{"".join(_figures(program, sites))}</div>'
 
 
-def _figures(program: Program) -> Iterator[str]:
+def _figures(program: Program, sites: Sequence[Site]) -> Iterator[str]:
     size = count(program.nodes)
     if size > _MAX_NODES:
         yield summary(program.nodes)
         return
-    from symtrace.display.drawing.kernels import kernel_numbers  # fusion is slow to import
-
-    kernels = kernel_numbers(program) if size <= _MAX_PLANNED else {}
     wording = Wording(program, longest_size=16 if size <= ROOM else 10)  # a large drawing is short of width
-    subject = Subject(program, Origins(program), wording, kernels)
-    builder = Builder(subject)
-    yield _figure(subject, builder.of_program(), program.nodes, program.name)
-    if size > _MAX_PLANNED:
-        yield f'<p class="st-drawing-note">Kernels are not shown above {_MAX_PLANNED:,} nodes.</p>'
-    yield from _functions(subject, builder.folded)
+    subject = Subject(program, Origins(program), wording, compiled_sites(program, sites), bool(sites))
+    whole = _figure(subject, Builder(subject).of_program(), program.nodes, program.name)
+    yield f'{_TOOLS}<div class="st-whole">{whole}</div>'
+    yield from _insides(subject)
 
 
 def _figure(subject: Subject, diagram: Diagram, nodes: Sequence[Node], name: str) -> str:
@@ -59,30 +59,25 @@ def _figure(subject: Subject, diagram: Diagram, nodes: Sequence[Node], name: str
     return drawing + f'<ul class="st-sizes">{entries}</ul>' * bool(key)
 
 
-def _functions(subject: Subject, folded: list[Called]) -> Iterator[str]:
-    """Each function is drawn once, as its first folded call ran."""
-    drawn: set[Hashable] = set()
-    pending = folded[::-1]
-    uses = _uses(subject.program.nodes) if folded else Counter()
+def _insides(subject: Subject) -> Iterator[str]:
+    """Each may add more. Without a script, only the functions can be opened, from a list."""
+    uses = _uses(subject.program.nodes) if subject.insides else Counter()
     uses.update(variables_in(leaves(subject.program.result)))
-    while pending:
-        called = pending.pop()
-        if (function := called.function()) in drawn:
-            continue
-        if len(drawn) == _MAX_FUNCTIONS:
-            yield f'<p class="st-drawing-note">Only the first {_MAX_FUNCTIONS} functions are drawn.</p>'
-            return
-        drawn.add(function)
-        builder, inside, name = Builder(subject), _uses(called.nodes), function_name(called.call)
-        results = [made for node in called.nodes for made in node.defines() if uses[made] > inside[made]]
-        diagram = builder.of_call(called, results)
-        pending += builder.folded[::-1]
-        about = f"{counted(count(called.nodes), 'node')}, as called at {place_text(called.call.line)}"
+    drawn = 0
+    while drawn < len(subject.insides):
+        inside, drawn = list(subject.insides.values())[drawn], drawn + 1
+        number, nodes, _, call = inside
+        own = _uses(nodes)
+        results = [made for node in nodes for made in node.defines() if uses[made] > own[made]]
+        name = function_name(call) if call else place_text(nodes[0].line)
+        about = counted(count(nodes), "node") + (f", as called at {place_text(call.line)}" if call else "")
         yield (
-            f'<details class="st-function"><summary><code>{escaped(name)}</code> '
-            f"<span>{escaped(about)}</span></summary>"
-            f"{_figure(subject, diagram, called.nodes, name)}</details>"
+            f'<details class="{"st-function" if call else "st-function st-stretch"}" data-figure="{number}">'
+            f"<summary><code>{escaped(name)}</code> <span>{escaped(about)}</span></summary>"
+            f"{_figure(subject, Builder(subject).of_inside(inside, results), nodes, name)}</details>"
         )
+    if drawn == MAX_FIGURES:
+        yield f'<p class="st-drawing-note">Only the first {MAX_FIGURES} folded boxes can be opened.</p>'
 
 
 def _uses(nodes: Sequence[Node]) -> Counter[Any]:

@@ -15,14 +15,13 @@ from symtrace.display.drawing.diagram import (
     Diagram,
     Frame,
     Link,
-    line_key,
+    line_keys,
     text_width,
 )
 from symtrace.display.drawing.layout import Layout, Rectangle, Route
 
 _MARGIN = 10
 _OUTLINE = 'fill="none" stroke="currentColor"'
-_SMALLEST_SCALE = 0.75  # a wider drawing scrolls
 
 
 def escaped(text: str) -> str:
@@ -37,10 +36,9 @@ def svg(diagram: Diagram, layout: Layout, *, description: str) -> str:
     frames = [frame for frame in diagram.whole.nested() if frame in layout.places]
     return "".join(
         [
-            '<div class="st-canvas"><svg role="img" ',
+            '<div class="st-canvas"><svg role="group" ',
             f'aria-label="{escaped(description)}" width="{width}" height="{height}" ',
             f'viewBox="{-_MARGIN} {-_MARGIN} {width} {height}" ',
-            f'style="min-width:{round(width * _SMALLEST_SCALE)}px" ',
             f'font-family="monospace" font-size="{NOTE_SIZE}" fill="currentColor" text-anchor="middle">',
             *(_frame(frame, layout.places[frame]) for frame in frames),
             *(_link(link, route) for link, route in layout.routes.items()),
@@ -120,10 +118,13 @@ def _box(box: Box, place: Rectangle) -> str:
     rows = [(name, f'font-size="{NAME_SIZE}" class="st-node-name"') for name in box.name.split("\n")]
     rows += [(note, 'class="st-node-note"') for note in box.notes]
     guards = " ".join(map(str, sorted(set(box.guards))))
-    lines = " ".join(map(line_key, dict.fromkeys(box.lines)))
+    links = (
+        f'data-guards="{guards}" data-lines="{line_keys(box.lines)}" data-callers="{line_keys(box.callers)}"'
+    )
+    opens = f' data-opens="{box.opens}" role="button" tabindex="0"' * (box.opens is not None)
     return "".join(
         [
-            f'<g class="st-node" data-kind="{box.kind}" data-guards="{guards}" data-lines="{lines}">',
+            f'<g class="st-node" data-kind="{box.kind}" {links}{opens}>',
             f"<title>{escaped(box.tooltip)}</title>",
             _outline(box, place),
             *(_text(text, x, y + row * LINE_HEIGHT, looks) for row, (text, looks) in enumerate(rows)),

@@ -2,23 +2,26 @@
 
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
+from symtrace.backends.sites import Runner
 from symtrace.display.drawing.diagram import Box
 from symtrace.display.drawing.folding import Fold, count
-from symtrace.display.wording import counted, place_text, type_text
+from symtrace.display.wording import counted, place_text, signed, type_text
 from symtrace.ir.checks import name_of
 from symtrace.ir.program import OBJECT, Node, Program, UserCall, Value, walk
 from symtrace.ir.spec import size_text
+from symtrace.ir.spelling import makers_in, variable_of
 from symtrace.numpy_ops.indexing import GETITEM, SETITEM
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import is_expr
 from symtrace.symbolic.guards import Guard
-from symtrace.symbolic.printing import python_text
+from symtrace.symbolic.printing import operand_text, python_text
 
 _MAX_LISTED = 12
 _STEP = re.compile(r"(?<=[\w\]])\[|(?<=\])\.")
@@ -70,8 +73,19 @@ class Wording:
         taken = {symbol.name for symbol in program.symbols} | {path.label for path in program.parameters}
         self._letters = [letter for letter in string.ascii_uppercase if letter not in taken]
 
-    def name(self, item: Any) -> str:
-        return self._program.inputs[item].label if item in self._program.inputs else str(item.name)
+    @cached_property
+    def _makers(self) -> dict[Any, Node]:
+        return makers_in(walk(self._program.nodes))
+
+    def _name(self, item: Any, parameters: Mapping[Value, str]) -> str:
+        """The user's own name for it, or else where it comes from."""
+        if item in parameters:
+            return parameters[item]
+        if item in self._program.inputs:
+            return self._program.inputs[item].label
+        if type(item) is not Value or (node := self._makers.get(item)) is None:
+            return str(item.name)
+        return variable_of(item, self._makers) or f"{node.op.name}, line {node.line.number}"
 
     def take_key(self) -> dict[str, str]:
         """The sizes behind the letters used since the last time."""
@@ -111,6 +125,11 @@ class Wording:
             return repr(tree) if len(repr(tree)) <= 10 else f"{tree:.4g}"
         return "..." if tree is Ellipsis else name_of(tree)
 
+    def _operand(self, item: Any, node: Node) -> str:
+        """Of an operator, so a formula needs brackets."""
+        text = self._argument(item)
+        return operand_text(item) if is_expr(item) and text == python_text(item) else signed(text, node)
+
     def _arguments(self, node: Node) -> str:
         args, keywords = node.args, [f"{name}={self._argument(item)}" for name, item in node.kwargs.items()]
         if node.op in (GETITEM, SETITEM):
@@ -122,7 +141,7 @@ class Wording:
         if not keywords and all(set(text) <= set("_,…()[] ") for text in texts):
             return ""
         if node.op.template and not keywords:
-            return node.op.template.format(*texts)
+            return node.op.template.format(*(self._operand(item, node) for item in args))
         return ", ".join(texts[texts[:1] == ["_"] :] + keywords)
 
     def node_box(self, node: Node) -> Box:
@@ -139,8 +158,8 @@ class Wording:
         tooltip = _listed([*map(str, guards[: _MAX_LISTED - 1]), quoted(first.line)])
         return Box("guard", _condition(first), [note], tooltip, [guard.line for guard in guards])
 
-    def input_box(self, items: Sequence[Any]) -> Box:
-        names = list(map(self.name, items))
+    def input_box(self, items: Sequence[Any], parameters: Mapping[Value, str]) -> Box:
+        names = [self._name(item, parameters) for item in items]
         rows = [
             f"{name}: {type_text(item)}" if type(item) is Value else name
             for name, item in zip(names, items, strict=True)
@@ -153,9 +172,9 @@ class Wording:
         note = elided(keys) if end and len(keys) <= 24 else counted(len(items), "input")
         return Box("input", _shortened_path(names[0][:end], 28) or elided(keys, 28), [note], _listed(rows))
 
-    def fold_box(self, fold: Fold, guards: int, kernels: int) -> Box:
+    def fold_box(self, fold: Fold, guards: int, runners: Mapping[Runner, int]) -> Box:
         first, last = fold.lines[0], fold.lines[-1]
-        amounts = {"node": count(fold.nodes), "kernel": kernels, "guard": guards}
+        amounts: dict[str, int] = {"node": count(fold.nodes), **runners, "guard": guards}  # type: ignore[dict-item]
         notes = [", ".join(counted(number, noun) for noun, number in amounts.items() if number)]
         if fold.is_call:
             times = f" \N{MULTIPLICATION SIGN} {len(fold.calls):,}" * (len(fold.calls) > 1)

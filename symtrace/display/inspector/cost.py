@@ -13,7 +13,7 @@ from symtrace.display.wording import clipped, counted, source_text
 from symtrace.recorder import Line
 
 if TYPE_CHECKING:
-    from symtrace.display.cost import Cost
+    from symtrace.display.cost import Cost, Figure
 
 _MAX_ROWS = 100
 _MAX_NAMES_OPEN = 8
@@ -27,18 +27,20 @@ def cost_view(cost: Cost) -> str:
     return fragment(
         tag("div.header", tag("pre.signature", tag("span.muted", "cost of "), tag("b", cost._name))),
         tag("div.section", _totals(cost)),
-        section("By line", "", _by_line(cost, links)) if cost.by_line else None,
+        section("By line", "the costliest first", _by_line(cost, links)) if cost.by_line else None,
         section("FLOPs not counted", "", _not_counted(cost, links)) if cost.not_counted else None,
     )
 
 
 def cost_section(cost: Cost, links: Links) -> Html:
-    (_, flops), *_ = cost._table.totals
+    (_, (flops, amount)), *_ = cost._table.totals
     abbreviations = {name for name, _ in cost._table.legend}
     stands_alone = abbreviations.isdisjoint(re.findall(r"\w+", flops)) and not cost.not_counted
     return section(
         "Cost",
-        [_formula(flops), " FLOPs"]
+        f"{amount} FLOPs at the traced sizes"
+        if amount and not cost.not_counted
+        else [_formula(flops), " FLOPs"]
         if stands_alone and len(flops) <= _MAX_IN_HEADING
         else "FLOPs, bytes moved and peak memory",
         _totals(cost),
@@ -60,9 +62,13 @@ def _formula(text: str) -> Html:
     return tag("span.formula", terms)
 
 
+def _figure(figure: Figure) -> Html:
+    return join([tag("b.amount", figure.amount), " "] if figure.amount else None, _formula(figure.formula))
+
+
 def _totals(cost: Cost) -> Html:
     totals, _, legend = cost._table
-    rows = [tag("tr", cell("td.label", label), cell("td", _formula(text))) for label, text in totals]
+    rows = [tag("tr", cell("td.label", label), cell("td", _figure(figure))) for label, figure in totals]
     names = [
         tag("div", [_formula(name), " = "] if name else Html("&emsp;"), _formula(meaning))
         for name, meaning in legend
@@ -77,8 +83,7 @@ def _totals(cost: Cost) -> Html:
 def _line_row(line: Line, links: Links, *cells: Content) -> Html:
     return tag(
         "tr",
-        cell("td", links.place(line)),
-        cell("td.quoted", tag("code", highlighted(source_text(line)))),
+        cell("td.quoted", links.place(line), " ", tag("code", highlighted(source_text(line)))),
         [cell("td", content) for content in cells],
         **links.to((), [line]),
     )
@@ -86,13 +91,13 @@ def _line_row(line: Line, links: Links, *cells: Content) -> Html:
 
 def _capped(headings: tuple[str, ...], rows: list[Html], total: int) -> Html:
     more = note(f"And {counted(total - len(rows), 'row')} more.") if total > len(rows) else None
-    return join(tag("div.wide", table("table.costs", ("Line", "Source", *headings), rows)), more)
+    return join(table("table.costs", ("Line", *headings), rows), more)
 
 
 def _by_line(cost: Cost, links: Links) -> Html:
     lines = cost._table.lines
     rows = [
-        _line_row(line, links, _formula(flops), _formula(moved)) for line, flops, moved in lines[:_MAX_ROWS]
+        _line_row(line, links, _figure(flops), _figure(moved)) for line, flops, moved in lines[:_MAX_ROWS]
     ]
     return _capped(("FLOPs", "Bytes moved"), rows, len(lines))
 

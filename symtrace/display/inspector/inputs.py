@@ -97,7 +97,7 @@ def _term_rows(terms: Sequence[Term], links: Links) -> Html:
 
 def _row(term: Term, links: Links, explained: bool) -> Html:
     deciding = [term.pin] if term.pin else [guard for guard in term.guards if not is_routine(guard)]
-    lines = list(dict.fromkeys(guard.line for guard in deciding))
+    lines = list(dict.fromkeys(guard.culprit or guard.line for guard in deciding))
     places = Html(", ".join(map(links.place, lines[:_MAX_PLACES])) + ", …" * (len(lines) > _MAX_PLACES))
     answer = tag(
         "span.answer",
@@ -106,7 +106,7 @@ def _row(term: Term, links: Links, explained: bool) -> Html:
         tag("span.free", "any") if term.allowed == "any" else tag("b.allowed", term.allowed),
         [" ", tag("mark.badge.warn", "pinned")] if term.pin else None,
     )
-    source = source_text(term.pin.line) if term.is_surprise and term.pin else ""
+    source = source_text(term.pin.culprit or term.pin.line) if term.is_surprise and term.pin else ""
     explanation = [
         tag("div.quote", tag("code", highlighted(source))) if source else None,
         tag("div.remedy", prose(term.remedy)),

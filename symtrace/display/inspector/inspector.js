@@ -31,15 +31,16 @@
     const lines = new Set(words(subject, "data-lines"));
     const sharesGuard = (element) => words(element, "data-guards").some((index) => guards.has(index));
     const sharesLine = (element) => words(element, "data-lines").some((key) => lines.has(key));
+    const isCalled = (element) => subject.matches(".st-line") && words(element, "data-callers").some((key) => lines.has(key));
     // A guard lights the nodes that made it, or else those of its line.
     const exact = subject.matches(".st-guard, .st-input") && [...view.querySelectorAll(".st-node")].some(sharesGuard);
     const followsLine = exact || subject.matches(".st-node") ? ".st-line" : ".st-line, .st-node";
     for (const element of view.querySelectorAll(LINKED)) {
-      if (element === subject || sharesGuard(element) || (element.matches(followsLine) && sharesLine(element))) {
+      if (element === subject || sharesGuard(element) || isCalled(element) || (element.matches(followsLine) && sharesLine(element))) {
         element.classList.add("st-lit");
       }
     }
-    for (const pane of view.querySelectorAll(".st-source, .st-pane, .st-canvas")) {
+    for (const pane of view.querySelectorAll(".st-source, .st-canvas")) {
       const first = pane.querySelector(".st-lit");
       if (first && !pane.contains(subject)) reveal(first, pane);
     }

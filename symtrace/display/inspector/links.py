@@ -18,7 +18,9 @@ class Links:
 
     def to(self, guards: Sequence[Guard], lines: Iterable[Line] = ()) -> dict[str, str]:
         guards = guards[:_MAX_LINKED]
-        keys = dict.fromkeys(map(line_key, dict.fromkeys((*lines, *(guard.line for guard in guards)))))
+        keys = dict.fromkeys(
+            map(line_key, dict.fromkeys((*lines, *(guard.culprit or guard.line for guard in guards))))
+        )
         return {"data_guards": " ".join(self._index[guard] for guard in guards), "data_lines": " ".join(keys)}
 
     def place(self, line: Line) -> Html:

@@ -19,7 +19,11 @@ def fragment(*children: Content, interactive: bool = False) -> str:
     for_drawing = _asset("drawing", "drawing.css") if interactive else ""
     for_drawing = Html(for_drawing.replace(".symtrace", ".symtrace" * 4))  # to outrank inspector.css's reset
     style = tag("style", _asset("inspector", "inspector.css"), for_drawing)
-    script = tag("script", _asset("inspector", "inspector.js")) if interactive else None
+    script = (
+        tag("script", _asset("inspector", "inspector.js"), Html("\n"), _asset("drawing", "drawing.js"))
+        if interactive
+        else None
+    )
     return f'<div class="symtrace tex2jax_ignore mathjax_ignore">{join(style, children, script)}</div>'
 
 

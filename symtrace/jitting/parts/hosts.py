@@ -8,6 +8,7 @@ from typing import Any
 
 from bytecode import Instr
 
+from symtrace.backends.sites import Reason
 from symtrace.capture.bytecode.splitting import END, Block, variable_of
 from symtrace.capture.state.export import DROPPED
 from symtrace.core.custom import custom_op_for
@@ -17,9 +18,10 @@ from symtrace.jitting.cache import GraphCache
 from symtrace.jitting.lessons import Lessons, Options
 from symtrace.jitting.parts.cutting import Cutting, cut_expression, cut_statements
 from symtrace.jitting.parts.gates import Gate, HostWriter, Place, Unchanged, landings
-from symtrace.jitting.parts.outline import Expression, Outline, Statement, has_work
+from symtrace.jitting.parts.outline import Expression, Outline, Statement, has_work, is_work
 from symtrace.jitting.parts.part import Part
 from symtrace.recorder import Line, Spot
+from symtrace.runtime.stopwatch import one_off
 from symtrace.threads.locks import new_lock
 
 _MOST_HOSTS = 500
@@ -29,6 +31,10 @@ _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_I
 _TOO_SMALL = (
     "A graph would cost more to enter than it could save here.\nWork on whole arrays, in longer stretches."
 )
+_NOT_YET = Reason("Its graph is compiled once the calls so far would have repaid that.")
+_LOOP_IN_PYTHON = Reason("The loop has a line that stays in Python, or goes over Python's own objects.")
+_LEADS_TO_PYTHON = Reason("It calls, or handles a value for, a line that stays in Python.")
+_BETWEEN = Reason("It has too little work for a graph of its own, beside the lines that stay in Python.")
 _OF_A_LIBRARY = "belongs to a library that cannot be traced."
 _CALL_OUTSIDE = "Call it outside the traced function and pass in its result."
 
@@ -45,7 +51,7 @@ class Hosts:
         self.spots: set[Spot] = set()  # all that is to stay in Python
         self._hosts: dict[int, Host] = {}  # by the id of the code, which each holds
         self._unreadable: set[types.CodeType] = set()
-        self._lines_noted: set[Line] = set()
+        self._causes: dict[Line, str] = {}
         self._nap = self._napped = 0  # how many more calls the gates that doze stay closed, and in all
 
     @property
@@ -124,14 +130,22 @@ class Hosts:
                 host.plan()
 
     def note(self, line: Line, cause: str) -> None:
-        if line not in self._lines_noted:
-            self._lines_noted.add(line)
-            self.cache.note(Event(f"{line} stays in Python.", cause=cause))
+        if line not in self._causes:
+            self._causes[line] = cause
+            self.cache.note(Event(f"{line} stays in Python.", cause=cause, line=line))
+
+    def reasons(self) -> dict[Line, Reason]:
+        """Why Python runs each line that has work left for it."""
+        with self.lock:
+            found = {line: why for host in list(self._hosts.values()) for line, why in host.reasons()}
+        own = ((line, cause) for line, cause in list(self._causes.items()) if line in found)
+        return found | {line: Reason.of(cause) for line, cause in own if cause is not _TOO_SMALL}
 
 
 class Host:
     """One code object. Its gates open and close while it runs, so a long first call gains too."""
 
+    @one_off
     def __init__(self, hosts: Hosts, function: types.FunctionType, static: frozenset[str]) -> None:
         self._hosts, self.namespace, self.static = hosts, function.__globals__, static
         self.options, self.lessons, self.lock = hosts.options, hosts.lessons, hosts.lock
@@ -174,6 +188,7 @@ class Host:
             hosted.__kwdefaults__ = function.__kwdefaults__
         return hosted
 
+    @one_off
     def _write_code(self) -> types.CodeType:
         with self.lock:
             writer = HostWriter(self._outline, self._landings)
@@ -190,7 +205,7 @@ class Host:
         """Says whether any of them is new, and in this code."""
         before, outline = (len(self._python), len(self._by_line), len(self._python_loops)), self._outline
         for spot in spots:
-            if spot.line.filename != outline.code.co_filename:
+            if spot.line.filename != outline.filename:
                 continue
             for block, place in outline.located(spot):
                 if spot.is_iteration and block.target is not None:
@@ -267,6 +282,26 @@ class Host:
         self._hosts.note(self._outline.line_at(part.cutting.places[0]), _TOO_SMALL)
         self.plan()
 
+    def reasons(self) -> Iterator[tuple[Line, Reason]]:
+        """For the lines that no compiled part covers. A later one for the same line says more."""
+        outline, covering = self._outline, dict[int, Reason | None]()
+        for part in (*(part for part in self._parts.values() if part in self._closed), *self.parts):
+            is_small = part in self._closed or part not in map(self._open.get, self._awake)
+            reason = None if part.is_compiled else Reason.of(_TOO_SMALL) if is_small else _NOT_YET
+            covering |= dict.fromkeys(part.cutting.places, reason)
+        ranked = []
+        for place in outline.instruction_places:
+            instruction = outline.items[place]
+            if place in covering:
+                ranked.append((1, place, covering[place]))
+            elif instruction.name in ("FOR_ITER", "GET_ITER"):
+                ranked.append((2, place, _LOOP_IN_PYTHON))
+            elif place in self._python:
+                ranked.append((3, place, _LEADS_TO_PYTHON))
+            elif is_work(instruction):
+                ranked.append((0, place, _BETWEEN))
+        return ((outline.line_at(place), why) for _, place, why in sorted(ranked) if why)
+
     # Gates.
 
     def doze(self, part: Part) -> None:
@@ -285,6 +320,7 @@ class Host:
         self._gates[place].is_open = False
         self._awake.discard(place)
 
+    @one_off
     def plan(self) -> None:
         opened: dict[Place, Part | None] = {}
         covered: set[int] = set()

@@ -12,6 +12,7 @@ from bytecode import Bytecode, Instr
 from symtrace.capture.bytecode import opcodes
 from symtrace.capture.bytecode.flow import Flow, reached
 from symtrace.capture.bytecode.splitting import END, Block, Ending, variable_of
+from symtrace.cells import filename_of
 from symtrace.recorder import Line, Spot
 
 # These work only in the function's own frame.
@@ -60,8 +61,12 @@ class _Step(NamedTuple):
     low: int
 
 
+def is_work(instruction: Instr) -> bool:
+    return instruction.name.startswith(_WORK)
+
+
 def has_work(instructions: Iterable[Instr]) -> bool:
-    return sum(instruction.name.startswith(_WORK) for instruction in instructions) >= _LEAST_WORK
+    return sum(map(is_work, instructions)) >= _LEAST_WORK
 
 
 def _needs_own_frame(instruction: Instr) -> bool:
@@ -75,6 +80,7 @@ class Outline:
 
     def __init__(self, code: CodeType) -> None:
         self.code, self.program = code, Bytecode.from_code(code)
+        self.filename = self.program.filename = filename_of(code)
         self.items = opcodes.in_single_steps(list(self.program))
         self.program[:] = self.items
         self._traced = opcodes.with_located_jumps(self.items)  # as a refusal names them
@@ -103,7 +109,7 @@ class Outline:
 
     def line_at(self, place: int) -> Line:
         numbers = (self.items[p].lineno for p in self.instruction_places if p >= place)
-        return Line(self.code.co_filename, next(filter(None, numbers), self.code.co_firstlineno))
+        return Line(self.filename, next(filter(None, numbers), self.code.co_firstlineno))
 
     def located(self, spot: Spot) -> list[tuple[Block, int]]:
         """The instructions at its positions, or on its line if it has none."""

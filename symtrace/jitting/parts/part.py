@@ -23,6 +23,7 @@ from symtrace.jitting.parts.cutting import Cutting
 from symtrace.jitting.parts.payoff import Payoff
 from symtrace.libraries import HOST
 from symtrace.runtime.outcomes import Miss
+from symtrace.runtime.stopwatch import one_off
 
 _MOST_LIKE_GRAPHS = 3
 _LONGEST_WAIT, _PATIENCE = 1024, 127
@@ -81,6 +82,10 @@ class Part:
     def caches(self) -> list[GraphCache]:
         return [variant.cache for variant in list(self._variants.values())]
 
+    @property
+    def is_compiled(self) -> bool:
+        return self._has_replays
+
     def enter(self, cells: tuple[types.CellType, ...]) -> Any:
         """Runs it on the variables of the calling frame. None means that nothing has happened."""
         if self._wait > 0 and not self._has_replays:
@@ -123,6 +128,7 @@ class Part:
                 self._owner.reject(self, *entry.refusal_for(mismatch))
             return None
 
+    @one_off
     def _new_variant(self, names: tuple[str, ...]) -> _Variant:
         code, owner = self.cutting.code(names), self._owner
         if self._has_cells:
@@ -157,6 +163,7 @@ class Part:
             self._has_replays, self._waited, variant.saved = True, 0, 0
         return entry
 
+    @one_off
     def _trace(self, variant: _Variant, values: tuple[Any, ...]) -> Entry | None:
         owner, cache = self._owner, variant.cache
         if self._put_off < owner.lessons.effort.visits_to_wait:
@@ -190,7 +197,7 @@ class Part:
         if not (estimate := Payoff(program)).is_possible:
             owner.retire(self)
             return None
-        entry = cache.add(Executable(program), capture, mismatches)
+        entry = cache.add(Executable(program, preferred=owner.options.backend), capture, mismatches)
         variant.payoffs = {kept: variant.payoffs.get(kept, estimate) for kept in cache.entries}
         return entry
 

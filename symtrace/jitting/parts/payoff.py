@@ -14,6 +14,7 @@ from symtrace.loops.fusion.rules import RULES
 from symtrace.loops.ir.expressions import TRANSCENDENTALS
 from symtrace.numpy_ops.indexing import GETITEM, SETITEM
 from symtrace.runtime.outcomes import Miss
+from symtrace.runtime.stopwatch import one_off
 from symtrace.symbolic.expressions import NO_VALUE, evaluate, is_expr
 
 COMPILATION = 10_000
@@ -55,7 +56,7 @@ class Payoff:
         if self._read is None:
             guards, symbols = self._program.entry_guards(), tuple(self._symbols)
             bare = dataclasses.replace(self._program, guards=guards, inputs={}, nodes=[], result=symbols)
-            self._read = numpy_replay(bare).function
+            self._read = one_off(numpy_replay)(bare).function
         if type(found := self._read(*values)) is Miss:
             return None
         known = dict(zip(self._symbols, found, strict=True))

@@ -62,14 +62,15 @@ class Launch:
     arguments: list[Expr]
     statements: Sequence[Assign] = ()  # what it was made from
 
-    def nodes(self) -> set[Node]:
-        """Those whose work it does. A cheap node may be repeated in several launches."""
-        found, pending = set(self.statements), list(self.statements)
-        while pending:
-            new = set(pending.pop().inlined) - found
-            found |= new
-            pending += new
-        return {statement.node for statement in found}
+
+def nodes_of(statements: Sequence[Assign]) -> tuple[Node, ...]:
+    """Those whose work they do, the last statement's first. A cheap node may be repeated in others."""
+    found = list(reversed(statements))
+    seen = set(found)
+    for statement in found:
+        found += [inner for inner in statement.inlined if inner not in seen]
+        seen.update(statement.inlined)
+    return tuple(dict.fromkeys(statement.node for statement in found))
 
 
 # Memory.

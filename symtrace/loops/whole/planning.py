@@ -64,22 +64,19 @@ _MAX_NODES = 2000
 
 def plan_whole(
     loop: Node, masks: dict[Value, Value], planner: Planner, computes: Callable[[Expr], bool]
-) -> WholeLoop | None:
-    """`computes` says which Python scalars the backend can."""
+) -> WholeLoop:
+    """`computes` says which Python scalars the backend can. Raises Unfusable, with any plain reason."""
     if sum(1 for _ in walk([loop])) > _MAX_NODES:
-        return None
-    try:
-        watched = _errors_to_watch(loop) if planner.checks_errors else None
-        nest = _LoopPlanner(planner, origins_within(loop), watched)
-        control = nest.control(loop)
-        steps = [step for segment in segments_in(control) for step in segment.steps]
-        calls = {step.node: step for step in steps if isinstance(step, CallOut)}
-        c_ordered, packed = must_be_in_c_order(loop, calls)
-        numbers = dict.fromkeys(_numbers_among(loop.args))
-    except Unfusable:
-        return None
+        raise Unfusable(f"it has more than {_MAX_NODES:,} operations")
+    watched = _errors_to_watch(loop) if planner.checks_errors else None
+    nest = _LoopPlanner(planner, origins_within(loop), watched)
+    control = nest.control(loop)
+    steps = [step for segment in segments_in(control) for step in segment.steps]
+    calls = {step.node: step for step in steps if isinstance(step, CallOut)}
+    c_ordered, packed = must_be_in_c_order(loop, calls)
+    numbers = dict.fromkeys(_numbers_among(loop.args))
     if sum(not node.op.effect and not node.op.on_text for node in calls) > nest.lowered:
-        return None  # Python would do most of the work anyway.
+        raise Unfusable("most of its operations have no kernel")
     given = inputs_of(loop)
     values, paths = [one for one in given if type(one) is Value], [one for one in given if type(one) is Path]
     crossing = [*values, *(one for call in calls.values() for one in (*call.operands, *call.node.defines()))]
@@ -88,7 +85,7 @@ def plan_whole(
     for segment in segments_in(control):
         numbers |= segment.numbers | segment.conditions
     if not all(map(computes, numbers)):
-        return None
+        raise Unfusable("machine code lacks an operation on Python's numbers that it uses")
     used = dict.fromkeys(symbols_in([*numbers, *given]))
     symbols = sorted((symbol for symbol in used if symbol not in nest.bound), key=str)
     seen = [*(value for node in calls for value in node.reads()), *(() if loop.op.repeats else loop.results)]

@@ -16,6 +16,7 @@ from symtrace.backends.native.loops.messages import Level, Message
 from symtrace.backends.native.loops.numbers import REGISTERS, Number, span_of_range
 from symtrace.backends.native.loops.resuming import exit_at
 from symtrace.backends.native.loops.state import Held, LastStore, State, is_opaque, registers_of
+from symtrace.backends.native.loops.timing import Timing
 from symtrace.backends.native.loops.work import Work
 from symtrace.ir import program
 from symtrace.ir.program import Node, Region
@@ -59,14 +60,18 @@ class _LayoutNarrowed(Exception):
 
 
 def render(
-    loop: WholeLoop, layouts: Sequence[Layout], table: list[Any], may_give_up: Collection[Node]
+    loop: WholeLoop,
+    layouts: Sequence[Layout],
+    table: list[Any],
+    may_give_up: Collection[Node],
+    timed: Sequence[MachineStep] = (),
 ) -> Rendered:
     """`layouts` are those of the loop's values. `table` gains the objects that the code refers to."""
     carried: dict[tuple[Node, int], Layout] = {}
     while True:
         del table[frame.RESUME + 1 :]
         try:
-            return _Emitter(loop, carried, table, may_give_up).emit(layouts)
+            return _Emitter(loop, carried, table, may_give_up, timed).emit(layouts)
         except _LayoutNarrowed:
             continue
 
@@ -97,6 +102,7 @@ class _Emitter:
         carried_layouts: dict[tuple[Node, int], Layout],
         table: list[Any],
         may_give_up: Collection[Node],
+        timed: Sequence[MachineStep],
     ) -> None:
         self._loop, self._carried_layouts = loop, carried_layouts
         self._module = Module()
@@ -105,6 +111,7 @@ class _Emitter:
         self._numbers = self._state.numbers
         self._work, self._call_outs = Work(self._state, loop.boxed), CallOuts(self._state, loop, may_give_up)
         self._levels: list[Level] = []
+        self._timing = Timing(self._module, timed)
 
     def emit(self, layouts: Sequence[Layout]) -> Rendered:
         state, loop = self._state, self._loop
@@ -206,7 +213,8 @@ class _Emitter:
                     if isinstance(step, Allocate):
                         self._work.allocate(step.array, sizes[step])
                     else:
-                        self._step(step, node, body)
+                        with self._timing.of(self._builder, step):
+                            self._step(step, node, body)
                 if is_unchecked:
                     self._leave_on_alarm(node, body, segment.start)
             results = list(map(state.get, region.results))

@@ -6,12 +6,20 @@ from typing import Any
 
 from symtrace.backends.native.loops.messages import Exit, Level
 from symtrace.backends.python.source_map import home_of
+from symtrace.backends.python.target import Target
 from symtrace.backends.python.writer import Writer
+from symtrace.backends.sites import CALLED_OUT, Reason
 from symtrace.core import effects
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Node, Value, symbols_in, walk
 from symtrace.loops.ir.statements import CallOut, WholeLoop
+from symtrace.runtime.stopwatch import one_off
 from symtrace.symbolic.expressions import symbol
+
+_LEFT = Reason(
+    "The compiled loop met what only Python can do, and left the rest of its iterations to it.",
+    "Look for an integer beyond 64 bits, arrays that overlap, or a floating-point error that is watched.",
+)
 
 
 def exit_at(levels: Sequence[Level], held: Container[Any], inputs: Container[Any]) -> Exit:
@@ -47,10 +55,10 @@ def _sizes_made_by(node: Node) -> list[Any]:
 
 
 def _function(
-    nodes: Sequence[Node], parameters: Sequence[Any], may_give_up: Collection[Node]
+    nodes: Sequence[Node], parameters: Sequence[Any], may_give_up: Collection[Node], reason: Reason
 ) -> tuple[Writer, str]:
     """A writer for code that runs these nodes, and the header of its function."""
-    w = Writer(home=home_of(walk(nodes), nodes[0].line))
+    w = Writer(Target.because(reason), home=home_of(walk(nodes), nodes[0].line))
     w.before_effects = may_give_up
     w.paths.update({path: w.fresh(path.label) for path in parameters if type(path) is Path})
     return (
@@ -59,10 +67,11 @@ def _function(
     )
 
 
+@one_off
 def resumer(loop: WholeLoop, exit: Exit, may_give_up: Collection[Node]) -> Callable[..., tuple[Any, ...]]:
     """It takes the loop's inputs, then the exit's variables, and returns the loop's results."""
     node = loop.control.node
-    w, header = _function([node], [*loop.inputs, *exit.variables], may_give_up)
+    w, header = _function([node], [*loop.inputs, *exit.variables], may_give_up, _LEFT)
     w.thread_depth = int(loop.sharing is not None)
     with w.block(header):
         _write_level(w, exit, 0) if exit.levels else w.write_node(node)
@@ -72,7 +81,7 @@ def resumer(loop: WholeLoop, exit: Exit, may_give_up: Collection[Node]) -> Calla
 
 def caller(step: CallOut, results: Sequence[Any], may_give_up: Collection[Node]) -> Callable[..., Any]:
     """It takes the step's operands, and returns its one result or a tuple of them."""
-    w, header = _function([step.node], step.operands, may_give_up)
+    w, header = _function([step.node], step.operands, may_give_up, CALLED_OUT)
     with w.block(header):
         w.write_node(step.node)
         w.line(f"return {w.operand(results[0] if len(results) == 1 else tuple(results))}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import ctypes
 import logging
+import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -20,13 +21,16 @@ from symtrace.backends.native.loops.entry import flag_for
 from symtrace.backends.native.loops.messages import AT_START, Exit
 from symtrace.backends.native.loops.reading import SLOT_BYTES, Description, NDArray, Reader, kept
 from symtrace.backends.native.loops.resuming import resumer
+from symtrace.backends.native.loops.timing import COUNTERS
 from symtrace.backends.python.steps import holds_no_byte_twice
+from symtrace.backends.sites import Runner, sites_in
 from symtrace.ir.program import Node
 from symtrace.loops.fusion.checking import errors_to_watch
 from symtrace.loops.ir.kernel import Kernel
 from symtrace.loops.ir.layouts import Layout, layout_of
-from symtrace.loops.ir.statements import WholeLoop
+from symtrace.loops.ir.statements import MachineStep, WholeLoop
 from symtrace.runtime.forks import stop_if_abandoned
+from symtrace.runtime.stopwatch import Counters, Stopwatch, one_off, running, uncharged
 
 _log = logging.getLogger("symtrace")
 
@@ -42,32 +46,55 @@ class CompiledLoop:
     `publish` is given machine code to call in its place, which passes on the calls that do not suit it.
     """
 
+    runner = Runner.LOOP
+
     def __init__(
-        self, loop: WholeLoop, may_give_up: Collection[Node], publish: Callable[[Any], None]
+        self, loop: WholeLoop, name: str, may_give_up: Collection[Node], publish: Callable[[Any], None]
     ) -> None:
         self.loop, self.may_give_up, self._publish = loop, may_give_up, publish
+        self.sites = dict(sites_in(loop.control, self.runner, name))
         self._stored = [loop.values.index(value) for value in loop.stored]
         self.variants: dict[tuple[Layout, ...], Callable[..., Any]] = {}
+        self._timed: dict[tuple[Layout, ...], _Variant] = {}
         self._resumers: dict[Exit, Callable[..., Sequence[Any]]] = {}
 
+    def withdraw(self) -> None:
+        """Has the next call come to `dispatch`, which sees whether it is being profiled."""
+        self._publish(self.dispatch)
+
+    @uncharged
     def dispatch(self, *inputs: Any) -> Any:
-        values = inputs[: len(self.loop.values)]
-        if not all(values[place].flags.carray or can_store(values[place]) for place in self._stored):
+        if (stopwatch := running.get()) is not None and stopwatch.thread == threading.get_ident():
+            return self._run_timed(stopwatch, inputs)
+        if (layouts := self._layouts(inputs, self.variants)) is None:
             return self.resume(AT_START, inputs)
-        pairs = zip(self.loop.values, values, strict=True)
-        layouts = tuple(() if value.scalar else layout_of(array) for value, array in pairs)
-        if layouts not in self.variants and len(self.variants) >= MAX_VARIANTS:
-            layouts = ((),) * len(layouts)
         if layouts not in self.variants:
             _log.debug("compiling the loop at %s, with packed axes %s", self.loop.control.node.line, layouts)
             self.variants[layouts] = _Variant(self, layouts).function
-        if all(
+        if stopwatch is None and all(
             len(layout) == value.ndim and flag_for(layout)
             for value, layout in zip(self.loop.values, layouts, strict=True)
             if value.ndim
         ):
             self._publish(self.variants[layouts])
         return self.variants[layouts](*inputs)
+
+    def _layouts(self, inputs: Sequence[Any], known: Collection[Any]) -> tuple[Layout, ...] | None:
+        """Those of the variant for these inputs. None if machine code cannot take them."""
+        values = inputs[: len(self.loop.values)]
+        if not all(values[place].flags.carray or can_store(values[place]) for place in self._stored):
+            return None
+        pairs = zip(self.loop.values, values, strict=True)
+        layouts = tuple(() if value.scalar else layout_of(array) for value, array in pairs)
+        return layouts if layouts in known or len(known) < MAX_VARIANTS else ((),) * len(layouts)
+
+    def _run_timed(self, stopwatch: Stopwatch, inputs: Sequence[Any]) -> Any:
+        """With a variant of its own, which reads the clock between its steps."""
+        if (layouts := self._layouts(inputs, self._timed)) is None:
+            return self.resume(AT_START, inputs)
+        if layouts not in self._timed:
+            self._timed[layouts] = _Variant(self, layouts, list(self.sites))
+        return stopwatch.with_counters(self._timed[layouts].counters, self._timed[layouts].function, inputs)
 
     def resume(self, exit: Exit, arguments: Sequence[Any]) -> Any:
         if exit not in self._resumers:
@@ -77,10 +104,18 @@ class CompiledLoop:
 
 
 class _Variant:
-    def __init__(self, owner: CompiledLoop, layouts: tuple[Layout, ...]) -> None:
+    @one_off
+    def __init__(
+        self, owner: CompiledLoop, layouts: tuple[Layout, ...], timed: Sequence[MachineStep] = ()
+    ) -> None:
         self._owner, table = owner, [self._answer, owner.dispatch, self._resume]
-        text, self._messages, self._object_slots = render(owner.loop, layouts, table, owner.may_give_up)
-        self.function = make_builtin(compile_module(text), frame.ENTRY, table)
+        rendered = render(owner.loop, layouts, table, owner.may_give_up, timed)
+        self._messages, self._object_slots = rendered.messages, rendered.object_slots
+        module = compile_module(rendered.text)
+        self.function = make_builtin(module, frame.ENTRY, table)
+        if timed:
+            slots = (ctypes.c_int64 * (Counters.FIRST + len(timed))).from_address(module.address(COUNTERS))
+            self.counters = Counters(slots, [owner.sites[step] for step in timed])
         self._readers = [Reader(message.forms) for message in self._messages]
         self._kernels: dict[int, CompiledKernel] = {}
         self._borrowed: dict[Any, NDArray] = {}  # They own nothing, and their keys say all about them.
