@@ -134,6 +134,8 @@ def test_the_reference_has_every_public_name():
 
 # Members that other layers of the package use, and that are no part of the interface.
 INTERNAL = {
+    "culprit",
+    "spellings",
     "inlined",
     "condition",
     "line",

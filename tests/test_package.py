@@ -104,3 +104,14 @@ def test_no_layer_reaches_into_the_private_members_of_another():
     reaching = {(layer, name) for layer, name in private if layer not in owners[name]}
     of_proxies, of_named_tuples = ("_value", "_shape", "_recorder"), ("_replace", "_asdict", "_fields")
     assert {pair for pair in reaching if pair[1] not in of_proxies + of_named_tuples} == set()
+
+
+def test_one_file_knows_the_version_of_python():
+    compared = [
+        name
+        for name, tree in sources()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Compare | ast.Subscript) and "sys.version_info" in ast.unparse(node)
+        if not isinstance(getattr(node, "ops", [None])[0], ast.Is)
+    ]
+    assert compared == ["symtrace.cpython"]

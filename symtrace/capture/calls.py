@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from symtrace import cpython
 from symtrace.capture import hooks, kinds
 from symtrace.capture.bytecode.flow import NoRegion
 from symtrace.capture.bytecode.instrument import flow_for_walking, instrumented, is_instrumented, original_of
@@ -92,13 +93,16 @@ def invoke(state: State, function: Any, args: Args, kwargs: Keywords) -> Any:
     if id(function) in MODELS:
         return MODELS[id(function)](state, *args, **kwargs)
     if kind is types.FunctionType and is_instrumented(function.__code__):
+        makes_a_generator = function.__name__ == "<genexpr>" and len(args) == 1
+        if makes_a_generator and cpython.GENERATORS_CALL_ITER:
+            args = (hooks.iterator(args[0]),)
         enclosing = _enter_call(state, function, args, kwargs)
         try:
             plan = state.tracer.plan
             is_plain = (plan.goal is Goal.GUARDS and not plan.walking) or function.__name__ in _COMPREHENSIONS
             code = None if is_plain else original_of(function.__code__)
             result = _walk_or_call(state, function, code, function, args, kwargs)
-            if function.__name__ == "<genexpr>" and len(args) == 1:
+            if makes_a_generator:
                 state.last_generator = result, function, args[0]
             return result
         finally:

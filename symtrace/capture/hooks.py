@@ -221,6 +221,10 @@ def items(value: Any) -> Any:
     return coercions.iterable(state, countable(value) if state.tracer.may_change_objects else value)
 
 
+def iterator(value: Any) -> Any:
+    return iter(items(value))
+
+
 def new_list(made: list[Any], spot: Any) -> Any:
     state = _state()
     return made_list(state, made, spot) if state.tracer.may_change_objects else made

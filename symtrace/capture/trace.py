@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from symtrace import recorder
+from symtrace import cpython, recorder
 from symtrace.capture import hooks, kinds
-from symtrace.capture.bytecode import opcodes
 from symtrace.capture.bytecode.instrument import SUSPENDS
 from symtrace.capture.bytecode.tracebacks import (
     chain_of,
@@ -135,7 +134,7 @@ class Capture(Tracer):
 
         Without `verify`, these values may fail a guard inside a loop of the program.
         """
-        if not opcodes.SUPPORTED:
+        if not cpython.SUPPORTED:
             raise TraceError(f"symtrace does not know the bytecode of Python {sys.version.split()[0]} yet.")
         if recorder.current.get() is not None:
             recorder.refuse(

@@ -97,6 +97,11 @@ class Cost(LineCost):
             notation.legend,
         )
 
+    @property
+    def _order(self) -> str:
+        is_known = all(figure.amount or figure.formula == "0" for _, figure in self._table.totals[1:])
+        return "the costliest first" if is_known else "the fastest growing first"
+
     def __str__(self) -> str:
         totals, lines, legend = self._table
         text = [f"cost of {self._name}()", *_aligned([(label, figure.formula) for label, figure in totals])]
@@ -106,7 +111,7 @@ class Cost(LineCost):
             text += ["where", *_aligned(legend)]
         if lines:
             rows = [(str(line), str(flops), str(moved), _source(line)) for line, flops, moved in lines]
-            text += ["by line, the costliest first", *_aligned([("", "FLOPs", "bytes moved", ""), *rows])]
+            text += [f"by line, {self._order}", *_aligned([("", "FLOPs", "bytes moved", ""), *rows])]
         if self.not_counted:
             rows = [(str(line), op, f"x{count}", _source(line)) for op, line, count in self.not_counted]
             text += ["FLOPs not counted", *_aligned(rows)]

@@ -115,7 +115,7 @@ class Profile:
             here.labels.extend(_labels(here.rows))
             telling = (row for row in here.rows if row.share >= _WORTH_A_REASON or _has_remedy(row))
             here.remarks.extend(
-                dict.fromkeys(Reason(row.reason, row.remedy) for row in telling if row.reason)
+                dict.fromkeys(_remark(row, len(here.labels)) for row in telling if row.reason)
             )
         for row in self.by_line:
             for line in row.lines[1:]:
@@ -213,6 +213,12 @@ def _arrays_of(node: Node) -> Iterator[Value]:
     whole = node.origin or node
     touched = () if node.regions else (*whole.defines(), *whole.reads())
     return (value for value in touched if type(value) is Value and value.ndim)
+
+
+def _remark(row: Row, labels: int) -> Reason:
+    """Beside other work, it says which call it is about."""
+    is_one_of_several = labels > 1 and row.name and row.reason.startswith("It ")
+    return Reason(f"`{row.name}`{row.reason[2:]}" if is_one_of_several else row.reason, row.remedy)
 
 
 def _has_remedy(row: Row) -> bool:

@@ -68,5 +68,10 @@ def is_routine(guard: Guard) -> bool:
     )
 
 
+def brief_reason(guard: Guard) -> str:
+    """Without the cause of an unrolled loop, which its remedy gives."""
+    return guard.reason.partition(", unrolled")[0]
+
+
 def routine_text(count: int) -> str:
     return f"{counted(count, 'routine guard')} on types, ranks and captured names"

@@ -8,11 +8,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from symtrace import libraries, recorder
+from symtrace import cpython, libraries, recorder
 from symtrace.backends.executable import Executable
 from symtrace.backends.selection import compile_program, serves
 from symtrace.backends.sites import Reason, Reasons
-from symtrace.capture.bytecode import opcodes
 from symtrace.capture.bytecode.tracebacks import is_the_programs, without_hooks
 from symtrace.capture.recording.plan import Goal
 from symtrace.capture.signature import Signature
@@ -65,7 +64,7 @@ class Retracer:
         self._lock = new_lock()
         self._lessons = Lessons(signature)
         self.hosts: Hosts | None = None  # made when a call first needs Python
-        self.may_split = options.fallback and opcodes.SUPPORTED
+        self.may_split = options.fallback and cpython.SUPPORTED
         self.has_parts = True
         self.rest: float = 0  # how many more calls go to Python straight after a miss
         self.past_the_limit = 0  # calls that have run eagerly, for want of room for a graph

@@ -7,6 +7,8 @@ import threading
 import weakref
 from typing import Any
 
+from symtrace.cpython import CACHED_PROPERTY_LOCKS
+
 _locks: set[weakref.ref[Any]] = set()
 
 
@@ -27,7 +29,7 @@ def _locks_of_cached_properties() -> list[Any]:
 
 def _free_locks_of_lost_threads() -> None:
     locks = [lock for reference in _locks.copy() if (lock := reference()) is not None]
-    for lock in locks + (_locks_of_cached_properties() if sys.version_info < (3, 12) else []):
+    for lock in locks + (_locks_of_cached_properties() if CACHED_PROPERTY_LOCKS else []):
         if lock.acquire(blocking=False):  # free, or held by the thread that forked
             lock.release()
         else:

@@ -9,7 +9,7 @@ import zlib
 from unittest import mock
 
 import symtrace as st
-from symtrace.backends.native import dispatch, small_calls, target
+from symtrace.backends.native import dispatch, regimes, small_calls
 from symtrace.backends.native.codegen import entry
 from symtrace.backends.native.loops import sharing, work
 from symtrace.symbolic import prover
@@ -53,7 +53,7 @@ def _thresholds(case):
             stack.enter_context(mock.patch.multiple(dispatch, LARGE=20, _compiled=kernels))
             stack.enter_context(mock.patch.multiple(entry, LARGE=20, _THREADED_WORK=100))
             stack.enter_context(mock.patch.multiple(work, HEAVY_KERNEL=20, HEAVY_PRODUCT=20))
-            stack.enter_context(mock.patch.multiple(target, _FEWEST_ROWS=1, _LEAST_WORK=1))
+            stack.enter_context(mock.patch.multiple(regimes, _FEWEST_ROWS=1, _LEAST_WORK=1))
             stack.enter_context(mock.patch.multiple(sharing, _SECONDS=1e-12))
         yield
 

@@ -97,7 +97,11 @@ def together(work, count=8):
     """The results of `work(0)` to `work(count - 1)`, on threads that start at once."""
     barrier = threading.Barrier(count)
     with ThreadPoolExecutor(count) as pool:
-        futures = [pool.submit(lambda k=k: (barrier.wait(), work(k))[1]) for k in range(count)]
+        # On a free-threaded Python, a thread would start with a copy of this one's context.
+        futures = [
+            pool.submit(contextvars.Context().run, lambda k=k: (barrier.wait(), work(k))[1])
+            for k in range(count)
+        ]
         return [future.result() for future in futures]
 
 

@@ -8,6 +8,7 @@ from bytecode import Bytecode, Instr, Label
 from bytecode.instr import TryBegin, TryEnd
 
 from symtrace.capture.bytecode.opcodes import JUMP_IF_FALSE, TO_BOOL, call_in_source
+from symtrace.cpython import GENERATORS_CALL_ITER, ITERATOR_SLOTS
 from symtrace.threads.tables import Notes
 
 _made: Notes[dict[bool, CodeType]] = Notes()
@@ -32,7 +33,7 @@ def _eager(code: CodeType, may_stop: bool) -> CodeType:
     # The NOP ends a block, so that what takes the item can be traced again for each of its branches.
     steps: list[Any] = [("NOP",), ("LOAD_FAST", ".take"), *call_in_source(1)]
     if may_stop:
-        steps += [*TO_BOOL, (JUMP_IF_FALSE, goes_on := Label()), *[("POP_TOP",)] * depth]
+        steps += [*TO_BOOL, (JUMP_IF_FALSE, goes_on := Label()), *[("POP_TOP",)] * (depth * ITERATOR_SLOTS)]
         steps += [("LOAD_CONST", None), ("RETURN_VALUE",), goes_on]
     else:
         steps += [("POP_TOP",)]
@@ -40,6 +41,9 @@ def _eager(code: CodeType, may_stop: bool) -> CodeType:
     items[place : names.index("POP_TOP", place) + 1] = [
         step if type(step) is Label else Instr(*step, location=location) for step in steps
     ]
+    if GENERATORS_CALL_ITER:  # It resumes twice, and takes its iterator in between.
+        del items[start + 2]
+        items[names.index("RESUME")] = Instr("RESUME", 0, location=location)
     del items[start : start + 2]
     program[:] = items
     program.argnames, program.argcount = [*program.argnames, ".take"], 2

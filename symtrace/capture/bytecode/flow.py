@@ -11,9 +11,10 @@ from bytecode import Bytecode, Instr
 
 from symtrace.capture.bytecode.catching import with_catches
 from symtrace.capture.bytecode.splitting import END, Block, Ending, blocks_of, variable_of
+from symtrace.cpython import ITERATOR_SLOTS
 from symtrace.recorder import Line
 
-_FILLS_A_COMPREHENSION = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
+_FILLS_A_COMPREHENSION = ("LIST_APPEND", "LIST_EXTEND", "SET_ADD", "SET_UPDATE", "MAP_ADD", "DICT_UPDATE")
 _DISCARDS = ("POP_TOP", "POP_ITER", "END_FOR", "POP_EXCEPT")
 _USED_AT_ONCE = ("<listcomp>", "<setcomp>", "<dictcomp>")
 
@@ -33,7 +34,7 @@ class Loop:
     @property
     def base(self) -> int:
         """The depth of the stack around the loop."""
-        return self.head.depth - self.is_for
+        return self.head.depth - self.is_for * ITERATOR_SLOTS
 
     @cached_property
     def stores(self) -> set[str]:

@@ -78,7 +78,7 @@ def _program_of(code: CodeType) -> Bytecode:
 
 def _translated(hooks: ModuleType, instructions: list[Instr], branches: bool, location: Any) -> list[Any]:
     """The body of a block, which may end by making a branch's condition."""
-    rewriter, made = Rewriter(hooks), []
+    rewriter, made = Rewriter(hooks, is_in_a_block=True), []
     for instruction in instructions:
         rewriter.is_last = instruction is instructions[-1] and not branches
         made += _replacement(instruction, rewriter, hooks)[0]

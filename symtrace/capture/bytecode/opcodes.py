@@ -1,27 +1,26 @@
-"""Rewrites single instructions into calls of hooks. All that differs between CPython versions is here.
+"""Rewrites single instructions into calls of hooks. It knows the instructions of each CPython version.
 
 A call's NULL becomes the constant `NO_RECEIVER`, so that everything on the stack is an object and
 any instruction can be replaced by a hook that takes its operands.
 """
 
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
 from bytecode.instr import UNSET, Compare, FreeVar, Instr
 
-_VERSION = sys.version_info[:2]
-SUPPORTED = (3, 11) <= _VERSION <= (3, 14)
+from symtrace import cpython
+
 NO_RECEIVER = object()
 MARK = object()  # the last constant of instrumented code
 HOOK_STACK = 8  # more than the steps for any instruction push beyond what it would itself
 
-JUMP_IF_FALSE = "POP_JUMP_FORWARD_IF_FALSE" if _VERSION == (3, 11) else "POP_JUMP_IF_FALSE"
-JUMP_IF_NONE = "POP_JUMP_FORWARD_IF_NONE" if _VERSION == (3, 11) else "POP_JUMP_IF_NONE"
-LOAD_CELL = "LOAD_FAST" if _VERSION >= (3, 13) else "LOAD_CLOSURE"
-LOAD_CHECKED = "LOAD_FAST_CHECK" if _VERSION >= (3, 12) else "LOAD_FAST"  # of a local that may have no value
-TO_BOOL = [("TO_BOOL",)] * (_VERSION >= (3, 13))
+JUMP_IF_FALSE = "POP_JUMP_FORWARD_IF_FALSE" if cpython.JUMPS_HAVE_DIRECTIONS else "POP_JUMP_IF_FALSE"
+JUMP_IF_NONE = "POP_JUMP_FORWARD_IF_NONE" if cpython.JUMPS_HAVE_DIRECTIONS else "POP_JUMP_IF_NONE"
+LOAD_CELL = "LOAD_FAST" if cpython.CELLS_LOAD_AS_LOCALS else "LOAD_CLOSURE"
+LOAD_CHECKED = "LOAD_FAST_CHECK" if cpython.HAS_LOAD_FAST_CHECK else "LOAD_FAST"  # of what may be unbound
+TO_BOOL = [("TO_BOOL",)] * cpython.HAS_TO_BOOL
 CALLS = ("CALL", "CALL_KW")
 CALL_PREFIXES = ("KW_NAMES", "PRECALL")  # nothing may come between these and their call
 
@@ -38,8 +37,12 @@ _OPERATORS = {
     "POWER": "pow",
 }
 _UNARY = {"UNARY_NEGATIVE": "neg", "UNARY_POSITIVE": "pos", "UNARY_INVERT": "invert"}
+_LITERALS = {
+    f"CONSTANT_{name}": value
+    for name, value in {"NONE": None, "EMPTY_STR": "", "TRUE": True, "FALSE": False, "MINUS_ONE": -1}.items()
+}
 _CONVERSIONS = (None, str, repr, ascii)
-_TEST_THE_TOP = {"TO_BOOL"} if _VERSION >= (3, 13) else {
+_TEST_THE_TOP = {"TO_BOOL"} if cpython.HAS_TO_BOOL else {
     "UNARY_NOT",
     *(f"POP_JUMP_{way}IF_{truth}" for way in ("", "FORWARD_", "BACKWARD_") for truth in ("TRUE", "FALSE")),
 }  # fmt: skip
@@ -88,7 +91,9 @@ def lowest_touched(instruction: Instr, before: int, after: int) -> int:
 
 def depth_on_entry(instructions: Sequence[Instr]) -> int:
     """Before 3.13, the value that first resumes a generator is pushed by no instruction."""
-    return int(_VERSION < (3, 13) and any(i.name == "RETURN_GENERATOR" for i in instructions))
+    return int(
+        not cpython.RETURN_GENERATOR_PUSHES and any(i.name == "RETURN_GENERATOR" for i in instructions)
+    )
 
 
 def positions_of(instruction: Instr) -> tuple[int | None, ...] | None:
@@ -104,7 +109,7 @@ def is_call(instruction: Instr) -> bool:
 def _loads_a_method(instruction: Instr) -> bool:
     """In the form that, before 3.13, leaves the callee in either of two places."""
     is_method = instruction.name == "LOAD_ATTR" and isinstance(instruction.arg, tuple) and instruction.arg[0]
-    return _VERSION < (3, 13) and bool(is_method or instruction.name == "LOAD_METHOD")
+    return not cpython.CALLEE_IS_LOWEST and bool(is_method or instruction.name == "LOAD_METHOD")
 
 
 def place_of_callee(loader: Instr) -> int | None:
@@ -114,7 +119,7 @@ def place_of_callee(loader: Instr) -> int | None:
     """
     if _counts_references(loader):
         return None
-    if _VERSION >= (3, 13):
+    if cpython.CALLEE_IS_LOWEST:
         return 0
     pushes_null = loader.name == "PUSH_NULL" or (loader.name == "LOAD_GLOBAL" and loader.arg[0])  # type: ignore[index]
     if pushes_null or _loads_a_method(loader):
@@ -131,29 +136,31 @@ def with_bound_method(loader: Instr) -> list[Instr]:
 
 
 def load_attribute(name: str) -> Step:
-    return "LOAD_ATTR", name if _VERSION == (3, 11) else (False, name)
+    return "LOAD_ATTR", name if cpython.HAS_LOAD_METHOD else (False, name)
 
 
 def call_on(taken: int, more: Sequence[Step] = ()) -> list[Step]:
     """Calls the top of the stack on the `taken` items under it, and on what the steps of `more` push."""
     # In the form of a method call, where the first argument takes the receiver's place.
     swaps, count = [("SWAP", depth) for depth in range(taken + 1, 1, -1)], taken + len(more) - 1
-    return [*swaps, *more, *[("PRECALL", count)] * (_VERSION == (3, 11)), ("CALL", count)]
+    return [*swaps, *more, *[("PRECALL", count)] * cpython.HAS_PRECALL, ("CALL", count)]
 
 
 def call_in_source(count: int) -> list[Any]:
     """Like `call_on`, in the form that the compiler gives and a `Rewriter` takes. For one argument."""
     below = (
-        [("PUSH_NULL",), ("SWAP", 3)] if _VERSION < (3, 13) else [("SWAP", 2), ("PUSH_NULL",), ("SWAP", 2)]
+        [("PUSH_NULL",), ("SWAP", 3)]
+        if not cpython.CALLEE_IS_LOWEST
+        else [("SWAP", 2), ("PUSH_NULL",), ("SWAP", 2)]
     )
-    return [*below, *[("PRECALL", count)] * (_VERSION == (3, 11)), ("CALL", count)]
+    return [*below, *[("PRECALL", count)] * cpython.HAS_PRECALL, ("CALL", count)]
 
 
 def with_iterators_taken(items: list[Any]) -> list[Any]:
     """A comprehension may get its iterator well ahead of its loop. Asking again gives it a start."""
     found: list[Any] = []
     for item in items:
-        if getattr(item, "name", "") == "FOR_ITER":
+        if getattr(item, "name", "") == "FOR_ITER" and not cpython.GENERATORS_CALL_ITER:
             last = max(n for n, earlier in enumerate(found) if type(earlier) is Instr)
             if found[last].name != "GET_ITER":
                 found.insert(last + 1, Instr("GET_ITER", location=item.location))
@@ -182,6 +189,8 @@ def single_steps(instruction: Instr) -> list[Instr]:
         steps = [(f"{first}_FAST", arg[0]), (f"{second[1:]}_FAST", arg[1])]  # type: ignore[index]
     elif name == "RETURN_CONST":
         steps = [("LOAD_CONST", arg), ("RETURN_VALUE",)]
+    elif name == "LOAD_COMMON_CONSTANT" and getattr(arg, "name", "") in _LITERALS:
+        steps = [("LOAD_CONST", _LITERALS[arg.name])]  # type: ignore[union-attr]
     elif name != instruction.name:
         steps = [(name, arg)]
     else:
@@ -212,7 +221,7 @@ def in_single_steps(items: list[Any]) -> list[Any]:
 
 def _counts_references(item: Any) -> bool:
     """From Python 3.14, an array's `resize` fails unless the call has only borrowed the array."""
-    return _VERSION >= (3, 14) and type(item) is Instr and item.arg == (True, "resize")
+    return cpython.BORROWS_LOCALS and type(item) is Instr and item.arg == (True, "resize")
 
 
 def in_a_block(instruction: Instr, unbound: Any) -> list[Instr]:
@@ -247,8 +256,8 @@ def without_final_test(instructions: list[Instr]) -> list[Instr]:
 class Rewriter:
     """Turns each instruction of one code object into the steps that replace it."""
 
-    def __init__(self, hooks: ModuleType) -> None:
-        self._hooks = hooks
+    def __init__(self, hooks: ModuleType, is_in_a_block: bool = False) -> None:
+        self._hooks, self._is_in_a_block = hooks, is_in_a_block
         self.hooks_used: set[str] = set()
         self.is_last = False  # whether the instruction ends a block that a walk runs
         self._keywords: tuple[str, ...] = ()
@@ -278,9 +287,9 @@ class Rewriter:
             case "PUSH_NULL":
                 yield no_receiver
             case "LOAD_GLOBAL":
-                yield from [no_receiver][: arg[0] and _VERSION < (3, 13)]
+                yield from [no_receiver][: arg[0] and not cpython.CALLEE_IS_LOWEST]
                 yield from hook("load_global", 0, arg[1])
-                yield from [no_receiver][: arg[0] and _VERSION >= (3, 13)]
+                yield from [no_receiver][: arg[0] and cpython.CALLEE_IS_LOWEST]
             case "STORE_GLOBAL":
                 yield from effect("store_global", 1, arg)
             case "DELETE_GLOBAL":
@@ -303,7 +312,7 @@ class Rewriter:
             case "DELETE_ATTR":
                 yield from effect("delete_attribute", 1, arg)
             case "IMPORT_NAME":
-                yield from hook("import_module", 2, arg)
+                yield from hook("import_module", 2, arg[-1] if isinstance(arg, tuple) else arg)
             case "IMPORT_FROM":
                 yield "COPY", 1
                 yield from hook("import_from", 1, arg)
@@ -331,7 +340,7 @@ class Rewriter:
                 yield from hook("note_last_call", 1) if self.is_last else ()
                 yield from hook("call_with_names", 1)
             case "CALL_FUNCTION_EX":
-                yield "BUILD_TUPLE", 4 if _VERSION >= (3, 14) else 3 + arg
+                yield "BUILD_TUPLE", 4 if cpython.CALL_EX_HAS_KEYWORDS else 3 + arg
                 yield from hook("call_unpacked", 1)
             case "BINARY_SUBSCR" | "BINARY_OP" if name == "BINARY_SUBSCR" or arg.name == "SUBSCR":
                 yield from hook("load_item", 2)
@@ -351,6 +360,12 @@ class Rewriter:
                 yield from hook("identical" if name == "IS_OP" else "contains", 2, bool(arg))
             case _ if name in _UNARY:
                 yield from hook("unary", 1, _UNARY[name])
+            case "GET_ITER" if cpython.ITERATOR_SLOTS == 2 and self._is_in_a_block:
+                yield from hook("iterator", 1)
+                yield "LOAD_CONST", None  # A walk keeps the stack as objects, and an index is none.
+            case "GET_ITER" if cpython.ITERATOR_SLOTS == 2 and arg:  # of a `yield from`
+                yield from hook("delegate", 1)
+                yield name, arg
             case _ if name in _CONVERTS_THE_TOP:
                 yield from hook(_CONVERTS_THE_TOP[name], 1)
                 yield name, arg

@@ -15,6 +15,7 @@ from symtrace.capture.state.forms import Choice, Dead, Frame
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.outside import ABSENT
 from symtrace.capture.state.stores import cell_contents
+from symtrace.cpython import ITERATOR_SLOTS
 from symtrace.ir.program import QUIET
 from symtrace.recorder import at
 from symtrace.symbolic.expressions import Expr
@@ -159,7 +160,7 @@ class Statements:
             env.answer, tracer.plan.takes_choice = outer, None
 
     def _advance(self, block: Block, frame: Frame) -> tuple[Frame, bool]:
-        top, depth = block.depth - 1, self._state.env.region_depth
+        top, depth = block.depth - ITERATOR_SLOTS, self._state.env.region_depth
         if frame[top] is BELOW:
             raise NoRegion("it is left for an outer loop that unrolls", block.line)
         cursor = frame[top] if type(frame[top]) is Cursor else Cursor(frame[top], depth)
@@ -175,7 +176,7 @@ class Statements:
         after = frame | self._read_cells(frame)
         if item is ABSENT:
             return after | dict.fromkeys(range(top, block.successors[1].depth)), False
-        return after | {top: Cursor(cursor.iterator, cursor.depth), top + 1: item}, True
+        return after | {top: Cursor(cursor.iterator, cursor.depth), block.depth: item}, True
 
     def _is_private(self, cursor: Cursor, frame: Frame) -> bool:
         """Whether nothing but its loop could tell how far it has gone, as a variable that holds it could."""

@@ -384,7 +384,7 @@ class Walker:
         outer, self._scope = self._scope, loop
         try:
             if loop.is_for:
-                frame = frame | {loop.base: None, loop.base + 1: item}
+                frame = frame | dict.fromkeys(range(loop.base, loop.head.depth)) | {loop.head.depth: item}
                 return self.run(*self._go(loop.head.successors[0], frame))[1]
             return self.run(loop.head, frame)[1]
         finally:

@@ -4,7 +4,6 @@ import cmath
 import functools
 import math
 import operator
-import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +22,7 @@ from symtrace.capture.semantics.attributes import special_method
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.run_time_lists import RunTimeList
 from symtrace.core.table import apply
+from symtrace.cpython import SUM_COMPENSATES
 from symtrace.ir.trees import map_leaves
 from symtrace.numpy_ops.conversions import python_call_op
 from symtrace.recorder import user_line
@@ -30,9 +30,6 @@ from symtrace.symbolic import scalars
 from symtrace.symbolic.checking import require
 from symtrace.symbolic.operations import MATH
 from symtrace.symbolic.scalars import Sym, is_number, number_type
-
-# From 3.12, `sum` compensates the rounding of Python floats, so a chain of `+` would differ.
-_COMPENSATES = sys.version_info >= (3, 12)
 
 
 def _converter(kind: type, convert: Callable[..., Any], *method_names: str) -> None:
@@ -155,7 +152,7 @@ def _sum(state: State, values: Any, /, start: Any = 0) -> Any:
     numbers = [item for item in (start, *items) if is_number(item)]
     if isinstance(start, (str, bytes)) or (len(numbers) > len(items) and not is_symbolic(numbers)):
         return sum(items, start)
-    if _COMPENSATES and len(numbers) > 2 and {float, complex} & set(map(number_type, numbers)):
+    if SUM_COMPENSATES and len(numbers) > 2 and {float, complex} & set(map(number_type, numbers)):
         count = next((place for place, item in enumerate(items) if not is_number(item)), len(items))
         if is_number(start):
             start, items = _at_replay(sum, items[:count], start), items[count:]
@@ -174,7 +171,7 @@ def _long_sum(state: State, values: Any, start: Any) -> Any:
 
     def add(total: Any, item: Any) -> Any:
         result = protocols.binary(state, total, item, "add")
-        if _COMPENSATES and number_type(result) in (float, complex):
+        if SUM_COMPENSATES and number_type(result) in (float, complex):
             plan.lists[site] = True
             plan.restart()
         return result

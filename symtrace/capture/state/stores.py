@@ -9,7 +9,9 @@ from typing import Any
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.outside import ABSENT, Mode
 from symtrace.core.effects import SET_ATTRIBUTE, SET_ITEM
+from symtrace.core.operands import untraced
 from symtrace.core.table import apply
+from symtrace.cpython import LAZY_IMPORT
 from symtrace.ir import checks
 from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
@@ -32,6 +34,9 @@ def namespace_path(state: State, namespace: dict[str, Any]) -> Path:
 
 def known_global(state: State, namespace: dict[str, Any], name: str) -> Any:
     """The value that the trace has for a global already, or else the namespace."""
+    if type(namespace.get(name)) is LAZY_IMPORT:
+        with untraced():  # An import happens once in a process, whoever asks for it.
+            namespace[name] = namespace[name].resolve()
     if state.has_loaded(namespace):
         return _mirror(state, namespace).get(name, ABSENT)
     state.namespaces.note(namespace_path(state, namespace), namespace, name)

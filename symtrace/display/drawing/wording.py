@@ -12,7 +12,7 @@ import numpy as np
 from symtrace.backends.sites import Runner
 from symtrace.display.drawing.diagram import Box
 from symtrace.display.drawing.folding import Fold, count
-from symtrace.display.wording import counted, place_text, signed, type_text
+from symtrace.display.wording import brief_reason, counted, place_text, signed, type_text
 from symtrace.ir.checks import name_of
 from symtrace.ir.program import OBJECT, Node, Program, UserCall, Value, walk
 from symtrace.ir.spec import size_text
@@ -24,6 +24,7 @@ from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.printing import operand_text, python_text
 
 _MAX_LISTED = 12
+_LONGEST_FORMULA = 24  # characters, so that none is cut through a bracket
 _STEP = re.compile(r"(?<=[\w\]])\[|(?<=\])\.")
 _COMPARISON = re.compile(r" ([=!<>]=|[<>]) ")
 
@@ -97,9 +98,9 @@ class Wording:
             return type_text(item)
         return elided(f"{item.dtype}[{', '.join(map(self._size, item.shape))}]", 56)
 
-    def _size(self, size: Any) -> str:
+    def _size(self, size: Any, longest: int = 0) -> str:
         text = size_text(size)
-        if len(text) <= self._longest_size:
+        if len(text) <= (longest or self._longest_size):
             return text
         number = len(self._short_names)
         unused = self._letters[number] if number < len(self._letters) else f"#{number}"
@@ -120,7 +121,7 @@ class Wording:
         if isinstance(tree, (np.ndarray, np.generic, np.dtype)):
             return " ".join(str(tree).split()) if getattr(tree, "size", 1) <= 4 else ""
         if is_expr(tree):
-            return self._size(tree) if getattr(tree, "is_integer", False) else python_text(tree)
+            return self._size(tree, 0 if getattr(tree, "is_integer", False) else _LONGEST_FORMULA)
         if type(tree) is float:
             return repr(tree) if len(repr(tree)) <= 10 else f"{tree:.4g}"
         return "..." if tree is Ellipsis else name_of(tree)
@@ -154,7 +155,7 @@ class Wording:
 
     def guard_box(self, guards: Sequence[Guard]) -> Box:
         first, more = guards[0], f", and {len(guards) - 1:,} more" * (len(guards) > 1)
-        note = f"{elided(first.reason, 20)}, {elided(place_text(first.line), 24)}{more}"
+        note = f"{elided(brief_reason(first), 20)}, {elided(place_text(first.line), 24)}{more}"
         tooltip = _listed([*map(str, guards[: _MAX_LISTED - 1]), quoted(first.line)])
         return Box("guard", _condition(first), [note], tooltip, [guard.line for guard in guards])
 

@@ -27,7 +27,7 @@ def cost_view(cost: Cost) -> str:
     return fragment(
         tag("div.header", tag("pre.signature", tag("span.muted", "cost of "), tag("b", cost._name))),
         tag("div.section", _totals(cost)),
-        section("By line", "the costliest first", _by_line(cost, links)) if cost.by_line else None,
+        section("By line", cost._order, _by_line(cost, links)) if cost.by_line else None,
         section("FLOPs not counted", "", _not_counted(cost, links)) if cost.not_counted else None,
     )
 
@@ -55,10 +55,12 @@ def cost_section(cost: Cost, links: Links) -> Html:
 def _formula(text: str) -> Html:
     """Factors close together, terms further apart, and powers raised."""
     terms = []
+    # No line breaks inside the innermost brackets, as in `max(n - 2, 0)`.
+    text = re.sub(r"\([^()]{1,24}\)", lambda found: found[0].replace(" ", "\N{NO-BREAK SPACE}"), text)
     for place, term in enumerate(re.split(r"( [+-] )", clipped(text, _MAX_FORMULA))):
         pieces = enumerate(re.split(r"\^(\d+)", term))
         parts = [tag("sup", piece) if index % 2 else piece for index, piece in pieces]
-        terms.append(tag("span.sign", term) if place % 2 else join(parts))
+        terms.append(tag("span.sign", term) if place % 2 else tag("span.factors", parts))
     return tag("span.formula", terms)
 
 

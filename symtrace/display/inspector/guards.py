@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from symtrace.display.inspector.links import Links
 from symtrace.display.inspector.markup import Html, cell, fold, join, note, section, table, tag
 from symtrace.display.inspector.page import fragment
-from symtrace.display.wording import clipped, counted, is_routine, routine_text
+from symtrace.display.wording import brief_reason, clipped, counted, is_routine, routine_text
 from symtrace.recorder import Line
 from symtrace.symbolic.guards import Guard
 
@@ -64,7 +64,7 @@ def _row(group: Sequence[Guard], links: Links, room: int) -> Html:
         "tr.guard",
         cell("td", condition(first), fold(f"{len(repeats):,} more like it", listed) if repeats else None),
         cell("td", tag("span.badge", first.kind)),
-        cell("td.reason", tag("span", clipped(first.reason, 200))),
+        cell("td.reason", tag("span", clipped(brief_reason(first), 200), title=first.reason)),
         cell("td", links.place(first.line)),
         tabindex="0",
         **links.to(group),

@@ -8,7 +8,7 @@ from symtrace.display.drawing.diagram import line_keys
 from symtrace.display.inspector.inputs import array_type
 from symtrace.display.inspector.links import Links
 from symtrace.display.inspector.markup import Html, section, tag
-from symtrace.display.inspector.source import chip, notes, remarks, source_view
+from symtrace.display.inspector.source import Remarks, chip, notes, source_view
 from symtrace.display.marks import Mark
 from symtrace.display.widening import Widening
 from symtrace.display.wording import clipped, counted, is_routine
@@ -35,6 +35,7 @@ def source_section(
     widening: Widening | None,
 ) -> Html:
     made = _made_by_line(program)
+    remarks = Remarks()
 
     def row(line: Line, code: Html) -> Html:
         here, own = made.get(line, _Made()), marks.get(line, ())

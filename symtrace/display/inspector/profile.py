@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from symtrace.backends.sites import Runner
 from symtrace.display.inspector.markup import Html, tag
 from symtrace.display.inspector.page import fragment
-from symtrace.display.inspector.source import chip, notes, remarks, runner_class, source_view
+from symtrace.display.inspector.source import Remarks, chip, notes, runner_class, source_view
 from symtrace.display.marks import Mark
 from symtrace.display.wording import duration, percentage
 from symtrace.recorder import Line
@@ -20,6 +20,7 @@ _MINOR = 0.01  # of the time
 
 def profile_view(profile: Profile) -> str:
     shown, shares = profile._lines(), profile._shares()
+    remarks = Remarks()
 
     def row(line: Line, code: Html) -> Html:
         rows, labels, reasons = shown.get(line, ([], [], []))

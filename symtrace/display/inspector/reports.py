@@ -21,9 +21,9 @@ from symtrace.display.inspector.markup import (
     tag,
 )
 from symtrace.display.inspector.page import fragment
-from symtrace.display.inspector.source import chip, notes, remarks, source_view
+from symtrace.display.inspector.source import Remarks, chip, notes, source_view
 from symtrace.display.marks import Mark
-from symtrace.display.wording import clipped, counted, place_text, source_text
+from symtrace.display.wording import brief_reason, clipped, counted, place_text, source_text
 from symtrace.ir.program import walk
 from symtrace.recorder import Line, file_text
 from symtrace.symbolic.guards import GuardFailure
@@ -42,7 +42,7 @@ def _quoted(place: str, source: str) -> Content:
 
 def _failure(failure: GuardFailure, traced: str = "", remedy: str = "") -> Html:
     guard, got = failure.guard, failure.describe_values()
-    line, reason = guard.culprit or guard.line, guard.reason.partition(", unrolled" if remedy else "\n")[0]
+    line, reason = guard.culprit or guard.line, brief_reason(guard) if remedy else guard.reason
     rows: dict[str, Content] = {
         "needs": condition(guard),
         "traced": traced and tag("code", clipped(traced, 400)),
@@ -73,11 +73,12 @@ def _mismatch(mismatch: Mismatch) -> Html:
 def _cause(message: str) -> Html:
     """A refusal: what happened, the indented lines that say where, and the remedy."""
     why, remedy = Reason.of(message)
-    places = []
-    for text in (text.strip() for text in message.splitlines() if text.startswith(" ")):
-        place, _, source = text.removeprefix("at ").partition("   ")
-        places.append(tag("div", _quoted(place, source.strip())))
-    rows = {"why": prose(why), "where": join(places), "remedy": prose(remedy)}
+    rows: dict[str, Content] = {"why": prose(why)}
+    for indented in (text for text in message.splitlines() if text.startswith(" ")):
+        name, _, text = indented.strip().partition(" ")
+        place, gap, source = text.strip().partition("   ")
+        rows[name] = _quoted(place, source) if gap or name == "at" else tag("code", place)
+    rows["remedy"] = prose(remedy)
     cells = [tag("tr", cell("td.label", name), cell("td", value)) for name, value in rows.items() if value]
     return table("table.failure", (), cells)
 
@@ -110,6 +111,9 @@ def jitted_view(summary: Summary, events: Sequence[Event], marks: Mapping[Line, 
     apart = differences(usages)
     cards = [_card(usage, terms, total, usages) for usage, terms in zip(usages, apart, strict=True)]
     fallbacks = [event for event in events if event.cause and event.line not in marks]
+    fallbacks = [
+        event for event in fallbacks if not (summary.overflow and "reached its limit" in event.cause)
+    ]
     counts = [counted(len(usages), "graph"), counted(total, "hit")]
     counts += [counted(summary.past_the_limit, "eager call")] if summary.past_the_limit else []
     return fragment(
@@ -130,6 +134,7 @@ def jitted_view(summary: Summary, events: Sequence[Event], marks: Mapping[Line, 
 
 def _source_section(summary: Summary, marks: Mapping[Line, Sequence[Mark]]) -> Html:
     """A function in several parts reads as one, with its Python lines between them."""
+    remarks = Remarks()
 
     def row(line: Line, code: Html) -> Html:
         own = marks.get(line, ())

@@ -33,12 +33,18 @@ def source_view(lines: Collection[Line], first: Line, row: Row) -> Html:
         # The notes start in one column, after the longest line that has any.
         width = max(len(text) * (line in lines) for line, text in zip(block, code.split("\n"), strict=False))
         rows = (
-            row(line, tag("code.text", tag("span.lineno", f"{line.number:>3} "), text))
-            for line, text in zip(block, highlighted_lines(code), strict=False)
+            row(line, _numbered(line, text, len(plain) - len(plain.lstrip())))
+            for line, plain, text in zip(block, code.split("\n"), highlighted_lines(code), strict=False)
         )
         parts.append(tag("div.block", rows, style=f"--st-code:{width + 5}ch"))
         room, latest = room - len(block), filename
     return tag("div.source", parts)
+
+
+def _numbered(line: Line, text: Html, indent: int) -> Html:
+    """What wraps hangs below the line's own indentation."""
+    hang = f"--st-hang:{7 + min(indent, 16)}ch" if indent else None
+    return tag("code.text", tag("span.lineno", f"{line.number:>3} "), text, style=hang)
 
 
 def notes(items: Sequence[Html]) -> Content:
@@ -55,13 +61,16 @@ def chip(mark: Mark) -> Html:
     )
 
 
-def remarks(reasons: Iterable[Reason]) -> Html:
-    """Under a line: why it runs as it does, and what to write instead."""
-    return join(
-        tag(
-            "div.remark",
-            prose(why),
-            [" ", tag("span.advice", prose(remedy))] * bool(remedy),
+class Remarks:
+    """Under a line: why it runs as it does, and what to write instead. A run of lines says that once."""
+
+    def __init__(self) -> None:
+        self._latest: Collection[Reason] = ()
+
+    def __call__(self, reasons: Iterable[Reason]) -> Html:
+        earlier, self._latest = self._latest, dict.fromkeys(reasons)
+        return join(
+            tag("div.remark", prose(why), [" ", tag("span.advice", prose(remedy))] * bool(remedy))
+            for why, remedy in self._latest
+            if (why, remedy) not in earlier
         )
-        for why, remedy in dict.fromkeys(reasons)
-    )

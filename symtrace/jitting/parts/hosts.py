@@ -31,7 +31,9 @@ _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_I
 _TOO_SMALL = (
     "A graph would cost more to enter than it could save here.\nWork on whole arrays, in longer stretches."
 )
-_NOT_YET = Reason("Its graph is compiled once the calls so far would have repaid that.")
+_NOT_YET = Reason(
+    "Its graph is compiled once the calls so far would have repaid that.", "Just call it again."
+)
 _LOOP_IN_PYTHON = Reason("The loop has a line that stays in Python, or goes over Python's own objects.")
 _LEADS_TO_PYTHON = Reason("It calls, or handles a value for, a line that stays in Python.")
 _BETWEEN = Reason("It has too little work for a graph of its own, beside the lines that stay in Python.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Any, Protocol
 
-from symtrace import recorder
+from symtrace import cpython, recorder
 from symtrace.backends.executable import Executable
 from symtrace.capture.bytecode.tracebacks import is_the_programs
 from symtrace.capture.recording.plan import Goal
@@ -28,7 +28,6 @@ from symtrace.runtime.stopwatch import one_off
 _MOST_LIKE_GRAPHS = 3
 _LONGEST_WAIT, _PATIENCE = 1024, 127
 _EFFORT_OF_COMPILING = 5  # for each node
-_LOCALS_ARE_A_COPY = sys.version_info < (3, 13)
 
 
 class Owner(Protocol):
@@ -97,7 +96,7 @@ class Part:
         variables = frame.f_locals
         names = tuple([name for name in self._inputs if name in variables])
         values = [variables[name] for name in names]
-        if _LOCALS_ARE_A_COPY and sys.getrefcount(variables) <= 3:  # Only the frame has it besides.
+        if cpython.LOCALS_ARE_A_COPY and sys.getrefcount(variables) <= 3:  # Only the frame has it besides.
             variables.clear()  # It would keep them alive.
         variables = {}  # or a successor would count this as a holder
         variant = self._variants.get(names) or self._new_variant(names)

@@ -117,7 +117,8 @@ def _of_floats(expr: Apply, get: _Get) -> _Signs:
 
     yield "invalid", result.is_nan() & ~any_operand(Value.is_nan)
     is_infinite = abs(result).eq(math.inf)
-    is_new = is_infinite & ~any_operand(lambda x: ~_is_finite(x))
+    # With AVX-512, NumPy reports a division by zero in `0 ** -inf`.
+    is_new = is_infinite if _name(expr) == "power" else is_infinite & ~any_operand(lambda x: ~_is_finite(x))
     at_a_pole = any_operand(lambda x: abs(x).eq(int(_name(expr) in ("log1p", "arctanh"))))
     yield "divide", is_new & at_a_pole
     yield "over", is_new & ~at_a_pole

@@ -1,10 +1,10 @@
 """Emits the clock readings with which a loop that is being profiled keeps its `Counters`."""
 
-import ctypes
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from symtrace.backends.native.llvm.builder import I32, I64, VOID, Builder, Module, Value
+from symtrace.cpython import HAS_RAW_CLOCK
 from symtrace.loops.ir.statements import MachineStep
 from symtrace.runtime.stopwatch import Counters
 
@@ -45,7 +45,7 @@ def _define_switch(b: Builder) -> None:
 
 def _now(b: Builder) -> Value:
     """What `time.perf_counter_ns` gives. Neither function needs the GIL."""
-    if not hasattr(ctypes.pythonapi, "PyTime_PerfCounterRaw"):
+    if not HAS_RAW_CLOCK:
         return b.call("_PyTime_GetPerfCounter", I64)
     result = b.alloca(I64, align=8)
     b.call("PyTime_PerfCounterRaw", I32, [result])
