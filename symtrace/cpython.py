@@ -22,3 +22,8 @@ BORROWS_LOCALS = CALL_EX_HAS_KEYWORDS = _VERSION >= (3, 14)
 ITERATOR_SLOTS = 2 if _VERSION >= (3, 15) else 1  # on the stack. The second is an index, or NULL.
 GENERATORS_CALL_ITER = _VERSION >= (3, 15)  # Before, what made a generator expression did.
 LAZY_IMPORT: type | None = getattr(types, "LazyImportType", None)  # what a global is until it is first read
+
+
+def module_of(function: object) -> str:
+    """The module that has a function of the standard library in every version."""
+    return function.__module__.partition(".")[0]  # From 3.15, `math.gcd` is of `math.integer`.

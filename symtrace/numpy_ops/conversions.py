@@ -9,6 +9,7 @@ from symtrace.core.effects import AN_OBJECT
 from symtrace.core.elementwise import storing_errors
 from symtrace.core.operands import ArrayProxy, NoRule, is_array, probe, spec_of, with_shapes
 from symtrace.core.table import core, define, defined_once, method, verified
+from symtrace.cpython import module_of
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.spec import Spec
 from symtrace.symbolic.scalars import is_number
@@ -90,4 +91,4 @@ def python_call_op(function: Callable[..., Any]) -> Op:
         except (ArithmeticError, ValueError):
             raise NoRule from None
 
-    return define(f"{function.__module__}.{function.__name__}", function, rule, parameters=())
+    return define(f"{module_of(function)}.{function.__name__}", function, rule, parameters=())

@@ -22,7 +22,7 @@ from symtrace.capture.semantics.attributes import special_method
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.run_time_lists import RunTimeList
 from symtrace.core.table import apply
-from symtrace.cpython import SUM_COMPENSATES
+from symtrace.cpython import SUM_COMPENSATES, module_of
 from symtrace.ir.trees import map_leaves
 from symtrace.numpy_ops.conversions import python_call_op
 from symtrace.recorder import user_line
@@ -190,7 +190,7 @@ _OF_PYTHONS_OWN = ("hypot", "gamma", "lgamma", "asinh", "acosh", "atanh", "degre
 
 
 def _math_function(function: Callable[..., Any]) -> None:
-    name, is_real = function.__name__, function.__module__ == "math"
+    name, is_real = function.__name__, module_of(function) == "math"
     takes_ints = name in ("gcd", "lcm", "comb", "perm", "factorial", "isqrt")
 
     @models(function)

@@ -176,7 +176,10 @@ def test_warnings_are_numpys(function, backend):
     for x, action in itertools.product(INPUTS, ["error", "always"]):
         got, want = observed(replay, [x], action), observed(function, [x], action)
         assert_identical(got[:2], want[:2], context=f"{x} with {action}")
-        assert got[2] == want[2]
+        # From NumPy 2.6, `np.sum` warns at its caller's line, and only the method at one of NumPy's own.
+        assert [(text, line and own) for (text, own), (_, line) in zip(got[2], want[2], strict=True)] == want[
+            2
+        ]
 
 
 @BACKENDS
