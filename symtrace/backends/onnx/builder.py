@@ -100,7 +100,8 @@ class Tensor:
     __or__ = __ror__ = _operator("Or")
     __xor__ = __rxor__ = _operator("Xor")
     __lt__, __le__ = _operator("Less", dtype=BOOL), _operator("LessOrEqual", dtype=BOOL)
-    __gt__, __ge__ = _operator("Greater", dtype=BOOL), _operator("GreaterOrEqual", dtype=BOOL)
+    # With AVX-512, OpenVINO's Greater holds for NaN.
+    __gt__, __ge__ = _operator("Less", True, BOOL), _operator("LessOrEqual", True, BOOL)
     equals = _operator("Equal", dtype=BOOL)
 
     def __neg__(self) -> "Tensor":

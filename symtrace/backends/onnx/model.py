@@ -14,6 +14,7 @@ from symtrace.backends.onnx import tensors as t
 from symtrace.backends.onnx.builder import BOOL, NoForm
 from symtrace.backends.onnx.inputs import Inputs, Names, dimensions
 from symtrace.backends.onnx.outputs import Extended, is_numeric, text_of
+from symtrace.backends.onnx.pairs import is_complex
 from symtrace.backends.onnx.translation import Translator, blaming, check_guard, claims
 from symtrace.errors import TraceError
 from symtrace.ir.paths import Path
@@ -31,7 +32,7 @@ def model_of(
 ) -> tuple[Any, dict[str, np.ndarray[Any, Any]]]:
     """The model without its initializers, and those by name."""
     pure, program = pipeline.for_onnx(frozen, claims)
-    names, translator = Names(), Translator()
+    names, translator = Names(), Translator(frozen)
     _check_nesting(program.nodes)
     with b.building(program.line) as builder, blaming(f"{program.name}()", program.line):
         inputs = Inputs(frozen, defaults, names)
@@ -120,6 +121,8 @@ def _tensor(leaf: Any, inputs: Inputs, translator: Translator) -> b.Tensor | Non
         return t.concat([before, t.array(items)], 0) if items else before
     if type(leaf) is Value and leaf.dtype == OBJECT:
         raise NoForm("it returns or stores an object that it makes at run time")
+    if is_numeric(leaf) and is_complex(translator.read(leaf)):
+        raise NoForm("an output cannot be complex, so return its real and imaginary parts")
     return t.array(translator.read(leaf)) if is_numeric(leaf) else None
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,25 +13,36 @@ import numpy as np
 from symtrace.backends.onnx import builder as b
 from symtrace.backends.onnx import tensors as t
 from symtrace.backends.onnx.builder import BOOL, INT, NoForm, Tensor
-from symtrace.backends.onnx.lowerings import elementwise, reductions, updates
+from symtrace.backends.onnx.lowerings import complexes, elementwise, fourier, reductions, strides, updates
 from symtrace.backends.onnx.lowerings.table import LOWERINGS, Call
 from symtrace.backends.onnx.outputs import Stores
+from symtrace.backends.onnx.pairs import Pair, as_pair, flattened, is_complex, regrouped
 from symtrace.backends.onnx.scalars import DTYPES, Number, computed
 from symtrace.core import effects
 from symtrace.errors import TraceError
 from symtrace.ir.op import Op, writer_of
 from symtrace.ir.paths import Path
-from symtrace.ir.program import OBJECT, Node, Region, Value
+from symtrace.ir.program import OBJECT, Node, Program, Region, Value, walk
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.numpy_ops.conversions import TO_LIST
 from symtrace.recorder import Line
+from symtrace.symbolic import operations
 from symtrace.symbolic.expressions import Expr, is_constant, is_expr, postorder, type_of, value_of
 from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.printing import python_text
 from symtrace.transforms.decomposition import accepts
+from symtrace.transforms.functionalize.layout import Layouts
 
 _CHECK_THEMSELVES = "getitem take get_flat bincount linspace cumsum cumprod ravel flatten"
 _OF_ONE_ARRAY = """sum prod max min mean var std any all argmax argmin count_nonzero transpose squeeze flip"""
+
+_ON_PAIRS: dict[Any, Callable[..., Pair]] = {
+    operations.FloatAdd: operator.add,
+    operations.FloatSub: operator.sub,
+    operations.FloatMul: operator.mul,
+    operations.FloatNeg: operator.neg,
+    operations.TrueDiv: operator.truediv,
+}
 
 
 @contextlib.contextmanager
@@ -50,13 +62,13 @@ def check_guard(guard: Guard, condition: Any) -> None:
     b.check(condition, f"guard failed: {guard}")
 
 
-def _lowering(op: Op) -> Callable[..., Any]:
+def _lowering(op: Op, is_contiguous: bool) -> Callable[..., Any]:
     owner = op.ufunc or getattr(op.reference, "__self__", op.reference)
     if op.custom:
         raise NoForm("it is a custom op, written in Python")
     if op.effect or op.on_text:
         raise NoForm("a model cannot draw NumPy's random numbers, print, or hold Python's objects")
-    if op.sees_layout:
+    if op.sees_layout and not is_contiguous:
         raise NoForm("it looks at how an array lies in memory")
     if op.name in LOWERINGS:
         return LOWERINGS[op.name]
@@ -72,7 +84,7 @@ def _needs_no_rule(node: Node) -> bool:
     """Whether the dtypes and ranks that the trace saw always hold, and the lowering finds every error."""
     if node.op.ufunc is not None:
         return node.op.ufunc is not np.power
-    return node.op.name in _CHECK_THEMSELVES.split() or (
+    return node.op.name in (*_CHECK_THEMSELVES.split(), *fourier.NAMES) or (
         node.op.name in _OF_ONE_ARRAY.split() and all(value.ndim == 0 for value in node.reads())
     )
 
@@ -91,11 +103,32 @@ def _dtype(variable: Any) -> np.dtype[Any]:
     return DTYPES.get(type_of(variable), np.dtype(complex))
 
 
+def _is_complex_value(result: Any) -> bool:
+    return type(result) is Value and result.dtype.kind == "c"
+
+
+def _overwritten(old: Any, new: Any, mask: Any) -> Any:
+    if not isinstance(old, Pair):
+        return updates.overwritten(old, new.real if isinstance(new, Pair) else new, mask)
+    parts = zip(old.parts, as_pair(new, np.result_type(old.real.dtype, 1j)).parts, strict=True)
+    return Pair(*(updates.overwritten(*pair, mask) for pair in parts))
+
+
+def _are_complex(variables: Sequence[Any]) -> list[bool]:
+    return [_dtype(variable).kind == "c" for variable in variables]
+
+
 class Translator:
     """What a Value or an expression stands for is kept in the scope, under that very object."""
 
-    def __init__(self) -> None:
+    def __init__(self, traced: Program) -> None:
         self.stores = Stores()
+        by_strides = [node for node in walk(traced.nodes) if node.op.name in strides.NAMES]
+        layouts = Layouts(traced)
+        # By what they define, which later passes keep.
+        self._of_contiguous = {
+            made for node in by_strides if layouts.is_contiguous(node.args[0]) for made in node.defines()
+        }
         self.barrier: Tensor | None = None  # the token of the last guard, on which later nodes may rely
         self.passed: dict[str, Tensor | None] = {}  # by a tensor's name, the barrier that it comes after
         self.counts: set[Expr] = set()
@@ -106,13 +139,16 @@ class Translator:
     def bind(self, variable: Any, tensor: Any) -> None:
         if type(variable) is not Value:
             b.scope().made[variable] = Number(t.cast(t.array(tensor), _dtype(variable)))
-            return
-        tensor = t.array(tensor, variable.dtype)
-        if tensor.ndim != variable.ndim:
+        elif variable.dtype.kind == "c":
+            b.scope().made[variable] = as_pair(tensor, variable.dtype).map(partial(self._held, variable))
+        else:
+            b.scope().made[variable] = self._held(variable, t.array(tensor, variable.dtype))
+
+    def _held(self, value: Value, tensor: Tensor) -> Tensor:
+        if tensor.ndim != value.ndim:
             raise NoForm("not with these arguments")
-        known = tuple(size if type(size) is int else None for size in variable.shape)
-        b.scope().made[variable] = replace(tensor, known=known)
         self.passed.setdefault(tensor.name, self.barrier)
+        return replace(tensor, known=tuple(size if type(size) is int else None for size in value.shape))
 
     def bind_all(self, variables: Sequence[Any], tensors: Sequence[Any], sizes: Mapping[Expr, Any]) -> None:
         for variable, tensor in zip(variables, tensors, strict=True):
@@ -128,10 +164,21 @@ class Translator:
         if type(leaf) is Path or (type(leaf) is Value and leaf.dtype == OBJECT):
             raise NoForm("it needs a Python object")
         if type(leaf) is Value:
-            return self._after_barrier(b.scope().made[leaf])
+            held = b.scope().made[leaf]
+            return held.map(self._after_barrier) if isinstance(held, Pair) else self._after_barrier(held)
         if not is_expr(leaf):
             return leaf
-        return value_of(leaf) if is_constant(leaf) else self._number(leaf)
+        if is_constant(leaf):
+            return value_of(leaf)
+        return self._complex_number(leaf) if type_of(leaf) is complex else self._number(leaf)
+
+    def _complex_number(self, expr: Expr) -> Pair:
+        if type(expr) not in _ON_PAIRS:
+            raise NoForm("of Python's complex numbers, it has only sums, products and quotients")
+        operands = [as_pair(self._leaf(operand), complex) for operand in expr.args]
+        if type(expr) is operations.TrueDiv:
+            b.check(~(operands[1].real.equals(0) & operands[1].imag.equals(0)), "ZeroDivisionError")
+        return _ON_PAIRS[type(expr)](*operands).map(lambda part: replace(b.gated(part), weak=True))
 
     def _after_barrier(self, tensor: Tensor) -> Tensor:
         if self.barrier is None or tensor.value is not None or self.passed.get(tensor.name) is self.barrier:
@@ -153,7 +200,12 @@ class Translator:
         )
 
     def tensors(self, operands: Sequence[Any], like: Sequence[Any]) -> list[Tensor]:
-        return [t.array(self.read(x), _dtype(variable)) for x, variable in zip(operands, like, strict=True)]
+        pairs = ((self.read(x), _dtype(variable)) for x, variable in zip(operands, like, strict=True))
+        return flattened((as_pair if dtype.kind == "c" else t.array)(x, dtype) for x, dtype in pairs)
+
+    def bind_flat(self, variables: Sequence[Any], tensors: Sequence[Any], sizes: Mapping[Expr, Any]) -> None:
+        """For what comes into or out of a subgraph."""
+        self.bind_all(variables, regrouped(tensors, _are_complex(variables)), sizes)
 
     # Nodes.
 
@@ -173,7 +225,8 @@ class Translator:
 
     def _call(self, node: Node) -> None:
         op = writer_of(node.op) or node.op
-        lowering, results = _lowering(op), leaves(node.results)
+        lowering = _lowering(op, not self._of_contiguous.isdisjoint(node.defines()))
+        results = leaves(node.results)
         if node.guard is not None and not _needs_no_rule(node):
             raise NoForm("not with these arguments")
         args, kwargs = self.read((node.args, node.kwargs))
@@ -186,9 +239,12 @@ class Translator:
             inspect.signature(lowering).bind(call, *args, **kwargs)
         except TypeError:
             raise NoForm("not with these arguments") from None
+        has_pairs = any(map(is_complex, leaves((args, kwargs)))) or (out is None and _is_complex_value(first))
+        if has_pairs and op.name not in (*fourier.NAMES, "strides", "stays_inside"):
+            lowering = partial(complexes.call, lowering)
         parts = leaves(lowering(call, *args, **kwargs))
         if out is not None:
-            parts = [updates.overwritten(*pair, mask) for pair in zip(leaves(out), parts, strict=True)]
+            parts = [_overwritten(*pair, mask) for pair in zip(leaves(out), parts, strict=True)]
         self.bind_all(results, parts, node.sizes)
 
     def _shape(self, node: Node) -> list[Any]:
@@ -208,7 +264,7 @@ class Translator:
     def _run(self, region: Region, given: Sequence[Tensor], like: Sequence[Any] | None) -> list[Tensor]:
         """In a subgraph, which as a whole comes after the guards before it."""
         outer, self.barrier = self.barrier, None
-        self.bind_all(region.parameters, given, region.sizes)
+        self.bind_flat(region.parameters, given, region.sizes)
         self.add(region.nodes)
         if like is None:  # a loop's test
             results = [t.array(self.read(region.results[0]), BOOL)]
@@ -220,7 +276,7 @@ class Translator:
     def _cond(self, node: Node) -> None:
         condition = t.reshape(t.array(self.read(node.args[0]), BOOL), [])
         sides = (partial(self._run, region, [], node.results) for region in node.regions)
-        self.bind_all(node.results, b.branch(condition, *sides), node.sizes)
+        self.bind_flat(node.results, b.branch(condition, *sides), node.sizes)
 
     def _fori_loop(self, node: Node) -> None:
         (body,), (start, stop, step) = node.regions, t.integers(self.read(node.args[:3]))
@@ -237,7 +293,7 @@ class Translator:
             return [None, *self._run(body, [number * step + start, *carried], node.results)]
 
         first = self.tensors(node.args[3:], node.results)
-        self.bind_all(node.results, b.loop(t.array(count, INT), None, first, iteration), node.sizes)
+        self.bind_flat(node.results, b.loop(t.array(count, INT), None, first, iteration), node.sizes)
 
     def _while_loop(self, node: Node) -> None:
         test, body = node.regions
@@ -252,7 +308,7 @@ class Translator:
             return [goes_on(after), *after]
 
         first = self.tensors(node.args, node.results)
-        self.bind_all(node.results, b.loop(None, goes_on(first), first, iteration), node.sizes)
+        self.bind_flat(node.results, b.loop(None, goes_on(first), first, iteration), node.sizes)
 
     def _fork(self, node: Node) -> None:
         (body,) = node.regions

@@ -54,6 +54,10 @@ class Layouts:
         parts = [self._contiguous.get(value) for value in values]
         return None if None in parts else frozenset().union(*filter(None, parts))
 
+    def is_contiguous(self, value: Value) -> bool:
+        """Whether it is sure to be, in C order, if the inputs are."""
+        return self._contiguous.get(value) is not None
+
     def gives_view(self, node: Node) -> Assumed:
         """For a node that may view its operand or copy it."""
         if node.op.name not in _RESHAPES or not node.args or _names_other_order(node):

@@ -217,3 +217,12 @@ def test_every_guard_is_in_the_metadata():
     assert [(g["condition"], g["line"]) for g in listed] == [
         (str(g), str(g.line)) for g in model.graph.guards
     ]
+
+
+@pytest.mark.parametrize("size", [1, 3, 100])
+def test_no_order_holds_for_nan(size, runtime):
+    def function(x, y):
+        return [np.where(holds, x, 2.0) for holds in (x > y, x >= y, y < x, y <= x, y > x, ~(y >= x))]
+
+    args = np.ones(size), np.full(size, np.nan)
+    runtime(st.trace(function, *args)).check(function, *args)

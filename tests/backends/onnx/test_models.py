@@ -230,16 +230,16 @@ def prints(x):
     print(x)
 
 
-def transforms(x):
-    return abs(np.fft.fft(x))
+def inverts(x):
+    return np.linalg.inv(np.diag(x))
 
 
 def turns(x):
-    return x * 1j
+    return np.tan(x * 1j).real
 
 
 @pytest.mark.parametrize(
-    ("function", "name"), [(draws, "rand"), (prints, "print"), (transforms, "fft.fft"), (turns, "multiply")]
+    ("function", "name"), [(draws, "rand"), (prints, "print"), (inverts, "linalg.inv"), (turns, "tan")]
 )
 def test_an_op_with_no_form_is_named_with_its_line(function, name, tmp_path):
     line = function.__code__.co_firstlineno + 1

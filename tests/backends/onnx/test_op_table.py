@@ -13,7 +13,7 @@ from tests.backends.onnx.support import check, check_anew, exported
 from tests.numpy_ops import test_random_indexing as keys
 from tests.numpy_ops.harness import REPLAYED_AT, function_of, make_input
 
-REFUSED = """add.reduceat subtract.reduce argpartition partition ndarray.partition array_equiv frexp ldexp
+REFUSED = """add.reduceat subtract.reduce array_equiv frexp ldexp
 nextafter spacing bitwise_count geomspace histogram i0 kaiser insert nanmedian
 nanpercentile nanquantile setxor1d strides unique_values unwrap"""
 REFUSED_FORMS = re.compile(
@@ -21,8 +21,8 @@ REFUSED_FORMS = re.compile(
     r"|overwrite_input|nan_to_num\(a, copy=False|unique\(.*axis|\*\* (-1|[kg])|diff\(a, k\)"
     r"|grid\[0:1:5j|edge_order|cov\(a|corrcoef\(a"
 )
-# NumPy's default sort orders ties in its own way, and its median fails on an empty result.
-UNSPECIFIED = re.compile(r"np\.argsort\(a|np\.median\(t")
+# NumPy orders ties and the sides of a partition in its own way, and its median fails on an empty result.
+UNSPECIFIED = re.compile(r"np\.argsort\(a|partition|np\.median\(t")
 MORE = [
     "np.argsort(a, 0, stable=True), np.argsort(a, None, 'stable'), np.median(t, axis=1, keepdims=True)",
     "np.pad(v, (7, 9), 'reflect'), np.pad(v, (7, 9), 'symmetric'), np.pad(a, 8, 'wrap')",

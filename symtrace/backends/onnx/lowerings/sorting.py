@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.backends.onnx import tensors as t
-from symtrace.backends.onnx.builder import INT, Tensor, add_node, current, loop, op
+from symtrace.backends.onnx.builder import INT, Tensor, add_node, check, current, gated, loop, op
 from symtrace.backends.onnx.lowerings.indexing import take
 from symtrace.backends.onnx.lowerings.table import Call, lowers
 from symtrace.backends.onnx.lowerings.ufuncs import apply
@@ -36,6 +36,19 @@ def sort(c: Call, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = Non
     a, axis = t.with_axis(a, axis)
     order = order_of(a, axis)
     return order if c.op.name == "argsort" else _along(a, order, axis)
+
+
+@lowers("partition argpartition ndarray.partition")
+def partition(c: Call, a: Any, kth: Any, axis: Any = -1, kind: Any = None) -> Any:
+    """A sorted row is partitioned at every place."""
+    a, axis = t.with_axis(a, axis)
+    order = order_of(a, axis)
+    kth, size = array(kth, INT), a.size(axis)
+    check(
+        t.every((kth >= -size) & (kth < size)) | array(t.flat(a).size(0)).equals(0),
+        "ValueError: kth out of bounds",
+    )
+    return gated(order if c.op.name == "argpartition" else _along(a, order, axis))
 
 
 def _comes_before(a: Tensor, b: Tensor) -> Any:
