@@ -130,7 +130,7 @@ def with_out_as_keyword(
     if "out" in op.parameters[: len(args)] and len(args) <= len(op.parameters):
         place = op.parameters.index("out")
         moved = dict(zip(op.parameters[place:], args[place:], strict=False))
-        if moved.keys().isdisjoint(kwargs):
+        if moved.keys().isdisjoint(kwargs) and moved["out"] is not ...:  # Ufuncs take that only by name.
             args, kwargs = args[:place], {**moved, **kwargs}
     if "out" in kwargs and kwargs["out"] is None:
         kwargs = {name: value for name, value in kwargs.items() if name != "out"}

@@ -39,6 +39,8 @@ OBJECTS: dict[str, Any] = {
         for n in ("OrderedDict", "defaultdict", "deque", "Counter")
     },
     **{f"types.{name}": getattr(types, name) for name in _TYPES.split()},
+    # C's integers have names of their own only on some platforms, and a file opens on all.
+    **{f"numpy.{name}": getattr(np, name) for name in ("intc", "uintc", "longlong", "ulonglong")},
     **{f"numpy.{cls.__name__}": cls for cls in (*np.sctypeDict.values(), np.ndarray, np.memmap)},
     **{f"numpy.random.{cls.__name__}": cls for cls in effects.GENERATORS},
     **{f"symtrace.{cls.__name__}": cls for cls in SYM_TYPES.values()},

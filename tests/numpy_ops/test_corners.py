@@ -117,6 +117,8 @@ CORNERS = """
     np.prod([k]); np.ceil(f); np.int64(k); np.float32([f]); np.int8(k * 100); np.bool_(a)
     s.__imatmul__(s[0]); s[0].__imatmul__(s[1]); (s.T + s * 2).ravel(b"K")
     np.arange(np.int8(k - 100), np.int8(100)); np.array(a, None, "C") + 1; np.asarray(a, ndmin=3).shape
+    np.add(a, 1, ...); np.add.reduce(a, 0, None, ...); np.sum(a, None, None, ...); np.array(a, copy="always")
+    np.asarray(a, copy=""); np.diff([k, f], 0); np.diff(z, n=0)
 """
 
 

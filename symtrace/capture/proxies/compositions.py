@@ -162,6 +162,8 @@ for _ufunc, _function in _REDUCTIONS.items():
 
 @expands(np.diff)
 def diff(a: Any, n: Any = 1, axis: Any = -1) -> Any:
+    if type(n) is int and n == 0:
+        return a  # even a list
     if not is_array(a) or not a.ndim or type(n) is not int or not 0 <= n <= _MAX_DIFFERENCES:
         raise NotExpanded
     for _ in range(n):

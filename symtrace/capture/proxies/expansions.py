@@ -99,7 +99,7 @@ EXPANSIONS[np.__array_namespace_info__] = NamespaceInfo
 def _as_array(function: Callable[..., Any]) -> Callable[..., Any]:
     def expansion(a: Any, dtype: Any = None, order: Any = None, **options: Any) -> Any:
         copy = options.get("copy", True if function is np.array else None)
-        if order not in (None, "K") or options.keys() - {"copy", "device"}:
+        if order not in (None, "K") or options.keys() - {"copy", "device"} or isinstance(copy, str):
             raise NotExpanded
         probe(np.asarray, 0, device=options.get("device"))
         if is_array(a) and not copy and (dtype is None or same_dtype(np.dtype(dtype), a.dtype)):

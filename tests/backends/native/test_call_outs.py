@@ -41,8 +41,8 @@ def is_whole(fast):
 DRAWS = {
     "Generator": "random() standard_normal() normal(1,s) uniform(-1,s) exponential(s) integers(3,9)"
     " integers(2**40) random(3) normal(size=(2,n)) uniform(0,s,n) integers(n,size=2) standard_normal(n)",
-    "RandomState": "rand() randn() random() normal(1,s) uniform(-1,s) randint(7) randint(3,2**40) rand(2,n)"
-    " randn(n) normal(0,s,3) randint(n,size=2)",
+    "RandomState": "rand() randn() random() normal(1,s) uniform(-1,s) randint(7) rand(2,n) randn(n)"
+    f" randint(3,{min(2**40, np.iinfo('l').max)}) normal(0,s,3) randint(n,size=2)",
 }
 
 
@@ -55,7 +55,9 @@ def test_draws_have_numpys_stream(kind, bits, python_calls):
     for count in (5, 6):
         assert_same(fast(mine, count, 0.3, 3), f(theirs, count, 0.3, 3))
         assert mine.standard_normal() == theirs.standard_normal()
-    assert is_whole(fast) and not python_calls
+    of_narrow_ints = kind == "RandomState" and np.dtype("l").itemsize == 4  # as on Windows
+    assert is_whole(fast)
+    assert set(python_calls) == ({"random.RandomState.randint"} if of_narrow_ints else set())
 
 
 @pytest.mark.parametrize("call", ["normal(0, s)", "uniform(0, s)", "integers(int(s))"])

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 
 import numpy as np
 import pytest
@@ -20,7 +21,11 @@ def partly_locked(shape, strides, offset, dtype):
     array[...] = 1
     for page in range(1, pages, 2):
         address = ctypes.c_void_p(memory.ctypes.data + page * PAGE)
-        assert ctypes.CDLL(None).mprotect(address, PAGE, mmap.PROT_READ) == 0
+        if sys.platform == "win32":
+            read_only, before = 2, ctypes.c_ulong()
+            assert ctypes.windll.kernel32.VirtualProtect(address, PAGE, read_only, ctypes.byref(before))
+        else:
+            assert ctypes.CDLL(None).mprotect(address, PAGE, mmap.PROT_READ) == 0
     return array, (offset + np.tensordot(strides, np.indices(shape), 1)) // PAGE % 2 == 0
 
 

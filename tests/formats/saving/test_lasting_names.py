@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from symtrace.formats import names
@@ -17,6 +18,13 @@ RELEASED = json.loads((FOLDER / "names.json").read_text())
 @pytest.mark.parametrize(("table", "today"), [("ops", op_names.OP_NAMES), ("objects", names.OBJECTS)])
 def test_no_name_of_version_1_is_gone(table, today):
     assert set(RELEASED[table].split()) <= {name.replace(" ", "_") for name in today}
+
+
+@pytest.mark.parametrize("name", ["intc", "uintc", "longlong", "ulonglong"])
+def test_an_integer_type_that_another_platform_names_is_known(name):
+    kind = getattr(np, name)
+    assert names.OBJECTS[f"numpy.{name}"] is kind
+    assert names.NAMES[id(kind)] == f"numpy.{kind.__name__}"
 
 
 def test_each_operation_keeps_its_name_operands_and_type():
