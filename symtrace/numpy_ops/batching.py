@@ -152,7 +152,9 @@ def _getitem(b: Batcher, a: Array, key: Any) -> Array:
 @batches("setitem")
 def _setitem(b: Batcher, a: Array, key: Any, value: Any) -> Any:
     whole, details = _for_all(b, key)
-    if spec_of(value).dtype.kind != a.dtype.kind and a.dtype.kind in "iu" and b.differs(value):
+    given = spec_of(value)
+    may_not_fit = given.dtype.kind != a.dtype.kind or not (given.ndim or np.can_cast(given.dtype, a.dtype))
+    if may_not_fit and a.dtype.kind in "iu" and b.differs(value):
         raise NoRule  # NumPy checks that a scalar fits.
     shape = b.call.details.stored_shape
     rank = b.apply(GETITEM, b.of(a), whole).ndim - 1 if shape is None else len(shape)
@@ -297,11 +299,13 @@ def _transform(b: Batcher, a: Any, n: Any = None, axis: Any = -1, norm: Any = No
 
 
 @batches(*(f"fft.{stem}{end}" for stem in ("fft", "ifft", "rfft", "irfft") for end in "2n"))
-def _transforms(b: Batcher, a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
+def _transforms(b: Batcher, a: Any, s: Any = None, axes: Any = ..., norm: Any = None) -> Any:
     if b.differs((s, axes)):
         raise NoRule
+    if axes is ...:
+        axes = (-2, -1) if b.op.name.endswith("2") else None
     rank = spec_of(a).ndim
-    count = len(integers(s)) if s is not None else 2 if b.op.name.endswith("2") else rank
+    count = rank if s is None else len(integers(s))
     places = tuple(
         one_axis(axis, rank) + 1 for axis in (range(-count, 0) if axes is None else integers(axes))
     )

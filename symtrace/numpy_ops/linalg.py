@@ -83,6 +83,8 @@ def _vector_norm(b: Builder, x: Array, /, *, axis: Any = None, keepdims: Any = F
         1: lambda: abs(x).sum(axes),
         None: lambda: (abs(x) ** ord).sum(axes) ** (1 / ord),
     }
+    if b.has_operands(ord):
+        del cases[1]  # The general case gives the same, and has a slope in the order.
     return _by_order(b, ord, cases, reduced(x.shape, axes)).reshape(*reduced(x.shape, axes, keepdims))
 
 

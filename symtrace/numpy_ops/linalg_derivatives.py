@@ -104,10 +104,15 @@ def _of_slogdet(b: Adjoint, gs: list[Any], ys: list[Array], a: Any) -> None:
     b.add(a, b.times(g.expand(-1, -2), _inverse(b, x).moveaxis(-1, -2)))
 
 
-def _over_gaps(b: Adjoint, x: Array, values: Array) -> Array:
-    """Each `x[i, j]` over `values[j] - values[i]`, and zeros on the diagonal."""
-    off = b.where(_is_diagonal(b, x), 0, x)
-    return b.times(off, 1 / (values.expand(-2) - values.expand(-1)))
+def _over_gaps(b: Adjoint, x: Array, values: Array, *of_vectors: Array) -> Array:
+    """Each `x[i, j]` over `values[j] - values[i]`, and zeros on the diagonal.
+
+    It is NaN where a value repeats whose vector has a cotangent, since the cotangents do not give that limit.
+    """
+    is_diagonal, gaps = _is_diagonal(b, x), values.expand(-2) - values.expand(-1)
+    counts = b.reduce(np.logical_or, b.concatenate(of_vectors, -2) != 0, [x.ndim - 2])
+    is_lost = (gaps == 0) & ~is_diagonal & (counts.expand(-2) | counts.expand(-1))
+    return b.where(is_lost, np.nan, b.times(b.where(is_diagonal, 0, x), 1 / gaps))
 
 
 @derivative(np.linalg.eigh)
@@ -116,7 +121,7 @@ def _of_eigh(b: Adjoint, gs: list[Any], ys: list[Array], a: Any, UPLO: Any = "L"
     inner = b.where(_is_diagonal(b, vectors), _or_zeros(b, gs[:1], ys[:1])[0].expand(-2), 0)
     if gs[1] is not None:
         turns = vectors.adjoint() @ gs[1]
-        inner = inner + _over_gaps(b, turns - turns.adjoint(), values) * 0.5
+        inner = inner + _over_gaps(b, turns - turns.adjoint(), values, gs[1]) * 0.5
     _add_to_triangle(b, a, vectors @ inner.astype(vectors.dtype) @ vectors.adjoint(), UPLO.upper() == "U")
 
 
@@ -156,7 +161,7 @@ def _of_svd(
     left, right, across = u.adjoint() @ gu, v.adjoint() @ gv, s.expand(-2)
     skews = (left - left.adjoint()) * across + s.expand(-1) * (right - right.adjoint())
     diagonal = g.expand(-2) + b.times(left.imag, 1 / across) * 1j if u.dtype.kind == "c" else g.expand(-2)
-    inner = b.where(_is_diagonal(b, left), diagonal, _over_gaps(b, skews, s * s))
+    inner = b.where(_is_diagonal(b, left), diagonal, _over_gaps(b, skews, s * s, gu, gv))
     beside_u, beside_v = (
         b.times(b.where(basis.shape[-2] > count, own - basis @ within, 0), 1 / across)
         for own, basis, within in ((gu, u, left), (gv, v, right))

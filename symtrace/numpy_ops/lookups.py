@@ -134,7 +134,8 @@ def _interp(b: Builder, x: Array, xp: Array, fp: Array, left: Any = None, right:
     slope = (y1 - y0) / b.where(x1 == x0, 1, x1 - x0)  # no NaN, which would spoil a gradient
     inside = slope * (x - x0) + y0
     inside = b.where(inside.isnan(), slope * (x - x1) + y1, inside)  # as NumPy does beside an infinity
-    inside = b.where((x == x0) | (inside.isnan() & (y0 == y1)), y0, inside)
+    # At a knot the line is kept wherever it is right, for its slope.
+    inside = b.where(((x == x0) & (inside != y0)) | (inside.isnan() & (y0 == y1)), y0, inside)
     inside = b.where(above == 0, y0 if left is None else b.array(left, float), inside)
     inside = b.where((above > last) & (x > x0), y0 if right is None else b.array(right, float), inside)
     return b.where(x.isnan() & (last > 0), x, inside)

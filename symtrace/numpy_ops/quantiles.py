@@ -8,7 +8,7 @@ import numpy as np
 from symtrace.core.arrays import Array
 from symtrace.core.builder import INDEX, Builder
 from symtrace.core.decompositions import decomposes
-from symtrace.core.operands import NoRule
+from symtrace.core.operands import NoRule, spec_of
 from symtrace.core.shaped import Operand, shaped, unless_empty
 from symtrace.core.shapes import Shape, larger, product
 from symtrace.core.writes import overwrites_input
@@ -50,7 +50,8 @@ def _around(b: Builder, a: Array, axis: Any, fractions: Array, skips_nan: bool) 
     if skips_nan:
         last = b.map(np.maximum, (~rows.isnan()).astype(INDEX).sum([-1], True) - 1, 0)
     places = fractions * last
-    below, above = (b.map(end, places).astype(INDEX) for end in (np.floor, np.ceil))
+    below = b.map(np.floor, places).astype(INDEX)
+    above = b.map(np.minimum, below + 1, last)
     if skips_nan:
         low, high = (rows.take_along(end, len(kept)) for end in (below, above))
     else:
@@ -99,4 +100,6 @@ def _quantile(
         q = b.check(q, count > 0, IndexError, "a quantile of no elements")
     low, high, beyond = _around(b, a, axis, q.flat() / whole, skips_nan)
     between = b.where(beyond < 0.5, low + (high - low) * beyond, high - (high - low) * (1 - beyond))
+    if whole == 1 and spec_of(given).dtype.kind != "f":  # NumPy takes the element, even beside an infinity.
+        between = low
     return between.moveaxis(-1, 0).reshape(*q.shape, *reduced(a.shape, axes_of(a, axis), keepdims))

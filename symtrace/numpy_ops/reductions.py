@@ -140,6 +140,8 @@ def reduce(
     """The core's reductions have no mask and no initial value."""
     axes, mask = axes_of(a, axis), counted(a, where, skips_nan)
     if ufunc.identity is not None:
+        if b.call.kwargs.get("initial", 0) is None:
+            raise NoRule  # NumPy then starts from the first element, and needs one.
         if dtype is None and type(ufunc.identity) is int and not np.can_cast(a.dtype, b.dtype):
             raise NoRule  # For a narrower `out=`, NumPy casts what it has so far, when its buffer is full.
         dtype = BOOL if type(ufunc.identity) is bool else b.dtype if dtype is None else dtype
@@ -216,13 +218,12 @@ def _variance(
     takes_root: bool = False,
 ) -> Array:
     axes, mask, dtype = axes_of(a, axis), counted(a, where, skips_nan), np.dtype(dtype or _summed_in(a.dtype))
-    if dtype.kind not in "fc":
+    if dtype.kind not in "fc" or (a.dtype.kind == "c" and dtype.kind != "c"):
         raise NoRule
     if mean is not None or (skips_nan and dtype != a.dtype):
         b.unless_exact()
     if mean is None:
-        terms = a.astype(np.promote_types(dtype, np.complex64) if a.dtype.kind == "c" else dtype)
-        mean = _mean_of(b, terms, axes, True, mask)
+        mean = _mean_of(b, a.astype(dtype), axes, True, mask)
     squares = only(b, a - mean, mask, 0).squared_magnitude()
     count, ddof = _count(a, axes, keepdims, mask), ddof if correction is None else correction
     if number_type(ddof) is int and mask is None:
@@ -231,7 +232,7 @@ def _variance(
     else:
         freedom = b.array(count, float) - b.array(ddof, float)
         b.warns_unless(freedom > 0)
-        freedom = b.where(freedom > 0, freedom, math.nan if skips_nan and a.dtype.kind in "fc" else 0)
+        freedom = b.where(freedom <= 0, math.nan if skips_nan and a.dtype.kind in "fc" else 0, freedom)
     variance = _quotient(b, squares.astype(np.finfo(dtype).dtype).sum(axes, keepdims), freedom)
     return b.map(np.sqrt, variance) if takes_root else variance
 

@@ -157,8 +157,8 @@ def unwrap(p: Operand, discont: Any = None, axis: Any = -1, *, period: Any = Non
 def _unwrap(b: Builder, p: Array, discont: Any = None, axis: Any = -1, *, period: Any = math.tau) -> Array:
     if b.dtype.kind != "f":
         raise NoRule
-    p, axis, half = p.astype(b.dtype), one_axis(axis, p.ndim), period / 2
-    steps = differences(b, p, axis)
+    axis, half = one_axis(axis, p.ndim), period / 2
+    steps, p = differences(b, p, axis).astype(b.dtype), p.astype(b.dtype)  # Those of integers wrap.
     wrapped = (steps + half) % period - half
     wrapped = b.where((wrapped == -half) & (steps > 0), half, wrapped)
     jumps = b.where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)

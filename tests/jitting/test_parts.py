@@ -62,6 +62,69 @@ def test_before_and_after_a_clock():
     return f, [(r(3),), (r(5),), (r(2, 2),)]
 
 
+class Noisy:
+    def __init__(self, log):
+        self.log = log
+
+    def __del__(self):
+        self.log.append("released")
+
+
+@in_parts("cos")
+def test_a_store_in_a_branch_releases_its_object():
+    def f(x):
+        x = np.cos(x) * 2 + 1
+        time.perf_counter()
+        log = []
+        held = [Noisy(log)]
+        time.perf_counter()
+        if len(x) > 2:
+            x = np.sin(x) * 2 + 1
+            held = None  # noqa: F841
+        time.perf_counter()
+        return x, list(log)
+
+    return f, [(r(3),), (r(5),), (r(4),), (r(2),)]
+
+
+@in_parts("cos")
+def test_a_store_in_a_branch_keeps_its_object():
+    def f(x):
+        x = np.cos(x) * 2 + 1
+        time.perf_counter()
+        log = []
+        first = Noisy(log)
+        time.perf_counter()
+        if len(x) > 2:
+            second = first  # noqa: F841
+            x = np.sin(x) * 2 + 1
+        time.perf_counter()
+        first = None
+        time.perf_counter()
+        return x, list(log)
+
+    return f, [(r(3),), (r(5),), (r(4),), (r(2),)]
+
+
+@in_parts("sin")
+def test_super_reads_the_first_parameter():
+    class Base:
+        def scaled(self, x):
+            return self.scale * x
+
+    class Model(Base):
+        def __init__(self, scale):
+            self.scale = scale
+
+        def scaled(self, x):
+            self = Model(np.sin(x) * 2 + 1)
+            y = self.scale + 1
+            time.perf_counter()
+            return super().scaled(y)
+
+    return Model(1).scaled, [(r(3),), (r(5),), (r(4),)]
+
+
 @in_parts("tanh")
 def test_in_a_loop_with_a_file_and_the_random_module():
     file, chance = io.StringIO(), random.Random(0)

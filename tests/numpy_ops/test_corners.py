@@ -118,7 +118,9 @@ CORNERS = """
     s.__imatmul__(s[0]); s[0].__imatmul__(s[1]); (s.T + s * 2).ravel(b"K")
     np.arange(np.int8(k - 100), np.int8(100)); np.array(a, None, "C") + 1; np.asarray(a, ndmin=3).shape
     np.add(a, 1, ...); np.add.reduce(a, 0, None, ...); np.sum(a, None, None, ...); np.array(a, copy="always")
-    np.asarray(a, copy=""); np.diff([k, f], 0); np.diff(z, n=0)
+    np.asarray(a, copy=""); np.diff([k, f], 0); np.diff(a, k - 2); np.diff(z, n=0)
+    np.var(a + 1j * b, 1, "float32") * 2; np.add.reduce(a[:, : k - 2], 1, initial=None) * 2
+    np.add.reduce(a[:, :0], 1, initial=None) * 2; np.std(a, 1, ddof=f * np.nan) * 2
 """
 
 

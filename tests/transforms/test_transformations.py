@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import pickle
 import random
+import statistics
 import tracemalloc
 import types
 
@@ -257,6 +258,67 @@ def test_what_is_left_out_adds_zero_and_ties_share(function, want, backend):
     assert_array_equal(st.jit(st.grad(function), backend=backend)(np.array([0.0, 1, 1])), want)
 
 
+KNOTS = np.arange(5.0)
+
+
+def sum_from_a_start(p):
+    history = []
+    for step in range(100):
+        history.append(p * step)
+    return sum(history, 10.0) * p
+
+
+@pytest.mark.parametrize(
+    ("function", "at", "want"),
+    [
+        (lambda shift: np.interp(KNOTS[1:-1] + shift, KNOTS, 3 * KNOTS).sum(), 0.0, 9),
+        (lambda q: np.quantile(3 * KNOTS, q), 0.5, 12),
+        (lambda order: np.linalg.norm(np.ones(2), order), 1.0, -2 * np.log(2)),
+        (sum_from_a_start, 1.0, 2 * 4950 + 10),
+    ],
+)
+def test_a_special_case_of_a_smooth_function_has_its_slope(function, at, want):
+    assert_allclose(st.value_and_grad(function)(at), (function(at), want))
+
+
+def test_vectors_of_a_repeated_value_give_nan_and_others_do_not():
+    def of_eigh(a, column):
+        return np.linalg.eigh(a)[1][0, column] ** 2
+
+    def polar(a):
+        u, _, vh = np.linalg.svd(a)
+        return (u @ vh)[0, 1]
+
+    a = np.diag([1.0, 1, 2])
+    assert np.isnan(st.grad(of_eigh)(a, 0)).any() and np.isnan(st.grad(polar)(a)).any()
+    assert_array_equal(st.grad(of_eigh)(a, 2), np.zeros((3, 3)))
+
+
+def stored_narrower(row):
+    out = np.zeros(1, "int32")
+    out[0] = row[0]
+    return out
+
+
+def test_a_batch_checks_that_a_scalar_fits():
+    with pytest.raises(OverflowError):
+        st.vmap(stored_narrower)(np.array([[1], [2**40]]))
+
+
+@pytest.mark.parametrize(
+    ("function", "batch"),
+    [
+        (np.unwrap, np.array([[5, 4, 3]], "uint8")),
+        (lambda x: np.fft.fft2(x, axes=None), np.arange(16.0).reshape(2, 2, 2, 2)),
+        (lambda x: np.quantile(x, 0.5), np.array([[1, 2, np.inf]])),
+        (lambda x: np.quantile(x, 0), np.array([[1, np.inf]])),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_batch_of_unusual_calls(function, batch):
+    assert_allclose(st.vmap(function)(batch), [function(item) for item in batch])
+
+
 def test_stop_gradient_is_the_identity_outside_a_derivative():
     assert st.stop_gradient(X) is X
     assert st.jit(st.stop_gradient)(X) is X
@@ -342,6 +404,15 @@ def test_a_vjp_that_gives_the_wrong_shape_is_named():
         (st.grad(lambda x: no_vjp(no_vjp(x)).sum()), [X], st.TraceError, "tests.no_vjp has no derivative"),
         (st.grad(lambda x: float(str(x[0]))), [X], st.TraceError, r"float\(str\(x\[0\]\)\)"),
         (st.grad(lambda x: float(f"{x[0]:.3f}")), [X], st.TraceError, "has a derivative"),
+        (st.grad(lambda x: print(1) or float(f"{x[0]:.3f}")), [X], st.TraceError, "has a derivative"),
+        (st.grad(lambda p: statistics.mean([p, 2 * p])), [1.5], st.TraceError, "needs the value of a float"),
+        (st.grad(lambda x: float(np.array2string(x[0]))), [X], st.TraceError, "text of a float"),
+        (
+            st.grad(lambda p: print(1) or float(np.format_float_positional(p))),
+            [1.5],
+            st.TraceError,
+            "text of",
+        ),
         (st.grad(lambda x: (x.view("i8") + 0).view("f8").sum()), [X], st.TraceError, "bits of a float"),
         (st.grad(lambda x: x.sum() * random.random()), [X], st.TraceError, r"random.random\(\)"),
         (st.vmap(np.add), [X, X[:2]], ValueError, "argument 0 has 3 items, and argument 1 has 2"),

@@ -19,7 +19,7 @@ from symtrace.core.shapes import one_axis, same_shape
 from symtrace.core.table import OPS, apply
 from symtrace.numpy_ops.views import STAYS_INSIDE
 from symtrace.symbolic.checking import require
-from symtrace.symbolic.scalars import number_type
+from symtrace.symbolic.scalars import is_number, number_type
 
 _MAX_DIFFERENCES = 4  # more would make a long graph
 
@@ -162,7 +162,7 @@ for _ufunc, _function in _REDUCTIONS.items():
 
 @expands(np.diff)
 def diff(a: Any, n: Any = 1, axis: Any = -1) -> Any:
-    if type(n) is int and n == 0:
+    if not is_array(a) and is_number(n) and n == 0:
         return a  # even a list
     if not is_array(a) or not a.ndim or type(n) is not int or not 0 <= n <= _MAX_DIFFERENCES:
         raise NotExpanded

@@ -1,5 +1,6 @@
 """Cuts statements or an expression out of a function, as the code of a function of their own."""
 
+import itertools
 from collections.abc import Sequence
 from types import CodeType
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ class Cutting(NamedTuple):
     outputs: list[str] | None
     dropped: list[str]  # assigned, and never read afterwards
     unread: int = 0  # so are this many of the last outputs, which may yet keep an object alive
+    unsettled: Sequence[str] = ()  # whose objects a store that is not given back would release or keep
 
     @property
     def has_cells(self) -> bool:
@@ -71,7 +73,14 @@ def cut_statements(outline: Outline, statements: Sequence[Statement]) -> Cutting
     body += [Instr(opcodes.LOAD_CHECKED, name, location=last_stores[name].location) for name in outputs]
     location = next(i.location for i in reversed(instructions) if i.lineno is not None)
     body += [Instr("BUILD_TUPLE", len(outputs), location=location), Instr("RETURN_VALUE", location=location)]
-    return Cutting(outline, places, body, inputs, outputs, sorted(certain - kept), len(unread))
+    lost = stored.difference(outputs)
+    copied = {
+        variable_of(source)
+        for source, store in itertools.pairwise(instructions)
+        if source.name.startswith("LOAD_") and store.name.startswith("STORE_") and variable_of(store) in lost
+    }
+    unsettled = sorted((lost - certain).union(filter(None, copied)))
+    return Cutting(outline, places, body, inputs, outputs, sorted(certain - kept), len(unread), unsettled)
 
 
 def _copy(outline: Outline, blocks: list[Block], start: Block, end: Block) -> list[Any]:

@@ -151,7 +151,12 @@ class Outline:
 
     def live_at(self, block: Block | None) -> set[str]:
         """With the variables that a string names, since `numexpr` and `DataFrame.query` look those up."""
-        return self.flow.live[block] | self._quoted if block else set()
+        return self.flow.live[block] | self._quoted | self._read_by_super if block else set()
+
+    @property
+    def _read_by_super(self) -> set[str]:
+        has_first = "super" in self.code.co_names and self.code.co_argcount > 0
+        return set(self.code.co_varnames[:has_first])
 
     @cached_property
     def _quoted(self) -> set[str]:

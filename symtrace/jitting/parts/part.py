@@ -20,6 +20,7 @@ from symtrace.jitting.cache import Entry, GraphCache
 from symtrace.jitting.lessons import Lessons, Options, as_refusal
 from symtrace.jitting.parts import payoff
 from symtrace.jitting.parts.cutting import Cutting
+from symtrace.jitting.parts.finalizers import has_finalizer
 from symtrace.jitting.parts.payoff import Payoff
 from symtrace.libraries import HOST
 from symtrace.runtime.outcomes import Miss
@@ -70,7 +71,7 @@ class Part:
 
     def __init__(self, owner: Owner, cutting: Cutting, land: Callable[[Any], Any]) -> None:
         self.cutting, self._owner, self._land = cutting, owner, land
-        self._inputs, self._has_cells = cutting.inputs, cutting.has_cells
+        self._inputs, self._has_cells, self._unsettled = cutting.inputs, cutting.has_cells, cutting.unsettled
         self._variants: dict[tuple[str, ...], _Variant] = {}
         self._has_replays = False
         self._wait = self._waited = 0  # how many more times Python runs it before the next look, and in all
@@ -96,9 +97,12 @@ class Part:
         variables = frame.f_locals
         names = tuple([name for name in self._inputs if name in variables])
         values = [variables[name] for name in names]
+        must_store = self._unsettled and any(map(has_finalizer, map(variables.get, self._unsettled)))
         if cpython.LOCALS_ARE_A_COPY and sys.getrefcount(variables) <= 3:  # Only the frame has it besides.
             variables.clear()  # It would keep them alive.
         variables = {}  # or a successor would count this as a holder
+        if must_store:
+            return None
         variant = self._variants.get(names) or self._new_variant(names)
         if self._has_cells:
             values.insert(0, types.FunctionType(variant.code, frame.f_globals, None, None, cells))

@@ -19,7 +19,7 @@ from symtrace.transforms.decomposition import Decomposer
 from symtrace.transforms.fragments import emitting, in_place, in_pure_form, may_raise, new_builder
 from symtrace.transforms.grad.activity import varied_and_active
 from symtrace.transforms.grad.escapes import refuse_escapes
-from symtrace.transforms.grad.replica import RECALLED, Replica
+from symtrace.transforms.grad.replica import RECALLED, Replica, may_escape
 from symtrace.transforms.grad.rewrites import simplified
 from symtrace.transforms.grad.scalars import pass_to_symbols
 from symtrace.transforms.grad.sweep import Sweep
@@ -32,6 +32,10 @@ class Derivative(NamedTuple):
     slopes: list[list[Any]]  # for each output, one for each input
     values: list[Any] | None  # the outputs and the others, if the function's own nodes need not run
     contiguous: dict[Value, Line]  # the arrays that must be C-contiguous, for a reshape there to be a view
+
+
+def _stays(node: Node) -> bool:
+    return may_raise(node) or node.op is RECALLED
 
 
 def differentiate(
@@ -55,9 +59,10 @@ def differentiate(
     decomposer, renamer = Decomposer(pure.program, is_pure=True, within=b), Renamer(env, keeps_names=True)
     nodes = renamer.block(simplified(pure.program.nodes, decomposer))
     results = renamer.read(pure.program.result)
-    nodes = pruned(nodes, uses(results), lambda node: may_raise(node) or node.op is RECALLED)
+    nodes = pruned(nodes, uses(results), lambda node: _stays(node) or may_escape(node))
     varied, b.active = varied_and_active(nodes, inputs, results[: len(outputs)])
     refuse_escapes(nodes, varied)
+    nodes = pruned(nodes, uses(results), _stays)
     sweep = Sweep(b, decomposer)
     forward: list[Node] = []
 

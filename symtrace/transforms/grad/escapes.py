@@ -5,12 +5,12 @@ from typing import Any, NoReturn
 
 from symtrace.core.derivatives import is_inexact
 from symtrace.errors import TraceError
+from symtrace.ir.liveness import uses
 from symtrace.ir.program import Node, walk
+from symtrace.ir.trees import leaves
 from symtrace.recorder import Line
-from symtrace.symbolic import operations as op
-from symtrace.symbolic.expressions import is_constant, symbols_of
-from symtrace.symbolic.guards import Guard
-from symtrace.transforms.grad.replica import RECALLED
+from symtrace.symbolic.expressions import symbols_of
+from symtrace.transforms.grad.replica import RECALLED, pins_a_float, pins_text
 
 
 def refuse_escapes(nodes: Sequence[Node], varied: set[Any]) -> None:
@@ -18,9 +18,9 @@ def refuse_escapes(nodes: Sequence[Node], varied: set[Any]) -> None:
     bits: set[Any] = set()
     for node in walk(nodes):
         name = node.origin.op.name if node.op is RECALLED and node.origin else ""
-        if node.guard and _pins(node.guard) and not varied.isdisjoint(symbols_of(node.guard.expr)):
+        if node.guard and pins_a_float(node) and not varied.isdisjoint(symbols_of(node.guard.expr)):
             _refuse("Python needs the value of a float", f" ({node.guard.reason})", node.guard.line)
-        if name == "text.equals" and not varied.isdisjoint(node.reads()):
+        if pins_text(node) and not varied.isdisjoint(uses(leaves((node.args, node.kwargs)))):
             _refuse("Python needs the text of a float", "", node.line)
         is_view, makes_floats = name == "ndarray.view", any(map(is_inexact, node.defines()))
         if not bits.isdisjoint(node.reads()):
@@ -29,12 +29,6 @@ def refuse_escapes(nodes: Sequence[Node], varied: set[Any]) -> None:
             bits.update(node.defines())
         elif is_view and not makes_floats and not varied.isdisjoint(node.reads()):
             bits.update(node.defines())
-
-
-def _pins(guard: Guard) -> bool:
-    expr: Any = guard.expr
-    is_equality = isinstance(expr, (op.FLOAT_COMPARISONS["=="], op.SameBits))
-    return guard.reason != "branch" and is_equality and is_constant(expr.args[1])
 
 
 def _refuse(problem: str, reason: str, line: Line) -> NoReturn:

@@ -23,7 +23,7 @@ from symtrace.transforms.grad.tapes import Scope, Stack, counter
 
 _CHANGES = effects.APPEND, effects.SET_ITEM
 _FOLLOWED = *_CHANGES, lists.ITEM, lists.LENGTH, lists.OF_WHOLE, lists.REPEAT
-_TOTALS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+_EXTREMES = {"min": np.minimum, "max": np.maximum}
 
 
 def _is_slice(node: Node) -> bool:
@@ -119,6 +119,9 @@ class Histories:
         elif node.op is lists.ITEM:
             key = self._place(name, args[0][0]), *args[0][1:]
             self._give(node, b.apply(GETITEM, self._stacks[name][0].array, key))
+        elif args[0] == "sum":
+            total = b.reduce(np.add, self._filled(name), None)
+            self._give(node, sum(map(b.held, args[2:]), total))  # with its start
         else:
             self._give(node, self._joined(self._filled(name), args[0], *args[2:]))
 
@@ -151,10 +154,10 @@ class Histories:
 
     def _joined(self, rows: Array, how: str, axis: Any = 0) -> Array:
         b, rank = self._b, rows.ndim - 1
-        if how not in ("array", "sum"):
+        if how != "array":
             rows = b.check(rows, rows.shape[0] > 0, ValueError, f"{how} needs at least one item")
-        if how in _TOTALS:
-            return b.reduce(_TOTALS[how], rows, None)
+        if how in _EXTREMES:
+            return b.reduce(_EXTREMES[how], rows, None)
         if how in ("array", "stack") or (how in ("vstack", "column_stack") and rank == 1):
             return rows.moveaxis(0, {"stack": axis, "column_stack": 1}.get(how, 0))
         place = (int(rank > 1) if how in ("hstack", "column_stack") else axis) % rank

@@ -22,6 +22,8 @@ from symtrace.ir.trees import leaves
 from symtrace.numpy_ops.general import library_op
 from symtrace.numpy_ops.indexing import SETITEM
 from symtrace.symbolic.env import ShapeEnv
+from symtrace.symbolic.expressions import is_constant
+from symtrace.symbolic.operations import FLOAT_COMPARISONS, SameBits
 from symtrace.transforms.fragments import assign, emitting, let, may_raise
 from symtrace.transforms.grad.histories import Histories
 from symtrace.transforms.grad.tapes import Scope, Tape, counter
@@ -43,6 +45,23 @@ def _cannot_repeat(node: Node) -> bool:
     looks_into_object = any(map(_is_object, node.reads())) and not all(map(_is_object, node.defines()))
     is_opaque = node.op.effect or node.op.custom or node.op.sees_layout or node.op is effects.TRY
     return is_opaque or (looks_into_object and not node.regions)
+
+
+def may_escape(node: Node) -> bool:
+    """Whether Python may go on with a float that the node reads, as a constant or as text."""
+    return pins_a_float(node) or pins_text(node)
+
+
+def pins_text(node: Node) -> bool:
+    made = node.origin if node.op is RECALLED and node.origin else node
+    return made.op is effects.TEXT_EQUALS or type(made.results) is str
+
+
+def pins_a_float(node: Node) -> bool:
+    if node.guard is None or node.guard.reason == "branch":
+        return False
+    expr: Any = node.guard.expr
+    return isinstance(expr, (FLOAT_COMPARISONS["=="], SameBits)) and is_constant(expr.args[1])
 
 
 class Replica:
@@ -87,7 +106,8 @@ class Replica:
 
     def _stays(self, node: Node) -> bool:
         origin = node.origin if node.op is RECALLED else None
-        return may_raise(node) or (origin is not None and (self._reads_lists or origin.op.on_text))
+        may_be_read = origin is not None and (self._reads_lists or origin.op.on_text)
+        return may_raise(node) or may_be_read or may_escape(node)
 
     def _split(self, nodes: Sequence[Node], is_nested: bool) -> tuple[list[Node], list[Node]]:
         own: list[Node] = []

@@ -1,0 +1,31 @@
+"""Whether a program could tell when an object is released."""
+
+import gc
+import itertools
+import types
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+_MOST_OBJECTS = 64  # Each visit of a part pays for the search.
+_LASTING = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
+
+
+def has_finalizer(value: object) -> bool:
+    """Whether it, or one of the nearest objects that it holds, has a `__del__` or a weak reference."""
+    found = [value]
+    for item in found:
+        kind = type(item)
+        if gc.is_tracked(item) and not issubclass(kind, _LASTING):
+            if hasattr(kind, "__del__") or weakref.getweakrefcount(item):
+                return True
+            if room := _MOST_OBJECTS - len(found):
+                found += itertools.islice(_held_by(item), room)
+    return False
+
+
+def _held_by(item: Any) -> Iterable[object]:
+    """With no copy of a long container."""
+    if type(item) is dict:
+        return item.values()
+    return item if type(item) in (list, tuple, set) else gc.get_referents(item)
