@@ -1,5 +1,7 @@
 """Every fused op gives NumPy's bits, on every dtype and on the values where machines differ."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -71,7 +73,8 @@ def test_transcendentals_reach_the_vector_functions(name):
     arguments = [np.linspace(0.05, 0.95, 37) + (name == "arccosh")] * ufunc.nin
     replay = native(lambda *xs: ufunc(*xs), *arguments)
     assert f"{name}(" in listings(replay)
-    np.testing.assert_array_max_ulp(replay(*arguments), ufunc(*arguments), 5)
+    reference = np.vectorize(math.erfc) if name == "erfc" else ufunc  # SciPy's own is 7 ULP off on ARM.
+    np.testing.assert_array_max_ulp(replay(*arguments), reference(*arguments), 5)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
