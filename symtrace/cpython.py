@@ -2,6 +2,10 @@
 
 import sys
 import types
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 _VERSION = sys.version_info[:2]
 
@@ -22,6 +26,11 @@ BORROWS_LOCALS = CALL_EX_HAS_KEYWORDS = _VERSION >= (3, 14)
 ITERATOR_SLOTS = 2 if _VERSION >= (3, 15) else 1  # on the stack. The second is an index, or NULL.
 GENERATORS_CALL_ITER = _VERSION >= (3, 15)  # Before, what made a generator expression did.
 LAZY_IMPORT: type | None = getattr(types, "LazyImportType", None)  # what a global is until it is first read
+
+# The list in force. From 3.14, and by default in a free-threaded build, a context may have its own.
+warning_filters: Callable[[], list[Any]] = partial(getattr, warnings, "filters")
+if getattr(sys.flags, "context_aware_warnings", False):
+    warning_filters = vars(warnings)["_get_filters"]
 
 
 def module_of(function: object) -> str:

@@ -1,6 +1,5 @@
 """What output rules are handed, and how they ask NumPy for dtypes instead of restating its rules."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -13,6 +12,7 @@ import numpy as np
 
 from symtrace import recorder
 from symtrace.core.shapes import same_shape
+from symtrace.cpython import warning_filters
 from symtrace.ir.program import Value
 from symtrace.ir.spec import Spec, dtype_key
 from symtrace.ir.trees import leaves, map_leaves
@@ -140,7 +140,7 @@ def untraced(on_warning: str = "ignore") -> Iterator[None]:
     """Run real NumPy on the side: nothing is recorded, and no warning is shown."""
     switch, mute = _FILTERS[on_warning]
     tracing, muting = recorder.current.set(None), switch.set(True)
-    filters: Any = warnings.filters
+    filters = warning_filters()
     quiet = np.errstate(all="ignore")
     quiet.__enter__()
     try:

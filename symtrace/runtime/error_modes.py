@@ -3,22 +3,18 @@
 import contextvars
 import importlib
 import sys
-import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from symtrace.cpython import warning_filters
 
 # `np.geterr` costs as much as a small kernel. NumPy keeps the modes in one immutable object, so it is
 # enough to recognise that.
 _modes = getattr(importlib.import_module("numpy._core.umath"), "_extobj_contextvar", None)
 _current_modes: Callable[[], object] = object if _modes is None else _modes.get
 _DEFAULT_MODES = contextvars.Context().run(_current_modes)
-
-_current_filters: Callable[[], list[Any]] = partial(getattr, warnings, "filters")
-if getattr(sys.flags, "context_aware_warnings", False):
-    _current_filters = warnings._get_filters  # type: ignore[attr-defined]
 
 
 class Reporting(NamedTuple):
@@ -36,8 +32,8 @@ class _Latest:
 
 def reporting() -> Reporting:
     modes, filters, verdict = _Latest.verdict
-    if modes is not _current_modes() or filters != _current_filters():
-        filters, chosen = list(_current_filters()), np.geterr()
+    if modes is not _current_modes() or filters != warning_filters():
+        filters, chosen = list(warning_filters()), np.geterr()
         insists = _insists_on_warnings(filters)
         acts = any(mode not in ("ignore", "warn") for mode in chosen.values())
         verdict = Reporting(insists or acts, chosen["under"] != "ignore", acts)
@@ -50,7 +46,7 @@ def reporting() -> Reporting:
 def must_report(refer: Callable[..., str]) -> str:
     """Code for `reporting().errors`, with no call of Python while nothing has changed."""
     same_modes = f"{refer(_current_modes, 'modes')}() is {refer(_DEFAULT_MODES, 'default')}"
-    same_filters = f"{refer(_current_filters, 'filters')}() == {refer(_Latest, 'latest')}.quiet_filters"
+    same_filters = f"{refer(warning_filters, 'filters')}() == {refer(_Latest, 'latest')}.quiet_filters"
     return f"not ({same_modes} and {same_filters}) and {refer(reporting)}().errors"
 
 

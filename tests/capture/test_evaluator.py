@@ -1,5 +1,6 @@
 """Contents are computed while tracing only when needed, quietly, and on copies."""
 
+import contextvars
 import threading
 import tracemalloc
 import warnings
@@ -34,13 +35,13 @@ def test_only_the_tracing_thread_is_silenced():
     @st.custom_op("noisy")
     def noisy(x):
         warnings.warn("from the op", stacklevel=1)
-        other = threading.Thread(target=warnings.warn, args=("from another thread",))
+        other = threading.Thread(target=outside.run, args=(warnings.warn, "from another thread"))
         other.start()
         other.join()
         return x
 
     with warnings.catch_warnings(record=True, action="always") as caught:
-        filters = list(warnings.filters)
+        filters, outside = list(warnings.filters), contextvars.copy_context()
         st.trace(noisy, v(2))
         assert warnings.filters == filters
     assert [str(warning.message) for warning in caught] == ["from another thread"]

@@ -93,15 +93,12 @@ def check_call(fast, plain, x):
     np.testing.assert_allclose(mine, theirs, rtol=1e-12)
 
 
-def together(work, count=8):
+def together(work, count=8, context=contextvars.Context):
     """The results of `work(0)` to `work(count - 1)`, on threads that start at once."""
     barrier = threading.Barrier(count)
     with ThreadPoolExecutor(count) as pool:
         # On a free-threaded Python, a thread would start with a copy of this one's context.
-        futures = [
-            pool.submit(contextvars.Context().run, lambda k=k: (barrier.wait(), work(k))[1])
-            for k in range(count)
-        ]
+        futures = [pool.submit(context().run, lambda k=k: (barrier.wait(), work(k))[1]) for k in range(count)]
         return [future.result() for future in futures]
 
 

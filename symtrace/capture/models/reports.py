@@ -18,6 +18,7 @@ from symtrace.capture.state.loading import State
 from symtrace.capture.state.opaque import Opaque
 from symtrace.core.effects import PRINT, Channel
 from symtrace.core.table import apply
+from symtrace.cpython import warning_filters
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.recorder import OWN_FOLDER, refuse
 from symtrace.symbolic.scalars import plain
@@ -96,8 +97,7 @@ def _action(text: str, category: type, module: str, lineno: int) -> str | None:
             pattern == subject if isinstance(pattern, str) else pattern.match(subject)
         )
 
-    filters = getattr(warnings, "_get_filters", lambda: warnings.filters)()  # per context, from 3.14
-    for action, message, kind, source, line in filters:
+    for action, message, kind, source, line in warning_filters():
         if (
             matches(message, text)
             and issubclass(category, kind)
