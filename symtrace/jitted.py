@@ -78,6 +78,9 @@ def jit(
     return decorate if fn is None else decorate(fn)
 
 
+_are_ordinary, _tracer = eager.ORDINARY.issuperset, recorder.current.get
+
+
 class Jitted(Inlined):
     """A function with a cache of graphs."""
 
@@ -208,6 +211,10 @@ class Jitted(Inlined):
                 if replay is not replays[0] and cache.replays is replays:
                     cache.put_first(replay)
                 return result
+        # With cold caches, each frame between here and the function costs microseconds.
+        plain = self._retracer.plain
+        if plain is not None and not kwargs and _are_ordinary(map(type, args)) and _tracer() is None:
+            return plain(*args)
         for guards in cache.refusals:
             if guards(*values) is None:
                 return self._retracer.run(args, kwargs)

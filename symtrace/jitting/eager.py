@@ -20,7 +20,7 @@ from symtrace.jitting.lessons import as_refusal
 from symtrace.runtime.outcomes import MISS
 from symtrace.symbolic.guards import GuardFailure
 
-_ORDINARY = frozenset([np.ndarray, int, float, bool, str, type(None)])
+ORDINARY = frozenset([np.ndarray, int, float, bool, str, type(None)])
 
 
 class NoEagerForm(TraceError):
@@ -61,7 +61,7 @@ def has_foreign_arrays(
 
 def is_ordinary(values: tuple[Any, ...]) -> bool:
     """Whether a quick look finds no other library's array, and no mark of `st.static`."""
-    return all(type(v) in _ORDINARY or not (is_marked(v) or _is_foreign_array(v)) for v in values)
+    return all(type(v) in ORDINARY or not (is_marked(v) or _is_foreign_array(v)) for v in values)
 
 
 def replay_up_to_error(capture: Capture, values: tuple[Any, ...], backend: str) -> None:

@@ -68,6 +68,7 @@ class Retracer:
         self.has_parts = True
         self.rest: float = 0  # how many more calls go to Python straight after a miss
         self.past_the_limit = 0  # calls that have run eagerly, for want of room for a graph
+        self.plain: Callable[..., Any] | None = None  # the function, once no graph or part is left to find
         self._rested = self._errors = 0
         self._warned: set[str] = set()
         self._verifies = False  # whether a trace runs its loops, to see that their guards hold
@@ -75,11 +76,11 @@ class Retracer:
     def forget_graphs(self) -> None:
         with self._lock:
             self._cache.keep(())
-            self._cache.refusals, self.rest, self.hosts = (), 0, None
+            self._cache.refusals, self.rest, self.hosts, self.plain = (), 0, None, None
 
     def serve(self, call: Call, tried: Collection[CountedReplay]) -> Any:
         """The result of a call that these replays have missed."""
-        self._lessons.effort.spent = 0
+        self._lessons.effort.spent, self.plain = 0, None
         tried = set(() if call.has_marks else tried)
         while True:
             for replay in self._cache.untried(tried):
@@ -218,7 +219,10 @@ class Retracer:
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Runs a call as Python, with the parts of it compiled that have been found to pay."""
         self._lessons.effort.spent = 0
-        return self._hosted()(*args, **kwargs)
+        hosted = self._hosted()
+        if self.rest == math.inf and hosted is self._signature.function:
+            self.plain = None if self.hosts and self.hosts.is_napping else hosted
+        return hosted(*args, **kwargs)
 
     def reasons(self) -> Reasons:
         if self.hosts is not None:

@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 import time
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -256,3 +257,20 @@ def test_a_numpy_scalar_is_no_other_librarys_array():
         return x * scale + 1
 
     assert_same(st.jit(f, backend="numpy")(v(3), np.int32(2)), v(3) * 2 + 1)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_what_a_branch_made_is_freed_once_it_is_replaced(backend):
+    def f(x, flags):
+        for k in (0, 1, 2, 3, 4, 5):
+            if flags[k] > 0:
+                x = np.sort(x)
+        return x
+
+    fast, args = st.jit(f, backend=backend), (np.ones(100_000), np.ones(6))
+    fast(*args)
+    tracemalloc.start()
+    fast(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(fast.graphs) == 1 and peak < 3 * args[0].nbytes

@@ -342,7 +342,15 @@ class Writer(Source):
             with self.block(header, scoped=True):
                 self._write_region(region)
                 self.assign_all(node.results, region.results)
+                self._drop_results(region)
         self.bind_sizes(node)
+
+    def _drop_results(self, region: Region) -> None:
+        """Under the names that they have inside it, which would keep them until the replay ends."""
+        made = {value for node in region.nodes for value in node.defines()}
+        arrays = [v.name for v in region.results if type(v) is Value and v in made and not v.scalar]
+        if arrays and not any(node.op is effects.FORK for node in region.nodes):
+            self.delete(list(dict.fromkeys(arrays)))
 
     def _write_while_loop(self, node: Node) -> None:
         test, body = node.regions
