@@ -63,21 +63,19 @@ def impossible(problem: str, *shapes: Shape, error: type[Exception] = ValueError
     return error(f"{problem}{listed}{_AT}{recorder.user_line().quoted()}")
 
 
-def _with_numbers(shape: Shape) -> str:
+def _short_text(size: Any, hint: int | None) -> str:
     """A long formula gives way to its value, or else to its two ends."""
+    text = size_text(size)
+    if len(text) <= _LONGEST_SIZE:
+        return text
+    return f"{text[:20]} ... {text[-20:]}" if hint is None else str(hint)
+
+
+def _with_numbers(shape: Shape) -> str:
     hints = [size.hint if isinstance(size, Sym) else size for size in shape]
-    texts = [
-        text
-        if len(text := size_text(size)) <= _LONGEST_SIZE
-        else f"{text[:20]} ... {text[-20:]}"
-        if hint is None
-        else hint
-        for size, hint in zip(shape, hints, strict=True)
-    ]
-    text, hinted = (
-        shape_text(texts),
-        shape_text(t if h is None else h for t, h in zip(texts, hints, strict=True)),
-    )
+    texts = list(map(_short_text, shape, hints))
+    text = shape_text(texts)
+    hinted = shape_text(own if hint is None else hint for own, hint in zip(texts, hints, strict=True))
     return text if hinted == text else f"{text} = {hinted}"
 
 

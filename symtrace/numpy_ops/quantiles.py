@@ -99,7 +99,8 @@ def _quantile(
         count = product([a.shape[place] for place in axes_of(a, axis)])
         q = b.check(q, count > 0, IndexError, "a quantile of no elements")
     low, high, beyond = _around(b, a, axis, q.flat() / whole, skips_nan)
-    between = b.where(beyond < 0.5, low + (high - low) * beyond, high - (high - low) * (1 - beyond))
     if whole == 1 and spec_of(given).dtype.kind != "f":  # NumPy takes the element, even beside an infinity.
         between = low
+    else:
+        between = b.where(beyond < 0.5, low + (high - low) * beyond, high - (high - low) * (1 - beyond))
     return between.moveaxis(-1, 0).reshape(*q.shape, *reduced(a.shape, axes_of(a, axis), keepdims))

@@ -34,6 +34,7 @@ from symtrace.symbolic.scalars import number_type
 
 _NO_IDENTITY = (np.max, np.min, np.amax, np.amin, np.argmax, np.argmin)
 _NOT_GIVEN = vars(np)["_NoValue"]
+_IDENTITY = object()  # as `initial`, where None means the first element
 _ARRAYS = {"a", "where", "mean"}
 
 
@@ -132,7 +133,7 @@ def reduce(
     dtype: Any = None,
     *,
     keepdims: Any = False,
-    initial: Any = None,
+    initial: Any = _IDENTITY,
     where: Array | None = None,
     ufunc: np.ufunc,
     skips_nan: bool = False,
@@ -140,16 +141,16 @@ def reduce(
     """The core's reductions have no mask and no initial value."""
     axes, mask = axes_of(a, axis), counted(a, where, skips_nan)
     if ufunc.identity is not None:
-        if b.call.kwargs.get("initial", 0) is None:
+        if initial is None:
             raise NoRule  # NumPy then starts from the first element, and needs one.
         if dtype is None and type(ufunc.identity) is int and not np.can_cast(a.dtype, b.dtype):
             raise NoRule  # For a narrower `out=`, NumPy casts what it has so far, when its buffer is full.
         dtype = BOOL if type(ufunc.identity) is bool else b.dtype if dtype is None else dtype
         result = b.reduce(ufunc, only(b, a, mask, ufunc.identity).astype(dtype), axes, keepdims)
-        return result if initial is None else b.map(ufunc, b.array(initial, dtype), result)
+        return result if initial is _IDENTITY else b.map(ufunc, b.array(initial, dtype), result)
     b.unless_exact()
     a = a if dtype is None else a.astype(dtype)
-    if initial is None:
+    if initial is None or initial is _IDENTITY:
         return b.reduce(ufunc, check_not_empty(b, a, axes), axes, keepdims)
     initial = b.array(initial, a.dtype)
     a = a if mask is None else b.where(mask, a, initial)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,33 @@ def _extremum(order: str, skips_nan: bool) -> tuple[Callable[..., Array], ...]:
     return by_first, lambda f, y, a, b: by_first(f, y, b, a)
 
 
+def _by_squared_length(f: _Functions, side: Array | float, a: Any, b: Any) -> Array:
+    length = f.hypot(a, b)  # Its square may overflow or underflow.
+    return side / length / length
+
+
+def _of_erfcx(f: _Functions, y: Array, x: Array) -> Array:
+    """Far out, `2xy` cancels the constant. The tail of erfcx's continued fraction is what is left."""
+    far = f.where(is_far := x.real > 8, x, 8)
+    tail = reduce(lambda rest, k: (k / 2) / (far + rest), range(12, 1, -1), 6.5 / far)
+    return f.where(is_far, -y / (far + tail), 2 * x * y - _ERF)
+
+
+def _of_sinc(f: _Functions, y: Array, x: Array) -> Array:
+    """Near 0 the formula cancels, so its series stands in."""
+    angle = math.pi * x
+    near = f.where(is_near := abs(angle) < 0.25, angle, 0)
+    terms = [(-1) ** k * 2 * k / math.factorial(2 * k + 1) for k in range(6, 0, -1)]
+    series = math.pi * near * reduce(lambda rest, term: rest * near * near + term, terms)
+    return f.where(is_near, series, (f.cos(angle) - y) / f.where(is_near, 1, x))
+
+
+_EXTREMA = {
+    "maximum": _extremum("greater", False),
+    "minimum": _extremum("less", False),
+    "fmax": _extremum("greater", True),
+    "fmin": _extremum("less", True),
+}
 SLOPES: dict[str, Any] = {
     "positive": (1,),
     "negative": (-1,),
@@ -114,7 +142,11 @@ SLOPES: dict[str, Any] = {
     "arcsinh": (lambda f, y, x: 1 / f.cosh(y),),
     "arccosh": (lambda f, y, x: 1 / (f.sqrt(x - 1) * f.sqrt(x + 1)),),
     "arctanh": (lambda f, y, x: 1 / ((1 - x) * (1 + x)),),
-    "arctan2": (lambda f, y, a, b: b / (a * a + b * b), lambda f, y, a, b: -a / (a * a + b * b)),
+    "arctan2": (
+        lambda f, y, a, b: _by_squared_length(f, b, a, b),
+        lambda f, y, a, b: _by_squared_length(f, -a, a, b),
+    ),
+    "sinc": (_of_sinc,),
     "hypot": (lambda f, y, a, b: a / _above_zero(f, y), lambda f, y, a, b: b / _above_zero(f, y)),
     "deg2rad radians": (math.pi / 180,),
     "rad2deg degrees": (180 / math.pi,),
@@ -125,23 +157,20 @@ SLOPES: dict[str, Any] = {
     "nextafter": (1, 0),
     "ldexp": (lambda f, y, x, n: f.ldexp(1.0, n), 0),
     "heaviside": (0, lambda f, y, a, b: f.equal(a, 0)),
-    "maximum": _extremum("greater", False),
-    "minimum": _extremum("less", False),
-    "fmax": _extremum("greater", True),
-    "fmin": _extremum("less", True),
+    **_EXTREMA,
 }
 """For each operand, a number or a function of the result and the operands. Several names may share them."""
 
 _OF_SCIPY: dict[str, Any] = {
     "erf": (lambda f, y, x: _ERF * f.exp(-x * x),),
     "erfc": (lambda f, y, x: -_ERF * f.exp(-x * x),),
-    "erfcx": (lambda f, y, x: 2 * x * y - _ERF,),
+    "erfcx": (_of_erfcx,),
     "erfinv": (lambda f, y, x: f.exp(y * y) / _ERF,),
     "expit": (lambda f, y, x: y * (1 - y),),
     "log_expit": (lambda f, y, x: f.expit(-x),),
     "logit": (lambda f, y, x: 1 / (x * (1 - x)),),
     "ndtr": (lambda f, y, x: f.exp(_LOG_DENSITY - x * x / 2),),
-    "log_ndtr": (lambda f, y, x: f.exp(_LOG_DENSITY - x * x / 2 - y),),
+    "log_ndtr": (lambda f, y, x: math.sqrt(2 / math.pi) / f.erfcx(-x / math.sqrt(2)),),
     "ndtri": (lambda f, y, x: f.exp(y * y / 2 - _LOG_DENSITY),),
     "gamma": (lambda f, y, x: y * f.psi(x),),
     "gammaln": (lambda f, y, x: f.psi(x),),
@@ -170,6 +199,13 @@ def is_square(name: str, operands: Any) -> bool:
     return name == "square" or (name == "multiply" and first is last) or by_two
 
 
+def _is_level_at_zeros(name: str, varies: list[bool]) -> bool:
+    """Whether the result stays put around a zero of its slope, which then stops any cotangent."""
+    if name in ("power", "float_power"):
+        return not varies[0]
+    return name in _EXTREMA or (name in ("multiply", "divide") and not all(varies))
+
+
 def pass_on(b: Adjoint, name: str, g: Array, y: Array, operands: Any, stretched: Any = ()) -> None:
     """For the ufunc of this name. `stretched` says which axes of each operand broadcast, if known."""
     flags = stretched if len(stretched) == len(operands) else [None] * len(operands)
@@ -191,9 +227,14 @@ def pass_on(b: Adjoint, name: str, g: Array, y: Array, operands: Any, stretched:
     if is_square(name, b.operands(operands)):
         # The root of a sum of squares has an infinite slope at 0. With this it has none there, as `abs` has.
         return b.add_spread(operands[0], b.unless_zero(values[0], b.times(g * 2, values[0])), flags[0])
-    for x, slope, own in zip(operands, SLOPES[name], flags, strict=True):
-        if b.wants(x) and slope != 0:
-            b.add_spread(x, b.times(g, slope(_Functions(b), y, *values) if callable(slope) else slope), own)
+    varies = list(map(b.wants, operands))
+    for place, (x, rule, own) in enumerate(zip(operands, SLOPES[name], flags, strict=True)):
+        if varies[place] and rule != 0:
+            slope = rule(_Functions(b), y, *values) if callable(rule) else rule
+            product = b.times(g, slope)
+            if _is_level_at_zeros(name, varies) and not (isinstance(slope, int | float) and slope):
+                product = b.unless_zero(b.array(slope), product)
+            b.add_spread(x, product, own)
 
 
 @derivative(*SLOPES, "conjugate", "sign")

@@ -159,3 +159,50 @@ def test_a_batch_is_the_stack_of_its_items(part):
                 np.testing.assert_allclose(mine, theirs, rtol=1e-11, atol=1e-11, strict=True)
 
     each(check, "float64", part, 3)
+
+
+T = np.linspace(0, 1, 5)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda p: np.sqrt(p * T),
+        lambda p: (T / p) ** 0.7,
+        lambda p: np.sqrt(T**p),
+        lambda p: np.arctan2(p * T, T),
+        lambda p: scipy.special.entr(T * p),
+        lambda p: np.sqrt(np.maximum(p - 2 * T, 0)),
+        lambda p: np.sqrt(np.clip(p - 2 * T, 0, 5)),
+        lambda p: np.sqrt(0.0 * p) + p,
+    ],
+)
+def test_an_infinite_slope_stops_at_an_element_that_does_not_move(function, backend):
+    def loss(p):
+        return np.sum(function(p))
+
+    assert_gradient(loss, st.jit(st.grad(loss, (0,)), backend=backend)(1.3), [1.3], (0,), 2e-5, 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_slope_that_only_passes_through_zero_does_not_hide_an_infinite_one():
+    assert np.isnan(st.grad(lambda p: np.cbrt(p**3))(np.float64(0)))
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "slope"),
+    [
+        (scipy.special.erfcx, 1e7, -1e-14 / np.pi**0.5),
+        (scipy.special.erfcx, 8.5, 17 * scipy.special.erfcx(8.5) - 2 / np.pi**0.5),
+        (scipy.special.log_ndtr, -1e8, 1e8),
+        (scipy.special.log_ndtr, 10.0, np.exp(-50) / (2 * np.pi) ** 0.5),
+        (np.sinc, 3e-8, -(np.pi**2) * 1e-8),
+        (np.sinc, 0.07, (np.cos(0.07 * np.pi) - np.sinc(0.07)) / 0.07),
+        (lambda x: st.grad(np.sinc)(x), 0.0, -(np.pi**2) / 3),
+        (lambda x: np.arctan2(x, 1e-170), 1e-170, 0.5e170),
+    ],
+)
+def test_a_slope_keeps_its_digits_where_the_plain_formula_cancels(function, x, slope):
+    np.testing.assert_allclose(st.grad(lambda x: function(x))(np.float64(x)), slope, rtol=1e-11)
