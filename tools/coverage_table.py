@@ -21,6 +21,7 @@ from symtrace.numpy_ops.general import REFUSED, method_op
 PAGE = Path(__file__).parent.parent / "docs" / "operations.md"
 MARK = "<!-- The rest is written by tools/coverage_table.py. -->"
 _INDEXING = {"getitem": "x[key]", "setitem": "x[key] = value", "fill": "x.fill", "flatten": "x.flatten"}
+_FUSED_AS_PRODUCTS = {"deg2rad", "degrees", "rad2deg", "radians"}  # so kernels have no operator for them
 
 
 def _is_public(name: str) -> bool:
@@ -47,9 +48,10 @@ def tiers() -> dict[str, list[str]]:
     expansions = {name: module for name, module in expansions.items() if not _is_ufunc(name)}
     called_back = {name for name, module in expansions.items() if module is callbacks}
     ufuncs = {op.name for op in OPS.values() if op.ufunc is not None and op.name in vars(np)}
+    with_an_operator = {u for u in ufuncs if any(supports(u, np.dtype(code)) for code in "?qQd")}
     fused = RULES.keys() | {op.name for op in OPS.values() if has_exact_pieces(op)}
     found = {
-        "ufuncs with a kernel": {u for u in ufuncs if any(supports(u, np.dtype(code)) for code in "?qQd")},
+        "ufuncs with a kernel": with_an_operator | _FUSED_AS_PRODUCTS,
         "symbolic, fused": rules.keys() & fused,
         "symbolic, as other ops or from shapes alone": expansions.keys() - rules.keys() - called_back,
         "symbolic, run by NumPy": rules.keys() - fused - counted,

@@ -27,7 +27,7 @@ from tests.fuzz.trials import Fault
 _MOST_CALLS = 3  # each may take several traces
 _SIGNS = {"programs with kernels": "kernel_0(", "programs with compiled loops": "loop_0("}
 _NO_TENSOR = re.compile("reversed|unaligned|read-only|repeated|>f8|::-1")
-_OWN_EXTREMES = re.compile(r"%|//|mod|\dj|complex|c16")  # see docs/array-api.md
+_OWN_EXTREMES = re.compile(r"%|//|mod|\dj|complex|c16")  # see docs/libraries.md
 _NO_MODEL = re.compile(r"layout|extreme|>f8|\d{12}|1e300")
 
 
