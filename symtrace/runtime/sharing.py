@@ -8,15 +8,16 @@ from symtrace.runtime.forks import Forks, stoppable
 from symtrace.runtime.outcomes import Rejected
 
 
-def share(work: Callable[[int, int], object], start: int, stop: int, pieces: int, threads: int) -> None:
-    """Call `work(first, last)` for `pieces` ranges that make up `start` to `stop`.
+def share(work: Callable[[int, int], object], start: int, stop: int, size: int, threads: int) -> None:
+    """Call `work(first, last)` for the ranges of this `size` that make up `start` to `stop`.
 
     Raises the error of the earliest range that has one. Later ranges may have begun, and are cut short.
     """
-    unclaimed, errors = list(reversed(range(pieces))), dict[int, BaseException]()
+    pieces = range(start, stop, size)
+    unclaimed, errors = list(reversed(pieces)), dict[int, BaseException]()
 
     def run(piece: int) -> None:
-        ends = (start + (stop - start) * end // pieces for end in (piece, piece + 1))
+        ends = piece, min(piece + size, stop)
         try:
             stoppable(partial(work, *ends), lambda: min([piece, *errors]) < piece, RuntimeError)()
         except (Exception, Rejected) as error:
@@ -29,7 +30,7 @@ def share(work: Callable[[int, int], object], start: int, stop: int, pieces: int
 
     try:
         with Forks() as forks, forks:
-            for _ in range(min(threads, pieces) - 1):
+            for _ in range(min(threads, len(pieces)) - 1):
                 forks.start(serve)
             try:
                 serve()

@@ -4,8 +4,8 @@ from symtrace.backends.sites import Reason
 from symtrace.core.decompositions import has_exact_pieces
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node
-from symtrace.loops.fusion.block import is_fusable
 from symtrace.loops.fusion.rules import RULES
+from symtrace.loops.ir.storage import is_fusable
 from symtrace.loops.schedule import Schedule
 
 UNFUSED = Reason(

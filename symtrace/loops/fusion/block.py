@@ -33,7 +33,17 @@ from symtrace.loops.ir.expressions import (
     walk,
 )
 from symtrace.loops.ir.statements import Assign, Statement
-from symtrace.loops.ir.storage import Index, Storage, View, buffers, loops_over, plain, scratch, shape_of
+from symtrace.loops.ir.storage import (
+    Index,
+    Storage,
+    View,
+    buffers,
+    is_fusable,
+    loops_over,
+    plain,
+    scratch,
+    shape_of,
+)
 from symtrace.symbolic.expressions import as_expr, constant, depth_of, is_expr, relation, symbols_of, type_of
 from symtrace.symbolic.operations import Imag, Real
 from symtrace.symbolic.polynomials import product
@@ -46,11 +56,6 @@ Supports: TypeAlias = Callable[[str, DType], bool]
 
 _EXACT_IN_DOUBLE = 2**53
 _MAX_ELEMENTS = 2**38
-
-
-def is_fusable(dtype: DType, floats: str = "fd") -> bool:
-    """By default, whether a register holds it."""
-    return dtype.isnative and dtype.metadata is None and (dtype.kind in "biu" or dtype.char in floats)
 
 
 class Context(NamedTuple):

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -207,7 +207,40 @@ class Control:
     bodies: list[Body]
 
 
+@dataclass(eq=False)
+class Hoisted:
+    """If the `checks` hold at the start of an iteration, so do the `implied` conditions of its body."""
+
+    checks: dict[symbolic.Expr, None] = field(default_factory=dict)
+    implied: set[symbolic.Expr] = field(default_factory=set)
+    terms: dict[symbolic.Expr, None] = field(default_factory=dict)  # of indices, and fixed for the loop
+
+
+class Ramp(NamedTuple):
+    """An index that is `origin + step * i`, for the index `i` of a loop with lanes."""
+
+    origin: symbolic.Expr
+    step: int
+
+
+@dataclass(eq=False)
+class Lanes:
+    """How a loop's iterations run side by side. They do not meet, provided that its hoisted checks hold."""
+
+    hoisted: Hoisted
+    ramps: dict[Expr, Ramp]
+    in_bounds: set[Load]  # even in the lanes that are idle
+    apart: list[tuple[Array, Array]]  # those that must be seen not to overlap
+    repeatable: set[Array]  # written, but not read by the loop, nor seen after an error
+    sums: list[bool]  # for each carry, whether an iteration adds to it, or else replaces it
+    entered: set[Control]  # the inner loops that must run, so as to replace a carry
+    has_masks: bool  # whether lanes may part ways
+    gain: int  # roughly the instructions that an iteration saves
+
+
 class For(Control):
+    lanes: Lanes | None = None
+
     @property
     def index(self) -> symbolic.Expr:
         return self.bodies[0].region.parameters[0]
@@ -295,3 +328,12 @@ def segments_in(control: Control) -> Iterator[Segment]:
             for step in segment.steps:
                 if isinstance(step, Control):
                     yield from segments_in(step)
+
+
+def loops_in(control: Control, depth: int = 0) -> Iterator[tuple[For, int]]:
+    """The counted loops inside it, each with how many loops deep its body lies."""
+    for step in (step for body in control.bodies for segment in body.segments for step in segment.steps):
+        if isinstance(step, For):
+            yield step, depth + 1
+        if isinstance(step, Control):
+            yield from loops_in(step, depth + step.node.op.repeats)

@@ -48,6 +48,19 @@ def buffers(array: Array) -> frozenset[Hashable]:
     return storage.buffers
 
 
+def key_of(array: Array) -> Any:
+    return array.label.value or array.label
+
+
+def is_fusable(dtype: DType, floats: str = "fd") -> bool:
+    """By default, whether a register holds it."""
+    return dtype.isnative and dtype.metadata is None and (dtype.kind in "biu" or dtype.char in floats)
+
+
+def is_in_a_register(value: Value | None) -> bool:
+    return value is not None and value.scalar and is_fusable(value.dtype)
+
+
 class View(NamedTuple):
     """Elements of `array`, starting at `origin`. Each own axis `moves` along one of its axes by a step."""
 

@@ -10,7 +10,6 @@ from symtrace.core import effects
 from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Node, Region, Value, symbols_in, walk
-from symtrace.loops.fusion.block import is_fusable
 from symtrace.loops.fusion.checking import errors_to_watch, partly_read
 from symtrace.loops.fusion.inlining import inline, through_scratch
 from symtrace.loops.fusion.lowering import as_call, is_quiet, try_rule
@@ -46,7 +45,9 @@ from symtrace.loops.ir.statements import (
     WholeLoop,
     segments_in,
 )
+from symtrace.loops.ir.storage import is_in_a_register
 from symtrace.loops.whole.block import LoopBlock
+from symtrace.loops.whole.lanes import plan_lanes
 from symtrace.loops.whole.orders import must_be_in_c_order, sources_of
 from symtrace.loops.whole.rules import LOOP_RULES
 from symtrace.numpy_ops.headers import SETTERS
@@ -84,6 +85,9 @@ def plan_whole(
     numbers |= dict.fromkeys(filter(is_expr, crossing))
     for segment in segments_in(control):
         numbers |= segment.numbers | segment.conditions
+    for step in (control, *steps):
+        if isinstance(step, For) and step.lanes:
+            numbers |= step.lanes.hoisted.checks
     if not all(map(computes, numbers)):
         raise Unfusable("machine code lacks an operation on Python's numbers that it uses")
     used = dict.fromkeys(symbols_in([*numbers, *given]))
@@ -105,10 +109,6 @@ def plan_whole(
         packed,
         exact,
     )
-
-
-def is_in_a_register(value: Value | None) -> bool:
-    return value is not None and value.scalar and is_fusable(value.dtype)
 
 
 def inputs_of(node: Node) -> list[Any]:
@@ -147,7 +147,10 @@ class _LoopPlanner:
     def control(self, node: Node) -> Control:
         only_if(node.op in _CONTROLS and is_quiet(node))
         self.bound.update(node.defines())
-        return _CONTROLS[node.op](node, [self._body(region) for region in node.regions])
+        control = _CONTROLS[node.op](node, [self._body(region) for region in node.regions])
+        if isinstance(control, For) and self.watched is None:
+            control.lanes = plan_lanes(control, self.planner.context.shared)
+        return control
 
     def _body(self, region: Region) -> Body:
         self.bound.update(region.parameters, region.sizes)

@@ -216,12 +216,12 @@ def arguments(seed, call, dtype):
     return [a, x, y, picks, k, float(rng.choice([0.5, -2.25, 0.0, 300.0])), int(rng.integers(-2, 6))]
 
 
-def observed(replay, args):
+def observed(replay, args, notes=True):
     """All that a caller could see."""
     try:
         results = list(replay(*args))
-    except (ArithmeticError, LookupError, ValueError, st.GuardError) as error:
-        results = [type(error), str(error), getattr(error, "__notes__", None)]
+    except (ArithmeticError, LookupError, ValueError, AssertionError, st.GuardError) as error:
+        results = [type(error), str(error), notes and getattr(error, "__notes__", None)]
     everything = [hex(item) if type(item) is int else item for item in (*results, *args)]
     arrays = [item for item in everything if isinstance(item, np.ndarray)]
     sharing = [(one is other, np.shares_memory(one, other)) for one in arrays for other in arrays]

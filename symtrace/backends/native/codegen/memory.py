@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from symtrace.backends.native.codegen.operators import apply, memory_type
+from symtrace.backends.native.codegen.places import Place, has_masked_loads
 from symtrace.backends.native.llvm.builder import I8, I32, I64, PTR, VOID, Type, Value
 from symtrace.backends.native.llvm.host import host
 from symtrace.loops.ir.expressions import ONE, ZERO, Const, Expr, Load, Var, affine, linear_form, update_of
@@ -18,19 +19,6 @@ CACHE_LINE = 64
 
 _LONGEST_ROW = 8
 _ROWS_AHEAD = 16
-
-
-class _Place(NamedTuple):
-    """Lane `k` is at `pointer + k * step + offsets[k]`. `items` is the step in elements, if it is known."""
-
-    pointer: Value
-    step: Value
-    offsets: Value | None
-    items: float | None
-
-    def lane(self, lane: Value | int) -> Value:
-        pointer = self.pointer.offset(self.step * lane)
-        return pointer if self.offsets is None else pointer.offset(self.offsets.extract(lane))
 
 
 class Base(NamedTuple):
@@ -86,22 +74,13 @@ def _load_by_pieces(scope: Scope, access: Load, type: Type, lanes: Lanes) -> Val
             builder.store(_load(scope.one_lane(lane), access, element), buffer.offset(lane, element))
         return [builder.load(type, buffer)]
 
-    run = _Place(first, count.like(element.itemsize), None, 1)
+    run = Place(first, count.like(element.itemsize), None, 1)
     is_a_run = first.offset(count - 1, element).eq(last)
     return builder.if_else(is_a_run, lambda: [_load_from(run, type, lanes)], lane_by_lane, likely=True)[0]
 
 
-def _load_from(place: _Place, type: Type, lanes: Lanes) -> Value:
-    builder, element = place.pointer.builder, type.scalar
-    if lanes.active is not None:
-        return _load_tail(place, type, lanes.active, lanes)
-    if place.items == 1:
-        return builder.load(type, place.pointer)
-    if place.items == -1:
-        return builder.load(type, place.lane(lanes.width - 1)).shuffle(range(lanes.width)[::-1])
-    if place.items in (2, 3, 4):
-        return _load_spaced(place, type, int(place.items))
-    return builder.pack([builder.load(element, place.lane(lane)) for lane in range(lanes.width)])
+def _load_from(place: Place, type: Type, lanes: Lanes) -> Value:
+    return place.load(type) if lanes.active is None else _load_tail(place, type, lanes.active, lanes)
 
 
 def prefetch(scope: Scope, access: Load, var: Var, iterations: int, beyond: int = 0) -> None:
@@ -113,7 +92,7 @@ def prefetch(scope: Scope, access: Load, var: Var, iterations: int, beyond: int 
         builder.call("llvm.prefetch.p0", VOID, [ahead.offset(line), *read_data_into_l2])
 
 
-def _prefetch_strip(scope: Scope, access: Load, place: _Place, lanes: Lanes) -> None:
+def _prefetch_strip(scope: Scope, access: Load, place: Place, lanes: Lanes) -> None:
     """A loop down a strip of columns takes steps too long for the processor to see what comes next."""
     is_cached = lanes.var in scope.schedule.columns
     if (
@@ -125,16 +104,7 @@ def _prefetch_strip(scope: Scope, access: Load, place: _Place, lanes: Lanes) -> 
         prefetch(scope, access, scope.innermost, _ROWS_AHEAD, beyond=1)  # A strip need not start a line.
 
 
-def _load_spaced(place: _Place, type: Type, step: int) -> Value:
-    """Every `step`th element, from two loads that reach from the first to the last and no further."""
-    builder, half = place.pointer.builder, type.with_lanes(type.lanes * step // 2)
-    low = builder.load(half, place.pointer)
-    high = builder.load(half, place.pointer.offset(half.lanes - (step - 1), type.scalar))
-    picks = range(0, type.lanes * step, step)
-    return low.shuffle([pick if pick < half.lanes else pick + step - 1 for pick in picks], high)
-
-
-def _load_tail(place: _Place, type: Type, active: Value, lanes: Lanes) -> Value:
+def _load_tail(place: Place, type: Type, active: Value, lanes: Lanes) -> Value:
     builder, element = active.builder, type.scalar
 
     def through_buffer() -> list[Value]:
@@ -149,7 +119,7 @@ def _load_tail(place: _Place, type: Type, active: Value, lanes: Lanes) -> Value:
 
     if place.items != 1:
         return through_buffer()[0]
-    if _has_masks(element):
+    if has_masked_loads(element):
         return builder.masked_load(type, place.pointer, lanes.mask())
     return builder.if_else(
         active.eq(type.lanes), lambda: [builder.load(type, place.pointer)], through_buffer
@@ -209,39 +179,22 @@ def _update(scope: Scope, op: str, store: Store) -> None:
 
 
 def _store(scope: Scope, target: Load, value: Value) -> None:
-    builder, lanes, place = scope.builder, scope.lanes, _place(scope, target)
+    lanes, place = scope.lanes, _place(scope, target)
     if lanes is not None:
         _prefetch_strip(scope, target, place, lanes)
-    if lanes is None or value.type.lanes == 1 or (lanes.active is None and place.items == 1):
-        builder.store(value, place.pointer)
-    elif lanes.active is None:
-        for position in range(lanes.width):
-            builder.store(value.extract(position), place.lane(position))
+    if lanes is None or value.type.lanes == 1 or lanes.active is None:
+        place.store(value)
     else:
         _store_tail(place, value, lanes.active, lanes)
 
 
 def _store_masked(scope: Scope, target: Load, value: Value, mask: Value) -> None:
-    builder, place = scope.builder, _place(scope, target)
     if value.type.lanes > 1 and scope.lanes and scope.lanes.active is not None:
         mask &= scope.lanes.mask()
-    if value.type.lanes == 1 or (place.items == 1 and host().has("avx512bw")):
-        return builder.masked_store(value, place.pointer, mask)
-
-    def lane_by_lane() -> None:
-        # A branch for each lane would be mispredicted, so the lanes that are off store to a spare place.
-        spare, chosen = builder.alloca(value.type.scalar), mask.convert(I8)
-        with builder.when(mask.any()):
-            for lane in range(value.type.lanes):
-                builder.store(value.extract(lane), chosen.extract(lane).ne(0).select(place.lane(lane), spare))
-
-    if place.items == 1:
-        builder.if_else(mask.all(), lambda: builder.store(value, place.pointer), lane_by_lane)
-    else:
-        lane_by_lane()
+    _place(scope, target).store(value, mask)
 
 
-def _store_tail(place: _Place, value: Value, active: Value, lanes: Lanes) -> None:
+def _store_tail(place: Place, value: Value, active: Value, lanes: Lanes) -> None:
     builder, element = active.builder, value.type.scalar
     if place.items == 1 and host().has("avx512bw"):
         return builder.masked_store(value, place.pointer, lanes.mask())
@@ -321,11 +274,11 @@ def _moved(pointer: Value, count: Value, stride: Value, scale: int) -> Value:
     )[0]
 
 
-def _place(scope: Scope, access: Load) -> _Place:
+def _place(scope: Scope, access: Load) -> Place:
     (pointer, offsets), lanes, schedule = _address(scope, access), scope.lanes, scope.schedule
     step = schedule.step(access, lanes.var) if lanes else ZERO
     known = isinstance(step, Const) and offsets is None
-    return _Place(pointer, scope.get(step), offsets, step.label / access.dtype.itemsize if known else None)
+    return Place(pointer, scope.get(step), offsets, step.label / access.dtype.itemsize if known else None)
 
 
 def _column(scope: Scope, access: Load, lanes: Lanes) -> _Column | None:
@@ -355,8 +308,3 @@ def _interleaved(columns: list[Value]) -> Value:
         columns = [left.shuffle(both, right) for left, right in zip(columns[::2], columns[1::2], strict=True)]
     order = [column * width + lane for lane in range(width) for column in range(length)]
     return columns[0].shuffle(order, columns[1])
-
-
-def _has_masks(element: Type) -> bool:
-    """Elsewhere LLVM would branch on each lane."""
-    return host().has("avx512bw") or (host().has("avx2") and element.bits >= 32)

@@ -220,6 +220,8 @@ class Builder(ControlFlow):
     def call_per_lane(self, callee: str, *arguments: Value) -> Value:
         """Apply a scalar function such as libm's `fmod` to each lane. The result has the first's type."""
         type = arguments[0].type
+        if type.lanes == 1:
+            return self.call(callee, type, arguments)
 
         def one_lane(lane: Value, results: Value) -> list[Value]:
             scalars = [argument.extract(lane) for argument in arguments]

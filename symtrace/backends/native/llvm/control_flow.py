@@ -68,6 +68,21 @@ class ControlFlow(ABC):
 
         return leave_if
 
+    @contextmanager
+    def breakable(self) -> Iterator[Callable[[Value], None]]:
+        """Gives a function that emits "if this unlikely condition holds, jump to the end of the block"."""
+        inside, end = self._fresh("block"), self._fresh("end")
+
+        def break_if(condition: Value) -> None:
+            self._branch(condition, end, onwards := self._fresh("on"), likely=False)
+            self._start(onwards)
+
+        self._jump(inside)
+        with self._body(inside):
+            yield break_if
+        self._jump(end)
+        self._start(end)
+
     def if_else(
         self,
         condition: Value,

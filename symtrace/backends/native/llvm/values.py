@@ -36,6 +36,11 @@ class Value:
     def __bool__(self) -> NoReturn:
         raise TypeError(f"{self} is known only at run time: use select, Builder.when or Builder.if_else")
 
+    @property
+    def is_true(self) -> bool:
+        """Whether it is the constant that is true in every lane."""
+        return self.text == self.type.mask.literal(True)
+
     def like(self, other: Operand) -> Value:
         """`other` as a value of this type."""
         return self.builder.coerce(other, self.type)
@@ -219,6 +224,8 @@ class Value:
         if lanes == self.type.lanes:
             return self
         vector = self.type.with_lanes(lanes)
+        if self.text[0] not in "%@":
+            return Value(self.builder, vector, f"splat ({self})")
         first = self.builder.poison(vector).insert(0, self)
         return self.builder.emit(
             vector, f"shufflevector {first}, {vector} poison, {I32.with_lanes(lanes)} zeroinitializer"
@@ -260,3 +267,8 @@ class Value:
             count = self.builder.constant(I64, count)
         result = PTR.with_lanes(max(self.type.lanes, count.type.lanes))
         return self.builder.emit(result, f"getelementptr {element}, {self}, {count}")
+
+
+def with_equal_lanes(values: Sequence[Value]) -> list[Value]:
+    lanes = max((value.type.lanes for value in values), default=1)
+    return [value.splat(lanes) for value in values]

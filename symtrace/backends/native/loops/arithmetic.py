@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from symtrace.backends.native.codegen import operators
-from symtrace.backends.native.llvm.builder import F64, I64, Value
+from symtrace.backends.native.llvm.builder import I64, Value
 from symtrace.backends.native.loops.numbers import HIGHEST, LOWEST, REGISTERS, Number, Numbers, Operation
 from symtrace.loops.ir.expressions import DOUBLE, INDEX
 from symtrace.symbolic import operations as ops
@@ -45,7 +45,9 @@ def _divided(numbers: Numbers, x: Number, y: Number, op: str) -> Number:
         numbers.nonzero(y.value)
     if y.low < 0:
         x = numbers.within(x, LOWEST + 1, HIGHEST)
-    if x.low >= 0 and y.low >= 0:
+    if y.low == y.high > 0 and y.low.bit_count() == 1:
+        result = x.value & (y.low - 1) if op == "remainder" else x.value >> (y.low.bit_length() - 1)
+    elif x.low >= 0 and y.low >= 0 and y.value.type.lanes == 1:  # An idle lane may hold a zero.
         result = x.value.binary("urem" if op == "remainder" else "udiv", y.value)
     else:
         result = operators.apply(op, INDEX, [x.value, y.value])
@@ -56,7 +58,7 @@ def _divided(numbers: Numbers, x: Number, y: Number, op: str) -> Number:
 
 def _select(numbers: Numbers, x: Number, condition: Number, y: Number) -> Number:
     x, y, holds = numbers.whole(x), numbers.whole(y), numbers.truth(condition)
-    if holds.text == "true":
+    if holds.is_true:
         return x
     return Number(holds.select(x.value, y.value), min(x.low, y.low), max(x.high, y.high))
 
@@ -70,12 +72,12 @@ def _extreme(choose: Callable[[int, int], int]) -> Operation:
 
 
 def _power(numbers: Numbers, x: Number, y: Number) -> Number:
-    exponent = numbers.within(y, 0, 64).value
+    exponent = numbers.within(y, 0, 64).value.extract(0)  # All lanes have the same.
 
     def iteration(_: Value, product: Value) -> list[Value]:
         return [numbers.multiply(Number(product), x).value]
 
-    return Number(numbers.builder.for_range(0, exponent, 1, iteration, [exponent.like(1)])[0])
+    return Number(numbers.builder.for_range(0, exponent, 1, iteration, [x.value.like(1)])[0])
 
 
 def _shift_left(numbers: Numbers, x: Number, y: Number) -> Number:
@@ -109,9 +111,9 @@ def _libm(name: str) -> Operation:
 
     def call(numbers: Numbers, *operands: Value) -> Value:
         if len(operands) > 1:
-            return numbers.finite(numbers.builder.call(name, F64, list(map(numbers.finite, operands))))
+            return numbers.finite(numbers.builder.call_per_lane(name, *map(numbers.finite, operands)))
         (x,) = operands
-        result = x.intrinsic("sqrt") if name == "sqrt" else numbers.builder.call(name, F64, operands)
+        result = x.intrinsic("sqrt") if name == "sqrt" else numbers.builder.call_per_lane(name, x)
         return numbers.finite(result)
 
     return _on_floats(call)
@@ -173,7 +175,7 @@ OPERATIONS: dict[type, Operation] = {
     ops.And: lambda numbers, x, y: numbers.truth(x) & numbers.truth(y),
     ops.Or: lambda numbers, x, y: numbers.truth(x) | numbers.truth(y),
     ops.Xor: lambda numbers, x, y: numbers.truth(x) ^ numbers.truth(y),
-    ops.SameBits: _on_floats(lambda _, x, y: x.bitcast(I64).eq(y.bitcast(I64))),
+    ops.SameBits: _on_floats(lambda _, x, y: x.bitcast(x.type.as_integer).eq(y.bitcast(y.type.as_integer))),
     ops.FitsInt64: lambda numbers, _: numbers.constant(True),
     **{operation: _float_comparison(sign) for sign, operation in ops.FLOAT_COMPARISONS.items()},
     **{ops.MATH[name, 1]: _to_int(name) for name in ("floor", "ceil", "trunc")},

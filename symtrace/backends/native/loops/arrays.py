@@ -74,10 +74,12 @@ class Strided(NamedTuple):
         return pointer
 
     def span(self, itemsize: int) -> tuple[Value, Value]:
-        """The addresses between which the last axis lies."""
-        first = self.data.cast("ptrtoint", I64)
-        last = first + (self.shape[-1] - 1) * self.strides[-1]
-        return first.intrinsic("smin", last), first.intrinsic("smax", last) + itemsize
+        """The addresses between which its elements lie."""
+        low = high = self.data.cast("ptrtoint", I64)
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            reach = (size - 1) * stride
+            low, high = low + reach.intrinsic("smin", 0), high + reach.intrinsic("smax", 0)
+        return low, high + itemsize
 
     def viewed(self, view: View, origin: Sequence[Value], shape: Sequence[Value]) -> Strided:
         strides = tuple(

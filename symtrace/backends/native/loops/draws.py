@@ -20,7 +20,7 @@ from symtrace.backends.native.loops.objects import release
 from symtrace.backends.native.loops.state import State, form_of, registers_of
 from symtrace.ir import program
 from symtrace.ir.program import Node
-from symtrace.loops.fusion.block import is_fusable
+from symtrace.loops.ir.storage import is_fusable
 from symtrace.symbolic.expressions import is_expr, type_of
 
 # The parameters of each draw, with their defaults.

@@ -12,6 +12,7 @@ from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.arrays import Strided, common_layout, load
 from symtrace.backends.native.loops.callouts import CallOuts
 from symtrace.backends.native.loops.entry import define_entry
+from symtrace.backends.native.loops.lanes import CheckAfterStore, LaneEmitter, gain_of, width
 from symtrace.backends.native.loops.messages import Level, Message
 from symtrace.backends.native.loops.numbers import REGISTERS, Number, span_of_range
 from symtrace.backends.native.loops.resuming import exit_at
@@ -20,8 +21,7 @@ from symtrace.backends.native.loops.timing import Timing
 from symtrace.backends.native.loops.work import Work
 from symtrace.ir import program
 from symtrace.ir.program import Node, Region
-from symtrace.loops.fusion.block import is_fusable
-from symtrace.loops.ir.expressions import DOUBLE, INDEX, Array
+from symtrace.loops.ir.expressions import Array
 from symtrace.loops.ir.layouts import Layout, layout_of
 from symtrace.loops.ir.statements import (
     Allocate,
@@ -40,13 +40,14 @@ from symtrace.loops.ir.statements import (
     Multiply,
     Once,
     WholeLoop,
+    loops_in,
     segments_in,
 )
+from symtrace.loops.ir.storage import is_fusable
+from symtrace.loops.whole.lanes import ITERATIONS
 from symtrace.symbolic.expressions import Expr, postorder, symbols_of, type_of
 
 _MAX_SIZE = 2**48
-_ITERATIONS_BETWEEN_CHARGES = 256
-_WORK_OF_A_NODE = 4
 
 
 class Rendered(NamedTuple):
@@ -68,12 +69,15 @@ def render(
 ) -> Rendered:
     """`layouts` are those of the loop's values. `table` gains the objects that the code refers to."""
     carried: dict[tuple[Node, int], Layout] = {}
+    declined: set[For] = set()
     while True:
         del table[frame.RESUME + 1 :]
         try:
-            return _Emitter(loop, carried, table, may_give_up, timed).emit(layouts)
+            return _Emitter(loop, carried, declined, table, may_give_up, timed).emit(layouts)
         except _LayoutNarrowed:
             continue
+        except CheckAfterStore as refusal:
+            declined.update(refusal.args)
 
 
 def _regrouped(registers: Sequence[Value], like: Sequence[Held]) -> list[Held]:
@@ -100,11 +104,13 @@ class _Emitter:
         self,
         loop: WholeLoop,
         carried_layouts: dict[tuple[Node, int], Layout],
+        declined: Collection[For],
         table: list[Any],
         may_give_up: Collection[Node],
         timed: Sequence[MachineStep],
     ) -> None:
         self._loop, self._carried_layouts = loop, carried_layouts
+        self._without_lanes = set(declined)
         self._module = Module()
         self._builder = self._module.function(frame.BODY, I64, [PTR], internal=True)
         self._state = State(self._builder, loop, table)
@@ -246,17 +252,10 @@ class _Emitter:
             self._levels.pop()
         elif isinstance(step, Bind):
             self._leave_at(node, body, body.nodes.index(step.node))
-            self._read_number(step)
+            self._state.read_number(step)
         elif isinstance(step, CheckIndices | CheckOverlap):
             self._leave_at(node, body, body.nodes.index(step.node))
             self._numbers.leave_if(self._work.fails(step))
-
-    def _read_number(self, step: Bind) -> None:
-        value, dtype, kind = self._state.element(step.element), step.element.dtype, type_of(step.symbol)
-        value = operators.convert(value, dtype, DOUBLE if kind is float else INDEX)
-        if dtype.kind == "u" and dtype.itemsize == 8:
-            self._numbers.leave_if(value < 0)
-        self._state.bind(step.symbol, value)
 
     def _check_step_of_range(self, step: MachineStep) -> None:
         if isinstance(step, For):
@@ -300,9 +299,7 @@ class _Emitter:
         return starts
 
     def _iteration(self, node: Node, body: Body, count: Value, given: Sequence[Held]) -> list[Value]:
-        with self._builder.when((count & (_ITERATIONS_BETWEEN_CHARGES - 1)).eq(0), likely=False):
-            nodes = 1 + sum(1 for region in node.regions for _ in program.walk(region.nodes))
-            frame.charge(self._builder, count.like(_ITERATIONS_BETWEEN_CHARGES * _WORK_OF_A_NODE * nodes))
+        frame.charge_iteration(self._builder, count, node)
         results = self._body(node, body, given)
         for place, (before, after) in enumerate(zip(given, results, strict=True)):
             if isinstance(before, Strided) and isinstance(after, Strided):
@@ -332,10 +329,29 @@ class _Emitter:
             builder.constant(PTR, 0),
             builder.constant(operators.register_type(target.dtype) if target else I64, 0),
         )
-        first = [iterations.like(0), start.value, *nothing, *registers_of(starts)]
-        return _regrouped(
-            builder.while_loop(lambda count, *_: count.ne(iterations), iteration, first)[4:], starts
-        )
+
+        def plainly(end: Value, count: Value, *carried: Value) -> list[Value]:
+            first = [count, start.value + count * step.value, *nothing, *carried]
+            return [end, *builder.while_loop(lambda count, *_: count.ne(end), iteration, first)[4:]]
+
+        def in_lanes(*progress: Value) -> list[Value]:
+            """Plain code takes the last few iterations, and each vector that the lanes give back."""
+            count, *carried = LaneEmitter(state, self._timing, loop).emit(start, stop, iterations, progress)
+            return plainly(count + (iterations - count).intrinsic("umin", width()), count, *carried)
+
+        progress = [iterations.like(0), *registers_of(starts)]
+        if not self._has_lanes(loop):
+            return _regrouped(plainly(iterations, *progress)[1:], starts)
+        self._without_lanes.update(inner for inner, _ in loops_in(loop))
+        return [*builder.while_loop(lambda count, *_: count.ne(iterations), in_lanes, progress)[1:]]
+
+    def _has_lanes(self, loop: For) -> bool:
+        """Of the loops in a nest, the one that gains most has them."""
+
+        def gain(loop: For) -> int:
+            return 0 if loop in self._without_lanes else gain_of(loop)
+
+        return gain(loop) > max((ITERATIONS**depth * gain(one) for one, depth in loops_in(loop)), default=0)
 
     def _while(self, loop: Control) -> list[Held]:
         node, (test, body) = loop.node, loop.bodies

@@ -8,6 +8,7 @@ import sys
 
 from symtrace.backends.native.codegen.task import FIRST_INPUT as _TASK_SLOTS
 from symtrace.backends.native.llvm.builder import I1, I32, I64, PTR, VOID, Builder, Module, Type, Value
+from symtrace.ir.program import Node, walk
 
 ENTRY, BODY = "loop", "body"
 
@@ -21,6 +22,8 @@ FAILED, OUT_OF_MEMORY, DONE = -1, -2, -3
 POLL = -1
 """The message that only lets the callback raise."""
 
+_ITERATIONS_BETWEEN_CHARGES = 256
+_WORK_OF_A_NODE = 4
 _WORK_BETWEEN_POLLS = 1 << 21
 """Roughly instructions, so about a millisecond."""
 
@@ -39,6 +42,13 @@ def charge(builder: Builder, work: Value) -> None:
     builder.store(left, slot(builder, BUDGET))
     with builder.when(left > _WORK_BETWEEN_POLLS, likely=False):
         fail_unless(builder, builder.call("poll", I1, builder.arguments[:1]))
+
+
+def charge_iteration(builder: Builder, count: Value, loop: Node, step: int = 1) -> None:
+    """Charges for many iterations at once, now and then. `count` goes up by `step`, a power of two."""
+    with builder.when((count & (_ITERATIONS_BETWEEN_CHARGES - step)).eq(0), likely=False):
+        nodes = sum(1 for _ in walk([loop]))
+        charge(builder, count.like(_ITERATIONS_BETWEEN_CHARGES * _WORK_OF_A_NODE * nodes))
 
 
 def fail_unless(builder: Builder, succeeded: Value, code: int = FAILED) -> None:

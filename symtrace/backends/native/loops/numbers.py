@@ -10,6 +10,7 @@ from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 from symtrace.backends.native.llvm.builder import F64, I1, I64, Builder, Type, Value
+from symtrace.backends.native.llvm.values import with_equal_lanes
 from symtrace.symbolic.expressions import Expr, is_constant, postorder, type_of, value_of
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
@@ -21,11 +22,12 @@ _FLOAT_PREDICATES = {"==": "oeq", "!=": "une", "<": "olt", "<=": "ole", ">": "og
 
 
 class Number(NamedTuple):
-    """An int lies between `low` and `high`, which spares most checks."""
+    """An int lies between `low` and `high`, which spares most checks. Its `truth` may be at hand."""
 
     value: Value
     low: int = LOWEST
     high: int = HIGHEST
+    truth: Value | None = None
 
 
 Operation: TypeAlias = Callable[..., Number | Value]
@@ -49,7 +51,7 @@ class Numbers:
 
     def require(self, condition: Expr) -> None:
         holds = self.truth(self.get(condition))
-        if holds.text != "true":
+        if not holds.is_true:
             self.leave_if(~holds)
         self.known[condition] = self.constant(True) if type_of(condition) is bool else self.known[condition]
 
@@ -60,6 +62,8 @@ class Numbers:
     def _compute(self, expr: Expr, operands: list[Number]) -> Number:
         if is_constant(expr):
             return self.constant(value_of(expr))
+        values = with_equal_lanes([operand.value for operand in operands])
+        operands = [x._replace(value=value) for value, x in zip(values, operands, strict=True)]
         if expr.is_Add or expr.is_Mul:
             return reduce(self.add if expr.is_Add else self.multiply, operands)
         if expr.is_Pow:
@@ -73,10 +77,12 @@ class Numbers:
         return self.whole(result) if type_of(expr) is int else Number(self.truth(result))
 
     def truth(self, x: Number) -> Value:
-        return x.value if x.value.type == I1 else x.value.ne(0)
+        if x.truth is not None:
+            return x.truth
+        return x.value if x.value.type.scalar == I1 else x.value.ne(0)
 
     def whole(self, x: Number) -> Number:
-        return Number(x.value.convert(I64), 0, 1) if x.value.type == I1 else x
+        return Number(x.value.convert(I64), 0, 1, x.value) if x.value.type.scalar == I1 else x
 
     def real(self, x: Number) -> Value:
         return x.value.convert(F64)
@@ -103,10 +109,11 @@ class Numbers:
     def _checked(self, opcode: str, x: Number, y: Number, bounds: list[int]) -> Number:
         if min(bounds) >= LOWEST and max(bounds) <= HIGHEST:
             return Number(x.value.binary(opcode, y.value), min(bounds), max(bounds))
-        builder = self.builder
-        pair = builder.call(f"llvm.s{opcode}.with.overflow.i64", Type("{i64, i1}"), [x.value, y.value])
-        self.leave_if(builder.emit(I1, f"extractvalue {pair}, 1"))
-        result = builder.emit(I64, f"extractvalue {pair}, 0")
+        builder, type = self.builder, x.value.type
+        name, both = f"llvm.s{opcode}.with.overflow.{type.suffix}", Type(f"{{{type}, {type.mask}}}")
+        pair = builder.call(name, both, [x.value, y.value])
+        self.leave_if(builder.emit(type.mask, f"extractvalue {pair}, 1"))
+        result = builder.emit(type, f"extractvalue {pair}, 0")
         return Number(result, max(min(bounds), LOWEST), min(max(bounds), HIGHEST))
 
     def add(self, x: Number, y: Number) -> Number:
@@ -115,12 +122,18 @@ class Numbers:
 
     def multiply(self, x: Number, y: Number) -> Number:
         x, y = self.whole(x), self.whole(y)
+        factor, other = (x, y) if x.low == x.high else (y, x)
+        if factor.low == factor.high and abs(factor.low) > 1 and other.value.type.lanes > 1:
+            # No vector instruction tells of overflow in a product.
+            x, y = factor, self.within(other, -(most := HIGHEST // abs(factor.low)), most)
         return self._checked("mul", x, y, [a * b for a in (x.low, x.high) for b in (y.low, y.high)])
 
     def compare(self, sign: str, x: Number, y: Number) -> Number:
         if x.value.type.is_float or y.value.type.is_float:
             return Number(self.exactly_real(x).compare(_FLOAT_PREDICATES[sign], self.exactly_real(y)))
         x, y = self.whole(x), self.whole(y)
+        if sign == "!=" and y.low == y.high == 0:
+            return Number(self.truth(x))
         always = {"<": x.high < y.low, "<=": x.high <= y.low, ">": x.low > y.high, ">=": x.low >= y.high}
         if always.get(sign) or (sign == "==" and x.value is y.value):
             return self.constant(True)

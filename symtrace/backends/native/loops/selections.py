@@ -9,8 +9,8 @@ from symtrace.backends.native.loops.state import State
 from symtrace.ir import program
 from symtrace.ir.program import Node
 from symtrace.ir.trees import leaves
-from symtrace.loops.fusion.block import is_fusable
 from symtrace.loops.ir.expressions import BOOL
+from symtrace.loops.ir.storage import is_fusable
 from symtrace.numpy_ops.indexing import GETITEM
 
 _LONGEST = 4096  # Beyond it NumPy is as quick, and gives up the GIL.

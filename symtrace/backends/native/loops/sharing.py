@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from symtrace.backends.native.llvm.pool import thread_count
+from symtrace.backends.native.loops.lanes import width
 from symtrace.backends.native.loops.running import can_store
 from symtrace.loops.ir.statements import WholeLoop
 from symtrace.runtime.sharing import share
@@ -38,13 +39,9 @@ class SharedLoop:
             paces.clear()
         threads = int(min(thread_count(), (self._pace or 0) * min(stop - start, 2**62) / _SECONDS))
         if threads > 1 and all(can_store(inputs[place]) for place in self._stored):
-            share(
-                partial(work, is_shared=True),
-                start,
-                stop,
-                min(stop - start, threads * _PIECES_PER_THREAD),
-                threads,
-            )
+            size = -(-(stop - start) // (threads * _PIECES_PER_THREAD))
+            size += -size % width() if 2 * size >= width() else 0  # Whole vectors, in case it has lanes.
+            share(partial(work, is_shared=True), start, stop, size, threads)
         else:
             work(start, stop)
         self._pace = sum(paces) / len(paces)

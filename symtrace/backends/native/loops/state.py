@@ -11,6 +11,7 @@ from symtrace.backends.native.codegen import operators
 from symtrace.backends.native.codegen.alarms import Alarm
 from symtrace.backends.native.codegen.task import ALARM
 from symtrace.backends.native.llvm.builder import I64, PTR, Builder, Value
+from symtrace.backends.native.llvm.values import with_equal_lanes
 from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.arithmetic import OPERATIONS, computes
 from symtrace.backends.native.loops.arrays import Strided, load, store
@@ -20,8 +21,9 @@ from symtrace.backends.native.loops.objects import Objects, owned
 from symtrace.ir import program
 from symtrace.ir.paths import Path
 from symtrace.ir.trees import leaves
-from symtrace.loops.fusion.block import is_fusable
 from symtrace.loops.ir.expressions import (
+    DOUBLE,
+    INDEX,
     Affine,
     Apply,
     Argument,
@@ -35,7 +37,8 @@ from symtrace.loops.ir.expressions import (
 )
 from symtrace.loops.ir.kernel import Kernel
 from symtrace.loops.ir.splitting import is_split, split
-from symtrace.loops.ir.statements import WholeLoop
+from symtrace.loops.ir.statements import Bind, WholeLoop
+from symtrace.loops.ir.storage import is_fusable, key_of
 from symtrace.symbolic.expressions import as_expr, is_expr, type_of
 
 Held: TypeAlias = Strided | Value
@@ -44,10 +47,6 @@ Held: TypeAlias = Strided | Value
 
 def registers_of(items: Sequence[Held]) -> list[Value]:
     return [r for item in items for r in (item.registers() if isinstance(item, Strided) else [item])]
-
-
-def key_of(array: Array) -> Any:
-    return array.label.value or array.label
 
 
 def is_opaque(value: program.Value) -> bool:
@@ -88,6 +87,7 @@ class State:
             program.Value
         ] = []  # the arrays and objects that the loops around this point carry
         self.last_store: LastStore | None = None
+        self.reader: Callable[[Load, Sequence[Value]], Value] = self._load
         self.input_slots = {
             one: slot for slot, one in enumerate([*loop.inputs, *loop.constants], frame.FIRST_INPUT)
         }
@@ -104,10 +104,10 @@ class State:
     @contextmanager
     def scoped(self) -> Iterator[None]:
         numbers = self.numbers
-        before = self.values, numbers.known, numbers.leave_if
+        before = self.values, numbers.known, numbers.leave_if, self.reader
         self.values, numbers.known = self.values.new_child(), numbers.known.new_child()
         yield
-        self.values, numbers.known, numbers.leave_if = before
+        self.values, numbers.known, numbers.leave_if, self.reader = before
 
     def new_slots(self, count: int) -> int:
         self.slots += count
@@ -221,19 +221,31 @@ class State:
             return sum((done[atom] * scale for atom, scale in terms.items()), builder.constant(I64, constant))
         if isinstance(expr, Load):
             held = self.values[key_of(expr.array)]
-            if isinstance(held, Value):
-                return held
-            index, last = [done[index] for index in expr.index], self.last_store
-            address = held.address(index[: len(held.shape)])
-            for part in index[len(held.shape) :]:  # of a complex number
-                address = address.offset(part * expr.dtype.itemsize)
-            if last is None or last.array is not expr.array:
-                return load(builder, expr.dtype, address)
-            return builder.if_else(
-                address.eq(last.address), lambda: [last.value], lambda: [load(builder, expr.dtype, address)]
-            )[0]
+            return held if isinstance(held, Value) else self.reader(expr, [done[i] for i in expr.index])
         assert isinstance(expr, Apply), expr
-        return operators.apply_any(expr, [done[operand] for operand in expr.operands])
+        return operators.apply_any(expr, with_equal_lanes([done[operand] for operand in expr.operands]))
+
+    def _load(self, access: Load, index: Sequence[Value]) -> Value:
+        builder, array, last = self.builder, self.array(key_of(access.array)), self.last_store
+        address = array.address(index[: len(array.shape)])
+        for part in index[len(array.shape) :]:  # of a complex number
+            address = address.offset(part * access.dtype.itemsize)
+        if last is None or last.array is not access.array:
+            return load(builder, access.dtype, address)
+        return builder.if_else(
+            address.eq(last.address), lambda: [last.value], lambda: [load(builder, access.dtype, address)]
+        )[0]
+
+    def read_number(self, step: Bind) -> None:
+        value, dtype, kind = self.element(step.element), step.element.dtype, type_of(step.symbol)
+        number = Number(
+            value
+            if dtype.kind == "b"
+            else operators.convert(value, dtype, DOUBLE if kind is float else INDEX)
+        )
+        if dtype.kind == "u" and dtype.itemsize == 8:
+            self.numbers.leave_if(number.value < 0)
+        self.numbers.known[step.symbol] = self.numbers.whole(number)
 
     def post(
         self, subject: Exit | Kernel | program.Node | None, operands: Sequence[tuple[Form, Held]]

@@ -13,13 +13,12 @@ from symtrace.backends.native.loops.arrays import VIEW, Strided, load, store
 from symtrace.backends.native.loops.kernels import SerialKernel
 from symtrace.backends.native.loops.messages import ArrayForm, Form
 from symtrace.backends.native.loops.numbers import HIGHEST, Number
-from symtrace.backends.native.loops.state import Held, State, key_of
+from symtrace.backends.native.loops.state import Held, State
 from symtrace.loops.ir.expressions import ONE, ZERO, Array, Load
 from symtrace.loops.ir.kernel import Kernel, Store
 from symtrace.loops.ir.layouts import Layout
 from symtrace.loops.ir.statements import Assign, CheckIndices, CheckOverlap, Launch, MakeView, Multiply
-from symtrace.loops.ir.storage import View
-from symtrace.loops.whole.planning import is_in_a_register
+from symtrace.loops.ir.storage import View, is_in_a_register, key_of
 from symtrace.symbolic.expressions import as_expr
 
 HEAVY_KERNEL = 2_000_000

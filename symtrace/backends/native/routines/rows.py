@@ -63,7 +63,7 @@ def _shared(
         shape = list(reference(a[(*before, slice(1))], *args, **kwargs).shape)
         shape[0 if along else -1], groups = rows, -(-rows // _GROUP)
         out = np.empty(shape, dtype)
-        share(work, 0, groups, min(groups, threads * _PIECES_PER_THREAD), threads)
+        share(work, 0, groups, -(-groups // (threads * _PIECES_PER_THREAD)), threads)
     except Exception:
         return None
     return out

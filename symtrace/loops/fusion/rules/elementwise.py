@@ -8,10 +8,10 @@ import numpy as np
 
 from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.program import Value
-from symtrace.loops.fusion.block import Block, Element, is_fusable, lowers
+from symtrace.loops.fusion.block import Block, Element, lowers
 from symtrace.loops.fusion.speculation import Unfusable, only_if
 from symtrace.loops.ir.expressions import BOOL, Apply, Const, DType, Expr
-from symtrace.loops.ir.storage import Index, View, shape_of
+from symtrace.loops.ir.storage import Index, View, is_fusable, shape_of
 from symtrace.symbolic.expressions import is_expr, type_of
 
 _COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal

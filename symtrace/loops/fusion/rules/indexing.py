@@ -8,7 +8,7 @@ import numpy as np
 from symtrace.ir.details import BasicIndex, Slice
 from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.program import Value
-from symtrace.loops.fusion.block import Block, Element, is_fusable, lowers
+from symtrace.loops.fusion.block import Block, Element, lowers
 from symtrace.loops.fusion.speculation import Unfusable, only_if
 from symtrace.loops.ir.expressions import (
     BOOL,
@@ -27,7 +27,17 @@ from symtrace.loops.ir.expressions import (
     within,
 )
 from symtrace.loops.ir.statements import CheckIndices
-from symtrace.loops.ir.storage import Index, View, buffers, loops_over, plain, scratch, shape_of, size
+from symtrace.loops.ir.storage import (
+    Index,
+    View,
+    buffers,
+    is_fusable,
+    loops_over,
+    plain,
+    scratch,
+    shape_of,
+    size,
+)
 from symtrace.symbolic.expressions import is_expr, type_of
 
 _EVERYTHING = slice(None)

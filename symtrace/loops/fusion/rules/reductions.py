@@ -2,10 +2,10 @@
 
 from typing import Any, cast
 
-from symtrace.loops.fusion.block import Block, Element, is_fusable, lowers
+from symtrace.loops.fusion.block import Block, Element, lowers
 from symtrace.loops.fusion.speculation import Unfusable, only_if
 from symtrace.loops.ir.expressions import BOOL, ONE, POSITION_OF, ZERO, Expr, Reduce, Scan, Var
-from symtrace.loops.ir.storage import Index, View, loops_over, plain
+from symtrace.loops.ir.storage import Index, View, is_fusable, loops_over, plain
 
 _UFUNCS = {
     "sum": "add",
