@@ -33,6 +33,6 @@ if getattr(sys.flags, "context_aware_warnings", False):
     warning_filters = vars(warnings)["_get_filters"]
 
 
-def module_of(function: object) -> str:
-    """The module that has a function of the standard library in every version."""
-    return function.__module__.partition(".")[0]  # From 3.15, `math.gcd` is of `math.integer`.
+def module_of(definition: object) -> str:
+    """The top-level module of a class or function, which is the same in every version."""
+    return str(definition.__module__).partition(".")[0]  # From 3.15, `math.gcd` is of `math.integer`.

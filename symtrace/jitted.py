@@ -14,7 +14,7 @@ from symtrace.backends.executable import Executable
 from symtrace.backends.selection import check_backend
 from symtrace.backends.sites import Reasons
 from symtrace.capture.calls import Inlined
-from symtrace.capture.signature import Signature
+from symtrace.capture.signature import Signature, as_call, function_of
 from symtrace.capture.state.static import static as mark_static
 from symtrace.display.comparison import Summary, Usage
 from symtrace.display.marks import marks_of
@@ -22,7 +22,6 @@ from symtrace.display.reports import Explanation
 from symtrace.display.wording import counted
 from symtrace.formats.carrying import Carried, goes_by_value
 from symtrace.formats.copies import for_any_copy, load_jitted
-from symtrace.formats.frozen import function_of
 from symtrace.formats.names import is_named
 from symtrace.formats.pickling import Recent
 from symtrace.graph import Graph
@@ -254,10 +253,9 @@ class _Pool(Jitted):
 
     def __init__(self, signature: Signature, options: Options) -> None:
         bare = [Parameter(parameter.name, parameter.kind) for parameter in signature.parameters]
-        as_call = Signature(function_of(signature.name, bare, tuple)).as_call
 
         def call(function: Callable[..., Any], *values: Any) -> Any:
-            tracer, (args, kwargs) = recorder.current.get(), as_call(values)
+            tracer, (args, kwargs) = recorder.current.get(), as_call(bare, values)
             return function(*args, **kwargs) if tracer is None else tracer.call(function, *args, **kwargs)
 
         first = "function"

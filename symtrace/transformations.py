@@ -11,10 +11,9 @@ from symtrace.capture.control.derivatives import merged, renamed, trace_derivati
 from symtrace.capture.control.fragments import numbers_in
 from symtrace.capture.control.mapping import trace_map
 from symtrace.capture.proxies.proxies import apparent_type
-from symtrace.capture.signature import Parameter, Signature, as_call
+from symtrace.capture.signature import Parameter, Signature, as_call, function_of
 from symtrace.core.operands import ArrayProxy, spec_of
 from symtrace.errors import TraceError, TypeRefusal, ValueRefusal
-from symtrace.formats.frozen import function_of
 from symtrace.ir.spec import shape_text
 from symtrace.ir.trees import map_leaves
 from symtrace.jitted import Jitted, jit

@@ -8,7 +8,7 @@ import networkx as nx
 
 from symtrace.ir.op import Raises
 from symtrace.ir.paths import Path
-from symtrace.ir.program import Buffer, Node, Program, Value, symbols_in
+from symtrace.ir.program import Buffer, Node, Program, Value, buffers_of, symbols_in
 from symtrace.ir.trees import leaves
 from symtrace.symbolic.guards import Guard
 
@@ -85,10 +85,10 @@ class _Builder:
         sizes = [size for made in node.defines() if isinstance(made, Value) for size in made.shape]
         number = self.add(node.operands() + sizes, [*node.defines(), *node.writes], **attributes)
         self.order(self.barrier, number)
-        for buffer in dict.fromkeys(buffer for value in node.reads() for buffer in value.buffers):
+        for buffer in buffers_of(*node.reads()):
             self.order(self.writer.get(buffer), number)
             self.readers[buffer].append(number)
-        for buffer in dict.fromkeys(buffer for value in node.writes for buffer in value.buffers):
+        for buffer in buffers_of(*node.writes):
             for reader in self.readers.pop(buffer, ()):
                 self.order(reader, number)
             self.writer[buffer] = number

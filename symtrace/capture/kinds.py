@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.cpython import module_of
 from symtrace.recorder import OWN_FOLDER
 from symtrace.transforms.freezing.objects import CONTAINERS as CONTAINERS
 from symtrace.transforms.freezing.objects import has_compiled_flags
@@ -92,7 +93,7 @@ def is_own(value: Any) -> bool:
     """A function or class of symtrace itself."""
     if isinstance(value, types.FunctionType):
         return value.__code__.co_filename.startswith(OWN_FOLDER)
-    return isinstance(value, type) and value.__module__.partition(".")[0] == "symtrace"
+    return isinstance(value, type) and module_of(value) == "symtrace"
 
 
 def is_users_class(cls: type) -> bool:

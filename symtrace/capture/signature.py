@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symtrace.cells import filename_of
-from symtrace.recorder import Line, user_line
+from symtrace.recorder import OWN_FOLDER, Line, user_line
 
 Parameter = inspect.Parameter
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
@@ -69,7 +69,7 @@ class Signature:
         ]
         # A call with this many arguments, all positional, needs no binding.
         self.plain_count = len(self.names) if self._positional == self.names else -1
-        self._bind = _binder(self.parameters, self.name)
+        self._bind: Callable[..., tuple[Any, ...]] = function_of(self.name, self.parameters)
         self._read_from = sources  # last, so that another thread or an interrupt leads to reading again
 
     def refresh(self) -> None:
@@ -103,19 +103,22 @@ def as_call(parameters: Sequence[Parameter], values: Sequence[Any]) -> tuple[tup
     return tuple(args), kwargs
 
 
-def _binder(parameters: list[Parameter], name: str) -> Callable[..., tuple[Any, ...]]:
-    """A function with these parameters that returns their values, so that CPython does the binding."""
-    placeholders = [Parameter(f"p{place}", parameter.kind) for place, parameter in enumerate(parameters)]
-    namespace: dict[str, Any] = {}
-    exec(
-        f"def bind{inspect.Signature(placeholders)}: return ({''.join(p.name + ', ' for p in placeholders)})",
-        namespace,
-    )
-    code = namespace["bind"].__code__
-    names = tuple(parameters[int(placeholder[1:])].name for placeholder in code.co_varnames)
-    bind = types.FunctionType(code.replace(co_varnames=names), {})
+def function_of(name: str, parameters: Sequence[Parameter], run: Callable[..., Any] | None = None) -> Any:
+    """A function of symtrace's own with these parameters, which hands `run` one value for each.
+
+    With no `run` it returns those values, so that CPython does the binding.
+    """
+    places = [Parameter(f"p{place}", parameter.kind) for place, parameter in enumerate(parameters)]
+    values = f"({''.join(f'{place.name}, ' for place in places)})"
+    result = values if run is None else f"run{values}"
+    source = f"def function{inspect.Signature(places)}: return {result}"
+    namespace = {"__name__": __name__, "run": run}
+    exec(compile(source, f"{OWN_FOLDER}<signature>", "exec"), namespace)
+    function: Any = namespace.pop("function")
+    names = tuple(parameters[int(place[1:])].name for place in function.__code__.co_varnames)
+    function.__code__ = function.__code__.replace(co_varnames=names)
     optional = [parameter for parameter in parameters if parameter.default is not parameter.empty]
-    bind.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
-    bind.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
-    bind.__qualname__ = name
-    return bind
+    function.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
+    function.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
+    function.__name__ = function.__qualname__ = name
+    return function

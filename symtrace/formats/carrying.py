@@ -9,7 +9,8 @@ import types
 import uuid
 from typing import Any
 
-from symtrace.capture.state.stores import cell_contents
+from symtrace.capture.bytecode.blocks import cell_contents
+from symtrace.cpython import module_of
 from symtrace.formats.names import is_named
 from symtrace.ir.trees import leaves
 
@@ -94,8 +95,7 @@ def _variables_of(function: types.FunctionType) -> list[Any]:
 def _is_data(item: Any) -> bool:
     """A class that has a name and is not Python's or ours, or an instance of one."""
     cls = item if isinstance(item, type) else type(item)
-    package = str(cls.__module__).partition(".")[0]
-    return package not in _NOT_DATA and is_named(cls)
+    return module_of(cls) not in _NOT_DATA and is_named(cls)
 
 
 def _is_plain_container(item: Any) -> bool:

@@ -2,14 +2,14 @@
 
 import inspect
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from symtrace import recorder
 from symtrace.backends.executable import Executable
 from symtrace.backends.failures import GuardChecker
-from symtrace.capture.signature import Signature
+from symtrace.capture.signature import Signature, function_of
 from symtrace.capture.state.static import without_marks
 from symtrace.errors import GuardError
 from symtrace.formats.inlining.inliner import inline
@@ -48,22 +48,6 @@ def frozen_behind(function: Any) -> Frozen | None:
     """What a graph is made of, if `function` is the one of a frozen graph."""
     found = vars(function).get("_frozen") if type(function) is types.FunctionType else None
     return found if isinstance(found, Frozen) else None
-
-
-def function_of(name: str, parameters: Sequence[Parameter], run: Callable[..., Any]) -> Any:
-    """A function of symtrace's own with these parameters, which hands `run` one value for each."""
-    places = [Parameter(f"p{place}", parameter.kind) for place, parameter in enumerate(parameters)]
-    namespace = {"__name__": __name__, "run": run}
-    source = f"def function{inspect.Signature(places)}: return run({', '.join(p.name for p in places)})"
-    exec(compile(source, f"{recorder.OWN_FOLDER}<signature>", "exec"), namespace)
-    function: Any = namespace.pop("function")
-    names = tuple(parameters[int(place[1:])].name for place in function.__code__.co_varnames)
-    function.__code__ = function.__code__.replace(co_varnames=names)
-    optional = [parameter for parameter in parameters if parameter.default is not parameter.empty]
-    function.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
-    function.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
-    function.__name__ = function.__qualname__ = name
-    return function
 
 
 def frozen_copy(

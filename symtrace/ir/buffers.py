@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from symtrace.ir.op import Aliasing
-from symtrace.ir.program import Buffer, Node, Value, buffers_at, carries_of, replace_buffers, walk
+from symtrace.ir.program import Buffer, Node, Value, buffers_at, buffers_of, carries_of, replace_buffers, walk
 
 
 def assign_buffers(nodes: Sequence[Node], settled: Container[Value] = ()) -> None:
@@ -28,17 +28,15 @@ def assign_buffers(nodes: Sequence[Node], settled: Container[Value] = ()) -> Non
             for region in node.regions:
                 visit(region.nodes)
             if node.op.repeats:
-                carried.update(zip(places, map(_buffers_of, starts, returned), strict=True))
+                carried.update(zip(places, map(buffers_of, starts, returned), strict=True))
             elif node.regions and type(node.results) is list:
                 for result, *given in zip(node.results, *(r.results for r in node.regions), strict=True):
-                    place([result], _buffers_of(*given))
+                    place([result], buffers_of(*given))
             elif node.aliasing is Aliasing.FRESH:
                 for made in node.defines():
                     place([made], (Buffer(),))
             else:
-                arrays = [value for value in node.reads() if not value.scalar]
-                shared = _buffers_of(*(arrays if node.aliasing is Aliasing.UNKNOWN else arrays[:1]))
-                place(node.defines(), shared if node.aliasing is Aliasing.VIEW else (*shared, Buffer()))
+                place(node.defines(), result_buffers(node))
 
     visit(nodes)
     replace_buffers(placed, {placeholder: buffers_at(placeholder, carried) for placeholder in carried})
@@ -46,5 +44,18 @@ def assign_buffers(nodes: Sequence[Node], settled: Container[Value] = ()) -> Non
         node.writes = node.written_by_regions()
 
 
-def _buffers_of(*items: Any) -> tuple[Buffer, ...]:
-    return tuple(dict.fromkeys(buffer for item in items if type(item) is Value for buffer in item.buffers))
+def result_buffers(node: Node) -> tuple[Buffer, ...]:
+    """Where an array that this call makes may live. Each result of a FRESH call needs a buffer of its own."""
+    if node.aliasing is Aliasing.FRESH:
+        return (Buffer(),)
+    arrays = _arrays_read(node)
+    shared = buffers_of(*(arrays if node.aliasing is Aliasing.UNKNOWN else arrays[:1]))
+    return shared if node.aliasing is Aliasing.VIEW else (*shared, Buffer())
+
+
+def is_read_only_view(node: Node) -> bool:
+    return node.aliasing is Aliasing.VIEW and _arrays_read(node)[0].read_only
+
+
+def _arrays_read(node: Node) -> list[Value]:
+    return [value for value in node.reads() if not value.scalar]

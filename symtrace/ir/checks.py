@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.cpython import module_of
 from symtrace.ir.paths import Path, Refer
 from symtrace.ir.spec import is_ordinary
 from symtrace.libraries import byte_span
@@ -323,7 +324,7 @@ def same_constant(a: Any, b: Any) -> bool:
         return bool(a.dtype == b.dtype and (a.tobytes() == b.tobytes() or (a == b and a != 0)))
     if isinstance(a, np.dtype):
         return same_dtype(a, b) and repr(a) == repr(b)
-    if a is b or kind.__module__.partition(".")[0] not in _LIBRARIES:  # a user's `__eq__` must not run
+    if a is b or module_of(kind) not in _LIBRARIES:  # a user's `__eq__` must not run
         return a is b
     return bool(a == b and repr(a) == repr(b))
 

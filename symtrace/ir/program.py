@@ -121,8 +121,7 @@ class Node:
 
     def written_by_regions(self) -> tuple[Value, ...]:
         """The arrays that it reads and that its regions may write."""
-        inside = walk(node for region in self.regions for node in region.nodes)
-        written = {buffer for node in inside for value in node.writes for buffer in value.buffers}
+        written = buffers_written(node for region in self.regions for node in region.nodes)
         touched = (value for value in self.reads() if not written.isdisjoint(value.buffers))
         return tuple(dict.fromkeys(value for value in touched if not value.scalar and not value.read_only))
 
@@ -193,7 +192,7 @@ class Program:
         return [guard for guard in self.guards if guard not in inside]
 
     def written_buffers(self) -> set[Buffer]:
-        return {buffer for node in walk(self.nodes) for value in node.writes for buffer in value.buffers}
+        return buffers_written(self.nodes)
 
     def escaping_values(self) -> list[Value]:
         """Those that outlive the replay: results, and whatever an effect or a custom op is handed."""
@@ -208,6 +207,21 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
         yield node
         for region in node.regions:
             yield from walk(region.nodes)
+
+
+def buffers_of(*items: Any) -> tuple[Buffer, ...]:
+    """Those that the Values among the items may live in, each once."""
+    return tuple(dict.fromkeys(buffer for item in items if type(item) is Value for buffer in item.buffers))
+
+
+def buffers_written(nodes: Iterable[Node]) -> set[Buffer]:
+    """By these nodes, and inside their regions."""
+    return {buffer for node in walk(nodes) for value in node.writes for buffer in value.buffers}
+
+
+def is_object(operand: Any) -> bool:
+    """Whether it names a Python object: one from outside, or one that a node makes."""
+    return type(operand) is Path or (type(operand) is Value and operand.dtype == OBJECT)
 
 
 def before_effects(nodes: Iterable[Node]) -> set[Node]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from symtrace.ir.paths import Path
-from symtrace.ir.program import OBJECT, Node, Value, symbols_in
+from symtrace.ir.program import Node, Value, buffers_of, is_object, symbols_in
 
 
 def backward_slice(
@@ -27,14 +27,10 @@ def backward_slice(
 
     need(wanted)
     for node in reversed(nodes):
-        changed = [node, *node.defines(), *(buffer for value in node.writes for buffer in value.buffers)]
+        changed = [node, *node.defines(), *buffers_of(*node.writes)]
         if node.op.effect or node.regions:  # a draw changes its generator
-            changed += filter(_is_object, node.operands())
+            changed += filter(is_object, node.operands())
         if not needed.isdisjoint(changed):
             kept.append(node)
             need([*node.operands(), *node.defines()])
     return kept[::-1], needed
-
-
-def _is_object(operand: Any) -> bool:
-    return type(operand) is Path or (type(operand) is Value and operand.dtype == OBJECT)

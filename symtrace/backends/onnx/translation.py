@@ -21,8 +21,7 @@ from symtrace.backends.onnx.scalars import DTYPES, Number, computed
 from symtrace.core import effects
 from symtrace.errors import TraceError
 from symtrace.ir.op import Op, writer_of
-from symtrace.ir.paths import Path
-from symtrace.ir.program import OBJECT, Node, Program, Region, Value, walk
+from symtrace.ir.program import Node, Program, Region, Value, is_object, walk
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.numpy_ops.conversions import TO_LIST
 from symtrace.recorder import Line
@@ -161,7 +160,7 @@ class Translator:
         return map_leaves(self._leaf, tree)
 
     def _leaf(self, leaf: Any) -> Any:
-        if type(leaf) is Path or (type(leaf) is Value and leaf.dtype == OBJECT):
+        if is_object(leaf):
             raise NoForm("it needs a Python object")
         if type(leaf) is Value:
             held = b.scope().made[leaf]

@@ -14,7 +14,7 @@ from symtrace.backends.python.target import Target
 from symtrace.backends.python.writer import Writer
 from symtrace.backends.sites import Site
 from symtrace.core import effects
-from symtrace.ir.program import Node, Program, Value, before_effects, walk
+from symtrace.ir.program import Node, Program, Value, before_effects, buffers_written, walk
 from symtrace.numpy_ops.creation import CONSTANT
 from symtrace.runtime import outcomes
 from symtrace.runtime.journal import Journal
@@ -112,7 +112,7 @@ def _write_tentative(
 
     end = functools.partial(w.line, f"{journal}.commit()") if keep else undo
     if entry.border is not None and not entry.border.admits_to_numpy:  # The program has no saves of elements.
-        written = {buffer for node in walk(nodes) for value in node.writes for buffer in value.buffers}
+        written = buffers_written(nodes)
         for value in entry.program.inputs:
             if not written.isdisjoint(value.buffers):
                 w.line(f"{journal}.undos.append({w.at_border('save')}({value.name}))")

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symtrace.capture.bytecode.blocks import cell_contents
 from symtrace.capture.kinds import CONTAINERS
 from symtrace.recorder import is_users_file
 
@@ -150,7 +151,7 @@ class _Reader:
         elif name == "LOAD_GLOBAL":
             self._push(namespace.get(argument, UNKNOWN), dis.stack_effect(step.opcode, step.arg) - 1)
         elif name == "LOAD_DEREF":
-            self._push(_contents(self._cells[argument]))
+            self._push(cell_contents(self._cells[argument], UNKNOWN))
         elif name in ("LOAD_ATTR", "LOAD_METHOD"):
             if issubclass(type(owner := self._pop()), CONTAINERS) and argument in _CHANGES_A_CONTAINER:
                 self._found.append(Assignment(owner, UNKNOWN, True))
@@ -178,7 +179,7 @@ class _Reader:
             key, owner = _as_key(self._pop()), self._pop()
             before, owner = _item(owner, key), owner if issubclass(type(owner), CONTAINERS) else UNKNOWN
         elif place == "DEREF":
-            owner, key, before = self._cells[name], "cell_contents", _contents(self._cells[name])
+            owner, key, before = self._cells[name], "cell_contents", cell_contents(self._cells[name], UNKNOWN)
         elif place == "GLOBAL":
             owner, key, before = self._function.__globals__, name, _item(self._function.__globals__, name)
         else:
@@ -192,10 +193,3 @@ class _Reader:
 def _changes_in_place(value: Any) -> bool:
     """Whether `name += ...` leaves the name bound to it."""
     return issubclass(type(value), (np.ndarray, *CONTAINERS))
-
-
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return UNKNOWN

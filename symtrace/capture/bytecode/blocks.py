@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from types import CodeType
+from types import CellType, CodeType
 from typing import Any, NamedTuple
 
 from bytecode import Bytecode, Instr
@@ -27,6 +27,13 @@ class _Unbound:
 
 
 UNBOUND: Any = _Unbound()
+
+
+def cell_contents(cell: CellType, if_empty: Any = UNBOUND) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return if_empty
 
 
 def compiled(flow: Flow, block: Block) -> Compiled:

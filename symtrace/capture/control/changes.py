@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from symtrace.capture import kinds
-from symtrace.capture.bytecode.blocks import UNBOUND
+from symtrace.capture.bytecode.blocks import UNBOUND, cell_contents
 from symtrace.capture.bytecode.flow import NoRegion
 from symtrace.capture.bytecode.opcodes import NO_RECEIVER
 from symtrace.capture.proxies.proxies import PROXIES, apparent_type
@@ -24,7 +24,6 @@ from symtrace.capture.state.lookups import plain_lookup
 from symtrace.capture.state.outside import ABSENT
 from symtrace.capture.state.run_time_lists import learn
 from symtrace.capture.state.stored import Place, Stale
-from symtrace.capture.state.stores import cell_contents
 from symtrace.core import effects
 from symtrace.core.effects import contents_of
 from symtrace.ir.paths import Path
@@ -40,7 +39,7 @@ def entries_of(state: State, value: Any) -> dict[Any, Any] | None:
     """What it holds, by name or key, if that is all there is to it."""
     kind = type(value)
     if kind is types.CellType and id(value) not in state.outside:
-        return {_CONTENTS: UNBOUND if (contents := cell_contents(value)) is ABSENT else contents}
+        return {_CONTENTS: cell_contents(value)}
     if kind is list:
         return dict(enumerate(value))
     if kind in _DICTS:
@@ -138,7 +137,7 @@ class Snapshot:
             elif type(value) is dict:
                 value.clear()
                 value.update(zip(before, before[len(before) // 2 :], strict=False))
-            elif type(value) is types.CellType and before[0] is not ABSENT:
+            elif type(value) is types.CellType and before[0] is not UNBOUND:
                 value.cell_contents = before[0]
             elif id(value) in self._state.made:
                 attributes = getattr(value, "__dict__", {})

@@ -14,7 +14,7 @@ from symtrace.core.operands import ArrayProxy, is_array, spec_of
 from symtrace.core.table import OPS, apply
 from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing
-from symtrace.ir.program import Buffer, Node, Region, Value, walk
+from symtrace.ir.program import Buffer, Node, Region, buffers_of, buffers_written, walk
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.numpy_ops.conversions import FLAG
@@ -123,7 +123,7 @@ def _like_arguments(state: State, flats: list[Flat], slopes: list[Any]) -> list[
 
 def _copyable(aux: Any, body: list[Node]) -> list[Any]:
     """The numbers and arrays in it that a copy of the function can give as well as the function."""
-    written = {buffer for node in walk(body) for value in node.writes for buffer in value.buffers}
+    written = buffers_written(body)
     arrays = (leaf for leaf in leaves(aux) if isinstance(leaf, ArrayProxy))
     plain = [array for array in arrays if array.dtype != object and written.isdisjoint(array._value.buffers)]
     return plain + [leaf for leaf in leaves(aux) if isinstance(leaf, Sym) and number_type(leaf) is not bool]
@@ -145,9 +145,7 @@ def _require_apart(state: State, body: list[Node]) -> None:
     """Inputs that overlap have buffers of their own until the trace ends."""
     tracer = state.tracer
     writers = {buffer: node for node in walk(body) for value in node.writes for buffer in value.buffers}
-    used = {
-        buffer for value in Region([], body, []).captured if type(value) is Value for buffer in value.buffers
-    }
+    used = set(buffers_of(*Region([], body, []).captured))
     examples = tracer.evaluator.examples
     arrays = {
         v: examples[v] for v in tracer.inputs if v in examples and not v.scalar and v.buffers[0] in used

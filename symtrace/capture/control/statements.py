@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from symtrace.capture.bytecode.blocks import UNBOUND, compiled
+from symtrace.capture.bytecode.blocks import UNBOUND, cell_contents, compiled
 from symtrace.capture.bytecode.flow import Flow, NoRegion
 from symtrace.capture.bytecode.splitting import Block, Ending, variable_of
 from symtrace.capture.control.changes import Snapshot
@@ -14,7 +14,6 @@ from symtrace.capture.proxies.iterators import is_plain_iterator
 from symtrace.capture.state.forms import Choice, Dead, Frame
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.outside import ABSENT
-from symtrace.capture.state.stores import cell_contents
 from symtrace.cpython import ITERATOR_SLOTS
 from symtrace.ir.program import QUIET
 from symtrace.recorder import at
@@ -187,7 +186,7 @@ class Statements:
         """A cell is empty if its value is dead, or if some function has deleted it."""
         found = {name: cell_contents(cell) for name, cell in self._cells.items()}
         return {
-            name: UNBOUND if value is ABSENT else value
+            name: value
             for name, value in found.items()
-            if value is not ABSENT or type(before.get(name)) is not Dead
+            if value is not UNBOUND or type(before.get(name)) is not Dead
         }

@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from symtrace.capture.bytecode.blocks import UNBOUND
+from symtrace.capture.bytecode.blocks import UNBOUND, cell_contents
 from symtrace.capture.bytecode.eager import eager
 from symtrace.capture.bytecode.instrument import instrumented, original_of
 from symtrace.capture.proxies.iterators import counted, short_count
@@ -17,7 +17,6 @@ from symtrace.capture.semantics import coercions
 from symtrace.capture.state.forms import Choice, decided
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.outside import ABSENT
-from symtrace.capture.state.stores import cell_contents
 from symtrace.recorder import Line, refuse, user_line
 
 _EACH: types.CodeType = (item for item in ()).gi_code  # type: ignore[attr-defined,var-annotated]
@@ -73,13 +72,12 @@ def fold(state: State, builtin: Any, values: Any, first: Any, step: Callable[[An
     takes_choice = plan.takes_choice is builtin
 
     def take(cell: types.CellType, item: Any) -> Any:
-        so_far = UNBOUND if (held := cell_contents(cell)) is ABSENT else decided(held)
-        cell.cell_contents = result = step(so_far, item)
+        cell.cell_contents = result = step(decided(cell_contents(cell)), item)
         return may_stop and result != first
 
     cell = types.CellType() if first is UNBOUND else types.CellType(first)
     for_each(state, values, functools.partial(take, cell), may_stop)
-    result = UNBOUND if (held := cell_contents(cell)) is ABSENT else held
+    result = cell_contents(cell)
     if type(result) is Choice and builtin is sum and not takes_choice and not state.env.region_depth:
         plan.walk_running_functions()
     return result if takes_choice and builtin is sum else decided(result)

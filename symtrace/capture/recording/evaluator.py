@@ -20,7 +20,17 @@ from symtrace.core.operands import ArrayProxy, untraced
 from symtrace.errors import GuardError, TraceError
 from symtrace.ir.op import Aliasing
 from symtrace.ir.paths import Path
-from symtrace.ir.program import OBJECT, Buffer, Node, Value, symbols_in, walk
+from symtrace.ir.program import (
+    OBJECT,
+    Buffer,
+    Node,
+    Value,
+    buffers_of,
+    buffers_written,
+    is_object,
+    symbols_in,
+    walk,
+)
 from symtrace.ir.slicing import backward_slice
 from symtrace.recorder import refuse
 from symtrace.runtime.forks import ForksInTurn
@@ -242,11 +252,9 @@ class Evaluator:
 
     def _has_data(self, node: Node) -> bool:
         operands = node.operands()
-        values = [operand for operand in operands if type(operand) is Value]
         needed = [
-            *values,
-            *(b for value in values for b in value.buffers),
-            *(p for p in operands if type(p) is Path),
+            *(operand for operand in operands if type(operand) in (Value, Path)),
+            *buffers_of(*operands),
         ]
         symbols = symbols_in(
             operands + [size for made in node.defines() for size in getattr(made, "shape", ())]
@@ -254,19 +262,15 @@ class Evaluator:
         unknown = [s for s in symbols if not self._env.is_run_time(s) and self._env.hint(s) is None]
         if self._missing.isdisjoint(needed) and self._missing.isdisjoint(symbols) and not unknown:
             return True
-        self._missing.update(node.defines(), (b for value in node.writes for b in value.buffers))
+        self._missing.update(node.defines(), buffers_of(*node.writes))
         if any(inner.op.undo is not None and inner.op not in _SKIPPED for inner in walk([node])):
-            self._missing.update(
-                o for o in operands if type(o) is Path or (type(o) is Value and o.dtype == OBJECT)
-            )
+            self._missing.update(filter(is_object, operands))
         return False
 
     def _bind_inputs(self, extra: list[Node]) -> None:
         before = len(self._written)
-        for node in walk(self._nodes[self._scanned :] + extra):
-            self._written.update(
-                buffer for value in node.writes for buffer in value.buffers if buffer.outside
-            )
+        buffers = buffers_written(self._nodes[self._scanned :] + extra)
+        self._written.update(buffer for buffer in buffers if buffer.outside)
         self._scanned = len(self._nodes)
         if len(self._written) > before:
             self._before_writes(self._written)

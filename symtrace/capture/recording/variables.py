@@ -8,6 +8,7 @@ from symtrace.capture.recording.evaluator import Evaluator
 from symtrace.capture.recording.trace_env import TraceEnv
 from symtrace.capture.recording.unsupported import refuse_dtype
 from symtrace.core.operands import ArrayProxy, RunTimeSize
+from symtrace.ir.buffers import is_read_only_view, result_buffers
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import OBJECT, Buffer, Node, Value
 from symtrace.ir.spec import Spec, is_fixed
@@ -88,11 +89,7 @@ class Proxies:
             array = self.new_array(specs, (Buffer(),), read_only)  # the common case, kept quick
             node.results = array._value
             return array
-        arrays = [value for value in node.reads() if not value.scalar and node.aliasing is not Aliasing.FRESH]
-        sources = arrays if node.aliasing is Aliasing.UNKNOWN else arrays[:1]
-        own = () if node.aliasing is Aliasing.VIEW else (Buffer(),)
-        shared = tuple(dict.fromkeys([*(buffer for value in sources for buffer in value.buffers), *own]))
-        read_only = read_only or (node.aliasing is Aliasing.VIEW and sources[0].read_only)
+        shared, read_only = result_buffers(node), read_only or is_read_only_view(node)
         sizes: dict[Any, Any] = {}
         variables: list[Any] = []
 

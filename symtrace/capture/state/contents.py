@@ -7,11 +7,11 @@ import types
 from typing import Any
 
 from symtrace.capture import kinds
+from symtrace.capture.bytecode.blocks import cell_contents
 from symtrace.capture.proxies.sequences import LazyList
 from symtrace.capture.state.export import attributes_now, callback_in
 from symtrace.capture.state.lists import OutsideList
 from symtrace.capture.state.loading import State
-from symtrace.capture.state.stores import cell_contents
 from symtrace.core.effects import contents_of
 
 _OF_A_FUNCTION = ("__defaults__", "__kwdefaults__", "__name__", "__qualname__", "__doc__", "__module__")

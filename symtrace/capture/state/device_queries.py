@@ -17,6 +17,7 @@ from symtrace.capture.proxies.array import SymArray
 from symtrace.capture.proxies.devices import Device
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.outside import Mode
+from symtrace.cpython import module_of
 from symtrace.ir import checks
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
@@ -60,7 +61,7 @@ def tells_libraries_apart(classes: Any) -> bool:
     return any(
         isinstance(cls, type)
         and not issubclass(cls, np.generic)
-        and (kinds.is_foreign_array(cls) or cls.__module__.partition(".")[0] in ("jax", "jaxlib"))
+        and (kinds.is_foreign_array(cls) or module_of(cls) in ("jax", "jaxlib"))
         for cls in members
     )
 

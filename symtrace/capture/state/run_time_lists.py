@@ -35,7 +35,7 @@ from symtrace.core.table import apply
 from symtrace.ir import checks
 from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
-from symtrace.ir.program import Node, replace_buffers, walk
+from symtrace.ir.program import Node, buffers_written, replace_buffers, walk
 from symtrace.ir.spec import is_ordinary
 from symtrace.ir.trees import leaves
 from symtrace.recorder import refuse
@@ -451,8 +451,7 @@ def learn(state: State, held: Any, anywhere: bool = False) -> bool:
 def settle_lists(state: State) -> None:
     """At the end of a pass."""
     tracer, plan = state.tracer, state.tracer.plan
-    written = {buffer for node in walk(tracer.nodes) for value in node.writes for buffer in value.buffers}
-    tracer.restart_if_items_are_written(written)
+    tracer.restart_if_items_are_written(buffers_written(tracer.nodes))
     wrong: dict[Hashable, bool] = {}
     outside = [one.held for one in state.outside.values() if type(one.original) is list]
     # No guard keeps an inner list apart from the others.

@@ -6,6 +6,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from symtrace.capture.bytecode.blocks import cell_contents
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.outside import ABSENT, Mode
 from symtrace.core.effects import SET_ATTRIBUTE, SET_ITEM
@@ -88,7 +89,7 @@ def get_cell(state: State, cell: types.CellType, name: str) -> Any:
     outside = state.outside.get(id(cell))
     value = state.stored.get((id(cell), "cell_contents"), cell) if outside else cell
     if value is cell:
-        value = cell_contents(cell)
+        value = cell_contents(cell, ABSENT)
         if outside and value is ABSENT:
             refuse(f"the variable {name!r} is read before it has a value", "Assign it first.")
         if outside:
@@ -98,13 +99,6 @@ def get_cell(state: State, cell: types.CellType, name: str) -> Any:
             f"cannot access free variable {name!r} where it is not associated with a value", name=name
         )
     return value
-
-
-def cell_contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return ABSENT
 
 
 def set_cell(state: State, cell: types.CellType, value: Any = ABSENT) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 from symtrace.display.drawing.diagram import Box, Link
-from symtrace.ir.program import Buffer, Node, Value, symbols_in
+from symtrace.ir.program import Buffer, Node, Value, buffers_of, symbols_in
 
 
 def variables_in(items: Sequence[Any]) -> list[Any]:
@@ -60,12 +60,10 @@ class Wiring:
     ) -> None:
         self.use(uses, box)
         self.give([*node.defines(), *node.writes], box)
-        for buffer in (
-            buffer for value in (node.reads() if reads is None else reads) for buffer in value.buffers
-        ):
+        for buffer in buffers_of(*(node.reads() if reads is None else reads)):
             self._order(self._writer.get(buffer), box)
             self._readers[buffer][box] = None
-        for buffer in (buffer for value in node.writes for buffer in value.buffers):
+        for buffer in buffers_of(*node.writes):
             for reader in self._readers.pop(buffer, ()):
                 self._order(reader, box)
             self._writer[buffer] = box

@@ -19,7 +19,7 @@ from symtrace.formats.saving.limits import expect
 from symtrace.formats.saving.vocabulary import CONSTRUCTED, CONTAINERS, FACTORIES, FLAGS, is_data
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
-from symtrace.ir.program import OBJECT, Node, Program, Value, walk
+from symtrace.ir.program import OBJECT, Node, Program, Value, is_object, walk
 from symtrace.ir.trees import Instance, leaves
 from symtrace.numpy_ops import conversions
 from symtrace.numpy_ops.creation import CONSTANT
@@ -159,7 +159,7 @@ class Access:
 
     def _operands(self, tree: Any, where: str, objects: bool) -> None:
         for leaf in leaves(tree):
-            if type(leaf) is Path or (type(leaf) is Value and leaf.dtype == OBJECT):
+            if is_object(leaf):
                 expect(objects, f"{where} is given a Python object")
                 if type(leaf) is Path:
                     self._read(leaf)

@@ -27,6 +27,7 @@ from symtrace.ir.program import (
     Region,
     Value,
     buffers_at,
+    buffers_of,
     replace_buffers,
     walk,
 )
@@ -140,10 +141,10 @@ class _Derivation:
                 self._define(node.defines(), node.sizes)
                 self._constant(node) if op is CONSTANT else rules.derive_call(node)
             if op in (*effects.STORES, effects.MAKE_OBJECT, CONSTRUCT):
-                for buffer in (buffer for value in node.reads() for buffer in value.buffers):
+                for buffer in buffers_of(*node.reads()):
                     buffer.outside = True
             if node.writes:
-                rules.written.update(buffer for value in node.writes for buffer in value.buffers)
+                rules.written.update(buffers_of(*node.writes))
                 rules.numbers = {key: symbol for key, symbol in rules.numbers.items() if key[1].scalar}
 
     def _marker(self, node: Node) -> None:
@@ -248,7 +249,7 @@ class _Derivation:
             with self._inside(region, facts=[holds]):
                 self._require(self._pass_on(region.results, node.results, node.sizes), node, region.nodes)
         self._define(node.results, node.sizes)
-        _place(node.results, list(map(_buffers_of, *(region.results for region in node.regions))))
+        _place(node.results, list(map(buffers_of, *(region.results for region in node.regions))))
 
     def _loop(self, node: Node, siblings: list[Node]) -> None:
         body, is_counted, first_value = node.regions[-1], node.op is effects.FORI_LOOP, len(self._values)
@@ -272,7 +273,7 @@ class _Derivation:
             )
         self._define(node.results, node.sizes)
         _place(node.results, [(place,) for place in places])
-        sources = dict(zip(places, map(_buffers_of, first, body.results), strict=True))
+        sources = dict(zip(places, map(buffers_of, first, body.results), strict=True))
         settled = {place: buffers_at(place, sources) for place in places}
         replace_buffers(list(self._values)[first_value:], settled)
 
@@ -281,13 +282,9 @@ class _Derivation:
         expect(type(node.results) is list and leaves(node.results) == node.results, "a wait is malformed")
         self._define(node.results, node.sizes)
         expect(not self._pass_on(given, node.results, node.sizes), "a wait is not like its fork")
-        _place(node.results, list(map(_buffers_of, given)))
+        _place(node.results, list(map(buffers_of, given)))
         node.replace_operands((fork.results, *fork.reads()), {})
         node.aliasing, node.raises, node.writes = Aliasing.UNKNOWN, Raises.BY_DATA, fork.writes
-
-
-def _buffers_of(*items: Any) -> tuple[Buffer, ...]:
-    return tuple(dict.fromkeys(buffer for item in items if type(item) is Value for buffer in item.buffers))
 
 
 def _place(variables: Sequence[Any], buffers: Sequence[tuple[Buffer, ...]]) -> None:

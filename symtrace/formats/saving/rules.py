@@ -13,6 +13,7 @@ from symtrace.core.proofs import Proofs
 from symtrace.core.table import in_usual_form, predict, with_out_as_keyword
 from symtrace.formats.saving import limits
 from symtrace.formats.saving.limits import expect
+from symtrace.ir.buffers import is_read_only_view, result_buffers
 from symtrace.ir.checks import Check, same_constant
 from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
@@ -190,11 +191,7 @@ def _is_like(found: Any, said: Any, node: Node) -> bool:
 
 
 def _place_results(node: Node, read_only: bool) -> None:
-    arrays = [value for value in node.reads() if not value.scalar]
-    sources = {Aliasing.UNKNOWN: arrays, Aliasing.FRESH: []}.get(node.aliasing, arrays[:1])
-    own = () if node.aliasing is Aliasing.VIEW else (Buffer(),)
-    shared = tuple(dict.fromkeys([*(buffer for value in sources for buffer in value.buffers), *own]))
-    read_only = read_only or (node.aliasing is Aliasing.VIEW and sources[0].read_only)
+    shared, read_only = result_buffers(node), read_only or is_read_only_view(node)
     for value in node.defines():
         if type(value) is Value:
             value.buffers = (Buffer(),) if value.scalar or node.aliasing is Aliasing.FRESH else shared

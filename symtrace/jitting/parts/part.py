@@ -12,10 +12,9 @@ from symtrace import cpython, recorder
 from symtrace.backends.executable import Executable
 from symtrace.capture.bytecode.tracebacks import is_the_programs
 from symtrace.capture.recording.plan import Goal
-from symtrace.capture.signature import Signature
+from symtrace.capture.signature import Signature, function_of
 from symtrace.display.events import Mismatch
 from symtrace.errors import GuardError, TraceError
-from symtrace.formats.frozen import function_of
 from symtrace.jitting.cache import Entry, GraphCache
 from symtrace.jitting.lessons import Lessons, Options, as_refusal
 from symtrace.jitting.parts import payoff
