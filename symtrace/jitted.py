@@ -77,7 +77,7 @@ def jit(
     return decorate if fn is None else decorate(fn)
 
 
-_are_ordinary, _tracer = eager.ORDINARY.issuperset, recorder.current.get
+_tracer = recorder.current.get
 
 
 class Jitted(Inlined):
@@ -210,13 +210,18 @@ class Jitted(Inlined):
                 if replay is not replays[0] and cache.replays is replays:
                     cache.put_first(replay)
                 return result
+        retracer = self._retracer
+        is_resting = retracer.rest > 0 and _tracer() is None and eager.is_ordinary(args, kwargs)
         # With cold caches, each frame between here and the function costs microseconds.
-        plain = self._retracer.plain
-        if plain is not None and not kwargs and _are_ordinary(map(type, args)) and _tracer() is None:
-            return plain(*args)
+        if is_resting and (plain := retracer.plain) is not None:
+            return plain(*args, **kwargs) if kwargs else plain(*args)  # `**` copies even an empty dict
         for guards in cache.refusals:
             if guards(*values) is None:
-                return self._retracer.run(args, kwargs)
+                return retracer.run(args, kwargs)
+        if is_resting:
+            retracer.rest -= 1
+            retracer.past_the_limit += retracer.rest != math.inf
+            return retracer.run(args, kwargs)
         return self._after_miss(args, kwargs, replays)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -230,13 +235,8 @@ class Jitted(Inlined):
     def _after_miss(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: Sequence[CountedReplay]
     ) -> Any:
-        if (tracer := recorder.current.get()) is not None:
+        if (tracer := _tracer()) is not None:
             return tracer.call(self, *args, **kwargs)
-        retracer = self._retracer
-        if retracer.rest > 0 and eager.is_ordinary((*args, *kwargs.values())):
-            retracer.rest -= 1
-            retracer.past_the_limit += retracer.rest != math.inf
-            return retracer.run(args, kwargs)
         if self._pool is not None:
             result = self._pool.call(self._signature, args, kwargs)
             if type(result) is not Miss:

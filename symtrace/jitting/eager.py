@@ -20,7 +20,7 @@ from symtrace.jitting.lessons import as_refusal
 from symtrace.runtime.outcomes import MISS
 from symtrace.symbolic.guards import GuardFailure
 
-ORDINARY = frozenset([np.ndarray, int, float, bool, str, type(None)])
+_ORDINARY = frozenset([np.ndarray, int, float, bool, str, type(None)])
 
 
 class NoEagerForm(TraceError):
@@ -59,9 +59,12 @@ def has_foreign_arrays(
     return met or any(map(_is_foreign_array, distinct_leaves(values)))
 
 
-def is_ordinary(values: tuple[Any, ...]) -> bool:
+def is_ordinary(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Whether a quick look finds no other library's array, and no mark of `st.static`."""
-    return all(type(v) in ORDINARY or not (is_marked(v) or _is_foreign_array(v)) for v in values)
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        if type(value) not in _ORDINARY and (is_marked(value) or _is_foreign_array(value)):
+            return False
+    return True
 
 
 def replay_up_to_error(capture: Capture, values: tuple[Any, ...], backend: str) -> None:
