@@ -274,3 +274,20 @@ def test_what_a_branch_made_is_freed_once_it_is_replaced(backend):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(fast.graphs) == 1 and peak < 3 * args[0].nbytes
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_what_a_loop_carried_is_freed_once_it_is_replaced(backend):
+    def f(x, n):
+        for _ in (0, 1, 2):
+            x = st.fori_loop(0, n, lambda i, carry: np.sort(carry), x)
+            _, x = st.while_loop(lambda c: c[0] < n, lambda c: (c[0] + 1, np.sort(c[1])), (0, x))
+        return x
+
+    fast, args = st.jit(f, backend=backend), (np.ones(100_000), 3)
+    fast(*args)
+    tracemalloc.start()
+    fast(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(fast.graphs) == 1 and peak < 4 * args[0].nbytes

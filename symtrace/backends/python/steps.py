@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from symtrace.backends.python.entry import Entry
-from symtrace.backends.python.writer import Writer
+from symtrace.backends.python.writer import Writer, dead_after, locals_of
 from symtrace.backends.sites import OVERHEAD, Runner, Site
-from symtrace.core import effects
 from symtrace.core.builder import wrap_indices
 from symtrace.ir.program import Node, Value
 from symtrace.loops.fusion.hoisting import made_once
@@ -79,8 +78,7 @@ class Steps:
         if names:
             w.line(f"{' = '.join(names)} = None")
         w.write_statement(node)
-        if names:
-            w.delete(names)
+        w.delete(names)
 
     def write_block(self, w: Writer, nodes: Sequence[Node], needed_later: Collection[Value]) -> None:
         self._write_steps(w, self._schedule.steps_of(nodes), needed_later)
@@ -89,25 +87,16 @@ class Steps:
         return [self._device.kernel_text(kernel, name) for kernel, name in self._kernels.items()]
 
     def _write_steps(self, w: Writer, steps: Sequence[Step], needed_later: Collection[Value]) -> None:
-        kept = {value.name for value in needed_later}
-        made: set[str] = set()
-        last_use: dict[str, int] = {}
-        for position, step in enumerate(steps):
+        def locals_in(step: Step) -> tuple[list[str], list[str]]:
             new, used = self._locals(step)
-            made.update(() if step in self._once else new)
-            last_use.update(dict.fromkeys([*new, *used], position))
-            if isinstance(step, Node) and step.op is effects.FORK:
-                kept.update(used)  # Another thread may be using them.
-        dead: dict[int, list[str]] = {}
-        for name, position in last_use.items():
-            if name in made and name not in kept:
-                dead.setdefault(position, []).append(name)
-        for position, (step, site) in enumerate(zip(steps, self._sites(w, steps), strict=True)):
+            return [] if step in self._once else new, used
+
+        freed = dead_after(steps, locals_in, needed_later)
+        for step, site, dead in zip(steps, self._sites(w, steps), freed, strict=True):
             is_once = step in self._once
             with w.at(site), w.block(f"if {self._is_not_made(step)}:", True) if is_once else nullcontext():
                 self._write_step(w, step)
-            if position in dead:
-                w.delete(dead[position])
+            w.delete(dead)
 
     def _sites(self, w: Writer, steps: Sequence[Step]) -> list[Site]:
         """An allocation is part of the launch that follows it. A node has its own site."""
@@ -132,8 +121,7 @@ class Steps:
     def _locals(self, step: Step) -> tuple[list[str], list[str]]:
         """The arrays that `step` makes, and those that it uses."""
         if isinstance(step, Node):
-            new = [value.name for value in step.defines() if type(value) is Value and not value.scalar]
-            return new, [value.name for value in step.reads()]
+            return locals_of(step)
         if isinstance(step, Allocate):
             arrays = [*filter(None, [step.donor]), *(step.strides.sources if step.strides else ())]
             return [self._name(step.array)], list(map(self._name, arrays))

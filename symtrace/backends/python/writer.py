@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, final
+from typing import Any, TypeVar, final
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from symtrace.core import effects
 from symtrace.core.custom import check_outline
 from symtrace.ir.op import Aliasing, Op
 from symtrace.ir.paths import Path, is_plain_name
-from symtrace.ir.program import OBJECT, Buffer, Node, Region, Value
+from symtrace.ir.program import OBJECT, Buffer, Node, Region, Value, walk
 from symtrace.ir.trees import leaves
 from symtrace.numpy_ops.conversions import CONSTRUCT
 from symtrace.numpy_ops.creation import CONSTANT
@@ -28,7 +28,34 @@ from symtrace.symbolic.expressions import Expr, is_expr, symbols_of, type_of
 from symtrace.symbolic.guards import Guard
 from symtrace.transforms.undo_log import SAVE
 
+T = TypeVar("T")
 SEE_THE_CALLERS_ARRAYS = (*effects.STORES, effects.MAKE_OBJECT, CONSTRUCT, effects.IS)
+
+
+def locals_of(node: Node) -> tuple[list[str], list[str]]:
+    """The arrays that it makes, and those that it uses."""
+    new = [value.name for value in node.defines() if type(value) is Value and not value.scalar]
+    return new, [value.name for value in node.reads()]
+
+
+def dead_after(
+    steps: Sequence[T], locals_in: Callable[[T], tuple[list[str], list[str]]], needed_later: Collection[Any]
+) -> list[list[str]]:
+    """For each step, the arrays that it is the last to use, of those that the steps make."""
+    kept = {value.name for value in needed_later if type(value) is Value}
+    made: set[str] = set()
+    last_use: dict[str, int] = {}
+    for position, step in enumerate(steps):
+        new, used = locals_in(step)
+        made.update(new)
+        last_use.update(dict.fromkeys([*new, *used], position))
+        if isinstance(step, Node) and step.op is effects.FORK:
+            kept.update(used)  # Another thread may be using them.
+    dead: list[list[str]] = [[] for _ in steps]
+    for name, position in last_use.items():
+        if name in made and name not in kept:
+            dead[position].append(name)
+    return dead
 
 
 class Outside:
@@ -95,8 +122,9 @@ class Writer(Source):
 
     def delete(self, names: Sequence[str]) -> None:
         """Freeing arrays takes time, which goes to the site that used them last."""
-        self.line(f"del {', '.join(names)}")
-        self._sites_of_lines[-1] = self._latest_site
+        if names:
+            self.line(f"del {', '.join(names)}")
+            self._sites_of_lines[-1] = self._latest_site
 
     def load(self, path: Path) -> str:
         return self.outside.load(self, path)
@@ -148,17 +176,9 @@ class Writer(Source):
         self.target.write_block(self, nodes, needed_later)
 
     def write_in_order(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> None:
-        last_use = {value: node for node in nodes for value in (*node.reads(), *node.defines())}
-        alive: set[Value] = set()
-        for node in nodes:
+        for node, dead in zip(nodes, dead_after(nodes, locals_of, needed_later), strict=True):
             self.write_node(node)
-            alive.update(made for made in node.defines() if type(made) is Value)
-            if node.op is effects.FORK:
-                alive.difference_update(node.reads())  # another thread may be using them
-            used = dict.fromkeys(value for value in (*node.reads(), *node.defines()) if value in alive)
-            dead = [v.name for v in used if last_use[v] is node and v not in needed_later and not v.scalar]
-            if dead:
-                self.delete(dead)
+            self.delete(dead)
 
     def write_node(self, node: Node) -> None:
         """The Values that it reads must be in their locals."""
@@ -342,15 +362,18 @@ class Writer(Source):
             with self.block(header, scoped=True):
                 self._write_region(region)
                 self.assign_all(node.results, region.results)
-                self._drop_results(region)
-        self.bind_sizes(node)
+        self._leave_regions(node)
 
-    def _drop_results(self, region: Region) -> None:
-        """Under the names that they have inside it, which would keep them until the replay ends."""
-        made = {value for node in region.nodes for value in node.defines()}
-        arrays = [v.name for v in region.results if type(v) is Value and v in made and not v.scalar]
-        if arrays and not any(node.op is effects.FORK for node in region.nodes):
-            self.delete(list(dict.fromkeys(arrays)))
+    def _leave_regions(self, node: Node) -> None:
+        """Clears the arrays' names from inside the regions, which would keep them until the replay ends."""
+        self.bind_sizes(node)
+        inner: list[Any] = []
+        for region in node.regions:
+            if not any(inside.op is effects.FORK for inside in walk(region.nodes)):
+                made = {value for inside in region.nodes for value in inside.defines()}
+                inner += [*region.parameters, *(v for v in region.results if type(v) is Value and v in made)]
+        if names := [v.name for v in dict.fromkeys(inner) if type(v) is Value and not v.scalar]:
+            self.line(f"{' = '.join(names)} = None")  # Not `del`, since a region may not have run.
 
     def _write_while_loop(self, node: Node) -> None:
         test, body = node.regions
@@ -361,7 +384,7 @@ class Writer(Source):
             with self.block(f"if not {self.operand(test.results[0])}:"):
                 self.line("break")
             self.write_iteration(body, body.parameters, node.results)
-        self.bind_sizes(node)
+        self._leave_regions(node)
 
     def _write_fori_loop(self, node: Node) -> None:
         (body,), (start, stop, step, *carried) = node.regions, node.args
@@ -369,7 +392,7 @@ class Writer(Source):
         iterations = f"range{self.operand((start, stop, step))}"
         with self.block(f"for {self.local(body.parameters[0])} in {iterations}:", scoped=True):
             self.write_iteration(body, body.parameters[1:], node.results)
-        self.bind_sizes(node)
+        self._leave_regions(node)
 
     def write_iteration(self, body: Region, parameters: Sequence[Any], carried: Sequence[Any]) -> None:
         if self.thread_depth:
