@@ -21,8 +21,8 @@ def _free(_call: Call) -> Count:
     return NOTHING
 
 
-def _each_result(scale: int = 1) -> Rule:
-    return lambda call: call.product(scale, *call.result_shape)
+def _each_result(call: Call) -> Count:
+    return call.product(1, *call.result_shape)
 
 
 def _each_operand(scale: int = 1) -> Rule:
@@ -143,7 +143,7 @@ def _norm(call: Call) -> Count | None:
 _BY_NAMES: dict[str, Rule] = {
     "matmul dot matvec vecmat vecdot inner vdot tensordot": _product,
     "convolve correlate": _convolution,
-    "where clip round around kron outer diff i0": _each_result(),
+    "where clip round around kron outer diff i0": _each_result,
     "sum prod mean max min any all argmax argmin": _each_operand(),
     "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn": _fourier,
     "einsum": _einsum,
@@ -191,7 +191,7 @@ _RULES = {name: rule for names, rule in {**_BY_NAMES, _FREE: _free}.items() for 
 @cache
 def rule_for(op: Op) -> Rule | None:
     if op.ufunc is not None:
-        return _each_result()
+        return _each_result
     return None if op.custom or (op.infer is None and "." in op.name) else _RULES.get(short_name(op))
 
 

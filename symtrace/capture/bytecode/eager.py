@@ -31,7 +31,7 @@ def _eager(code: CodeType, may_stop: bool) -> CodeType:
         if type(item) is Instr
     )
     # The NOP ends a block, so that what takes the item can be traced again for each of its branches.
-    steps: list[Any] = [("NOP",), ("LOAD_FAST", ".take"), *call_in_source(1)]
+    steps: list[Any] = [("NOP",), ("LOAD_FAST", ".take"), *call_in_source()]
     if may_stop:
         steps += [*TO_BOOL, (JUMP_IF_FALSE, goes_on := Label()), *[("POP_TOP",)] * (depth * ITERATOR_SLOTS)]
         steps += [("LOAD_CONST", None), ("RETURN_VALUE",), goes_on]

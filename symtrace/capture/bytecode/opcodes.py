@@ -146,14 +146,12 @@ def call_on(taken: int, more: Sequence[Step] = ()) -> list[Step]:
     return [*swaps, *more, *[("PRECALL", count)] * cpython.HAS_PRECALL, ("CALL", count)]
 
 
-def call_in_source(count: int) -> list[Any]:
-    """Like `call_on`, in the form that the compiler gives and a `Rewriter` takes. For one argument."""
-    below = (
-        [("PUSH_NULL",), ("SWAP", 3)]
-        if not cpython.CALLEE_IS_LOWEST
-        else [("SWAP", 2), ("PUSH_NULL",), ("SWAP", 2)]
-    )
-    return [*below, *[("PRECALL", count)] * cpython.HAS_PRECALL, ("CALL", count)]
+def call_in_source() -> list[Any]:
+    """Like `call_on(1)`, in the form that the compiler gives and a `Rewriter` takes."""
+    below: list[Any] = [("PUSH_NULL",), ("SWAP", 3)]
+    if cpython.CALLEE_IS_LOWEST:
+        below = [("SWAP", 2), ("PUSH_NULL",), ("SWAP", 2)]
+    return [*below, *[("PRECALL", 1)] * cpython.HAS_PRECALL, ("CALL", 1)]
 
 
 def with_iterators_taken(items: list[Any]) -> list[Any]:

@@ -56,7 +56,7 @@ def is_interrupt(error: BaseException | None) -> bool:
     """Whether it came from outside the program: from Ctrl-C, or from a handler of signals."""
     if error is None or not (entries := list(entries_of(error))):
         return False
-    if isinstance(error, KeyboardInterrupt) and not _is_a_traced_raise(entries[-1]):
+    if isinstance(error, KeyboardInterrupt) and not is_a_traced_raise(entries[-1]):
         return True
     codes = [entry.tb_frame.f_code for entry in entries if is_users(entry)]
     untraced = [code for code in codes if not is_instrumented(code)]
@@ -67,14 +67,14 @@ def is_interrupt(error: BaseException | None) -> bool:
 def is_the_programs(error: BaseException) -> bool:
     """Whether the traced code has failed, and has not been stopped from outside or by symtrace."""
     is_usual = isinstance(error, (Exception, SystemExit))
-    return (is_usual or _is_a_traced_raise([*entries_of(error)][-1])) and not is_interrupt(error)
+    return (is_usual or is_a_traced_raise([*entries_of(error)][-1])) and not is_interrupt(error)
 
 
 def is_at_a_raise(entry: TracebackType) -> bool:
     return dis.opname[entry.tb_frame.f_code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
 
 
-def _is_a_traced_raise(entry: TracebackType) -> bool:
+def is_a_traced_raise(entry: TracebackType) -> bool:
     return is_instrumented(entry.tb_frame.f_code) and is_at_a_raise(entry)
 
 

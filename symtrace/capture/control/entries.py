@@ -45,7 +45,7 @@ def take_loop(
         frame |= dict.fromkeys(range(loop.base), BELOW) | ({loop.base: iterable} if loop.is_for else {})
         frame |= {} if loop.filled is None else {loop.filled: filled}
         with plan.walk_of(offer.flow):
-            if (outcome := walker.attempt(loop, lambda: _walk(state, walker, offer, frame))) is not None:
+            if (outcome := walker.attempt(loop, lambda: _walk(walker, offer, frame))) is not None:
                 return outcome  # type: ignore[no-any-return]
         walker.statements.fill_cells(frame)
         if not plan.walking:
@@ -58,7 +58,7 @@ def _frame(flow: Flow, bound: Mapping[str, Any]) -> Frame:
     return {name: bound.get(name, UNBOUND) for name in (*flow.variables, *flow.cells)}
 
 
-def _walk(state: State, walker: Walker, offer: Offer, frame: Frame) -> tuple[int, Any]:
+def _walk(walker: Walker, offer: Offer, frame: Frame) -> tuple[int, Any]:
     loop, live = offer.loop, offer.flow.live
     target, after = walker.outermost(loop, lambda: walker.run(loop.start, frame, until=offer.targets))
     if target not in offer.targets:

@@ -14,6 +14,7 @@ from symtrace import recorder
 from symtrace.capture.proxies.expansions import EXPANSIONS, NotExpanded, expands
 from symtrace.capture.proxies.iterators import pinned_count
 from symtrace.capture.proxies.proxies import call, without_proxies
+from symtrace.core.builder import REDUCTIONS
 from symtrace.core.operands import is_array, probe
 from symtrace.core.shapes import one_axis, same_shape
 from symtrace.core.table import OPS, apply
@@ -148,16 +149,8 @@ def _as_reduction(function: Callable[..., Any], takes_dtype: bool) -> Callable[.
     return expansion
 
 
-_REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
-    np.add: np.sum,
-    np.multiply: np.prod,
-    np.maximum: np.max,
-    np.minimum: np.min,
-    np.logical_or: np.any,
-    np.logical_and: np.all,
-}
-for _ufunc, _function in _REDUCTIONS.items():
-    EXPANSIONS[_ufunc.reduce] = _as_reduction(_function, _ufunc in (np.add, np.multiply))
+for _ufunc, _name in REDUCTIONS.items():
+    EXPANSIONS[_ufunc.reduce] = _as_reduction(getattr(np, _name), _ufunc in (np.add, np.multiply))
 
 
 @expands(np.diff)

@@ -13,7 +13,7 @@ from symtrace.ir.checks import Check
 from symtrace.ir.details import Details
 from symtrace.ir.liveness import pruned, uses
 from symtrace.ir.paths import Path
-from symtrace.ir.program import Buffer, Node, Program, Value, replace_buffers, walk
+from symtrace.ir.program import Buffer, Node, Program, Value, buffers_of, replace_buffers, walk
 from symtrace.ir.spec import is_fixed
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.numpy_ops.creation import CONSTANT
@@ -124,9 +124,7 @@ def check_forks(nodes: Sequence[Node]) -> None:
             continue
         if not running and node.op is not effects.FORK:
             continue
-        reads, writes = (
-            {buffer for value in values for buffer in value.buffers} for values in (node.reads(), node.writes)
-        )
+        reads, writes = set(buffers_of(*node.reads())), set(buffers_of(*node.writes))
         for fork, fork_reads, fork_writes in running.values():
             if writes & fork_reads or reads & fork_writes:
                 with at(node.line):
@@ -169,9 +167,8 @@ def _name_equal_sizes_alike(state: State) -> None:
 def _without_unused_constants(nodes: list[Node], result: Any) -> list[Node]:
     if not any(node.op is CONSTANT for node in nodes):
         return nodes
-    used = {value for node in nodes for value in node.reads()} | {
-        v for v in leaves(result) if type(v) is Value
-    }
+    used = {value for node in nodes for value in node.reads()}
+    used.update(leaf for leaf in leaves(result) if type(leaf) is Value)
     return [node for node in nodes if node.op is not CONSTANT or node.results in used]
 
 

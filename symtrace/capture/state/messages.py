@@ -1,10 +1,9 @@
 """An error that a proxy raises has the eager call's type, but not its words."""
 
-import dis
 import os
 
 from symtrace.capture.bytecode.instrument import is_instrumented
-from symtrace.capture.bytecode.tracebacks import entries_of, line_of
+from symtrace.capture.bytecode.tracebacks import entries_of, is_a_traced_raise, line_of
 from symtrace.capture.state.loading import State
 from symtrace.errors import TraceError
 from symtrace.recorder import OWN_FOLDER, user_line
@@ -30,8 +29,7 @@ def note_reading(state: State, error: BaseException) -> None:
 def _may_be_reworded(error: BaseException) -> bool:
     if isinstance(error, (KeyError, StopIteration)) or not (entries := list(entries_of(error))):
         return False
-    code = entries[-1].tb_frame.f_code
-    if is_instrumented(code) and dis.opname[code.co_code[entries[-1].tb_lasti]] == "RAISE_VARARGS":
+    if is_a_traced_raise(entries[-1]):
         return False
     if isinstance(error, (TypeError, AttributeError)):
         return True  # these name the classes of proxies

@@ -32,14 +32,14 @@ def get_from_module(state: State, module: types.ModuleType, name: str) -> Any:
         return value
     if name != "__getattr__" and hasattr(type(module), name):
         return state.load(getattr(module, name), state.root(module, _label(module)).attribute(name))
-    if name != "__getattr__" and (fallback := _get_or_none(state, module, "__getattr__")) is not None:
+    if name != "__getattr__" and (fallback := _fallback_of(state, module)) is not None:
         return state.tracer.call(fallback, name)
     raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
 
 
-def _get_or_none(state: State, module: types.ModuleType, name: str) -> Any:
+def _fallback_of(state: State, module: types.ModuleType) -> Any:
     try:
-        return get_from_module(state, module, name)
+        return get_from_module(state, module, "__getattr__")
     except AttributeError:
         return None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from symtrace.display.drawing.diagram import line_key
+from symtrace.display.drawing.diagram import line_keys
 from symtrace.display.inspector.markup import Html, tag
 from symtrace.display.wording import place_text, source_text
 from symtrace.recorder import Line
@@ -18,10 +18,8 @@ class Links:
 
     def to(self, guards: Sequence[Guard], lines: Iterable[Line] = ()) -> dict[str, str]:
         guards = guards[:_MAX_LINKED]
-        keys = dict.fromkeys(
-            map(line_key, dict.fromkeys((*lines, *(guard.culprit or guard.line for guard in guards))))
-        )
-        return {"data_guards": " ".join(self._index[guard] for guard in guards), "data_lines": " ".join(keys)}
+        keys = line_keys([*lines, *(guard.culprit or guard.line for guard in guards)])
+        return {"data_guards": " ".join(self._index[guard] for guard in guards), "data_lines": keys}
 
     def place(self, line: Line) -> Html:
         return tag("span.place", place_text(line, self.home), title=source_text(line))

@@ -40,6 +40,11 @@ def _quoted(place: str, source: str) -> Content:
     return [tag("span.place", place), tag("div.quote", tag("code", highlighted(source))) if source else None]
 
 
+def _labelled(rows: Mapping[str, Content]) -> Html:
+    cells = [tag("tr", cell("td.label", name), cell("td", value)) for name, value in rows.items() if value]
+    return table("table.failure", (), cells)
+
+
 def _failure(failure: GuardFailure, traced: str = "", remedy: str = "") -> Html:
     guard, got = failure.guard, failure.describe_values()
     line, reason = guard.culprit or guard.line, brief_reason(guard) if remedy else guard.reason
@@ -50,8 +55,7 @@ def _failure(failure: GuardFailure, traced: str = "", remedy: str = "") -> Html:
         "because": _quoted(f"{place_text(line)}, {clipped(reason, 200)}", source_text(line)),
         "remedy": prose(remedy),
     }
-    cells = [tag("tr", cell("td.label", name), cell("td", value)) for name, value in rows.items() if value]
-    return table("table.failure", (), cells)
+    return _labelled(rows)
 
 
 def failures_view(headline: str, failures: Sequence[GuardFailure]) -> str:
@@ -79,8 +83,7 @@ def _cause(message: str) -> Html:
         place, gap, source = text.strip().partition("   ")
         rows[name] = _quoted(place, source) if gap or name == "at" else tag("code", place)
     rows["remedy"] = prose(remedy)
-    cells = [tag("tr", cell("td.label", name), cell("td", value)) for name, value in rows.items() if value]
-    return table("table.failure", (), cells)
+    return _labelled(rows)
 
 
 def _causes(event: Event) -> Content:
@@ -111,9 +114,8 @@ def jitted_view(summary: Summary, events: Sequence[Event], marks: Mapping[Line, 
     apart = differences(usages)
     cards = [_card(usage, terms, total, usages) for usage, terms in zip(usages, apart, strict=True)]
     fallbacks = [event for event in events if event.cause and event.line not in marks]
-    fallbacks = [
-        event for event in fallbacks if not (summary.overflow and "reached its limit" in event.cause)
-    ]
+    if summary.overflow:
+        fallbacks = [event for event in fallbacks if "reached its limit" not in event.cause]
     counts = [counted(len(usages), "graph"), counted(total, "hit")]
     counts += [counted(summary.past_the_limit, "eager call")] if summary.past_the_limit else []
     return fragment(
