@@ -23,6 +23,10 @@ from symtrace.symbolic.guards import Guard, GuardFailure
 logger = logging.getLogger("symtrace")
 _MAX_EVENTS = 100
 _MOST_WASTED = 64
+_TIED_TO_ITEMS = (
+    "Graphs are tied to such an object's keys and items. Use an array, or a list that only grows."
+)
+_TIED_TO_TEXT = "Graphs are tied to a string's value. Use it outside the function, or pass a number instead."
 
 
 @dataclass(eq=False)
@@ -60,9 +64,8 @@ class Entry:
         elif guard.expr is None and guard.condition.paths():
             subject = guard.condition.paths()[0].label
             problem = f"{subject} keeps changing, and would take a new graph for nearly every call"
-            advice = (
-                "Graphs are tied to such an object's keys and items. Use an array, or a list that only grows."
-            )
+            is_text = guard.condition.kind == "equals" and type(guard.condition.operands[1]) in (str, bytes)
+            advice = _TIED_TO_TEXT if is_text else _TIED_TO_ITEMS
         else:
             problem = f"the guard {guard}{reason} would take a new graph for nearly every call"
         error = TraceError(f"{problem}.\n  at {(guard.culprit or guard.line).quoted()}\n{advice}")

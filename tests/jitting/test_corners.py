@@ -291,3 +291,14 @@ def test_what_a_loop_carried_is_freed_once_it_is_replaced(backend):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(fast.graphs) == 1 and peak < 4 * args[0].nbytes
+
+
+def test_advice_on_a_changing_string_is_about_its_value():
+    fast = st.jit(lambda x, label: x * len(label), backend="numpy")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", st.FallbackWarning)
+        for step in range(12):
+            fast(v(3), f"step {step}")
+    report = fast.explain()
+    assert "label keeps changing" in report and "a string's value" in report
+    assert "keys and items" not in report
