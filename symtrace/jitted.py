@@ -14,7 +14,7 @@ from symtrace.backends.executable import Executable
 from symtrace.backends.selection import check_backend
 from symtrace.backends.sites import Reasons
 from symtrace.capture.calls import Inlined
-from symtrace.capture.signature import Signature
+from symtrace.capture.signature import Signature, as_call, function_of
 from symtrace.capture.state.static import static as mark_static
 from symtrace.display.comparison import Summary, Usage
 from symtrace.display.marks import marks_of
@@ -22,7 +22,6 @@ from symtrace.display.reports import Explanation
 from symtrace.display.wording import counted
 from symtrace.formats.carrying import Carried, goes_by_value
 from symtrace.formats.copies import for_any_copy, load_jitted
-from symtrace.formats.frozen import function_of
 from symtrace.formats.names import is_named
 from symtrace.formats.pickling import Recent
 from symtrace.graph import Graph
@@ -78,7 +77,7 @@ def jit(
     return decorate if fn is None else decorate(fn)
 
 
-_are_ordinary, _tracer = eager.ORDINARY.issuperset, recorder.current.get
+_tracer = recorder.current.get
 
 
 class Jitted(Inlined):
@@ -211,13 +210,18 @@ class Jitted(Inlined):
                 if replay is not replays[0] and cache.replays is replays:
                     cache.put_first(replay)
                 return result
+        retracer = self._retracer
+        is_resting = retracer.rest > 0 and _tracer() is None and eager.is_ordinary(args, kwargs)
         # With cold caches, each frame between here and the function costs microseconds.
-        plain = self._retracer.plain
-        if plain is not None and not kwargs and _are_ordinary(map(type, args)) and _tracer() is None:
-            return plain(*args)
+        if is_resting and (plain := retracer.plain) is not None:
+            return plain(*args, **kwargs) if kwargs else plain(*args)  # `**` copies even an empty dict
         for guards in cache.refusals:
             if guards(*values) is None:
-                return self._retracer.run(args, kwargs)
+                return retracer.run(args, kwargs)
+        if is_resting:
+            retracer.rest -= 1
+            retracer.past_the_limit += retracer.rest != math.inf
+            return retracer.run(args, kwargs)
         return self._after_miss(args, kwargs, replays)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -231,13 +235,8 @@ class Jitted(Inlined):
     def _after_miss(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: Sequence[CountedReplay]
     ) -> Any:
-        if (tracer := recorder.current.get()) is not None:
+        if (tracer := _tracer()) is not None:
             return tracer.call(self, *args, **kwargs)
-        retracer = self._retracer
-        if retracer.rest > 0 and eager.is_ordinary((*args, *kwargs.values())):
-            retracer.rest -= 1
-            retracer.past_the_limit += retracer.rest != math.inf
-            return retracer.run(args, kwargs)
         if self._pool is not None:
             result = self._pool.call(self._signature, args, kwargs)
             if type(result) is not Miss:
@@ -254,10 +253,9 @@ class _Pool(Jitted):
 
     def __init__(self, signature: Signature, options: Options) -> None:
         bare = [Parameter(parameter.name, parameter.kind) for parameter in signature.parameters]
-        as_call = Signature(function_of(signature.name, bare, tuple)).as_call
 
         def call(function: Callable[..., Any], *values: Any) -> Any:
-            tracer, (args, kwargs) = recorder.current.get(), as_call(values)
+            tracer, (args, kwargs) = recorder.current.get(), as_call(bare, values)
             return function(*args, **kwargs) if tracer is None else tracer.call(function, *args, **kwargs)
 
         first = "function"
