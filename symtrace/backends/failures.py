@@ -91,10 +91,10 @@ class GuardChecker:
         return f"objects[{id(value)}]"
 
     def _values(self, guard: Guard, paths: Mapping[str, Path], read: Callable[[Path], Any]) -> dict[str, Any]:
+        if guard.expr is None:
+            paths = {path.label: path for path in guard.condition.shows(*guard.condition.paths())}
         values = {}
-        for name, path in (
-            paths if guard.expr is not None else {p.label: p for p in guard.condition.shown}
-        ).items():
+        for name, path in paths.items():
             with contextlib.suppress(Exception):
                 value = read(path)
                 values[name] = getattr(value, "hint", value) if hasattr(type(value), "guard_int") else value

@@ -44,6 +44,7 @@ class _Call:
     arrays: list[Value]  # among its arguments
     steps: list[tuple[Node, Precedent]]
     result: Value | tuple[Value, ...]
+    sizes_returned: dict[Value, tuple[Any, ...]]
     made_in: UserCall | None
 
     @cached_property
@@ -128,14 +129,13 @@ class Repeats:
             type(array) is not SymArray or hasattr(array, "_as_int") for array in returned
         ):
             return
-        values = tuple(array._value for array in returned)
-        if {node.results for node, _ in steps}.issuperset(values):
-            returns = values if type(result) is tuple else values[0]
-            self._calls[key] = _Call(arrays, steps, returns, self._tracer.user_call)
+        sizes = {array._value: array.shape for array in returned}
+        if {node.results for node, _ in steps}.issuperset(sizes):
+            returns = map_leaves(lambda array: array._value, result)
+            self._calls[key] = _Call(arrays, steps, returns, sizes, self._tracer.user_call)
 
     def _repeat(self, earlier: _Call, arrays: list[Value]) -> Any:
         values = dict(zip(earlier.arrays, arrays, strict=True))
-        proxies: dict[Value, SymArray] = {}
         calls = {earlier.made_in: self._tracer.user_call}
 
         def own_call(old: Any) -> UserCall | None:
@@ -147,14 +147,15 @@ class Repeats:
         def renamed(leaf: Any) -> Any:
             return values[leaf] if type(leaf) is Value else leaf
 
+        record_like, nesting = self._tracer.record_like, earlier.nesting
         for old, precedent in earlier.steps:
-            if old in earlier.nesting:
+            if old in nesting:
                 args, kwargs = map_leaves(renamed, (old.args, old.kwargs))
             else:
                 args, kwargs = tuple([values[a] if type(a) is Value else a for a in old.args]), {**old.kwargs}
-            node = Node(old.op, args, kwargs, None, old.line, errstate=old.errstate)
-            proxies[old.results] = self._tracer.record_like(precedent, node)
-            values[old.results] = node.results
-            if old.call is not earlier.made_in:
-                node.call = own_call(old.call)
+            record_like(precedent, node := Node(old.op, args, kwargs, None, old.line, errstate=old.errstate))
+            values[old.results], node.call = node.results, calls.get(old.call) or own_call(old.call)
+        self._tracer.evaluator.let_go(list(values.values())[len(arrays) :])
+        returned = earlier.sizes_returned.items()
+        proxies = {old: self._tracer.new_proxy(values[old], sizes) for old, sizes in returned}
         return map_leaves(proxies.__getitem__, earlier.result)

@@ -65,6 +65,8 @@ def _storage(container: Any) -> Any:
 
 def contents_of(container: Any) -> tuple[list[Any], list[Any]]:
     """Keys, if it has any, and items; read without running a subclass's methods."""
+    if type(container) is dict:
+        return [*container], [*container.values()]
     found = list(_storage(container).__iter__(container))
     if isinstance(container, dict):
         return found, [dict.__getitem__(container, key) for key in found]

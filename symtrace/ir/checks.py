@@ -24,18 +24,18 @@ _LIBRARIES = sys.stdlib_module_names | {"numpy", "typing_extensions"}
 OF_CLASSES = ("gains_no_member", "gains_no_descriptor", "keeps_its_bases")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # A frozen one takes four times as long to make.
 class Check:
     """`template` is Python with a `{}` field for each operand: a Path, a tuple of them, or a constant.
 
-    `shown` are the paths whose values explain a failure. A check made in the middle of the graph
-    has no template. `kind` is the name of the function here that made it.
+    From the paths among them, `shows` gives those whose values explain a failure. A check made in the
+    middle of the graph has no template. `kind` is the name of the function here that made it.
     """
 
     text: str
     template: str = ""
     operands: tuple[Any, ...] = ()
-    shown: tuple[Path, ...] = ()
+    shows: Callable[..., Sequence[Path]] = lambda *_: ()
     kind: str = ""
 
     def code(self, load: Callable[[Path], str], refer: Refer) -> str:
@@ -78,17 +78,39 @@ def name_of(value: Any) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
+def _themselves(*paths: Path) -> Sequence[Path]:
+    return paths
+
+
+def _results_of(*readers: Callable[[Any], Any]) -> Callable[[Path], Sequence[Path]]:
+    return lambda path: [path.call(reader) for reader in readers]
+
+
+_TYPE, _LENGTH = _results_of(type), _results_of(len)
+_TYPE_AND_LENGTH, _TYPE_AND_KEYS = _results_of(type, len), _results_of(type, list)
+
+
+def _description(path: Path) -> Sequence[Path]:
+    return [path.call(describe_array, path.label)]
+
+
+def _shape(path: Path) -> Sequence[Path]:
+    return [path.attribute("shape")]
+
+
+def _flag(path: Path) -> Sequence[Path]:
+    return [path.attribute("flags").attribute("writeable")]
+
+
 def type_is(path: Path, kind: type) -> Check:
-    return Check(
-        f"type({path}) is {name_of(kind)}", "type({}) is {}", (path, kind), (path.call(type),), kind="type_is"
-    )
+    return Check(f"type({path}) is {name_of(kind)}", "type({}) is {}", (path, kind), _TYPE, "type_is")
 
 
 _dtype_text = functools.lru_cache(maxsize=64)(str)  # NumPy takes microseconds over it
-# `same_dtype`, written out.
-_SAME_DTYPE = (
-    "{0}.dtype is {2} or {0}.dtype == {2}"
-    " and {0}.dtype.char == {2}.char and {0}.dtype.metadata == {2}.metadata"
+# With `same_dtype` written out.
+_ARRAY_IS = (
+    "type({0}) is {1} and ({0}.dtype is {2} or {0}.dtype == {2}"
+    " and {0}.dtype.char == {2}.char and {0}.dtype.metadata == {2}.metadata) and {0}.ndim == {3}"
 )
 
 
@@ -107,29 +129,17 @@ def _dtype_name(dtype: Any) -> str:
 
 
 def array_is(path: Path, kind: type, dtype: np.dtype[Any], rank: int) -> Check:
-    return Check(
-        f"{path}.dtype == {_dtype_name(dtype)!r} and {path}.ndim == {rank}",
-        f"type({{0}}) is {{1}} and ({_SAME_DTYPE}) and {{0}}.ndim == {{3}}",
-        (path, kind, dtype, rank),
-        (path.call(describe_array, path.label),),
-        kind="array_is",
-    )
+    text = f"{path.label}.dtype == {_dtype_name(dtype)!r} and {path.label}.ndim == {rank}"
+    return Check(text, _ARRAY_IS, (path, kind, dtype, rank), _description, "array_is")
 
 
 def shape_is(path: Path, shape: tuple[int, ...]) -> Check:
-    return Check(
-        f"{path}.shape == {shape}",
-        "{}.shape == {}",
-        (path, shape),
-        (path.attribute("shape"),),
-        kind="shape_is",
-    )
+    return Check(f"{path.label}.shape == {shape}", "{}.shape == {}", (path, shape), _shape, "shape_is")
 
 
 def is_object(path: Path, value: Any, text: str | None = None) -> Check:
     """`value` is a constant, or the path to another object."""
-    shown = (path, value) if isinstance(value, Path) else (path,)
-    return Check(text or f"{path} is {name_of(value)}", "{} is {}", (path, value), shown, kind="is_object")
+    return Check(text or f"{path} is {name_of(value)}", "{} is {}", (path, value), _themselves, "is_object")
 
 
 def is_not_object(path: Path, other: Path) -> Check:
@@ -142,33 +152,20 @@ def equals(path: Path, value: Any) -> Check:
     template = "{2}({0}, {1})" if type(value) is float else "{0} is {1} or {2}({0}, {1})"
     if type(value) in (int, str) or (type(value) is float and value and value == value):
         template = "type({0}) is {3} and {0} == {1}"
-    return Check(
-        f"{path} == {name_of(value)}",
-        template,
-        (path, value, same_constant, type(value)),
-        (path,),
-        kind="equals",
-    )
+    operands = path, value, same_constant, type(value)
+    return Check(f"{path} == {name_of(value)}", template, operands, _themselves, "equals")
 
 
 def sequence_is(path: Path, kind: type, length: int) -> Check:
-    return Check(
-        f"type({path}) is {name_of(kind)} and len({path}) == {length}",
-        "type({0}) is {1} and len({0}) == {2}",
-        (path, kind, length),
-        (path.call(type), path.call(len)),
-        kind="sequence_is",
-    )
+    text = f"type({path}) is {name_of(kind)} and len({path}) == {length}"
+    template = "type({0}) is {1} and len({0}) == {2}"
+    return Check(text, template, (path, kind, length), _TYPE_AND_LENGTH, "sequence_is")
 
 
 def keys_are(path: Path, kind: type, keys: list[Any]) -> Check:
-    return Check(
-        f"list({path}) == {name_of([_without_repr(key) for key in keys[:30]])}",
-        "type({0}) is {1} and {3}(list({0}), {2})",
-        (path, kind, keys, same_constant),
-        (path.call(type), path.call(list)),
-        kind="keys_are",
-    )
+    text = f"list({path.label}) == {name_of(list(map(_without_repr, keys[:30])))}"
+    template = "type({0}) is {1} and {3}(list({0}), {2})"
+    return Check(text, template, (path, kind, keys, same_constant), _TYPE_AND_KEYS, "keys_are")
 
 
 def name_of_key(key: Any) -> str:
@@ -177,6 +174,8 @@ def name_of_key(key: Any) -> str:
 
 def _without_repr(key: Any) -> Any:
     """Naming a key must not run the user's code."""
+    if type(key) is str:
+        return key
     if type(key) is tuple:
         return tuple(map(_without_repr, key))
     is_plain = type(key).__module__ in ("builtins", "numpy") or isinstance(key, enum.Enum)
@@ -211,7 +210,7 @@ def numbers_are(path: Path, kind: type) -> Check:
         f"type({path}) is list and all(type(item) is {kind.__name__} for item in {path})",
         "{2}({0}, {1})",
         (path, kind, holds_only),
-        (path,),
+        _themselves,
         kind="numbers_are",
     )
 
@@ -219,7 +218,7 @@ def numbers_are(path: Path, kind: type) -> Check:
 def items_are(path: Path, likes: tuple[Any, ...]) -> Check:
     """Each item is like one of `likes`. A size of `...` is that of the first item."""
     text = f"the items of {path} are {' or '.join(map(_like_text, likes)) or 'none'}"
-    return Check(text, "{2}({0}, {1})", (path, likes, holds_like), (path.call(len),), kind="items_are")
+    return Check(text, "{2}({0}, {1})", (path, likes, holds_like), _LENGTH, kind="items_are")
 
 
 def _like_text(like: Any) -> str:
@@ -238,7 +237,7 @@ def has_attribute(path: Path, name: str, present: bool) -> Check:
 
 def type_has(path: Path, name: str, present: bool) -> Check:
     text = f"{'' if present else 'not '}hasattr(type({path}), {name!r})"
-    return Check(text, "hasattr(type({}), {}) is {}", (path, name, present), (path.call(type),), "type_has")
+    return Check(text, "hasattr(type({}), {}) is {}", (path, name, present), _TYPE, "type_has")
 
 
 def lacks_own_attribute(path: Path, name: str) -> Check:
@@ -259,12 +258,11 @@ def function_is(path: Path, function: Any) -> Check:
     """The same code in the same module. What it closes over has paths of its own."""
     template = "{0}.__code__ is {1} and {0}.__globals__ is {2} and type({0}) is {3}"
     operands = path, function.__code__, function.__globals__, type(function)
-    return Check(f"{path}.__code__ is <the code traced>", template, operands, (path,), kind="function_is")
+    return Check(f"{path}.__code__ is <the code traced>", template, operands, _themselves, "function_is")
 
 
 def is_writable(path: Path) -> Check:
-    flag = path.attribute("flags").attribute("writeable")
-    return Check(str(flag), "{}.flags.writeable", (path,), (flag,), kind="is_writable")
+    return Check(f"{path}.flags.writeable", "{}.flags.writeable", (path,), _flag, "is_writable")
 
 
 def share_no_memory(written: Sequence[Path], others: Sequence[Path]) -> Check:

@@ -20,10 +20,11 @@ def is_plain_name(name: str) -> bool:
 class Path:
     """`step` is "argument", "object", "global", "attribute", "item" or "call"; `key` completes it."""
 
-    __slots__ = ("_children", "base", "key", "label", "step")
+    __slots__ = ("_children", "base", "depth", "key", "label", "step")
 
     def __init__(self, base: "Path | None", step: str, key: Any, label: str) -> None:
         self.base, self.step, self.key, self.label = base, step, key, label
+        self.depth: int = 1 if base is None else base.depth + 1
         self._children: dict[tuple[Any, ...], Path] = {}
 
     @classmethod

@@ -6,7 +6,7 @@ Another library's array counts as having no data until a value that is asked for
 
 import copy
 import weakref
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -133,7 +133,7 @@ class Evaluator:
         self.on_host: dict[Value, Any] = {}  # the inputs whose data is at hand, as NumPy has it
         self.unfetched: dict[Value, Any] = {}  # other libraries' arrays that nothing has needed yet
         self._env, self._nodes, self._inputs, self._budget = env, nodes, inputs, budget
-        self._holders: dict[Value, weakref.ref[ArrayProxy]] = {}
+        self._holders: dict[Value, Callable[[], ArrayProxy | None]] = {}
         self._written: set[Buffer] = set()
         self._scanned = 0
         self._copy_all = False
@@ -186,6 +186,10 @@ class Evaluator:
     def watch(self, proxy: ArrayProxy) -> None:
         """Its value is kept for as long as the user's code holds it."""
         self._holders[proxy._value] = weakref.ref(proxy)
+
+    def let_go(self, values: Iterable[Value]) -> None:
+        """The user's code never held these."""
+        self._holders.update(dict.fromkeys(values, lambda: None))
 
     def proxies(self) -> list[ArrayProxy]:
         """Those that are still held."""

@@ -42,6 +42,7 @@ from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.scalars import Sym, wrap
 
 _PLAIN_LEAVES = frozenset((int, float, bool, str, type(None), type(Ellipsis)))
+_FRESH, _VIEW = Aliasing.FRESH, Aliasing.VIEW  # An enum's members are slow to look up.
 _MAX_CALLS_SHOWN = 100  # a node in a deeper call is listed under the one at this depth
 _STEPS_OF_A_CALL = 20  # about what it costs
 _FLATTEN = "Merge nested loops into one, or choose among many cases with np.select."
@@ -271,7 +272,11 @@ class Tracer(Proxies):
         except TypeError:
             precedent = key = None
         if precedent is not None and not self.constants.can_run(node):
-            result = self.record_like(precedent, node, kwargs.get("out"))
+            result = None if precedent.node.results is None else kwargs.get("out")
+            node.results = None if result is None else result._value
+            self.record_like(precedent, node)
+            if precedent.shape is not None:
+                result = self.new_proxy(node.results, precedent.shape)
         else:
             before = self.budget.nodes, self._contents_read
             self.budget.extra += 1
@@ -310,19 +315,17 @@ class Tracer(Proxies):
         if is_read_only and self.handler() is not None:
             refuse(f"{node.op.name} fails on a read-only array, inside a try", "Pass a writable array.")
 
-    def record_like(self, precedent: Precedent, node: Node, out: Any = None) -> Any:
-        earlier, result = precedent.node, out
+    def record_like(self, precedent: Precedent, node: Node) -> None:
+        earlier = precedent.node
         node.aliasing, node.raises, node.details = earlier.aliasing, earlier.raises, earlier.details
         if precedent.shape is not None:
-            like = earlier.results
-            shared = () if like.scalar or node.aliasing is Aliasing.FRESH else node.args[0].buffers
-            buffers = shared if shared and node.aliasing is Aliasing.VIEW else (*shared, Buffer())
-            result = self._new_proxy(like, like.shape, precedent.shape, buffers, like.read_only)
+            like, aliasing = earlier.results, earlier.aliasing
+            buffers = () if like.scalar or aliasing is _FRESH else node.args[0].buffers
+            if not buffers or aliasing is not _VIEW:
+                buffers += (Buffer(),)
+            node.results = self._new_value(like, like.shape, buffers, like.read_only)
             self.plain_steps.append((node, precedent))
-        if earlier.results is not None:
-            node.results = result._value
         self.append(node)
-        return None if earlier.results is None else result
 
     def _record_predicted(self, node: Node, prediction: Prediction) -> Any:
         node.aliasing = prediction.aliasing or node.op.aliasing

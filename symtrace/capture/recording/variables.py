@@ -46,13 +46,14 @@ class Proxies:
         if not is_fixed(shape):
             shape = tuple([n if type(n) is int else self.scalar_operand(n) for n in shape])
             sizes = tuple([n if type(n) is int else wrap(n, self.env) for n in shape])
-        return self._new_proxy(spec, shape, sizes, buffers, read_only and not spec.scalar)
+        return self.new_proxy(self._new_value(spec, shape, buffers, read_only and not spec.scalar), sizes)
 
-    def _new_proxy(
-        self, like: Any, shape: tuple[Any, ...], sizes: tuple[Any, ...], buffers: Any, read_only: bool
-    ) -> SymArray:
+    def _new_value(self, like: Any, shape: tuple[Any, ...], buffers: Any, read_only: bool) -> Value:
         value = Value(f"v{len(self.values)}", shape, like.dtype, like.scalar, buffers, read_only)
         self.values.append(value)
+        return value
+
+    def new_proxy(self, value: Value, sizes: tuple[Any, ...]) -> SymArray:
         array = SymArray(value, sizes, self)  # type: ignore[arg-type]
         self.evaluator.watch(array)
         return array

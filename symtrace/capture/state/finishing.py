@@ -10,7 +10,6 @@ from symtrace.capture.state.outside import CAPTURED_NUMBER, HANDLED_ERROR
 from symtrace.core import effects
 from symtrace.ir import checks
 from symtrace.ir.checks import Check
-from symtrace.ir.details import Details
 from symtrace.ir.liveness import pruned, uses
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Buffer, Node, Program, Value, buffers_of, replace_buffers, walk
@@ -146,22 +145,16 @@ def _name_equal_sizes_alike(state: State) -> None:
         size = simplify(size, facts)
         return value_of(size) if is_constant(size) else size
 
-    done: dict[int, tuple[Any, Any]] = {}  # by id, and holding the original so that it keeps its id
-
-    def finished(tree: Any) -> Any:
-        """Nodes that follow one precedent share their shapes and details."""
-        if id(tree) not in done:
-            done[id(tree)] = (
-                tree,
-                tree.with_sizes(final) if type(tree) is Details else map_leaves(final, tree),
-            )
-        return done[id(tree)][1]
-
-    for value in state.tracer.values:
-        if not is_fixed(value.shape):
-            value.shape = finished(value.shape)
-    for node in walk(state.tracer.nodes):
-        node.details = finished(node.details)
+    # Nodes that follow one precedent share their shapes and details.
+    values, nodes = state.tracer.values, list(walk(state.tracer.nodes))
+    shapes = {id(value.shape): value.shape for value in values}
+    details = {id(node.details): node.details for node in nodes}
+    new_shapes = {key: one if is_fixed(one) else tuple(map(final, one)) for key, one in shapes.items()}
+    new_details = {key: one.with_sizes(final) for key, one in details.items()}
+    for value in values:
+        value.shape = new_shapes[id(value.shape)]
+    for node in nodes:
+        node.details = new_details[id(node.details)]
 
 
 def _without_unused_constants(nodes: list[Node], result: Any) -> list[Node]:

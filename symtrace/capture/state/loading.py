@@ -82,7 +82,7 @@ class State(Ledger):
     def _check_limits(self, path: Path) -> None:
         if self._depth > limits.MAX_NESTING:
             limits.exceeded(f"{path.root} is nested more than {limits.MAX_NESTING} deep", _FLATTEN)
-        if len(path.lineage()) > limits.MAX_PATH:
+        if path.depth > limits.MAX_PATH:
             start = path.label[:40]
             limits.exceeded(
                 f"{start}... is a chain of more than {limits.MAX_PATH} attributes and items", _FLATTEN

@@ -61,7 +61,7 @@ def with_paths(check: Check, moved: Callable[[Path], Path]) -> Check:
         return check
     if check.kind == "function_is":
         path = moved(check.operands[0])
-        return dataclasses.replace(check, operands=(path, *check.operands[1:]), shown=(path,))
+        return dataclasses.replace(check, operands=(path, *check.operands[1:]))
     if check.kind in _OF_MANY_PATHS:
         return make_check(check.kind, [list(map(moved, paths)) for paths in arguments_of(check)], check.text)
     arguments = [moved(item) if isinstance(item, Path) else item for item in arguments_of(check)]
