@@ -124,7 +124,7 @@ def _vdot(b: Builder, x: Array, y: Array, /) -> Array:
     return b.matmul(x.flat().conjugate(), y.flat())
 
 
-def _summed_axes(a: Any, b: Any, axes: Any) -> list[tuple[int, ...]]:
+def summed_axes(a: Any, b: Any, axes: Any) -> list[tuple[int, ...]]:
     if not isinstance(axes, (tuple, list)):
         axes = range(-operator.index(axes), 0), range(operator.index(axes))
     return [several_axes(places, x.ndim) for places, x in zip(axes, (a, b), strict=True)]
@@ -132,7 +132,7 @@ def _summed_axes(a: Any, b: Any, axes: Any) -> list[tuple[int, ...]]:
 
 @shaped(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Shape:
-    first, second = _summed_axes(a, b, axes)
+    first, second = summed_axes(a, b, axes)
     if not all(equal(a.shape[i], b.shape[j]) for i, j in zip(first, second, strict=True)):
         raise impossible("the axes to sum over differ in size", a.shape, b.shape)
     return (*reduced(a.shape, first), *reduced(b.shape, second))
@@ -140,7 +140,7 @@ def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Shape:
 
 @decomposes(np.tensordot, np.linalg.tensordot)
 def _tensordot(b: Builder, x: Array, y: Array, /, axes: Any = 2) -> Array:
-    first, second = _summed_axes(x, y, axes)
+    first, second = summed_axes(x, y, axes)
     rows, columns = reduced(x.shape, first), reduced(y.shape, second)
     inner = product([x.shape[axis] for axis in first])
     x = x.astype(b.dtype).to_end(first).reshape(product(rows), inner)

@@ -15,13 +15,18 @@ from symtrace.numpy_ops.indexing import GETITEM
 _SHORTEST = 256  # NumPy sorts a shorter row as quickly as it partitions one
 
 
-def _sort_end(a: Any, axis: int, start: int, length: int) -> Any:
+def sort_end_in_place(a: Any, axis: int, start: int, length: int) -> None:
     size, stop = a.shape[axis], start + length
     if size < _SHORTEST or not length or min(stop, size - start) > size // 4:
-        return np.sort(a, axis)
+        a.sort(axis)
+        return
     is_head = stop < size - start
-    out = np.partition(a, stop - 1 if is_head else start, axis)
-    np.moveaxis(out, axis, 0)[slice(stop) if is_head else slice(start, None)].sort(0)
+    a.partition(stop - 1 if is_head else start, axis)
+    np.moveaxis(a, axis, 0)[slice(stop) if is_head else slice(start, None)].sort(0)
+
+
+def _sort_end(a: Any, axis: int, start: int, length: int) -> Any:
+    sort_end_in_place(out := a.copy(order="K"), axis, start, length)
     return out
 
 

@@ -12,6 +12,8 @@ import symtrace as st
 from symtrace.backends.native import dispatch, regimes, small_calls
 from symtrace.backends.native.codegen import entry
 from symtrace.backends.native.loops import sharing, work
+from symtrace.backends.native.routines import counts, searches
+from symtrace.backends.native.routines import kernels as routines
 from symtrace.symbolic import prover
 from symtrace.symbolic.env import ShapeEnv
 from tests.fuzz.routes import ALWAYS, OFTEN, ROUTES, SOMETIMES, TRANSFORMED
@@ -55,6 +57,9 @@ def _thresholds(case):
             stack.enter_context(mock.patch.multiple(work, HEAVY_KERNEL=20, HEAVY_PRODUCT=20))
             stack.enter_context(mock.patch.multiple(regimes, _FEWEST_ROWS=1, _LEAST_WORK=1))
             stack.enter_context(mock.patch.multiple(sharing, _SECONDS=1e-12))
+            stack.enter_context(mock.patch.multiple(routines, LARGE=2))
+            stack.enter_context(mock.patch.multiple(searches, _KEYS_PER_KNOT=1))
+            stack.enter_context(mock.patch.multiple(counts, _KEYS_PER_TOTAL=1))
         yield
 
 

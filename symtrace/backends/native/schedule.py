@@ -31,7 +31,7 @@ from symtrace.loops.ir.tiling import Tiler, find_tiling
 from symtrace.loops.ir.transforms import collapse_loops, is_short, unroll_short_loops
 
 CHUNKING = Chunking(max_chunks=64, min_elements=16384, min_terms=32)
-_SWEEPING = CHUNKING._replace(min_terms=256, sweep=(8, 2048))
+_SWEEPING = CHUNKING._replace(min_terms=128, sweep=(8, 2048))
 
 _MOST_INLINED = 16
 
@@ -50,6 +50,7 @@ class Schedule(Addressing):
         self._narrow = {tactic.length for tactic in variant.tactics if tactic.kind == "narrow"}
         self._chosen: dict[Var, bool] = {}  # the loops that a tactic vectorises, or does not
         self.columns: set[Var] = set()  # the loops over those of a product in a tile
+        self.swept: set[Var] = set()  # the loops along a few rows at a time
         kinds = {tactic.kind for tactic in variant.tactics}
         kernel = split_kernel(kernel).rewritten(given={size: Const(value) for size, value in variant.short})
         self.arrays = kernel.arrays
@@ -73,6 +74,7 @@ class Schedule(Addressing):
         self.phases, self.partials = split_reductions(kernel, chunking) if splits else ([kernel], [])
         for phase in self.phases[:-1]:
             if phase.stages[0].vars:
+                self.swept.update(phase.stages[0].vars)
                 self._chosen |= dict.fromkeys(phase.outer, False) | dict.fromkeys(phase.stages[0].vars, True)
 
     @cached_property

@@ -211,7 +211,7 @@ def _pays(statement: Assign) -> bool:
     node = statement.node
     if node.op.name in ("any", "all") and not statement.vars:
         return False  # NumPy stops at the first element that settles it.
-    if node.op.name in ("matmul", "dot", "inner") and node.results.dtype.kind == "f":
+    if node.op.name in ("matmul", "dot", "inner", "tensordot") and node.results.dtype.kind == "f":
         return bool(node.results.ndim > 2)  # BLAS takes one matrix at a time.
     if node.op.name in ("roll", "pad", "tile", "repeat"):
         return False

@@ -21,7 +21,9 @@ from symtrace.symbolic.expressions import is_expr, type_of
 
 Ints: TypeAlias = tuple[int, ...]
 
-_ALWAYS_C = frozenset(["zeros", "ones", "full", "empty", "eye", "tri", "take", "dot", "tile", "repeat"])
+_ALWAYS_C = frozenset(
+    ["zeros", "ones", "full", "empty", "eye", "tri", "take", "dot", "tensordot", "tile", "repeat"]
+)
 _MINIATURE = 3  # elements along an axis, so that a difference still has two
 _KEPT_ANSWERS = 64
 

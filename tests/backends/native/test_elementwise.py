@@ -233,3 +233,9 @@ def test_a_costly_side_that_few_lanes_take():
     x = np.arange(99.0)
     for got, want in zip(native(choose, x)(x), choose(x + 1e-300), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-14)
+
+
+@pytest.mark.parametrize("bound", [0.0, -0.0, 1.5, -math.inf, math.nan])
+def test_an_extreme_with_a_constant_passes_on_nan(bound):
+    x = np.array([0.0, -0.0, 1.5, -2, math.nan, math.inf, -math.inf] * 9)
+    check(lambda x: (np.maximum(-x, bound), np.minimum(-x, bound)), x, zero_signs=False)

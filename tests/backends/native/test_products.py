@@ -34,6 +34,9 @@ def regimes(monkeypatch, small_is_large):
         "np.einsum('...j,...j->...', a, b[:, None])",
         "np.einsum('ii,ik->k', np.add.outer(a.sum(1), b.sum(1)), b)",
         "np.einsum('ij,ik->ijk', a, b)",
+        "np.tensordot(b.sum(1), a[:, :, None] * b[:, None], (0, 0)) + 1",
+        "np.tensordot(a[:, None] - b, a.T, ([2, 0], [0, 1])) * 2",
+        "np.tensordot(a + 1, b)",
     ],
 )
 @pytest.mark.usefixtures("small_is_large")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from symtrace.backends.native.routines import rows, searches, signals
+from symtrace.backends.native.routines import counts, rows, searches, signals
 from tests.backends.native.support import assert_identical, assert_replays, check, python_of, whole_numbers
 
 rng = np.random.default_rng(0)
@@ -45,6 +45,22 @@ def test_a_histogram_has_numpys_bits(bins, dtype):
     options = [{}, {"weights": rng.normal(size=keys.shape)}, {"range": (-1, 0.3)}]
     for given in options[: 1 if np.ndim(bins) else 2 + (dtype == "f8")]:
         assert_identical(searches.histogram(keys, bins, **given), np.histogram(keys, bins, **given))
+
+
+@pytest.mark.parametrize(("dtype", "bins"), [("u1", 256), ("i4", 7), ("i8", 30_000)])
+def test_bincount_has_numpys_bits(dtype, bins):
+    keys, weights = rng.integers(0, bins, 70_001).astype(dtype), rng.normal(size=70_001)
+    for given in (), (weights,), (weights.astype("f4"), 300), (None, 300):
+        assert_identical(counts.bincount(keys, *given), np.bincount(keys, *given))
+
+
+def test_bincount_leaves_a_negative_key_to_numpy():
+    def count(keys, weights, least):
+        return np.bincount(keys, weights, minlength=least)
+
+    keys, weights = rng.integers(0, 9, 70_000), np.ones(70_000)
+    replay = check(count, keys, weights, 20)
+    assert_replays(replay, count, keys - 1, weights, 20)
 
 
 @pytest.mark.parametrize("knots", [[3.0, 1, 2], [0, np.nan], [0, np.inf], [1.0, 1], [1.0], []], ids=str)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from symtrace.backends.native import dispatch
-from tests.backends.native.support import assert_replays, native, whole_numbers
+from tests.backends.native.support import assert_replays, check, function_of, native, whole_numbers
 
 
 @pytest.fixture
@@ -96,3 +96,20 @@ def test_many_short_axes_do_not_multiply_the_code(compilations):
 
     assert_replays(native(function, np.ones(4**8)), function, whole_numbers(4**8))
     assert max(text.count("\n") for text in compilations) < 5000
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "np.clip((a.astype('f4') / 255 - b) / (b + 0.5), -2, 2)",
+        "np.where(a > b, np.sqrt(abs(a)), np.minimum(a / b, 0))",
+        "a[:, ::-1] * b - a",
+        "a * a[:, :1] + np.exp2(b)",
+        "(a * b).astype('u1') + (a > 0)",
+    ],
+)
+@pytest.mark.parametrize("width", [2, 3, 4])
+@pytest.mark.usefixtures("small_is_large")
+def test_a_formula_on_short_rows_keeps_each_to_its_column(line, width):
+    function, _ = function_of(line)
+    check(function, abs(whole_numbers(333, width, dtype="i2")), np.arange(width, dtype="f4"))

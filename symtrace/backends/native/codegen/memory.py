@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from symtrace.backends.native.codegen.operators import apply, memory_type
 from symtrace.backends.native.codegen.places import Place, has_masked_loads
+from symtrace.backends.native.codegen.short_rows import column_of, interleaved, whole_rows
 from symtrace.backends.native.llvm.builder import I8, I32, I64, PTR, VOID, Type, Value
 from symtrace.backends.native.llvm.host import host
-from symtrace.loops.ir.expressions import ONE, ZERO, Const, Expr, Load, Var, affine, linear_form, update_of
+from symtrace.loops.ir.expressions import ONE, ZERO, Const, Expr, Load, Var, linear_form, update_of
 from symtrace.loops.ir.kernel import Store
 
 if TYPE_CHECKING:
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 
 CACHE_LINE = 64
 
-_LONGEST_ROW = 8
 _ROWS_AHEAD = 16
 
 
@@ -26,14 +26,6 @@ class Base(NamedTuple):
 
     pointer: Value
     included: frozenset[tuple[int, Expr]]
-
-
-class _Column(NamedTuple):
-    """A position in rows of `length` elements that follow one another, as x does in xyzxyz."""
-
-    row: Load
-    position: int
-    length: int
 
 
 def load(scope: Scope, access: Load) -> Value:
@@ -48,7 +40,7 @@ def _load(scope: Scope, access: Load, element: Type) -> Value:
     if lanes is None or lanes.var not in access.free:
         return builder.load(element, _place(scope, access).pointer)
     type = element.with_lanes(lanes.width)
-    if column := _column(scope, access, lanes):
+    if column := column_of(scope, access, lanes):
         if column.row not in scope.rows:
             rows = element.with_lanes(lanes.width * column.length)
             scope.rows[column.row] = builder.load(rows, _place(scope, column.row).pointer)
@@ -94,13 +86,8 @@ def prefetch(scope: Scope, access: Load, var: Var, iterations: int, beyond: int 
 
 def _prefetch_strip(scope: Scope, access: Load, place: Place, lanes: Lanes) -> None:
     """A loop down a strip of columns takes steps too long for the processor to see what comes next."""
-    is_cached = lanes.var in scope.schedule.columns
-    if (
-        place.items == 1
-        and not is_cached
-        and scope.innermost is not lanes.var
-        and scope.innermost in access.free
-    ):
+    is_strip = lanes.var not in (*scope.schedule.columns, *scope.schedule.swept, scope.innermost)
+    if place.items == 1 and is_strip and scope.innermost in access.free:
         prefetch(scope, access, scope.innermost, _ROWS_AHEAD, beyond=1)  # A strip need not start a line.
 
 
@@ -128,7 +115,7 @@ def _load_tail(place: Place, type: Type, active: Value, lanes: Lanes) -> Value:
 
 def store_all(scope: Scope, stores: Sequence[Store]) -> None:
     """Store to distinct elements. Those that fill short rows between them are written as whole rows."""
-    rows: dict[tuple[Load, int], dict[int, tuple[Load, Value]]] = {}
+    rows: dict[tuple[Load, int], dict[int, tuple[Store, Value]]] = {}
     for store in stores:
         target = store.target
         if op := update_of(store.value):
@@ -140,17 +127,18 @@ def store_all(scope: Scope, stores: Sequence[Store]) -> None:
             scope.builder.store(value.splat(scope.lanes.width), _lane_slot(scope, target, scope.lanes))
         elif store.mask:
             _store_masked(scope, target, value, scope.get(store.mask, value.type.lanes))
-        elif scope.lanes and (column := _column(scope, target, scope.lanes)):
-            rows.setdefault((column.row, column.length), {})[column.position] = target, value
+        elif scope.lanes and (column := column_of(scope, target, scope.lanes)):
+            rows.setdefault((column.row, column.length), {})[column.position] = store, value
         else:
             _store(scope, target, value)
     for (row, length), columns in rows.items():
         if len(columns) == length:
-            values = [columns[position][1] for position in range(length)]
-            scope.builder.store(_interleaved(values), _place(scope, row).pointer)
+            in_order, values = zip(*(columns[position] for position in range(length)), strict=True)
+            whole = whole_rows(scope, [store.value for store in in_order])
+            scope.builder.store(interleaved(values) if whole is None else whole, _place(scope, row).pointer)
         else:
-            for target, value in columns.values():
-                _store(scope, target, value)
+            for store, value in columns.values():
+                _store(scope, store.target, value)
 
 
 def _update(scope: Scope, op: str, store: Store) -> None:
@@ -279,32 +267,3 @@ def _place(scope: Scope, access: Load) -> Place:
     step = schedule.step(access, lanes.var) if lanes else ZERO
     known = isinstance(step, Const) and offsets is None
     return Place(pointer, scope.get(step), offsets, step.label / access.dtype.itemsize if known else None)
-
-
-def _column(scope: Scope, access: Load, lanes: Lanes) -> _Column | None:
-    schedule, array = scope.schedule, access.array
-    moving = [axis for axis, index in enumerate(access.index) if lanes.var in index.free]
-    if lanes.active is not None or len(moving) != 1 or moving[0] not in (layout := schedule.layout(array)):
-        return None
-    terms, _ = linear_form(access.index[moving[0]])
-    if terms.get(lanes.var) != 1 or any(atom is not lanes.var and lanes.var in atom.free for atom in terms):
-        return None
-    faster = layout[: layout.index(moving[0])]
-    stride, itemsize = schedule.stride(array, moving[0]), array.dtype.itemsize
-    if not isinstance(stride, Const) or not itemsize < stride.value <= _LONGEST_ROW * itemsize:
-        return None
-    if not all(isinstance(access.index[axis], Const) for axis in faster):
-        return None
-    offset = affine((schedule.stride(array, axis), access.index[axis].label) for axis in faster)
-    row = Load(array, [ZERO if axis in faster else index for axis, index in enumerate(access.index)])
-    return _Column(row, offset.label // itemsize, stride.value // itemsize)
-
-
-def _interleaved(columns: list[Value]) -> Value:
-    width, length = columns[0].type.lanes, len(columns)
-    while len(columns) > 2:
-        columns += columns[-1:] * (len(columns) % 2)
-        both = range(2 * columns[0].type.lanes)
-        columns = [left.shuffle(both, right) for left, right in zip(columns[::2], columns[1::2], strict=True)]
-    order = [column * width + lane for lane in range(width) for column in range(length)]
-    return columns[0].shuffle(order, columns[1])

@@ -13,7 +13,7 @@ from symtrace.backends.native.llvm.builder import F16, F32, F64, I1, Type, Value
 from symtrace.backends.native.llvm.host import host
 from symtrace.backends.native.vectormath import FUNCTIONS
 from symtrace.backends.native.vectormath.arithmetic import mul_add
-from symtrace.loops.ir.expressions import Apply, Const, DType, only_marks
+from symtrace.loops.ir.expressions import Apply, Const, DType, Expr, only_marks
 from symtrace.loops.ir.splitting import COMPLEX_OPS, HALF, HALF_OPS, SINGLE
 
 Operator = Callable[..., Value]
@@ -73,9 +73,16 @@ def apply_any(expr: Apply, operands: Sequence[Value]) -> Value:
         return _scalar_power(operands[0], operands[1], partial(numpy_loops.call, "power"))
     if expr.op.startswith("numpy."):
         return numpy_loops.call(expr.op.removeprefix("numpy."), *operands)
+    if expr.op in ("maximum", "minimum") and expr.dtype.kind == "f" and _is_a_number(expr.operands[1]):
+        x, bound = operands  # This form passes on a NaN in `x` with no test of its own.
+        return (x <= bound if expr.op == "maximum" else x >= bound).select(bound, x)
     if divides_whole_numbers(expr):
         return whole_quotient(operands[0], cast(Const, expr.operands[1]))
     return apply(expr.op, expr.operands[0].dtype, operands)
+
+
+def _is_a_number(expr: Expr) -> bool:
+    return isinstance(expr, Const) and not math.isnan(expr.value)
 
 
 def convert(value: Value, source: DType, target: DType) -> Value:

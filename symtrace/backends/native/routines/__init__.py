@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.native.routines import rows, searches, signals, triangles
+from symtrace.backends.native.routines import counts, rows, searches, signals, triangles
 from symtrace.ir.program import QUIET, Node
 from symtrace.transforms.decomposition import accepts
 
@@ -17,6 +17,7 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "searchsorted": searches.searchsorted,
     "digitize": searches.digitize,
     "histogram": searches.histogram,
+    "bincount": counts.bincount,
     "fft.fft2": partial(rows.on_both_axes, np.fft.fft),
     "fft.ifft2": partial(rows.on_both_axes, np.fft.ifft),
 }

@@ -11,10 +11,15 @@ from symtrace.backends.native.routines.kernels import NDArray, is_large
 from symtrace.ir.program import Node, Value
 from symtrace.ir.trees import leaves
 from symtrace.runtime.sharing import share
+from symtrace.transforms.partial_sorts import sort_end_in_place
 
-_IN_PLACE = "sort", "partition"
+_IN_PLACE: dict[str, Callable[..., None]] = {
+    "sort": np.ndarray.sort,
+    "partition": np.ndarray.partition,
+    "sort_end": sort_end_in_place,
+}
 _TRANSFORMS = "fft.fft", "fft.ifft", "fft.rfft", "fft.irfft"
-_ALONG_THE_LAST = (*_IN_PLACE, *_TRANSFORMS, "argsort", "argpartition", "sort_end")
+_ALONG_THE_LAST = (*_IN_PLACE, *_TRANSFORMS, "argsort", "argpartition")
 _ALONG_ANY = "median", "percentile", "quantile"
 _OPTIONS = frozenset("axis kth kind stable start length n norm q method keepdims".split())  # noqa: SIM905
 
@@ -53,7 +58,7 @@ def _shared(
         part = (*before, slice(first * _GROUP, last * _GROUP))
         if name in _IN_PLACE:
             out[part] = a[part]
-            getattr(out[part], name)(*args, **kwargs)
+            _IN_PLACE[name](out[part], *args, **kwargs)
         elif name in _TRANSFORMS:
             reference(a[part], *args, **kwargs, out=out[part])
         else:

@@ -6,11 +6,13 @@ from math import prod
 from typing import Any, NamedTuple
 
 from symtrace.ir.program import Node, Value
+from symtrace.ir.trees import leaves
 from symtrace.loops.fusion.block import Block, lowers
 from symtrace.loops.fusion.speculation import only_if
 from symtrace.loops.ir.expressions import ONE, ZERO, Const, Expr, Reduce, Var, converted
 from symtrace.loops.ir.storage import Index, shape_of
 from symtrace.numpy_ops.einsum import labelled
+from symtrace.numpy_ops.products import summed_axes
 
 Labels = Sequence[Hashable]
 
@@ -88,16 +90,33 @@ def multiply_matrices(block: Block, a: Any, b: Any) -> None:
     )
 
 
+def _needs_no_blas(block: Block, a: Value, b: Value) -> None:
+    """For a product with a vector, or of integers. BLAS is as quick on a matrix that is in memory."""
+    matrix = max(block.view(a), block.view(b), key=lambda view: len(view.shape))
+    is_computed = matrix.array.label.fresh or matrix.array.dtype != block.result.dtype
+    only_if(block.result.dtype.kind != "f" or len(matrix.shape) != 2 or is_computed)
+
+
 @lowers("matmul", "dot", "inner")
 def _lower_product(block: Block, a: Any, b: Any, /) -> None:
     only_if(block.context.supports("product", block.result.dtype) and not block.context.checks_errors)
     only_if((sizes := sizes_of_product(block.node)) is None or sizes in block.context.small_products)
-    if sizes is None and block.result.dtype.kind == "f":  # BLAS is as quick on a matrix that is in memory.
-        matrix = max(block.view(a), block.view(b), key=lambda view: len(view.shape))
-        only_if(
-            len(matrix.shape) != 2 or matrix.array.label.fresh or matrix.array.dtype != block.result.dtype
-        )
+    if sizes is None:
+        _needs_no_blas(block, a, b)
     multiply_matrices(block, a, b)
+
+
+@lowers("tensordot")
+def _lower_tensordot(block: Block, a: Any, b: Any, /, axes: Any = 2) -> None:
+    """Only if an operand is summed away whole. Otherwise it is a product of matrices."""
+    only_if(block.context.supports("product", block.result.dtype) and not block.context.checks_errors)
+    only_if(type(a) is type(b) is Value and all(type(axis) is int for axis in leaves(axes)))
+    first, second = summed_axes(a, b, axes)
+    only_if(0 < len(first) == min(a.ndim, b.ndim))
+    _needs_no_blas(block, a, b)
+    right = [first[second.index(axis)] if axis in second else a.ndim + axis for axis in range(b.ndim)]
+    kept = [label for label in (*range(a.ndim), *right) if label not in first]
+    contract(block, (a, b), (range(a.ndim), right), kept)
 
 
 @lowers("einsum")
