@@ -28,7 +28,7 @@ CUPY_LACKS = {
     "np.histogram(v, 'sturges')": "histogram",
 }
 LACKED_FUNCTIONS = """
-    block einsum_path histogram_bin_edges polyder polydiv polyint roots
+    block einsum_path histogram_bin_edges poly polyder polydiv polyint polymul roots
     polynomial.polynomial.polygrid2d polynomial.polynomial.polyval2d
 """
 # NumPy leaves open the order of ties and of partitions, the signs of factors, and what is overwritten.
@@ -232,3 +232,17 @@ def test_a_function_with_no_rule_agrees_or_is_listed(line):
     is_lacked = name in LACKED_FUNCTIONS.split() or name.startswith("lib.scimath.")
     with pytest.raises(st.SymtraceError, match=f"cannot run {name}") if is_lacked else nullcontext():
         check(line, "float64", [(REPLAYED_AT[0], "C")])
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "(a.T * 2).ravel('K')",
+        "np.where(t.T.real > 0, t.T, 1).ravel('K')",
+        "(t.transpose(1, 2, 0)[::-1] + t[:, 0, 0]).ravel('K')",
+        "np.negative(a, order='F').ravel('K')",
+    ],
+)
+def test_an_elementwise_result_has_numpys_memory_order(line, dtype):
+    check(line, dtype, [(REPLAYED_AT[0], "C"), (REPLAYED_AT[0], "F")])

@@ -1,15 +1,16 @@
 """Runs one node by its lowering, and gives the results NumPy's dtypes, ownership and errors."""
 
+from functools import partial
 from typing import Any
 
 import cupy
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from symtrace.backends.cuda.calls.arguments import Arguments, with_host_scalars
 from symtrace.backends.cuda.calls.stores import assign
-from symtrace.backends.cuda.calls.table import Lowering, lacks
+from symtrace.backends.cuda.calls.table import Lowering, is_distrusted, lacks
 from symtrace.backends.cuda.transfers import download, download_scalar, is_on_device, upload
-from symtrace.core.decompositions import decomposition_of
 from symtrace.core.operands import untraced
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import OBJECT, Node, Value
@@ -31,6 +32,20 @@ _DECLINED = "a version that is known to agree with NumPy for these arguments and
 _CAST_INTO_OUT_FREELY = ("sum", "prod", "max", "min", "any", "all", "cumsum", "cumprod")
 
 
+def _in_numpys_order(operands: list[Any], order: Any, result: Any) -> Any:
+    """CuPy's elementwise results are in C order, and NumPy's follow their operands."""
+    if not is_on_device(result) or result.ndim < 2 or not result.size:
+        return result
+    if order == "K" and all(x.flags.c_contiguous for x in operands):
+        return result
+    # The iterator lays out its output by these strides, and reads nothing.
+    likes = [as_strided(np.empty(1, x.dtype), [min(n, 2) for n in x.shape], x.strides) for x in operands]
+    shape, dtypes = [min(n, 2) for n in result.shape], [*(x.dtype for x in operands), result.dtype]
+    strides = np.nditer([*likes, None], op_dtypes=dtypes, order=order, itershape=shape).operands[-1].strides
+    axes = np.argsort(np.negative(strides), stable=True)
+    return cupy.ascontiguousarray(result.transpose(axes.tolist())).transpose(np.argsort(axes).tolist())
+
+
 class Call:
     """NumPy computes only what involves no element on the device: host scalars, and empty arrays."""
 
@@ -40,12 +55,13 @@ class Call:
         values = [result for result in self._results if type(result) is Value]
         self._makes_arrays = bool(node.writes) or not all(value.scalar for value in values)
         self._is_pure = node.aliasing is Aliasing.FRESH and not node.writes and not node.op.sees_layout
+        self._is_elementwise = node.op.name == "where" or (node.op.ufunc and not node.op.ufunc.signature)
         self._reads_only_scalars = all(value.scalar for value in node.reads())
         self._lacked: str | None = None
         if lowering is not None:
             self._arguments = Arguments(node, lowering)
         elif not self._reads_only_scalars:
-            self._lacked = _DECLINED if decomposition_of(node.op) else "it"
+            self._lacked = _DECLINED if is_distrusted(node.op) else "it"
             # Rules and decompositions leave some empty operands to NumPy, and only a replay has the sizes.
             if self._lacked != _DECLINED or node.guard is None or node.writes:
                 raise lacks(node, self._lacked)
@@ -69,6 +85,9 @@ class Call:
     def _on_device(self, lowering: Lowering, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         positional, keywords = self._arguments(args, kwargs)
         result = lowering.function(*positional, **keywords)
+        if self._is_elementwise and "out" not in kwargs:
+            operands = [x for x in leaves((args, kwargs)) if is_on_device(x)]
+            return map_leaves(partial(_in_numpys_order, operands, kwargs.get("order") or "K"), result)
         if lowering.raw or "out" not in kwargs:
             return result
         out, result = kwargs["out"], upload(result)

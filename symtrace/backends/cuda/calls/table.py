@@ -53,12 +53,16 @@ def claims(node: Node) -> bool:
     return not lowering.fallback and accepts(lowering.function, node, 0)
 
 
+def is_distrusted(op: Op) -> bool:
+    """Whether CuPy's namesake is known to differ from NumPy's, or may, as where a decomposition declines."""
+    return bool(decomposition_of(op)) or op.name in ("poly", "polymul")  # Those convolve by the FFT.
+
+
 def lowering_for(op: Op) -> Lowering | None:
-    """A composite gets here when its decomposition declines, which is where CuPy's is least often NumPy's."""
     for key in (f"{op.name}:{op.variant}", op.name):
         if key in _LOWERINGS:
             return _LOWERINGS[key]
-    if decomposition_of(op) or op.name.startswith("scipy.spatial"):  # Those need cuVS.
+    if is_distrusted(op) or op.name.startswith("scipy.spatial"):  # Those need cuVS.
         return None
     function = namesake(op.name)
     return None if function is None else Lowering(function)
