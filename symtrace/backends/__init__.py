@@ -1,1 +1,1 @@
-"""Programs as callables. Each backend generates one straight-line Python function."""
+"""Programs as callables. Each backend generates one Python function."""

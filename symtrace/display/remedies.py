@@ -1,7 +1,7 @@
 """How to free a pinned size or scalar, by the reason of the guard that pinned it. Backticks mark code."""
 
 from symtrace.capture.recording.loop_remedies import loop_remedy
-from symtrace.capture.state.outside import CAPTURED_NUMBER
+from symtrace.capture.state.outside import CAPTURED_NUMBER, HANDLED_ERROR
 from symtrace.core.table import OPS
 
 _UNROLLED = ", unrolled because of "
@@ -22,6 +22,7 @@ _REMEDIES = {
     "Spec": 'Its Spec gives a number. Give the size a name, as in `st.Spec(("n", "d"))`.',
     "check": "The code states this with `st.check`. Loosen or remove the check.",
     CAPTURED_NUMBER: "It is read from outside. Pass it as an argument; `st.jit` frees it once it changes.",
+    HANDLED_ERROR: "Test for the case with `if` ahead of the operation, or move the `try` out to the caller.",
     "round": "The decimals of `np.round` are always pinned. Scale, and use `np.rint`.",
     "squeeze": "`squeeze()` depends on which sizes are 1. Name the axis.",
     **dict.fromkeys(("int()", "float()", "complex()", "len()"), _CONVERTED),

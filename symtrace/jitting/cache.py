@@ -9,6 +9,7 @@ from typing import Any
 from symtrace import libraries
 from symtrace.backends.executable import Executable
 from symtrace.backends.failures import compile_code_check
+from symtrace.capture.state.outside import HANDLED_ERROR
 from symtrace.capture.trace import Capture
 from symtrace.display.events import Event, Mismatch
 from symtrace.display.remedies import remedy
@@ -59,7 +60,9 @@ class Entry:
         """Why Python is to run what this guard is about; and the parameter, if it is only about that."""
         guard, program = mismatch.failure.guard, self.executable.program
         reason, advice = f" ({guard.reason})" * (guard.reason != "branch"), remedy(guard.reason)
-        if mismatch.inside:
+        if guard.reason == HANDLED_ERROR:
+            problem = "an array operation has raised an error that the function handles"
+        elif mismatch.inside:
             problem = f"the guard {guard}{reason} has failed in mid-graph"
         elif guard.expr is None and guard.condition.paths():
             subject = guard.condition.paths()[0].label

@@ -302,3 +302,16 @@ def test_advice_on_a_changing_string_is_about_its_value():
     report = fast.explain()
     assert "label keeps changing" in report and "a string's value" in report
     assert "keys and items" not in report
+
+
+def test_a_handled_error_is_named_as_the_reason_to_run_eagerly():
+    def inverse_or_zeros(a):
+        try:
+            return np.linalg.inv(a)
+        except np.linalg.LinAlgError:
+            return a * 0
+
+    fast = st.jit(inverse_or_zeros)
+    fast(np.eye(2))
+    with pytest.warns(st.FallbackWarning, match=r"(?s)an error that the function handles.*move the `try`"):
+        assert not fast(np.ones((2, 2))).any()

@@ -11,7 +11,7 @@ from symtrace.ir.spelling import makers_in, spellings
 from symtrace.recorder import Line, refuse, user_line
 from symtrace.symbolic.env import ShapeEnv
 from symtrace.symbolic.expressions import Expr, type_of
-from symtrace.symbolic.guards import Guard
+from symtrace.symbolic.guards import Guard, listeners
 from symtrace.symbolic.operations import negate
 from symtrace.symbolic.sufficient import sufficient
 
@@ -53,7 +53,7 @@ class TraceEnv(ShapeEnv):
     def add_guard(self, guard: Guard) -> None:
         if guard.kind == "data" and guard.reason == "branch":
             self._note_branch_on_data(guard.line)
-        if guard.expr is not None and self.reason == "branch" and guard.reason not in _OF_INPUTS:
+        if self.reason == "branch" and guard.reason not in _OF_INPUTS and guard.expr is not None:
             self._budget.guards -= 1
             if self._budget.guards < 0:
                 self._budget.overspent()
@@ -135,8 +135,9 @@ class TraceEnv(ShapeEnv):
             self._plan.keep_short_loops()
 
     def tell_listeners(self, guard: Guard) -> None:
-        if not self._holds_back and self.guard_count >= self._plan.guards_told:
-            self._tell(guard)
+        if not self._holds_back and len(self._guards) >= self._plan.guards_told:
+            if listeners():
+                self._tell(guard)
             self._plan.guards_told += 1
 
     def _tell(self, guard: Guard) -> None:

@@ -1,4 +1,8 @@
-"""Writes one variant of a kernel as CUDA C: a function for each phase, and the struct that they all take."""
+"""Writes one variant of a kernel as CUDA C: a function for each phase, and the struct that they all take.
+
+Few results of many terms are reduced in chunks by one launch and joined by a second. There are no atomics,
+so results repeat.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
