@@ -88,8 +88,18 @@ def totals(a):
     return energy, close
 
 
+def triangles(a):
+    out = np.zeros(a.shape[1])
+    for j in range(a.shape[1]):
+        for k in range(j, a.shape[1]):
+            out[j] += np.sqrt(abs(a[-1, k])) / (j + 1)
+        for k in range(j + 1):
+            out[j] -= np.sqrt(abs(a[0, j - k])) / (k + 1)
+    return out
+
+
 @pytest.mark.parametrize(
-    "function", [escape_times, distances, by_columns, shortest_paths, swapped_buffers, totals]
+    "function", [escape_times, distances, by_columns, shortest_paths, swapped_buffers, totals, triangles]
 )
 def test_lanes_give_numpys_bits_and_stay_within_their_arrays(function, given):
     replay = check(function, reals(19, 21))

@@ -257,6 +257,8 @@ class LaneEmitter:
         iterations, lowest, highest = span_of_range(start, stop, step)
 
         def iteration(count: Value, carried: Sequence[Value]) -> list[Value]:
+            if iterations.type.lanes > 1:  # A lane that has finished may still load, so it stays in range.
+                count = count.compare("ult", iterations).select(count.splat(self._width), 0)
             with self._state.scoped():
                 numbers.known[loop.index] = Number(start.value + count * step.value, lowest, highest)
                 return self._body(loop.bodies[0], carried)
