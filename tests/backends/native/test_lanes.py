@@ -145,6 +145,22 @@ def test_an_idle_lane_neither_divides_by_zero_nor_overflows(given):
     assert_replays(replay, steps, np.array([-(2**63), 0, 27, 2**62 + 1] * 5))
 
 
+def test_an_error_is_raised_though_a_later_lane_would_never_finish(given):
+    def inverse_logs(x):
+        out = np.zeros(len(x))
+        for j in range(len(x)):
+            n, count = int(x[j]), 0
+            while n != 1:
+                n, count = n // 2, count + 1
+            out[j] = 1 / count
+        return out
+
+    replay = check(inverse_logs, np.arange(2, 34))
+    assert given
+    with pytest.raises(ZeroDivisionError):
+        replay(np.arange(31, -1, -1))
+
+
 def test_sums_that_round_twice_in_an_iteration_get_no_lanes(given):
     def total(x):
         s = x[0]

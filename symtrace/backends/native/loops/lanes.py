@@ -40,6 +40,9 @@ _SMALL = 2**31 - 1
 
 _SMALL_TERM = 2**59
 
+_MOST_MASKED_ITERATIONS = 2**22
+"""A lane may never finish, though an earlier one is about to raise. So the plain loop takes over."""
+
 
 class CheckAfterStore(Exception):
     """The loop that it carries cannot have lanes after all."""
@@ -296,6 +299,8 @@ class LaneEmitter:
         def body(count: Value, before: Value, *carried: Value) -> list[Value]:
             frame.charge_iteration(builder, count, loop.node)
             with self._under(outer if running is None else running):
+                if self._mask is not None and not self._has_stored:  # No check follows a final store.
+                    self._give_back_if(count.eq(_MOST_MASKED_ITERATIONS))
                 results = iteration(count, carried)
             if running is None:
                 return [count + 1, before, *results]
