@@ -56,7 +56,8 @@ class Planner:
         nodes = list(walk_nodes(program.nodes))
         loops = [node for node in nodes if node.op.repeats]
         looped = {node for loop in loops for body in loop.regions for node in walk_nodes(body.nodes)}
-        handed_out = [v for node in nodes if node.op.effect or node.op.custom for v in node.reads()]
+        keepers = (node for node in nodes if node.op.effect or node.op.custom or node.op is effects.RAISE)
+        handed_out = [value for node in keepers for value in node.reads()]
         shared = {buffer for value in (*program.inputs, *handed_out) for buffer in value.buffers}
         exact = exact_nodes(program) if numpy_bits else set()
         self.program = program

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import symtrace as st
 from symtrace.backends.native.loops import lanes
 from tests.backends.native import lane_fuzzer
 from tests.backends.native.support import assert_replays, check, fenced, native
@@ -159,6 +160,21 @@ def test_an_error_is_raised_though_a_later_lane_would_never_finish(given):
     assert given
     with pytest.raises(ZeroDivisionError):
         replay(np.arange(31, -1, -1))
+
+
+def test_an_array_that_an_error_carries_has_only_the_earlier_writes():
+    def roots(x, last):
+        out = np.zeros(len(x))
+        for j in range(len(x)):
+            out[j] = np.sqrt(x[j]) / 3
+            if j == last:
+                raise ValueError(out)
+        return out
+
+    (jitted := st.jit(roots, backend="native"))(np.ones(32), -1)
+    with pytest.raises(ValueError) as caught:
+        jitted(np.ones(32), 11)
+    assert np.count_nonzero(caught.value.args[0]) == 12
 
 
 def test_sums_that_round_twice_in_an_iteration_get_no_lanes(given):
