@@ -63,7 +63,7 @@ class Context(NamedTuple):
 
     program: Program
     supports: Supports
-    shared: set[Buffer]  # memory that other threads may reach during the call
+    shared: set[Buffer]  # memory that other threads may reach during the call, or a handler after an error
     copyable: set[Value]  # the parts of complex arrays that nothing could tell from a copy
     exact: set[Node]  # those that must give NumPy's bits
     looped: set[Node]  # those that run often enough to be worth calling NumPy's own loops from a kernel

@@ -58,7 +58,9 @@ class Planner:
         looped = {node for loop in loops for body in loop.regions for node in walk_nodes(body.nodes)}
         keepers = (node for node in nodes if node.op.effect or node.op.custom or node.op is effects.RAISE)
         handed_out = [value for node in keepers for value in node.reads()]
-        shared = {buffer for value in (*program.inputs, *handed_out) for buffer in value.buffers}
+        tried = walk_nodes(node for node in nodes if node.op is effects.TRY)
+        caught = [value for node in tried for value in node.writes]
+        shared = {buffer for value in (*program.inputs, *handed_out, *caught) for buffer in value.buffers}
         exact = exact_nodes(program) if numpy_bits else set()
         self.program = program
         self.speculation = Speculation()

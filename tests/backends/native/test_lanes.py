@@ -177,6 +177,25 @@ def test_an_array_that_an_error_carries_has_only_the_earlier_writes():
     assert np.count_nonzero(caught.value.args[0]) == 12
 
 
+def test_a_handler_sees_only_the_earlier_writes():
+    def fill(out, x):
+        for j in range(len(x)):
+            out[j] = x[j] * 2
+            out[j] = 1 / float(x[j])
+
+    def rows(a):
+        out = np.zeros(a.shape)
+        for i in range(len(a)):
+            try:  # noqa: SIM105
+                fill(out[i], a[i])
+            except ZeroDivisionError:
+                pass
+        return out
+
+    (jitted := st.jit(rows, backend="native", fallback=False))(reals(3, 32))
+    assert_replays(jitted, rows, np.arange(96.0).reshape(3, 32) - 11)
+
+
 def test_sums_that_round_twice_in_an_iteration_get_no_lanes(given):
     def total(x):
         s = x[0]
