@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import symtrace as st
 from symtrace.backends.native.loops import lanes
 from tests.backends.native import lane_fuzzer
 from tests.backends.native.support import assert_replays, check, fenced, native
@@ -88,8 +89,18 @@ def totals(a):
     return energy, close
 
 
+def triangles(a):
+    out = np.zeros(a.shape[1])
+    for j in range(a.shape[1]):
+        for k in range(j, a.shape[1]):
+            out[j] += np.sqrt(abs(a[-1, k])) / (j + 1)
+        for k in range(j + 1):
+            out[j] -= np.sqrt(abs(a[0, j - k])) / (k + 1)
+    return out
+
+
 @pytest.mark.parametrize(
-    "function", [escape_times, distances, by_columns, shortest_paths, swapped_buffers, totals]
+    "function", [escape_times, distances, by_columns, shortest_paths, swapped_buffers, totals, triangles]
 )
 def test_lanes_give_numpys_bits_and_stay_within_their_arrays(function, given):
     replay = check(function, reals(19, 21))
@@ -133,6 +144,56 @@ def test_an_idle_lane_neither_divides_by_zero_nor_overflows(given):
     replay = check(steps, np.arange(-3, 30))
     assert given
     assert_replays(replay, steps, np.array([-(2**63), 0, 27, 2**62 + 1] * 5))
+
+
+def test_an_error_is_raised_though_a_later_lane_would_never_finish(given):
+    def inverse_logs(x):
+        out = np.zeros(len(x))
+        for j in range(len(x)):
+            n, count = int(x[j]), 0
+            while n != 1:
+                n, count = n // 2, count + 1
+            out[j] = 1 / count
+        return out
+
+    replay = check(inverse_logs, np.arange(2, 34))
+    assert given
+    with pytest.raises(ZeroDivisionError):
+        replay(np.arange(31, -1, -1))
+
+
+def test_an_array_that_an_error_carries_has_only_the_earlier_writes():
+    def roots(x, last):
+        out = np.zeros(len(x))
+        for j in range(len(x)):
+            out[j] = np.sqrt(x[j]) / 3
+            if j == last:
+                raise ValueError(out)
+        return out
+
+    (jitted := st.jit(roots, backend="native"))(np.ones(32), -1)
+    with pytest.raises(ValueError) as caught:
+        jitted(np.ones(32), 11)
+    assert np.count_nonzero(caught.value.args[0]) == 12
+
+
+def test_a_handler_sees_only_the_earlier_writes():
+    def fill(out, x):
+        for j in range(len(x)):
+            out[j] = x[j] * 2
+            out[j] = 1 / float(x[j])
+
+    def rows(a):
+        out = np.zeros(a.shape)
+        for i in range(len(a)):
+            try:  # noqa: SIM105
+                fill(out[i], a[i])
+            except ZeroDivisionError:
+                pass
+        return out
+
+    (jitted := st.jit(rows, backend="native", fallback=False))(reals(3, 32))
+    assert_replays(jitted, rows, np.arange(96.0).reshape(3, 32) - 11)
 
 
 def test_sums_that_round_twice_in_an_iteration_get_no_lanes(given):
