@@ -25,7 +25,8 @@ from run import print_table
 from systems import SYSTEMS
 
 PORTS = "numba_n", "numba_np", "numba_npr", "jax", "jax_lib"
-_BUDGET, _PATIENCE = 0.5, 90  # seconds: of timed calls, and for a port's whole process
+# Seconds: of timed calls, the most to spend on having five, and for a port's whole process.
+_BUDGET, _LONG, _PATIENCE = 0.5, 2, 90
 
 
 def source_of(info, suffix=""):
@@ -74,7 +75,7 @@ def measure(info, version, folder):
         ):
             raise AssertionError("its result is not NumPy's")
     times, deadline = [first] if version == "numpy" else [], time.perf_counter() + _BUDGET
-    while not times or time.perf_counter() < deadline:
+    while (len(times) < 5 and sum(times) < _LONG) or time.perf_counter() < deadline:
         times.append(call()[0])
     if version == "symtrace" and len(function.graphs) != 1:
         raise AssertionError(f"it took {len(function.graphs)} graphs")

@@ -160,7 +160,7 @@ def _raise(cls: Any, args: tuple[Any, ...], attributes: dict[str, Any]) -> None:
     raise error
 
 
-RAISE = define("raise", _raise, lambda *_: None, parameters=())
+RAISE = define("raise", _raise, lambda *_: None, parameters=(), keeps=True)
 
 
 # Text.

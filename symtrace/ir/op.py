@@ -47,6 +47,7 @@ class Op:
     ufunc: Any = None  # the ufunc that this applies, for operators too
     sees_layout: bool = False  # the result's values may depend on an operand's strides
     effect: bool = False  # changes or reads something outside the graph, so it keeps its place
+    keeps: bool = False  # its operands may outlive the replay, as an effect's and a custom op's do
     observes: bool = False  # an effect that only reads
     undo: Callable[..., Callable[[], None]] | None = None  # called before; its result takes the effect back
     defer: Callable[..., Callable[[], None]] | None = None  # called instead; its result has the effect

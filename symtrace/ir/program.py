@@ -194,11 +194,14 @@ class Program:
     def written_buffers(self) -> set[Buffer]:
         return buffers_written(self.nodes)
 
+    def handed_out(self) -> list[Value]:
+        """Those that an effect, a custom op or an error may keep."""
+        keepers = (node for node in walk(self.nodes) if node.op.effect or node.op.custom or node.op.keeps)
+        return [value for node in keepers for value in node.reads()]
+
     def escaping_values(self) -> list[Value]:
-        """Those that outlive the replay: results, and whatever an effect or a custom op is handed."""
-        keepers = (node for node in walk(self.nodes) if node.op.effect or node.op.custom)
-        kept = leaves(self.result) + [value for node in keepers for value in node.reads()]
-        return [value for value in kept if type(value) is Value]
+        """Those that outlive the replay."""
+        return [value for value in leaves(self.result) if type(value) is Value] + self.handed_out()
 
 
 def walk(nodes: Iterable[Node]) -> Iterator[Node]:

@@ -315,3 +315,18 @@ def test_a_handled_error_is_named_as_the_reason_to_run_eagerly():
     fast(np.eye(2))
     with pytest.warns(st.FallbackWarning, match=r"(?s)an error that the function handles.*move the `try`"):
         assert not fast(np.ones((2, 2))).any()
+
+
+def test_a_constant_that_an_error_carries_is_the_callers_to_change():
+    def f(x):
+        if x.sum() < 0:
+            raise ValueError(np.array([1.0, 2.0]))
+        return x + 1
+
+    fast = st.jit(f)
+    fast(np.ones(3))
+    for _ in range(3):
+        with pytest.raises(ValueError) as caught:
+            fast(-np.ones(3))
+        assert caught.value.args[0].tolist() == [1, 2]
+        caught.value.args[0][:] = 0

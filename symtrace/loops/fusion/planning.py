@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from symtrace.core import effects
 from symtrace.ir.op import Aliasing
-from symtrace.ir.program import Buffer, Node, Program, Value
+from symtrace.ir.program import Buffer, Node, Program, Value, buffers_of
 from symtrace.ir.program import walk as walk_nodes
 from symtrace.ir.trees import leaves
 from symtrace.loops.fusion.block import Block, Context, Supports
@@ -56,11 +56,9 @@ class Planner:
         nodes = list(walk_nodes(program.nodes))
         loops = [node for node in nodes if node.op.repeats]
         looped = {node for loop in loops for body in loop.regions for node in walk_nodes(body.nodes)}
-        keepers = (node for node in nodes if node.op.effect or node.op.custom or node.op is effects.RAISE)
-        handed_out = [value for node in keepers for value in node.reads()]
         tried = walk_nodes(node for node in nodes if node.op is effects.TRY)
         caught = [value for node in tried for value in node.writes]
-        shared = {buffer for value in (*program.inputs, *handed_out, *caught) for buffer in value.buffers}
+        shared = set(buffers_of(*program.inputs, *program.handed_out(), *caught))
         exact = exact_nodes(program) if numpy_bits else set()
         self.program = program
         self.speculation = Speculation()
@@ -68,7 +66,7 @@ class Planner:
         self._origins = store_origins(program)
         self._written = program.written_buffers()
         examined = [v for node in nodes if node.op.sees_layout for v in node.reads()]
-        observed = *program.escaping_values(), *handed_out, *examined
+        observed = *program.escaping_values(), *examined
         self._kept = {buffer for value in observed for buffer in value.buffers}
         self._top_level = set(program.nodes)
         self._unfused = earlier_uses(program.nodes)
