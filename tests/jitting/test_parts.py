@@ -7,6 +7,7 @@ import random
 import sys
 import time
 import traceback
+import types
 import warnings
 
 import numpy as np
@@ -81,6 +82,25 @@ def test_a_store_in_a_branch_releases_its_object():
         if len(x) > 2:
             x = np.sin(x) * 2 + 1
             held = None  # noqa: F841
+        time.perf_counter()
+        return x, list(log)
+
+    return f, [(r(3),), (r(5),), (r(4),), (r(2),)]
+
+
+@in_parts("cos")
+def test_a_store_in_a_branch_keeps_an_attribute():
+    def f(x):
+        x = np.cos(x) * 2 + 1
+        time.perf_counter()
+        log = []
+        owner = types.SimpleNamespace(file=Noisy(log))
+        time.perf_counter()
+        if len(x) > 2:
+            keep = owner.file  # noqa: F841
+            x = np.sin(x) * 2 + 1
+        time.perf_counter()
+        owner.file = None
         time.perf_counter()
         return x, list(log)
 

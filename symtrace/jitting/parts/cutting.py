@@ -57,9 +57,9 @@ def cut_statements(outline: Outline, statements: Sequence[Statement]) -> Cutting
     used = stored.union(*(block.reads for block in blocks)) - cells
     certain = set().union(*(block.stores for s in statements for block in s.always)) - cells
     instructions = [instruction for block in blocks for instruction in block.instructions]
-    loads = (i for i in instructions if i.name.startswith("LOAD_"))
+    loaded = {variable_of(i) for i in instructions if i.name.startswith("LOAD_")}
     # A variable that nothing reads is there to keep an object alive, or for code that looks at the frame.
-    kept = outline.live_at(end) | (certain - set(map(variable_of, loads)))
+    kept = outline.live_at(end) | (certain - loaded)
     # Giving back one that a loop or a branch assigns would have the graph carry it.
     varying = set().union(*(block.stores for s in statements for block in s.blocks - s.always))
     unread = sorted(certain - kept - varying)
@@ -74,12 +74,14 @@ def cut_statements(outline: Outline, statements: Sequence[Statement]) -> Cutting
     location = next(i.location for i in reversed(instructions) if i.lineno is not None)
     body += [Instr("BUILD_TUPLE", len(outputs), location=location), Instr("RETURN_VALUE", location=location)]
     lost = stored.difference(outputs)
-    copied = {
-        variable_of(source)
-        for source, store in itertools.pairwise(instructions)
-        if source.name.startswith("LOAD_") and store.name.startswith("STORE_") and variable_of(store) in lost
-    }
-    unsettled = sorted((lost - certain).union(filter(None, copied)))
+    at_stake = lost - certain
+    for source, store in itertools.pairwise(instructions):
+        if store.name.startswith("STORE_") and (name := variable_of(store)) in lost:
+            if source.name.startswith("LOAD_") and (copied := variable_of(source)):
+                at_stake.add(copied)
+            elif source.name == "LOAD_ATTR" and name not in loaded:  # as in `keep = self.file`
+                at_stake.update(inputs)
+    unsettled = sorted(at_stake)
     return Cutting(outline, places, body, inputs, outputs, sorted(certain - kept), len(unread), unsettled)
 
 
