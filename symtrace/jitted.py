@@ -6,6 +6,7 @@ import math
 import types
 import uuid
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any, overload
 
@@ -119,7 +120,12 @@ class Jitted(Inlined):
         """A report of each trace and fallback: which guard failed, at which line, with which values."""
         shared, summary = () if self._pool is None else self._pool._cache.events, self._summary()
         headline = f"{summary.name}() has {counted(len(summary.usages), 'graph')}. {summary.overflow}"
-        return Explanation(headline.rstrip(), (*shared, *self._cache.events))
+        kept = {id(usage.origin) for usage in summary.usages}
+        events = [
+            replace(e, title=f"{e.title} It has been dropped.") if e.is_trace and id(e) not in kept else e
+            for e in (*shared, *self._cache.events)
+        ]
+        return Explanation(headline.rstrip(), events)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
         """Make the call once, and report each line's time and what ran it. The call's result is `.result`.

@@ -41,3 +41,4 @@ class Event:
     mismatches: Sequence[Mismatch] = ()
     cause: str = ""
     line: Line | None = None  # the one that stays in Python
+    is_trace: bool = False

@@ -213,7 +213,7 @@ class GraphCache:
         )
         if self._family and not mismatches:
             cause = f"for the part from {executable.program.line}"
-        origin = Event(f"Graph {number} was traced {cause}.", mismatches)
+        origin = Event(f"Graph {number} was traced {cause}.", mismatches, is_trace=True)
         hints = {symbol.name: env.hint(symbol) for symbol in env.roles}
         graph = Graph(executable, capture.signature, capture.arguments)
         entry = Entry(number, graph, executable, capture.arguments, hints, origin, env.calls)

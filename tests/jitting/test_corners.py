@@ -315,3 +315,36 @@ def test_a_handled_error_is_named_as_the_reason_to_run_eagerly():
     fast(np.eye(2))
     with pytest.warns(st.FallbackWarning, match=r"(?s)an error that the function handles.*move the `try`"):
         assert not fast(np.ones((2, 2))).any()
+
+
+def test_explain_says_which_graphs_have_been_dropped():
+    @st.jit(backend="numpy")
+    def f(x, n):
+        try:
+            return x[np.arange(n)] * 2
+        except IndexError:
+            return -1
+
+    assert_same(f(v(3), 2), v(3)[:2] * 2)
+    assert "dropped" not in f.explain()
+    assert f(v(3), 4) == -1
+    assert "Graph 1 was traced at the first call. It has been dropped." in f.explain()
+    assert str(f.explain()).count("was traced") - str(f.explain()).count("dropped") == len(f.graphs)
+
+
+def test_explain_names_the_variable_whose_type_unrolls_a_loop():
+    def f(x, n, total):
+        for i in range(n):
+            try:
+                total += x[i]
+            except IndexError:
+                total -= 1
+        return total
+
+    unrolled, whole = st.jit(f, backend="numpy"), st.jit(f, backend="numpy")
+    for n in (2, 5):
+        assert_same(unrolled(v(3), n, 0.0), f(v(3), n, 0.0))
+        assert_same(whole(v(3), n, np.float64(0)), f(v(3), n, np.float64(0)))
+    assert "the type of `total` depends" in unrolled.explain()
+    assert "np.float64(0)" in unrolled.explain()
+    assert len(whole.graphs) == 1

@@ -15,6 +15,7 @@ _REMEDIES = {
     r"keeps changing its type": (
         "Give it its dtype and number of axes before the loop, as in `total = np.zeros(3)`, and keep those."
     ),
+    r"\(the type of ": "Start it with the type that it will have, as in `total = np.float64(0)`.",
     r"may have no value": "Assign it before the loop.",
     r"`try`|may be handled": "Test for the problem with `if`, or move the `try` out of what is jitted.",
     r"`with` block": "Put the `with` around the whole loop.",

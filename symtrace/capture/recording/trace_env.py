@@ -17,6 +17,8 @@ from symtrace.symbolic.sufficient import sufficient
 
 _OF_INPUTS = ("static", "Spec", "same name")  # the limit on inputs bounds these
 _NODES_SPELLED = 40  # how far back a guard on data looks for what it is about
+_BRANCHES = "Python branches on data here, where both sides cannot be kept"
+_NEEDS_VALUE = "Python needs a value that depends on data or on the iteration ({})"
 _KEEP_BOTH_SIDES = "Keep what depends on data in arrays and numbers, not in lists, dicts or strings."
 
 
@@ -83,7 +85,7 @@ class TraceEnv(ShapeEnv):
                     self._plan.walk_running_functions()
                 if self.answer and (given := self.answer(self.simplify(condition))) is not None:
                     return given
-            self.refuse_if_forward("Python branches on data here, where both sides cannot be kept")
+            self.refuse_if_forward(_BRANCHES if reason in (None, "branch") else _NEEDS_VALUE.format(reason))
         if assume and self.region_depth and self._plan.goal is Goal.GOES_FORWARD:
             self._settle_ahead(self.simplify(condition), reason)
         return super().decide(condition, reason, assume)
@@ -115,9 +117,7 @@ class TraceEnv(ShapeEnv):
         outer, self._is_pinning = self._is_pinning, type_of(expr) is not bool
         try:
             if self._is_pinning and self._is_up_to_data(expr) and not self._is_known(expr):
-                self.refuse_if_forward(
-                    f"Python needs a value that depends on data or on the iteration ({reason})"
-                )
+                self.refuse_if_forward(_NEEDS_VALUE.format(reason))
             value = super().pin(expr, reason)
         finally:
             self._is_pinning = outer
