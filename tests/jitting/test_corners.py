@@ -293,6 +293,25 @@ def test_what_a_loop_carried_is_freed_once_it_is_replaced(backend):
     assert len(fast.graphs) == 1 and peak < 4 * args[0].nbytes
 
 
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_a_list_that_a_loop_filled_is_freed_after_its_last_use(backend):
+    def f(x, n):
+        for _ in range(10):
+            samples = []
+            for j in range(n):
+                samples.append(x + j)
+            x = np.stack(samples).max(axis=0)
+        return x
+
+    fast, args = st.jit(f, backend=backend), (np.ones(100_000), 3)
+    assert_same(fast(*args), np.full(100_000, 21.0))
+    tracemalloc.start()
+    fast(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(fast.graphs) == 1 and peak < 9 * args[0].nbytes
+
+
 def test_advice_on_a_changing_string_is_about_its_value():
     fast = st.jit(lambda x, label: x * len(label), backend="numpy")
     with warnings.catch_warnings():

@@ -1,7 +1,7 @@
 """Writes each node as the Python statement that it means."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, final
 
 import numpy as np
@@ -32,10 +32,14 @@ T = TypeVar("T")
 SEE_THE_CALLERS_ARRAYS = (*effects.STORES, effects.MAKE_OBJECT, CONSTRUCT, effects.IS)
 
 
+def _worth_freeing(variables: Iterable[Any]) -> list[str]:
+    """The names of the arrays, and of the objects, which may hold arrays."""
+    return [v.name for v in variables if type(v) is Value and (not v.scalar or v.dtype == OBJECT)]
+
+
 def locals_of(node: Node) -> tuple[list[str], list[str]]:
-    """The arrays that it makes, and those that it uses."""
-    new = [value.name for value in node.defines() if type(value) is Value and not value.scalar]
-    return new, [value.name for value in node.reads()]
+    """The arrays and objects that it makes, and those that it uses."""
+    return _worth_freeing(node.defines()), [value.name for value in node.reads()]
 
 
 def dead_after(
@@ -372,7 +376,7 @@ class Writer(Source):
             if not any(inside.op is effects.FORK for inside in walk(region.nodes)):
                 made = {value for inside in region.nodes for value in inside.defines()}
                 inner += [*region.parameters, *(v for v in region.results if type(v) is Value and v in made)]
-        if names := [v.name for v in dict.fromkeys(inner) if type(v) is Value and not v.scalar]:
+        if names := _worth_freeing(dict.fromkeys(inner)):
             self.line(f"{' = '.join(names)} = None")  # Not `del`, since a region may not have run.
 
     def _write_while_loop(self, node: Node) -> None:
