@@ -293,6 +293,25 @@ def test_what_a_loop_carried_is_freed_once_it_is_replaced(backend):
     assert len(fast.graphs) == 1 and peak < 4 * args[0].nbytes
 
 
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_a_list_that_a_loop_filled_is_freed_after_its_last_use(backend):
+    def f(x, n):
+        for _ in range(10):
+            samples = []
+            for j in range(n):
+                samples.append(x + j)
+            x = np.stack(samples).max(axis=0)
+        return x
+
+    fast, args = st.jit(f, backend=backend), (np.ones(100_000), 3)
+    assert_same(fast(*args), np.full(100_000, 21.0))
+    tracemalloc.start()
+    fast(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(fast.graphs) == 1 and peak < 9 * args[0].nbytes
+
+
 def test_advice_on_a_changing_string_is_about_its_value():
     fast = st.jit(lambda x, label: x * len(label), backend="numpy")
     with warnings.catch_warnings():
@@ -330,3 +349,36 @@ def test_a_constant_that_an_error_carries_is_the_callers_to_change():
             fast(-np.ones(3))
         assert caught.value.args[0].tolist() == [1, 2]
         caught.value.args[0][:] = 0
+
+
+def test_explain_says_which_graphs_have_been_dropped():
+    @st.jit(backend="numpy")
+    def f(x, n):
+        try:
+            return x[np.arange(n)] * 2
+        except IndexError:
+            return -1
+
+    assert_same(f(v(3), 2), v(3)[:2] * 2)
+    assert "dropped" not in f.explain()
+    assert f(v(3), 4) == -1
+    assert "Graph 1 was traced at the first call. It has been dropped." in f.explain()
+    assert str(f.explain()).count("was traced") - str(f.explain()).count("dropped") == len(f.graphs)
+
+
+def test_explain_names_the_variable_whose_type_unrolls_a_loop():
+    def f(x, n, total):
+        for i in range(n):
+            try:
+                total += x[i]
+            except IndexError:
+                total -= 1
+        return total
+
+    unrolled, whole = st.jit(f, backend="numpy"), st.jit(f, backend="numpy")
+    for n in (2, 5):
+        assert_same(unrolled(v(3), n, 0.0), f(v(3), n, 0.0))
+        assert_same(whole(v(3), n, np.float64(0)), f(v(3), n, np.float64(0)))
+    assert "the type of `total` depends" in unrolled.explain()
+    assert "np.float64(0)" in unrolled.explain()
+    assert len(whole.graphs) == 1

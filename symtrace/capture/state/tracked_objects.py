@@ -59,7 +59,7 @@ class Ledger:
         self.identity_matters = False  # for containers and cells: one is changed, or compared by `is`
         self.has_foreign_arrays = False
         self.has_regions = False  # tuples and NumPy scalars come out of one with another identity
-        self.unrepeatable_steps = 0  # those after which `repeats.py` may not reuse the calls in progress
+        self.unrepeatable_steps = 0  # those after which `call_cache.py` may not reuse the calls in progress
         self._originals: dict[int, Outside] = {}
         self._roots: dict[int, Path] = {}
         self._checked: set[tuple[Any, ...]] = set()
