@@ -10,7 +10,7 @@ import numpy as np
 from symtrace.core.arrays import Array
 from symtrace.core.builder import BOOL, Builder
 from symtrace.core.decompositions import decomposes
-from symtrace.core.derivatives import Adjoint, derivative, flat
+from symtrace.core.derivatives import Adjoint, derivative, flat, is_flat
 from symtrace.core.elementwise import elementwise
 from symtrace.core.operands import NoRule, is_array, spec_of
 from symtrace.core.table import core
@@ -190,7 +190,8 @@ SLOPES |= {
     for name in ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")
 }
 SLOPES |= {f"scipy.special.{name}": slopes for name, slopes in _OF_SCIPY.items()}
-flat("floor ceil trunc rint round around fix floor_divide spacing stop_gradient")
+_STEPS = "floor ceil trunc rint floor_divide spacing greater greater_equal less less_equal equal not_equal"
+flat(f"{_STEPS} round around fix stop_gradient")
 
 
 def is_square(name: str, operands: Any) -> bool:
@@ -203,16 +204,20 @@ def _is_level_at_zeros(name: str, varies: list[bool]) -> bool:
     """Whether the result stays put around a zero of its slope, which then stops any cotangent."""
     if name in ("power", "float_power"):
         return not varies[0]
-    return name in _EXTREMA or (name in ("multiply", "divide") and not all(varies))
+    return name in (*_EXTREMA, "absolute", "fabs") or (name in ("multiply", "divide") and not all(varies))
 
 
 def pass_on(b: Adjoint, name: str, g: Array, y: Array, operands: Any, stretched: Any = ()) -> None:
     """For the ufunc of this name. `stretched` says which axes of each operand broadcast, if known."""
     flags = stretched if len(stretched) == len(operands) else [None] * len(operands)
-    if name in ("conjugate", "sign"):
-        is_turned = name == "sign" and y.dtype.kind == "c"
-        turned = (g - y * (g * y.conjugate()).real) / abs(b.array(operands[0])) if is_turned else g * 0
-        return b.add_spread(operands[0], g.conjugate() if name == "conjugate" else turned, flags[0])
+    if name == "conjugate":
+        return b.add_spread(operands[0], g.conjugate(), flags[0])
+    if name == "sign":
+        if (z := b.array(operands[0])).dtype.kind == "c":
+            b.add_spread(operands[0], b.times(g - y * (g * y.conjugate()).real, 1 / abs(z)), flags[0])
+        return
+    if name == "absolute":  # Its `out=` may be complex.
+        g, y = g.real, y.real
 
     def held(x: Any, own: Any) -> Any:
         if is_number(x) and not isinstance(x, Sym):
@@ -237,7 +242,7 @@ def pass_on(b: Adjoint, name: str, g: Array, y: Array, operands: Any, stretched:
             b.add_spread(x, product, own)
 
 
-@derivative(*SLOPES, "conjugate", "sign")
+@derivative(*SLOPES, *_STEPS.split(), "conjugate", "sign")
 def _ufunc(b: Adjoint, g: Array, y: Array, *operands: Any, where: Any = True, **_: Any) -> None:
     if b.op.name in SLOPES and len(operands) != len(SLOPES[b.op.name]):
         raise NoRule
@@ -245,7 +250,8 @@ def _ufunc(b: Adjoint, g: Array, y: Array, *operands: Any, where: Any = True, **
         mask = b.array(where, BOOL)
         b.add(b.held(b.call.kwargs.get("out")), b.where(mask, 0, g), is_masked=True)
         g = b.where(mask, g, 0).known_as(y.shape)
-    pass_on(b, b.op.name, g, b.array(y), operands, b.call.details.stretched)
+    if not is_flat(b.op):
+        pass_on(b, b.op.name, g, b.array(y), operands, b.call.details.stretched)
 
 
 @derivative("scipy.special.zeta")

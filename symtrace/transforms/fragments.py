@@ -20,8 +20,10 @@ from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves
 from symtrace.recorder import Line
 from symtrace.symbolic.env import ShapeEnv
+from symtrace.symbolic.expressions import is_expr
 from symtrace.symbolic.facts import Patience
 from symtrace.symbolic.operations import Or
+from symtrace.symbolic.scalars import is_number
 from symtrace.transforms.functionalize import Functional, functionalize
 from symtrace.transforms.reinplace import reinplace
 from symtrace.transforms.ssa import ASSIGN, LET
@@ -99,7 +101,7 @@ def in_pure_form(nodes: list[Node], results: Sequence[Any], b: Builder) -> Funct
 
 
 def _without_out(node: Node) -> list[Node] | None:
-    """The pure form of `x += y` is `x + y`."""
+    """The pure form of `x += y` is `x + y`, if that has the dtype of `x`."""
     op, out = writer_of(node.op), node.kwargs.get("out")
     if (
         op is None
@@ -109,9 +111,13 @@ def _without_out(node: Node) -> list[Node] | None:
         or type(out) is not Value
     ):
         return None
-    arrays = [operand for operand in node.args if type(operand) is Value]
-    is_like_out = out.ndim and out.dtype.kind in "fc" and all(array.dtype == out.dtype for array in arrays)
-    return [dataclasses.replace(node, op=op, kwargs={})] if is_like_out and out in arrays else None
+    is_plain = all(
+        x.dtype == out.dtype if type(x) is Value else is_expr(x) or is_number(x) for x in node.args
+    )
+    if not (is_plain and out.ndim and out.dtype.kind in "fc" and out in node.args):
+        return None
+    keeps_dtype = f"{out.dtype.char * op.ufunc.nin}->{out.dtype.char}" in op.ufunc.types
+    return [dataclasses.replace(node, op=op, kwargs={})] if keeps_dtype else None
 
 
 def in_place(nodes: list[Node], results: Sequence[Any], b: Builder) -> tuple[list[Node], list[Any]]:

@@ -250,12 +250,29 @@ def overwritten(x):
         (lambda x: np.minimum(x, 1).sum(), [1, 0.5, 0.5]),
         (lambda x: abs(x).sum(), [0, 1, 1]),
         (lambda x: np.linalg.norm(x[:1]), [0, 0, 0]),
+        (lambda x: np.linalg.norm(x[:1], 3), [0, 0, 0]),
+        (lambda x: np.sqrt(np.sign(x)) @ x, [0, 1, 1]),
         (lambda x: np.sqrt((abs(x[:1] * 1j) ** 2).sum()), [0, 0, 0]),
         (lambda x: (st.stop_gradient(x) * x).sum() + st.stop_gradient({"n": float(x[1])})["n"], [0, 1, 1]),
     ],
 )
 def test_what_is_left_out_adds_zero_and_ties_share(function, want, backend):
     assert_array_equal(st.jit(st.grad(function), backend=backend)(np.array([0.0, 1, 1])), want)
+
+
+@pytest.mark.parametrize(
+    ("update", "want"),
+    [
+        (lambda y: np.floor(y, out=y, where=y > 0), [0, 3, 0]),
+        (lambda y: np.greater(y, 0, out=y), [0, 0, 0]),
+        (lambda y: np.abs(z := y * (0.6 + 0.8j), out=z) * (1 + 2j), [3, -3, 3]),
+        (lambda y: np.add(z := y.astype("f4"), [0.1, 0.2, 0.3], out=z), [3, 3, 3]),
+    ],
+)
+def test_a_ufunc_that_writes_over_its_operand(update, want):
+    assert_allclose(st.grad(lambda x: update(3 * x).real.sum())(X), want)
+    rows = np.array([X, -X])
+    assert_allclose(st.vmap(lambda x: update(3 * x))(rows), update(3 * rows), strict=True)
 
 
 KNOTS = np.arange(5.0)

@@ -39,9 +39,11 @@ def _flows(nodes: Sequence[Node]) -> Iterable[tuple[Any, Any]]:
                 list(filter(_is_object, leaves((node.args[1:], node.results)))),
             )
             yield node.args[1:], node.results
-        elif not is_flat(node.op):
-            keeps_out = "where" in node.kwargs
-            yield (node.args, [v for k, v in node.kwargs.items() if k != "out" or keeps_out]), node.results
+        else:
+            if "where" in node.kwargs:
+                yield node.kwargs.get("out"), node.results
+            if not is_flat(node.op):
+                yield (node.args, [v for k, v in node.kwargs.items() if k != "out"]), node.results
 
 
 def _reached(starts: Iterable[Any], edges: Edges) -> set[Any]:
