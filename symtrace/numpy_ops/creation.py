@@ -285,4 +285,4 @@ def _of_arange(
 ) -> None:
     if stop is not None:
         b.add(start, g.sum())
-        b.add(step, (g * b.iota(g.size)).sum())
+    b.add(step, (g * b.iota(g.size)).sum())

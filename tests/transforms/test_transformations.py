@@ -291,6 +291,7 @@ def sum_from_a_start(p):
         (lambda shift: np.interp(KNOTS[1:-1] + shift, KNOTS, 3 * KNOTS).sum(), 0.0, 9),
         (lambda q: np.quantile(3 * KNOTS, q), 0.5, 12),
         (lambda order: np.linalg.norm(np.ones(2), order), 1.0, -2 * np.log(2)),
+        (lambda step: np.arange(3.5, step=step).sum(), 1.0, 6),
         (sum_from_a_start, 1.0, 2 * 4950 + 10),
     ],
 )
