@@ -36,6 +36,8 @@ def _elementwise(b: Batcher, *operands: Any, **options: Any) -> Any:
         options["where"] = b.aligned(options["where"], rank)
     if "out" not in options and not b.differs(operands):
         raise NoRule
+    if b.op.ufunc is np.power and not rank and spec_of(operands[0]).dtype == BOOL:
+        raise NoRule  # An array's `** 2` has a shortcut with another dtype.
     stretched = tuple(b.aligned_axes(x, own, rank) for x, own in zip(operands, flags, strict=False))
     return b.again(*(b.aligned(x, rank) for x in operands), details=Details(stretched), **options)
 

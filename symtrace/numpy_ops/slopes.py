@@ -119,7 +119,7 @@ SLOPES: dict[str, Any] = {
     "cbrt": (lambda f, y, x: 1 / (3 * y * y),),
     "power float_power": (
         lambda f, y, x, p: _by_base(f, x, p),
-        lambda f, y, x, p: y * f.log(f.where(f.equal(x, 0), 1, x)),
+        lambda f, y, x, p: f.times(y, f.log(f.where(f.equal(x, 0), 1, x))),
     ),
     "exp": (lambda f, y, x: y,),
     "exp2": (lambda f, y, x: y * _LN2,),

@@ -292,6 +292,7 @@ def sum_from_a_start(p):
         (lambda q: np.quantile(3 * KNOTS, q), 0.5, 12),
         (lambda order: np.linalg.norm(np.ones(2), order), 1.0, -2 * np.log(2)),
         (lambda step: np.arange(3.5, step=step).sum(), 1.0, 6),
+        (lambda n: (np.array([np.inf, 2]) ** -n).sum(), 1.0, -np.log(2) / 2),
         (sum_from_a_start, 1.0, 2 * 4950 + 10),
     ],
 )
@@ -330,6 +331,7 @@ def test_a_batch_checks_that_a_scalar_fits():
         (lambda x: np.fft.fft2(x, axes=None), np.arange(16.0).reshape(2, 2, 2, 2)),
         (lambda x: np.quantile(x, 0.5), np.array([[1, 2, np.inf]])),
         (lambda x: np.quantile(x, 0), np.array([[1, np.inf]])),
+        (lambda x: (x > 0) ** 2 * 100 * 2, X),
     ],
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
