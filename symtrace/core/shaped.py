@@ -22,6 +22,7 @@ class _Role(Enum):
     POSITIONS = "indices or widths, probed as zeros, which suit any miniature"
     SIZES = "an int or several, probed as small ones"
     FLAG = "a parameter whose default is a bool. Its truth is guarded, since it may decide the result's form"
+    AXES = "a parameter named `axis` or `axes`, which is pinned unless only a replay knows it"
     OTHER = "anything else"
 
 
@@ -115,6 +116,8 @@ def _by_role(
     def role(name: str | None) -> _Role:
         if type(defaults.get(name or "")) is bool:
             return _Role.FLAG
+        if name in ("axis", "axes"):
+            return _Role.AXES
         found: _Role = getattr(rule.__annotations__.get(name or ""), "__metadata__", [_Role.OTHER])[0]
         return found
 
@@ -146,6 +149,8 @@ def _for_probe(extent: int, role: _Role, value: Any) -> Any:
         return 0 if number_type(value) is int else value
 
     def small(leaf: Any) -> Any:
+        if role is _Role.AXES and isinstance(leaf, Sym) and leaf.env and not leaf.env.is_run_time(leaf.expr):
+            return plain(leaf)
         if role is _Role.SIZES and isinstance(leaf, ArrayProxy):
             return Miniature.of(leaf, plain(leaf.shape[0]) if leaf.ndim else 1, fill=2)
         if role is _Role.SIZES and number_type(leaf) is int:

@@ -73,7 +73,7 @@ def _reduction(function: Callable[..., Any], names: tuple[str, ...], *args: Any,
         raise NoRule  # some functions let a scalar have an axis 0
     axes = reduced_axes(a.ndim, axis)
     small = {name: shrunk(given[name]) for name in given.keys() & _ARRAYS}
-    example = probe(function, **given | small | {"axis": map_leaves(_pinned, axis)})
+    example = probe(function, **given | small | {"axis": map_leaves(_pinned, axis), "keepdims": keepdims})
     if function in _NO_IDENTITY and "initial" not in given:
         require_elements(a.shape, axis)
     if "where" in given:

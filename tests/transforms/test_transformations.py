@@ -15,7 +15,7 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symtrace as st
-from tests.transforms.slopes import assert_gradient
+from tests.transforms.slopes import assert_gradient, total
 
 X = np.array([0.5, -1.0, 2.0])
 Pair = collections.namedtuple("Pair", "left right")
@@ -337,6 +337,28 @@ def test_a_batch_checks_that_a_scalar_fits():
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_batch_of_unusual_calls(function, batch):
     assert_allclose(st.vmap(function)(batch), [function(item) for item in batch])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, k: np.roll(x, 1, k),
+        lambda x, k: np.roll(np.roll(x, 1, k), 1, (0, 1 - k)),
+        lambda x, k: np.fft.fftshift(x, k),
+        lambda x, k: np.unwrap(x, axis=k),
+        lambda x, k: np.maximum.accumulate(x, k),
+        lambda x, k: np.sum(x, 1, keepdims=k > 0),
+    ],
+)
+def test_an_axis_or_a_flag_may_follow_from_an_argument(function):
+    def loss(x, k):
+        return total(function(x, k))
+
+    gradient, batched = st.grad(loss), st.vmap(function, (0, None))
+    rows = np.random.default_rng(0).normal(size=(2, 3, 4))
+    for k in 0, 1:
+        assert_gradient(loss, [gradient(rows[0], k)], [rows[0], k])
+        assert_allclose(batched(rows, k), [function(row, k) for row in rows], strict=True)
 
 
 def test_stop_gradient_is_the_identity_outside_a_derivative():
