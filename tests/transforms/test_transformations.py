@@ -15,7 +15,7 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symtrace as st
-from tests.transforms.slopes import assert_gradient
+from tests.transforms.slopes import assert_gradient, total
 
 X = np.array([0.5, -1.0, 2.0])
 Pair = collections.namedtuple("Pair", "left right")
@@ -250,12 +250,29 @@ def overwritten(x):
         (lambda x: np.minimum(x, 1).sum(), [1, 0.5, 0.5]),
         (lambda x: abs(x).sum(), [0, 1, 1]),
         (lambda x: np.linalg.norm(x[:1]), [0, 0, 0]),
+        (lambda x: np.linalg.norm(x[:1], 3), [0, 0, 0]),
+        (lambda x: np.sqrt(np.sign(x)) @ x, [0, 1, 1]),
         (lambda x: np.sqrt((abs(x[:1] * 1j) ** 2).sum()), [0, 0, 0]),
         (lambda x: (st.stop_gradient(x) * x).sum() + st.stop_gradient({"n": float(x[1])})["n"], [0, 1, 1]),
     ],
 )
 def test_what_is_left_out_adds_zero_and_ties_share(function, want, backend):
     assert_array_equal(st.jit(st.grad(function), backend=backend)(np.array([0.0, 1, 1])), want)
+
+
+@pytest.mark.parametrize(
+    ("update", "want"),
+    [
+        (lambda y: np.floor(y, out=y, where=y > 0), [0, 3, 0]),
+        (lambda y: np.greater(y, 0, out=y), [0, 0, 0]),
+        (lambda y: np.abs(z := y * (0.6 + 0.8j), out=z) * (1 + 2j), [3, -3, 3]),
+        (lambda y: np.add(z := y.astype("f4"), [0.1, 0.2, 0.3], out=z), [3, 3, 3]),
+    ],
+)
+def test_a_ufunc_that_writes_over_its_operand(update, want):
+    assert_allclose(st.grad(lambda x: update(3 * x).real.sum())(X), want)
+    rows = np.array([X, -X])
+    assert_allclose(st.vmap(lambda x: update(3 * x))(rows), update(3 * rows), strict=True)
 
 
 KNOTS = np.arange(5.0)
@@ -274,6 +291,8 @@ def sum_from_a_start(p):
         (lambda shift: np.interp(KNOTS[1:-1] + shift, KNOTS, 3 * KNOTS).sum(), 0.0, 9),
         (lambda q: np.quantile(3 * KNOTS, q), 0.5, 12),
         (lambda order: np.linalg.norm(np.ones(2), order), 1.0, -2 * np.log(2)),
+        (lambda step: np.arange(3.5, step=step).sum(), 1.0, 6),
+        (lambda n: (np.array([np.inf, 2]) ** -n).sum(), 1.0, -np.log(2) / 2),
         (sum_from_a_start, 1.0, 2 * 4950 + 10),
     ],
 )
@@ -312,11 +331,34 @@ def test_a_batch_checks_that_a_scalar_fits():
         (lambda x: np.fft.fft2(x, axes=None), np.arange(16.0).reshape(2, 2, 2, 2)),
         (lambda x: np.quantile(x, 0.5), np.array([[1, 2, np.inf]])),
         (lambda x: np.quantile(x, 0), np.array([[1, np.inf]])),
+        (lambda x: (x > 0) ** 2 * 100 * 2, X),
     ],
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_batch_of_unusual_calls(function, batch):
     assert_allclose(st.vmap(function)(batch), [function(item) for item in batch])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, k: np.roll(x, 1, k),
+        lambda x, k: np.roll(np.roll(x, 1, k), 1, (0, 1 - k)),
+        lambda x, k: np.fft.fftshift(x, k),
+        lambda x, k: np.unwrap(x, axis=k),
+        lambda x, k: np.maximum.accumulate(x, k),
+        lambda x, k: np.sum(x, 1, keepdims=k > 0),
+    ],
+)
+def test_an_axis_or_a_flag_may_follow_from_an_argument(function):
+    def loss(x, k):
+        return total(function(x, k))
+
+    gradient, batched = st.grad(loss), st.vmap(function, (0, None))
+    rows = np.random.default_rng(0).normal(size=(2, 3, 4))
+    for k in 0, 1:
+        assert_gradient(loss, [gradient(rows[0], k)], [rows[0], k])
+        assert_allclose(batched(rows, k), [function(row, k) for row in rows], strict=True)
 
 
 def test_stop_gradient_is_the_identity_outside_a_derivative():
