@@ -108,8 +108,10 @@ class _Transformed:
         """`jit` comes here when it has no graph for a call, so that the function can raise its own error."""
         self.run(args, kwargs)
         raise NoEagerForm(
-            f"{self.title} has no graph for a call in which an error is raised and handled.\n"
-            f"  at {self.definition.quoted()}\nTest for the problem instead of catching it."
+            f"{self.title} has no graph for a call in which an error is raised and handled, or in which a "
+            "function with no output rule returns an unexpected rank or dtype.\n"
+            f"  at {self.definition.quoted()}\n"
+            "Test for the problem instead of catching it, or make that function an st.custom_op with infer=."
         )
 
     def trace(self, state: Any, call: Function, args: tuple[Any, ...]) -> Any:
