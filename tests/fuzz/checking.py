@@ -14,6 +14,7 @@ from symtrace.backends.native.codegen import entry
 from symtrace.backends.native.loops import sharing, work
 from symtrace.backends.native.routines import counts, searches
 from symtrace.backends.native.routines import kernels as routines
+from symtrace.loops.fusion import inlining
 from symtrace.symbolic import prover
 from symtrace.symbolic.env import ShapeEnv
 from tests.fuzz.routes import ALWAYS, OFTEN, ROUTES, SOMETIMES, TRANSFORMED
@@ -57,6 +58,7 @@ def _thresholds(case):
             stack.enter_context(mock.patch.multiple(work, HEAVY_KERNEL=20, HEAVY_PRODUCT=20))
             stack.enter_context(mock.patch.multiple(regimes, _FEWEST_ROWS=1, _LEAST_WORK=1))
             stack.enter_context(mock.patch.multiple(sharing, _SECONDS=1e-12))
+            stack.enter_context(mock.patch.multiple(inlining, _BEYOND_CACHE=1))
             stack.enter_context(mock.patch.multiple(routines, LARGE=2))
             stack.enter_context(mock.patch.multiple(searches, _KEYS_PER_KNOT=1))
             stack.enter_context(mock.patch.multiple(counts, _KEYS_PER_TOTAL=1))

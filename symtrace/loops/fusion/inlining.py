@@ -2,14 +2,16 @@
 
 It works backwards from the statements that stay, the roots, tracking at which index each root would
 read each array. A definition is inlined if it is cheap to repeat, or if no element is computed twice,
-or if it is a large array of small operands and none is computed three times.
+or if it is a large array of small operands and none is computed three times, or a light stencil that
+would not stay in the cache.
 """
 
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import cast
+from math import prod
+from typing import Any, cast
 
 from symtrace.ir.program import Node
 from symtrace.loops.ir.expressions import (
@@ -28,6 +30,7 @@ from symtrace.loops.ir.expressions import (
 from symtrace.loops.ir.kernel import EXPENSIVE, cost
 from symtrace.loops.ir.statements import Assign, Call, Statement
 from symtrace.loops.ir.storage import buffers, determined_vars, loops_over, may_overlap, scratch
+from symtrace.symbolic.expressions import NO_VALUE, as_expr, evaluate
 from symtrace.transforms.simplify import runs_user_code
 
 _CHEAP = 5
@@ -36,19 +39,25 @@ _CHEAP = 5
 _MAX_INLINED = 256
 """The cost of the definitions in one root. It bounds the size of kernels, and keeps this pass linear."""
 
+_BEYOND_CACHE, _MOST_REPEATED = 1 << 21, 64
+"""The elements of an array, as traced, from which storing it costs about that many instructions."""
+
 _Reads = dict[Load, bool]
 """Loads, and for each whether it visits no element twice."""
 
+Hints = dict[Any, Any]
+"""The value of each symbol in the traced call, where that is known."""
+
 
 def inline(
-    statements: Sequence[Statement], needed: set[Array], fused: set[Node], scalars: bool = False
+    statements: Sequence[Statement], needed: set[Array], fused: set[Node], hints: Hints, scalars: bool = False
 ) -> list[Statement]:
     """`needed` arrays stay in memory. Nodes whose work ends up mixed with another's are added to `fused`.
 
     Unless `scalars`, work on single elements is left as it is, for NumPy.
     """
     loads = {s: _reads(s) for s in statements if isinstance(s, Assign)}
-    chosen = _choose(statements, loads, needed, scalars)
+    chosen = _choose(statements, loads, needed, hints, scalars)
     definitions: dict[Array, Assign] = {}
 
     def expand(expr: Expr) -> Expr:
@@ -117,6 +126,17 @@ def _spread_arrays(loads: dict[Assign, _Reads]) -> set[Array]:
     return spread
 
 
+def _is_worth_repeating(statement: Assign, times: int, hints: Hints) -> bool:
+    exprs, shape = walk([statement.value]), statement.target.array.shape
+    is_light = all(cost(expr) <= 1 and not isinstance(expr, Reduce) for expr in exprs)
+    if not is_light or times * sum(map(cost, exprs)) > _MOST_REPEATED:
+        return False
+    try:
+        return bool(prod(evaluate(as_expr(n.label), hints, bounded=True) for n in shape) >= _BEYOND_CACHE)
+    except NO_VALUE:
+        return False
+
+
 class _Writes:
     """The positions at which each buffer is written, and those at which any could be."""
 
@@ -142,7 +162,11 @@ class _Writes:
 
 
 def _choose(
-    statements: Sequence[Statement], loads: dict[Assign, _Reads], needed: set[Array], scalars: bool
+    statements: Sequence[Statement],
+    loads: dict[Assign, _Reads],
+    needed: set[Array],
+    hints: Hints,
+    scalars: bool,
 ) -> set[Assign]:
     cheap, spread, writes = _cheap_arrays(loads, needed), _spread_arrays(loads), _Writes(statements)
     readers: dict[Array, dict[tuple[int, Load], bool]] = defaultdict(dict)
@@ -155,13 +179,18 @@ def _choose(
         reads = readers[load.array]
         reads[root, load] = once and reads.get((root, load), True)
 
+    def may_repeat(statement: Assign, roots: list[int]) -> bool:
+        if len(roots) <= 1 + (statement.target.array in spread):
+            return True
+        return len(set(roots)) == 1 and _is_worth_repeating(statement, len(roots), hints)
+
     def can_inline(statement: Assign, position: int, reads: dict[tuple[int, Load], bool]) -> bool:
         array, roots = statement.target.array, [root for root, _ in reads]
         if not statement.defines or array in needed or writes.between([array], position, len(statements)):
             return False
         if roots and isinstance(statement.value, Scan):
             return False
-        if array not in cheap and not (all(reads.values()) and len(reads) <= 1 + (array in spread)):
+        if array not in cheap and not (all(reads.values()) and may_repeat(statement, roots)):
             return False
         if not (scalars or has_loops.issuperset(roots) or statement.loops):
             return False

@@ -106,7 +106,7 @@ def _lower_in_place_of_call(rules: _Rules, block: Block, nodes: Sequence[Node]) 
             pending += reversed(_pieces(block, node))
     if nodes:
         kept = set() if result is None else {block.view(result).array}
-        block.statements = inline(block.statements, kept, set(), scalars=True)
+        block.statements = inline(block.statements, kept, set(), {}, scalars=True)
     for value in (value for value in made if value is not result):
         block.views.pop(value, None)
 

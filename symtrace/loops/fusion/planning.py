@@ -86,7 +86,7 @@ class Planner:
 
         results = [value for value in block.views if value in needed_later]
         needed = {block.views[value].array for value in results} | in_memory(lowered.statements, block)
-        merged = merge(inline(lowered.statements, needed, fused), needed)
+        merged = merge(inline(lowered.statements, needed, fused, self.program.facts.example), needed)
         disposable = self._disposable(nodes, kept)
         if not self._lone_kernels:
             merged = _without_lone_nodes(merged, fused | _reusing_a_temporary(nodes, disposable), block)

@@ -190,7 +190,7 @@ class _LoopPlanner:
             needed.update(block.views[value].array for value in partly_read(nodes) if value in block.views)
             needed.update(_read_in_later_segments(statements))
         _Sequencer(block, body, controls, self.watched or frozenset()).run(
-            merge(inline(statements, needed, set()), needed), needed
+            merge(inline(statements, needed, set(), self.planner.program.facts.example), needed), needed
         )
         return body
 

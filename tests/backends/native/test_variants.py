@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from symtrace.backends.native import dispatch
-from tests.backends.native.support import assert_replays, check, function_of, native, whole_numbers
+from tests.backends.native.support import assert_replays, check, function_of, launches, native, whole_numbers
 
 
 @pytest.fixture
@@ -113,3 +113,16 @@ def test_many_short_axes_do_not_multiply_the_code(compilations):
 def test_a_formula_on_short_rows_keeps_each_to_its_column(line, width):
     function, _ = function_of(line)
     check(function, abs(whole_numbers(333, width, dtype="i2")), np.arange(width, dtype="f4"))
+
+
+@pytest.mark.parametrize(("side", "kernels"), [(50, 2), (1500, 1)])
+def test_a_stencil_of_a_stencil_is_one_kernel_beyond_the_cache(side, kernels):
+    def laplacian(u):
+        return u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]
+
+    def biharmonic(u):
+        return laplacian(laplacian(u))
+
+    replay = check(biharmonic, np.random.default_rng(0).random((side, side)))
+    assert len(launches(replay)) == kernels
+    assert_replays(replay, biharmonic, whole_numbers(9, 31))
