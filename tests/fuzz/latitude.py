@@ -38,7 +38,7 @@ class Latitude:
     def _dot(self, factor):
         array = np.asarray(factor)
         self._require_exact_sums(array, factors=2)
-        self.in_values |= not np.isfinite(array).all()  # BLAS may skip 0 * inf
+        self.in_values |= not np.isfinite(array.astype(complex)).all()  # BLAS may skip 0 * inf
         self.in_zero_signs = True
         return factor
 
@@ -68,7 +68,7 @@ class Latitude:
         """Sums are exact in any order if all terms lie on a grid whose largest sum fits the mantissa."""
         parts = np.abs(np.concatenate([array.real.ravel(), array.imag.ravel()]).astype(float))
         parts = parts[np.isfinite(parts) & (parts != 0)]
-        if parts.size:
+        if parts.size and array.dtype != object:  # Python adds huge ints exactly.
             grid = next((bits for bits in (0, 2, 4, 8) if not (parts * 2**bits % 1).any()), 64)
             needed = factors * (math.log2(parts.max()) + grid + 1) + math.log2(array.size)
             is_integral = array.dtype.kind not in "fc"

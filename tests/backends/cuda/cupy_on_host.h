@@ -48,9 +48,17 @@ SAME_BITS(__uint_as_float, unsigned, float)
 SAME_BITS(__double_as_longlong, double, long long)
 SAME_BITS(__longlong_as_double, long long, double)
 
-inline unsigned short __float2half_rn(float x) { return __builtin_bit_cast(unsigned short, _Float16(x)); }
-inline float __half2float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
-// `half` is CuPy's own, and is not declared yet.
+struct __half_raw {
+  unsigned short x;
+};
+struct half {
+  _Float16 value;
+  half() = default;
+  half(__half_raw raw) : value(__builtin_bit_cast(_Float16, raw.x)) {}
+  template <class Number> explicit half(Number number) : value(number) {}
+  operator float() const { return value; }
+  operator __half_raw() const { return {__builtin_bit_cast(unsigned short, value)}; }
+};
 #define __half_as_ushort(value) __half_raw(value).x
 #define __ushort_as_half(bits) half(__half_raw{bits})
 

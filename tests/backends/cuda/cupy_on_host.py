@@ -235,10 +235,12 @@ def _array(address, shape, dtype):
 
 
 def _replace_sorts(thrust):
-    def sort(dtype, data, keys, shape):
+    def sort(dtype, data, keys, shape, descending):
+        assert not descending
         _array(data, shape, dtype).sort(kind="stable")
 
-    def argsort(dtype, order, data, keys, shape):
+    def argsort(dtype, order, data, keys, shape, descending):
+        assert not descending
         _array(order, shape, np.intp)[...] = np.argsort(_array(data, shape, dtype), kind="stable")
 
     def lexsort(dtype, order, keys, count, length):
