@@ -43,10 +43,12 @@ class PassedThrough:
         for node in nodes:
             for region in node.regions:
                 self._visit(region.nodes)
+            # A result whose sizes are read at run time keeps a name of its own.
+            sized = {value for value, _ in node.sizes.values()}
             if node.op.repeats:
                 starts, returned, variables = carries_of(node)
                 for start, last, *names in zip(starts, returned, *variables, strict=True):
-                    if self.name(last) is names[-1]:  # as `x += 1` carries `x`
+                    if self.name(last) is names[-1] and sized.isdisjoint(names):  # as `x += 1` carries `x`
                         self._note(names, start)
             elif node.regions and type(node.results) is Value:
                 self._forks[node.results] = node.regions
@@ -54,7 +56,7 @@ class PassedThrough:
                 inner = {made for r in regions for n in walk(r.nodes) for made in n.defines()}
                 for result, *given in zip(node.results, *(r.results for r in regions), strict=True):
                     first, *others = map(self.name, given)
-                    if all(other is first for other in others) and first not in inner:
+                    if all(other is first for other in others) and first not in inner and result not in sized:
                         self._note([result], first)
 
     def _waited_for(self, node: Node) -> tuple[Region, ...]:

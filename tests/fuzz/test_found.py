@@ -163,3 +163,16 @@ def test_a_weaker_bound_that_was_not_proved_leaves_the_stronger_one(rows, monkey
 def test_take_from_no_rows_checks_no_index():
     case = Case.of("return np.take(a, [5], 1)", [{"a": "array((0, 1))"}])
     assert fault_in(case, routes=set(ROUTES) - {"onnx"}) is None  # whose run fails, as its page says
+
+
+def test_a_carry_that_passes_through_may_have_sizes_of_its_own():
+    body = """
+        for i1 in range(j):
+            a[i1:] ^= int(h > 0)
+            if -1 != a.shape[1]:
+                pass
+            else:
+                a = np.concatenate([a, a])
+    """
+    case = Case.of(body, [{"a": "array((2, 2), 'u8', 2)", "j": "2", "h": "2.0"}], forgetful=True)
+    assert fault_in(case, routes=["pure form", "native"]) is None
