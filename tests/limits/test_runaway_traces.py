@@ -71,7 +71,7 @@ def only_calls(x, n, depth=60):
 
 def inside_a_region(x, n):
     for _ in range(n):
-        for _ in [None] * 100_000:
+        for _ in [None] * 10_000_000:
             pass
 
 
