@@ -259,6 +259,14 @@ def test_a_numpy_scalar_is_no_other_librarys_array():
     assert_same(st.jit(f, backend="numpy")(v(3), np.int32(2)), v(3) * 2 + 1)
 
 
+def peak_bytes(function, args):
+    tracemalloc.start()
+    function(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
 @pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_what_a_branch_made_is_freed_once_it_is_replaced(backend):
     def f(x, flags):
@@ -269,10 +277,7 @@ def test_what_a_branch_made_is_freed_once_it_is_replaced(backend):
 
     fast, args = st.jit(f, backend=backend), (np.ones(100_000), np.ones(6))
     fast(*args)
-    tracemalloc.start()
-    fast(*args)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = peak_bytes(fast, args)
     assert len(fast.graphs) == 1 and peak < 3 * args[0].nbytes
 
 
@@ -286,10 +291,7 @@ def test_what_a_loop_carried_is_freed_once_it_is_replaced(backend):
 
     fast, args = st.jit(f, backend=backend), (np.ones(100_000), 3)
     fast(*args)
-    tracemalloc.start()
-    fast(*args)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = peak_bytes(fast, args)
     assert len(fast.graphs) == 1 and peak < 4 * args[0].nbytes
 
 
@@ -305,10 +307,7 @@ def test_a_list_that_a_loop_filled_is_freed_after_its_last_use(backend):
 
     fast, args = st.jit(f, backend=backend), (np.ones(100_000), 3)
     assert_same(fast(*args), np.full(100_000, 21.0))
-    tracemalloc.start()
-    fast(*args)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = peak_bytes(fast, args)
     assert len(fast.graphs) == 1 and peak < 9 * args[0].nbytes
 
 

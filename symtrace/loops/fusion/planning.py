@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from symtrace.core import effects
 from symtrace.ir.op import Aliasing
-from symtrace.ir.program import Buffer, Node, Program, Value, buffers_of
+from symtrace.ir.program import Buffer, Node, Program, Value, buffers_of, buffers_written
 from symtrace.ir.program import walk as walk_nodes
 from symtrace.ir.trees import leaves
 from symtrace.loops.fusion.block import Block, Context, Supports
@@ -56,9 +56,8 @@ class Planner:
         nodes = list(walk_nodes(program.nodes))
         loops = [node for node in nodes if node.op.repeats]
         looped = {node for loop in loops for body in loop.regions for node in walk_nodes(body.nodes)}
-        tried = walk_nodes(node for node in nodes if node.op is effects.TRY)
-        caught = [value for node in tried for value in node.writes]
-        shared = set(buffers_of(*program.inputs, *program.handed_out(), *caught))
+        shared = buffers_written(node for node in nodes if node.op is effects.TRY)
+        shared.update(buffers_of(*program.inputs, *program.handed_out()))
         exact = exact_nodes(program) if numpy_bits else set()
         self.program = program
         self.speculation = Speculation()
@@ -66,8 +65,7 @@ class Planner:
         self._origins = store_origins(program)
         self._written = program.written_buffers()
         examined = [v for node in nodes if node.op.sees_layout for v in node.reads()]
-        observed = *program.escaping_values(), *examined
-        self._kept = {buffer for value in observed for buffer in value.buffers}
+        self._kept = set(buffers_of(*program.escaping_values(), *examined))
         self._top_level = set(program.nodes)
         self._unfused = earlier_uses(program.nodes)
         self._counted = symbols_read(program) if any(node.sizes for node in nodes) else None
