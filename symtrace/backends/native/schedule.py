@@ -1,11 +1,11 @@
 """Decides how a kernel's loops run for one variant: their order, and which of them is vectorised."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 
-from symtrace.backends.native.variants import NARROW, Variant
+from symtrace.backends.native.variants import NARROW, Variant, possible_tactics
 from symtrace.loops.ir.chunks import Chunking, most_iterations, split_reductions
 from symtrace.loops.ir.expressions import (
     TRANSCENDENTALS,
@@ -23,6 +23,7 @@ from symtrace.loops.ir.expressions import (
     linear_form,
     walk,
 )
+from symtrace.loops.ir.interleaving import interleaved
 from symtrace.loops.ir.kernel import Kernel, cost
 from symtrace.loops.ir.layouts import Addressing
 from symtrace.loops.ir.pairing import find_pairing, with_rows_copied
@@ -32,6 +33,7 @@ from symtrace.loops.ir.transforms import collapse_loops, is_short, unroll_short_
 
 CHUNKING = Chunking(max_chunks=64, min_elements=16384, min_terms=32)
 _SWEEPING = CHUNKING._replace(min_terms=128, sweep=(8, 2048))
+_INTERLEAVING = CHUNKING._replace(min_terms=16)  # Threads share nothing but its chunks.
 
 _MOST_INLINED = 16
 
@@ -51,31 +53,55 @@ class Schedule(Addressing):
         self._chosen: dict[Var, bool] = {}  # the loops that a tactic vectorises, or does not
         self.columns: set[Var] = set()  # the loops over those of a product in a tile
         self.swept: set[Var] = set()  # the loops along a few rows at a time
-        kinds = {tactic.kind for tactic in variant.tactics}
+        kinds = [{tactic.kind for tactic in variant.tactics}]
+        if len(kernel.parts) > 1:
+            suitable = (possible_tactics(part, variant.layouts) for part in kernel.parts)
+            kinds = [{tactic.kind for tactic in own if tactic in variant.tactics} for own in suitable]
         kernel = split_kernel(kernel).rewritten(given={size: Const(value) for size, value in variant.short})
         self.arrays = kernel.arrays
-        if "tiles" in kinds and (tiling := find_tiling(kernel)):
+        self.phases: list[Kernel] = []
+        self.partials: list[Array] = []
+        if "tiles" in kinds[0] and (tiling := find_tiling(kernel)):
             tiler = Tiler(kernel, tiling, self)
             self.phases, self.partials = [*tiler.packing, tiler.kernel], tiler.packed
-            self.locals, self.columns = tiler.kernel.locals, tiler.columns
-            self._chosen = dict.fromkeys(tiler.rows, False)
-            return
+            self.columns, self._chosen = tiler.columns, dict.fromkeys(tiler.rows, False)
+        else:
+            for part, own in zip(kernel.parts, kinds, strict=True):
+                self._add(self._arranged(part, own), own, serial)
+        self.locals = [local for phase in self.phases for local in phase.locals]
+
+    def _arranged(self, kernel: Kernel, kinds: Set[str]) -> Kernel:
         kernel = unroll_short_loops(kernel)
         if "pairs" in kinds and (pairing := find_pairing(kernel)):
             kernel, self._chosen = with_rows_copied(kernel, pairing), {pairing.outer[-1]: True}
         else:
             kernel = collapse_loops(kernel, self.follows)
-        self.locals = kernel.locals
         kernel = replace(kernel, outer=self.ordered(kernel.outer, kernel.roots))
         if "scans" in kinds:
             self._chosen = {kernel.outer[-1]: True}
-        splits = not serial and (not kernel.outer or not kinds.isdisjoint(["columns", "sweep"]))
-        chunking = _SWEEPING if "sweep" in kinds and kernel.outer else CHUNKING
-        self.phases, self.partials = split_reductions(kernel, chunking) if splits else ([kernel], [])
-        for phase in self.phases[:-1]:
-            if phase.stages[0].vars:
-                self.swept.update(phase.stages[0].vars)
-                self._chosen |= dict.fromkeys(phase.outer, False) | dict.fromkeys(phase.stages[0].vars, True)
+        return kernel
+
+    def _add(self, kernel: Kernel, kinds: Set[str], serial: bool) -> None:
+        if serial or (kernel.outer and kinds.isdisjoint(["columns", "sweep"])):
+            self.phases.append(kernel)
+            return
+        joined = None
+        if len(self.phases) == 1:
+            phases, partials = split_reductions(kernel, _INTERLEAVING)
+            joined = interleaved(self.phases[0], phases[0]) if partials else None
+        if joined:
+            self.phases, phases[0] = [], joined
+            self._chosen |= dict.fromkeys(joined.outer, False)
+        else:
+            phases, partials = split_reductions(
+                kernel, _SWEEPING if "sweep" in kinds and kernel.outer else CHUNKING
+            )
+        self.phases += phases
+        self.partials = [*dict.fromkeys([*self.partials, *partials])]
+        for phase in phases[:-1]:
+            if across := phase.stages[-1].vars:
+                self.swept.update(across)
+                self._chosen |= dict.fromkeys(phase.outer, False) | dict.fromkeys(across, True)
 
     @cached_property
     def _roots(self) -> list[Expr]:

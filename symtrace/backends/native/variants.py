@@ -50,6 +50,8 @@ class Variant:
 
 
 def possible_tactics(kernel: Kernel, layouts: Sequence[Layout]) -> list[Tactic]:
+    if len(parts := kernel.parts) > 1:
+        return [*dict.fromkeys(tactic for part in parts for tactic in possible_tactics(part, layouts))]
     inner = {var.extent for var in find(Var, kernel.roots) if kernel.outer and var not in kernel.outer}
     rows = [size for size in short_candidates(kernel, layouts) if size in inner]
     tactics = [Tactic("narrow", size, ((size, SHORT + 1, NARROW),)) for size in rows]

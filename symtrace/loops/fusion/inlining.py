@@ -194,12 +194,15 @@ def _choose(
             return False
         if not (scalars or has_loops.issuperset(roots) or statement.loops):
             return False
+        if statement.loops and not statement.vars and any(next_loop < root for root in roots):
+            return False  # A total stays beside the loop before it, which may read the same memory.
         if any(inlined_into[root] >= _MAX_INLINED for root in roots):
             return False
         # A scatter writes while it is still reading.
         end = max((root + (root in scatters) for root in roots), default=0)
         return not writes.between((load.array for load in loads[statement]), position, end)
 
+    next_loop = len(statements)
     for position in reversed(range(len(statements))):
         statement = statements[position]
         if not isinstance(statement, Assign):
@@ -216,6 +219,7 @@ def _choose(
         else:
             if statement.loops:
                 has_loops.add(position)
+                next_loop = position if statement.vars else next_loop
             for load, once in loads[statement].items():
                 note(position, load, once)
     return chosen

@@ -2,21 +2,24 @@
 
 Assignments over the same loops whose conflicts are all at the same index become one stage, and pass
 their values on in registers. Those that agree only on their leading loops become stages of a kernel
-that runs row by row, so a row is still in cache for the next stage.
+that runs row by row, so a row is still in cache for the next stage. A loop and a later reduction over
+its rows become the two parts of one kernel, which a backend may interleave.
 """
 
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from itertools import takewhile
+from typing import TypeAlias, cast
 
-from symtrace.loops.ir.expressions import ONE, Array, Expr, Load, Var, find, substitute, walk
+from symtrace.loops.ir.expressions import ONE, Array, Expr, Load, Reduce, Var, find, substitute, walk
 from symtrace.loops.ir.kernel import Kernel, Stage, Store, cost
 from symtrace.loops.ir.statements import Assign, Call, CheckIndices, Statement
 from symtrace.loops.ir.storage import may_overlap, sole_var
 
 _MAX_COST = 400
 _MAX_ARRAYS = 24
+_REACH = 4  # how many neighbours may hold a loop and its reduction
 
 # A formula with many terms still to be read goes on in one loop, where they spill to the stack at worst.
 _MANY_TERMS = 6
@@ -59,6 +62,8 @@ class Nest:
         loads = [expr for expr in exprs if isinstance(expr, Load)]
         *earlier, latest = [stage.conflicts(statement.target, loads) for stage in self._stages]
         joins = self._stages[-1].vars == statement.vars and all(own is new for own, new in latest)
+        if joins and _cross(self._stages[-1].loads, loads, statement.vars):
+            return False
         conflicts = [pair for pairs in (*earlier, latest) for pair in pairs]
         depth = 0
         for own, new in zip(self._stages[0].vars[: self.depth], statement.parallel_vars, strict=False):
@@ -96,6 +101,37 @@ class Nest:
         self._defined.update([statement.target.array] * statement.defines)
         self.statements.append(statement)
 
+    def is_summed_by(self, other: "Nest") -> bool:
+        """Whether `other` reduces over the rows that this runs through, and reads the same memory."""
+        if len(self._stages) + len(other._stages) > 2 or not (self._open and other._open):
+            return False
+        (own,), (theirs,) = self._stages, other._stages
+        if self.depth < max(len(own.vars), 1) or other.depth < len(theirs.vars):
+            return False
+        if len(own.vars) > 1 and (theirs.vars or find(Reduce, own.stores.values())):
+            return False
+        if len(theirs.vars) > 1 or any(a.array is not b.array for a, b in self._conflicts(other)):
+            return False
+        walked = {load.array for load in (*own.loads, *own.stores) if _leads(own.vars[0], load)}
+        return any(
+            load.array in walked and _leads(total.vars[0], load) and load.free == {*total.vars, *theirs.vars}
+            for total in find(Reduce, theirs.stores.values())
+            if [var.extent for var in total.vars] == [var.extent for var in own.vars]
+            for load in find(Load, [total.body])
+        )
+
+    def _conflicts(self, other: "Nest") -> list[tuple[Load, Load]]:
+        accesses = [(target, stage.loads) for stage in other._stages for target in stage.stores]
+        return [pair for stage in self._stages for access in accesses for pair in stage.conflicts(*access)]
+
+    def commutes_with(self, other: "Nest") -> bool:
+        return not self._conflicts(other)
+
+    def join(self, other: "Nest") -> None:
+        self._stages += other._stages
+        self.statements += other.statements
+        self.depth, self._open = 0, False
+
     @property
     def arrays(self) -> set[Array]:
         return {load.array for stage in self._stages for load in (*stage.loads, *stage.stores)}
@@ -118,6 +154,22 @@ class Nest:
                 rows[array] = row
         kernel = Kernel(outer, tuple(stages), locals=tuple(rows))
         return kernel.rewritten(given=rows) if rows else kernel
+
+
+def _leads(var: Var, load: Load) -> bool:
+    """Whether `var` goes from row to row."""
+    return next((var in index.free for index in load.index if index.free), False)
+
+
+def _cross(loads: Iterable[Load], others: Iterable[Load], vars: tuple[Var, ...]) -> bool:
+    """Whether some reduce the rows of a matrix, and others its columns. No one loop suits both."""
+    if len(vars) != 1:
+        return False
+    ours, theirs = (
+        {(load.array, _leads(vars[0], load)) for load in group if load.free > {*vars}}
+        for group in (loads, others)
+    )
+    return any((array, not by_rows) in theirs for array, by_rows in ours)
 
 
 def _meet_only_within(var: Var, one: Load, other: Load) -> bool:
@@ -145,7 +197,7 @@ def _one_row(array: Array, accesses: list[Load], outer: tuple[Var, ...]) -> Arra
 Merged: TypeAlias = Nest | Call | CheckIndices
 
 
-def merge(statements: Sequence[Statement], needed: Container[Array]) -> list[Merged]:
+def merge(statements: Sequence[Statement], needed: Container[Array], interleaves: bool) -> list[Merged]:
     """The `needed` arrays stay in memory in any case."""
     merged: list[Merged] = []
     reads = {s: find(Array, [s.value]) for s in statements if isinstance(s, Assign)}
@@ -154,12 +206,46 @@ def merge(statements: Sequence[Statement], needed: Container[Array]) -> list[Mer
         if not isinstance(statement, Assign):
             merged.append(statement)
             continue
-        if not (merged and isinstance(nest := merged[-1], Nest) and nest.take(statement)):
-            merged.append(nest := Nest(statement))
+        nest = _nest_for(statement, merged)
         if statement.defines and (made := statement.target.array) in last_reader and made not in needed:
             nest.terms.add(made)
         nest.terms.difference_update(array for array in reads[statement] if last_reader[array] is statement)
+    place = 0
+    while interleaves and place < len(merged):
+        _join_a_reduction(merged, place)
+        place += 1
     return merged
+
+
+def _nest_for(statement: Assign, merged: list[Merged]) -> Nest:
+    """The last one takes it if it can. It may pass a total that it has nothing to do with."""
+    nests = _nests(merged[:-3:-1])
+    if nests and nests[0].take(statement):
+        return nests[0]
+    own = Nest(statement)
+    passes = len(nests) == 2 and statement.vars and not nests[0].depth and nests[0].commutes_with(own)
+    if passes and nests[1].take(statement):
+        return nests[1]
+    merged.append(own)
+    return own
+
+
+def _nests(items: Iterable[Merged]) -> list[Nest]:
+    """Up to the first item that is none."""
+    return cast("list[Nest]", [*takewhile(lambda item: type(item) is Nest, items)])
+
+
+def _join_a_reduction(merged: list[Merged], place: int) -> None:
+    """Joins the nest at `place` with one soon after it. That of a matrix has the most to gain."""
+    nests = _nests(merged[place : place + _REACH])
+    for distance in sorted(range(1, len(nests)), key=lambda distance: -nests[distance].depth):
+        loop, reduction = nests[0], nests[distance]
+        if reduction.is_summed_by(loop) and loop.commutes_with(reduction):
+            loop, reduction = reduction, loop
+        if loop.is_summed_by(reduction) and all(map(nests[distance].commutes_with, nests[1:distance])):
+            loop.join(reduction)
+            merged[place : place + distance + 1] = loop, *nests[1:distance]
+            return
 
 
 def private_arrays(nests: Iterable[Nest], needed: set[Array]) -> set[Array]:

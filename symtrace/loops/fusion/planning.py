@@ -16,10 +16,10 @@ from symtrace.loops.fusion.memory import copyable_parts, store_origins
 from symtrace.loops.fusion.merging import Merged, Nest, merge
 from symtrace.loops.fusion.rounding import exact_nodes
 from symtrace.loops.fusion.rules import RULES
-from symtrace.loops.fusion.rules.products import ProductSizes
+from symtrace.loops.fusion.rules.products import ProductSizes, paired_products
 from symtrace.loops.fusion.speculation import Speculation, is_known_early
 from symtrace.loops.fusion.steps import Sequencer
-from symtrace.loops.ir.expressions import Array, Load, Reduce, walk
+from symtrace.loops.ir.expressions import BOOL, Array, Load, Reduce, walk
 from symtrace.loops.ir.kernel import EXPENSIVE, cost
 from symtrace.loops.ir.statements import Assign, Call, CheckIndices, Statement, Step
 from symtrace.numpy_ops.creation import CONSTANT
@@ -80,11 +80,12 @@ class Planner:
         block = Block(self.context, self._origins, certain=certain)
         kept, nodes = self._kept_with(needed_later), self.simplified(nodes, needed_later)
         fused = self.settle(block, nodes, needed_later, RULES)
+        block.paired = paired_products(nodes)
         lowered = self._lower(block, nodes, certain)
 
         results = [value for value in block.views if value in needed_later]
         needed = {block.views[value].array for value in results} | in_memory(lowered.statements, block)
-        merged = merge(inline(lowered.statements, needed, fused, self.program.facts.example), needed)
+        merged = self.fused(lowered.statements, needed, fused)
         disposable = self._disposable(nodes, kept)
         if not self._lone_kernels:
             merged = _without_lone_nodes(merged, fused | _reusing_a_temporary(nodes, disposable), block)
@@ -97,6 +98,11 @@ class Planner:
         makers = {value: node for node in lowered.assumptions for value in node.defines()}
         sequencer = Sequencer(block.views, lowered.views, makers)
         return sequencer.steps(merged, needed, results, disposable)
+
+    def fused(self, statements: Sequence[Statement], needed: set[Array], mixed: set[Node]) -> list[Merged]:
+        """See `inline` and `merge`."""
+        interleaves = self.context.supports("interleave", BOOL) and not self.checks_errors
+        return merge(inline(statements, needed, mixed, self.program.facts.example), needed, interleaves)
 
     def settle(
         self, block: Block, nodes: Sequence[Node], needed_later: Collection[Value], rules: Mapping[str, Any]

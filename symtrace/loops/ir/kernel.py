@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -65,6 +65,8 @@ class Stage:
 class Kernel:
     """For each value of `outer`, in any order or all at once, run the stages one after another.
 
+    An outer loop whose extent depends on the others runs in order, inside them.
+
     The caller passes `arrays`, then `arguments`. An `Argument` that is not listed is a dimension of one
     of the arrays. `locals` are private to one value of `outer`: they keep the outer variables in their
     indices, but on axes of size 1 that add nothing to the address. Equal kernels share their code.
@@ -85,6 +87,13 @@ class Kernel:
     @property
     def written(self) -> set[Array]:
         return {store.target.array for stage in self.stages for store in stage.stores}
+
+    @property
+    def parts(self) -> list[Kernel]:
+        """The kernels that do its work in turn: one for each stage, if no outer loop ties them together."""
+        if self.outer or len(self.stages) == 1:
+            return [self]
+        return [replace(self, outer=stage.vars, stages=(Stage((), stage.stores),)) for stage in self.stages]
 
     def rewritten(self, rule: Rule | None = None, given: Mapping[Any, Expr] | None = None) -> Kernel:
         """See `rewrite`. Variables and arguments that become something else leave their lists."""

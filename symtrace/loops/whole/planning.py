@@ -11,10 +11,10 @@ from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Node, Region, Value, symbols_in, walk
 from symtrace.loops.fusion.checking import errors_to_watch, partly_read
-from symtrace.loops.fusion.inlining import inline, through_scratch
+from symtrace.loops.fusion.inlining import through_scratch
 from symtrace.loops.fusion.lowering import as_call, is_quiet, try_rule
 from symtrace.loops.fusion.memory import Origins, origins_within
-from symtrace.loops.fusion.merging import Merged, Nest, merge, private_arrays
+from symtrace.loops.fusion.merging import Merged, Nest, private_arrays
 from symtrace.loops.fusion.planning import Planner, in_memory
 from symtrace.loops.fusion.sharing import share
 from symtrace.loops.fusion.speculation import Speculation, Unfusable, only_if
@@ -190,7 +190,7 @@ class _LoopPlanner:
             needed.update(block.views[value].array for value in partly_read(nodes) if value in block.views)
             needed.update(_read_in_later_segments(statements))
         _Sequencer(block, body, controls, self.watched or frozenset()).run(
-            merge(inline(statements, needed, set(), self.planner.program.facts.example), needed), needed
+            self.planner.fused(statements, needed, set()), needed
         )
         return body
 

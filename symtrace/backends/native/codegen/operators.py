@@ -32,7 +32,7 @@ def memory_type(dtype: DType) -> Type:
 
 def supports(op: str, dtype: DType) -> bool:
     """Whether the ufunc `op` can run on operands of `dtype`, or kernels have the feature of that name."""
-    if op in ("scan", "scatter", "einsum", "split"):
+    if op in ("scan", "scatter", "einsum", "split", "interleave"):
         return dtype != HALF or host().has_half_conversions
     if op == "product":
         return dtype.kind in "iuf" and dtype != HALF

@@ -46,7 +46,7 @@ class Task:
         self._roots = [root for stage in phase.stages for root in stage.roots]
         inner = [var for stage in phase.stages for var in stage.vars]
         self._vector_var = var = schedule.vector_var(phase.outer, self._roots, inner)
-        self._scalar_vars = [other for other in phase.outer if other is not var]
+        self._scalar_vars = [other for other in phase.outer if other is not var and not other.extent.free]
         self._widths = schedule.widths(var, self._roots) if var else (1, 1)
         reductions = find(Reduce, self._roots)
         if var and reductions:
@@ -78,16 +78,24 @@ class Task:
 
     def emit_serial(self, builder: Builder, values: dict[Expr, Value], slots: Value) -> None:
         """Run every unit in the function under construction. There must be at least one."""
-        with self._prepared(builder, values, slots) as scope, ExitStack() as loops:
-            for var in self._scalar_vars:
-                scope = scope.nested({var: loops.enter_context(builder.loop(0, scope.get(var.extent)))})
-                scope.evaluate(self._roots, changing=self._phase.written)
+        with (
+            self._prepared(builder, values, slots) as outside,
+            self._within(self._scalar_vars, outside) as scope,
+        ):
             if self._vector_var:
                 extent = scope.get(self._vector_var.extent)
                 scope.prepare(self._roots)
                 scope.vector_loop(self._vector_var, (extent.like(0), extent), self._widths, self._stages)
             else:
                 self._stages(scope)
+
+    @contextmanager
+    def _within(self, vars: Sequence[Var], scope: Scope) -> Iterator[Scope]:
+        with ExitStack() as loops:
+            for var in vars:
+                scope = scope.nested({var: loops.enter_context(scope.builder.loop(0, scope.get(var.extent)))})
+                scope.evaluate(self._roots, changing=self._phase.written)
+            yield scope
 
     @contextmanager
     def _prepared(self, builder: Builder, values: dict[Expr, Value], slots: Value) -> Iterator[Scope]:
@@ -144,7 +152,8 @@ class Task:
             scope.prepare(self._roots)
             scope.vector_loop(var, (start, stop), self._widths, self._stages)
         else:
-            self._stages(scope)
+            with self._within([var for var in self._phase.outer if var.extent.free], scope) as inner:
+                self._stages(inner)
 
     def _stages(self, scope: Scope) -> None:
         busiest = max(

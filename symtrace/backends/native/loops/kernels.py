@@ -21,7 +21,6 @@ class SerialKernel:
         self._module, self._kernel = module, kernel
         self._schedule = Schedule(kernel, Variant(layouts), host().vector_bytes, serial=True)
         self._name: str | None = None
-        self._task = Task("", self._schedule, self._schedule.phases[0])
         self._work = iterations(kernel, weighted=True)
 
     def inputs(self, arrays: Sequence[Strided], arguments: Sequence[Value]) -> dict[Expr, Value]:
@@ -50,9 +49,7 @@ class SerialKernel:
         frame, *registers = builder.arguments
         values = dict(zip(inputs, registers, strict=True))
         scope = Scope(builder, self._schedule, values.copy())
-        empty = [
-            scope.get(var.extent, 1) <= builder.constant(I64, 0) for var in self._schedule.phases[0].outer
-        ]
-        with builder.when(reduce(Value.__or__, empty, builder.constant(I1, False))):
-            builder.ret()
-        self._task.emit_serial(builder, values, frame)
+        for phase in self._schedule.phases:
+            filled = [scope.get(var.extent, 1) > builder.constant(I64, 0) for var in phase.outer]
+            with builder.when(reduce(Value.__and__, filled, builder.constant(I1, True)), likely=True):
+                Task("", self._schedule, phase).emit_serial(builder, values.copy(), frame)

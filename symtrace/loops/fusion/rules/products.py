@@ -5,9 +5,11 @@ from functools import reduce
 from math import prod
 from typing import Any, NamedTuple
 
+from symtrace.core.decompositions import has_exact_pieces
+from symtrace.core.effects import SCALAR
 from symtrace.ir.program import Node, Value
 from symtrace.ir.trees import leaves
-from symtrace.loops.fusion.block import Block, lowers
+from symtrace.loops.fusion.block import RULES, Block, lowers
 from symtrace.loops.fusion.speculation import only_if
 from symtrace.loops.ir.expressions import ONE, ZERO, Const, Expr, Reduce, Var, converted
 from symtrace.loops.ir.storage import Index, shape_of
@@ -38,6 +40,26 @@ def sizes_of_product(node: Node) -> ProductSizes | None:
         result.shape[-1],
         prod(right.shape[-2:]) * result.dtype.itemsize,
     )
+
+
+def paired_products(nodes: Sequence[Node]) -> set[Node]:
+    """The products of one matrix with a vector from either side, and nothing that would part them."""
+    paired: set[Node] = set()
+    transposed: dict[Value, Value] = {}
+    latest: dict[tuple[Value, bool], Node] = {}
+    for node in nodes:
+        ranks = [getattr(arg, "ndim", None) for arg in node.args]
+        if node.op.name == "transpose" and ranks[:1] == [2]:
+            transposed[node.results] = node.args[0]
+        elif node.op.name in ("matmul", "dot") and ranks in ([1, 2], [2, 1]):
+            matrix = node.args[ranks.index(2)]
+            base, by_rows = transposed.get(matrix, matrix), (ranks[0] == 2) != (matrix in transposed)
+            if other := latest.get((base, not by_rows)):
+                paired |= {other, node}
+            latest = {} if other else {(base, by_rows): node}
+        elif not (node.op.ufunc or node.op.name in RULES or has_exact_pieces(node.op) or node.op is SCALAR):
+            latest = {}
+    return paired
 
 
 def contract(block: Block, operands: Sequence[Any], labels: Sequence[Labels], kept: Labels) -> None:
@@ -91,10 +113,12 @@ def multiply_matrices(block: Block, a: Any, b: Any) -> None:
 
 
 def _needs_no_blas(block: Block, a: Value, b: Value) -> None:
-    """For a product with a vector, or of integers. BLAS is as quick on a matrix that is in memory."""
+    """For a product with a vector, or of integers. BLAS is as quick to read a matrix in memory, once."""
     matrix = max(block.view(a), block.view(b), key=lambda view: len(view.shape))
     is_computed = matrix.array.label.fresh or matrix.array.dtype != block.result.dtype
-    only_if(block.result.dtype.kind != "f" or len(matrix.shape) != 2 or is_computed)
+    only_if(
+        block.result.dtype.kind != "f" or len(matrix.shape) != 2 or is_computed or block.node in block.paired
+    )
 
 
 @lowers("matmul", "dot", "inner")
