@@ -162,6 +162,24 @@ def test_an_error_is_raised_though_a_later_lane_would_never_finish(given):
         replay(np.arange(31, -1, -1))
 
 
+def test_a_lane_that_would_never_finish_is_given_up_though_it_has_inner_loops(given):
+    def relaxed(x, sweeps):
+        out = np.zeros(len(x))
+        for j in range(len(x)):
+            n, count, t = int(x[j]), 0, 0.0
+            while n != 1:
+                n, count = n // 2, count + 1
+                for k in range(sweeps):
+                    t = t * 0.5 + k
+            out[j] = t / count
+        return out
+
+    replay = check(relaxed, np.arange(2, 34), 3)
+    assert given
+    with pytest.raises(ZeroDivisionError):
+        replay(np.arange(31, -1, -1), 10_000)
+
+
 def test_an_array_that_an_error_carries_has_only_the_earlier_writes():
     def roots(x, last):
         out = np.zeros(len(x))

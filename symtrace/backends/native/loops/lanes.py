@@ -40,8 +40,8 @@ _SMALL = 2**31 - 1
 
 _SMALL_TERM = 2**59
 
-_MOST_MASKED_ITERATIONS = 2**22
-"""A lane may never finish, though an earlier one is about to raise. So the plain loop takes over."""
+_MOST_MASKED_ITERATIONS = 2**24
+"""Of all the loops in a vector. A lane may never finish, though an earlier one is about to raise."""
 
 
 class CheckAfterStore(Exception):
@@ -116,6 +116,8 @@ class LaneEmitter:
         builder, numbers, self._first = self._builder, self._numbers, first.value
         (body,) = self._loop.bodies
         carries = body.region.parameters[1:]
+        self._masked_iterations = builder.alloca(I64)
+        builder.store(first.value.like(0), self._masked_iterations)
         with self._state.scoped():
             indices = builder.vector(I64, range(self._width)) + first.value
             numbers.known[self._loop.index] = first._replace(value=indices)
@@ -300,7 +302,9 @@ class LaneEmitter:
             frame.charge_iteration(builder, count, loop.node)
             with self._under(outer if running is None else running):
                 if self._mask is not None and not self._has_stored:  # No check follows a final store.
-                    self._give_back_if(count.eq(_MOST_MASKED_ITERATIONS))
+                    so_far = builder.load(I64, self._masked_iterations)
+                    self._give_back_if(so_far.eq(_MOST_MASKED_ITERATIONS))
+                    builder.store(so_far + 1, self._masked_iterations)
                 results = iteration(count, carried)
             if running is None:
                 return [count + 1, before, *results]
