@@ -52,6 +52,18 @@ def test_the_first_error_is_raised_and_later_iterations_are_cut_short():
             replay(links, np.array([0, 1, 0, 1, 3, 4, 2, 2, 2]))
 
 
+@pytest.mark.parametrize("stop", [0, -(10**400), 10**400], ids=["0", "lowest", "highest"])
+def test_a_range_may_end_anywhere(stop, shares):
+    def doubled(x, stop):
+        y = x.copy()
+        for i in range(stop):
+            y[i] *= 2
+        return y
+
+    assert_replays(check(doubled, whole_numbers(30), 30), doubled, whole_numbers(30), stop)
+    assert shares
+
+
 def reads_its_neighbour(x):
     y = x.copy()
     for i in range(1, len(y)):

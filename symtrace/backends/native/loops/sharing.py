@@ -31,7 +31,8 @@ class SharedLoop:
             run(*own)
             paces.append((perf_counter() - began) / max(last - first, 1))
 
-        start, stop, paces = inputs[self._first], inputs[self._last], list[float]()
+        start, paces = inputs[self._first], list[float]()
+        stop = max(inputs[self._last], start)
         if self._pace is None and stop - start > 1:
             work(start, start + 1)  # This one compiles the loop.
             work(start + 1, start := start + 2)
