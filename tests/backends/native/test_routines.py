@@ -47,6 +47,12 @@ def test_a_histogram_has_numpys_bits(bins, dtype):
         assert_identical(searches.histogram(keys, bins, **given), np.histogram(keys, bins, **given))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("edges", [[], [0.5], [0, np.finfo(float).max]], ids=len)
+def test_a_histogram_leaves_other_edges_to_numpy(edges):
+    assert searches.histogram(keys_for(KNOTS["even"]), np.array(edges)) is None
+
+
 @pytest.mark.parametrize(("dtype", "bins"), [("u1", 256), ("i4", 7), ("i8", 30_000)])
 def test_bincount_has_numpys_bits(dtype, bins):
     keys, weights = rng.integers(0, bins, 70_001).astype(dtype), rng.normal(size=70_001)

@@ -5,6 +5,7 @@ product, and leaves a step or two of bisection. Keys and knots get their cells b
 so rounding cannot misplace one.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache, reduce
 from typing import Any, NamedTuple
@@ -37,6 +38,7 @@ _CELL = np.dtype(np.int32)
 _CELLS_PER_KNOT = 4
 _KEYS_PER_KNOT = 16  # that repay making the table
 _BLOCK = 65536  # NumPy's histogram adds up the weights of this many at a time
+_MOST_EDGES = _BLOCK // _KEYS_PER_KNOT
 _NUMBERS = _LOW, _SCALE, _LAST_CELL = tuple(Argument(name, DOUBLE) for name in ("low", "scale", "last cell"))
 
 
@@ -163,12 +165,12 @@ def histogram(
     if weights is not None and not (is_even and is_large(weights) and is_plain(weights, "d")):
         return None
     edges = np.histogram_bin_edges(a, bins, range, weights)
-    if len(edges) > _BLOCK // _KEYS_PER_KNOT or not is_plain(edges, "fd") or not np.isfinite(edges).all():
+    if not (1 < len(edges) <= _MOST_EDGES and is_plain(edges, "fd") and np.isfinite(edges).all()):
         return None
     # NumPy guesses the bin and looks at its neighbours, which finds it unless bins are a few ULPs wide.
     if is_even and edges[1] - edges[0] < 64 * np.spacing(abs(edges).max()):
         return None
-    if (table := _table(np.append(edges[:-1], np.nextafter(float(edges[-1]), np.inf)), a)) is None:
+    if (table := _table(np.append(edges[:-1], np.float64(math.nextafter(edges[-1], math.inf))), a)) is None:
         return None
     given = [] if weights is None else [weights.ravel()]
     totals = np.zeros((-(-a.size // _BLOCK), len(edges) + 1), DOUBLE if given else INDEX)
