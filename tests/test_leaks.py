@@ -197,13 +197,18 @@ def trace_and_drop(number):
 
 
 MEASURING = """
-    import gc, sys, warnings, psutil
+    import ctypes, sys, warnings, psutil
     from tests import test_leaks
     warnings.simplefilter("ignore")
     step = test_leaks.{}
+    # CPython now and then rebuilds its table of names, which takes megabytes. The first time, it grows.
+    for number in range(500_000):
+        sys.intern(f"name{{number}}")
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", int) if sys.platform == "linux" else int
     for turn in range({count} + {warm_up} + 1):
         if turn >= {warm_up} and (turn - {warm_up}) % ({count} // 4) == 0:
-            print(test_leaks.blocks(), psutil.Process().memory_info().rss // 1024)
+            blocks, _ = test_leaks.blocks(), trim(0)
+            print(blocks, psutil.Process().memory_info().rss // 1024)
         step(turn)
 """
 

@@ -1,17 +1,20 @@
 """Python's operators on expressions: which operation each is, its type, and whether it can raise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, Protocol
 
 from symtrace.symbolic import operations as op
 from symtrace.symbolic import polynomials
 from symtrace.symbolic.expressions import (
+    MAX_DEPTH,
     ONE,
     ZERO,
     Expr,
     Operation,
     constant,
+    depth_of,
     is_constant,
+    postorder,
     relation,
     type_of,
     value_of,
@@ -24,6 +27,11 @@ _MAX_EXPANDED_SHIFT = 64
 _MAX_SIGN_DEPTH = 6
 _NEVER_NEGATIVE = {op.FloatAbs, *(op.MATH[name, 1] for name in ("fabs", "sqrt", "exp", "cosh"))}
 _NEVER_RAISE = "isnan isinf isfinite cbrt atan tanh asinh erf erfc degrees radians fabs ulp copysign atan2"
+
+DIVISIONS = op.FloorDiv, op.Mod, op.TrueDiv, op.FloatFloorDiv, op.FloatMod
+_ON_INTS = op.Min, op.Max, op.Select, op.IntAdd, op.IntMul, op.IntAbs, op.BitAnd, op.BitOr, op.BitXor
+_TOTAL = *_ON_INTS, op.Not, op.And, op.Or, op.Xor, *op.FLOAT_COMPARISONS.values()
+_TOTAL_ON_FLOATS = op.FloatAdd, op.FloatSub, op.FloatMul, op.FloatNeg, op.FloatMin, op.FloatMax, op.ToFloat
 
 
 class Context(Protocol):
@@ -71,6 +79,27 @@ def _convert_safely(env: Context, *operands: Expr) -> bool:
 
 def _is_nonzero(env: Context, expr: Expr) -> bool:
     return bool(value_of(expr)) if is_constant(expr) else env.knows(truth(expr))
+
+
+def is_total(env: Context, expr: Expr, checked: Container[Expr] = ()) -> bool:
+    """Whether it can be worked out here, away from any branch that protected it. The `checked` parts can."""
+
+    def is_safe(part: Expr) -> bool:
+        if isinstance(part, DIVISIONS):
+            fits = type_of(part) is int or _convert_safely(env, *part.args)
+            return fits and _is_nonzero(env, part.args[1])
+        if isinstance(part, _TOTAL_ON_FLOATS):
+            return _convert_safely(env, *part.args)
+        return isinstance(part, _TOTAL) or (isinstance(part, op.ToInt) and is_integral(part.args[0]))
+
+    if depth_of(expr) > MAX_DEPTH:
+        return False
+    done: set[Expr] = set()
+    for part in postorder(expr, done):
+        done.add(part)
+        if isinstance(part, Operation) and part not in checked and not is_safe(part):
+            return False
+    return True
 
 
 def _ring(exact: Callable[[Expr, Expr], Expr], inexact: type[Operation]) -> Callable[..., Expr]:

@@ -10,7 +10,7 @@ import numpy as np
 from symtrace import recorder
 from symtrace.errors import TraceError, UndecidableError
 from symtrace.symbolic import operations as op
-from symtrace.symbolic.arithmetic import compare, is_integral, truth
+from symtrace.symbolic.arithmetic import DIVISIONS, compare, is_integral, truth
 from symtrace.symbolic.expressions import (
     TRUE,
     ZERO,
@@ -37,7 +37,6 @@ from symtrace.symbolic.symbols import SIZE_RANGE as SIZE_RANGE
 from symtrace.symbolic.symbols import Role as Role
 
 _MAX_CLAMP_DEPTH = 4
-_DIVISIONS = (op.FloorDiv, op.Mod, op.TrueDiv, op.FloatFloorDiv, op.FloatMod)
 
 
 class ShapeEnv(Symbols):
@@ -245,7 +244,7 @@ class ShapeEnv(Symbols):
             self.recorder.record_scalar(expr)
 
     def _keep_raising(self, expr: Expr, error: Exception) -> None:
-        if isinstance(error, ZeroDivisionError) and isinstance(expr, _DIVISIONS):
+        if isinstance(error, ZeroDivisionError) and isinstance(expr, DIVISIONS):
             dividend, divisor = expr.args
             self.decide(compare("==", divisor, ZERO), "division by zero")
             # An int that is too large for a float overflows before the divisor is looked at.

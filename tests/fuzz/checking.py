@@ -9,12 +9,13 @@ import zlib
 from unittest import mock
 
 import symtrace as st
-from symtrace.backends.native import dispatch, regimes, small_calls
+from symtrace.backends.native import dispatch, regimes, schedule, small_calls, variants
 from symtrace.backends.native.codegen import entry
 from symtrace.backends.native.loops import sharing, work
 from symtrace.backends.native.routines import counts, searches
 from symtrace.backends.native.routines import kernels as routines
 from symtrace.loops.fusion import inlining
+from symtrace.loops.ir import interleaving
 from symtrace.symbolic import prover
 from symtrace.symbolic.env import ShapeEnv
 from tests.fuzz.routes import ALWAYS, OFTEN, ROUTES, SOMETIMES, TRANSFORMED
@@ -59,6 +60,9 @@ def _thresholds(case):
             stack.enter_context(mock.patch.multiple(regimes, _FEWEST_ROWS=1, _LEAST_WORK=1))
             stack.enter_context(mock.patch.multiple(sharing, _SECONDS=1e-12))
             stack.enter_context(mock.patch.multiple(inlining, _BEYOND_CACHE=1))
+            stack.enter_context(mock.patch.multiple(variants, _TALL=2))
+            stack.enter_context(mock.patch.multiple(schedule, _INTERLEAVING=schedule.Chunking(2, 1, 1)))
+            stack.enter_context(mock.patch.multiple(interleaving, _FEWEST_ROWS=2, _BLOCK_ELEMENTS=1))
             stack.enter_context(mock.patch.multiple(routines, LARGE=2))
             stack.enter_context(mock.patch.multiple(searches, _KEYS_PER_KNOT=1))
             stack.enter_context(mock.patch.multiple(counts, _KEYS_PER_TOTAL=1))

@@ -17,6 +17,7 @@ from symtrace.capture.state.forms import (
     exists_before,
     filler,
     forms_of,
+    is_formula,
     same_size,
     shared_parts,
 )
@@ -105,8 +106,8 @@ def merge(
         if a is b:
             return a
         if is_number(a) and number_type(a) in (int, bool):
-            is_formula = all(exists_before(state, n, first_symbol) for n in (a, b))
-            if is_formula and (not any(bodies) or type(a) is type(b) in (int, bool)):
+            needs_no_region = not any(bodies) or type(a) is type(b) in (int, bool)
+            if needs_no_region and all(is_formula(state, n, first_symbol) for n in (a, b)):
                 return _selected(condition, a, b)
         return result(a, b)
 

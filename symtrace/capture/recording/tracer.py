@@ -90,7 +90,7 @@ class Tracer(Proxies):
         self._loop_depths: dict[Node, int] = {}  # of the nodes that have regions
         self._contents_read = 0  # how often the contents of a proxy have been asked for
         self._precedents: dict[Any, Precedent | None] = {}
-        self._checked_scalars: set[Expr] = set()
+        self.checked_scalars: set[Expr] = set()  # those that a replay has worked out, if it gets here
 
     def operand(self, leaf: Any, op: Op) -> Any:
         """A leaf of an op's arguments, other than a proxy array or number, as the IR holds it."""
@@ -231,17 +231,17 @@ class Tracer(Proxies):
                 f"branches and loops are nested more than {limits.MAX_REGION_DEPTH} deep", _FLATTEN
             )
         self.stack.make_room(self._call_depth + self.env.region_depth)
-        outer = self.open_nodes, self._checked_scalars, self._precedents
-        self.open_nodes, self._checked_scalars, self._precedents = [], set(self._checked_scalars), {}
+        outer = self.open_nodes, self.checked_scalars, self._precedents
+        self.open_nodes, self.checked_scalars, self._precedents = [], set(self.checked_scalars), {}
         try:
             with self.env.region(entered):
                 yield self.open_nodes
         finally:
-            self.open_nodes, self._checked_scalars, self._precedents = outer
+            self.open_nodes, self.checked_scalars, self._precedents = outer
 
     def record_scalar(self, expr: Expr) -> None:
-        if expr not in self._checked_scalars:
-            self._checked_scalars.add(expr)
+        if expr not in self.checked_scalars:
+            self.checked_scalars.add(expr)
             self.append(Node(effects.SCALAR, (expr,), {}, None, user_line(), raises=Raises.BY_SCALARS))
 
     def record_guard(self, guard: Guard) -> None:

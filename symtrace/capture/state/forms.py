@@ -23,8 +23,9 @@ from symtrace.ir.program import OBJECT
 from symtrace.ir.spec import dtype_key
 from symtrace.ir.trees import is_named_tuple
 from symtrace.recorder import user_line
+from symtrace.symbolic.arithmetic import is_total
 from symtrace.symbolic.checking import known, negated, require
-from symtrace.symbolic.scalars import Sym, is_number, number_type, select
+from symtrace.symbolic.scalars import Sym, expr_of, is_number, number_type, select
 
 if TYPE_CHECKING:
     from symtrace.capture.state.loading import State
@@ -189,14 +190,19 @@ def filler(state: State, like: Any, first_symbol: int) -> Any:
         return apply(effects.MAKE_OBJECT, [])
     if isinstance(like, np.generic) or like._value.scalar:
         return state.tracer.new_constant(like.dtype.type(0))
-    shape = [
-        size if exists_before(state, size, first_symbol) and known(size >= 0) else 0 for size in like.shape
-    ]
+    shape = [size if is_formula(state, size, first_symbol) and known(size >= 0) else 0 for size in like.shape]
     return state.tracer.call(np.zeros, tuple(shape), like.dtype)
 
 
 def exists_before(state: State, size: Any, first_symbol: int) -> bool:
     return not isinstance(size, Sym) or not state.env.is_bound_since(size.expr, first_symbol)
+
+
+def is_formula(state: State, number: Any, first_symbol: int) -> bool:
+    """Whether a number from a region can be worked out here too, even if the region does not run."""
+    return exists_before(state, number, first_symbol) and is_total(
+        state.env, expr_of(number), state.tracer.checked_scalars
+    )
 
 
 def same_size(state: State, a: Any, b: Any) -> bool:

@@ -15,7 +15,7 @@ from symtrace.capture.proxies.iterators import LONG, Counted
 from symtrace.capture.proxies.proxies import apparent_type
 from symtrace.capture.proxies.sequences import LazyList
 from symtrace.capture.recording.plan import Goal
-from symtrace.capture.state.forms import exists_before, form_of
+from symtrace.capture.state.forms import form_of, is_formula
 from symtrace.capture.state.item_types import (
     OPAQUE,
     ItemTypes,
@@ -39,6 +39,7 @@ from symtrace.ir.program import Node, buffers_written, replace_buffers, walk
 from symtrace.ir.spec import is_ordinary
 from symtrace.ir.trees import leaves
 from symtrace.recorder import refuse
+from symtrace.symbolic.arithmetic import is_total
 from symtrace.symbolic.checking import known, require, within
 from symtrace.symbolic.env import Role
 from symtrace.symbolic.expressions import is_expr
@@ -153,10 +154,12 @@ class RunTimeList(LazyList):
                 if each is None or self.is_up_to_data(each) or not known(bounds[2] != 0):
                     return None
                 total += each * range_length(*bounds)
+                if not is_total(self._state.env, expr_of(each), self._state.tracer.checked_scalars):
+                    return None
         return total
 
     def _size(self, size: Any) -> Any:
-        return size if size is not None and exists_before(self._state, size, self._first_symbol) else None
+        return size if size is not None and is_formula(self._state, size, self._first_symbol) else None
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):

@@ -11,8 +11,8 @@ from symtrace.core.builder import Builder
 from symtrace.core.shapes import Shape, larger, product
 from symtrace.core.table import OPS
 from symtrace.ir.program import Node, Value, symbols_in, walk
-from symtrace.symbolic.expressions import is_expr, postorder, type_of
-from symtrace.symbolic.operations import FloorDiv, Max, Min, Mod, Select
+from symtrace.symbolic.arithmetic import is_total
+from symtrace.symbolic.expressions import is_expr, type_of
 from symtrace.symbolic.scalars import is_number
 from symtrace.transforms.fragments import assign, branch, emitting, let, variable
 
@@ -65,13 +65,8 @@ class Scope:
         """Whether they can be worked out here, where a division that a branch protects could fail."""
         if not self.inner.isdisjoint(symbols_in(sizes)):
             return False
-        done: set[Any] = set()
-        for part in (part for size in sizes if is_expr(size) for part in postorder(size, done)):
-            done.add(part)
-            is_safe = isinstance(part, (FloorDiv, Mod)) and part.args[1].is_Integer
-            if part.is_Function and not is_safe and not isinstance(part, (Min, Max, Select)):
-                return False
-        return True
+        with self.declaring():
+            return all(is_total(self._b.env, size) for size in sizes if is_expr(size))
 
 
 class Tape:
