@@ -55,7 +55,7 @@ class Array(ArrayProxy):
         return self.builder.matmul(self, other)
 
     def __bool__(self) -> bool:
-        raise TypeError("a decomposition cannot branch on an array's contents")
+        return self.builder.truth(self)
 
     def __iter__(self) -> Iterator[Array]:
         return (self.at(0, place) for place in range(plain(self.shape[0])))

@@ -392,8 +392,25 @@ class Builder:
         self.append(OPS["nonzero"], (x,), tuple(results), sizes={count.expr: (results[0]._value, 0)})
         return results
 
+    def learn(self, node: Node) -> None:
+        """Notes what a node of the trace says of its numbers."""
+        if node.op is effects.GUARD:
+            self.env.assume(node.args[0])
+        elif node.op is OPS["item"] and is_expr(node.results):
+            self.env.readings[node.args[0]].append(node.results)
+
+    def truth(self, x: Array) -> bool:
+        """Of a NumPy scalar, such as a flag. Raises NoRule unless a guard has settled it."""
+        for number in map(self.held, self.env.readings[x._value]):
+            with contextlib.suppress(NoRule):
+                return bool(number)
+        raise NoRule
+
     def item(self, x: Array) -> Any:
-        """An integer with no axes, as a SymInt."""
+        """An integer with no axes, as a SymInt, or as an int if a guard has pinned it."""
+        for number in map(self.held, self.env.readings[x._value]):
+            if type(number) is int:
+                return number
         if x._value in self._numbers:
             return self.held(self._numbers[x._value])
         if x._value not in self.call.reads():

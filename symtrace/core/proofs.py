@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from symtrace.core.operands import NoRule
 from symtrace.core.shapes import Shape, identical
+from symtrace.ir.program import Value
 from symtrace.symbolic.checking import known
 from symtrace.symbolic.env import ShapeEnv
 from symtrace.symbolic.expressions import ZERO, Expr, is_expr, relation
@@ -23,6 +24,7 @@ class Proofs(ShapeEnv):
     def __init__(self) -> None:
         super().__init__()
         self.conditional: list[Expr] = []  # entry guards of the form `not entered or required`
+        self.readings: dict[Value, list[Expr]] = defaultdict(list)  # the symbols that `item` gave for each
 
     @classmethod
     def given(cls, facts: Facts, seniority: Mapping[Expr, int] | None = None) -> "Proofs":

@@ -154,8 +154,7 @@ class _Vectoriser:
         b = self._b
         for node in nodes:
             b.call, b.op = node, writer_of(node.op) or node.op
-            if node.op is effects.GUARD:
-                b.env.assume(node.args[0])
+            b.learn(node)
             if not b.differs(node.reads()):
                 b.nodes.append(node)
             elif node.regions:

@@ -77,8 +77,8 @@ class Sweep:
 
     def _reverse(self, nodes: Sequence[Node], level: _Level | None) -> dict[Node, list[Node]]:
         b, taped, stand_ins, makers = self._b, {}, on_whole_arrays(nodes), makers_in(nodes)
-        for guard in (node for node in nodes if node.op is effects.GUARD):
-            b.env.assume(guard.args[0])
+        for node in nodes:
+            b.learn(node)
         for node in reversed(nodes):
             b.call, made = node, node.defines()
             if symbols := set(filter(is_expr, made)) & b.active:
