@@ -37,8 +37,10 @@ def shaped(
     """Defines ops whose rule returns a shape, a list with one for each array, or a Prediction of either.
 
     The rule's parameters are NumPy's, annotated with their roles. A flag needs a bool as its default. The
-    probe's arrays have `extent` elements along each axis. `fills` are values that the function treats
-    specially in its first operand: where one changes the result's type or dtype, the rule does not apply.
+    probe's arrays have `extent` elements along each axis, or one where the rule says that axes of one are
+    squeezed out. `fills` are values that the function treats specially in its first operand: where one
+    changes the result's type or dtype, the rule does not apply.
+
     Replay verifies shapes and dtypes, and NumPy raises its own errors there, so a rule may miss some.
     """
 
@@ -56,7 +58,7 @@ def shaped_rule(
 ) -> Callable[..., Prediction]:
     @wraps(rule)
     def infer(*args: Any, **kwargs: Any) -> Prediction:
-        def example(fill: float | None = None) -> Any:
+        def example(fill: float | None = None, extent: int = extent) -> Any:
             small_args, small_kwargs = _by_role(rule, partial(_for_probe, extent), args, kwargs)
             if fill is not None:
                 small_args = Miniature.of(args[0], extent, fill), *small_args[1:]
@@ -74,7 +76,10 @@ def shaped_rule(
             raise NoRule  # the miniatures may be to blame
         prediction = answer if isinstance(answer, Prediction) else Prediction(answer)
         shapes = prediction.results if isinstance(prediction.results, list) else [prediction.results]
-        results = with_shapes(example(), shapes)
+        is_squeezed = any(
+            getattr(x, "ndim", 0) > len(own) for x, own in zip(leaves(example()), shapes, strict=False)
+        )
+        results = with_shapes(example(extent=1 if is_squeezed else extent), shapes)
         for fill in fills if fills and args and spec_of(args[0]).dtype.kind in "fc" else ():
             special = partial(example, fill)
             if not _raises(special, Exception) and _types(special()) != _types(example()):
