@@ -1,6 +1,10 @@
 """How the core ops, and the library calls that take stacks, run on a batch."""
 
 import dataclasses
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,13 +12,16 @@ import numpy as np
 from symtrace.core.arrays import Array
 from symtrace.core.batching import Batcher, batches
 from symtrace.core.builder import BOOL, INDEX, REDUCTIONS, SCATTER
-from symtrace.core.operands import NoRule, spec_of
+from symtrace.core.operands import Miniature, NoRule, is_array, probe, spec_of
 from symtrace.core.shapes import integers, one_axis, replaced
+from symtrace.core.table import OPS
 from symtrace.ir.details import Details, Slice
 from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves
 from symtrace.numpy_ops.indexing import GETITEM, is_basic
+from symtrace.symbolic.checking import known
+from symtrace.symbolic.scalars import is_number
 
 
 def _result(b: Batcher) -> Array:
@@ -36,10 +43,33 @@ def _elementwise(b: Batcher, *operands: Any, **options: Any) -> Any:
         options["where"] = b.aligned(options["where"], rank)
     if "out" not in options and not b.differs(operands):
         raise NoRule
-    if b.op.ufunc is np.power and not rank and spec_of(operands[0]).dtype == BOOL:
-        raise NoRule  # An array's `** 2` has a shortcut with another dtype.
+    if b.op.ufunc is np.power and options.keys() <= {"out"} and _changes_shortcuts(b, *operands):
+        return _power(b, *operands).astype(b.dtype).broadcast_to((b.count, *_result(b).shape))
     stretched = tuple(b.aligned_axes(x, own, rank) for x, own in zip(operands, flags, strict=False))
     return b.again(*(b.aligned(x, rank) for x in operands), details=Details(stretched), **options)
+
+
+def _changes_shortcuts(b: Batcher, base: Any, exponent: Any) -> bool:
+    """An array to the power of one number has shortcuts, which a batch may gain or lose."""
+    is_one_number = is_number(exponent) or not spec_of(exponent).ndim
+    return is_one_number and (b.differs(exponent) or (b.differs(base) and not is_array(base)))
+
+
+def _power(b: Batcher, base: Any, exponent: Any) -> Array:
+    """By the ufunc. Of its own shortcuts only the root for 0.5 shows: that is NaN at -inf, and keeps -0.0."""
+    x, p = (b.aligned(operand, _result(b).ndim) for operand in (base, exponent))
+    power: Callable[..., Array] = partial(b.apply, OPS["power"])
+    if any(b.result_type(operand).kind != "f" for operand in (x, p)) or (is_number(p) and known(p != 0.5)):
+        return power(x, p)
+    trial = (
+        v if is_number(own) else Miniature.of(own, 2, v) for own, v in ((base, -math.inf), (exponent, 0.5))
+    )
+    takes_root = np.isnan(probe(operator.pow if b.op.variant else np.power, *trial)).any()
+    x, is_half = b.array(x, b.result_type(x, p)), p == 0.5
+    # The batch may go either way, so it gets bases on which both agree.
+    agreed = b.where(x < np.finfo(x.dtype).min, math.nan if takes_root else math.inf, x + 0.0)
+    y = power(b.where(is_half, agreed, x), p)
+    return b.where(b.map(np.signbit, x) & is_half, -y, y) if takes_root else y
 
 
 @batches(np.round, np.around, "real", "imag", np.i0, "in_range")
