@@ -44,8 +44,9 @@ def _around(trial, wrap):
 
 
 def _is_refused(trial, got, what):
-    """A program's own line may raise in a side that is traced and never taken. No other line may."""
-    is_internal = "tracing raised" in str(got.error) and "at <program>" not in str(got.error)
+    """Only a line of the program or its props may raise in a side that is traced and never taken."""
+    is_own = re.search("at (<program>|props.py)", str(got.error))
+    is_internal = "tracing raised" in str(got.error) and not is_own
     is_refused = isinstance(got.error, st.TraceError) and not is_internal
     is_refused |= "gave a view of its argument" in str(got.error)
     trial.tally[f"{what} that were refused"] += is_refused
