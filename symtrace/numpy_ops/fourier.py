@@ -97,7 +97,7 @@ def rfftfreq(n: Sizes, d: Operand = None, device: Any = None) -> Shape:
 @decomposes(np.fft.fftfreq, wraps=True)
 @decomposes(np.fft.rfftfreq, wraps=False)
 def _fftfreq(b: Builder, n: Any, d: Any = 1.0, *, wraps: bool) -> Array:
-    places, span = b.iota(*b.shape), b.array(d, float) * (n := integer(n))
+    places, span = b.iota(*b.shape), b.array(d, float if is_number(d) else None) * (n := integer(n))
     if is_number(d):
         span = b.check(span, d != 0, ZeroDivisionError, "the samples span no time")
     return b.map(np.multiply, b.where(places * 2 < n, places, places - n) if wraps else places, 1 / span)

@@ -32,14 +32,18 @@ def clip(*args: Any, **kwargs: Any) -> Prediction:
 def _clip(
     b: Builder, a: Array, low: Any, high: Any, *, where: Array | None = None, casting: Any = None
 ) -> Array:
-    if a.dtype.kind in "iu":  # A Python int beyond the dtype limits nothing.
+    has_no_top = False
+    if a.dtype.kind in "iu":  # A Python int at or beyond the dtype's end limits nothing, not even `low`.
         limits = np.iinfo(a.dtype)
+        if number_type(high) is int and low is not None and not np.can_cast(b.result_type(a, low), a.dtype):
+            has_no_top = high >= limits.max
         low = larger(low, limits.min) if number_type(low) is int else low
         high = smaller(high, limits.max) if number_type(high) is int and a.dtype != np.uint64 else high
     bounds = {ufunc: bound for ufunc, bound in ((np.maximum, low), (np.minimum, high)) if bound is not None}
     a = a.astype(b.result_type(a, *bounds.values()))
     for ufunc, bound in bounds.items():  # In this order, a tie between zeros keeps `a`.
-        a = b.map(ufunc, bound if is_number(bound) else b.array(bound, a.dtype), a)
+        limited = b.map(ufunc, bound if is_number(bound) else b.array(bound, a.dtype), a)
+        a = limited if ufunc is np.maximum or has_no_top is False else b.where(has_no_top, a, limited)
     if where is not None and "out" in b.call.kwargs:
         b.unless_exact()  # A kernel would store the other elements too.
         return b.where(where, a.astype(b.dtype), b.held(b.call.kwargs["out"]))
@@ -147,8 +151,8 @@ def _isclose(
     *,
     of_all: bool = False,
 ) -> Array:
-    dtype = b.result_type(x, y, 1.0)
-    x, y = b.array(x, dtype), b.array(y, dtype)
+    dtype = b.result_type(x, y, 1.0)  # The tolerance is in the dtype of `y` alone.
+    x, y = b.array(x, dtype), b.array(y, dtype if is_number(y) else b.result_type(y, 1.0))
     close: Array = ((abs(x - y) <= abs(y) * rtol + atol) & b.map(np.isfinite, y)) | (x == y)
     close = close | (x.isnan() & y.isnan()) if equal_nan else close
     return close.all() if of_all else close

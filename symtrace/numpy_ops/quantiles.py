@@ -40,14 +40,14 @@ def nanquantile(
 
 def _around(b: Builder, a: Array, axis: Any, fractions: Array, skips_nan: bool) -> tuple[Array, Array, Array]:
     """The elements on either side of each quantile, along a last axis, and how far it lies between them."""
-    axes, dtype = axes_of(a, axis), np.promote_types(b.dtype, np.float32)
+    axes, missing = axes_of(a, axis), math.nan if a.dtype.kind in "fc" else 0
     kept, count = reduced(a.shape, axes), product([a.shape[place] for place in axes])
     if axis is not None and len(axes) > 1 and not skips_nan:  # NumPy merges them by a reshape with -1.
         a = b.check(a, product(kept) > 0, ValueError, "cannot reshape array of size 0")
-    rows = b.sort(a.astype(dtype).to_end(axes).reshape(*kept, count), len(kept))
-    rows = b.concatenate([rows, b.full((*kept, 1), math.nan, dtype)], -1)  # what an empty row gives
+    rows = b.sort(a.to_end(axes).reshape(*kept, count), len(kept))
+    rows = b.concatenate([rows, b.full((*kept, 1), missing, a.dtype)], -1)  # for an empty row to take
     last = larger(count - 1, 0)
-    if skips_nan:
+    if skips_nan := skips_nan and a.dtype.kind in "fc":
         last = b.map(np.maximum, (~rows.isnan()).astype(INDEX).sum([-1], True) - 1, 0)
     places = fractions * last
     below = b.map(np.floor, places).astype(INDEX)
@@ -56,8 +56,9 @@ def _around(b: Builder, a: Array, axis: Any, fractions: Array, skips_nan: bool) 
         low, high = (rows.take_along(end, len(kept)) for end in (below, above))
     else:
         has_nan = rows.slice(-1, last, 1).isnan()
-        low, high = (b.where(has_nan, math.nan, rows.take(end, -1)) for end in (below, above))
-    return low, high, (places - below).astype(dtype)
+        low, high = (b.where(has_nan, missing, rows.take(end, -1)) for end in (below, above))
+    beyond = (places - below).astype(np.promote_types(b.dtype, np.float32))
+    return low, high, b.where(count > 0, beyond, math.nan)
 
 
 @decomposes(np.median)
@@ -71,6 +72,7 @@ def _median(
     keepdims: Any = False,
     skips_nan: bool = False,
 ) -> Array:
+    a = a.astype(np.promote_types(b.dtype, np.float32))
     low, high, beyond = _around(b, a, axis, b.full((1,), 0.5, float), skips_nan)
     return b.where(beyond == 0, low, (low + high) / 2).reshape(*reduced(a.shape, axes_of(a, axis), keepdims))
 
@@ -102,5 +104,6 @@ def _quantile(
     if whole == 1 and spec_of(given).dtype.kind != "f":  # NumPy takes the element, even beside an infinity.
         between = low
     else:
-        between = b.where(beyond < 0.5, low + (high - low) * beyond, high - (high - low) * (1 - beyond))
+        gap = high - low  # NumPy takes it in the array's own dtype, where it may wrap.
+        between = b.where(beyond < 0.5, low + gap * beyond, high - gap * (1 - beyond))
     return between.moveaxis(-1, 0).reshape(*q.shape, *reduced(a.shape, axes_of(a, axis), keepdims))

@@ -178,8 +178,8 @@ def _mean_of(b: Builder, a: Array, axes: Sequence[int], keepdims: Any, mask: Arr
     return _quotient(b, only(b, a, mask, 0).sum(axes, keepdims), count)
 
 
-def _summed_in(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(float) if dtype.kind in "biu" else np.promote_types(dtype, np.float32)
+def _inexact(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(float) if dtype.kind in "biu" else dtype.newbyteorder("=")
 
 
 @decomposes(np.mean, exact=True)
@@ -194,7 +194,9 @@ def mean(
     where: Array | None = None,
     skips_nan: bool = False,
 ) -> Array:
-    terms = a.astype(_summed_in(a.dtype) if dtype is None else dtype)
+    if dtype is None:  # Of all these functions, only `np.mean` widens float16.
+        dtype = np.promote_types(_inexact(a.dtype), np.float16 if skips_nan else np.float32)
+    terms = a.astype(dtype)
     if terms.dtype.kind not in "fc":
         b.unless_exact()  # The cast of a NaN to an integer is undefined.
     return _mean_of(b, terms, axes_of(a, axis), keepdims, counted(a, where, skips_nan))
@@ -218,14 +220,16 @@ def _variance(
     skips_nan: bool = False,
     takes_root: bool = False,
 ) -> Array:
-    axes, mask, dtype = axes_of(a, axis), counted(a, where, skips_nan), np.dtype(dtype or _summed_in(a.dtype))
+    axes, mask, dtype = axes_of(a, axis), counted(a, where, skips_nan), np.dtype(dtype or _inexact(a.dtype))
     if dtype.kind not in "fc" or (a.dtype.kind == "c" and dtype.kind != "c"):
         raise NoRule
     if mean is not None or (skips_nan and dtype != a.dtype):
         b.unless_exact()
     if mean is None:
         mean = _mean_of(b, a.astype(dtype), axes, True, mask)
-    squares = only(b, a - mean, mask, 0).squared_magnitude()
+    is_in_place = skips_nan and a.dtype.kind in "fc"  # `nanvar` works in a copy of the array.
+    deviations = (a - mean).astype(_inexact(a.dtype)) if is_in_place else a - mean
+    squares = only(b, deviations, mask, 0).squared_magnitude()
     count, ddof = _count(a, axes, keepdims, mask), ddof if correction is None else correction
     if number_type(ddof) is int and mask is None:
         b.warns_unless(count > ddof)
@@ -233,7 +237,7 @@ def _variance(
     else:
         freedom = b.array(count, float) - b.array(ddof, float)
         b.warns_unless(freedom > 0)
-        freedom = b.where(freedom <= 0, math.nan if skips_nan and a.dtype.kind in "fc" else 0, freedom)
+        freedom = b.where(freedom <= 0, math.nan if is_in_place else 0, freedom)
     variance = _quotient(b, squares.astype(np.finfo(dtype).dtype).sum(axes, keepdims), freedom)
     return b.map(np.sqrt, variance) if takes_root else variance
 

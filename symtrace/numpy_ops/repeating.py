@@ -22,6 +22,7 @@ from symtrace.core.shapes import (
     product,
     replaced,
 )
+from symtrace.ir.trees import map_leaves
 from symtrace.symbolic.checking import known, require
 from symtrace.symbolic.scalars import number_type
 
@@ -93,7 +94,7 @@ def rolled(b: Builder, a: Array, shift: Any, axis: Any = None) -> Array:
     result = a.flat() if axis is None else a
     axes = [one_axis(place, result.ndim) for place in integers(0 if axis is None else axis)]
     if isinstance(shift, Array) and shift.ndim:  # Its length may be symbolic.
-        shift = shift.sum() if len(axes) == 1 else shift.broadcast_to((len(axes),))
+        shift = shift.astype(np.intp).sum() if len(axes) == 1 else shift.broadcast_to((len(axes),))
     shifts = integers(shift)
     for turn in range(max(len(shifts), len(axes)) if shifts and axes else 0):
         along, length = axes[turn % len(axes)], result.shape[axes[turn % len(axes)]]
@@ -125,6 +126,9 @@ def pad(array: Operand, pad_width: Positions, mode: Any = "constant", **options:
 def _pad(
     b: Builder, array: Array, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0
 ) -> Array:
+    if array.dtype.kind == "u":  # NumPy makes an array of the values first, so that -1 wraps.
+        period = 256**array.dtype.itemsize
+        constant_values = map_leaves(lambda v: v % period if number_type(v) is int else v, constant_values)
     values = b.array(constant_values, array.dtype).broadcast_to((array.ndim, 2))
     for axis, (before, after) in enumerate(_widths(pad_width, array.ndim)):
         size = array.shape[axis]

@@ -135,17 +135,49 @@ def gradient(f: Operand, *varargs: Operand, axis: Any = None, edge_order: Any = 
 
 @decomposes(np.gradient)
 def _gradient(b: Builder, f: Array, *spacings: Array, axis: Any = None, edge_order: Any = 1) -> list[Array]:
-    if edge_order != 1 or any(spacing.ndim for spacing in spacings):
-        raise NoRule
-    f, slopes = f.astype(b.dtype), []
-    for place, along in enumerate(range(f.ndim) if axis is None else several_axes(axis, f.ndim)):
-        size = f.shape[along]
-        here = b.check(b.iota(size), size > 1, ValueError, "an axis is too short for a gradient")
-        after, before = b.map(np.minimum, here + 1, size - 1), b.map(np.maximum, here - 1, 0)
-        run = (after - before).astype(f.dtype).placed(along, f.ndim)
-        run = run * spacings[place % len(spacings)].astype(f.dtype) if spacings else run
-        slopes.append((f.take(after, along) - f.take(before, along)) / run)
-    return slopes
+    axes = range(f.ndim) if axis is None else several_axes(axis, f.ndim)
+    given = spacings if len(spacings) > 1 else (spacings or (b.array(1, b.dtype),)) * len(axes)
+    return [
+        _slopes(b, f.astype(b.dtype).moveaxis(along, -1), spacing, 1 if edge_order == 1 else 2).moveaxis(
+            -1, along
+        )
+        for along, spacing in zip(axes, given, strict=True)
+    ]
+
+
+def _slopes(b: Builder, f: Array, spacing: Array, edge_order: int) -> Array:
+    """Along the last axis, those of the parabola through each point and its neighbours."""
+    size = f.shape[-1]
+    here = b.check(b.iota(size), size > edge_order, ValueError, "an axis is too short for a gradient")
+    if spacing.dtype.kind not in "fc":
+        spacing = spacing.astype(b.widest(np.finfo(f.dtype).dtype))
+    if spacing.ndim:
+        spacing = b.check_shape(spacing, (size,), "the distances must match the length of the axis")
+
+    def run(start: Array, end: Array) -> Array:
+        if spacing.ndim:
+            return spacing.take(end) - spacing.take(start)
+        return (end - start).astype(f.dtype) * spacing.astype(f.dtype)
+
+    before, after = b.map(np.maximum, here - 1, 0), b.map(np.minimum, here + 1, size - 1)
+    chords: Array = (f.take(after, -1) - f.take(before, -1)) / run(before, after)
+    if edge_order == 1 and not spacing.ndim:
+        return chords
+    is_inside, first = after - before == 2, b.map(np.minimum, before, larger(size - 3, 0))
+    points = [b.map(np.minimum, first + k, size - 1) for k in range(3)]
+    values = [f.take(point, -1) for point in points]
+    if spacing.ndim:  # With even steps NumPy does not read the middle value, which has no weight.
+        is_even = ((steps := differences(b, spacing, 0)) == steps.slice(0, 0, smaller(steps.size, 1))).all()
+        values[1] = b.where(is_even & is_inside & ~b.map(np.isfinite, values[1]), 0, values[1])
+    terms = []
+    for own, value in enumerate(values):
+        others = points[own - 1], points[own - 2]
+        gaps = b.where(size > 2, run(others[0], points[own]) * run(others[1], points[own]), 1)
+        terms.append((run(others[0], here) + run(others[1], here)) / gaps * value)
+    parabolas = terms[0] + terms[1] + terms[2]
+    if not spacing.ndim:
+        return b.where(is_inside, chords, parabolas)
+    return b.where(is_inside, parabolas, chords) if edge_order == 1 else parabolas
 
 
 @shaped(np.unwrap)
@@ -158,10 +190,11 @@ def _unwrap(b: Builder, p: Array, discont: Any = None, axis: Any = -1, *, period
     if b.dtype.kind != "f":
         raise NoRule
     axis, half = one_axis(axis, p.ndim), period / 2
-    steps, p = differences(b, p, axis).astype(b.dtype), p.astype(b.dtype)  # Those of integers wrap.
+    steps = differences(b, p, axis)  # Those of integers wrap, and so do their sizes.
+    sizes, steps, p = (x.astype(b.dtype) for x in (abs(steps), steps, p))
     wrapped = (steps + half) % period - half
     wrapped = b.where((wrapped == -half) & (steps > 0), half, wrapped)
-    jumps = b.where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
+    jumps = b.where(sizes < (half if discont is None else discont), 0, wrapped - steps)
     first = p.slice(axis, 0, smaller(p.shape[axis], 1))
     return b.concatenate([first, p.neighbours(axis)[0] + b.scan(np.add, jumps, axis)], axis)
 

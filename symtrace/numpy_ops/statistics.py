@@ -67,14 +67,19 @@ def _nanmax(
     initial: Any = None,
     where: Array | None = None,
     ufunc: np.ufunc,
-    worst: float,
+    worst: complex,
 ) -> Array:
     mask = counted(a, where, skips_nan=True)
     if initial is not None or where is not None or mask is None:
         b.unless_exact()
-    if initial is not None or mask is None:
+    if mask is None or a.dtype.kind not in "fc":
         return reduce(b, a, axis, keepdims=keepdims, initial=initial, where=mask, ufunc=ufunc)
-    axes = axes_of(a, axis)
+    axes, worst = axes_of(a, axis), complex(worst, worst) if a.dtype.kind == "c" else worst
+    if initial is not None:  # A NaN there is skipped like any other.
+        first = b.array(initial, a.dtype)
+        start = only(b, first, is_a_number := ~first.isnan(), worst)
+        extreme = reduce(b, a, axis, keepdims=keepdims, initial=start, where=mask, ufunc=ufunc)
+        return only(b, extreme, mask.any(axes, keepdims) | is_a_number, math.nan)
     extreme = b.reduce(ufunc, check_not_empty(b, only(b, a, mask, worst), axes), axes, keepdims)
     b.warns_unless(has_a_number := mask.any(axes, keepdims))
     return only(b, extreme, has_a_number, math.nan)
@@ -107,13 +112,15 @@ def _count_nonzero(b: Builder, a: Array, axis: Any = None, *, keepdims: Any = Fa
 def average(
     a: Operand, axis: Any = None, weights: Operand = None, returned: Any = False, *, keepdims: Any = False
 ) -> list[Shape]:
-    if weights is not None and weights.ndim == 1 and len(axes := reduced_axes(a.ndim, axis)) == 1:
-        if a.ndim > 1 and not equal(weights.shape[0], a.shape[axes[0]]):
+    axes = reduced_axes(a.ndim, axis)
+    given = axes if axis is None else several_axes(axis, a.ndim)
+    if weights is not None and weights.ndim == len(given) < a.ndim:
+        if not same_shape(weights.shape, tuple(a.shape[k] for k in given)):
             raise impossible(
                 "the weights must be as many as the elements along the axis", weights.shape, a.shape
             )
-        if a.ndim == 1 and not same_shape(weights.shape, a.shape):
-            raise NoRule  # the type of the error depends on whether an axis is given
+    elif weights is not None and given == axes and not same_shape(weights.shape, a.shape):
+        raise NoRule  # the type of the error depends on whether an axis is given
     return [reduced(a.shape, axis, keepdims)] * (1 + bool(returned))
 
 
@@ -141,7 +148,7 @@ def _average(
         weights = weights.transpose(np.argsort(given).tolist()).expand(*(set(range(a.ndim)) - set(axes)))
     else:
         raise NoRule  # The order of the weights' axes depends on their sizes.
-    a, weights = (x.astype(np.promote_types(b.dtype, np.float32)) for x in (a, weights))
+    a, weights = a.astype(b.dtype), weights.astype(b.dtype)
     scale = weights.sum(axes, keepdims)
     scale = b.check(scale, scale != 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
     result = (a * weights).sum(axes, keepdims) / scale

@@ -7,7 +7,7 @@ import numpy as np
 from symtrace.core.arrays import Array
 from symtrace.core.builder import REDUCTIONS, Builder
 from symtrace.core.decompositions import decomposes
-from symtrace.core.elementwise import ufunc_name
+from symtrace.core.elementwise import loop_of, ufunc_name
 from symtrace.core.operands import NoRule, spec_of
 from symtrace.core.shaped import Operand, Positions, shaped_rule
 from symtrace.core.shapes import Shape, one_axis, replaced
@@ -75,7 +75,8 @@ def _accumulate_by(b: Builder, array: Array, axis: Any = 0, dtype: Any = None) -
 def _outer_by(b: Builder, x: Array, y: Array, /, *, dtype: Any = None) -> tuple[Array, ...]:
     if dtype is not None:
         b.unless_exact()
-    x, y = b.array(x, dtype), b.array(y, dtype)
+        first, second, *_ = loop_of(b.ufunc, (x.dtype, y.dtype), dtype)
+        x, y = x.astype(first), y.astype(second)
     return b.map_several(b.ufunc, x.placed(0, x.ndim + y.ndim), y)
 
 

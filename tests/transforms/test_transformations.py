@@ -361,6 +361,43 @@ def test_an_axis_or_a_flag_may_follow_from_an_argument(function):
         assert_allclose(batched(rows, k), [function(row, k) for row in rows], strict=True)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, k: np.median(np.cumsum(np.sort(x, k), k), k),
+        lambda x, k: np.linalg.cholesky(x @ x.T + np.eye(3), upper=k > 0),
+        lambda x, k: np.linalg.cholesky(x @ x.T + np.eye(3), upper=k),
+        lambda x, k: np.linalg.cholesky(x @ x.T + np.eye(3), upper=np.True_),
+    ],
+)
+def test_a_gradient_takes_a_numpy_scalar_for_an_axis_or_a_flag(function):
+    def loss(x, k):
+        return total(function(x, k))
+
+    gradient, x = st.grad(loss), np.random.default_rng(0).normal(size=(3, 4))
+    for k in np.arange(2):
+        assert_gradient(loss, [gradient(x, k)], [x, k])
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x, w: np.average(x, weights=w), (2, 3, 4)),
+        (lambda x, w: np.average(x, 1, w), (2, 3, 4)),
+        (lambda x, w: np.average(x, (2, 0), w), (4, 2)),
+        (lambda x, w: np.gradient(x, np.cumsum(w), axis=2), (4,)),
+        (lambda x, w: np.gradient(x, 0.5, np.cumsum(w), axis=(1, 2), edge_order=2), (4,)),
+    ],
+)
+def test_weights_and_coordinates_have_slopes_too(function, shape):
+    def loss(x, w):
+        return total(function(x, w))
+
+    x = np.random.default_rng(0).random((2, 3, 4))
+    for w in np.ones(shape), 1 + np.random.default_rng(1).random(shape):
+        assert_gradient(loss, st.grad(loss, (0, 1))(x, w), [x, w], (0, 1))
+
+
 def test_stop_gradient_is_the_identity_outside_a_derivative():
     assert st.stop_gradient(X) is X
     assert st.jit(st.stop_gradient)(X) is X
