@@ -197,3 +197,11 @@ def test_a_composite_from_one_file_traces_fuses_and_costs():
     native = graph.compile("native")
     assert not re.search(r"ediff1d_\d+\(", native.source)
     np.testing.assert_array_equal(native(x), np.ediff1d(x) * 2)
+
+
+def test_pieces_with_several_results_leave_nothing_behind_when_they_do_not_fuse():
+    def doubled(x):
+        return [2 * part for part in np.average(x, 1, returned=True)]
+
+    x = np.arange(120_000.0).reshape(-1, 6)
+    np.testing.assert_array_equal(st.trace(doubled, x).compile("native")(x), doubled(x))

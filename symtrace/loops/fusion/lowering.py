@@ -45,8 +45,9 @@ def try_rule(block: Block, node: Node, rules: _Rules) -> bool:
         else:
             rule(block, *node.args, **node.kwargs)
     except Unfusable:
-        if type(node.results) is Value and node.results not in node.writes:
-            block.views.pop(node.results, None)
+        for value in node.defines():
+            if type(value) is Value and value not in node.writes:
+                block.views.pop(value, None)
         return False
     return True
 
