@@ -826,3 +826,27 @@ def test_a_handler_that_logs_its_error_sees_it(caplog):
     with pytest.warns(st.FallbackWarning):
         st.jit(f)(np.array([1.0, -1.0]))
     assert [record.exc_info[0] for record in caplog.records] == [ValueError]
+
+
+@scenario(graphs=2)
+def test_a_list_that_a_loop_has_filled_is_printed():
+    def f(n):
+        history = []
+        for i in range(n):
+            history.append(i / 2)
+        print(history)
+        return f"{history}"
+
+    return f, [(3,), (5,), (3,)]
+
+
+def test_explain_says_why_a_printed_history_stays_in_python():
+    def f(x):
+        history = []
+        for value in x:
+            history.append(value * 2)
+        print(history)
+
+    fast = st.jit(f, backend="numpy")
+    fast(v(40))
+    assert "a list that a loop has filled is needed whole" in fast.explain()

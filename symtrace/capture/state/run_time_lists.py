@@ -121,6 +121,9 @@ class RunTimeList(LazyList):
     def first_length(self) -> Any:
         return self._first_length
 
+    def first_array(self) -> None:
+        return None
+
     def length(self) -> Any:
         if (counted := self._counted_length()) is not None:
             return counted
