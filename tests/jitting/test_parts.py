@@ -1,5 +1,6 @@
 """What needs Python runs once, in its place, and the code around it is compiled."""
 
+import collections
 import heapq
 import io
 import logging
@@ -9,6 +10,7 @@ import time
 import traceback
 import types
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -124,6 +126,56 @@ def test_a_store_in_a_branch_keeps_its_object():
         return x, list(log)
 
     return f, [(r(3),), (r(5),), (r(4),), (r(2),)]
+
+
+@in_parts("cos")
+def test_a_store_in_a_branch_keeps_an_item():
+    def f(x):
+        x = np.cos(x) * 2 + 1
+        time.perf_counter()
+        log = []
+        box = [Noisy(log), Noisy(log)]
+        time.perf_counter()
+        if len(x) > 2:
+            keep = box[0]  # noqa: F841
+            x = np.sin(x) * 2 + 1
+        time.perf_counter()
+        if len(x) > 3:
+            keep_too = [box.pop()]  # noqa: F841
+            x = np.sin(x) * 2 + 1
+        time.perf_counter()
+        box.clear()
+        time.perf_counter()
+        return x, list(log)
+
+    return f, [(r(3),), (r(5),), (r(4),), (r(2),)]
+
+
+@in_parts("cos")
+def test_a_store_in_a_branch_releases_an_array_that_is_watched():
+    def f(x):
+        y = np.cos(x) * 2 + 1
+        watch = weakref.ref(y)
+        time.perf_counter()
+        if len(x) > 2:
+            y = np.sin(x) * 2 + 1
+        time.perf_counter()
+        return watch() is None
+
+    return f, [(r(3),), (r(5),), (r(2),)]
+
+
+@in_parts("sin")
+def test_a_store_in_a_deque_that_python_is_iterating():
+    window = collections.deque([1.0, 2.0, 3.0], maxlen=3)
+
+    def f(x):
+        for place, value in enumerate(window):
+            time.perf_counter()
+            window[place] = value * 2 + np.sin(x)[0]
+        window.append(x[0] * 2 + 1)
+
+    return f, [(r(3),), (r(5),), (r(4),), lambda: list(window)]
 
 
 @in_parts("sin")

@@ -41,7 +41,9 @@ class Mirror:
         self.keys, self.items, self.has_changed = keys, items, True
         self.keys_ever.update(key for key in keys if type(key) is str)
         tracer = recorder.active()
-        if isinstance(self.held, (set, deque)) or not same_places:
+        # Filling a deque anew ends its iterators, as all that changes it does but a store to one item.
+        is_moved = isinstance(self.held, deque) and (len(changed) != 1 or len(items) != len(old_items))
+        if isinstance(self.held, set) or is_moved or not same_places:
             apply(SET_CONTENTS, self.operand, _kept(list(map(plain, keys))), _kept(items))
             return True
         for place in (*changed, *range(len(old_items), len(items))):

@@ -13,6 +13,8 @@ from symtrace.capture.bytecode.blocks import new_function, with_free_cells
 from symtrace.capture.bytecode.splitting import END, Block, variable_of
 from symtrace.jitting.parts.outline import Expression, Outline, Statement
 
+_NAMES_AN_ITEM = ("FOR_ITER", "UNPACK_", "STORE_")  # A store after these needs a name, wanted or not.
+
 
 class Cutting(NamedTuple):
     """`body` reads `inputs` and the function's cells. It returns the `outputs`, or else one value."""
@@ -77,10 +79,10 @@ def cut_statements(outline: Outline, statements: Sequence[Statement]) -> Cutting
     at_stake = lost - certain
     for source, store in itertools.pairwise(instructions):
         if store.name.startswith("STORE_") and (name := variable_of(store)) in lost:
-            if source.name.startswith("LOAD_") and (copied := variable_of(source)):
+            if name not in loaded and not source.name.startswith(_NAMES_AN_ITEM):
+                at_stake.update(inputs)  # It may be there to keep an object, as in `keep = box[0]`.
+            elif source.name.startswith("LOAD_") and (copied := variable_of(source)):
                 at_stake.add(copied)
-            elif source.name == "LOAD_ATTR" and name not in loaded:  # as in `keep = self.file`
-                at_stake.update(inputs)
     unsettled = sorted(at_stake)
     return Cutting(outline, places, body, inputs, outputs, sorted(certain - kept), len(unread), unsettled)
 

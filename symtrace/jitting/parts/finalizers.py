@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 _MOST_OBJECTS = 64  # Each visit of a part pays for the search.
 _LASTING = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
 
@@ -16,7 +18,7 @@ def has_finalizer(value: object) -> bool:
     found = [value]
     for item in found:
         kind = type(item)
-        if gc.is_tracked(item) and not issubclass(kind, _LASTING):
+        if kind is np.ndarray or (gc.is_tracked(item) and not issubclass(kind, _LASTING)):
             if hasattr(kind, "__del__") or weakref.getweakrefcount(item):
                 return True
             if room := _MOST_OBJECTS - len(found):
