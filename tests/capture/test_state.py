@@ -474,3 +474,22 @@ def test_globals_that_are_also_reached_through_the_dict_that_holds_them():
     del names["__builtins__"]
     box = types.SimpleNamespace(table=names)
     return names["f"], [(box, 2), (box, 2), lambda: names["c"]]
+
+
+@scenario()
+def test_deleting_a_cached_property_that_has_no_value_computes_nothing():
+    class Model:
+        computed = 0
+
+        @functools.cached_property
+        def norm(self):
+            self.computed += 1
+            return 2.0
+
+    model = Model()
+
+    def f(x):
+        del model.norm
+        return x * 2
+
+    return f, [(v(2),), lambda: model.norm, (v(2),), (v(2),), lambda: vars(model)]

@@ -393,8 +393,10 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
         or (isinstance(owner, type) and not state.is_users(owner))
     ):
         raise AttributeError(f"cannot set attribute {name!r} of {type(original).__name__!r} object")
-    if not given:
-        get_attribute(state, owner, name)  # deleting what is not there raises
+    if not given:  # Deleting what is not there raises, even if a class would supply it.
+        if not in_slot and not has_own_attribute(state, owner, name):
+            raise AttributeError(f"{type(original).__name__!r} object has no attribute {name!r}")
+        get_attribute(state, owner, name)
     if isinstance(owner, type) and issubclass(owner, type):
         refuse(f"traced code sets .{name} of a metaclass", "Do that outside the traced function.")
     may_have_merged = state.tracer.plan.has_merged or state.env.region_depth
