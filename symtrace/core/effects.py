@@ -33,9 +33,10 @@ def _effect(name: str, reference: Callable[..., Any], result: Any = None, **trai
 
 
 def _save_attribute(owner: Any, name: str, *value: Any) -> Undo:
-    if hasattr(owner, "__dict__") and not isinstance(owner, type) and not hasattr(type(owner), name):
-        return _save_item(vars(owner), name, *value)
     own = vars(owner) if hasattr(owner, "__dict__") else {}
+    is_entry = name in own or not hasattr(type(owner), name)
+    if hasattr(owner, "__dict__") and not isinstance(owner, type) and is_entry:
+        return _save_item(own, name, *value)
     in_slot = hasattr(getattr(type(owner), name, None), "__set__") and hasattr(owner, name)
     if name not in own and not in_slot:
         return lambda: _discard_attribute(owner, name)

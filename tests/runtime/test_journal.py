@@ -196,3 +196,19 @@ def test_threads_never_repeat_a_draw(make):
     with ThreadPoolExecutor(3) as pool:
         samples = set(pool.map(attempt, range(600)))
     assert len(samples - {None}) == 300
+
+
+def test_a_failed_guard_puts_a_deleted_attribute_back_in_its_place():
+    class Model:
+        cache = None
+
+    def f(model, x):
+        del model.cache
+        return x if x.sum() > 0 else -x
+
+    model = Model()
+    model.cache, model.size = "full", 3
+    graph = st.trace(f, model, np.ones(3))
+    with pytest.raises(st.GuardError):
+        graph(model, -np.ones(3))
+    assert list(vars(model).items()) == [("cache", "full"), ("size", 3)]
