@@ -172,7 +172,7 @@ def test_a_store_in_a_deque_that_python_is_iterating():
     def f(x):
         for place, value in enumerate(window):
             time.perf_counter()
-            window[place] = value * 2 + np.sin(x)[0]
+            window[place], window[0] = value * 2 + np.sin(x)[0], np.sin(x)[1]
         window.append(x[0] * 2 + 1)
 
     return f, [(r(3),), (r(5),), (r(4),), lambda: list(window)]

@@ -26,6 +26,16 @@ class Mirror:
 
     def __post_init__(self) -> None:
         self.keys_ever.update(key for key in self.keys if type(key) is str)
+        self._iterator = deque.__iter__(self.held) if isinstance(self.held, deque) else None
+
+    def _has_moved(self) -> bool:
+        """Whether a deque's iterators have ended, as they do at any change but a store to an item."""
+        try:
+            next(self._iterator or iter(()), None)
+        except RuntimeError:
+            self._iterator = deque.__iter__(self.held)
+            return True
+        return False
 
     def synchronize(self) -> bool:
         """Record whatever has changed since last time. Says whether anything had."""
@@ -41,9 +51,7 @@ class Mirror:
         self.keys, self.items, self.has_changed = keys, items, True
         self.keys_ever.update(key for key in keys if type(key) is str)
         tracer = recorder.active()
-        # Filling a deque anew ends its iterators, as all that changes it does but a store to one item.
-        is_moved = isinstance(self.held, deque) and (len(changed) != 1 or len(items) != len(old_items))
-        if isinstance(self.held, set) or is_moved or not same_places:
+        if isinstance(self.held, set) or self._has_moved() or not same_places:
             apply(SET_CONTENTS, self.operand, _kept(list(map(plain, keys))), _kept(items))
             return True
         for place in (*changed, *range(len(old_items), len(items))):
