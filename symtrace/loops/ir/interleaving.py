@@ -34,7 +34,7 @@ def interleaved(loop: Kernel, chunks: Kernel) -> Kernel | None:
     """One kernel for `loop` and the first phase of a split reduction. None if their rows do not match."""
     (chunk, *columns), stores = chunks.outer, chunks.stages[0].stores
     reductions = [value for _, value in stores if isinstance(value, Reduce) and len(value.vars) == 1]
-    if len(loop.outer) != 1 or len(columns) > 1 or len(reductions) < len(stores):
+    if len(loop.outer) != 1 or len(loop.stages) > 1 or len(columns) > 1 or len(reductions) < len(stores):
         return None
     (row,), (step,) = loop.outer, reductions[0].vars
     own_chunk, own_step, place = cut(row, step.extent.operands[0], chunk.label)

@@ -61,6 +61,12 @@ def test_a_reduction_that_reads_other_rows_waits_for_them(line):
     check_line(line, operand, [(40_000, 6), (33, 1)], zero_signs=False)
 
 
+@pytest.mark.parametrize("total", ["(a * 2).sum(0)", "(c * c).sum()"])
+def test_a_loop_over_pairs_of_rows_keeps_its_own_stages(total):
+    line = f"y = ((a[:, None] - m[:9]) ** 2).sum(2).min(1) + c; y, {total}"
+    check_line(line, operand, SIZES[:1], zero_signs=False)
+
+
 def test_a_matrix_that_is_known_to_be_square(joined):
     def both(a, x):
         return a @ x + x, x @ a - x
