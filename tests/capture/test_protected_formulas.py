@@ -21,6 +21,8 @@ BODIES = [
     "out = []\n for i in range(m):\n  for j in range(len(d) // m):\n   out += [d[j]]\n return np.array(out)",
     "for i in range(m):\n  y = d[: len(d) // m] + i\n if m:\n  d += y.sum()",
     "for i in range(m):\n  d[: len(d) // m] += i",
+    "if v < 99:\n  y = np.ones(abs(v) ** 2)\n d += 1\n if v < 99:\n  d += y.sum()",
+    "y = None\n if v < 99:\n  y = np.ones(abs(v) ** 2)\n d += 1\n return y",
 ]
 
 

@@ -25,6 +25,7 @@ from symtrace.ir.trees import is_named_tuple
 from symtrace.recorder import user_line
 from symtrace.symbolic.arithmetic import is_total
 from symtrace.symbolic.checking import known, negated, require
+from symtrace.symbolic.expressions import symbols_of
 from symtrace.symbolic.scalars import Sym, expr_of, is_number, number_type, select
 
 if TYPE_CHECKING:
@@ -190,8 +191,15 @@ def filler(state: State, like: Any, first_symbol: int) -> Any:
         return apply(effects.MAKE_OBJECT, [])
     if isinstance(like, np.generic) or like._value.scalar:
         return state.tracer.new_constant(like.dtype.type(0))
-    shape = [size if is_formula(state, size, first_symbol) and known(size >= 0) else 0 for size in like.shape]
+    shape = [n if is_formula(state, n, first_symbol) and _is_size(state, n) else 0 for n in like.shape]
     return state.tracer.call(np.zeros, tuple(shape), like.dtype)
+
+
+def _is_size(state: State, number: Any) -> bool:
+    """Whether it is one outside its region too. A number from the data may be vast there."""
+    env = state.env
+    computed = (n for n in symbols_of(expr_of(number)) if env.is_run_time(n) and n not in env.ends)
+    return all(n.is_nonnegative for n in computed) and known(number >= 0)
 
 
 def exists_before(state: State, size: Any, first_symbol: int) -> bool:
