@@ -25,6 +25,13 @@ def rewrite(nodes: Sequence[Node], replacement: Callable[[Node], Sequence[Node] 
     return made
 
 
+def made_in(loop: Node) -> set[Any]:
+    """The Values and symbols that do not exist ahead of it."""
+    regions = [region for node in walk([loop]) for region in node.regions]
+    made = {item for region in regions for item in (*region.parameters, *region.sizes)}
+    return made.union(*(node.defines() for node in walk([loop])))
+
+
 class PassedThrough:
     """Finds the arrays that go into a branch, a loop or a fork and come out as themselves."""
 

@@ -14,7 +14,7 @@ from symtrace.core import effects
 from symtrace.core.table import OPS
 from symtrace.ir.op import Aliasing, Op, Raises
 from symtrace.ir.program import Buffer, Node, Program, Value, symbols_in, walk
-from symtrace.ir.rewriting import PassedThrough, rewrite, with_bodies
+from symtrace.ir.rewriting import PassedThrough, made_in, rewrite, with_bodies
 from symtrace.ir.trees import leaves
 from symtrace.numpy_ops.footprints import Key, Span, by_key, footprint_of
 from symtrace.numpy_ops.headers import SETTERS, changed_buffers
@@ -150,15 +150,9 @@ def _identity(save: Save) -> Hashable:
     return object() if save.pick else hashable(save)
 
 
-def _made_in(loop: Node) -> set[Any]:
-    regions = [region for node in walk([loop]) for region in node.regions]
-    made = {item for region in regions for item in (*region.parameters, *region.sizes)}
-    return made.union(*(node.defines() for node in walk([loop])))
-
-
 def _take_out(loop: Node, bodies: Sequence[list[Node]]) -> list[Save]:
     """Removes from a loop's `bodies` the saves that can stand ahead of it, and returns them."""
-    varying, ahead = _made_in(loop), {}
+    varying, ahead = made_in(loop), {}
     for body in bodies:
         for node in body:
             if node.op is SAVE and (save := _for_all_iterations(Save(*node.args), loop, varying)):
@@ -198,7 +192,7 @@ def with_marks(loop: Node, new_name: Callable[[], str]) -> tuple[Node, dict[Valu
     saved = {buffer for node in walk([loop]) if node.op is SAVE for buffer in node.args[0].buffers}
     if not saved or not loop.op.repeats:
         return None
-    views, varying = _Views([loop]), _made_in(loop)
+    views, varying = _Views([loop]), made_in(loop)
     masks: dict[Value, Value] = {}
     marking: dict[Node, list[Node]] = {}
 
