@@ -228,6 +228,14 @@ def depth_of(expr: Expr) -> int:
     return max(map(depth_of, expr.args), default=0)
 
 
+def may_be_huge(expr: Expr) -> bool:
+    """Whether small operands can make it take too long to work out, as those of a power can."""
+    done: set[Expr] = set()
+    for part in postorder(expr, done):
+        done.add(part)
+    return any(isinstance(part, Operation) and type(part).bits is not None for part in done)
+
+
 def symbols_of(expr: Expr) -> frozenset[Expr]:
     if isinstance(expr, Operation):
         symbols: frozenset[Expr] = expr.symbols

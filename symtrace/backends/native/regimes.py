@@ -4,8 +4,9 @@ Kernels take a product from BLAS if its right matrix stays in the cache, or its 
 take larger ones too, since BLAS's threads would go on spinning beside theirs.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress
+from typing import Any
 
 from symtrace.backends.python.replay import Replay
 from symtrace.backends.python.writer import Writer
@@ -14,7 +15,7 @@ from symtrace.loops.fusion.rules.products import ProductSizes, sizes_of_product
 from symtrace.loops.fusion.speculation import is_known_early
 from symtrace.loops.ir.transforms import SHORT
 from symtrace.runtime.stopwatch import one_off
-from symtrace.symbolic.expressions import NO_VALUE, as_expr, evaluate
+from symtrace.symbolic.expressions import NO_VALUE, as_expr, evaluate, may_be_huge
 
 _MAX_REGIMES = 6
 _MOST_BYTES, _SPARE_BYTES, _FEWEST_ROWS, _LEAST_WORK = 1 << 18, 1 << 21, 32, 1 << 19
@@ -29,7 +30,7 @@ class Regimes:
         self._products = [
             sizes
             for sizes in dict.fromkeys(map(sizes_of_product, _outside_loops(program.nodes)))
-            if sizes and all(is_known_early(as_expr(size), program) for size in sizes)
+            if sizes and can_foresee(sizes, program)
         ]
 
     def write_choice(self, w: Writer, arguments: str) -> None:
@@ -66,6 +67,11 @@ class Regimes:
 def _is_small(rows: int, all_rows: int, columns: int, size: int, most_bytes: int) -> bool:
     is_thin = (size <= most_bytes and columns > 1) or rows <= SHORT
     return all_rows >= _FEWEST_ROWS and is_thin and all_rows * size >= _LEAST_WORK
+
+
+def can_foresee(sizes: Iterable[Any], program: Program) -> bool:
+    """Whether they are quick to work out on entry, even for a call that never reaches them."""
+    return all(is_known_early(size, program) and not may_be_huge(size) for size in map(as_expr, sizes))
 
 
 def foreseen(w: Writer, stem: str, test_of_sizes: Callable[[], str]) -> str:

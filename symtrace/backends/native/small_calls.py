@@ -9,6 +9,7 @@ from typing import Any
 
 from symtrace.backends.native.loops.messages import Exit
 from symtrace.backends.native.loops.running import CompiledLoop
+from symtrace.backends.native.regimes import can_foresee
 from symtrace.backends.sites import Runner
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Program, Region, Value, symbols_in, walk
@@ -85,6 +86,6 @@ def shapes_if_worthwhile(nodes: Sequence[Node], program: Program) -> list[tuple[
     # An array that is only picked from may be of any size.
     picked = {node.args[0] for node in inside if node.op in (GETITEM, SETITEM)}
     shapes = dict.fromkeys(value.shape for value in arrays if value not in picked and value.ndim)
-    known = [shape for shape in shapes if all(symbol in program.symbols for symbol in symbols_in(shape))]
+    known = [shape for shape in shapes if can_foresee(shape, program)]
     fixed = sum(math.prod(shape) for shape in known if is_fixed(shape))
     return None if fixed > MAX_ELEMENTS else [shape for shape in known if not is_fixed(shape)]
