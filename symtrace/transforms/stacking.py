@@ -2,17 +2,21 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from symtrace.core import effects, lists
+from symtrace.core.proofs import Proofs
 from symtrace.core.table import OPS
 from symtrace.ir.op import Raises
 from symtrace.ir.program import Buffer, Node, Program, Value, symbols_in, walk
-from symtrace.ir.rewriting import rewrite
+from symtrace.ir.rewriting import made_in, rewrite, with_bodies
 from symtrace.ir.trees import leaves
 from symtrace.numpy_ops.indexing import SETITEM
-from symtrace.symbolic.expressions import as_expr, is_expr, type_of
+from symtrace.symbolic.arithmetic import is_total
+from symtrace.symbolic.expressions import ZERO, Expr, as_expr, is_expr, type_of
+from symtrace.symbolic.operations import Max
 from symtrace.symbolic.polynomials import subtract
 
 
@@ -26,22 +30,27 @@ def with_stacked_lists(program: Program) -> Program:
     for node in nodes:
         for value in () if node.regions else node.reads():
             users[value].append(node)
-    changes: dict[Node, list[Node]] = {}
+    changes: dict[Node, list[Node]] = defaultdict(list)  # A loop's are those to put ahead of it.
     for block in (program.nodes, *(region.nodes for region in regions)):
         for node in block:
             if node.op is effects.MAKE_OBJECT and node.args[0] == [] and node.results not in leaving:
-                changes |= _stacked(node, users[node.results], block, program.written_buffers())
+                for old, new in _stacked(node, users[node.results], block, program).items():
+                    changes[old] += new
     if not changes:
         return program
-    program = replace(program, nodes=rewrite(program.nodes, changes.get))
+
+    def changed(node: Node) -> list[Node] | None:
+        if node.regions and node in changes:
+            return [*changes[node], with_bodies(node, [rewrite(node.regions[0].nodes, changed)])]
+        return changes.get(node)
+
+    program = replace(program, nodes=rewrite(program.nodes, changed))
     for node in (node for node in walk(program.nodes) if node.regions):
         node.writes = node.written_by_regions()
     return program
 
 
-def _stacked(
-    making: Node, users: list[Node], block: list[Node], written: set[Buffer]
-) -> dict[Node, list[Node]]:
+def _stacked(making: Node, users: list[Node], block: list[Node], program: Program) -> dict[Node, list[Node]]:
     """For a list that each iteration of one counted loop appends to, and that is then made an array."""
     if (
         len(users) != 2
@@ -55,21 +64,37 @@ def _stacked(
         return {}
     if whole.args[1] != "array" or whole.sizes:
         return {}
-    if loop.raises is not Raises.NEVER and not all(n.is_nonnegative for n in symbols_in(loop.args[:2])):
-        return {}  # A count that is no size may be vast, in a loop that an error is meant to end.
-    result, known = whole.results, {made for node in block[block.index(making) :] for made in node.defines()}
+    result, written = whole.results, program.written_buffers()
     if type(item) is Value:
         is_kept = item.dtype == result.dtype and (item.scalar or written.isdisjoint(item.buffers))
     else:
         is_kept = is_expr(item) and type_of(item) is float and result.dtype == np.float64
-    if not is_kept or not known.isdisjoint(symbols_in(result.shape)):
+    if not is_kept or (shape := _shape_ahead(loop, item, result, program)) is None:
         return {}
-    stack = Value(f"{result.name}_stack", result.shape, result.dtype, False, (Buffer(),))
+    stack = Value(f"{result.name}_stack", shape, result.dtype, False, (Buffer(),))
     position = subtract(loop.regions[0].parameters[0], as_expr(loop.args[0]))
     return {
-        making: [Node(OPS["empty"], (result.shape, result.dtype), {}, stack, making.line, call=making.call)],
+        making: [],
+        loop: [Node(OPS["empty"], (shape, result.dtype), {}, stack, making.line, call=making.call)],
         append: [
             replace(append, op=SETITEM, args=(stack, position, item), writes=(stack,), raises=Raises.BY_DATA)
         ],
         whole: [Node(OPS["copy"], (stack,), {}, result, whole.line, call=whole.call)],
     }
+
+
+def _shape_ahead(loop: Node, item: Any, result: Value, program: Program) -> tuple[Any, ...] | None:
+    """The stack's, if it is safe to allocate ahead of the loop. The result's may rest on later checks."""
+    env, row = Proofs.given(program.facts), item.shape if type(item) is Value else ()
+    if not made_in(loop).isdisjoint(symbols_in(row)) or not all(is_total(env, as_expr(size)) for size in row):
+        return None
+    counts = [*symbols_in(loop.args[:2]), *(n for n in symbols_in(row) if n not in program.symbols)]
+    if loop.raises is not Raises.NEVER and not all(n.is_nonnegative for n in counts):
+        return None  # A count that is no size may be vast, in a loop that an error is meant to end.
+
+    def settled(size: Expr, final: Any) -> Any:
+        size = env.simplify(Max.node(ZERO, size))
+        return final if env.are_equal(size, final) else size
+
+    start, stop = map(as_expr, loop.args[:2])
+    return tuple(map(settled, [subtract(stop, start), *map(as_expr, row)], result.shape))
