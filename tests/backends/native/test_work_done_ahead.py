@@ -17,6 +17,7 @@ FILLING = [
     f"{EACH}out.append(d[: len(e)] * i)\n if len(e) != 9:\n  raise KeyError",
     "for i in range(len(e)):\n  out.append(d[: 60 // len(e)] * i)\n if not len(e):\n  raise KeyError",
     "for i in range(len(e)):\n  out.append(d * i)\n if len(e) != 9:\n  raise KeyError",
+    "for i in range(len(e)):\n  out.append(e[1:] * i)",
 ]
 
 
