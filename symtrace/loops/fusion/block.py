@@ -83,7 +83,7 @@ class Block:
         self.program = context.program
         self.views: dict[Value, View] = {}
         self.settled: dict[Node, Sequence[Node]] = {}  # calls, and the nodes that are lowered in their place
-        self.paired: Container[Node] = ()  # the products with a vector that share their matrix
+        self.paired: set[Node] = set()  # the products with a vector that share their matrix
         self._origins = origins
         self._certain = certain
         self._positions = itertools.count()

@@ -88,7 +88,8 @@ class Planner:
         merged = self.fused(lowered.statements, needed, fused)
         disposable = self._disposable(nodes, kept)
         if not self._lone_kernels:
-            merged = _without_lone_nodes(merged, fused | _reusing_a_temporary(nodes, disposable), block)
+            fused |= block.paired | _reusing_a_temporary(nodes, disposable)
+            merged = _without_lone_nodes(merged, fused, block)
         needed |= in_memory(merged, block)
 
         called = {call.node for call in merged if isinstance(call, Call)}

@@ -21,6 +21,7 @@ from symtrace.loops.ir.expressions import (
     Load,
     Reduce,
     Var,
+    affine,
     find,
     identity,
     substitute,
@@ -28,6 +29,7 @@ from symtrace.loops.ir.expressions import (
 from symtrace.loops.ir.kernel import Kernel, Stage, Store
 
 _BLOCK_ELEMENTS, _FEWEST_ROWS, _MOST_ROWS = 1 << 14, 8, 256
+_ROWS_AT_ONCE = 4  # whose sums share the loads of a vector
 
 
 def interleaved(loop: Kernel, chunks: Kernel) -> Kernel | None:
@@ -63,7 +65,14 @@ def _by_blocks(loop: Kernel, chunks: Kernel, step: Var) -> Kernel:
         total: Load(Array(f"sums{number}", total.dtype, [Const(_MOST_ROWS)]), [down])
         for number, total in enumerate(outermost_reductions(Kernel((chunk, block, down), loop.stages)))
     }
-    summing = tuple(Store(local, total) for total, local in sums.items())
+    group, _, _ = cut(down, Const(_ROWS_AT_ONCE), "group")
+    places = [affine([(group, 1), (group.extent, row)]) for row in range(_ROWS_AT_ONCE)]
+    last = affine([(down.extent, 1)], -1)  # A short group repeats that row.
+    summing = tuple(
+        Store(Load(local.array, [at]), substitute(total, {down: Apply("minimum", INDEX, at, last)}))
+        for total, local in sums.items()
+        for at in places
+    )
     finishing = loop.rewritten(given=sums).stages[0].stores
 
     folds = []
@@ -73,7 +82,7 @@ def _by_blocks(loop: Kernel, chunks: Kernel, step: Var) -> Kernel:
         folds.append(
             Store(target, Apply(op, target.dtype, _so_far(op, target, block), Reduce(op, [down], terms)))
         )
-    stages = [Stage((down,), stores) for stores in (summing, finishing) if stores]
+    stages = [Stage((var,), stores) for var, stores in ((group, summing), (down, finishing)) if stores]
     locals = tuple(local.array for local in sums.values())
     return Kernel((chunk, block), (*stages, Stage((across,), tuple(folds))), locals=locals)
 

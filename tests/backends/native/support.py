@@ -4,6 +4,7 @@ import copy
 import ctypes
 import mmap
 import re
+import sys
 import warnings
 
 import numpy as np
@@ -127,7 +128,11 @@ def fenced(values, at_end):
     room = -(-max(values.nbytes, 1) // page) * page
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
     for start in (0, page + room):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
+        address = ctypes.c_void_p(memory.ctypes.data + start)
+        if sys.platform == "win32":  # 1 is PAGE_NOACCESS.
+            assert ctypes.windll.kernel32.VirtualProtect(address, page, 1, ctypes.byref(ctypes.c_ulong()))
+        else:
+            assert ctypes.CDLL(None).mprotect(address, page, 0) == 0
     start = page + (room - values.nbytes) * at_end
     array = memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
     array[...] = values

@@ -5,7 +5,7 @@ import pytest
 
 import symtrace as st
 from symtrace.backends.native import schedule
-from tests.backends.native.support import check, check_line, launches, whole_numbers
+from tests.backends.native.support import check, check_line, function_of, launches, python_of, whole_numbers
 
 # Several chunks of several blocks, rows too wide for a block, short rows, and nothing.
 SIZES = [(1100, 37), (40_000, 6), (70, 2100), (1030, 3), (33, 1), (0, 4), (5, 0)]
@@ -102,3 +102,14 @@ def test_check_non_finite_reads_each_array_once(poison, joined):
     replay = check(lambda a, b: st.ops.check_non_finite([a, b], 0.5), *arrays)
     assert len(launches(replay)) == 2
     assert "multiply_" not in replay.source
+
+
+def test_products_that_cannot_share_a_pass_stay_with_blas():
+    for line in "u = a @ b; (u - u.max()) @ a", "a @ (c @ a)":
+        function, names = function_of(line)
+        assert (
+            python_of(check(function, *(operand(name, (50, 7)) for name in names), zero_signs=False)).count(
+                " @ "
+            )
+            == 2
+        )

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import sys
 import threading
 
 import numpy as np
@@ -34,7 +33,6 @@ def rows(x, out):
     return (x + 1).sum(0), (x[:, ::-1] + 1).argmax(1)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 @pytest.mark.parametrize("dtype", ["i1", "i2", "f4", "f8"])
 @pytest.mark.parametrize("function", [elementwise, rows])
 def test_no_access_leaves_its_buffer(function, dtype, small_is_large):

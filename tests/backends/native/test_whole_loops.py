@@ -206,7 +206,6 @@ def test_large_work_goes_to_the_threads_and_to_blas(monkeypatch, stays_native):
     assert len(passed) == 6
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 @pytest.mark.parametrize("dtype", ["i2", "f8"])
 def test_no_access_leaves_its_buffer(dtype):
     def function(x, a, low, high):

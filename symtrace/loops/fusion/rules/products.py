@@ -43,22 +43,27 @@ def sizes_of_product(node: Node) -> ProductSizes | None:
 
 
 def paired_products(nodes: Sequence[Node]) -> set[Node]:
-    """The products of one matrix with a vector from either side, and nothing that would part them."""
+    """The products of one matrix with a vector from either side, where one pass over it can serve both."""
     paired: set[Node] = set()
     transposed: dict[Value, Value] = {}
-    latest: dict[tuple[Value, bool], Node] = {}
+    first: dict[tuple[Value, bool], Node] = {}
+    is_by_row: dict[Value, bool] = {}  # for what comes of the first, whether each element needs one row
     for node in nodes:
-        ranks = [getattr(arg, "ndim", None) for arg in node.args]
-        if node.op.name == "transpose" and ranks[:1] == [2]:
+        ranks, name = [getattr(arg, "ndim", None) for arg in node.args], node.op.name
+        sources = [is_by_row[value] for value in node.reads() if value in is_by_row]
+        if name == "transpose" and ranks[:1] == [2]:
             transposed[node.results] = node.args[0]
-        elif node.op.name in ("matmul", "dot") and ranks in ([1, 2], [2, 1]):
+        elif name in ("matmul", "dot") and ranks in ([1, 2], [2, 1]):
             matrix = node.args[ranks.index(2)]
             base, by_rows = transposed.get(matrix, matrix), (ranks[0] == 2) != (matrix in transposed)
-            if other := latest.get((base, not by_rows)):
+            if (other := first.get((base, not by_rows))) and all(sources):
                 paired |= {other, node}
-            latest = {} if other else {(base, by_rows): node}
-        elif not (node.op.ufunc or node.op.name in RULES or has_exact_pieces(node.op) or node.op is SCALAR):
-            latest = {}
+            first, is_by_row = {} if node in paired else {(base, by_rows): node}, {node.results: by_rows}
+        elif not (node.op.ufunc or name in RULES or has_exact_pieces(node.op) or node.op is SCALAR):
+            first = {}
+        elif sources:
+            is_elementwise = bool(node.op.ufunc) or name in ("where", "clip", "astype", "copy")
+            is_by_row |= dict.fromkeys((*node.defines(), *node.writes), is_elementwise and all(sources))
     return paired
 
 
