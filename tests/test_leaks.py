@@ -12,7 +12,7 @@ import pytest
 
 import symtrace as st
 from tests.scenarios import module, r, v
-from tests.threads.programs import SOURCES, fresh, output_of, start_script
+from tests.threads.programs import SOURCES, fresh, jitted, output_of, start_script
 
 
 @dataclasses.dataclass
@@ -193,7 +193,7 @@ def trace_and_drop(number):
     """Distinct code, names, constants and kernels."""
     name = list(SOURCES)[number % len(SOURCES)]
     source = SOURCES[name].format(c=number + 2.5).replace("f(x):", f"f(x{number}):\n    x = x{number}")
-    st.jit(module(source)["f"], fallback=False)(r(12, 3))
+    jitted(module(source)["f"])(r(12, 3))
 
 
 MEASURING = """

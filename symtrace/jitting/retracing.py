@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 import types
 import warnings
 from collections.abc import Callable, Collection, Sequence
@@ -243,7 +244,8 @@ class Retracer:
             try:
                 return self._hosted()(*args, **kwargs)
             finally:
-                if outcome.refusal and not self._may_gain():
+                is_cut_short = isinstance(sys.exception(), KeyboardInterrupt)
+                if outcome.refusal and not is_cut_short and not self._may_gain():
                     self._warn(outcome.refusal, "refusal")
         try:
             result = self._signature.function(*args, **kwargs)

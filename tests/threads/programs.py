@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+import symtrace as st
 from tests.scenarios import module
 
 SOURCES = {
@@ -57,6 +58,33 @@ def f(x):
     st.wait(future)
     return y + x
 """,
+    "history": """
+def f(x):
+    seen, rows = {{"count": 0}}, []
+    for row in x:
+        if row[0] > 0:
+            seen["count"] += 1
+        rows.append(row * seen["count"] + {c})
+    return np.array(rows).T @ (x @ x[0]) @ x.T @ x
+""",
+    "gradient": """
+import symtrace as st
+def energy(row):
+    for _ in range(len(row)):
+        row = np.tanh(row * {c})
+    return row.sum()
+slopes = st.vmap(st.grad(energy))
+def f(x):
+    return slopes(x / 99) + 1
+""",
+    "parts": """
+import time
+def f(x):
+    time.perf_counter()
+    for _ in range(len(x) * 400):
+        x = x * 0.999 + {c}
+    return x
+""",
     "handlers": """
 import contextlib, dataclasses
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +113,11 @@ _constants = itertools.count(2)
 def fresh(name, constant=None):
     """A function whose code, and by default whose constants, no cache has met."""
     return module(SOURCES[name].format(c=constant or next(_constants) + 0.25))["f"]
+
+
+def jitted(f):
+    """As one graph, unless it reads the clock."""
+    return st.jit(f, fallback="time" in f.__globals__)
 
 
 def check_call(fast, plain, x):

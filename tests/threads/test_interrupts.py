@@ -15,7 +15,16 @@ import pytest
 
 import symtrace as st
 from tests.scenarios import BACKENDS, module, r, v
-from tests.threads.programs import SOURCES, check_call, fresh, output_of, settings, start_script, together
+from tests.threads.programs import (
+    SOURCES,
+    check_call,
+    fresh,
+    jitted,
+    output_of,
+    settings,
+    start_script,
+    together,
+)
 
 STATEFUL = (
     *("jitted", "retracing", "entries", "graph", "recorder", "threads", "isolation", "trace.py", "watch"),
@@ -66,7 +75,7 @@ def interrupt_first_calls(name, choose):
     places = choose(places_in(st.jit(fresh(name)), x.copy()))
     for place in places:
         plain = fresh(name)
-        fast, before, given, final = st.jit(plain, fallback=False), settings(), x.copy(), x.copy()
+        fast, before, given, final = jitted(plain), settings(), x.copy(), x.copy()
         interrupt = Interrupter(place).run(fast, given)
         seen = given.copy()
         plain(final)
@@ -86,6 +95,7 @@ def sample(places, stateful, others):
     return chosen.sample(near, min(stateful, len(near))) + chosen.sample(places, others)
 
 
+@pytest.mark.filterwarnings("error::symtrace.FallbackWarning")
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_first_call_can_be_interrupted(name):
     interrupt_first_calls(name, lambda places: sample(places, 2, 1))

@@ -15,7 +15,7 @@ from symtrace.core.effects import draw_op
 from symtrace.core.table import OPS
 from symtrace.threads import tasks
 from tests.scenarios import BACKENDS, module, r, v
-from tests.threads.programs import SOURCES, check_call, fresh, settings, together
+from tests.threads.programs import SOURCES, check_call, fresh, jitted, settings, together
 
 ROUNDS = [1, pytest.param(6, marks=pytest.mark.slow)]
 
@@ -39,10 +39,11 @@ def arguments(thread):
 def test_eight_threads_call_one_jitted_function(name, rounds):
     for _ in range(rounds):
         plain = fresh(name)
-        fast = st.jit(plain, fallback=False)
+        fast = jitted(plain)
         together(lambda k, fast=fast, plain=plain: [check_call(fast, plain, x) for x in arguments(k) * 3])
         assert len(fast.graphs) == 1
-        if getattr(sys, "_is_gil_enabled", lambda: True)():  # Hits are counted with no lock.
+        # Hits are counted with no lock. Python runs a part while another thread compiles it.
+        if getattr(sys, "_is_gil_enabled", lambda: True)() and name != "parts":
             assert sum(usage.hits for usage in fast._summary().usages) == 8 * 12
 
 
@@ -51,7 +52,7 @@ def test_eight_threads_trace_and_compile_at_once(rounds):
     names = list(SOURCES)
     for turn in range(rounds):
         functions = [fresh(names[(turn + k) % len(names)]) for k in range(4)] * 2
-        together(lambda k, plain=functions: check_call(st.jit(plain[k], fallback=False), plain[k], r(9, 3)))
+        together(lambda k, plain=functions: check_call(jitted(plain[k]), plain[k], r(9, 3)))
 
 
 @pytest.mark.parametrize("backend", [None, "numpy", "native"])

@@ -22,13 +22,20 @@ class Gate:
     For a call, that takes the callee and gives what to call instead. Otherwise it takes the function's cells,
     and gives None for the host to run the code itself. For an expression it may give a tuple of the value.
     For a statement, it may give a tuple as its `Landing` lays it out.
+
+    It holds what is `behind` it weakly. The collector sees no cycle that leads through a code object.
     """
 
-    __slots__ = ("enter", "is_open")
+    __slots__ = ("_is_of_a_call", "behind", "is_open")
 
-    def __init__(self) -> None:
-        self.is_open = False
-        self.enter: Callable[[Any], Any] = lambda _: None
+    def __init__(self, place: Place) -> None:
+        self.is_open, self._is_of_a_call = False, isinstance(place, Call)
+        self.behind: Callable[[], Callable[[Any], Any] | None] = lambda: None
+
+    def enter(self, given: Any) -> Any:
+        if (behind := self.behind()) is not None:
+            return behind(given)
+        return given if self._is_of_a_call else None
 
 
 class Unchanged:

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import types
+import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -154,7 +155,8 @@ class Host:
         self._outline = outline = Outline(function.__code__)
         self._landings = landings(outline)
         places: list[Place] = [*outline.statements.values(), *outline.expressions, *outline.calls]
-        self._gates = {place: Gate() for place in places}
+        self._gates = {place: Gate(place) for place in places}
+        self._behind: dict[Place, Callable[[Any], Any]] = {}  # each gate's, kept alive here
         self._python: set[int] = set()  # the places of instructions that no part may hold
         self._by_line: set[int] = set()  # those among them that are there only for the line that they are on
         self._python_loops: set[Block] = set()  # by their heads
@@ -337,7 +339,8 @@ class Host:
         for place, gate in self._gates.items():
             if place in opened:
                 behind = opened[place]
-                gate.enter = functools.partial(self._redirect, place) if behind is None else behind.enter
+                enter = functools.partial(self._redirect, place) if behind is None else behind.enter
+                gate.behind, self._behind[place] = weakref.ref(enter), enter
             gate.is_open = place in opened
         self._open, self._awake, self._code, self._calls = opened, set(opened), None, 0
 

@@ -86,11 +86,11 @@ class Part:
         return self._has_replays
 
     def enter(self, cells: tuple[types.CellType, ...]) -> Any:
-        """Runs it on the variables of the calling frame. None means that nothing has happened."""
+        """Runs it on the variables of the frame that calls its gate. None means that nothing has happened."""
         if self._wait > 0 and not self._has_replays:
             self._wait -= 1
             return None
-        return self._run(sys._getframe(1), cells)
+        return self._run(sys._getframe(2), cells)
 
     def _run(self, frame: types.FrameType, cells: tuple[types.CellType, ...]) -> Any:
         variables = frame.f_locals
