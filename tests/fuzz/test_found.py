@@ -13,6 +13,10 @@ from tests.fuzz.checking import fault_in
 
 # Each is a body, and then its calls.
 FOUND = {
+    "a scalar that is repeated or taken along axis 0": (
+        "return np.repeat(a[0], a.shape, 0), np.take(a[0], [0, 0], -1), np.cumsum(a[0], 0)",
+        "a = array((2,))",
+    ),
     "a sum of floats into an array of integers, in a loop": (
         "for i in range(k):\n np.sum(a, 1, out=c)",
         "a = array((2, 2), 'f8', 13); c = array((2,), 'i4'); k = 2",

@@ -60,6 +60,6 @@ def extreme_place(c: Call, a: Any, axis: Any = None, *, keepdims: Any = False) -
 @lowers("cumprod", "cumulative_prod")
 def scan(c: Call, a: Any, axis: Any = None, dtype: Any = None) -> Any:
     a = c.array(c.operand(a), np.int64) if c.dtype in (bool, np.uint64) else c.operand(a)
-    a, axis = c.with_axis(a, axis if a.ndim else None)
+    a, axis = c.with_axis(a, axis)
     running = c.xp.cumulative_sum if c.op.name == "cumsum" else c.xp.cumulative_prod
     return a if 0 in a.shape else running(a, axis=axis)

@@ -66,7 +66,8 @@ class Call:
 
     def with_axis(self, value: Any, axis: Any) -> tuple[Any, int]:
         """The array and one of its axes, counted from the start. With no axis, the array is flattened."""
-        array = self.flat(self.array(value)) if axis is None else self.array(value)
+        array = self.array(value)
+        array = self.flat(array) if axis is None or not array.ndim else array
         (axis,) = axes_of(axis, array.ndim)
         return array, axis
 
