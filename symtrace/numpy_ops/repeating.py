@@ -22,7 +22,7 @@ from symtrace.core.shapes import (
     product,
     replaced,
 )
-from symtrace.ir.trees import map_leaves
+from symtrace.ir.trees import leaves, map_leaves
 from symtrace.symbolic.checking import known, require
 from symtrace.symbolic.scalars import number_type
 
@@ -129,6 +129,8 @@ def _pad(
     if array.dtype.kind == "u":  # NumPy makes an array of the values first, so that -1 wraps.
         period = 256**array.dtype.itemsize
         constant_values = map_leaves(lambda v: v % period if number_type(v) is int else v, constant_values)
+    elif array.dtype.kind == "i" and any(isinstance(v, Array) for v in leaves(constant_values)):
+        constant_values = _fitting(b, b.array(constant_values), array.dtype)
     values = b.array(constant_values, array.dtype).broadcast_to((array.ndim, 2))
     for axis, (before, after) in enumerate(_widths(pad_width, array.ndim)):
         size = array.shape[axis]
@@ -143,6 +145,20 @@ def _pad(
             fits = (size > 0) | (before + after == 0)
             array = array.take(b.check(places, fits, ValueError, "an empty axis cannot be extended"), axis)
     return array
+
+
+def _fitting(b: Builder, values: Array, dtype: np.dtype[Any]) -> Array:
+    """NumPy stores each as a scalar, which raises unless signed integers can hold it."""
+    if np.can_cast(values.dtype, dtype) or values.dtype.kind == "c":
+        return values
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    if values.dtype.kind == "f":
+        values = b.check(values, ~values.isnan(), ValueError, "cannot convert float NaN to integer")
+        whole = b.map(np.trunc, values.astype(np.promote_types(values.dtype, np.float32)))
+        fits = (whole >= float(low)) & (whole < -float(low))
+    else:
+        fits = (values >= max(low, np.iinfo(values.dtype).min)) & (values <= high)
+    return b.check(values, fits, OverflowError, f"a value is out of bounds for {dtype}")
 
 
 def _source(b: Builder, place: Array, size: Any, mode: Any) -> Array:

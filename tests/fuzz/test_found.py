@@ -13,6 +13,16 @@ from tests.fuzz.checking import fault_in
 
 # Each is a body, and then its calls.
 FOUND = {
+    "a reshape of a read-only view, which a compiled loop hands out": (
+        "t = a\nfor i in range(k):\n t = np.broadcast_to(a + i, a.shape).reshape(1, -1)[0]\nreturn t",
+        "a = array((2,)); k = 2",
+    ),
+    "integers that are padded with a scalar that does not fit": (
+        "return np.pad(a, 1, constant_values=c[0] / c[1] * 2.0**k)",
+        "a = array((2,), 'i4'); c = np.ones(2); k = 1",
+        "a = array((2,), 'i4'); c = np.zeros(2); k = 1",
+        "a = array((2,), 'i4'); c = np.ones(2); k = 31",
+    ),
     "a scalar that is repeated or taken along axis 0": (
         "return np.repeat(a[0], a.shape, 0), np.take(a[0], [0, 0], -1), np.cumsum(a[0], 0)",
         "a = array((2,))",

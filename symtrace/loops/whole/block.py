@@ -25,6 +25,7 @@ class LoopBlock(Block):
     ) -> None:
         super().__init__(planner.context, origins, certain=False)
         self._constants = constants
+        self.locked: set[Value] = set()  # views of read-only arrays. A reshape's own flag does not say so
 
     def begin(self, node: Node) -> None:
         super().begin(node)

@@ -200,6 +200,8 @@ class _LoopPlanner:
         if not try_rule(block, node, LOOP_RULES):
             return None
         self.lowered += 1
+        if not block.statements and any(v.read_only or v in block.locked for v in node.reads()):
+            block.locked.update(node.defines())
         self.assumed.update(block.speculation)
         for bind in block.binds:
             self.bound.add(bind.symbol)
@@ -237,7 +239,7 @@ class _Sequencer:
         self, block: LoopBlock, body: Body, controls: dict[Node, Control | CallOut], watched: frozenset[str]
     ) -> None:
         self._views, self._body, self._controls, self._watched = block.views, body, controls, watched
-        self._segments = iter(body.segments)
+        self._segments, self._locked = iter(body.segments), block.locked
         self._segment = next(self._segments)
         self._made: set[Array | Value] = set()
 
@@ -302,5 +304,6 @@ class _Sequencer:
             base = view.array.label.value
             self._prepare([view.array, *view.shape, *view.origin])
             if base is not value:
-                only_if(value.read_only == base.read_only and value.scalar == base.scalar)
+                is_locked = value.read_only or value in self._locked
+                only_if(is_locked == base.read_only and value.scalar == base.scalar)
                 self._segment.steps.append(MakeView(value, view))
