@@ -74,7 +74,8 @@ def store_cell(value: Any, cell: CellType) -> None:
     stores.set_cell(_state(), cell, value)
 
 
-def delete_cell(cell: CellType) -> None:
+def delete_cell(cell: CellType, name: str) -> None:
+    load_cell(cell, name)  # Unlike `del`, emptying an empty cell raises nothing.
     stores.set_cell(_state(), cell)
 
 

@@ -1,5 +1,7 @@
 """Sides of a branch on data that raise or store, where a graph could easily tell another story."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -209,3 +211,27 @@ def test_an_error_that_is_no_exception_comes_only_when_reached_and_after_the_wri
     with pytest.raises(kind):
         jitted(x)
     assert x.tolist() == [-4, 1]
+
+
+@scenario()
+def test_an_error_that_is_suppressed_in_a_branch_whose_other_side_returns_nothing():
+    def f(places, x):
+        if places[0]:
+            with contextlib.suppress(IndexError):
+                x[places] = 7
+            return x
+
+    return f, [(np.array(places), v(2)) for places in ([1, 4], [1, 0], [0, 4], [1, 4])]
+
+
+@scenario()
+def test_a_variable_of_a_closure_cannot_be_deleted_twice():
+    def f(x):
+        def read():
+            return kept  # noqa: F821
+
+        kept = x
+        for _ in x:
+            del kept
+
+    return f, [(v(1),), (v(2),), (v(3),)]

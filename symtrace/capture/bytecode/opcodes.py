@@ -297,7 +297,7 @@ class Rewriter:
                 yield from hook("load_cell", 1, arg.name)
             case "STORE_DEREF" | "DELETE_DEREF" if isinstance(arg, FreeVar):
                 yield LOAD_CELL, arg
-                yield from effect("store_cell", 2) if name[0] == "S" else effect("delete_cell", 1)
+                yield from effect("store_cell", 2) if name[0] == "S" else effect("delete_cell", 1, arg.name)
             case "LOAD_ATTR" | "LOAD_METHOD":
                 is_method, attribute = arg if isinstance(arg, tuple) else (name == "LOAD_METHOD", arg)
                 yield from hook("load_attribute", 1, attribute)

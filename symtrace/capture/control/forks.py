@@ -67,7 +67,7 @@ class SymFuture(Proxy):
                 results.sizes,
             )
             if self.handler is not None:  # a replay meets that error only here
-                state.tracer.last_protected = len(state.tracer.nodes), self.handler
+                state.tracer.protect(self.handler)
             state.tracer.append(node)
             self._waited = [self._results.rebuilt(state, results.held, self._fates)]
         return self._waited[0]

@@ -86,6 +86,7 @@ class Tracer(Proxies):
         self.user_call: UserCall | None = None  # the innermost that is running
         self.open_nodes = self.nodes  # where nodes go now: the top level or a region
         self.plain_steps: list[tuple[Node, Precedent]] = []  # nodes that make one array, by a precedent
+        self._awaits_region: Line | None = None  # that of `last_protected`, until its region has a node
         self._call_depth = 0
         self._loop_depths: dict[Node, int] = {}  # of the nodes that have regions
         self._contents_read = 0  # how often the contents of a proxy have been asked for
@@ -140,12 +141,20 @@ class Tracer(Proxies):
         if node.regions:
             self._check_loop_depth(node)
         if (self.has_try or self.with_blocks) and (line := self.handler()) is not None:
-            self.last_protected = len(self.nodes), line
+            self.protect(line)
             self._check_interrupt_handlers(node)
+        elif self._awaits_region and self.open_nodes is self.nodes:
+            self.last_protected = len(self.nodes), self._awaits_region
+            self._awaits_region = None if node.regions else self._awaits_region
         for value in node.reads() if node.op.custom else node.writes:  # a user's code may write to any
             self.constants.written.update(value.buffers)
         node.call = self.user_call
         self.open_nodes.append(node)
+
+    def protect(self, line: Line) -> None:
+        """A handler at `line` covers the next node. Others may yet come ahead of the region that holds it."""
+        self.last_protected = len(self.nodes), line
+        self._awaits_region = None if self.open_nodes is self.nodes else line
 
     def replace_nodes(self, start: int, nodes: list[Node]) -> None:
         """For the last of the open nodes."""
@@ -367,7 +376,7 @@ class Tracer(Proxies):
             with contextlib.suppress(NotConstant):
                 return self._folded(node)
         if (line := self.handler()) is not None:
-            self.last_protected = len(self.nodes), line
+            self.protect(line)
         try:
             real, real_out = self.evaluator.call(node)
             has_data = True
