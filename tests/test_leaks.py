@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import gc
 import sys
 import warnings
@@ -189,6 +190,14 @@ def test_replays_keep_no_objects():
     assert blocks() - before < 1000  # one object in any of the ten calls would make that many
 
 
+def empty_bounded_caches():
+    """Some, such as sympy's, take thousands of functions to fill."""
+    kind = type(functools.cache(len))
+    for cached in gc.get_objects():
+        if type(cached) is kind and cached.cache_info().maxsize:
+            cached.cache_clear()
+
+
 def trace_and_drop(number):
     """Distinct code, names, constants and kernels."""
     name = list(SOURCES)[number % len(SOURCES)]
@@ -207,7 +216,9 @@ MEASURING = """
     trim = getattr(ctypes.CDLL(None), "malloc_trim", int) if sys.platform == "linux" else int
     for turn in range({count} + {warm_up} + 1):
         if turn >= {warm_up} and (turn - {warm_up}) % ({count} // 4) == 0:
-            blocks, _ = test_leaks.blocks(), trim(0)
+            test_leaks.empty_bounded_caches()
+            blocks = test_leaks.blocks()
+            trim(0)
             print(blocks, psutil.Process().memory_info().rss // 1024)
         step(turn)
 """
