@@ -92,7 +92,7 @@ def _vector_norm(b: Builder, x: Array, /, *, axis: Any = None, keepdims: Any = F
 @decomposes(np.linalg.matrix_norm, exact=True, axis=(-2, -1))
 def _norm(b: Builder, x: Array, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Array:
     axes = tuple(range(x.ndim)) if axis is None else several_axes(axis, x.ndim)
-    if axis is None and x.dtype == np.float16 and (_is_euclidean(ord) or (x.ndim == 1 and ord == 2)):
+    if axis is None and x.dtype == np.float16 and (_is_euclidean(ord) or (x.ndim == 1 and known(ord == 2))):
         squares = x.astype(np.float32).squared_magnitude()  # NumPy takes a `dot`, whose terms are wider.
         return b.map(np.sqrt, squares.sum(axes, keepdims).astype(x.dtype))
     if _is_euclidean(ord) or len(axes) != 2:

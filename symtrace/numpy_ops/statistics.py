@@ -240,8 +240,11 @@ def _cov(
 @decomposes(np.corrcoef)
 def _corrcoef(b: Builder, x: Array, y: Array | None = None, rowvar: Any = True) -> Array:
     matrix = _covariances(b, x, y, rowvar, 1)
-    if matrix.dtype.kind == "c":
-        raise NoRule
-    spread = b.map(np.sqrt, diagonal_of(b, matrix))
+    spread = b.map(np.sqrt, diagonal_of(b, matrix).real)
     ratios = matrix / spread.expand(1) / spread
-    return _squeezed(b.map(np.minimum, b.map(np.maximum, ratios, -1), 1))
+
+    def clipped(part: Array) -> Array:
+        return b.map(np.minimum, b.map(np.maximum, part, -1), 1)
+
+    is_complex = ratios.dtype.kind == "c"
+    return _squeezed(clipped(ratios.real) + clipped(ratios.imag) * 1j if is_complex else clipped(ratios))

@@ -46,6 +46,7 @@ np.r_[0.5:k:0.3, v, 1:2:3j], np.c_[v, a], np.mgrid[0:k, 0:1:0.25], np.ogrid[0:1:
 np.maximum.accumulate(a, 1), np.logical_xor.accumulate(mask), np.add.accumulate(mask)
 np.gradient(a, np.cumsum(abs(v) + 1), axis=0), np.gradient(a, f, np.cumsum(abs(u) + 1), edge_order=2)
 np.gradient(v[:2], np.cumsum(abs(w[:2]) + 1)), np.cov(a[:1]), np.corrcoef(a[:, :1], rowvar=False)
+np.corrcoef(a + 1j * b)
 np.average(a, 1, b * b + 1), np.average(a, weights=b * b + 1)
 st.ops.mvlgamma(a * 1.0 + 9, k + 1), st.ops.mvlgamma(a * 1.0, 3)
 """

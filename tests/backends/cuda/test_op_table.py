@@ -204,7 +204,6 @@ def test_what_cupy_lacks_is_named_with_its_line(line, name):
         "np.quantile(a, 0.3, method='lower')",
         "np.cov(a, aweights=abs(u) + 1)",
         "scipy.special.logsumexp(a, b=abs(b))",
-        "np.corrcoef(a * 1j)",
         "np.isin(ij, i, kind='table')",
     ],
 )
