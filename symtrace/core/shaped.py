@@ -76,10 +76,10 @@ def shaped_rule(
             raise NoRule  # the miniatures may be to blame
         prediction = answer if isinstance(answer, Prediction) else Prediction(answer)
         shapes = prediction.results if isinstance(prediction.results, list) else [prediction.results]
-        is_squeezed = any(
-            getattr(x, "ndim", 0) > len(own) for x, own in zip(leaves(example()), shapes, strict=False)
-        )
-        results = with_shapes(example(extent=1 if is_squeezed else extent), shapes)
+        probed = example()
+        if any(getattr(x, "ndim", 0) > len(own) for x, own in zip(leaves(probed), shapes, strict=False)):
+            probed = example(extent=1)
+        results = with_shapes(probed, shapes)
         for fill in fills if fills and args and spec_of(args[0]).dtype.kind in "fc" else ():
             special = partial(example, fill)
             if not _raises(special, Exception) and _types(special()) != _types(example()):

@@ -107,9 +107,5 @@ def test_check_non_finite_reads_each_array_once(poison, joined):
 def test_products_that_cannot_share_a_pass_stay_with_blas():
     for line in "u = a @ b; (u - u.max()) @ a", "a @ (c @ a)":
         function, names = function_of(line)
-        assert (
-            python_of(check(function, *(operand(name, (50, 7)) for name in names), zero_signs=False)).count(
-                " @ "
-            )
-            == 2
-        )
+        replay = check(function, *(operand(name, (50, 7)) for name in names), zero_signs=False)
+        assert python_of(replay).count(" @ ") == 2
