@@ -108,17 +108,20 @@ def function_of(name: str, parameters: Sequence[Parameter], run: Callable[..., A
 
     With no `run` it returns those values, so that CPython does the binding.
     """
-    places = [Parameter(f"p{place}", parameter.kind) for place, parameter in enumerate(parameters)]
-    values = f"({''.join(f'{place.name}, ' for place in places)})"
-    result = values if run is None else f"run{values}"
-    source = f"def function{inspect.Signature(places)}: return {result}"
-    namespace = {"__name__": __name__, "run": run}
-    exec(compile(source, f"{OWN_FOLDER}<signature>", "exec"), namespace)
-    function: Any = namespace.pop("function")
-    names = tuple(parameters[int(place[1:])].name for place in function.__code__.co_varnames)
-    function.__code__ = function.__code__.replace(co_varnames=names)
+    code = _code_for(tuple(parameter.kind for parameter in parameters), run is not None)
+    names = tuple(parameters[int(place[1:])].name for place in code.co_varnames)
+    function = types.FunctionType(code.replace(co_varnames=names), {"__name__": __name__, "run": run})
     optional = [parameter for parameter in parameters if parameter.default is not parameter.empty]
     function.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
     function.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
     function.__name__ = function.__qualname__ = name
     return function
+
+
+@functools.lru_cache(maxsize=64)
+def _code_for(kinds: tuple[Any, ...], runs: bool) -> types.CodeType:
+    places = [Parameter(f"p{place}", kind) for place, kind in enumerate(kinds)]
+    values = f"({''.join(f'{place.name}, ' for place in places)})"
+    source = f"def function{inspect.Signature(places)}: return {'run' * runs}{values}"
+    constants = compile(source, f"{OWN_FOLDER}<signature>", "exec").co_consts
+    return next(constant for constant in constants if isinstance(constant, types.CodeType))

@@ -24,7 +24,7 @@ _LIBRARIES = sys.stdlib_module_names | {"numpy", "typing_extensions"}
 OF_CLASSES = ("gains_no_member", "gains_no_descriptor", "keeps_its_bases")
 
 
-@dataclass(slots=True, unsafe_hash=True)  # A frozen one takes four times as long to make.
+@dataclass(slots=True, unsafe_hash=True)  # Not frozen, as a Guard is not.
 class Check:
     """`template` is Python with a `{}` field for each operand: a Path, a tuple of them, or a constant.
 

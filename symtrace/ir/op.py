@@ -62,7 +62,7 @@ class Op:
         return f"Op({self.name})"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Prediction:
     """An output rule's answer, where it knows more about this call than the Op's defaults say."""
 
@@ -74,7 +74,7 @@ class Prediction:
 
     def __post_init__(self) -> None:
         if isinstance(self.details, dict):  # from a custom op's rule in a pickle of format 1
-            object.__setattr__(self, "details", Details(**self.details))
+            self.details = Details(**self.details)
 
 
 _WRITERS: dict[Op, Op] = {}

@@ -53,7 +53,7 @@ class Value:
         return self.name
 
 
-@dataclass(eq=False, frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class UserCall:
     """One call of one of the user's functions. Two calls from the same line are two records."""
 

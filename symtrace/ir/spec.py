@@ -11,8 +11,6 @@ from symtrace.symbolic.expressions import is_expr
 from symtrace.symbolic.printing import python_text
 from symtrace.symbolic.scalars import SymInt
 
-_ONLY_INT = frozenset([int])
-
 
 class Spec:
     """Stands for an array with no data.
@@ -85,7 +83,10 @@ def is_ordinary(dtype: np.dtype[Any]) -> bool:
 
 def is_fixed(shape: Iterable[Any]) -> bool:
     """Whether every size is an int."""
-    return _ONLY_INT.issuperset(map(type, shape))
+    for size in shape:  # noqa: SIM110  (every array asks, and a generator takes three times as long)
+        if type(size) is not int:
+            return False
+    return True
 
 
 def size_text(size: Any) -> str:

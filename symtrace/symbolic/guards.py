@@ -14,7 +14,7 @@ from symtrace.symbolic.printing import spelled_text
 GuardKind: TypeAlias = Literal["input", "shape", "scalar", "state", "alias", "data"]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)  # A frozen one takes four times as long to make.
 class Guard:
     """A condition that every replay checks. `str()` gives it as Python."""
 

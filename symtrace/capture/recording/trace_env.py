@@ -10,7 +10,7 @@ from symtrace.ir.program import Node, UserCall
 from symtrace.ir.spelling import makers_in, spellings
 from symtrace.recorder import Line, refuse, user_line
 from symtrace.symbolic.env import ShapeEnv
-from symtrace.symbolic.expressions import Expr, type_of
+from symtrace.symbolic.expressions import Expr, is_expr, type_of
 from symtrace.symbolic.guards import Guard, listeners
 from symtrace.symbolic.operations import negate
 from symtrace.symbolic.sufficient import sufficient
@@ -53,19 +53,23 @@ class TraceEnv(ShapeEnv):
                     self._tell(guard)
 
     def add_guard(self, guard: Guard) -> None:
-        if guard.kind == "data" and guard.reason == "branch":
-            self._note_branch_on_data(guard.line)
-        if self.reason == "branch" and guard.reason not in _OF_INPUTS and guard.expr is not None:
-            self._budget.guards -= 1
-            if self._budget.guards < 0:
-                self._budget.overspent()
-        if guard.kind == "data" and guard.expr is not None:
-            makers = makers_in(self.recorder.open_nodes[-_NODES_SPELLED:])
-            guard.spellings.update(spellings(guard.expr, makers, self.recorder.inputs))
+        if is_expr(guard.condition):
+            self._note_formula(guard)
         super().add_guard(guard)
         if self.node is not None:
             self.operands[guard] = self.node.op.name, [value.shape for value in self.node.reads()]
         self.calls[guard] = self.recorder.user_call
+
+    def _note_formula(self, guard: Guard) -> None:
+        if guard.kind == "data" and guard.reason == "branch":
+            self._note_branch_on_data(guard.line)
+        if self.reason == "branch" and guard.reason not in _OF_INPUTS:
+            self._budget.guards -= 1
+            if self._budget.guards < 0:
+                self._budget.overspent()
+        if guard.kind == "data":
+            makers = makers_in(self.recorder.open_nodes[-_NODES_SPELLED:])
+            guard.spellings.update(spellings(guard.condition, makers, self.recorder.inputs))
 
     def add_copy_of_guard(self, guard: Guard) -> None:
         """A transformation checks it again, on its own copy of what the first was about."""

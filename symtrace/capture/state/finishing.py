@@ -82,9 +82,8 @@ def _guard_memory(state: State) -> None:
         for v in node.writes
         for buffer in v.buffers
     }
-    arrays = {
-        value: path for value, path in tracer.inputs.items() if not value.scalar and path.step != "call"
-    }
+    inputs = tracer.inputs.items() if writers else ()
+    arrays = {value: path for value, path in inputs if not value.scalar and path.step != "call"}
     written = [value for value in arrays if value.buffers[0] in writers]
     if not written:
         return

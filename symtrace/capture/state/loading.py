@@ -69,15 +69,19 @@ class State(Ledger):
 
     def load(self, value: Any, path: Path, mode: Mode = Mode.STATE) -> Any:
         """What traced code gets for `value`, found at `path`, with the guards that make it so."""
-        if path not in self.loaded:
+        if path in self.loaded:
+            held = self.loaded[path]
+        else:
             self._depth += 1
             try:
-                self._check_limits(path)
-                self.loaded[path] = self._load(value, path, mode)
+                if self._depth > _SHALLOW or path.depth > limits.MAX_PATH:
+                    self._check_limits(path)
+                self.inputs.spend(1)
+                held = self.loaded[path] = self._load(value, path, mode)
             finally:
                 self._depth -= 1
-        self.history.append(self.loaded[path])
-        return self.loaded[path]
+        self.history.append(held)
+        return held
 
     def _check_limits(self, path: Path) -> None:
         if self._depth > limits.MAX_NESTING:
@@ -87,13 +91,11 @@ class State(Ledger):
             limits.exceeded(
                 f"{start}... is a chain of more than {limits.MAX_PATH} attributes and items", _FLATTEN
             )
-        if self._depth > _SHALLOW:
-            self.tracer.stack.make_room(self._depth)
-        self.inputs.spend(1)
+        self.tracer.stack.make_room(self._depth)
 
     def load_all(self, items: Sequence[Any], paths: Iterable[Path], mode: Mode) -> list[Any]:
         """The items of a container. Too many are refused before any is worked on."""
-        least = sum(1 + item.ndim if type(item) is np.ndarray else 1 for item in items)
+        least = len(items) + sum([item.ndim for item in items if type(item) is np.ndarray])
         if least > limits.MAX_INPUTS:
             self.inputs.spend(least)
         return [self.load(item, path, mode) for item, path in zip(items, paths, strict=True)]
@@ -211,10 +213,10 @@ class State(Ledger):
     def _load_array(self, value: Any, path: Path, mode: Mode) -> Any:
         scalar = isinstance(value, np.generic) or (type(value) is Spec and value.scalar)
         kind = value.dtype.type if scalar else np.ndarray if type(value) is Spec else type(value)
-        self.guard(
-            checks.type_is(path, kind) if scalar else checks.array_is(path, kind, value.dtype, value.ndim),
-            mode,
-        )
+        if scalar:
+            self.guard(checks.type_is(path, kind), mode)
+        else:
+            self.guard_new(checks.array_is(path, kind, value.dtype, value.ndim), mode)
         if not scalar and kind not in (np.ndarray, np.memmap):
             refuse_subclass(kind, path.label)
         if value.dtype.kind not in "biufc":
@@ -223,7 +225,7 @@ class State(Ledger):
             self.guard(checks.equals(path, value), mode, "static, or a default")
             return value
         if type(value) is Spec and is_fixed(value.shape):
-            self.guard(checks.shape_is(path, value.shape), mode, kind="shape")
+            self.guard_new(checks.shape_is(path, value.shape), mode, kind="shape")
             return self.inputs.array(value, value, path)
         return self.inputs.with_symbolic_shape(value, value.dtype, scalar, path, mode)
 
@@ -329,12 +331,12 @@ class State(Ledger):
             if base in (list, collections.deque):
                 self.guard(checks.sequence_is(path, type(value), len(items)), mode)
             else:
-                self.guard(checks.keys_are(path, type(value), keys), mode)
+                self.guard_new(checks.keys_are(path, type(value), keys), mode)
             for key in keys:
                 self._check_key(key, path)
             stored = path if type(value) is base else path.call(stored_items, path.label)
             places = keys if keys and type(value) is base else range(len(items))
-            labels = [f"{path}[{checks.name_of_key(key)}]" for key in keys or places]
+            labels = [f"{path.label}[{checks.name_of_key(key)}]" for key in keys or places]
             items = self.load_all(items, map(stored.item, places, labels), mode) if items else items
         if base is collections.deque:
             base.__init__(held, (), self.load(value.maxlen, path.attribute("maxlen")))

@@ -72,10 +72,14 @@ class Ledger:
         identity = check.template, *[o if type(o) is str else id(o) for o in check.operands]
         if identity not in self._checked:
             self._checked.add(identity)
-            is_argument = mode in _OF_ARGUMENTS
-            kind = kind or ("input" if is_argument else "state")
-            default = "argument" if is_argument else "captured"
-            self.env.add_guard(Guard(kind, check, user_line(), reason or default))
+            self.guard_new(check, mode, reason, kind)
+
+    def guard_new(
+        self, check: Check, mode: Mode, reason: str | None = None, kind: GuardKind | None = None
+    ) -> None:
+        """For a check that cannot have been made before."""
+        usual_kind, usual_reason = ("input", "argument") if mode in _OF_ARGUMENTS else ("state", "captured")
+        self.env.add_guard(Guard(kind or usual_kind, check, user_line(), reason or usual_reason))
 
     def is_users(self, cls: type) -> bool:
         if cls not in self._users_classes:
