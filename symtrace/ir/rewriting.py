@@ -25,11 +25,11 @@ def rewrite(nodes: Sequence[Node], replacement: Callable[[Node], Sequence[Node] 
     return made
 
 
-def made_in(loop: Node) -> set[Any]:
-    """The Values and symbols that do not exist ahead of it."""
-    regions = [region for node in walk([loop]) for region in node.regions]
+def made_in(*nodes: Node) -> set[Any]:
+    """The Values and symbols that do not exist ahead of them."""
+    regions = [region for node in walk(nodes) for region in node.regions]
     made = {item for region in regions for item in (*region.parameters, *region.sizes)}
-    return made.union(*(node.defines() for node in walk([loop])))
+    return made.union(*(node.defines() for node in walk(nodes)))
 
 
 class PassedThrough:
@@ -60,7 +60,7 @@ class PassedThrough:
             elif node.regions and type(node.results) is Value:
                 self._forks[node.results] = node.regions
             elif regions := node.regions or self._waited_for(node):
-                inner = {made for r in regions for n in walk(r.nodes) for made in n.defines()}
+                inner = made_in(*(inside for region in regions for inside in region.nodes))
                 for result, *given in zip(node.results, *(r.results for r in regions), strict=True):
                     first, *others = map(self.name, given)
                     if all(other is first for other in others) and first not in inner and result not in sized:

@@ -15,6 +15,7 @@ from symtrace.errors import TraceError
 from symtrace.ir.liveness import pruned, uses
 from symtrace.ir.op import Aliasing, Raises, writer_of
 from symtrace.ir.program import OBJECT, Node, Region, Value, carries_of, symbols_in, walk
+from symtrace.ir.rewriting import made_in
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.recorder import Line
@@ -59,7 +60,7 @@ def map_over(
 def _in_a_loop(
     b: Builder, nodes: list[Node], results: Sequence[Any], index: Expr, count: Any, env: ShapeEnv
 ) -> tuple[list[Node], list[Value]]:
-    inner, items = {made for node in walk(nodes) for made in node.defines()}, list(map(b.held, results))
+    inner, items = made_in(*nodes), list(map(b.held, results))
     stacks = [_stack_for(b, item, count, inner) for item in items]
     with b.region([index]) as body:
         b.nodes += nodes

@@ -16,7 +16,7 @@ from symtrace.core.operands import spec_of
 from symtrace.core.proofs import index_facts
 from symtrace.ir.liveness import pruned, variables_among
 from symtrace.ir.program import Node, Region, Value, carries_of, symbols_in
-from symtrace.ir.rewriting import rewrite, with_bodies
+from symtrace.ir.rewriting import made_in, rewrite, with_bodies
 from symtrace.symbolic.expressions import as_expr, is_expr
 from symtrace.symbolic.operations import negate
 from symtrace.transforms.decomposition import Decomposer
@@ -228,7 +228,7 @@ class Sweep:
         for pair in zip(node.results, carries_of(node)[2][-1], strict=True):  # Both loops use these names.
             b.active.update(() if b.active.isdisjoint(pair) else pair)
         self._is_cut[self._again[segment]] = False
-        level.tape.scope.inner |= Scope(b, [outer]).inner
+        level.tape.scope.inner |= made_in(outer)
         forward, saved = self._taped_loop(outer, level)
         level.saved += saved * _SHARE_OF_STATE
         return forward

@@ -10,7 +10,8 @@ from symtrace.core.arrays import Array
 from symtrace.core.builder import Builder
 from symtrace.core.shapes import Shape, larger, product
 from symtrace.core.table import OPS
-from symtrace.ir.program import Node, Value, symbols_in, walk
+from symtrace.ir.program import Node, Value, symbols_in
+from symtrace.ir.rewriting import made_in
 from symtrace.symbolic.arithmetic import is_total
 from symtrace.symbolic.expressions import is_expr, type_of
 from symtrace.symbolic.scalars import is_number
@@ -48,10 +49,7 @@ class Scope:
 
     def __init__(self, b: Builder, nodes: Sequence[Node]) -> None:
         self.declarations: list[Node] = []
-        self._b, self._facts = b, b.env.facts
-        inside = list(walk(nodes))
-        self.inner = {name for node in inside for name in node.defines()}
-        self.inner.update(name for node in inside for r in node.regions for name in (*r.parameters, *r.sizes))
+        self._b, self._facts, self.inner = b, b.env.facts, made_in(*nodes)
 
     @contextlib.contextmanager
     def declaring(self) -> Iterator[None]:
