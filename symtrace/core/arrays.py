@@ -75,6 +75,9 @@ class Array(ArrayProxy):
     def astype(self, dtype: Any) -> Array:
         return self if self.dtype == dtype else self.builder.copy(self, dtype)
 
+    def in_native_order(self) -> Array:
+        return self.astype(self.dtype.newbyteorder("="))
+
     def isnan(self) -> Array:
         return self.builder.map(np.isnan, self)
 

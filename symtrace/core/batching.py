@@ -6,7 +6,7 @@ from typing import Any
 from symtrace.core.arrays import Array
 from symtrace.core.builder import Builder
 from symtrace.core.operands import NoRule, spec_of
-from symtrace.core.table import Rule, name_of
+from symtrace.core.table import Rule, family_of, name_of
 from symtrace.ir.details import NO_DETAILS, Details
 from symtrace.ir.op import Op, writer_of
 from symtrace.ir.program import Value
@@ -32,7 +32,7 @@ def batches(*functions: Any) -> Callable[[Rule], Rule]:
 
 def batching_of(op: Op) -> Callable[..., Any] | None:
     op = writer_of(op) or op
-    return _RULES.get("ufunc" if op.ufunc is not None and op.ufunc.signature is None else op.name)
+    return _RULES.get("ufunc" if op.ufunc is not None and op.ufunc.signature is None else family_of(op))
 
 
 class Batcher(Builder):
@@ -50,7 +50,8 @@ class Batcher(Builder):
             x = self.array(operand, dtype)
             return x.expand(0).broadcast_to((self.count, *x.shape))
         if isinstance(operand, Array):
-            return self.array(self.batches[operand._value].known_as((self.count, *operand.shape)), dtype)
+            batch = self.batches[operand._value].known_as((self.count, *operand.shape))
+            return batch.astype(operand.dtype if dtype is None else dtype)  # A scalar's byte order is native.
         dtype = spec_of(operand).dtype if dtype is None else dtype
         return self.concatenate([self.of(item, dtype).expand(1) for item in operand], 1)
 

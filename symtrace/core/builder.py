@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.exceptions import AxisError
 
 from symtrace.core import effects
 from symtrace.core.arrays import Array
 from symtrace.core.elementwise import loop_of, ufunc_op
 from symtrace.core.operands import NoRule, RunTimeSize, spec_of
 from symtrace.core.proofs import Proofs, common_shape, stretched_axes
-from symtrace.core.shapes import Shape, all_equal, product, replaced
+from symtrace.core.shapes import Shape, all_equal, one_axis, product, replaced
 from symtrace.core.table import OPS, define, predict, verified
 from symtrace.core.writes import first_argument
 from symtrace.ir.details import At, Details, Slice, whole_axes
@@ -27,7 +28,7 @@ from symtrace.ir.trees import leaves, map_leaves
 from symtrace.symbolic.checking import known
 from symtrace.symbolic.env import SIZE_RANGE, Role
 from symtrace.symbolic.expressions import Expr, is_constant, is_expr, value_of
-from symtrace.symbolic.scalars import Sym, is_number, number_type, wrap
+from symtrace.symbolic.scalars import Sym, as_index, is_number, number_type, wrap
 
 INDEX, BOOL = np.dtype(np.intp), np.dtype(bool)
 
@@ -239,7 +240,8 @@ class Builder:
         if isinstance(value, Array):
             return value if dtype is None else value.astype(dtype)
         if is_number(value) or isinstance(value, np.generic):
-            return self.full((), value, self.result_type(value) if dtype is None else dtype)
+            own = np.uint64 if type(value) is int and value >= 2**63 else self.result_type(value)
+            return self.full((), value, own if dtype is None else dtype)
         if self.has_operands(value):
             dtype = spec_of(value).dtype if dtype is None else dtype
             return self.concatenate([self.array(item, dtype).expand(0) for item in value], 0)
@@ -425,7 +427,7 @@ class Builder:
         axes = tuple(range(x.ndim) if axes is None else sorted(axis % x.ndim for axis in axes))
         if not axes:
             return x
-        keepdims = bool(keepdims)
+        x, keepdims = x.in_native_order(), bool(keepdims)
         shape = tuple(1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k not in axes)
         kwargs = {"keepdims": keepdims} | ({"dtype": x.dtype} if ufunc in (np.add, np.multiply) else {})
         details = Details(reduced_axes=axes, keepdims=keepdims)
@@ -440,6 +442,7 @@ class Builder:
 
     def scan(self, ufunc: np.ufunc, x: Array, axis: int) -> Array:
         """A running sum or product, in the array's own dtype."""
+        x = x.in_native_order()
         return self._make(f"cum{REDUCTIONS[ufunc]}", (x, axis, x.dtype), x.shape, x.dtype)
 
     def sort(self, x: Array, axis: int) -> Array:
@@ -493,6 +496,19 @@ class Builder:
                 region.results.append(self.boxed(side())._value)
             regions.append(region)
         return self._control(effects.COND, (condition,), like, *regions)
+
+    def along(self, x: Array, axis: Any, body: Callable[[Array, int], Array]) -> Array:
+        """`body(x, axis)`, which gives that shape in the call's dtype. Only a replay may know the axis."""
+        if type(axis := as_index(axis)) is int or not x.ndim:
+            return body(x, one_axis(axis, x.ndim))
+        x = self.check(x, (axis >= -x.ndim) & (axis < x.ndim), AxisError, "axis is out of bounds")
+
+        def one_from(first: int) -> Array:
+            is_it = first == x.ndim - 1 or axis % x.ndim == first
+            sides = lambda: body(x, first), lambda: one_from(first + 1)
+            return self.cond(is_it, *sides, like=Spec.of(x.shape, self.dtype))
+
+        return one_from(0)
 
     def loop(self, count: Any, body: Callable[[Any, Array], Array], carry: Array) -> Array:
         """`carry = body(i, carry)` for each `i` below `count`. It keeps its shape and dtype."""

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from symtrace.core.arrays import Array
 from symtrace.core.builder import Builder
 from symtrace.core.operands import NoRule
-from symtrace.core.table import Rule, name_of
+from symtrace.core.table import Rule, family_of, name_of
 from symtrace.ir.op import Op
 
 
@@ -68,11 +66,7 @@ def decomposes(*functions: Any, exact: bool = False, **settings: Any) -> Callabl
 
 
 def decomposition_of(op: Op) -> Decomposition | None:
-    if op.custom or op.sees_layout:
-        return None
-    # The methods of all ufuncs share theirs, as in `ufunc.outer`.
-    is_method = isinstance(getattr(op.reference, "__self__", None), np.ufunc)
-    return _DECOMPOSITIONS.get(f"ufunc.{op.reference.__name__}" if is_method else op.name)
+    return None if op.custom or op.sees_layout else _DECOMPOSITIONS.get(family_of(op))
 
 
 def has_exact_pieces(op: Op) -> bool:

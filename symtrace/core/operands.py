@@ -113,6 +113,13 @@ def shrunk(value: Any) -> Any:
     return Miniature.of(value) if isinstance(value, (list, tuple, range)) else value
 
 
+def pinned(read: Callable[[Any], Any], option: Any) -> Any:
+    """For a probe: an axis or a flag in its own type, with the value that `read` guards it to have."""
+    if isinstance(option, ArrayProxy) and not option.ndim:
+        return Miniature.of(option, fill=read(option))
+    return option.python_type(read(option)) if isinstance(option, Sym) else option
+
+
 def miniature(value: Any, size: int = 1) -> Any:
     """A tiny real value of the same type, dtype and rank, or the pinned value of a number."""
     if isinstance(value, (ArrayProxy, Miniature)):

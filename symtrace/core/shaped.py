@@ -7,7 +7,7 @@ from enum import Enum
 from functools import partial, wraps
 from typing import Annotated, Any
 
-from symtrace.core.operands import ArrayProxy, Miniature, NoRule, probe, spec_of, with_shapes
+from symtrace.core.operands import ArrayProxy, Miniature, NoRule, pinned, probe, spec_of, with_shapes
 from symtrace.core.shapes import is_impossible
 from symtrace.core.table import Rule, call_rule, define, name_of
 from symtrace.ir.op import Prediction
@@ -141,10 +141,8 @@ def _for_rule(role: _Role, value: Any) -> Any:
 
 
 def _for_probe(extent: int, role: _Role, value: Any) -> Any:
-    if role is _Role.FLAG and isinstance(value, Sym):
-        return value.python_type(bool(value))
-    if role is _Role.FLAG and isinstance(value, ArrayProxy) and not value.ndim:
-        return Miniature.of(value, fill=bool(value))
+    if role is _Role.FLAG and not getattr(value, "ndim", 0):
+        return pinned(bool, value)
     is_sequence = isinstance(value, (list, tuple, range, ArrayProxy))
     if role is _Role.OPERAND and is_sequence:
         return Miniature.of(value, extent)

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from symtrace import recorder
 from symtrace.core.operands import NoRule, is_array, needs_objects
 from symtrace.ir.details import Details
@@ -77,6 +79,12 @@ def name_of(function: Any) -> str:
     """`sum` for `np.sum`, `linalg.solve` for `np.linalg.solve`, `scipy.fft.dct` for itself."""
     module = public_module(function).split(".")
     return ".".join([*(module[1:] if module[0] in ("numpy", "") else module), function.__name__])
+
+
+def family_of(op: Op) -> str:
+    """The name that its rules go by. The methods of all ufuncs share theirs, as in `ufunc.outer`."""
+    is_method = isinstance(getattr(op.reference, "__self__", None), np.ufunc)
+    return f"ufunc.{op.reference.__name__}" if is_method else op.name
 
 
 def method(name: str) -> Callable[..., Any]:

@@ -20,8 +20,11 @@ from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves
 from symtrace.numpy_ops.indexing import GETITEM, is_basic
+from symtrace.numpy_ops.reductions import reduced_axes
 from symtrace.symbolic.checking import known
 from symtrace.symbolic.scalars import is_number
+
+_ORDERINGS = np.less, np.less_equal, np.greater, np.greater_equal
 
 
 def _result(b: Batcher) -> Array:
@@ -43,6 +46,8 @@ def _elementwise(b: Batcher, *operands: Any, **options: Any) -> Any:
         options["where"] = b.aligned(options["where"], rank)
     if "out" not in options and not b.differs(operands):
         raise NoRule
+    if b.op.variant and b.op.ufunc in _ORDERINGS and not rank and b.result_type(*operands).kind == "c":
+        raise NoRule  # Scalars, unlike arrays, overlook a NaN in the imaginary part.
     if b.op.ufunc is np.power and options.keys() <= {"out"} and _changes_shortcuts(b, *operands):
         return _power(b, *operands).astype(b.dtype).broadcast_to((b.count, *_result(b).shape))
     stretched = tuple(b.aligned_axes(x, own, rank) for x, own in zip(operands, flags, strict=False))
@@ -246,10 +251,26 @@ def _scatter(b: Batcher, a: Array, indices: Any, values: Array, ufunc: Any, may_
 # Along axes.
 
 
-@batches(*REDUCTIONS.values())
-def _reduction(b: Batcher, a: Any, *_: Any, **options: Any) -> Array:
-    if (axes := b.call.details.reduced_axes) is None or "out" in options:
+@batches(np.nansum, np.nanprod)
+def _on_later_axes(b: Batcher, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    """NumPy's own call, which knows where an initial value comes in and which elements a mask skips."""
+    mask, rank = options.pop("where", None), spec_of(a).ndim
+    if not rank or "out" in options or b.differs((axis, args, options)):
         raise NoRule
+    axes = tuple(place + 1 for place in reduced_axes(rank, axis))
+    options |= {} if mask is None else {"where": b.aligned(mask, rank)}
+    return b.again(b.of(a), axes[0] if len(axes) == 1 else axes, *args, **options)
+
+
+@batches("ufunc.reduce", "ufunc.accumulate")
+def _method(b: Batcher, array: Any, axis: Any = 0, *args: Any, **options: Any) -> Any:
+    return _on_later_axes(b, array, axis, *args, **options)
+
+
+@batches(*REDUCTIONS.values())
+def _reduction(b: Batcher, a: Any, *args: Any, **options: Any) -> Any:
+    if (axes := b.call.details.reduced_axes) is None or "out" in options:
+        return _on_later_axes(b, a, *args, **options)
     ufunc = next(ufunc for ufunc, name in REDUCTIONS.items() if name == b.op.name)
     return b.reduce(ufunc, b.of(a, b.dtype), [axis + 1 for axis in axes], b.call.details.keepdims)
 

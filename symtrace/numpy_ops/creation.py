@@ -183,7 +183,7 @@ def _vander(b: Builder, x: Array, N: Any = None, increasing: Any = False) -> Arr
     count = b.shape[1]
     ones = b.full((x.shape[0], smaller(count, 1)), 1, b.dtype)
     factors = x.astype(b.dtype).expand(1).broadcast_to((x.shape[0], larger(count - 1, 0)))
-    powers = b.scan(np.multiply, b.concatenate([ones, factors], 1), 1)
+    powers = b.concatenate([ones, b.scan(np.multiply, factors, 1)], 1)
     return powers if increasing else powers.flip(1)
 
 

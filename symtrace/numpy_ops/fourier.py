@@ -78,8 +78,9 @@ def fftshift(x: Operand, axes: Any = None) -> Shape:
 @decomposes(np.fft.fftshift, sign=1)
 @decomposes(np.fft.ifftshift, sign=-1)
 def _fftshift(b: Builder, x: Array, axes: Any = None, *, sign: int) -> Array:
-    axes = range(x.ndim) if axes is None else [one_axis(axis, x.ndim) for axis in integers(axes)]
-    return rolled(b, x, [sign * (x.shape[axis] // 2) for axis in axes], axes)
+    for axis in range(x.ndim) if axes is None else integers(axes):
+        x = b.along(x, axis, lambda x, axis: rolled(x, axis, sign * (x.shape[axis] // 2)))
+    return x
 
 
 @shaped(np.fft.fftfreq)

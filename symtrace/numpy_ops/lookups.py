@@ -60,7 +60,7 @@ def choose(a: Positions, choices: Any, *, mode: Any = "raise") -> Shape:
 
 @decomposes(np.choose)
 def _choose(b: Builder, a: Array, choices: Any, *, mode: Any = "raise") -> Array:
-    options, index = [b.array(choice, b.dtype) for choice in choices], a.astype(INDEX)
+    options, index = [b.array(choice).astype(b.dtype) for choice in choices], a.astype(INDEX)
     if mode == "wrap":
         index = index % len(options)
     elif mode != "clip":
@@ -150,6 +150,8 @@ def isin(element: Operand, test_elements: Operand, *_args: Any, **_options: Any)
 def is_in(
     b: Builder, element: Array, test_elements: Array, assume_unique: Any = False, invert: Any = False
 ) -> Array:
+    if {element.dtype.kind, test_elements.dtype.kind, b.result_type(element, test_elements).kind} == {*"iuf"}:
+        raise NoRule  # A search would compare them as floats.
     known = b.sort(test_elements.flat(), 0)
     found = (b.search(known, element, "left") < b.search(known, element, "right")) & ~element.isnan()
     return ~found if invert else found

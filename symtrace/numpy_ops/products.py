@@ -101,9 +101,14 @@ def vecdot(x1: Operand, x2: Operand, /, *, axis: Any = -1, dtype: Any = None) ->
     return broadcast(replaced(x1.shape, first), replaced(x2.shape, second))[0]
 
 
+def _factor(b: Builder, x: Array) -> Array:
+    """In the dtype of a dot product's terms."""
+    return x.astype(b.dtype).astype(np.float32 if b.dtype == np.float16 else b.dtype)
+
+
 @decomposes("vecdot", np.linalg.vecdot)
 def _vecdot(b: Builder, x1: Array, x2: Array, /, *, axis: Any = -1, dtype: Any = None) -> Array:
-    x1, x2 = (x.astype(b.dtype).to_end([one_axis(axis, x.ndim)]) for x in (x1, x2))
+    x1, x2 = (_factor(b, x).to_end([one_axis(axis, x.ndim)]) for x in (x1, x2))
     return (x1.conjugate() * x2).sum([-1])
 
 
@@ -215,7 +220,7 @@ def correlate(a: Operand, v: Operand, mode: Any = "valid") -> Shape:
 
 def _convolved(b: Builder, x: Array, y: Array, mode: Any, lean: int) -> Array:
     """`lean` moves the middle that "same" takes to the right, if `y` is the longer and `x` has no middle."""
-    x, y, (count,) = x.flat().astype(b.dtype), y.flat().astype(b.dtype), b.shape
+    x, y, (count,) = _factor(b, x.flat()), _factor(b, y.flat()), b.shape
 
     def slide(long: Array, short: Array, lean: int) -> Array:
         first = {"full": 0, "same": (short.size - 1 + lean) // 2, "valid": short.size - 1}[mode]
@@ -230,10 +235,10 @@ def _convolved(b: Builder, x: Array, y: Array, mode: Any, lean: int) -> Array:
             )
             return total + only(b, terms, inside, 0).sum([1])  # No infinity meets the padding.
 
-        return b.loop((short.size + _MAX_TAPS - 1) // _MAX_TAPS, add_taps, b.full((count,), 0, b.dtype))
+        return b.loop((short.size + _MAX_TAPS - 1) // _MAX_TAPS, add_taps, b.full((count,), 0, x.dtype))
 
     sides = lambda: slide(x, y, 0), lambda: slide(y, x, lean)
-    return b.cond(x.size >= y.size, *sides, like=Spec.of(b.shape, b.dtype))
+    return b.cond(x.size >= y.size, *sides, like=Spec.of(b.shape, x.dtype))
 
 
 @decomposes(np.convolve)

@@ -16,6 +16,7 @@ from symtrace.numpy_ops.reductions import axes_of, reduced
 from symtrace.symbolic.scalars import Sym
 
 _NAN = (np.nan,)
+_LONG_ROW = 600  # from which `nanmedian` takes the rows one by one
 
 
 @shaped(np.median, np.nanmedian, fills=_NAN, writes=overwrites_input(3))
@@ -55,8 +56,8 @@ def _around(b: Builder, a: Array, axis: Any, fractions: Array, skips_nan: bool) 
     if skips_nan:
         low, high = (rows.take_along(end, len(kept)) for end in (below, above))
     else:
-        has_nan = rows.slice(-1, last, 1).isnan()
-        low, high = (b.where(has_nan, missing, rows.take(end, -1)) for end in (below, above))
+        has_nan = (top := rows.slice(-1, last, 1)).isnan()
+        low, high = (b.where(has_nan, top, rows.take(end, -1)) for end in (below, above))
     beyond = (places - below).astype(np.promote_types(b.dtype, np.float32))
     return low, high, b.where(count > 0, beyond, math.nan)
 
@@ -72,9 +73,15 @@ def _median(
     keepdims: Any = False,
     skips_nan: bool = False,
 ) -> Array:
-    a = a.astype(np.promote_types(b.dtype, np.float32))
+    a, axes = a.astype(np.promote_types(b.dtype, np.float32)), axes_of(a, axis)
     low, high, beyond = _around(b, a, axis, b.full((1,), 0.5, float), skips_nan)
-    return b.where(beyond == 0, low, (low + high) / 2).reshape(*reduced(a.shape, axes_of(a, axis), keepdims))
+    middle = b.where(is_odd := beyond == 0, low / 1, (low + high) / 2)  # as a mean does to a complex infinity
+    if (
+        skips_nan and len(axes) < a.ndim
+    ):  # For short rows NumPy adds two in the result's dtype, even the same.
+        halved = (low + b.where(is_odd, low, high)).astype(b.dtype) / 2
+        middle = b.where(product([a.shape[place] for place in axes]) < _LONG_ROW, halved, middle)
+    return b.where(low.isnan(), low, middle).reshape(*reduced(a.shape, axes, keepdims))
 
 
 @decomposes(np.quantile)

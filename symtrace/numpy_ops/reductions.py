@@ -12,7 +12,7 @@ from symtrace.core.arrays import Array
 from symtrace.core.builder import BOOL, INDEX, Builder
 from symtrace.core.decompositions import decomposes
 from symtrace.core.derivatives import Adjoint, derivative
-from symtrace.core.operands import Miniature, NoRule, probe, shrunk, spec_of, with_shapes
+from symtrace.core.operands import NoRule, pinned, probe, shrunk, spec_of, with_shapes
 from symtrace.core.shapes import (
     Shape,
     broadcast,
@@ -55,25 +55,20 @@ def require_elements(shape: Shape, axis: Any) -> None:
         raise impossible("a reduction with no identity has no value on an empty axis", shape)
 
 
-def _pinned(axis: Any) -> Any:
-    """For a probe, whose miniature of a NumPy integer would be another axis."""
-    if getattr(axis, "ndim", None) != 0:
-        return axis
-    return Miniature.of(axis, fill=operator.index(axis))
-
-
 def _reduction(function: Callable[..., Any], names: tuple[str, ...], *args: Any, **kwargs: Any) -> Prediction:
     if len(args) > len(names) or not kwargs.keys().isdisjoint(names[: len(args)]):
         raise NoRule
     given = {**dict(zip(names, args, strict=False)), **kwargs}
-    if "a" not in given or given.get("keepdims", False) not in (True, False):
+    if "a" not in given or given.get("keepdims") is _NOT_GIVEN:
         raise NoRule
     a, axis, keepdims = spec_of(given["a"]), given.get("axis"), bool(given.get("keepdims"))
     if not a.ndim and axis is not None:
         raise NoRule  # some functions let a scalar have an axis 0
     axes = reduced_axes(a.ndim, axis)
     small = {name: shrunk(given[name]) for name in given.keys() & _ARRAYS}
-    example = probe(function, **given | small | {"axis": map_leaves(_pinned, axis), "keepdims": keepdims})
+    small["axis"] = map_leaves(partial(pinned, operator.index), axis)
+    small["keepdims"] = pinned(bool, given.get("keepdims", False))
+    example = probe(function, **given | small)
     if function in _NO_IDENTITY and "initial" not in given:
         require_elements(a.shape, axis)
     if "where" in given:
@@ -165,17 +160,22 @@ def _count(a: Array, axes: Sequence[int], keepdims: Any, mask: Array | None) -> 
     return mask.broadcast_to(a.shape).astype(INDEX).sum(axes, keepdims)
 
 
-def _quotient(b: Builder, total: Array, count: Any) -> Array:
-    """NumPy divides by an int64, and keeps the dtype of the total."""
+def _quotient(b: Builder, total: Array, count: Any, is_result: bool = True) -> Array:
+    """NumPy divides by an int64, and keeps the dtype of the total, which for a result is that of `out=`."""
+    if is_result and "out" in b.call.kwargs and b.dtype.kind == total.dtype.kind and b.dtype != total.dtype:
+        b.unless_exact()
+        total = total.astype(b.dtype)
     wide = b.widest(total.dtype)
     count = count.astype(np.finfo(wide).dtype) if isinstance(count, Array) else count
     return b.map(np.divide, total.astype(wide), count).astype(total.dtype)
 
 
-def _mean_of(b: Builder, a: Array, axes: Sequence[int], keepdims: Any, mask: Array | None) -> Array:
+def _mean_of(
+    b: Builder, a: Array, axes: Sequence[int], keepdims: Any, mask: Array | None, is_result: bool = True
+) -> Array:
     count = _count(a, axes, keepdims, mask)
     b.warns_unless(count > 0)
-    return _quotient(b, only(b, a, mask, 0).sum(axes, keepdims), count)
+    return _quotient(b, only(b, a, mask, 0).sum(axes, keepdims), count, is_result)
 
 
 def _inexact(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -226,7 +226,7 @@ def _variance(
     if mean is not None or (skips_nan and dtype != a.dtype):
         b.unless_exact()
     if mean is None:
-        mean = _mean_of(b, a.astype(dtype), axes, True, mask)
+        mean = _mean_of(b, a.astype(dtype), axes, True, mask, is_result=False)
     is_in_place = skips_nan and a.dtype.kind in "fc"  # `nanvar` works in a copy of the array.
     deviations = (a - mean).astype(_inexact(a.dtype)) if is_in_place else a - mean
     squares = only(b, deviations, mask, 0).squared_magnitude()

@@ -1,5 +1,6 @@
 """Functions that copy elements into a larger or shifted array."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from symtrace.core.shapes import (
     impossible,
     integers,
     larger,
-    one_axis,
     product,
     replaced,
 )
@@ -89,18 +89,19 @@ def roll(a: Operand, shift: Any, axis: Any = None) -> Shape:
     return tuple(a.shape)
 
 
+def rolled(a: Array, axis: int, shift: Any) -> Array:
+    rest = a.shape[axis] - (wrapped := shift % larger(a.shape[axis], 1))
+    return a.builder.concatenate([a.slice(axis, rest, wrapped), a.slice(axis, 0, rest)], axis)
+
+
 @decomposes(np.roll)
-def rolled(b: Builder, a: Array, shift: Any, axis: Any = None) -> Array:
-    result = a.flat() if axis is None else a
-    axes = [one_axis(place, result.ndim) for place in integers(0 if axis is None else axis)]
+def _roll(b: Builder, a: Array, shift: Any, axis: Any = None) -> Array:
+    result, axes = (a.flat(), (0,)) if axis is None else (a, integers(axis))
     if isinstance(shift, Array) and shift.ndim:  # Its length may be symbolic.
         shift = shift.astype(np.intp).sum() if len(axes) == 1 else shift.broadcast_to((len(axes),))
     shifts = integers(shift)
     for turn in range(max(len(shifts), len(axes)) if shifts and axes else 0):
-        along, length = axes[turn % len(axes)], result.shape[axes[turn % len(axes)]]
-        wrapped = shifts[turn % len(shifts)] % larger(length, 1)
-        rest = length - wrapped
-        result = b.concatenate([result.slice(along, rest, wrapped), result.slice(along, 0, rest)], along)
+        result = b.along(result, axes[turn % len(axes)], partial(rolled, shift=shifts[turn % len(shifts)]))
     return result.reshape(*a.shape)
 
 

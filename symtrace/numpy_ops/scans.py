@@ -28,7 +28,7 @@ from symtrace.core.shapes import (
 from symtrace.core.table import OPS
 from symtrace.numpy_ops.reductions import counted, only, products_before
 from symtrace.symbolic.checking import require
-from symtrace.symbolic.scalars import as_index
+from symtrace.symbolic.scalars import as_index, is_number
 
 
 @shaped(np.cumsum, np.cumprod, np.nancumsum, np.nancumprod)
@@ -134,50 +134,47 @@ def gradient(f: Operand, *varargs: Operand, axis: Any = None, edge_order: Any = 
 
 
 @decomposes(np.gradient)
-def _gradient(b: Builder, f: Array, *spacings: Array, axis: Any = None, edge_order: Any = 1) -> list[Array]:
+def _gradient(b: Builder, f: Array, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> list[Array]:
     axes = range(f.ndim) if axis is None else several_axes(axis, f.ndim)
-    given = spacings if len(spacings) > 1 else (spacings or (b.array(1, b.dtype),)) * len(axes)
-    return [
-        _slopes(b, f.astype(b.dtype).moveaxis(along, -1), spacing, 1 if edge_order == 1 else 2).moveaxis(
-            -1, along
-        )
-        for along, spacing in zip(axes, given, strict=True)
-    ]
+    given = spacings if len(spacings) > 1 else (spacings or (1.0,)) * len(axes)
+    f, order = f.astype(b.dtype), 1 if edge_order == 1 else 2
+    pairs = zip(axes, given, strict=True)
+    return [_slopes(b, f.moveaxis(along, -1), spacing, order).moveaxis(-1, along) for along, spacing in pairs]
 
 
-def _slopes(b: Builder, f: Array, spacing: Array, edge_order: int) -> Array:
-    """Along the last axis, those of the parabola through each point and its neighbours."""
-    size = f.shape[-1]
+def _slopes(b: Builder, f: Array, spacing: Any, edge_order: int) -> Array:
+    """Along the last axis. NumPy has one formula for even steps, and another for uneven ones."""
+    size, real = f.shape[-1], np.finfo(f.dtype).dtype
     here = b.check(b.iota(size), size > edge_order, ValueError, "an axis is too short for a gradient")
-    if spacing.dtype.kind not in "fc":
-        spacing = spacing.astype(b.widest(np.finfo(f.dtype).dtype))
-    if spacing.ndim:
-        spacing = b.check_shape(spacing, (size,), "the distances must match the length of the axis")
+    dx = b.array(spacing, b.result_type(real.type(0), spacing) if is_number(spacing) else None)
+    dx = dx if dx.dtype.kind in "fc" else dx.astype(b.widest(real))
+    first = b.map(np.maximum, b.map(np.minimum, here - 1, size - 3), 0)
+    is_inside = (here > 0) & (here < size - 1)
 
-    def run(start: Array, end: Array) -> Array:
-        if spacing.ndim:
-            return spacing.take(end) - spacing.take(start)
-        return (end - start).astype(f.dtype) * spacing.astype(f.dtype)
+    def at(x: Array, places: Array) -> Array:
+        return x.take(b.map(np.maximum, b.map(np.minimum, places, x.shape[-1] - 1), 0), -1)
 
-    before, after = b.map(np.maximum, here - 1, 0), b.map(np.minimum, here + 1, size - 1)
-    chords: Array = (f.take(after, -1) - f.take(before, -1)) / run(before, after)
-    if edge_order == 1 and not spacing.ndim:
-        return chords
-    is_inside, first = after - before == 2, b.map(np.minimum, before, larger(size - 3, 0))
-    points = [b.map(np.minimum, first + k, size - 1) for k in range(3)]
-    values = [f.take(point, -1) for point in points]
-    if spacing.ndim:  # With even steps NumPy does not read the middle value, which has no weight.
-        is_even = ((steps := differences(b, spacing, 0)) == steps.slice(0, 0, smaller(steps.size, 1))).all()
-        values[1] = b.where(is_even & is_inside & ~b.map(np.isfinite, values[1]), 0, values[1])
-    terms = []
-    for own, value in enumerate(values):
-        others = points[own - 1], points[own - 2]
-        gaps = b.where(size > 2, run(others[0], points[own]) * run(others[1], points[own]), 1)
-        terms.append((run(others[0], here) + run(others[1], here)) / gaps * value)
-    parabolas = terms[0] + terms[1] + terms[2]
-    if not spacing.ndim:
-        return b.where(is_inside, chords, parabolas)
-    return b.where(is_inside, parabolas, chords) if edge_order == 1 else parabolas
+    def parabolas(left: Array, right: Array, unit: Any) -> Array:
+        """The slope of the one through each point and its neighbours, which are so many units apart."""
+        both = left + right
+        starts, ends = (-(2 * left + right), both, -left), (right, -both, 2 * right + left)
+        insides, runs = (-right, right - left, left), (left * both, left * right, right * both)
+        rises = (b.where(is_inside, insides[k], b.where(here == 0, starts[k], ends[k])) for k in range(3))
+        x, y, z = (rise / runs[k] / unit * at(f, first + k) for k, rise in enumerate(rises))
+        return b.map(np.add, x + y, z)
+
+    if dx.ndim:
+        steps = differences(b, b.check_shape(dx, (size,), "the distances must match the axis"), 0)
+        dx = at(steps, here)
+    even: Array = (at(f, here + 1) - at(f, here - 1)) / b.where(is_inside, 2 * dx, dx)
+    if edge_order == 2:
+        even = b.where(is_inside, even, parabolas(one := b.array(1, dx.dtype), one, dx))
+    if not dx.ndim:
+        return even
+    uneven = parabolas(at(steps, first), at(steps, first + 1), 1)
+    # Where both formulas hold, only the second has the right derivative in the coordinates.
+    holds = (dx != at(steps, here - 1)).any() | b.map(np.isfinite, even + uneven + 2 * dx * dx)
+    return b.where(holds & is_inside if edge_order == 1 else holds, uneven, even)
 
 
 @shaped(np.unwrap)
@@ -189,14 +186,18 @@ def unwrap(p: Operand, discont: Any = None, axis: Any = -1, *, period: Any = Non
 def _unwrap(b: Builder, p: Array, discont: Any = None, axis: Any = -1, *, period: Any = math.tau) -> Array:
     if b.dtype.kind != "f":
         raise NoRule
-    axis, half = one_axis(axis, p.ndim), period / 2
-    steps = differences(b, p, axis)  # Those of integers wrap, and so do their sizes.
-    sizes, steps, p = (x.astype(b.dtype) for x in (abs(steps), steps, p))
-    wrapped = (steps + half) % period - half
-    wrapped = b.where((wrapped == -half) & (steps > 0), half, wrapped)
-    jumps = b.where(sizes < (half if discont is None else discont), 0, wrapped - steps)
-    first = p.slice(axis, 0, smaller(p.shape[axis], 1))
-    return b.concatenate([first, p.neighbours(axis)[0] + b.scan(np.add, jumps, axis)], axis)
+    half = period / 2
+
+    def unwrapped(p: Array, axis: int) -> Array:
+        steps = differences(b, p, axis)  # Those of integers wrap, and so do their sizes.
+        sizes, steps, p = (x.astype(b.dtype) for x in (abs(steps), steps, p))
+        wrapped = (steps + half) % period - half
+        wrapped = b.where((wrapped == -half) & (steps > 0), half, wrapped)
+        jumps = b.where(sizes < (half if discont is None else discont), 0, wrapped - steps)
+        first = p.slice(axis, 0, smaller(p.shape[axis], 1))
+        return b.concatenate([first, p.neighbours(axis)[0] + b.scan(np.add, jumps, axis)], axis)
+
+    return b.along(p, axis, unwrapped)
 
 
 @shaped(np.sort, np.argsort)

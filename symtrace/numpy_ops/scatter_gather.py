@@ -18,8 +18,8 @@ from symtrace.core.table import OPS, define
 from symtrace.core.writes import first_argument
 from symtrace.numpy_ops.indexing import SETITEM, is_basic
 from symtrace.numpy_ops.repeating import resized
-from symtrace.symbolic.checking import known
-from symtrace.symbolic.scalars import is_number, number_type, select
+from symtrace.symbolic.checking import known, within
+from symtrace.symbolic.scalars import Sym, is_number, number_type, select
 
 for _function in (np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal):
     define(_function.__name__, _function, lambda *_args, **_kwargs: None, writes=first_argument)
@@ -173,11 +173,13 @@ def _stored(b: Builder, value: Any, dtype: np.dtype[Any], is_one_element: bool =
 
 
 def _operand(b: Builder, value: Any, a: Array, ufunc: np.ufunc) -> Array:
-    """`ufunc.at` takes a Python int as an int64, so it need not fit `a`: the result wraps."""
-    is_narrow = a.dtype.kind in "iu" and a.dtype.itemsize < 8
-    if is_narrow and number_type(value) is int and ufunc in (np.add, np.subtract, np.multiply):
-        return b.array(value).astype(a.dtype)
-    return b.array(value, b.result_type(a, value))
+    """`ufunc.at` takes a Python number in 64 bits. The dtype of `a` is quicker, where it will do."""
+    if number_type(value) is not int or a.dtype.kind not in "iu":
+        return b.array(value, None if a.dtype == np.float16 else b.result_type(a, value))
+    dtype = np.promote_types(a.dtype, INDEX if isinstance(value, Sym) else spec_of(value).dtype)
+    limits = np.iinfo(a.dtype)
+    wraps_alike = ufunc in (np.add, np.subtract, np.multiply) or within(value, limits.min, limits.max)
+    return b.array(value, dtype).astype(a.dtype if wraps_alike and dtype.kind in "iu" else dtype)
 
 
 def _scatter(

@@ -48,6 +48,8 @@ def _log_softmax(b: Builder, x: Array, axis: Any = None) -> Array:
 @decomposes("scipy.special.logsumexp")
 def _logsumexp_of(b: Builder, a: Array, axis: Any = None, *, keepdims: Any = False) -> Array:
     shifted, peak = _less_peak(b, a.astype(b.dtype), axes := axes_of(a, axis))
+    if peak.dtype.kind == "c":  # so that the angle is the logarithm's own, within half a turn
+        shifted = a - (peak := peak.real)
     return (b.map(np.log, b.map(np.exp, shifted).sum(axes, keepdims=True)) + peak).reshape(*b.shape)
 
 

@@ -1,5 +1,6 @@
 """`np.add.reduce` and the other methods of ufuncs."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,12 +56,14 @@ def _reduce_by(
 
 @decomposes("ufunc.accumulate")
 def _accumulate_by(b: Builder, array: Array, axis: Any = 0, dtype: Any = None) -> Array:
-    """By doubling: after each step, an element covers twice as many of those before it."""
-    ufunc, axis = b.ufunc, one_axis(axis, array.ndim)
-    if ufunc.__name__ not in _ASSOCIATIVE.split() or "out" in b.call.kwargs:
+    if b.ufunc.__name__ not in _ASSOCIATIVE.split() or "out" in b.call.kwargs:
         raise NoRule
-    if ufunc in (np.add, np.multiply):
-        return b.scan(ufunc, array.astype(b.dtype), axis)
+    scan = b.scan if b.ufunc in (np.add, np.multiply) else partial(_by_doubling, b)
+    return b.along(array.astype(b.dtype), axis, partial(scan, b.ufunc))
+
+
+def _by_doubling(b: Builder, ufunc: np.ufunc, array: Array, axis: int) -> Array:
+    """After each step, an element covers twice as many of those before it."""
     places = b.iota(size := array.shape[axis])
 
     def step(number: Any, x: Array) -> Array:
@@ -68,7 +71,7 @@ def _accumulate_by(b: Builder, array: Array, axis: Any = 0, dtype: Any = None) -
         combined = b.map(ufunc, x.take(b.map(np.maximum, earlier, 0), axis), x)
         return b.where((earlier >= 0).placed(axis, x.ndim), combined, x)
 
-    return b.loop(size.bit_length(), step, array.astype(b.dtype))
+    return b.loop(size.bit_length(), step, array)
 
 
 @decomposes("ufunc.outer", exact=True)

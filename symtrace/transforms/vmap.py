@@ -110,8 +110,7 @@ def _all_at_once(
     )
     stacks: list[Array] = []
     fresh = {made for node in b.nodes if node.aliasing is Aliasing.FRESH for made in node.defines()}
-    for stack in [b.of(b.held(result)) for result in results]:
-        stack = stack.astype(stack.dtype.newbyteorder("="))  # as `np.stack` does
+    for stack in [b.of(b.held(result)).in_native_order() for result in results]:  # as `np.stack` does
         stacks.append(stack if stack._value in fresh else b.apply(OPS["copy:method"], stack))
         fresh.discard(stack._value)
     renamer = Renamer(env)

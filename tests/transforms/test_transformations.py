@@ -15,6 +15,7 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symtrace as st
+from tests.numpy_ops.harness import outcome
 from tests.transforms.slopes import assert_gradient, total
 
 X = np.array([0.5, -1.0, 2.0])
@@ -368,6 +369,9 @@ def test_an_axis_or_a_flag_may_follow_from_an_argument(function):
         lambda x, k: np.linalg.cholesky(x @ x.T + np.eye(3), upper=k > 0),
         lambda x, k: np.linalg.cholesky(x @ x.T + np.eye(3), upper=k),
         lambda x, k: np.linalg.cholesky(x @ x.T + np.eye(3), upper=np.True_),
+        lambda x, k: (np.roll(x, 1, k), np.roll(x, (1, 2), (k - 1, 0)), np.roll(x[0], 1, -k)),
+        lambda x, k: (np.fft.fftshift(x, k), np.unwrap(3 * x, axis=k), np.maximum.accumulate(x, k)),
+        lambda x, k: (np.linalg.norm(x * 1j, axis=k) ** 2, np.linalg.norm(x * 1j, axis=0, keepdims=k) ** 2),
     ],
 )
 def test_a_gradient_takes_a_numpy_scalar_for_an_axis_or_a_flag(function):
@@ -377,6 +381,28 @@ def test_a_gradient_takes_a_numpy_scalar_for_an_axis_or_a_flag(function):
     gradient, x = st.grad(loss), np.random.default_rng(0).normal(size=(3, 4))
     for k in np.arange(2):
         assert_gradient(loss, [gradient(x, k)], [x, k])
+
+
+def test_one_saved_gradient_serves_each_axis_and_checks_it(tmp_path):
+    gradient, x = st.grad(lambda x, k: np.roll(x, 1, k)[0, 0]), np.ones((2, 3))
+    st.trace(gradient, x, np.int64(0)).save(tmp_path / "saved")
+    loaded = st.load(tmp_path / "saved")
+    assert [loaded(x, k).argmax() for k in np.arange(-2, 2)] == [3, 2, 3, 2]
+    with pytest.raises(np.exceptions.AxisError):
+        loaded(x, np.int64(2))
+
+
+@pytest.mark.parametrize("transformed", [st.jit, st.grad, st.vmap])
+@pytest.mark.parametrize("flag", [np.True_, np.False_, 1.0])
+@pytest.mark.parametrize("reduction", [np.sum, np.max, np.add.reduce, np.linalg.norm])
+def test_a_reduction_refuses_the_keepdims_that_numpy_refuses(reduction, flag, transformed):
+    def function(x):
+        return (2 * reduction(x, axis=0, keepdims=flag)).sum()
+
+    x = np.ones((2, 3, 4))
+    assert isinstance(outcome(transformed(function), x), TypeError) == isinstance(
+        outcome(function, x), TypeError
+    )
 
 
 @pytest.mark.parametrize(

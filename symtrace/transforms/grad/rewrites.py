@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from symtrace.core.derivatives import Adjoint
-from symtrace.core.shapes import integers
+from symtrace.core.shapes import several_axes
 from symtrace.core.table import OPS
 from symtrace.ir.details import Details
 from symtrace.ir.op import Raises, pure_form_of, writer_of
 from symtrace.ir.program import Node, Value, walk
 from symtrace.ir.rewriting import rewrite
+from symtrace.ir.trees import map_leaves
 from symtrace.numpy_ops.indexing import GETITEM, SETITEM, is_basic
 from symtrace.numpy_ops.slopes import is_square
 from symtrace.numpy_ops.ufunc_methods import ufunc_method_op
@@ -77,8 +78,8 @@ def passes_square(b: Adjoint, node: Node, makers: Makers) -> bool:
     ):
         return False
     b.incoming, spread = g, g.array.known_as(b.held(root.results).shape)
-    if is_norm and spread.ndim and not root.kwargs.get("keepdims"):
-        spread = spread.expand(*sorted(axis % x.ndim for axis in integers(root.kwargs["axis"])))
+    if is_norm and spread.ndim not in (0, x.ndim):
+        spread = spread.expand(*several_axes(map_leaves(b.held, root.kwargs["axis"]), x.ndim))
     b.add(x, spread if name == "sqrt" else b.unless_zero(x, b.times(spread * 2, x.conjugate())))
     return True
 
