@@ -47,7 +47,7 @@ class GuardChecker:
             if not needs_data and (guard.kind == "alias" or guard.reason == "written"):
                 continue
             try:
-                if self._holds(guard, read, type_of):
+                if self._holds(guard, read, type_of, bounded=bool(failures)):
                     continue
             except UndecidableError:
                 continue
@@ -68,11 +68,13 @@ class GuardChecker:
             }
         return {path.label: path for path in guard.condition.paths()}
 
-    def _holds(self, guard: Guard, read: Callable[[Path], Any], type_of: Callable[[Any], type]) -> bool:
+    def _holds(
+        self, guard: Guard, read: Callable[[Path], Any], type_of: Callable[[Any], type], bounded: bool
+    ) -> bool:
+        """It is `bounded` after a guard has failed, since that one may have kept a power small."""
         if guard.expr is not None:
-            return bool(
-                evaluate(guard.expr, {s: read(self._program.symbols[s]) for s in symbols_of(guard.expr)})
-            )
+            values = {s: read(self._program.symbols[s]) for s in symbols_of(guard.expr)}
+            return bool(evaluate(guard.expr, values, bounded))
         check = guard.condition
         if check.kind in _ABOUT_MEMORY and any(libraries.is_foreign(read(path)) for path in check.paths()):
             return _holds_for_any_library(check, read)

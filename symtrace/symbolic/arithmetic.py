@@ -14,7 +14,7 @@ from symtrace.symbolic.expressions import (
     constant,
     depth_of,
     is_constant,
-    postorder,
+    operations_in,
     relation,
     type_of,
     value_of,
@@ -92,14 +92,12 @@ def is_total(env: Context, expr: Expr, checked: Container[Expr] = ()) -> bool:
             return _convert_safely(env, *part.args)
         return isinstance(part, _TOTAL) or (isinstance(part, op.ToInt) and is_integral(part.args[0]))
 
-    if depth_of(expr) > MAX_DEPTH:
-        return False
-    done: set[Expr] = set()
-    for part in postorder(expr, done):
-        done.add(part)
-        if isinstance(part, Operation) and part not in checked and not is_safe(part):
-            return False
-    return True
+    return depth_of(expr) <= MAX_DEPTH and all(p in checked or is_safe(p) for p in operations_in(expr))
+
+
+def counts_in(expr: Expr) -> list[Expr]:
+    """The exponents, shifts and the like. While they are small, it is quick to work out."""
+    return [p.args[-1] for p in operations_in(expr) if type(p).bits and not isinstance(p, op.IntMul)]
 
 
 def _ring(exact: Callable[[Expr, Expr], Expr], inexact: type[Operation]) -> Callable[..., Expr]:

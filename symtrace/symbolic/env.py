@@ -10,7 +10,7 @@ import numpy as np
 from symtrace import recorder
 from symtrace.errors import TraceError, UndecidableError
 from symtrace.symbolic import operations as op
-from symtrace.symbolic.arithmetic import DIVISIONS, compare, is_integral, truth
+from symtrace.symbolic.arithmetic import DIVISIONS, compare, counts_in, is_integral, truth
 from symtrace.symbolic.expressions import (
     TRUE,
     ZERO,
@@ -37,6 +37,7 @@ from symtrace.symbolic.symbols import SIZE_RANGE as SIZE_RANGE
 from symtrace.symbolic.symbols import Role as Role
 
 _MAX_CLAMP_DEPTH = 4
+_QUICK_COUNT = 2**14
 
 
 class ShapeEnv(Symbols):
@@ -296,6 +297,8 @@ class ShapeEnv(Symbols):
             recorder.active().record_guard(guard)
             self._separate_facts()
         elif condition not in self._guarded:
+            for count in counts_in(condition) if self.region_depth else ():
+                self._bound(count)
             if self.facts is self.input_facts:
                 self.add_guard(guard)
             elif not proves(of_inputs := simplify(condition, self.input_facts), self.input_facts):
@@ -305,6 +308,12 @@ class ShapeEnv(Symbols):
             if self.region_depth:
                 self._entry_conditions.append(((), condition))
         learn(condition, self.facts, self.seniority)
+
+    def _bound(self, count: Expr) -> None:
+        """A call that skips a region works out its entry guards too, so their powers must stay small."""
+        limit = max(_QUICK_COUNT, abs(self._evaluated(count) or 0))
+        if not is_constant(count):
+            self._guard(relation(op.IntAbs.node(count), "<=", constant(limit)), "size of a power")
 
     def add_guard(self, guard: Guard) -> None:
         """Add a guard to the list, unless a listener raises to forbid it."""

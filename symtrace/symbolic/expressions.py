@@ -228,12 +228,18 @@ def depth_of(expr: Expr) -> int:
     return max(map(depth_of, expr.args), default=0)
 
 
-def may_be_huge(expr: Expr) -> bool:
-    """Whether small operands can make it take too long to work out, as those of a power can."""
+def operations_in(expr: Expr) -> Iterator[Operation]:
+    """Each once, operands first."""
     done: set[Expr] = set()
     for part in postorder(expr, done):
         done.add(part)
-    return any(isinstance(part, Operation) and type(part).bits is not None for part in done)
+        if isinstance(part, Operation):
+            yield part
+
+
+def may_be_huge(expr: Expr) -> bool:
+    """Whether small operands can make it take too long to work out, as those of a power can."""
+    return any(type(part).bits for part in operations_in(expr))
 
 
 def symbols_of(expr: Expr) -> frozenset[Expr]:

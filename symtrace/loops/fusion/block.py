@@ -44,7 +44,16 @@ from symtrace.loops.ir.storage import (
     scratch,
     shape_of,
 )
-from symtrace.symbolic.expressions import as_expr, constant, depth_of, is_expr, relation, symbols_of, type_of
+from symtrace.symbolic.expressions import (
+    as_expr,
+    constant,
+    depth_of,
+    is_expr,
+    may_be_huge,
+    relation,
+    symbols_of,
+    type_of,
+)
 from symtrace.symbolic.operations import Imag, Real
 from symtrace.symbolic.polynomials import product
 from symtrace.symbolic.prover import holds, proves
@@ -197,16 +206,19 @@ class Block:
     def assume(self, condition: Any) -> None:
         """Speculate that it holds. Unless the node is certain to run, it must be quick to check."""
         if not proves(condition := as_expr(condition), self.program.facts):
-            is_quick = self._certain or depth_of(condition) <= 1
-            only_if(symbols_of(condition) and is_known_early(condition, self.program) and is_quick)
+            only_if(symbols_of(condition) and self._can_foresee(condition))
             self.speculation.conditions[condition] = None
+
+    def _can_foresee(self, expr: Any) -> bool:
+        is_quick = self._certain or (depth_of(expr) <= 1 and not may_be_huge(expr))
+        return is_quick and is_known_early(expr, self.program)
 
     def expect_to_fit(self, value: Value) -> None:
         """Fusion may never allocate it. If no memory could hold it, NumPy is to raise all the same."""
         count = product(number if is_expr(number) else constant(number) for number in value.shape)
         if count.is_Integer and count.p <= _MAX_ELEMENTS:
             return
-        if is_known_early(count, self.program) and (self._certain or depth_of(count) <= 1):
+        if self._can_foresee(count):
             self.require(count, high=_MAX_ELEMENTS)
 
     def apply(self, op: str, *operands: Expr, dtype: DType | None = None) -> Expr:
