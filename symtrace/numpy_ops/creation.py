@@ -58,6 +58,22 @@ def filled(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = Non
     return Spec.of(new_shape(shape), probe(np.zeros, 0, _element_dtype(dtype), order, device=device).dtype)
 
 
+def _filler(shape: Any, dtype: Any) -> Any:
+    """An array that nothing reads. Its pages stay untouched, and if it cannot have any it does without."""
+    try:
+        return np.empty(shape, dtype)
+    except MemoryError:
+        return np.ndarray(shape, dtype, np.empty(1, dtype), strides=(0,) * len(shape))
+
+
+FILLER = define("empty_filler", _filler, filled, raises=Raises.NEVER)
+
+
+@decomposes(FILLER.name)
+def _filled_in(b: Builder, shape: Any, dtype: Any) -> Array:
+    return b.full(shape, False, dtype)
+
+
 def _full(shape: Any, value: Any, dtype: np.dtype[Any]) -> Prediction:
     if not is_number(value):
         if spec_of(value).ndim > len(shape) or spec_of(value).dtype.kind not in "biufc":

@@ -17,7 +17,17 @@ Shape = tuple[Any, ...]
 _GATHERS = {"getitem", "take", "take_along_axis", "get_flat", "item"}
 _SCATTERS = {"setitem", "set_flat", "put", "put_along_axis", "fill_diagonal", "at"}
 _DO_NOT_READ = {"zeros_like", "ones_like", "full_like", "fill", "copyto"}
-_TOUCH_NO_DATA = {"empty", "empty_like", "constant", "strides", "flag", "stays_inside", "is", "wait"}
+_TOUCH_NO_DATA = {
+    "empty",
+    "empty_like",
+    "empty_filler",
+    "constant",
+    "strides",
+    "flag",
+    "stays_inside",
+    "is",
+    "wait",
+}
 
 
 @cache

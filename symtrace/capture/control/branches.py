@@ -27,6 +27,7 @@ from symtrace.ir.op import Op
 from symtrace.ir.program import Node, Region
 from symtrace.recorder import at
 from symtrace.symbolic.checking import negated
+from symtrace.symbolic.expressions import TRUE
 from symtrace.symbolic.scalars import is_number, number_type, select
 
 _MAX_DEPTH = 48  # generated code can be indented only so far
@@ -87,6 +88,7 @@ def merge(
     merged, results = {}, Variables(state, "cond")
     passed: list[list[Any]] = [[], []]
     condition = operand if op is effects.COND else True
+    is_bare = not any(bodies)
     for frame, other in zip(frames, frames[::-1], strict=True):
         if type(frame) is Raised:
             _keep_older(frame, other)
@@ -101,12 +103,21 @@ def merge(
         passed[1].append(operand_of(state, b))
         return results.held[-1]
 
+    def fill(body: list[Node], like: Any) -> Any:
+        """Only the side that lacks an array makes its filler, and first, since it may end in an error."""
+        if not getattr(like, "ndim", 0):
+            return filler(state, like, first_symbol)
+        with state.tracer.region(TRUE) as nodes:
+            made = filler(state, like, first_symbol)
+        body[:0] = nodes
+        return made
+
     def merge_items(a: Any, b: Any) -> Any:
-        a, b = (filler(state, y, first_symbol) if x is None else x for x, y in ((a, b), (b, a)))
+        a, b = fill(bodies[0], b) if a is None else a, fill(bodies[1], a) if b is None else b
         if a is b:
             return a
         if is_number(a) and number_type(a) in (int, bool):
-            needs_no_region = not any(bodies) or type(a) is type(b) in (int, bool)
+            needs_no_region = is_bare or type(a) is type(b) in (int, bool)
             if needs_no_region and all(is_formula(state, n, first_symbol) for n in (a, b)):
                 return _selected(condition, a, b)
         return result(a, b)

@@ -16,17 +16,21 @@ from symtrace.capture import kinds
 from symtrace.capture.bytecode.blocks import UNBOUND
 from symtrace.capture.bytecode.flow import NoRegion
 from symtrace.capture.proxies.proxies import apparent_type
+from symtrace.capture.recording.plan import Goal
 from symtrace.core import effects
 from symtrace.core.operands import ArrayProxy, is_array
+from symtrace.core.shapes import larger, product
 from symtrace.core.table import apply
 from symtrace.ir.program import OBJECT
 from symtrace.ir.spec import dtype_key
 from symtrace.ir.trees import is_named_tuple
+from symtrace.numpy_ops.creation import FILLER
 from symtrace.recorder import user_line
 from symtrace.symbolic.arithmetic import is_total
 from symtrace.symbolic.checking import known, negated, require
-from symtrace.symbolic.expressions import symbols_of
+from symtrace.symbolic.expressions import TRUE, symbols_of
 from symtrace.symbolic.scalars import Sym, expr_of, is_number, number_type, select
+from symtrace.symbolic.symbols import MAX_SIZE, Role
 
 if TYPE_CHECKING:
     from symtrace.capture.state.loading import State
@@ -192,7 +196,20 @@ def filler(state: State, like: Any, first_symbol: int) -> Any:
     if isinstance(like, np.generic) or like._value.scalar:
         return state.tracer.new_constant(like.dtype.type(0))
     shape = [n if is_formula(state, n, first_symbol) and _is_size(state, n) else 0 for n in like.shape]
-    return state.tracer.call(np.zeros, tuple(shape), like.dtype)
+    if not _can_exist(state, shape, like.dtype):
+        shape = [0] * like.ndim
+    return apply(FILLER, tuple(shape), like.dtype)
+
+
+def _can_exist(state: State, shape: Sequence[Any], dtype: Any) -> bool:
+    """NumPy refuses a shape of too many bytes, even with no memory or beside a 0. `jit` guards that."""
+    env = state.env
+    sizes = [n for n in shape if not (isinstance(n, Sym) and env.is_run_time(n.expr))]
+    varying = [env.roles.get(n.expr) for n in sizes if isinstance(n, Sym)]
+    if varying == [Role.SIZE] or (varying and state.tracer.plan.goal is Goal.GUARDS):
+        return True  # An input is as long, or the graph is to serve all sizes.
+    fits = product([dtype.itemsize, *(larger(n, 1) for n in sizes)]) <= MAX_SIZE
+    return fits.pin("size of an array that may not be made") if isinstance(fits, Sym) else bool(fits)
 
 
 def _is_size(state: State, number: Any) -> bool:
@@ -218,8 +235,7 @@ def same_size(state: State, a: Any, b: Any) -> bool:
     equal = a == b
     if known(equal):
         return True
-    return (
-        isinstance(equal, Sym)
-        and not state.env.is_run_time(equal.expr)
-        and bool(equal.hint and equal.pin("a variable keeps its size"))
-    )
+    if not isinstance(equal, Sym) or state.env.is_run_time(equal.expr) or not equal.hint:
+        return False
+    with state.env.region(TRUE):  # The formulas are those of a region, which a call may skip.
+        return bool(equal.pin("a variable keeps its size"))

@@ -34,7 +34,7 @@ _TABLE = """
     cumulative_sum cumulative_prod diff gradient unwrap sort argsort partition argpartition mvlgamma
     nansum nanprod nanmean nanvar nanstd nanmax nanmin nanargmax nanargmin count_nonzero median nanmedian
     percentile quantile nanpercentile nanquantile average trapezoid cov corrcoef frombuffer
-    check in_range scatter stop_gradient strong_zero
+    check in_range scatter stop_gradient strong_zero empty_filler
 """
 _NUMPY = """
     amax amin array_split asarray_chkfinite atleast_1d atleast_2d atleast_3d block column_stack diag_indices

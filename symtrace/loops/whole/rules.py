@@ -18,9 +18,11 @@ from symtrace.loops.ir.storage import View, plain, shape_of, size
 from symtrace.loops.whole.block import LoopBlock
 from symtrace.symbolic.expressions import as_expr, is_expr, relation, type_of
 from symtrace.symbolic.operations import FloorDiv, Max, Min, Select
+from symtrace.symbolic.polynomials import product
 
 _LARGEST_CONSTANT = 2**62
 _MAX_ITEMS = 64
+_MAX_FILLER_BYTES = 2**30
 
 
 def _from_the_end(position: Any, length: Any) -> Any:
@@ -197,6 +199,13 @@ def _lower_constant(block: LoopBlock, array: Any) -> None:
     )
 
 
+def _lower_filler(block: LoopBlock, shape: Any, dtype: Any) -> None:
+    """Machine code needs room for it, though it touches none. Python takes over if that may be too much."""
+    count = product(list(map(as_expr, block.result.shape)))
+    block.check(count, "<=", _MAX_FILLER_BYTES // block.result.dtype.itemsize)
+    block.allocate()
+
+
 LOOP_RULES: dict[str, Callable[..., None]] = {
     **RULES,
     **dict.fromkeys(["matmul", "dot", "vdot", "inner"], _lower_product),
@@ -204,6 +213,7 @@ LOOP_RULES: dict[str, Callable[..., None]] = {
     "einsum": _lower_einsum,
     "squeeze": _lower_squeeze,
     "constant": _lower_constant,
+    "empty_filler": _lower_filler,
     "getitem": _lower_getitem,
     "setitem": _lower_setitem,
     "item": _lower_item,
