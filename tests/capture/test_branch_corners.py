@@ -235,3 +235,58 @@ def test_a_variable_of_a_closure_cannot_be_deleted_twice():
             del kept
 
     return f, [(v(1),), (v(2),), (v(3),)]
+
+
+@scenario(graphs=1)
+def test_an_answer_is_not_taken_for_a_mask_that_shared_its_count():
+    def limited(a, b):
+        return max(b, 2.5), max(a, 2.5)
+
+    def f(x):
+        if x is None:
+            return None
+        mask = x > 1
+        large = x[mask]
+        return large, limited(len(x[mask]), len(x[~mask]))
+
+    return f, [(v(5),), (-v(5),), (v(2),)]
+
+
+def test_a_loop_catches_a_lack_of_memory():
+    def f(x, n):
+        for i in range(len(x)):
+            try:
+                total = np.ones(n).sum()
+            except MemoryError:
+                total = np.float64(-1)
+            x[i] = total
+        return x
+
+    jitted = st.jit(f, backend="numpy")
+    for n in (2, 4, 2**55):
+        assert jitted(v(3), n).tolist() == f(v(3), n).tolist()
+
+
+@scenario()
+def test_a_write_between_an_inner_choice_and_a_raise():
+    def f(x):
+        if x[0] < 0:
+            x[2] = max(int(x[1]), 1.5)
+            raise ValueError
+        return x * 2
+
+    return f, [(sign * v(3),) for sign in (1, -1, 1, -1)]
+
+
+@scenario()
+def test_a_print_ahead_of_a_raise_in_a_batch():
+    def fail(item):
+        print("reached")
+        raise ValueError
+
+    def f(x):
+        if x[0] < 0:
+            return st.vmap(fail)(x)
+        return x * 2
+
+    return f, BOTH_WAYS

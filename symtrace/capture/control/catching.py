@@ -17,7 +17,7 @@ from symtrace.ir.trees import leaves
 from symtrace.recorder import at
 from symtrace.symbolic.expressions import TRUE
 
-_OF_ARITHMETIC = FloatingPointError, RuntimeWarning  # any op may raise these, if the caller has asked for it
+_OF_ANY_OP = MemoryError, FloatingPointError, RuntimeWarning  # the last two if the caller has asked for it
 
 
 def trace_protected(state: State, classes: Any, run: Callable[[], Frame], frame: Frame, heap: Heap) -> Frame:
@@ -33,7 +33,7 @@ def trace_protected(state: State, classes: Any, run: Callable[[], Frame], frame:
         if isinstance(error, TraceError) or not is_the_programs(error):
             raise
         raise NoRegion("a statement in a `try` always raises", heap.line) from None
-    sees_all = any(issubclass(error, classes) for error in _OF_ARITHMETIC)
+    sees_all = any(issubclass(error, classes) for error in _OF_ANY_OP)
 
     def may_raise(node: Node) -> bool:
         return node.raises is not Raises.NEVER or (sees_all and not node.op.effect)

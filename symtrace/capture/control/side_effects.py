@@ -20,6 +20,8 @@ def record_error(state: State, error: Exception) -> bool:
     last = list(entries_of(error))[-1]
     if not (is_users(last) and is_at_a_raise(last)) or not _can_be_made_again(error):
         return False
+    if error is state.tracer.escaped:  # It came from a region inside this side, after steps that are gone.
+        return False
     if isinstance(error, _SIGNALS) or state.tracer.handler() or state.cleanups.are_pending():
         return False
     base: Any = next(cls for cls in type(error).__mro__ if cls.__module__ == "builtins")

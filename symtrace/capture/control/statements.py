@@ -2,22 +2,26 @@
 
 import gc
 import types
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from symtrace.capture.bytecode.blocks import UNBOUND, cell_contents, compiled
 from symtrace.capture.bytecode.flow import Flow, NoRegion
 from symtrace.capture.bytecode.splitting import Block, Ending, variable_of
 from symtrace.capture.control.changes import Snapshot
 from symtrace.capture.proxies.iterators import is_plain_iterator
+from symtrace.capture.recording.folding import Constants
 from symtrace.capture.state.forms import Choice, Dead, Frame
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.outside import ABSENT
 from symtrace.cpython import ITERATOR_SLOTS
-from symtrace.ir.program import QUIET
+from symtrace.ir.program import QUIET, Node, Value
 from symtrace.recorder import at
-from symtrace.symbolic.expressions import Expr
+from symtrace.symbolic.expressions import Expr, is_expr
 from symtrace.symbolic.operations import negate
 from symtrace.symbolic.scalars import wrap
 
@@ -32,13 +36,32 @@ class Undecided(BaseException):
         self.condition, self.key = condition, key
 
 
-def _question(condition: Expr, made: list[Expr]) -> Hashable:
-    """The same at each run of a statement, though the symbols that it has `made` are new."""
-    if condition in made:
-        return "made", made.index(condition)
-    return (
-        (type(condition), *(_question(arg, made) for arg in condition.args)) if condition.args else condition
-    )
+def _question(condition: Expr, nodes: Sequence[Node], constants: Constants) -> Hashable:
+    """The same at each run of a statement, though what its `nodes` have made is new.
+
+    That is named by how it is made, since runs differ in what they fold and in the symbols that they reuse.
+    """
+    names: dict[Any, Hashable] = {}
+    fixed: set[Value] = set()  # made of constants alone
+    counts: Counter[Hashable] = Counter()
+
+    def name(item: Any) -> Hashable:
+        if type(item) is not Value and not is_expr(item):
+            return None if isinstance(item, np.ndarray) else repr(item)
+        parts = getattr(item, "args", ())
+        return (type(item), *map(name, parts)) if parts else names.get(item, item)
+
+    def is_fixed(item: Any) -> bool:
+        return item in fixed or constants.holds(item) if type(item) is Value else isinstance(item, np.generic)
+
+    for node in nodes:
+        operands = [item for item in node.operands() if not is_fixed(item)]
+        if not any(type(item) is Value or is_expr(item) for item in operands):
+            operands = node.operands()
+            fixed.update(node.defines())
+        counts[recipe := hash((node.op, *map(name, operands)))] += 1
+        names |= {made: (recipe, counts[recipe], place) for place, made in enumerate(node.defines())}
+    return name(condition)
 
 
 @dataclass(eq=False)
@@ -129,15 +152,14 @@ class Statements:
         """A statement can be run again for each answer, if it has so far only computed."""
         tracer, env = self._state.tracer, self._state.env
         depth, errstate = env.region_depth, tracer.errstate
-        first_node, first_symbol = len(tracer.open_nodes), len(env.roles)
+        first_node = len(tracer.open_nodes)
         before = self.snapshot(args, frame)
 
         def answer(condition: Expr) -> bool | None:
             nodes = tracer.open_nodes[first_node:]
             if answers is None or env.region_depth != depth or any(node.regions for node in nodes):
                 return None
-            made = [symbol for symbol in list(env.roles)[first_symbol:] if env.is_run_time(symbol)]
-            if (key := _question(condition, made)) in answers:
+            if (key := _question(condition, nodes, tracer.constants)) in answers:
                 env.assume(condition if answers[key] else negate(condition))
                 for node in nodes:  # They have run, and warned, ahead of the branch.
                     node.errstate = QUIET

@@ -63,6 +63,7 @@ class Tracer(Proxies):
         self.env = TraceEnv(plan, self.callers, self.budget)
         self.env.recorder = self
         self.refusal: TraceError | None = None
+        self.escaped: Exception | None = None  # the last error to leave a region, whose nodes are then lost
         self.nodes: list[Node] = []
         self.inputs: dict[Value, Path] = {}
         self.symbols: dict[Expr, Path] = {}
@@ -245,6 +246,9 @@ class Tracer(Proxies):
         try:
             with self.env.region(entered):
                 yield self.open_nodes
+        except Exception as error:
+            self.escaped = error
+            raise
         finally:
             self.open_nodes, self.checked_scalars, self._precedents = outer
 
