@@ -57,6 +57,11 @@ def load_global(name: str) -> Any:
     return stores.get_global(_state(), frame.f_globals, frame.f_builtins, name)
 
 
+def store_unread(value: Any, name: str) -> Any:
+    _capture().store_unread(name, value)
+    return value
+
+
 def store_global(value: Any, name: str) -> None:
     stores.set_global(_state(), sys._getframe(1).f_globals, name, value)
 

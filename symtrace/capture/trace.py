@@ -36,9 +36,8 @@ from symtrace.capture.recording.restarts import check_guards_inside, learn_from
 from symtrace.capture.recording.tracer import Tracer
 from symtrace.capture.signature import Signature
 from symtrace.capture.state import nans
-from symtrace.capture.state.export import export, kept_alive_by
+from symtrace.capture.state.export import export
 from symtrace.capture.state.finishing import finish, replaced_numbers
-from symtrace.capture.state.forms import decided
 from symtrace.capture.state.interface import argument_tree
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.outside import Mode
@@ -69,7 +68,6 @@ class Capture(Tracer):
     ) -> None:
         self.signature, self._volatile = signature, set(volatile)
         self.culprit: str | int | None = None  # the parameter, or the item of the result, that was refused
-        self.unread_results = 0  # how many of the result's last items are only to keep objects alive
         self._begin_pass(Plan(goal, signature.code is not None, effort))
 
     def _begin_pass(self, plan: Plan) -> None:
@@ -265,13 +263,6 @@ class Capture(Tracer):
             self.plan.restart()  # They take only whole graphs, with no stores or errors in a branch.
 
     def _export_result(self, returned: Any) -> Any:
-        if not self.unread_results:
-            return self._export_items(returned)
-        returned, count = decided(returned), self.unread_results
-        unread = [kept_alive_by(self.state, item) for item in returned[-count:]]
-        return (*self._export_items(returned[:-count]), *unread)
-
-    def _export_items(self, returned: Any) -> Any:
         try:
             return export(self.state, returned, keep=False, is_result=True)
         except TraceError:

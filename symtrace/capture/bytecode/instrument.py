@@ -15,6 +15,7 @@ from symtrace.capture.bytecode.opcodes import (
     HOOK_STACK,
     MARK,
     Rewriter,
+    Unread,
     with_builtins_called,
     with_iterators_taken,
     with_located_jumps,
@@ -49,6 +50,10 @@ def is_instrumented(code: CodeType) -> bool:
     return bool(code.co_consts) and code.co_consts[-1] is MARK
 
 
+def unread_in(code: CodeType) -> Unread:
+    return next((last for last in code.co_consts[-1:] if type(last) is Unread), Unread())
+
+
 def original_of(copy: CodeType) -> CodeType | None:
     return _originals[copy]() if copy in _originals else None
 
@@ -64,7 +69,7 @@ def flow_for_walking(code: CodeType, hooks: ModuleType) -> Flow | None:
     flow = None
     has_ways = "sum" in code.co_names or not _JUMPS.isdisjoint(code.co_code[::2])  # A sum may have no item.
     if has_ways and not code.co_flags & SUSPENDS:
-        flow = Flow(_program_of(code), functools.partial(_translated, hooks), catches=True)
+        flow = Flow(_program_of(code), functools.partial(_translated, hooks, unread_in(code)), catches=True)
     usable = flow and flow.can_be_walked and not any(block.obstacle for block in flow.blocks)
     return _flows.setdefault(code, flow if usable else None)
 
@@ -76,9 +81,11 @@ def _program_of(code: CodeType) -> Bytecode:
     return program
 
 
-def _translated(hooks: ModuleType, instructions: list[Instr], branches: bool, location: Any) -> list[Any]:
+def _translated(
+    hooks: ModuleType, unread: Unread, instructions: list[Instr], branches: bool, location: Any
+) -> list[Any]:
     """The body of a block, which may end by making a branch's condition."""
-    rewriter, made = Rewriter(hooks, is_in_a_block=True), []
+    rewriter, made = Rewriter(hooks, unread, is_in_a_block=True), []
     for instruction in instructions:
         rewriter.is_last = instruction is instructions[-1] and not branches
         made += _replacement(instruction, rewriter, hooks)[0]
@@ -106,9 +113,9 @@ def _starts_a_handler(items: list[Any], place: int) -> bool:
 def _rewrite(code: CodeType, hooks: ModuleType) -> Instrumented:
     program = _program_of(code)
     items: list[Any] = list(program)
-    rewriter, has_try, offers, taken_back = Rewriter(hooks), False, {}, 0
+    rewriter, has_try, offers, taken_back = Rewriter(hooks, unread_in(code)), False, {}, 0
     if not code.co_flags & SUSPENDS and not _JUMPS_BACK.isdisjoint(code.co_code[::2]):
-        flow = Flow(program, functools.partial(_translated, hooks), catches=True)
+        flow = Flow(program, functools.partial(_translated, hooks, unread_in(code)), catches=True)
         offers = insertions(flow, rewriter) if flow.can_be_walked else {}
         taken_back = len(code.co_varnames) + len(code.co_cellvars) + len(code.co_freevars)
     program.clear()

@@ -251,11 +251,15 @@ def without_final_test(instructions: list[Instr]) -> list[Instr]:
     return instructions
 
 
+class Unread(tuple[str, ...]):
+    """As the last constant of a part's code: the variables that it assigns and does not give back."""
+
+
 class Rewriter:
     """Turns each instruction of one code object into the steps that replace it."""
 
-    def __init__(self, hooks: ModuleType, is_in_a_block: bool = False) -> None:
-        self._hooks, self._is_in_a_block = hooks, is_in_a_block
+    def __init__(self, hooks: ModuleType, unread: Sequence[str], is_in_a_block: bool = False) -> None:
+        self._hooks, self._unread, self._is_in_a_block = hooks, unread, is_in_a_block
         self.hooks_used: set[str] = set()
         self.is_last = False  # whether the instruction ends a block that a walk runs
         self._keywords: tuple[str, ...] = ()
@@ -288,6 +292,9 @@ class Rewriter:
                 yield from [no_receiver][: arg[0] and not cpython.CALLEE_IS_LOWEST]
                 yield from hook("load_global", 0, arg[1])
                 yield from [no_receiver][: arg[0] and cpython.CALLEE_IS_LOWEST]
+            case "STORE_FAST" if arg in self._unread:
+                yield from hook("store_unread", 1, arg)
+                yield name, arg
             case "STORE_GLOBAL":
                 yield from effect("store_global", 1, arg)
             case "DELETE_GLOBAL":

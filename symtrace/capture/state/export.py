@@ -32,14 +32,6 @@ from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import Sym, plain
 
 
-class _Dropped:
-    def __repr__(self) -> str:
-        return "<not kept by st.jit, since nothing reads it>"
-
-
-DROPPED = _Dropped()
-
-
 def export(state: State, value: Any, keep: bool, is_result: bool = False) -> Any:
     """With `keep`, or if it occurs twice, a new list, dict or instance gets an identity in the graph."""
     mirrors, exported = len(state.mirrors), len(state.exported)
@@ -54,23 +46,7 @@ def export(state: State, value: Any, keep: bool, is_result: bool = False) -> Any
     return operand
 
 
-def kept_alive_by(state: State, value: Any) -> Any:
-    """In the place of a variable that nothing reads: the objects from outside that it holds."""
-    found: list[Any] = []
-    seen, pending = set(), [value]
-    while pending:
-        if id(part := pending.pop()) not in seen:
-            seen.add(id(part))
-            if isinstance(part, ArrayProxy):
-                found += [part._value] if part._value in state.tracer.inputs else []
-            elif (outside := state.outside.get(id(part))) is not None:
-                found.append(outside.path)
-            else:
-                pending += [part.__self__] if type(part) is types.MethodType else _parts(state, part)
-    return (DROPPED, *found) if found else DROPPED
-
-
-def _parts(state: State, value: Any) -> list[Any]:
+def parts_of(state: State, value: Any) -> list[Any]:
     if id(value) in state.outside or id(value) in state.mirrors or id(value) in state.exported:
         return []
     if isinstance(value, (tuple, *kinds.CONTAINERS)):
@@ -96,7 +72,7 @@ def _repeated(state: State, root: Any, with_options: bool) -> set[int]:
         else:
             seen.add(id(value))
             options.update(map(id, state.origins.options(value)) if with_options else ())
-            pending += [(part, depth + 1) for part in reversed(_parts(state, value))]
+            pending += [(part, depth + 1) for part in reversed(parts_of(state, value))]
     problem = f"a value that leaves the trace has more than {limits.MAX_PARTS:,} parts"
     limits.exceeded(problem, "Put many numbers in an array, and share a list instead of a tuple.")
 
