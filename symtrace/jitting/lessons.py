@@ -4,7 +4,7 @@ import itertools
 import sys
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from symtrace.capture.bytecode.tracebacks import entries_of, is_users, line_of
 from symtrace.capture.recording.budget import Effort
@@ -18,6 +18,8 @@ from symtrace.jitting.cache import Entry
 from symtrace.recorder import Spot, is_users_own, package_of
 from symtrace.runtime.outcomes import broken_op
 from symtrace.symbolic.guards import GuardFailure
+
+C = TypeVar("C", bound=IsolatedCapture)
 
 
 class Options(NamedTuple):
@@ -35,8 +37,8 @@ class Lessons:
         self._refused_libraries: set[str] = set()
         self._home = signature.code.co_filename if signature.code else ""
 
-    def new_capture(self, signature: Signature, goal: Goal) -> IsolatedCapture:
-        capture = IsolatedCapture(signature, self._volatile, goal, self.effort)
+    def new_capture(self, signature: Signature, goal: Goal, kind: type[C]) -> C:
+        capture = kind(signature, self._volatile, goal, self.effort)
         capture.broken_rules, capture.refused_libraries = self._broken_rules, self._refused_libraries
         return capture
 

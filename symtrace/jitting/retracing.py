@@ -18,7 +18,7 @@ from symtrace.capture.recording.plan import Goal
 from symtrace.capture.signature import Signature
 from symtrace.capture.state.outside import HANDLED_ERROR
 from symtrace.capture.state.static import without_marks
-from symtrace.capture.trace import Capture
+from symtrace.capture.trace import Capture, IsolatedCapture
 from symtrace.display.events import Event, Mismatch
 from symtrace.errors import FallbackWarning, GuardError, LimitError, SymtraceError, TraceError
 from symtrace.ir.program import Program
@@ -169,7 +169,8 @@ class Retracer:
         cache.make_room(self._options.max_graphs)
         if len(cache.entries) >= self._options.max_graphs:
             return self._at_the_limit(mismatches, call)
-        capture = lessons.new_capture(self._signature, Goal.GOES_FORWARD if self.may_split else Goal.MERGES)
+        goal = Goal.GOES_FORWARD if self.may_split else Goal.MERGES
+        capture = lessons.new_capture(self._signature, goal, IsolatedCapture)
         pinned = self._options.static | self._signature.omitted(call.args, call.kwargs)
         verify = self._verifies or any(mismatch.inside for mismatch in mismatches)
         try:

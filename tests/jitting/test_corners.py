@@ -10,6 +10,7 @@ import tempfile
 import time
 import tracemalloc
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -82,6 +83,127 @@ def test_a_variable_that_only_its_part_reads_keeps_its_object_alive():
         return y, [os.path.exists(name) for name in names]
 
     assert_as_eager(f)
+
+
+released = []
+
+
+class Noisy:
+    gain = 2.0
+
+    def __init__(self, name):
+        self.name = name
+
+    def __del__(self):
+        released.append(self.name)
+
+
+def in_a_branch_on_a_size(x, box):
+    time.perf_counter()
+    if len(x) > 2:
+        item = box[0]
+        x = x * item.gain + 1
+    time.perf_counter()
+    box.clear()
+    time.perf_counter()
+    return x, list(released)
+
+
+def in_a_branch_on_data(x, box):
+    time.perf_counter()
+    item = box[1]
+    if x[0] > 0:
+        item = box[0]
+    x = x * item.gain + 1
+    time.perf_counter()
+    box.clear()
+    time.perf_counter()
+    return x, list(released)
+
+
+def in_a_loop_that_unrolls(x, box):
+    time.perf_counter()
+    for item in box:
+        x = x * item.gain + 1
+    time.perf_counter()
+    box.clear()
+    time.perf_counter()
+    return x, list(released)
+
+
+def in_a_list_that_a_loop_fills(x, box):
+    time.perf_counter()
+    for _ in range(len(x) * 20):
+        items = []
+        items.append(box[0])
+        x = x / items[0].gain + 1
+    time.perf_counter()
+    box.clear()
+    time.perf_counter()
+    return x, list(released)
+
+
+def until_the_middle_of_a_part(x, box):
+    item = box.pop()
+    time.perf_counter()
+    item = x * item.gain + 1
+    return item * len(released) + 1
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        in_a_branch_on_a_size,
+        in_a_branch_on_data,
+        in_a_loop_that_unrolls,
+        in_a_list_that_a_loop_fills,
+        until_the_middle_of_a_part,
+    ],
+)
+def test_a_variable_holds_an_object_as_long_as_in_the_plain_call(f):
+    def outcome(function):
+        gc.collect(1)
+        released.clear()
+        return function(v(3), [Noisy("first"), Noisy("second")])
+
+    jitted = st.jit(f, backend="numpy")
+    for _ in range(3):
+        assert_same(outcome(jitted), outcome(f))
+    assert jitted.graphs
+
+
+def test_an_unread_view_or_alias_keeps_its_array_alive():
+    def f(x):
+        rows, whole = np.ones((50, 3)) * x, x * 2
+        watched = [weakref.ref(rows), weakref.ref(whole)]
+        for row in rows:
+            x = x + row * 2
+        tail = whole[1:]
+        made = tail * 2 + 1
+        alias = made
+        watched.append(weakref.ref(alias))
+        rows = whole = alias = None
+        time.perf_counter()
+        return x, [watch() is None for watch in watched]
+
+    assert_as_eager(f)
+
+
+def test_a_loop_stays_whole_beside_a_finalizer_that_no_variable_of_it_holds():
+    model = Noisy("model")
+    model.steps, model.weights = 100, v(3)
+
+    def f(x, model):
+        time.perf_counter()
+        for _ in range(model.steps * len(x)):
+            weights = model.weights
+            x = x / model.gain + weights
+        time.perf_counter()
+        return x
+
+    jitted = st.jit(f, backend="numpy")
+    assert_same(jitted(v(3), model), f(v(3), model))
+    assert any(node.op.repeats for graph in jitted.graphs for node in graph._program.nodes)
 
 
 def test_a_query_that_is_made_elsewhere_sees_the_variables():

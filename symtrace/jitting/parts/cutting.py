@@ -1,7 +1,6 @@
 """Cuts statements or an expression out of a function, as the code of a function of their own."""
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -10,10 +9,9 @@ from bytecode.instr import FreeVar, TryBegin, TryEnd
 
 from symtrace.capture.bytecode import opcodes
 from symtrace.capture.bytecode.blocks import new_function, with_free_cells
+from symtrace.capture.bytecode.opcodes import Unread
 from symtrace.capture.bytecode.splitting import END, Block, variable_of
 from symtrace.jitting.parts.outline import Expression, Outline, Statement
-
-_NAMES_AN_ITEM = ("FOR_ITER", "UNPACK_", "STORE_")  # A store after these needs a name, wanted or not.
 
 
 class Cutting(NamedTuple):
@@ -24,9 +22,9 @@ class Cutting(NamedTuple):
     body: list[Any]
     inputs: list[str]
     outputs: list[str] | None
-    dropped: list[str]  # assigned, and never read afterwards
-    unread: int = 0  # so are this many of the last outputs, which may yet keep an object alive
-    unsettled: Sequence[str] = ()  # whose objects a store that is not given back would release or keep
+    stored: Sequence[str] = ()  # the variables that it assigns, in the order of its results
+    certain: Collection[str] = ()  # those of them that it assigns whichever way it takes
+    unread: Unread = Unread()  # those that nothing reads afterwards, which may yet keep an object alive
 
     @property
     def has_cells(self) -> bool:
@@ -40,7 +38,8 @@ class Cutting(NamedTuple):
         program = new_function(flow, parameters, free, first.location)
         program.first_lineno = first.lineno
         program.extend(self.body)
-        return program.to_code()
+        code = program.to_code()
+        return code.replace(co_consts=(*code.co_consts, self.unread)) if self.unread else code
 
 
 def cut_expression(outline: Outline, expression: Expression) -> Cutting:
@@ -48,7 +47,7 @@ def cut_expression(outline: Outline, expression: Expression) -> Cutting:
     body = [with_free_cells(instruction, outline.flow.cells) for instruction in instructions]
     body.append(Instr("RETURN_VALUE", location=body[-1].location))
     inputs = sorted(set(filter(None, map(variable_of, instructions))) - set(outline.flow.cells))
-    return Cutting(outline, list(range(*expression)), body, inputs, None, [])
+    return Cutting(outline, list(range(*expression)), body, inputs, None)
 
 
 def cut_statements(outline: Outline, statements: Sequence[Statement]) -> Cutting:
@@ -62,29 +61,20 @@ def cut_statements(outline: Outline, statements: Sequence[Statement]) -> Cutting
     loaded = {variable_of(i) for i in instructions if i.name.startswith("LOAD_")}
     # A variable that nothing reads is there to keep an object alive, or for code that looks at the frame.
     kept = outline.live_at(end) | (certain - loaded)
-    # Giving back one that a loop or a branch assigns would have the graph carry it.
-    varying = set().union(*(block.stores for s in statements for block in s.blocks - s.always))
-    unread = sorted(certain - kept - varying)
     body = _copy(outline, blocks, start, end)
     places = [place for block in blocks for place in outline.places(block)]
     inputs = sorted(used & outline.live_at(start))
     if end is END:
-        return Cutting(outline, places, body, inputs, None, [])
-    outputs = sorted(stored & kept) + unread
+        return Cutting(outline, places, body, inputs, None, sorted(stored))
+    outputs = sorted(stored & kept)
     last_stores = {variable_of(i): i for i in instructions if i.name.startswith("STORE_")}
     body += [Instr(opcodes.LOAD_CHECKED, name, location=last_stores[name].location) for name in outputs]
     location = next(i.location for i in reversed(instructions) if i.lineno is not None)
     body += [Instr("BUILD_TUPLE", len(outputs), location=location), Instr("RETURN_VALUE", location=location)]
-    lost = stored.difference(outputs)
-    at_stake = lost - certain
-    for source, store in itertools.pairwise(instructions):
-        if store.name.startswith("STORE_") and (name := variable_of(store)) in lost:
-            if name not in loaded and not source.name.startswith(_NAMES_AN_ITEM):
-                at_stake.update(inputs)  # It may be there to keep an object, as in `keep = box[0]`.
-            elif source.name.startswith("LOAD_") and (copied := variable_of(source)):
-                at_stake.add(copied)
-    unsettled = sorted(at_stake)
-    return Cutting(outline, places, body, inputs, outputs, sorted(certain - kept), len(unread), unsettled)
+    # A comprehension puts back what its variable held, which may be no object at all.
+    restored = {variable_of(i) for i in instructions if i.name == "LOAD_FAST_AND_CLEAR"}
+    unread = Unread(sorted(stored - kept - restored))
+    return Cutting(outline, places, body, inputs, outputs, [*outputs, *unread], certain, unread)
 
 
 def _copy(outline: Outline, blocks: list[Block], start: Block, end: Block) -> list[Any]:

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.errors import TraceError
+
 _MOST_OBJECTS = 64  # Each visit of a part pays for the search.
 _LASTING = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
 
@@ -26,8 +28,17 @@ def has_finalizer(value: object) -> bool:
     return False
 
 
+def refusal_for(name: str) -> TraceError:
+    return TraceError(
+        f"`{name}` holds an object whose release a `__del__` or a weak reference would notice.\n"
+        "Give that object a variable of its own, outside any loop or branch."
+    )
+
+
 def _held_by(item: Any) -> Iterable[object]:
     """With no copy of a long container."""
+    if type(item) is np.ndarray:
+        return (item.base,)
     if type(item) is dict:
         return item.values()
     return item if type(item) in (list, tuple, set) else gc.get_referents(item)

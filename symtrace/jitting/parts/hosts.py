@@ -11,7 +11,6 @@ from bytecode import Instr
 
 from symtrace.backends.sites import Reason
 from symtrace.capture.bytecode.splitting import END, Block, variable_of
-from symtrace.capture.state.export import DROPPED
 from symtrace.core.custom import custom_op_for
 from symtrace.display.events import Event
 from symtrace.errors import TraceError
@@ -21,6 +20,7 @@ from symtrace.jitting.parts.cutting import Cutting, cut_expression, cut_statemen
 from symtrace.jitting.parts.gates import Gate, HostWriter, Place, Unchanged, landings
 from symtrace.jitting.parts.outline import Expression, Outline, Statement, has_work, is_work
 from symtrace.jitting.parts.part import Part
+from symtrace.jitting.parts.unread import DROPPED
 from symtrace.recorder import Line, Spot
 from symtrace.runtime.stopwatch import one_off
 from symtrace.threads.locks import new_lock
@@ -236,8 +236,8 @@ class Host:
         where = next((place for place, other in self._open.items() if other is part), None)
         if where is None:
             return  # Another thread was quicker.
-        if isinstance(culprit, int) and cutting.outputs:
-            places = self.mark_variable(cutting.outputs[culprit], "STORE_", cutting.places)
+        if isinstance(culprit, int):
+            places = self.mark_variable(cutting.stored[culprit], "STORE_", cutting.places)
         else:
             places = self.mark_variable(culprit, "", cutting.places) if isinstance(culprit, str) else []
         self.lessons.name_library(error)
@@ -383,14 +383,17 @@ class Host:
 
     def _lander(self, cutting: Cutting, first: Statement, end: Block) -> Callable[[Any], Sequence[Any]]:
         landing = self._landings[first]
-        blank: list[Any] = [DROPPED if name in cutting.dropped else Unchanged for name in landing.variables]
+        blank: list[Any] = [DROPPED if name in cutting.certain else Unchanged for name in landing.variables]
         blank += [landing.ends.index(end), None]
-        slots = [-1] if end is END else [landing.variables.index(name) for name in cutting.outputs or ()]
+        slots = [-1] if cutting.outputs is None else list(map(landing.variables.index, cutting.outputs))
+        count = len(slots)
+        slots += map(landing.variables.index, cutting.unread)
 
         def land(result: Any) -> list[Any]:
             values = blank.copy()
-            for slot, value in zip(slots, (result,) if end is END else result, strict=True):
-                values[slot] = value
+            for place, value in enumerate((result,) if end is END else result):
+                if value is not None or place < count:
+                    values[slots[place]] = value
             return values
 
         return land

@@ -19,8 +19,9 @@ from symtrace.jitting.cache import Entry, GraphCache
 from symtrace.jitting.lessons import Lessons, Options, as_refusal
 from symtrace.jitting.parts import payoff
 from symtrace.jitting.parts.cutting import Cutting
-from symtrace.jitting.parts.finalizers import has_finalizer
+from symtrace.jitting.parts.finalizers import has_finalizer, refusal_for
 from symtrace.jitting.parts.payoff import Payoff
+from symtrace.jitting.parts.unread import PartCapture
 from symtrace.libraries import HOST
 from symtrace.runtime.outcomes import Miss
 from symtrace.runtime.stopwatch import one_off
@@ -42,7 +43,7 @@ class Owner(Protocol):
     def new_cache(self) -> GraphCache: ...
 
     def reject(self, part: "Part", error: TraceError, culprit: str | int | None) -> None:
-        """Have Python run what is to blame: the error's spots, an input by name or an output by place."""
+        """Have Python run what is to blame: the error's spots, an input by name or a store by place."""
 
     def cut_out_libraries(self, part: "Part", variables: Mapping[str, Any]) -> bool:
         """Have Python make its calls into the libraries that have been refused. Says whether it has any."""
@@ -70,7 +71,9 @@ class Part:
 
     def __init__(self, owner: Owner, cutting: Cutting, land: Callable[[Any], Any]) -> None:
         self.cutting, self._owner, self._land = cutting, owner, land
-        self._inputs, self._has_cells, self._unsettled = cutting.inputs, cutting.has_cells, cutting.unsettled
+        self._inputs, self._has_cells = cutting.inputs, cutting.has_cells
+        # A replay releases their objects late. Once there is one, only those that it may not release count.
+        self._watched = cutting.stored
         self._variants: dict[tuple[str, ...], _Variant] = {}
         self._has_replays = False
         self._wait = self._waited = 0  # how many more times Python runs it before the next look, and in all
@@ -96,12 +99,14 @@ class Part:
         variables = frame.f_locals
         names = tuple([name for name in self._inputs if name in variables])
         values = [variables[name] for name in names]
-        must_store = self._unsettled and any(map(has_finalizer, map(variables.get, self._unsettled)))
+        holders = self._watched and [name for name in self._watched if has_finalizer(variables.get(name))]
         if cpython.LOCALS_ARE_A_COPY and sys.getrefcount(variables) <= 3:  # Only the frame has it besides.
             variables.clear()  # It would keep them alive.
         variables = {}  # or a successor would count this as a holder
-        if must_store:
-            return None
+        if holders:
+            with self._owner.lock:
+                self._owner.reject(self, refusal_for(holders[0]), self.cutting.stored.index(holders[0]))
+            return self._hand_over(frame, cells)
         variant = self._variants.get(names) or self._new_variant(names)
         if self._has_cells:
             values.insert(0, types.FunctionType(variant.code, frame.f_globals, None, None, cells))
@@ -116,8 +121,7 @@ class Part:
             with self._owner.lock:
                 entry = self._entry_to_run(variant, tuple(values))
             if entry is None:
-                successor = self.successor()
-                return successor._run(frame, cells) if successor else None
+                return self._hand_over(frame, cells)
             if type(result := entry.replays[HOST](*values)) is not Miss:
                 return self._land(result)
             if result.failure is None:  # Another thread has changed what the guards read.
@@ -129,6 +133,10 @@ class Part:
                 mismatch = Mismatch(entry.number, result.failure, {}, inside=True)
                 self._owner.reject(self, *entry.refusal_for(mismatch))
             return None
+
+    def _hand_over(self, frame: types.FrameType, cells: tuple[types.CellType, ...]) -> Any:
+        successor = self.successor()
+        return successor._run(frame, cells) if successor else None
 
     @one_off
     def _new_variant(self, names: tuple[str, ...]) -> _Variant:
@@ -163,6 +171,7 @@ class Part:
             variant.cache.compile(entry, self._owner.options.backend, HOST)
             effort.spent += size * _EFFORT_OF_COMPILING
             self._has_replays, self._waited, variant.saved = True, 0, 0
+            self._watched = [name for name in self.cutting.unread if name not in self.cutting.certain]
         return entry
 
     @one_off
@@ -183,8 +192,8 @@ class Part:
                 entry = next(e for e in cache.entries if e.number == blamed.graph)
                 owner.reject(self, *entry.refusal_for(blamed))
             return None
-        capture = owner.lessons.new_capture(variant.signature, Goal.GOES_FORWARD)
-        capture.has_local_arguments, capture.unread_results = True, self.cutting.unread
+        capture = owner.lessons.new_capture(variant.signature, Goal.GOES_FORWARD, PartCapture)
+        capture.unread = self.cutting.unread
         try:
             program = capture.run(values, owner.static, verify=False)
         except BaseException as error:
@@ -192,7 +201,8 @@ class Part:
                 raise
             if isinstance(error, GuardError) and any(map(owner.lessons.drops_rule, error.failures)):
                 return self._trace(variant, values)
-            owner.reject(self, as_refusal(error), capture.culprit)
+            is_unplaced = self.cutting.outputs is None and type(capture.culprit) is int  # in what it returns
+            owner.reject(self, as_refusal(error), None if is_unplaced else capture.culprit)
             return None
         finally:
             capture.release()
