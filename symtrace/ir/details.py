@@ -35,6 +35,7 @@ class Details:
     verify: bool = False  # a replay checks the results against the rule
     form: Any = None  # with no rule, the types that a replay expects
     outline: Any = None  # the structure of a custom op's results
+    handler: frozenset[Any] = frozenset()  # the lines of a `try`'s `except` clause
 
     def with_sizes(self, function: Callable[[Any], Any]) -> "Details":
         """With `function` applied to each size and position."""

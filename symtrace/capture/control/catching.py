@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from symtrace.capture.bytecode.flow import NoRegion
+from symtrace.capture.bytecode.flow import NoRegion, reached
+from symtrace.capture.bytecode.splitting import Block
 from symtrace.capture.bytecode.tracebacks import is_the_programs
 from symtrace.capture.control.branches import RAISED, Raised, merge
 from symtrace.capture.control.changes import Heap
@@ -11,16 +12,19 @@ from symtrace.capture.state.forms import Frame
 from symtrace.capture.state.loading import State
 from symtrace.core import effects
 from symtrace.errors import TraceError
+from symtrace.ir.details import Details
 from symtrace.ir.op import Raises
 from symtrace.ir.program import Node, walk
 from symtrace.ir.trees import leaves
-from symtrace.recorder import at
+from symtrace.recorder import Line, at
 from symtrace.symbolic.expressions import TRUE
 
 _OF_ARITHMETIC = FloatingPointError, RuntimeWarning  # any op may raise these, if the caller has asked for it
 
 
-def trace_protected(state: State, classes: Any, run: Callable[[], Frame], frame: Frame, heap: Heap) -> Frame:
+def trace_protected(
+    state: State, classes: Any, handler: Block, run: Callable[[], Frame], frame: Frame, heap: Heap
+) -> Frame:
     """The variables and places after `run`, which count unless it has RAISED one of the `classes`."""
     classes = tuple(leaves(classes))
     if not all(isinstance(cls, type) and issubclass(cls, Exception) for cls in classes):
@@ -49,9 +53,14 @@ def trace_protected(state: State, classes: Any, run: Callable[[], Frame], frame:
             raise NoRegion("a statement in a `try` may raise after it has changed an object", heap.line)
     tracer.plan.has_merged = True
     with at(heap.line):
-        return merge(
+        merged = merge(
             state, effects.TRY, classes, [nodes, []], [after | changes, Raised(frame)], heap, first_symbol
         )
+    clause = reached([handler], lambda block: (b for b in block.successors if b.depth > handler.depth - 2))
+    numbers = {i.lineno for block in clause if block.handler for i in block.instructions}
+    lines = frozenset(Line(handler.line.filename, n) for n in numbers if isinstance(n, int))
+    tracer.open_nodes[-1].details = Details(handler=lines)
+    return merged
 
 
 def _stores(node: Node) -> bool:

@@ -116,7 +116,7 @@ class Walker:
 
         classes = self.statements.execute(block.classes, frame, None)[0][0]
         with self._watching(frame, protected.reads, block.line, self.site(self._scope)) as heap:
-            after = trace_protected(self._state, classes, run, frame, heap)
+            after = trace_protected(self._state, classes, handler, run, frame, heap)
         raised, outcome = after.pop(RAISED), after.pop(_OUTCOME)
         below = {
             name: value for name, value in frame.items() if type(name) is not int or name < handler.depth - 2
