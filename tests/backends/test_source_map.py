@@ -113,6 +113,52 @@ def test_warnings_come_from_the_users_lines(action, backend):
     assert seen(replay) == seen(noisy)
 
 
+def test_a_warning_about_setting_a_shape_comes_from_the_users_line(backend):
+    def function(x):
+        y = x * 2
+        y.shape = (2, -1)  # Only a recent NumPy warns.
+        return y
+
+    def seen(call, size):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            call(np.ones(size))
+        return [(w.category, w.filename, w.lineno) for w in caught]
+
+    replay = st.trace(function, np.ones(4)).compile(backend)
+    assert seen(replay, 6) == seen(function, 6)
+
+
+def in_a_handler(x, i, j):
+    total = np.float64(0)
+    for k in range(len(x) + 2):
+        try:
+            total += x[k]
+        except IndexError:
+            total += pick(x, i).sum()
+            x[0] += 1
+        if k > len(x):
+            total += x[j[0]]
+    return total
+
+
+@pytest.mark.parametrize(("i", "j"), [(9, 0), (0, 9)])
+def test_an_error_in_a_handler_has_the_caught_one_as_its_context(i, j, backend):
+    def chain(function):
+        try:
+            raise KeyError("the caller's")
+        except KeyError:
+            with pytest.raises(IndexError) as caught:
+                function(np.ones(3), np.array([i]), np.array([j]))
+        errors = [caught.value]
+        while errors[-1].__context__:
+            errors.append(errors[-1].__context__)
+        return [(repr(e), traceback.extract_tb(e.__traceback__)[-1][:3]) for e in errors]
+
+    jitted = st.jit(in_a_handler, backend=backend, fallback=False)
+    jitted(np.ones(3), np.array([0]), np.array([0]))
+    assert chain(jitted) == chain(in_a_handler)
+
+
 def test_a_tracer_steps_through_the_users_lines_but_sees_no_call_of_the_function(backend):
     def function(x):
         y = np.sort(x)

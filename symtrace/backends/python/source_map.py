@@ -6,6 +6,7 @@ name is never one of the user's, since profilers tell by that whether the Python
 
 import dis
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -23,6 +24,16 @@ _REGISTRY = "__warningregistry__"
 _NO_COLUMNS = 0b1_1101_000  # starts an entry of a line table, for up to eight instructions
 _NO_LINE = 0b1_1111_000
 _CANNOT_WARN = {code for name, code in dis.opmap.items() if name.startswith(("LOAD_", "PUSH_NULL", "NOP"))}
+
+
+class _Caught(threading.local):
+    """For the lines of each `except` clause: the latest error that led there, and its line."""
+
+    def __init__(self) -> None:
+        self.errors: dict[frozenset[Line], tuple[BaseException, Line]] = {}
+
+
+_caught = _Caught()
 
 
 def _shown(line: Line) -> Line:
@@ -187,8 +198,23 @@ def _stack(node: Node, function: str) -> list[tuple[str, Line]]:
     return [(call.name, _shown(line)) for call, line in zip(calls, lines, strict=True)]
 
 
+def note_caught(error: BaseException, handler: frozenset[Line], line: Line) -> None:
+    """A handler's nodes run after its `try` has ended, maybe in machine code, so the error waits here."""
+    error.__traceback__ = error.__context__ = None  # They would keep frames, and so arrays.
+    _caught.errors[handler] = error, line
+
+
+def _with_frames(entry: TracebackType | None, frames: list[tuple[FunctionType, int]]) -> TracebackType | None:
+    for maker, lineno in frames:
+        steps = maker()
+        frame = steps.gi_frame  # A generator's has no caller, so it keeps no other frame alive.
+        steps.close()
+        entry = TracebackType(entry, frame, 0, lineno)
+    return entry
+
+
 def show_users_frames(error: BaseException, function: str, definition: Line) -> None:
-    """Give an error that is leaving a replay the frames of the eager call, in place of symtrace's."""
+    """Give an error that is leaving a replay the frames and the context that the eager call's has."""
     below: list[TracebackType] = []
     node, entry = None, error.__traceback__
     while entry is not None:
@@ -202,12 +228,13 @@ def show_users_frames(error: BaseException, function: str, definition: Line) -> 
         return
     for kept in reversed(below):
         entry = TracebackType(entry, kept.tb_frame, kept.tb_lasti, kept.tb_lineno)
-    for maker, lineno in source_map.frames_at(node, function, definition):
-        steps = maker()
-        frame = steps.gi_frame  # A generator's has no caller, so it keeps no other frame alive.
-        steps.close()
-        entry = TracebackType(entry, frame, 0, lineno)
-    error.__traceback__ = entry
+    error.__traceback__ = _with_frames(entry, source_map.frames_at(node, function, definition))
+    for name, line in _stack(node, function):
+        for handler in [lines for lines in _caught.errors if line in lines]:
+            caught, at = _caught.errors.pop(handler)
+            if caught is not error:
+                caught.__traceback__ = _with_frames(None, [(_frame_maker(name, at, definition), at.lineno)])
+                caught.__context__, error.__context__ = error.__context__, caught
     if node.op is not effects.RAISE:
         error.add_note(f"while replaying {node.line.quoted()}")
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from symtrace.backends.array_boundary import Border
 from symtrace.backends.python.source import Source
-from symtrace.backends.python.source_map import SourceMap, at_its_line, is_ours
+from symtrace.backends.python.source_map import SourceMap, at_its_line, is_ours, note_caught
 from symtrace.backends.python.target import Target
 from symtrace.backends.sites import OVERHEAD, Site
 from symtrace.core import effects
@@ -19,6 +19,7 @@ from symtrace.ir.program import OBJECT, Buffer, Node, Region, Value, walk
 from symtrace.ir.trees import leaves
 from symtrace.numpy_ops.conversions import CONSTRUCT
 from symtrace.numpy_ops.creation import CONSTANT
+from symtrace.numpy_ops.headers import SETTERS
 from symtrace.numpy_ops.indexing import GETITEM, SETITEM
 from symtrace.recorder import Line
 from symtrace.runtime import outcomes
@@ -153,7 +154,12 @@ class Writer(Source):
     def _at_its_line(self, node: Node) -> Callable[..., Any] | None:
         """For an op whose warnings would come from a file that is not its line's."""
         op = node.op
-        if self.home is None or op.effect or node.aliasing is Aliasing.VIEW or op is GETITEM:
+        if (
+            self.home is None
+            or node.aliasing is Aliasing.VIEW
+            or op is GETITEM
+            or (op.effect and op not in SETTERS)
+        ):
             return None
         if node.line.filename == self.home.filename and (op.template or not is_ours(op.reference)):
             return None
@@ -361,9 +367,16 @@ class Writer(Source):
         for result in node.results:
             self.local(result)
         operand = self.operand(node.args[0])
-        headers = ("try:", f"except {operand}:") if node.op is effects.TRY else (f"if {operand}:", "else:")
+        headers = (
+            ("try:", f"except {operand} as caught:")
+            if node.op is effects.TRY
+            else (f"if {operand}:", "else:")
+        )
         for header, region in zip(headers, node.regions, strict=True):
             with self.block(header, scoped=True):
+                if node.details.handler and region is node.regions[1]:
+                    where = ", ".join(map(self.refer, (node.details.handler, node.line)))
+                    self.line(f"{self.refer(note_caught)}(caught, {where})")
                 self._write_region(region)
                 self.assign_all(node.results, region.results)
         self._leave_regions(node)
