@@ -1,8 +1,10 @@
 """Renders a schedule as Python: a prologue that checks what fusion assumed, then each step."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +14,7 @@ from symtrace.backends.python.entry import Entry
 from symtrace.backends.python.writer import Writer, dead_after, locals_of
 from symtrace.backends.sites import OVERHEAD, Runner, Site
 from symtrace.core.builder import wrap_indices
-from symtrace.ir.program import Node, Value
+from symtrace.ir.program import Node, Value, walk
 from symtrace.loops.fusion.hoisting import made_once
 from symtrace.loops.ir.expressions import Array, Const, Expr
 from symtrace.loops.ir.kernel import Kernel
@@ -51,6 +53,9 @@ class Steps:
     def __init__(self, schedule: Schedule, device: Device) -> None:
         self._schedule, self._device = schedule, device
         self.stored = schedule.speculation.stored  # the inputs that kernels write
+        self._unproved = {
+            v for node in walk(schedule.program.nodes) if node.details.verify for v in node.defines()
+        }
         self._kernels: dict[Kernel, str] = {}
         self._once: set[Step] = set()  # run on a loop's first iteration only
         self._scratch: dict[Storage, str] = {}
@@ -147,7 +152,7 @@ class Steps:
         if isinstance(step, Node):
             w.write_node(step)
         elif isinstance(step, Allocate):
-            self._write_allocation(w, step)
+            self._write_checked_allocation(w, step)
         elif isinstance(step, Attempt):
             self._write_attempt(w, step)
         elif isinstance(step, ToScalar):
@@ -176,6 +181,17 @@ class Steps:
         if step.strides and not step.strides.keeps_c_order:
             return None
         return " and ".join(f"{self._name(array)}.flags.c_contiguous" for array in (*step.to_check, *others))
+
+    def _write_checked_allocation(self, w: Writer, step: Allocate) -> None:
+        """No rule proves that a checked result has its memory to itself, so this looks, as NumPy does."""
+        if step.donor is None or step.donor.label.value not in self._unproved:
+            return self._write_allocation(w, step)
+        donor = self._name(step.donor)
+        has_one_name = f"{w.refer(sys.getrefcount)}(({donor},)[0]) == 2"  # A plain load may not count.
+        with w.block(f"if {has_one_name} and {w.refer(_owns_its_memory)}({donor}):", scoped=True):
+            self._write_allocation(w, step)
+        with w.block("else:", scoped=True):
+            self._write_allocation(w, replace(step, donor=None))
 
     def _write_allocation(self, w: Writer, step: Allocate) -> None:
         name, dtype = self._name(step.array), w.refer(step.array.dtype, "dtype")
@@ -208,6 +224,10 @@ def check_indices(extremes: np.ndarray[Any, Any], axis: int, size: int) -> None:
     lowest, highest = extremes.tolist()
     if lowest < -size or highest >= size:
         wrap_indices(extremes[::-1], size, axis)
+
+
+def _owns_its_memory(array: Any) -> bool:
+    return array.base is None and getattr(array.flags, "writeable", True)
 
 
 def holds_no_byte_twice(array: Any) -> bool:

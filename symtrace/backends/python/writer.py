@@ -63,6 +63,19 @@ def dead_after(
     return dead
 
 
+def _is_a_temporary(maker: Node | None, node: Node) -> bool:
+    """Whether `node` is a ufunc that could run in the result of `maker`, which the user gave no name."""
+    if maker is None or type(node.results) is not Value or not (node.op.ufunc and node.only_computes()):
+        return False
+    value, result = maker.results, node.results
+    return (
+        maker.aliasing is not Aliasing.VIEW
+        and node.line in (maker.line, *maker.callers())
+        and node.reads().count(value) == 1
+        and (value.ndim, value.dtype) == (result.ndim, result.dtype)
+    )
+
+
 class Outside:
     """How generated code reaches what it does not compute. By default it has all that as parameters."""
 
@@ -102,6 +115,7 @@ class Writer(Source):
         self.private: Collection[Buffer] = ()  # constants' buffers that nothing writes or keeps
         self.before_effects: Collection[Node] = ()  # those at which giving up leaves nothing to take back
         self.is_releasing = False
+        self._temporaries: list[Value] = []  # of the node that is being written
         self._moved: dict[tuple[Op, Line], Callable[..., Any]] = {}
         self.thread_depth = 0  # above 0, the code may run on a thread that Ctrl-C does not reach
 
@@ -186,9 +200,13 @@ class Writer(Source):
         self.target.write_block(self, nodes, needed_later)
 
     def write_in_order(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> None:
+        makers = {node.results: node for node in nodes if type(node.results) is Value}
         for node, dead in zip(nodes, dead_after(nodes, locals_of, needed_later), strict=True):
+            spent = [v for v in node.reads() if v.name in dead and _is_a_temporary(makers.get(v), node)]
+            self._temporaries = spent if self.outside.border is None else []
             self.write_node(node)
             self.delete(dead)
+        self._temporaries = []
 
     def write_node(self, node: Node) -> None:
         """The Values that it reads must be in their locals."""
@@ -233,6 +251,11 @@ class Writer(Source):
         parts = ", ".join(map(part, key)) + "," * (len(key) == 1) if type(key) is tuple and key else part(key)
         return f"{self.operand(array)}[{parts}]"
 
+    def _handed_over(self, operand: Any) -> str:
+        """NumPy reuses the memory of a large operand that no name holds."""
+        code = self.operand(operand)
+        return f"({code}, {code} := None)[0]" if any(v is operand for v in self._temporaries) else code
+
     def _write_call(self, node: Node) -> None:
         op = node.op
         if self.journal and op.defer is not None:
@@ -253,7 +276,7 @@ class Writer(Source):
         elif op is GETITEM:
             call = self._subscript(*node.args)
         elif op.template is not None and not node.kwargs and op.template.count("{}") == len(node.args):
-            call = op.template.format(*map(self.operand, node.args))
+            call = op.template.format(*map(self._handed_over, node.args))
         else:
             call = f"{self.refer(op.reference, op.name.rpartition('.')[2])}({self.arguments(node)})"
         if node.guard is not None:
