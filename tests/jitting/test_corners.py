@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
+from symtrace.backends.native.target import NativeTarget
 from symtrace.jitting.parts import payoff
 from tests.scenarios import assert_same, v
 
@@ -387,6 +388,42 @@ def peak_bytes(function, args):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize(
+    "step", [lambda x: x * 2 + 1, lambda x: np.sort(x) * 2 + 1, lambda x: x + 0.1 * np.sort(x)]
+)
+def test_a_loop_in_python_that_rebinds_an_array_takes_no_more_memory(step, backend):
+    def f(x):
+        for _ in range(4):
+            x = step(x)
+            time.perf_counter()
+        return x
+
+    fast, x = st.jit(f, backend=backend), v(100_000)
+    assert_same(fast(x), f(x))
+    assert fast.graphs and peak_bytes(fast, [x]) < peak_bytes(f, [x]) + x.nbytes / 2
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_a_named_array_is_not_reused_in_its_own_memory_order(backend):
+    def f(a, b):
+        ordered = np.sort(a)
+        return ordered + b
+
+    a = np.ones((300, 300))
+    assert st.jit(f, backend=backend)(a.T, a).strides == f(a.T, a).strides
+
+
+def test_a_kernel_does_not_overwrite_a_checked_result_that_is_held_elsewhere(monkeypatch):
+    held = []
+    graph = st.trace(lambda x: np.sort(x) * 2 + 1, v(100_000))
+    monkeypatch.setattr(
+        NativeTarget, "function_for", lambda *_: lambda x: held.append(np.sort(x)) or held[-1]
+    )
+    assert_same(graph.compile("native")(v(100_000)), v(100_000) * 2 + 1)
+    assert_same(held, [v(100_000)])
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])

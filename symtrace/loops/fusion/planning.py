@@ -140,6 +140,7 @@ class Planner:
         # A function with no rule may keep its operand, or lock it as `scipy.signal.welch` does its window.
         holders = [n for n in nodes if n.regions or n.op is SAME or n.aliasing is Aliasing.UNKNOWN]
         held = kept.union(*(value.buffers for node in holders for value in node.reads()))
+        checked = {v for n in nodes if n.details.verify and not n.op.custom for v in n.defines()}  # at replay
         made = (
             node.results
             for node in nodes
@@ -150,7 +151,7 @@ class Planner:
             for value in made
             if type(value) is Value
             and value.ndim
-            and self._origins.get(value) == frozenset()
+            and (self._origins.get(value) == frozenset() or value in checked)
             and held.isdisjoint(value.buffers)
         }
 
