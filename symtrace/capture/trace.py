@@ -3,6 +3,7 @@
 import contextvars
 import dataclasses
 import enum
+import math
 import sys
 import types
 from collections.abc import Callable, Collection, Sequence
@@ -52,6 +53,7 @@ from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.scalars import wrap
 
 _MAX_GUARDS_KEPT = 1000  # of a trace that ran away: a call that passes these is a long one too
+_FIRST_LOOK = 1000
 
 
 class Capture(Tracer):
@@ -138,6 +140,7 @@ class Capture(Tracer):
             recorder.refuse(
                 "st.trace is called during a trace", "Trace it beforehand, or call the function itself."
             )
+        self.plan.next_look = _FIRST_LOOK if verify else math.inf
         while True:
             try:
                 program = self._run_pass(values, pinned, verify)

@@ -129,6 +129,20 @@ def test_a_loop_that_catches_a_refusal_and_tries_again_ends_with_that_refusal():
         st.trace(stamped, X)
 
 
+def test_an_endless_loop_that_the_call_never_reaches_gives_the_calls_error(monkeypatch):
+    def f(x, n):
+        for k in range(n):
+            x[:k] += x[0] * x[1:][:k]
+        for _ in itertools.count():
+            x = x + 1
+
+    monkeypatch.setattr(limits, "MAX_NODES", 5000)
+    with pytest.raises(ValueError, match="broadcast"):
+        f(np.ones(3), 50)
+    with pytest.raises(ValueError, match="broadcast"):
+        st.trace(f, np.ones(3), 50)
+
+
 def test_nodes_pay_for_the_python_and_the_arithmetic_around_them(low_limits, monkeypatch):
     def step(x, t):
         return x + t

@@ -84,6 +84,7 @@ class Plan:
         self.keeps_all_options = False  # see `region_copies.py`
         self.short = ShortLoops()
         self.effort = effort or Effort()
+        self.next_look = math.inf  # the count of nodes at which a loop that unrolls runs the example
         self.passes = -1
         self.begin_pass()
 

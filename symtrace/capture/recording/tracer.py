@@ -217,6 +217,11 @@ class Tracer(Proxies):
         self.budget.spend_iteration(
             Iteration(self._call_depth, self.user_call, code, place), spot, self.plan.unrolled
         )
+        if len(self.nodes) >= self.plan.next_look and not self.env.region_depth:
+            # The example may have failed a guard inside an earlier loop, and never come this way at all.
+            self.plan.next_look *= 2
+            if any(self.plan.made.values()):
+                self.plan.restart() if self.plan.is_spoiled else self.evaluator.advance()
 
     @property
     def is_in_root(self) -> bool:
