@@ -13,6 +13,7 @@ import pytest
 import symtrace as st
 from symtrace.core.effects import draw_op
 from symtrace.core.table import OPS
+from symtrace.jitting.parts import payoff
 from symtrace.threads import tasks
 from tests.scenarios import BACKENDS, module, r, v
 from tests.threads.programs import SOURCES, check_call, fresh, jitted, settings, together
@@ -36,14 +37,15 @@ def arguments(thread):
 
 @pytest.mark.parametrize("rounds", ROUNDS)
 @pytest.mark.parametrize("name", SOURCES)
-def test_eight_threads_call_one_jitted_function(name, rounds):
+def test_eight_threads_call_one_jitted_function(name, rounds, monkeypatch):
+    monkeypatch.setattr(payoff, "COMPILATION", 0)  # or Python would run a part until it had paid
     for _ in range(rounds):
         plain = fresh(name)
         fast = jitted(plain)
         together(lambda k, fast=fast, plain=plain: [check_call(fast, plain, x) for x in arguments(k) * 3])
         assert len(fast.graphs) == 1
-        # Hits are counted with no lock. Python runs a part while another thread compiles it.
-        if getattr(sys, "_is_gil_enabled", lambda: True)() and name != "parts":
+        # Hits are counted with no lock.
+        if getattr(sys, "_is_gil_enabled", lambda: True)():
             assert sum(usage.hits for usage in fast._summary().usages) == 8 * 12
 
 
