@@ -3,6 +3,7 @@
 import contextvars
 import dataclasses
 import enum
+import math
 import sys
 import types
 from collections.abc import Callable, Collection, Sequence
@@ -36,9 +37,8 @@ from symtrace.capture.recording.restarts import check_guards_inside, learn_from
 from symtrace.capture.recording.tracer import Tracer
 from symtrace.capture.signature import Signature
 from symtrace.capture.state import nans
-from symtrace.capture.state.export import export, kept_alive_by
+from symtrace.capture.state.export import export
 from symtrace.capture.state.finishing import finish, replaced_numbers
-from symtrace.capture.state.forms import decided
 from symtrace.capture.state.interface import argument_tree
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.outside import Mode
@@ -53,6 +53,7 @@ from symtrace.symbolic.guards import Guard
 from symtrace.symbolic.scalars import wrap
 
 _MAX_GUARDS_KEPT = 1000  # of a trace that ran away: a call that passes these is a long one too
+_FIRST_LOOK = 1000
 
 
 class Capture(Tracer):
@@ -69,7 +70,6 @@ class Capture(Tracer):
     ) -> None:
         self.signature, self._volatile = signature, set(volatile)
         self.culprit: str | int | None = None  # the parameter, or the item of the result, that was refused
-        self.unread_results = 0  # how many of the result's last items are only to keep objects alive
         self._begin_pass(Plan(goal, signature.code is not None, effort))
 
     def _begin_pass(self, plan: Plan) -> None:
@@ -140,6 +140,7 @@ class Capture(Tracer):
             recorder.refuse(
                 "st.trace is called during a trace", "Trace it beforehand, or call the function itself."
             )
+        self.plan.next_look = _FIRST_LOOK if verify else math.inf
         while True:
             try:
                 program = self._run_pass(values, pinned, verify)
@@ -265,13 +266,6 @@ class Capture(Tracer):
             self.plan.restart()  # They take only whole graphs, with no stores or errors in a branch.
 
     def _export_result(self, returned: Any) -> Any:
-        if not self.unread_results:
-            return self._export_items(returned)
-        returned, count = decided(returned), self.unread_results
-        unread = [kept_alive_by(self.state, item) for item in returned[-count:]]
-        return (*self._export_items(returned[:-count]), *unread)
-
-    def _export_items(self, returned: Any) -> Any:
         try:
             return export(self.state, returned, keep=False, is_result=True)
         except TraceError:

@@ -8,7 +8,7 @@ import numpy as np
 
 from symtrace.backends.array_boundary import Border
 from symtrace.backends.python.source import Source
-from symtrace.backends.python.source_map import SourceMap, at_its_line, is_ours
+from symtrace.backends.python.source_map import SourceMap, at_its_line, is_ours, note_caught
 from symtrace.backends.python.target import Target
 from symtrace.backends.sites import OVERHEAD, Site
 from symtrace.core import effects
@@ -19,6 +19,7 @@ from symtrace.ir.program import OBJECT, Buffer, Node, Region, Value, walk
 from symtrace.ir.trees import leaves
 from symtrace.numpy_ops.conversions import CONSTRUCT
 from symtrace.numpy_ops.creation import CONSTANT
+from symtrace.numpy_ops.headers import SETTERS
 from symtrace.numpy_ops.indexing import GETITEM, SETITEM
 from symtrace.recorder import Line
 from symtrace.runtime import outcomes
@@ -62,6 +63,19 @@ def dead_after(
     return dead
 
 
+def _is_a_temporary(maker: Node | None, node: Node) -> bool:
+    """Whether `node` is a ufunc that could run in the result of `maker`, which the user gave no name."""
+    if maker is None or type(node.results) is not Value or not (node.op.ufunc and node.only_computes()):
+        return False
+    value, result = maker.results, node.results
+    return (
+        maker.aliasing is not Aliasing.VIEW
+        and node.line in (maker.line, *maker.callers())
+        and node.reads().count(value) == 1
+        and (value.ndim, value.dtype) == (result.ndim, result.dtype)
+    )
+
+
 class Outside:
     """How generated code reaches what it does not compute. By default it has all that as parameters."""
 
@@ -101,6 +115,7 @@ class Writer(Source):
         self.private: Collection[Buffer] = ()  # constants' buffers that nothing writes or keeps
         self.before_effects: Collection[Node] = ()  # those at which giving up leaves nothing to take back
         self.is_releasing = False
+        self._temporaries: list[Value] = []  # of the node that is being written
         self._moved: dict[tuple[Op, Line], Callable[..., Any]] = {}
         self.thread_depth = 0  # above 0, the code may run on a thread that Ctrl-C does not reach
 
@@ -153,7 +168,12 @@ class Writer(Source):
     def _at_its_line(self, node: Node) -> Callable[..., Any] | None:
         """For an op whose warnings would come from a file that is not its line's."""
         op = node.op
-        if self.home is None or op.effect or node.aliasing is Aliasing.VIEW or op is GETITEM:
+        if (
+            self.home is None
+            or node.aliasing is Aliasing.VIEW
+            or op is GETITEM
+            or (op.effect and op not in SETTERS)
+        ):
             return None
         if node.line.filename == self.home.filename and (op.template or not is_ours(op.reference)):
             return None
@@ -180,9 +200,13 @@ class Writer(Source):
         self.target.write_block(self, nodes, needed_later)
 
     def write_in_order(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> None:
+        makers = {node.results: node for node in nodes if type(node.results) is Value}
         for node, dead in zip(nodes, dead_after(nodes, locals_of, needed_later), strict=True):
+            spent = [v for v in node.reads() if v.name in dead and _is_a_temporary(makers.get(v), node)]
+            self._temporaries = spent if self.outside.border is None else []
             self.write_node(node)
             self.delete(dead)
+        self._temporaries = []
 
     def write_node(self, node: Node) -> None:
         """The Values that it reads must be in their locals."""
@@ -227,6 +251,11 @@ class Writer(Source):
         parts = ", ".join(map(part, key)) + "," * (len(key) == 1) if type(key) is tuple and key else part(key)
         return f"{self.operand(array)}[{parts}]"
 
+    def _handed_over(self, operand: Any) -> str:
+        """NumPy reuses the memory of a large operand that no name holds."""
+        code = self.operand(operand)
+        return f"({code}, {code} := None)[0]" if any(v is operand for v in self._temporaries) else code
+
     def _write_call(self, node: Node) -> None:
         op = node.op
         if self.journal and op.defer is not None:
@@ -247,7 +276,7 @@ class Writer(Source):
         elif op is GETITEM:
             call = self._subscript(*node.args)
         elif op.template is not None and not node.kwargs and op.template.count("{}") == len(node.args):
-            call = op.template.format(*map(self.operand, node.args))
+            call = op.template.format(*map(self._handed_over, node.args))
         else:
             call = f"{self.refer(op.reference, op.name.rpartition('.')[2])}({self.arguments(node)})"
         if node.guard is not None:
@@ -361,9 +390,16 @@ class Writer(Source):
         for result in node.results:
             self.local(result)
         operand = self.operand(node.args[0])
-        headers = ("try:", f"except {operand}:") if node.op is effects.TRY else (f"if {operand}:", "else:")
+        headers = (
+            ("try:", f"except {operand} as caught:")
+            if node.op is effects.TRY
+            else (f"if {operand}:", "else:")
+        )
         for header, region in zip(headers, node.regions, strict=True):
             with self.block(header, scoped=True):
+                if node.details.handler and region is node.regions[1]:
+                    where = ", ".join(map(self.refer, (node.details.handler, node.line)))
+                    self.line(f"{self.refer(note_caught)}(caught, {where})")
                 self._write_region(region)
                 self.assign_all(node.results, region.results)
         self._leave_regions(node)
