@@ -23,7 +23,7 @@ from symtrace.loops.ir.expressions import (
     linear_form,
     walk,
 )
-from symtrace.loops.ir.interleaving import interleaved
+from symtrace.loops.ir.interleaving import can_interleave, interleaved
 from symtrace.loops.ir.kernel import Kernel, cost
 from symtrace.loops.ir.layouts import Addressing
 from symtrace.loops.ir.pairing import find_pairing, with_rows_copied
@@ -85,17 +85,12 @@ class Schedule(Addressing):
         if serial or (kernel.outer and kinds.isdisjoint(["columns", "sweep"])):
             self.phases.append(kernel)
             return
-        joined = None
-        if len(self.phases) == 1:
-            phases, partials = split_reductions(kernel, _INTERLEAVING)
-            joined = interleaved(self.phases[0], phases[0]) if partials else None
-        if joined:
-            self.phases, phases[0] = [], joined
-            self._chosen |= dict.fromkeys(joined.outer, False)
-        else:
-            phases, partials = split_reductions(
-                kernel, _SWEEPING if "sweep" in kinds and kernel.outer else CHUNKING
-            )
+        joins = len(self.phases) == 1 and can_interleave(self.phases[0], kernel)
+        chunking = _INTERLEAVING if joins else _SWEEPING if "sweep" in kinds and kernel.outer else CHUNKING
+        phases, partials = split_reductions(kernel, chunking)
+        if joins:
+            phases[0] = interleaved(self.phases.pop(), phases[0])
+            self._chosen |= dict.fromkeys(phases[0].outer, False)
         self.phases += phases
         self.partials = [*dict.fromkeys([*self.partials, *partials])]
         for phase in phases[:-1]:

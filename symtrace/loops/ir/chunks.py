@@ -1,13 +1,15 @@
 """Cuts reductions into chunks that threads can share. A chunk's bounds depend on the extents alone."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from symtrace.loops.ir.expressions import (
+    BOOL,
     INDEX,
     ONE,
     POSITION_OF,
+    ZERO,
     Apply,
     Array,
     Const,
@@ -21,7 +23,6 @@ from symtrace.loops.ir.expressions import (
     product,
     rewrite,
     substitute,
-    update,
     walk,
 )
 from symtrace.loops.ir.kernel import Kernel, Stage, Store
@@ -33,9 +34,7 @@ class Chunking(NamedTuple):
     max_chunks: int
     min_elements: int  # in one chunk, over all the results
     min_terms: int  # for each partial result that is stored
-    sweep: tuple[int, int] | None = (
-        None  # the rows and columns that a chunk takes at a time, if not by strips
-    )
+    sweep: tuple[int, int] | None = None  # the rows and columns taken at a time, if not by strips
 
 
 def outermost_reductions(kernel: Kernel, skip: Container[Expr] = ()) -> list[Reduce]:
@@ -45,16 +44,22 @@ def outermost_reductions(kernel: Kernel, skip: Container[Expr] = ()) -> list[Red
     return [e for e in walk(kernel.roots, skip) if isinstance(e, Reduce) and e.free == set(kernel.outer)]
 
 
+def next_reductions(kernel: Kernel, finished: Container[Expr] = ()) -> list[Reduce]:
+    """Those that the next phase takes together: they have the same loops, and wait for no other."""
+    found = outermost_reductions(kernel, finished)
+    return [e for e in found if e.vars == found[0].vars and set(found).isdisjoint(walk([e.body], finished))]
+
+
 def split_reductions(kernel: Kernel, chunking: Chunking) -> tuple[list[Kernel], list[Array]]:
     """The kernels to run in order, and the arrays of partial results that they pass on."""
     phases: list[Kernel] = []
     partials: list[Array] = []
     finished: set[Expr] = set()
-    while found := outermost_reductions(kernel, finished):
-        waiting = {e for e in found if not set(found).isdisjoint(walk([e.body], finished))}
-        group = [e for e in found if e.vars == found[0].vars and e not in waiting]
+    while group := next_reductions(kernel, finished):
         phase, totals = _split(group, kernel.outer, partials, chunking)
-        phases.append(_swept(phase, *chunking.sweep) if chunking.sweep else phase)
+        if chunking.sweep and not any(reduction.op in POSITION_OF for reduction in group):
+            phase = _swept(phase, *chunking.sweep)
+        phases.append(phase)
         kernel = kernel.rewritten(given=totals)
         finished.update(find(Reduce, totals.values()))
     return [*phases, kernel], partials
@@ -123,18 +128,30 @@ def _split(
     return Kernel((chunk, *outer), (Stage((), tuple(stores)),)), totals
 
 
+def row_of(phase: Kernel) -> Var:
+    """The loop over the rows of one chunk."""
+    return cast(Reduce, phase.stages[0].stores[0].value).vars[0]
+
+
+def folding(phase: Kernel, block: Var, down: Var, places: Mapping[Var, Expr]) -> tuple[Store, ...]:
+    """A phase's stores, as folds of the rows `down` one `block` into the partial results.
+
+    `places` has the phase's row and column in terms of the new loops. Positions cannot be folded so.
+    """
+    folds = []
+    for whole, reduction in phase.stages[0].stores:
+        assert isinstance(reduction, Reduce)
+        op, dtype, (_, *others) = reduction.op, reduction.dtype, reduction.vars
+        target, body = rewrite([whole, reduction.body], given=places)
+        so_far = Apply("where", dtype, Apply("equal", BOOL, block, ZERO), identity(op, dtype), target)
+        folds.append(Store(cast(Load, target), Apply(op, dtype, so_far, Reduce(op, [down, *others], body))))
+    return tuple(folds)
+
+
 def _swept(phase: Kernel, rows: int, columns: int) -> Kernel:
-    """Folds a few rows at a time into the partial results, so that memory is read along its rows."""
-    reductions = [value for _, value in phase.stages[0].stores if isinstance(value, Reduce)]
-    if len(reductions) < len(phase.stages[0].stores):  # Positions are not folded so.
-        return phase
-    (*outer, column), (row, *others) = phase.outer, reductions[0].vars
+    """Takes a few rows at a time, so that memory is read along its rows."""
+    (*outer, column), row = phase.outer, row_of(phase)
     strip, across, column_at = cut(column, Const(columns), "strip")
     block, down, row_at = cut(row, Const(rows), "block")
-    starts, folds = [], []
-    for (whole, _), reduction in zip(phase.stages[0].stores, reductions, strict=True):
-        target, body = rewrite([whole, reduction.body], given={column: column_at, row: row_at})
-        assert isinstance(target, Load)
-        starts.append(Store(target, identity(reduction.op, reduction.dtype)))
-        folds.append(Store(target, update(reduction.op, target, Reduce(reduction.op, [down, *others], body))))
-    return Kernel((*outer, strip), (Stage((across,), tuple(starts)), Stage((block, across), tuple(folds))))
+    folds = folding(phase, block, down, {column: column_at, row: row_at})
+    return Kernel((*outer, strip, block), (Stage((across,), folds),))

@@ -6,24 +6,19 @@
 Each chunk of the reduction first runs its own share of the loop.
 """
 
-from typing import cast
-
-from symtrace.loops.ir.chunks import cut, outermost_reductions
+from symtrace.loops.ir.chunks import cut, folding, next_reductions, outermost_reductions, row_of
 from symtrace.loops.ir.expressions import (
-    BOOL,
     INDEX,
     ONE,
-    ZERO,
+    POSITION_OF,
     Apply,
     Array,
     Const,
-    Expr,
     Load,
-    Reduce,
     Var,
     affine,
     find,
-    identity,
+    rewrite,
     substitute,
 )
 from symtrace.loops.ir.kernel import Kernel, Stage, Store
@@ -32,18 +27,23 @@ _BLOCK_ELEMENTS, _FEWEST_ROWS, _MOST_ROWS = 1 << 14, 8, 256
 _ROWS_AT_ONCE = 4  # whose sums share the loads of a vector
 
 
-def interleaved(loop: Kernel, chunks: Kernel) -> Kernel | None:
-    """One kernel for `loop` and the first phase of a split reduction. None if their rows do not match."""
-    (chunk, *columns), stores = chunks.outer, chunks.stages[0].stores
-    reductions = [value for _, value in stores if isinstance(value, Reduce) and len(value.vars) == 1]
-    if len(loop.outer) != 1 or len(loop.stages) > 1 or len(columns) > 1 or len(reductions) < len(stores):
-        return None
-    (row,), (step,) = loop.outer, reductions[0].vars
-    own_chunk, own_step, place = cut(row, step.extent.operands[0], chunk.label)
+def can_interleave(loop: Kernel, kernel: Kernel) -> bool:
+    """Whether the first reductions of `kernel` run over the rows of `loop`, each reading only its own."""
+    group = next_reductions(kernel)
+    if len(loop.outer) != 1 or len(loop.stages) > 1 or len(kernel.outer) > 1 or not group:
+        return False
+    (row,), (whole, *others) = loop.outer, group[0].vars
+    if others or whole.extent is not row.extent or any(total.op in POSITION_OF for total in group):
+        return False
+    made = rewrite([store.target for store in loop.stages[0].stores], given={row: whole})
+    return all(load in made for load in find(Load, group) if load.array in loop.written)
+
+
+def interleaved(loop: Kernel, chunks: Kernel) -> Kernel:
+    """One kernel for `loop` and the first phase of the split reduction."""
+    (row,), (chunk, *columns), step = loop.outer, chunks.outer, row_of(chunks)
+    _, own_step, place = cut(row, step.extent.operands[0], chunk.label)
     loop = loop.rewritten(given={row: substitute(place, {own_step: step})})
-    made = {store.target for store in loop.stages[0].stores}
-    if own_chunk is not chunk or any(x.array in loop.written for x in {*find(Load, reductions)} - made):
-        return None
     if columns:
         return _by_blocks(loop, chunks, step)
     return Kernel((chunk,), (Stage((step,), loop.stages[0].stores), *chunks.stages))
@@ -75,19 +75,7 @@ def _by_blocks(loop: Kernel, chunks: Kernel, step: Var) -> Kernel:
     )
     finishing = loop.rewritten(given=sums).stages[0].stores
 
-    folds = []
-    for whole, reduction in chunks.stages[0].stores:
-        op, target = cast(Reduce, reduction).op, cast(Load, substitute(whole, {column: across}))
-        terms = substitute(cast(Reduce, reduction).body, {step: place, column: across})
-        folds.append(
-            Store(target, Apply(op, target.dtype, _so_far(op, target, block), Reduce(op, [down], terms)))
-        )
+    folds = folding(chunks, block, down, {step: place, column: across})
     stages = [Stage((var,), stores) for var, stores in ((group, summing), (down, finishing)) if stores]
     locals = tuple(local.array for local in sums.values())
-    return Kernel((chunk, block), (*stages, Stage((across,), tuple(folds))), locals=locals)
-
-
-def _so_far(op: str, partial: Load, block: Var) -> Expr:
-    return Apply(
-        "where", partial.dtype, Apply("equal", BOOL, block, ZERO), identity(op, partial.dtype), partial
-    )
+    return Kernel((chunk, block), (*stages, Stage((across,), folds)), locals=locals)
