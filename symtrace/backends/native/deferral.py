@@ -8,6 +8,7 @@ import random
 from collections.abc import Iterator
 from functools import partial
 
+from symtrace.backends.native.regimes import foreseen
 from symtrace.backends.native.target import native_replay
 from symtrace.backends.python.entry import Entry
 from symtrace.backends.python.target import Target
@@ -38,13 +39,12 @@ class DeferringTarget(Target):
         shapes = [shape for node in walk(program.nodes) if (shape := _shape_made(node)) is not None]
         sample = random.Random(0).sample(shapes, min(len(shapes), _SAMPLES))
         sample = [shape for shape in sample if all(size in program.symbols for size in symbols_in(shape))]
-        elements = w.fresh("elements")
-        with w.block("try:", scoped=True):
+
+        def test() -> str:
             sizes = [" * ".join(map(w.scalar, shape or (1,))) for shape in sample]
-            w.line(f"{elements} = {' + '.join(sizes) or 0}")
-        with w.block("except Exception:"):  # The program will raise it in its proper place.
-            w.line(f"{elements} = 0")
-        is_large = f"{elements} > {_WORTHWHILE_ELEMENTS * len(sample)}"
+            return f"{' + '.join(sizes) or 0} > {_WORTHWHILE_ELEMENTS * len(sample)}"
+
+        is_large = foreseen(w, "is_large", test)
         entry.hand_over_if(w, is_large, partial(native_replay, program, entry.border), "native_backend")
         yield
 

@@ -41,10 +41,11 @@ from symtrace.loops.ir.storage import (
     is_fusable,
     loops_over,
     plain,
+    python_type,
     scratch,
     shape_of,
 )
-from symtrace.symbolic.expressions import as_expr, constant, depth_of, is_expr, relation, symbols_of, type_of
+from symtrace.symbolic.expressions import as_expr, constant, depth_of, is_expr, relation, symbols_of
 from symtrace.symbolic.operations import Imag, Real
 from symtrace.symbolic.polynomials import product
 from symtrace.symbolic.prover import holds, proves
@@ -160,7 +161,7 @@ class Block:
             if np.can_cast(number.dtype, dtype) or dtype.kind in "bf":
                 return converted(Const(number.item(), number.dtype), dtype)
             number = number.item()
-        kind = type_of(number) if is_expr(number) else type(number)
+        kind = python_type(number)
         if kind is float and dtype.kind in "iu":
             only_if(not is_expr(number) and math.isfinite(number))
             number, kind = int(number), int
@@ -174,7 +175,7 @@ class Block:
         parts = number, 0.0
         if isinstance(number, complex | np.complex64):
             parts = float(number.real), float(number.imag)
-        elif is_expr(number) and type_of(number) is complex:
+        elif python_type(number) is complex:
             parts = Real(number), Imag(number)
         return Apply("complex", dtype, *(self.number(part, np.finfo(dtype).dtype) for part in parts))
 

@@ -248,7 +248,9 @@ def _join_a_reduction(merged: list[Merged], place: int) -> None:
             return
 
 
-def private_arrays(nests: Iterable[Nest], needed: set[Array]) -> set[Array]:
-    """The fresh arrays that only one nest touches."""
+def kernels_of(merged: Iterable[Merged], needed: set[Array]) -> dict[Nest, Kernel]:
+    """For the nests that store anything. A fresh array that only one touches is private to it."""
+    nests = [item for item in merged if isinstance(item, Nest)]
     users = Counter(array for nest in nests for array in nest.arrays)
-    return {array for array, count in users.items() if count == 1 and array.label.fresh} - needed
+    private = {array for array, count in users.items() if count == 1 and array.label.fresh} - needed
+    return {nest: kernel for nest in nests if (kernel := nest.kernel(private)).stages}

@@ -85,7 +85,7 @@ class Planner:
 
         results = [value for value in block.views if value in needed_later]
         needed = {block.views[value].array for value in results} | in_memory(lowered.statements, block)
-        merged = self.fused(lowered.statements, needed, fused)
+        merged = self.fuse(lowered.statements, needed, fused)
         disposable = self._disposable(nodes, kept)
         if not self._lone_kernels:
             fused |= block.paired | _reusing_a_temporary(nodes, disposable)
@@ -100,10 +100,10 @@ class Planner:
         sequencer = Sequencer(block.views, lowered.views, makers)
         return sequencer.steps(merged, needed, results, disposable)
 
-    def fused(self, statements: Sequence[Statement], needed: set[Array], mixed: set[Node]) -> list[Merged]:
+    def fuse(self, statements: Sequence[Statement], needed: set[Array], fused: set[Node]) -> list[Merged]:
         """See `inline` and `merge`."""
         interleaves = self.context.supports("interleave", BOOL) and not self.checks_errors
-        return merge(inline(statements, needed, mixed, self.program.facts.example), needed, interleaves)
+        return merge(inline(statements, needed, fused, self.program.facts.example), needed, interleaves)
 
     def settle(
         self, block: Block, nodes: Sequence[Node], needed_later: Collection[Value], rules: Mapping[str, Any]

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from symtrace.ir.program import Node, Value
-from symtrace.loops.fusion.merging import Merged, Nest, private_arrays
+from symtrace.loops.fusion.merging import Merged, Nest, kernels_of
 from symtrace.loops.fusion.sharing import share
 from symtrace.loops.ir.expressions import Array, Load, find
 from symtrace.loops.ir.kernel import Kernel
@@ -29,9 +29,7 @@ class Sequencer:
     def steps(
         self, merged: Sequence[Merged], needed: set[Array], results: Iterable[Value], disposable: set[Value]
     ) -> list[Step]:
-        nests = [item for item in merged if isinstance(item, Nest)]
-        private = private_arrays(nests, needed)
-        kernels = {nest: kernel for nest in nests if (kernel := nest.kernel(private)).stages}
+        kernels = kernels_of(merged, needed)
         launches = share(kernels)
         last_user = {buffer: item for item in merged for buffer in _buffers_used(item)}
         for item in merged:

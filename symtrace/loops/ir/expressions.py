@@ -111,7 +111,15 @@ class Affine(Expr):
         return affine(zip(operands, coefficients, strict=True), constant)
 
 
-class Apply(Expr):
+class _Operation(Expr):
+    __slots__ = ()
+
+    @property
+    def op(self) -> str:
+        return cast(str, self.label)
+
+
+class Apply(_Operation):
     """A ufunc by name, `cast`, `where`, or a mark such as `within`, on single elements.
 
     `masked` is a `where` whose last operand is the element being stored to. See `Store.mask`. A `product` is
@@ -122,10 +130,6 @@ class Apply(Expr):
 
     def __new__(cls, op: str, dtype: DType, *operands: Expr) -> Self:
         return cls._intern(op, dtype, operands)
-
-    @property
-    def op(self) -> str:
-        return cast(str, self.label)
 
     def rebuilt(self, operands: tuple[Expr, ...]) -> Expr:
         if self.op == "cast":
@@ -171,7 +175,15 @@ class Load(Expr):
         return self.operands[1:]
 
 
-class Reduce(Expr):
+class _Fold(_Operation):
+    __slots__ = ()
+
+    @property
+    def body(self) -> Expr:
+        return self.operands[0]
+
+
+class Reduce(_Fold):
     """`body` folded over `vars` by a binary ufunc, or by `argmax` or `argmin` over one variable."""
 
     __slots__ = ()
@@ -183,33 +195,17 @@ class Reduce(Expr):
         return self.body.free.union(*(var.extent.free for var in self.vars)).difference(self.vars)
 
     @property
-    def op(self) -> str:
-        return cast(str, self.label)
-
-    @property
-    def body(self) -> Expr:
-        return self.operands[0]
-
-    @property
     def vars(self) -> tuple[Var, ...]:
         return cast("tuple[Var, ...]", self.operands[1:])
 
 
-class Scan(Expr):
+class Scan(_Fold):
     """`body` folded in order over the values of `var` so far. That loop is the innermost of its stage."""
 
     __slots__ = ()
 
     def __new__(cls, op: str, var: Var, body: Expr) -> Self:
         return cls._intern(op, body.dtype, (body, var))
-
-    @property
-    def op(self) -> str:
-        return cast(str, self.label)
-
-    @property
-    def body(self) -> Expr:
-        return self.operands[0]
 
     @property
     def var(self) -> Var:

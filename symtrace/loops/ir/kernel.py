@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
@@ -51,6 +51,11 @@ class Stage:
 
     vars: tuple[Var, ...]
     stores: tuple[Store, ...]
+
+    @classmethod
+    def of(cls, vars: tuple[Var, ...], roots: Sequence[Any]) -> Stage:
+        """`roots` are targets and values in turn, as the property gives them."""
+        return cls(vars, tuple(map(Store, roots[::2], roots[1::2])))
 
     @property
     def roots(self) -> list[Expr]:
@@ -104,8 +109,7 @@ class Kernel:
             return tuple(new[expr] for expr in exprs if type(new[expr]) is type(expr))
 
         stages = tuple(
-            Stage(kept(stage.vars), tuple(Store(new[target], new[value]) for target, value in stage.stores))
-            for stage in self.stages
+            Stage.of(kept(stage.vars), [new[root] for root in stage.roots]) for stage in self.stages
         )
         arrays, arguments, locals = map(kept, (self.arrays, self.arguments, self.locals))
         return Kernel(kept(self.outer), stages, arrays, arguments, locals, self.watched)

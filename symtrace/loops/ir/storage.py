@@ -21,7 +21,7 @@ from symtrace.loops.ir.expressions import (
     affine,
     linear_form,
 )
-from symtrace.symbolic.expressions import is_constant, is_expr, value_of
+from symtrace.symbolic.expressions import is_constant, is_expr, type_of, value_of
 
 Index: TypeAlias = Sequence[Expr]
 
@@ -134,6 +134,11 @@ def may_overlap(one: Load, other: Load) -> bool:
 def plain(number: Any) -> Any:
     """A constant expression as the Python number that it is. Anything else is returned as it is."""
     return value_of(number) if is_expr(number) and is_constant(number) else number
+
+
+def python_type(operand: Any) -> type:
+    """That of the number which an expression stands for, or else its own."""
+    return type_of(operand) if is_expr(operand) else type(operand)
 
 
 def size(number: Any) -> Expr:

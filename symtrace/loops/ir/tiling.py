@@ -7,7 +7,7 @@ all of them, so one load of `b` serves every row. What comes before and after it
 """
 
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from symtrace.loops.ir.chunks import cut
 from symtrace.loops.ir.expressions import (
@@ -98,9 +98,7 @@ class Tiler:
         self._add_stage(vars, rewrite(roots, given=made))
 
     def _add_stage(self, vars: tuple[Var, ...], roots: list[Expr]) -> None:
-        roots = self._in_a_tile(roots)
-        stores = map(Store, cast("list[Load]", roots[::2]), roots[1::2])
-        self._stages.append(Stage((self._step, *vars), tuple(stores)))
+        self._stages.append(Stage.of((self._step, *vars), self._in_a_tile(roots)))
 
     def _in_a_tile(self, roots: list[Expr]) -> list[Expr]:
         """Each local holds all the rows of a tile."""

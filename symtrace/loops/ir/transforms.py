@@ -29,7 +29,7 @@ from symtrace.loops.ir.expressions import (
     substitute,
     walk,
 )
-from symtrace.loops.ir.kernel import Kernel, Stage, Store, cost
+from symtrace.loops.ir.kernel import Kernel, Stage, cost
 
 SHORT = 4
 """Loops of at most this many iterations are worth unrolling."""
@@ -66,9 +66,9 @@ def _unroll_stage(stage: Stage) -> Stage:
     if stage.is_ordered:
         return stage
     kept, iterations = _short(stage.vars)
-    roots = [root for iteration in iterations for root in rewrite(stage.roots, given=iteration)]
-    targets = cast("list[Load]", roots[::2])
-    return Stage(kept, tuple(map(Store, targets, roots[1::2])))
+    return Stage.of(
+        kept, [root for iteration in iterations for root in rewrite(stage.roots, given=iteration)]
+    )
 
 
 def _unroll_reduction(expr: Expr) -> Expr:

@@ -8,10 +8,10 @@ from symtrace.ir.program import Buffer, Node, Value
 from symtrace.loops.fusion.block import Block
 from symtrace.loops.fusion.memory import Origins
 from symtrace.loops.fusion.planning import Planner
-from symtrace.loops.fusion.speculation import Unfusable, only_if
+from symtrace.loops.fusion.speculation import only_if
 from symtrace.loops.ir.expressions import ONE, ZERO, DType, Expr
 from symtrace.loops.ir.statements import Bind, CheckOverlap
-from symtrace.loops.ir.storage import View, plain
+from symtrace.loops.ir.storage import View, plain, python_type
 from symtrace.symbolic import expressions as symbolic
 from symtrace.symbolic.expressions import as_expr
 from symtrace.symbolic.operations import ToInt
@@ -67,11 +67,9 @@ class LoopBlock(Block):
             symbol = symbolic.symbol(f"index({operand.name})", int)
             self.bind(symbol, operand)
             return symbol
-        if symbolic.is_expr(operand) and symbolic.type_of(operand) is int:
-            return operand
-        if type(operand) is int or isinstance(operand, np.integer):
-            return int(operand)
-        raise Unfusable
+        operand = int(operand) if isinstance(operand, np.integer) else operand
+        only_if(python_type(operand) is int)
+        return operand
 
     def truncated(self, number: Any) -> Any:
         """A NumPy scalar or a Python number as `int()` makes it."""

@@ -14,7 +14,7 @@ from symtrace.loops.fusion.checking import errors_to_watch, partly_read
 from symtrace.loops.fusion.inlining import through_scratch
 from symtrace.loops.fusion.lowering import as_call, is_quiet, try_rule
 from symtrace.loops.fusion.memory import Origins, origins_within
-from symtrace.loops.fusion.merging import Merged, Nest, private_arrays
+from symtrace.loops.fusion.merging import Merged, Nest, kernels_of
 from symtrace.loops.fusion.planning import Planner, in_memory
 from symtrace.loops.fusion.sharing import share
 from symtrace.loops.fusion.speculation import Speculation, Unfusable, only_if
@@ -170,28 +170,25 @@ class _LoopPlanner:
                 body.segments[-1].conditions[as_expr(node.args[0])] = None
             elif node.op is effects.SCALAR:
                 body.segments[-1].numbers[node.args[0]] = None
-            elif (
-                node.op is not effects.NO_ERROR
-                and (lowered := self._lower(block, body, position)) is not None
-            ):
+            elif node.op is effects.NO_ERROR:
+                continue
+            elif (lowered := self._lower(block, body, position)) is not None:
                 statements += lowered
-            elif node.op is not effects.NO_ERROR:
+            else:
                 only_if(not any(inner.op in _NEVER_CALLED for inner in walk([node])))
                 self.bound.update(node.defines())
                 controls[node] = CallOut(node, inputs_of(node))
             if node in controls:
                 statements.append(as_call(block, node))
                 body.segments.append(Segment(position + 1))
-        needed = {block.views[value].array for value in results if value in block.views} | in_memory(
-            statements, block
-        )
+        needed = in_memory(statements, block)
+        needed.update(block.views[value].array for value in results if value in block.views)
         needed.update(view.array for value, view in block.views.items() if is_in_a_register(value))
         if checks:
             needed.update(block.views[value].array for value in partly_read(nodes) if value in block.views)
             needed.update(_read_in_later_segments(statements))
-        _Sequencer(block, body, controls, self.watched or frozenset()).run(
-            self.planner.fused(statements, needed, set()), needed
-        )
+        merged = self.planner.fuse(statements, needed, set())
+        _Sequencer(block, body, controls, self.watched or frozenset()).run(merged, needed)
         return body
 
     def _lower(self, block: LoopBlock, body: Body, position: int) -> list[Statement] | None:
@@ -244,10 +241,9 @@ class _Sequencer:
         self._made: set[Array | Value] = set()
 
     def run(self, merged: Sequence[Merged], needed: set[Array]) -> None:
-        nests = [item for item in merged if isinstance(item, Nest)]
-        private = private_arrays(nests, needed)
-        kernels = {n: kernel for n in nests if n.statements[0].loops and (kernel := n.kernel(private)).stages}
-        launches = share(kernels)
+        launches = share(
+            {n: kernel for n, kernel in kernels_of(merged, needed).items() if n.statements[0].loops}
+        )
         for item in merged:
             if not isinstance(item, Nest):
                 self._end_segment(item)

@@ -12,7 +12,7 @@ from symtrace.loops.fusion.rules import RULES
 from symtrace.loops.fusion.rules.indexing import assigned, indexed
 from symtrace.loops.fusion.rules.products import lower_einsum, multiply_matrices
 from symtrace.loops.fusion.speculation import only_if
-from symtrace.loops.ir.expressions import ONE, ZERO, Const, DType, Expr
+from symtrace.loops.ir.expressions import ONE, ZERO, Const, DType
 from symtrace.loops.ir.statements import Assign, Product
 from symtrace.loops.ir.storage import View, plain, shape_of, size
 from symtrace.loops.whole.block import LoopBlock
@@ -165,11 +165,6 @@ def _lower_einsum(block: LoopBlock, *arguments: Any) -> None:
     lower_einsum(block, *arguments)
 
 
-def _part(view: View, axis: int, start: Expr, length: Expr) -> View:
-    origin = view.at([start if own == axis else ZERO for own in range(len(view.shape))]).index
-    return View(view.array, (*view.shape[:axis], length, *view.shape[axis + 1 :]), origin, view.moves)
-
-
 def _lower_array(block: LoopBlock, items: Any, dtype: Any = None, **options: Any) -> None:
     if type(items) not in (list, tuple):
         only_if(set(options) <= {"order", "copy"})
@@ -185,8 +180,8 @@ def _fill(block: LoopBlock, target: View, item: Any) -> None:
         return block.store(target, block.reader(item, target.shape, dtype))
     only_if(target.shape[:1] == (Const(len(item)),) and len(block.statements) + len(item) <= _MAX_ITEMS)
     for position, inner in enumerate(item):
-        row = _part(target, 0, Const(position), ONE)
-        _fill(block, View(row.array, row.shape[1:], row.origin, row.moves[1:]), inner)
+        origin = target.at([Const(position), *(ZERO for _ in target.shape[1:])]).index
+        _fill(block, View(target.array, target.shape[1:], origin, target.moves[1:]), inner)
 
 
 def _lower_constant(block: LoopBlock, array: Any) -> None:

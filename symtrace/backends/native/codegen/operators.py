@@ -182,9 +182,10 @@ def _scalar_power(x: Value, exponent: Value, power: Operator = FUNCTIONS["power"
     def root_or_power() -> list[Value]:
         return choose(first.eq(0.5), lambda: [x.intrinsic("sqrt")], lambda: [power(x, exponent)])
 
-    return choose(first.eq(2), lambda: [x * x], lambda: choose(first.eq(-1), lambda: [1 / x], root_or_power))[
-        0
-    ]
+    def unless_square() -> list[Value]:
+        return choose(first.eq(-1), lambda: [1 / x], root_or_power)
+
+    return choose(first.eq(2), lambda: [x * x], unless_square)[0]
 
 
 def _truncated_quotient(x: Value, y: Value, signed: bool) -> Value:

@@ -110,6 +110,14 @@ class ControlFlow(ABC):
         self, condition: Callable[..., Value], body: Callable[..., Results], carried: Sequence[Value] = ()
     ) -> list[Value]:
         """`while condition(*carried): carried = body(*carried)`. Returns the final `carried`."""
+        with self._iterating(condition, carried) as values:
+            current = values.copy()
+            values[:] = body(*current) or ()
+        return current
+
+    @contextmanager
+    def _iterating(self, condition: Callable[..., Value], carried: Sequence[Value]) -> Iterator[list[Value]]:
+        """Gives what an iteration starts with, for the body to replace by what the next one does."""
         head, inside, end = self._fresh("while"), self._fresh("do"), self._fresh("end")
         before = self._block
         self._jump(head)
@@ -118,12 +126,11 @@ class ControlFlow(ABC):
         current = [self.emit(value.type, "phi") for value in carried]
         self._branch(condition(*current), inside, end)
         with self._body(inside):
-            updated = body(*current) or ()
+            yield (updated := current.copy())
         for line, (phi, initial, following) in enumerate(zip(current, carried, updated, strict=True)):
             self._lines[first_phi + line] = f"  {phi.text} = {_phi(initial, before, following, self._block)}"
         self._jump(head)
         self._start(end)
-        return current
 
     def for_range(
         self,
@@ -155,18 +162,9 @@ class ControlFlow(ABC):
     @contextmanager
     def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
         """`with b.loop(0, n) as i:` is `for_range` with nothing carried."""
-        head, inside, end = self._fresh("for"), self._fresh("do"), self._fresh("end")
-        first, before = self.coerce(start, I64), self._block
-        self._jump(head)
-        self._start(head)
-        phi_line = len(self._lines)
-        index = self.emit(I64, "phi")
-        self._branch(index < stop, inside, end)
-        with self._body(inside):
-            yield index
-        self._lines[phi_line] = f"  {index.text} = {_phi(first, before, index + step, self._block)}"
-        self._jump(head)
-        self._start(end)
+        with self._iterating(lambda index: index < stop, [self.coerce(start, I64)]) as carried:
+            yield carried[0]
+            carried[0] += step
 
     def _fresh(self, prefix: str) -> str:
         self._name_count += 1

@@ -6,8 +6,7 @@ from symtrace.ir.program import Value
 from symtrace.loops.fusion.block import Block, lowers
 from symtrace.loops.fusion.speculation import only_if
 from symtrace.loops.ir.expressions import INDEX, ZERO, Const, Expr, affine
-from symtrace.loops.ir.storage import View, plain, shape_of
-from symtrace.symbolic.expressions import is_expr, type_of
+from symtrace.loops.ir.storage import View, plain, python_type, shape_of
 
 _MAX_PIECES = 16
 _MAX_SIZE = 2**48  # Beyond any memory, so NumPy would raise.
@@ -22,7 +21,7 @@ def _new_shape(block: Block) -> tuple[Expr, ...]:
 
 
 def _integer(block: Block, number: Any) -> Expr:
-    only_if((type_of(number) if is_expr(number) else type(number)) is int)
+    only_if(python_type(number) is int)
     return block.number(number, INDEX)
 
 

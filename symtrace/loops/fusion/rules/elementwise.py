@@ -11,8 +11,7 @@ from symtrace.ir.program import Value
 from symtrace.loops.fusion.block import Block, Element, lowers
 from symtrace.loops.fusion.speculation import Unfusable, only_if
 from symtrace.loops.ir.expressions import BOOL, Apply, Const, DType, Expr
-from symtrace.loops.ir.storage import Index, View, is_fusable, shape_of
-from symtrace.symbolic.expressions import is_expr, type_of
+from symtrace.loops.ir.storage import Index, View, is_fusable, python_type, shape_of
 
 _COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal
 _FROM_SCIPY = "scipy.special.erf", "scipy.special.erfc", "scipy.special.expit"
@@ -34,7 +33,7 @@ def _promotes_as(operand: Any) -> Any:
     """An operand's dtype, or the type of a Python number, which adapts to the others."""
     if isinstance(operand, Value | np.generic):
         return operand.dtype
-    kind = type_of(operand) if is_expr(operand) else type(operand)
+    kind = python_type(operand)
     only_if(kind in (bool, int, float, complex))
     return BOOL if kind is bool else kind
 

@@ -22,15 +22,15 @@ from symtrace.loops.ir.expressions import (
     from_the_end,
     piecewise,
 )
-from symtrace.loops.ir.storage import Index, View, plain, shape_of, size
-from symtrace.symbolic.expressions import as_expr, is_expr, relation, symbols_of, type_of
+from symtrace.loops.ir.storage import Index, View, plain, python_type, shape_of, size
+from symtrace.symbolic.expressions import as_expr, relation, symbols_of
 
 _Move = tuple[int, int] | None
 
 
 def _integers(given: Any) -> list[Any]:
     numbers = list(map(plain, given if type(given) in (tuple, list) else [given]))
-    only_if(all((type_of(number) if is_expr(number) else type(number)) is int for number in numbers))
+    only_if(all(python_type(number) is int for number in numbers))
     return numbers
 
 

@@ -34,11 +34,11 @@ from symtrace.loops.ir.storage import (
     is_fusable,
     loops_over,
     plain,
+    python_type,
     scratch,
     shape_of,
     size,
 )
-from symtrace.symbolic.expressions import is_expr, type_of
 
 _EVERYTHING = slice(None)
 
@@ -167,7 +167,7 @@ def _lower_gather(block: Block, a: Any, key: tuple[Any, ...]) -> None:
 def _lower_at(block: Block, a: Any, indices: Any, b: Any, /) -> None:
     block.view(a)
     # Otherwise NumPy computes in a wider dtype.
-    kind = b.dtype if isinstance(b, Value | np.generic) else type_of(b) if is_expr(b) else type(b)
+    kind = b.dtype if isinstance(b, Value | np.generic) else python_type(b)
     only_if((isinstance(kind, np.dtype) or kind in (int, float)) and np.can_cast(kind, a.dtype))
     only_if(block.context.supports(op := block.node.op.name.removesuffix(".at"), a.dtype))
     only_if(is_fusable(a.dtype) or (a.dtype.kind == "c" and op == "add"))

@@ -67,6 +67,11 @@ def paired_products(nodes: Sequence[Node]) -> set[Node]:
     return paired
 
 
+def _has_products(block: Block) -> bool:
+    """Whether a sum may take its terms unrounded, as BLAS does."""
+    return block.context.supports("product", block.result.dtype) and not block.context.checks_errors
+
+
 def contract(block: Block, operands: Sequence[Any], labels: Sequence[Labels], kept: Labels) -> None:
     """Define the result as `einsum` would. `labels` name the axes of each operand, and `kept` its own."""
     views, dtype = list(map(block.view, operands)), block.result.dtype
@@ -81,10 +86,8 @@ def contract(block: Block, operands: Sequence[Any], labels: Sequence[Labels], ke
     if len(views) == 2 and dtype.kind in "fc":
         # NumPy takes a factor out of a sum that does not move it, which shows if the factor is infinite.
         for view, own in zip(views, labels, strict=True):
-            only_if(
-                summed.keys() <= {label for label, n in zip(own, view.shape, strict=True) if n is not ONE}
-            )
-    may_round_once = block.context.supports("product", dtype) and not block.context.checks_errors
+            moving = {label for label, n in zip(own, view.shape, strict=True) if n is not ONE}
+            only_if(summed.keys() <= moving)
 
     def element(at: Index) -> Expr:
         places = summed | dict(zip(kept, at, strict=True))
@@ -96,7 +99,7 @@ def contract(block: Block, operands: Sequence[Any], labels: Sequence[Labels], ke
             converted(view.at(index), dtype) for view, index in zip(views, indices, strict=True)
         )
         first = reduce(lambda left, right: block.apply("multiply", left, right), factors)
-        term = block.apply("product" if may_round_once else "multiply", first, last)
+        term = block.apply("product" if _has_products(block) else "multiply", first, last)
         if summed:
             return Reduce("add", summed.values(), term)
         return block.apply("add", term, converted(Const(0), dtype))
@@ -128,7 +131,7 @@ def _needs_no_blas(block: Block, a: Value, b: Value) -> None:
 
 @lowers("matmul", "dot", "inner")
 def _lower_product(block: Block, a: Any, b: Any, /) -> None:
-    only_if(block.context.supports("product", block.result.dtype) and not block.context.checks_errors)
+    only_if(_has_products(block))
     only_if((sizes := sizes_of_product(block.node)) is None or sizes in block.context.small_products)
     if sizes is None:
         _needs_no_blas(block, a, b)
@@ -138,7 +141,7 @@ def _lower_product(block: Block, a: Any, b: Any, /) -> None:
 @lowers("tensordot")
 def _lower_tensordot(block: Block, a: Any, b: Any, /, axes: Any = 2) -> None:
     """Only if an operand is summed away whole. Otherwise it is a product of matrices."""
-    only_if(block.context.supports("product", block.result.dtype) and not block.context.checks_errors)
+    only_if(_has_products(block))
     only_if(type(a) is type(b) is Value and all(type(axis) is int for axis in leaves(axes)))
     first, second = summed_axes(a, b, axes)
     only_if(0 < len(first) == min(a.ndim, b.ndim))
