@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from symtrace.analysis.cost.calls import Call, shape_of, short_name
@@ -10,7 +11,7 @@ from symtrace.analysis.cost.counts import NOTHING, ONCE, Count, total_of
 from symtrace.ir.op import Op
 from symtrace.ir.program import OBJECT, Node
 from symtrace.ir.trees import leaves
-from symtrace.numpy_ops.einsum import subscripts_and_operands
+from symtrace.numpy_ops.einsum import labelled, subscripts_and_operands
 from symtrace.symbolic import operations as scalar
 from symtrace.symbolic.expressions import is_expr
 
@@ -48,14 +49,12 @@ def _einsum(call: Call) -> Count | None:
     subscripts, operands = subscripts_and_operands(call.node.args)
     if len(operands) > 2 and call.node.kwargs.get("optimize"):
         return None
-    inputs, arrow, output = subscripts.replace(" ", "").replace("...", ".").partition("->")
+    shapes = list(map(shape_of, operands))
+    *labels, kept = labelled(subscripts, list(map(len, (*shapes, call.result_shape))))
     summed: dict[str, Any] = {}
-    for term, shape in zip(inputs.split(","), map(shape_of, operands), strict=True):
-        for place, label in enumerate(term):
-            if label != "." and (label not in output if arrow else inputs.count(label) > 1):
-                size = shape[place - len(term) if "." in term[:place] else place]
-                if call.product(summed.get(label, 1)) == ONCE:
-                    summed[label] = size
+    for label, size in zip(chain(*labels), chain(*shapes), strict=True):
+        if label not in kept and call.product(summed.get(label, 1)) == ONCE:
+            summed[label] = size
     return call.product(len(operands) - (not summed), *call.result_shape, *summed.values())
 
 

@@ -139,9 +139,9 @@ class CudaTarget(Target):
     # The nodes.
 
     def write_block(self, w: Writer, nodes: Sequence[Node], needed_later: Collection[Value]) -> None:
-        self._steps.write_block(w, nodes, needed_later) if self._steps else w.write_in_order(
-            nodes, needed_later
-        )
+        if self._steps is None:
+            return w.write_in_order(nodes, needed_later)
+        self._steps.write_block(w, nodes, needed_later)
 
     def write_node(self, w: Writer, node: Node) -> None:
         if node in self._pieces:

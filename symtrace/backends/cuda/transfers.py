@@ -6,6 +6,7 @@ import cupy
 import numpy as np
 
 from symtrace.ir.trees import leaves, map_leaves
+from symtrace.libraries import byte_span
 
 
 def is_on_device(value: Any) -> bool:
@@ -21,16 +22,9 @@ def is_aligned(array: Any) -> bool:
     return not (bits % array.itemsize and array.size)
 
 
-def byte_bounds(array: Any) -> tuple[int, int]:
-    """The address of its lowest byte, and that after its highest."""
-    ends = [(size - 1) * step for size, step in zip(array.shape, array.strides, strict=True)]
-    start = array.data.ptr
-    return start + sum(min(end, 0) for end in ends), start + sum(max(end, 0) for end in ends) + array.itemsize
-
-
 def apart_from(target: Any, source: Any) -> Any:
     """`source`, or a copy if they may overlap. CuPy's own test misses memory that was imported twice."""
-    (low, high), (first, last) = byte_bounds(target), byte_bounds(source)
+    (low, high), (first, last) = byte_span(target), byte_span(source)
     return source.copy() if low < last and first < high else source
 
 

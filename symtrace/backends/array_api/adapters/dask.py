@@ -9,6 +9,7 @@ import numpy as np
 
 from symtrace.backends.array_api.adapters.standard import Adapter, Check, Interval
 
+_SPECIAL = {"einsum": da.einsum, "i0": da.i0}
 _ON_WHOLE_MATRICES = {
     "linalg.inv": "(i,j)->(i,j)",
     "linalg.cholesky": "(i,j)->(i,j)",
@@ -17,7 +18,7 @@ _ON_WHOLE_MATRICES = {
 
 
 class LibraryAdapter(Adapter):
-    is_lazy = True
+    special, is_lazy = _SPECIAL, True
 
     def namespace_and_device(self) -> tuple[Any, Any]:
         import array_api_compat.dask.array as xp
@@ -32,9 +33,6 @@ class LibraryAdapter(Adapter):
         if name in _ON_WHOLE_MATRICES:
             return partial(_on_whole_matrices, name)
         return None if name.startswith("linalg.") else super().function(name)
-
-    def special(self, name: str) -> Any:
-        return getattr(da, name) if name in ("einsum", "i0") else None
 
     def each_block(self, ufunc: np.ufunc, operands: list[Any], dtypes: tuple[np.dtype[Any], ...]) -> Any:
         """The blocks are NumPy's arrays, so any ufunc serves as it is."""

@@ -26,14 +26,11 @@ _OWN = "nanpercentile nanquantile gradient unwrap linalg.cond linalg.matrix_rank
 
 
 class LibraryAdapter(Adapter):
-    own, own_functions = jnp, frozenset(_OWN.split())
+    own, own_functions, special = jnp, frozenset(_OWN.split()), _SPECIAL
 
     def namespace_and_device(self) -> tuple[Any, Any]:
         # An array that names no device follows the others in a computation, wherever they are.
         return jnp, None
-
-    def special(self, name: str) -> Any:
-        return _SPECIAL.get(name)
 
     def memory_of(self, array: Any) -> Any:
         return None

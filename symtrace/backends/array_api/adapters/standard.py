@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class Adapter(Border):
 
     own: Any = None  # the library's NumPy-like namespace, if it has one
     own_functions: frozenset[str] = frozenset()  # those in it that mean what NumPy's do
+    special: Mapping[str, Any] = {}  # its own forms of the functions that the standard lacks, by op
     is_lazy = False
 
     def __init__(self, place: Place) -> None:
@@ -61,10 +62,6 @@ class Adapter(Border):
         for part in name.split("."):
             found = getattr(found, part, None)
         return found
-
-    def special(self, name: str) -> Any:
-        """The library's own form of a ufunc that the standard lacks, by the op's name; or None."""
-        return None
 
     # The border.
 

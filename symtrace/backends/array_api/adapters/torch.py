@@ -32,13 +32,12 @@ _SPECIAL |= {name: partial(_by_parts, getattr(torch, name)) for name in ("add", 
 
 
 class LibraryAdapter(Adapter):
+    special = _SPECIAL
+
     def namespace_and_device(self) -> tuple[Any, Any]:
         import array_api_compat.torch as xp
 
         return xp, torch.device(self.place.device)
-
-    def special(self, name: str) -> Any:
-        return _SPECIAL.get(name)
 
     def memory_of(self, array: Any) -> Any:
         strides = tuple(step * array.element_size() for step in array.stride())

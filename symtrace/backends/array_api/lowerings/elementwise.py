@@ -28,7 +28,7 @@ def imag(c: Call, val: Any) -> Any:
 
 @lowers("i0", special=True, real=True)
 def i0(c: Call, x: Any) -> Any:
-    return c.adapter.special("i0")(c.operand(x))
+    return c.adapter.special["i0"](c.operand(x))
 
 
 @lowers("check")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.array_api.adapters.standard import POSITIVE
+from symtrace.backends.array_api.lowerings.elementwise import check
 from symtrace.backends.array_api.lowerings.table import Call, axes_of, integers, lowers
 from symtrace.numpy_ops.einsum import subscripts_and_operands
 
@@ -24,7 +24,7 @@ def matmul(c: Call, x1: Any, x2: Any, /, *, dtype: Any = None) -> Any:
 def einsum(c: Call, *arguments: Any, optimize: Any = False, dtype: Any = None, casting: Any = None) -> Any:
     subscripts, operands = subscripts_and_operands(arguments)
     working = np.int64 if c.dtype.kind == "b" else c.dtype
-    return c.adapter.special("einsum")(subscripts.replace(" ", ""), *(c.array(x, working) for x in operands))
+    return c.adapter.special["einsum"](subscripts.replace(" ", ""), *(c.array(x, working) for x in operands))
 
 
 def _inexact(c: Call, x: Any) -> Any:
@@ -44,23 +44,18 @@ def _hermitian(c: Call, a: Any, lower: bool) -> Any:
 def _checked(c: Call, problem: str, function: Any, *operands: Any, **options: Any) -> Any:
     """Where NumPy raises LinAlgError, torch raises its own, and JAX makes NaN out of finite numbers."""
 
-    def check(is_fine: Any) -> None:
-        if not is_fine.all():
-            raise np.linalg.LinAlgError(problem)
-
     try:
         result = function(*operands, **options)
     except RuntimeError as error:
         if "LinAlgError" not in type(error).__name__:
             raise
         raise np.linalg.LinAlgError(problem) from error
-    if not c.adapter.is_lazy:
-        is_fine = c.xp.all(c.xp.isfinite(result))
-        for operand in operands:
-            is_fine = is_fine | ~c.xp.all(c.xp.isfinite(operand))
-        passed = c.adapter.require(c.array(is_fine, np.int8), check, POSITIVE)
-        result = c.xp.where(passed > 0, result, c.like(0, result))  # a lazy check needs a user
-    return result
+    if c.adapter.is_lazy:
+        return result
+    is_fine = c.xp.all(c.xp.isfinite(result))
+    for operand in operands:
+        is_fine = is_fine | ~c.xp.all(c.xp.isfinite(operand))
+    return check(c, result, is_fine, np.linalg.LinAlgError, problem)
 
 
 @lowers("linalg.inv", "{}")

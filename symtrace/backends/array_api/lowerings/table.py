@@ -86,7 +86,7 @@ class Lowering:
 
     def check(self, adapter: Adapter, name: str, node: Node, kwargs: dict[str, Any]) -> None:
         """Raises Unable unless this serves the node."""
-        if not all(map(adapter.function, self.needs)) or (self.special and adapter.special(name) is None):
+        if not all(map(adapter.function, self.needs)) or (self.special and name not in adapter.special):
             raise Unable()
         if self.real and any(value.dtype.kind == "c" for value in node.reads()):
             raise Unable("not for complex numbers")

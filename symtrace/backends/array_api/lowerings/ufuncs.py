@@ -68,7 +68,7 @@ def remainder(c: Call, x: Any, y: Any) -> Any:
 def fmod(c: Call, x: Any, y: Any) -> Any:
     xp = c.xp
     if _kind(c, x) == "f":
-        own = c.adapter.special("fmod")
+        own = c.adapter.special.get("fmod")
         return own(x, y) if own else xp.copysign(xp.remainder(xp.abs(x), xp.abs(y)), x)
     rest = remainder(c, x, y)
     return xp.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
@@ -169,7 +169,7 @@ def _on_loop(c: Call, name: str, dtype: np.dtype[Any], arrays: list[Any]) -> Any
         if_negative = getattr(np, name)(*[(-1, 0), (0, -1)][signed])
         as_unsigned = getattr(xp, name)(*(c.array(x, np.uint64) for x in arrays))
         return xp.where(arrays[signed] < 0, c.array(if_negative), as_unsigned)
-    own = c.adapter.special(name)
+    own = c.adapter.special.get(name)
     if name in _FORMULAS and not (own and name in _OWN_IS_BETTER):
         return _FORMULAS[name](c, *arrays)
     return (own or getattr(xp, _STANDARD[name]))(*arrays)
@@ -188,7 +188,7 @@ def _beyond_range(c: Call, ufunc: np.ufunc, operands: tuple[Any, ...], loop: tup
 
 def has_ufunc(adapter: Adapter, ufunc: np.ufunc) -> bool:
     name = str(ufunc_name(ufunc))
-    return adapter.is_lazy or name in _FORMULAS or name in _STANDARD or bool(adapter.special(name))
+    return adapter.is_lazy or name in _FORMULAS or name in _STANDARD or name in adapter.special
 
 
 @cache

@@ -6,7 +6,8 @@ import cupy
 import numpy as np
 
 from symtrace.backends.cuda.calls.table import lowers
-from symtrace.backends.cuda.transfers import byte_bounds, is_aligned, upload
+from symtrace.backends.cuda.transfers import is_aligned, upload
+from symtrace.libraries import byte_span
 
 
 @lowers("ravel")
@@ -81,13 +82,8 @@ def from_dlpack(x: Any, /, *, copy: Any = None) -> Any:
     return x.copy() if copy else x.view()
 
 
-@lowers("diagonal")
-def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
-    return a.diagonal(offset, axis1, axis2)
-
-
-lowers("broadcast_arrays")(cupy.broadcast_arrays)
-lowers("ix_")(cupy.ix_)
+for _name in ("diagonal", "broadcast_arrays", "ix_"):  # CuPy's make views, as NumPy's do.
+    lowers(_name)(getattr(cupy, _name))
 
 
 @lowers("linalg.diagonal")
@@ -111,7 +107,7 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None, *, writeabl
 def stays_inside(x: Any, shape: Any, strides: Any) -> bool:
     x = upload(x)
     view = cupy.lib.stride_tricks.as_strided(x, shape, strides)
-    (low, high), (first, last) = byte_bounds(x), byte_bounds(view)
+    (low, high), (first, last) = byte_span(x), byte_span(view)
     return not view.size or bool(x.size and low <= first and last <= high)
 
 
