@@ -132,3 +132,21 @@ def test_random_keys(library, count):
         write = f"t[KEY] {rng.choice(['=', '=', '+='])} {rng.choice(keys.VALUES)}; t"
         line = rng.choice(["t[KEY]", write]).replace("KEY", keys.random_key(rng, turn % 2))
         check_line(line, library)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize(
+    "line",
+    [
+        "np.fft.fft2(t, axes=None), np.fft.rfft2(t, None, None), np.fft.irfft2(t, (3, 4, 5), None)",
+        "np.fft.fftn(t, (-1, 3), (0, 1)), np.fft.irfftn(t, (3, -1), (0, 1))",
+        "x = np.where(s > s.mean(), np.inf, abs(s) + 1); [np.linalg.matrix_power(x, n) for n in range(4)]",
+    ],
+)
+def test_unusual_arguments(library, line):
+    assert check_line(line, library)
+
+
+def test_a_transform_twice_along_one_axis_is_refused():
+    with pytest.raises(st.TraceError, match="not twice along one axis"):
+        check_line("np.fft.fftn(t, axes=(0, 0))", "array_api_strict")

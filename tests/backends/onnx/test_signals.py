@@ -44,6 +44,9 @@ def check(line, dtype="f8", shapes=((3, 8), (5, 7), (4, 50)), tolerance=None):
         "np.fft.irfft(z, 40, axis=0)",
         "np.fft.hfft(z, n, norm='ortho')",
         "np.fft.irfftn(z, (n, 5), (1, 0))",
+        "np.fft.irfftn(z, (-1, -1), (0, 1))",
+        "np.fft.fft2(np.stack([z, x]), axes=None)",
+        "np.fft.irfft2(np.stack([z, x]), (2, 4, 8), None)",
         "np.fft.fftshift(np.fft.fft(x[0], 1))",
         "scipy.fft.irfft(scipy.fft.rfft(x) ** 2)",
     ],
@@ -51,6 +54,12 @@ def check(line, dtype="f8", shapes=((3, 8), (5, 7), (4, 50)), tolerance=None):
 def test_transforms(line, dtype):
     check(line, dtype, shapes=((4, 8), (2, 16)))
     check(line, dtype, tolerance=max(50 * ERROR_FOR_EACH_POINT, 40 * np.finfo(dtype).eps))
+
+
+@pytest.mark.parametrize("line", ["np.fft.fftn(z, axes=())", "np.fft.rfftn(x, axes=(0, 0))"])
+def test_a_transform_along_no_axis_or_a_real_one_along_one_twice_is_refused(line):
+    with pytest.raises(st.TraceError, match="not along these axes"):
+        check(line)
 
 
 def test_a_transform_of_no_rows_and_of_a_long_odd_length():

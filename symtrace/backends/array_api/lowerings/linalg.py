@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.backends.array_api.adapters.standard import Unable
 from symtrace.backends.array_api.lowerings.elementwise import check
-from symtrace.backends.array_api.lowerings.table import Call, axes_of, integers, lowers
+from symtrace.backends.array_api.lowerings.table import Call, integers, lowers
 from symtrace.numpy_ops.einsum import subscripts_and_operands
 
 
@@ -92,8 +93,9 @@ def eigh(c: Call, a: Any, UPLO: Any = "L") -> Any:
 @lowers("linalg.matrix_power")
 def matrix_power(c: Call, a: Any, n: Any) -> Any:
     a = inv(c, a) if n < 0 else c.operand(a)
-    result = c.xp.broadcast_to(c.operand(np.eye(a.shape[-1])), a.shape)
-    for bit in bin(abs(int(n)))[2:]:
+    # A product with the identity would make NaNs of infinities.
+    result = a if n else c.adapter.copy(c.xp.broadcast_to(c.operand(np.eye(a.shape[-1])), a.shape))
+    for bit in bin(abs(int(n)))[3:]:
         result = matmul(c, result, result)
         result = matmul(c, result, a) if bit == "1" else result
     return result
@@ -133,12 +135,16 @@ def fft(c: Call, a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any
 
 
 @lowers("fft.fftn fft.ifftn fft.rfftn fft.irfftn fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2", "fft.fftn")
-def fftn(c: Call, a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
-    s, rank = None if s is None else integers(s), c.array(a).ndim
-    count = 2 if c.op.name.endswith("2") else rank if s is None else len(s)
-    axes = axes_of(range(-count, 0) if axes is None else axes, rank)
-    if 0 in (shape := tuple(c.array(a).shape)):
+def fftn(c: Call, a: Any, s: Any = None, axes: Any = ..., norm: Any = None) -> Any:
+    s, shape = None if s is None else integers(s), tuple((a := c.array(a)).shape)
+    if axes is ...:
+        axes = (-2, -1) if c.op.name.endswith("2") else None
+    axes = range(-len(s or shape), 0) if axes is None else integers(axes)
+    axes = np.lib.array_utils.normalize_axis_tuple(axes, a.ndim, allow_duplicate=True)
+    if len(set(axes)) < len(axes):
+        raise Unable("not twice along one axis")
+    if 0 in shape:
         return c.op.reference(np.zeros(shape), s, axes)
-    return c.adapter.function(f"{c.op.name[:-1]}n")(
-        _signal(c, a, axes), s=s, axes=axes, norm=norm or "backward"
-    )
+    s = s and tuple(shape[axis] if n == -1 else n for n, axis in zip(s, axes, strict=True))
+    transform = c.adapter.function(f"{c.op.name[:-1]}n")
+    return transform(_signal(c, a, axes), s=s, axes=axes, norm=norm or "backward")

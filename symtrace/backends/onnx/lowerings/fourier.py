@@ -76,14 +76,21 @@ def transform(c: Call, a: Any, /, n: Any = None, axis: Any = -1, norm: Any = Non
 
 
 @lowers(" ".join(_OF_SEVERAL))
-def transforms(c: Call, a: Any, /, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
+def transforms(c: Call, a: Any, /, s: Any = None, axes: Any = ..., norm: Any = None) -> Any:
     """A real transform is along the last of the axes, and comes first; its inverse comes last."""
     name, z = c.op.name.rpartition(".")[2], _in_doubles(a)
-    sizes = None if s is None else t.integers(s)
-    count = 2 if name.endswith("2") else z.real.ndim if sizes is None else len(sizes)
-    places = list(range(-count, 0) if axes is None else map(int, t.integers(axes)))
+    if axes is ...:
+        axes = (-2, -1) if name.endswith("2") else None
+    sizes = s if s is None or isinstance(s, tuple | list) else t.integers(s)
+    count = z.real.ndim if sizes is None else len(sizes)
+    places = t.axes_of(range(-count, 0) if axes is None else axes, z.real.ndim)
+    if not places or ("r" in name and len(set(places)) < len(places)):
+        raise NoForm("not along these axes")
     stems = [name[:-1].replace("r", "")] * (len(places) - 1) + [name[:-1]]
-    steps = list(zip(stems, sizes or [None] * len(places), places, strict=True))
+    steps = [
+        (stem, z.size(axis) if isinstance(n, int | np.integer) and n == -1 else n, axis)
+        for stem, n, axis in zip(stems, sizes or [None] * len(places), places, strict=True)
+    ]
     for stem, n, axis in steps if name.startswith("ir") else steps[::-1]:
         z = _along(stem, z, n, axis, norm)
     return z if c.dtype.kind == "c" else z.real
