@@ -99,6 +99,7 @@ WHERE_CUPY_DIFFERS = [
     "x = np.tile(np.where(mask, np.nan, a), 9); x.argmax(1), x.argmin(0, keepdims=True), x.argmax()",
     "np.log2(a * 0j), np.log10(a * 0j), np.log2(a + 1j)",
     "np.linalg.tensorinv(s, 1)",
+    "np.linalg.pinv(np.diag([f, f * 1e-9]).astype('f4'), rtol=None)",
     "np.median(a[:, :0], 1)",
     "scipy.special.logsumexp(a[:, :0], 1)",
     "np.unravel_index(i, (2, len(v), 3), 'F')",
@@ -241,6 +242,7 @@ def test_a_function_with_no_rule_agrees_or_is_listed(line):
         "np.where(t.T.real > 0, t.T, 1).ravel('K')",
         "(t.transpose(1, 2, 0)[::-1] + t[:, 0, 0]).ravel('K')",
         "np.negative(a, order='F').ravel('K')",
+        "(a[:2, :2].T * [[1, 2], [3, 4]]).ravel('K')",
     ],
 )
 def test_an_elementwise_result_has_numpys_memory_order(line, dtype):

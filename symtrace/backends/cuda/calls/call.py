@@ -83,6 +83,8 @@ class Call:
         return self._conformed(self._after(refusal, args, kwargs), held)
 
     def _on_device(self, lowering: Lowering, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._is_elementwise:  # A list has its say in the result's order, as the array that it becomes.
+            args = tuple(upload(x) if isinstance(x, (list, tuple)) else x for x in args)
         positional, keywords = self._arguments(args, kwargs)
         result = lowering.function(*positional, **keywords)
         if self._is_elementwise and "out" not in kwargs:

@@ -56,8 +56,9 @@ def cholesky(a: Any, /, *, upper: Any = False) -> Any:
 
 
 @lowers("linalg.pinv")
-def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Any:
-    cutoff = next((x for x in (rcond, rtol) if x is not None), 1e-15)
+def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = 1e-15) -> Any:
+    cutoff = rtol if rcond is None else rcond
+    cutoff = max(a.shape[-2:]) * np.finfo(a.dtype).eps if cutoff is None else cutoff
     return _checked(cupy.linalg.pinv)(_mirrored(a) if hermitian else a, cutoff)
 
 
