@@ -78,8 +78,11 @@ class Ledger:
         self, check: Check, mode: Mode, reason: str | None = None, kind: GuardKind | None = None
     ) -> None:
         """For a check that cannot have been made before."""
-        usual_kind, usual_reason = ("input", "argument") if mode in _OF_ARGUMENTS else ("state", "captured")
-        self.env.add_guard(Guard(kind or usual_kind, check, user_line(), reason or usual_reason))
+        is_argument = mode in _OF_ARGUMENTS
+        kind = kind or ("input" if is_argument else "state")
+        self.env.add_guard(
+            Guard(kind, check, user_line(), reason or ("argument" if is_argument else "captured"))
+        )
 
     def is_users(self, cls: type) -> bool:
         if cls not in self._users_classes:

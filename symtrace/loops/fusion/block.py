@@ -41,6 +41,7 @@ from symtrace.loops.ir.storage import (
     is_fusable,
     loops_over,
     plain,
+    python_type,
     scratch,
     shape_of,
 )
@@ -52,7 +53,6 @@ from symtrace.symbolic.expressions import (
     may_be_huge,
     relation,
     symbols_of,
-    type_of,
 )
 from symtrace.symbolic.operations import Imag, Real
 from symtrace.symbolic.polynomials import product
@@ -169,7 +169,7 @@ class Block:
             if np.can_cast(number.dtype, dtype) or dtype.kind in "bf":
                 return converted(Const(number.item(), number.dtype), dtype)
             number = number.item()
-        kind = type_of(number) if is_expr(number) else type(number)
+        kind = python_type(number)
         if kind is float and dtype.kind in "iu":
             only_if(not is_expr(number) and math.isfinite(number))
             number, kind = int(number), int
@@ -183,7 +183,7 @@ class Block:
         parts = number, 0.0
         if isinstance(number, complex | np.complex64):
             parts = float(number.real), float(number.imag)
-        elif is_expr(number) and type_of(number) is complex:
+        elif python_type(number) is complex:
             parts = Real(number), Imag(number)
         return Apply("complex", dtype, *(self.number(part, np.finfo(dtype).dtype) for part in parts))
 
