@@ -15,6 +15,7 @@ import numpy as np
 from symtrace.core.operands import NoRule, is_array, probe, with_shapes
 from symtrace.core.shapes import Shape, broadcast, larger, new_shape
 from symtrace.core.table import define, defined_once, positional_names, verified
+from symtrace.ir.checks import same_constant
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.program import OBJECT
 from symtrace.ir.spec import Spec
@@ -85,6 +86,17 @@ def fill(container: Any, keys: Sequence[Any], items: Sequence[Any]) -> None:
         (storage.update if storage is set else storage.extend)(container, items)
 
 
+def _set_contents(container: Any, keys: Sequence[Any], items: Sequence[Any]) -> None:
+    """A dict that only loses keys keeps its table, as its iterators and other threads can tell."""
+    if type(container) is dict and keys:
+        wanted = dict(zip(keys, items, strict=True))
+        if same_constant([key for key in container if key in wanted], list(keys)):
+            for key in [key for key in container if key not in wanted]:
+                del container[key]
+            return container.update(wanted)
+    fill(container, keys, items)
+
+
 def replace_parts(holder: Any, replace: Callable[[Any], Any]) -> None:
     """Put `replace(part)` in the place of each item and attribute."""
     if isinstance(holder, (list, dict, collections.deque)):
@@ -134,7 +146,7 @@ def _itself(value: Any) -> Any:
 
 SET_ATTRIBUTE = _effect("set_attribute", _set_attribute, undo=_save_attribute, raises=Raises.NEVER)
 SET_ITEM = _effect("set_item", _set_item, undo=_save_item, raises=Raises.NEVER)
-SET_CONTENTS = _effect("set_contents", fill, undo=_save_contents, raises=Raises.NEVER)
+SET_CONTENTS = _effect("set_contents", _set_contents, undo=_save_contents, raises=Raises.NEVER)
 APPEND = _effect("append", list.append, undo=_save_length, raises=Raises.NEVER)
 STORES = (SET_ATTRIBUTE, SET_ITEM, SET_CONTENTS, APPEND)
 # Gives a new list, dict or instance an identity, so that later stores and results can name it.

@@ -19,6 +19,7 @@ from symtrace.ir.details import Details, Slice
 from symtrace.ir.op import Aliasing, Raises
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves
+from symtrace.numpy_ops.fourier import transformed_axes
 from symtrace.numpy_ops.indexing import GETITEM, is_basic
 from symtrace.numpy_ops.reductions import reduced_axes
 from symtrace.symbolic.checking import known
@@ -355,11 +356,5 @@ def _transform(b: Batcher, a: Any, n: Any = None, axis: Any = -1, norm: Any = No
 def _transforms(b: Batcher, a: Any, s: Any = None, axes: Any = ..., norm: Any = None) -> Any:
     if b.differs((s, axes)):
         raise NoRule
-    if axes is ...:
-        axes = (-2, -1) if b.op.name.endswith("2") else None
-    rank = spec_of(a).ndim
-    count = rank if s is None else len(integers(s))
-    places = tuple(
-        one_axis(axis, rank) + 1 for axis in (range(-count, 0) if axes is None else integers(axes))
-    )
-    return b.again(b.of(a), s, places, norm)
+    places = transformed_axes(b.op.name, spec_of(a).ndim, None if s is None else integers(s), axes)
+    return b.again(b.of(a), s, tuple(place + 1 for place in places), norm)

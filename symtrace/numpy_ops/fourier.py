@@ -1,6 +1,6 @@
 """`np.fft`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,12 +47,19 @@ def _along_one_axis(transform: Transform) -> Callable[..., Shape]:
     return rule
 
 
-def _along_axes(last: Transform, default_axes: tuple[int, ...] | None) -> Callable[..., Shape]:
+def transformed_axes(name: str, rank: int, sizes: Sequence[Any] | None, axes: Any = ...) -> list[int]:
+    """Those that `fftn`, `rfft2` and their kin work along. `...` stands for the default."""
+    if axes is ...:
+        axes = (-2, -1) if name.endswith("2") else None
+    last = range(-(rank if sizes is None else len(sizes)), 0)
+    return [one_axis(axis, rank) for axis in (last if axes is None else integers(axes))]
+
+
+def _along_axes(last: Transform, name: str) -> Callable[..., Shape]:
     @takes_out  # and declines it: some return another array
-    def rule(a: Operand, s: Sizes = None, axes: Any = default_axes, norm: Any = None) -> Shape:
+    def rule(a: Operand, s: Sizes = None, axes: Any = ..., norm: Any = None) -> Shape:
         sizes = None if s is None else integers(s)
-        axes = range(-len(sizes or a.shape), 0) if axes is None else integers(axes)
-        places, shape = [one_axis(axis, a.ndim) for axis in axes], list(a.shape)
+        places, shape = transformed_axes(name, a.ndim, sizes, axes), list(a.shape)
         if not places or len(set(places)) < len(places) or not all(require(n != -1) for n in sizes or ()):
             raise NoRule
         for place, n in zip(places, [None] * len(places) if sizes is None else sizes, strict=True):
@@ -64,8 +71,8 @@ def _along_axes(last: Transform, default_axes: tuple[int, ...] | None) -> Callab
 
 for _name, _transform in {"fft": _complex, "ifft": _complex, "rfft": _from_real, "irfft": _to_real}.items():
     shaped(getattr(np.fft, _name), extent=2)(_along_one_axis(_transform))
-    shaped(getattr(np.fft, f"{_name}2"), extent=2)(_along_axes(_transform, (-2, -1)))
-    shaped(getattr(np.fft, f"{_name}n"), extent=2)(_along_axes(_transform, None))
+    for _several in (f"{_name}2", f"{_name}n"):
+        shaped(getattr(np.fft, _several), extent=2)(_along_axes(_transform, _several))
 shaped(np.fft.hfft, extent=2)(takes_out(_along_one_axis(_to_real)))  # some versions ignore `out=`
 shaped(np.fft.ihfft, extent=2)(_along_one_axis(_from_real))
 
@@ -152,12 +159,11 @@ def _of_transform(
 
 @derivative(*(f"{module}fft.{stem}{end}" for module in ("", "scipy.") for stem in _STEMS for end in "2n"))
 def _of_transforms(
-    b: Adjoint, g: Array, y: Array, a: Any, s: Any = None, axes: Any = None, norm: Any = None, **_: Any
+    b: Adjoint, g: Array, y: Array, a: Any, s: Any = None, axes: Any = ..., norm: Any = None, **_: Any
 ) -> None:
     """A real transform is along the last of the axes, and comes first; its inverse comes last."""
     name, shape = b.op.name.rpartition(".")[2], spec_of(a).shape
-    count = len(integers(s)) if s is not None else 2 if name.endswith("2") else g.ndim
-    places = [one_axis(axis, g.ndim) for axis in (range(-count, 0) if axes is None else integers(axes))]
+    places = transformed_axes(name, g.ndim, None if s is None else integers(s), axes)
     if len(set(places)) < len(places) or (b.call.guard is not None and s is not None):
         raise NoRule
     stems = [name[:-1].replace("r", "")] * (len(places) - 1) + [name[:-1]]

@@ -246,6 +246,21 @@ def test_parameters_in_a_dict_are_updated():
     return f, [(params, 0.1), (params, 0.2), lambda: params]
 
 
+def test_a_dict_that_loses_a_key_keeps_its_iterators_in_place():
+    def rest_after(drop):
+        entries = dict.fromkeys("abcd", 1)
+        keys = iter(entries)
+        next(keys), next(keys)
+        drop(entries)
+        entries["e"] = 1
+        return next(keys)
+
+    def drop(entries):
+        del entries["a"]
+
+    assert rest_after(st.jit(drop, fallback=False)) == rest_after(drop) == "c"
+
+
 @scenario(graphs=6)
 def test_containers_of_each_kind_are_changed_in_place():
     seen, recent, counts, stack = {1}, collections.deque([0], 2), collections.defaultdict(int), [3, 1, 2]

@@ -29,6 +29,7 @@ t.transpose(2, 0, 1) @ c, a @ t.transpose(2, 1, 0), v @ t.transpose(2, 0, 1), np
 np.arange(f, f + 2.1, f), np.full(3, g), np.full_like(a, u), a.ravel('F'), np.prod(a * mask, 1)
 np.cumprod(a * mask, 1), np.maximum(a, 0.5), np.fmin(a, u), st.stop_gradient(i) * f, np.copysign(a, u - 0.5)
 scipy.fft.fft(a), scipy.fft.irfft2(a), np.fft.irfft(a, 7), np.fft.irfft(a, 4, norm='ortho')
+np.fft.fft2(t, axes=None), np.fft.rfft2(t, axes=None), scipy.fft.ifft2(t, axes=None)
 """
 STORES = """
 np.maximum.at(v, i, w[i]); v

@@ -8,6 +8,7 @@ from symtrace.backends.array_api.adapters.standard import Unable
 from symtrace.backends.array_api.lowerings.elementwise import check
 from symtrace.backends.array_api.lowerings.table import Call, integers, lowers
 from symtrace.numpy_ops.einsum import subscripts_and_operands
+from symtrace.numpy_ops.fourier import transformed_axes
 
 
 @lowers("matmul")
@@ -137,10 +138,7 @@ def fft(c: Call, a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any
 @lowers("fft.fftn fft.ifftn fft.rfftn fft.irfftn fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2", "fft.fftn")
 def fftn(c: Call, a: Any, s: Any = None, axes: Any = ..., norm: Any = None) -> Any:
     s, shape = None if s is None else integers(s), tuple((a := c.array(a)).shape)
-    if axes is ...:
-        axes = (-2, -1) if c.op.name.endswith("2") else None
-    axes = range(-len(s or shape), 0) if axes is None else integers(axes)
-    axes = np.lib.array_utils.normalize_axis_tuple(axes, a.ndim, allow_duplicate=True)
+    axes = tuple(transformed_axes(c.op.name, a.ndim, s, axes))
     if len(set(axes)) < len(axes):
         raise Unable("not twice along one axis")
     if 0 in shape:

@@ -8,6 +8,7 @@ from symtrace.backends.onnx import tensors as t
 from symtrace.backends.onnx.builder import FLOAT, INT, NoForm, Size, Tensor, check, constant, gated, op
 from symtrace.backends.onnx.lowerings.table import Call, lowers
 from symtrace.backends.onnx.pairs import Pair, as_pair
+from symtrace.numpy_ops.fourier import transformed_axes
 
 _OTHER_NORM = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 _STEMS = ("fft", "ifft", "rfft", "irfft")
@@ -79,11 +80,9 @@ def transform(c: Call, a: Any, /, n: Any = None, axis: Any = -1, norm: Any = Non
 def transforms(c: Call, a: Any, /, s: Any = None, axes: Any = ..., norm: Any = None) -> Any:
     """A real transform is along the last of the axes, and comes first; its inverse comes last."""
     name, z = c.op.name.rpartition(".")[2], _in_doubles(a)
-    if axes is ...:
-        axes = (-2, -1) if name.endswith("2") else None
     sizes = s if s is None or isinstance(s, tuple | list) else t.integers(s)
-    count = z.real.ndim if sizes is None else len(sizes)
-    places = t.axes_of(range(-count, 0) if axes is None else axes, z.real.ndim)
+    axes = axes if axes is None or axes is ... else list(map(int, t.integers(axes)))
+    places = transformed_axes(name, z.real.ndim, sizes, axes)
     if not places or ("r" in name and len(set(places)) < len(places)):
         raise NoForm("not along these axes")
     stems = [name[:-1].replace("r", "")] * (len(places) - 1) + [name[:-1]]
