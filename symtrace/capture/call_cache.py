@@ -155,6 +155,7 @@ class Repeats:
                 args, kwargs = tuple([values[a] if type(a) is Value else a for a in old.args]), {**old.kwargs}
             record_like(precedent, node := Node(old.op, args, kwargs, None, old.line, errstate=old.errstate))
             values[old.results], node.call = node.results, calls.get(old.call) or own_call(old.call)
+            node.results.is_temporary = old.results.is_temporary and old.results not in earlier.sizes_returned
         self._tracer.evaluator.let_go(list(values.values())[len(arrays) :])
         returned = earlier.sizes_returned.items()
         proxies = {old: self._tracer.new_proxy(values[old], sizes) for old, sizes in returned}

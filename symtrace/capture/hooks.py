@@ -186,6 +186,11 @@ def delete_item(container: Any, key: Any) -> None:
 
 
 def binary(a: Any, b: Any, name: str, in_place: bool) -> Any:
+    # NumPy counts references too. A plain load may not count as one.
+    if type(a) is SymArray:
+        a._value.is_temporary = sys.getrefcount((a,)[0]) == 2 and not in_place
+    if type(b) is SymArray:
+        b._value.is_temporary = sys.getrefcount((b,)[0]) == 2 and not in_place
     if type(a) is SymArray and type(b) in _ARRAY_OPERANDS and a.shape and not in_place:
         return _capture().record(operators.op_for_operator(name), (a, b), {})  # the common case, kept quick
     state = _state()
@@ -195,6 +200,8 @@ def binary(a: Any, b: Any, name: str, in_place: bool) -> Any:
 
 
 def unary(value: Any, name: str) -> Any:
+    if type(value) is SymArray:
+        value._value.is_temporary = sys.getrefcount((value,)[0]) == 2
     return protocols.unary(_state(), value, name)
 
 

@@ -214,6 +214,7 @@ class Capture(Tracer):
         vars(self.evaluator).clear()
         vars(self.constants).clear()
         self.plain_steps.clear()
+        self.escaped = None
 
     def _run(self, values: Sequence[Any], pinned: Collection[str], verify: bool) -> Program:
         state, signature = self.state, self.signature

@@ -89,10 +89,10 @@ def fill(container: Any, keys: Sequence[Any], items: Sequence[Any]) -> None:
 def _set_contents(container: Any, keys: Sequence[Any], items: Sequence[Any]) -> None:
     """A dict that only loses keys keeps its table, as its iterators and other threads can tell."""
     if type(container) is dict and keys:
-        wanted = dict(zip(keys, items, strict=True))
-        if same_constant([key for key in container if key in wanted], list(keys)):
-            for key in [key for key in container if key not in wanted]:
-                del container[key]
+        wanted, present = dict(zip(keys, items, strict=True)), list(container)
+        if same_constant([key for key in present if key in wanted], list(keys)):
+            for key in [key for key in present if key not in wanted]:
+                container.pop(key, None)  # A finalizer or another thread may have been quicker.
             return container.update(wanted)
     fill(container, keys, items)
 

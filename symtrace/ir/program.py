@@ -44,6 +44,7 @@ class Value:
     scalar: bool  # a NumPy scalar, which nothing can write or view
     buffers: tuple[Buffer, ...]  # those it may live in
     read_only: bool = False
+    is_temporary: bool = False  # nothing else held it when an operator took it, so NumPy may reuse it
 
     @property
     def ndim(self) -> int:

@@ -18,12 +18,13 @@ from symtrace.capture.recording.plan import Goal
 from symtrace.capture.signature import Signature
 from symtrace.capture.state.outside import HANDLED_ERROR
 from symtrace.capture.state.static import without_marks
-from symtrace.capture.trace import Capture, IsolatedCapture
+from symtrace.capture.trace import Capture
 from symtrace.display.events import Event, Mismatch
 from symtrace.errors import FallbackWarning, GuardError, LimitError, SymtraceError, TraceError
 from symtrace.ir.program import Program
 from symtrace.jitting import eager
 from symtrace.jitting.cache import CountedReplay, Entry, GraphCache, logger
+from symtrace.jitting.finalizers import ForwardCapture
 from symtrace.jitting.lessons import Lessons, Options, as_refusal
 from symtrace.jitting.parts.hosts import Hosts
 from symtrace.runtime.outcomes import MISS, Miss, broken_op
@@ -170,7 +171,7 @@ class Retracer:
         if len(cache.entries) >= self._options.max_graphs:
             return self._at_the_limit(mismatches, call)
         goal = Goal.GOES_FORWARD if self.may_split else Goal.MERGES
-        capture = lessons.new_capture(self._signature, goal, IsolatedCapture)
+        capture = lessons.new_capture(self._signature, goal, ForwardCapture)
         pinned = self._options.static | self._signature.omitted(call.args, call.kwargs)
         verify = self._verifies or any(mismatch.inside for mismatch in mismatches)
         try:

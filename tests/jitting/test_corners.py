@@ -2,13 +2,17 @@
 
 import asyncio
 import collections
+import contextlib
 import functools
 import gc
+import io
+import logging
 import os
 import sys
 import tempfile
 import time
 import tracemalloc
+import types
 import warnings
 import weakref
 
@@ -18,7 +22,7 @@ import pytest
 import symtrace as st
 from symtrace.backends.native.target import NativeTarget
 from symtrace.jitting.parts import payoff
-from tests.scenarios import assert_same, v
+from tests.scenarios import assert_same, module, r, v
 
 
 @pytest.fixture(autouse=True)
@@ -205,6 +209,104 @@ def test_a_loop_stays_whole_beside_a_finalizer_that_no_variable_of_it_holds():
     jitted = st.jit(f, backend="numpy")
     assert_same(jitted(v(3), model), f(v(3), model))
     assert any(node.op.repeats for graph in jitted.graphs for node in graph._program.nodes)
+
+
+@pytest.mark.parametrize("held", [logging.getLogger(__name__), None])
+def test_a_loop_stays_whole_beside_a_logger_or_a_plain_weak_reference(held):
+    def f(x, layers):
+        time.perf_counter()
+        for _ in range(len(x) * 20):
+            for layer in layers:
+                x = x / 2 + layer.bias
+        time.perf_counter()
+        return x
+
+    x, layers = v(3), [types.SimpleNamespace(bias=v(3), log=held)]
+    _watch = None if held else weakref.ref(x)
+    jitted = st.jit(f, backend="numpy")
+    assert_same(jitted(x, layers), f(x, layers))
+    assert any(node.op.repeats for graph in jitted.graphs for node in graph._program.nodes)
+
+
+RELEASES = [
+    ("box.item = make()", "box.item = None"),
+    ("box.item = (make(), 1)", "del box.item"),
+    ("slotted.item = make()", "slotted.item = x"),
+    ("Box.shared = make()", "Box.shared = None"),
+    ("table['a'] = make()", "table['a'] = None"),
+    ("table['a'] = make()", "table.clear()"),
+    ("table.update(a=make(), b=1)", "del table['a']"),
+    ("items[:] = 1, make()", "items[-1] = None"),
+    ("items[:] = 1, make()", "items.pop()"),
+    ("globals()['held'] = make()", "global held; held = None"),
+    ("swap(make())", "swap(None)"),
+    ("box.item = make()", "for t in x:\n  if t > 2: box.item = None"),
+]
+HOLDERS = """
+class Box: pass
+class Slotted: __slots__ = ["item"]
+def swapper(held):
+    def swap(new):
+        nonlocal held
+        held = new
+    return swap
+box, slotted, table, items, swap = Box(), Slotted(), {}, [], swapper(None)
+"""
+
+
+def watched():
+    weakref.finalize(array := np.ones(3), released.append, "array")
+    return array
+
+
+@pytest.mark.parametrize("make", [lambda: Noisy("held"), watched])
+@pytest.mark.parametrize(("store", "release"), RELEASES)
+def test_the_lines_after_a_store_see_what_a_finalizer_did(store, release, make):
+    names = module(f"{HOLDERS}def f(x):\n x = x * 2 + 1\n {release}\n return x * len(released) + 1")
+    names.update(make=make, released=released)
+    jitted = st.jit(names["f"], backend="numpy")
+    for function in names["f"], jitted, jitted:
+        exec(store, names)
+        released.clear()
+        assert_same(function(v(3)), v(3) * 2 + 2)
+    assert jitted.graphs
+
+
+def test_a_weak_reference_dies_with_the_store_that_releases_its_array():
+    def f(x, box, watch):
+        time.perf_counter()
+        box.item = x = x * 2 + 1
+        return x * (watch() is None) + 1
+
+    jitted = st.jit(f, backend="numpy")
+    for _ in range(3):
+        box = types.SimpleNamespace(item=v(3))
+        assert_same(jitted(v(3), box, weakref.ref(box.item)), v(3) * 2 + 2)
+
+
+def test_a_store_beside_a_finalizer_stays_in_the_graph():
+    def f(x, model, parts):
+        model.weights, model.output = x * 2, None
+        parts["weights"] = x * 3
+        del parts["spare"]
+
+    model, jitted = Noisy("model"), st.jit(f, backend="numpy")
+    model.output = types.SimpleNamespace(file=io.StringIO(), log=logging.getLogger(__name__))
+    jitted(v(3), model, {"spare": 1, "model": model, "weights": None})
+    assert "stays in Python" not in str(jitted.explain())
+
+
+def test_an_error_that_leaves_a_region_keeps_no_argument_alive():
+    jitted, x = st.jit(lambda x: st.cond(x[0] > 0, lambda: x[1, 2], lambda: x[0])), v(3)
+    watch = weakref.ref(x)
+    gc.disable()
+    try:
+        with contextlib.suppress(IndexError):
+            jitted(x)
+        del x
+        assert watch() is None
+    finally:
+        gc.enable()
 
 
 def test_a_query_that_is_made_elsewhere_sees_the_variables():
@@ -414,6 +516,30 @@ def test_a_named_array_is_not_reused_in_its_own_memory_order(backend):
 
     a = np.ones((300, 300))
     assert st.jit(f, backend=backend)(a.T, a).strides == f(a.T, a).strides
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for t in a, b: a = t * a\n return a",
+        "return b * (t := a * 2)",
+        "return [t * b for t in (a * 2, a * 3)][0]",
+        "t = a * 2\n return b * np.exp(t, out=t)",
+        "t = a * 2\n return b * np.asarray(t)",
+        "return b * (a * 2)",
+        "return (b *\n (a * 2))",
+        "twice(a, b), twice(a, b), twice(a, b)\n return twice(a, b)",
+        "b * double(a), b * double(a), b * double(a)\n t = double(a)\n return operator.mul(b, t)",
+    ],
+)
+def test_the_numpy_backend_reuses_just_the_operands_that_numpy_does(body):
+    """Reuse shows in the memory order, and in the bits of a complex product whose operands it swaps."""
+    helpers = "import operator\ndouble = lambda a: a * 2\ntwice = lambda a, b: b * (a * 2)\n"
+    f = module(f"{helpers}def f(a, b):\n {body}")["f"]
+    b = r(150, 150) + 1j * r(150, 150).T
+    got, want = st.jit(f, backend="numpy")(b.T, b), f(b.T, b)
+    assert_same(got, want)
+    assert got.strides == want.strides
 
 
 def test_a_kernel_does_not_overwrite_a_checked_result_that_is_held_elsewhere(monkeypatch):

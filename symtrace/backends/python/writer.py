@@ -63,19 +63,6 @@ def dead_after(
     return dead
 
 
-def _is_a_temporary(maker: Node | None, node: Node) -> bool:
-    """Whether `node` is a ufunc that could run in the result of `maker`, which the user gave no name."""
-    if maker is None or type(node.results) is not Value or not (node.op.ufunc and node.only_computes()):
-        return False
-    value, result = maker.results, node.results
-    return (
-        maker.aliasing is not Aliasing.VIEW
-        and node.line in (maker.line, *maker.callers())
-        and node.reads().count(value) == 1
-        and (value.ndim, value.dtype) == (result.ndim, result.dtype)
-    )
-
-
 class Outside:
     """How generated code reaches what it does not compute. By default it has all that as parameters."""
 
@@ -115,7 +102,7 @@ class Writer(Source):
         self.private: Collection[Buffer] = ()  # constants' buffers that nothing writes or keeps
         self.before_effects: Collection[Node] = ()  # those at which giving up leaves nothing to take back
         self.is_releasing = False
-        self._temporaries: list[Value] = []  # of the node that is being written
+        self._temporaries: Collection[Value] = ()  # of the node that is being written
         self._moved: dict[tuple[Op, Line], Callable[..., Any]] = {}
         self.thread_depth = 0  # above 0, the code may run on a thread that Ctrl-C does not reach
 
@@ -200,13 +187,14 @@ class Writer(Source):
         self.target.write_block(self, nodes, needed_later)
 
     def write_in_order(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> None:
-        makers = {node.results: node for node in nodes if type(node.results) is Value}
+        fresh = {made for node in nodes if node.aliasing is Aliasing.FRESH for made in node.defines()}
         for node, dead in zip(nodes, dead_after(nodes, locals_of, needed_later), strict=True):
-            spent = [v for v in node.reads() if v.name in dead and _is_a_temporary(makers.get(v), node)]
-            self._temporaries = spent if self.outside.border is None else []
+            reads = node.reads() if node.op.ufunc and self.outside.border is None else []
+            spent = (v for v in reads if v.is_temporary and v.name in dead and reads.count(v) == 1)
+            self._temporaries = fresh.intersection(spent)
             self.write_node(node)
             self.delete(dead)
-        self._temporaries = []
+        self._temporaries = ()
 
     def write_node(self, node: Node) -> None:
         """The Values that it reads must be in their locals."""

@@ -15,12 +15,12 @@ def refuse_guards_after_effects(tracer: Tracer) -> None:
     for node in walk(tracer.nodes):
         if node.guard is not None and node not in unnoticed:
             problem = f"it takes a check in mid-graph ({node.guard}) {_TOO_LATE}"
-            _refuse(problem, "Do that after this line, or on a copy.", node.line, node)
+            refuse_at(node, problem, "Do that after this line, or on a copy.")
     if tracer.last_protected is not None and tracer.nodes:
         place, line = tracer.last_protected
         if (last := tracer.nodes[min(place, len(tracer.nodes) - 1)]) not in unnoticed:
             problem = f"an error here would be handled, {_TOO_LATE}"
-            _refuse(problem, "Move the `try` or `with` out of the function.", line, last)
+            refuse_at(last, problem, "Move the `try` or `with` out of the function.", line)
 
 
 def refuse_guards_after_the_irreversible(tracer: Tracer) -> None:
@@ -35,13 +35,14 @@ def refuse_guards_after_the_irreversible(tracer: Tracer) -> None:
         is_check &= not node.is_optional  # A copy of one that has passed.
         if first and is_check and not sizes.issuperset(filter(tracer.env.is_run_time, symbols_in(node.args))):
             problem = f"it takes a check in mid-graph ({node.guard}) after {first}, which cannot be undone"
-            _refuse(problem, "Use np.where or st.cond, or let jit fall back.", node.line, node)
+            refuse_at(node, problem, "Use np.where or st.cond, or let jit fall back.")
         if node.op.custom:
             first = first or f"the custom op {node.op.name}"
         elif node.op is effects.NEW_GENERATOR and all(seed is None for seed in node.args[1:]):
             first = first or "making a generator with no seed"
 
 
-def _refuse(problem: str, remedy: str, line: Line, node: Node) -> None:
-    with at(line):
+def refuse_at(node: Node, problem: str, remedy: str, line: Line | None = None) -> None:
+    """Blames the calls that led to the node, and its own line or this one."""
+    with at(line := line or node.line):
         refuse(problem, remedy, where=[*(node.call.spots() if node.call else ()), Spot(line)])

@@ -16,10 +16,10 @@ from symtrace.capture.signature import Signature, function_of
 from symtrace.display.events import Mismatch
 from symtrace.errors import GuardError, TraceError
 from symtrace.jitting.cache import Entry, GraphCache
+from symtrace.jitting.finalizers import has_finalizer, refusal_for
 from symtrace.jitting.lessons import Lessons, Options, as_refusal
 from symtrace.jitting.parts import payoff
 from symtrace.jitting.parts.cutting import Cutting
-from symtrace.jitting.parts.finalizers import has_finalizer, refusal_for
 from symtrace.jitting.parts.payoff import Payoff
 from symtrace.jitting.parts.unread import PartCapture
 from symtrace.libraries import HOST
@@ -74,6 +74,7 @@ class Part:
         self._inputs, self._has_cells = cutting.inputs, cutting.has_cells
         # A replay releases their objects late. Once there is one, only those that it may not release count.
         self._watched = cutting.stored
+        self._may_stay = [name for name in cutting.unread if name not in cutting.certain]
         self._variants: dict[tuple[str, ...], _Variant] = {}
         self._has_replays = False
         self._wait = self._waited = 0  # how many more times Python runs it before the next look, and in all
@@ -99,7 +100,9 @@ class Part:
         variables = frame.f_locals
         names = tuple([name for name in self._inputs if name in variables])
         values = [variables[name] for name in names]
-        holders = self._watched and [name for name in self._watched if has_finalizer(variables.get(name))]
+        holders = self._watched and [
+            name for name in self._watched if has_finalizer(variables.get(name), name not in self._may_stay)
+        ]
         if cpython.LOCALS_ARE_A_COPY and sys.getrefcount(variables) <= 3:  # Only the frame has it besides.
             variables.clear()  # It would keep them alive.
         variables = {}  # or a successor would count this as a holder
@@ -171,7 +174,7 @@ class Part:
             variant.cache.compile(entry, self._owner.options.backend, HOST)
             effort.spent += size * _EFFORT_OF_COMPILING
             self._has_replays, self._waited, variant.saved = True, 0, 0
-            self._watched = [name for name in self.cutting.unread if name not in self.cutting.certain]
+            self._watched = self._may_stay
         return entry
 
     @one_off

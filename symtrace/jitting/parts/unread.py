@@ -7,11 +7,10 @@ from typing import Any
 from symtrace.capture.recording.plan import Plan
 from symtrace.capture.state.export import parts_of
 from symtrace.capture.state.forms import Choice, decided
-from symtrace.capture.trace import IsolatedCapture
 from symtrace.core.operands import ArrayProxy
 from symtrace.ir.program import buffers_of
 from symtrace.ir.trees import leaves
-from symtrace.jitting.parts.finalizers import has_finalizer, refusal_for
+from symtrace.jitting.finalizers import ForwardCapture, has_finalizer, refusal_for
 
 
 class _Dropped:
@@ -22,7 +21,7 @@ class _Dropped:
 DROPPED = _Dropped()
 
 
-class PartCapture(IsolatedCapture):
+class PartCapture(ForwardCapture):
     """The result ends with a placeholder for each of the `unread`, or None if the variable is to stay."""
 
     has_local_arguments = True
@@ -79,9 +78,8 @@ class PartCapture(IsolatedCapture):
         while pending:
             if id(part := pending.pop()) not in seen:
                 seen.add(id(part))
-                if (isinstance(part, ArrayProxy) and not part._value.scalar) or id(
-                    part
-                ) in self.state.outside:
+                is_array = isinstance(part, ArrayProxy) and not part._value.scalar
+                if is_array or id(part) in self.state.outside:
                     yield part
                 elif type(part) is Choice:
                     pending += [option for _, option in part.options]
