@@ -159,6 +159,28 @@ def test_an_error_in_a_handler_has_the_caught_one_as_its_context(i, j, backend):
     assert chain(jitted) == chain(in_a_handler)
 
 
+def test_a_caught_error_does_not_outlive_the_call(backend):
+    @st.custom_op(f"fails_with_its_operand_on_{backend}", infer=lambda x: x)
+    def fail(x):
+        raise ValueError(x)
+
+    def function(x):
+        total = np.float64(0)
+        for _ in range(len(x)):
+            try:
+                total += fail(x)[0]
+            except ValueError:
+                total += 1
+        return total
+
+    jitted = st.jit(function, backend=backend, fallback=False)
+    jitted(np.ones(30))
+    watch = weakref.ref(x := np.ones(40))
+    assert jitted(x) == 40
+    del x
+    assert watch() is None
+
+
 def test_a_tracer_steps_through_the_users_lines_but_sees_no_call_of_the_function(backend):
     def function(x):
         y = np.sort(x)

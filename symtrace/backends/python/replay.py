@@ -9,7 +9,7 @@ from typing import Any
 
 from symtrace.backends.array_boundary import Border
 from symtrace.backends.python.entry import Entry
-from symtrace.backends.python.source_map import home_of, show_users_frames
+from symtrace.backends.python.source_map import CAUGHT, home_of, show_users_frames
 from symtrace.backends.python.target import Target
 from symtrace.backends.python.writer import Writer
 from symtrace.backends.sites import Site
@@ -74,6 +74,8 @@ def _finish(w: Writer, program: Program) -> Replay:
 def _write_body(w: Writer, entry: Entry) -> None:
     program = entry.program
     tentative, rest = top_level_blocks(program)
+    catches = any(node.details.handler for node in walk(program.nodes))
+    token = catches and w.assign("token", f"{w.refer(CAUGHT, 'caught')}.set({{}})")
     with w.block("try:"), _joining_forks(w, program, is_first=True):
         if tentative.nodes:
             _write_tentative(w, entry, *tentative)
@@ -90,6 +92,8 @@ def _write_body(w: Writer, entry: Entry) -> None:
         entry.write_refresh(w)
         w.line(f"{w.refer(show_users_frames)}(error, {w.refer(program.name)}, {w.refer(program.line)})")
         w.line("raise")
+    if token:
+        w.line(f"finally: {w.refer(CAUGHT)}.reset({token})")
 
 
 def _joining_forks(w: Writer, program: Program, is_first: bool) -> contextlib.AbstractContextManager[None]:

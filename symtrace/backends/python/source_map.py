@@ -6,9 +6,9 @@ name is never one of the user's, since profilers tell by that whether the Python
 
 import dis
 import sys
-import threading
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType, TracebackType
 from typing import Any
@@ -25,15 +25,8 @@ _NO_COLUMNS = 0b1_1101_000  # starts an entry of a line table, for up to eight i
 _NO_LINE = 0b1_1111_000
 _CANNOT_WARN = {code for name, code in dis.opmap.items() if name.startswith(("LOAD_", "PUSH_NULL", "NOP"))}
 
-
-class _Caught(threading.local):
-    """For the lines of each `except` clause: the latest error that led there, and its line."""
-
-    def __init__(self) -> None:
-        self.errors: dict[frozenset[Line], tuple[BaseException, Line]] = {}
-
-
-_caught = _Caught()
+CAUGHT: ContextVar[dict[frozenset[Line], tuple[BaseException, Line]]] = ContextVar("symtrace_caught")
+"""While a replay runs, for the lines of each `except` clause: the last error to lead there, and its line."""
 
 
 def _shown(line: Line) -> Line:
@@ -201,7 +194,7 @@ def _stack(node: Node, function: str) -> list[tuple[str, Line]]:
 def note_caught(error: BaseException, handler: frozenset[Line], line: Line) -> None:
     """A handler's nodes run after its `try` has ended, maybe in machine code, so the error waits here."""
     error.__traceback__ = error.__context__ = None  # They would keep frames, and so arrays.
-    _caught.errors[handler] = error, line
+    CAUGHT.get({})[handler] = error, line
 
 
 def _with_frames(entry: TracebackType | None, frames: list[tuple[FunctionType, int]]) -> TracebackType | None:
@@ -229,9 +222,10 @@ def show_users_frames(error: BaseException, function: str, definition: Line) -> 
     for kept in reversed(below):
         entry = TracebackType(entry, kept.tb_frame, kept.tb_lasti, kept.tb_lineno)
     error.__traceback__ = _with_frames(entry, source_map.frames_at(node, function, definition))
+    noted = CAUGHT.get({})
     for name, line in _stack(node, function):
-        for handler in [lines for lines in _caught.errors if line in lines]:
-            caught, at = _caught.errors.pop(handler)
+        for handler in [lines for lines in list(noted) if line in lines]:
+            caught, at = noted.pop(handler)
             if caught is not error:
                 caught.__traceback__ = _with_frames(None, [(_frame_maker(name, at, definition), at.lineno)])
                 caught.__context__, error.__context__ = error.__context__, caught
