@@ -252,18 +252,19 @@ def test_an_answer_is_not_taken_for_a_mask_that_shared_its_count():
     return f, [(v(5),), (-v(5),), (v(2),)]
 
 
-def test_a_loop_catches_a_lack_of_memory():
+@pytest.mark.parametrize(("error", "vast"), [(MemoryError, 2**55), (ValueError, 2**62)])
+def test_a_loop_catches_a_lack_of_room(error, vast):
     def f(x, n):
         for i in range(len(x)):
             try:
                 total = np.ones(n).sum()
-            except MemoryError:
+            except error:
                 total = np.float64(-1)
             x[i] = total
         return x
 
     jitted = st.jit(f, backend="numpy")
-    for n in (2, 4, 2**55):
+    for n in (2, 4, vast):
         assert jitted(v(3), n).tolist() == f(v(3), n).tolist()
 
 

@@ -68,6 +68,16 @@ def test_the_call_that_skips_a_vast_array_needs_no_room_for_it(body, backend):
     assert fast.graphs
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("shape", ["k, k, k, k", "k * k * k * k", "2**k"])
+def test_nor_for_one_whose_size_comes_from_the_data(shape, backend):
+    body = f"k, y = len(d[d > 0]), None\n if k < 10:\n  y = np.ones(({shape}))\n d += 1\n return y"
+    plain = module(f"def f(d):\n {body}")["f"]
+    fast = st.jit(plain, backend=backend)
+    for count in 3, 4, 100_000:
+        np.testing.assert_equal(fast(np.ones(count)), plain(np.ones(count)))
+
+
 POWERS = [
     "if v:\n  d += np.ones(3**m).sum()",
     "if v:\n  d[: 3**m] += d[:9]",

@@ -1,5 +1,6 @@
 """Traces one statement of a `try` into a region, which says at replay whether it has raised."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -8,14 +9,16 @@ from symtrace.capture.bytecode.splitting import Block
 from symtrace.capture.bytecode.tracebacks import is_the_programs
 from symtrace.capture.control.branches import RAISED, Raised, merge
 from symtrace.capture.control.changes import Heap
+from symtrace.capture.recording.folding import is_small
 from symtrace.capture.state.forms import Frame
 from symtrace.capture.state.loading import State
 from symtrace.core import effects
 from symtrace.errors import TraceError
 from symtrace.ir.details import Details
 from symtrace.ir.op import Raises
-from symtrace.ir.program import Node, walk
+from symtrace.ir.program import Node, Value, walk
 from symtrace.ir.trees import leaves
+from symtrace.numpy_ops.indexing import GETITEM
 from symtrace.recorder import Line, at
 from symtrace.symbolic.expressions import TRUE
 
@@ -40,7 +43,9 @@ def trace_protected(
     sees_all = any(issubclass(error, classes) for error in _OF_ANY_OP)
 
     def may_raise(node: Node) -> bool:
-        return node.raises is not Raises.NEVER or (sees_all and not node.op.effect)
+        if node.raises is not Raises.NEVER or (sees_all and not node.op.effect):
+            return True
+        return issubclass(ValueError, classes) and _may_be_too_big(node)
 
     if not any(map(may_raise, walk(nodes))):
         tracer.open_nodes.extend(nodes)
@@ -61,6 +66,14 @@ def trace_protected(
     lines = frozenset(Line(handler.line.filename, n) for n in numbers if isinstance(n, int))
     tracer.open_nodes[-1].details = Details(handler=lines)
     return merged
+
+
+def _may_be_too_big(node: Node) -> bool:
+    """NumPy refuses a shape of too many bytes. A small one is safe, as is a part of an operand's."""
+    given = [Counter(value.shape) for value in node.reads()]
+    shapes = (v.shape for v in node.defines() if type(v) is Value and not is_small(v.shape))
+    made = (Counter(size for size in shape if size != 1) for shape in shapes)
+    return node.op is not GETITEM and not all(any(sizes <= own for own in given) for sizes in made)
 
 
 def _stores(node: Node) -> bool:

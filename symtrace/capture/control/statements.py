@@ -36,10 +36,13 @@ class Undecided(BaseException):
         self.condition, self.key = condition, key
 
 
-def _question(condition: Expr, nodes: Sequence[Node], constants: Constants) -> Hashable:
+def _question(
+    condition: Expr, nodes: Sequence[Node], constants: Constants, recipes: dict[Hashable, int]
+) -> Hashable:
     """The same at each run of a statement, though what its `nodes` have made is new.
 
     That is named by how it is made, since runs differ in what they fold and in the symbols that they reuse.
+    `recipes` numbers those ways, so that a name does not nest.
     """
     names: dict[Any, Hashable] = {}
     fixed: set[Value] = set()  # made of constants alone
@@ -59,7 +62,8 @@ def _question(condition: Expr, nodes: Sequence[Node], constants: Constants) -> H
         if not any(type(item) is Value or is_expr(item) for item in operands):
             operands = node.operands()
             fixed.update(node.defines())
-        counts[recipe := hash((node.op, *map(name, operands)))] += 1
+        recipe = recipes.setdefault((node.op, *map(name, operands)), len(recipes))
+        counts[recipe] += 1
         names |= {made: (recipe, counts[recipe], place) for place, made in enumerate(node.defines())}
     return name(condition)
 
@@ -92,6 +96,7 @@ class Statements:
     ) -> None:
         self._state, self._flow, self._namespace, self._closure = state, flow, namespace, tuple(cells)
         self.packing: Block | None = None  # the one whose result leaves the trace, if it `only_packs`
+        self._recipes: dict[Hashable, int] = {}
         # A frame holds the values of the function's own cells, which get them only while a block runs.
         self._cells = dict(zip(flow.cells, cells, strict=False))
 
@@ -159,7 +164,7 @@ class Statements:
             nodes = tracer.open_nodes[first_node:]
             if answers is None or env.region_depth != depth or any(node.regions for node in nodes):
                 return None
-            if (key := _question(condition, nodes, tracer.constants)) in answers:
+            if (key := _question(condition, nodes, tracer.constants, self._recipes)) in answers:
                 env.assume(condition if answers[key] else negate(condition))
                 for node in nodes:  # They have run, and warned, ahead of the branch.
                     node.errstate = QUIET

@@ -28,7 +28,7 @@ from symtrace.numpy_ops.creation import FILLER
 from symtrace.recorder import user_line
 from symtrace.symbolic.arithmetic import is_total
 from symtrace.symbolic.checking import known, negated, require
-from symtrace.symbolic.expressions import TRUE, symbols_of
+from symtrace.symbolic.expressions import NO_VALUE, TRUE, evaluate, symbols_of
 from symtrace.symbolic.scalars import Sym, expr_of, is_number, number_type, select
 from symtrace.symbolic.symbols import MAX_SIZE, Role
 
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from symtrace.capture.state.loading import State
 
 _MAX_FORMS = 6
+_VAST_COUNT = 2**29  # stands for a count from the data, which no guard can bound ahead
 
 Frame = dict[Any, Any]  # variables by name, and the stack by depth
 
@@ -205,6 +206,13 @@ def _can_exist(state: State, shape: Sequence[Any], dtype: Any) -> bool:
     """NumPy refuses a shape of too many bytes, even with no memory or beside a 0. `jit` guards that."""
     env = state.env
     sizes = [n for n in shape if not (isinstance(n, Sym) and env.is_run_time(n.expr))]
+    counted = [expr_of(n) for n in shape if isinstance(n, Sym) and env.is_run_time(n.expr)]
+    worst = {s: _VAST_COUNT if env.is_run_time(s) else 1 for n in counted for s in symbols_of(n)}
+    try:
+        if dtype.itemsize * product([max(evaluate(n, worst, bounded=True), 1) for n in counted]) > MAX_SIZE:
+            return False
+    except NO_VALUE:
+        return False
     varying = [env.roles.get(n.expr) for n in sizes if isinstance(n, Sym)]
     if varying == [Role.SIZE] or (varying and state.tracer.plan.goal is Goal.GUARDS):
         return True  # An input is as long, or the graph is to serve all sizes.
