@@ -81,6 +81,16 @@ class Strided(NamedTuple):
             low, high = low + reach.intrinsic("smin", 0), high + reach.intrinsic("smax", 0)
         return low, high + itemsize
 
+    def suits_blas(self, itemsize: int) -> Value:
+        """Whether this matrix is aligned, and has packed rows or columns that follow one another."""
+
+        def packs(axis: int) -> Value:
+            follows = self.strides[1 - axis] >= self.shape[axis] * itemsize
+            return self.strides[axis].eq(itemsize) & (follows | self.shape[1 - axis].eq(1))
+
+        offsets = self.data.cast("ptrtoint", I64) | self.strides[0] | self.strides[1]
+        return (offsets & (min(itemsize, 8) - 1)).eq(0) & (packs(0) | packs(1))
+
     def viewed(self, view: View, origin: Sequence[Value], shape: Sequence[Value]) -> Strided:
         strides = tuple(
             self.strides[move[0]] * move[1] if move else self.owner.like(0) for move in view.moves

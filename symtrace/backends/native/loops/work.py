@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from functools import reduce
 from typing import Any
 
-from symtrace.backends.native.codegen import operators, task
+from symtrace.backends.native.codegen import numpy_loops, operators, task
 from symtrace.backends.native.codegen.entry import DATA
 from symtrace.backends.native.llvm.builder import I64, PTR, Value
 from symtrace.backends.native.loops import frame
@@ -24,6 +24,9 @@ from symtrace.symbolic.expressions import as_expr
 HEAVY_KERNEL = 2_000_000
 HEAVY_PRODUCT = 300_000
 """Weighted iterations from which threads, or BLAS, repay a trip through Python."""
+
+LEAST_FOR_BLAS = 512
+"""Terms from which a product repays a direct call of BLAS. A kernel suits only some shapes and layouts."""
 
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float}
 
@@ -101,8 +104,32 @@ class Work:
             state.last_store.address, state.last_store.value = address, value
 
     def multiply(self, step: Multiply) -> None:
-        operands = [*step.node.args, step.node.results]
-        self._run(step.launch, HEAVY_PRODUCT, lambda *_: self._state.post_operands(step.node, operands))
+        """In a kernel if it is tiny, through Python if it is large, and otherwise by NumPy's inner loop."""
+        operands, dtype = [*step.node.args, step.node.results], step.node.results.dtype
+
+        def post(*_: Any) -> int:
+            return self._state.post_operands(step.node, operands)
+
+        are_matrices = all(operand.ndim == 2 and operand.dtype == dtype for operand in operands)
+        if not are_matrices or dtype not in numpy_loops.BLAS_DTYPES or step.launch.kernel.watched:
+            return self._run(step.launch, HEAVY_PRODUCT, post)
+        left, right, result = map(self._state.array, operands)
+        (rows, terms), columns = left.shape, right.shape[1]
+        suits = left.suits_blas(dtype.itemsize) & right.suits_blas(dtype.itemsize)
+        suits &= rows * terms * columns >= LEAST_FOR_BLAS
+        # NumPy uses no BLAS for an outer product, so a kernel that runs along rows is quicker.
+        if right.layout[:1] == (1,):
+            suits &= terms > 1
+
+        def by_blas() -> None:
+            data, sizes = [left.data, right.data, result.data], [rows.like(1), rows, terms, columns]
+            strides = [*[rows.like(0)] * 3, *left.strides, *right.strides, *result.strides]
+            numpy_loops.run("matmul", dtype, data, sizes, strides)
+
+        heavy = suits.select(rows.like(HEAVY_KERNEL), rows.like(HEAVY_PRODUCT))
+        self._run(
+            step.launch, heavy, post, lambda by_kernel: self._builder.if_else(suits, by_blas, by_kernel)
+        )
 
     def launch(self, launch: Launch) -> None:
         def post(arrays: list[Strided], arguments: list[Value]) -> int:
@@ -113,7 +140,13 @@ class Work:
 
         self._run(launch, HEAVY_KERNEL, post)
 
-    def _run(self, launch: Launch, heavy: int, post: Callable[[list[Strided], list[Value]], int]) -> None:
+    def _run(
+        self,
+        launch: Launch,
+        heavy: int | Value,
+        post: Callable[[list[Strided], list[Value]], int],
+        if_light: Callable[[Callable[[], None]], Any] = lambda by_kernel: by_kernel(),
+    ) -> None:
         state, builder = self._state, self._builder
         arrays, arguments = (
             list(map(self._in_memory, launch.arrays)),
@@ -128,7 +161,7 @@ class Work:
         builder.if_else(
             work.compare("uge", heavy),
             lambda: frame.ask_python(builder, post(arrays, arguments)),
-            lambda: kernel.call(builder, inputs),
+            lambda: if_light(lambda: kernel.call(builder, inputs)),
             likely=False,
         )
         if launch.kernel.locals:
