@@ -102,6 +102,7 @@ class Block:
         self.is_exact = node in self.context.exact
         self.statements: list[Statement] = []
         self.speculation = Speculation()
+        self.viewed: set[Value] = set()  # The call's other arrays are options, such as an axis.
 
     # Reading
 
@@ -113,6 +114,7 @@ class Block:
 
     def view(self, value: Any) -> View:
         only_if(type(value) is Value and self.holds(value.dtype))
+        self.viewed.add(value)
         if value not in self.views:
             self.views[value] = View.whole(self._array(value, fresh=False))
         return self.views[value]

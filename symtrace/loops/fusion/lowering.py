@@ -15,6 +15,7 @@ from symtrace.loops.fusion.rules import RULES
 from symtrace.loops.fusion.rules.elementwise import lower_ufunc
 from symtrace.loops.fusion.speculation import Unfusable, only_if
 from symtrace.loops.ir.statements import Assign, Call
+from symtrace.loops.ir.strides import is_always_c
 from symtrace.transforms.selections import find_selections
 from symtrace.transforms.simplify import writes_of
 
@@ -44,6 +45,9 @@ def try_rule(block: Block, node: Node, rules: _Rules) -> bool:
             _lower_in_place_of_call(rules, block, block.settled[node])
         else:
             rule(block, *node.args, **node.kwargs)
+        if rules is RULES and block.statements and type(node.results) is Value and not node.writes:
+            # Outside a whole loop, strides come from a call on miniatures, which lack an option's value.
+            only_if(block.viewed.issuperset(node.reads()) or is_always_c(node))
     except Unfusable:
         for value in node.defines():
             if type(value) is Value and value not in node.writes:

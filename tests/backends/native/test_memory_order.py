@@ -63,9 +63,11 @@ def test_results_have_numpys_order(function):
         lambda a, k: np.sum(a * a, k) + 1,
         lambda a, k: np.argmax(a * a, k) + 1,
         lambda a, k: np.max(a * a, 0, keepdims=k) + 1,
+        lambda a, k: np.concatenate([a * a, a], k) + 1,
+        lambda a, k: np.stack([a * a + k, a], k) + 1,
     ],
 )
-def test_a_reduction_whose_axis_or_flag_is_a_numpy_integer(function):
+def test_a_call_whose_axis_or_flag_is_a_numpy_integer(function):
     a = np.asfortranarray(whole_numbers(40, 30, 20))
     got, want = st.jit(function, backend="native", fallback=False)(a, np.int64(1)), function(a, np.int64(1))
     assert_identical(got, want)

@@ -24,8 +24,6 @@ class _Axes:
         details = block.node.details
         if details.reduced_axes is None or block.node.writes:
             raise Unfusable
-        # The result's strides come from a call on miniatures, which an axis in a NumPy scalar does not have.
-        only_if(len(block.node.reads()) == 1 or block.result.ndim < 2)
         if view.array.label.fresh and view.array.label.value is not None:
             block.expect_to_fit(view.array.label.value)
         self.axes, self.keepdims, self.shape = details.reduced_axes, details.keepdims, view.shape
