@@ -27,6 +27,8 @@ class Decomposition:
         unnamed = sum(p.kind is p.POSITIONAL_ONLY for p in self._signature.parameters.values()) - 1
         moved = [name for name in b.op.parameters[len(args) : max(unnamed, 0)] if name in kwargs]
         args, kwargs = (*args, *map(kwargs.get, moved)), {k: v for k, v in kwargs.items() if k not in moved}
+        if kwargs.get("where", True) is None:  # NumPy casts that to False. Here it would mean no mask.
+            kwargs["where"] = False
         try:
             bound = self._signature.bind(b, *args, **kwargs, **self.settings)
         except TypeError:

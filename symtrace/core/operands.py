@@ -20,6 +20,8 @@ from symtrace.symbolic.checking import fits_int64
 from symtrace.symbolic.expressions import NUMBER_TYPES, is_constant, value_of
 from symtrace.symbolic.scalars import Sym, SymInt
 
+NOT_GIVEN = vars(np)["_NoValue"]
+
 
 class ArrayProxy:
     """An array or NumPy scalar during a trace. Its sizes are ints and SymInts."""

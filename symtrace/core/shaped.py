@@ -7,7 +7,16 @@ from enum import Enum
 from functools import partial, wraps
 from typing import Annotated, Any
 
-from symtrace.core.operands import ArrayProxy, Miniature, NoRule, pinned, probe, spec_of, with_shapes
+from symtrace.core.operands import (
+    NOT_GIVEN,
+    ArrayProxy,
+    Miniature,
+    NoRule,
+    pinned,
+    probe,
+    spec_of,
+    with_shapes,
+)
 from symtrace.core.shapes import is_impossible
 from symtrace.core.table import Rule, call_rule, define, name_of
 from symtrace.ir.op import Prediction
@@ -137,7 +146,7 @@ def _for_rule(role: _Role, value: Any) -> Any:
     if role is not _Role.OPERAND or value is None:
         return value
     found = spec_of(value)
-    return Spec.of(found.shape, found.dtype, scalar=is_number(value))
+    return None if value is NOT_GIVEN else Spec.of(found.shape, found.dtype, scalar=is_number(value))
 
 
 def _for_probe(extent: int, role: _Role, value: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from symtrace import recorder
-from symtrace.core.operands import NoRule, is_array, needs_objects
+from symtrace.core.operands import NOT_GIVEN, NoRule, is_array, needs_objects
 from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing, Op, Prediction, Raises
 from symtrace.ir.spec import Spec
@@ -55,12 +55,15 @@ def defined_once(make: Callable[..., Op]) -> Callable[..., Op]:
     return find
 
 
-def positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
-        return ()
-    return tuple(p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
+        return []
+
+
+def positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    return tuple(p.name for p in _parameters(function) if p.kind <= p.POSITIONAL_OR_KEYWORD)
 
 
 def op_for(function: Any) -> Op | None:
@@ -135,6 +138,10 @@ def with_out_as_keyword(
     if op.ufunc is not None and op.ufunc.nout > 1 and len(args) > op.ufunc.nin and "out" not in kwargs:
         missing = (None,) * (op.ufunc.nargs - len(args))
         args, kwargs = args[: op.ufunc.nin], {**kwargs, "out": args[op.ufunc.nin :] + missing}
+    if type(outs := kwargs.get("out")) is tuple and len(outs) == getattr(op.reference, "nout", None):
+        # A ufunc's tuple says no more than its first entry, if that is its one array or if it has none.
+        is_plain = all(out is None for out in outs) or (len(outs) == 1 and is_array(outs[0]))
+        kwargs = {**kwargs, "out": outs[0] if is_plain else outs}
     if "out" in op.parameters[: len(args)] and len(args) <= len(op.parameters):
         place = op.parameters.index("out")
         moved = dict(zip(op.parameters[place:], args[place:], strict=False))
@@ -148,19 +155,22 @@ def with_out_as_keyword(
 def in_usual_form(
     op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Passes find `out=` by its name, and the array that a rule's op views or writes by its position."""
+    """Passes find `out=` by its name, and the array that a rule's op views or writes by its position.
+
+    They never see a keyword that only spells out NumPy's mark for an argument that is not given.
+    """
     if kwargs and not args and op.infer and not op.custom and (first := _first_keyword(op)) in kwargs:
         args, kwargs = (kwargs[first],), {name: value for name, value in kwargs.items() if name != first}
-    return with_out_as_keyword(op, args, kwargs)
+    args, kwargs = with_out_as_keyword(op, args, kwargs)
+    if kwargs and not op.custom and (marked := {name for name in kwargs if kwargs[name] is NOT_GIVEN}):
+        marked &= {p.name for p in _parameters(op.reference) if p.default is NOT_GIVEN}
+        kwargs = {name: value for name, value in kwargs.items() if name not in marked}
+    return args, kwargs
 
 
 def _first_keyword(op: Op) -> str:
     """The name of the first parameter, if a caller may use it."""
-    try:
-        first = next(iter(inspect.signature(op.reference).parameters.values()))
-    except (TypeError, ValueError, StopIteration):
-        return ""
-    return first.name if first.kind is first.POSITIONAL_OR_KEYWORD else ""
+    return next((p.name for p in _parameters(op.reference)[:1] if p.kind is p.POSITIONAL_OR_KEYWORD), "")
 
 
 def predict(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Prediction | None:

@@ -255,11 +255,11 @@ def _scatter(b: Batcher, a: Array, indices: Any, values: Array, ufunc: Any, may_
 @batches(np.nansum, np.nanprod)
 def _on_later_axes(b: Batcher, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
     """NumPy's own call, which knows where an initial value comes in and which elements a mask skips."""
-    mask, rank = options.pop("where", None), spec_of(a).ndim
+    mask, rank = options.pop("where", True), spec_of(a).ndim
     if not rank or "out" in options or b.differs((axis, args, options)):
         raise NoRule
     axes = tuple(place + 1 for place in reduced_axes(rank, axis))
-    options |= {} if mask is None else {"where": b.aligned(mask, rank)}
+    options |= {} if mask is True else {"where": b.aligned(mask, rank)}
     return b.again(b.of(a), axes[0] if len(axes) == 1 else axes, *args, **options)
 
 

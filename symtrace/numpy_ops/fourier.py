@@ -164,7 +164,7 @@ def _of_transforms(
     """A real transform is along the last of the axes, and comes first; its inverse comes last."""
     name, shape = b.op.name.rpartition(".")[2], spec_of(a).shape
     places = transformed_axes(name, g.ndim, None if s is None else integers(s), axes)
-    if len(set(places)) < len(places) or (b.call.guard is not None and s is not None):
+    if not places or len(set(places)) < len(places) or (b.call.guard is not None and s is not None):
         raise NoRule
     stems = [name[:-1].replace("r", "")] * (len(places) - 1) + [name[:-1]]
     steps = list(zip(stems, places, [None] * len(places) if s is None else integers(s), strict=True))

@@ -60,6 +60,8 @@ def choose(a: Positions, choices: Any, *, mode: Any = "raise") -> Shape:
 
 @decomposes(np.choose)
 def _choose(b: Builder, a: Array, choices: Any, *, mode: Any = "raise") -> Array:
+    if mode not in ("raise", "wrap", "clip"):
+        raise NoRule
     options, index = [b.array(choice).astype(b.dtype) for choice in choices], a.astype(INDEX)
     if mode == "wrap":
         index = index % len(options)

@@ -12,7 +12,7 @@ from symtrace.core.arrays import Array
 from symtrace.core.builder import BOOL, INDEX, Builder
 from symtrace.core.decompositions import decomposes
 from symtrace.core.derivatives import Adjoint, derivative
-from symtrace.core.operands import NoRule, pinned, probe, shrunk, spec_of, with_shapes
+from symtrace.core.operands import NOT_GIVEN, NoRule, pinned, probe, shrunk, spec_of, with_shapes
 from symtrace.core.shapes import (
     Shape,
     broadcast,
@@ -33,7 +33,6 @@ from symtrace.symbolic.checking import require
 from symtrace.symbolic.scalars import number_type
 
 _NO_IDENTITY = (np.max, np.min, np.amax, np.amin, np.argmax, np.argmin)
-_NOT_GIVEN = vars(np)["_NoValue"]
 _IDENTITY = object()  # as `initial`, where None means the first element
 _ARRAYS = {"a", "where", "mean"}
 
@@ -43,7 +42,7 @@ def reduced_axes(rank: int, axis: Any) -> tuple[int, ...]:
 
 
 def reduced(shape: Shape, axis: Any, keepdims: Any = False) -> Shape:
-    axes, keep = reduced_axes(len(shape), axis), keepdims is not _NOT_GIVEN and bool(keepdims)
+    axes, keep = reduced_axes(len(shape), axis), keepdims is not NOT_GIVEN and bool(keepdims)
     return tuple(
         1 if place in axes else size for place, size in enumerate(shape) if keep or place not in axes
     )
@@ -59,7 +58,7 @@ def _reduction(function: Callable[..., Any], names: tuple[str, ...], *args: Any,
     if len(args) > len(names) or not kwargs.keys().isdisjoint(names[: len(args)]):
         raise NoRule
     given = {**dict(zip(names, args, strict=False)), **kwargs}
-    if "a" not in given or given.get("keepdims") is _NOT_GIVEN:
+    if "a" not in given:
         raise NoRule
     a, axis, keepdims = spec_of(given["a"]), given.get("axis"), bool(given.get("keepdims"))
     if not a.ndim and axis is not None:

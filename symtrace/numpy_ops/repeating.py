@@ -98,7 +98,9 @@ def rolled(a: Array, axis: int, shift: Any) -> Array:
 def _roll(b: Builder, a: Array, shift: Any, axis: Any = None) -> Array:
     result, axes = (a.flat(), (0,)) if axis is None else (a, integers(axis))
     if isinstance(shift, Array) and shift.ndim:  # Its length may be symbolic.
-        shift = shift.astype(np.intp).sum() if len(axes) == 1 else shift.broadcast_to((len(axes),))
+        # Whole turns go first, so that no sum overflows.
+        shift = shift.astype(np.uint64 if shift.dtype == np.uint64 else np.intp) % larger(a.size, 1)
+        shift = shift.sum() if len(axes) == 1 else shift.broadcast_to((len(axes),))
     shifts = integers(shift)
     for turn in range(max(len(shifts), len(axes)) if shifts and axes else 0):
         result = b.along(result, axes[turn % len(axes)], partial(rolled, shift=shifts[turn % len(shifts)]))

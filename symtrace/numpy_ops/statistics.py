@@ -234,7 +234,8 @@ def _cov(
     *,
     dtype: Any = None,
 ) -> Array:
-    return _squeezed(_covariances(b, m, y, rowvar, int(not bias) if ddof is None else as_index(ddof)))
+    ddof = int(bias is not None and not bias) if ddof is None else as_index(ddof)  # NumPy asks `bias == 0`.
+    return _squeezed(_covariances(b, m, y, rowvar, ddof))
 
 
 @decomposes(np.corrcoef)

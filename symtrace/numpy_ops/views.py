@@ -304,7 +304,8 @@ def _of_axes(b: Adjoint, g: Array, y: Array, a: Any, *_: Any, **__: Any) -> None
 
 @derivative(np.reshape, np.ravel, "flatten")
 def _of_reshape(b: Adjoint, g: Array, y: Array, a: Any, *args: Any, **options: Any) -> None:
-    shape, words = spec_of(a).shape, [word for word in (*args, *options.values()) if isinstance(word, str)]
+    shape = spec_of(a).shape
+    words = [word for word in (*args, *options.values()) if isinstance(word, str | bytes)]
     if words not in ([], ["C"], ["F"]):
         raise NoRule
     if words == ["F"]:

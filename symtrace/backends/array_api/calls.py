@@ -4,6 +4,7 @@ import contextlib
 import copy
 from collections.abc import Callable, Iterator
 from functools import reduce
+from itertools import chain, repeat
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,6 +21,7 @@ from symtrace.recorder import Line
 
 _OTHERWISE = "Write it with other operations, or do that step on NumPy arrays, outside the graph."
 _FORM_BY_VALUE = ("power", "linalg.matrix_power")  # where they have no rule
+_OPTIONS = ("axis", "keepdims", "edge_order", "overwrite_input", "p")  # static, in JAX
 
 
 def refusal(adapter: Adapter, what: str, line: Line, unable: Unable) -> TraceError:
@@ -68,14 +70,18 @@ def on_the_host(
 
 
 def _from_own_namespace(c: Call, *args: Any, **kwargs: Any) -> Any:
-    def converted(leaf: Any) -> Any:
-        if not is_foreign(leaf) and not isinstance(leaf, (np.ndarray, list)):
-            return leaf
-        widens = c.dtype.kind in "fc" and np.can_cast(c.adapter.dtype(leaf), c.dtype)
-        return c.array(leaf, c.dtype if widens else None)
+    def converted(name: str | None, given: Any) -> Any:
+        if name in _OPTIONS:
+            option = np.array(map_leaves(lambda x: c.adapter.read(x) if is_foreign(x) else x, given))
+            return tuple(option.tolist()) if option.ndim else option.item()
+        if not is_foreign(given) and not isinstance(given, (np.ndarray, list, tuple, range)):
+            return given
+        widens = c.dtype is not None and c.dtype.kind in "fc" and np.can_cast(c.adapter.dtype(given), c.dtype)
+        return c.array(given, c.dtype if widens else None)
 
     function = reduce(getattr, c.op.name.split("."), c.adapter.own)
-    return function(*map(converted, args), **{name: converted(value) for name, value in kwargs.items()})
+    names = chain([None], c.op.parameters[1:], repeat(None))  # The first is an array, whatever its name.
+    return function(*map(converted, names, args), **{name: converted(name, x) for name, x in kwargs.items()})
 
 
 def _lowering(adapter: Adapter, op: Op) -> Lowering:
@@ -115,7 +121,7 @@ def on_the_library(adapter: Adapter, node: Node) -> Callable[..., Any]:
     with blaming(adapter, node):
         lowering = _lowering(adapter, op)
         lowering.check(adapter, op.name, node, {k: v for k, v in node.kwargs.items() if k not in stored})
-        if node.guard is not None and op.name in _FORM_BY_VALUE:
+        if (node.guard is not None and op.name in _FORM_BY_VALUE) or (stored and op is node.op):
             raise Unable("not with these arguments")
         if {"raise", "call"} & set((node.errstate or {}).values()):
             raise Unable("it does not detect floating-point errors", "Remove the np.errstate around it.")

@@ -226,7 +226,7 @@ class Translator:
         op = writer_of(node.op) or node.op
         lowering = _lowering(op, not self._of_contiguous.isdisjoint(node.defines()))
         results = leaves(node.results)
-        if node.guard is not None and not _needs_no_rule(node):
+        if (node.guard is not None and not _needs_no_rule(node)) or ("out" in node.kwargs and op is node.op):
             raise NoForm("not with these arguments")
         args, kwargs = self.read((node.args, node.kwargs))
         # NumPy computes first, and only then looks at where the results go.

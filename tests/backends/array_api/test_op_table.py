@@ -18,13 +18,13 @@ UNSPECIFIED = re.compile(r"argsort\(a, None|linalg\.eigh\(")
 NOWHERE = """add.reduce add.reduceat subtract.reduce subtract.accumulate partition argpartition
 ndarray.partition array_equiv histogram insert linalg.lstsq meshgrid place setxor1d strides unique_values
 unravel_index"""
-ONLY_JAX = "gradient lexsort linalg.cond linalg.matrix_rank nanmedian nanpercentile nanquantile unwrap vander"
+ONLY_JAX = "gradient lexsort linalg.cond nanmedian nanpercentile nanquantile unwrap vander"
 LACKING = {
     "array_api_strict": f"{ONLY_JAX} einsum i0 frexp ldexp spacing gcd lcm bitwise_count",
     "torch": f"{ONLY_JAX} ldexp spacing bitwise_count",
     "jax": "gradient",
     "dask": f"{ONLY_JAX} linalg.det linalg.slogdet linalg.eigvalsh linalg.pinv linalg.qr "
-    "linalg.svd linalg.svdvals",
+    "linalg.svd linalg.svdvals linalg.matrix_rank",
 }
 REFUSED_FORMS = re.compile(r"overwrite_input|nan_to_num\(a, copy=False|'raw'|unique\(.*axis|\*\* [kg]")
 
@@ -145,6 +145,24 @@ def test_random_keys(library, count):
 )
 def test_unusual_arguments(library, line):
     assert check_line(line, library)
+
+
+@pytest.mark.parametrize("library", ["array_api_strict", "torch", "jax"])
+def test_the_rank_of_a_matrix(library):
+    limits = "np.linalg.matrix_rank(a, rtol=0.5), np.linalg.matrix_rank(t, 2, False)"
+    assert check_line(f"{limits}, np.linalg.matrix_rank(np.triu(s, 1), hermitian=True)", library)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "np.unwrap(a * 3, axis=i[0] % 2)",
+        "np.gradient(a, axis=(i[0] % 2,)), np.gradient(a, axis=())",
+        "np.nanquantile(a, 0.5, [1], keepdims=keep[0]), np.nanquantile(a, 0.5, 1, keepdims=np._NoValue)",
+    ],
+)
+def test_jax_gets_its_static_arguments_as_pythons_values(line):
+    assert check_line(line, "jax")
 
 
 def test_a_transform_twice_along_one_axis_is_refused():

@@ -22,7 +22,7 @@ _SPECIAL = {name: getattr(jnp, name) for name in _UFUNCS.split()}
 _SPECIAL |= {f"scipy.special.{name}": getattr(jax.scipy.special, name) for name in _SCIPY_SPECIAL.split()}
 _SCATTERS: dict[Any, str] = {np.add: "add", np.maximum: "max", np.minimum: "min"}
 # Left out: those that clamp positions, order ties their own way, or whose dtype depends on the values.
-_OWN = "nanpercentile nanquantile gradient unwrap linalg.cond linalg.matrix_rank"
+_OWN = "nanpercentile nanquantile gradient unwrap linalg.cond"
 
 
 class LibraryAdapter(Adapter):

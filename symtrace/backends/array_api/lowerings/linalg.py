@@ -107,6 +107,18 @@ def pinv(c: Call, a: Any, rcond: Any = 1e-15, hermitian: Any = False) -> Any:
     return c.xp.linalg.pinv(_inexact(c, a), rtol=1e-15 if rcond is None else rcond)
 
 
+@lowers("linalg.matrix_rank", "linalg.svdvals")
+def matrix_rank(c: Call, A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Any:
+    """JAX's own takes `rtol` for an absolute limit."""
+    a = c.array(A, None if c.adapter.dtype(A).kind in "fc" else float)
+    if a.ndim < 2:
+        return c.array(c.xp.any(a != 0), np.intp)
+    values = c.xp.linalg.svdvals(_hermitian(c, a, True) if hermitian else a)
+    rtol = max(a.shape[-2:]) * np.finfo(c.adapter.dtype(a)).eps if rtol is None else rtol
+    limit = c.like(rtol if tol is None else tol, values)[..., None]
+    return c.xp.count_nonzero(values > (limit * values[..., :1] if tol is None else limit), axis=-1)
+
+
 @lowers("linalg.qr", "{}", accepts=lambda mode, **_: mode in ("reduced", "complete", "r"))
 def qr(c: Call, a: Any, mode: Any = "reduced") -> Any:
     q, r = c.xp.linalg.qr(c.operand(a), mode="complete" if mode == "complete" else "reduced")
