@@ -131,7 +131,7 @@ def _classify(item: Any) -> tuple[str, Any]:
     if found is not None and found.dtype.kind == "b" and found.ndim:
         return "mask", found
     if found is not None and (
-        found.dtype.kind in "iu" or (isinstance(item, (list, range)) and not len(item))
+        found.dtype.kind in "iu" or (isinstance(item, (list, tuple, range)) and not len(item))
     ):
         return "array" if found.ndim or is_array(item) else "integer", found
     if number_type(item) in (bool, np.bool_) or (found is not None and found.dtype.kind == "b"):

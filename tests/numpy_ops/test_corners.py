@@ -40,7 +40,7 @@ CORNERS = """
     np.rollaxis(a, 0, 5); np.broadcast_to(f, k); np.squeeze(a, ()); np.broadcast_arrays()
     np.broadcast_arrays(a, a); np.broadcast_arrays(g); np.atleast_2d(); np.atleast_1d([k], g)
     np.concatenate([]); np.concatenate([z, z]); np.concatenate([a, b], out=np.vstack([a, b]))
-    np.concatenate([v, []]); np.concatenate([v, f], None); np.concatenate([v, w], dtype=int)
+    a[:, ()]; np.concatenate([v, []]); np.concatenate([v, f], None); np.concatenate([v, w], dtype=int)
     np.concatenate(a); np.stack(a); np.stack([f, g]); np.hstack(a); np.vstack(t); np.hstack([])
     np.hstack([a, v]); np.vstack([v, w], dtype="f"); np.dstack([z, f]); np.column_stack([z, f])
     np.column_stack([t, t]); np.append(z, z); np.append([], v); np.append(a, 300); np.block([[a, b]])

@@ -95,5 +95,6 @@ def _not_broadcast(node: Node) -> list[Value]:
 def _swaps_or_repeats(node: Node) -> bool:
     if node.aliasing is Aliasing.FRESH:
         return False
-    axes = [axis for axis in node.details.source_axes or () if axis is not None]
+    moved = zip(node.details.source_axes or (), getattr(node.results, "shape", ()), strict=False)
+    axes = [axis for axis, size in moved if axis is not None and size != 1]
     return node.op.name.endswith(("broadcast_to", "sliding_window_view")) or axes != sorted(axes)

@@ -80,6 +80,15 @@ def test_a_middling_product_is_made_by_blas(sizes, trips):
     assert not trips
 
 
+def test_many_narrow_rows_get_a_variant_of_their_own(trips):
+    a, out = whole_numbers(8000, 3), np.zeros((2, 8000))
+    replay = native(products, a[:50].copy(), whole_numbers(3), out[:, :50].copy())
+    assert_replays(replay, products, a[:50].copy(), whole_numbers(3), out[:, :50].copy(), zero_signs=False)
+    assert not trips
+    assert_replays(replay, products, a, whole_numbers(3), out, zero_signs=False)
+    assert len(trips) == 2
+
+
 def test_an_overflow_is_reported_only_where_it_counts():
     a, b, out = operands(16, 16, 16)
     fast = st.jit(products)

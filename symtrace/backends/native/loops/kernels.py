@@ -10,10 +10,13 @@ from symtrace.backends.native.llvm.builder import I1, I64, PTR, VOID, Builder, M
 from symtrace.backends.native.llvm.host import host
 from symtrace.backends.native.loops.arrays import Strided
 from symtrace.backends.native.schedule import Schedule, iterations
-from symtrace.backends.native.variants import Variant
-from symtrace.loops.ir.expressions import Argument, Array, Expr
+from symtrace.backends.native.variants import NARROW, Variant
+from symtrace.loops.ir.expressions import Argument, Array, Expr, Reduce, find
 from symtrace.loops.ir.kernel import Kernel
-from symtrace.loops.ir.layouts import Layout, Stride
+from symtrace.loops.ir.layouts import Layout, Stride, short_candidates
+
+_WORK_OF_A_NARROW_ROW = 400
+"""Some 5,000 of them then repay a trip through Python."""
 
 
 class SerialKernel:
@@ -21,7 +24,8 @@ class SerialKernel:
         self._module, self._kernel = module, kernel
         self._schedule = Schedule(kernel, Variant(layouts), host().vector_bytes, serial=True)
         self._name: str | None = None
-        self._work = iterations(kernel, weighted=True)
+        self._work, self._count = (iterations(kernel, weighted=weighted) for weighted in (True, False))
+        self._rows = short_candidates(kernel, layouts) if find(Reduce, kernel.roots) else []
 
     def inputs(self, arrays: Sequence[Strided], arguments: Sequence[Value]) -> dict[Expr, Value]:
         inputs: dict[Expr, Value] = dict(zip(self._kernel.arguments, arguments, strict=True))
@@ -35,7 +39,13 @@ class SerialKernel:
         return inputs
 
     def work(self, builder: Builder, inputs: dict[Expr, Value]) -> Value:
-        return Scope(builder, self._schedule, inputs.copy()).get(self._work)
+        """Its weighted iterations. It reduces narrow rows one at a time, which a variant would not."""
+        scope = Scope(builder, self._schedule, inputs.copy())
+        work = scope.get(self._work)
+        for length in map(scope.get, self._rows):
+            rows = scope.get(self._count).binary("udiv", length.intrinsic("umax", 1))
+            work = (length <= NARROW).select(work + rows * _WORK_OF_A_NARROW_ROW, work)
+        return work
 
     def call(self, builder: Builder, inputs: dict[Expr, Value]) -> None:
         if self._name is None:
