@@ -16,6 +16,7 @@ from symtrace.capture.bytecode.opcodes import (
     MARK,
     Rewriter,
     Unread,
+    single_steps,
     with_builtins_called,
     with_iterators_taken,
     with_located_jumps,
@@ -99,8 +100,9 @@ def _replacement(item: Any, rewriter: Rewriter, hooks: ModuleType) -> tuple[list
     if isinstance(item.arg, CodeType):
         inner, has_try, _ = instrumented(item.arg, hooks)
         return [Instr(item.name, inner, location=item.location)], has_try
-    steps = rewriter.rewrite(item)
-    return [item] if steps is None else [Instr(*step, location=item.location) for step in steps], False
+    if (steps := rewriter.rewrite(item)) is None:
+        return single_steps(item), False  # Hooks count references, which a borrowed one would not add to.
+    return [Instr(*step, location=item.location) for step in steps], False
 
 
 def _starts_a_handler(items: list[Any], place: int) -> bool:
