@@ -88,8 +88,17 @@ def _record_memory(arrays, seen):
         ):
             seen[f"the base of {label}"] = array.base.copy()
         for other_label, other in labelled[:place]:
-            sharing = "is" if array is other else "overlaps" if np.shares_memory(array, other) else "is apart"
-            seen[f"memory: {label} and {other_label}"] = sharing
+            seen[f"memory: {label} and {other_label}"] = _sharing(array, other)
+
+
+def _sharing(array, other):
+    """What may be said of the two. For a dtype that is equal but another object, `asarray` is left open."""
+    if array is other:
+        return ("is",)
+    if not np.shares_memory(array, other):
+        return ("is apart",)
+    is_open = array.dtype is not other.dtype and array.__array_interface__ == other.__array_interface__
+    return ("is", "overlaps") if is_open else ("overlaps",)
 
 
 def memory_order(array):
@@ -113,6 +122,8 @@ def difference(got, want, latitude=None, ignoring=()):
 
 
 def _agree(got, want, latitude, is_rough):
+    if type(got) is type(want) is tuple:  # from `_sharing`, since a program's tuples are taken apart
+        return any(sharing in want for sharing in got)
     if type(got) is not type(want) or not isinstance(want, np.ndarray):
         return type(got) is type(want) and got == want
     if (got.dtype, got.shape) != (want.dtype, want.shape):

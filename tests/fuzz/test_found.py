@@ -190,3 +190,14 @@ def test_a_carry_that_passes_through_may_have_sizes_of_its_own():
     """
     case = Case.of(body, [{"a": "array((2, 2), 'u8', 2)", "j": "2", "h": "2.0"}], forgetful=True)
     assert fault_in(case, routes=["pure form", "native"]) is None
+
+
+@pytest.mark.parametrize(
+    ("body", "a"),
+    [
+        ("t = a + 0.25\nreturn t, np.asarray(t, 'f8')", "array((2, 2), '>f8', 2)"),
+        ("return np.cumsum(_rounded(a / 3)) - np.float64(1)", "array((4,), 'f4', 5)"),
+    ],
+)
+def test_what_the_promise_leaves_open_is_no_fault(body, a):
+    assert fault_in(Case.of(body, [{"a": a}]), routes=ROUTES) is None
