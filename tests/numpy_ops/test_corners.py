@@ -12,7 +12,8 @@ CORNERS = """
     np.sum(a, True); np.sum(a, 1.0); a.sum(out=z); a.argmax(out=np.zeros((), int)); np.take(v, 0, out=z)
     np.dot(v, w, out=z); np.var(a, 0, mean=a.mean(0, keepdims=True))
     np.max(a, initial=None); np.std(a, ddof=k); np.sum(a, keepdims=k); np.add(a, 1, out=(b,))
-    np.sum(a, 0, out=(u,))
+    np.sum(a, 0, out=(u,)); a.any(0, None, None, True); a.any(0, None, True); a.all(1, bool)
+    g.all(None, None); a.all(dtype=bool); a.any(0, float); a.any(0, None, v); a.all(None, None, z)
     np.add(a, 1, out=None); np.add(1, 2, z); np.add(z, z, out=...); np.frexp(a, b, None); np.add(v, [1])
     np.add(k, f); np.add(a, 1, dtype="f"); np.add(a, u, casting="no"); np.add(a, 1, where=[True]); a + 300
     a - 2**70; a * (k * 200); +v < 2**70; a == None; g ** -1; g ** k; mask ** k; a ** z; 2 ** a; a ** f

@@ -34,6 +34,7 @@ _FUNCTIONS = (
 )
 # A function may take others that its method lacks.
 _SHARED_KEYWORDS = {"axis", "dtype", "out", "keepdims", "ddof"}
+_TRUTH_TESTS: dict[str, np.ufunc] = {"all": np.logical_and, "any": np.logical_or}
 _unbound = functools.cache(method)
 _OWN_METHODS = "sort partition view"
 
@@ -304,12 +305,30 @@ class SymArray(ArrayProxy):
 
 def _as_function(name: str) -> Callable[..., Any]:
     def as_function(self: SymArray, *args: Any, **kwargs: Any) -> Any:
+        if name in _TRUTH_TESTS and (len(args) > 1 or "dtype" in kwargs):
+            return _truth_test(_TRUTH_TESTS[name], self, *args, **kwargs)
         if kwargs.keys() - _SHARED_KEYWORDS:
             with contextlib.suppress(ValueError, IndexError):  # only a TypeError is not the miniatures' fault
                 probe(_unbound(name), self, *without_proxies(args), **without_proxies(kwargs))
         return call(getattr(np, name), self, *args, **kwargs)
 
     return as_function
+
+
+def _truth_test(
+    ufunc: np.ufunc,
+    a: SymArray,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
+    """`a.all` and `a.any` take a dtype ahead of `out`, and their functions take none."""
+    dtype = bool if dtype is None else dtype
+    return call(ufunc.reduce, a, axis, dtype, out=out, keepdims=keepdims, where=where)
 
 
 def _as_method(name: str) -> Callable[..., Any]:

@@ -263,6 +263,21 @@ def test_a_small_call_keeps_identity_and_memory_order(monkeypatch):
     assert itself is a and windowed.strides == views(a)[1].strides
 
 
+def test_a_transposed_row_has_no_order_to_keep(monkeypatch):
+    def outer(v):
+        row = v[None] * 2
+        return row.T * row + 1
+
+    runs, dispatch = [], small_calls.CompiledLoop.dispatch
+    monkeypatch.setattr(small_calls, "CALLS_TO_WAIT", 1)
+    monkeypatch.setattr(
+        small_calls.CompiledLoop, "dispatch", lambda *given: runs.append(1) or dispatch(*given)
+    )
+    got = st.trace(outer, v := r(3)).compile("native")(v)
+    assert_same(got, outer(v))
+    assert runs and got.strides == outer(v).strides
+
+
 @pytest.mark.parametrize("calls", [1, small_calls.CALLS_TO_WAIT + 1])
 @pytest.mark.parametrize("size", [100, 100_000])
 def test_a_size_of_the_side_not_taken_does_not_raise(calls, size):
