@@ -21,10 +21,10 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.classes import has_compiled_flags, is_within
 from symtrace.cpython import module_of
 from symtrace.recorder import OWN_FOLDER
 from symtrace.transforms.freezing.objects import CONTAINERS as CONTAINERS
-from symtrace.transforms.freezing.objects import has_compiled_flags
 
 SINGLETON_TYPES = (type(None), bool, type(Ellipsis), type(NotImplemented))
 # Immutable, and with pure methods. Python-level ones run as they are, on pinned arguments.
@@ -49,8 +49,8 @@ BINARY_METHODS = frozenset(
 
 
 def is_annotation(value: Any) -> bool:
-    return isinstance(value, (types.GenericAlias, types.UnionType)) or type(value).__module__.startswith(
-        _ANNOTATIONS
+    return isinstance(value, (types.GenericAlias, types.UnionType)) or is_within(
+        type(value).__module__, *_ANNOTATIONS
     )
 
 
@@ -102,7 +102,7 @@ def is_users_class(cls: type) -> bool:
         return True
     if is_compiled_class(cls) or is_own(cls) or issubclass(cls, VALUE_CLASSES):
         return False
-    return not cls.__module__.startswith((*_ANNOTATIONS, "numpy."))
+    return not (is_within(cls.__module__, *_ANNOTATIONS) or cls.__module__.startswith("numpy."))
 
 
 def runs_as_it_is(function: types.FunctionType) -> bool:

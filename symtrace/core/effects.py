@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.classes import builtin_base
 from symtrace.core.operands import NoRule, is_array, probe, with_shapes
 from symtrace.core.shapes import Shape, broadcast, larger, new_shape
 from symtrace.core.table import define, defined_once, positional_names, verified
@@ -52,7 +53,7 @@ def _discard_attribute(owner: Any, name: str) -> None:
 
 def _set_attribute(owner: Any, name: str, *value: Any) -> None:
     """Store, or with no value delete. The trace already holds what a `__setattr__` does around this."""
-    base: Any = next(cls for cls in type(owner).__mro__ if cls.__module__ == "builtins")
+    base = builtin_base(type(owner))
     if value:
         base.__setattr__(owner, name, *value)
     else:
@@ -164,7 +165,7 @@ SELECT_OBJECT = _effect(
 
 def _raise(cls: Any, args: tuple[Any, ...], attributes: dict[str, Any]) -> None:
     """The trace already holds what a user's `__init__` does around this."""
-    base: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+    base = builtin_base(cls)
     error = base.__new__(cls, *args)
     base.__init__(error, *args)
     for name, value in attributes.items():

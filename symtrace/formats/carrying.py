@@ -10,6 +10,7 @@ import uuid
 from typing import Any
 
 from symtrace.capture.bytecode.blocks import cell_contents
+from symtrace.classes import is_within
 from symtrace.cpython import module_of
 from symtrace.formats.names import is_named
 from symtrace.ir.trees import leaves
@@ -30,7 +31,7 @@ def goes_by_value(module: str) -> bool:
     if "cloudpickle" not in sys.modules and module != "__main__":
         return False
     sent = ("__main__", *helper.list_registry_pickle_by_value()) if (helper := cloudpickle()) else ()
-    return any(f"{module}.".startswith(f"{name}.") for name in sent)
+    return is_within(module, *sent)
 
 
 class Carried:

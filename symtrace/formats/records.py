@@ -10,6 +10,7 @@ import types
 from typing import Any
 
 from symtrace.capture import kinds
+from symtrace.classes import is_builtin
 
 TUPLE, DATACLASS, ENUM, WARNING = "named tuple", "dataclass", "enum", "warning"
 _ENUMS: dict[str, Any] = {"Enum": enum.Enum, "IntEnum": enum.IntEnum, "StrEnum": enum.StrEnum}
@@ -36,7 +37,7 @@ def description(cls: type) -> list[Any]:
         )
         return [ENUM, *name, base, *parts] if fits else []
     if issubclass(cls, Warning):
-        own = [base for base in cls.__mro__ if base.__module__ != "builtins"]
+        own = [base for base in cls.__mro__ if not is_builtin(base)]
         if any({"__new__", "__init__", "__str__", "__del__"} & vars(base).keys() for base in own):
             return []
         return [WARNING, *name, next(c.__name__ for c in cls.__mro__ if c in _WARNINGS.values())]

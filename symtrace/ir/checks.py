@@ -4,7 +4,6 @@ import enum
 import functools
 import itertools
 import operator
-import sys
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.classes import is_builtin, is_standard
 from symtrace.cpython import module_of
 from symtrace.ir.paths import Path, Refer
 from symtrace.ir.spec import is_ordinary
 from symtrace.libraries import byte_span
 from symtrace.symbolic.operations import same_bits
-
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "typing_extensions"}
 
 # These name no path. Once one fails, following a path could run the user's code.
 OF_CLASSES = ("gains_no_member", "gains_no_descriptor", "keeps_its_bases")
@@ -178,7 +176,7 @@ def _without_repr(key: Any) -> Any:
         return key
     if type(key) is tuple:
         return tuple(map(_without_repr, key))
-    is_plain = type(key).__module__ in ("builtins", "numpy") or isinstance(key, enum.Enum)
+    is_plain = is_builtin(type(key)) or type(key).__module__ == "numpy" or isinstance(key, enum.Enum)
     return key if is_plain else _Description(f"<{name_of(type(key))}>")
 
 
@@ -322,8 +320,8 @@ def same_constant(a: Any, b: Any) -> bool:
         return bool(a.dtype == b.dtype and (a.tobytes() == b.tobytes() or (a == b and a != 0)))
     if isinstance(a, np.dtype):
         return same_dtype(a, b) and repr(a) == repr(b)
-    if a is b or module_of(kind) not in _LIBRARIES:  # a user's `__eq__` must not run
-        return a is b
+    if a is b or not (is_standard(kind) or module_of(kind) in ("numpy", "typing_extensions")):
+        return a is b  # a user's `__eq__` must not run
     return bool(a == b and repr(a) == repr(b))
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from symtrace.classes import is_within
 from symtrace.core.elementwise import ufunc_name, ufunc_op
 from symtrace.core.table import (
     OPS,
@@ -107,7 +108,7 @@ def is_library_function(function: Any) -> bool:
         return False
     # `functools.wraps` copies `__module__`, so a Python function must also have been written there.
     written_in = getattr(function, "__globals__", {"__name__": "numpy"}).get("__name__", "")
-    if not written_in.startswith(("numpy", "scipy")) or written_in == "numpy.__config__":
+    if not is_within(written_in, "numpy", "scipy") or written_in == "numpy.__config__":
         return False
     module = public_module(function)
     if module in _PURE_FUNCTIONS:

@@ -7,6 +7,7 @@ from symtrace.capture.bytecode.tracebacks import entries_of, is_at_a_raise, is_u
 from symtrace.capture.control.statements import Undecided
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.outside import ABSENT
+from symtrace.classes import builtin_base
 from symtrace.core import effects
 from symtrace.core.table import apply
 from symtrace.errors import SymtraceError
@@ -24,8 +25,7 @@ def record_error(state: State, error: Exception) -> bool:
         return False
     if isinstance(error, _SIGNALS) or state.tracer.handler() or state.cleanups.are_pending():
         return False
-    base: Any = next(cls for cls in type(error).__mro__ if cls.__module__ == "builtins")
-    _, args, *attributes = base.__reduce__(error)
+    _, args, *attributes = builtin_base(type(error)).__reduce__(error)
     with at(line_of(error)):
         apply(effects.RAISE, *state.tracer.export((type(error), args, dict(*attributes) | _slots(error))))
     state.tracer.plan.has_merged = True

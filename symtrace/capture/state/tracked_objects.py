@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import itertools
-import sys
 import types
 from typing import Any
 
@@ -20,8 +19,8 @@ from symtrace.capture.state.outside import ABSENT, Mode, Outside
 from symtrace.capture.state.region_copies import Doubles, Origins
 from symtrace.capture.state.sentinels import Sentinels
 from symtrace.capture.state.stored import Stored
+from symtrace.classes import is_standard
 from symtrace.core.effects import contents_of
-from symtrace.cpython import module_of
 from symtrace.ir import checks
 from symtrace.ir.checks import Check
 from symtrace.ir.paths import Path
@@ -100,10 +99,7 @@ class Ledger:
             self.guard_class(cls)
 
     def may_be_edited(self, cls: type) -> bool:
-        is_standard = module_of(cls) in sys.stdlib_module_names
-        # Before Python 3.12, `make_dataclass` gives its classes the module "types".
-        is_made = cls.__module__ == "types" and cls.__name__ not in vars(types)
-        return self.is_users(cls) and (is_made or not is_standard)
+        return self.is_users(cls) and not is_standard(cls)
 
     def guard_class(self, cls: type) -> None:
         """What the trace does not find in a class or its bases stays absent."""

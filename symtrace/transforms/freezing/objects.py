@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symtrace.classes import has_compiled_flags
 from symtrace.core.effects import contents_of, fill
 
 CONTAINERS = (list, dict, set, collections.OrderedDict, collections.defaultdict, collections.deque)
 _COPY_METHODS = {"__reduce__", "__reduce_ex__", "__getstate__", "__deepcopy__"}
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 UNCOPIED = (type, types.FunctionType, types.ModuleType, enum.Enum, logging.Logger)
 
 
@@ -25,10 +25,6 @@ class Parts(NamedTuple):
     keys: list[Any]  # of a dict, or the members of a set. Guards hold these too, so they are never copied
     items: list[Any]
     attributes: dict[str, Any]  # its slots, its `__dict__`, and a deque's or defaultdict's setting
-
-
-def has_compiled_flags(cls: type) -> bool:
-    return bool(not cls.__flags__ & _HEAP_TYPE or cls.__flags__ & _IMMUTABLE_TYPE)
 
 
 def _compiled_base(cls: type) -> type:
