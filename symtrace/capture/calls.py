@@ -266,7 +266,7 @@ def _instantiate(state: State, cls: Any, args: Args, kwargs: Keywords) -> Any:
     if kinds.is_own(cls):
         made = cls(*args, **kwargs)
         return state.made_instance(made) if isinstance(made, Inlined) else made
-    if isinstance(cls, enum.EnumType) or issubclass(cls, kinds.VALUE_CLASSES):
+    if isinstance(cls, enum.EnumType) or kinds.is_value_class(cls):
         args, kwargs = map_leaves(
             lambda leaf: leaf.item() if isinstance(leaf, SymArray) else leaf, (args, kwargs)
         )

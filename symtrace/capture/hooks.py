@@ -2,7 +2,7 @@
 
 import builtins
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import CellType, MethodType, ModuleType
 from typing import Any, NoReturn
 
@@ -329,6 +329,8 @@ def _call_first(function: Any, *args: Any) -> Any:
 def match_subject(subject: Any) -> Any:
     if is_array(subject) and np.ndarray.__flags__ & _MATCHES_AS_SEQUENCE:  # from NumPy 2.5
         return list(subject)
+    for abstract in (Sequence, Mapping):
+        _state().guard_unregistered(type(subject), abstract)
     return (
         as_python(subject) if isinstance(subject, Proxy) and subject.python_type in (list, range) else subject
     )

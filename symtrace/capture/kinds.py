@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.classes import has_compiled_flags, is_within
+from symtrace.classes import has_compiled_flags, is_standard, is_within
 from symtrace.cpython import module_of
 from symtrace.recorder import OWN_FOLDER
 from symtrace.transforms.freezing.objects import CONTAINERS as CONTAINERS
@@ -65,7 +65,16 @@ def is_constant(value: Any) -> bool:
         return True
     if kind is slice:
         return is_constant((value.start, value.stop, value.step))
-    return isinstance(value, (*VALUE_CLASSES, np.str_)) or is_annotation(value)
+    if kind is datetime.datetime and not is_standard(type(value.tzinfo)):
+        return False
+    return kind is np.str_ or is_value_class(kind) or is_annotation(value)
+
+
+def is_value_class(cls: type) -> bool:
+    """A subclass that is written in Python may have state and code of its own, and so is not one."""
+    return issubclass(cls, VALUE_CLASSES) and (
+        has_compiled_flags(cls) or is_standard(cls) or module_of(cls) == "numpy"
+    )
 
 
 def is_plain_data(value: Any) -> bool:
@@ -110,7 +119,9 @@ def runs_as_it_is(function: types.FunctionType) -> bool:
     code = function.__code__
     if code.co_filename == collections.__file__:
         return code.co_qualname.startswith("namedtuple.<locals>")
-    return "_tuple_new" in function.__globals__ or code.co_filename == enum.__file__
+    if str(function.__globals__.get("__name__")).startswith("namedtuple_"):
+        return "_tuple_new" in function.__globals__ and not function.__defaults__
+    return code.co_filename == enum.__file__
 
 
 def is_method_of_a_value(function: types.FunctionType) -> bool:

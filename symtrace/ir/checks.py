@@ -19,7 +19,7 @@ from symtrace.libraries import byte_span
 from symtrace.symbolic.operations import same_bits
 
 # These name no path. Once one fails, following a path could run the user's code.
-OF_CLASSES = ("gains_no_member", "gains_no_descriptor", "keeps_its_bases")
+OF_CLASSES = ("gains_no_member", "gains_no_descriptor", "keeps_its_bases", "stays_unregistered")
 
 
 @dataclass(slots=True, unsafe_hash=True)  # Not frozen, as a Guard is not.
@@ -201,6 +201,11 @@ def gains_no_descriptor(cls: type, name: str) -> Check:
 def keeps_its_bases(cls: type) -> Check:
     text = f"{cls.__name__}.__mro__ == ({', '.join(base.__name__ for base in cls.__mro__)})"
     return Check(text, "{}.__mro__ == {}", (cls, cls.__mro__), kind="keeps_its_bases")
+
+
+def stays_unregistered(cls: type, abstract: type) -> Check:
+    text = f"not issubclass({cls.__name__}, {abstract.__name__})"
+    return Check(text, "not {}({}, {})", (issubclass, cls, abstract), kind="stays_unregistered")
 
 
 def numbers_are(path: Path, kind: type) -> Check:

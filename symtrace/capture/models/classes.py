@@ -28,6 +28,7 @@ from symtrace.symbolic.scalars import Sym
 @models(isinstance)
 def _isinstance(state: State, value: Any, classes: Any) -> bool:
     members = _members(classes)
+    _guard_registrations(state, apparent_type(value), members)
     if not any(_has_own_check(state, cls, "__instancecheck__") for cls in members):
         return _is_instance(state, value, classes)
     return any(
@@ -39,6 +40,7 @@ def _isinstance(state: State, value: Any, classes: Any) -> bool:
 @models(issubclass)
 def _issubclass(state: State, cls: Any, classes: Any, /) -> bool:
     members = _members(classes)
+    _guard_registrations(state, cls, members)
     if not any(_has_own_check(state, base, "__subclasscheck__") for base in members):
         return _is_subclass(state, cls, classes)
     return any(_ask(state, base, "__subclasscheck__", cls, _is_subclass) for base in members)
@@ -61,6 +63,12 @@ def _members(classes: Any) -> list[Any]:
     if isinstance(classes, types.UnionType) or typing.get_origin(classes) is typing.Union:
         classes = classes.__args__
     return [cls for part in classes for cls in _members(part)] if isinstance(classes, tuple) else [classes]
+
+
+def _guard_registrations(state: State, cls: Any, members: list[Any]) -> None:
+    for base in members:
+        if isinstance(cls, type) and isinstance(base, abc.ABCMeta) and not _decides_for_itself(base):
+            state.guard_unregistered(cls, base)
 
 
 def _has_own_check(state: State, cls: Any, name: str) -> bool:

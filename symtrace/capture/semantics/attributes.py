@@ -6,6 +6,8 @@ import functools
 import types
 from typing import Any
 
+import numpy as np
+
 from symtrace.capture import kinds
 from symtrace.capture.bytecode.blocks import UNBOUND
 from symtrace.capture.bytecode.instrument import is_instrumented
@@ -110,7 +112,7 @@ def get_attribute(state: State, owner: Any, name: str) -> Any:
             return getattr(owner, name)
         receiver = ABSENT if owner.__self__ is cls else owner.__self__
         return _bind(state, found, cls, name, receiver, after=owner.__thisclass__)
-    if issubclass(kind, type) and state.is_users(owner):
+    if issubclass(kind, type) and (state.is_users(owner) or _extends_a_value(owner)):
         return _get_from_class(state, owner, name)
     if (
         id(owner) in state.unique
@@ -130,7 +132,20 @@ def get_attribute(state: State, owner: Any, name: str) -> Any:
             state.freeze(owner.keywords, "the keywords of a partial are changed", "Make a new partial.")
         if not is_rebuilt and name != "__get__":
             return _read(state, outside.original, name, outside.path)
-    return getattr(owner, name)
+    if (value := getattr(owner, name)) is not None and _may_change(owner, name):
+        return state.load(value, state.root(owner, checks.name_of(owner)).attribute(name))
+    return value
+
+
+def _extends_a_value(cls: type) -> bool:
+    return issubclass(cls, kinds.VALUE_CLASSES) and not kinds.is_value_class(cls)
+
+
+def _may_change(constant: Any, name: str) -> bool:
+    """A dtype and an annotation hold the user's objects, and `Box[int]` has the attributes of `Box`."""
+    if isinstance(constant, np.dtype):
+        return name in ("metadata", "names")
+    return (name == "__metadata__" or not name.startswith("__")) and kinds.is_annotation(constant)
 
 
 def _read(state: State, original: Any, name: str, path: Path, mode: Mode = Mode.STATE) -> Any:
@@ -173,7 +188,7 @@ def _get_from_class(state: State, cls: type, name: str) -> Any:
     if meta is not enum.EnumType and isinstance(computed := find_in_class(name, None, meta), property):
         return _bind(state, computed, meta, name, cls)
     refuse_if_customized(found, "__get__")
-    if runs_python(found) and not isinstance(found, (property, functools.cached_property)):
+    if runs_python(found) and not isinstance(found, (property, enum.property, functools.cached_property)):
         return _bind(state, found, cls, name, ABSENT)
     state.guard_member(cls, name, in_subclasses=True)
     state.guard_class(meta)
@@ -257,7 +272,8 @@ def _bind(state: State, found: Any, cls: type, name: str, instance: Any, after: 
         return part("__func__")
     if isinstance(found, classmethod):
         return types.MethodType(part("__func__"), cls)
-    if isinstance(found, property) and instance is not ABSENT:
+    is_property = isinstance(found, property) or (type(found) is enum.property and runs_python(found))
+    if is_property and instance is not ABSENT:
         if found.fget is None:
             raise AttributeError(f"property {path} has no getter")
         return state.tracer.call(part("fget"), instance)

@@ -410,9 +410,9 @@ def _is_unique(value: Any) -> bool:
         )
     if kind in (types.WrapperDescriptorType, types.MethodDescriptorType, np.ufunc) or is_index_trick(value):
         return True
-    if routine_name(value) is not None:
+    if routine_name(value) is not None or value is vars(np)["_NoValue"]:
         return True
-    return kind.__name__ in ("cython_function_or_method", "_ArrayFunctionDispatcher", "_NoValueType") or (
+    return kind.__name__ in ("cython_function_or_method", "_ArrayFunctionDispatcher") or (
         kind.__module__.startswith(("numpy.", "scipy.", "uarray", "functools"))
         and callable(value)
         and is_numpy_callable(value)

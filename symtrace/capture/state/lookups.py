@@ -1,5 +1,6 @@
 """Where an attribute is defined, found without running any of the user's code."""
 
+import enum
 import functools
 import types
 from collections.abc import Callable
@@ -68,9 +69,13 @@ def refuse_if_customized(found: Any, method: str) -> None:
 
 def runs_python(found: Any) -> bool:
     """Whether a class attribute is a descriptor that computes its value."""
-    getter = find_in_class("__get__", None, type(found))
-    trusted = kinds.is_own(type(found)) or type(found).__module__ == "enum"
-    return isinstance(found, property) or (type(getter) is types.FunctionType and not trusted)
+    getter: Any = find_in_class("__get__", None, type(found))
+    if type(found) is enum.property:  # With no getter, it stands for a member.
+        getter = found.fget
+        return getter is not None and not (type(getter) is types.FunctionType and kinds.runs_as_it_is(getter))
+    return isinstance(found, property) or (
+        type(getter) is types.FunctionType and not kinds.is_own(type(found))
+    )
 
 
 def plain_lookup(original: Any, name: str) -> Any:

@@ -121,6 +121,11 @@ class Ledger:
             if is_here:
                 break
 
+    def guard_unregistered(self, cls: type, abstract: type) -> None:
+        """`register` can add a class to those of an abstract one, and nothing takes it away."""
+        if self.may_be_edited(cls) and not issubclass(cls, abstract):
+            self.guard(checks.stays_unregistered(cls, abstract))
+
     def guard_bases(self, cls: type) -> None:
         if len(cls.__mro__) > 2 and self.may_be_edited(cls):  # Python lets no class leave `object` itself
             self.guard(checks.keeps_its_bases(cls))
