@@ -266,6 +266,8 @@ def _instantiate(state: State, cls: Any, args: Args, kwargs: Keywords) -> Any:
     if kinds.is_own(cls):
         made = cls(*args, **kwargs)
         return state.made_instance(made) if isinstance(made, Inlined) else made
+    if method := special_method(state, cls, "__call__"):
+        return invoke(state, method, args, kwargs)
     if isinstance(cls, enum.EnumType) or kinds.is_value_class(cls):
         args, kwargs = map_leaves(
             lambda leaf: leaf.item() if isinstance(leaf, SymArray) else leaf, (args, kwargs)
@@ -274,8 +276,6 @@ def _instantiate(state: State, cls: Any, args: Args, kwargs: Keywords) -> Any:
         if isinstance(cls, enum.EnumType) and len(args) == 1:
             return _member(state, cls, args[0])
         return cls(*args, **kwargs)
-    if method := special_method(state, cls, "__call__"):
-        return invoke(state, method, args, kwargs)
     if not state.is_users(cls) or cls is types.SimpleNamespace:
         made = _call_compiled(state, cls, args, kwargs)
         return state.made_instance(made) if cls is types.SimpleNamespace else made

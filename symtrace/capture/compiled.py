@@ -15,6 +15,7 @@ from symtrace.capture.semantics import coercions, protocols
 from symtrace.capture.state.dicts import OutsideDict
 from symtrace.capture.state.loading import State
 from symtrace.ir.trees import map_leaves
+from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import plain
 
 Args = tuple[Any, ...]
@@ -85,6 +86,8 @@ def prepared(state: State, name: str, receiver: Any, args: Args, kwargs: Keyword
             return plain(
                 arg.item() if apparent_type(arg) in _ALSO_PYTHON_NUMBERS and is_symbolic(arg) else arg
             )
+        if name == "throw" and isinstance(arg, type) and state.is_users(arg):
+            refuse(f"a generator is thrown the class {arg.__qualname__}", "Throw an instance of it.")
         if name == "throw":
             return as_python(arg)
         if name in ("startswith", "endswith"):

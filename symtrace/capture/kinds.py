@@ -165,6 +165,7 @@ _PURE_CALLABLES = {
         types.MappingProxyType,
     )
 }
+_READ_THE_TIME_ZONE = ("datetime.timestamp", "datetime.astimezone")
 _PURE_MODULES = ("itertools", math.__name__, cmath.__name__, "_struct", "unicodedata")
 _PURE_CLASSES = (
     *CONTAINERS,
@@ -190,6 +191,8 @@ def is_pure_compiled(function: Any) -> bool:
         return True
     if isinstance(function, type):
         return issubclass(function, BaseException) or function.__module__ == "itertools"
+    if getattr(function, "__qualname__", None) in _READ_THE_TIME_ZONE:
+        return False
     if isinstance(function, COMPILED_METHODS):
         return function.__objclass__ is not type
     owner = getattr(function, "__self__", None)

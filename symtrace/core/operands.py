@@ -190,6 +190,8 @@ def probe(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 def _fingerprint(value: Any) -> Any:
     if isinstance(value, ArrayProxy):
         return dtype_key(value._value.dtype), len(value._shape), value._value.scalar
+    if isinstance(value, type) and isinstance(dtype := vars(value).get("dtype"), np.dtype):
+        return value, dtype_key(dtype)
     if isinstance(value, (tuple, list)):
         return type(value), *map(_fingerprint, value)
     if isinstance(value, slice):

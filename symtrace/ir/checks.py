@@ -71,6 +71,8 @@ def name_of(value: Any) -> str:
     """A short name for a class, function or constant."""
     if issubclass(type(value), types.ModuleType):  # whose `__getattr__` must not run
         return str(vars(value).get("__name__"))
+    if issubclass(type(value), enum.Enum):  # nor its `__repr__`
+        return f"{type(value).__name__}.{value._name_}"
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
     text = name.rpartition("<locals>.")[2] if isinstance(name, str) else repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
@@ -176,7 +178,9 @@ def _without_repr(key: Any) -> Any:
         return key
     if type(key) is tuple:
         return tuple(map(_without_repr, key))
-    is_plain = is_builtin(type(key)) or type(key).__module__ == "numpy" or isinstance(key, enum.Enum)
+    if isinstance(key, enum.Enum):
+        return _Description(name_of(key))
+    is_plain = is_builtin(type(key)) or type(key).__module__ == "numpy"
     return key if is_plain else _Description(f"<{name_of(type(key))}>")
 
 

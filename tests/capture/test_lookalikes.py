@@ -2,13 +2,18 @@
 
 import collections
 import collections.abc
+import contextlib
 import datetime
 import decimal
 import enum
 import fractions
 import numbers
+import os
 import pickle
+import time
+import types
 import typing
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -100,6 +105,178 @@ def test_a_property_of_an_enum_runs_once():
 
     fast = st.jit(lambda x: x * Unit.METRE.count * Unit.METRE.value, fallback=False)
     assert [fast(np.ones(1)) for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_property_of_an_enum_is_set_at_each_call():
+    seen = []
+
+    class Unit(enum.Enum):
+        METRE = 1
+        size = enum.property(lambda _: 1, lambda _, value: seen.append(value))
+
+        def __repr__(self):
+            raise AssertionError("naming a guard ran this")
+
+    def resize(x):
+        Unit.METRE.size = 3
+        return x + {Unit.METRE: 1}[Unit.METRE]
+
+    fast = st.jit(resize, fallback=False)
+    assert fast(np.ones(1)) == fast(np.ones(1)) == 2 and seen == [3, 3]
+
+
+@may_fall_back
+@pytest.mark.parametrize("hook", ["_missing_", "__call__", "_make"])
+def test_library_code_calls_the_users_at_each_call(hook):
+    seen = []
+
+    class Counting(enum.EnumType):
+        def __call__(cls, value):
+            seen.append("__call__")
+            return super().__call__(value)
+
+    class Counted(enum.Enum, metaclass=Counting):
+        A = 1
+
+    class Bits(enum.Flag):
+        A, B = 1, 2
+
+        @classmethod
+        def _missing_(cls, _):
+            seen.append("_missing_")
+            return cls.A
+
+    class Pair(collections.namedtuple("Pair", "a b")):
+        @classmethod
+        def _make(cls, items):
+            seen.append("_make")
+            return cls(*items)
+
+    pair = Pair(1, 2)
+    uses = {"_missing_": lambda: Bits.A | Bits.B, "__call__": lambda: Counted(1), "_make": pair._replace}
+    fast = st.jit(lambda x: (x + 1, uses[hook]()))
+    assert [fast(np.ones(1))[0] for _ in range(3)] == [2] * 3 and seen == [hook] * 3
+
+
+def test_a_method_has_the_attributes_of_its_function():
+    class Model:
+        def step(self): ...
+
+        step.scale = 2
+
+    model = Model()
+    assert_sees(lambda: model.step.scale, lambda: setattr(Model.step, "scale", 3))
+
+
+@pytest.mark.parametrize(("owner", "name"), [(np.polynomial.Polynomial, "maxpower"), (np.sum, "scale")])
+def test_data_on_a_librarys_object(owner, name, monkeypatch):
+    monkeypatch.setattr(owner, name, 2, raising=False)
+    assert_sees(lambda: getattr(owner, name), lambda: setattr(owner, name, 3))
+
+
+@may_fall_back
+def test_a_store_on_a_constant_is_made_at_each_call():
+    dtype = np.dtype([("a", float)])
+
+    def rename(x):
+        dtype.names = ("b",)
+        return x + 1
+
+    fast = st.jit(rename)
+    for _ in range(3):
+        dtype.names = ("a",)
+        assert fast(np.ones(1)) == 2 and dtype.names == ("b",)
+
+
+@may_fall_back
+@pytest.mark.parametrize("ask", [np.dtype, np.result_type, lambda like: np.sum([1], dtype=like).dtype])
+@pytest.mark.parametrize("is_class", [False, True])
+def test_an_object_that_stands_for_a_dtype(ask, is_class):
+    cls = type("Like", (), {"dtype": np.dtype("f4")})
+    like = cls if is_class else cls()
+    assert_sees(lambda: ask(like).itemsize, lambda: setattr(cls, "dtype", np.dtype("f8")), not is_class)
+
+
+@may_fall_back
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="needs tzset")
+def test_the_local_time_zone():
+    def move_to(zone):
+        os.environ["TZ"] = zone
+        time.tzset()
+
+    moment = datetime.datetime(2020, 1, 1)
+    with contextlib.ExitStack() as stack:
+        stack.callback(time.tzset)
+        stack.enter_context(mock.patch.dict(os.environ))
+        move_to("UTC")
+        assert_sees(moment.timestamp, lambda: move_to("EST5"), fallback=True)
+
+
+@may_fall_back
+@pytest.mark.parametrize("ask", [np.ndim, np.size, lambda duck: np.shape(duck)[0]])
+@pytest.mark.parametrize("cls", [type("Duck", (), {}), types.SimpleNamespace])
+def test_an_object_that_has_a_shape(ask, cls):
+    vars(duck := cls()).update(shape=(2,), ndim=2, size=2)
+    assert_sees(lambda: ask(duck), lambda: vars(duck).update(shape=(3,), ndim=3, size=3), fallback=True)
+
+
+@may_fall_back
+@pytest.mark.parametrize("kind", ["object", "static", "class"])
+def test_an_operator_that_is_no_plain_function(kind):
+    answer = [True]
+
+    class Equals:
+        def __call__(self, _):
+            return answer[0]
+
+    members = {
+        "object": Equals(),
+        "static": staticmethod(lambda _: answer[0]),
+        "class": classmethod(lambda *_: answer[0]),
+    }
+    items = [type("Odd", (), {"__eq__": members[kind]})()]
+    assert_sees(lambda: items.count(1), lambda: answer.insert(0, False), fallback=True)
+
+
+@may_fall_back
+@pytest.mark.parametrize("base", [collections.OrderedDict, collections.deque, collections.defaultdict])
+def test_a_containers_copy_runs_its_subclass_once(base):
+    made = []
+
+    class Counted(base):
+        def __init__(self, *args):
+            made.append(1)
+            super().__init__(*args)
+
+    one = Counted()
+    fast = st.jit(lambda x: x + len(one.copy()))
+    assert [fast(np.ones(1)) for _ in range(3)] == [1] * 3 and len(made) == 4
+
+
+@may_fall_back
+def test_a_class_that_is_thrown_is_called_each_time():
+    made = []
+
+    class Stop(Exception):
+        def __init__(self):
+            made.append(1)
+
+    def steps():
+        try:
+            yield 1
+        except Stop:
+            yield 2
+
+    fast = st.jit(lambda x: x * next(one := steps()) * one.throw(Stop))
+    assert [fast(np.ones(1)) for _ in range(3)] == [2] * 3 and len(made) == 3
+
+
+@may_fall_back
+@pytest.mark.parametrize("ask", [lambda one: isinstance(one, int), lambda one: one.__class__ is int])
+def test_an_object_that_computes_its_class(ask):
+    classes = [str]
+    one = type("Disguised", (), {"__class__": property(lambda _: classes[0])})()
+    assert_sees(lambda: ask(one), lambda: classes.insert(0, int), fallback=True)
 
 
 def matched(subject):

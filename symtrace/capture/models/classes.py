@@ -16,7 +16,7 @@ from symtrace.capture.semantics import coercions
 from symtrace.capture.semantics.attributes import special_method
 from symtrace.capture.state import device_queries
 from symtrace.capture.state.loading import State
-from symtrace.capture.state.lookups import find_in_class
+from symtrace.capture.state.lookups import find_in_class, runs_python
 from symtrace.capture.state.opaque import Opaque
 from symtrace.core.operands import miniature
 from symtrace.ir.checks import name_of
@@ -88,6 +88,8 @@ def _ask(state: State, cls: Any, name: str, subject: Any, default: Callable[...,
 
 def _is_instance(state: State, value: Any, classes: Any) -> bool:
     outside = state.outside.get(id(value))
+    if state.is_users(type(value)) and runs_python(find_in_class("__class__", None, type(value))):
+        refuse(f"a {type(value).__qualname__} computes its own __class__", "Test type(...) of it instead.")
     if outside is not None and any(map(_decides_for_itself, _members(classes))):
         test = _instance_test(classes)
         label = f"isinstance({outside.path}, {name_of(classes)})"

@@ -13,10 +13,10 @@ import numpy as np
 from symtrace.capture import kinds
 from symtrace.capture.models.table import models
 from symtrace.capture.proxies.array import SymArray
+from symtrace.capture.proxies.expansions import ask_about_dtypes
 from symtrace.capture.proxies.iterators import over_indices
 from symtrace.capture.proxies.proxies import without_proxies
 from symtrace.capture.state.loading import State
-from symtrace.core.operands import probe
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.recorder import refuse
 from symtrace.symbolic.checking import require
@@ -49,7 +49,7 @@ def _describing(cls: type) -> None:
         args, kwargs = without_proxies((args, kwargs))
         if cls is np.dtype:  # a number there is a size or a flag, not an example of a type
             args, kwargs = map_leaves(plain, (args, kwargs))
-        return probe(cls, *args, **kwargs)
+        return ask_about_dtypes(cls, args, kwargs)
 
 
 for _class in (np.dtype, np.finfo, np.iinfo):

@@ -8,11 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from symtrace.capture.proxies.array import SymArray
-from symtrace.capture.proxies.proxies import Proxy, as_array_like, is_symbolic, without_proxies
+from symtrace.capture.proxies.proxies import PROXIES, Proxy, as_array_like, is_symbolic, without_proxies
+from symtrace.classes import has_compiled_flags, is_standard
 from symtrace.core.operands import is_array, probe, spec_of
 from symtrace.core.shapes import broadcast, impossible, new_shape, one_axis, product, several_axes, smaller
 from symtrace.core.table import OPS, apply
 from symtrace.ir.checks import same_dtype
+from symtrace.ir.trees import leaves
+from symtrace.recorder import refuse
 from symtrace.symbolic.checking import fits_int64, require
 from symtrace.symbolic.scalars import Sym, SymFloat, SymInt, as_index, number_type, plain
 
@@ -35,8 +38,18 @@ def expands(*functions: Any) -> Callable[[Expansion], Expansion]:
 # Questions.
 
 
+def _refuse_ducks(name: str, operands: Any) -> None:
+    """NumPy asks any object for its `shape` or its `dtype`, which no guard would cover."""
+    for leaf in leaves(operands):
+        kind = type(leaf)
+        is_closed = not kind.__dictoffset__ and (has_compiled_flags(kind) or is_standard(kind))
+        if not (is_closed or issubclass(kind, (*PROXIES, type, np.dtype))):
+            refuse(f"np.{name} is given a {kind.__qualname__}", "Read that object's attribute yourself.")
+
+
 @expands(np.shape)
 def shape(a: Any) -> Any:
+    _refuse_ducks("shape", a)
     return () if isinstance(a, Sym) else spec_of(as_array_like(a)).shape
 
 
@@ -56,11 +69,17 @@ def broadcast_shapes(*shapes: Any) -> Any:
     return broadcast(*map(new_shape, without_proxies(shapes)))[0]
 
 
+def ask_about_dtypes(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    if function not in (np.isscalar, np.iterable):
+        _refuse_ducks(function.__name__, (args, kwargs))
+    return probe(function, *args, **kwargs)
+
+
 def _by_dtype(function: Callable[..., Any]) -> Callable[..., Any]:
     def expansion(*args: Any, **kwargs: Any) -> Any:
         if function is np.result_type and len(args) == 1 and isinstance(args[0], SymInt):
             args = args if fits_int64(args[0]) else (plain(args[0]),)  # alone, an int goes by its size
-        return probe(function, *without_proxies(args), **kwargs)
+        return ask_about_dtypes(function, without_proxies(args), kwargs)
 
     return expansion
 

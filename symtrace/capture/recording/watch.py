@@ -5,6 +5,7 @@ runs, unless `dataclasses` wrote it: then it reads only fields, which can be gua
 Most traces meet no class with such methods, and then nothing is installed.
 """
 
+import enum
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType
@@ -18,7 +19,7 @@ from symtrace.recorder import current, refuse
 _NEVER_UNASKED = {
     *("__init__", "__new__", "__post_init__", "__init_subclass__", "__class_getitem__", "__del__"),
     *("__enter__", "__exit__", "__getnewargs__", "__subclasshook__", "__annotate_func__", "__replace__"),
-    *("__getstate__", "__setstate__", "__setattr__", "__delattr__"),
+    *("__getstate__", "__setstate__", "__setattr__", "__delattr__", "__call__"),
 }
 
 
@@ -37,14 +38,16 @@ class Watch:
         if cls in self._classes:
             return False
         self._classes.add(cls)
-        self._codes.update(
-            member.__code__
+        # A container's compiled methods, and the library's for an enum, may call any of its subclass's.
+        is_extended = issubclass(cls, (*kinds.CONTAINERS, tuple, enum.Enum))
+        members = [
+            (name, code)
             for base in cls.__mro__
             for name, member in vars(base).items()
-            if type(member) is FunctionType and name.startswith("__") and name.endswith("__")
-            if name not in _NEVER_UNASKED and name != "__call__" and not kinds.runs_as_it_is(member)
-        )
-        if self._codes and self._restore is None:
+            if (is_extended or name not in _NEVER_UNASKED) and (code := _code_of(member))
+        ]
+        self._codes.update(code for _, code in members)
+        if self._restore is None and any(is_extended or name.endswith("__") for name, _ in members):
             self._install()
             self._budget.slowness = 2
         return True
@@ -79,6 +82,15 @@ class Watch:
     def stop(self) -> None:
         if self._restore is not None:
             self._restore()
+
+
+def _code_of(member: Any) -> CodeType | None:
+    """What a call of it would start to run."""
+    if type(member) in (classmethod, staticmethod):
+        member = member.__func__
+    elif type(member) is not FunctionType and not (isinstance(member, type) or kinds.is_own(type(member))):
+        member = vars(type(member)).get("__call__")
+    return member.__code__ if type(member) is FunctionType and not kinds.runs_as_it_is(member) else None
 
 
 def _compares_fields(frame: FrameType) -> bool:

@@ -33,6 +33,7 @@ from symtrace.capture.state.modules import get_from_module, imports_on_demand
 from symtrace.capture.state.opaque import Opaque
 from symtrace.capture.state.outside import ABSENT, Mode
 from symtrace.capture.state.stores import set_global, store
+from symtrace.classes import has_compiled_flags
 from symtrace.core.effects import SET_ATTRIBUTE
 from symtrace.core.operands import untraced
 from symtrace.core.table import apply
@@ -114,13 +115,10 @@ def get_attribute(state: State, owner: Any, name: str) -> Any:
         return _bind(state, found, cls, name, receiver, after=owner.__thisclass__)
     if issubclass(kind, type) and (state.is_users(owner) or _extends_a_value(owner)):
         return _get_from_class(state, owner, name)
-    if (
-        id(owner) in state.unique
-        and kinds.is_own(kind)
-        and not name.startswith("_")
-        and not hasattr(kind, name)
-    ):
-        return _read(state, owner, name, state.root(owner, checks.name_of(owner)))  # set by the user
+    if kind is types.MethodType and not hasattr(kind, name):
+        return get_attribute(state, owner.__func__, name)
+    if id(owner) in state.unique and not name.startswith("_") and _could_be_set(owner, name):
+        return _read(state, owner, name, state.root(owner, checks.name_of(owner)))
     if id(owner) in state.outside and kind in (types.FunctionType, functools.partial):
         outside, own = state.outside[id(owner)], _opened_dict(state, owner)
         if own is not None and name in own:
@@ -135,6 +133,15 @@ def get_attribute(state: State, owner: Any, name: str) -> Any:
     if (value := getattr(owner, name)) is not None and _may_change(owner, name):
         return state.load(value, state.root(owner, checks.name_of(owner)).attribute(name))
     return value
+
+
+def _could_be_set(unique: Any, name: str) -> bool:
+    """Whether the user may give a library's object or class this attribute, as plain data."""
+    if isinstance(unique, type):
+        found = find_in_class(name, None, unique)
+        return found is not ABSENT and not has_compiled_flags(unique) and not checks.is_descriptor(found)
+    is_open = kinds.is_own(type(unique)) or type(unique).__dictoffset__
+    return bool(is_open) and not hasattr(type(unique), name)
 
 
 def _extends_a_value(cls: type) -> bool:
@@ -210,7 +217,7 @@ def _get_from_instance(state: State, instance: Any, name: str) -> Any:
 def default_get(state: State, instance: Any, name: str) -> Any:
     """`object.__getattribute__`."""
     cls, outside = type(instance), state.outside.get(id(instance))
-    if name == "__class__":
+    if name == "__class__" and not runs_python(find_in_class(name, None, cls)):
         return cls
     if name == "__dict__":
         return attributes_of(state, instance)
@@ -259,6 +266,10 @@ def default_get(state: State, instance: Any, name: str) -> Any:
     )
 
 
+def _is_property(found: Any) -> bool:
+    return isinstance(found, property) or (type(found) is enum.property and runs_python(found))
+
+
 def _bind(state: State, found: Any, cls: type, name: str, instance: Any, after: type | None = None) -> Any:
     """What the class attribute `found` gives when it is read through `instance`, or through the class."""
     path = class_path(state, cls, name, after)
@@ -272,8 +283,7 @@ def _bind(state: State, found: Any, cls: type, name: str, instance: Any, after: 
         return part("__func__")
     if isinstance(found, classmethod):
         return types.MethodType(part("__func__"), cls)
-    is_property = isinstance(found, property) or (type(found) is enum.property and runs_python(found))
-    if is_property and instance is not ABSENT:
+    if _is_property(found) and instance is not ABSENT:
         if found.fget is None:
             raise AttributeError(f"property {path} has no getter")
         return state.tracer.call(part("fget"), instance)
@@ -371,7 +381,7 @@ def default_set(state: State, owner: Any, name: str, value: Any = ABSENT) -> Non
     refuse_if_customized(found, method_name)
     state.guard_class(cls)
     state.guard_member(cls, name)
-    if isinstance(found, property):
+    if _is_property(found):
         role, path = "fset" if given else "fdel", class_path(state, cls, name)
         setter = state.load(getattr(found, role), path.attribute(role, path.label))
         if setter is None:
@@ -393,7 +403,8 @@ def _store(state: State, owner: Any, name: str, value: Any) -> None:
     if outside is None and not isinstance(owner, type):
         is_copy = type(owner).__dictoffset__ and (id(owner) in state.rebuilt or id(owner) in state.mirrors)
         is_function = type(owner) is types.FunctionType and not is_instrumented(owner.__code__)
-        if is_copy or is_function or kinds.is_own(type(owner)):
+        is_shared = (id(owner) in state.unique or kinds.is_constant(owner)) and not kinds.is_plain_data(owner)
+        if is_copy or is_function or is_shared or kinds.is_own(type(owner)):
             subject = f"a {type(owner).__name__}" if is_copy else checks.name_of(owner)
             refuse(f"traced code sets .{name} of {subject}", "Do that outside the traced function.")
         state.synchronize(plain_lookup(owner, "__dict__"))

@@ -132,6 +132,8 @@ class State(Ledger):
             self.unique[id(value)] = value
             if issubclass(kind, type):
                 self.guard_bases(value)
+                if self.is_users(value) and isinstance(dtype := vars(value).get("dtype"), np.dtype):
+                    self.load(dtype, self.root(value, value.__name__).attribute("dtype"))  # NumPy may read it
             if issubclass(kind, enum.Enum):
                 self._remember(value, value, self.root(value, path.label), Mode.STATE)
             return value
