@@ -542,6 +542,17 @@ def test_the_numpy_backend_reuses_just_the_operands_that_numpy_does(body):
     assert got.strides == want.strides
 
 
+def test_a_temporary_passes_no_byte_order_on_to_a_checked_result():
+    def f(a, total):
+        shifted = a.copy() + 1
+        total += 1
+        return np.sort(shifted) * 2
+
+    a, total = np.arange(100_000, dtype=">f8"), np.zeros(1)
+    assert_same(st.jit(f, backend="numpy")(a, total), np.arange(2.0, 200_001, 2))
+    assert total == 1
+
+
 def test_a_kernel_does_not_overwrite_a_checked_result_that_is_held_elsewhere(monkeypatch):
     held = []
     graph = st.trace(lambda x: np.sort(x) * 2 + 1, v(100_000))

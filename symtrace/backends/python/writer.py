@@ -191,7 +191,8 @@ class Writer(Source):
         for node, dead in zip(nodes, dead_after(nodes, locals_of, needed_later), strict=True):
             reads = node.reads() if node.op.ufunc and self.outside.border is None else []
             spent = (v for v in reads if v.is_temporary and v.name in dead and reads.count(v) == 1)
-            self._temporaries = fresh.intersection(spent)
+            # The result would keep a swapped operand's byte order, which later nodes do not expect.
+            self._temporaries = fresh.intersection(v for v in spent if v.dtype.isnative)
             self.write_node(node)
             self.delete(dead)
         self._temporaries = ()
