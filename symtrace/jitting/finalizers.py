@@ -23,7 +23,7 @@ from symtrace.ir.program import Node, Value, walk
 from symtrace.ir.trees import leaves
 
 _MOST_OBJECTS = 64  # Each visit of a part pays for the search.
-_LASTING = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, logging.Logger)
+_LASTING = (type, types.ModuleType, types.BuiltinFunctionType, logging.Logger)
 _UNTRACKED = (np.ndarray, tuple, dict)  # The collector may ignore these, though they are or hold arrays.
 _RELEASES = "a store may release an object that has a `__del__`, or a weak reference with a callback"
 
@@ -39,7 +39,8 @@ def has_finalizer(value: object, in_a_graph: bool = False) -> bool:
         if kind in _UNTRACKED or (gc.is_tracked(item) and not issubclass(kind, _LASTING)):
             if hasattr(kind, "__del__") and not (in_a_graph and kind.__module__ == "_io"):
                 return True
-            if (found_by := weakref.getweakrefs(item)) and (not in_a_graph or any(map(_calls, found_by))):
+            found_by = () if kind is types.FunctionType else weakref.getweakrefs(item)  # Caches watch those.
+            if found_by and (not in_a_graph or any(map(_calls, found_by))):
                 return True
             if room := _MOST_OBJECTS - len(found):
                 found += itertools.islice(_held_by(item), room)
@@ -94,8 +95,11 @@ def refusal_for(name: str) -> TraceError:
 
 def _held_by(item: Any) -> Iterable[object]:
     """With no copy of a long container."""
-    if type(item) is np.ndarray:
-        return (item.base,)
+    if issubclass(type(item), np.ndarray):  # The collector sees neither its base nor its elements.
+        elements = np.asarray(item).flat if item.dtype == object else ()
+        return itertools.chain([item.base], gc.get_referents(item), elements)
     if type(item) is dict:
-        return item.values()
+        return itertools.chain(item.values(), filter(gc.is_tracked, itertools.islice(item, _MOST_OBJECTS)))
+    if type(item) is types.FunctionType:  # Its module keeps its globals alive.
+        return filter(None, (item.__closure__, item.__defaults__, item.__kwdefaults__))
     return item if type(item) in (list, tuple, set) else gc.get_referents(item)
