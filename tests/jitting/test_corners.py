@@ -233,6 +233,11 @@ RELEASES = [
     ("box.item = (make(), 1)", "del box.item"),
     ("slotted.item = make()", "slotted.item = x"),
     ("Box.shared = make()", "Box.shared = None"),
+    ("box.item = swapper(make())", "box.item = None"),
+    ("box.item = lambda held=make(): 0", "box.item = None"),
+    ("box.item = {swapper(make()): 1}", "box.item = None"),
+    ("box.item = np.array([{'a': make()}])", "box.item = None"),
+    ("box.item = np.array([{'a': make()}, 1])[1:].view(np.recarray)", "box.item = None"),
     ("table['a'] = make()", "table['a'] = None"),
     ("table['a'] = make()", "table.clear()"),
     ("table.update(a=make(), b=1)", "del table['a']"),
@@ -540,6 +545,17 @@ def test_the_numpy_backend_reuses_just_the_operands_that_numpy_does(body):
     got, want = st.jit(f, backend="numpy")(b.T, b), f(b.T, b)
     assert_same(got, want)
     assert got.strides == want.strides
+
+
+def test_a_temporary_passes_no_byte_order_on_to_a_checked_result():
+    def f(a, total):
+        shifted = a.copy() + 1
+        total += 1
+        return np.sort(shifted) * 2
+
+    a, total = np.arange(100_000, dtype=">f8"), np.zeros(1)
+    assert_same(st.jit(f, backend="numpy")(a, total), np.arange(2.0, 200_001, 2))
+    assert total == 1
 
 
 def test_a_kernel_does_not_overwrite_a_checked_result_that_is_held_elsewhere(monkeypatch):
