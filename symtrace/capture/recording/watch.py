@@ -13,6 +13,7 @@ from typing import Any
 
 from symtrace.capture import kinds
 from symtrace.capture.recording.budget import Budget
+from symtrace.classes import is_standard
 from symtrace.recorder import current, refuse
 
 # The hooks always get to these first, or Python never calls them on an instance.
@@ -38,16 +39,13 @@ class Watch:
         if cls in self._classes:
             return False
         self._classes.add(cls)
-        # A container's compiled methods, and the library's for an enum, may call any of its subclass's.
-        is_extended = issubclass(cls, (*kinds.CONTAINERS, tuple, enum.Enum))
-        members = [
-            (name, code)
+        self._codes.update(
+            code
             for base in cls.__mro__
             for name, member in vars(base).items()
-            if (is_extended or name not in _NEVER_UNASKED) and (code := _code_of(member))
-        ]
-        self._codes.update(code for _, code in members)
-        if self._restore is None and any(is_extended or name.endswith("__") for name, _ in members):
+            if _may_be_unasked(cls, base, name) and (code := _code_of(member))
+        )
+        if self._codes and self._restore is None:
             self._install()
             self._budget.slowness = 2
         return True
@@ -82,6 +80,13 @@ class Watch:
     def stop(self) -> None:
         if self._restore is not None:
             self._restore()
+
+
+def _may_be_unasked(cls: type, base: type, name: str) -> bool:
+    """A container's compiled methods, and the library's for an enum, may call any of a subclass's."""
+    if issubclass(cls, (*kinds.CONTAINERS, tuple, enum.Enum)) and not is_standard(base):
+        return True
+    return name == "keys" or (name.startswith("__") and name.endswith("__") and name not in _NEVER_UNASKED)
 
 
 def _code_of(member: Any) -> CodeType | None:
