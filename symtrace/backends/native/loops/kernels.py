@@ -38,11 +38,11 @@ class SerialKernel:
                     inputs[Argument(Stride(array.label, axis))] = actual.strides[axis]
         return inputs
 
-    def work(self, builder: Builder, inputs: dict[Expr, Value]) -> Value:
+    def work(self, builder: Builder, inputs: dict[Expr, Value], has_variants: bool) -> Value:
         """Its weighted iterations. It reduces narrow rows one at a time, which a variant would not."""
         scope = Scope(builder, self._schedule, inputs.copy())
         work = scope.get(self._work)
-        for length in map(scope.get, self._rows):
+        for length in map(scope.get, self._rows if has_variants else ()):
             rows = scope.get(self._count).binary("udiv", length.intrinsic("umax", 1))
             work = (length <= NARROW).select(work + rows * _WORK_OF_A_NARROW_ROW, work)
         return work

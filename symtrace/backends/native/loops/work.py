@@ -138,7 +138,7 @@ class Work:
             operands: list[Held] = [*arrays, *arguments]
             return self._state.post(launch.kernel, list(zip(forms, operands, strict=True)))
 
-        self._run(launch, HEAVY_KERNEL, post)
+        self._run(launch, HEAVY_KERNEL, post, has_variants=True)
 
     def _run(
         self,
@@ -146,6 +146,7 @@ class Work:
         heavy: int | Value,
         post: Callable[[list[Strided], list[Value]], int],
         if_light: Callable[[Callable[[], None]], Any] = lambda by_kernel: by_kernel(),
+        has_variants: bool = False,
     ) -> None:
         state, builder = self._state, self._builder
         arrays, arguments = (
@@ -157,7 +158,7 @@ class Work:
             self._kernels[key] = SerialKernel(builder.module, *key)
         kernel = self._kernels[key]
         inputs = kernel.inputs(arrays, arguments)
-        work = kernel.work(builder, inputs)
+        work = kernel.work(builder, inputs, has_variants)
         builder.if_else(
             work.compare("uge", heavy),
             lambda: frame.ask_python(builder, post(arrays, arguments)),
