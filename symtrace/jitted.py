@@ -81,8 +81,19 @@ def jit(
 _tracer = recorder.current.get
 
 
+def _of_the_function(name: str) -> property:
+    return property(
+        lambda self: getattr(self.__wrapped__, name), lambda self, new: setattr(self.__wrapped__, name, new)
+    )
+
+
 class Jitted(Inlined):
     """A function with a cache of graphs."""
+
+    # By these, `inspect` knows a generator or a coroutine, which frameworks call in their own way.
+    __code__, __defaults__, __kwdefaults__ = map(
+        _of_the_function, ("__code__", "__defaults__", "__kwdefaults__")
+    )
 
     def __init__(
         self,

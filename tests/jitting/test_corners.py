@@ -5,6 +5,7 @@ import collections
 import contextlib
 import functools
 import gc
+import inspect
 import io
 import logging
 import os
@@ -682,3 +683,30 @@ def test_explain_names_the_variable_whose_type_unrolls_a_loop():
     assert "the type of `total` depends" in unrolled.explain()
     assert "np.float64(0)" in unrolled.explain()
     assert len(whole.graphs) == 1
+
+
+def test_inspect_knows_what_kind_of_function_is_jitted():
+    def generator(x):
+        yield x
+
+    async def coroutine(x):
+        return x
+
+    async def stream(x):
+        yield x
+
+    tests = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
+    for function in generator, coroutine, stream, lambda x: x, collections.Counter().update, np.negative:
+        assert [test(st.jit(function)) for test in tests] == [test(function) for test in tests]
+
+
+def test_defaults_that_are_assigned_to_a_jitted_function_have_their_effect():
+    @st.jit
+    def f(x, scale=2, *, shift=0):
+        return x * scale + shift
+
+    caller = st.jit(lambda x: f(x) + f.__defaults__[0])
+    for scale, shift in (2, 0), (3, 0), (3, 1):
+        f.__defaults__, f.__kwdefaults__ = (scale,), {"shift": shift}
+        assert_same(f(v(3)), v(3) * scale + shift)
+        assert_same(caller(v(3)), v(3) * scale + shift + scale)
