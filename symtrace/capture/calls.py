@@ -1,5 +1,6 @@
 """Decides what a call in traced code becomes: instrumented Python, a node, a pure builtin or a refusal."""
 
+import abc
 import enum
 import functools
 import logging
@@ -298,6 +299,8 @@ def _construct(state: State, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`type.__call__`."""
     if hasattr(cls, "__del__"):
         refuse(f"a {cls.__qualname__} is made, and its __del__ would run at another time", _FROM_OUTSIDE)
+    if isinstance(cls, abc.ABCMeta):  # `object.__new__` reads this, and tests often patch it.
+        get_attribute(state, cls, "__abstractmethods__")
     new = get_attribute(state, cls, "__new__")
     has_init = find_in_class("__init__", None, cls) is not object.__init__
     instance = (

@@ -1,5 +1,6 @@
 """The conditions of guards that are not arithmetic: types, identities, structure and memory."""
 
+import copyreg
 import enum
 import functools
 import itertools
@@ -19,7 +20,13 @@ from symtrace.libraries import byte_span
 from symtrace.symbolic.operations import same_bits
 
 # These name no path. Once one fails, following a path could run the user's code.
-OF_CLASSES = ("gains_no_member", "gains_no_descriptor", "keeps_its_bases", "stays_unregistered")
+OF_CLASSES = (
+    "gains_no_member",
+    "gains_no_descriptor",
+    "gains_no_reducer",
+    "keeps_its_bases",
+    "stays_unregistered",
+)
 
 
 @dataclass(slots=True, unsafe_hash=True)  # Not frozen, as a Guard is not.
@@ -202,6 +209,11 @@ def gains_no_descriptor(cls: type, name: str) -> Check:
     )
 
 
+def gains_no_reducer(cls: type) -> Check:
+    text = f"{cls.__name__} not in copyreg.dispatch_table"
+    return Check(text, "not {}({})", (has_reducer, cls), kind="gains_no_reducer")
+
+
 def keeps_its_bases(cls: type) -> Check:
     text = f"{cls.__name__}.__mro__ == ({', '.join(base.__name__ for base in cls.__mro__)})"
     return Check(text, "{}.__mro__ == {}", (cls, cls.__mro__), kind="keeps_its_bases")
@@ -336,6 +348,10 @@ def same_constant(a: Any, b: Any) -> bool:
 
 def is_descriptor(member: Any) -> bool:
     return any(hasattr(type(member), name) for name in ("__get__", "__set__", "__delete__"))
+
+
+def has_reducer(cls: type) -> bool:
+    return cls in copyreg.dispatch_table
 
 
 def member_names(members: Any) -> set[str]:

@@ -1,8 +1,11 @@
 """Objects that look like constants, or like a library's, and yet hold the user's state or code."""
 
+import abc
 import collections
 import collections.abc
 import contextlib
+import copy
+import copyreg
 import datetime
 import decimal
 import enum
@@ -299,6 +302,56 @@ def test_a_later_registration(abstract, ask):
     assert_sees(lambda: ask(one), lambda: abstract.register(type(one)))
 
 
+@may_fall_back
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("has_one", [True, False])
+@pytest.mark.parametrize(
+    "compare",
+    [
+        lambda dtype, holder: dtype == holder,
+        lambda dtype, holder: holder != dtype,
+        lambda dtype, holder: dtype in (int, holder),
+        lambda dtype, holder: holder in [dtype],
+        lambda dtype, holder: [1, dtype] == [1, holder],
+        lambda dtype, holder: [holder].count(dtype),
+    ],
+)
+def test_an_object_that_is_compared_with_a_dtype(compare, has_one):
+    holder, dtype = type("Holder", (), {})(), np.dtype("f8")
+    if has_one:
+        holder.dtype = np.dtype("f4")
+    assert_sees(lambda: 1 + compare(dtype, holder), lambda: setattr(holder, "dtype", dtype), fallback=True)
+
+
+@may_fall_back
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_reducer_in_copyreg(duplicate):
+    class Scale:
+        def __init__(self, value):
+            self.value = value
+
+    one = Scale(1)
+    with mock.patch.dict(copyreg.dispatch_table):
+        assert_sees(
+            lambda: duplicate(one).value, lambda: copyreg.pickle(Scale, lambda _: (Scale, (5,))), True
+        )
+
+
+def test_a_class_that_is_abstract_again():
+    class Base(abc.ABC):
+        scale = 2
+
+        @abc.abstractmethod
+        def run(self): ...
+
+    fast = st.jit(lambda x: x * Base().scale)
+    with mock.patch.object(Base, "__abstractmethods__", frozenset()):
+        assert fast(np.ones(1)) == fast(np.ones(1)) == 2
+    assert len(fast.graphs) == 1
+    with pytest.raises(TypeError, match="abstract"):
+        fast(np.ones(1))
+
+
 class Options(typing.NamedTuple):
     scale: float
     shift: float = 1.0
@@ -311,5 +364,5 @@ def configured(x, options):
 def test_such_guards_keep_no_graph_from_being_stored(tmp_path):
     graph = st.trace(configured, np.ones(1), Options(2.0))
     graph.save(tmp_path / "graph")
-    for copy in (st.load(tmp_path / "graph"), pickle.loads(pickle.dumps(graph))):
-        assert copy(np.ones(1), Options(3.0)) == 4
+    for stored in (st.load(tmp_path / "graph"), pickle.loads(pickle.dumps(graph))):
+        assert stored(np.ones(1), Options(3.0)) == 4

@@ -100,11 +100,14 @@ def _copied(state: State, value: Any, copy_part: Callable[[Any], Any], method_na
             vars(container).update({name: copy_part(part) for name, part in own.items()})
         return container
     customized = users_method(state, value, "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
+    customized = customized or checks.has_reducer(kind)
     if customized or not state.is_users(kind) or kinds.compiled_base(kind) is not object:
         refuse(
             f"a {kind.__qualname__} is copied, and has its own way of being copied",
             "Build the copy yourself.",
         )
+    if state.may_be_edited(kind):
+        state.guard(checks.gains_no_reducer(kind))
     duplicate = state.made_instance(kind() if kind is types.SimpleNamespace else object.__new__(kind))
     for table in memo:
         table[id(value)] = duplicate  # a part may lead back to it

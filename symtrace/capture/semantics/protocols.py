@@ -55,6 +55,8 @@ def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False) -> A
         if name == "add" and SymText in (type(a), type(b)) and isinstance(b, (str, SymText)):
             return text(state, JOIN_TEXT.reference, (a, b), {})
     a, b = spelled_out(a), spelled_out(b)
+    if name in _MIRRORED and (isinstance(a, np.dtype) or isinstance(b, np.dtype)):
+        check_comparable(state, a, b)
     if state.is_users(type(a)) or state.is_users(type(b)):
         if isinstance(a, (SymArray, Sym)) and _is_int_member(b):
             return binary(state, a, _as_operand_for(a, b), name, in_place)
@@ -110,10 +112,14 @@ def _is_plain_number(value: Any) -> bool:
 
 
 def check_comparable(state: State, left: Any, right: Any) -> None:
-    """Compiled code compares a namespace's attributes unguarded, and takes one array as equal to itself."""
+    """Refuse or guard what compiled code would compare unseen: attributes, and one array with itself."""
     tracer, inputs, sides = state.tracer, {}, set()
-    for side, tree in enumerate((left, right)):
-        for leaf in leaves(tree):
+    trees = list(leaves(left)), list(leaves(right))
+    for side, tree in enumerate(trees):
+        meets_a_dtype = any(isinstance(other, np.dtype) for other in trees[1 - side])
+        for leaf in tree:
+            if meets_a_dtype and _stands_for_a_dtype(state, leaf):
+                refuse("a dtype is compared with an object that holds one", "Compare it with `.dtype`.")
             if isinstance(leaf, SymArray) and is_array(leaf) and leaf._value in tracer.inputs:
                 inputs[id(leaf)] = leaf._value
                 sides.add(side)
@@ -124,6 +130,11 @@ def check_comparable(state: State, left: Any, right: Any) -> None:
             refuse("an array is compared with itself inside a container", "Look for it with `is`.")
         paths = [tracer.inputs[value] for value in inputs.values()]
         state.guard(checks.all_distinct(paths), kind="alias", reason="compared")
+
+
+def _stands_for_a_dtype(state: State, value: Any) -> bool:
+    is_users = state.is_users(value if isinstance(value, type) else type(value))
+    return is_users and any(state.tracer.call(hasattr, value, name) for name in ("dtype", "__numpy_dtype__"))
 
 
 def _is_int_member(value: Any) -> bool:
@@ -259,6 +270,8 @@ def contains(state: State, item: Any, container: Any) -> bool:
             identical(state, other, item) or truth(state, binary(state, other, item, "eq"))
             for other in container
         )
+    if isinstance(item, np.dtype) and apparent_type(container) in _SEARCHED:
+        check_comparable(state, item, list(container))
     container = container if hasattr(type(container), "__contains__") else iterable(state, container)
     return (as_python(item) if isinstance(item, SymText) else item) in container
 
