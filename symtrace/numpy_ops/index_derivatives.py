@@ -1,6 +1,7 @@
 """The derivatives of reads and stores. Each touches only the part of a cotangent that its call did."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from symtrace.core.arrays import Array
 from symtrace.core.builder import BOOL, INDEX, Builder
 from symtrace.core.derivatives import Adjoint, derivative
 from symtrace.core.operands import NoRule, spec_of
-from symtrace.core.shapes import replaced
+from symtrace.core.shapes import replaced, smaller
 from symtrace.core.table import OPS
 from symtrace.ir.details import Details
 from symtrace.ir.op import Aliasing
@@ -17,6 +18,7 @@ from symtrace.ir.spec import Spec
 from symtrace.numpy_ops.indexing import GETITEM, SETITEM, is_basic
 from symtrace.numpy_ops.scatter_gather import are_positions, picked
 from symtrace.numpy_ops.ufunc_methods import ufunc_method_op
+from symtrace.symbolic.checking import known
 from symtrace.symbolic.scalars import is_number
 
 
@@ -86,6 +88,8 @@ def _of_take(b: Adjoint, g: Array, y: Array, a: Any, indices: Any, axis: Any = N
     if not isinstance(a, Array) or not a.ndim or (axis is None and a.ndim > 1):
         raise NoRule
     axis, index = a.with_axis(axis)[1], b.array(indices, INDEX).flat()
+    if not known((rows := math.prod(a.shape[:axis])) > 0):  # With no rows, `take` checks no index.
+        index = index * smaller(rows, 1)
     _add_at(b, b.total(a), (*[slice(None)] * axis, index), g.reshape(*replaced(a.shape, axis, index.size)))
 
 

@@ -201,3 +201,15 @@ def test_a_carry_that_passes_through_may_have_sizes_of_its_own():
 )
 def test_what_the_promise_leaves_open_is_no_fault(body, a):
     assert fault_in(Case.of(body, [{"a": a}]), routes=ROUTES) is None
+
+
+def test_the_gradient_of_a_take_from_no_rows_checks_no_index():
+    gradient = st.grad(lambda a, places: np.take(a, places, 1).sum())
+    assert gradient(np.ones((0, 1)), np.array([5, 0])).shape == (0, 1)
+    np.testing.assert_array_equal(gradient(np.ones((2, 3)), np.array([2, 2])), [[0, 0, 2]] * 2)
+
+
+def test_unrolled_elements_take_no_guard_each():
+    small, large = (st.trace(lambda a: list(a.flat)[-1], np.ones((rows, 3))) for rows in (2, 20))
+    assert len(small.guards) == len(large.guards)
+    assert large(np.arange(60.0).reshape(20, 3)) == 59

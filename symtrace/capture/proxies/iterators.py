@@ -62,6 +62,10 @@ class Counted:
             else pinned_count(self.count(), self.reason)
         )
 
+    @property
+    def is_unrolled(self) -> bool:
+        return self._iterations is not None
+
     def count(self) -> Any:
         return range_length(self.start, self.stop, self.step)
 
@@ -163,8 +167,10 @@ def over_indices(shape: Sequence[Any], item: Callable[[tuple[Any, ...]], Any]) -
     """Gives `item(index)` for each index of an array of this shape, in C order."""
 
     def at(position: Any) -> Any:
-        index = []
-        for size in shape[:0:-1]:
+        index, sizes = [], shape
+        if indices.is_unrolled:  # Or each element would take a guard of its own.
+            sizes = [pinned_count(size, indices.reason) for size in shape]
+        for size in sizes[:0:-1]:
             if isinstance(position, Sym) and position.env and position.env.region_depth:
                 position.env.assume(expr_of(size > 0))
             index.append(position % size)
@@ -176,7 +182,8 @@ def over_indices(shape: Sequence[Any], item: Callable[[tuple[Any, ...]], Any]) -
                 place.env.assume((place < size).expr)
         return item(tuple(index[::-1]))
 
-    return Counted(0, math.prod(shape), 1, at)
+    indices = Counted(0, math.prod(shape), 1, at)
+    return indices
 
 
 def numbered(iterable: Any, start: Any = 0) -> Iterator[Any]:
