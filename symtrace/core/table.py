@@ -123,6 +123,11 @@ def takes_out(rule: Rule) -> Rule:
     return rule
 
 
+def spreads_into_out(op: Op) -> bool:
+    """Whether a result is broadcast to `out=`. The other functions refuse it, or do something else."""
+    return (op.ufunc is not None and op.ufunc.signature is None) or op.reference is np.clip
+
+
 def call_rule(rule: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     try:
         return rule(*args, **kwargs)

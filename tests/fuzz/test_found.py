@@ -213,3 +213,23 @@ def test_unrolled_elements_take_no_guard_each():
     small, large = (st.trace(lambda a: list(a.flat)[-1], np.ones((rows, 3))) for rows in (2, 20))
     assert len(small.guards) == len(large.guards)
     assert large(np.arange(60.0).reshape(20, 3)) == 59
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "matmul(a, a, out=b)",
+        "sum(a, 0, keepdims=True, out=b[:1])",
+        "take(a, [0, 0], 0, out=b)",
+        "concatenate([a], out=b)",
+        "cumsum(a, 0, out=b)",
+        "einsum('ij,jk', a, a, out=b)",
+        "outer(a[0], a[0], out=b)",
+        "add.reduce(a, 0, keepdims=True, out=b[:1])",
+    ],
+)
+def test_an_out_that_is_larger_than_the_result(call):
+    calls = [{"a": f"array(({size}, {size}), 'f8', 2)", "b": "array((2, 2), 'f8', 3)"} for size in (2, 1)]
+    stretches_its_input = call.startswith(("cumsum", "einsum"))  # There, a model's run fails.
+    routes = set(ROUTES) - {"onnx"} if stretches_its_input else ROUTES
+    assert fault_in(Case.of(f"np.{call}", calls), routes=routes) is None

@@ -12,6 +12,7 @@ import numpy as np
 from symtrace.backends.array_api.adapters.standard import Adapter, Unable
 from symtrace.backends.array_api.lowerings import ufuncs, updates
 from symtrace.backends.array_api.lowerings.table import LOWERINGS, Call, Lowering
+from symtrace.core.table import spreads_into_out
 from symtrace.errors import TraceError
 from symtrace.ir.op import Aliasing, Op, writer_of
 from symtrace.ir.program import OBJECT, Node, Value
@@ -140,6 +141,9 @@ def on_the_library(adapter: Adapter, node: Node) -> Callable[..., Any]:
                 _raise_in_numpys_terms(adapter, op, error, args, kwargs)
             parts = list(made) if is_nested else [made[0] if stored and type(made) is tuple else made]
             if stored:
+                if not spreads_into_out(op) and tuple(parts[0].shape) != tuple(leaves(out)[0].shape):
+                    misfit = RuntimeError("`out=` has another shape than the result")
+                    _raise_in_numpys_terms(adapter, op, misfit, args, kwargs | {"out": out})
                 parts = [updates.stored(c, *pair, where) for pair in zip(leaves(out), parts, strict=True)]
             parts = [_as_numpy_would(c, *triple) for triple in zip(parts, dtypes, results, strict=True)]
         if node.aliasing is Aliasing.FRESH:  # Libraries hand back the operand when there is nothing to do.

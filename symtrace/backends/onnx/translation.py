@@ -19,6 +19,7 @@ from symtrace.backends.onnx.outputs import Stores
 from symtrace.backends.onnx.pairs import Pair, as_pair, flattened, is_complex, regrouped
 from symtrace.backends.onnx.scalars import DTYPES, Number, computed
 from symtrace.core import effects
+from symtrace.core.table import spreads_into_out
 from symtrace.errors import TraceError
 from symtrace.ir.op import Op, writer_of
 from symtrace.ir.program import Node, Program, Region, Value, is_object, walk
@@ -104,6 +105,12 @@ def _dtype(variable: Any) -> np.dtype[Any]:
 
 def _is_complex_value(result: Any) -> bool:
     return type(result) is Value and result.dtype.kind == "c"
+
+
+def _check_shape(result: Any, out: Any) -> None:
+    own, wanted = (t.array(x.real if isinstance(x, Pair) else x) for x in (result, out))
+    fits = own.ndim == wanted.ndim and t.every(b.shape_of(own).equals(b.shape_of(wanted)))
+    b.check(fits, "ValueError: out= has the wrong shape")
 
 
 def _overwritten(old: Any, new: Any, mask: Any) -> Any:
@@ -243,6 +250,8 @@ class Translator:
             lowering = partial(complexes.call, lowering)
         parts = leaves(lowering(call, *args, **kwargs))
         if out is not None:
+            if not spreads_into_out(op):
+                _check_shape(parts[0], leaves(out)[0])
             parts = [_overwritten(*pair, mask) for pair in zip(leaves(out), parts, strict=True)]
         self.bind_all(results, parts, node.sizes)
 
