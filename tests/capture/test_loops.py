@@ -10,6 +10,7 @@ import symtrace as st
 from symtrace.capture.control.statements import Statements
 from symtrace.capture.trace import Capture
 from symtrace.ir.program import walk
+from tests.capture import exit_programs
 from tests.capture.loop_programs import difference
 from tests.scenarios import r, scenario, v
 
@@ -37,6 +38,38 @@ def function_of(lines):
 @pytest.mark.parametrize("seed", [*range(30), 209, 20131])
 def test_a_random_program_does_what_python_does(seed):
     assert difference(seed) is None
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_way_out_does_what_python_does(seed):
+    assert exit_programs.difference(seed) is None
+
+
+def first_that_is_there(x, places):
+    for place in places:
+        try:
+            return x[place]
+        except IndexError:
+            pass
+
+
+def retried(x, places):
+    found = x[0]
+    for place in places:
+        try:
+            found = x[place] * 2
+            break
+        except IndexError:
+            continue
+    return found
+
+
+@pytest.mark.filterwarnings("ignore::symtrace.FallbackWarning")
+@pytest.mark.parametrize("f", [first_that_is_there, retried])
+def test_a_loop_that_only_its_handler_repeats(f):
+    fast, x = st.jit(f), np.arange(3.0) + 1
+    for places in [1, 2], [7, 2, 1], [7, 8, 9], [5, 6, 7, 0]:
+        assert fast(x, np.array(places)) == f(x, np.array(places))
 
 
 @scenario(graphs=1)

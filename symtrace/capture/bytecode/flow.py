@@ -127,6 +127,8 @@ class Flow:
     def _loop(self, head: Block, latches: list[Block], heads: Collection[Block]) -> Loop | None:
         inside = reached([head, *latches], lambda block: () if block is head else self._predecessors[block])
         blocks = {block for block in inside if block.depth >= 0}
+        # A statement runs with its CATCH, though only the handler may lead to another iteration.
+        blocks |= {block.successors[0] for block in blocks if block.ending is Ending.CATCH}
         if self.blocks[0] in blocks:
             return None  # a jump backwards that closes no loop
         is_for, place = head.ending is Ending.ITERATE, self.blocks.index(head)

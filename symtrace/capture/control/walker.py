@@ -156,6 +156,7 @@ class Walker:
         if self._heap is not None:
             self._heap.snapshot.replaced(block.line)
         if block.ending is Ending.RETURN:
+            assert self._scope is None, "a loop is left by one of its exits"
             return END, after | {RESULT: outcome}
         self._count_iteration(block)
         if not isinstance(outcome, Sym):
