@@ -58,7 +58,10 @@ class Loop:
         for block, slots in pending:
             depth = block.depth
             for instruction in block.instructions if slots else ():
-                taken, _ = instruction.pre_and_post_stack_effect()
+                # From 3.14, a return is said to leave its value on the stack.
+                taken = (
+                    -1 if instruction.name == "RETURN_VALUE" else instruction.pre_and_post_stack_effect()[0]
+                )
                 if instruction.name == "SWAP":
                     swapped = {depth - 1: depth + taken, depth + taken: depth - 1}
                     slots = frozenset(swapped.get(slot, slot) for slot in slots)
