@@ -10,7 +10,8 @@ import numpy as np
 from symtrace import recorder
 from symtrace.core.operands import NOT_GIVEN, NoRule, is_array, needs_objects
 from symtrace.ir.details import Details
-from symtrace.ir.op import Aliasing, Op, Prediction, Raises
+from symtrace.ir.op import Aliasing, Op, Prediction, Raises, writer_of
+from symtrace.ir.program import Node, Value
 from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.symbolic.scalars import plain
@@ -123,9 +124,14 @@ def takes_out(rule: Rule) -> Rule:
     return rule
 
 
-def spreads_into_out(op: Op) -> bool:
-    """Whether a result is broadcast to `out=`. The other functions refuse it, or do something else."""
-    return (op.ufunc is not None and op.ufunc.signature is None) or op.reference is np.clip
+def core_axes_of(node: Node) -> int | None:
+    """How many last axes of the result its `out=` must have, if the others are broadcast to that."""
+    op = writer_of(node.op) or node.op
+    if getattr(op.infer, "takes_out", False):  # The rule has checked it.
+        return 0
+    if op.core_axes is None or any(type(arg) is not Value for arg in node.args):
+        return None
+    return op.core_axes(*(arg.ndim for arg in node.args))
 
 
 def call_rule(rule: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

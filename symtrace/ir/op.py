@@ -45,6 +45,8 @@ class Op:
     parameters: tuple[str, ...] = ()  # positional names, where `out` may be among them
     template: str | None = None  # shorter Python for the call, with a `{}` for each argument
     ufunc: Any = None  # the ufunc that this applies, for operators too
+    # From the operands' ranks, how many last axes of the result `out=` must have. It broadcasts the others.
+    core_axes: Callable[..., int] | None = None
     sees_layout: bool = False  # the result's values may depend on an operand's strides
     effect: bool = False  # changes or reads something outside the graph, so it keeps its place
     keeps: bool = False  # its operands may outlive the replay, as an effect's and a custom op's do

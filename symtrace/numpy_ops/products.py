@@ -37,7 +37,7 @@ _MAX_TAPS = 64  # of a convolution at a time, each of which takes a copy of the 
 
 @core(operator.matmul, name="matmul", template="{} @ {}", variant="operator")
 @core(np.linalg.matmul, name="matmul", variant="linalg")
-@core(np.matmul, name="matmul", parameters=("x1", "x2", "out"))
+@core(np.matmul, name="matmul", parameters=("x1", "x2", "out"), core_axes=lambda m, n: (m > 1) + (n > 1))
 def matmul(x1: Any, x2: Any, /) -> Any:
     a, b = spec_of(x1), spec_of(x2)
     if not a.ndim or not b.ndim:

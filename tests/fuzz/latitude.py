@@ -43,7 +43,7 @@ class Latitude:
         return factor
 
     def _tie(self, operand):
-        array = np.asarray(operand).real
+        array = np.asarray(np.asarray(operand).real)  # Of a 0-d array of objects, it may be the object.
         self.in_zero_signs |= array.dtype.kind == "f" and bool(np.signbit(array[array == 0]).any())
         return operand
 
@@ -66,9 +66,11 @@ class Latitude:
 
     def _require_exact_sums(self, array, factors):
         """Sums are exact in any order if all terms lie on a grid whose largest sum fits the mantissa."""
+        if array.dtype == object:  # Python adds huge ints exactly.
+            return
         parts = np.abs(np.concatenate([array.real.ravel(), array.imag.ravel()]).astype(float))
         parts = parts[np.isfinite(parts) & (parts != 0)]
-        if parts.size and array.dtype != object:  # Python adds huge ints exactly.
+        if parts.size:
             grid = next((bits for bits in (0, 2, 4, 8) if not (parts * 2**bits % 1).any()), 64)
             needed = factors * (math.log2(parts.max()) + grid + 1) + math.log2(array.size)
             is_integral = array.dtype.kind not in "fc"

@@ -233,3 +233,11 @@ def test_an_out_that_is_larger_than_the_result(call):
     stretches_its_input = call.startswith(("cumsum", "einsum"))  # There, a model's run fails.
     routes = set(ROUTES) - {"onnx"} if stretches_its_input else ROUTES
     assert fault_in(Case.of(f"np.{call}", calls), routes=routes) is None
+
+
+@pytest.mark.parametrize("call", ["a, a", "a[0], a[0]", "a[0, 0], a[0]", "a[0, 0], a[0, 0]"])
+def test_a_product_is_broadcast_along_the_batch_axes_of_out(call):
+    shapes = [(1, 2, 2), (3, 2, 2), (2, 2, 2), (3, 1, 1)]
+    for shape in shapes:
+        calls = [{"a": f"array({shape}, 'f8', 2)", "b": "array((3, 2, 2), 'f8', 3)"}]
+        assert fault_in(Case.of(f"np.matmul({call}, out=b)", calls)) is None

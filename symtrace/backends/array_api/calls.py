@@ -12,7 +12,7 @@ import numpy as np
 from symtrace.backends.array_api.adapters.standard import Adapter, Unable
 from symtrace.backends.array_api.lowerings import ufuncs, updates
 from symtrace.backends.array_api.lowerings.table import LOWERINGS, Call, Lowering
-from symtrace.core.table import spreads_into_out
+from symtrace.core.table import core_axes_of
 from symtrace.errors import TraceError
 from symtrace.ir.op import Aliasing, Op, writer_of
 from symtrace.ir.program import OBJECT, Node, Value
@@ -130,7 +130,7 @@ def on_the_library(adapter: Adapter, node: Node) -> Callable[..., Any]:
             if dtype is not None and dtype != OBJECT:
                 adapter.native(dtype)
     c, function = Call(adapter, op, dtypes[0] if dtypes else None, node), lowering.function
-    is_nested = isinstance(node.results, (tuple, list))
+    is_nested, core = isinstance(node.results, (tuple, list)), core_axes_of(node)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         out, where = (kwargs.pop(k) if k in stored and k in kwargs else True for k in ("out", "where"))
@@ -141,7 +141,7 @@ def on_the_library(adapter: Adapter, node: Node) -> Callable[..., Any]:
                 _raise_in_numpys_terms(adapter, op, error, args, kwargs)
             parts = list(made) if is_nested else [made[0] if stored and type(made) is tuple else made]
             if stored:
-                if not spreads_into_out(op) and tuple(parts[0].shape) != tuple(leaves(out)[0].shape):
+                if tuple(parts[0].shape)[::-1][:core] != tuple(leaves(out)[0].shape)[::-1][:core]:
                     misfit = RuntimeError("`out=` has another shape than the result")
                     _raise_in_numpys_terms(adapter, op, misfit, args, kwargs | {"out": out})
                 parts = [updates.stored(c, *pair, where) for pair in zip(leaves(out), parts, strict=True)]

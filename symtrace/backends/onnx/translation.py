@@ -19,7 +19,7 @@ from symtrace.backends.onnx.outputs import Stores
 from symtrace.backends.onnx.pairs import Pair, as_pair, flattened, is_complex, regrouped
 from symtrace.backends.onnx.scalars import DTYPES, Number, computed
 from symtrace.core import effects
-from symtrace.core.table import spreads_into_out
+from symtrace.core.table import core_axes_of
 from symtrace.errors import TraceError
 from symtrace.ir.op import Op, writer_of
 from symtrace.ir.program import Node, Program, Region, Value, is_object, walk
@@ -107,10 +107,13 @@ def _is_complex_value(result: Any) -> bool:
     return type(result) is Value and result.dtype.kind == "c"
 
 
-def _check_shape(result: Any, out: Any) -> None:
+def _check_shape(result: Any, out: Any, core: int | None) -> None:
     own, wanted = (t.array(x.real if isinstance(x, Pair) else x) for x in (result, out))
-    fits = own.ndim == wanted.ndim and t.every(b.shape_of(own).equals(b.shape_of(wanted)))
-    b.check(fits, "ValueError: out= has the wrong shape")
+    problem = "ValueError: out= has the wrong shape"
+    b.check(own.ndim == wanted.ndim if core is None else own.ndim <= wanted.ndim, problem)
+    for axis in range(-min(own.ndim, wanted.ndim), 0):
+        size, may_stretch = own.size(axis), core is not None and axis < -core
+        b.check(t.where(may_stretch and t.equal(size, 1), True, t.equal(size, wanted.size(axis))), problem)
 
 
 def _overwritten(old: Any, new: Any, mask: Any) -> Any:
@@ -250,8 +253,8 @@ class Translator:
             lowering = partial(complexes.call, lowering)
         parts = leaves(lowering(call, *args, **kwargs))
         if out is not None:
-            if not spreads_into_out(op):
-                _check_shape(parts[0], leaves(out)[0])
+            if (core := core_axes_of(node)) != 0:
+                _check_shape(parts[0], leaves(out)[0], core)
             parts = [_overwritten(*pair, mask) for pair in zip(leaves(out), parts, strict=True)]
         self.bind_all(results, parts, node.sizes)
 

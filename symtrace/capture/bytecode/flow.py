@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from bytecode import Bytecode, Instr
 
 from symtrace.capture.bytecode.catching import with_catches
+from symtrace.capture.bytecode.opcodes import lowest_touched
 from symtrace.capture.bytecode.splitting import END, Block, Ending, blocks_of, variable_of
 from symtrace.cpython import ITERATOR_SLOTS
 from symtrace.recorder import Line
@@ -58,18 +59,16 @@ class Loop:
         for block, slots in pending:
             depth = block.depth
             for instruction in block.instructions if slots else ():
-                # From 3.14, a return is said to leave its value on the stack.
-                taken = (
-                    -1 if instruction.name == "RETURN_VALUE" else instruction.pre_and_post_stack_effect()[0]
-                )
+                after = depth + instruction.stack_effect()
+                lowest = lowest_touched(instruction, depth, after)
                 if instruction.name == "SWAP":
-                    swapped = {depth - 1: depth + taken, depth + taken: depth - 1}
+                    swapped = {depth - 1: lowest, lowest: depth - 1}
                     slots = frozenset(swapped.get(slot, slot) for slot in slots)
                 elif instruction.name in _DISCARDS:
-                    slots -= set(range(depth + instruction.stack_effect(), depth))
-                elif slots and max(slots) >= depth + taken:
+                    slots -= set(range(after, depth))
+                elif slots and max(slots) >= lowest:
                     return True
-                depth += instruction.stack_effect()
+                depth = after
             pending += [
                 (later, slots) for later in block.successors if slots and (later, slots) not in pending
             ]

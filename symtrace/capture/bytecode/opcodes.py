@@ -69,7 +69,7 @@ _ONLY_PUSH = (
     *("LOAD_ASSERTION", "LOAD_BUILD_CLASS", "PUSH_NULL"),
 )
 _PUSH_NOTHING = (
-    *("STORE_", "DELETE_", "POP_", "JUMP_", "END_FOR", "RETURN_VALUE", "RAISE_"),
+    *("STORE_", "DELETE_", "POP_", "JUMP_", "END_FOR", "RAISE_"),
     *("NOP", "NOT_TAKEN", "KW_NAMES", "RESUME", "MAKE_CELL", "COPY_FREE_VARS"),
 )
 _FILL_BELOW = ("LIST_APPEND", "SET_ADD", "MAP_ADD", "LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE")
@@ -80,6 +80,8 @@ def lowest_touched(instruction: Instr, before: int, after: int) -> int:
     name, arg = instruction.name, instruction.arg
     if name in ("COPY", "SWAP"):
         return before - int(arg)  # type: ignore[arg-type]
+    if name == "RETURN_VALUE":  # From 3.14, it is said to leave its value on the stack.
+        return before - 1
     if name in _FILL_BELOW:
         return after - int(arg)  # type: ignore[arg-type]
     if name.startswith(_ONLY_PUSH):

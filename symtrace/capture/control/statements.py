@@ -27,6 +27,7 @@ from symtrace.symbolic.scalars import wrap
 
 _MAX_ANSWERS = 6  # each one doubles how often the statement is traced
 BELOW: Any = Dead(None)  # on a walk's stack, for what the function had there before the loop
+SPENT: Any = Dead(None)  # and for what a loop's region had there, which the code after it may only discard
 
 
 class Undecided(BaseException):
@@ -142,6 +143,8 @@ class Statements:
             types.FunctionType(code, self._namespace, closure=self._closure), args, frame, answers
         )
         stack = results[: len(results) - len(stored)]
+        used = results[len(stack) - (block.ending is not Ending.NEXT) :]
+        assert not any(value is SPENT for value in used), "the code after a loop uses its stack"
         after = {name: value for name, value in frame.items() if type(name) is not int}
         after.update(enumerate(stack))
         after.update(zip(stored, results[len(stack) :], strict=True))

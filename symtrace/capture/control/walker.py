@@ -19,7 +19,7 @@ from symtrace.capture.control.changes import Heap
 from symtrace.capture.control.iterations import EXIT, GOES_ON, FirstIterationDiffers, LoopRegion
 from symtrace.capture.control.loops import MAX_PEELED
 from symtrace.capture.control.side_effects import record_error
-from symtrace.capture.control.statements import BELOW, Statements, Undecided
+from symtrace.capture.control.statements import BELOW, SPENT, Statements, Undecided
 from symtrace.capture.proxies.iterators import Counted, Endless, counted, short_count, unrolled
 from symtrace.capture.recording.plan import SEVERAL, SHORT, Goal
 from symtrace.capture.state.forms import Choice, Dead, Frame
@@ -394,7 +394,7 @@ class Walker:
     def _leave(self, loop: Loop, frame: Frame, number: int) -> Position:
         """Takes whichever exit the loop has chosen, of those from `number` on."""
         target, *others = loop.exits[number:]
-        popped = dict.fromkeys(range(loop.base, target.depth))
+        popped = dict.fromkeys(range(loop.base, target.depth), SPENT)
         take = functools.partial(self._go, target, frame | popped)
         if not others:
             return take()
