@@ -12,6 +12,7 @@ import symtrace as st
 from symtrace.backends.native import dispatch, regimes, schedule, small_calls, variants
 from symtrace.backends.native.codegen import entry
 from symtrace.backends.native.loops import sharing, work
+from symtrace.backends.native.loops import variants as loop_variants
 from symtrace.backends.native.routines import counts, searches
 from symtrace.backends.native.routines import kernels as routines
 from symtrace.loops.fusion import inlining
@@ -52,6 +53,8 @@ def _thresholds(case):
     with contextlib.ExitStack() as stack:
         if len(case.body) % 3 == 0:
             stack.enter_context(mock.patch.object(small_calls, "CALLS_TO_WAIT", 2))
+        if len(case.body) % 4 == 0:
+            stack.enter_context(mock.patch.object(loop_variants, "FEWEST_ROWS", 1))
         if case.eager_to_thread:
             kernels = weakref.WeakValueDictionary()
             stack.enter_context(mock.patch.multiple(dispatch, LARGE=20, _compiled=kernels))

@@ -12,7 +12,7 @@ from symtrace.loops.ir.pairing import find_pairing
 from symtrace.loops.ir.tiling import find_tiling
 from symtrace.loops.ir.transforms import SHORT
 
-LARGE = 1 << 14
+LARGE = 1 << 10
 """The number of loop iterations from which a better variant repays its compilation."""
 
 

@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 import symtrace as st
-from symtrace.backends.native.loops import work
+from symtrace.backends.native.loops import variants, work
 
 ARRAYS, NUMBERS = ["x", "y", "h"], ["k", "t", "s"]
 STATE = ", ".join(ARRAYS + NUMBERS)
@@ -240,7 +240,8 @@ def check_seed(seed):
     limits = {
         name: 60 if seed % 7 == 0 else getattr(work, name) for name in ("HEAVY_KERNEL", "HEAVY_PRODUCT")
     }
-    with warnings.catch_warnings(), mock.patch.multiple(work, **limits):
+    narrow = mock.patch.object(variants, "FEWEST_ROWS", 1 if seed % 3 == 0 else variants.FEWEST_ROWS)
+    with warnings.catch_warnings(), mock.patch.multiple(work, **limits), narrow:
         warnings.simplefilter("ignore")
         try:
             graph = st.trace(names["f"], *arguments(seed, 0, dtype))

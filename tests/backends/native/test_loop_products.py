@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from symtrace.backends.native.loops import running
+from symtrace.backends.native.loops import running, variants
 from tests.backends.native.support import LAYOUTS, assert_replays, fenced, native, whole_numbers
 
 SIZES = [
@@ -37,8 +37,8 @@ def operands(rows, terms, columns, dtype="f8"):
 @pytest.fixture
 def trips(monkeypatch):
     """The work that has been handed to Python."""
-    passed, compute = [], running._Variant._compute
-    monkeypatch.setattr(running._Variant, "_compute", lambda *args: passed.append(compute(*args)))
+    passed, compute = [], running._Compiled._compute
+    monkeypatch.setattr(running._Compiled, "_compute", lambda *args: passed.append(compute(*args)))
     monkeypatch.setattr(running, "resumer", lambda *_: pytest.fail("the loop left machine code"))
     return passed
 
@@ -80,13 +80,15 @@ def test_a_middling_product_is_made_by_blas(sizes, trips):
     assert not trips
 
 
-def test_many_narrow_rows_get_a_variant_of_their_own(trips):
+@pytest.mark.parametrize("is_fixed", [True, False])
+def test_many_narrow_rows_go_through_python_unless_their_length_is_fixed(trips, monkeypatch, is_fixed):
+    monkeypatch.setattr(variants, "FEWEST_ROWS", 32 if is_fixed else 10_000)
     a, out = whole_numbers(8000, 3), np.zeros((2, 8000))
     replay = native(products, a[:50].copy(), whole_numbers(3), out[:, :50].copy())
     assert_replays(replay, products, a[:50].copy(), whole_numbers(3), out[:, :50].copy(), zero_signs=False)
     assert not trips
     assert_replays(replay, products, a, whole_numbers(3), out, zero_signs=False)
-    assert len(trips) == 2
+    assert len(trips) == (0 if is_fixed else 2)
 
 
 def test_an_overflow_is_reported_only_where_it_counts():

@@ -197,8 +197,8 @@ def test_large_work_goes_to_the_threads_and_to_blas(monkeypatch, stays_native):
     def function(a, x):
         return st.fori_loop(0, 3, lambda _, x: np.clip(a @ x + a[0], 1, 5), x)
 
-    passed, compute = [], running._Variant._compute
-    monkeypatch.setattr(running._Variant, "_compute", lambda *args: passed.append(compute(*args)))
+    passed, compute = [], running._Compiled._compute
+    monkeypatch.setattr(running._Compiled, "_compute", lambda *args: passed.append(compute(*args)))
     replay = whole(function, whole_numbers(4, 4), whole_numbers(4, 4))
     assert not passed
     size = math.isqrt(work.HEAVY_KERNEL // 8)
@@ -309,6 +309,41 @@ def test_every_layout_is_served_by_few_variants(stays_native, monkeypatch):
     replay = native(function, a)
     for layout in (a, a.T, a[:, ::2], a[::-1, 1:]):
         assert_replays(replay, function, layout)
+
+
+def _drift(x, w, count):
+    for _ in range(count):
+        x = (x + (x @ w)[:, None] + x[:, 1:].sum(1, keepdims=True)) % 7
+        w = (x.T @ x[:, 0]) % 5
+    return x, w
+
+
+def test_narrow_rows_get_a_variant_for_each_of_a_few_lengths(stays_native, monkeypatch):
+    made, render = [], running.render
+    monkeypatch.setattr(running, "render", lambda *args: made.append(args[1]) or render(*args))
+    replay = native(_drift, whole_numbers(6, 5), whole_numbers(5), 40)
+    for shape in [
+        (6, 5),
+        (7, 3),
+        (40, 3),
+        (90, 3),
+        (2, 3),
+        (40, 20),
+        (40, 2),
+        (40, 9),
+        (40, 3),
+        (40, 4),
+        (40, 5),
+    ]:
+        assert_replays(replay, _drift, whole_numbers(*shape), whole_numbers(shape[1]), 3)
+    assert [[length for _, length in variant.lengths] for variant in made] == [[], [3], [2], [9], []]
+
+
+@pytest.mark.parametrize("length", [2, 3, 16])
+def test_narrow_rows_of_any_layout(stays_native, length):
+    replay, x = native(_drift, whole_numbers(6, 5), whole_numbers(5), 40), whole_numbers(80, length)
+    for layout in (x, x[::2], np.asfortranarray(x), x[:, ::-1], whole_numbers(80, 20)[:, :length]):
+        assert_replays(replay, _drift, layout, whole_numbers(length), 3)
 
 
 def test_a_loop_may_write_what_numpy_made():

@@ -18,6 +18,7 @@ from symtrace.backends.native.loops.numbers import REGISTERS, Number, span_of_ra
 from symtrace.backends.native.loops.resuming import exit_at
 from symtrace.backends.native.loops.state import Held, LastStore, State, is_opaque, registers_of
 from symtrace.backends.native.loops.timing import Timing
+from symtrace.backends.native.loops.variants import Variant
 from symtrace.backends.native.loops.work import Work
 from symtrace.ir import program
 from symtrace.ir.program import Node, Region
@@ -62,18 +63,18 @@ class _LayoutNarrowed(Exception):
 
 def render(
     loop: WholeLoop,
-    layouts: Sequence[Layout],
+    variant: Variant,
     table: list[Any],
     may_give_up: Collection[Node],
     timed: Sequence[MachineStep] = (),
 ) -> Rendered:
-    """`layouts` are those of the loop's values. `table` gains the objects that the code refers to."""
+    """The loop as LLVM's IR. `table` gains the objects that the code refers to."""
     carried: dict[tuple[Node, int], Layout] = {}
     declined: set[For] = set()
     while True:
         del table[frame.RESUME + 1 :]
         try:
-            return _Emitter(loop, carried, declined, table, may_give_up, timed).emit(layouts)
+            return _Emitter(loop, variant, carried, declined, table, may_give_up, timed).emit()
         except _LayoutNarrowed:
             continue
         except CheckAfterStore as refusal:
@@ -103,25 +104,27 @@ class _Emitter:
     def __init__(
         self,
         loop: WholeLoop,
+        variant: Variant,
         carried_layouts: dict[tuple[Node, int], Layout],
         declined: Collection[For],
         table: list[Any],
         may_give_up: Collection[Node],
         timed: Sequence[MachineStep],
     ) -> None:
-        self._loop, self._carried_layouts = loop, carried_layouts
+        self._loop, self._variant, self._carried_layouts = loop, variant, carried_layouts
         self._without_lanes = set(declined)
         self._module = Module()
         self._builder = self._module.function(frame.BODY, I64, [PTR], internal=True)
         self._state = State(self._builder, loop, table)
         self._numbers = self._state.numbers
-        self._work, self._call_outs = Work(self._state, loop.boxed), CallOuts(self._state, loop, may_give_up)
+        self._work = Work(self._state, loop.boxed, dict(variant.lengths))
+        self._call_outs = CallOuts(self._state, loop, may_give_up)
         self._levels: list[Level] = []
         self._timing = Timing(self._module, timed)
 
-    def emit(self, layouts: Sequence[Layout]) -> Rendered:
+    def emit(self) -> Rendered:
         state, loop = self._state, self._loop
-        self._read_inputs(iter([*layouts, *map(layout_of, loop.constants.values())]))
+        self._read_inputs(iter([*self._variant.layouts, *map(layout_of, loop.constants.values())]))
         self._hoist_invariants()
         if loop.sharing is not None:
             with self._builder.when(self._numbers.get(loop.sharing).value.ne(0)):
@@ -130,7 +133,7 @@ class _Emitter:
         self._return(loop.control.node.results)
         self._call_outs.stores.define_flush(self._module)
         frame.define_support(self._module)
-        define_entry(self._module, loop, layouts, state)
+        define_entry(self._module, loop, self._variant, state)
         return Rendered(str(self._module), state.messages, {*state.input_slots.values(), *state.object_slots})
 
     def _return(self, results: Sequence[Any]) -> None:

@@ -1,9 +1,10 @@
 """The builtin that starts a whole loop. It makes the frame, runs the body, and frees what that has left."""
 
-from collections.abc import Sequence
+from functools import reduce
 
-from symtrace.backends.native.llvm.builder import F64, I1, I32, I64, PTR, VOID, Builder, Module
+from symtrace.backends.native.llvm.builder import F64, I1, I32, I64, PTR, VOID, Builder, Module, Value
 from symtrace.backends.native.loops import frame
+from symtrace.backends.native.loops.arrays import Strided
 from symtrace.backends.native.loops.objects import (
     C_CONTIGUOUS,
     F_CONTIGUOUS,
@@ -14,6 +15,7 @@ from symtrace.backends.native.loops.objects import (
     release,
 )
 from symtrace.backends.native.loops.state import State
+from symtrace.backends.native.loops.variants import Variant, has_narrow_rows, row_axes, sizes_in_kernels
 from symtrace.loops.ir.layouts import Layout
 from symtrace.loops.ir.statements import WholeLoop
 from symtrace.symbolic.expressions import is_expr, type_of
@@ -25,18 +27,28 @@ def flag_for(layout: Layout) -> int:
     return C_CONTIGUOUS if layout == axes[::-1] else F_CONTIGUOUS if layout == axes else 0
 
 
-def define_entry(module: Module, loop: WholeLoop, layouts: Sequence[Layout], state: State) -> None:
+def _suits(b: Builder, loop: WholeLoop, variant: Variant, arguments: Value) -> Value:
+    suits, lengths = b.constant(I1, True), dict(variant.lengths)
+    rows = row_axes(loop, variant.layouts, sizes_in_kernels(loop)) if variant.ambitious else {}
+    for place, (value, layout) in enumerate(zip(loop.values, variant.layouts, strict=True)):
+        array = b.load(PTR, arguments.offset(place, PTR))
+        flags = (flag_for(layout) if len(layout) == value.ndim else 0) | WRITEABLE * (value in loop.stored)
+        if flags and not value.scalar:
+            suits &= has_flags(array, flags)
+        if place in rows:
+            shape = Strided.unpacked(array, 0, value.ndim, layout).shape
+            length, fixed = shape[rows[place]], lengths.get(value.shape[rows[place]])
+            suits &= length.eq(fixed) if fixed else ~has_narrow_rows(length, reduce(Value.__mul__, shape))
+    return suits
+
+
+def define_entry(module: Module, loop: WholeLoop, variant: Variant, state: State) -> None:
     start = frame.support_function(module, "start", PTR, PTR, PTR)
     _start(start, loop, state)
     b = module.function(frame.ENTRY, PTR, [PTR, PTR, I64])
     b.optimised = False
     table, arguments, count = b.arguments
-    suits = b.constant(I1, True)
-    for place, (value, layout) in enumerate(zip(loop.values, layouts, strict=True)):
-        flags = (flag_for(layout) if len(layout) == value.ndim else 0) | WRITEABLE * (value in loop.stored)
-        if flags and not value.scalar:
-            suits &= has_flags(b.load(PTR, arguments.offset(place, PTR)), flags)
-    with b.when(~suits):
+    with b.when(~_suits(b, loop, variant, arguments)):
         otherwise = b.call("PyList_GetItem", PTR, [table, b.constant(I64, frame.OTHERWISE)])
         b.ret(b.call("PyObject_Vectorcall", PTR, [otherwise, arguments, count, b.constant(PTR, 0)]))
     size = state.outbox_slots + state.slots

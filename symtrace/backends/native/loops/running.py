@@ -22,19 +22,21 @@ from symtrace.backends.native.loops.messages import AT_START, Exit
 from symtrace.backends.native.loops.reading import SLOT_BYTES, Description, NDArray, Reader, kept
 from symtrace.backends.native.loops.resuming import resumer
 from symtrace.backends.native.loops.timing import COUNTERS
+from symtrace.backends.native.loops.variants import Variant, has_narrow_rows, row_axes, sizes_in_kernels
 from symtrace.backends.python.steps import holds_no_byte_twice
 from symtrace.backends.sites import Runner, sites_in
 from symtrace.ir.program import Node
 from symtrace.loops.fusion.checking import errors_to_watch
 from symtrace.loops.ir.kernel import Kernel
-from symtrace.loops.ir.layouts import Layout, layout_of
+from symtrace.loops.ir.layouts import layout_of
 from symtrace.loops.ir.statements import MachineStep, WholeLoop
 from symtrace.runtime.forks import stop_if_abandoned
 from symtrace.runtime.stopwatch import Counters, Stopwatch, one_off, running, uncharged
 
 _log = logging.getLogger("symtrace")
 
-MAX_VARIANTS = 6
+_MAX_AMBITIOUS = 4
+MAX_VARIANTS = 8
 """Later layouts share one more, which assumes nothing."""
 
 _MAX_BORROWED = 64
@@ -54,8 +56,9 @@ class CompiledLoop:
         self.loop, self.may_give_up, self._publish = loop, may_give_up, publish
         self.sites = dict(sites_in(loop.control, self.runner, name))
         self._stored = [loop.values.index(value) for value in loop.stored]
-        self.variants: dict[tuple[Layout, ...], Callable[..., Any]] = {}
-        self._timed: dict[tuple[Layout, ...], _Variant] = {}
+        self._sizes = sizes_in_kernels(loop)
+        self.variants: dict[Variant, Callable[..., Any]] = {}
+        self._timed: dict[Variant, _Compiled] = {}
         self._resumers: dict[Exit, Callable[..., Sequence[Any]]] = {}
 
     def withdraw(self) -> None:
@@ -66,35 +69,43 @@ class CompiledLoop:
     def dispatch(self, *inputs: Any) -> Any:
         if (stopwatch := running.get()) is not None and stopwatch.thread == threading.get_ident():
             return self._run_timed(stopwatch, inputs)
-        if (layouts := self._layouts(inputs, self.variants)) is None:
+        if (variant := self._choose(inputs, self.variants)) is None:
             return self.resume(AT_START, inputs)
-        if layouts not in self.variants:
-            _log.debug("compiling the loop at %s, with packed axes %s", self.loop.control.node.line, layouts)
-            self.variants[layouts] = _Variant(self, layouts).function
+        if variant not in self.variants:
+            line = self.loop.control.node.line
+            _log.debug("compiling the loop at %s, with packed axes %s", line, variant.layouts)
+            self.variants[variant] = _Compiled(self, variant).function
         if stopwatch is None and all(
             len(layout) == value.ndim and flag_for(layout)
-            for value, layout in zip(self.loop.values, layouts, strict=True)
+            for value, layout in zip(self.loop.values, variant.layouts, strict=True)
             if value.ndim
         ):
-            self._publish(self.variants[layouts])
-        return self.variants[layouts](*inputs)
+            self._publish(self.variants[variant])
+        return self.variants[variant](*inputs)
 
-    def _layouts(self, inputs: Sequence[Any], known: Collection[Any]) -> tuple[Layout, ...] | None:
-        """Those of the variant for these inputs. None if machine code cannot take them."""
-        values = inputs[: len(self.loop.values)]
-        if not all(values[place].flags.carray or can_store(values[place]) for place in self._stored):
+    def _choose(self, inputs: Sequence[Any], known: Collection[Variant]) -> Variant | None:
+        """None if machine code cannot take these inputs."""
+        loop, arrays = self.loop, inputs[: len(self.loop.values)]
+        if not all(arrays[place].flags.carray or can_store(arrays[place]) for place in self._stored):
             return None
-        pairs = zip(self.loop.values, values, strict=True)
+        pairs = zip(loop.values, arrays, strict=True)
         layouts = tuple(() if value.scalar else layout_of(array) for value, array in pairs)
-        return layouts if layouts in known or len(known) < MAX_VARIANTS else ((),) * len(layouts)
+        lengths = {
+            loop.values[place].shape[axis]: arrays[place].shape[axis]
+            for place, axis in row_axes(loop, layouts, self._sizes).items()
+            if has_narrow_rows(arrays[place].shape[axis], arrays[place].size)
+        }
+        best = Variant(layouts, tuple(lengths.items()), ambitious=True)
+        chosen = best if best in known or len(known) < _MAX_AMBITIOUS else Variant(layouts)
+        return chosen if chosen in known or len(known) < MAX_VARIANTS else Variant(((),) * len(layouts))
 
     def _run_timed(self, stopwatch: Stopwatch, inputs: Sequence[Any]) -> Any:
         """With a variant of its own, which reads the clock between its steps."""
-        if (layouts := self._layouts(inputs, self._timed)) is None:
+        if (variant := self._choose(inputs, self._timed)) is None:
             return self.resume(AT_START, inputs)
-        if layouts not in self._timed:
-            self._timed[layouts] = _Variant(self, layouts, list(self.sites))
-        return stopwatch.with_counters(self._timed[layouts].counters, self._timed[layouts].function, inputs)
+        if variant not in self._timed:
+            self._timed[variant] = _Compiled(self, variant, list(self.sites))
+        return stopwatch.with_counters(self._timed[variant].counters, self._timed[variant].function, inputs)
 
     def resume(self, exit: Exit, arguments: Sequence[Any]) -> Any:
         if exit not in self._resumers:
@@ -103,13 +114,11 @@ class CompiledLoop:
         return self._resumers[exit](*arguments)
 
 
-class _Variant:
+class _Compiled:
     @one_off
-    def __init__(
-        self, owner: CompiledLoop, layouts: tuple[Layout, ...], timed: Sequence[MachineStep] = ()
-    ) -> None:
+    def __init__(self, owner: CompiledLoop, variant: Variant, timed: Sequence[MachineStep] = ()) -> None:
         self._owner, table = owner, [self._answer, owner.dispatch, self._resume]
-        rendered = render(owner.loop, layouts, table, owner.may_give_up, timed)
+        rendered = render(owner.loop, variant, table, owner.may_give_up, timed)
         self._messages, self._object_slots = rendered.messages, rendered.object_slots
         module = compile_module(rendered.text)
         self.function = make_builtin(module, frame.ENTRY, table)

@@ -1,6 +1,6 @@
 """Emits the steps of a whole loop that allocate, view and compute arrays."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from contextlib import nullcontext
 from functools import reduce
 from typing import Any
@@ -10,16 +10,16 @@ from symtrace.backends.native.codegen.entry import DATA
 from symtrace.backends.native.llvm.builder import I64, PTR, Value
 from symtrace.backends.native.loops import frame
 from symtrace.backends.native.loops.arrays import VIEW, Strided, load, store
-from symtrace.backends.native.loops.kernels import SerialKernel
+from symtrace.backends.native.loops.kernels import SerialKernel, variant_of
 from symtrace.backends.native.loops.messages import ArrayForm, Form
 from symtrace.backends.native.loops.numbers import HIGHEST, Number
 from symtrace.backends.native.loops.state import Held, State
+from symtrace.backends.native.variants import Variant
 from symtrace.loops.ir.expressions import ONE, ZERO, Array, Load
 from symtrace.loops.ir.kernel import Kernel, Store
-from symtrace.loops.ir.layouts import Layout
 from symtrace.loops.ir.statements import Assign, CheckIndices, CheckOverlap, Launch, MakeView, Multiply
 from symtrace.loops.ir.storage import View, is_in_a_register, key_of
-from symtrace.symbolic.expressions import as_expr
+from symtrace.symbolic.expressions import Expr, as_expr
 
 HEAVY_KERNEL = 2_000_000
 HEAVY_PRODUCT = 300_000
@@ -32,9 +32,9 @@ _PYTHON_TYPES = {"b": bool, "i": int, "f": float}
 
 
 class Work:
-    def __init__(self, state: State, boxed: Container[Any]) -> None:
-        self._state, self._builder, self._boxed = state, state.builder, boxed
-        self._kernels: dict[tuple[Kernel, tuple[Layout, ...]], SerialKernel] = {}
+    def __init__(self, state: State, boxed: Container[Any], lengths: Mapping[Expr, int]) -> None:
+        self._state, self._builder, self._boxed, self._lengths = state, state.builder, boxed, lengths
+        self._kernels: dict[tuple[Kernel, Variant], SerialKernel] = {}
 
     def bytes_of(self, array: Array) -> Value:
         """May leave, for NumPy to refuse the shape."""
@@ -153,7 +153,7 @@ class Work:
             list(map(self._in_memory, launch.arrays)),
             list(map(state.element, launch.arguments)),
         )
-        key = launch.kernel, tuple(array.layout for array in arrays)
+        key = launch.kernel, variant_of(launch, tuple(array.layout for array in arrays), self._lengths)
         if key not in self._kernels:
             self._kernels[key] = SerialKernel(builder.module, *key)
         kernel = self._kernels[key]
