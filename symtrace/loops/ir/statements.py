@@ -280,7 +280,6 @@ class WholeLoop:
     masks: dict[Value, Value]  # for each array whose writes may be undone, where it marks those
     boxed: set[Value]  # the arrays that Python may be given, which are ndarrays from the start
     packed: set[Value]  # those that Python gives, and that must be in C order
-    exact: set[Node]  # those that must give NumPy's bits
     # If threads may each run a part of its range, whose ends are among the `symbols`: whether they do.
     sharing: symbolic.Expr | None = None
 

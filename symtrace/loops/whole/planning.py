@@ -94,20 +94,18 @@ def plan_whole(
     symbols = sorted((symbol for symbol in used if symbol not in nest.bound), key=str)
     seen = [*(value for node in calls for value in node.reads()), *(() if loop.op.repeats else loop.results)]
     boxed = sources_of(loop, seen, [step for step in steps if isinstance(step, MakeView)])
-    stored, exact = list(nest.assumed.stored), planner.context.exact
     return WholeLoop(
         control,
         values,
         paths,
         symbols,
         nest.constants,
-        stored,
+        list(nest.assumed.stored),
         c_ordered,
         watched,
         masks,
         boxed,
         packed,
-        exact,
     )
 
 

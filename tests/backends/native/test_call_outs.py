@@ -85,30 +85,56 @@ def test_threads_that_share_a_generator_never_get_the_same_draw():
     assert sorted(found) == sorted(np.random.default_rng(0).random(200_000))
 
 
-def factorise(ms, b):
+def factorise(ms, b, positive):
     out = []
     for m in ms:
-        positive = m @ m.T + 1
         out.append(
             (
                 np.linalg.inv(m),
                 np.linalg.solve(m.T, b),
                 np.linalg.solve(m, b[:, 0]),
-                np.linalg.det(m),
-                np.linalg.cholesky(positive),
+                np.linalg.det(m * 2 + 1),
+                np.linalg.cholesky(positive.T),
             )
         )
     return out
 
 
-@pytest.mark.parametrize("order", [1, 2, 5, 12, 13])
-def test_tiny_factorisations(order, python_calls):
+@pytest.mark.parametrize("order", [1, 2, 5, 12, 64, 65])
+def test_small_factorisations_have_numpys_bits(order, python_calls):
     ms, b = r(4, order, order)[:, ::-1] + 3 * np.eye(order)[::-1], r(order, 2)
-    for got, want in zip(native(factorise)(ms, b), factorise(ms, b), strict=True):
+    arguments, fast = (ms, b, ms[0] @ ms[0].T + 1), native(factorise)
+    for got, want in zip(fast(*arguments), factorise(*arguments), strict=True):
         for mine, theirs in zip(got, want, strict=True):
-            assert type(mine) is type(theirs) and mine.flags.c_contiguous
-            np.testing.assert_allclose(mine, theirs, rtol=1e-9, atol=1e-11)
-    assert bool(python_calls) == (order > 12)
+            assert type(mine) is type(theirs) and mine.strides == theirs.strides
+            np.testing.assert_array_equal(mine, theirs)
+    assert is_whole(fast) and bool(python_calls) == (order > 64)
+
+
+def test_a_matrix_of_too_low_a_rank_fares_as_in_numpy():
+    def f(ms):
+        return [(np.linalg.inv(m * 2), np.linalg.cholesky(m * 2)) for m in ms]
+
+    def outcome(run, factor):
+        try:
+            return run((factor @ factor.T)[None])
+        except np.linalg.LinAlgError as error:
+            return str(error)
+
+    replay = native(f)
+    for factor in np.tril(np.random.default_rng(0).standard_normal((200, 11, 11)))[..., :-1]:
+        assert_same(outcome(replay, factor), outcome(f, factor))
+    assert is_whole(replay)
+
+
+def test_factorisations_of_strided_and_unaligned_arrays():
+    fast, ms, positive = native(factorise), r(3, 8, 8), np.eye(4) + 1
+    unaligned = np.zeros((3, 4, 4), "i1, f8")["f1"]
+    unaligned[...] = ms[:, :4, :4]
+    for matrices in (ms[:, ::-2, ::2], unaligned):
+        for sides in (r(4, 2)[::-1], np.broadcast_to(r(2), (4, 2)), np.broadcast_to(r(4, 1), (4, 3))):
+            assert_same(fast(matrices, sides, positive), factorise(matrices, sides, positive))
+    assert is_whole(fast)
 
 
 @pytest.mark.parametrize("name", ["inv", "det", "cholesky"])
@@ -136,7 +162,7 @@ def test_numpy_judges_a_matrix_that_is_singular_or_wild(name, matrix):
         except np.linalg.LinAlgError as error:
             return str(error)
 
-    assert_same(outcome(native(f)), outcome(f), exact=False)
+    assert_same(outcome(native(f)), outcome(f))
 
 
 def test_masks_and_gathers_of_run_time_size(python_calls):

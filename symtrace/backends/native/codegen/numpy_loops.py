@@ -1,9 +1,10 @@
-"""Calls the inner loops of NumPy's and SciPy's own ufuncs, for their very bits or for BLAS."""
+"""Calls the inner loops of NumPy's and SciPy's own ufuncs, for their very bits, or for BLAS and LAPACK."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 import numpy as np
+from numpy.linalg import _umath_linalg
 
 from symtrace.backends.native.llvm.builder import I32, I64, PTR, Value
 from symtrace.backends.native.llvm.capsules import capsule_pointer
@@ -15,6 +16,7 @@ _CAPSULE = b"numpy_1.24_ufunc_call_info"  # It holds the loop, its context and i
 
 _FLOATS: tuple[DType, ...] = np.dtype("f4"), np.dtype("f8")
 BLAS_DTYPES: tuple[DType, ...] = *_FLOATS, np.dtype("c8"), np.dtype("c16")
+_FACTORISATIONS = "inv", "det", "cholesky_lo", "solve", "solve1"
 
 
 def call(name: str, *operands: Value) -> Value:
@@ -51,7 +53,8 @@ def _symbol(name: str, dtype: DType) -> str:
 
 @cache  # The capsule owns what it points to.
 def _capsule(name: str, dtype: DType) -> object:
-    ufunc = getattr(np, name, None) or getattr(imported("scipy.special"), name)
+    ufunc = getattr(_umath_linalg if name in _FACTORISATIONS else np, name, None)
+    ufunc = ufunc or getattr(imported("scipy.special"), name)
     _, capsule = ufunc._resolve_dtypes_and_context((dtype,) * ufunc.nargs)
     ufunc._get_strided_loop(capsule)
     return capsule
@@ -63,7 +66,7 @@ def _address(name: str, dtype: DType) -> int:
 
 SYMBOLS: dict[str, Callable[[], int]] = {
     _symbol(name, dtype): partial(_address, name, dtype)
-    for name in (*FUNCTIONS, "matmul")
+    for name in (*FUNCTIONS, *_FACTORISATIONS, "matmul")
     for dtype in (BLAS_DTYPES if name == "matmul" else _FLOATS)
 }
 """What the loader has to be told of."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import islice, takewhile
 from typing import NamedTuple
 
@@ -81,6 +82,10 @@ class Strided(NamedTuple):
             low, high = low + reach.intrinsic("smin", 0), high + reach.intrinsic("smax", 0)
         return low, high + itemsize
 
+    def is_aligned(self, itemsize: int) -> Value:
+        offsets = reduce(Value.__or__, self.strides, self.data.cast("ptrtoint", I64))
+        return (offsets & (min(itemsize, 8) - 1)).eq(0)
+
     def suits_blas(self, itemsize: int) -> Value:
         """Whether this matrix is aligned, and has packed rows or columns that follow one another."""
 
@@ -88,8 +93,7 @@ class Strided(NamedTuple):
             follows = self.strides[1 - axis] >= self.shape[axis] * itemsize
             return self.strides[axis].eq(itemsize) & (follows | self.shape[1 - axis].eq(1))
 
-        offsets = self.data.cast("ptrtoint", I64) | self.strides[0] | self.strides[1]
-        return (offsets & (min(itemsize, 8) - 1)).eq(0) & (packs(0) | packs(1))
+        return self.is_aligned(itemsize) & (packs(0) | packs(1))
 
     def viewed(self, view: View, origin: Sequence[Value], shape: Sequence[Value]) -> Strided:
         strides = tuple(

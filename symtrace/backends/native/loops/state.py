@@ -79,7 +79,7 @@ class State:
 
     def __init__(self, builder: Builder, loop: WholeLoop, table: list[Any]) -> None:
         self.builder, self.table, self.objects = builder, table, Objects(builder, table)
-        self.exact, self._watched = loop.exact, loop.watched or frozenset()
+        self.watched = loop.watched or frozenset()
         self.messages = [Message(AT_START, ())]
         self.numbers = Numbers(builder, builder.side_exit(lambda: builder.ret(0)), OPERATIONS)
         self.values: ChainMap[Any, Held] = ChainMap()  # by `key_of`
@@ -202,8 +202,8 @@ class State:
             roots = [part for root in roots for part in parts[root]]
         done: dict[Expr, Value] = {}
         arrays = {expr for expr in walk(roots) if isinstance(expr, Array)}
-        is_watched = is_data and self._watched
-        alarm = Alarm(self._watched, roots, frame.slot(self.builder, ALARM)) if is_watched else None
+        is_watched = is_data and self.watched
+        alarm = Alarm(self.watched, roots, frame.slot(self.builder, ALARM)) if is_watched else None
         for expr in walk(roots, arrays):
             done[expr] = self._compute(expr, done)
             if alarm:
