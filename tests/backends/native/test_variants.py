@@ -44,7 +44,7 @@ def test_a_short_last_axis_adds_one_variant(compilations):
 def test_a_large_packed_array_does_not_settle_for_the_strided_variant(compilations):
     replay = native(centred, np.ones((2, 5)), np.ones(5))
     x = whole_numbers(200, 300)
-    for array, count in [(x[:, ::2], 1), (x[:3].copy(), 1), (x, 2), (x[::-1, ::3], 2)]:
+    for array, count in [(x[:, ::2], 1), (x[:3, :40].copy(), 1), (x, 2), (x[::-1, ::3], 2)]:
         run(replay, array)
         assert len(compilations) == count
 
