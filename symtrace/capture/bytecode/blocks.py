@@ -54,7 +54,8 @@ def _compile(flow: Flow, block: Block) -> Compiled:
     for instruction in body:
         depths.append(depths[-1] + instruction.stack_effect())
     given, stored = (sorted(names - set(flow.cells)) for names in (block.reads, block.stores))
-    saved = {i.arg for i in body if i.name == "LOAD_FAST_AND_CLEAR"}
+    first_uses = {variable_of(i): i.name for i in reversed(body)}
+    needs = {name for name in given if first_uses[name] != "LOAD_FAST_AND_CLEAR"}  # That only sets it aside.
     stack = [f".stack{place}" for place in range(block.depth)]
     steps = [
         step for instruction in body for step in in_a_block(with_free_cells(instruction, flow.cells), UNBOUND)
@@ -72,7 +73,7 @@ def _compile(flow: Flow, block: Block) -> Compiled:
     code = program.to_code(stacksize=size, compute_exception_stack_depths=False)
     if not {*stack, *given, *stored}.issuperset(code.co_varnames):  # reading it would crash the interpreter
         raise NoRegion("it has an instruction on a variable that symtrace does not know", block.line)
-    return Compiled(code.replace(co_consts=(*code.co_consts, MARK)), given, stored, set(given) - saved)
+    return Compiled(code.replace(co_consts=(*code.co_consts, MARK)), given, stored, needs)
 
 
 def new_function(flow: Flow, parameters: Sequence[str], free: list[str], location: Any) -> Bytecode:

@@ -92,6 +92,8 @@ def _clause_of(handler: Block, blocks: list[Block]) -> tuple[list[Instr], Block]
     reads_error = name and any(
         variable_of(i) == name and "LOAD" in i.name for b in blocks for i in b.instructions
     )
+    if not name and steps[0].name != "POP_TOP":
+        return None  # Other functions can read the error.
     if reads_error or any(block.ending in (Ending.RAISE, Ending.ITERATE) or block.obstacle for block in body):
         return None
     return classes, entry

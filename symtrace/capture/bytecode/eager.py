@@ -1,5 +1,6 @@
 """Turns a generator expression into a plain function, whose loops can then become regions."""
 
+import dis
 import inspect
 from types import CodeType
 from typing import Any
@@ -12,6 +13,11 @@ from symtrace.cpython import GENERATORS_CALL_ITER, ITERATOR_SLOTS
 from symtrace.threads.tables import Notes
 
 _made: Notes[dict[bool, CodeType]] = Notes()
+
+
+def yields_once(code: CodeType) -> bool:
+    """In one place. The compiler drops it behind a filter that is always false."""
+    return code.co_code[::2].count(dis.opmap["YIELD_VALUE"]) == 1
 
 
 def eager(code: CodeType, may_stop: bool) -> CodeType:

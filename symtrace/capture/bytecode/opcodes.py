@@ -235,7 +235,7 @@ def in_a_block(instruction: Instr, unbound: Any) -> list[Instr]:
         case "POP_EXCEPT":
             steps = [("POP_TOP",)]
         case "LOAD_FAST_AND_CLEAR":
-            steps = [("LOAD_FAST", instruction.arg)]
+            steps = [("LOAD_FAST", instruction.arg), ("LOAD_CONST", unbound), ("STORE_FAST", instruction.arg)]
         case "DELETE_FAST":
             steps = [("LOAD_CONST", unbound), ("STORE_FAST", instruction.arg)]
         case _:

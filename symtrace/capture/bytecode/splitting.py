@@ -9,11 +9,13 @@ from typing import Any
 from bytecode import Bytecode, Instr, Label
 from bytecode.instr import CellVar, TryBegin, TryEnd
 
-from symtrace.capture.bytecode.opcodes import CALLS, depth_on_entry, single_steps
+from symtrace.capture.bytecode.opcodes import CALLS, LOAD_CHECKED, depth_on_entry, single_steps
 from symtrace.recorder import Line
 
 _ENDS_A_STATEMENT = ("STORE_", "DELETE_", "POP_TOP", "END_FOR", "POP_ITER")
 _TAKE_A_RESULT = ("STORE_FAST", "UNPACK_SEQUENCE", "POP_TOP", "RETURN_VALUE")
+_WRITE = ("STORE_", "DELETE_", "LOAD_FAST_AND_CLEAR")
+_EMPTY_A_VARIABLE = ("DELETE_FAST", "LOAD_FAST_AND_CLEAR")
 _CHOOSERS = ("min", "max", "sum", "any", "all")  # builtins whose result or its type takes a branch
 
 
@@ -93,6 +95,7 @@ def _split(items: Sequence[Any]) -> list[Block]:
     keeps_place = False
     following = [item for item in items if isinstance(item, Instr)][:0:-1]
     choosing = {item.lineno for item in items if isinstance(item, Instr) and _loads_a_chooser(item)}
+    emptied = {variable_of(i) for i in items if isinstance(i, Instr) and i.name in _EMPTY_A_VARIABLE}
     for place, item in enumerate(items):
         if isinstance(item, Label):
             labels.append(item)
@@ -112,7 +115,8 @@ def _split(items: Sequence[Any]) -> list[Block]:
                     and not item.is_uncond_jump()
                 )
                 or last.name in ("RESUME", "NOP")
-                or (last.name in CALLS and (item.name.startswith(_TAKE_A_RESULT) or last.lineno in choosing))
+                or (last.name in CALLS and (_takes_a_result(item) or last.lineno in choosing))
+                or (variable_of(item) in emptied and _reads_back(item, blocks[-1]))
                 or "FOR_ITER" in (item.name, after if item.name == "GET_ITER" else None)
                 or handler is not blocks[-1].handler
             ):
@@ -125,6 +129,18 @@ def _split(items: Sequence[Any]) -> list[Block]:
         block.handler = labelled.get(block.handler)
         _link(block, blocks[place + 1 : place + 2], labelled)
     return blocks
+
+
+def _takes_a_result(instruction: Instr) -> bool:
+    """Of a call, which may then give one of several forms."""
+    return instruction.name.startswith(_TAKE_A_RESULT) or instruction.name.endswith("_NONE")
+
+
+def _reads_back(instruction: Instr, block: Block) -> bool:
+    """What the block may have emptied. A walk checks that variables have values only as a block starts."""
+    return instruction.name in (LOAD_CHECKED, "DELETE_FAST") and any(
+        earlier.name.startswith(_WRITE) and earlier.arg == instruction.arg for earlier in block.instructions
+    )
 
 
 def _loads_a_chooser(instruction: Instr) -> bool:
@@ -156,7 +172,7 @@ def _note_variables(block: Block) -> None:
         if (name := variable_of(instruction)) is not None:
             if not instruction.name.startswith("STORE_") and name not in block.stores:
                 block.reads.add(name)
-            if instruction.name.startswith(("STORE_", "DELETE_")):
+            if instruction.name.startswith(_WRITE):
                 block.stores.add(name)
 
 

@@ -17,7 +17,6 @@ from symtrace.errors import TraceError
 from symtrace.ir.details import Details
 from symtrace.ir.op import Raises
 from symtrace.ir.program import Node, Value, walk
-from symtrace.ir.trees import leaves
 from symtrace.numpy_ops.indexing import GETITEM
 from symtrace.recorder import Line, at
 from symtrace.symbolic.expressions import TRUE
@@ -29,7 +28,7 @@ def trace_protected(
     state: State, classes: Any, handler: Block, run: Callable[[], Frame], frame: Frame, heap: Heap
 ) -> Frame:
     """The variables and places after `run`, which count unless it has RAISED one of the `classes`."""
-    classes = tuple(leaves(classes))
+    classes = classes if type(classes) is tuple else (classes,)
     if not all(isinstance(cls, type) and issubclass(cls, Exception) for cls in classes):
         raise NoRegion("it has a `try` that catches more than errors", heap.line)
     tracer, first_symbol = state.tracer, len(state.env.roles)

@@ -79,7 +79,10 @@ def walk_call(
 
     The result may be a Choice, and that of the traced function itself may be a tuple of them.
     """
-    arguments = inspect.signature(function).bind(*args, **kwargs)
+    # What the code takes counts, not what the attributes that a decorator has set say of it.
+    bare = types.FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
+    bare.__kwdefaults__ = function.__kwdefaults__
+    arguments = inspect.signature(bare).bind(*args, **kwargs)
     arguments.apply_defaults()
     cells = [*(types.CellType() for _ in flow.cells), *(function.__closure__ or ())]
     walker = Walker(state, flow, function.__globals__, cells)

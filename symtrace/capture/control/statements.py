@@ -152,6 +152,9 @@ class Statements:
         if block.ending is Ending.NEXT:
             return after, True
         top = after.pop(len(stack) - 1)
+        assert type(top) is not Choice or block.ending is Ending.RETURN, (
+            "a value is tested before it is chosen"
+        )
         return after, top is None if block.ending is Ending.IS_NONE else top
 
     def _call(
@@ -189,7 +192,8 @@ class Statements:
             env.answer, tracer.plan.takes_choice = outer, None
 
     def _advance(self, block: Block, frame: Frame) -> tuple[Frame, bool]:
-        top, depth = block.depth - ITERATOR_SLOTS, self._state.env.region_depth
+        env = self._state.env
+        top, depth = block.depth - ITERATOR_SLOTS, env.region_depth
         if frame[top] is BELOW:
             raise NoRegion("it is left for an outer loop that unrolls", block.line)
         cursor = frame[top] if type(frame[top]) is Cursor else Cursor(frame[top], depth)
@@ -200,8 +204,12 @@ class Statements:
         if is_plain_iterator(cursor.iterator):
             with at(block.line):
                 item = next(cursor.iterator, ABSENT)
-        else:
-            item = next(cursor.iterator, ABSENT)
+        else:  # A generator cannot be run again for each answer.
+            outer, env.answer = env.answer, None
+            try:
+                item = next(cursor.iterator, ABSENT)
+            finally:
+                env.answer = outer
         after = frame | self._read_cells(frame)
         if item is ABSENT:
             return after | dict.fromkeys(range(top, block.successors[1].depth)), False

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from symtrace.capture.bytecode.blocks import UNBOUND, cell_contents
-from symtrace.capture.bytecode.eager import eager
+from symtrace.capture.bytecode.eager import eager, yields_once
 from symtrace.capture.bytecode.instrument import instrumented, original_of
 from symtrace.capture.proxies.iterators import counted, short_count
 from symtrace.capture.semantics import coercions
@@ -34,8 +34,10 @@ def _is_long(values: Any) -> bool:
 
 def is_loop(state: State, values: Any) -> bool:
     """Whether these are the items of a long generator expression, array, range or run-time list."""
-    generator, _, iterator = state.last_generator
+    generator, function, iterator = state.last_generator
     is_fresh = values is generator and inspect.getgeneratorstate(values) == inspect.GEN_CREATED
+    if is_fresh and not yields_once(function.__code__):
+        return False
     return state.tracer.may_change_objects and _is_long(iterator if is_fresh else values)
 
 

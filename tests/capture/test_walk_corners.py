@@ -1,0 +1,136 @@
+"""Statements whose blocks a walk could easily run otherwise than the interpreter does."""
+
+import functools
+import inspect
+import time
+
+import numpy as np
+import pytest
+
+import symtrace as st
+from tests.scenarios import assert_same, module
+
+pytestmark = pytest.mark.filterwarnings("ignore::symtrace.FallbackWarning")
+
+DATA = [-1.0, -2, 3, 0, 5], [2.0, -1], [-1.0, 2, 4]
+
+HELPERS = """
+def positive(v):
+    if v > 0:
+        return v
+
+def first_above(x, limit):
+    for item in x:
+        if item > limit:
+            return item
+
+def positives(x):
+    for item in x:
+        if item > 0:
+            yield item
+
+def total(x):
+    t = 0.0
+    for item in positives(x):
+        t += item
+    return t
+"""
+
+
+def outcome(function, x):
+    try:
+        return function(np.array(x))
+    except Exception as error:
+        return type(error)
+
+
+def agrees(function):
+    fast = st.jit(function)
+    for x in DATA:
+        assert_same(outcome(fast, x), outcome(function, x))
+    return fast
+
+
+def function_of(body):
+    lines = "".join(f"    {line}\n" for line in body.split("|"))
+    return module(f"{HELPERS}\ndef f(x):\n{lines}")["f"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if positive(x[0]) is None:| return 1|return 2",
+        "return 1 if positive(x[0]) is not None else 2",
+        "n = 0|for i in range(len(x)):| if positive(x[i]) is not None:|  n += 1|return n",
+        "j = 0|while first_above(x, j) is not None:| j += 1|return j",
+    ],
+)
+def test_a_result_that_may_be_none_is_tested_as_it_comes(body):
+    assert len(agrees(function_of(body)).graphs) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if x[0] > 0:| w = 1|return len([w for w in [w]])",
+        "if x[0] > 0:| w = 1|return w is None, [w for w in (1, 2)]",
+        "w = 1|if x[0] > 0:| w = 2|return [w for _ in (1, 2) for w in [w]]",
+        "u = 0|for i in range(len(x)):| del u; w = u; u = 1|return u",
+        "u = 0|for i in range(len(x)):| del u; del u; u = 1|return u",
+        "t = 0|for i in range(len(x)):| t += len([w for w in (1, 2)]); u = [w]; w = 1|return t",
+        "for item in x:| u = x if item > 0 else None| x[0] += len([u for u in range(u is None)])|return x",
+    ],
+)
+def test_a_variable_that_its_own_line_empties(body):
+    agrees(function_of(body))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "global E|for j in range(len(x) + 1):| try: x[j] += 1| except IndexError as E: return E is None",
+        "for j in range(len(x) + 1):| try: x[j] += 1| except ((KeyError,), IndexError): x[0] = 9|return x",
+        "try: return sum(item for item in x if 0)|except ValueError: return -1",
+    ],
+)
+def test_unusual_handlers(body):
+    agrees(function_of(body))
+
+
+def test_a_generator_with_a_branch_under_a_loop_that_unrolls():
+    agrees(function_of("for _ in range(2):| t = total(x)|return t"))
+
+
+def scale(v, k=2.0):
+    return v * k
+
+
+SIGNATURE = inspect.signature(scale)
+
+
+@pytest.mark.parametrize("has_signature", [False, True])
+def test_a_wrapper_has_its_own_defaults(has_signature):
+    def f(x):
+        @functools.wraps(scale)
+        def wrapper(v, k=10.0):
+            return scale(v, k) if v > 0 else v
+
+        if has_signature:
+            wrapper.__signature__ = SIGNATURE
+        return wrapper(x[0])
+
+    agrees(f)
+
+
+def test_a_part_that_starts_with_a_loop_over_a_closure_variable():
+    k = 2.0
+
+    def f(x):
+        i, n = 0, 4
+        time.perf_counter()
+        while i < n:
+            x = x * k + 1
+            i += 1
+        return x
+
+    agrees(f)
