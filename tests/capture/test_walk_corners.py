@@ -88,7 +88,7 @@ def test_a_variable_that_its_own_line_empties(body):
 @pytest.mark.parametrize(
     "body",
     [
-        "global E|for j in range(len(x) + 1):| try: x[j] += 1| except IndexError as E: return E is None",
+        "global E|for j in range(len(x)):| try: x[2 * j]| except IndexError as E: x[0] += E is None|return x",
         "for j in range(len(x) + 1):| try: x[j] += 1| except ((KeyError,), IndexError): x[0] = 9|return x",
         "try: return sum(item for item in x if 0)|except ValueError: return -1",
     ],
