@@ -134,3 +134,13 @@ def test_a_part_that_starts_with_a_loop_over_a_closure_variable():
         return x
 
     agrees(f)
+
+
+@pytest.mark.parametrize("name", ["bytecode.eager._without_outermost_handler", "models.folds.for_each"])
+def test_a_handler_does_not_take_a_fault_of_the_tracer(monkeypatch, name):
+    source = "def fail(*_, **__):\n    assert False" if "folds" in name else "def fail(*_):\n    [].index(0)"
+    scope = {}
+    exec(compile(source, inspect.getfile(st.jit), "exec"), scope)
+    monkeypatch.setattr(f"symtrace.capture.{name}", scope["fail"])
+    fast = agrees(function_of("try: return sum(item for item in x)|except Exception: return -1"))
+    assert "symtrace has failed" in str(fast.explain())

@@ -3,12 +3,15 @@
 import contextlib
 import dis
 import itertools
+import os
 import signal
 from collections.abc import Iterator
 from types import TracebackType
 
 from symtrace.capture.bytecode.instrument import is_instrumented
 from symtrace.recorder import OWN_FOLDER, Line, user_line
+
+_FOLDER = os.path.dirname(__file__)
 
 
 def entries_of(error: BaseException) -> Iterator[TracebackType]:
@@ -68,6 +71,13 @@ def is_the_programs(error: BaseException) -> bool:
     """Whether the traced code has failed, and has not been stopped from outside or by symtrace."""
     is_usual = isinstance(error, (Exception, SystemExit))
     return (is_usual or is_a_traced_raise([*entries_of(error)][-1])) and not is_interrupt(error)
+
+
+def is_own_fault(error: BaseException) -> bool:
+    """Whether symtrace has failed in a place where it raises nothing on the program's behalf."""
+    files = [entry.tb_frame.f_code.co_filename for entry in entries_of(error)]
+    is_assertion = isinstance(error, AssertionError) and any(f.startswith(OWN_FOLDER) for f in files[-1:])
+    return is_assertion or (isinstance(error, Exception) and _FOLDER in map(os.path.dirname, files))
 
 
 def is_at_a_raise(entry: TracebackType) -> bool:
