@@ -195,6 +195,11 @@ def escaped() -> TraceError:
     )
 
 
+def to_unwind_with(standing: BaseException) -> BaseException:
+    """What to raise for an error that stands. Python prints any other that a dropped generator raises."""
+    return GeneratorExit() if isinstance(sys.exception(), GeneratorExit) else standing
+
+
 def refuse(
     what: str, remedy: str, kind: type[TraceError] = TraceError, where: Sequence[Spot] | None = None
 ) -> NoReturn:
@@ -205,6 +210,6 @@ def refuse(
     if recorder is not None and recorder.refusal is None:
         recorder.refusal = error
     try:
-        raise error
+        raise error if recorder is None else to_unwind_with(error)
     finally:
         del error  # or it and this frame hold each other, and the callers' arguments

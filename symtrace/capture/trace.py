@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace import cpython, recorder
+from symtrace import cpython, limits, recorder
 from symtrace.capture import hooks, kinds
 from symtrace.capture.bytecode.instrument import SUSPENDS
 from symtrace.capture.bytecode.tracebacks import (
@@ -141,6 +141,7 @@ class Capture(Tracer):
                 "st.trace is called during a trace", "Trace it beforehand, or call the function itself."
             )
         self.plan.next_look = _FIRST_LOOK if verify else math.inf
+        callers_own = sys.exception()
         while True:
             try:
                 program = self._run_pass(values, pinned, verify)
@@ -156,6 +157,7 @@ class Capture(Tracer):
                 if self.env.veto or self.budget.error or not self.plan.is_spoiled:
                     self.env.release_guards(self.env.guards)
                     raise
+                forget_own_locals(chain_of(error, callers_own))
             else:
                 if not self.plan.is_spoiled and not self._unpin_replaced_numbers():
                     self.env.release_guards(program.guards)
@@ -174,6 +176,8 @@ class Capture(Tracer):
         self.outermost_frame = sys._getframe()
         token = recorder.current.set(self)
         try:
+            if self.budget.is_tight and self.plan.passes >= limits.MANY_PASSES:
+                self.plan.effort.check_restart()
             return self._run(values, pinned, verify)
         except ProgramFailed as failure:
             self.error_was_handled = self.last_protected is not None
@@ -183,10 +187,13 @@ class Capture(Tracer):
             if self.budget.error:
                 raise self.budget.error from None
             raise
-        except Exception as error:
+        except (Exception, GeneratorExit) as error:
             cause = self.env.veto or self.budget.error or self.refusal or _as_limit_error(error)
-            if cause is not None and cause is not error:
-                raise cause from None
+            try:
+                if cause is not None and cause is not error:
+                    raise cause from None
+            finally:
+                del cause  # or it and this frame hold each other, and so the frames of all the callers
             self._keep_what_came_before()
             raise
         finally:
@@ -306,7 +313,7 @@ def _or_as_large(guard: Guard) -> Guard:
     )
 
 
-def _as_limit_error(error: Exception) -> LimitError | None:
+def _as_limit_error(error: BaseException) -> LimitError | None:
     """Python's own limit may come before one of ours, as in a dict key of a thousand nested tuples."""
     if not isinstance(error, RecursionError) or "maximum recursion depth" not in str(error):
         return None

@@ -22,6 +22,7 @@ class OneOf:
 
 
 _BRANCHES: Any = (tuple, list, dict, slice, Instance)
+_PLAIN = frozenset([int, float, complex, bool, str, type(None)])
 
 
 def build_instance(cls: type, attributes: dict[str, Any]) -> Any:
@@ -65,7 +66,10 @@ def leaves(tree: Any) -> list[Any]:
 
 
 def distinct_leaves(tree: Any) -> list[Any]:
-    """The leaves of what a user passes, which may be of any depth, share containers, or hold itself."""
+    """The leaves of what a user passes, which may be of any depth, share containers, or hold itself.
+
+    It passes over the lists that hold only Python's numbers and text, since those can be vast.
+    """
     found, seen, pending = [], set(), [tree]
     for item in pending:
         kind = type(item)
@@ -73,7 +77,7 @@ def distinct_leaves(tree: Any) -> list[Any]:
             pending += item.start, item.stop, item.step
         elif kind not in (tuple, list, dict) and not is_named_tuple(item):
             found.append(item)
-        elif id(item) not in seen:
+        elif id(item) not in seen and not (kind is list and _PLAIN.issuperset(map(type, item))):
             seen.add(id(item))
             pending += item.values() if kind is dict else item if kind is list else tuple.__iter__(item)
     return found

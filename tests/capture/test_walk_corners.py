@@ -1,8 +1,12 @@
 """Statements whose blocks a walk could easily run otherwise than the interpreter does."""
 
+import dataclasses
 import functools
 import inspect
+import math
+import operator
 import time
+import types
 
 import numpy as np
 import pytest
@@ -144,3 +148,49 @@ def test_a_handler_does_not_take_a_fault_of_the_tracer(monkeypatch, name):
     monkeypatch.setattr(f"symtrace.capture.{name}", scope["fail"])
     fast = agrees(function_of("try: return sum(item for item in x)|except Exception: return -1"))
     assert "symtrace has failed" in str(fast.explain())
+
+
+@dataclasses.dataclass(unsafe_hash=True)
+class Point:
+    a: object = 0
+
+
+@pytest.mark.parametrize("kind", [Point, types.SimpleNamespace])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda p, other, _: [p] == [other],
+        lambda p, other, _: [other].count(p),
+        lambda p, other, _: (p, 1) in [(other, 1)],
+        lambda p, other, _: len({p, other}),
+        lambda p, other, entries: entries and entries["a"] is None,
+    ],
+)
+@pytest.mark.parametrize("takes_dict", [False, True])
+def test_compiled_code_reads_an_attribute_whose_type_a_branch_decides(kind, read, takes_dict):
+    def f(x):
+        p = kind(a=0)
+        entries = vars(p) if takes_dict else None
+        if x[0] > 0:
+            p.a = None
+        return read(p, kind(a=0), entries)
+
+    agrees(f)
+
+
+class Mistyped:
+    def __init__(self, value):
+        self.value = value
+
+    def __int__(self):
+        return self.value
+
+    def __float__(self):
+        return self.value.ndim
+
+    __str__ = __index__ = __int__
+
+
+@pytest.mark.parametrize("convert", [int, float, complex, str, format, math.sqrt, operator.index])
+def test_a_special_method_that_returns_the_wrong_type(convert):
+    agrees(lambda x: convert(Mistyped(x[0])))

@@ -266,3 +266,28 @@ def test_a_pass_that_watches_for_special_methods_counts_double(efforts):
         st.jit(lambda model, x: churn(x, model.steps), backend="numpy")(model, r(3))
     assert len(efforts) == 2
     assert efforts[1] > 1.5 * efforts[0]
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    started, run = [], Capture._run_pass
+    monkeypatch.setattr(Capture, "_run_pass", lambda *args: started.append(1) or run(*args))
+    with warnings.catch_warnings(action="ignore", category=st.FallbackWarning):
+        yield started
+
+
+def column_sums(rows):
+    return [sum(column) for column in zip(*rows, strict=True)]
+
+
+def test_many_lists_do_not_take_a_pass_each(passes):
+    rows = r(200, 40).tolist()
+    assert st.jit(column_sums)(rows) == column_sums(rows)
+    assert len(passes) < 30
+
+
+def test_a_trace_that_keeps_starting_again_ends(passes, monkeypatch):
+    monkeypatch.setattr(Capture, "_unpin_replaced_numbers", lambda _: True)
+    fast = st.jit(lambda x: x * 2)
+    assert fast(v(3)).tolist() == [2, 4, 6]
+    assert len(passes) < 400 and "starts again too often" in str(fast.explain())

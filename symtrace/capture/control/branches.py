@@ -44,10 +44,12 @@ def trace_sides(state: State, condition: Any, sides: Sequence[Callable[[], Frame
         raise NoRegion("branches are nested too deeply", line)
     first_symbol, contexts = len(env.roles), (tracer.errstate, list(tracer.with_blocks))
     bodies, frames, changes = [], [], []
+    state.cleanups.hold()
     for holds, side in zip((condition, negated(condition)), sides, strict=True):
         with tracer.region(holds.expr) as nodes:
             env.assume(holds.expr)
             frames.append(side())
+            state.cleanups.hold()
         bodies.append(nodes)
         changes.append(heap.take())
         if (tracer.errstate, tracer.with_blocks) != contexts:

@@ -233,7 +233,8 @@ class Heap:
                 state.stored.merged.add(place)
                 continue
             owner, options = self.snapshot.contents[place[0]][0], [one for _, one in options_of(value)]
-            is_unsure = isinstance(owner, (list, dict)) or any(option is UNBOUND for option in options)
+            is_read_unseen = isinstance(owner, (list, dict)) or id(owner) in state.opened
+            is_unsure = is_read_unseen or any(option is UNBOUND for option in options)
             if len(options) > 1 and is_unsure and type(owner) is not types.CellType:
                 raise NoRegion(f"what {_describe(owner)} holds keeps changing its type", self.line)
             if value is not UNBOUND or place[1] in (entries_of(state, owner) or ()):

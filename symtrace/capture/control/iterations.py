@@ -145,7 +145,9 @@ class LoopRegion:
             nonlocal after, surprises
             outdated = len(state.outdated)
             before = self._with({name: carried.given for name, carried in self._carried.items()})
+            state.cleanups.hold()
             after = self._iteration(iteration, self._heap.put(before))
+            state.cleanups.hold()
             with at(line):
                 after = self._flattened(before, after)
                 surprises = self._surprises(before, after, peels > 0)

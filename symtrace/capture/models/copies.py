@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.capture import kinds
-from symtrace.capture.models.table import models, users_method
+from symtrace.capture.models.table import models
 from symtrace.capture.proxies.array import SymArray
 from symtrace.capture.proxies.proxies import as_python
 from symtrace.capture.proxies.text import SymText
@@ -99,8 +99,10 @@ def _copied(state: State, value: Any, copy_part: Callable[[Any], Any], method_na
             own = attributes.attributes_of(state, value)
             vars(container).update({name: copy_part(part) for name, part in own.items()})
         return container
-    customized = users_method(state, value, "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
-    customized = customized or checks.has_reducer(kind)
+    names = "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"
+    customized = any(attributes.special_method(state, value, name) for name in names) or checks.has_reducer(
+        kind
+    )
     if customized or not state.is_users(kind) or kinds.compiled_base(kind) is not object:
         refuse(
             f"a {kind.__qualname__} is copied, and has its own way of being copied",

@@ -12,7 +12,7 @@ from typing import Any
 from symtrace.capture.bytecode.blocks import UNBOUND, cell_contents
 from symtrace.capture.bytecode.eager import eager, yields_once
 from symtrace.capture.bytecode.instrument import instrumented, original_of
-from symtrace.capture.proxies.iterators import counted, short_count
+from symtrace.capture.proxies.iterators import Numbered, counted, short_count
 from symtrace.capture.semantics import coercions
 from symtrace.capture.state.forms import Choice, decided
 from symtrace.capture.state.loading import State
@@ -55,6 +55,8 @@ def for_each(state: State, values: Any, take: Callable[[Any], Any], may_stop: bo
         code, namespace, cells = original_of(function.__code__), function.__globals__, function.__closure__
     else:
         code, namespace, cells, iterator = _each_at(user_line()), {}, None, counted(values)
+        if type(values) in (zip, enumerate, Numbered):  # A loop that unrolls must use up the very one.
+            iterator = values
     assert code is not None
     items = counted(iterator)
     copy = instrumented(eager(code, may_stop), state.tracer.hooks).code

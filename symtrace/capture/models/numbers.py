@@ -2,6 +2,7 @@
 
 import cmath
 import functools
+import itertools
 import math
 import operator
 import types
@@ -13,13 +14,14 @@ import numpy as np
 from symtrace.capture.bytecode.blocks import UNBOUND
 from symtrace.capture.control.explicit_loops import trace_fori
 from symtrace.capture.models.folds import fold, is_loop
-from symtrace.capture.models.table import MODELS, models, unboxed, users_method
+from symtrace.capture.models.table import MODELS, models, unboxed
 from symtrace.capture.proxies.array import SymArray
 from symtrace.capture.proxies.iterators import Counted, short_count
 from symtrace.capture.proxies.proxies import apparent_type, as_python, is_symbolic
 from symtrace.capture.semantics import coercions, protocols
-from symtrace.capture.semantics.attributes import special_method
+from symtrace.capture.semantics.attributes import converted_by, special_method
 from symtrace.capture.state.loading import State
+from symtrace.capture.state.outside import ABSENT
 from symtrace.capture.state.run_time_lists import RunTimeList
 from symtrace.core.table import apply
 from symtrace.cpython import SUM_COMPENSATES, module_of
@@ -38,8 +40,9 @@ def _converter(kind: type, convert: Callable[..., Any], *method_names: str) -> N
         if len(args) == 1 and not kwargs:
             if isinstance(args[0], SymArray):
                 return args[0].symbolic_number(kind)
-            if method := users_method(state, args[0], *method_names):
-                return model(state, state.tracer.call(method))
+            for name in method_names:
+                if (number := converted_by(state, args[0], name)) is not ABSENT:
+                    return model(state, number)
         if kind is int and len(args) == 2:
             return int(as_python(args[0]), args[1])
         args = tuple(
@@ -57,8 +60,8 @@ _converter(complex, scalars.to_complex, "__complex__", "__float__")
 
 @models(operator.index)
 def _index(state: State, value: Any, /) -> Any:
-    method = special_method(state, value, "__index__")
-    return unboxed(scalars.as_index(state.tracer.call(method) if method else value))
+    own = converted_by(state, value, "__index__")
+    return unboxed(scalars.as_index(value if own is ABSENT else own))
 
 
 @models(round)
@@ -130,10 +133,11 @@ def _extremum(pick: Callable[..., Any]) -> None:
         if len(args) == 1 and default.keys() <= {"default"} and is_loop(state, args[0]):
             pair = fold(state, pick, args[0], UNBOUND, functools.partial(step, state, key))
             return pick((), **default) if pair is UNBOUND else pair[0]
-        items = list(coercions.iterable(state, args[0]) if len(args) == 1 else args)
-        if not items or (default and len(args) != 1) or default.keys() - {"default"}:
-            return pick(*([items] if len(args) == 1 else args), **default)
-        return functools.reduce(functools.partial(step, state, key), items, UNBOUND)[0]
+        if not args or (default and len(args) != 1) or default.keys() - {"default"}:
+            return pick(*args, **default)
+        items = coercions.iterable(state, args[0]) if len(args) == 1 else args
+        pair = functools.reduce(functools.partial(step, state, key), items, UNBOUND)
+        return pick((), **default) if pair is UNBOUND else pair[0]
 
 
 _extremum(min)
@@ -148,14 +152,21 @@ def _sum(state: State, values: Any, /, start: Any = 0) -> Any:
         return trace_fori(state, 1, count, lambda i, total: total + values[i], start + values[0])
     if not isinstance(start, (str, bytes)) and is_loop(state, values):
         return _long_sum(state, values, start)
-    items = list(coercions.iterable(state, values))
-    numbers = [item for item in (start, *items) if is_number(item)]
-    if isinstance(start, (str, bytes)) or (len(numbers) > len(items) and not is_symbolic(numbers)):
-        return sum(items, start)
-    if SUM_COMPENSATES and len(numbers) > 2 and {float, complex} & set(map(number_type, numbers)):
-        count = next((place for place, item in enumerate(items) if not is_number(item)), len(items))
-        if is_number(start):
-            start, items = _at_replay(sum, items[:count], start), items[count:]
+    items = iter(coercions.iterable(state, values))
+    if isinstance(start, (str, bytes)):
+        return sum((), start)
+    if is_number(start):  # Only numbers may wait to be added: making an item may change an earlier one.
+        numbers = []
+        for item in items:
+            if not is_number(item):
+                items = itertools.chain([item], items)
+                break
+            numbers.append(item)
+        is_inexact = {float, complex} & set(map(number_type, (start, *numbers)))
+        if not is_symbolic((start, numbers)) or (SUM_COMPENSATES and len(numbers) > 1 and is_inexact):
+            start = _at_replay(sum, numbers, start)
+        else:
+            items = itertools.chain(numbers, items)
     return functools.reduce(lambda total, item: protocols.binary(state, total, item, "add"), items, start)
 
 
@@ -196,8 +207,8 @@ def _math_function(function: Callable[..., Any]) -> None:
     @models(function)
     def model(state: State, *args: Any, **kwargs: Any) -> Any:
         def number(value: Any) -> Any:
-            if method := users_method(state, value, "__index__" if takes_ints else "__float__"):
-                return state.tracer.call(method)
+            if (own := converted_by(state, value, "__index__" if takes_ints else "__float__")) is not ABSENT:
+                return own
             if isinstance(value, np.generic) and is_symbolic(args):
                 return value.item()
             if not isinstance(value, SymArray):

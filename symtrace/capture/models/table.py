@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from symtrace.capture.semantics.attributes import special_method
-from symtrace.capture.state.loading import State
 from symtrace.symbolic import scalars
 from symtrace.symbolic.scalars import Sym
 
@@ -21,10 +19,6 @@ def models(*functions: Any) -> Callable[[Model], Model]:
         return model
 
     return register
-
-
-def users_method(state: State, value: Any, *names: str) -> Any:
-    return next(filter(None, (special_method(state, value, name) for name in names)), None)
 
 
 def unboxed(number: Any) -> Any:

@@ -47,6 +47,10 @@ class Effort:
             self._met.add(key)
             self.spent += len(code.co_code) // _BYTES_OF_AN_EFFORT
 
+    def check_restart(self) -> None:
+        if self.spent > limits.MAX_EFFORT_OF_PASSES:
+            limits.exceeded("the trace starts again too often", "Put st.jit on smaller functions.")
+
     @property
     def is_used_up(self) -> bool:
         return self.spent > limits.MAX_EFFORT

@@ -35,7 +35,7 @@ from symtrace.ir.spec import Spec
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.numpy_ops.creation import CONSTANT
 from symtrace.numpy_ops.indexing import GETITEM
-from symtrace.recorder import Line, Spot, refuse, user_line
+from symtrace.recorder import Line, Spot, refuse, to_unwind_with, user_line
 from symtrace.runtime.outcomes import form_of
 from symtrace.symbolic.expressions import Expr, is_expr
 from symtrace.symbolic.guards import Guard
@@ -209,7 +209,7 @@ class Tracer(Proxies):
     def spend_steps(self, count: int) -> None:
         """At each iteration and call. Code that catches a refusal and tries again gets it again here."""
         if (standing := self.env.veto or self.budget.error or self.refusal) is not None:
-            raise standing
+            raise to_unwind_with(standing)
         self.budget.steps -= count
         if self.budget.steps < 0:
             self.budget.overspent()

@@ -42,6 +42,7 @@ from symtrace.ir.paths import Path
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import Sym
 
+_CONVERSIONS = {"__int__": int, "__index__": int, "__float__": float, "__complex__": complex}  # or else str
 # These lead to mutable state by a way that has no path.
 _BACK_DOORS = {
     "__globals__",
@@ -53,6 +54,16 @@ _BACK_DOORS = {
     "__dict__",
 }
 _STRUCTURAL = {"__class__", "__dict__", "__code__", "__defaults__", "__kwdefaults__"}
+
+
+def converted_by(state: State, value: Any, name: str, *args: Any) -> Any:
+    """What its own `__int__`, `__str__` or the like returns, or ABSENT."""
+    if (method := special_method(state, value, name)) is None:
+        return ABSENT
+    result = state.tracer.call(method, *args)
+    if not issubclass(apparent_type(result), _CONVERSIONS.get(name, str)):
+        raise TypeError(f"{name} returned {apparent_type(result).__name__}")
+    return result
 
 
 def special_method(state: State, receiver: Any, name: str) -> Any:
@@ -324,6 +335,8 @@ def attributes_of(state: State, instance: Any) -> dict[str, Any]:
     own: dict[str, Any] = object.__getattribute__(outside.original if outside else instance, "__dict__")
     if not outside and Choice in map(type, own.values()):
         refuse("a branch or loop stores in an object whose __dict__ is read", "Name the attribute.")
+    if not outside:
+        state.opened.add(id(instance))
     return state.load(own, outside.path.call(vars), outside.mode) if outside else own
 
 

@@ -14,11 +14,12 @@ from symtrace.capture import kinds
 from symtrace.capture.proxies.proxies import PROXIES, apparent_type, as_python
 from symtrace.capture.proxies.sequences import LazyList
 from symtrace.capture.proxies.text import joined, make_text
-from symtrace.capture.semantics.attributes import special_method
+from symtrace.capture.semantics.attributes import converted_by
 from symtrace.capture.state.dicts import OutsideDict
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.lookups import find_in_class
 from symtrace.capture.state.messages import note_reading
+from symtrace.capture.state.outside import ABSENT
 from symtrace.ir import checks
 from symtrace.ir.trees import leaves
 from symtrace.recorder import refuse
@@ -36,8 +37,8 @@ def text(state: State, function: Callable[..., str], args: tuple[Any, ...], kwar
             function, ["__repr__"]
         )
         for name in names:
-            if method := special_method(state, subject, name):
-                result = state.tracer.call(method, *((rest or [""]) if name == "__format__" else ()))
+            result = converted_by(state, subject, name, *((rest or [""]) if name == "__format__" else ()))
+            if result is not ABSENT:
                 if function is ascii:
                     return as_python(result).encode("ascii", "backslashreplace").decode()
                 return result

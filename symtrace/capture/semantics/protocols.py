@@ -123,8 +123,10 @@ def check_comparable(state: State, left: Any, right: Any) -> None:
             if isinstance(leaf, SymArray) and is_array(leaf) and leaf._value in tracer.inputs:
                 inputs[id(leaf)] = leaf._value
                 sides.add(side)
-            if isinstance(leaf, types.SimpleNamespace) and id(leaf) in state.outside:
-                refuse("a namespace from outside is compared inside a container", "Compare its attributes.")
+            if isinstance(leaf, types.SimpleNamespace):
+                if id(leaf) in state.outside:
+                    refuse("a namespace from outside is compared inside a container", "Compare its parts.")
+                check_comparable(state, list(attributes_of(state, leaf).values()), ())
     if len(inputs) > 1 and len(sides) > 1:
         if not checks.distinct(tuple(tracer.evaluator.examples.get(v, v) for v in inputs.values())):
             refuse("an array is compared with itself inside a container", "Look for it with `is`.")
@@ -270,7 +272,9 @@ def contains(state: State, item: Any, container: Any) -> bool:
             identical(state, other, item) or truth(state, binary(state, other, item, "eq"))
             for other in container
         )
-    if isinstance(item, np.dtype) and apparent_type(container) in _SEARCHED:
+    if isinstance(item, (np.dtype, list, tuple, dict, types.SimpleNamespace)) and (
+        apparent_type(container) in _SEARCHED
+    ):
         check_comparable(state, item, list(container))
     container = container if hasattr(type(container), "__contains__") else iterable(state, container)
     return (as_python(item) if isinstance(item, SymText) else item) in container

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from symtrace import limits
 from symtrace.capture.proxies.iterators import LONG, pinned_count
 from symtrace.capture.proxies.sequences import LIST_DTYPES, LazyList
 from symtrace.capture.recording.tracer import refuse_change
@@ -39,6 +40,9 @@ class OutsideList(LazyList):
         super().append(item)
 
     def before_loop(self) -> None:
+        tracer = self._state.tracer
+        if tracer.budget.is_tight and tracer.plan.passes >= limits.MANY_PASSES:
+            return  # Each list costs a pass, and there may be thousands.
         if (
             len(self._original) > LONG
             and can_be_picked_from(self._original)

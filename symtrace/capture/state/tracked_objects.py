@@ -13,6 +13,7 @@ from symtrace.capture.recording.tracer import Tracer
 from symtrace.capture.recording.watch import Watch
 from symtrace.capture.state.births import Births
 from symtrace.capture.state.dicts import OutsideDict
+from symtrace.capture.state.forms import Choice
 from symtrace.capture.state.mirrors import Mirror
 from symtrace.capture.state.namespaces import Namespaces
 from symtrace.capture.state.outside import ABSENT, Mode, Outside
@@ -44,6 +45,7 @@ class Ledger:
         self.unique: dict[int, Any] = {}  # objects that are guarded by identity
         self.mirrors: dict[int, Mirror] = {}
         self.made: dict[int, Any] = {}  # instances that the trace made
+        self.opened: set[int] = set()  # of those, the ones whose __dict__ traced code has been given
         self.exported: dict[int, Any] = {}  # of those, the ones that replay makes too
         self.stored = Stored()
         self.births = Births()
@@ -138,6 +140,9 @@ class Ledger:
                 return len(held) == len(real) and all(map(is_pinned, held, real))
             return held is real or (isinstance(held, Sym) and checks.same_constant(held.pin("field"), real))
 
+        if id(instance) in self.made and dataclasses.is_dataclass(instance):
+            names = [field.name for field in dataclasses.fields(instance) if field.compare or field.hash]
+            return all(type(getattr(instance, name, None)) is not Choice for name in names)
         if id(instance) not in self.outside or not dataclasses.is_dataclass(instance):
             return True
         names = [field.name for field in dataclasses.fields(instance) if field.compare or field.hash]

@@ -22,6 +22,7 @@ from tests.backends.native.support import (
     native,
     whole_numbers,
 )
+from tests.scenarios import module
 
 
 def whole(function, *arguments):
@@ -344,6 +345,19 @@ def test_narrow_rows_of_any_layout(stays_native, length):
     replay, x = native(_drift, whole_numbers(6, 5), whole_numbers(5), 40), whole_numbers(80, length)
     for layout in (x, x[::2], np.asfortranarray(x), x[:, ::-1], whole_numbers(80, 20)[:, :length]):
         assert_replays(replay, _drift, layout, whole_numbers(length), 3)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["x[:, 0] = x[:, 3]", "x[:, 1] = x[:, -4]", "x[:, 0] = x[:, 4:].sum(1)"],
+)
+def test_code_that_does_not_run_may_reach_beyond_narrow_rows(statement):
+    function = module(
+        f"def f(x, count):\n for _ in range(count):\n  x *= 2\n  if x[0, 0] > 99:\n   {statement}\n return x"
+    )["f"]
+    fast = st.jit(function)
+    for shape in (40, 6), (40, 2), (40, 3):
+        assert_identical(fast(np.ones(shape), 3), function(np.ones(shape), 3))
 
 
 def test_a_loop_may_write_what_numpy_made():

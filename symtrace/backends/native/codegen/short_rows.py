@@ -42,7 +42,8 @@ def column_of(scope: Scope, access: Load, lanes: Lanes) -> Column | None:
         return None
     offset = affine((schedule.stride(array, axis), access.index[axis].label) for axis in faster)
     row = Load(array, [ZERO if axis in faster else index for axis, index in enumerate(access.index)])
-    return Column(row, offset.label // itemsize, stride.value // itemsize)
+    is_inside = 0 <= offset.label < stride.value  # or else a check keeps this code from running
+    return Column(row, offset.label // itemsize, stride.value // itemsize) if is_inside else None
 
 
 def interleaved(given: Sequence[Value]) -> Value:
