@@ -49,6 +49,8 @@ _SHALLOW = 10  # levels of nesting that need no more stack than any call
 _NAMED = (type, types.FunctionType, types.MethodType, types.BuiltinFunctionType)
 _FLATTEN = "Use a flatter structure, such as one list."
 
+_LEAVES_OF_A_STEP = 16  # of a table, which take as long to look at
+
 
 class State(Ledger):
     call_reader: Callable[..., Any]  # `Repeats.call`
@@ -197,7 +199,9 @@ class State(Ledger):
     def guard_table(self, table: Any, path: Path, mode: Mode, reason: str | None = None) -> None:
         """One guard for a whole container of plain data. `table` is a copy that nothing will change."""
         self.guard(checks.equals(path, table), mode, reason)
-        for leaf in leaves([*table, *table.values()] if isinstance(table, dict) else [*table]):
+        found = leaves([*table, *table.values()] if isinstance(table, dict) else [*table])
+        self.tracer.spend_steps(len(found) // _LEAVES_OF_A_STEP)
+        for leaf in found:
             self._note_if_nan(leaf)
 
     def _note_if_nan(self, constant: Any) -> None:
