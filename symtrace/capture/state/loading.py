@@ -48,7 +48,6 @@ from symtrace.symbolic.scalars import Sym, wrap
 _SHALLOW = 10  # levels of nesting that need no more stack than any call
 _NAMED = (type, types.FunctionType, types.MethodType, types.BuiltinFunctionType)
 _FLATTEN = "Use a flatter structure, such as one list."
-
 _LEAVES_OF_A_STEP = 16  # of a table, which take as long to look at
 
 
