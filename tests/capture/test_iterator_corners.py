@@ -1,6 +1,7 @@
 """Builtins that take an iterator, and generators that are left unfinished: all happens in Python's order."""
 
 import gc
+import math
 import sys
 import time
 
@@ -40,10 +41,26 @@ def doublings(u):
         lambda u: sum(item if place > 1 else 0.1 for place, item in enumerate(doublings(u))),
         lambda u: max((doubled(u).sum() for _ in range(3)), key=lambda _: u[0]),
         lambda u: min(iter(()), default=u),
+        lambda u: math.fsum(doublings(u[0, ...])),
     ],
 )
 def test_an_item_is_used_before_the_next_is_made(function):
     assert agrees(function).graphs
+
+
+def test_fromiter_reads_an_array_before_it_changes():
+    agrees(lambda u: np.fromiter(doublings(u[0, ...]), float))
+
+
+def test_a_fold_that_fails_leaves_the_rest_of_its_generator():
+    def f(x):
+        items = (k for k in range(len(x) + 2))
+        try:
+            return max(items, key=lambda k: 1 // (k - 1))
+        except ZeroDivisionError:
+            return list(items)
+
+    agrees(f)
 
 
 def test_a_fold_uses_up_its_iterator():

@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 
 import symtrace as st
+from symtrace.capture.bytecode import eager
+from symtrace.capture.models import folds
 from tests.scenarios import assert_same, module
 
 pytestmark = pytest.mark.filterwarnings("ignore::symtrace.FallbackWarning")
@@ -101,6 +103,10 @@ def test_unusual_handlers(body):
     agrees(function_of(body))
 
 
+def test_a_generator_that_never_yields():
+    assert agrees(function_of("return sum(item for item in x if 0)")).graphs
+
+
 def test_a_generator_with_a_branch_under_a_loop_that_unrolls():
     agrees(function_of("for _ in range(2):| t = total(x)|return t"))
 
@@ -140,13 +146,12 @@ def test_a_part_that_starts_with_a_loop_over_a_closure_variable():
     agrees(f)
 
 
-@pytest.mark.parametrize("name", ["bytecode.eager._without_outermost_handler", "models.folds.for_each"])
-def test_a_handler_does_not_take_a_fault_of_the_tracer(monkeypatch, name):
-    source = "def fail(*_, **__):\n    assert False" if "folds" in name else "def fail(*_):\n    [].index(0)"
+@pytest.mark.parametrize(("place", "statement"), [(eager, "[].index(0)"), (folds, "assert False")])
+def test_a_handler_does_not_take_a_fault_of_the_tracer(monkeypatch, place, statement):
     scope = {}
-    exec(compile(source, inspect.getfile(st.jit), "exec"), scope)
-    monkeypatch.setattr(f"symtrace.capture.{name}", scope["fail"])
-    fast = agrees(function_of("try: return sum(item for item in x)|except Exception: return -1"))
+    exec(compile(f"def fail(*_): {statement}", place.__file__, "exec"), scope)
+    monkeypatch.setattr(folds, "eager", scope["fail"])
+    fast = agrees(function_of("try: return max(enumerate(x))|except Exception: return -1"))
     assert "symtrace has failed" in str(fast.explain())
 
 

@@ -36,7 +36,8 @@ def is_loop(state: State, values: Any) -> bool:
     """Whether these are the items of a long generator expression, array, range or run-time list."""
     generator, function, iterator = state.last_generator
     is_fresh = values is generator and inspect.getgeneratorstate(values) == inspect.GEN_CREATED
-    if is_fresh and not yields_once(function.__code__):
+    # After an error that is handled, the rest of the generator may be used.
+    if is_fresh and (state.tracer.handler() is not None or not yields_once(function.__code__)):
         return False
     return state.tracer.may_change_objects and _is_long(iterator if is_fresh else values)
 

@@ -25,9 +25,9 @@ from symtrace.capture.state.outside import ABSENT
 from symtrace.capture.state.run_time_lists import RunTimeList
 from symtrace.core.table import apply
 from symtrace.cpython import SUM_COMPENSATES, module_of
-from symtrace.ir.trees import map_leaves
+from symtrace.ir.trees import leaves, map_leaves
 from symtrace.numpy_ops.conversions import python_call_op
-from symtrace.recorder import user_line
+from symtrace.recorder import refuse, user_line
 from symtrace.symbolic import scalars
 from symtrace.symbolic.checking import require
 from symtrace.symbolic.operations import MATH
@@ -45,6 +45,8 @@ def _converter(kind: type, convert: Callable[..., Any], *method_names: str) -> N
                     return model(state, number)
         if kind is int and len(args) == 2:
             return int(as_python(args[0]), args[1])
+        if kind is complex and any(isinstance(arg, SymArray) and arg.dtype.kind == "c" for arg in args):
+            refuse("complex() is given a complex NumPy value as one part", "Write `a + 1j * b`.")
         args = tuple(
             arg.symbolic_number(float) if isinstance(arg, SymArray) else as_python(arg) for arg in args
         )
@@ -220,8 +222,14 @@ def _math_function(function: Callable[..., Any]) -> None:
         if name in ("floor", "ceil", "trunc") and len(args) == 1:
             method = special_method(state, args[0], f"__{name}__")
             return state.tracer.call(method) if method else unboxed(function(*args))
-        if name in ("fsum", "dist", "sumprod"):
+        if name == "fsum":  # Making an item may change an earlier one.
+            args = tuple(list(map(number, coercions.iterable(state, arg))) for arg in args)
+        if name in ("dist", "sumprod"):
             args = tuple(list(coercions.iterable(state, arg)) for arg in args)
+        if name == "sumprod" and any(
+            issubclass(apparent_type(item), (np.generic, np.ndarray)) for item in leaves(args)
+        ):
+            refuse("math.sumprod is given NumPy values, which keep their types", "Use np.dot.")
         args, kwargs = map_leaves(number, (args, kwargs))
         if is_real and not kwargs and all(map(is_number, args)):
             if name in ("gcd", "lcm") and len(args) > 2:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,10 @@ def fromfunction(function: Callable[..., Any], shape: Any, *, dtype: Any = float
 @expands(np.fromiter)
 def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
     items = call(list, iter if count < 0 else call(itertools.islice, iter, count))
-    return apply(library_op(np.fromiter), without_proxies(items), dtype, count)
+    items = without_proxies(items)
+    if isinstance(iter, Iterator) and any(map(is_array, items)):
+        recorder.refuse("np.fromiter is given arrays, which making the next may change", "Use np.stack.")
+    return apply(library_op(np.fromiter), items, dtype, count)
 
 
 @expands(np.mask_indices)

@@ -1,6 +1,7 @@
 """Python's operators where an operand is an array or a NumPy scalar."""
 
 import operator
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from symtrace.core.elementwise import OPERATORS, POWER_IN_PLACE, ufunc_op
 from symtrace.core.operands import ArrayProxy, is_array, spec_of
 from symtrace.core.table import OPS
 from symtrace.ir.op import Op
+from symtrace.recorder import refuse
 from symtrace.symbolic.expressions import NUMBER_TYPES
 
 _OPERANDS: Any = (*PROXIES, *NUMBER_TYPES, np.generic, np.ndarray, list, tuple, range)
@@ -25,6 +27,11 @@ def binary(name: str, a: Any, b: Any) -> Any:
         other = b if isinstance(a, _OPERANDS) else a
         if name in ("eq", "ne") and (other is None or isinstance(other, str)):
             return record(OPERATORS[name], a, b)
+        # Python would fall back on `is`, or on a deque's own `+=`, where NumPy goes by elements.
+        is_converted = isinstance(other, (deque, bytes, bytearray))
+        is_compared = name in ("eq", "ne") and (is_converted or is_array(a) or is_array(b))
+        if is_compared or (name == "add" and isinstance(other, deque)):
+            refuse(f"a NumPy value meets a {type(other).__qualname__}", "Convert it to an array first.")
         return NotImplemented
     if not (is_array(a) or is_array(b)):
         kinds = apparent_type(a), apparent_type(b)

@@ -1,6 +1,7 @@
 """Strings made from symbolic values."""
 
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,7 @@ class SymText(Proxy):
         waiting = sum(part._waiting for part in parts if isinstance(part, SymText))
         # An array may change, so its text is made at once. That of numbers can wait until it is needed.
         is_urgent = waiting > _MAX_WAITING or any(isinstance(part, ArrayProxy) for part in parts)
+        is_urgent = is_urgent or _may_raise(function, arguments[0], parts)
         self._made = self._record() if is_urgent else None
         self._waiting: int = 0 if is_urgent else waiting + 1
         if self._made is None:
@@ -65,6 +67,16 @@ _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt,
 _FORWARDED: Any = (repr, hash, len, iter, bool, format, operator.contains, operator.getitem, *_COMPARISONS)
 for _function in _FORWARDED:
     setattr(SymText, f"__{_function.__name__}__", forwarded(_function))
+
+
+def _may_raise(function: Callable[..., str], args: tuple[Any, ...], parts: Any) -> bool:
+    """Whether the format fits some values of these types and not others, as `%d` does not fit a NaN."""
+    if function is str.__mod__:
+        has_float = any(isinstance(part, Sym) and part.python_type is float for part in parts)
+        return bool(re.search(rf"%(\([^)]*\))?[-+ #\d.*]*[hlL]?[c{'diu' * has_float}]", args[0]))
+    if function is str.format:
+        return bool(re.search(r":[^{}]*(c\}|\{)", args[0]))
+    return function is format and any(type(spec) is not str or spec.endswith("c") for spec in args[1:])
 
 
 def make_text(function: Callable[..., str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -49,6 +49,8 @@ def export(state: State, value: Any, keep: bool, is_result: bool = False) -> Any
 def parts_of(state: State, value: Any) -> list[Any]:
     if id(value) in state.outside or id(value) in state.mirrors or id(value) in state.exported:
         return []
+    if isinstance(value, ArrayList):
+        return [] if value.items is None else [value.items]
     if isinstance(value, (tuple, *kinds.CONTAINERS)):
         return list(tuple.__iter__(value)) if isinstance(value, tuple) else contents_of(value)[1]
     return list(attributes_now(value).values()) if id(value) in state.made else []
@@ -204,6 +206,8 @@ class _Exporter:
 
     def _export_list(self, value: ArrayList) -> Any:
         if value.items is not None or value.has_listed_nans():
+            if id(value) in self._repeated:
+                self._repeated.add(id(value.as_python()))
             return self.export(value.as_python())
         if self._keep and self._state.env.region_depth and value.operand is None:
             refuse_change()

@@ -127,6 +127,21 @@ def test_a_matrix_of_too_low_a_rank_fares_as_in_numpy():
     assert is_whole(replay)
 
 
+@pytest.mark.parametrize("matrix", [[[0, 1], [0, np.nan]], [[1e200, 0], [0, 1e200]], [[1, 2], [2, 4]]])
+def test_a_determinant_warns_where_numpys_does(matrix):
+    def f(ms):
+        return [np.linalg.det(m * 1) for m in ms]
+
+    def outcome(run):
+        try:
+            with warnings.catch_warnings(action="error"):
+                return run(np.array([np.eye(2), matrix]))
+        except RuntimeWarning as warning:
+            return str(warning)
+
+    assert_same(outcome(native(f)), outcome(f))
+
+
 def test_factorisations_of_strided_and_unaligned_arrays():
     fast, ms, positive = native(factorise), r(3, 8, 8), np.eye(4) + 1
     unaligned = np.zeros((3, 4, 4), "i1, f8")["f1"]

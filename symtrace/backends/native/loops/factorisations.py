@@ -47,9 +47,10 @@ def shortcut(state: State, node: Node) -> Value | None:
 
     def determinant() -> Value:
         found = first_element(b.alloca(F64), ())
-        return state.if_so(
-            abs(found) < math.inf, lambda: state.objects.checked(state.objects.number(DOUBLE, found))
-        )
+        is_quiet = abs(found) < math.inf
+        if state.watched:  # A zero may hide an overflow, or the logarithm of a pivot that was lost.
+            is_quiet &= abs(found) > 0.0
+        return state.if_so(is_quiet, lambda: state.objects.checked(state.objects.number(DOUBLE, found)))
 
     def matrix() -> Value:
         made = state.objects.array(DOUBLE, shape)
