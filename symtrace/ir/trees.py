@@ -77,8 +77,10 @@ def distinct_leaves(tree: Any) -> list[Any]:
             pending += item.start, item.stop, item.step
         elif kind not in (tuple, list, dict) and not is_named_tuple(item):
             found.append(item)
-        elif id(item) not in seen and not (kind is list and _PLAIN.issuperset(map(type, item))):
+        elif id(item) not in seen:
             seen.add(id(item))
+            if kind is list and _PLAIN.issuperset(map(type, item)):
+                continue
             pending += item.values() if kind is dict else item if kind is list else tuple.__iter__(item)
     return found
 

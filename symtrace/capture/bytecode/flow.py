@@ -150,9 +150,8 @@ class Flow:
         # Before 3.14, the test of a `while` is compiled twice: once ahead of the loop, once at its end.
         tests = {i.location for block in blocks for i in block.instructions}
         start = head
-        for block in reversed(
-            self.blocks[1:place]
-        ):  # The first sets up the frame, wherever it is said to be.
+        # The first block sets up the frame, whichever line it is said to be on.
+        for block in reversed(self.blocks[1:place]):
             if any(i.location not in tests for i in block.instructions[:-1]) or block.depth < head.depth:
                 break
             if block.depth == head.depth and block.instructions[0].location in tests:

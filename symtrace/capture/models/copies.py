@@ -100,9 +100,8 @@ def _copied(state: State, value: Any, copy_part: Callable[[Any], Any], method_na
             vars(container).update({name: copy_part(part) for name, part in own.items()})
         return container
     names = "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"
-    customized = any(attributes.special_method(state, value, name) for name in names) or checks.has_reducer(
-        kind
-    )
+    customized = any(attributes.special_method(state, value, name) for name in names)
+    customized = customized or checks.has_reducer(kind)
     if customized or not state.is_users(kind) or kinds.compiled_base(kind) is not object:
         refuse(
             f"a {kind.__qualname__} is copied, and has its own way of being copied",

@@ -140,12 +140,12 @@ class Ledger:
                 return len(held) == len(real) and all(map(is_pinned, held, real))
             return held is real or (isinstance(held, Sym) and checks.same_constant(held.pin("field"), real))
 
-        if id(instance) in self.made and dataclasses.is_dataclass(instance):
-            names = [field.name for field in dataclasses.fields(instance) if field.compare or field.hash]
-            return all(type(getattr(instance, name, None)) is not Choice for name in names)
-        if id(instance) not in self.outside or not dataclasses.is_dataclass(instance):
+        is_made = id(instance) in self.made
+        if not (is_made or id(instance) in self.outside) or not dataclasses.is_dataclass(instance):
             return True
         names = [field.name for field in dataclasses.fields(instance) if field.compare or field.hash]
+        if is_made:
+            return all(type(getattr(instance, name, None)) is not Choice for name in names)
         return all(is_pinned(self.tracer.call(getattr, instance, n), getattr(instance, n)) for n in names)
 
     def may_have_carried(self) -> bool:
