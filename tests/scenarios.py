@@ -61,6 +61,22 @@ def scenario(graphs=None, exact=False, falls_back=None):
     return decorate
 
 
+def agrees(function, *calls):
+    """Asserts that these calls fare alike eagerly and jitted, each on its own copy. Gives the jitted one."""
+    fast = st.jit(function)
+
+    def outcome(run, call):
+        arguments = copy.deepcopy(call)
+        try:
+            return run(*arguments), arrays_in(arguments)
+        except Exception as error:
+            return type(error), arrays_in(arguments)
+
+    for call in calls:
+        assert_same(outcome(fast, call), outcome(function, call))
+    return fast
+
+
 @dataclasses.dataclass
 class Run:
     function: object

@@ -12,7 +12,7 @@ from symtrace import recorder
 from symtrace.capture.bytecode.blocks import UNBOUND
 from symtrace.capture.bytecode.handover import Offer
 from symtrace.capture.bytecode.opcodes import NO_RECEIVER
-from symtrace.capture.bytecode.tracebacks import is_interrupt, is_own_fault
+from symtrace.capture.bytecode.tracebacks import keep_from_handler
 from symtrace.capture.control.entries import take_loop
 from symtrace.capture.proxies import operators
 from symtrace.capture.proxies.array import SymArray
@@ -294,11 +294,7 @@ def join_text(parts: tuple[Any, ...]) -> Any:
 
 
 def handle(error: BaseException) -> None:
-    """Skips a handler that the call itself would not reach, or the graph would take that way every time."""
-    if is_interrupt(error):
-        raise error
-    if is_own_fault(error):
-        recorder.refuse(f"symtrace has failed with {error!r}, which a handler would hide", "Report it.")
+    keep_from_handler(error)
 
 
 def to_raise(error: Any) -> Any:

@@ -7,22 +7,9 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from tests.scenarios import assert_same, v
+from tests.scenarios import agrees, v
 
 pytestmark = pytest.mark.filterwarnings("ignore::symtrace.FallbackWarning")
-
-
-def outcome(function, arguments):
-    try:
-        return function(*arguments)
-    except Exception as error:
-        return type(error)
-
-
-def agrees(function, *calls):
-    fast = st.jit(function)
-    for arguments in calls:
-        assert_same(outcome(fast, arguments), outcome(function, arguments))
 
 
 def test_a_list_from_an_array_is_one_object_after_it_is_rearranged():

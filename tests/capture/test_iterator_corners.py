@@ -9,17 +9,11 @@ import numpy as np
 import pytest
 
 import symtrace as st
-from tests.scenarios import assert_same
+from tests.scenarios import agrees, assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore::symtrace.FallbackWarning")
 
-
-def agrees(function):
-    fast = st.jit(function)
-    for data in [1.0, 1, 3], [2.0, 2], [-1.0, 2, 4, 5]:
-        mine, theirs = np.array(data), np.array(data)
-        assert_same((fast(mine), mine), (function(theirs), theirs))
-    return fast
+CALLS = [(np.array(x),) for x in ([1.0, 1, 3], [2.0, 2], [-1.0, 2, 4, 5])]
 
 
 def doubled(u):
@@ -45,11 +39,11 @@ def doublings(u):
     ],
 )
 def test_an_item_is_used_before_the_next_is_made(function):
-    assert agrees(function).graphs
+    assert agrees(function, *CALLS).graphs
 
 
 def test_fromiter_reads_an_array_before_it_changes():
-    agrees(lambda u: np.fromiter(doublings(u[0, ...]), float))
+    agrees(lambda u: np.fromiter(doublings(u[0, ...]), float), *CALLS)
 
 
 def test_a_fold_that_fails_leaves_the_rest_of_its_generator():
@@ -60,7 +54,7 @@ def test_a_fold_that_fails_leaves_the_rest_of_its_generator():
         except ZeroDivisionError:
             return list(items)
 
-    agrees(f)
+    agrees(f, *CALLS)
 
 
 def test_a_fold_uses_up_its_iterator():
@@ -68,7 +62,7 @@ def test_a_fold_uses_up_its_iterator():
         numbered, pairs = enumerate(x), zip(x, x * 2, strict=False)
         return max(numbered), len(list(numbered)), len(sum(pairs, ())), len(sum(pairs, ()))
 
-    agrees(f)
+    agrees(f, *CALLS)
 
 
 def clear(x):
@@ -140,7 +134,7 @@ def no_collector():
 )
 def test_a_generator_is_closed_on_time_and_quietly(function, monkeypatch, no_collector):
     monkeypatch.setattr(sys, "unraisablehook", (printed := []).append)
-    agrees(function)
+    agrees(function, *CALLS)
     assert not printed
 
 

@@ -11,16 +11,17 @@ import types
 import numpy as np
 import pytest
 
-import symtrace as st
 from symtrace.capture.bytecode import eager
 from symtrace.capture.models import folds
-from tests.scenarios import assert_same, module
+from tests.scenarios import agrees, module
 
 pytestmark = pytest.mark.filterwarnings("ignore::symtrace.FallbackWarning")
 
-DATA = [-1.0, -2, 3, 0, 5], [2.0, -1], [-1.0, 2, 4]
+CALLS = [(np.array(x),) for x in ([-1.0, -2, 3, 0, 5], [2.0, -1], [-1.0, 2, 4])]
 
 HELPERS = """
+import contextlib
+
 def positive(v):
     if v > 0:
         return v
@@ -43,20 +44,6 @@ def total(x):
 """
 
 
-def outcome(function, x):
-    try:
-        return function(np.array(x))
-    except Exception as error:
-        return type(error)
-
-
-def agrees(function):
-    fast = st.jit(function)
-    for x in DATA:
-        assert_same(outcome(fast, x), outcome(function, x))
-    return fast
-
-
 def function_of(body):
     lines = "".join(f"    {line}\n" for line in body.split("|"))
     return module(f"{HELPERS}\ndef f(x):\n{lines}")["f"]
@@ -72,7 +59,7 @@ def function_of(body):
     ],
 )
 def test_a_result_that_may_be_none_is_tested_as_it_comes(body):
-    assert len(agrees(function_of(body)).graphs) == 1
+    assert len(agrees(function_of(body), *CALLS).graphs) == 1
 
 
 @pytest.mark.parametrize(
@@ -88,7 +75,7 @@ def test_a_result_that_may_be_none_is_tested_as_it_comes(body):
     ],
 )
 def test_a_variable_that_its_own_line_empties(body):
-    agrees(function_of(body))
+    agrees(function_of(body), *CALLS)
 
 
 @pytest.mark.parametrize(
@@ -100,15 +87,15 @@ def test_a_variable_that_its_own_line_empties(body):
     ],
 )
 def test_unusual_handlers(body):
-    agrees(function_of(body))
+    agrees(function_of(body), *CALLS)
 
 
 def test_a_generator_that_never_yields():
-    assert agrees(function_of("return sum(item for item in x if 0)")).graphs
+    assert agrees(function_of("return sum(item for item in x if 0)"), *CALLS).graphs
 
 
 def test_a_generator_with_a_branch_under_a_loop_that_unrolls():
-    agrees(function_of("for _ in range(2):| t = total(x)|return t"))
+    agrees(function_of("for _ in range(2):| t = total(x)|return t"), *CALLS)
 
 
 def scale(v, k=2.0):
@@ -129,7 +116,7 @@ def test_a_wrapper_has_its_own_defaults(has_signature):
             wrapper.__signature__ = SIGNATURE
         return wrapper(x[0])
 
-    agrees(f)
+    agrees(f, *CALLS)
 
 
 def test_a_part_that_starts_with_a_loop_over_a_closure_variable():
@@ -143,15 +130,22 @@ def test_a_part_that_starts_with_a_loop_over_a_closure_variable():
             i += 1
         return x
 
-    agrees(f)
+    agrees(f, *CALLS)
 
 
 @pytest.mark.parametrize(("place", "statement"), [(eager, "[].index(0)"), (folds, "assert False")])
-def test_a_handler_does_not_take_a_fault_of_the_tracer(monkeypatch, place, statement):
+@pytest.mark.parametrize(
+    "body",
+    [
+        "try: return max(enumerate(x))|except Exception: return -1",
+        "with contextlib.suppress(Exception): return max(enumerate(x))|return -1",
+    ],
+)
+def test_a_handler_does_not_take_a_fault_of_the_tracer(monkeypatch, place, statement, body):
     scope = {}
     exec(compile(f"def fail(*_): {statement}", place.__file__, "exec"), scope)
     monkeypatch.setattr(folds, "eager", scope["fail"])
-    fast = agrees(function_of("try: return max(enumerate(x))|except Exception: return -1"))
+    fast = agrees(function_of(body), *CALLS)
     assert "symtrace has failed" in str(fast.explain())
 
 
@@ -180,7 +174,7 @@ def test_compiled_code_reads_an_attribute_whose_type_a_branch_decides(kind, read
             p.a = None
         return read(p, kind(a=0), entries)
 
-    agrees(f)
+    agrees(f, *CALLS)
 
 
 class Mistyped:
@@ -198,4 +192,4 @@ class Mistyped:
 
 @pytest.mark.parametrize("convert", [int, float, complex, str, format, math.sqrt, operator.index])
 def test_a_special_method_that_returns_the_wrong_type(convert):
-    agrees(lambda x: convert(Mistyped(x[0])))
+    agrees(lambda x: convert(Mistyped(x[0])), *CALLS)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import TracebackType
 
 from symtrace.capture.bytecode.instrument import is_instrumented
-from symtrace.recorder import OWN_FOLDER, Line, user_line
+from symtrace.recorder import OWN_FOLDER, Line, refuse, user_line
 
 _FOLDER = os.path.dirname(__file__)
 
@@ -73,7 +73,15 @@ def is_the_programs(error: BaseException) -> bool:
     return (is_usual or is_a_traced_raise([*entries_of(error)][-1])) and not is_interrupt(error)
 
 
-def is_own_fault(error: BaseException) -> bool:
+def keep_from_handler(error: BaseException) -> None:
+    """Skips a handler that the call itself would not reach, or the graph would take that way every time."""
+    if is_interrupt(error):
+        raise error
+    if _is_own_fault(error):
+        refuse(f"symtrace has failed with {error!r}, which a handler would hide", "Report it.")
+
+
+def _is_own_fault(error: BaseException) -> bool:
     """Whether symtrace has failed in a place where it raises nothing on the program's behalf."""
     files = [entry.tb_frame.f_code.co_filename for entry in entries_of(error)]
     is_assertion = isinstance(error, AssertionError) and any(f.startswith(OWN_FOLDER) for f in files[-1:])

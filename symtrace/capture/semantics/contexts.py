@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from symtrace.capture.bytecode.interrupts import expects_an_interrupt, refuse_handler
-from symtrace.capture.bytecode.tracebacks import is_interrupt
+from symtrace.capture.bytecode.tracebacks import keep_from_handler
 from symtrace.capture.proxies.proxies import Proxy
 from symtrace.capture.semantics.attributes import get_attribute, special_method
 from symtrace.capture.state.loading import State
@@ -72,8 +72,8 @@ def context_method(state: State, manager: Any, name: str) -> Callable[..., Any]:
         return entered
 
     def leave(*error: Any) -> Any:
-        if is_interrupt(error[1]):  # a manager that swallowed it would leave half a graph
-            raise error[1]
+        if error[1] is not None:
+            keep_from_handler(error[1])
         del tracer.with_blocks[-1:]
         return tracer.call(method, *error)
 
