@@ -19,6 +19,7 @@ def _phrases(text):
 
 SIMPLE, RICH, STATEMENTS = map(_sections, ["simple", "rich", "statements"])
 KEEPERS, LOOPS, EXITS, ROUGH = _sections("other").values()
+IDIOMS = "iterators", "optionals", "objects"
 WEIGHTS = dict.fromkeys(STATEMENTS, 2) | {
     "views": 4,
     "arithmetic": 5,
@@ -28,5 +29,6 @@ WEIGHTS = dict.fromkeys(STATEMENTS, 2) | {
     "products": 1,
     "kernels": 5,
     **dict.fromkeys(["keeping", "gathering"], 0),  # only in stateful programs
-    "untraceable": 0,  # only in untidy programs, since the other routes need a whole graph
+    # Only in untidy programs, since the other routes need a whole graph.
+    **dict.fromkeys(["untraceable", *IDIOMS], 0),
 }

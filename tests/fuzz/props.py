@@ -1,10 +1,13 @@
 """What random programs and their calls have in scope."""
 
+import bisect
 import collections
 import contextlib
 import copy
 import dataclasses
+import enum
 import functools
+import heapq
 import itertools
 import math
 import operator
@@ -19,6 +22,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import symtrace as st
 
 Pair = collections.namedtuple("Pair", "left right")
+Mode = enum.Enum("Mode", "UP DOWN")
 
 
 class Box:
@@ -52,6 +56,53 @@ class Point:
         return Point(self.x + other.x, self.y + other.y)
 
 
+class Layer:
+    scale = 2
+
+    def __init__(self, w):
+        self.w = w
+
+    @classmethod
+    def of(cls, size):
+        return cls(np.ones(size))
+
+    @functools.cached_property
+    def peak(self):
+        return abs(self.w).max()
+
+    def forward(self, x):
+        return self.w * self.scale + x
+
+    __call__ = forward
+
+    def __matmul__(self, other):
+        return type(self)(self.w - other)
+
+    def __rmul__(self, other):
+        return type(self)(self.w * other)
+
+    def __len__(self):
+        return len(self.w)
+
+    def __getitem__(self, key):
+        return self.w[key]
+
+    def __setitem__(self, key, value):
+        self.w[key] = value
+
+    def __array__(self, dtype=None, copy=None):
+        return self.w
+
+
+class Shifted(Layer):
+    def __init__(self, w, by=1):
+        super().__init__(w)
+        self.by = by
+
+    def forward(self, x):
+        return super().forward(x) - self.by
+
+
 @contextlib.contextmanager
 def restoring(x):
     saved = x.copy()
@@ -70,8 +121,48 @@ def bump(x, by):
     x += by
 
 
+def bumped(x, by):
+    x += by
+    return x
+
+
+def positives(x):
+    for item in x.flat:
+        if item > 0:
+            yield item
+
+
+def guarded(x, box):
+    try:
+        yield from x
+    finally:
+        box.n += 1
+
+
+def running_total():
+    total = 0
+    while True:
+        total = total + (yield total)
+
+
+def above(x, bound):
+    for item in x.flat:
+        if item > bound:
+            return item
+    return None
+
+
+def depth_of(n):
+    return 1 + depth_of(n - 1) if n > 0 else 0
+
+
 def scaled(x, by=2):
     return x * by
+
+
+@functools.wraps(scaled)
+def wrapped(x, by=3, **options):
+    return scaled(x, by, **options)
 
 
 def offset(x, by=2):
@@ -278,6 +369,6 @@ def batch_of(x):
 
 SCOPE = {
     **{name: value for name, value in globals().items() if not name.startswith("_")},
-    **{module.__name__: module for module in (copy, itertools, math, operator, random, sys)},
+    **{module.__name__: module for module in (bisect, copy, heapq, itertools, math, operator, random, sys)},
     "sliding_window_view": sliding_window_view,
 }

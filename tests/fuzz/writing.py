@@ -11,7 +11,7 @@ import numpy as np
 
 from tests.fuzz.calls import Caller, values_of
 from tests.fuzz.cases import Case, words
-from tests.fuzz.grammar import EXITS, KEEPERS, LOOPS, RICH, ROUGH, SIMPLE, STATEMENTS, WEIGHTS
+from tests.fuzz.grammar import EXITS, IDIOMS, KEEPERS, LOOPS, RICH, ROUGH, SIMPLE, STATEMENTS, WEIGHTS
 from tests.fuzz.latitude import without_marks
 from tests.fuzz.props import SCOPE
 
@@ -65,6 +65,7 @@ class Writer:
         self.weights |= {
             "untraceable": self.random.choice([0, 1, 2, 4]),
             "choices": self.random.choice([1, 2]),
+            **{kind: self.random.choice([0, 0, 3]) for kind in IDIOMS},
         }
         self.loop_odds, self.branch_odds = self.random.choice([0, 0.15, 0.3]), self.random.choice([0.1, 0.25])
         self.condition, self.handler_odds, self.lengths = "$Q", 0.1, [2, 3, 4]
