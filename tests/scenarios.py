@@ -88,7 +88,8 @@ def observe(build, wrap):
     function, steps = build()
     function, seen, results = wrap(function), {}, []
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+        warnings.simplefilter("ignore")  # To show NumPy's, a call would take another replay than most do.
+        warnings.simplefilter("always", st.FallbackWarning)
         for number, step in enumerate(steps):
             if callable(step):
                 seen[f"step {number}: state"] = copy.deepcopy(step())

@@ -2,6 +2,8 @@
 
 import collections
 import enum
+import math
+from decimal import Decimal
 from fractions import Fraction
 
 import numpy as np
@@ -185,3 +187,76 @@ def test_special_methods_come_from_the_class():
             pass
 
     return f, [()]
+
+
+@scenario(graphs=1)
+def test_a_slice_bound_that_numpy_works_out_twice():
+    def f(theta, w):
+        return theta[: np.prod(w.shape)].reshape(w.shape), theta[np.prod(w.shape) :]
+
+    return f, [(v(8), np.ones((2, 3))), (v(5), np.ones((2, 2)))]
+
+
+@scenario(falls_back="meets a Fraction")
+def test_a_numpy_scalar_is_found_among_fractions():
+    return lambda x: x[0] in [Fraction(1, 2), Fraction(1)], [(v(2),), (-v(2),)]
+
+
+@scenario(falls_back="meets a Decimal")
+def test_a_decimal_is_counted_among_numpy_scalars():
+    return lambda x: [x[0], x[1]].count(Decimal(2)), [(v(2),)]
+
+
+@scenario(falls_back="meets a dtype")
+def test_a_numpy_scalar_is_not_its_dtype():
+    return lambda x: x[0] == x.dtype, [(v(2),)]
+
+
+@scenario(falls_back="flatiter")
+def test_an_array_made_of_flat_is_a_view():
+    def f(x):
+        np.asarray(x.flat)[0] = 5
+
+    return f, [(v(4).reshape(2, 2),)]
+
+
+@scenario(graphs=1)
+def test_flat_is_read_as_an_array():
+    def f(x, y):
+        y[:] = x.flat
+        return y + np.abs(x.flat)
+
+    return f, [(v(4).reshape(2, 2).T, v(4)), (v(6).reshape(2, 3), v(6))]
+
+
+@scenario(falls_back="flatiter")
+def test_flat_of_an_empty_array_is_false():
+    return lambda x: 1 if x.flat else 0, [(v(2),), (v(0),)]
+
+
+@scenario(falls_back="flatiter")
+def test_flat_is_compared_by_elements_inside_a_list():
+    return lambda x: x.flat in [1], [(v(1),), (v(2),)]
+
+
+@scenario()
+def test_flat_takes_a_list_of_floats_as_numpy_does():
+    def f(x, places):
+        x.flat[places] = 7
+
+    return f, [(v(3), [0.0, 2.0])]
+
+
+@scenario(graphs=1)
+def test_a_numpy_scalar_contains_nothing():
+    return lambda x: 1.0 in x[0], [(v(2),), (v(2).reshape(1, 2),)]
+
+
+@scenario()
+def test_ldexp_takes_no_numpy_integer():
+    return lambda k: math.ldexp(1.0, k), [(np.int64(3),), (np.array(3),), (3,)]
+
+
+@scenario(exact=True, falls_back="as one part")
+def test_an_array_is_a_complex_part_to_python():
+    return lambda a, b: complex(a, b), [(np.array(1.0), -0.0)]

@@ -45,8 +45,10 @@ def _converter(kind: type, convert: Callable[..., Any], *method_names: str) -> N
                     return model(state, number)
         if kind is int and len(args) == 2:
             return int(as_python(args[0]), args[1])
-        if kind is complex and any(isinstance(arg, SymArray) and arg.dtype.kind == "c" for arg in args):
-            refuse("complex() is given a complex NumPy value as one part", "Write `a + 1j * b`.")
+        if kind is complex and any(
+            isinstance(arg, SymArray) and hasattr(apparent_type(arg), "__complex__") for arg in args
+        ):
+            refuse("complex() is given an array or a complex NumPy value as one part", "Write `a + 1j * b`.")
         args = tuple(
             arg.symbolic_number(float) if isinstance(arg, SymArray) else as_python(arg) for arg in args
         )
@@ -215,7 +217,7 @@ def _math_function(function: Callable[..., Any]) -> None:
                 return value.item()
             if not isinstance(value, SymArray):
                 return unboxed(value)
-            if takes_ints or (name == "ldexp" and value is args[-1]):
+            if takes_ints:
                 return value.symbolic_index()
             return value.symbolic_number(float if is_real else complex)
 
@@ -230,6 +232,8 @@ def _math_function(function: Callable[..., Any]) -> None:
             issubclass(apparent_type(item), (np.generic, np.ndarray)) for item in leaves(args)
         ):
             refuse("math.sumprod is given NumPy values, which keep their types", "Use np.dot.")
+        if name == "ldexp" and len(args) == 2 and isinstance(args[1], (SymArray, np.generic)):
+            raise TypeError("Expected an int as second argument to ldexp.")
         args, kwargs = map_leaves(number, (args, kwargs))
         if is_real and not kwargs and all(map(is_number, args)):
             if name in ("gcd", "lcm") and len(args) > 2:

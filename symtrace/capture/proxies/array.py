@@ -241,6 +241,8 @@ class SymArray(ArrayProxy):
         return round(self.item()) if digits is None else call(np.round, self, digits)
 
     def __contains__(self, value: Any) -> bool:
+        if not is_array(self):
+            raise TypeError(f"argument of type 'numpy.{self.dtype.type.__name__}' is not iterable")
         return bool(call(np.any, self == value))
 
     def __repr__(self) -> str:

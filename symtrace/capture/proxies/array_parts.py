@@ -38,12 +38,12 @@ class _PartOfArray(Proxy):
     def __init__(self, array: Any) -> None:
         self._array = array
 
-    def as_python(self) -> NoReturn:
+    def as_python(self, *_: Any) -> NoReturn:
         recorder.refuse(
             f"this use of an array's {self.python_type.__name__} cannot be traced", "Use the array itself."
         )
 
-    as_operand = as_python
+    as_operand = __bool__ = __eq__ = as_python
 
 
 class Flags(_PartOfArray):

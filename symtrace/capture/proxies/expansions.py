@@ -8,7 +8,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from symtrace.capture.proxies.array import SymArray
-from symtrace.capture.proxies.proxies import PROXIES, Proxy, as_array_like, is_symbolic, without_proxies
+from symtrace.capture.proxies.proxies import (
+    PROXIES,
+    Proxy,
+    apparent_type,
+    as_array_like,
+    as_python,
+    is_symbolic,
+    without_proxies,
+)
 from symtrace.classes import has_compiled_flags, is_standard
 from symtrace.core.operands import is_array, probe, spec_of
 from symtrace.core.shapes import broadcast, impossible, new_shape, one_axis, product, several_axes, smaller
@@ -115,6 +123,11 @@ EXPANSIONS[np.__array_namespace_info__] = NamespaceInfo
 # Calls that may hand back their argument itself.
 
 
+def _is_copied(a: Any) -> bool:
+    """Whether NumPy makes a new array of it. That of `.flat` may be a view."""
+    return not is_array(a) and apparent_type(a) is not np.flatiter
+
+
 def _as_array(function: Callable[..., Any]) -> Callable[..., Any]:
     def expansion(a: Any, dtype: Any = None, order: Any = None, **options: Any) -> Any:
         copy = options.get("copy", True if function is np.array else None)
@@ -123,7 +136,7 @@ def _as_array(function: Callable[..., Any]) -> Callable[..., Any]:
         probe(np.asarray, 0, device=options.get("device"))
         if is_array(a) and not copy and (dtype is None or same_dtype(np.dtype(dtype), a.dtype)):
             return getattr(a, "_converted", a)
-        array = a.as_array(dtype) if isinstance(a, Proxy) and copy is not False else None
+        array = a.as_array(dtype) if isinstance(a, Proxy) and _is_copied(a) and copy is not False else None
         if array is None:
             raise NotExpanded
         return array
@@ -166,7 +179,7 @@ def _at_least(rank: int) -> Callable[..., Any]:
     keys |= {(3, 1): (None, slice(None), None), (3, 2): (Ellipsis, None)}  # type: ignore[dict-item]
 
     def expansion(*arrays: Any) -> Any:
-        made = [a if is_array(a) else apply(OPS["array"], as_array_like(a)) for a in arrays]
+        made = [apply(OPS["array"], as_array_like(a)) if _is_copied(a) else as_python(a) for a in arrays]
         made = [a if a.ndim >= rank else a[keys[rank, a.ndim]] for a in made]
         return made[0] if len(made) == 1 else tuple(made)
 

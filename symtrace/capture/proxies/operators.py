@@ -3,6 +3,8 @@
 import operator
 from collections import deque
 from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,10 @@ def binary(name: str, a: Any, b: Any) -> Any:
         other = b if isinstance(a, _OPERANDS) else a
         if name in ("eq", "ne") and (other is None or isinstance(other, str)):
             return record(OPERATORS[name], a, b)
+        if isinstance(other, (Fraction, Decimal)):
+            refuse(f"a NumPy value meets a {type(other).__name__}", "Convert one of them to a float first.")
+        if isinstance(other, np.dtype):  # its own comparison would go by the proxy's `.dtype`
+            refuse("a NumPy value meets a dtype", "Compare it with `.dtype`.")
         # Python would fall back on `is`, or on a deque's own `+=`, where NumPy goes by elements.
         is_converted = isinstance(other, (deque, bytes, bytearray))
         is_compared = name in ("eq", "ne") and (is_converted or is_array(a) or is_array(b))

@@ -143,13 +143,11 @@ class LazyList(Proxy):
         array = self._numbers()
         if array is None or (index and array.dtype.kind == "i"):
             return array
+        if index:  # `.flat` takes a list of floats, and no array of them
+            return None
         if dtype is not None and np.dtype(dtype) != array.dtype:
             return apply(FROM_LIST, array, dtype)
-        if (
-            dtype is None
-            and (index or array.dtype.kind == "i")
-            and not require(array.shape[0] > 0, "dtype of an array")
-        ):
+        if dtype is None and array.dtype.kind == "i" and not require(array.shape[0] > 0, "dtype of an array"):
             return None
         return apply(OPS["copy"], array)
 

@@ -7,8 +7,6 @@ import types
 import typing
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from decimal import Decimal
-from fractions import Fraction
 from typing import Any, NoReturn
 
 import numpy as np
@@ -75,8 +73,6 @@ def binary(state: State, a: Any, b: Any, name: str, in_place: bool = False) -> A
                 state, items * (count if is_fixed else 1), user_line(), None if is_fixed else count
             )
     if isinstance(a, SymArray) or isinstance(b, SymArray):
-        if isinstance(other := b if isinstance(a, SymArray) else a, (Fraction, Decimal)):
-            refuse(f"a NumPy value meets a {type(other).__name__}", "Convert one of them to a float first.")
         if isinstance(a, SymArray) and name != "eq":
             return function(a, b)
         result = array_operators.binary(name, a, b)

@@ -87,7 +87,10 @@ class Sequencer:
         if value in self._boxed:
             self._boxed.remove(value)
             self._steps.append(ToScalar(value))
-        self._steps += reversed(chain)
+        for node in reversed(chain):
+            for operand in node.reads()[1:]:  # a bound that repeats an earlier one is a view too
+                self._realise(operand)
+            self._steps.append(node)
 
 
 def _take_donor(array: Array, nest: Nest, kernel: Kernel, donors: list[Array]) -> Array | None:
