@@ -5,6 +5,7 @@ import enum
 import functools
 import logging
 import operator
+import threading
 import types
 import warnings
 from collections.abc import Callable
@@ -182,6 +183,8 @@ def _call_python(state: State, function: types.FunctionType, args: Args, kwargs:
     if kinds.is_method_of_a_value(function):
         args, kwargs = map_leaves(plain, (args, kwargs))
         return function(*args, **kwargs)
+    if function is threading.Event.is_set:
+        state.env.refuse_if_forward("another thread may set this Event meanwhile", "Test it between calls.")
     module = str(function.__globals__.get("__name__"))
     if adapter := ADAPTERS.get((module, function.__name__)):
         asks_library = module.startswith("array_api_compat.") and function.__name__.endswith("_array")
@@ -276,6 +279,10 @@ def _instantiate(state: State, cls: Any, args: Args, kwargs: Keywords) -> Any:
         args, kwargs = map_leaves(plain, (args, kwargs))
         if isinstance(cls, enum.EnumType) and len(args) == 1:
             return _member(state, cls, args[0])
+        if isinstance(cls, enum.EnumType) and not cls.__members__:
+            state.env.refuse_if_forward(
+                "traced code defines an enum", "Define it outside the traced function."
+            )
         return cls(*args, **kwargs)
     if not state.is_users(cls) or cls is types.SimpleNamespace:
         made = _call_compiled(state, cls, args, kwargs)

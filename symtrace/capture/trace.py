@@ -43,6 +43,7 @@ from symtrace.capture.state.interface import argument_tree
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.outside import Mode
 from symtrace.capture.state.run_time_lists import settle_lists
+from symtrace.capture.state.stale import hide_from_signals
 from symtrace.core.effects import Channel
 from symtrace.errors import LimitError, TraceError
 from symtrace.ir.op import Op
@@ -78,6 +79,8 @@ class Capture(Tracer):
         super().__init__(signature.definition, plan)
         self.state = State(self, self._volatile)
         self.state.call_reader = Repeats(self.state).call
+        if plan.goal is Goal.GOES_FORWARD:
+            hide_from_signals(self.state)
         self.parameters = [Path.argument(name) for name in signature.names]
         self.arguments: dict[str, Any] = {}
         self.error_was_handled = False  # the trace stopped at an error that the user's code would catch

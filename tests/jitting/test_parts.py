@@ -1,11 +1,14 @@
 """What needs Python runs once, in its place, and the code around it is compiled."""
 
 import collections
+import enum
 import heapq
 import io
 import logging
 import random
+import signal
 import sys
+import threading
 import time
 import traceback
 import types
@@ -20,7 +23,7 @@ import scipy.sparse
 import symtrace as st
 from symtrace.ir.program import walk
 from symtrace.jitting.parts import payoff
-from tests.scenarios import BACKENDS, assert_same, observe, r, v
+from tests.scenarios import BACKENDS, agrees, assert_same, module, observe, r, v
 
 
 @pytest.fixture(autouse=True)
@@ -427,3 +430,104 @@ def test_a_refusal_inside_a_library_names_it_and_the_users_line():
         st.TraceError, match=rf"meters.stamp of the library meters.*\n  at test_parts.py:{line} "
     ):
         st.jit(f, fallback=False)(r(5))
+
+
+@pytest.mark.parametrize("kind", ["event", "attribute", "cell", "item"])
+def test_a_loop_sees_a_request_to_stop(kind):
+    event, run, cell, table = threading.Event(), types.SimpleNamespace(stop=False), False, {"stop": False}
+
+    def handler(*_):
+        nonlocal cell
+        cell = run.stop = table["stop"] = True
+        event.set()
+
+    stops = {
+        "event": event.is_set,
+        "attribute": lambda: run.stop,
+        "cell": lambda: cell,
+        "item": lambda: table["stop"],
+    }[kind]
+
+    def f(u, steps):
+        if kind == "attribute":
+            run.stop = False
+        for _ in range(steps):
+            diffuse(u)
+            if stops():
+                return True
+        return False
+
+    fast, timer = st.jit(f, backend="numpy"), threading.Timer(0.05, signal.raise_signal, [signal.SIGTERM])
+    before = signal.signal(signal.SIGTERM, handler)
+    try:
+        assert not fast(r(1000), 3)
+        timer.start()
+        assert fast(r(1000), 300_000)
+        assert fast.graphs
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGTERM, before)
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "while run.going and done < steps:| diffuse(u)| done += 1",
+        "run.going = True|while run.going:| diffuse(u)| done += 1| if done == steps: break",
+        "for _ in range(steps):| if not going: break| diffuse(u)| done += 1",
+        "for _ in range(steps):| diffuse(u)| if not table['going']: return done| done += 1",
+        "while done < steps:| for _ in range(steps):|  if stopped(): return done|  diffuse(u)|  done += 1",
+    ],
+)
+def test_a_loop_sees_a_flag_that_another_thread_sets(loop):
+    body = "".join(f"    {line}\n" for line in ["done = 0", *loop.split("|"), "return done"])
+    g = module(f"def stopped(): return not going\ndef f(u, steps):\n{body}")
+    g.update(diffuse=diffuse, going=True, run=types.SimpleNamespace(going=True), table={"going": True})
+    fast, u, has_ended = st.jit(g["f"], backend="numpy"), np.eye(1, 1000, 500)[0], threading.Event()
+    assert fast(u.copy(), 3) == 3
+
+    def stop_once_begun():
+        while u[500] == 1 and not has_ended.wait(0.001):
+            pass
+        g["going"] = g["run"].going = g["table"]["going"] = False
+
+    threading.Thread(target=stop_once_begun).start()
+    try:
+        assert 0 < fast(u, 1_000_000) < 1_000_000
+    finally:
+        has_ended.set()
+    assert fast.graphs and "waits for a flag" in str(fast.explain())
+
+
+def test_a_flag_that_the_loop_sets_keeps_it_in_the_graph():
+    run = types.SimpleNamespace(done=False, is_strict=False)
+
+    def f(u, steps):
+        run.done = False
+        for _ in range(steps):
+            if run.done or (run.is_strict and u[0] < 0):
+                break
+            diffuse(u)
+            run.done = bool(u.max() < 1)
+
+    fast = agrees(f, (r(30), 100), (r(40), 200))
+    assert len(fast.graphs) == 1 and "in Python" not in str(fast.explain())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: np.dtype([("t", float)]),
+        lambda: enum.Enum("State", "ON OFF"),
+        lambda: FileNotFoundError(2, "No such file", "run.npy"),
+    ],
+)
+def test_an_object_that_no_replay_can_make(make):
+    @st.jit
+    def f(u):
+        diffuse(u)
+        made = make()
+        return made, made
+
+    (first, same), (second, _) = f(r(5)), f(r(5))
+    assert first is same and first is not second and str(first) == str(make())

@@ -26,7 +26,7 @@ from symtrace.capture.state.forms import Choice, Dead, Frame
 from symtrace.capture.state.loading import State
 from symtrace.errors import TraceError
 from symtrace.ir.program import walk
-from symtrace.recorder import Line, Spot, at
+from symtrace.recorder import Line, Spot, at, refuse
 from symtrace.symbolic.checking import known, negated, require
 from symtrace.symbolic.scalars import Sym
 
@@ -36,6 +36,10 @@ _STEPS_OF_A_BLOCK = 20  # about what it costs to walk one
 
 Position = tuple[Block, Frame]
 Way = Callable[[], Position]
+
+
+class _Polling(TraceError):
+    """Unrolling the loop would not help."""
 
 
 def site_of(state: State, place: Any) -> Hashable:
@@ -67,6 +71,7 @@ class Walker:
         self._scope: Loop | None = None  # the loop whose iteration is being walked
         self._heap: Heap | None = None  # of the innermost region that this walk has opened
         self._first_birth = len(state.births)
+        self._polls: dict[Loop, Line] = {}  # where one may be left, by a flag that nothing in it sets
         self.offered: Loop | None = None  # the function unrolls this one itself, if it must
 
     def site(self, place: Any) -> Hashable:
@@ -160,6 +165,12 @@ class Walker:
             return END, after | {RESULT: outcome}
         self._count_iteration(block)
         if not isinstance(outcome, Sym):
+            if (
+                self._scope
+                and block.tests_a_flag
+                and block.successors[bool(outcome)] not in self._scope.blocks
+            ):
+                self._polls[self._scope] = block.line
             return self._go(block.successors[not outcome], after)
         ways = [functools.partial(self._go, successor, after) for successor in block.successors]
         return self._branch(block, outcome, block.successors, ways, self._join(block), after)
@@ -345,12 +356,20 @@ class Walker:
                 try:
                     iteration = functools.partial(self._iteration, loop)
                     expected = self._plan.expected.setdefault(key, {})
-                    return region.trace(iteration, MAX_PEELED - peeled, self._plan.nesting, expected)
+                    after = region.trace(iteration, MAX_PEELED - peeled, self._plan.nesting, expected)
+                    self._refuse_polling(loop)
+                    return after
                 except FirstIterationDiffers as differs:
                     self._plan.peeled[key] = differs.names
                 finally:
                     self._plan.nesting -= 1
         return self._peel(loop, frame, items, peeled, self._plan.peeled[key])
+
+    def _refuse_polling(self, loop: Loop) -> None:
+        """Such a test is there for another thread or a signal, and a replay reads Python's state once."""
+        if loop in self._polls and self._plan.goal is Goal.GOES_FORWARD:
+            with at(self._polls[loop]):
+                refuse("a loop waits for a flag that it does not set", "Test it between calls.", _Polling)
 
     def _peel(self, loop: Loop, frame: Frame, items: Counted | None, peeled: int, names: list[Any]) -> Frame:
         line, runs = loop.head.line, frame[GOES_ON]
@@ -383,6 +402,7 @@ class Walker:
 
     def _iteration(self, loop: Loop, frame: Frame, item: Any) -> Frame:
         outer, self._scope = self._scope, loop
+        self._polls.pop(loop, None)  # Only the last trace of a body knows all that it sets.
         try:
             if loop.is_for:
                 frame = frame | dict.fromkeys(range(loop.base, loop.head.depth)) | {loop.head.depth: item}
@@ -456,7 +476,7 @@ class Walker:
         except NoRegion as refused:
             cause = refused.cause
         except BaseException as error:
-            if not is_the_programs(error):
+            if not is_the_programs(error) or type(error) is _Polling:
                 raise
             cause = Cause(_problem(error), line_of(error))
         if self._plan.has_found_lists:  # which may be all that went wrong

@@ -49,7 +49,10 @@ def _describing(cls: type) -> None:
         args, kwargs = without_proxies((args, kwargs))
         if cls is np.dtype:  # a number there is a size or a flag, not an example of a type
             args, kwargs = map_leaves(plain, (args, kwargs))
-        return ask_about_dtypes(cls, args, kwargs)
+        made = ask_about_dtypes(cls, args, kwargs)
+        if getattr(made, "names", None):  # Those can be set, and every replay would give this one object.
+            state.env.refuse_if_forward("traced code makes a structured dtype", "Make it outside.")
+        return made
 
 
 for _class in (np.dtype, np.finfo, np.iinfo):

@@ -112,10 +112,10 @@ class TraceEnv(ShapeEnv):
         bounds = self.interval(self.simplify(expr)) if type_of(expr) is int else None
         return bounds is not None and bounds.low is not None and bounds.low == bounds.high
 
-    def refuse_if_forward(self, problem: str) -> None:
-        """For what would take a guard on data. `jit` then lets Python decide."""
+    def refuse_if_forward(self, problem: str, remedy: str = _KEEP_BOTH_SIDES) -> None:
+        """For what only a whole graph must put up with, such as a guard on data. `jit` lets Python run it."""
         if self._plan.goal is Goal.GOES_FORWARD:
-            refuse(problem, _KEEP_BOTH_SIDES)
+            refuse(problem, remedy)
 
     def pin(self, expr: Expr, reason: str) -> Any:
         outer, self._is_pinning = self._is_pinning, type_of(expr) is not bool

@@ -244,8 +244,8 @@ class _Exporter:
             state.freeze_dict_of(value)
             return state.exported[id(value)]
         if isinstance(value, BaseException) and not state.is_users(kind) and not vars(value):
-            if self._is_seen and value.__traceback__ and state.tracer.plan.goal is Goal.GOES_FORWARD:
-                refuse("an error that was caught leaves the trace with no traceback", "Keep its message.")
+            if self._is_seen and state.tracer.plan.goal is Goal.GOES_FORWARD:
+                refuse("an error leaves the trace, which would keep only its `args`", "Keep its message.")
             note_reading(state, value)
             return self._construct(kind, *self.export(value.args))
         closure = kind is functools.partial or (

@@ -1,5 +1,6 @@
-"""Refuses to read what a custom op has assigned: a replay reads all Python state before any op runs."""
+"""Refuses to read what a custom op or a signal handler assigns: a replay reads all Python state first."""
 
+import signal
 from functools import partial
 from typing import Any
 
@@ -15,11 +16,20 @@ from symtrace.recorder import refuse
 
 _REMEDY = "Return the new value from the op, or keep it in an array."
 _LIST_READS = ("first_length", "first_items", "first_item", "first_array")
+_SIGNALS = signal.valid_signals()
 
 
-def _changed_by(op: Op, what: str) -> Stale:
-    problem = f"the custom op {op.name!r} changes {what}, which the function also reads"
-    return Stale(lambda: refuse(problem, _REMEDY))
+def _changed_by(op: Op | None, what: str) -> Stale:
+    who = f"the custom op {op.name!r}" if op else "a signal handler"
+    problem = f"{who} changes {what}, which the function also reads"
+    return Stale(lambda: refuse(problem, _REMEDY if op else "Read it between calls."))
+
+
+def hide_from_signals(state: State) -> None:
+    """A loop that polls a handler's flag would never see it set."""
+    for handler in filter(callable, map(signal.getsignal, _SIGNALS)):
+        for change in assignments(handler, (UNKNOWN, UNKNOWN), {}):
+            make_stale(state, None, change)
 
 
 def assigned_by(state: State, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Assignment]:
@@ -39,7 +49,7 @@ def assigned_by(state: State, op: Op, args: tuple[Any, ...], kwargs: dict[str, A
     return changes
 
 
-def make_stale(state: State, op: Op, change: Assignment) -> None:
+def make_stale(state: State, op: Op | None, change: Assignment) -> None:
     owner, key, is_item = change
     if is_item:
         stale = _changed_by(op, f"a {type(owner).__name__}")
@@ -49,7 +59,7 @@ def make_stale(state: State, op: Op, change: Assignment) -> None:
         holders = state.tracer.evaluator.examples
         if any(path.key == key and holders.get(path.base) is owner for path in state.loaded):
             stale.as_python()
-    state.stored[id(owner), key] = stale
+    (state.stored if op else state.stored.unsteady)[id(owner), key] = stale
     namespace = owner if type(owner) is dict else plain_lookup(owner, "__dict__")
     if type(namespace) is dict:
         state.when_loaded(namespace, partial(_hide_items, state, key, stale))

@@ -40,9 +40,10 @@ class Stored(dict[Place, Any]):
         self.readers: dict[Place, Callable[[], Any]] = {}  # of what each place held ahead of the call
         self.missed: set[Place] = set()  # those that were read while they held that
         self.merged: set[Place] = set()  # those that a region has stored
+        self.unsteady: dict[Place, Stale] = {}  # those that may change at any time, even after a store
 
     def get(self, place: Place, default: Any = None) -> Any:
-        value = decided(super().get(place, UNBOUND), place[1])
+        value = decided(self.unsteady.get(place, super().get(place, UNBOUND)), place[1])
         if value is UNBOUND:
             self.missed.add(place)
             return default
