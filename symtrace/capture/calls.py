@@ -366,6 +366,8 @@ def _call_compiled(state: State, function: Any, args: Args, kwargs: Keywords) ->
         protocols.check_comparable(state, receiver, args)
     if name == "pop" and isinstance(receiver, set) and id(receiver) in state.outside:
         refuse("an item is popped from a set from outside, whose order a copy may not have", _FROM_OUTSIDE)
+    if name == "format_map" and isinstance(receiver, str) and formatting.reads_attributes(receiver):
+        refuse("a format string reads an attribute", "Use an f-string.")
     if name in ("format_map", "__format__", "__mod__"):
         formatting.check_printable(state, list(args))
     if name == "reversed" and args and (method := special_method(state, args[0], "__reversed__")):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from types import SimpleNamespace
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 
@@ -26,11 +26,16 @@ _PLAIN = frozenset([int, float, complex, bool, str, type(None)])
 
 
 def build_instance(cls: type, attributes: dict[str, Any]) -> Any:
-    """Makes the object without running `__init__`, which the trace already holds."""
+    """Makes the object without running `__init__` or a descriptor, which the trace already holds."""
     base: Any = SimpleNamespace if issubclass(cls, SimpleNamespace) else object
     instance = base.__new__(cls)
     for name, value in attributes.items():
-        object.__setattr__(instance, name, value)
+        for owner in cls.__mro__ if hasattr(cls, "__slots__") else ():
+            if type(slot := vars(owner).get(name)) is MemberDescriptorType:
+                slot.__set__(instance, value)
+                break
+        else:
+            object.__getattribute__(instance, "__dict__")[name] = value
     return instance
 
 

@@ -9,7 +9,7 @@ import functools
 import itertools
 import logging
 import typing
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 
@@ -424,3 +424,150 @@ def test_an_error_from_outside_is_raised_as_itself():
             return type(caught).__name__
 
     return f, [("raise",), ("from",), ("throw",)]
+
+
+class Doubled:
+    """Keeps its value in the instance's dict, under its own name."""
+
+    def __set_name__(self, owner, name):
+        self.name = name
+
+    def __get__(self, instance, owner):
+        return 0.0 if instance is None else instance.__dict__[self.name]
+
+    def __set__(self, instance, value):
+        instance.__dict__[self.name] = value * 2
+
+
+@scenario(graphs=1)
+def test_a_descriptor_has_its_say_in_a_new_object_once():
+    class Rod:
+        length = Doubled()
+
+        def __init__(self, length):
+            self.length = length
+
+    kept = SimpleNamespace()
+
+    def f(x):
+        kept.rod = Rod(x)
+        return x + 1
+
+    return f, [X, lambda: kept.rod.length]
+
+
+@scenario(falls_back="a descriptor guards .length")
+def test_a_carried_dataclass_with_a_descriptor_in_front_of_its_dict():
+    @dataclasses.dataclass
+    class Rod:
+        length: float = Doubled()
+
+    def f(x):
+        return st.cond(x[0] > 0, lambda: Rod(x), lambda: Rod(-x)).length
+
+    return f, [X]
+
+
+@scenario(graphs=1)
+def test_a_carried_dataclass_keeps_what_it_stores():
+    @dataclasses.dataclass
+    class Base:
+        size: float
+
+    class Rod(Base):
+        __slots__ = ("_size", "mass")
+        size = property(lambda self: self._size)
+
+        def __init__(self, size):
+            self._size, self.mass = size, size * 3
+
+    def f(x):
+        rod = st.cond(x[0] > 0, lambda: Rod(x), lambda: Rod(-x))
+        return rod.size, rod.mass, list(vars(rod))
+
+    return f, [X, (-v(2),)]
+
+
+@scenario(graphs=3)
+def test_members_that_an_enum_hands_out_hold_state():
+    class Species(enum.Enum):
+        H = 1.0
+        HE = 4.0
+
+        def __init__(self, mass):
+            self.density, self.history, self.charge = np.ones(2), [], 1
+
+    def f(x):
+        for species in Species:
+            species.history.append(x.sum())
+            x = x + species.density
+        return x * Species["H"].charge * Species(4.0).charge
+
+    def change():
+        Species.H.density[0] = 5
+        Species.HE.charge += 1
+        return Species.H.history
+
+    return f, [X, change, X, change, X, change]
+
+
+@scenario(falls_back="has its own way of being copied")
+def test_a_copy_is_made_by_the_classs_own_new():
+    class Unit:
+        only = None
+
+        def __new__(cls):
+            cls.only = cls.only or super().__new__(cls)
+            return cls.only
+
+    class Scaled(collections.namedtuple("Scaled", "size")):
+        def __new__(cls, size):
+            return super().__new__(cls, size * 2)
+
+    unit = Unit()
+
+    def f(x):
+        is_same = copy.deepcopy(unit) is unit
+        return is_same, copy.copy(Scaled(x)).size
+
+    return f, [X]
+
+
+@scenario(graphs=1)
+def test_a_named_tuple_that_iterates_in_its_own_way_is_stored():
+    class Path(collections.namedtuple("Path", "points name")):
+        def __iter__(self):
+            return iter(self.points)
+
+    kept = SimpleNamespace()
+
+    def f(x):
+        kept.path = Path((x, x + 1), "line")
+        return x + 1
+
+    return f, [X, lambda: kept.path[:]]
+
+
+@scenario()
+def test_a_view_of_a_defaultdict_fills_it_in_a_loop():
+    rows = collections.defaultdict(list)
+
+    def f(x, n):
+        row = None
+        for _ in range(n):
+            row = MappingProxyType(rows)["new"]
+        return x + 1, row
+
+    return f, [step for n in (4, 3, 2, 0, 3, 1) for step in (rows.clear, (v(2), n), rows.copy)]
+
+
+@scenario(falls_back="a format string reads an attribute")
+def test_a_format_string_reads_a_class_attribute_in_a_spec_or_through_a_mapping():
+    class Style:
+        width = 4
+
+    def f(x):
+        cell = "{0:{1.width}}".format(1.5, Style)
+        return x + 1, cell, "{style.width}".format_map({"style": Style})
+
+    return f, [X, lambda: setattr(Style, "width", 9), X]

@@ -130,7 +130,7 @@ class Source:
         if kind is Instance:
             return f"{self.refer(build_instance)}({self.refer(tree.cls)}, {self.operand(tree.attributes)})"
         if is_named_tuple(tree):
-            return f"tuple.__new__({self.refer(kind)}, {self.operand(tuple(tree))})"
+            return f"tuple.__new__({self.refer(kind)}, {self.operand((*tuple.__iter__(tree),))})"
         return self.scalar(tree) if is_expr(tree) else self.refer(tree)
 
     def text(self) -> str:

@@ -20,6 +20,7 @@ from symtrace.capture.proxies.text import SymText
 from symtrace.capture.state.contents import differ, parts_of
 from symtrace.capture.state.dicts import spelled_out
 from symtrace.capture.state.loading import State
+from symtrace.capture.state.lookups import find_in_class, runs_python, slots_of
 from symtrace.capture.state.region_copies import Origin
 from symtrace.core.operands import ArrayProxy, RunTimeSize
 from symtrace.ir.checks import name_of, same_constant
@@ -272,7 +273,7 @@ def flatten(state: State, tree: Any) -> Flat:
             frame = {key: take(item) for key, item in part.items()}
         elif apparent_type(part) is list:
             frame = [take(item) for item in part]
-        elif hasattr(type(part), "__dataclass_fields__"):
+        elif hasattr(type(part), "__dataclass_fields__") and not isinstance(part, enum.Enum):
             frame = Instance(
                 type(part), {name: take(item) for name, item in _attributes(state, part).items()}
             )
@@ -290,9 +291,16 @@ def flatten(state: State, tree: Any) -> Flat:
 
 
 def _attributes(state: State, record: Any) -> dict[str, Any]:
-    names = [field.name for field in dataclasses.fields(record)]
-    names += state.tracer.call(getattr, record, "__dict__", ())
-    return {name: state.tracer.call(getattr, record, name) for name in names}
+    """What it stores. A field that a descriptor computes comes of the others."""
+    cls, call = type(record), state.tracer.call
+    names = [f.name for f in dataclasses.fields(record) if not runs_python(find_in_class(f.name, None, cls))]
+    names += call(getattr, record, "__dict__", ())
+    names += [name for name in slots_of(cls) if call(hasattr, record, name)]
+    for name in names:
+        if name not in slots_of(cls) and hasattr(type(find_in_class(name, None, cls)), "__set__"):
+            problem = f"a {cls.__qualname__} passes into or out of a body, and a descriptor guards .{name}"
+            refuse(problem, "Carry its fields instead.")
+    return {name: call(getattr, record, name) for name in names}
 
 
 def describe(item: Any) -> str:

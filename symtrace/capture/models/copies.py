@@ -19,6 +19,7 @@ from symtrace.capture.semantics import attributes, identity
 from symtrace.capture.semantics.attributes import special_method
 from symtrace.capture.state.dicts import spelled_out
 from symtrace.capture.state.loading import State
+from symtrace.capture.state.lookups import slots_of
 from symtrace.core.effects import contents_of, fill
 from symtrace.core.operands import is_array
 from symtrace.core.table import OPS
@@ -87,7 +88,9 @@ def _copied(state: State, value: Any, copy_part: Callable[[Any], Any], method_na
         return state.tracer.call(method, *memo)
     value = as_python(value)
     kind = type(value)
-    if kind is tuple or is_named_tuple(value):
+    names = "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs__"
+    customized = any(special_method(state, value, name) for name in names) or _has_own_new(kind)
+    if (kind is tuple or is_named_tuple(value)) and not customized:
         return tuple.__new__(kind, [copy_part(item) for item in value])
     if kind in (*kinds.CONTAINERS, collections.Counter):
         keys, items = contents_of(value)
@@ -99,8 +102,6 @@ def _copied(state: State, value: Any, copy_part: Callable[[Any], Any], method_na
             own = attributes.attributes_of(state, value)
             vars(container).update({name: copy_part(part) for name, part in own.items()})
         return container
-    names = "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"
-    customized = any(attributes.special_method(state, value, name) for name in names)
     customized = customized or checks.has_reducer(kind)
     if customized or not state.is_users(kind) or kinds.compiled_base(kind) is not object:
         refuse(
@@ -115,12 +116,13 @@ def _copied(state: State, value: Any, copy_part: Callable[[Any], Any], method_na
     if kind.__dictoffset__:
         own = attributes.attributes_of(state, value)
         vars(duplicate).update({name: copy_part(part) for name, part in own.items()})
-    for name in _slots_of(kind):
+    for name in slots_of(kind):
         if (part := state.tracer.call(getattr, value, name, _UNSET)) is not _UNSET:
             attributes.set_attribute(state, duplicate, name, copy_part(part))
     return duplicate
 
 
-def _slots_of(cls: type) -> list[str]:
-    members = (item for base in cls.__mro__ if "__slots__" in vars(base) for item in vars(base).items())
-    return [name for name, member in members if type(member) is types.MemberDescriptorType]
+def _has_own_new(cls: type) -> bool:
+    """`copy` calls it, and it may give a shared object or convert its arguments again."""
+    new = cls.__new__
+    return type(new) is types.FunctionType and "_tuple_new" not in new.__globals__  # a named tuple's

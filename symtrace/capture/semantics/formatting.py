@@ -59,7 +59,7 @@ def text(state: State, function: Callable[..., str], args: tuple[Any, ...], kwar
         if (
             function is str.format
             and isinstance(leaf, (type, enum.Enum))
-            and _reads_attributes(as_python(args[0]))
+            and reads_attributes(as_python(args[0]))
         ):
             refuse(f"a format string reads an attribute of {checks.name_of(leaf)}", "Use an f-string.")
     return make_text(function, args, kwargs)
@@ -149,8 +149,9 @@ def _formatted(state: State, template: str, args: tuple[Any, ...], kwargs: dict[
     return joined("", parts)
 
 
-def _reads_attributes(template: str) -> bool:
-    return any("." in (field or "") for _, field, _, _ in string.Formatter().parse(template))
+def reads_attributes(template: str) -> bool:
+    pieces = string.Formatter().parse(template)
+    return any("." in (field or "") or reads_attributes(spec or "") for _, field, spec, _ in pieces)
 
 
 def check_printable(state: State, value: Any) -> None:

@@ -25,7 +25,7 @@ from symtrace.capture.semantics.formatting import text
 from symtrace.capture.semantics.identity import identical
 from symtrace.capture.state.dicts import OutsideDict, spelled_out
 from symtrace.capture.state.lists import OutsideList
-from symtrace.capture.state.loading import State
+from symtrace.capture.state.loading import State, mapping_behind
 from symtrace.capture.state.lookups import find_in_class
 from symtrace.capture.state.outside import ABSENT
 from symtrace.capture.state.run_time_lists import RunTimeList, learn_if_picked_from, made_list
@@ -294,6 +294,8 @@ def get_item(state: State, container: Any, key: Any) -> Any:
     ):
         learn_if_picked_from(state, container, key)
     item = (as_python(container) if isinstance(container, SymText) else container)[key]
+    while type(container) is types.MappingProxyType:
+        container = mapping_behind(container)
     if isinstance(container, defaultdict):
         state.synchronize(container)
     return state.tracer.adopt(item) if isinstance(item, np.ndarray) else item

@@ -61,6 +61,7 @@ class State(Ledger):
         self.loaded: dict[Path, Any] = {}
         self.history: list[Any] = []  # what each `load` gave, in order
         self._awaited: dict[int, list[Callable[[Any], None]]] = {}
+        self._enums: set[type] = set()
         self._depth = 0
 
     def adopt(self, value: Any) -> Any:
@@ -137,6 +138,8 @@ class State(Ledger):
                     self.load(dtype, self.root(value, value.__name__).attribute("dtype"))  # NumPy may read it
             if issubclass(kind, enum.Enum):
                 self._remember(value, value, self.root(value, path.label), Mode.STATE)
+            if issubclass(kind, (enum.Enum, enum.EnumType)):
+                self._remember_members(value if issubclass(kind, type) else kind)
             return value
         if kind is frozenset:
             for member in value:
@@ -150,6 +153,13 @@ class State(Ledger):
         if libraries.is_foreign(value):
             return self._load_foreign_array(value, path, mode)
         return self._load_once(value, path, mode)
+
+    def _remember_members(self, cls: Any) -> None:
+        """An enum hands these out with no load, as in `for member in cls`, and they may hold state."""
+        if cls not in self._enums:
+            self._enums.add(cls)
+            for member in cls.__members__.values():
+                self._remember(member, member, self.root(member, checks.name_of(member)), Mode.STATE)
 
     def _load_once(self, value: Any, path: Path, mode: Mode) -> Any:
         """An object that is met by two paths has one thing standing for it."""

@@ -84,3 +84,8 @@ def plain_lookup(original: Any, name: str) -> Any:
         return base.__getattribute__(original, name)
     except AttributeError:
         return ABSENT
+
+
+def slots_of(cls: type) -> list[str]:
+    members = (item for base in cls.__mro__ if "__slots__" in vars(base) for item in vars(base).items())
+    return [name for name, member in members if type(member) is types.MemberDescriptorType]

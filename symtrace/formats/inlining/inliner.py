@@ -219,7 +219,7 @@ class _Inliner:
         if kind is list:
             return list(map(self._tree, tree))
         if kind is tuple or is_named_tuple(tree):
-            return tuple.__new__(kind, map(self._tree, tree))
+            return tuple.__new__(kind, map(self._tree, tuple.__iter__(tree)))
         return map_leaves(self._leaf, tree)
 
     def _leaf(self, leaf: Any) -> Any:
