@@ -8,7 +8,7 @@ import types
 
 import numpy as np
 
-from tests.fuzz.props import Box, Point
+from tests.fuzz.props import Box, Point, Rod
 
 _TOLERANCES = {2: 1e-2, 4: 1e-4}
 
@@ -55,7 +55,7 @@ def _record(label, value, seen, arrays, holders):
             arrays[label] = value
     elif isinstance(value, np.random.Generator):
         seen[label] = value.bit_generator.state
-    elif isinstance(value, Box | Point):
+    elif isinstance(value, Box | Point | Rod):
         _record(f"vars({label})", vars(value), seen, arrays, holders)
     elif isinstance(value, types.FunctionType):
         _record(

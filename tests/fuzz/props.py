@@ -94,6 +94,19 @@ class Layer:
         return self.w
 
 
+class Rod:
+    def __init__(self, length):
+        self.length = length
+
+    @property
+    def length(self):
+        return vars(self)["length"]
+
+    @length.setter
+    def length(self, length):
+        vars(self)["length"] = length * 2
+
+
 class Shifted(Layer):
     def __init__(self, w, by=1):
         super().__init__(w)
