@@ -91,6 +91,8 @@ class Schedule(Addressing):
         if joins:
             phases[0] = interleaved(self.phases.pop(), phases[0])
             self._chosen |= dict.fromkeys(phases[0].outer, False)
+            if phases[0].locals:  # Rows are summed four at a time, which beats gathering narrow ones.
+                self._chosen |= dict.fromkeys(phases[0].stages[0].vars, False)
         self.phases += phases
         self.partials = [*dict.fromkeys([*self.partials, *partials])]
         for phase in phases[:-1]:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from symtrace.backends.native.codegen.scope import Scope
 
 _ITERATIONS_PER_SUM = 32
+_CHAINS = 4
 
 State = list[Value]
 
@@ -223,7 +224,16 @@ class _Nest:
             def step(index: Value, *totals: Value) -> list[Value]:
                 return self._step(scope.nested({var: index}), index, totals)
 
-            return self.builder.for_range(0, extent, 1, step, totals)
+            def steps(first: Value, *sums: Value) -> list[Value]:
+                return [step(first + chain, total)[0] for chain, total in enumerate(sums)]
+
+            start = extent.like(0)
+            if scope.lanes and scope.lanes.active is not None and [*map(type, self.folds)] == [_Products]:
+                # One register of sums would wait for each addition in turn.
+                start, zeros = extent & -_CHAINS, self.folds[0].start(self.result_widths[0]) * (_CHAINS - 1)
+                first, *others = self.builder.for_range(0, start, _CHAINS, steps, [*totals, *zeros])
+                totals = [sum(others, first)]
+            return self.builder.for_range(start, extent, 1, step, totals)
         if length:
             return self.builder.for_range(0, extent, length, short_block, totals)
         return block(extent.like(0), extent, totals)
