@@ -5,6 +5,7 @@ import gc
 import inspect
 import pickle
 import tracemalloc
+import types
 import weakref
 
 import numpy as np
@@ -305,3 +306,30 @@ def test_a_number_that_the_function_replaces_is_symbolic_from_the_first_trace(pl
     frozen, fast = st.trace(count, np.ones(1)).freeze(), st.jit(count, fallback=False)
     assert [(frozen(np.ones(1))[0], fast(np.ones(1))[0]) for _ in range(3)] == [(1, 1), (2, 2), (3, 3)]
     assert len(fast.graphs) == 1
+
+
+def test_views_in_a_returned_object_or_a_default_still_follow_their_base(usable):
+    state = np.zeros((3, 2))
+    parts = [state[0], state[1]]
+
+    def step(dt, last=state[2]):
+        state[...] += dt
+        return parts, last.copy()
+
+    frozen = usable(st.trace(step, 1.0).freeze())
+    frozen(1.0)
+    made, last = frozen(2.0)
+    assert np.array([*made, last]).tolist() == [[3, 3]] * 3
+    assert not state.any()
+
+
+def test_a_view_that_pickle_would_part_from_its_written_base_is_refused():
+    state = np.zeros((2, 2))
+    fields = types.SimpleNamespace(position=state[0], names=np.array(["x", "y"]))
+
+    def step(dt):
+        state[...] += dt
+        return fields
+
+    with pytest.raises(st.FormatError, match="overlap"):
+        pickle.dumps(st.trace(step, 1.0))

@@ -26,13 +26,13 @@ from symtrace.formats.frozen import Frozen
 from symtrace.ir.checks import overlapping_pairs
 from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
-from symtrace.ir.program import Buffer, Node, Region, UserCall, Value
+from symtrace.ir.program import Buffer, Node, Program, Region, UserCall, Value
 from symtrace.ir.trees import Instance, is_named_tuple
 from symtrace.recorder import Line
 from symtrace.symbolic.expressions import Expr, Operation, is_constant, is_expr, postorder, type_of, value_of
 from symtrace.symbolic.guards import Guard
-from symtrace.transforms.freezing.layouts import Array, pack
-from symtrace.transforms.freezing.objects import UNCOPIED, parts_of
+from symtrace.transforms.freezing.layouts import Array, overlapping_among, pack
+from symtrace.transforms.freezing.objects import UNCOPIED, Copier, parts_of
 from symtrace.transforms.freezing.rewriting import arguments_of
 
 VERSION = 1
@@ -71,6 +71,13 @@ def encode(frozen: Frozen) -> Encoded:
         return Encoder(state_is_opaque=True).encode(frozen)
 
 
+def _hold_views_of_written(objects: list[Any], program: Program) -> bool:
+    written = program.written_buffers()
+    own = {id(p.key) for value, p in program.inputs.items() if not written.isdisjoint(value.buffers)}
+    (copier := Copier()).copied(objects if own else [])  # which finds the arrays in them
+    return not own.isdisjoint(map(id, overlapping_among(copier.arrays(), ())))
+
+
 class Encoder:
     def __init__(self, state_is_opaque: bool) -> None:
         self._state_is_opaque = state_is_opaque
@@ -104,7 +111,9 @@ class Encoder:
             "result": self._item(program.result),
         }
         objects = [value for _, value in self._objects.values()]
-        if overlapping_pairs([value for value in objects if isinstance(value, np.ndarray)]):
+        if overlapping_pairs([value for value in objects if isinstance(value, np.ndarray)]) or (
+            self._state_is_opaque and _hold_views_of_written(objects, program)
+        ):
             raise FormatError(
                 f"the state of {program.name}() holds both objects and arrays that overlap, which pickle "
                 "would pull apart. Keep that state in lists, dicts or attributes of their own."

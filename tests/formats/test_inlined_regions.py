@@ -37,3 +37,43 @@ def test_it_is_left_out_under_a_guard_that_it_is_not_entered(function):
         outer(x, 7)
     with pytest.raises((st.GuardError, ValueError)):
         st.trace(lambda x, n: inner(x.reshape(2, 4)[0], x.reshape(2, 4)[:, 0], n), x, 7)
+
+
+def collected(log, n):
+    pairs = []
+    for i in range(n):
+        pairs.append((i, i * 0.5))
+    return pairs
+
+
+def logged(log, n):
+    for i in range(n):
+        log.append(i)
+
+
+@pytest.mark.parametrize("function", [collected, logged])
+def test_a_loop_that_appends_is_refused_and_not_run_once(function):
+    jitted = st.jit(function)
+    for n in (3, 4, 5):
+        jitted([], n)
+    inner = jitted.graphs[-1]
+
+    def outer(n, callee=inner):
+        return callee(log := [], n), log
+
+    with pytest.raises(st.TraceError, match="changes a Python object"):
+        st.trace(outer, 6)
+    with pytest.warns(st.FallbackWarning):
+        assert st.jit(outer)(6) == outer(6, function)
+
+
+def test_a_graph_that_reads_a_list_of_any_length_is_refused_and_not_rejected():
+    rows = [np.full(2, float(k)) for k in range(100)]
+    jitted = st.jit(lambda n: rows[n] * 2)
+    for n in (3, 4, 5):
+        jitted(n)
+    inner = jitted.graphs[-1]
+    with pytest.raises(st.TraceError, match="list of any length"):
+        st.trace(lambda n: inner(n), 6)
+    with pytest.warns(st.FallbackWarning):
+        assert st.jit(lambda n: inner(n))(6).tolist() == [12, 12]

@@ -99,15 +99,19 @@ class Inputs:
             return t.array(self.at[base.base].tensor.size(path.key))
         if base in self.at and path.key is len:
             return t.array(self.at[base].tensor.size(0))
-        if (
-            base in self.at and path.step == "item"
-        ):  # a guard on the length comes first, so this must not fail
-            items = self.at[base].tensor
-            spare = t.full([abs(path.key) + 1], 0, items.dtype)
-            return t.gather(t.concat([spare, items] if path.key < 0 else [items, spare], 0), path.key, 0)
+        if (item := self._item(path)) is not None:
+            return item
         if type_of(symbol) is complex or any(step in self.at for step in path.lineage()[1:]):
             raise NoForm(f"{path} is nothing that a tensor can give")
         return self._add(path, DTYPES[type_of(symbol)])
+
+    def _item(self, path: Path) -> Tensor | None:
+        """Of a list that is an input. A guard on the length comes first, so this must not fail."""
+        if path.base not in self.at or path.step != "item":
+            return None
+        items = self.at[path.base].tensor
+        spare = t.full([abs(path.key) + 1], 0, items.dtype)
+        return t.gather(t.concat([spare, items] if path.key < 0 else [items, spare], 0), path.key, 0)
 
     def condition(self, check: Check) -> Any:
         """What the model must test for a guard that is no arithmetic. Most are about Python's objects."""
@@ -122,11 +126,12 @@ class Inputs:
         if check.kind not in ("equals", "is_object") or not _is_number(check.operands[1]):
             return True
         path, value = check.operands[:2]
-        if path.step == "call" or any(step in self.at for step in path.lineage()[1:]):
-            return True
-        is_default = path.step == "argument" and self.defaults[path.key] is value
-        is_optional = path.root.step == "argument" and (is_default or type(value) is not bool)
-        given = self._add(path, np.asarray(value).dtype, default=value if is_optional else None)
+        if (given := self._item(path)) is None:
+            if path.step == "call" or any(step in self.at for step in path.lineage()[1:]):
+                return True
+            is_default = path.step == "argument" and self.defaults[path.key] is value
+            is_optional = path.root.step == "argument" and (is_default or type(value) is not bool)
+            given = self._add(path, np.asarray(value).dtype, default=value if is_optional else None)
         given = t.computable(replace(given, known=()))
         if value != value:
             return t.isnan(given)

@@ -102,13 +102,22 @@ def _parts(pure: Functional, inputs: Inputs, translator: Translator) -> Iterator
         path: pure.finals[value] for value, path in pure.program.inputs.items() if value in pure.finals
     }
     written = {path: final for path, final in written.items() if path.key is not np.array}
+    changed: dict[Path, list[tuple[str, Any]]] = {}
     for path, tree in (written | stores.places).items():
         label = inputs.at[path].tensor.name if path in inputs.at else path.label
         trees = {label: tree}
         if isinstance(tree, Extended) and path not in inputs.at:
             trees = {f"{label}[{k}]": item for k, item in enumerate(tree.items, -len(tree.items))}
-        for name, item in trees.items():
-            yield from ((part + CHANGED, leaf) for part, leaf in stores.parts(name, item))
+        changed[path] = [part for name, item in trees.items() for part in stores.parts(name, item)]
+    holders = {step.label for path in inputs.at for step in path.lineage()[1:]}
+    for path, parts in changed.items():
+        # If its container was replaced, the next run reads what the new one holds.
+        replaced = {label for step in path.lineage()[1:] for label, _ in changed.get(step, ())}
+        for label, leaf in parts:
+            if type(leaf) is Path and label != leaf.label and label in holders:
+                raise NoForm(f"{leaf} takes the place of {label}, which holds inputs")
+            if label not in replaced:
+                yield label + CHANGED, leaf
 
 
 def _tensor(leaf: Any, inputs: Inputs, translator: Translator) -> b.Tensor | None:

@@ -53,6 +53,8 @@ class Stores:
             (held.items if isinstance(held, Extended) else held).append(rest[0])
         elif node.op is effects.SET_ATTRIBUTE:
             self.places[owner.attribute(rest[0])] = rest[1]
+        elif type(held := self.contents.get(owner)) in (list, dict):
+            node.op.reference(held, *rest)
         else:
             is_global = owner.base is None and owner.label.startswith("vars(") and isinstance(rest[0], str)
             self.places[owner.item(rest[0], rest[0] if is_global else None)] = rest[1]

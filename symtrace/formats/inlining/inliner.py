@@ -5,7 +5,7 @@ import itertools
 import operator
 import types
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -81,6 +81,10 @@ def _caught_rejection(program: Program) -> TraceError:
     )
 
 
+def _refuse_graph(does: str) -> NoReturn:
+    refuse(f"a graph that {does} is called while tracing", "Call the function that it was traced from.")
+
+
 class _Inliner:
     def __init__(self, state: State, program: Program, values: Sequence[Any]) -> None:
         self._state, self._tracer, self._program = state, state.tracer, program
@@ -88,6 +92,8 @@ class _Inliner:
         self._read = self._found.__getitem__
         self._held: dict[Value, Any] = {}
         self._scalars: dict[Expr, Expr] = {}  # the program's expressions, to the trace's
+        self._depth = state.env.region_depth
+        self._depths: dict[Value, int] = {}  # of the region in which each was bound
 
     def run(self) -> Any:
         program = self._program
@@ -173,7 +179,7 @@ class _Inliner:
             "sequence_is": lambda cls, length: kind is cls and require(call(len, subject) == length),
             "keys_are": lambda cls, keys: kind is cls and checks.same_constant(_pinned(list(subject)), keys),
             "numbers_are": lambda cls: kind is list and _holds_only(subject, cls),
-            "items_are": lambda _: False,
+            "items_are": lambda _: _refuse_graph("reads a list of any length"),
             "has_attribute": lambda name, present: (
                 _finds(self._found.own_attribute, subject, name) is present
             ),
@@ -233,7 +239,7 @@ class _Inliner:
 
     def _bind(self, variable: Any, held: Any) -> None:
         if type(variable) is Value:
-            self._held[variable] = held
+            self._held[variable], self._depths[variable] = held, self._state.env.region_depth
         elif is_expr(variable):
             self._scalars[variable] = as_int(expr_of(held)) if type_of(variable) is int else expr_of(held)
 
@@ -289,10 +295,7 @@ class _Inliner:
         if op is effects.SET_ITEM and is_namespace(node.args[0]):
             return stores.set_global(state, node.args[0].key, *self._tree(node.args[1:]))
         if op.observes:
-            refuse(
-                "a graph that reads a growing list is called while tracing",
-                "Call the function that it was traced from.",
-            )
+            _refuse_graph("reads a growing list")
         args, kwargs = self._tree(node.args), self._tree(node.kwargs)
         if node.regions:
             return inline_control(state, node, args, self.run_region)
@@ -334,6 +337,9 @@ class _Inliner:
 
     def _store(self, node: Node, owner: Any, *args: Any) -> None:
         state = self._state
+        # A body is traced once, so the store would happen once.
+        if state.env.region_depth > self._depths.get(node.args[0], self._depth):
+            _refuse_graph("changes a Python object in a branch or a loop")
         if type(owner) is types.CellType:
             stores.set_cell(state, owner, *args[1:])
         elif node.op is effects.SET_ATTRIBUTE:

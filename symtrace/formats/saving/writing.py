@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import logging
 import types
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,9 @@ class _Writer(Encoder):
             return super()._state(item) if is_numeric else self._object(item)
         settings = getattr(kind, "__dataclass_params__", None)
         if settings is not None and (settings.frozen or records.is_substitute(kind)):
-            fields = [(name, self._state(getattr(item, name))) for name in records.fields_of(kind) or ()]
+            own = dict.fromkeys((*(records.fields_of(kind) or ()), *getattr(item, "__dict__", ())))
+            kept = (name for name in own if not isinstance(getattr(kind, name, None), cached_property))
+            fields = [(name, self._state(getattr(item, name))) for name in kept]
             return ["instance", self._item(kind), ["dict", *(part for pair in fields for part in pair)]]
         is_container = id(kind) in names.NAMES and id(item) not in names.NAMES and parts_of(item) is not None
         return super()._state(item) if is_container else self._item(item)

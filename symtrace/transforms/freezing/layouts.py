@@ -1,6 +1,6 @@
 """Arrays as blocks of memory and places in them, so that copies keep their strides and their overlaps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +51,12 @@ def _overlapping_runs(arrays: Sequence[Array]) -> list[tuple[int, int, list[int]
             runs.append((start, end, [place]))
     runs += [(0, 0, [place]) for place, array in enumerate(arrays) if not array.size]
     return sorted(runs, key=lambda run: min(run[2]))
+
+
+def overlapping_among(arrays: Sequence[Array], others: Iterable[Array]) -> list[Array]:
+    """Those of `arrays` that overlap another of them, or one of the others."""
+    runs = (places for _, _, places in _overlapping_runs([*arrays, *others]) if len(places) > 1)
+    return [arrays[place] for places in runs for place in places if place < len(arrays)]
 
 
 def copies_of(arrays: Sequence[Array]) -> tuple[list[Array], list[int]]:

@@ -85,6 +85,10 @@ class Copier(dict[int, Any]):
         self.reached.add(key)
         return super().get(key, default)
 
+    def arrays(self) -> list[Any]:
+        """The plain arrays that it has copied. `deepcopy` lists its originals under the id of its memo."""
+        return [a for a in super().get(id(self), ()) if type(a) is np.ndarray and not a.dtype.hasobject]
+
     def copied(self, value: Any) -> Any:
         kind = type(value)
         if self.get(id(value), self) is not self:

@@ -23,7 +23,7 @@ from symtrace.ir.program import Node, Program, Value, walk
 from symtrace.ir.trees import leaves
 from symtrace.numpy_ops.conversions import CONSTRUCT
 from symtrace.numpy_ops.headers import changed_buffers
-from symtrace.transforms.freezing.layouts import copies_of
+from symtrace.transforms.freezing.layouts import copies_of, overlapping_among
 from symtrace.transforms.freezing.objects import Copier
 
 GLOBAL_GENERATOR = np.random.rand.__self__  # type: ignore[attr-defined]
@@ -51,7 +51,7 @@ def _host_copy(array: Any) -> Any:
 
 
 class Snapshot:
-    def __init__(self, program: Program, given: Mapping[Path, Any], defaults: Iterable[Any]) -> None:
+    def __init__(self, program: Program, given: Mapping[Path, Any], defaults: list[Any]) -> None:
         self._found = dict(given)
         self._free = set(program.parameters) - set(given)
         self._live: dict[Path, bool] = {}
@@ -59,9 +59,6 @@ class Snapshot:
         self._stored: dict[int, dict[Any, None]] = {}  # by the id of an object or dict, its written keys
         self._whole: dict[int, Any] = {}  # containers that may change anywhere
         self._owners: dict[int, Any] = {}
-        self._proxies: dict[int, Any] = {}
-        self._memo = Copier()
-        self.copied = self._memo.copied
         nodes = list(walk(program.nodes))
         stores = [n for n in nodes if n.op in effects.STORES and type(n.args[0]) is Path]
         stores = [node for node in stores if self.is_fixed(node.args[0])]
@@ -79,8 +76,13 @@ class Snapshot:
                 f"{program.name}() may set the shape or flags of {path}, so it cannot be frozen.\n"
                 "Work on a copy of that array, or leave it as an argument."
             )
-        block_of = self._copy_arrays()
+        inputs = {id(a): a for a in map(self.read, self._fixed.values()) if isinstance(a, np.ndarray)}
+        block_of = self._copy_arrays(inputs)
         self._copy_objects(program, nodes, stores, defaults)
+        # Only copying the objects finds the arrays in them, and those that overlap must be copied together.
+        if views := overlapping_among(self._memo.arrays(), inputs.values()):
+            block_of = self._copy_arrays(inputs | {id(view): view for view in views})
+            self._copy_objects(program, nodes, stores, defaults)
         changing = program.written_buffers()
         if stores:  # an array that it stores may be written through that place by the next replay
             kept = (v for node in nodes if node.op in _KEEP_THEIR_OPERANDS for v in node.reads())
@@ -185,9 +187,11 @@ class Snapshot:
 
     # Copies.
 
-    def _copy_arrays(self) -> dict[int, int]:
-        """Returns, by the id of each array, a number that overlapping ones share."""
-        arrays = {id(a): a for a in map(self.read, self._fixed.values()) if isinstance(a, np.ndarray)}
+    def _copy_arrays(self, arrays: dict[int, Any]) -> dict[int, int]:
+        """Starts the copy anew. Returns, by the id of each array, a number that overlapping ones share."""
+        self._proxies: dict[int, Any] = {}
+        self._memo = Copier()
+        self.copied = self._memo.copied
         copies, blocks = copies_of(list(arrays.values()))
         self._memo.update(zip(arrays, copies, strict=True))
         return dict(zip(arrays, blocks, strict=True))

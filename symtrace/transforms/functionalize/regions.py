@@ -27,7 +27,8 @@ class RegionRewriter(Rewriter):
 
     def rewrite(self, node: Node) -> None:
         self.line = node.line
-        forms = {effects.COND: self.branch, effects.FORK: self.fork, effects.WAIT: self.wait}
+        forms = dict.fromkeys(effects.BRANCHES, self.branch)
+        forms |= {effects.FORK: self.fork, effects.WAIT: self.wait}
         forms.get(node.op, self.loop if node.regions else self.call)(node)
 
     def written_roots(self, node: Node) -> list[Value]:
@@ -100,6 +101,8 @@ class RegionRewriter(Rewriter):
 
     def branch(self, node: Node) -> None:
         roots, places = self.written_roots(node), self.own_places(node.results)
+        if roots and node.op is effects.TRY:  # an error would lose the writes before it
+            refuse("it is in a `try`", node.line, "Test for the problem beforehand.")
         outcomes = [region.results for region in node.regions]
         pairs = self.pairs(node, *outcomes)
         flagged = self.with_flags(pairs, *outcomes)

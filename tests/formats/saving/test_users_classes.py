@@ -1,6 +1,7 @@
 """Enums, warning classes, built containers and library functions in a file."""
 
 import collections
+import dataclasses
 import enum
 import pickle
 import sys
@@ -71,3 +72,17 @@ def test_scipy_beyond_the_op_table(reloaded):
         return solved * signal.get_window("hann", len(x)), np.polynomial.laguerre.lagval(x, [1, 2])
 
     assert_same(reloaded(st.trace(function, v(3))).compile("numpy")(v(5)), function(v(5)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    size: int
+
+    def __post_init__(self):
+        object.__setattr__(self, "step", 1 / self.size)
+
+
+def test_a_frozen_dataclass_keeps_attributes_that_are_not_fields(tmp_path):
+    grid = Grid(4)
+    st.trace(lambda x: (x * grid.step, grid), v(3)).save(tmp_path / "graph")
+    assert vars(st.load(tmp_path / "graph")(v(3))[1]) == vars(grid)
