@@ -12,6 +12,7 @@ _VERSION = sys.version_info[:2]
 SUPPORTED = (3, 11) <= _VERSION <= (3, 15)
 
 JUMPS_HAVE_DIRECTIONS = HAS_PRECALL = HAS_LOAD_METHOD = _VERSION < (3, 12)
+OBJECT_CALLS_COUNT = _VERSION < (3, 12)  # toward the recursion limit, besides the frame of `__call__`
 CACHED_PROPERTY_LOCKS = _VERSION < (3, 12)  # one lock for all instances
 SUM_COMPENSATES = _VERSION >= (3, 12)  # for the rounding of floats, so a chain of `+` would differ
 HAS_LOAD_FAST_CHECK = _VERSION >= (3, 12)

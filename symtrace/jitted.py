@@ -28,6 +28,7 @@ from symtrace.formats.pickling import Recent
 from symtrace.graph import Graph
 from symtrace.ir.paths import Path
 from symtrace.jitting import eager
+from symtrace.jitting.accounts import account_of
 from symtrace.jitting.cache import CountedReplay, Entry, GraphCache
 from symtrace.jitting.lessons import Options
 from symtrace.jitting.retracing import Call, Retracer
@@ -124,6 +125,7 @@ class Jitted(Inlined):
     @property
     def graphs(self) -> Sequence[Graph]:
         """The graphs made so far, of the whole function and of its parts, oldest first."""
+        account_of(self._signature).clear()
         shared = [] if self._pool is None else self._pool.graphs_of(self._signature)
         return shared + [entry.graph for entry in self._entries()]
 
@@ -195,6 +197,7 @@ class Jitted(Inlined):
         return sorted(entries, key=lambda entry: entry.number)
 
     def _summary(self) -> Summary:
+        account_of(self._signature).clear()
         usages = [
             Usage(entry.number, entry.executable.program, entry.hits, entry.origin, place)
             for place, cache in enumerate(self._caches())
@@ -237,7 +240,7 @@ class Jitted(Inlined):
                 return retracer.run(args, kwargs)
         if is_resting:
             retracer.rest -= 1
-            retracer.past_the_limit += retracer.rest != math.inf
+            retracer.past_the_limit += retracer.rested > 0 and retracer.rest != math.inf
             return retracer.run(args, kwargs)
         return self._after_miss(args, kwargs, replays)
 

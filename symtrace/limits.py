@@ -34,6 +34,8 @@ MAX_OPERATIONS_RUN = 100_000  # in the graph's loops, for a value that the trace
 # Effort counts all the work of tracing in nodes. One call of a jitted function shares this much among its
 # traces. After that, only a part that is reached again and again is traced, with the least allowance.
 MAX_EFFORT, LEAST_ALLOWANCE, VISITS_TO_WAIT = 8000, 2500, 128
+# Over all calls and closures. After that, a trace waits for the calls that would repay it.
+MAX_EFFORT_OF_A_DEFINITION = 2 * MAX_EFFORT
 # After so many passes, a trace learns of no more lists, and ends once the call has spent this much.
 MANY_PASSES, MAX_EFFORT_OF_PASSES = 8, 4 * MAX_EFFORT
 

@@ -44,6 +44,7 @@ class Entry:
     is_portable: bool = True  # to other libraries' arrays, which take a branch on data as a guard
     is_superseded: bool = False  # a class that it was traced for has been defined again
     first_hits: int = 0  # calls that it served straight after a trace
+    saving: float = 0  # microseconds in one call, where that has been estimated
 
     @property
     def hits(self) -> int:

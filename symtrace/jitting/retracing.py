@@ -1,5 +1,6 @@
 """What `jit` does with a call that no replay serves: it traces a new graph, or has Python run the call."""
 
+import functools
 import inspect
 import math
 import sys
@@ -23,10 +24,13 @@ from symtrace.display.events import Event, Mismatch
 from symtrace.errors import FallbackWarning, GuardError, LimitError, SymtraceError, TraceError
 from symtrace.ir.program import Program
 from symtrace.jitting import eager
+from symtrace.jitting.accounts import account_of, elements_in
 from symtrace.jitting.cache import CountedReplay, Entry, GraphCache, logger
 from symtrace.jitting.finalizers import ForwardCapture
 from symtrace.jitting.lessons import Lessons, Options, as_refusal
 from symtrace.jitting.parts.hosts import Hosts
+from symtrace.jitting.parts.payoff import Payoff
+from symtrace.jitting.recursion import call_with_room, names_itself
 from symtrace.runtime.outcomes import MISS, Miss, broken_op
 from symtrace.runtime.stopwatch import one_off
 from symtrace.threads.locks import new_lock
@@ -34,6 +38,15 @@ from symtrace.threads.locks import new_lock
 _MOST_LIKE_GRAPHS = 5
 _MOST_REFUSALS = 3
 _LONGEST_REST = 1024
+_EFFORT_OF_A_GRAPH = 200  # to write and compile its replay
+_OUTWEIGHED = (
+    "checking every item of a long list or dict would take longer than the call.\n  at {}\n"
+    "Use an array, or pass only the items that it needs."
+)
+_WAITS = (
+    "its code has been traced at length already, so a new trace waits for the calls that would repay it.\n"
+    "Jit it once, and pass what differs as arrays and numbers."
+)
 
 
 class Call:
@@ -68,10 +81,12 @@ class Retracer:
         self.hosts: Hosts | None = None  # made when a call first needs Python
         self.may_split = options.fallback and cpython.SUPPORTED
         self.has_parts = True
+        self._is_recursive = names_itself(signature.code)
         self.rest: float = 0  # how many more calls go to Python straight after a miss
         self.past_the_limit = 0  # calls that have run eagerly, for want of room for a graph
         self.plain: Callable[..., Any] | None = None  # the function, once no graph or part is left to find
-        self._rested = self._errors = 0
+        self.rested = self._errors = self._waited = 0
+        self._repaid = 0.0  # the share of a trace that the calls in Python would have
         self._warned: set[str] = set()
         self._verifies = False  # whether a trace runs its loops, to see that their guards hold
 
@@ -94,9 +109,14 @@ class Retracer:
                 # With a new replay, from another thread or from here, there is no need to trace yet.
                 if self._cache.untried(tried) or self._reach_new_place(call.values):
                     continue
-                outcome = self._trace(call)
+                outcome = Outcome(refusal="") if self._waits(call) else self._trace(call)
+            effort = self._lessons.effort.spent
             if (entry := outcome.entry) is None:
-                return self._run_in_python(call, outcome)
+                result = self._run_in_python(call, outcome)
+                if outcome.refusal:
+                    self._charge(max(effort, self._lessons.effort.spent), None, call)
+                return result
+            self._charge(effort, entry, call)
             if type(result := self._first_replay(entry, call.values)) is not Miss:
                 return result
             if self._lessons.drops_rule(result.failure):
@@ -111,6 +131,41 @@ class Retracer:
             with self._lock:
                 self._verifies = True
                 self._cache.withdraw(entry)
+
+    # Traces that have to be earned.
+
+    def _may_choose(self, call: Call) -> bool:
+        """A chosen backend, `fallback=False` and another library's arrays all ask for a graph."""
+        is_free = self.may_split and self.has_parts and self._options.backend == "auto"
+        return is_free and not self._has_foreign_arrays(call.values, None)
+
+    def _waits(self, call: Call) -> bool:
+        account = account_of(self._signature)
+        if not account.is_overdrawn(self._options.max_graphs) or not self._may_choose(call):
+            return False
+        share = account.share_of(call.values)
+        self._repaid += share * (1 + self._waited)
+        if self._repaid >= 1 or (not self._waited and account.is_due_for_renewal()):
+            self._repaid = self._waited = 0
+            return False
+        if not self._waited:
+            self._cache.note(Event("A call ran eagerly.", cause=_WAITS))
+        self._waited = min(2 * self._waited + 1, _LONGEST_REST, math.ceil((1 - self._repaid) / share))
+        self.rest = max(self.rest, self._waited)
+        return True
+
+    def _charge(self, effort: int, entry: Entry | None, call: Call) -> None:
+        """With no `entry`, parts have run the call."""
+        if not self._may_choose(call):
+            return
+        account, saving = account_of(self._signature), 0.0
+        effort += _EFFORT_OF_A_GRAPH
+        if entry is None and self.hosts is not None:
+            saving = sum(part.saving * part.hits for cache in self.hosts.caches for part in cache.entries)
+        elif entry is not None and account.is_overdrawn(self._options.max_graphs, effort):
+            payoff = Payoff(entry.executable.program)
+            saving = math.inf if payoff.is_open_ended else payoff.of_call(call.values) or 0.0
+        account.charge(effort, saving, elements_in(call.values))
 
     # Replays.
 
@@ -197,6 +252,9 @@ class Retracer:
         finally:
             capture.release()
         executable = Executable(self.revise(program), preferred=self._options.backend)
+        is_a_loss = self._may_choose(call) and Payoff(program).is_outweighed(values)
+        if is_a_loss and not eager.has_foreign_arrays(values, None, [executable]):
+            return self._refused(LimitError(_OUTWEIGHED.format(program.line.quoted())), call, None, None)
         if (entry := cache.twin_of(executable, mismatches)) is None:
             entry = cache.add(executable, capture, mismatches)
             entry.is_on_trial = not verify and any(capture.plan.made.values())
@@ -211,7 +269,7 @@ class Retracer:
             "See .explain() for what tells them apart, or raise max_graphs."
         )
         self._raise_unless_python_may(LimitError(problem), call, None)
-        self.rest = self._rested = min(2 * self._rested + 1, _LONGEST_REST)
+        self.rest = self.rested = min(2 * self.rested + 1, _LONGEST_REST)
         self.past_the_limit += 1
         self._cache.set_aside_unused()
         self._warn(problem, "graphs")
@@ -237,7 +295,10 @@ class Retracer:
 
     def _hosted(self) -> Any:
         function = self._signature.function
-        return function if self.hosts is None else self.hosts.hosted(function)
+        return self._with_room(function if self.hosts is None else self.hosts.hosted(function))
+
+    def _with_room(self, function: Any) -> Any:
+        return functools.partial(call_with_room, function) if self._is_recursive else function
 
     def _run_in_python(self, call: Call, outcome: Outcome) -> Any:
         args, failed = tuple(map(without_marks, call.args)), outcome.failed
@@ -250,7 +311,7 @@ class Retracer:
                 if outcome.refusal and not is_cut_short and not self._may_gain():
                     self._warn(outcome.refusal, "refusal")
         try:
-            result = self._signature.function(*args, **kwargs)
+            result = self._with_room(self._signature.function)(*args, **kwargs)
         except eager.NoEagerForm:
             if failed is None:
                 raise

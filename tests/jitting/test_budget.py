@@ -291,3 +291,105 @@ def test_a_trace_that_keeps_starting_again_ends(passes, monkeypatch):
     fast = st.jit(lambda x: x * 2)
     assert fast(v(3)).tolist() == [2, 4, 6]
     assert len(passes) < 400 and "starts again too often" in str(fast.explain())
+
+
+class Model:
+    def __init__(self, w):
+        self.w, self.predict = w, st.jit(self._predict)
+
+    def _predict(self, x):
+        return np.tanh(x * self.w)
+
+
+@pytest.mark.parametrize("make", [lambda w: st.jit(lambda x: np.tanh(x * w)), lambda w: Model(w).predict])
+def test_code_that_is_jitted_anew_waits_for_calls_that_repay_a_trace(make, traces):
+    x = r(5)
+    for w in range(300):
+        fast = make(w)
+        np.testing.assert_allclose([fast(x), fast(x)], [np.tanh(x * w)] * 2)
+    assert len(traces) < 70
+    for _ in range(100_000):
+        fast(x)
+    large = make(2)
+    large(r(1_000_000))
+    assert len(fast.graphs) == len(large.graphs) == 1
+    assert "traced at length already" in str(fast.explain()) and "limit" not in repr(fast)
+
+
+def test_whoever_looks_at_graphs_gets_them():
+    for w in range(100):
+        model = Model(w)
+        model.predict(r(5))
+        assert len(model.predict.graphs) == 1
+
+
+def test_a_loop_that_may_be_long_never_waits(traces):
+    def halving(floor):
+        def halve(x):
+            while x.max() > floor:
+                x = x / 2
+            return x
+
+        return st.jit(halve)
+
+    for floor in range(1, 61):
+        halving(floor)(v(3))
+    assert len(traces) == 60
+
+
+def test_a_growing_list_of_objects_takes_few_long_traces(traces):
+    @st.jit
+    def advance(models):
+        for model in models:
+            model.w += 0.5 * np.sin(model.w)
+            if model.w[0] > 1:
+                model.w[0] *= -1
+
+    models = [Model(r(2)) for _ in range(40)]
+    for _ in range(10):
+        models.append(Model(r(2)))
+        advance(models)
+        advance(models)
+    assert len(traces) <= 8
+
+
+@pytest.mark.parametrize(
+    ("table", "key"),
+    [
+        ([float(i) for i in range(3000)], 7),
+        ([[i, i + 1] for i in range(300)], 7),
+        ([np.ones(2)] * 300, 7),
+        ({f"w{i}": np.ones(2) for i in range(300)}, "w7"),
+    ],
+    ids=["numbers", "rows", "arrays", "dict"],
+)
+def test_one_item_of_a_long_container_is_left_to_python(table, key, traces):
+    fast = st.jit(lambda table, key: table[key] * 2)
+    for _ in range(3):
+        np.testing.assert_equal(fast(table, key), table[key] * 2)
+    assert not fast.graphs and "checking every item" in str(fast.explain())
+
+
+@pytest.mark.parametrize("use", [np.mean, np.stack, lambda items: np.array(items[1:]) * 2])
+@pytest.mark.parametrize("item", [1.5, np.ones(2)], ids=["numbers", "arrays"])
+def test_a_long_list_that_is_used_whole_keeps_its_graph(use, item, traces):
+    fast, items = st.jit(lambda items: use(items)), [item + n for n in range(300)]
+    np.testing.assert_allclose(fast(items), use(items))
+    assert "checking every item" not in str(fast.explain())
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, st.jit], ids=["plain", "jitted"])
+def test_recursion_goes_as_deep_as_in_python_and_no_deeper(wrap, traces):
+    @wrap
+    def fill(cells, place):
+        if place >= len(cells) or cells[place]:
+            return 0
+        cells[place] = 1
+        return 1 + fill(cells, place + 1)
+
+    limit = sys.getrecursionlimit()
+    for _ in range(3):
+        assert fill(np.zeros(limit - 150), 0) == limit - 150
+    with pytest.raises(RecursionError):
+        fill(np.zeros(2 * limit), 0)
+    assert sys.getrecursionlimit() == limit

@@ -28,13 +28,13 @@ class Stack:
         except ValueError:
             return
         if self._borrowed <= level * _MOST_PER_LEVEL:
-            self._borrow(_LOAN)
+            self.borrow(_LOAN)
 
     def give_back(self) -> None:
         if self._borrowed:
-            self._borrow(-self._borrowed)
+            self.borrow(-self._borrowed)
 
-    def _borrow(self, frames: int) -> None:
+    def borrow(self, frames: int) -> None:
         with _lock:
             limit = sys.getrecursionlimit() + frames
             self._borrowed += frames

@@ -172,6 +172,7 @@ class Part:
                 self._wait = self._waited = int(min(2 * self._waited + 1, _LONGEST_WAIT, needed))
                 return None
             variant.cache.compile(entry, self._owner.options.backend, HOST)
+            entry.saving = saving
             effort.spent += size * _EFFORT_OF_COMPILING
             self._has_replays, self._waited, variant.saved = True, 0, 0
             self._watched = self._may_stay
@@ -209,7 +210,7 @@ class Part:
             return None
         finally:
             capture.release()
-        if not (estimate := Payoff(program)).is_possible:
+        if not (estimate := Payoff(program)).is_possible or estimate.is_outweighed(values):
             owner.retire(self)
             return None
         entry = cache.add(Executable(program, preferred=owner.options.backend), capture, mismatches)

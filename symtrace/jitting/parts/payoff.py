@@ -5,11 +5,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from symtrace.backends.numpy import numpy_replay
 from symtrace.core import effects
 from symtrace.core.decompositions import has_exact_pieces
 from symtrace.ir.op import Aliasing
-from symtrace.ir.program import Node, Program, Value, walk
+from symtrace.ir.paths import Path
+from symtrace.ir.program import Node, Program, Value, symbols_in, walk
 from symtrace.loops.fusion.rules import RULES
 from symtrace.loops.ir.expressions import TRANSCENDENTALS
 from symtrace.numpy_ops.indexing import GETITEM, SETITEM
@@ -26,6 +29,8 @@ COMPILATION_OF_A_NODE = 500
 _CALL, _SCALAR = 0.4, 0.05  # what NumPy takes for an operation on small arrays, and Python for one on numbers
 _ELEMENT, _TRANSCENDENTAL = 0.0005, 0.006
 _ENTRY, _GUARD, _KERNEL, _LOOP = 2.0, 0.05, 1.2, 8.0
+_NUMBER, _ROW = 0.04, 1.0  # what a guard on a list takes for one item
+_NEGLIGIBLE, _MARGIN = 10, 4
 _ITERATIONS = 30  # of a loop whose count depends on data
 
 
@@ -34,6 +39,11 @@ class _Work(NamedTuple):
     each: float  # for one element
     shape: tuple[Any, ...]
     loops: tuple[Node, ...]  # those around it
+
+
+class _Estimate(NamedTuple):
+    saved: float
+    scans: float  # what guards take for the items of lists that no loop visits
 
 
 class Payoff:
@@ -45,21 +55,42 @@ class Payoff:
         self._symbols = list(program.symbols)
         self._program = program
         self._read: Any = None
+        self._scanned = _checked_in_vain(program)
 
     @property
     def is_possible(self) -> bool:
         """Whether large enough arguments would make it pay: it has a loop, or something to fuse."""
         return len(self._work) > 1 or any(work.loops or work.each > _ELEMENT for work in self._work)
 
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether it has a loop whose count no estimate can know."""
+        return any(loop.op is not effects.FORI_LOOP for work in self._work for loop in work.loops)
+
     def of_call(self, values: Sequence[Any]) -> float | None:
         """None if the graph does not serve these arguments."""
+        found = self._estimate(values)
+        return None if found is None else found.saved - 2 * self._overhead
+
+    def is_outweighed(self, values: Sequence[Any]) -> bool:
+        """Whether its guards take far longer than Python would, as for one item of a long list."""
+        operands = sum(len(node.operands()) for node in walk(self._program.nodes))
+        bearable = _NEGLIGIBLE + _MARGIN * self.size + operands
+        if self._overhead <= bearable and not self._scanned:
+            return False
+        found = self._estimate(values)
+        if found is None or self.is_open_ended:
+            return False
+        return self._overhead + found.scans > bearable + _MARGIN * max(found.saved, 0)
+
+    def _estimate(self, values: Sequence[Any]) -> _Estimate | None:
         if self._read is None:
-            guards, symbols = self._program.entry_guards(), tuple(self._symbols)
+            guards, symbols = self._program.entry_guards(), (*self._symbols, *self._scanned)
             bare = dataclasses.replace(self._program, guards=guards, inputs={}, nodes=[], result=symbols)
             self._read = one_off(numpy_replay)(bare).function
         if type(found := self._read(*values)) is Miss:
             return None
-        known = dict(zip(self._symbols, found, strict=True))
+        known, lists = dict(zip(self._symbols, found, strict=False)), found[len(self._symbols) :]
         largest = max((n for symbol, n in known.items() if symbol.is_nonnegative), default=1)
 
         def number(size: Any, default: int) -> float:
@@ -78,7 +109,26 @@ class Payoff:
             elements = math.prod(number(size, largest) for size in work.shape)
             return (work.fixed + work.each * elements) * math.prod(map(iterations, work.loops))
 
-        return sum(map(saved, self._work)) - 2 * self._overhead
+        visits = max((math.prod(map(iterations, work.loops)) for work in self._work), default=0)
+        scans = (
+            (len(items) - visits) * (_NUMBER if np.isscalar(items[0]) else _ROW)
+            for items in lists
+            if len(items) > visits
+        )
+        return _Estimate(sum(map(saved, self._work)), sum(scans))
+
+
+def _checked_in_vain(program: Program) -> list[Path]:
+    """The lists of which a guard checks every item, though nothing is made of them all."""
+    checks = (guard.condition for guard in program.entry_guards() if guard.expr is None)
+    lists = [check.operands[0] for check in checks if check.kind in ("numbers_are", "items_are")]
+    used: set[Any] = set()
+    for node in walk(program.nodes) if lists else ():
+        arrays = node.defines() if node.op is GETITEM else (*node.defines(), *node.reads())
+        used.update(symbols_in(size for array in arrays if type(array) is Value for size in array.shape))
+        used.update(symbols_in(node.args) if node.op.repeats else ())
+    whole = {path.base for symbol, path in program.symbols.items() if symbol in used}
+    return [path for path in lists if path not in whole]
 
 
 def _work_in(nodes: Sequence[Node], loops: tuple[Node, ...], is_whole: bool = False) -> list[_Work]:
