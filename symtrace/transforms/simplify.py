@@ -2,15 +2,15 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from symtrace.ir.details import NO_DETAILS, Details
 from symtrace.ir.liveness import pruned, uses
 from symtrace.ir.op import Aliasing, Op, Raises
-from symtrace.ir.program import OBJECT, QUIET, Buffer, Node, Program, Value, walk
+from symtrace.ir.program import OBJECT, QUIET, Buffer, Node, Program, Value, buffers_of, walk
 from symtrace.ir.rewriting import rewrite, with_bodies
 from symtrace.ir.trees import OneOf, leaves, map_leaves
 from symtrace.numpy_ops.conversions import CONSTRUCT
@@ -19,6 +19,9 @@ from symtrace.symbolic.expressions import is_expr
 
 SAME = Op("same", lambda array: array, aliasing=Aliasing.VIEW, raises=Raises.NEVER, template="{}")
 """Gives an earlier result a second name."""
+
+Lent: TypeAlias = Mapping[Buffer, Sequence[Buffer]]
+"""For the buffer of each custom op's result, all those that it may really be."""
 
 
 def _only_computes_an_array(node: Node) -> bool:
@@ -55,7 +58,11 @@ def without_dead_work(program: Program) -> Program:
 
 
 def without_repeats(
-    nodes: Sequence[Node], written: Collection[Buffer], kept: Collection[Buffer], exact: Collection[Node] = ()
+    nodes: Sequence[Node],
+    written: Collection[Buffer],
+    kept: Collection[Buffer],
+    exact: Collection[Node],
+    lent: Lent,
 ) -> list[Node]:
     """`written` buffers change at some point of the program, and `kept` ones must stay distinct.
 
@@ -68,7 +75,7 @@ def without_repeats(
     def key(item: Any) -> Any:
         kind = type(item)
         if kind is Value:
-            return originals.get(item, item), *(versions[buffer] for buffer in item.buffers)
+            return originals.get(item, item), *(versions[buffer] for buffer in reach_of(item, lent))
         if kind is tuple or kind is list:
             return kind, *map(key, item)
         if kind is slice:
@@ -80,7 +87,7 @@ def without_repeats(
     result = []
     for node in nodes:
         value = node.results
-        versions.update(buffer for target in writes_of(node) for buffer in target.buffers)
+        versions.update(changes_of(node, lent))
         if runs_user_code(node):
             first.clear()
         is_view = node.aliasing is Aliasing.VIEW
@@ -162,6 +169,19 @@ def runs_user_code(node: Node) -> bool:
     return any(inner.op.custom for inner in walk([node]))
 
 
-def writes_of(node: Node) -> list[Value]:
+def lent_buffers(program: Program) -> Lent:
+    """A custom op's result may be its own output buffer, and so an earlier result or a captured array."""
+    calls = [node for node in walk(program.nodes) if node.op.custom]
+    own = {b for call in calls for b in buffers_of(*call.defines()) if b not in buffers_of(*call.reads())}
+    others = (Buffer(), *buffers_of(*program.inputs)) if own else ()  # The first stands for all results.
+    return {buffer: (buffer, *others) for buffer in own}
+
+
+def reach_of(value: Value, lent: Lent) -> list[Buffer]:
+    return [other for buffer in value.buffers for other in lent.get(buffer, (buffer,))]
+
+
+def changes_of(node: Node, lent: Lent) -> frozenset[Buffer]:
     """What `node` may write, in its regions too. A custom op may write to whatever it is given."""
-    return [value for inner in walk([node]) for value in (inner.reads() if inner.op.custom else inner.writes)]
+    targets = (v for inner in walk([node]) for v in (inner.reads() if inner.op.custom else inner.writes))
+    return frozenset(buffer for value in targets for buffer in reach_of(value, lent))

@@ -18,6 +18,7 @@ from symtrace.symbolic.arithmetic import is_total
 from symtrace.symbolic.expressions import ZERO, Expr, as_expr, is_expr, type_of
 from symtrace.symbolic.operations import Max
 from symtrace.symbolic.polynomials import subtract
+from symtrace.transforms.simplify import runs_user_code
 
 
 def with_stacked_lists(program: Program) -> Program:
@@ -66,7 +67,8 @@ def _stacked(making: Node, users: list[Node], block: list[Node], program: Progra
         return {}
     result, written = whole.results, program.written_buffers()
     if type(item) is Value:
-        is_kept = item.dtype == result.dtype and (item.scalar or written.isdisjoint(item.buffers))
+        may_change = not written.isdisjoint(item.buffers) or any(map(runs_user_code, block))
+        is_kept = item.dtype == result.dtype and (item.scalar or not may_change)
     else:
         is_kept = is_expr(item) and type_of(item) is float and result.dtype == np.float64
     if not is_kept or (shape := _shape_ahead(loop, item, result, program)) is None:

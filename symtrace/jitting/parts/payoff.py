@@ -79,9 +79,7 @@ class Payoff:
         if self._overhead <= bearable and not self._scanned:
             return False
         found = self._estimate(values)
-        if found is None or self.is_open_ended:
-            return False
-        return self._overhead + found.scans > bearable + _MARGIN * max(found.saved, 0)
+        return found is not None and self._overhead + found.scans > bearable + _MARGIN * max(found.saved, 0)
 
     def _estimate(self, values: Sequence[Any]) -> _Estimate | None:
         if self._read is None:
@@ -125,8 +123,10 @@ def _checked_in_vain(program: Program) -> list[Path]:
     used: set[Any] = set()
     for node in walk(program.nodes) if lists else ():
         arrays = node.defines() if node.op is GETITEM else (*node.defines(), *node.reads())
-        used.update(symbols_in(size for array in arrays if type(array) is Value for size in array.shape))
-        used.update(symbols_in(node.args) if node.op.repeats else ())
+        sizes = symbols_in(size for array in arrays if type(array) is Value for size in array.shape)
+        if any(size not in program.symbols for size in sizes):
+            return []  # It may be the length of a slice of one.
+        used.update(sizes, symbols_in(node.args) if node.op.repeats else ())
     whole = {path.base for symbol, path in program.symbols.items() if symbol in used}
     return [path for path in lists if path not in whole]
 

@@ -58,6 +58,7 @@ from symtrace.symbolic.operations import Imag, Real
 from symtrace.symbolic.polynomials import product
 from symtrace.symbolic.prover import holds, proves
 from symtrace.transforms.decomposition import Decomposer
+from symtrace.transforms.simplify import Lent, reach_of
 
 Element: TypeAlias = Callable[[Index], Expr]
 Supports: TypeAlias = Callable[[str, DType], bool]
@@ -79,6 +80,7 @@ class Context(NamedTuple):
     checks_errors: bool
     decomposer: Decomposer
     small_products: Container[Any]  # by their sizes, those of matrices that kernels are to take from BLAS
+    lent: Lent
 
 
 class Block:
@@ -125,9 +127,8 @@ class Block:
         # A NumPy scalar has no buffer, but the kernel that computes one does write memory.
         # Nor is the copy that stands for a view in the memory of that.
         is_apart = not value.buffers or (fresh and self.call.aliasing is not Aliasing.FRESH)
-        storage = Storage(
-            value, frozenset([value] if is_apart else value.buffers), fresh, next(self._positions)
-        )
+        memory = frozenset([value] if is_apart else reach_of(value, self.context.lent))
+        storage = Storage(value, memory, fresh, next(self._positions))
         return Array(storage, value.dtype, shape_of(value))
 
     def reader(

@@ -17,7 +17,7 @@ from symtrace.loops.fusion.speculation import Unfusable, only_if
 from symtrace.loops.ir.statements import Assign, Call
 from symtrace.loops.ir.strides import is_always_c
 from symtrace.transforms.selections import find_selections
-from symtrace.transforms.simplify import writes_of
+from symtrace.transforms.simplify import changes_of
 
 _Rules = Mapping[str, Callable[..., None]]
 
@@ -131,4 +131,4 @@ def _accepts(rule: Callable[..., None], count: int, keywords: tuple[str, ...]) -
 
 def as_call(block: Block, node: Node) -> Call:
     arrays = tuple(block.views[value].array for value in node.reads() if value in block.views)
-    return Call(node, arrays, frozenset(buffer for value in writes_of(node) for buffer in value.buffers))
+    return Call(node, arrays, changes_of(node, block.context.lent))

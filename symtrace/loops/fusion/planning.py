@@ -26,7 +26,7 @@ from symtrace.numpy_ops.creation import CONSTANT
 from symtrace.numpy_ops.headers import earlier_uses
 from symtrace.transforms.decomposition import Decomposer
 from symtrace.transforms.selections import symbols_read
-from symtrace.transforms.simplify import SAME, without_dead_nodes, without_repeats
+from symtrace.transforms.simplify import SAME, lent_buffers, without_dead_nodes, without_repeats
 
 
 class _Lowered(NamedTuple):
@@ -72,7 +72,16 @@ class Planner:
         copyable = copyable_parts(nodes, self._kept | self._written)
         decomposer = Decomposer(program, exact=True)
         self.context = Context(
-            program, supports, shared, copyable, exact, looped, self.checks_errors, decomposer, small_products
+            program,
+            supports,
+            shared,
+            copyable,
+            exact,
+            looped,
+            self.checks_errors,
+            decomposer,
+            small_products,
+            lent_buffers(program),
         )
 
     def plan(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> list[Step]:
@@ -114,7 +123,8 @@ class Planner:
         return settle_selections(block, nodes, needed_later, self._counted, rules)
 
     def simplified(self, nodes: Sequence[Node], needed_later: Collection[Value]) -> list[Node]:
-        nodes = without_repeats(nodes, self._written, self._kept_with(needed_later), self.context.exact)
+        kept = self._kept_with(needed_later)
+        nodes = without_repeats(nodes, self._written, kept, self.context.exact, self.context.lent)
         return without_dead_nodes(nodes, needed_later)
 
     def _kept_with(self, needed_later: Collection[Value]) -> set[Buffer]:

@@ -311,7 +311,25 @@ def test_a_read_is_not_moved_past_a_custom_op_that_refills_its_result():
         before = first * 2
         return negate(y) + before + first * 2
 
+    def listed(rows):
+        return np.array([negate(row) for row in rows])
+
+    def written_through_the_result(x):
+        result = negate(x)
+        before = output * 2
+        result += 1
+        return before + 1, output * 2 + 1
+
+    def written_through_the_buffer(x):
+        result = negate(x)
+        before = result * 2
+        output[:] = result[::-1] * 2 + 1
+        return before + 1, result * 2 + 1
+
     check(function, whole_numbers(9), whole_numbers(9, seed=1))
+    check(written_through_the_buffer, whole_numbers(9))
+    check(listed, whole_numbers(4, 9))
+    check(written_through_the_result, whole_numbers(9))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
