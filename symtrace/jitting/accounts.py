@@ -60,7 +60,9 @@ def account_of(signature: Signature) -> Account:
     if signature.inner is None:
         return Account()
     wrapped = getattr(inspect.unwrap(signature.inner), "__code__", None)
-    return _accounts.get((signature.definition, signature.code, wrapped), Account)
+    return _accounts.get(
+        (signature.definition, hash((signature.code, wrapped))), Account
+    )  # It keeps no code.
 
 
 _accounts: Recent[Account] = Recent(count=256)

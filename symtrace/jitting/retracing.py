@@ -38,6 +38,7 @@ from symtrace.threads.locks import new_lock
 _MOST_LIKE_GRAPHS = 5
 _MOST_REFUSALS = 3
 _LONGEST_REST = 1024
+_CALLS_TO_AN_AUDIT = 256
 _EFFORT_OF_A_GRAPH = 200  # to write and compile its replay
 _OUTWEIGHED = (
     "checking every item of a long list or dict would take longer than the call.\n  at {}\n"
@@ -252,15 +253,31 @@ class Retracer:
         finally:
             capture.release()
         executable = Executable(self.revise(program), preferred=self._options.backend)
-        is_a_loss = self._may_choose(call) and Payoff(program).is_outweighed(values)
-        if is_a_loss and not eager.has_foreign_arrays(values, None, [executable]):
-            return self._refused(LimitError(_OUTWEIGHED.format(program.line.quoted())), call, None, None)
         if (entry := cache.twin_of(executable, mismatches)) is None:
             entry = cache.add(executable, capture, mismatches)
             entry.is_on_trial = not verify and any(capture.plan.made.values())
             entry.is_portable = not (capture.plan.has_merged or capture.plan.walked)
             cache.compile(entry, self._options.backend, executable.place(values, self._options.backend))
+            if self._may_choose(call) and libraries.HOST in entry.replays:
+                self._audit(entry, entry.replays[libraries.HOST])
         return Outcome(entry)
+
+    def _audit(self, entry: Entry, replay: CountedReplay) -> None:
+        """Drops the graph if its guards come to take far longer than Python would. A list may grow."""
+        function, payoff = replay.function, Payoff(program := entry.executable.program)
+
+        def audited(*values: Any) -> Any:
+            if (replay.hits + 1) % _CALLS_TO_AN_AUDIT or not payoff.is_outweighed(values):
+                return function(*values)
+            error = LimitError(_OUTWEIGHED.format(program.line.quoted()))
+            with self._lock:
+                self._cache.keep(other for other in self._cache.entries if other is not entry)
+                self._refused(error, Call(values, {}, values), None, None)
+            self._warn(str(error), "refusal")
+            return MISS
+
+        if payoff.may_be_outweighed:
+            replay.function = audited
 
     def _at_the_limit(self, mismatches: Sequence[Mismatch], call: Call) -> Outcome:
         latest = f" The latest does not fit:\n{mismatches[-1].failure}" if mismatches else ""

@@ -365,8 +365,16 @@ def test_a_growing_list_of_objects_takes_few_long_traces(traces):
 )
 def test_one_item_of_a_long_container_is_left_to_python(table, key, traces):
     fast = st.jit(lambda table, key: table[key] * 2)
-    for _ in range(3):
+    for _ in range(300):
         np.testing.assert_equal(fast(table, key), table[key] * 2)
+    assert not fast.graphs and "checking every item" in str(fast.explain())
+
+
+def test_a_list_that_grows_long_is_left_to_python(traces):
+    fast, items = st.jit(lambda items, place: items[place] + items[place - 1] / 2), [1.0, 2.0]
+    for place in range(1, 1500):
+        items.append(fast(items, place) % 7)
+        assert items[-1] == (items[-2] + items[-3] / 2) % 7
     assert not fast.graphs and "checking every item" in str(fast.explain())
 
 
@@ -374,7 +382,9 @@ def test_one_item_of_a_long_container_is_left_to_python(table, key, traces):
 @pytest.mark.parametrize("item", [1.5, np.ones(2)], ids=["numbers", "arrays"])
 def test_a_long_list_that_is_used_whole_keeps_its_graph(use, item, traces):
     fast, items = st.jit(lambda items: use(items)), [item + n for n in range(300)]
-    np.testing.assert_allclose(fast(items), use(items))
+    for _ in range(300):
+        result = fast(items)
+    np.testing.assert_allclose(result, use(items))
     assert "checking every item" not in str(fast.explain())
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,14 +73,21 @@ class Payoff:
         found = self._estimate(values)
         return None if found is None else found.saved - 2 * self._overhead
 
+    @cached_property
+    def _bearable(self) -> int:
+        """What guards may take, whatever the graph saves."""
+        operands = sum(len(node.operands()) for node in walk(self._program.nodes))
+        return _NEGLIGIBLE + _MARGIN * self.size + operands
+
+    @property
+    def may_be_outweighed(self) -> bool:
+        return bool(self._scanned) or self._overhead > self._bearable
+
     def is_outweighed(self, values: Sequence[Any]) -> bool:
         """Whether its guards take far longer than Python would, as for one item of a long list."""
-        operands = sum(len(node.operands()) for node in walk(self._program.nodes))
-        bearable = _NEGLIGIBLE + _MARGIN * self.size + operands
-        if self._overhead <= bearable and not self._scanned:
+        if not self.may_be_outweighed or (found := self._estimate(values)) is None:
             return False
-        found = self._estimate(values)
-        return found is not None and self._overhead + found.scans > bearable + _MARGIN * max(found.saved, 0)
+        return self._overhead + found.scans > self._bearable + _MARGIN * max(found.saved, 0)
 
     def _estimate(self, values: Sequence[Any]) -> _Estimate | None:
         if self._read is None:
