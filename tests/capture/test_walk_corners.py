@@ -11,9 +11,10 @@ import types
 import numpy as np
 import pytest
 
+import symtrace as st
 from symtrace.capture.bytecode import eager
 from symtrace.capture.models import folds
-from tests.scenarios import agrees, module
+from tests.scenarios import agrees, assert_same, module
 
 pytestmark = pytest.mark.filterwarnings("ignore::symtrace.FallbackWarning")
 
@@ -193,3 +194,10 @@ class Mistyped:
 @pytest.mark.parametrize("convert", [int, float, complex, str, format, math.sqrt, operator.index])
 def test_a_special_method_that_returns_the_wrong_type(convert):
     agrees(lambda x: convert(Mistyped(x[0])), *CALLS)
+
+
+def test_a_context_manager_sees_an_error_after_a_branch_on_data():
+    f = function_of("if x[0] > 0: x *= 2|with contextlib.suppress(KeyError): x += {}['k']|return x + 1")
+    fast = st.jit(f, fallback=False)
+    for (x,) in CALLS:
+        assert_same(fast(x.copy()), f(x.copy()))

@@ -97,7 +97,7 @@ def _smaller_expressions(case):
         ):
             continue
         # Without its mark an operand would show differences that are allowed, and so would a rough result.
-        if isinstance(node, ast.Dict) or (
+        if isinstance(node, ast.Dict | ast.FormattedValue) or (
             isinstance(node, ast.Call) and getattr(node.func, "id", "") in MARKS
         ):
             continue

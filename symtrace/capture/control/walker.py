@@ -155,6 +155,16 @@ class Walker:
             # If it cannot be a region, the next pass asks no such question.
             merged: Position | None = self.attempt(block, lambda: split(True))
             return merged or self._plan.restart()
+        except Exception as error:
+            is_of_a_call = not (self.offered or self._state.env.region_depth)  # A region gives up anyway.
+            if (
+                is_of_a_call
+                and block.handler
+                and not isinstance(error, TraceError)
+                and is_the_programs(error)
+            ):
+                raise NoRegion("it raises inside a `with` block", block.line) from None
+            raise
         return self._follow(block, after, outcome)
 
     def _follow(self, block: Block, after: Frame, outcome: Any) -> Position:
