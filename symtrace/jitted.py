@@ -28,7 +28,7 @@ from symtrace.formats.pickling import Recent
 from symtrace.graph import Graph
 from symtrace.ir.paths import Path
 from symtrace.jitting import eager
-from symtrace.jitting.accounts import account_of
+from symtrace.jitting.accounts import clear_account
 from symtrace.jitting.cache import CountedReplay, Entry, GraphCache
 from symtrace.jitting.lessons import Options
 from symtrace.jitting.retracing import Call, Retracer
@@ -125,7 +125,7 @@ class Jitted(Inlined):
     @property
     def graphs(self) -> Sequence[Graph]:
         """The graphs made so far, of the whole function and of its parts, oldest first."""
-        account_of(self._signature).clear()
+        clear_account(self._signature)
         shared = [] if self._pool is None else self._pool.graphs_of(self._signature)
         return shared + [entry.graph for entry in self._entries()]
 
@@ -197,7 +197,7 @@ class Jitted(Inlined):
         return sorted(entries, key=lambda entry: entry.number)
 
     def _summary(self) -> Summary:
-        account_of(self._signature).clear()
+        clear_account(self._signature)
         usages = [
             Usage(entry.number, entry.executable.program, entry.hits, entry.origin, place)
             for place, cache in enumerate(self._caches())

@@ -5,6 +5,9 @@ but none is repaid. So past an allowance, Python runs a call until a graph would
 """
 
 import inspect
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,56 +16,82 @@ from symtrace import limits
 from symtrace.capture.signature import Signature
 from symtrace.formats.pickling import Recent
 from symtrace.ir.trees import distinct_leaves
+from symtrace.jitting.cache import Entry, GraphCache
+from symtrace.jitting.parts.payoff import Payoff
 
 _MICROSECONDS_OF_AN_EFFORT = 125
+_EFFORT_OF_A_GRAPH = 200  # to write and compile its replay
 _EFFORT_OF_ROOM = 1000  # for each graph that the user has allowed
-_RENEWAL = 8
+_RENEWAL, _LONGEST_WAIT = 8, 1024
 
 
-class Account:
+@dataclass
+class _Account:
     """Kept without a lock. A race only changes when a function is traced."""
 
-    def __init__(self) -> None:
-        self._spent = self._waits = 0
-        self._renewal = _RENEWAL
-        self._share, self._elements = 0.0, 1  # of the latest trace
-
-    def is_overdrawn(self, max_graphs: int, effort: int = 0) -> bool:
-        return self._spent + effort > max(limits.MAX_EFFORT_OF_A_DEFINITION, max_graphs * _EFFORT_OF_ROOM)
-
-    def clear(self) -> None:
-        """Whoever looks at graphs wants them, whether or not they pay."""
-        self._spent = 0
-
-    def charge(self, effort: int, saving: float, elements: int) -> None:
-        """For a trace whose graphs save so many microseconds in a call with so many `elements`."""
-        self._spent += effort
-        self._share, self._elements = max(saving, 1) / (effort * _MICROSECONDS_OF_AN_EFFORT), elements
-
-    def share_of(self, values: tuple[Any, ...]) -> float:
-        """How much of a trace this call would repay, to judge by the latest one."""
-        return self._share * max(elements_in(values) / self._elements, 1)
+    spent: int = 0
+    share: float = 0  # of the latest trace, that one call repays
+    elements: int = 1  # in the arguments of that call
+    waits: int = 0
+    renewal: int = _RENEWAL
 
     def is_due_for_renewal(self) -> bool:
         """Asked as a wait begins. Ever fewer are skipped, in case later calls do more work."""
-        self._waits += 1
-        if is_due := self._waits >= self._renewal:
-            self._renewal *= _RENEWAL
+        self.waits += 1
+        if is_due := self.waits >= self.renewal:
+            self.renewal *= _RENEWAL
         return is_due
 
 
-def elements_in(values: tuple[Any, ...]) -> int:
-    return 1 + sum(leaf.size for leaf in distinct_leaves(values) if type(leaf) is np.ndarray)
+_accounts: Recent[_Account] = Recent(count=256)
 
 
-def account_of(signature: Signature) -> Account:
-    """All that one decorator wraps have the same code, so what it wraps counts too."""
+def _account_of(signature: Signature) -> _Account:
+    """All that one decorator wraps have the same code, so what it wraps counts too. It keeps neither."""
     if signature.inner is None:
-        return Account()
+        return _Account()
     wrapped = getattr(inspect.unwrap(signature.inner), "__code__", None)
-    return _accounts.get(
-        (signature.definition, hash((signature.code, wrapped))), Account
-    )  # It keeps no code.
+    return _accounts.get((signature.definition, hash((signature.code, wrapped))), _Account)
 
 
-_accounts: Recent[Account] = Recent(count=256)
+def clear_account(signature: Signature) -> None:
+    """Whoever looks at graphs wants them, whether or not they pay."""
+    _account_of(signature).spent = 0
+
+
+class Earnings:
+    """One jitted function's dealings with the account of its definition."""
+
+    def __init__(self, signature: Signature, max_graphs: int) -> None:
+        self._signature = signature
+        self._allowance = max(limits.MAX_EFFORT_OF_A_DEFINITION, max_graphs * _EFFORT_OF_ROOM)
+        self.waited = 0  # calls that go to Python before the next one asks
+        self._repaid = 0.0  # the share of a trace that the calls in Python would have
+
+    def must_wait(self, values: tuple[Any, ...]) -> bool:
+        if (account := _account_of(self._signature)).spent <= self._allowance:
+            return False
+        share = account.share * max(_elements_in(values) / account.elements, 1)
+        self._repaid += share * (1 + self.waited)
+        if self._repaid >= 1 or (not self.waited and account.is_due_for_renewal()):
+            self._repaid = self.waited = 0
+            return False
+        self.waited = min(2 * self.waited + 1, _LONGEST_WAIT, math.ceil((1 - self._repaid) / share))
+        return True
+
+    def charge(
+        self, effort: int, entry: Entry | None, parts: Iterable[GraphCache], values: tuple[Any, ...]
+    ) -> None:
+        """For a trace. With no `entry`, the `parts` have run the call."""
+        account, effort, saving = _account_of(self._signature), effort + _EFFORT_OF_A_GRAPH, 0.0
+        if entry is None:
+            saving = sum(part.saving * part.hits for cache in parts for part in cache.entries)
+        elif account.spent + effort > self._allowance:
+            payoff = Payoff(entry.executable.program)
+            saving = math.inf if payoff.is_open_ended else payoff.of_call(values) or 0.0
+        account.share = max(saving, 1) / (effort * _MICROSECONDS_OF_AN_EFFORT)
+        account.spent, account.elements = account.spent + effort, _elements_in(values)
+
+
+def _elements_in(values: tuple[Any, ...]) -> int:
+    return 1 + sum(leaf.size for leaf in distinct_leaves(values) if type(leaf) is np.ndarray)

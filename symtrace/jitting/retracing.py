@@ -24,12 +24,12 @@ from symtrace.display.events import Event, Mismatch
 from symtrace.errors import FallbackWarning, GuardError, LimitError, SymtraceError, TraceError
 from symtrace.ir.program import Program
 from symtrace.jitting import eager
-from symtrace.jitting.accounts import account_of, elements_in
+from symtrace.jitting.accounts import Earnings
+from symtrace.jitting.audits import audit
 from symtrace.jitting.cache import CountedReplay, Entry, GraphCache, logger
 from symtrace.jitting.finalizers import ForwardCapture
 from symtrace.jitting.lessons import Lessons, Options, as_refusal
 from symtrace.jitting.parts.hosts import Hosts
-from symtrace.jitting.parts.payoff import Payoff
 from symtrace.jitting.recursion import call_with_room, names_itself
 from symtrace.runtime.outcomes import MISS, Miss, broken_op
 from symtrace.runtime.stopwatch import one_off
@@ -38,8 +38,6 @@ from symtrace.threads.locks import new_lock
 _MOST_LIKE_GRAPHS = 5
 _MOST_REFUSALS = 3
 _LONGEST_REST = 1024
-_CALLS_TO_AN_AUDIT = 256
-_EFFORT_OF_A_GRAPH = 200  # to write and compile its replay
 _OUTWEIGHED = (
     "checking every item of a long list or dict would take longer than the call.\n  at {}\n"
     "Use an array, or pass only the items that it needs."
@@ -86,8 +84,8 @@ class Retracer:
         self.rest: float = 0  # how many more calls go to Python straight after a miss
         self.past_the_limit = 0  # calls that have run eagerly, for want of room for a graph
         self.plain: Callable[..., Any] | None = None  # the function, once no graph or part is left to find
-        self.rested = self._errors = self._waited = 0
-        self._repaid = 0.0  # the share of a trace that the calls in Python would have
+        self.rested = self._errors = 0
+        self._earnings = Earnings(signature, options.max_graphs)
         self._warned: set[str] = set()
         self._verifies = False  # whether a trace runs its loops, to see that their guards hold
 
@@ -141,32 +139,24 @@ class Retracer:
         return is_free and not self._has_foreign_arrays(call.values, None)
 
     def _waits(self, call: Call) -> bool:
-        account = account_of(self._signature)
-        if not account.is_overdrawn(self._options.max_graphs) or not self._may_choose(call):
+        is_new = not self._earnings.waited
+        if not (self._may_choose(call) and self._earnings.must_wait(call.values)):
             return False
-        share = account.share_of(call.values)
-        self._repaid += share * (1 + self._waited)
-        if self._repaid >= 1 or (not self._waited and account.is_due_for_renewal()):
-            self._repaid = self._waited = 0
-            return False
-        if not self._waited:
+        if is_new:
             self._cache.note(Event("A call ran eagerly.", cause=_WAITS))
-        self._waited = min(2 * self._waited + 1, _LONGEST_REST, math.ceil((1 - self._repaid) / share))
-        self.rest = max(self.rest, self._waited)
+        self.rest = max(self.rest, self._earnings.waited)
         return True
 
     def _charge(self, effort: int, entry: Entry | None, call: Call) -> None:
-        """With no `entry`, parts have run the call."""
-        if not self._may_choose(call):
-            return
-        account, saving = account_of(self._signature), 0.0
-        effort += _EFFORT_OF_A_GRAPH
-        if entry is None and self.hosts is not None:
-            saving = sum(part.saving * part.hits for cache in self.hosts.caches for part in cache.entries)
-        elif entry is not None and account.is_overdrawn(self._options.max_graphs, effort):
-            payoff = Payoff(entry.executable.program)
-            saving = math.inf if payoff.is_open_ended else payoff.of_call(call.values) or 0.0
-        account.charge(effort, saving, elements_in(call.values))
+        if self._may_choose(call):
+            self._earnings.charge(effort, entry, self.hosts.caches if self.hosts else (), call.values)
+
+    def _drop_outweighed(self, entry: Entry, values: tuple[Any, ...]) -> None:
+        error = LimitError(_OUTWEIGHED.format(entry.executable.program.line.quoted()))
+        with self._lock:
+            self._cache.keep(other for other in self._cache.entries if other is not entry)
+            self._refused(error, Call(values, {}, values), None, None)
+        self._warn(str(error), "refusal")
 
     # Replays.
 
@@ -258,26 +248,9 @@ class Retracer:
             entry.is_on_trial = not verify and any(capture.plan.made.values())
             entry.is_portable = not (capture.plan.has_merged or capture.plan.walked)
             cache.compile(entry, self._options.backend, executable.place(values, self._options.backend))
-            if self._may_choose(call) and libraries.HOST in entry.replays:
-                self._audit(entry, entry.replays[libraries.HOST])
+            if self._may_choose(call):
+                audit(entry, self._drop_outweighed)
         return Outcome(entry)
-
-    def _audit(self, entry: Entry, replay: CountedReplay) -> None:
-        """Drops the graph if its guards come to take far longer than Python would. A list may grow."""
-        function, payoff = replay.function, Payoff(program := entry.executable.program)
-
-        def audited(*values: Any) -> Any:
-            if (replay.hits + 1) % _CALLS_TO_AN_AUDIT or not payoff.is_outweighed(values):
-                return function(*values)
-            error = LimitError(_OUTWEIGHED.format(program.line.quoted()))
-            with self._lock:
-                self._cache.keep(other for other in self._cache.entries if other is not entry)
-                self._refused(error, Call(values, {}, values), None, None)
-            self._warn(str(error), "refusal")
-            return MISS
-
-        if payoff.may_be_outweighed:
-            replay.function = audited
 
     def _at_the_limit(self, mismatches: Sequence[Mismatch], call: Call) -> Outcome:
         latest = f" The latest does not fit:\n{mismatches[-1].failure}" if mismatches else ""
