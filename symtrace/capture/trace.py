@@ -149,7 +149,7 @@ class Capture(Tracer):
             try:
                 program = self._run_pass(values, pinned, verify)
             except BaseException as error:
-                if not (isinstance(error, (Exception, Restart)) or is_the_programs(error)):
+                if not (isinstance(error, (Exception, Restart, GeneratorExit)) or is_the_programs(error)):
                     raise
                 is_foreign = self.state.has_foreign_arrays and not self.has_local_arguments
                 if is_foreign and self.plan.goal is not Goal.GUARDS and not self.env.veto:

@@ -4,6 +4,7 @@ import gc
 import math
 import sys
 import time
+import types
 
 import numpy as np
 import pytest
@@ -162,3 +163,37 @@ def test_a_file_that_is_left_open_is_written_when_the_call_ends(tmp_path, no_col
     with pytest.warns(ResourceWarning):
         st.jit(save)(np.ones(1000), str(tmp_path / "out"))
     assert (tmp_path / "out").read_text() == "done"
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_dropped_generator_cleans_up_after_a_branch_on_data():
+    box = types.SimpleNamespace(count=1)
+
+    def counting(x):
+        try:
+            yield from x
+        finally:
+            box.count += 1
+
+    def f(x):
+        box.count = 1
+        if x[0] > 0:
+            box.count = 0.5
+        first = next(counting(x))
+        return first, box.count
+
+    agrees(f, *CALLS)
+
+
+def test_a_trace_starts_again_while_its_caller_is_being_closed():
+    fast, results = st.jit(lambda x: x * 2 if x[0] > 0 else x - 1), []
+
+    def closing():
+        try:
+            yield
+        finally:
+            results.append(fast(np.ones(2)).tolist())
+
+    next(generator := closing())
+    generator.close()
+    assert results == [[2, 2]] and len(fast.graphs) == 1

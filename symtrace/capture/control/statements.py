@@ -1,6 +1,7 @@
 """Runs one block on the variables of a walk."""
 
 import gc
+import sys
 import types
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -175,6 +176,8 @@ class Statements:
                 for node in nodes:  # They have run, and warned, ahead of the branch.
                     node.errstate = QUIET
                 return answers[key]
+            if isinstance(sys.exception(), GeneratorExit):  # A dropped generator would swallow the question.
+                return None
             if len(answers) >= _MAX_ANSWERS or tracer.errstate is not errstate or tracer.handler():
                 return None
             if (

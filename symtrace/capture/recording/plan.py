@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from symtrace.capture.bytecode.flow import Cause, Loop
 from symtrace.capture.recording.budget import Effort
-from symtrace.recorder import Line
+from symtrace.recorder import Line, to_unwind_with
 from symtrace.symbolic.guards import Guard
 
 _QUICK_RESTARTS = 2
@@ -158,7 +158,7 @@ class Plan:
 
     def restart(self) -> NoReturn:
         self.is_spoiled = True
-        raise Restart
+        raise to_unwind_with(Restart())
 
     def restart_if_early(self) -> None:
         if self.is_spoiled and self.passes <= _QUICK_RESTARTS:
