@@ -17,7 +17,6 @@ from symtrace.capture.signature import Signature
 from symtrace.formats.pickling import Recent
 from symtrace.ir.trees import distinct_leaves
 from symtrace.jitting.cache import Entry, GraphCache
-from symtrace.jitting.parts.payoff import Payoff
 
 _MICROSECONDS_OF_AN_EFFORT = 125
 _EFFORT_OF_A_GRAPH = 200  # to write and compile its replay
@@ -66,15 +65,17 @@ class Earnings:
         self._signature = signature
         self._allowance = max(limits.MAX_EFFORT_OF_A_DEFINITION, max_graphs * _EFFORT_OF_ROOM)
         self.waited = 0  # calls that go to Python before the next one asks
-        self._repaid = 0.0  # the share of a trace that the calls in Python would have
+        self._repaid = 0.0  # in traces: what its graphs have saved, and the calls in Python would have
+        self._hits = 0  # those of its graphs that are counted in that
 
-    def must_wait(self, values: tuple[Any, ...]) -> bool:
+    def must_wait(self, values: tuple[Any, ...], hits: int) -> bool:
         if (account := _account_of(self._signature)).spent <= self._allowance:
             return False
         share = account.share * max(_elements_in(values) / account.elements, 1)
-        self._repaid += share * (1 + self.waited)
+        self._repaid += min(share * (1 + self.waited), 1) + account.share * max(hits - self._hits, 0)
+        self._hits = hits
         if self._repaid >= 1 or (not self.waited and account.is_due_for_renewal()):
-            self._repaid = self.waited = 0
+            self._repaid, self.waited = max(self._repaid - 1, 0), 0
             return False
         self.waited = min(2 * self.waited + 1, _LONGEST_WAIT, math.ceil((1 - self._repaid) / share))
         return True
@@ -87,9 +88,8 @@ class Earnings:
         if entry is None:
             saving = sum(part.saving * part.hits for cache in parts for part in cache.entries)
         elif account.spent + effort > self._allowance:
-            payoff = Payoff(entry.executable.program)
-            saving = math.inf if payoff.is_open_ended else payoff.of_call(values) or 0.0
-        account.share = max(saving, 1) / (effort * _MICROSECONDS_OF_AN_EFFORT)
+            saving = math.inf if entry.payoff.is_open_ended else entry.payoff.of_call(values) or 0.0
+        account.share = min(max(saving, 1) / (effort * _MICROSECONDS_OF_AN_EFFORT), 1)
         account.spent, account.elements = account.spent + effort, _elements_in(values)
 
 

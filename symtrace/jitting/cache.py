@@ -16,6 +16,7 @@ from symtrace.display.remedies import remedy
 from symtrace.errors import TraceError
 from symtrace.graph import Graph
 from symtrace.ir.program import UserCall
+from symtrace.jitting.parts.payoff import Payoff
 from symtrace.recorder import Spot
 from symtrace.runtime.outcomes import Miss
 from symtrace.symbolic.expressions import symbols_of
@@ -51,6 +52,10 @@ class Entry:
         return self.first_hits + sum(replay.hits for replay in list(self.replays.values()))
 
     @functools.cached_property
+    def payoff(self) -> Payoff:
+        return Payoff(self.executable.program)
+
+    @functools.cached_property
     def _code_check(self) -> Callable[[], Any]:
         return compile_code_check(self.executable.program).function
 
@@ -58,8 +63,7 @@ class Entry:
         return self.is_superseded or self._code_check() is not None
 
     def refusal_for(self, mismatch: Mismatch) -> tuple[TraceError, str | None]:
-        """Why Python is to run what this guard is about; and the parameter, if it is only about that."""
-        guard, program = mismatch.failure.guard, self.executable.program
+        guard = mismatch.failure.guard
         reason, advice = f" ({guard.reason})" * (guard.reason != "branch"), remedy(guard.reason)
         if guard.reason == HANDLED_ERROR:
             problem = "an array operation has raised an error that the function handles"
@@ -72,8 +76,12 @@ class Entry:
             advice = _TIED_TO_TEXT if is_text else _TIED_TO_ITEMS
         else:
             problem = f"the guard {guard}{reason} would take a new graph for nearly every call"
+        return self.blame(guard, problem, advice)
+
+    def blame(self, guard: Guard, problem: str, advice: str) -> tuple[TraceError, str | None]:
+        """Why Python is to run what this guard is about; and the parameter, if it is only about that."""
         error = TraceError(f"{problem}.\n  at {(guard.culprit or guard.line).quoted()}\n{advice}")
-        call = self.calls.get(guard)
+        call, program = self.calls.get(guard), self.executable.program
         error.spots = [*(call.spots() if call else ()), Spot(guard.line)]
         paths = guard.condition.paths() if call is None and guard.expr is None else []
         return error, next((path.root.key for path in paths if path.root in program.parameters), None)
@@ -230,6 +238,9 @@ class GraphCache:
         self.entries = tuple(entries)
         self.replays = tuple(self.untried(()))
 
+    def drop(self, entry: Entry) -> None:
+        self.keep(other for other in self.entries if other is not entry)
+
     def set_aside_unused(self) -> None:
         """Calls no longer try the replays that have served only once. A trace looks at them all the same."""
         self.replays = tuple(replay for replay in self.replays if replay.hits)
@@ -237,7 +248,7 @@ class GraphCache:
     def withdraw(self, entry: Entry) -> None:
         """As if it had never been traced."""
         if entry in self.entries:
-            self.keep(other for other in self.entries if other is not entry)
+            self.drop(entry)
             self._traced -= entry.number == self._traced
             self.events = tuple(event for event in self.events if event is not entry.origin)
 

@@ -39,8 +39,8 @@ _MOST_LIKE_GRAPHS = 5
 _MOST_REFUSALS = 3
 _LONGEST_REST = 1024
 _OUTWEIGHED = (
-    "checking every item of a long list or dict would take longer than the call.\n  at {}\n"
-    "Use an array, or pass only the items that it needs."
+    "checking every item of a long list or dict would take longer than the call",
+    "Use an array, or pass only the items that it needs.",
 )
 _WAITS = (
     "its code has been traced at length already, so a new trace waits for the calls that would repay it.\n"
@@ -139,8 +139,8 @@ class Retracer:
         return is_free and not self._has_foreign_arrays(call.values, None)
 
     def _waits(self, call: Call) -> bool:
-        is_new = not self._earnings.waited
-        if not (self._may_choose(call) and self._earnings.must_wait(call.values)):
+        is_new, hits = not self._earnings.waited, sum(entry.hits for entry in self._cache.entries)
+        if not (self._may_choose(call) and self._earnings.must_wait(call.values, hits)):
             return False
         if is_new:
             self._cache.note(Event("A call ran eagerly.", cause=_WAITS))
@@ -151,12 +151,14 @@ class Retracer:
         if self._may_choose(call):
             self._earnings.charge(effort, entry, self.hosts.caches if self.hosts else (), call.values)
 
-    def _drop_outweighed(self, entry: Entry, values: tuple[Any, ...]) -> None:
-        error = LimitError(_OUTWEIGHED.format(entry.executable.program.line.quoted()))
+    def _drop_outweighed(self, entry: Entry, values: tuple[Any, ...]) -> Any:
+        """And makes the call, unless only a graph may."""
+        if not self._may_choose(call := Call(*self._signature.as_call(values), values)):
+            return MISS
         with self._lock:
-            self._cache.keep(other for other in self._cache.entries if other is not entry)
-            self._refused(error, Call(values, {}, values), None, None)
-        self._warn(str(error), "refusal")
+            self._cache.drop(entry)
+            outcome = self._split(*entry.blame(entry.payoff.dearest_guard(values), *_OUTWEIGHED), call)
+        return self._run_in_python(call, outcome)
 
     # Replays.
 
@@ -249,7 +251,7 @@ class Retracer:
             entry.is_portable = not (capture.plan.has_merged or capture.plan.walked)
             cache.compile(entry, self._options.backend, executable.place(values, self._options.backend))
             if self._may_choose(call):
-                audit(entry, self._drop_outweighed)
+                audit(entry, values, self._drop_outweighed)
         return Outcome(entry)
 
     def _at_the_limit(self, mismatches: Sequence[Mismatch], call: Call) -> Outcome:
@@ -367,8 +369,10 @@ class Retracer:
         """For a guard that no number of graphs would settle."""
         entry = next(entry for entry in self._cache.entries if entry.number == mismatch.graph)
         if mismatch.inside:  # It would compute up to that guard in vain.
-            self._cache.keep(other for other in self._cache.entries if other is not entry)
-        error, parameter = entry.refusal_for(mismatch)
+            self._cache.drop(entry)
+        return self._split(*entry.refusal_for(mismatch), call)
+
+    def _split(self, error: TraceError, parameter: str | None, call: Call) -> Outcome:
         outcome = self._refused(error, call, None, None)
         if parameter and self.hosts and isinstance(function := self._signature.function, types.FunctionType):
             self.hosts.keep_variable_in_python(function, parameter)

@@ -11,6 +11,7 @@ import pytest
 import symtrace as st
 from symtrace import limits
 from symtrace.capture.trace import Capture
+from symtrace.jitting import accounts
 from tests.scenarios import r, v
 
 
@@ -316,6 +317,17 @@ def test_code_that_is_jitted_anew_waits_for_calls_that_repay_a_trace(make, trace
     assert "traced at length already" in str(fast.explain()) and "limit" not in repr(fast)
 
 
+def test_graphs_that_have_paid_earn_the_next_one(traces, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_EFFORT_OF_A_DEFINITION", 0)
+    monkeypatch.setattr(accounts, "_EFFORT_OF_ROOM", 0)
+    fast = st.jit(lambda x: churn(x, 60))
+    for count, dtype in enumerate(["f8", "f4", "i8", "i4"], 1):
+        np.testing.assert_allclose(fast(x := v(1000, dtype)), churn(x, 60), rtol=1e-4)
+        assert len(traces) == count
+        for _ in range(400):
+            fast(x)
+
+
 def test_whoever_looks_at_graphs_gets_them():
     for w in range(100):
         model = Model(w)
@@ -376,6 +388,26 @@ def test_a_list_that_grows_long_is_left_to_python(traces):
         items.append(fast(items, place) % 7)
         assert items[-1] == (items[-2] + items[-3] / 2) % 7
     assert not fast.graphs and "checking every item" in str(fast.explain())
+
+
+def test_a_small_call_among_large_ones_keeps_the_graph(traces):
+    fast, table = st.jit(lambda table, key, x: np.tanh(x * table[key]) + x), r(3000).tolist()
+    for x in [r(50_000), r(3), r(3)] * 200 + [r(50_000)]:
+        result = fast(table, 7, x)
+    np.testing.assert_allclose(result, np.tanh(x * table[7]) + x)
+    assert len(traces) == 1 and "checking every item" not in str(fast.explain())
+
+
+def test_only_the_look_up_in_a_long_list_is_left_to_python(traces):
+    def count(table, *, key):
+        total, steps, step = np.zeros(2), 0, table[key]
+        while total.max() < 25:
+            total, steps = churn(total, 5) * 0 + total + step, steps + 1
+        return steps
+
+    fast, table = st.jit(count), [0.5] * 30_000
+    assert {fast(table, key=7) for _ in range(400)} == {50}
+    assert compiled(fast) and "checking every item" in str(fast.explain())
 
 
 @pytest.mark.parametrize("use", [np.mean, np.stack, lambda items: np.array(items[1:]) * 2])

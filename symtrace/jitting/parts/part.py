@@ -4,7 +4,7 @@ import math
 import sys
 import types
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any, Protocol
 
@@ -62,7 +62,6 @@ class _Variant:
     signature: Signature
     code: types.CodeType
     cache: GraphCache
-    payoffs: dict[Entry, Payoff] = field(default_factory=dict)
     saved: float = 0  # what the graphs that are not compiled would have, so far
 
 
@@ -152,17 +151,17 @@ class Part:
         return self._variants.setdefault(names, _Variant(signature, code, owner.new_cache()))
 
     def _entry_to_run(self, variant: _Variant, values: tuple[Any, ...]) -> Entry | None:
-        entries = ((entry, variant.payoffs[entry].of_call(values)) for entry in variant.cache.entries)
+        entries = ((entry, entry.payoff.of_call(values)) for entry in variant.cache.entries)
         entry, saving = next(
             ((entry, saving) for entry, saving in entries if saving is not None), (None, 0.0)
         )
         if entry is None and (entry := self._trace(variant, values)):
-            saving = variant.payoffs[entry].of_call(values) or 0.0
+            saving = entry.payoff.of_call(values) or 0.0
         if entry is None:
             return None
         if HOST not in entry.replays:
             variant.saved += max(saving, 0) * (1 + self._waited)
-            effort, size = self._owner.lessons.effort, variant.payoffs[entry].size
+            effort, size = self._owner.lessons.effort, entry.payoff.size
             price = payoff.COMPILATION + effort.is_used_up * size * payoff.COMPILATION_OF_A_NODE
             if (lack := price - variant.saved) > 0:
                 needed = math.ceil(lack / saving) - 1 if saving > 0 else math.inf
@@ -210,11 +209,11 @@ class Part:
             return None
         finally:
             capture.release()
-        if not (estimate := Payoff(program)).is_possible or estimate.is_outweighed(values):
+        if not (estimate := Payoff(program)).is_possible or (estimate.margin(values) or 0) < 0:
             owner.retire(self)
             return None
         entry = cache.add(Executable(program, preferred=owner.options.backend), capture, mismatches)
-        variant.payoffs = {kept: variant.payoffs.get(kept, estimate) for kept in cache.entries}
+        entry.payoff = estimate
         return entry
 
 

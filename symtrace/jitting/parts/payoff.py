@@ -20,6 +20,7 @@ from symtrace.numpy_ops.indexing import GETITEM, SETITEM
 from symtrace.runtime.outcomes import Miss
 from symtrace.runtime.stopwatch import one_off
 from symtrace.symbolic.expressions import NO_VALUE, evaluate, is_expr
+from symtrace.symbolic.guards import Guard
 
 COMPILATION = 10_000
 """What a graph must have been able to save before its kernels are compiled."""
@@ -44,7 +45,7 @@ class _Work(NamedTuple):
 
 class _Estimate(NamedTuple):
     saved: float
-    scans: float  # what guards take for the items of lists that no loop visits
+    scans: dict[Guard, float]  # what each takes for the items of its list that no loop visits
 
 
 class Payoff:
@@ -79,19 +80,22 @@ class Payoff:
         operands = sum(len(node.operands()) for node in walk(self._program.nodes))
         return _NEGLIGIBLE + _MARGIN * self.size + operands
 
-    @property
-    def may_be_outweighed(self) -> bool:
-        return bool(self._scanned) or self._overhead > self._bearable
+    def margin(self, values: Sequence[Any]) -> float | None:
+        """Negative if its guards take far longer than Python would, as for one item of a long list."""
+        may_be_negative = self._scanned or self._overhead > self._bearable
+        if not may_be_negative or (found := self._estimate(values)) is None:
+            return None
+        return self._bearable + _MARGIN * max(found.saved, 0) - self._overhead - sum(found.scans.values())
 
-    def is_outweighed(self, values: Sequence[Any]) -> bool:
-        """Whether its guards take far longer than Python would, as for one item of a long list."""
-        if not self.may_be_outweighed or (found := self._estimate(values)) is None:
-            return False
-        return self._overhead + found.scans > self._bearable + _MARGIN * max(found.saved, 0)
+    def dearest_guard(self, values: Sequence[Any]) -> Guard:
+        """That on the longest list. With a guard for each item instead, the middle one is among those."""
+        found, guards = self._estimate(values), self._program.guards
+        costs = {guards[len(guards) // 2]: self._overhead} | (found.scans if found else {})
+        return max(costs, key=costs.__getitem__)
 
     def _estimate(self, values: Sequence[Any]) -> _Estimate | None:
         if self._read is None:
-            guards, symbols = self._program.entry_guards(), (*self._symbols, *self._scanned)
+            guards, symbols = self._program.entry_guards(), (*self._symbols, *self._scanned.values())
             bare = dataclasses.replace(self._program, guards=guards, inputs={}, nodes=[], result=symbols)
             self._read = one_off(numpy_replay)(bare).function
         if type(found := self._read(*values)) is Miss:
@@ -116,27 +120,29 @@ class Payoff:
             return (work.fixed + work.each * elements) * math.prod(map(iterations, work.loops))
 
         visits = max((math.prod(map(iterations, work.loops)) for work in self._work), default=0)
-        scans = (
-            (len(items) - visits) * (_NUMBER if np.isscalar(items[0]) else _ROW)
-            for items in lists
+        scans = {
+            guard: (len(items) - visits) * (_NUMBER if np.isscalar(items[0]) else _ROW)
+            for guard, items in zip(self._scanned, lists, strict=True)
             if len(items) > visits
-        )
-        return _Estimate(sum(map(saved, self._work)), sum(scans))
+        }
+        return _Estimate(sum(map(saved, self._work)), scans)
 
 
-def _checked_in_vain(program: Program) -> list[Path]:
+def _checked_in_vain(program: Program) -> dict[Guard, Path]:
     """The lists of which a guard checks every item, though nothing is made of them all."""
-    checks = (guard.condition for guard in program.entry_guards() if guard.expr is None)
-    lists = [check.operands[0] for check in checks if check.kind in ("numbers_are", "items_are")]
+    checks = {guard: guard.condition for guard in program.entry_guards() if guard.expr is None}
+    lists = {
+        g: check.operands[0] for g, check in checks.items() if check.kind in ("numbers_are", "items_are")
+    }
     used: set[Any] = set()
     for node in walk(program.nodes) if lists else ():
         arrays = node.defines() if node.op is GETITEM else (*node.defines(), *node.reads())
         sizes = symbols_in(size for array in arrays if type(array) is Value for size in array.shape)
         if any(size not in program.symbols for size in sizes):
-            return []  # It may be the length of a slice of one.
+            return {}  # It may be the length of a slice of one.
         used.update(sizes, symbols_in(node.args) if node.op.repeats else ())
     whole = {path.base for symbol, path in program.symbols.items() if symbol in used}
-    return [path for path in lists if path not in whole]
+    return {guard: path for guard, path in lists.items() if path not in whole}
 
 
 def _work_in(nodes: Sequence[Node], loops: tuple[Node, ...], is_whole: bool = False) -> list[_Work]:
