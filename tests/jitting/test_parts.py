@@ -5,6 +5,7 @@ import enum
 import heapq
 import io
 import logging
+import queue
 import random
 import signal
 import sys
@@ -477,12 +478,18 @@ def test_a_loop_sees_a_request_to_stop(kind):
         "for _ in range(steps):| if not going: break| diffuse(u)| done += 1",
         "for _ in range(steps):| diffuse(u)| if not table['going']: return done| done += 1",
         "while done < steps:| for _ in range(steps):|  if stopped(): return done|  diffuse(u)|  done += 1",
+        "while state != 'stop' and done < steps:| diffuse(u)| done += 1",
+        "while run.state == 'go':| diffuse(u)| done += 1| if done == steps: break",
+        "for _ in range(steps):| if run.state in ('stop', 'fail'): break| diffuse(u)| done += 1",
+        "for _ in range(steps):| if run.error is not None: break| diffuse(u)| done += 1",
+        "for _ in range(steps):| if not table.get('going'): break| diffuse(u)| done += 1",
     ],
 )
 def test_a_loop_sees_a_flag_that_another_thread_sets(loop):
     body = "".join(f"    {line}\n" for line in ["done = 0", *loop.split("|"), "return done"])
     g = module(f"def stopped(): return not going\ndef f(u, steps):\n{body}")
     g.update(diffuse=diffuse, going=True, run=types.SimpleNamespace(going=True), table={"going": True})
+    g["state"], g["run"].state, g["run"].error = "go", "go", None
     fast, u, has_ended = st.jit(g["f"], backend="numpy"), np.eye(1, 1000, 500)[0], threading.Event()
     assert fast(u.copy(), 3) == 3
 
@@ -490,6 +497,7 @@ def test_a_loop_sees_a_flag_that_another_thread_sets(loop):
         while u[500] == 1 and not has_ended.wait(0.001):
             pass
         g["going"] = g["run"].going = g["table"]["going"] = False
+        g["state"] = g["run"].state = g["run"].error = "stop"
 
     threading.Thread(target=stop_once_begun).start()
     try:
@@ -497,6 +505,53 @@ def test_a_loop_sees_a_flag_that_another_thread_sets(loop):
     finally:
         has_ended.set()
     assert fast.graphs and "waits for a flag" in str(fast.explain())
+
+
+@pytest.mark.filterwarnings("ignore::symtrace.FallbackWarning")
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for _ in range(3):| if run.stop: break",
+        "while done < 3 and run.stop != 1:",
+        "for _ in range(len(u)):| if flags[0] > 0: break",
+    ],
+)
+def test_a_short_loop_and_a_symbolic_flag_poll_too(loop):
+    lines = ["done = 0", *loop.split("|"), " u = wait(u)", " done += 1", "return done"]
+    g, flags = module("def f(u, flags):\n" + "".join(f"    {line}\n" for line in lines)), [0]
+
+    def stop():
+        requests.get()
+        g["run"].stop = flags[0] = 1
+        requests.task_done()
+
+    @st.custom_op(f"wait_{len(loop)}", infer=lambda u: u)
+    def wait(u):
+        if u[0] == 1:
+            requests.put(None)
+            requests.join()
+        return u + 1
+
+    requests = queue.Queue()
+    threading.Thread(target=stop, daemon=True).start()
+    g.update(run=types.SimpleNamespace(stop=0), wait=wait)
+    assert st.jit(g["f"], backend="numpy")(np.zeros(9), flags) == 2
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "assert run.kind == 'heat'",
+        "if u.ndim == 2: break",
+        "if u.max() < run.floor: break",
+        "if u.max() < 1: run.kind = 'done'|if run.kind == 'done': break",
+    ],
+)
+def test_other_exits_keep_a_loop_in_the_graph(test):
+    body = "".join(f"        {line}\n" for line in ["diffuse(u)", *test.split("|")])
+    g = module(f"def f(u, steps):\n    run.kind = 'heat'\n    for _ in range(steps):\n{body}")
+    g.update(diffuse=diffuse, run=types.SimpleNamespace(kind="heat", floor=1.0))
+    assert "waits for a flag" not in str(agrees(g["f"], (r(30), 100)).explain())
 
 
 def test_a_flag_that_the_loop_sets_keeps_it_in_the_graph():

@@ -16,15 +16,6 @@ _ENDS_A_STATEMENT = ("STORE_", "DELETE_", "POP_TOP", "END_FOR", "POP_ITER")
 _TAKE_A_RESULT = ("STORE_FAST", "UNPACK_SEQUENCE", "POP_TOP", "RETURN_VALUE")
 _WRITE = ("STORE_", "DELETE_", "LOAD_FAST_AND_CLEAR")
 _EMPTY_A_VARIABLE = ("DELETE_FAST", "LOAD_FAST_AND_CLEAR")
-_STAY_IN_THE_FRAME = (
-    "LOAD_FAST",
-    "LOAD_CONST",
-    "LOAD_SMALL_INT",
-    "PUSH_NULL",
-    "TO_BOOL",
-    "NOT_TAKEN",
-    "COPY",
-)
 _CHOOSERS = ("min", "max", "sum", "any", "all")  # builtins whose result or its type takes a branch
 
 
@@ -66,13 +57,6 @@ class Block:
             return "it has a `try`"
         return "it calls super()" if self.calls_super else None
 
-    @cached_property
-    def tests_a_flag(self) -> bool:
-        """Whether it only branches on what others can change, as in `if run.stop` or `if stopped()`."""
-        *steps, _ = self.instructions
-        others = [i for i in steps if not i.name.startswith(_STAY_IN_THE_FRAME)]
-        return self.ending is Ending.BRANCH and bool(others) and all(map(_only_fetches, others))
-
     @property
     def calls_super(self) -> bool:
         names = [instruction.name for instruction in self.instructions]
@@ -89,12 +73,6 @@ def variable_of(instruction: Instr) -> str | None:
     if isinstance(arg, CellVar):
         return None if name == "MAKE_CELL" else arg.name
     return arg if ("_FAST" in name or "_DEREF" in name) and isinstance(arg, str) else None
-
-
-def _only_fetches(instruction: Instr) -> bool:
-    name, arg = instruction.name, instruction.arg
-    is_call = name in (*CALLS, "PRECALL") and arg == 0
-    return is_call or name.startswith("LOAD_") or "SUBSCR" in f"{name} {getattr(arg, 'name', '')}"
 
 
 def blocks_of(program: Bytecode) -> list[Block]:

@@ -18,6 +18,7 @@ from symtrace.capture.control.catching import trace_protected
 from symtrace.capture.control.changes import Heap
 from symtrace.capture.control.iterations import EXIT, GOES_ON, FirstIterationDiffers, LoopRegion
 from symtrace.capture.control.loops import MAX_PEELED
+from symtrace.capture.control.polling import Polling, Polls, may_poll
 from symtrace.capture.control.side_effects import record_error
 from symtrace.capture.control.statements import BELOW, SPENT, Statements, Undecided
 from symtrace.capture.proxies.iterators import Counted, Endless, counted, short_count, unrolled
@@ -26,7 +27,7 @@ from symtrace.capture.state.forms import Choice, Dead, Frame
 from symtrace.capture.state.loading import State
 from symtrace.errors import TraceError
 from symtrace.ir.program import walk
-from symtrace.recorder import Line, Spot, at, refuse
+from symtrace.recorder import Line, Spot, at
 from symtrace.symbolic.checking import known, negated, require
 from symtrace.symbolic.scalars import Sym
 
@@ -36,10 +37,6 @@ _STEPS_OF_A_BLOCK = 20  # about what it costs to walk one
 
 Position = tuple[Block, Frame]
 Way = Callable[[], Position]
-
-
-class _Polling(TraceError):
-    """Unrolling the loop would not help."""
 
 
 def site_of(state: State, place: Any) -> Hashable:
@@ -53,7 +50,7 @@ def items_of(state: State, loop: Loop, iterable: Any) -> Counted | None:
         return None
     # An endless loop unrolls like a short one, so that it meets a limit if nothing ends it.
     count = SEVERAL if type(items) is Endless else short_count(items)
-    if count is None or (count and loop in plan.short.kept):
+    if count is None or (count and (loop in plan.short.kept or may_poll(state, loop))):
         return items
     if plan.short.note(loop, count, state.env.guard_count):
         plan.keep_short_loops()
@@ -71,7 +68,7 @@ class Walker:
         self._scope: Loop | None = None  # the loop whose iteration is being walked
         self._heap: Heap | None = None  # of the innermost region that this walk has opened
         self._first_birth = len(state.births)
-        self._polls: dict[Loop, Line] = {}  # where one may be left, by a flag that nothing in it sets
+        self._polls = Polls(state)
         self.offered: Loop | None = None  # the function unrolls this one itself, if it must
 
     def site(self, place: Any) -> Hashable:
@@ -174,13 +171,8 @@ class Walker:
             assert self._scope is None, "a loop is left by one of its exits"
             return END, after | {RESULT: outcome}
         self._count_iteration(block)
+        self._polls.note(self._scope, block, outcome)
         if not isinstance(outcome, Sym):
-            if (
-                self._scope
-                and block.tests_a_flag
-                and block.successors[bool(outcome)] not in self._scope.blocks
-            ):
-                self._polls[self._scope] = block.line
             return self._go(block.successors[not outcome], after)
         ways = [functools.partial(self._go, successor, after) for successor in block.successors]
         return self._branch(block, outcome, block.successors, ways, self._join(block), after)
@@ -367,19 +359,17 @@ class Walker:
                     iteration = functools.partial(self._iteration, loop)
                     expected = self._plan.expected.setdefault(key, {})
                     after = region.trace(iteration, MAX_PEELED - peeled, self._plan.nesting, expected)
-                    self._refuse_polling(loop)
+                    self._polls.check(loop)
                     return after
+                except NoRegion as refused:
+                    if refused.cause == (SHORT, loop.head.line):
+                        self._polls.check(loop)
+                    raise
                 except FirstIterationDiffers as differs:
                     self._plan.peeled[key] = differs.names
                 finally:
                     self._plan.nesting -= 1
         return self._peel(loop, frame, items, peeled, self._plan.peeled[key])
-
-    def _refuse_polling(self, loop: Loop) -> None:
-        """Such a test is there for another thread or a signal, and a replay reads Python's state once."""
-        if loop in self._polls and self._plan.goal is Goal.GOES_FORWARD:
-            with at(self._polls[loop]):
-                refuse("a loop waits for a flag that it does not set", "Test it between calls.", _Polling)
 
     def _peel(self, loop: Loop, frame: Frame, items: Counted | None, peeled: int, names: list[Any]) -> Frame:
         line, runs = loop.head.line, frame[GOES_ON]
@@ -412,7 +402,7 @@ class Walker:
 
     def _iteration(self, loop: Loop, frame: Frame, item: Any) -> Frame:
         outer, self._scope = self._scope, loop
-        self._polls.pop(loop, None)  # Only the last trace of a body knows all that it sets.
+        self._polls.begin_iteration(loop)
         try:
             if loop.is_for:
                 frame = frame | dict.fromkeys(range(loop.base, loop.head.depth)) | {loop.head.depth: item}
@@ -486,7 +476,7 @@ class Walker:
         except NoRegion as refused:
             cause = refused.cause
         except BaseException as error:
-            if not is_the_programs(error) or type(error) is _Polling:
+            if not is_the_programs(error) or type(error) is Polling:
                 raise
             cause = Cause(_problem(error), line_of(error))
         if self._plan.has_found_lists:  # which may be all that went wrong
