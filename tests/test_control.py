@@ -335,3 +335,33 @@ def test_a_body_that_changes_a_slice_of_a_list_argument():
         return ordered
 
     return f, [([2, 1],)]
+
+
+def test_an_error_in_the_untaken_side_is_refused_before_any_write():
+    def f(x):
+        x += 1
+        return st.cond(x.sum() > 0, lambda: x * 2, lambda: x[5, 5])
+
+    with pytest.raises(st.TraceError, match="does not take raises IndexError"):
+        st.jit(f, fallback=False)(x := v(2))
+    assert x.tolist() == [1, 2]
+    with pytest.raises(IndexError):
+        st.jit(f, fallback=False)(x := -v(2))
+    assert x.tolist() == [0, -1]
+    with pytest.raises(IndexError):
+        st.check_shapes(f, st.Spec(("n",)))
+
+
+def test_a_call_that_fails_a_guard_inside_its_own_trace_is_still_made():
+    def f(a, b, k):
+        for _ in range(k):
+            a += 1
+        for t in (a, a):
+            if (t > 1).any():
+                t[:, None] = t[0, k and 7 % k : len(a)]
+                continue
+            for row, _ in zip(a, b, strict=False):
+                t = row
+        return t
+
+    assert st.jit(f, fallback=False)(v(4).reshape(2, 2), v(2), 2).tolist() == [[4, 4], [4, 4]]

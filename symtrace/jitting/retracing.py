@@ -314,7 +314,8 @@ class Retracer:
                 self._remember(failed.guards, call)  # The first may be a slip that is not made again.
             raise
         else:
-            if failed is not None:
+            # A guard that fails inside the new graph leaves the call to Python, as it does in a replay.
+            if failed is not None and (self._options.fallback or not isinstance(failed.error, GuardError)):
                 with self._lock:
                     outcome = self._refused(failed.as_refusal(), call, failed.guards, None)
                 if self.hosts is None:

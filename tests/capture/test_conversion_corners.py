@@ -1,6 +1,7 @@
 """Where Python's own containers, text and numbers meet traced values."""
 
 import collections
+import copy
 import math
 
 import numpy as np
@@ -65,3 +66,23 @@ def test_a_deque_leaves_an_addition_to_the_array():
         return recent
 
     agrees(f, [v(2)])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *("[x.dtype].index(x)", "[x.dtype].count(x)", "[x.dtype] == [x]", "x.fill(value=1)"),
+        *("x[:1, :1].item(True)", "x.item([1])", "x.item(slice(1))", "x.item(0, None, 1)"),
+        *("x[None, :1, :1].item(0, 0)", "x.item((4,))", "x.item(1, len(x))", "x[:1, :1].item(())"),
+        *("copy.copy(s := x.sum()) is s", "copy.deepcopy(s := x[0, 0]) is s", "copy.copy(x) is x"),
+    ],
+)
+def test_an_odd_call_fares_as_in_numpy(call):
+    agrees(eval(f"lambda x: {call}", {"copy": copy}), (v(6).reshape(2, 3),))
+
+
+def test_a_returned_error_is_whole_or_refused():
+    error = st.jit(lambda x: (x, OSError(2, "gone", "run.npy")), fallback=False)(v(1))[1]
+    assert (type(error), error.args, error.filename) == (FileNotFoundError, (2, "gone"), "run.npy")
+    with pytest.raises(st.TraceError, match="only its `args`"):
+        st.jit(lambda x: (x, ImportError("gone", name="pens")), fallback=False)(v(1))

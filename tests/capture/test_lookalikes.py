@@ -366,3 +366,12 @@ def test_such_guards_keep_no_graph_from_being_stored(tmp_path):
     graph.save(tmp_path / "graph")
     for stored in (st.load(tmp_path / "graph"), pickle.loads(pickle.dumps(graph))):
         assert stored(np.ones(1), Options(3.0)) == 4
+
+
+def test_a_combination_of_flags_holds_state():
+    kind = enum.Flag("Kind", "A B C")
+    store = st.jit(lambda x, note: setattr(kind.A | kind.B, "note", note) or x, fallback=False)
+    for note in (1, 2, 3):
+        store(np.ones(1), note)
+        assert kind(3).note == note and type(kind(3).note) is int
+    assert_sees(lambda: kind(3).note, lambda: setattr(kind(3), "note", 9))

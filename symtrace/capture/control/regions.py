@@ -3,7 +3,8 @@
 A body is traced once. What it learns holds inside it alone, and what it requires is checked inside it.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from symtrace.capture.bytecode.tracebacks import line_of
@@ -18,12 +19,13 @@ from symtrace.capture.control.carries import (
     tokens_of,
     watching_for_changes,
 )
+from symtrace.capture.recording.plan import Goal
 from symtrace.capture.state.loading import State
 from symtrace.core import effects
-from symtrace.errors import TraceError
+from symtrace.errors import SymtraceError, TraceError
 from symtrace.ir.op import Aliasing, Op, Raises
 from symtrace.ir.program import Node, Region, walk
-from symtrace.recorder import user_line
+from symtrace.recorder import at, refuse, user_line
 from symtrace.symbolic.checking import known
 from symtrace.symbolic.expressions import is_expr, symbols_of
 from symtrace.symbolic.scalars import Sym, expr_of
@@ -76,6 +78,22 @@ def record_region(
     state.tracer.append(node)
 
 
+@contextlib.contextmanager
+def _as_refusal_if_untaken(state: State, holds: Sym) -> Iterator[None]:
+    """`jit` would make the call, writes and all, only to find that the error is not the call's."""
+    try:
+        yield
+    except Exception as error:
+        may_hide = state.tracer.plan.goal is Goal.MERGES and not isinstance(error, SymtraceError)
+        if may_hide and state.env.computed_hint(holds.expr) is False:
+            with at(line_of(error)):
+                refuse(
+                    f"the side of st.cond that this call does not take raises {error!r}",
+                    "Both sides are traced. Test for the problem beforehand.",
+                )
+        raise
+
+
 def trace_cond(
     state: State, pred: Any, if_true: Function, if_false: Function, operands: Sequence[Any]
 ) -> Any:
@@ -84,7 +102,7 @@ def trace_cond(
         return tracer.call(if_true if taken else if_false, *operands)
     branches, regions = [], []
     for function, holds in ((if_true, taken), (if_false, taken.logical_not())):
-        with tracer.region() as nodes:
+        with _as_refusal_if_untaken(state, holds), tracer.region() as nodes:
             state.env.assume(holds.expr)
             branches.append(flatten(state, run_body(state, function, *operands)))
             regions.append(Region([], nodes, [operand_of(state, item) for item in branches[-1].items]))

@@ -1,12 +1,9 @@
 """Records the error that the side of a branch on data raises, where the goal allows it."""
 
-from types import MemberDescriptorType
-from typing import Any
-
 from symtrace.capture.bytecode.tracebacks import entries_of, is_at_a_raise, is_users, line_of
 from symtrace.capture.control.statements import Undecided
 from symtrace.capture.state.loading import State
-from symtrace.capture.state.outside import ABSENT
+from symtrace.capture.state.lookups import slots_in
 from symtrace.classes import builtin_base
 from symtrace.core import effects
 from symtrace.core.table import apply
@@ -27,7 +24,7 @@ def record_error(state: State, error: Exception) -> bool:
         return False
     _, args, *attributes = builtin_base(type(error)).__reduce__(error)
     with at(line_of(error)):
-        apply(effects.RAISE, *state.tracer.export((type(error), args, dict(*attributes) | _slots(error))))
+        apply(effects.RAISE, *state.tracer.export((type(error), args, dict(*attributes) | slots_in(error))))
     state.tracer.plan.has_merged = True
     return True
 
@@ -38,10 +35,3 @@ def _can_be_made_again(error: Exception) -> bool:
     while isinstance(context, Undecided):
         context = context.__context__
     return context is None and not error.__suppress_context__ and not isinstance(error, ExceptionGroup)
-
-
-def _slots(error: Exception) -> dict[str, Any]:
-    """What it holds outside its `__dict__`, as `AxisError` and `NameError` do."""
-    classes = (cls for cls in type(error).__mro__ if cls is not BaseException)
-    names = (name for cls in classes for name, v in vars(cls).items() if type(v) is MemberDescriptorType)
-    return {name: value for name in names if (value := getattr(error, name, ABSENT)) is not ABSENT}

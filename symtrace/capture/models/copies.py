@@ -21,7 +21,7 @@ from symtrace.capture.state.dicts import spelled_out
 from symtrace.capture.state.loading import State
 from symtrace.capture.state.lookups import slots_of
 from symtrace.core.effects import contents_of, fill
-from symtrace.core.operands import is_array
+from symtrace.core.operands import is_array, probe
 from symtrace.core.table import OPS
 from symtrace.ir import checks
 from symtrace.ir.trees import is_named_tuple
@@ -80,8 +80,8 @@ def _deepcopy(state: State, x: Any, memo: Any = None) -> Any:
 
 
 def _copied(state: State, value: Any, copy_part: Callable[[Any], Any], method_name: str, *memo: Any) -> Any:
-    if isinstance(value, SymArray):
-        return value.copy("K")
+    if isinstance(value, (SymArray, np.number)):
+        return value if probe(_is_its_own_copy, value) else value.copy("K")
     if isinstance(value, _NEVER_COPIED) or kinds.is_constant(value) or id(value) in state.unique:
         return value
     if method := special_method(state, value, method_name):
@@ -120,6 +120,11 @@ def _copied(state: State, value: Any, copy_part: Callable[[Any], Any], method_na
         if (part := state.tracer.call(getattr, value, name, _UNSET)) is not _UNSET:
             attributes.set_attribute(state, duplicate, name, copy_part(part))
     return duplicate
+
+
+def _is_its_own_copy(value: Any) -> bool:
+    """As a scalar is in newer versions of NumPy."""
+    return copy.copy(value) is value
 
 
 def _has_own_new(cls: type) -> bool:

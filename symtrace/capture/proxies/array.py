@@ -102,7 +102,7 @@ class SymArray(ArrayProxy):
     def flatten(self, *args: Any, **kwargs: Any) -> Any:
         return record(OPS["flatten"], self, *args, **kwargs)
 
-    def fill(self, value: Any) -> None:
+    def fill(self, value: Any, /) -> None:
         record(OPS["fill"], self, value)
 
     def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:
@@ -145,9 +145,12 @@ class SymArray(ArrayProxy):
         return self
 
     def item(self, *where: Any) -> Any:
-        if where:
-            place = where[0] if len(where) == 1 else where
-            return (self[place] if isinstance(place, tuple) else call(np.ravel, self)[place]).item()
+        if where := where[0] if len(where) == 1 and isinstance(where[0], tuple) else where:
+            if not all(map(_is_a_position, where)):
+                raise TypeError("an integer is required")
+            if len(where) not in (1, self.ndim):
+                raise ValueError("incorrect number of indices for array")
+            return (call(np.ravel, self)[where[0]] if len(where) == 1 else self[where]).item()
         known = recorder.active().constant_value(self)
         if known is not None:
             return known.item()
@@ -303,6 +306,12 @@ class SymArray(ArrayProxy):
         if not hasattr(SymArray, name):
             recorder.refuse(f"an array's .{name} cannot be traced", "Use it outside the traced function.")
         return getattr(self, name)
+
+
+def _is_a_position(value: Any) -> bool:
+    """Unlike a subscript, `item` takes no mask, slice or array of indices."""
+    kind = apparent_type(value)
+    return hasattr(kind, "__index__") and kind not in (bool, np.bool_) and not getattr(value, "ndim", 0)
 
 
 def _as_function(name: str) -> Callable[..., Any]:

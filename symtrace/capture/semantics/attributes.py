@@ -31,7 +31,7 @@ from symtrace.capture.state.lookups import (
 from symtrace.capture.state.messages import note_reading
 from symtrace.capture.state.modules import get_from_module, imports_on_demand
 from symtrace.capture.state.opaque import Opaque
-from symtrace.capture.state.outside import ABSENT, Mode
+from symtrace.capture.state.outside import ABSENT, Mode, Outside
 from symtrace.capture.state.stores import set_global, store
 from symtrace.classes import has_compiled_flags
 from symtrace.core.effects import SET_ATTRIBUTE
@@ -225,9 +225,16 @@ def _get_from_instance(state: State, instance: Any, name: str) -> Any:
     return state.tracer.call(_bind(state, fallback, cls, "__getattr__", instance), name)
 
 
+def _outside(state: State, owner: Any) -> Outside | None:
+    """A `Flag` keeps each combination that it makes, so those are from outside too."""
+    if issubclass(type(owner), enum.Flag) and id(owner) not in state.outside and id(owner) not in state.made:
+        state.adopt(owner)
+    return state.outside.get(id(owner))
+
+
 def default_get(state: State, instance: Any, name: str) -> Any:
     """`object.__getattribute__`."""
-    cls, outside = type(instance), state.outside.get(id(instance))
+    cls, outside = type(instance), _outside(state, instance)
     if name == "__class__" and not runs_python(find_in_class(name, None, cls)):
         return cls
     if name == "__dict__":
@@ -319,7 +326,7 @@ def has_own_attribute(state: State, owner: Any, name: str) -> bool:
     """`name in vars(owner)`, without loading the other attributes."""
     if (opened := _opened_dict(state, owner)) is not None:
         return name in opened
-    if id(owner) not in state.outside and not isinstance(owner, type):
+    if _outside(state, owner) is None and not isinstance(owner, type):
         return name in vars(owner)
     original, path = _original_and_path(state, owner)
     if (id(original), name) in state.stored:
@@ -331,7 +338,7 @@ def has_own_attribute(state: State, owner: Any, name: str) -> bool:
 
 def attributes_of(state: State, instance: Any) -> dict[str, Any]:
     """`vars(instance)`. For an object from outside it is a mirror, which its attributes then go through."""
-    outside = state.outside.get(id(instance))
+    outside = _outside(state, instance)
     own: dict[str, Any] = object.__getattribute__(outside.original if outside else instance, "__dict__")
     if not outside and Choice in map(type, own.values()):
         refuse("a branch or loop stores in an object whose __dict__ is read", "Name the attribute.")
@@ -412,7 +419,7 @@ def default_set(state: State, owner: Any, name: str, value: Any = ABSENT) -> Non
 
 def _store(state: State, owner: Any, name: str, value: Any) -> None:
     given = () if value is ABSENT else (value,)
-    outside = state.outside.get(id(owner))
+    outside = _outside(state, owner)
     if outside is None and not isinstance(owner, type):
         is_copy = type(owner).__dictoffset__ and (id(owner) in state.rebuilt or id(owner) in state.mirrors)
         is_function = type(owner) is types.FunctionType and not is_instrumented(owner.__code__)

@@ -114,7 +114,7 @@ def check_comparable(state: State, left: Any, right: Any) -> None:
     for side, tree in enumerate(trees):
         meets_a_dtype = any(isinstance(other, np.dtype) for other in trees[1 - side])
         for leaf in tree:
-            if meets_a_dtype and _stands_for_a_dtype(state, leaf):
+            if meets_a_dtype and (is_array(leaf) or _stands_for_a_dtype(state, leaf)):
                 refuse("a dtype is compared with an object that holds one", "Compare it with `.dtype`.")
             if isinstance(leaf, SymArray) and is_array(leaf) and leaf._value in tracer.inputs:
                 inputs[id(leaf)] = leaf._value

@@ -16,10 +16,10 @@ from symtrace.capture.proxies.devices import Device
 from symtrace.capture.proxies.proxies import Proxy
 from symtrace.capture.proxies.sequences import ArrayList
 from symtrace.capture.proxies.text import SymText
-from symtrace.capture.recording.plan import Goal
 from symtrace.capture.recording.tracer import refuse_change
 from symtrace.capture.state.forms import Choice, settled
 from symtrace.capture.state.loading import State
+from symtrace.capture.state.lookups import slots_in
 from symtrace.capture.state.messages import note_reading
 from symtrace.capture.state.mirrors import refuse_if_reordered
 from symtrace.capture.state.run_time_lists import learn
@@ -244,10 +244,13 @@ class _Exporter:
             state.freeze_dict_of(value)
             return state.exported[id(value)]
         if isinstance(value, BaseException) and not state.is_users(kind) and not vars(value):
-            if self._is_seen and state.tracer.plan.goal is Goal.GOES_FORWARD:
-                refuse("an error leaves the trace, which would keep only its `args`", "Keep its message.")
+            args = value.__reduce__()[1]  # An OSError's `args` lack its filename.
+            is_whole = {*map(id, leaves(slots_in(value)))} <= {id(None), *map(id, leaves(args))}
+            if self._is_seen:
+                refuses = state.env.refuse_if_forward if is_whole and value.__cause__ is None else refuse
+                refuses("an error leaves the trace, which would keep only its `args`", "Keep its message.")
             note_reading(state, value)
-            return self._construct(kind, *self.export(value.args))
+            return self._construct(kind, *self.export(args))
         closure = kind is functools.partial or (
             kind is types.FunctionType and is_instrumented(value.__code__)
         )

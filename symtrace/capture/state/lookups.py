@@ -89,3 +89,10 @@ def plain_lookup(original: Any, name: str) -> Any:
 def slots_of(cls: type) -> list[str]:
     members = (item for base in cls.__mro__ if "__slots__" in vars(base) for item in vars(base).items())
     return [name for name, member in members if type(member) is types.MemberDescriptorType]
+
+
+def slots_in(error: BaseException) -> dict[str, Any]:
+    """What it holds outside its `__dict__`, as `AxisError` and `NameError` do."""
+    members = (item for cls in type(error).__mro__ if cls is not BaseException for item in vars(cls).items())
+    names = (name for name, member in members if type(member) is types.MemberDescriptorType)
+    return {name: value for name in names if (value := getattr(error, name, ABSENT)) is not ABSENT}
