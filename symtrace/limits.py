@@ -38,6 +38,7 @@ MAX_EFFORT, LEAST_ALLOWANCE, VISITS_TO_WAIT = 8000, 2500, 128
 MAX_EFFORT_OF_A_DEFINITION = 2 * MAX_EFFORT
 # After so many passes, a trace learns of no more lists, and ends once the call has spent this much.
 MANY_PASSES, MAX_EFFORT_OF_PASSES = 8, 4 * MAX_EFFORT
+_LONGEST_WAIT = 1024
 
 
 def exceeded(problem: str, remedy: str) -> NoReturn:
@@ -50,3 +51,8 @@ def require_memory(size: int, purpose: str) -> None:
         mmap.mmap(-1, size).close()
     except OSError:
         raise MemoryError(f"there is too little memory to {purpose}: it takes {size >> 20} MB") from None
+
+
+def longer_wait(waited: int, enough: float = _LONGEST_WAIT) -> int:
+    """How many more calls Python runs before the next look at whether a graph is due."""
+    return int(min(2 * waited + 1, _LONGEST_WAIT, enough))

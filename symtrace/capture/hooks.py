@@ -293,8 +293,7 @@ def join_text(parts: tuple[Any, ...]) -> Any:
     return formatting.text(_state(), JOIN_TEXT.reference, parts, {})
 
 
-def handle(error: BaseException) -> None:
-    keep_from_handler(error)
+handle = keep_from_handler
 
 
 def to_raise(error: Any) -> Any:

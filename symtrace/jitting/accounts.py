@@ -21,7 +21,7 @@ from symtrace.jitting.cache import Entry, GraphCache
 _MICROSECONDS_OF_AN_EFFORT = 125
 _EFFORT_OF_A_GRAPH = 200  # to write and compile its replay
 _EFFORT_OF_ROOM = 1000  # for each graph that the user has allowed
-_RENEWAL, _LONGEST_WAIT = 8, 1024
+_RENEWAL = 8
 
 
 @dataclass
@@ -77,7 +77,7 @@ class Earnings:
         if self._repaid >= 1 or (not self.waited and account.is_due_for_renewal()):
             self._repaid, self.waited = max(self._repaid - 1, 0), 0
             return False
-        self.waited = min(2 * self.waited + 1, _LONGEST_WAIT, math.ceil((1 - self._repaid) / share))
+        self.waited = limits.longer_wait(self.waited, math.ceil((1 - self._repaid) / share))
         return True
 
     def charge(

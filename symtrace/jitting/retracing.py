@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from symtrace import cpython, libraries, recorder
+from symtrace import cpython, libraries, limits, recorder
 from symtrace.backends.executable import Executable
 from symtrace.backends.selection import compile_program, serves
 from symtrace.backends.sites import Reason, Reasons
@@ -37,7 +37,6 @@ from symtrace.threads.locks import new_lock
 
 _MOST_LIKE_GRAPHS = 5
 _MOST_REFUSALS = 3
-_LONGEST_REST = 1024
 _OUTWEIGHED = (
     "checking every item of a long list or dict would take longer than the call",
     "Use an array, or pass only the items that it needs.",
@@ -261,7 +260,7 @@ class Retracer:
             "See .explain() for what tells them apart, or raise max_graphs."
         )
         self._raise_unless_python_may(LimitError(problem), call, None)
-        self.rest = self.rested = min(2 * self.rested + 1, _LONGEST_REST)
+        self.rest = self.rested = limits.longer_wait(self.rested)
         self.past_the_limit += 1
         self._cache.set_aside_unused()
         self._warn(problem, "graphs")

@@ -293,11 +293,12 @@ def flatten(state: State, tree: Any) -> Flat:
 def _attributes(state: State, record: Any) -> dict[str, Any]:
     """What it stores. A field that a descriptor computes comes of the others."""
     cls, call = type(record), state.tracer.call
+    slots = slots_of(cls)
     names = [f.name for f in dataclasses.fields(record) if not runs_python(find_in_class(f.name, None, cls))]
     names += call(getattr, record, "__dict__", ())
-    names += [name for name in slots_of(cls) if call(hasattr, record, name)]
+    names += [name for name in slots if call(hasattr, record, name)]
     for name in names:
-        if name not in slots_of(cls) and hasattr(type(find_in_class(name, None, cls)), "__set__"):
+        if name not in slots and hasattr(type(find_in_class(name, None, cls)), "__set__"):
             problem = f"a {cls.__qualname__} passes into or out of a body, and a descriptor guards .{name}"
             refuse(problem, "Carry its fields instead.")
     return {name: call(getattr, record, name) for name in names}

@@ -1,5 +1,6 @@
 """Runs one block on the variables of a walk."""
 
+import contextlib
 import gc
 import sys
 import types
@@ -204,15 +205,13 @@ class Statements:
             raise NoRegion("a branch decides how far an iterator goes", block.line)
         cursor.is_used = True
         self.fill_cells(frame)
-        if is_plain_iterator(cursor.iterator):
-            with at(block.line):
+        outer, is_plain = env.answer, is_plain_iterator(cursor.iterator)
+        env.answer = outer if is_plain else None  # A generator cannot be run again for each answer.
+        try:
+            with at(block.line) if is_plain else contextlib.nullcontext():
                 item = next(cursor.iterator, ABSENT)
-        else:  # A generator cannot be run again for each answer.
-            outer, env.answer = env.answer, None
-            try:
-                item = next(cursor.iterator, ABSENT)
-            finally:
-                env.answer = outer
+        finally:
+            env.answer = outer
         after = frame | self._read_cells(frame)
         if item is ABSENT:
             return after | dict.fromkeys(range(top, block.successors[1].depth)), False

@@ -162,4 +162,4 @@ class Plan:
 
     def restart_if_early(self) -> None:
         if self.is_spoiled and self.passes <= _QUICK_RESTARTS:
-            raise Restart
+            self.restart()

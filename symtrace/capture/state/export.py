@@ -31,6 +31,8 @@ from symtrace.numpy_ops.conversions import CONSTRUCT
 from symtrace.recorder import refuse
 from symtrace.symbolic.scalars import Sym, plain
 
+_ONLY_ARGS = "an error leaves the trace, which would keep only its `args`", "Keep its message."
+
 
 def export(state: State, value: Any, keep: bool, is_result: bool = False) -> Any:
     """With `keep`, or if it occurs twice, a new list, dict or instance gets an identity in the graph."""
@@ -247,8 +249,9 @@ class _Exporter:
             args = value.__reduce__()[1]  # An OSError's `args` lack its filename.
             is_whole = {*map(id, leaves(slots_in(value)))} <= {id(None), *map(id, leaves(args))}
             if self._is_seen:
-                refuses = state.env.refuse_if_forward if is_whole and value.__cause__ is None else refuse
-                refuses("an error leaves the trace, which would keep only its `args`", "Keep its message.")
+                state.env.refuse_if_forward(*_ONLY_ARGS)  # Python keeps its traceback too.
+                if not is_whole or value.__cause__ is not None:
+                    refuse(*_ONLY_ARGS)
             note_reading(state, value)
             return self._construct(kind, *self.export(args))
         closure = kind is functools.partial or (

@@ -21,6 +21,7 @@ from symtrace.jitting.parts.gates import Gate, HostWriter, Place, Unchanged, lan
 from symtrace.jitting.parts.outline import Expression, Outline, Statement, has_work, is_work
 from symtrace.jitting.parts.part import Part
 from symtrace.jitting.parts.unread import DROPPED
+from symtrace.limits import longer_wait
 from symtrace.recorder import Line, Spot
 from symtrace.runtime.stopwatch import one_off
 from symtrace.threads.locks import new_lock
@@ -75,7 +76,7 @@ class Hosts:
 
     def begin_nap(self) -> None:
         if not self._nap:
-            self._nap = self._napped = min(2 * self._napped + 1, _LONGEST_NAP)
+            self._nap = self._napped = longer_wait(self._napped, _LONGEST_NAP)
 
     def host_of(self, function: types.FunctionType, is_root: bool = False) -> "Host | None":
         code = function.__code__

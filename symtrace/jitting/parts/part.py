@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any, Protocol
 
-from symtrace import cpython, recorder
+from symtrace import cpython, limits, recorder
 from symtrace.backends.executable import Executable
 from symtrace.capture.bytecode.tracebacks import is_the_programs
 from symtrace.capture.recording.plan import Goal
@@ -27,7 +27,7 @@ from symtrace.runtime.outcomes import Miss
 from symtrace.runtime.stopwatch import one_off
 
 _MOST_LIKE_GRAPHS = 3
-_LONGEST_WAIT, _PATIENCE = 1024, 127
+_PATIENCE = 127
 _EFFORT_OF_COMPILING = 5  # for each node
 
 
@@ -168,7 +168,7 @@ class Part:
                 if saving <= 0 and self._waited >= _PATIENCE and not self._has_replays:
                     self._owner.doze(self)
                     return None
-                self._wait = self._waited = int(min(2 * self._waited + 1, _LONGEST_WAIT, needed))
+                self._wait = self._waited = limits.longer_wait(self._waited, needed)
                 return None
             variant.cache.compile(entry, self._owner.options.backend, HOST)
             entry.saving = saving
