@@ -1,6 +1,7 @@
 """The systems that are compared. Each turns a module of NumPy functions into runnable ones."""
 
 import importlib.util
+import sys
 import types
 
 import numpy as np
@@ -165,6 +166,7 @@ class TorchOnGpu(NumPy):
     def load(self, path):
         """`np.arange` is told the device, since the compiler cannot follow NumPy code under a default one."""
         module, torch = super().load(path), self.torch
+        sys.modules[module.__name__] = module  # where the compiler's guards look for it
         module.np = types.ModuleType("numpy_on_gpu")
         vars(module.np).update({name: getattr(np, name) for name in np.__all__})
         module.np.arange = lambda stop: torch.arange(stop, device="cuda").numpy()

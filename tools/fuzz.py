@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle BLAS threads spin, and slow the other jobs
 
 from tests.fuzz.checking import fault_in
-from tests.fuzz.routes import ROUTES, SOMETIMES
+from tests.fuzz.routes import ON_A_GPU, ROUTES, SOMETIMES
 from tests.fuzz.shrinking import shrink
 from tests.fuzz.writing import random_case
 
@@ -30,7 +30,7 @@ def check(seeds, routes, style, pipe):
     """Runs in a process of its own, so that a crash or a hang is one more finding."""
     faulthandler.enable()
     gc.set_threshold(50_000)
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))  # CUDA reserves far more addresses.
     with tempfile.TemporaryDirectory() as os.environ["SYMTRACE_CACHE_DIR"]:
         for seed in seeds:
             faulthandler.dump_traceback_later(PATIENCE, exit=True)
@@ -77,9 +77,10 @@ def results(seeds, routes, style, jobs):
 
 def warm_up(routes):
     """Imports and tables are then shared by every forked process."""
+    forkable = [route for route in routes if "native" not in route and route not in ON_A_GPU]
     with tempfile.TemporaryDirectory() as os.environ["SYMTRACE_CACHE_DIR"]:
         for seed in range(-10, 0):
-            fault_in(random_case(seed), routes=["file", *(r for r in routes if "native" not in r)])
+            fault_in(random_case(seed), routes=["file", *forkable])
     import symtrace.backends.native  # noqa: F401
 
     gc.freeze()
@@ -91,7 +92,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
-    parser.add_argument("--route", action="append", choices=ROUTES, help="check only this")
+    parser.add_argument("--route", action="append", choices=ROUTES | ON_A_GPU, help="check only this")
     for style, text in (("untidy", "that need Python"), ("stateful", "whose loops change Python objects")):
         shown = f"programs {text}, through jit alone"
         parser.add_argument(f"--{style}", action="store_const", const=style, dest="style", help=shown)

@@ -34,7 +34,7 @@ def main():
     every = [f"{folder}/{name}" for folder, names in MODULES.items() for name in names.split()]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modules", nargs="*", default=every, help="such as lib/nanfunctions")
-    parser.add_argument("--backend", default="numpy", choices=["numpy", "native"])
+    parser.add_argument("--backend", default="numpy", choices=["numpy", "native", "cuda"])
     parser.add_argument("--per-line", type=int, default=3, help="how many of a line's calls to repeat")
     options = parser.parse_args()
     paths = [str(NUMPY / f"{module.replace('/', '/tests/test_')}.py") for module in options.modules]

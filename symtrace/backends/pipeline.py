@@ -41,13 +41,25 @@ def for_native(
 
 
 def for_cuda(
-    program: Program, border: Border, claims: Claims, supports: Supports | None
+    program: Program, claims: Claims, supports: Supports | None, small_products: Container[ProductSizes]
 ) -> tuple[Program, dict[Node, list[Node]], Schedule | None]:
-    """Also gives the pieces of the composite calls that stay, and with `supports` a schedule of kernels."""
-    program = for_numpy(program, border)
-    # CuPy's own kernels flush denormal numbers to zero, and are no quicker to launch.
-    schedule = supports and Schedule(Planner(program, supports, lone_kernels=True, numpy_bits=False))
-    return program, expansions(program, claims), schedule
+    """Also gives the pieces of the composite calls that stay, and with `supports` a schedule of kernels.
+
+    A composite call that does not fuse whole gives way to its pieces, which may.
+    """
+    if supports is None:
+        return program, expansions(program, claims), None
+
+    def planned(program: Program) -> Schedule:
+        # CuPy's own kernels flush denormal numbers to zero, and are no quicker to launch.
+        return Schedule(
+            Planner(program, supports, lone_kernels=True, numpy_bits=False, small_products=small_products)
+        )
+
+    schedule = planned(program)
+    unfused = {step for _, steps in schedule.blocks.values() for step in steps if isinstance(step, Node)}
+    pieced = decompose(program, lambda node: node not in unfused or claims(node))
+    return pieced, expansions(pieced, claims), schedule if pieced is program else planned(pieced)
 
 
 def for_array_api(program: Program, claims_in: Callable[[Program], Claims]) -> tuple[Functional, Program]:

@@ -14,7 +14,7 @@ import numpy as np
 import symtrace as st
 from symtrace.backends.native import small_calls
 from tests.fuzz.latitude import Latitude
-from tests.fuzz.outcomes import difference, observe
+from tests.fuzz.outcomes import LEFT_TO_CUPY, difference, observe
 
 _MOST_BYTES, _MOST_ITEMS, _MOST_GRAPHS = 1 << 18, 100, 6
 _NAMESPACES = (np, np.linalg, np.fft, np.emath, np.polynomial.polynomial, np.polynomial.chebyshev)
@@ -195,6 +195,9 @@ class Repeater:
             is_refused = isinstance(got.error, st.TraceError)
             if is_refused:
                 got = outcome(st.jit(_calling(function), backend=self.backend))
+        if self.backend == "cuda" and isinstance(got.error, st.SymtraceError):
+            self.tally["refused on a GPU"] += 1
+            return None
         self.tally["left to Python" if is_refused else "traced"] += 1
         latitude = None if self.backend == "numpy" else Latitude(in_zero_signs=True, in_last_bits=True)
-        return difference(got, want, latitude)
+        return difference(got, want, latitude, LEFT_TO_CUPY if self.backend == "cuda" else ())

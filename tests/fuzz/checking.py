@@ -9,7 +9,7 @@ import zlib
 from unittest import mock
 
 import symtrace as st
-from symtrace.backends.native import dispatch, regimes, schedule, small_calls, variants
+from symtrace.backends.native import dispatch, schedule, small_calls, target, variants
 from symtrace.backends.native.codegen import entry
 from symtrace.backends.native.loops import sharing, work
 from symtrace.backends.native.loops import variants as loop_variants
@@ -19,7 +19,7 @@ from symtrace.loops.fusion import inlining
 from symtrace.loops.ir import interleaving
 from symtrace.symbolic import prover
 from symtrace.symbolic.env import ShapeEnv
-from tests.fuzz.routes import ALWAYS, OFTEN, ROUTES, SOMETIMES, TRANSFORMED
+from tests.fuzz.routes import ALWAYS, OFTEN, ON_A_GPU, ROUTES, SOMETIMES, TRANSFORMED
 from tests.fuzz.trials import Fault, Trial
 
 _OWN_TRACE = {"jit", *TRANSFORMED}
@@ -40,7 +40,7 @@ def fault_in(case, tally=None, routes=None):
             for route in [name for name in routes if graph or name in _OWN_TRACE]:
                 # A file is written only if it loads, which takes a prover that answers alike twice.
                 with contextlib.nullcontext() if route == "file" else proving():
-                    ROUTES[route](trial, graph)
+                    (ROUTES | ON_A_GPU)[route](trial, graph)
         except Exception as error:
             fault = error if isinstance(error, Fault) else Fault(0, f"crash: {error!r}", error)
             fault.route = route
@@ -60,7 +60,7 @@ def _thresholds(case):
             stack.enter_context(mock.patch.multiple(dispatch, LARGE=20, _compiled=kernels))
             stack.enter_context(mock.patch.multiple(entry, LARGE=20, _THREADED_WORK=100))
             stack.enter_context(mock.patch.multiple(work, HEAVY_KERNEL=20, HEAVY_PRODUCT=20))
-            stack.enter_context(mock.patch.multiple(regimes, _FEWEST_ROWS=1, _LEAST_WORK=1))
+            stack.enter_context(mock.patch.multiple(target, _FEWEST_ROWS=1, _LEAST_WORK=1))
             stack.enter_context(mock.patch.multiple(sharing, _SECONDS=1e-12))
             stack.enter_context(mock.patch.multiple(inlining, _BEYOND_CACHE=1))
             stack.enter_context(mock.patch.multiple(variants, _TALL=2))

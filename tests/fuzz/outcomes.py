@@ -11,6 +11,7 @@ import numpy as np
 from tests.fuzz.props import Box, Point, Rod
 
 _TOLERANCES = {2: 1e-2, 4: 1e-4}
+LEFT_TO_CUPY = "has the order", "is writable"
 
 
 @dataclasses.dataclass
@@ -47,7 +48,7 @@ def observe(function, arguments, state, draws):
 
 def _record(label, value, seen, arrays, holders):
     if type(value).__name__ == "Tensor":
-        value = value.resolve_conj().resolve_neg().numpy()
+        value = value.resolve_conj().resolve_neg().cpu().numpy()
     seen[f"type of {label}"] = type(value).__name__
     if isinstance(value, np.ndarray | np.generic | float | complex):
         seen[label] = np.array(value)

@@ -20,7 +20,7 @@ from symtrace.transforms.functionalize import functionalize
 from symtrace.transforms.reinplace import reinplace
 from tests.fuzz.cases import words
 from tests.fuzz.latitude import Latitude
-from tests.fuzz.outcomes import Outcome
+from tests.fuzz.outcomes import LEFT_TO_CUPY, Outcome
 from tests.fuzz.transformed import through_grad, through_vmap
 from tests.fuzz.trials import Fault
 
@@ -170,12 +170,48 @@ def on_tensors(backend, trial, graph):
         trial.require_same(number, got, want, loose, ignoring)
 
 
+def on_a_gpu(trial, graph, takes_tensors=False):
+    """CuPy's calls have their own layouts and last bits, and may be refused. Custom ops get its arrays."""
+    if "by_op" in trial.case.body or (takes_tensors and trial.traced.captured):
+        return
+    replay = functools.partial(_with_cuda_tensors if takes_tensors else _on_a_visit, graph)
+    ignoring = ["type of", "memory:"] if takes_tensors else LEFT_TO_CUPY
+    for number, call, want, latitude in trial.calls:
+        if takes_tensors and (_NO_TENSOR.search(str(call)) or _has_overlaps(call)):
+            continue
+        got = trial.traced.observe(replay, call)
+        if isinstance(got.error, st.SymtraceError) and not isinstance(got.error, st.GuardError):
+            trial.tally["calls that a GPU refuses"] += 1
+        elif not (trial.is_rejected(number, got) or latitude.in_other_libraries):
+            loose = dataclasses.replace(latitude, in_zero_signs=True, in_last_bits=True)
+            trial.require_same(number, got, want, loose, ignoring)
+
+
+def _on_a_visit(graph, *args):
+    return graph.compile("cuda")(*args)
+
+
+def _with_cuda_tensors(graph, *args):
+    import torch
+
+    tensors = {id(arg): (arg, torch.from_numpy(arg).cuda()) for arg in args if isinstance(arg, np.ndarray)}
+    try:
+        return graph(*(tensors.get(id(arg), (arg, arg))[1] for arg in args))
+    finally:
+        for array, tensor in tensors.values():
+            array[...] = tensor.cpu().numpy()
+
+
+def _has_overlaps(call):
+    return any(words(text) & set(call) for text in call.values())
+
+
 def through_onnx(trial, graph):
     """A model takes C-ordered arrays that do not overlap, and ints of 64 bits. Any error fails its run."""
     from tests.backends.onnx.support import Model, RunFailed
 
     def is_plain(call):
-        return not _NO_MODEL.search(str(call)) and not any(words(text) & set(call) for text in call.values())
+        return not _NO_MODEL.search(str(call)) and not _has_overlaps(call)
 
     if trial.traced.captured or not is_plain(trial.case.calls[0]):
         return
@@ -219,3 +255,4 @@ SOMETIMES = {"jit": through_jit} | _if_installed(
 OFTEN = {"warnings": with_warnings_that_count, "pure form": through_pure_form}
 TRANSFORMED = {"grad": through_grad, "vmap": through_vmap}
 ROUTES = ALWAYS | SOMETIMES | OFTEN | TRANSFORMED | _if_installed("onnxruntime", {"onnx": through_onnx})
+ON_A_GPU = {"cuda": on_a_gpu, "cuda on tensors": functools.partial(on_a_gpu, takes_tensors=True)}

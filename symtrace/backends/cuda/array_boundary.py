@@ -9,8 +9,7 @@ import cupy
 import numpy as np
 
 from symtrace.backends.array_boundary import Border
-from symtrace.backends.cuda.transfers import is_aligned, upload
-from symtrace.errors import SymtraceError
+from symtrace.backends.cuda.transfers import aligned, upload
 from symtrace.ir import checks
 from symtrace.libraries import HOST, Place, library_of
 
@@ -29,12 +28,7 @@ class CupyBorder(Border):
 
     def admit(self, array: Any) -> Any:
         if type(array) is cupy.ndarray and array.data.device_id == self.device:
-            if not is_aligned(array):
-                raise SymtraceError(
-                    f"a GPU cannot read this {array.dtype} array: its elements do not start at multiples of "
-                    f"{array.itemsize} bytes.\nCopy the bytes before you view them as {array.dtype}."
-                )
-            return array
+            return aligned(array)
         return self._admit_from_host(array)
 
     def _admit_from_host(self, array: Any) -> Any:

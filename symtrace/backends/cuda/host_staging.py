@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from symtrace.backends.cuda.transfers import is_aligned, upload
+from symtrace.backends.cuda.transfers import aligned, upload
 from symtrace.runtime.addresses import array_at
 
 _ALIGNMENT = 16  # of the widest dtype
@@ -51,7 +51,7 @@ class Visit:
         self._stores = stores
         visitors = [array for array in inputs if isinstance(array, np.ndarray)]
         copies: dict[int, Any] = {}
-        for low, high, members in _overlapping([a for a in visitors if a.size and is_aligned(a)]):
+        for low, high, members in _overlapping([array for array in visitors if array.size]):
             copies.update(zip(map(id, members), self._upload_range(low, high, members), strict=True))
         copies.update({id(array): upload(array) for array in visitors if id(array) not in copies})
         self.arrays = [copies.get(id(array), array) for array in inputs]
@@ -62,13 +62,14 @@ class Visit:
         ]
 
     def _upload_range(self, low: int, high: int, members: list[np.ndarray[Any, Any]]) -> list[Any]:
-        margin = low % _ALIGNMENT
+        margin = (low - max(members, key=lambda array: array.itemsize).ctypes.data) % _ALIGNMENT
         block = cupy.empty(margin + high - low, np.uint8)
         block[margin:].set(_host_view(low, block[margin:], members))
         self._mirrors[block.data.mem.ptr] = _Mirror(block, low - margin, members, is_the_callers=True)
+        starts = (block.data + (a.ctypes.data - low + margin) for a in members)
         return [
-            cupy.ndarray(a.shape, a.dtype, block.data + (a.ctypes.data - low + margin), a.strides)
-            for a in members
+            aligned(cupy.ndarray(a.shape, a.dtype, start, a.strides))
+            for a, start in zip(members, starts, strict=True)
         ]
 
     def release(self, array: Any) -> np.ndarray[Any, Any]:

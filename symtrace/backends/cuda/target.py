@@ -6,7 +6,7 @@ Each array Value is a `cupy.ndarray` of exactly its dtype and shape. A scalar Va
 
 import contextlib
 import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -25,6 +25,7 @@ from symtrace.backends.cuda.kernels.operators import supports
 from symtrace.backends.cuda.transfers import Constant, download_scalar, upload
 from symtrace.backends.numpy import numpy_replay
 from symtrace.backends.python.entry import Entry
+from symtrace.backends.python.regimes import Regimes
 from symtrace.backends.python.replay import Replay, write_replay
 from symtrace.backends.python.steps import Steps, holds_no_byte_twice
 from symtrace.backends.python.target import Target
@@ -34,11 +35,14 @@ from symtrace.core import effects
 from symtrace.errors import SymtraceError
 from symtrace.ir.program import Node, Program, Value, walk
 from symtrace.ir.trees import leaves
+from symtrace.loops.fusion.rules.products import ProductSizes
 from symtrace.recorder import Line
 from symtrace.runtime import error_modes
 from symtrace.runtime.forks import Forks
 
 _log = logging.getLogger("symtrace")
+
+_TINY_BYTES = 512
 
 
 class _DeviceForks(Forks):
@@ -56,13 +60,22 @@ class _DeviceForks(Forks):
         return super().start(run)
 
 
-def cuda_replay(program: Program, border: CupyBorder, fuses: bool = True) -> Replay:
+def cuda_replay(
+    program: Program, border: CupyBorder, fuses: bool = True, tiny: Container[ProductSizes] | None = None
+) -> Replay:
+    """Unless it is told which products are `tiny`, it passes the calls that have any to one that is."""
     for node in walk(program.nodes):
         calls.check_dtypes(node)
-    program, pieces, schedule = pipeline.for_cuda(program, border, claims, supports if fuses else None)
-    return write_replay(
-        program, border, CudaTarget(border, pieces, Steps(schedule, Gpu()) if schedule else None)
-    )
+    lowered, pieces, schedule = pipeline.for_cuda(program, claims, supports if fuses else None, tiny or ())
+    compile = partial(cuda_replay, program, border, fuses)
+    regimes = Regimes(program, compile, _is_tiny, _is_tiny) if fuses and tiny is None else None
+    steps = Steps(schedule, Gpu()) if schedule else None
+    return write_replay(lowered, border, CudaTarget(program, border, pieces, steps, regimes))
+
+
+def _is_tiny(rows: int, all_rows: int, columns: int, size: int) -> bool:
+    """cuBLAS gives a whole tile of threads to each matrix of a batch, however small."""
+    return size <= _TINY_BYTES
 
 
 class CudaTarget(Target):
@@ -70,8 +83,16 @@ class CudaTarget(Target):
     reason = Reason("It does not fuse on a GPU.")
     synchronize = staticmethod(lambda: cupy.cuda.get_current_stream().synchronize())
 
-    def __init__(self, border: CupyBorder, pieces: dict[Node, list[Node]], steps: Steps | None) -> None:
-        self._border, self._pieces, self._steps = border, pieces, steps
+    def __init__(
+        self,
+        traced: Program,
+        border: CupyBorder,
+        pieces: dict[Node, list[Node]],
+        steps: Steps | None,
+        regimes: Regimes | None,
+    ) -> None:
+        self._traced, self._border, self._pieces, self._steps = traced, border, pieces, steps
+        self._regimes, self.successor = regimes, regimes.at_traced_sizes if regimes else None
         self._downloading = False  # whether Values are written as NumPy's
         self._constants: dict[int, Constant] = {}
         self._inputs: Collection[Value] = ()
@@ -86,6 +107,8 @@ class CudaTarget(Target):
         given = [value for value in arrays if value not in made]
         written = [value for value in given if not entry.written.isdisjoint(value.buffers)]
         self._write_error_modes(w, entry)
+        if self._regimes is not None:
+            self._regimes.write_choice(w, entry.arguments)
         with contextlib.ExitStack() as blocks:
             for surrounding in self._border.surroundings():
                 blocks.enter_context(w.block(f"with {w.refer(surrounding, 'surrounding')}():"))
@@ -99,7 +122,7 @@ class CudaTarget(Target):
                     for v in stored
                 ]
                 self._steps.write_prologue(
-                    w, entry, checks, partial(cuda_replay, entry.program, self._border, False)
+                    w, entry, checks, partial(cuda_replay, self._traced, self._border, False)
                 )
             if visit:  # Writes are copied back only from here on, since the prologue may hand the call on.
                 blocks.enter_context(w.block(f"with {visit}:"))
@@ -107,7 +130,7 @@ class CudaTarget(Target):
 
     def _write_error_modes(self, w: Writer, entry: Entry) -> None:
         """A GPU reports no floating-point errors, so it cannot raise on one, log it or call back."""
-        program = entry.program
+        program = self._traced
         strict = [
             node.line
             for node in walk(program.nodes)

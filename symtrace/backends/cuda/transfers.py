@@ -5,6 +5,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from symtrace.errors import SymtraceError
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.libraries import byte_span
 
@@ -15,11 +16,20 @@ def is_on_device(value: Any) -> bool:
 
 def is_aligned(array: Any) -> bool:
     """Whether each element starts at a multiple of its size. Reading one that does not ends a GPU's work."""
-    bits = array.data.ptr if isinstance(array, cupy.ndarray) else array.ctypes.data
+    bits = array.data.ptr
     if not array.flags.c_contiguous:
         for step, size in zip(array.strides, array.shape, strict=True):
             bits |= step if size > 1 else 0
     return not (bits % array.itemsize and array.size)
+
+
+def aligned(array: Any) -> Any:
+    if not is_aligned(array):
+        raise SymtraceError(
+            f"a GPU cannot read this {array.dtype} array: its elements do not start at multiples of "
+            f"{array.itemsize} bytes.\nPass a copy of it."
+        )
+    return array
 
 
 def apart_from(target: Any, source: Any) -> Any:

@@ -8,9 +8,9 @@ import random
 from collections.abc import Iterator
 from functools import partial
 
-from symtrace.backends.native.regimes import foreseen
 from symtrace.backends.native.target import native_replay
 from symtrace.backends.python.entry import Entry
+from symtrace.backends.python.regimes import foreseen
 from symtrace.backends.python.target import Target
 from symtrace.backends.python.writer import Writer
 from symtrace.backends.sites import Reason

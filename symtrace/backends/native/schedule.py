@@ -27,7 +27,7 @@ from symtrace.loops.ir.interleaving import can_interleave, interleaved
 from symtrace.loops.ir.kernel import Kernel, cost
 from symtrace.loops.ir.layouts import Addressing
 from symtrace.loops.ir.pairing import find_pairing, with_rows_copied
-from symtrace.loops.ir.splitting import split_kernel
+from symtrace.loops.ir.splitting import split_kernel, split_layouts
 from symtrace.loops.ir.tiling import Tiler, find_tiling
 from symtrace.loops.ir.transforms import collapse_loops, is_short, unroll_short_loops
 
@@ -45,8 +45,7 @@ class Schedule(Addressing):
     """The `phases` that run one after another, and the arrays of `partials` that they pass on."""
 
     def __init__(self, kernel: Kernel, variant: Variant, vector_bytes: int, *, serial: bool = False) -> None:
-        pairs = zip(kernel.arrays, variant.layouts, strict=True)
-        super().__init__([(len(a.shape), *layout) if a.dtype.kind == "c" else layout for a, layout in pairs])
+        super().__init__(split_layouts(kernel, variant.layouts))
         self.watched = kernel.watched
         self._vector_bytes = vector_bytes
         self._narrow = {tactic.length for tactic in variant.tactics if tactic.kind == "narrow"}

@@ -9,7 +9,7 @@ from typing import Any
 
 from symtrace.backends.native.loops.messages import Exit
 from symtrace.backends.native.loops.running import CompiledLoop
-from symtrace.backends.native.regimes import can_foresee
+from symtrace.backends.python.regimes import can_foresee
 from symtrace.backends.sites import Runner
 from symtrace.ir.op import Aliasing
 from symtrace.ir.program import Node, Program, Region, Value, symbols_in, walk

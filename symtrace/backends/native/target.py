@@ -17,11 +17,11 @@ from symtrace.backends.native.loops.arithmetic import computes
 from symtrace.backends.native.loops.running import CompiledLoop, can_store
 from symtrace.backends.native.loops.sharing import SharedLoop
 from symtrace.backends.native.reasons import MAY_BE_UNDONE, OTHER_LAYOUT, UNFUSED, reason_for
-from symtrace.backends.native.regimes import Regimes, foreseen
 from symtrace.backends.native.routines import routine_for
 from symtrace.backends.native.small_calls import MAX_ELEMENTS, SmallBlock, shapes_if_worthwhile
 from symtrace.backends.numpy import numpy_replay
 from symtrace.backends.python.entry import Entry
+from symtrace.backends.python.regimes import Regimes, foreseen
 from symtrace.backends.python.replay import Replay, write_replay
 from symtrace.backends.python.steps import Device, Steps
 from symtrace.backends.python.target import Target
@@ -33,11 +33,13 @@ from symtrace.loops.fusion.rules.products import ProductSizes
 from symtrace.loops.ir.kernel import Kernel
 from symtrace.loops.ir.listing import listing, loop_listing
 from symtrace.loops.ir.statements import WholeLoop
+from symtrace.loops.ir.transforms import SHORT
 from symtrace.loops.schedule import Schedule
 from symtrace.runtime import error_modes
 from symtrace.runtime.journal import copying_pays
 
 _KEPT_BYTES = 32 << 20
+_MOST_BYTES, _SPARE_BYTES, _FEWEST_ROWS, _LEAST_WORK = 1 << 18, 1 << 21, 32, 1 << 19
 
 
 def native_replay(
@@ -53,8 +55,20 @@ def native_replay(
     _keep_freed_memory()
     schedule = pipeline.for_native(program, supports, computes, checks_errors, small_products or ())
     chooses = small_products is None and not checks_errors
-    regimes = Regimes(program, partial(native_replay, program, border, False)) if chooses else None
+    compile = partial(native_replay, program, border, False)
+    regimes = Regimes(program, compile, _is_small, _may_join) if chooses else None
     return write_replay(schedule.program, border, NativeTarget(program, schedule, checks_errors, regimes))
+
+
+def _is_small(rows: int, all_rows: int, columns: int, size: int, most_bytes: int = _MOST_BYTES) -> bool:
+    """Kernels take a product from BLAS if its right matrix stays in the cache, or its left has few rows."""
+    is_thin = (size <= most_bytes and columns > 1) or rows <= SHORT
+    return all_rows >= _FEWEST_ROWS and is_thin and all_rows * size >= _LEAST_WORK
+
+
+def _may_join(rows: int, all_rows: int, columns: int, size: int) -> bool:
+    """They then take larger ones too, since BLAS's threads would go on spinning beside theirs."""
+    return _is_small(rows, all_rows, columns, size, _SPARE_BYTES)
 
 
 @cache

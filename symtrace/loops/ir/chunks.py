@@ -35,6 +35,7 @@ class Chunking(NamedTuple):
     min_elements: int  # in one chunk, over all the results
     min_terms: int  # for each partial result that is stored
     sweep: tuple[int, int] | None = None  # the rows and columns taken at a time, if not by strips
+    stores_totals: bool = False  # in a phase of their own, if each chunk of a later one would add them up
 
 
 def outermost_reductions(kernel: Kernel, skip: Container[Expr] = ()) -> list[Reduce]:
@@ -60,9 +61,19 @@ def split_reductions(kernel: Kernel, chunking: Chunking) -> tuple[list[Kernel], 
         if chunking.sweep and not any(reduction.op in POSITION_OF for reduction in group):
             phase = _swept(phase, *chunking.sweep)
         phases.append(phase)
-        kernel = kernel.rewritten(given=totals)
         finished.update(find(Reduce, totals.values()))
+        is_last = not next_reductions(kernel.rewritten(given=totals), finished)
+        if chunking.stores_totals and kernel.outer and not is_last:
+            stores = tuple(_stored(total, kernel.outer, partials) for total in totals.values())
+            phases.append(Kernel(kernel.outer, (Stage((), stores),)))
+            totals = {reduction: store.target for reduction, store in zip(totals, stores, strict=True)}
+        kernel = kernel.rewritten(given=totals)
     return [*phases, kernel], partials
+
+
+def _stored(total: Expr, outer: tuple[Var, ...], partials: list[Array]) -> Store:
+    partials.append(Array(f"partials{len(partials)}", total.dtype, [var.extent for var in outer]))
+    return Store(Load(partials[-1], outer), total)
 
 
 def most_iterations(vars: Sequence[Var]) -> Expr:

@@ -28,6 +28,7 @@ from symtrace.loops.ir.expressions import (
     walk,
 )
 from symtrace.loops.ir.kernel import Kernel, Stage, Store
+from symtrace.loops.ir.layouts import Layout
 
 HALF, SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 
@@ -45,6 +46,12 @@ def split_kernel(kernel: Kernel) -> Kernel:
     stages = tuple(Stage(stage.vars, tuple(split_stores(stage.stores))) for stage in kernel.stages)
     arrays, locals = (tuple(map(_real_array, group)) for group in (kernel.arrays, kernel.locals))
     return replace(kernel, stages=stages, arrays=arrays, locals=locals)
+
+
+def split_layouts(kernel: Kernel, layouts: Sequence[Layout]) -> list[Layout]:
+    """Those of the arrays of `split_kernel(kernel)`. The parts of a number lie side by side."""
+    pairs = zip(kernel.arrays, layouts, strict=True)
+    return [(len(array.shape), *layout) if array.dtype.kind == "c" else layout for array, layout in pairs]
 
 
 def split_stores(stores: Sequence[Store]) -> list[Store]:

@@ -234,14 +234,21 @@ def _array(address, shape, dtype):
     return array_at(address, layout.shape, layout.strides, layout.dtype, read_only=False, owner=None)
 
 
+def _radix_order(array):
+    """By the bits of a float, a NaN with its sign set comes first."""
+    comes_first = np.isnan(array) & np.signbit(array) if array.dtype.kind == "f" else np.zeros_like(array)
+    return np.lexsort([array, comes_first == 0])
+
+
 def _replace_sorts(thrust):
     def sort(dtype, data, keys, shape, descending):
         assert not descending
-        _array(data, shape, dtype).sort(kind="stable")
+        array = _array(data, shape, dtype)
+        array[...] = np.take_along_axis(array, _radix_order(array), -1)
 
     def argsort(dtype, order, data, keys, shape, descending):
         assert not descending
-        _array(order, shape, np.intp)[...] = np.argsort(_array(data, shape, dtype), kind="stable")
+        _array(order, shape, np.intp)[...] = _radix_order(_array(data, shape, dtype))
 
     def lexsort(dtype, order, keys, count, length):
         _array(order, length, np.intp)[...] = np.lexsort(_array(keys, (count, length), dtype))

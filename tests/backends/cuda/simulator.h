@@ -38,6 +38,10 @@ template <class... Parameters> void call(void (*kernel)(Parameters...), void** a
     Call{kernel, *(Parameters*)*arguments++...};  // Braces evaluate from left to right.
 }
 
+// PTX's `cvt`, from the bits of a float16 and to them.
+inline float convert(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+inline unsigned short convert(double x) { return __builtin_bit_cast(unsigned short, _Float16(x)); }
+
 }  // namespace simulator
 
 template <class T> T __shfl_xor_sync(unsigned mask, T value, unsigned distance, unsigned width = 32) {

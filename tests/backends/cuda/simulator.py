@@ -23,6 +23,7 @@ _TRAPS = "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"
 # The runtime brings the standard libraries, which take longer to link than a kernel takes to compile.
 _LINK_ALONE = "-shared", "-nostdlib", "-Wl,-Bsymbolic"
 _DYNAMIC_SHARED = re.compile(r"extern __shared__ (?:__align__\S+ )?([\w :<>]+) (\w+)\[\];")
+_CONVERSION = re.compile(r'asm\("cvt\S+ %0, %1;" : "=\w"\((\S+)\) : "\w"\((\S+)\)\);')
 
 
 def _digest(*parts):
@@ -56,6 +57,7 @@ class Toolchain:
         """The function for each name, as `Simulator.launch` takes it."""
         # C++ has no way to spell a variable that is `static` unless it is `extern`.
         text = _DYNAMIC_SHARED.sub(r"\1* \2 = (\1*)::shared;", source)
+        text = _CONVERSION.sub(r"\1 = simulator::convert(\2);", text)
         for k, name in enumerate(names):
             text += f'\nextern "C" void run{k}(void** arguments) {{ simulator::call(&{name}, arguments); }}'
         arguments = *self._options, *_LINK_ALONE, "-xc++", "-", "-xnone", self._runtime

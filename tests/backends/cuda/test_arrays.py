@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import symtrace as st
+from tests.backends.native.support import launches, whole_numbers
 from tests.scenarios import r
 
 pytestmark = pytest.mark.gpu
@@ -279,8 +280,32 @@ def test_a_dtype_that_a_gpu_lacks_is_named(dtype):
 
 def test_an_unaligned_numpy_array_is_read_and_written():
     x = np.frombuffer(bytearray(25), "f8", offset=1)
-    st.jit(step, backend="cuda")(x, np.ones(3))
+    tail = st.jit(step, backend="cuda")(x, np.ones(3))[1]
     assert x.tolist() == [-0.5] * 3
+    assert np.shares_memory(tail, x)
+
+
+def test_a_field_of_packed_records_is_refused():
+    records = np.zeros(3, "u1,f8")
+    with pytest.raises(st.SymtraceError, match="multiples of 8 bytes"):
+        st.trace(step, np.zeros(3), np.ones(3)).compile("cuda")(records["f1"], np.ones(3))
+    assert not records["f1"].any()
+
+
+def test_batches_of_tiny_matrices_are_not_left_to_cublas(cupy, monkeypatch):
+    sizes, multiply = set(), cupy._core.matmul
+    monkeypatch.setattr(cupy._core, "matmul", lambda a, b: sizes.add(a.shape[-1]) or multiply(a, b))
+    graph = st.trace(lambda r, c: r @ c @ r.mT, *whole_numbers(2, 50, 3, 3))
+    for size in 3, 40, 7:
+        a, c = whole_numbers(2, 50, size, size)
+        assert graph(cupy.asarray(a), cupy.asarray(c)).tolist() == (a @ c @ a.mT).tolist()
+    assert sizes == {40}
+
+
+def test_the_pieces_of_a_composite_call_fuse(cupy):
+    graph, x = st.trace(lambda x: np.polyval([2, 3, 5], np.gradient(x)), r(9)), r(30)
+    np.testing.assert_allclose(graph(cupy.asarray(x)).get(), np.polyval([2, 3, 5], np.gradient(x)), 1e-14)
+    assert launches(graph.compile("cuda"))
 
 
 def test_complex_numbers_that_only_numpy_calls_aligned_are_read():

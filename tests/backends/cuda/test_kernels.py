@@ -15,9 +15,18 @@ from symtrace.backends.cuda.kernels import grid, launch, operators, schedule
 from symtrace.backends.native import target
 from symtrace.backends.native.codegen import operators as native_operators
 from symtrace.loops.ir.chunks import Chunking
-from tests.backends.native import test_elementwise, test_memory, test_random_programs, test_reductions
-from tests.backends.native.support import DTYPES, assert_replays, check, whole_numbers
+from tests.backends.native import (
+    test_elementwise,
+    test_memory,
+    test_random_programs,
+    test_reductions,
+    test_split_dtypes,
+)
+from tests.backends.native.support import DTYPES, assert_replays, check, check_line, launches, whole_numbers
+from tests.backends.native.test_split_dtypes import COMPLEX, HALVES
 from tests.backends.native.vectormath import test_accuracy
+
+WITHOUT_SUMS = [line for line in HALVES if "sum" not in line]  # Those are CuPy's, in its own order.
 
 
 @pytest.fixture
@@ -49,7 +58,9 @@ def small_gpu(monkeypatch):
     """Problems of a test's size are then batched, unrolled, cut into chunks, spilled and strided over."""
     monkeypatch.setattr(schedule, "_LARGE", 100)
     monkeypatch.setattr(schedule, "MAX_TEAM", 4)
-    monkeypatch.setattr(schedule, "_CHUNKING", Chunking(max_chunks=7, min_elements=16, min_terms=4))
+    monkeypatch.setattr(
+        schedule, "_CHUNKING", Chunking(max_chunks=7, min_elements=16, min_terms=4, stores_totals=True)
+    )
     monkeypatch.setattr(grid, "BUSY", 128)
     monkeypatch.setattr(grid, "_MAX_BLOCKS", 3)
     monkeypatch.setattr(grid, "_SHARED_BYTES", 2048)
@@ -129,6 +140,39 @@ def test_floats_at_their_edges(dtype, anywhere):
     test_elementwise.test_sign_bits_and_angles(dtype)
     test_elementwise.test_powers_that_numpy_computes_exactly(dtype)
     test_reductions.test_compensation_keeps_infinities(dtype)
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+@pytest.mark.parametrize(("anywhere", "line"), sampled(COMPLEX, COMPLEX[2:8:3]), indirect=["anywhere"])
+def test_complex_numbers(line, anywhere):
+    check_line(line, test_split_dtypes.argument, test_split_dtypes.SIZES, zero_signs=False)
+
+
+@pytest.mark.parametrize(("anywhere", "line"), sampled(WITHOUT_SUMS, HALVES[1:5:3]), indirect=["anywhere"])
+def test_float16(line, anywhere):
+    test_split_dtypes.test_float16(line)
+
+
+@pytest.mark.parametrize("ufunc", [np.multiply, np.divide, np.absolute, np.exp])
+@pytest.mark.parametrize(("anywhere", "dtype"), sampled(["c8", "c16"], ["c8"]), indirect=["anywhere"])
+def test_complex_numbers_at_their_edges(ufunc, dtype, anywhere):
+    test_split_dtypes.test_it_is_within_4_ulp_and_has_numpys_infinities(ufunc, dtype)
+
+
+def test_complex_and_half_scalars_go_in_and_come_out(anywhere):
+    z = whole_numbers(9) + 2j
+    check(lambda z, s, h: (z * s + h).sum() * z, z, np.complex128(2 - 3j), np.float16(0.5), zero_signs=False)
+
+
+def test_products_with_vectors(anywhere):
+    a, v = whole_numbers(37, 21), whole_numbers(21)
+    assert launches(check(lambda a, v: ((a * 2) @ v, (v + 1) @ v), a, v, zero_signs=False))
+
+
+def test_the_chunks_of_a_second_pass_read_the_first_ones_totals(anywhere, small_gpu):
+    check(lambda x: x.var(0), whole_numbers(512, 5))
+    assert not anywhere or len(anywhere.grids) == 4
+    check(lambda x: (x - x.sum(0)).max(0) + (x - x.argmax(0)).sum(0), whole_numbers(512, 5))
 
 
 def test_numbers_are_passed_as_numpy_converts_them(anywhere):

@@ -29,7 +29,7 @@ CUPY_LACKS = {
 }
 LACKED_FUNCTIONS = """
     block einsum_path histogram_bin_edges poly polyder polydiv polyint polymul roots
-    polynomial.polynomial.polygrid2d polynomial.polynomial.polyval2d
+    polynomial.polynomial.polygrid2d polynomial.polynomial.polyval2d polynomial.polynomial.polyvalnd
 """
 # NumPy leaves open the order of ties and of partitions, the signs of factors, and what is overwritten.
 WHAT_IS_SPECIFIED = {
@@ -76,6 +76,11 @@ WHERE_CUPY_DIFFERS = [
     "np.linalg.cholesky(np.triu(s), upper=True)",
     "x = np.where(mask, np.nan, a); np.sort(x), x.max(1), x.argmax(1), np.median(x, 1), np.sign(x)",
     "np.quantile(np.where(mask, np.nan, a), 0.3, 1)",
+    "x = np.where(keep, -np.nan, v); np.sort(x), x.argsort(stable=True), np.median(x), np.nanmedian(x)",
+    "x = np.where(keep, -np.nan, v); np.unique(x), np.union1d(x, w), np.intersect1d(x, v), np.setxor1d(x, v)",
+    "x = np.where(mask, -np.nan, a); np.lexsort(x), np.unique(x, axis=0), np.sort(np.unique_values(x))",
+    "x = np.where(keep, -np.nan, v); np.setdiff1d(x, w), np.isin(v, x), np.partition(x, 0)[0], x.sort(), x",
+    "x = a * 2; y = x.squeeze(); x is y",
     "np.nanargmax(a * np.nan)",
     "ij ** (ij - 1)",
     "ij.astype('int8') + 100 * k",
@@ -181,12 +186,15 @@ def test_cupy_gives_what_numpy_does(line):
 
 
 @pytest.mark.parametrize("line", SAMPLES)
-def test_another_dtype_agrees(line):
+def test_another_dtype_agrees(line, monkeypatch):
     dtype = OTHER_DTYPES[zlib.crc32(line.encode()) % len(OTHER_DTYPES)]
+    if np.dtype(dtype) == np.float16 and "np.fft." in line:  # A GPU does not round the scale to float16.
+        unrounded = lambda n, dtype: np.reciprocal(n, dtype="f4")  # noqa: E731
+        monkeypatch.setattr(np.fft._pocketfft, "reciprocal", unrounded)
     check(line, dtype, [(REPLAYED_AT[0], "C")])
 
 
-@pytest.mark.parametrize("line", WHERE_CUPY_DIFFERS + SAMPLES[::5])
+@pytest.mark.parametrize("line", WHERE_CUPY_DIFFERS + SAMPLES)
 def test_cupy_and_the_fused_kernels_work_together(line):
     dtype = "float64" if line in WHERE_CUPY_DIFFERS else usual_dtype(line)
     check(line, dtype, [(REPLAYED_AT[0], "C")], lambda graph: graph.compile("cuda"))

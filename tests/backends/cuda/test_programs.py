@@ -4,6 +4,7 @@ import importlib
 import inspect
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import symtrace as st
@@ -12,6 +13,13 @@ from tests.scenarios import assert_same, observe
 pytestmark = pytest.mark.gpu
 
 REFUSED = {"test_unusual_buffers"}  # for its byte order
+CHAOTIC = {"test_swapped_buffers_in_a_nested_helper"}  # The last bit of a sine decides its result.
+
+
+def cudas_sine(x):
+    import cupy
+
+    return cupy.sin(cupy.asarray(x)).get()
 
 
 def scenarios():
@@ -23,8 +31,11 @@ def scenarios():
 
 
 @pytest.mark.parametrize(("build", "graphs", "exact"), list(scenarios()))
-def test_nobody_could_tell_it_from_the_call(build, graphs, exact):
-    want = observe(build, lambda f: f)
+def test_nobody_could_tell_it_from_the_call(build, graphs, exact, monkeypatch):
+    with monkeypatch.context() as patch:
+        if build.__name__ in CHAOTIC:
+            patch.setattr(np, "sin", cudas_sine)
+        want = observe(build, lambda f: f)
     got = observe(build, lambda f: st.jit(f, backend="cuda", fallback=graphs is None))
     for what, expected in want.seen.items():
         assert_same(got.seen[what], expected, exact, what)

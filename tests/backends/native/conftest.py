@@ -2,7 +2,7 @@ import weakref
 
 import pytest
 
-from symtrace.backends.native import dispatch, regimes
+from symtrace.backends.native import dispatch, target
 from symtrace.backends.native.codegen import entry
 
 
@@ -13,4 +13,4 @@ def small_is_large(monkeypatch):
     monkeypatch.setattr(dispatch, "LARGE", 100)
     monkeypatch.setattr(entry, "LARGE", 100)
     monkeypatch.setattr(entry, "_THREADED_WORK", 1000)
-    monkeypatch.setattr(regimes, "_LEAST_WORK", 1)
+    monkeypatch.setattr(target, "_LEAST_WORK", 1)

@@ -9,6 +9,30 @@ from tests.backends.native.support import check, check_line, launches, native, p
 
 SIZES = [(5, 37), (1, 1), (70, 3)]
 CORNERS = [0.0, -0.0, 1.0, -2.5, 1e-30, 1e30, 88.9, 709.9, -800.0, np.inf, -np.inf, np.nan]
+COMPLEX = [
+    "a * b + c - 2j",
+    "(a.conj() * b).real + (a**2).imag",
+    "np.where(m, a, -c).astype('c8') * np.complex64(1 + 2j)",
+    "a / b * (0.5j * len(a))",
+    "(a == b) | (a + 1 != c) & np.isfinite(a)",
+    "(a * b).sum(0) + (a + 1).sum()",
+    "a[m] = a[m] * b[m]; a",
+    "a *= b[0, 0]; a[::-1] += 1j; a",
+    "x = a * 2 + b; y = x.real; y += 1; x",
+    "x = a * 2 + b; y = x.imag; x *= 2; y + 1",
+    "(a * 2 + b).astype(float) + 1",
+    "np.pad((a * 2 + b).real, 1)",
+    "x = np.broadcast_to(a[0] * 2 + b[0], a.shape).imag; np.sort(x); x * x + 1",
+]
+HALVES = [
+    "a.astype('f4') * 3 + 1",
+    "(a.astype('f8') / 3).astype('f2')",
+    "np.sqrt(abs(a * b + 0.1)) / b**2",
+    "np.where(a < b, a, 1e5) - np.maximum(a, 0)",
+    "(a / 7).astype('i4').astype('f2') + (a != 0)",
+    "a[a > 0] = 3.3; a * 3 - 1",
+    "(a * 3).sum(0) + (a * 3).max(0) + (a * 2) ** 3",
+]
 
 
 def argument(name, size):
@@ -16,24 +40,7 @@ def argument(name, size):
     return real > 0 if name == "m" else real if name == "c" else real + 1j * imaginary
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "a * b + c - 2j",
-        "(a.conj() * b).real + (a**2).imag",
-        "np.where(m, a, -c).astype('c8') * np.complex64(1 + 2j)",
-        "a / b * (0.5j * len(a))",
-        "(a == b) | (a + 1 != c) & np.isfinite(a)",
-        "(a * b).sum(0) + (a + 1).sum()",
-        "a[m] = a[m] * b[m]; a",
-        "a *= b[0, 0]; a[::-1] += 1j; a",
-        "x = a * 2 + b; y = x.real; y += 1; x",
-        "x = a * 2 + b; y = x.imag; x *= 2; y + 1",
-        "(a * 2 + b).astype(float) + 1",
-        "np.pad((a * 2 + b).real, 1)",
-        "x = np.broadcast_to(a[0] * 2 + b[0], a.shape).imag; np.sort(x); x * x + 1",
-    ],
-)
+@pytest.mark.parametrize("line", COMPLEX)
 @pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
 def test_complex_arithmetic(line):
     assert launches(check_line(line, argument, SIZES, zero_signs=False))
@@ -83,18 +90,7 @@ def test_complex_scalars_in_a_compiled_loop():
     check(accumulate, np.tile(blocks, (2, 1, 1)), argument("b", (6,)), np.complex128(1j))  # It fails midway.
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "a.astype('f4') * 3 + 1",
-        "(a.astype('f8') / 3).astype('f2')",
-        "np.sqrt(abs(a * b + 0.1)) / b**2",
-        "np.where(a < b, a, 1e5) - np.maximum(a, 0)",
-        "(a / 7).astype('i4').astype('f2') + (a != 0)",
-        "a[a > 0] = 3.3; a * 3 - 1",
-        "(a * 3).sum(0) + (a * 3).max(0) + (a * 2) ** 3",
-    ],
-)
+@pytest.mark.parametrize("line", HALVES)
 def test_float16(line):
     def halves(name, size):
         return np.random.default_rng(ord(name)).normal(0, 40, size).astype("f2")

@@ -45,9 +45,11 @@ def setitem(a: Any, key: Any, value: Any) -> None:
 @lowers("in_range", raw=True)
 def in_range(index: Any, size: int, axis: int) -> Any:
     index = index.astype(np.intp, copy=False)
-    if index.size and ((index < -size) | (index >= size)).any():
-        wrap_indices(download(index), size, axis)
-    return index % max(size, 1)
+    if index.size and index.view(np.uintp).max().item() >= size:  # One pass finds the negative ones too.
+        if index.min().item() < -size or index.max().item() >= size:
+            wrap_indices(download(index), size, axis)
+        return index % size
+    return index
 
 
 @lowers("take", raw=True)

@@ -38,7 +38,7 @@ def shortcut(node: Node, operand: Callable[[Any], str], refer: Callable[..., str
     axes = node.details.source_axes
     if node.aliasing is Aliasing.VIEW and name != "broadcast_to" and axes is not None:
         if None not in axes and len(axes) == array.ndim:
-            return f"{array.name}.transpose({axes})"
+            return array.name if name == "squeeze" else f"{array.name}.transpose({axes})"
         return f"{array.name}.reshape({operand(result.shape)})"  # only axes of size 1 come or go
     return None
 

@@ -1,4 +1,4 @@
-"""Sorting and searching. CuPy's sort is stable and puts NaN last, so it serves for every `kind`."""
+"""Sorting and searching. CuPy's sort is stable, so it serves for every `kind`."""
 
 from functools import partial
 from typing import Any
@@ -13,14 +13,19 @@ from symtrace.backends.cuda.calls.table import lowers
 from symtrace.backends.cuda.transfers import download, upload
 
 
+def _sortable(a: Any) -> Any:
+    """CuPy sorts floats by their bits, which puts first a NaN with its sign set, such as 0 / 0 gives."""
+    return cupy.where(cupy.isnan(a), a.dtype.type(np.nan), a) if a.dtype.kind == "f" else a
+
+
 @lowers("sort")
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return cupy.sort(a, axis)
+    return cupy.sort(_sortable(a), axis)
 
 
 @lowers("argsort")
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return cupy.argsort(a if a.ndim else a[None], axis)
+    return cupy.argsort(_sortable(a if a.ndim else a[None]), axis)
 
 
 def _partition(order: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = None) -> Any:
@@ -51,15 +56,27 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
 
 @lowers("interp")
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
-    fp = fp.astype(np.promote_types(fp.dtype, float), "C")
-    return cupy.interp(x.astype(float, "C"), xp.astype(float, "C"), fp, left, right, period)
+    x, xp = (array.astype(float, "C", copy=False) for array in (x, xp))
+    return cupy.interp(
+        x, xp, fp.astype(np.promote_types(fp.dtype, float), "C", copy=False), left, right, period
+    )
 
 
 @lowers("intersect1d")
 def intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False, return_indices: Any = False) -> Any:
     """Told that they are unique, CuPy takes the arrays to be sorted too."""
     dtype = common_dtype(ar1, ar2)
-    return cupy.intersect1d(upload(ar1, dtype), upload(ar2, dtype), False, return_indices)
+    return cupy.intersect1d(*(_sortable(upload(ar, dtype)) for ar in (ar1, ar2)), False, return_indices)
+
+
+@lowers("setxor1d")
+def setxor1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+    return cupy.setxor1d(_sortable(ar1), _sortable(ar2), assume_unique)
+
+
+@lowers("unique_values")
+def unique_values(x: Any, /) -> Any:
+    return unique(x, equal_nan=False)
 
 
 @lowers("unique")
@@ -74,6 +91,7 @@ def unique(
     sorted: Any = True,
 ) -> Any:
     """Along an axis, CuPy waits for the device at each comparison."""
+    ar = _sortable(ar)
     if axis is None or ar.ndim == 1:
         return cupy.unique(ar, return_index, return_inverse, return_counts, equal_nan=equal_nan)
     rows = cupy.moveaxis(ar, axis, 0).reshape(ar.shape[axis], -1)

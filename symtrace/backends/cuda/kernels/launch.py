@@ -61,7 +61,7 @@ class Launcher:
         shaping = set(find(Argument, sizes))
         self._shaping = [count + k for k, argument in enumerate(kernel.arguments) if argument in shaping]
         self._has_scalars = not all(array.shape for array in kernel.arrays)
-        formats = ["Q" if array.shape else "Q8s" for array in kernel.arrays]
+        formats = ["Q" if array.shape else "Q16s" for array in kernel.arrays]
         formats += [_FORMATS[argument.dtype.kind] for argument in kernel.arguments]
         self._pack = struct.Struct("=" + "".join(formats)).pack
 

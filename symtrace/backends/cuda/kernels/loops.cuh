@@ -2,11 +2,11 @@
 
 template <class T> INLINE T* at(T* base, Index bytes) { return (T*)((char*)base + Offset(bytes)); }
 
-// An array of rank 0, on the device or passed by value.
+// An array of rank 0, on the device or passed by value. A complex number has two parts.
 template <class T> struct Scalar {
     T* address;
-    uint64 bits;
-    INLINE T get() const { return address ? *address : from_bits<T>(bits); }
+    T parts[16 / sizeof(T)];
+    INLINE T get(int part) const { return address ? address[part] : parts[part]; }
 };
 
 // Warps pass folds to one another in parcels, so a kernel takes the same shared memory however many it has.

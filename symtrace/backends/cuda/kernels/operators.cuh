@@ -12,6 +12,7 @@ typedef unsigned int uint32;
 typedef unsigned long long uint64;
 typedef float float32;
 typedef double float64;
+struct float16 { uint16 bits; };  // which only `cast` looks into
 
 template <class To, class From> INLINE To from_bits(From bits) {
     To value;
@@ -24,6 +25,8 @@ namespace np {
 template <class T> constexpr bool is_float = false;
 template <> constexpr bool is_float<float> = true;
 template <> constexpr bool is_float<double> = true;
+template <class T> constexpr bool is_half = false;
+template <> constexpr bool is_half<float16> = true;
 template <class T> constexpr bool is_bool = false;
 template <> constexpr bool is_bool<bool> = true;
 template <class T> constexpr bool is_signed = T(-1) < T(0);
@@ -35,9 +38,16 @@ template <class T> INLINE auto wrapping(T x) {
     else return uint32(x);
 }
 
+INLINE float widened(float16 x) { float y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits)); return y; }
+INLINE float16 halved(float x) { float16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y.bits) : "f"(x)); return y; }
+INLINE float16 halved(double x) { float16 y; asm("cvt.rn.f16.f64 %0, %1;" : "=h"(y.bits) : "d"(x)); return y; }
+template <class T> INLINE float16 halved(T x) { return halved(float(x)); }
+
 template <class To, class From> INLINE To cast(From x) {
+    if constexpr (is_half<From>) return cast<To>(widened(x));
+    else if constexpr (is_half<To>) return halved(x);
+    else if constexpr (!is_float<From> || is_float<To> || is_bool<To>) return To(x);
     // Through a wider signed integer, so that -1.0 wraps as it does in NumPy.
-    if constexpr (!is_float<From> || is_float<To> || is_bool<To>) return To(x);
     else if constexpr (sizeof(To) < 4) return To(int32(x));
     else if constexpr (is_signed<To>) return To(x);
     else return sizeof(To) == 4 || x < 0 ? To(int64(x)) : To(x);
@@ -61,7 +71,7 @@ MATH(log, log) MATH(log2, log2) MATH(log10, log10) MATH(log1p, log1p)
 MATH(sin, sin) MATH(cos, cos) MATH(tan, tan) MATH(arcsin, asin) MATH(arccos, acos) MATH(arctan, atan)
 MATH(sinh, sinh) MATH(cosh, cosh) MATH(tanh, tanh)
 MATH(arcsinh, asinh) MATH(arccosh, acosh) MATH(arctanh, atanh)
-MATH_OF_TWO(arctan2, atan2) MATH_OF_TWO(hypot, hypot) MATH_OF_TWO(power, pow)
+MATH_OF_TWO(arctan2, atan2) MATH_OF_TWO(rough_hypot, hypot) MATH_OF_TWO(power, pow)
 MATH_OF_TWO(copysign, copysign) MATH_OF_TWO(fmod, fmod)
 
 RELATION(equal, x == y) RELATION(not_equal, x != y)
@@ -72,7 +82,7 @@ PROPERTY(isnan, x != x) PROPERTY(isfinite, wrapping(x) - wrapping(x) == 0)
 PROPERTY(isinf, !isnan(x) && !isfinite(x)) PROPERTY(signbit, copysign(T(1), x) < 0)
 
 BINARY(add, wrapping(x) + wrapping(y)) BINARY(subtract, wrapping(x) - wrapping(y))
-BINARY(multiply, wrapping(x) * wrapping(y)) BINARY(divide, x / y)
+BINARY(multiply, wrapping(x) * wrapping(y)) BINARY(divide, x / y) BINARY(product, x * y)
 UNARY(negative, -wrapping(x)) UNARY(square, multiply(x, x)) UNARY(reciprocal, 1 / x)
 UNARY(positive, x) UNARY(conjugate, x) UNARY(floor, x) UNARY(ceil, x) UNARY(trunc, x)
 UNARY(absolute, x < T(0) ? negative(x) : x)
@@ -88,6 +98,15 @@ BINARY(right_shift, uint64(y) < 8 * sizeof(T) ? T(x >> y) : T(x < T(0) ? -1 : 0)
 
 // NumPy's `power` when the exponent is one number: it squares, or takes the square root.
 BINARY(scalar_power, y == 2 ? x * x : y == T(0.5) ? sqrt(x) : power(x, y))
+
+INLINE float fma(float x, float y, float z) { return ::fmaf(x, y, z); }
+INLINE double fma(double x, double y, double z) { return ::fma(x, y, z); }
+
+// CUDA's may be one too high in the last place, and so overflow where the shorter side counts for nothing.
+template <class T> INLINE T hypot(T x, T y) {
+    T longer = maximum(fabs(x), fabs(y)), shorter = minimum(fabs(x), fabs(y));
+    return shorter * T(1 << 27) < longer ? longer : rough_hypot(x, y);
+}
 
 template <class T> INLINE T expit(T x) {
     T small = exp(-fabs(x));

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from symtrace.loops.ir.expressions import Apply, Const, DType, only_marks
+from symtrace.loops.ir.splitting import COMPLEX_OPS, HALF, HALF_OPS
 
 _ANY = """add multiply absolute maximum minimum fmax fmin floor ceil trunc isnan isinf isfinite equal
     not_equal less less_equal greater greater_equal logical_and logical_or logical_xor logical_not"""
@@ -23,8 +24,10 @@ _OPERATORS = {
 
 
 def supports(op: str, dtype: DType) -> bool:
-    """Whether the ufunc `op` can run on operands of `dtype`."""
-    return op in _OPERATORS.get(dtype.kind, ())
+    """Whether the ufunc `op` can run on operands of `dtype`, or kernels have the feature of that name."""
+    if op in ("split", "product"):  # CuPy multiplies matrices of integers by tiles, which kernels do not.
+        return op == "split" or dtype.char in "fd"
+    return op in (HALF_OPS if dtype == HALF else COMPLEX_OPS if dtype.kind == "c" else _OPERATORS[dtype.kind])
 
 
 def memory_type(dtype: DType) -> str:

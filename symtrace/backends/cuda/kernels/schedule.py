@@ -12,13 +12,14 @@ from symtrace.loops.ir.chunks import Chunking, most_iterations, outermost_reduct
 from symtrace.loops.ir.expressions import Argument, Const, Expr, Load, Reduce, Var, find, walk
 from symtrace.loops.ir.kernel import Kernel, cost
 from symtrace.loops.ir.layouts import Addressing, Layout, evaluated, short_candidates
+from symtrace.loops.ir.splitting import split_kernel, split_layouts
 from symtrace.loops.ir.transforms import SHORT, collapse_loops, unroll_short_loops
 
 MAX_TEAM = 512
 BUSY = 1 << 16
 """The number of threads that keeps a large GPU's memory busy."""
 
-_CHUNKING = Chunking(max_chunks=1024, min_elements=4096, min_terms=32)
+_CHUNKING = Chunking(max_chunks=1024, min_elements=4096, min_terms=32, stores_totals=True)
 _SECTOR_BYTES = 32
 _LARGE = 1 << 16
 """The number of loop iterations from which a better variant repays its compilation."""
@@ -38,13 +39,15 @@ class Schedule(Addressing):
     """The `phases` that are launched one after another, and the arrays of `partials` that they pass on."""
 
     def __init__(self, kernel: Kernel, variant: Variant) -> None:
-        super().__init__(variant.layouts)
+        super().__init__(split_layouts(kernel, variant.layouts))
+        ranks = [len(array.shape) for array in kernel.arrays]
         self.arguments = kernel.arguments  # Every launch passes them all, even those that are fixed here.
-        kernel = kernel.rewritten(given={size: Const(value) for size, value in variant.short})
+        kernel = split_kernel(kernel).rewritten(given={size: Const(value) for size, value in variant.short})
         if find(Reduce, kernel.roots):
             kernel = unroll_short_loops(kernel)
         kernel = collapse_loops(kernel, self.follows)
         self.arrays, self.locals = kernel.arrays, kernel.locals
+        self.scalars = {array for array, rank in zip(self.arrays, ranks, strict=True) if not rank}
         phases, self.partials = split_reductions(kernel, _CHUNKING) if variant.chunked else ([kernel], [])
         self.phases = [replace(phase, outer=self.ordered(phase.outer, phase.roots)) for phase in phases]
 

@@ -106,9 +106,10 @@ class Scope:
         return f"Store<{operators.memory_type(store.target.dtype)}>{{{', '.join(fields)}}}"
 
     def _code(self, expr: Expr) -> str:
+        if isinstance(expr, Load) and expr.array in self.schedule.scalars:
+            return f"{self.values[expr.array]}.get({self.get(expr.index[0]) if expr.index else 0})"
         if isinstance(expr, Load):
-            by_value = not expr.index and expr.array in self.schedule.arrays
-            return f"{self.values[expr.array]}.get()" if by_value else f"*{self._address(expr)}"
+            return f"*{self._address(expr)}"
         if isinstance(expr, Affine):
             terms, constant = linear_form(expr)
             parts = [
@@ -121,14 +122,13 @@ class Scope:
 
     def _address(self, access: Load) -> str:
         array, schedule = access.array, self.schedule
-        if not access.index:
-            return self.values[array] + ".address" * (array in schedule.arrays)
+        start = self.values[array] + ".address" * (array in schedule.scalars)
         offsets = [
             f"Index({self.get(index)}) * Index({self.get(schedule.stride(array, axis))})"
             for axis, index in enumerate(access.index)
             if index is not ZERO and not (array in schedule.locals and array.shape[axis] is ONE)
         ]
-        return f"at({self.values[array]}, {' + '.join(offsets) or 0})"
+        return f"at({start}, {' + '.join(offsets) or 0})"
 
     def _reduce(self, group: list[Reduce]) -> None:
         function, bodies = self.function, [reduction.body for reduction in group]

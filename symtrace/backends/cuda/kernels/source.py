@@ -29,9 +29,9 @@ class Phase:
 
 
 class Rendering:
-    """The struct has 8 bytes a field. In order: an address for each array, followed at rank 0 by a value for
-    when it is null; the kernel's arguments; an address for each of `partials`; that of the locals, if shared
-    memory cannot hold them; and the `sizes`, which the host computes once for all threads.
+    """The struct has 8 bytes a field. In order: an address for each array, followed at rank 0 by two fields
+    for its value if that is null; the kernel's arguments; an address for each of `partials`; that of the
+    locals, if shared memory cannot hold them; and the `sizes`, which the host computes once for all threads.
     """
 
     def __init__(self, kernel: Kernel, variant: Variant) -> None:
@@ -67,7 +67,8 @@ class Rendering:
 
         for array in schedule.arrays:
             element = memory_type(array.dtype)
-            declare(array, f"{element}*" if array.shape else f"Scalar<{element}>", f"a{array.label}")
+            kind = f"Scalar<{element}>" if array in schedule.scalars else f"{element}*"
+            declare(array, kind, f"a{array.label}")
         for argument in schedule.arguments:
             declare(argument, "float64" if argument.dtype.kind == "f" else "int64", f"s{argument.label}")
             self._values[argument] = f"{argument.dtype.name}({self._values[argument]})"

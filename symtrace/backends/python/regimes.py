@@ -1,8 +1,4 @@
-"""Chooses, by the sizes of a call, which matrix products go to kernels. Each such *regime* has a replay.
-
-Kernels take a product from BLAS if its right matrix stays in the cache, or its left has few rows. They then
-take larger ones too, since BLAS's threads would go on spinning beside theirs.
-"""
+"""Chooses, by the sizes of a call, which matrix products go to kernels. Each such *regime* has a replay."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress
@@ -13,18 +9,22 @@ from symtrace.backends.python.writer import Writer
 from symtrace.ir.program import Node, Program
 from symtrace.loops.fusion.rules.products import ProductSizes, sizes_of_product
 from symtrace.loops.fusion.speculation import is_known_early
-from symtrace.loops.ir.transforms import SHORT
 from symtrace.runtime.stopwatch import one_off
 from symtrace.symbolic.expressions import NO_VALUE, as_expr, evaluate, may_be_huge
 
 _MAX_REGIMES = 6
-_MOST_BYTES, _SPARE_BYTES, _FEWEST_ROWS, _LEAST_WORK = 1 << 18, 1 << 21, 32, 1 << 19
+
+Test = Callable[[int, int, int, int], bool]
+"""Of a product, by its `ProductSizes`."""
 
 
 class Regimes:
-    """`compile` takes the products that are small."""
+    """If any product `is_small`, `compile` is given all those that `may_join` it."""
 
-    def __init__(self, program: Program, compile: Callable[[set[ProductSizes]], Replay]) -> None:
+    def __init__(
+        self, program: Program, compile: Callable[[set[ProductSizes]], Replay], is_small: Test, may_join: Test
+    ) -> None:
+        self._is_small, self._may_join = is_small, may_join
         self._hints, self._compile = program.facts.example, one_off(compile)
         self._replays: dict[tuple[bool, ...], Replay] = {}
         self._products = [
@@ -36,15 +36,15 @@ class Regimes:
     def write_choice(self, w: Writer, arguments: str) -> None:
         """Hands a call that has a small product to the replay of its regime."""
 
-        def test(sizes: ProductSizes, most_bytes: int) -> str:
-            return f"{w.refer(_is_small)}({', '.join(w.scalar(as_expr(n)) for n in sizes)}, {most_bytes}), "
+        def asked(test: Test, sizes: ProductSizes) -> str:
+            return f"{w.refer(test)}({', '.join(w.scalar(as_expr(n)) for n in sizes)}), "
 
-        def regime(most_bytes: int) -> str:
-            return foreseen(w, "regime", lambda: f"({''.join(test(s, most_bytes) for s in self._products)})")
+        def regime(test: Test) -> str:
+            return foreseen(w, "regime", lambda: f"({''.join(asked(test, s) for s in self._products)})")
 
         if self._products:
-            with w.block(f"if True in {regime(_MOST_BYTES)}:", scoped=True):
-                w.line(f"return {w.refer(self.replay_for)}({regime(_SPARE_BYTES)}).function({arguments})")
+            with w.block(f"if True in {regime(self._is_small)}:", scoped=True):
+                w.line(f"return {w.refer(self.replay_for)}({regime(self._may_join)}).function({arguments})")
 
     def replay_for(self, regime: tuple[bool, ...]) -> Replay:
         regime = regime if regime in self._replays or len(self._replays) < _MAX_REGIMES else ()
@@ -59,14 +59,9 @@ class Regimes:
             ]
         except NO_VALUE:
             return None
-        if not any(_is_small(*sizes, _MOST_BYTES) for sizes in products):
+        if not any(self._is_small(*sizes) for sizes in products):
             return None
-        return self.replay_for(tuple(_is_small(*sizes, _SPARE_BYTES) for sizes in products))
-
-
-def _is_small(rows: int, all_rows: int, columns: int, size: int, most_bytes: int) -> bool:
-    is_thin = (size <= most_bytes and columns > 1) or rows <= SHORT
-    return all_rows >= _FEWEST_ROWS and is_thin and all_rows * size >= _LEAST_WORK
+        return self.replay_for(tuple(self._may_join(*sizes) for sizes in products))
 
 
 def can_foresee(sizes: Iterable[Any], program: Program) -> bool:
