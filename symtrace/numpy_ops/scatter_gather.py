@@ -223,8 +223,10 @@ def _setitem(b: Builder, a: Array, key: Any, value: Any) -> Array:
 
 
 @decomposes("ufunc.at")
-def _at(b: Builder, a: Array, indices: Any, value: Any = False, /) -> Array:
-    return _update(b, a, indices, value, b.ufunc)
+def _at(b: Builder, a: Array, indices: Any, /, *operands: Any) -> Array:
+    if len(operands) != b.ufunc.nin - 1:
+        raise NoRule
+    return _update(b, a, indices, operands[0] if operands else False, b.ufunc)
 
 
 @decomposes(np.put_along_axis)

@@ -166,8 +166,8 @@ def _store(b: Builder, x: Array) -> None:
     if call.guard is not None or not isinstance(out, Array):
         raise NoRule
     if not getattr(b.op.infer, "takes_out", False):  # No rule has looked at it.
-        if not np.can_cast(x.dtype, out.dtype, "no" if b.exact else "same_kind"):
-            raise NoRule
+        if x.ndim != out.ndim or not np.can_cast(x.dtype, out.dtype, "no" if b.exact else "same_kind"):
+            raise NoRule  # Some functions broadcast into it.
         x = b.check_shape(x, out.shape, "out= has the wrong shape")
     b.write(OPS["copyto"], out, x.astype(out.dtype))
     b.nodes[-1].details, b.nodes[-1].raises = Details((None,)), Raises.NEVER

@@ -22,6 +22,8 @@ _NAMESPACES = (np, np.linalg, np.fft, np.emath, np.polynomial.polynomial, np.pol
 _NOT_REPEATED = re.compile(
     r"(set|get)(err|bufsize|_print)|printoptions|save|load|file|genfrom|empty|dump|info|show_"
 )
+# NumPy leaves open the order of ties and of partitions, and the signs of factors.
+_OPEN_VALUES = re.compile(r"argsort|(arg)?partition|svd|qr|eig|eigh|eigvals|unique_values")
 _FUNCTIONS = {
     id(function)
     for namespace in _NAMESPACES
@@ -195,9 +197,20 @@ class Repeater:
             is_refused = isinstance(got.error, st.TraceError)
             if is_refused:
                 got = outcome(st.jit(_calling(function), backend=self.backend))
-        if self.backend == "cuda" and isinstance(got.error, st.SymtraceError):
-            self.tally["refused on a GPU"] += 1
-            return None
+        if self.backend == "cuda":
+            return self._compare_on_a_gpu(function, kwargs, got, want)
         self.tally["left to Python" if is_refused else "traced"] += 1
         latitude = None if self.backend == "numpy" else Latitude(in_zero_signs=True, in_last_bits=True)
-        return difference(got, want, latitude, LEFT_TO_CUPY if self.backend == "cuda" else ())
+        return difference(got, want, latitude)
+
+    def _compare_on_a_gpu(self, function, kwargs, got, want):
+        name = getattr(function, "__name__", function)
+        if isinstance(got.error, st.SymtraceError):
+            self.tally["refused on a GPU"] += 1
+            return None
+        self.tally["run on a GPU"] += 1
+        is_open = (
+            _OPEN_VALUES.fullmatch(name) or kwargs.get("overwrite_input") or kwargs.get("mode") == "empty"
+        )
+        latitude = Latitude(in_zero_signs=True, in_last_bits=True, in_small_elements=True)
+        return difference(got, want, latitude, [*LEFT_TO_CUPY, *["result", "argument"] * bool(is_open)])

@@ -24,6 +24,7 @@ class Latitude:
     in_zero_signs: bool = False
     in_last_bits: bool = False
     in_other_libraries: bool = False
+    in_small_elements: bool = False  # whose error may be that of the largest, as after a factorisation
 
     def marks(self):
         return {name: np.errstate(all="ignore")(getattr(self, name)) for name in MARKS}

@@ -141,7 +141,8 @@ def _agree(got, want, latitude, is_rough):
         return True
     if is_rough:
         tolerance = _TOLERANCES.get(want.real.itemsize, 1e-12)
-        return np.allclose(got, want, tolerance, np.finfo(want.dtype).tiny, equal_nan=True)
+        largest = abs(want[np.isfinite(want)]).max(initial=0) if latitude.in_small_elements else 0
+        return np.allclose(got, want, tolerance, np.finfo(want.dtype).tiny + tolerance * largest, True)
     if want.dtype.kind == "c":
         return False
     signs_count = (want == 0) & (not (latitude and latitude.in_zero_signs))

@@ -90,7 +90,7 @@ def arange(*bounds: Any, dtype: Any = None, **named: Any) -> Any:
     dtype = np.result_type(np.intp, *map(np.asarray, given.values())) if dtype is None else np.dtype(dtype)
     start, stop, step = (np.asarray(bound).item() for bound in (start, stop, step))
     whole = all(isinstance(bound, int) for bound in (start, stop, step))
-    count = len(range(start, stop, step)) if whole else max(math.ceil((stop - start) / step), 0)
+    count = len(range(start, stop, step)) if whole else _steps_within(stop - start, step)
     if dtype.kind == "b":
         raise TypeError("a range of booleans")
     # NumPy stores the first two elements, and goes on by their difference.
@@ -99,6 +99,11 @@ def arange(*bounds: Any, dtype: Any = None, **named: Any) -> Any:
         return upload(head)
     wide = np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
     return cupy.arange(count).astype(wide) * np.diff(head.astype(wide))[0] + wide.type(head[0])
+
+
+def _steps_within(span: float, step: float) -> int:
+    """The first counts even if the quotient underflows."""
+    return max(math.ceil(span / step), int(span != 0 and (span > 0) == (step > 0)))
 
 
 @lowers("kaiser")
@@ -117,12 +122,24 @@ def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "x
     return tuple(line.copy() if copy else line for line in grid)
 
 
-@lowers("concatenate")
-def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
-    return cupy.concatenate(list(arrays), axis, dtype=dtype, casting=casting)
+@lowers("concatenate", raw=True)
+def concatenate(
+    arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    target = None if out is None else cupy.empty_like(out)  # `out` may be among the arrays.
+    joined = cupy.concatenate(
+        [*map(upload, arrays)], download_scalar(axis), target, dtype=dtype, casting=casting
+    )
+    if out is not None:
+        assign(out, joined)
+    return joined if out is None else out
 
 
-@lowers("pad")
+@lowers("pad", fallback=True)
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
-    widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
-    return cupy.pad(array, widths or 0, mode, **download(options))
+    """CuPy goes wrong where it must go round an axis again."""
+    widths, options = np.broadcast_to(pad_width, (array.ndim, 2)), download(options)
+    goes_round = mode in ("reflect", "symmetric", "wrap") and (widths.T >= array.shape).any()
+    if goes_round or (np.array(options.get("stat_length"), float) < 0).any():
+        raise NotImplementedError("such widths")
+    return cupy.pad(array, widths.tolist() or 0, mode, **options)

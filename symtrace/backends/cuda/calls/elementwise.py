@@ -16,7 +16,7 @@ from symtrace.ir.op import Op
 
 _WEAK = (int, float, complex)
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
-_POWER_SHORTCUTS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
+_POWER_SHORTCUTS = {1: np.positive, 2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
 
 
 def ufunc_lowering(op: Op) -> Lowering | None:
@@ -144,7 +144,9 @@ def _shift(shift: Callable[..., Any], keeps_sign: bool, a: Any, count: Any) -> A
 
 def _sign(x: Any) -> Any:
     if x.dtype.kind == "c":
-        return cupy.where(x == 0, x, x / abs(x))
+        real, imaginary = (cupy.where(cupy.isinf(part), cupy.sign(part), 0) for part in (x.real, x.imag))
+        at_infinity = cupy.where(real * imaginary, complex(math.nan, math.nan), real + 1j * imaginary)
+        return cupy.where(cupy.isinf(x), at_infinity, cupy.where(x == 0, x, x / abs(x)))
     return cupy.where(cupy.isnan(x), x, cupy.sign(x)) if x.dtype.kind == "f" else cupy.sign(x)
 
 
@@ -156,6 +158,36 @@ def _logarithm(name: str, x: Any) -> Any:
     for part in (result.real, result.imag):
         part *= getattr(math, name)(math.e)
     return result
+
+
+def _log1p(x: Any) -> Any:
+    """CuPy adds a complex one, which takes a zero's sign and so the side of the cut."""
+    if x.dtype.kind != "c":
+        return cupy.log1p(x)
+    x = x.copy()
+    x.real += 1
+    return cupy.log(x)
+
+
+def _expm1(x: Any) -> Any:
+    """CuPy subtracts from the complex exponential, which loses a small result."""
+    result = cupy.expm1(x)
+    if x.dtype.kind == "c":
+        result.real = cupy.expm1(x.real) * cupy.cos(x.imag) - 2 * cupy.sin(x.imag / 2) ** 2
+    return result
+
+
+def _nextafter(x: Any, towards: Any) -> Any:
+    """By the bits, since CuPy flushes denormal numbers, and steps past an infinite float16."""
+    x, towards = upload(x), upload(towards)
+    signed = np.dtype(f"i{x.itemsize}")
+    sign = signed.type(np.iinfo(signed).min)
+    own, other = (cupy.where(b < 0, sign - b, b) for b in (x.view(signed), towards.view(signed)))
+    rank = own + (other > own) - (other < own)
+    bits = cupy.where(rank == 0, x.view(signed) & sign, cupy.where(rank < 0, sign - rank, rank))
+    return cupy.where(
+        cupy.isnan(x), x, cupy.where((own == other) | cupy.isnan(towards), towards, bits.view(x.dtype))
+    )
 
 
 def _logical(name: str, *operands: Any) -> Any:
@@ -175,6 +207,9 @@ _KERNELS: dict[Any, Any] = {
     np.left_shift: partial(_shift, cupy.left_shift, False),
     np.right_shift: partial(_shift, cupy.right_shift, True),
     np.sign: _sign,
+    np.log1p: _log1p,
+    np.expm1: _expm1,
+    np.nextafter: _nextafter,
     np.log2: partial(_logarithm, "log2"),
     np.log10: partial(_logarithm, "log10"),
 }

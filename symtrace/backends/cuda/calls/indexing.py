@@ -61,6 +61,13 @@ def take(a: Any, indices: Any, axis: Any = None) -> Any:
     return a.take(upload(index), axis) if math.prod(shape) else cupy.empty(shape, a.dtype)
 
 
+@lowers("ravel_multi_index")
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C") -> Any:
+    if not np.all(dims):
+        raise ValueError("CuPy would wrap around an empty axis")
+    return cupy.ravel_multi_index(multi_index, dims, mode, order)
+
+
 @lowers("insert", raw=True)
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     """NumPy arranges the places of the elements, which are then gathered."""

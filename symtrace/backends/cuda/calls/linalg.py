@@ -22,6 +22,9 @@ def einsum(*operands: Any, dtype: Any = None, optimize: Any = False, order: Any 
     """The arrays follow the subscripts, or each comes before its own."""
     count = len(operands)
     places = range(1, count) if isinstance(operands[0], str) else range(0, count - 1, 2)
+    labels = (label for place, item in enumerate(operands) if place not in places for label in item)
+    if any(type(label) is int and label < 0 for label in labels):
+        raise ValueError("CuPy would count this subscript from the end")
     prepared = [upload(item, dtype) if place in places else item for place, item in enumerate(operands)]
     return cupy.einsum(*prepared, optimize=optimize)
 

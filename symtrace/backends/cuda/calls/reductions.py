@@ -29,7 +29,7 @@ for _ufunc, _name in REDUCTIONS.items():
 
 def _position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     """Of several NaNs, CuPy finds any."""
-    a = a if a.ndim else a[None]
+    a, keepdims = (a, keepdims) if a.ndim else (a[None], False)
     found = getattr(a, name)(axis=axis, keepdims=keepdims)
     if a.dtype.kind not in "fc":
         return found
@@ -54,7 +54,10 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     if a.dtype.kind == "f" and (range is not None or np.ndim(bins)):
         is_number = ~cupy.isnan(a)
         a, weights = a[is_number], None if weights is None else weights[is_number]
-    return cupy.histogram(a, bins, range, density=bool(density), weights=weights)
+    counts, edges = cupy.histogram(a, bins, range, density=bool(density), weights=weights)
+    if not np.ndim(bins) and (edges[1:] <= edges[:-1]).any():
+        raise ValueError("too many bins for the range")
+    return counts, edges
 
 
 # For `n=0`, uneven steps and integers, which their decompositions decline, CuPy has NumPy's own formulas.

@@ -11,6 +11,8 @@ from symtrace.ir.program import Node, Value
 from symtrace.ir.trees import leaves
 from symtrace.symbolic.expressions import is_expr
 
+_MAX_RANK = 64
+
 
 def shortcut(node: Node, operand: Callable[[Any], str], refer: Callable[..., str]) -> str | None:
     name, args, result = node.op.name, node.args, node.results
@@ -30,7 +32,7 @@ def shortcut(node: Node, operand: Callable[[Any], str], refer: Callable[..., str
         return None
     if name == "reshape" and len(args) == 2 and not node.kwargs:
         return f"{array.name}.reshape({operand(result.shape)})"
-    if name == "getitem" and node.details.index is not None:
+    if name == "getitem" and node.details.index is not None and result.ndim <= _MAX_RANK:
         key = operand(args[1])
         if any(map(_may_be_huge, leaves(args[1]))):
             key = f"{refer(basic_key)}({key})"

@@ -15,6 +15,8 @@ from symtrace.backends.cuda.transfers import download, upload
 
 def _sortable(a: Any) -> Any:
     """CuPy sorts floats by their bits, which puts first a NaN with its sign set, such as 0 / 0 gives."""
+    if a.dtype.kind == "b":  # Any byte but zero is true.
+        return a.view(np.uint8) != 0
     return cupy.where(cupy.isnan(a), a.dtype.type(np.nan), a) if a.dtype.kind == "f" else a
 
 
@@ -26,6 +28,12 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any
 @lowers("argsort")
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     return cupy.argsort(_sortable(a if a.ndim else a[None]), axis)
+
+
+@lowers("lexsort", raw=True, fallback=True)
+def lexsort(keys: Any) -> Any:
+    """For a matrix of keys, whose number only a replay knows."""
+    return cupy.lexsort(cupy.ascontiguousarray(_sortable(upload(keys))))
 
 
 def _partition(order: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = None) -> Any:
@@ -51,7 +59,10 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
         raise ValueError("the sorter does not fit the array")
     dtype = common_dtype(a, v)
     a = a if sorter is None else take(a, sorter)
-    return cupy.searchsorted(cupy.ascontiguousarray(a, dtype), upload(v, dtype), side)
+    a, v = cupy.ascontiguousarray(a, dtype), upload(v, dtype)
+    if dtype.kind == "c" and (cupy.isnan(a).any() or cupy.isnan(v).any()):
+        raise NotImplementedError("an order among complex NaNs")
+    return cupy.searchsorted(a, v, side)
 
 
 @lowers("interp")

@@ -26,6 +26,8 @@ class Lowering:
 
 
 _LOWERINGS: dict[str, Lowering] = {}
+# The first two convolve by the FFT, and the last reads a single condition as a list of them.
+_KNOWN_TO_DIFFER = "poly", "polymul", "piecewise"
 
 
 def lowers(names: str, raw: bool = False, fallback: bool = False) -> Callable[[Function], Function]:
@@ -55,7 +57,7 @@ def claims(node: Node) -> bool:
 
 def is_distrusted(op: Op) -> bool:
     """Whether CuPy's namesake is known to differ from NumPy's, or may, as where a decomposition declines."""
-    return bool(decomposition_of(op)) or op.name in ("poly", "polymul")  # Those convolve by the FFT.
+    return bool(decomposition_of(op)) or op.name in _KNOWN_TO_DIFFER
 
 
 def lowering_for(op: Op) -> Lowering | None:

@@ -56,7 +56,7 @@ def diag(v: Any, k: Any = 0) -> Any:
 
 @lowers("ndarray.view")
 def view(a: Any, dtype: Any = None) -> Any:
-    return a.view() if dtype is None else _if_aligned(a.view(dtype))
+    return a.view() if dtype is None or dtype is np.ndarray else _if_aligned(a.view(dtype))
 
 
 @lowers("frombuffer")
