@@ -90,7 +90,8 @@ WHERE_CUPY_DIFFERS = [
     "np.expm1(v * 1e-12 + 0j) * 1e12, np.log1p((-abs(v) - 1.5).astype(complex).conj())",
     "np.arange(0, f * f, np.inf), np.arange(0, -f * f, np.inf), a.view(np.ndarray)",
     "np.concatenate([v, w], out=np.empty(2 * len(v), 'f4'), casting='no')",
-    "np.concatenate([v[1:], v[:1]], out=v)",
+    "np.concatenate([v[1:], v[:1]], out=w)",
+    "np.ravel_multi_index((i, i), (9, len(v[:0])), mode='wrap')",
     "np.einsum(a, [-1, 2], b, [-1, 2])",
     "np.histogram(1 + np.arange(len(v)) % 2 * 2e-16, 10)",
     "np.nanargmax(a * np.nan)",
@@ -230,6 +231,19 @@ def test_what_cupy_lacks_is_named_with_its_line(line, name):
 )
 def test_a_call_that_its_decomposition_declines_is_not_left_to_cupy(line):
     with pytest.raises(st.SymtraceError, match=r"CuPy lacks a version that is known to agree with NumPy"):
+        check(line, "float64", [(REPLAYED_AT[0], "C")])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "np.concatenate([v[1:], v[:1]], out=v)",
+        "np.pad(v, (1, 20), 'reflect', reflect_type='odd')",
+        "np.searchsorted(v + 1j, w * np.nan)",
+    ],
+)
+def test_arguments_on_which_cupy_goes_wrong_are_refused(line):
+    with pytest.raises(st.SymtraceError, match="CuPy lacks it for these arguments"):
         check(line, "float64", [(REPLAYED_AT[0], "C")])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from symtrace.backends.cuda.calls.stores import assign
 from symtrace.backends.cuda.calls.table import lowers
-from symtrace.backends.cuda.transfers import download, download_scalar, is_on_device, upload
+from symtrace.backends.cuda.transfers import apart_from, download, download_scalar, is_on_device, upload
 
 
 @lowers("array", raw=True)
@@ -126,20 +126,18 @@ def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "x
 def concatenate(
     arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
-    target = None if out is None else cupy.empty_like(out)  # `out` may be among the arrays.
-    joined = cupy.concatenate(
-        [*map(upload, arrays)], download_scalar(axis), target, dtype=dtype, casting=casting
-    )
-    if out is not None:
-        assign(out, joined)
-    return joined if out is None else out
+    arrays = [*map(upload, arrays)]
+    if out is not None and not all(apart_from(out, array) is array for array in arrays):
+        raise NotImplementedError("an out= that overlaps")
+    return cupy.concatenate(arrays, download_scalar(axis), out, dtype=dtype, casting=casting)
 
 
 @lowers("pad", fallback=True)
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
-    """CuPy goes wrong where it must go round an axis again."""
+    """CuPy goes wrong where one side must go round an axis again, after the other is done."""
     widths, options = np.broadcast_to(pad_width, (array.ndim, 2)), download(options)
-    goes_round = mode in ("reflect", "symmetric", "wrap") and (widths.T >= array.shape).any()
-    if goes_round or (np.array(options.get("stat_length"), float) < 0).any():
+    goes_round = any(a != b and max(a, b) >= size for (a, b), size in zip(widths, array.shape, strict=True))
+    is_periodic = mode in ("reflect", "symmetric", "wrap")
+    if (is_periodic and goes_round) or (np.array(options.get("stat_length"), float) < 0).any():
         raise NotImplementedError("such widths")
     return cupy.pad(array, widths.tolist() or 0, mode, **options)
