@@ -15,6 +15,7 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
+from symtrace.backends.selection import BACKENDS
 from tests.fuzz.borrowed import Repeater, Rewriter
 
 NUMPY = Path(np.__file__).parent
@@ -34,7 +35,7 @@ def main():
     every = [f"{folder}/{name}" for folder, names in MODULES.items() for name in names.split()]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modules", nargs="*", default=every, help="such as lib/nanfunctions")
-    parser.add_argument("--backend", default="numpy", choices=["numpy", "native", "cuda"])
+    parser.add_argument("--backend", default="numpy", choices=BACKENDS)
     parser.add_argument("--per-line", type=int, default=3, help="how many of a line's calls to repeat")
     options = parser.parse_args()
     paths = [str(NUMPY / f"{module.replace('/', '/tests/test_')}.py") for module in options.modules]

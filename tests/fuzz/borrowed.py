@@ -13,6 +13,7 @@ import numpy as np
 
 import symtrace as st
 from symtrace.backends.native import small_calls
+from symtrace.ir.trees import map_leaves
 from tests.fuzz.latitude import Latitude
 from tests.fuzz.outcomes import LEFT_TO_CUPY, difference, observe
 
@@ -106,6 +107,22 @@ def _calling(function):
     return lambda args, kwargs: function(*args, **kwargs)
 
 
+def _on_tensors(call):
+    """On NumPy's arrays, `array_api` makes NumPy's own calls."""
+    import torch
+
+    def tensor_of(leaf):
+        if type(leaf) is not np.ndarray:
+            return leaf
+        if leaf.dtype.char not in "?bBhilefdFD" or not (leaf.flags.behaved and leaf.dtype.isnative):
+            raise _NotCopied
+        if any(stride <= 0 or stride % leaf.itemsize for stride in leaf.strides):
+            raise _NotCopied
+        return torch.from_numpy(leaf)
+
+    return lambda *arguments: call(*map_leaves(tensor_of, arguments))
+
+
 class _Indexed:
     def __init__(self, repeater, line, array):
         self.repeater, self.line, self.array = repeater, line, array
@@ -192,25 +209,28 @@ class Repeater:
             return None
         if function not in self.jitted or len(self.jitted[function].graphs) >= _MOST_GRAPHS:
             self.jitted[function] = st.jit(_calling(function), backend=self.backend, fallback=False)
+        if self.backend in ("cuda", "array_api"):
+            call = self.jitted[function]
+            got = outcome(call if self.backend == "cuda" else _on_tensors(call))
+            return self._compare_in_another_library(
+                getattr(function, "__name__", function), kwargs, got, want
+            )
         with mock.patch.object(small_calls, "CALLS_TO_WAIT", 0):
             got = outcome(self.jitted[function])
             is_refused = isinstance(got.error, st.TraceError)
             if is_refused:
                 got = outcome(st.jit(_calling(function), backend=self.backend))
-        if self.backend == "cuda":
-            return self._compare_on_a_gpu(function, kwargs, got, want)
         self.tally["left to Python" if is_refused else "traced"] += 1
         latitude = None if self.backend == "numpy" else Latitude(in_zero_signs=True, in_last_bits=True)
         return difference(got, want, latitude)
 
-    def _compare_on_a_gpu(self, function, kwargs, got, want):
-        name = getattr(function, "__name__", function)
-        if isinstance(got.error, st.SymtraceError):
-            self.tally["refused on a GPU"] += 1
+    def _compare_in_another_library(self, name, kwargs, got, want):
+        if isinstance(got.error, st.SymtraceError | _NotCopied):
+            self.tally["not copied" if isinstance(got.error, _NotCopied) else "refused"] += 1
             return None
-        self.tally["run on a GPU"] += 1
-        is_open = (
-            _OPEN_VALUES.fullmatch(name) or kwargs.get("overwrite_input") or kwargs.get("mode") == "empty"
-        )
+        self.tally["traced"] += 1
+        ignoring = [*LEFT_TO_CUPY] if self.backend == "cuda" else ["type of", "memory:"]
+        if _OPEN_VALUES.fullmatch(name) or kwargs.get("overwrite_input") or kwargs.get("mode") == "empty":
+            ignoring += "result", "argument", "the base"
         latitude = Latitude(in_zero_signs=True, in_last_bits=True, in_small_elements=True)
-        return difference(got, want, latitude, [*LEFT_TO_CUPY, *["result", "argument"] * bool(is_open)])
+        return difference(got, want, latitude, ignoring)

@@ -85,7 +85,7 @@ WHERE_CUPY_DIFFERS = [
     "np.pad(a, 2, 'mean', stat_length=-2)",
     "x = np.append(v, [np.inf, -np.inf, 0, -0.0, np.nan]); np.nextafter(x[:, None], x) == x[:, None]",
     "x = np.append(v, [np.inf, 0, -0.0]).astype('f2'); np.nextafter(x[:, None], -x).view('i2') // 32768",
-    "x = np.append(v, [np.inf, 1e-45, -1e-45]).astype('f4'); np.nextafter(x[:, None], [9, -9], dtype='f4').view('i4')",
+    "x = np.append(v, [np.inf, 1e-45, -1e-45]).astype('f4'); np.nextafter([x, -x], np.float32(9)).view('i4')",
     "x = np.append(v, [np.inf, -np.inf]).astype(complex); x.imag[:] = x.real[::-1]; np.sign(x), x**1",
     "np.expm1(v * 1e-12 + 0j) * 1e12, np.log1p((-abs(v) - 1.5).astype(complex).conj())",
     "np.arange(0, f * f, np.inf), np.arange(0, -f * f, np.inf), a.view(np.ndarray)",
