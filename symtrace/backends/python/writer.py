@@ -30,7 +30,8 @@ from symtrace.symbolic.guards import Guard
 from symtrace.transforms.undo_log import SAVE
 
 T = TypeVar("T")
-SEE_THE_CALLERS_ARRAYS = (*effects.STORES, effects.MAKE_OBJECT, CONSTRUCT, effects.IS)
+_MAKE_OBJECTS = (effects.MAKE_OBJECT, effects.SELECT_OBJECT, effects.RAISE, CONSTRUCT)
+SEE_THE_CALLERS_ARRAYS = (*effects.STORES, *_MAKE_OBJECTS, effects.IS)
 
 
 def _worth_freeing(variables: Iterable[Any]) -> list[str]:

@@ -1,5 +1,6 @@
 """CuPy arrays, CUDA tensors and NumPy arrays at the borders of the cuda backend, on a GPU."""
 
+from collections import OrderedDict, deque
 from types import SimpleNamespace
 
 import numpy as np
@@ -322,3 +323,44 @@ def test_unaligned_cupy_views_are_refused(cupy):
     graph = st.trace(lambda x: x[1:].view("f8") + 1, np.zeros(17, "u1"))
     with pytest.raises(st.SymtraceError, match="not aligned"):
         graph(raw)
+
+
+def test_every_kind_of_container_holds_cupy_arrays(cupy):
+    def f(x):
+        return OrderedDict(doubled=x * 2), deque([x, x[1:]])
+
+    x = cupy.arange(3.0)
+    named, (itself, tail) = st.jit(f)(x)
+    tail += 1
+    assert type(named["doubled"]) is cupy.ndarray and named["doubled"].tolist() == [0, 2, 4]
+    assert itself is x and x.tolist() == [0, 2, 3]
+
+
+def test_a_branch_on_data_may_choose_the_type_of_the_result():
+    def f(x):
+        if x.sum() > 0:
+            return x * 2, x.max(), x[1:]
+        return None
+
+    jitted, x = st.jit(f, backend="cuda", fallback=False), np.arange(3.0)
+    assert jitted(-x) is None
+    doubled, largest, tail = jitted(x)
+    assert type(doubled) is np.ndarray and doubled.tolist() == [0, 2, 4]
+    assert type(largest) is np.float64 and np.shares_memory(tail, x)
+
+
+def raising(x):
+    x += 1
+    if x.sum() > 0:
+        raise KeyError(x * 2, x.sum())
+    return x
+
+
+def test_a_branch_on_data_may_raise():
+    jitted, x = st.jit(raising, backend="cuda", fallback=False), np.arange(3.0)
+    assert jitted(np.full(3, -2.0)).tolist() == [-1, -1, -1]
+    with pytest.raises(KeyError) as caught:
+        jitted(x)
+    doubled, total = caught.value.args
+    assert type(doubled) is np.ndarray and doubled.tolist() == [2, 4, 6]
+    assert type(total) is np.float64 and x.tolist() == [1, 2, 3]

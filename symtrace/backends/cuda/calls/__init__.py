@@ -11,19 +11,14 @@ from symtrace.backends.cuda.calls.call import Call
 from symtrace.backends.cuda.calls.elementwise import ufunc_lowering
 from symtrace.backends.cuda.calls.table import lacks, lowering_for
 from symtrace.backends.cuda.transfers import download, download_scalar, is_on_device, upload
+from symtrace.backends.python.writer import SEE_THE_CALLERS_ARRAYS
 from symtrace.core import effects
 from symtrace.ir.program import OBJECT, Node, Value
 from symtrace.ir.trees import leaves, map_leaves
 from symtrace.numpy_ops import conversions
 
-_HOLD_OBJECTS = (*effects.STORES, effects.MAKE_OBJECT, effects.IS, effects.TEXT_EQUALS)
-_READ_ON_HOST = (
-    effects.PRINT,
-    effects.NEW_GENERATOR,
-    *effects.TEXT.values(),
-    conversions.TO_LIST,
-    conversions.CONSTRUCT,
-)
+_HOLD_OBJECTS = (*SEE_THE_CALLERS_ARRAYS, effects.TEXT_EQUALS)
+_READ_ON_HOST = (effects.PRINT, effects.NEW_GENERATOR, *effects.TEXT.values(), conversions.TO_LIST)
 _FORMAT = ("array2string", "array_repr", "array_str", "format_float_positional", "format_float_scientific")
 
 
