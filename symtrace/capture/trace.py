@@ -1,5 +1,6 @@
 """One trace, from its arguments to its Program."""
 
+import contextlib
 import contextvars
 import dataclasses
 import enum
@@ -45,13 +46,15 @@ from symtrace.capture.state.outside import Mode
 from symtrace.capture.state.run_time_lists import settle_lists
 from symtrace.capture.state.stale import hide_from_signals
 from symtrace.core.effects import Channel
+from symtrace.core.operands import ArrayProxy
 from symtrace.errors import LimitError, TraceError
 from symtrace.ir.op import Op
 from symtrace.ir.paths import Path
 from symtrace.ir.program import Program, Value
+from symtrace.ir.trees import leaves
 from symtrace.symbolic.expressions import Expr, constant, is_expr, relation, symbols_of
 from symtrace.symbolic.guards import Guard
-from symtrace.symbolic.scalars import wrap
+from symtrace.symbolic.scalars import Sym, wrap
 
 _MAX_GUARDS_KEPT = 1000  # of a trace that ran away: a call that passes these is a long one too
 _FIRST_LOOK = 1000
@@ -184,7 +187,7 @@ class Capture(Tracer):
             return self._run(values, pinned, verify)
         except ProgramFailed as failure:
             self.error_was_handled = self.last_protected is not None
-            self._keep_what_came_before()
+            self._keep_what_came_before(failure.error)
             raise (self.env.veto or self.budget.error or self.refusal or failure.error) from None
         except Restart:
             if self.budget.error:
@@ -197,7 +200,7 @@ class Capture(Tracer):
                     raise cause from None
             finally:
                 del cause  # or it and this frame hold each other, and so the frames of all the callers
-            self._keep_what_came_before()
+            self._keep_what_came_before(error)
             raise
         finally:
             self.state.cleanups.close()
@@ -208,11 +211,17 @@ class Capture(Tracer):
             self.stack.give_back()
             self.plan.effort.spent += self.budget.effort
 
-    def _keep_what_came_before(self) -> None:
+    def _keep_what_came_before(self, error: BaseException) -> None:
+        """That program returns those attributes of the error that hold traced values."""
         if self.state.has_foreign_arrays and not (self.env.veto or self.refusal):
             self._synchronize()
-            if any(node.is_ordered() for node in self.nodes):
-                self.before_error = finish(self.state, self.signature.name, self.parameters, None)
+            traced = {}
+            for name, part in {"args": error.args, **vars(error)}.items():
+                if any(isinstance(leaf, (ArrayProxy, Proxy, Sym)) for leaf in leaves(part)):
+                    with contextlib.suppress(TraceError):  # The function's own error matters more.
+                        traced[name] = self.export(part)
+            if traced or any(node.is_ordered() for node in self.nodes):
+                self.before_error = finish(self.state, self.signature.name, self.parameters, traced)
 
     def _synchronize(self) -> None:
         for mirror in list(self.state.mirrors.values()):

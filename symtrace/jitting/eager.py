@@ -67,12 +67,15 @@ def is_ordinary(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     return True
 
 
-def replay_up_to_error(capture: Capture, values: tuple[Any, ...], backend: str) -> None:
+def replay_up_to_error(error: BaseException, capture: Capture, values: tuple[Any, ...], backend: str) -> None:
     """In place of an eager call, so that the writes, prints and draws before the error happen."""
     if capture.before_error is not None:
         executable = Executable(capture.before_error)
         place = executable.place(values, backend)
-        executable.replay("numpy" if serves("numpy", place) else backend, place).function(*values)
+        replay = executable.replay("numpy" if serves("numpy", place) else backend, place)
+        if type(attributes := replay.function(*values)) is dict:  # and not a Miss
+            for name, value in attributes.items():
+                BaseException.__setattr__(error, name, value)
 
 
 def handled_error(signature: Signature) -> TraceError:

@@ -237,7 +237,7 @@ class Retracer:
                 return self._leave_error_to_its_handler(values, capture)
             if self._has_foreign_arrays(values, capture):
                 without_hooks(error)
-                eager.replay_up_to_error(capture, values, self._options.backend)
+                eager.replay_up_to_error(error, capture, values, self._options.backend)
                 raise
             logger.debug("tracing %s() ended in an error", self._signature.name, exc_info=True)
             return Outcome(failed=eager.Failed(error, capture.guards_so_far()))

@@ -154,6 +154,21 @@ def test_the_programs_own_error_comes_after_the_writes_before_it():
     assert x.tolist() == [2, 3, 4] and not jitted.graphs
 
 
+@pytest.mark.parametrize("library", MAKERS)
+def test_the_programs_own_error_holds_real_values(library):
+    def f(x):
+        error = KeyError(len(x), [x * 2])
+        error.shape = x.shape
+        raise error
+
+    x = made_by(library)
+    with pytest.raises(KeyError) as caught:
+        st.jit(f)(x)
+    length, [doubled] = caught.value.args
+    assert type(length) is type(caught.value.shape[0]) is int
+    assert length == 3 and type(doubled) is type(x) and float(doubled[2]) == 6
+
+
 def test_explain_shows_why_a_tensor_was_traced_again():
     jitted = st.jit(branching)
     jitted(made_by("torch"))

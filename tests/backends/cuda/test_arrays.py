@@ -364,3 +364,10 @@ def test_a_branch_on_data_may_raise():
     doubled, total = caught.value.args
     assert type(doubled) is np.ndarray and doubled.tolist() == [2, 4, 6]
     assert type(total) is np.float64 and x.tolist() == [1, 2, 3]
+
+
+def test_an_error_holds_cupy_arrays(cupy):
+    with pytest.raises(KeyError) as caught:
+        st.jit(raising)(cupy.arange(3.0))
+    doubled, total = caught.value.args
+    assert type(doubled) is cupy.ndarray and (doubled.tolist(), total.item()) == ([2, 4, 6], 6)
