@@ -66,6 +66,7 @@ def cuda_replay(
     """Unless it is told which products are `tiny`, it passes the calls that have any to one that is."""
     for node in walk(program.nodes):
         calls.check_dtypes(node)
+        calls.check_overlap(node)
     lowered, pieces, schedule = pipeline.for_cuda(program, claims, supports if fuses else None, tiny or ())
     compile = partial(cuda_replay, program, border, fuses)
     regimes = Regimes(program, compile, _is_tiny, _is_tiny) if fuses and tiny is None else None

@@ -281,3 +281,20 @@ def test_a_function_with_no_rule_agrees_or_is_listed(line):
 )
 def test_an_elementwise_result_has_numpys_memory_order(line, dtype):
     check(line, dtype, [(REPLAYED_AT[0], "C"), (REPLAYED_AT[0], "F")])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "np.ptp(a{}, 0, out=a[1]); a",
+        "np.stack([b[0], a[0]{}], out=a[:2]); a",
+        "v.flat[1:] = v[:-1]{}; v",
+        "np.place(v, keep, v{}); v",
+        "v[v == v] = v[::-1]{}; v",
+        "np.fill_diagonal(s, np.diag(s)[::-1]{}); s",
+    ],
+)
+def test_a_call_that_would_read_what_it_has_written_is_refused(line):
+    with pytest.raises(st.SymtraceError, match="may overlap its target"):
+        check(line.format(""), "float64", [(REPLAYED_AT[0], "C")])
+    check(line.format(".copy()"), "float64", [(REPLAYED_AT[0], "C")])

@@ -20,6 +20,7 @@ from symtrace.numpy_ops import conversions
 _HOLD_OBJECTS = (*SEE_THE_CALLERS_ARRAYS, effects.TEXT_EQUALS)
 _READ_ON_HOST = (effects.PRINT, effects.NEW_GENERATOR, *effects.TEXT.values(), conversions.TO_LIST)
 _FORMAT = ("array2string", "array_repr", "array_str", "format_float_positional", "format_float_scientific")
+_READ_AS_THEY_WRITE = ("fill_diagonal", "place", "ptp", "set_flat", "stack")
 
 
 def reads_on_host(node: Node) -> bool:
@@ -43,6 +44,22 @@ def check_dtypes(node: Node) -> None:
     for value in (*node.reads(), *node.defines()):
         if type(value) is Value and (value.dtype.char in "gG" or not value.dtype.isnative):
             raise lacks(node, f"the dtype {value.dtype}", "Convert the array first: to float64, for example.")
+
+
+def check_overlap(node: Node) -> None:
+    """These calls of NumPy's read what they have just written, where their pieces read the source first."""
+    if not node.writes:
+        return
+    arrays = [value for value in leaves((node.args, node.kwargs)) if type(value) is Value and value.ndim]
+    if node.op.name == "setitem":
+        target, key, source = node.args
+        keys = [(item.dtype.kind, item.ndim) for item in leaves(key) if type(item) is Value]
+        is_by_mask = keys == [("b", target.ndim)]
+        arrays = [target, source] if is_by_mask and type(source) is Value and source.ndim else []
+    elif node.op.name not in _READ_AS_THEY_WRITE:
+        return
+    if sum(not set(node.writes[0].buffers).isdisjoint(array.buffers) for array in arrays) > 1:
+        raise lacks(node, "a version whose source may overlap its target", "Pass a copy of the source.")
 
 
 def _custom(node: Node, /, *args: Any, **kwargs: Any) -> Any:
