@@ -194,7 +194,7 @@ def mean(
     skips_nan: bool = False,
 ) -> Array:
     if dtype is None:  # Of all these functions, only `np.mean` widens float16.
-        dtype = np.promote_types(_inexact(a.dtype), np.float16 if skips_nan else np.float32)
+        dtype = np.promote_types(_inexact(a.dtype), b.dtype if skips_nan else np.float32)
     terms = a.astype(dtype)
     if terms.dtype.kind not in "fc":
         b.unless_exact()  # The cast of a NaN to an integer is undefined.

@@ -59,7 +59,8 @@ def _scan(
     skips_nan: bool = False,
 ) -> Array:
     a, axis = a.with_axis(axis)
-    a = only(b, a, counted(a, None, skips_nan), ufunc.identity).astype(b.dtype if dtype is None else dtype)
+    dtype = np.promote_types(a.dtype, b.dtype) if dtype is None else dtype  # `out=` may be narrower.
+    a = only(b, a, counted(a, None, skips_nan), ufunc.identity).astype(dtype)
     totals = b.scan(ufunc, a, axis)
     if include_initial:
         return b.concatenate([b.full(replaced(a.shape, axis, 1), ufunc.identity, a.dtype), totals], axis)

@@ -206,3 +206,9 @@ def test_pieces_with_several_results_leave_nothing_behind_when_they_do_not_fuse(
 
     x = np.arange(120_000.0).reshape(-1, 6)
     np.testing.assert_array_equal(st.trace(doubled, x).compile("native")(x), doubled(x))
+
+
+def test_a_scan_is_cast_to_a_narrower_out_only_at_the_end():
+    x, out = np.full(40000, 0.5), np.zeros(40000, int)
+    st.jit(lambda x, out: np.nancumsum(x * 1, out=out) + 1, backend="native")(x, out)
+    assert out[:4].tolist() == [0, 1, 1, 2]
