@@ -94,6 +94,11 @@ WHERE_CUPY_DIFFERS = [
     "np.ravel_multi_index((i, i), (9, len(v[:0])), mode='wrap')",
     "np.einsum(a, [-1, 2], b, [-1, 2])",
     "np.histogram(1 + np.arange(len(v)) % 2 * 2e-16, 10)",
+    "x = (a * 9 + 4e4).astype('f2'); np.cumsum(x, 0, out=b), np.cumprod(x[0], out=np.empty(x.shape[1]))",
+    "x = (a * 9 + 4e4).astype('f2'); np.prod(x[:2], 0, out=b[0]), np.nanmean(x, 0, out=b[1])",
+    "np.cumsum(abs(v) % 1, out=np.empty(len(v), int)), np.cumsum(v[0], 0)",
+    "x = np.append(v, [np.inf, -np.inf]) + 2j; x**-1, np.reciprocal(x[-1])",
+    "x = v + 0j; x.imag[0] = np.nan; np.maximum(x, 9).real, np.minimum(-9, x).real, x < 9, x >= -9",
     "np.nanargmax(a * np.nan)",
     "ij ** (ij - 1)",
     "ij.astype('int8') + 100 * k",
@@ -298,3 +303,10 @@ def test_a_call_that_would_read_what_it_has_written_is_refused(line):
     with pytest.raises(st.SymtraceError, match="may overlap its target"):
         check(line.format(""), "float64", [(REPLAYED_AT[0], "C")])
     check(line.format(".copy()"), "float64", [(REPLAYED_AT[0], "C")])
+
+
+@pytest.mark.parametrize("scan", [np.nancumsum, np.cumulative_sum])
+def test_a_scan_rounds_to_a_narrower_out_only_at_the_end(scan):
+    x, out = np.array([2048.0, 0.5, 0.5, 0.5, 0.5]), np.zeros(5, "float16")
+    st.jit(lambda x, out: scan(x, out=out), backend="cuda", fallback=False)(x, out)
+    assert out.tolist() == [2048, 2048, 2048, 2050, 2050]

@@ -29,7 +29,7 @@ _REFUSALS = (
     cupy.cuda.compiler.CompileException,
 )
 _DECLINED = "a version that is known to agree with NumPy for these arguments and dtypes"
-_CAST_INTO_OUT_FREELY = ("sum", "prod", "max", "min", "any", "all", "cumsum", "cumprod")
+_CAST_INTO_OUT_FREELY = ("sum", "prod", "max", "min", "any", "all")
 
 
 def _in_numpys_order(operands: list[Any], order: Any, result: Any) -> Any:

@@ -190,6 +190,32 @@ def _nextafter(x: Any, towards: Any) -> Any:
     )
 
 
+def _reciprocal(x: Any) -> Any:
+    """CuPy makes NaN of a complex infinity."""
+    result = cupy.reciprocal(x)
+    if x.dtype.kind != "c":
+        return result
+    vanishes = (cupy.isinf(x.real) != cupy.isinf(x.imag)) & ~cupy.isnan(x)
+    for part, source in ((result.real, x.real), (result.imag, -x.imag)):
+        assign(part, cupy.copysign(0, source), vanishes)
+    return result
+
+
+def _extreme(name: str, a: Any, b: Any) -> Any:
+    """CuPy drops the other part of a complex NaN."""
+    result = getattr(cupy, name)(a, b)
+    if result.dtype.kind != "c":
+        return result
+    a, b = upload(a), upload(b)
+    return cupy.where(cupy.isnan(a), a, cupy.where(cupy.isnan(b), b, result))
+
+
+def _ordering(name: str, a: Any, b: Any) -> Any:
+    """CuPy overlooks a NaN in an imaginary part, where the real parts decide."""
+    result = getattr(cupy, name)(a, b)
+    return result & (a == a) & (b == b) if a.dtype.kind == "c" else result
+
+
 def _logical(name: str, *operands: Any) -> Any:
     """CuPy's take no complex numbers."""
     return getattr(cupy, name)(*(x != 0 if x.dtype.kind == "c" else x for x in operands))
@@ -200,6 +226,7 @@ _KERNELS: dict[Any, Any] = {
         f: partial(_logical, f.__name__)
         for f in (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
     },
+    **{f: partial(_ordering, f.__name__) for f in (np.less, np.less_equal, np.greater, np.greater_equal)},
     np.power: _power,
     np.divmod: _divmod,
     np.floor_divide: partial(_part_of_divmod, 0, cupy.floor_divide),
@@ -207,6 +234,9 @@ _KERNELS: dict[Any, Any] = {
     np.left_shift: partial(_shift, cupy.left_shift, False),
     np.right_shift: partial(_shift, cupy.right_shift, True),
     np.sign: _sign,
+    np.reciprocal: _reciprocal,
+    np.maximum: partial(_extreme, "maximum"),
+    np.minimum: partial(_extreme, "minimum"),
     np.log1p: _log1p,
     np.expm1: _expm1,
     np.nextafter: _nextafter,

@@ -7,7 +7,9 @@ import cupy
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from symtrace.backends.cuda.calls.stores import assign
 from symtrace.backends.cuda.calls.table import lowers
+from symtrace.backends.cuda.transfers import download_scalar, upload
 from symtrace.core.builder import REDUCTIONS
 
 
@@ -25,6 +27,24 @@ def _reduce(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, *, kee
 
 for _ufunc, _name in REDUCTIONS.items():
     lowers(_name)(partial(_reduce, _ufunc))
+
+
+def _scan(name: str, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    """NumPy accumulates in a dtype that holds both the elements and `out`."""
+    a = upload(a)
+    if dtype is None and out is not None:
+        dtype = np.result_type(a.dtype, out.dtype)
+    totals = getattr(cupy, name)(a if a.ndim else a[None], download_scalar(axis), dtype)
+    if out is None:
+        return totals
+    if out.shape != totals.shape:
+        raise ValueError("out= has the wrong shape")
+    assign(out, totals)
+    return out
+
+
+for _name in ("cumsum", "cumprod"):
+    lowers(_name, raw=True)(partial(_scan, _name))
 
 
 def _position(name: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:

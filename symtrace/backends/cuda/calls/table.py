@@ -48,6 +48,8 @@ def claims(node: Node) -> bool:
         return False
     if node.op in (GETITEM, SETITEM):
         return is_basic(node.args[1], scalars=True)
+    if "out" in node.kwargs and node.op.name in ("sum", "prod"):  # The pieces accumulate in its dtype.
+        return False
     if node.aliasing is not Aliasing.FRESH:
         return True
     if "out" in node.kwargs and lowering.raw and decomposition_of(node.op):
