@@ -18,7 +18,7 @@ from symtrace.ir.op import Aliasing, Prediction
 from symtrace.numpy_ops.views import diagonal_of
 
 _REST = "."  # an ellipsis, as one character
-_LABELS = string.ascii_uppercase + string.ascii_lowercase
+_LABELS = dict(enumerate(string.ascii_uppercase + string.ascii_lowercase))
 
 
 def _as_text(sublist: Any) -> str:
@@ -32,7 +32,7 @@ def subscripts_and_operands(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any,
     try:
         output = [_as_text(sublist) for sublist in arguments[pairs:]]
         return "->".join([",".join(map(_as_text, arguments[1:pairs:2])), *output]), arguments[:pairs:2]
-    except (TypeError, IndexError):
+    except (TypeError, KeyError):
         raise NoRule from None
 
 

@@ -29,7 +29,7 @@ from symtrace.symbolic.scalars import Sym, plain, to_complex, to_float, to_int
 
 # Methods that mean the function of the same name, with the array as its first argument.
 _FUNCTIONS = (
-    "all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min nonzero prod "
+    "all any argmax argmin argpartition argsort cumprod cumsum diagonal dot max mean min nonzero prod "
     "put ravel repeat round searchsorted squeeze std sum swapaxes take trace var"
 )
 # A function may take others that its method lacks.
@@ -135,7 +135,12 @@ class SymArray(ArrayProxy):
     def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
         return call(np.compress, condition, self, *args, **kwargs)
 
-    def conjugate(self) -> Any:
+    def choose(self, first: Any, /, *rest: Any, **kwargs: Any) -> Any:
+        return call(np.choose, self, (first, *rest) if rest else first, **kwargs)
+
+    def conjugate(self, out: Any = None, /) -> Any:
+        if out is not None:
+            return call(np.conjugate, self, out) if self.dtype.kind == "c" else _copied_to(out, self)
         return call(np.conjugate, self) if self.dtype.kind == "c" else self
 
     conj = conjugate
@@ -306,6 +311,11 @@ class SymArray(ArrayProxy):
         if not hasattr(SymArray, name):
             recorder.refuse(f"an array's .{name} cannot be traced", "Use it outside the traced function.")
         return getattr(self, name)
+
+
+def _copied_to(out: Any, array: SymArray) -> Any:
+    call(np.copyto, out, array)
+    return out
 
 
 def _is_a_position(value: Any) -> bool:

@@ -139,6 +139,8 @@ def test_random_keys(library, count):
     "line",
     [
         "np.fft.fft2(t, axes=None), np.fft.rfft2(t, None, None), np.fft.irfft2(t, (3, 4, 5), None)",
+        "(ij % 2).choose(ij, -ij), (ij % 3).choose(1, 2, ij), a.conj(b), (a * 1j).conjugate(a + 0j)",
+        "t.transpose(np.argsort(t.sum((1, 2))[:1] * 0 + [3, 1, 2])), (a * 0j) ** 0, (a * 0j) ** (b * 0)",
         "np.fft.fftn(t, (-1, 3), (0, 1)), np.fft.irfftn(t, (3, -1), (0, 1))",
         "x = np.where(s > s.mean(), np.inf, abs(s) + 1); [np.linalg.matrix_power(x, n) for n in range(4)]",
     ],

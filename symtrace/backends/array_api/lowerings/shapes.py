@@ -7,6 +7,8 @@ import numpy as np
 
 from symtrace.backends.array_api.lowerings.indexing import take_along
 from symtrace.backends.array_api.lowerings.table import Call, axes_of, integers, lowers
+from symtrace.ir.trees import map_leaves
+from symtrace.libraries import is_foreign
 
 
 def _ghost(shape: Any) -> Any:
@@ -18,6 +20,7 @@ def _ghost(shape: Any) -> Any:
 def permuted(c: Call, a: Any, *args: Any, **kwargs: Any) -> Any:
     a = c.array(a)
     numbered = _ghost(range(a.ndim))  # each axis has its own number as its size
+    args, kwargs = map_leaves(lambda axes: c.adapter.read(axes) if is_foreign(axes) else axes, (args, kwargs))
     return c.xp.permute_dims(a, c.op.reference(numbered, *args, **kwargs).shape) if a.ndim else a
 
 

@@ -81,6 +81,8 @@ def _no_negative(exponents: Any) -> None:
 
 @_formula
 def power(c: Call, x: Any, y: Any) -> Any:
+    if _kind(c, y) == "c":  # torch takes the logarithm of the base whatever the exponent.
+        return c.xp.where(y == 0, c.like(1, x), c.xp.where(y == 1, x, c.xp.pow(x, y)))
     is_checked = _kind(c, y) == "i" and 0 not in x.shape
     return c.xp.pow(x, c.adapter.require(y, _no_negative, NOT_NEGATIVE) if is_checked else y)
 
