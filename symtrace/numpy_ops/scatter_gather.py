@@ -167,6 +167,8 @@ def _stored(b: Builder, value: Any, dtype: np.dtype[Any], is_one_element: bool =
     is_checked = is_number(value) or (
         is_one_element and isinstance(value, (Array, np.generic)) and not value.ndim
     )
+    if dtype.kind == "b" and number_type(value) is int:  # It need not fit in 64 bits.
+        return b.array(value != 0, dtype)
     if dtype.kind not in "iu" or not is_checked:
         return b.array(value, dtype)
     return b.write(SETITEM, b.full((1,), 0, dtype), (0,), value).at(0, 0)

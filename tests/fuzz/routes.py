@@ -184,7 +184,10 @@ def on_a_gpu(trial, graph, takes_tensors=False):
             trial.tally["calls that a GPU refuses"] += 1
         elif not (trial.is_rejected(number, got) or latitude.in_other_libraries):
             loose = dataclasses.replace(latitude, in_zero_signs=True, in_last_bits=True)
-            trial.require_same(number, got, want, loose, ignoring)
+            is_cut_short = bool(want.error) and ".put(" in trial.case.body  # On a GPU it is whole or absent.
+            trial.require_same(
+                number, got, want, loose, [*ignoring, *["argument", "the base"] * is_cut_short]
+            )
 
 
 def _on_a_visit(graph, *args):

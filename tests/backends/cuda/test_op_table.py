@@ -85,7 +85,10 @@ WHERE_CUPY_DIFFERS = [
     "np.pad(a, 2, 'mean', stat_length=-2)",
     "x = np.append(v, [np.inf, -np.inf, 0, -0.0, np.nan]); np.nextafter(x[:, None], x) == x[:, None]",
     "x = np.append(v, [np.inf, 0, -0.0]).astype('f2'); np.nextafter(x[:, None], -x).view('i2') // 32768",
-    "x = np.append(v, [np.inf, 1e-45, -1e-45]).astype('f4'); np.nextafter([x, -x], np.float32(9)).view('i4')",
+    "x = np.append(i, [1, 1 - 2**31]).astype('i4').view('f4'); np.nextafter(x[-2:], 9).view('i4')",
+    "np.fft.fftn(t, (-1, 3), (0, 1)), np.fft.irfft2(t, (3, -1)), np.fft.rfft2(t, (-1, -1), (2, 0))",
+    "np.histogram(np.append(i, [-124, 124]).astype('i1'), 2), np.polynomial.polyutils.trimcoef(v)",
+    "mask[mask] = k << 70; mask",
     "x = np.append(v, [np.inf, -np.inf]).astype(complex); x.imag[:] = x.real[::-1]; np.sign(x), x**1",
     "np.expm1(v * 1e-12 + 0j) * 1e12, np.log1p((-abs(v) - 1.5).astype(complex).conj())",
     "np.arange(0, f * f, np.inf), np.arange(0, -f * f, np.inf), a.view(np.ndarray)",
@@ -244,6 +247,7 @@ def test_a_call_that_its_decomposition_declines_is_not_left_to_cupy(line):
     [
         "np.concatenate([v[1:], v[:1]], out=v)",
         "np.pad(v, (1, 20), 'reflect', reflect_type='odd')",
+        "np.fft.rfftn(a, (10, 20, 40), (0, 0, 1))",
         "np.searchsorted(v + 1j, w * np.nan)",
     ],
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace.backends.cuda.calls import creation, indexing, linalg, reductions, sorting, views  # noqa: F401
+from symtrace.backends.cuda.calls import creation, fourier, indexing, linalg, reductions, sorting, views  # noqa: F401
 from symtrace.backends.cuda.calls.call import Call
 from symtrace.backends.cuda.calls.elementwise import ufunc_lowering
 from symtrace.backends.cuda.calls.table import lacks, lowering_for

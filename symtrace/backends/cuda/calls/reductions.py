@@ -70,7 +70,8 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
 
 @lowers("histogram")
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
-    """CuPy counts NaN in the first bin."""
+    """CuPy counts NaN in the first bin, and the span of its edges wraps as the integers do."""
+    a = a.astype(float) if a.dtype.kind in "biu" and not np.ndim(bins) else a
     if a.dtype.kind == "f" and (range is not None or np.ndim(bins)):
         is_number = ~cupy.isnan(a)
         a, weights = a[is_number], None if weights is None else weights[is_number]

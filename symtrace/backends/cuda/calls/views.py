@@ -54,6 +54,11 @@ def diag(v: Any, k: Any = 0) -> Any:
     return v.diagonal(k) if v.ndim == 2 else cupy.diag(v, k)  # CuPy's would copy
 
 
+@lowers("polynomial.polyutils.trimcoef")
+def trimcoef(c: Any, tol: Any = 0) -> Any:
+    return cupy.polynomial.polyutils.trimcoef(c, tol).copy()
+
+
 @lowers("ndarray.view")
 def view(a: Any, dtype: Any = None) -> Any:
     return a.view() if dtype is None or dtype is np.ndarray else _if_aligned(a.view(dtype))
