@@ -256,6 +256,15 @@ def test_arguments_on_which_cupy_goes_wrong_are_refused(line):
         check(line, "float64", [(REPLAYED_AT[0], "C")])
 
 
+@pytest.mark.parametrize("ufunc", [np.expm1, np.log1p])
+@np.errstate(all="ignore")
+def test_each_part_of_a_complex_result_has_numpys_special_values(ufunc):
+    parts = [0.0, -1.0, 2.0, np.inf, -np.inf, np.nan]
+    z = np.array([complex(real, imaginary) for real in parts for imaginary in parts])
+    got = unfused(st.trace(lambda z: ufunc(z), z))(z)
+    assert_close(got.view(float), ufunc(z).view(float))
+
+
 ONLY_OF_VECTORS = {"polyadd": "v, w", "polysub": "v, w", "trim_zeros": "v"}
 
 

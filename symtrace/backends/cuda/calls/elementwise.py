@@ -164,16 +164,18 @@ def _log1p(x: Any) -> Any:
     """CuPy adds a complex one, which takes a zero's sign and so the side of the cut."""
     if x.dtype.kind != "c":
         return cupy.log1p(x)
-    x = x.copy()
-    x.real += 1
-    return cupy.log(x)
+    result, real = cupy.empty_like(x), x.real + 1
+    result.real, result.imag = cupy.log(cupy.hypot(real, x.imag)), cupy.arctan2(x.imag, real)
+    return result
 
 
 def _expm1(x: Any) -> Any:
     """CuPy subtracts from the complex exponential, which loses a small result."""
-    result = cupy.expm1(x)
-    if x.dtype.kind == "c":
-        result.real = cupy.expm1(x.real) * cupy.cos(x.imag) - 2 * cupy.sin(x.imag / 2) ** 2
+    if x.dtype.kind != "c":
+        return cupy.expm1(x)
+    result = cupy.empty_like(x)
+    result.real = cupy.expm1(x.real) * cupy.cos(x.imag) - 2 * cupy.sin(x.imag / 2) ** 2
+    result.imag = cupy.exp(x.real) * cupy.sin(x.imag)
     return result
 
 
