@@ -30,7 +30,8 @@ def check(seeds, routes, style, pipe):
     """Runs in a process of its own, so that a crash or a hang is one more finding."""
     faulthandler.enable()
     gc.set_threshold(50_000)
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))  # CUDA reserves far more addresses.
+    uses_cuda = not ON_A_GPU.keys().isdisjoint(routes or ())  # It reserves far more addresses than it uses.
+    resource.setrlimit(resource.RLIMIT_DATA if uses_cuda else resource.RLIMIT_AS, (MEMORY, MEMORY))
     with tempfile.TemporaryDirectory() as os.environ["SYMTRACE_CACHE_DIR"]:
         for seed in seeds:
             faulthandler.dump_traceback_later(PATIENCE, exit=True)

@@ -9,7 +9,8 @@ import numpy as np
 
 from symtrace.backends.cuda.calls.stores import assign
 from symtrace.backends.cuda.calls.table import lowers
-from symtrace.backends.cuda.transfers import apart_from, download, download_scalar, is_on_device, upload
+from symtrace.backends.cuda.transfers import download, download_scalar, is_on_device, upload
+from symtrace.ir.checks import spans_are_apart
 
 
 @lowers("array", raw=True)
@@ -127,7 +128,7 @@ def concatenate(
     arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
     arrays = [*map(upload, arrays)]
-    if out is not None and not all(apart_from(out, array) is array for array in arrays):
+    if out is not None and not spans_are_apart([out], arrays):
         raise NotImplementedError("an out= that overlaps")
     return cupy.concatenate(arrays, download_scalar(axis), out, dtype=dtype, casting=casting)
 
